@@ -1,0 +1,1 @@
+"""Pure functions over messages and runs: signals, secret patterns, counting once, the detectors."""

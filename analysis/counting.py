@@ -1,0 +1,237 @@
+"""A call is counted once, however many nested or sibling spans describe it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from math import fsum
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..pipeline.model import Step
+from .tree import Tree, in_time_order
+
+_CALL_KINDS = ("llm", "tool", "retrieval")
+# How many earlier overlapping calls a span is compared with; real twins start next to each other.
+_TWIN_REACH = 64
+
+
+class Call(Struct, gc=False):
+    """One thing that really happened."""
+
+    step: Step  # the span that stands for it, with its gaps filled from the others that describe it
+    spans: tuple[str, ...]  # all that describe it
+    content_span: str  # the one that holds its messages
+    owner: str = ""  # the nearest agent or tool span above it
+    billed: bool = False
+
+
+class Totals(Struct, frozen=True):
+    tokens_in: int
+    tokens_out: int
+    tokens_cache_read: int
+    tokens_cache_write: int
+    priced_usd: float  # of the calls that have a price
+    unpriced_calls: int
+    cost_usd: float | None  # None unless every call has a price: a partial sum is not the cost
+    main_model: str  # the one that cost most
+
+
+def count_once(tree: Tree) -> list[Call]:
+    """The run's model calls, tool calls and retrievals, and any other span that alone reports usage."""
+    owners, outer = _surroundings(tree)
+    inner: dict[str, list[Step]] = defaultdict(list)
+    for span, around in outer.items():
+        inner[around.span].append(tree.by_id[span])
+
+    groups = []
+    for step in tree.steps:
+        if step.kind in _CALL_KINDS and step.span not in inner:
+            # A span around one call describes that call; around several it is only a wrapper.
+            group = [step]
+            while (wrapper := outer.get(group[-1].span)) and group[-1] is _described(inner[wrapper.span]):
+                group.append(wrapper)
+            groups.append(group)
+
+    calls = [_merge(group, owners) for group in _join_twins(groups)]
+    calls += _lone_reporters(tree, calls, owners)
+    return sorted(calls, key=lambda call: in_time_order(call.step))
+
+
+def _surroundings(tree: Tree) -> tuple[dict[str, str], dict[str, Step]]:
+    """For each span, the agent or tool that it works for, and the span around it that describes the same work."""
+    owners: dict[str, str] = {}
+    nearest: dict[str, Step | None] = {}
+    outer: dict[str, Step] = {}
+    for step in tree.top_down:
+        above, owner = None, ""
+        if step.parent in nearest:
+            parent = tree.by_id[step.parent]
+            above = nearest[step.parent] if parent.kind == "other" else parent
+            owner = parent.span if parent.kind in ("agent", "tool") else owners[step.parent]
+        nearest[step.span], owners[step.span] = above, owner
+        if above and above.kind == step.kind and _same_work(above, step):
+            outer[step.span] = above
+    return owners, outer
+
+
+def _same_work(outer: Step, inner: Step) -> bool:
+    if outer.kind == "tool":
+        # A tool may call another, but a client and its server, or two libraries, trace the same one.
+        same_call = outer.call_id and outer.call_id == inner.call_id
+        return bool(same_call) or outer.tool.endswith(inner.tool) or inner.tool.endswith(outer.tool)
+    if outer.kind == "llm":
+        # Some files nest each turn under the one that caused it.
+        differ = outer.response_id and inner.response_id and outer.response_id != inner.response_id
+        return inner.start < outer.end + (outer.start == outer.end) and not (differ and outer.scope == inner.scope)
+    return outer.kind == "retrieval"
+
+
+def _described(inside: list[Step]) -> Step | None:
+    """The one call that a span around these describes. Failed attempts before it were its retries."""
+    done = [step for step in inside if not step.failed] or inside[-1:]
+    return done[0] if len(done) == 1 else None
+
+
+def _join_twins(groups: list[list[Step]]) -> list[list[Step]]:
+    """Join calls that two libraries traced side by side."""
+    joined: list[list[Step]] = []
+    running: list[list[Step]] = []
+    for group in groups:
+        step = group[0]
+        running = [other for other in running[-_TWIN_REACH:] if other[0].end >= step.start]
+        twin = next((other for other in running if _are_twins(other, step)), None) if running else None
+        if twin is None:
+            joined.append(group)
+            running.append(group)
+        else:
+            twin += group
+            twin.sort(key=lambda each: each.end - each.start)
+    return joined
+
+
+def _are_twins(group: list[Step], step: Step) -> bool:
+    other = group[0]
+    if other.kind != step.kind:
+        return False
+    if step.kind == "tool":
+        return bool(step.call_id) and step.call_id == other.call_id and step.tool == other.tool
+    if step.kind != "llm":
+        return False
+    # One library does not trace a call twice, and some servers give every response the same id.
+    another_library = all((each.scope, each.name) != (step.scope, step.name) for each in group)
+    if step.response_id and other.response_id:
+        return step.response_id == other.response_id and (another_library or step.usage == other.usage)
+    within = step.end <= other.end or step.start == other.start
+    if step.usage and other.usage:
+        alike = step.usage.input == other.usage.input and abs(step.usage.output - other.usage.output) <= 1
+    else:
+        alike = bool(step.model and other.model) and (step.model in other.model or other.model in step.model)
+    return within and alike and all(each.scope != step.scope for each in group)
+
+
+def _merge(group: list[Step], owners: dict[str, str]) -> Call:
+    """`group` is innermost first: the span nearest the wire has the truest counts."""
+    first = group[0]
+    if len(group) == 1:
+        return Call(first, (first.span,), first.span, owners[first.span], _is_billed(first))
+    content = max(reversed(group), key=lambda step: (bool(step.outputs), bool(step.inputs)))
+    meter = max(group, key=_usage_detail)
+    reported = next((step.cost for step in group if step.cost and step.cost.reported), None)
+    merged = replace(content, usage=meter.usage, cost=reported or meter.cost, model=meter.model)
+    for step in group:
+        merged.failed = merged.failed or step.failed
+        merged.signals = step.signals | merged.signals
+        merged.inputs = merged.inputs or step.inputs
+        for field in ("model", "provider", "finish", "response_id", "tool", "call_id"):
+            setattr(merged, field, getattr(merged, field) or getattr(step, field))
+    spans = tuple(step.span for step in group)
+    return Call(merged, spans, content.span, owners[group[-1].span], _is_billed(merged))
+
+
+def _usage_detail(step: Step) -> tuple[bool, bool, bool]:
+    usage = step.usage
+    if not usage:
+        return False, False, False
+    return usage.input + usage.output > 0, usage.cache_read + usage.cache_write > 0, step.cost is not None
+
+
+def _is_billed(step: Step) -> bool:
+    # A call that failed before it used anything is not an unpriced call.
+    return step.kind == "llm" and bool(step.usage or step.cost or not step.failed)
+
+
+def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> list[Call]:
+    """Bill a span that is no model call only where nothing beneath it reports usage: else it repeats a total."""
+    reporters = [step for step in tree.top_down if (step.usage or step.cost) and step.kind != "llm"]
+    if not reporters:
+        return []
+    covered: set[str] = set()
+
+    def cover(span: str) -> None:
+        while span in tree.by_id and span not in covered:
+            covered.add(span)
+            span = tree.by_id[span].parent
+
+    models = [call for call in calls if call.step.kind == "llm"]
+    beneath_a_call = _beneath(tree, {span for call in models if call.step.usage for span in call.spans})
+    for call in models:
+        if call.step.usage or call.step.cost:
+            cover(call.step.span)
+    # Until its parent comes, a call may belong under any span that was open around it.
+    strays = [step for step in tree.roots if step.parent and step.span in covered]
+    by_span = {span: call for call in calls for span in call.spans}
+    lone = []
+    for step in reversed(reporters):
+        if step.span in covered or step.span in beneath_a_call:
+            continue
+        cover(step.span)
+        if any(step.start <= stray.start and stray.end <= step.end for stray in strays[:_TWIN_REACH]):
+            continue
+        if step.span in by_span:
+            by_span[step.span].billed = True
+        else:
+            lone.append(Call(step, (step.span,), step.span, owners[step.span], billed=True))
+    # The total above stands in for the calls beneath it that have no counts of their own.
+    beneath_a_total = _beneath(tree, {call.step.span for call in lone})
+    for call in models:
+        call.billed = call.billed and call.step.span not in beneath_a_total
+    return lone
+
+
+def _beneath(tree: Tree, tops: set[str]) -> set[str]:
+    """The spans under `tops` that do their work. What runs inside a tool is other work."""
+    found: set[str] = set()
+    for step in tree.top_down if tops else ():
+        if step.kind != "tool" and (step.parent in tops or step.parent in found):
+            found.add(step.span)
+    return found
+
+
+def total(billed: Sequence[Call]) -> Totals:
+    usages = [call.step.usage for call in billed if call.step.usage]
+    costs = [call.step.cost.total for call in billed if call.step.cost]
+    priced, unpriced = fsum(costs), len(billed) - len(costs)
+    return Totals(
+        tokens_in=sum([usage.input for usage in usages]),
+        tokens_out=sum([usage.output for usage in usages]),
+        tokens_cache_read=sum([usage.cache_read for usage in usages]),
+        tokens_cache_write=sum([usage.cache_write for usage in usages]),
+        priced_usd=priced,
+        unpriced_calls=unpriced,
+        cost_usd=priced if billed and not unpriced else None,
+        main_model=_main_model(call.step for call in billed),
+    )
+
+
+def _main_model(steps: Iterable[Step]) -> str:
+    named = [step for step in steps if step.model]
+    if len({step.model for step in named}) < 2:
+        return named[0].model if named else ""
+    dollars: dict[str, float] = defaultdict(float)
+    tokens: Counter[str] = Counter()
+    for step in named:
+        dollars[step.model] += step.cost.total if step.cost else 0
+        tokens[step.model] += step.usage.input + step.usage.output if step.usage else 0
+    return max(dollars, key=lambda model: (dollars[model], tokens[model], model))

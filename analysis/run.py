@@ -1,0 +1,72 @@
+"""A run as it happened, put together from its steps in whatever order they came."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from ..pipeline.model import Spoken, Step, recent
+from .counting import Call, Totals, count_once, total
+from .pairing import pair_tool_calls
+from .tree import Tree
+
+
+class Run:
+    """The same steps give the same run, in any order and however often each is repeated."""
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.tree = Tree(steps)
+        counted = count_once(self.tree)
+        self.llm_calls = [call for call in counted if call.step.kind == "llm"]
+        self.retrievals = [call for call in counted if call.step.kind == "retrieval"]
+        self.tool_calls = pair_tool_calls(self.llm_calls, [c for c in counted if c.step.kind == "tool"])
+        # What the run's tokens and dollars are summed over: model calls, and other spans that alone report usage.
+        self.billed = [call for call in counted if call.billed]
+
+    @cached_property
+    def totals(self) -> Totals:
+        return total(self.billed)
+
+    @cached_property
+    def is_agent_run(self) -> bool:
+        """False for a trace with nothing but plain spans, such as those of HTTP calls."""
+        return any(step.kind != "other" for step in self.tree.steps)
+
+    @cached_property
+    def last_turn(self) -> Call | None:
+        """The last model call that replied, or else just the last."""
+        ended = sorted(self.llm_calls, key=lambda call: call.step.end)
+        spoke = [call for call in ended if call.step.outputs or call.step.finish]
+        return (spoke or ended)[-1] if ended else None
+
+    @cached_property
+    def question_span(self) -> str | None:
+        """The span among whose inputs `question_in` finds the user's question."""
+        for call in self.llm_calls:
+            if question_in(call.step.inputs):
+                return call.content_span
+        return next((step.span for step in self.tree.steps if _asks(step)), None)
+
+    @cached_property
+    def answer_span(self) -> str | None:
+        """The span among whose outputs `answer_in` finds the final answer."""
+        if self.last_turn and answer_in(self.last_turn.step.outputs):
+            return self.last_turn.content_span
+        outermost = (step for step in self.tree.roots if step.kind in ("agent", "other"))
+        return next((step.span for step in outermost if answer_in(step.outputs)), None)
+
+
+def _asks(step: Step) -> bool:
+    return step.kind != "tool" and question_in(step.inputs) is not None
+
+
+def question_in(inputs: Sequence[Spoken]) -> Spoken | None:
+    """What the user last asked. Where several user messages follow one another, the rest tend to be context."""
+    return next((message for message in recent(inputs) if message.role in ("user", "input")), None)
+
+
+def answer_in(outputs: Sequence[Spoken]) -> list[Spoken]:
+    """The parts of an answer. What a model says as it calls a tool is no answer."""
+    if any(message.role == "call" for message in outputs):
+        return []
+    return [message for message in outputs if message.role in ("assistant", "output")]

@@ -1,0 +1,93 @@
+"""A run's spans as a tree: one version of each, joined with its log events, with no cycles."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from ..pipeline.model import Step, recent
+
+T = TypeVar("T")
+
+in_time_order = attrgetter("start", "end", "span", "digest")
+
+
+def joined(own: Sequence[T], of_events: Iterable[Sequence[T]]) -> Sequence[T]:
+    """A span's inputs or outputs: its own if it has any, else those of its events, given in time order."""
+    return own or [message for messages in of_events for message in messages]
+
+
+class Tree:
+    def __init__(self, steps: Iterable[Step]) -> None:
+        spans: dict[str, Step] = {}
+        events: dict[str, Step] = {}
+        for step in steps:
+            versions, identity = (events, step.identity) if step.event else (spans, step.span)
+            if (rival := versions.get(identity)) is None or step.precedence > rival.precedence:
+                versions[identity] = step
+        for span, its_events in _by_span(events.values()).items():
+            if span in spans:
+                spans[span] = _with_events(spans[span], its_events)
+
+        self.by_id = spans
+        self.steps = sorted(spans.values(), key=in_time_order)
+        self.children: dict[str, list[Step]] = defaultdict(list)
+        self.roots: list[Step] = []  # more than one where a parent never came
+        for step in self.steps:
+            (self.children[step.parent] if step.parent in spans else self.roots).append(step)
+        self.top_down = list(self._descend(self.roots))  # every parent before its children
+        if len(self.top_down) < len(spans):
+            self._break_cycles()
+
+    @property
+    def root(self) -> Step | None:
+        """The span with no parent, or else the earliest whose parent is missing."""
+        return min(self.roots, key=lambda step: bool(step.parent), default=None)
+
+    def _descend(self, tops: list[Step]) -> Iterator[Step]:
+        stack, children = tops[::-1], self.children
+        while stack:
+            step = stack.pop()
+            yield step
+            if step.span in children:
+                stack.extend(reversed(children[step.span]))
+
+    def _break_cycles(self) -> None:
+        reached = {step.span for step in self.top_down}
+        for step in self.steps:
+            if step.span in reached:
+                continue
+            # Going up from a span that no root reaches must come round to a span of the cycle.
+            passed = set()
+            while step.span not in passed:
+                passed.add(step.span)
+                step = self.by_id[step.parent]
+            self.children[step.parent].remove(step)
+            self.roots.append(step)
+            freed = list(self._descend([step]))
+            self.top_down += freed
+            reached.update(each.span for each in freed)
+
+
+def _by_span(events: Iterable[Step]) -> dict[str, list[Step]]:
+    grouped = defaultdict(list)
+    for event in sorted(events, key=in_time_order):
+        grouped[event.span].append(event)
+    return grouped
+
+
+def _with_events(step: Step, events: list[Step]) -> Step:
+    step = replace(
+        step,
+        inputs=list(recent(joined(step.inputs, (event.inputs for event in events)))),
+        outputs=list(joined(step.outputs, (event.outputs for event in events))),
+    )
+    for event in events:
+        step.signals = event.signals | step.signals
+        step.finish = step.finish or event.finish
+        step.model = step.model or event.model
+        if step.kind == "llm" and not step.usage:
+            step.usage, step.cost = event.usage, step.cost or event.cost
+    return step

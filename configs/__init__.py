@@ -1,0 +1,1 @@
+"""Working pipelines, one for each way of using capybara."""

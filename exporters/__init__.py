@@ -1,0 +1,1 @@
+"""Components that take data out."""

@@ -1,0 +1,133 @@
+"""What flows through a pipeline: an OTLP request, with the normalised view of its spans beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from enum import StrEnum
+from typing import Any
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from . import findings
+from .model import Finding
+from .values import to_dict
+from .view import View, event_views, span_views
+
+Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsServiceRequest
+
+
+class DataType(StrEnum):
+    """OTLP calls these signals; here that word is kept for what detectors extract."""
+
+    TRACES = "traces"
+    LOGS = "logs"
+    METRICS = "metrics"
+
+
+REQUEST_TYPES: dict[DataType, type[Request]] = {
+    DataType.TRACES: ExportTraceServiceRequest,
+    DataType.LOGS: ExportLogsServiceRequest,
+    DataType.METRICS: ExportMetricsServiceRequest,
+}
+
+# The three data types nest alike: resources hold scopes, which hold items.
+LEVELS = {
+    DataType.TRACES: ("resource_spans", "scope_spans", "spans"),
+    DataType.LOGS: ("resource_logs", "scope_logs", "log_records"),
+    DataType.METRICS: ("resource_metrics", "scope_metrics", "metrics"),
+}
+
+
+def scopes(data_type: DataType, request: Request) -> Iterator[tuple[Any, Any, Any]]:
+    """Each scope of a request, as its resource's group, its own group and its items."""
+    resources, groups, items = LEVELS[data_type]
+    for resource in getattr(request, resources):
+        for group in getattr(resource, groups):
+            yield resource, group, getattr(group, items)
+
+
+class Batch:
+    """One pipeline's hold on a request.
+
+    Other pipelines may hold the same `request`, so it is read-only: to alter it, change a `copy()` and hand
+    that to `replace`. The views are this pipeline's own, and processors change them in place.
+    """
+
+    def __init__(self, data_type: DataType, request: Request, source: str, wire: bytes | None = None) -> None:
+        self.data_type = data_type
+        self.request = request
+        self.source = source  # where the data came from, such as otlp, file or claude
+        self._wire = wire
+        self._views: list[View] | None = None
+
+    @classmethod
+    def of_findings(cls, found: Sequence[Finding]) -> Batch:
+        return cls(DataType.TRACES, findings.to_request(found), "detect")
+
+    @property
+    def wire(self) -> bytes:
+        """The request as protobuf."""
+        if self._wire is None:
+            self._wire = self.request.SerializeToString()
+        return self._wire
+
+    @property
+    def size(self) -> int:
+        """The number of spans, log records or metrics."""
+        return sum(len(items) for _, _, items in self.scopes())
+
+    @property
+    def views(self) -> list[View]:
+        """A view of each span but those that carry findings, or of each log record that names a span."""
+        if self._views is None:
+            self._views = list(self._read_views())
+        return self._views
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The findings that travel in this batch, from this process or from a capybara upstream."""
+        if self.data_type is not DataType.TRACES:
+            return []
+        return [
+            findings.from_span(span, to_dict(resource.resource.attributes))
+            for resource, group, spans in self.scopes()
+            if group.scope.name == findings.SCOPE
+            for span in spans
+            if span.name == findings.SPAN_NAME
+        ]
+
+    def scopes(self) -> Iterator[tuple[Any, Any, Any]]:
+        return scopes(self.data_type, self.request)
+
+    def fork(self) -> Batch:
+        """The same request, for another pipeline."""
+        return Batch(self.data_type, self.request, self.source, self._wire)
+
+    def copy(self) -> Request:
+        return REQUEST_TYPES[self.data_type].FromString(self.wire)
+
+    def replace(self, request: Request) -> None:
+        """Carry `request` from here on. Views already read stay: the caller alters those to match."""
+        self.request = request
+        self._wire = None
+
+    @property
+    def has_views(self) -> bool:
+        return self._views is not None
+
+    def _read_views(self) -> Iterator[View]:
+        if self.data_type is DataType.METRICS:
+            return
+        for resource, group, items in self.scopes():
+            attributes, scope = to_dict(resource.resource.attributes), group.scope.name
+            if self.data_type is DataType.LOGS:
+                yield from event_views(items, attributes, scope)
+            else:
+                spans = (s for s in items if s.name != findings.SPAN_NAME) if scope == findings.SCOPE else items
+                yield from span_views(spans, attributes, scope)
+
+
+# Returns once every exporter downstream holds the batch; raises RetryableError or PermanentError if not.
+Consumer = Callable[[Batch], Awaitable[None]]

@@ -1,0 +1,43 @@
+"""Blocking writes, off the event loop and in groups."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+class Committer(Generic[Item]):
+    """Owns one thread. Items that come while it is busy are written together, and share one fsync."""
+
+    def __init__(self, name: str, write: Callable[[list[Item]], None]) -> None:
+        self._write = write
+        self._thread = ThreadPoolExecutor(1, name)
+        self._turn = asyncio.Lock()
+        self._gathering: tuple[list[Item], asyncio.Task[None]] | None = None
+
+    async def commit(self, item: Item) -> None:
+        """Return once `item` is written. If the write raises, so does every commit of its group."""
+        if self._gathering is None:
+            group: list[Item] = []
+            self._gathering = group, asyncio.create_task(self._write_group(group))
+        group, task = self._gathering
+        group.append(item)
+        await asyncio.shield(task)
+
+    async def call(self, work: Callable[[], T]) -> T:
+        """Run other work on the same thread, between writes."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def close(self, last: Callable[[], None]) -> None:
+        """Wait for the writes under way, run `last`, and end the thread."""
+        async with self._turn:
+            await self.call(last)
+        self._thread.shutdown()
+
+    async def _write_group(self, group: list[Item]) -> None:
+        async with self._turn:
+            self._gathering = None
+            await self.call(lambda: self._write(group))

@@ -1,0 +1,104 @@
+"""The contracts that receivers, processors and exporters keep, ours and third parties' alike."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from .batch import Batch, Consumer, DataType
+from .settings import Settings
+from .state import State
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the engine gives a component."""
+
+    id: str
+    log: logging.Logger
+    state: State
+    state_name: str
+    # Runs a background task, which is cancelled before `stop`. If it raises, the process ends with its error.
+    spawn: Callable[[Coroutine[Any, Any, None]], None]
+
+    def folder(self) -> Path:
+        """This instance's own folder in `state_dir`, created on first use."""
+        return self.state.folder(self.state_name)
+
+
+class Component(Generic[S]):
+    """The first line of a subclass's docstring describes it in `capybara components`.
+
+    The constructor must not touch the outside world: that is for `start`.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    data_types: ClassVar[frozenset[DataType]] = frozenset(DataType)
+
+    def __init__(self, settings: S, context: Context) -> None:
+        self.settings = settings
+        self.context = context
+        self.log = context.log
+
+    async def start(self) -> None:
+        """Get ready, or raise CapybaraError. All that is downstream has already started."""
+
+    async def drain(self) -> None:
+        """Finish what is under way: nothing more will come from upstream. Cancelled when time runs out."""
+
+    async def stop(self) -> None:
+        """Let go of everything, promptly. Also called after a `start` that failed half way."""
+
+
+class Receiver(Component[S]):
+    """One instance per id. It acknowledges, or saves an offset, only after its consumer returns."""
+
+    consumers: Mapping[DataType, Consumer]  # set before `start`, for the data types that have a pipeline
+
+
+class Censor(Protocol):
+    """What a redacting processor would leave of a piece of text."""
+
+    def label(self, field: str, text: str) -> str:
+        """Of a name or id; `field` is one of `STEP_LABELS`."""
+
+    def quote(self, text: str) -> str:
+        """Of a piece of content: masked, or empty where content is dropped."""
+
+
+class Processor(Component[S], ABC):
+    """One instance per id and pipeline name: `traces/x` and `logs/x` share theirs."""
+
+    # These four are what `validate` checks the order of a pipeline's processors by.
+    gives_meaning: ClassVar[bool] = False  # fills in the views' kinds, tokens and messages
+    needs_meaning: ClassVar[bool] = False
+    redacts: ClassVar[bool] = False  # and so is a Censor
+    keeps_content_on_disk: ClassVar[bool] = False
+
+    # Set before `start`. `emit` sends a batch of its own down the rest of this name's pipeline for that data
+    # type. `censors` are all the redacting processors of this name, and `censors_after` those of them that a
+    # batch may not have passed when it gets here.
+    emit: Mapping[DataType, Consumer]
+    censors: tuple[Censor, ...]
+    censors_after: tuple[Censor, ...]
+
+    def inspect(self, batch: Batch) -> None:
+        """Look at a batch before any processor redacts it, even one that stands earlier in the pipeline."""
+
+    @abstractmethod
+    async def process(self, batch: Batch) -> Batch | None:
+        """The batch to pass on, or None if nothing is left of it."""
+
+
+class Exporter(Component[S], ABC):
+    """One instance per id."""
+
+    @abstractmethod
+    async def export(self, batch: Batch) -> None:
+        """Return once the batch is safe, else raise RetryableError. Other exporters read the same batch."""

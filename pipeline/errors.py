@@ -1,0 +1,17 @@
+"""The errors that cross component boundaries. Their messages are for people and never hold trace content."""
+
+
+class CapybaraError(Exception):
+    """A failure that its message explains in full. Commands print it, with no traceback, and exit 2."""
+
+
+class RetryableError(CapybaraError):
+    """The batch was not taken, and may be if it is sent again."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class PermanentError(CapybaraError):
+    """The batch was not taken, and never will be as it is."""

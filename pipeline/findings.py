@@ -1,0 +1,73 @@
+"""Findings travel as OTLP: a child span under the span at fault, which any trace backend can show."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, cast, get_args
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from .model import Finding, Severity
+from .values import INT64_MAX, Attributes, to_dict, to_pairs
+
+SCOPE = "capybara"
+SPAN_NAME = "capybara.finding"
+PREFIX = "capybara.finding."
+
+_FIELDS = ("type", "severity", "summary", "fingerprint", "tool", "rule", "revision", "withdrawn")
+
+
+def to_request(findings: Sequence[Finding]) -> ExportTraceServiceRequest:
+    request = ExportTraceServiceRequest()
+    for (service, version), found in groupby(sorted(findings, key=_origin), _origin):
+        group = request.resource_spans.add()
+        resource = {"service.name": service, "service.version": version}
+        group.resource.attributes.extend(to_pairs({key: value for key, value in resource.items() if value}))
+        scope = group.scope_spans.add()
+        scope.scope.name = SCOPE
+        scope.spans.extend(map(_to_span, found))
+    return request
+
+
+def _origin(finding: Finding) -> tuple[str, str]:
+    return finding.service, finding.version
+
+
+def _to_span(finding: Finding) -> Span:
+    trace = bytes.fromhex(finding.trace)
+    return Span(
+        trace_id=trace,
+        span_id=bytes.fromhex(finding.id),
+        parent_span_id=bytes.fromhex(finding.span),
+        name=SPAN_NAME,
+        kind=Span.SPAN_KIND_INTERNAL,
+        start_time_unix_nano=finding.time,
+        end_time_unix_nano=finding.time,
+        attributes=to_pairs({PREFIX + field: getattr(finding, field) for field in _FIELDS}),
+        links=[Span.Link(trace_id=trace, span_id=bytes.fromhex(span)) for span in finding.evidence],
+    )
+
+
+def from_span(span: Span, resource: Attributes) -> Finding:
+    """Read a finding back. Anyone can send such a span, so no value is trusted to have its type."""
+    attributes = to_dict(span.attributes)
+
+    def read(field: str) -> Any:
+        return attributes.get(PREFIX + field) or ""
+
+    severity, revision = read("severity"), read("revision")
+    return Finding(
+        trace=span.trace_id.hex(),
+        span=span.parent_span_id.hex(),
+        type=str(read("type")) or "unknown",
+        severity=cast(Severity, severity) if severity in get_args(Severity) else "warning",
+        summary=str(read("summary")),
+        time=min(span.end_time_unix_nano, INT64_MAX),
+        service=str(resource.get("service.name") or ""),
+        version=str(resource.get("service.version") or ""),
+        tool=str(read("tool")),
+        rule=str(read("rule")),
+        evidence=tuple(link.span_id.hex() for link in span.links),
+        revision=revision if isinstance(revision, int) else 0,
+        withdrawn=read("withdrawn") is True,
+    )

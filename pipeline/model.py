@@ -1,0 +1,202 @@
+"""The normalised view: what a span means, whichever convention it was written in.
+
+Content (`Body`, `Message`) is kept apart from the content-free outline (`Cue`, `Step`). Counting and judging
+read only the outline, so they work the same where the content has been dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeVar, get_args
+
+from msgspec import Struct
+from xxhash import xxh3_128_digest
+
+Kind = Literal["agent", "llm", "tool", "retrieval", "other"]
+
+Role = Literal[
+    "system",
+    "tools",  # the definitions of the tools on offer
+    "user",
+    "assistant",
+    "thinking",
+    "call",  # a tool call's arguments
+    "result",  # what a tool returned
+    "document",  # one retrieved document
+    "media",  # an image, sound or file, as its URI or data URI
+    "input",  # what went into any other span; a retrieval's query
+    "output",
+]
+
+# What extractors found, by extractor name. Values are plain data that MessagePack can hold.
+Signals = dict[str, Any]
+
+_ROLE_SEEDS = {role: seed for seed, role in enumerate(get_args(Role))}
+_MODEL_ROLES = frozenset({"assistant", "thinking", "call"})
+
+
+class Body:
+    """One distinct piece of text, shared by every span that repeats it. Never changed, but for its signals."""
+
+    __slots__ = ("inspected", "key", "role", "signals", "text")
+
+    def __init__(self, role: Role, text: str | None, key: bytes, signals: Signals) -> None:
+        self.role = role
+        self.text = text  # None once dropped
+        self.key = key  # 128 bits; equal keys mean equal role and text
+        self.signals = signals
+        self.inspected = False
+
+    @staticmethod
+    def key_of(role: Role, text: str) -> bytes:
+        return xxh3_128_digest(text.encode(), _ROLE_SEEDS[role])
+
+
+class Cue(Struct, array_like=True, gc=False):
+    """A message without its text."""
+
+    role: Role
+    call_id: str
+    name: str
+    failed: bool
+    signals: Signals
+
+
+class Message:
+    """One part of a conversation. Shared between spans and compared by identity, so replace, never change."""
+
+    __slots__ = ("body", "call_id", "cue", "failed", "name", "role", "score")
+
+    def __init__(
+        self, body: Body, call_id: str = "", name: str = "", failed: bool = False, score: float | None = None
+    ) -> None:
+        self.body = body
+        self.role = body.role
+        self.call_id = call_id  # ties a call to its result; a document's own id
+        self.name = name  # the tool's
+        self.failed = failed  # a result that its source marks as an error
+        self.score = score  # a document's
+        self.cue = Cue(body.role, call_id, name, failed, body.signals)
+
+
+class Usage(Struct, array_like=True, frozen=True, gc=False):
+    """Token counts. `input` includes the cache counts, and `cache_write` includes `cache_write_1h`."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+
+
+class Cost(Struct, array_like=True, frozen=True, gc=False):
+    """US dollars. The parts are what went to uncached input and to the cache; the rest is output."""
+
+    total: float
+    input: float = 0.0
+    cache_read: float = 0.0
+    cache_write: float = 0.0
+    reported: bool = False  # the total is the source's own figure
+
+
+class Step(Struct, array_like=True, gc=False):
+    """The outline of one span, or of one log event that belongs to a span. Times are Unix nanoseconds."""
+
+    span: str  # the OTLP id, in hex
+    parent: str
+    name: str
+    start: int
+    end: int
+    failed: bool = False
+    digest: int = 0  # of the span as it came: breaks ties between versions, and tells events apart
+    event: bool = False
+    remote_parent: bool = False
+    service: str = ""
+    version: str = ""
+    scope: str = ""  # the instrumentation library
+    kind: Kind = "other"
+    own_id: str = ""  # the id that a file or log gave this span
+    session: str = ""
+    user: str = ""
+    project: str = ""
+    model: str = ""
+    provider: str = ""
+    tier: str = ""  # a service tier or speed that changes the price
+    response_id: str = ""
+    finish: str = ""  # stop, length, tool_call, content_filter, error, or the source's own word
+    tool: str = ""
+    call_id: str = ""
+    usage: Usage | None = None
+    cost: Cost | None = None  # None is unpriced, never free
+    inputs: list[Cue] = []  # only the `recent` ones, so that an outline does not grow with the conversation
+    outputs: list[Cue] = []
+    signals: Signals = {}  # of the span as a whole
+
+    @property
+    def identity(self) -> str:
+        """The same for every version of one span, and for every delivery of one event."""
+        return f"{self.span}/{self.digest:x}" if self.event else self.span
+
+    @property
+    def precedence(self) -> tuple[int, int, int]:
+        """Of two steps with one identity, the greater wins."""
+        return self.end, self.usage.input + self.usage.output if self.usage else 0, self.digest
+
+
+# The fields of a step that hold text chosen by the sender.
+STEP_LABELS = (
+    *("name", "service", "version", "scope", "own_id", "session", "user", "project"),
+    *("model", "provider", "tier", "response_id", "finish", "tool", "call_id"),
+)
+
+Severity = Literal["note", "warning", "error"]
+
+
+class Finding(Struct, frozen=True, gc=False):
+    """One problem on one span. Trace and span ids are OTLP's, in hex."""
+
+    trace: str
+    span: str
+    type: str
+    severity: Severity
+    summary: str
+    time: int  # when the span at fault ended
+    service: str = ""
+    version: str = ""
+    tool: str = ""
+    rule: str = ""  # tells apart problems of one type; never content
+    evidence: tuple[str, ...] = ()  # the other spans that show it
+    revision: int = 0
+    withdrawn: bool = False
+
+    @property
+    def id(self) -> str:
+        """The id of the span that carries this finding, in every revision."""
+        return _short_hash(self.trace, self.span, self.type, self.rule)
+
+    @property
+    def fingerprint(self) -> str:
+        """Names the problem, not the occurrence: the same in a fresh run of the same agent."""
+        return _short_hash(self.type, self.service, self.tool, self.rule)
+
+
+def _short_hash(*parts: str) -> str:
+    return xxh3_128_digest("\0".join(parts).encode())[:8].hex()
+
+
+class _HasRole(Protocol):
+    @property
+    def role(self) -> Role: ...
+
+
+Spoken = TypeVar("Spoken", bound=_HasRole)
+
+
+def recent(conversation: Sequence[Spoken]) -> Sequence[Spoken]:
+    """The model's last turn and all that came after it; the whole conversation before its first turn."""
+    start = len(conversation)
+    while start and conversation[start - 1].role not in _MODEL_ROLES:
+        start -= 1
+    while start and conversation[start - 1].role in _MODEL_ROLES:
+        start -= 1
+    return conversation[start:]

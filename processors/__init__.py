@@ -1,0 +1,1 @@
+"""Components that stand between receivers and exporters."""

@@ -1,0 +1,1 @@
+"""Components that bring data in, always as OTLP."""

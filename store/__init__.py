@@ -1,0 +1,1 @@
+"""The database: its schema, the writer and typed queries."""

@@ -1,0 +1,80 @@
+"""What can be wrong with a request, in either encoding."""
+
+from collections import Counter
+from typing import Any
+
+from ..batch import DataType, Request, scopes
+from ..errors import PermanentError
+
+_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+
+
+class DecodeError(PermanentError):
+    """The bytes are not an OTLP request."""
+
+
+class TooLargeError(DecodeError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"the request is over the limit of {limit} bytes, counted after decompression")
+
+
+class UnsupportedError(DecodeError):
+    """The request is in a format or compression that we do not read."""
+
+
+class Damage:
+    """What a decoder had to mend or leave out."""
+
+    def __init__(self) -> None:
+        self.altered = False  # the request no longer equals the bytes that it came as
+        self._reasons: list[str] = []
+
+    def reject(self, reason: str) -> None:
+        self.altered = True
+        self._reasons.append(reason)
+
+    @property
+    def rejected(self) -> int:
+        """The number of spans, log records or metrics left out."""
+        return len(self._reasons)
+
+    @property
+    def message(self) -> str:
+        return "; ".join(f"{count} rejected: {reason}" for reason, count in Counter(self._reasons).most_common(5))
+
+
+def check_ids(data_type: DataType, request: Request, damage: Damage) -> None:
+    """Remove the spans that cannot be placed in a trace, and clear malformed ids that only point at a span."""
+    if data_type is DataType.METRICS:
+        return
+    for _, _, items in scopes(data_type, request):
+        if data_type is DataType.LOGS:
+            _clear_malformed(items, damage)
+        elif faults := [i for i, span in enumerate(items) if _reject_span(span, damage)]:
+            bad = set(faults)
+            kept = [span for i, span in enumerate(items) if i not in bad]
+            del items[:]
+            items.extend(kept)
+
+
+def _reject_span(span: Any, damage: Damage) -> bool:
+    trace, own = span.trace_id, span.span_id
+    if len(trace) != 16 or trace == _NO_TRACE:
+        damage.reject("the trace id must be 16 bytes, not all zero")
+    elif len(own) != 8 or own == _NO_SPAN:
+        damage.reject("the span id must be 8 bytes, not all zero")
+    elif len(span.parent_span_id) not in (0, 8):
+        damage.reject("the parent span id must be 8 bytes, or empty")
+    else:
+        if links := span.links:
+            _clear_malformed(links, damage)
+        return False
+    return True
+
+
+def _clear_malformed(pointers: Any, damage: Damage) -> None:
+    for pointer in pointers:
+        if len(pointer.trace_id) not in (0, 16):
+            pointer.trace_id, damage.altered = b"", True
+        if len(pointer.span_id) not in (0, 8):
+            pointer.span_id, damage.altered = b"", True

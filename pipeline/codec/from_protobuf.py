@@ -1,0 +1,98 @@
+"""Reads OTLP/protobuf. The parser refuses a whole request over one bad string, so such a request is mended."""
+
+from functools import cache
+from typing import Any
+
+from google.protobuf import message
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
+
+from ..batch import LEVELS, REQUEST_TYPES, DataType, Request
+from .damage import Damage, DecodeError, check_ids
+from .schema import ITEM_FIELDS, MAX_DEPTH
+
+
+def decode_protobuf(data_type: DataType, data: bytes, damage: Damage | None = None) -> Request:
+    """Raises DecodeError. What was mended or left out is noted in `damage`."""
+    damage = damage or Damage()
+    cls = REQUEST_TYPES[data_type]
+    try:
+        request = cls.FromString(data)
+    except message.DecodeError:
+        damage.altered = True
+        try:
+            request = cls.FromString(_Mender(data_type, damage).mend(cls.DESCRIPTOR, data, 0))
+        except message.DecodeError:
+            raise DecodeError(f"not an OTLP {data_type} request in protobuf") from None
+    check_ids(data_type, request, damage)
+    return request
+
+
+@cache
+def _shallow(descriptor: Descriptor) -> Any:
+    """A class for the same message that reads its strings and inner messages as plain bytes."""
+    file = FileDescriptorProto(name="shallow.proto", syntax="proto3")
+    copy = file.message_type.add()
+    descriptor.CopyToProto(copy)
+    for field in copy.field:
+        if field.type in (FieldDescriptorProto.TYPE_STRING, FieldDescriptorProto.TYPE_MESSAGE):
+            field.type = FieldDescriptorProto.TYPE_BYTES
+        elif field.type == FieldDescriptorProto.TYPE_ENUM:
+            field.type = FieldDescriptorProto.TYPE_INT32
+        field.ClearField("type_name")
+    copy.ClearField("nested_type")
+    pool = DescriptorPool()
+    pool.Add(file)
+    return GetMessageClass(pool.FindMessageTypeByName(copy.name))
+
+
+class _Mender:
+    def __init__(self, data_type: DataType, damage: Damage) -> None:
+        self._damage = damage
+        self._request_type = REQUEST_TYPES[data_type]
+        self._wrappers: list[tuple[Any, str]] = []
+        descriptor: Any = self._request_type.DESCRIPTOR
+        for name in LEVELS[data_type]:
+            self._wrappers.insert(0, (_shallow(descriptor), name))
+            descriptor = descriptor.fields_by_name[name].message_type
+
+    def mend(self, descriptor: Any, data: bytes, depth: int) -> bytes:
+        if depth > MAX_DEPTH:
+            raise message.DecodeError
+        shallow = _shallow(descriptor).FromString(data)
+        for copy, value in shallow.ListFields():
+            field = descriptor.fields_by_number[copy.number]
+            if field.name in ITEM_FIELDS:
+                mended = (self._item(field.message_type, item, depth + 1) for item in value)
+                value[:] = [item for item in mended if item is not None]
+            elif field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+                if field.is_repeated:
+                    value[:] = [self._value(field, each, depth) for each in value]
+                else:
+                    setattr(shallow, field.name, self._value(field, value, depth))
+        return bytes(shallow.SerializeToString())
+
+    def _value(self, field: Any, data: bytes, depth: int) -> bytes:
+        if field.message_type:
+            return self.mend(field.message_type, data, depth + 1)
+        return data.decode(errors="replace").encode()
+
+    def _item(self, descriptor: Descriptor, data: bytes, depth: int) -> bytes | None:
+        if self._parses_in_a_request(data):
+            return data
+        try:
+            return self.mend(descriptor, data, depth)
+        except message.DecodeError:
+            self._damage.reject(f"corrupt protobuf, or nested more than {MAX_DEPTH} deep")
+            return None
+
+    def _parses_in_a_request(self, item: bytes) -> bool:
+        for cls, name in self._wrappers:
+            item = cls(**{name: [item]}).SerializeToString()
+        try:
+            self._request_type.FromString(item)
+        except message.DecodeError:
+            return False
+        return True

@@ -1,0 +1,29 @@
+"""OTLP's Export calls: where each data type goes, and what comes back."""
+
+from typing import Any, NamedTuple
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from ..batch import DataType
+
+# The gRPC trailer that carries a google.rpc.Status, and so RetryInfo.
+STATUS_TRAILER = "grpc-status-details-bin"
+
+
+class Service(NamedTuple):
+    name: str  # in gRPC
+    response: Any
+    rejected_field: str  # of the response's partial_success
+
+
+_PACKAGE = "opentelemetry.proto.collector"
+
+SERVICES = {
+    DataType.TRACES: Service(f"{_PACKAGE}.trace.v1.TraceService", ExportTraceServiceResponse, "rejected_spans"),
+    DataType.LOGS: Service(f"{_PACKAGE}.logs.v1.LogsService", ExportLogsServiceResponse, "rejected_log_records"),
+    DataType.METRICS: Service(
+        f"{_PACKAGE}.metrics.v1.MetricsService", ExportMetricsServiceResponse, "rejected_data_points"
+    ),
+}

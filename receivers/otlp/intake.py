@@ -1,0 +1,107 @@
+"""What both protocols do with a request: admit it, decode it, pass it on and word the answer."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from google.protobuf.message import Message
+
+from ...pipeline.batch import Batch, Consumer, DataType
+from ...pipeline.codec import Damage, decode_json, decode_protobuf
+from ...pipeline.codec.service import SERVICES
+from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.throttle import ThrottledLog
+
+SOURCE = "otlp"
+
+# What a request costs in memory beside its body, so that tiny requests are bounded too.
+_REQUEST_OVERHEAD = 16 * 1024
+
+
+def retry_delay(error: CapybaraError) -> float:
+    return (error.retry_after if isinstance(error, RetryableError) else None) or 1.0
+
+
+def address_of(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@contextmanager
+def explaining_bind_errors(protocol: str, endpoint: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
+        raise CapybaraError(
+            f"cannot listen for OTLP/{protocol} on {endpoint}: {reason}. "
+            f"Stop what is using it, or set another protocols.{protocol.lower()}.endpoint."
+        ) from None
+
+
+class Intake:
+    def __init__(self, consumers: Mapping[DataType, Consumer], budget: int, log: logging.Logger) -> None:
+        self.consumers = consumers
+        self.budget = budget
+        self.held = 0
+        self.closed = False
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._log = ThrottledLog(log)
+
+    async def deliver(self, data_type: DataType, body: bytes, is_json: bool = False) -> Message:
+        """The response, once every exporter holds the batch."""
+        damage = Damage()
+        request = (decode_json if is_json else decode_protobuf)(data_type, body, damage)
+        batch = Batch(data_type, request, SOURCE, None if damage.altered else body)
+        if any(items for _, _, items in batch.scopes()):
+            await self.consumers[data_type](batch)
+        service = SERVICES[data_type]
+        response: Any = service.response()
+        if damage.rejected:
+            self._log.warning("left out part of a %s request: %s", data_type, damage.message)
+            setattr(response.partial_success, service.rejected_field, damage.rejected)
+            response.partial_success.error_message = damage.message
+        return response  # type: ignore[no-any-return]
+
+    def note_refusal(self, error: CapybaraError) -> None:
+        if isinstance(error, PermanentError):
+            self._log.warning("refused a request: %s", error)
+        else:
+            self._log.warning("asked a sender to retry: %s", error)
+
+    async def drain(self) -> None:
+        self.closed = True
+        await self.idle.wait()
+
+
+class Admission:
+    """One request's share of the bytes in flight. Only other requests count against it, so one always fits."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._held = 0
+
+    def __enter__(self) -> Admission:
+        if self._intake.closed:
+            raise RetryableError("capybara is shutting down")
+        self.hold(0)
+        self._intake.idle.clear()
+        return self
+
+    def hold(self, size: int) -> None:
+        """The request is now `size` bytes."""
+        others = self._intake.held - self._held
+        if others >= self._intake.budget:
+            raise RetryableError("too much data is waiting to be processed")
+        self._held = size + _REQUEST_OVERHEAD
+        self._intake.held = others + self._held
+
+    def __exit__(self, *_: object) -> None:
+        self._intake.held -= self._held
+        if not self._intake.held:
+            self._intake.idle.set()

@@ -1,0 +1,26 @@
+"""The `normalise` processor."""
+
+from ...pipeline.batch import Batch, DataType
+from ...pipeline.component import Context, Processor
+from ...pipeline.settings import Settings
+from .reader import Reader
+from .rules import built_in, combine
+
+
+class Normalise(Processor[Settings]):
+    """Reads each span's kind, model, tokens and messages, whichever convention it follows."""
+
+    data_types = frozenset({DataType.TRACES, DataType.LOGS})
+    gives_meaning = True
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._reader = Reader(combine(built_in()))
+
+    async def process(self, batch: Batch) -> Batch:
+        for view in batch.views:
+            try:
+                self._reader.read(view)
+            except (ValueError, RecursionError):
+                self.log.warning("a span's content is nested too deeply to read; it is kept as plain attributes")
+        return batch

@@ -1,0 +1,125 @@
+"""Each message once: a list is split and hashed first, and only the messages not seen before are parsed."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+from ...pipeline.jsontext import loads, structure
+from ...pipeline.memo import Memo
+from ...pipeline.model import Body, Message, Role
+from ...pipeline.values import Attributes
+from .parts import Part, first, is_message, message_parts
+from .sources import IndexedSource, nest
+
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_MEMORY = 24 * 2**20
+
+# Where requests and responses keep their messages.
+_SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
+_LIST_KEYS = ("messages", "contents", "choices", "candidates", "generations", "input", "output", "prompt")
+
+
+class Conversations:
+    def __init__(self) -> None:
+        self._bodies: Memo[bytes, Body] = Memo(_MEMORY)
+        self._seen: Memo[Any, list[Message]] = Memo(_MEMORY)
+
+    def message(self, part: Part) -> Message:
+        role, text, call_id, name, failed, score = part
+        key = Body.key_of(role, text)
+        body = self._bodies.get(key) or self._bodies.keep(key, Body(role, text, key, {}), len(text))
+        return Message(body, call_id, name, failed, score)
+
+    def read(self, value: Any, role: Role) -> list[Message]:
+        """The messages in a list, a request, a response or plain text. `role` speaks where none is named."""
+        if type(value) is not str:
+            return self._messages(_unpacked(value, role))
+        if not _opens_a_list(value):
+            parsed = structure(value)
+            return self._messages(_unpacked(parsed, role) if _is_envelope(parsed) else message_parts(value, role))
+        try:
+            pieces = _split(value)
+        except (ValueError, RecursionError):
+            return self._messages(message_parts(structure(value) or list(_salvaged(value)), role))
+        messages: list[Message] = []
+        seen, seed = self._seen, hash(role) & 0xFFFF_FFFF
+        for piece in pieces:
+            known = seen.get(key := xxh3_128_digest(piece, seed))
+            if known is None:
+                known = seen.keep(key, self._messages(message_parts(loads(bytes(piece)), role)), len(piece))
+            messages += known
+        return messages
+
+    def read_one(self, message: Any, role: Role) -> list[Message]:
+        parsed = structure(message) if type(message) is str else None
+        return self._messages(message_parts(parsed if isinstance(parsed, dict) else message, role))
+
+    def read_indexed(self, source: IndexedSource, attributes: Attributes, role: Role) -> list[Message]:
+        messages: list[Message] = []
+        seen = self._seen
+        for paths, get in source.items:
+            values = get(attributes)
+            try:
+                known = seen.get(key := (role, paths, values))
+            except TypeError:  # a value is a list or map
+                known = seen.get(key := (role, paths, (repr(values),)))
+            if known is None:
+                known = self._messages(message_parts(nest(paths, values), role))
+                seen.keep(key, known, sum([len(message.body.text or "") for message in known]))
+            messages += known
+        return messages
+
+    def _messages(self, parts: Iterable[Part]) -> list[Message]:
+        return list(map(self.message, parts))
+
+
+def _opens_a_list(text: str) -> bool:
+    return text.startswith("[{") or (text[:1] == "[" and text[1:40].lstrip()[:1] in ("{", "[", "]"))
+
+
+def is_conversation(value: Any) -> bool:
+    if type(value) is str:
+        return _opens_a_list(value) and '"role"' in value
+    return isinstance(value, list) and bool(value) and all(map(is_message, value))
+
+
+def _is_envelope(value: Any) -> bool:
+    """Whether JSON is a request or response, and not just what the model said."""
+    return isinstance(value, dict) and (is_message(value) or _message_list(value) is not None)
+
+
+def _message_list(envelope: dict[str, Any]) -> Any:
+    for key in _LIST_KEYS:
+        value = envelope.get(key)
+        if isinstance(value, list) and value and isinstance(value[0], dict | list):
+            return value
+        if isinstance(value, dict) and is_message(value.get("message", value)):
+            return value
+        if value and key in ("input", "prompt") and ("model" in envelope or "system" in envelope):
+            return value
+    return None
+
+
+def _unpacked(value: Any, role: Role) -> Iterator[Part]:
+    if isinstance(value, dict) and not is_message(value) and (messages := _message_list(value)) is not None:
+        if role == "user" and (system := first(value, *_SYSTEM_KEYS)):
+            yield from message_parts(system, "system")
+        value = messages
+    yield from message_parts(value, role)
+
+
+def _salvaged(text: str) -> Iterator[Any]:
+    """The whole messages of a list that a length limit cut off, then the rest as text."""
+    decoder, position = json.JSONDecoder(), 1
+    with suppress(ValueError, RecursionError):
+        while True:
+            start = text.index("{", position)
+            _, end = decoder.raw_decode(text, start)
+            yield loads(text[start:end])
+            position = end
+    if rest := text[position:].lstrip(", \n"):
+        yield rest

@@ -1,0 +1,82 @@
+"""What a tool was really given and really returned, without the wrappers that frameworks add."""
+
+import ast
+from typing import Any
+
+from ...pipeline.jsontext import dumps, structure
+
+# Cheap signs that a JSON text may be a wrapper, so that plain results need no parsing here.
+_WRAPPER_SIGNS = ('"tool_call_id"', '"type"', '"raw_output"')
+_MAX_LITERAL = 20_000
+
+
+def text_of(value: Any) -> str:
+    return value if type(value) is str else "" if value is None else dumps(value)
+
+
+def arguments_text(value: Any) -> str:
+    """The arguments in one spelling, so that a span's and the model's request for it are the same text."""
+    if type(value) is str:
+        parsed = structure(value)
+        if parsed is None:
+            parsed = _python_literal(value)
+        if parsed is None:
+            return value
+        value = parsed
+    if isinstance(value, dict):
+        if "input_str" in value and ("inputs" in value or "tags" in value):  # a LangChain callback's arguments
+            return arguments_text(value.get("inputs") or value["input_str"])
+        if "kwargs" in value and value.keys() <= {"args", "kwargs", "sanitize_inputs_outputs"}:
+            if not value.get("args"):
+                value = value["kwargs"]
+        elif value.get("type") == "tool_call" and "args" in value:
+            value = value["args"]
+    return text_of(value)
+
+
+def _python_literal(text: str) -> Any:
+    """Some libraries record a dict with `str`."""
+    if not text.startswith("{'") or len(text) > _MAX_LITERAL:
+        return None
+    try:
+        value = ast.literal_eval(text)
+        dumps(value)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+    return value
+
+
+def result_of(value: Any) -> tuple[str, bool]:
+    """A result's text, and whether its wrapper marks it as an error."""
+    parsed = value
+    if type(value) is str:
+        if not any(sign in value for sign in _WRAPPER_SIGNS):
+            return value, False
+        parsed = structure(value)
+    if isinstance(parsed, list) and parsed and all(map(_is_text_block, parsed)):
+        return "\n".join(block["text"] for block in parsed), False
+    if isinstance(parsed, dict):
+        if message := _tool_message(parsed):
+            return result_of(message["content"])[0], message.get("status") == "error"
+        if parsed.keys() == {"type", "value"} and parsed["type"] in _VERCEL_OUTPUTS:
+            return result_of(parsed["value"])[0], parsed["type"].startswith("error")
+        if "raw_output" in parsed and "tool_name" in parsed:  # LlamaIndex
+            return text_of(parsed["raw_output"]), parsed.get("is_error") is True
+    return text_of(value), False
+
+
+_VERCEL_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
+
+
+def _is_text_block(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") == "text" and type(block.get("text")) is str
+
+
+def _tool_message(value: dict[str, Any]) -> dict[str, Any] | None:
+    """LangChain's ToolMessage, in any of its serialised forms."""
+    if "tool_call_id" in value and "content" in value:
+        return value
+    for key in ("output", "data", "kwargs"):
+        if isinstance(inner := value.get(key), dict):
+            return _tool_message(inner)
+    return None

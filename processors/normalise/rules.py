@@ -1,0 +1,107 @@
+"""The format of a mapping, in which built-in conventions and users' own rules are both written."""
+
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator
+
+from ...pipeline.model import Kind
+from ...pipeline.settings import Settings
+
+# Earlier ones win where a span is written in several.
+BUILT_IN = ("capybara", "gen_ai", "openinference")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+# Each is an attribute's key; `key#a.0.b` for a value inside it; or `key.*` for the attributes indexed under it.
+Sources = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class KindRule(Settings):
+    attr: str
+    """An attribute's key, or `@name` for the span's name."""
+    equals: Sources = ()
+    """Values in any letter case. With none, the attribute only has to be there."""
+    kind: Annotated[Kind, BeforeValidator(_lower)]
+    guess: bool = False
+    """Tried only after every rule that is not a guess."""
+
+
+class Fields(Settings):
+    model: Sources = ()
+    provider: Sources = ()
+    tier: Sources = ()
+    response_id: Sources = ()
+    finish: Sources = ()
+    tool: Sources = ()
+    call_id: Sources = ()
+    session: Sources = ()
+    user: Sources = ()
+    project: Sources = ()
+    own_id: Sources = ()
+    own_run_id: Sources = ()
+    error: Sources = ()
+    """A value here marks the span as failed."""
+    input_tokens: Sources = ()
+    uncached_input_tokens: Sources = ()
+    """For sources known to leave the cache out of their input count."""
+    output_tokens: Sources = ()
+    total_tokens: Sources = ()
+    cache_read_tokens: Sources = ()
+    cache_write_tokens: Sources = ()
+    cache_write_1h_tokens: Sources = ()
+    cost: Sources = ()
+    """In US dollars."""
+
+
+class Content(Settings):
+    """What `input` and `output` hold follows from the span's kind. The others add to a model call's."""
+
+    input: Sources = ()
+    output: Sources = ()
+    tools: Sources = ()
+    system: Sources = ()
+    thinking: Sources = ()
+    tool_calls: Sources = ()
+
+
+EventRole = Literal["system", "user", "assistant", "tool", "reply"]
+
+
+class Mapping(Settings):
+    kind: tuple[KindRule, ...] = ()
+    fields: Fields = Fields()
+    content: Content = Content()
+    events: dict[str, EventRole] = {}  # noqa: RUF012
+    """The events that are one message each, by name."""
+
+
+def built_in() -> list[Mapping]:
+    folder = Path(__file__).with_name("conventions")
+    return [Mapping.model_validate(tomllib.loads((folder / f"{name}.toml").read_text("utf-8"))) for name in BUILT_IN]
+
+
+def combine(mappings: list[Mapping]) -> Mapping:
+    """One mapping in which the earlier ones win."""
+    return Mapping(
+        kind=tuple(sorted((rule for mapping in mappings for rule in mapping.kind), key=lambda rule: rule.guess)),
+        fields=_concatenate(Fields, [mapping.fields for mapping in mappings]),
+        content=_concatenate(Content, [mapping.content for mapping in mappings]),
+        events={name: role for mapping in reversed(mappings) for name, role in mapping.events.items()},
+    )
+
+
+Table = TypeVar("Table", Fields, Content)
+
+
+def _concatenate(table: type[Table], parts: Iterable[Table]) -> Table:
+    return table(**{name: tuple(s for part in parts for s in getattr(part, name)) for name in table.model_fields})

@@ -1,0 +1,107 @@
+"""The three ways that a rule points at a value: by key, by a path inside a value, and by indexed keys."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+from ...pipeline.jsontext import structure
+from ...pipeline.values import Attributes
+
+Getter = Callable[[Attributes], Any]
+
+# Several rules tend to look inside the same attribute of one span.
+_parsed = lru_cache(4)(structure)
+
+
+class Source:
+    """A rule's source, as found among one set of keys."""
+
+    def __init__(self, keys: Sequence[str], get: Getter) -> None:
+        self.keys = keys  # those whose whole value it reads
+        self.get = get
+
+
+class IndexedSource(Source):
+    """Attributes such as `prefix.0.role`, `prefix.0.content`, `prefix.1.role`."""
+
+    def __init__(self, prefix: str, items: dict[int, list[str]]) -> None:
+        # For each item in numeric order, the paths of its keys and a getter of their values.
+        self.items = [
+            (tuple(key[len(prefix) :].partition(".")[2] for key in keys), _tuple_getter(keys))
+            for _, keys in sorted(items.items())
+        ]
+        super().__init__([key for keys in items.values() for key in keys], self._get)
+
+    def _get(self, attributes: Attributes) -> list[Any]:
+        return [nest(paths, get(attributes)) for paths, get in self.items]
+
+
+def find(rule: str, keys: Attributes) -> Source | None:
+    if rule.endswith(".*"):
+        prefix, items = rule[:-1], defaultdict(list)
+        for key in keys:
+            if key.startswith(prefix) and _is_index(index := key[len(prefix) :].partition(".")[0]):
+                items[int(index)].append(key)
+        return IndexedSource(prefix, items) if items else None
+    key, _, path = rule.partition("#")
+    if key not in keys:
+        return None
+    if not path:
+        return Source([key], itemgetter(key))
+    steps = path.split(".")
+    return Source([], lambda attributes: _follow(attributes[key], steps))
+
+
+def _is_index(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
+def _tuple_getter(keys: list[str]) -> Callable[[Attributes], tuple[Any, ...]]:
+    return itemgetter(*keys) if len(keys) > 1 else lambda attributes: (attributes[keys[0]],)
+
+
+def _follow(value: Any, steps: list[str]) -> Any:
+    """A step is a key, an index, or `*` for the first child under which the rest is found."""
+    for position, step in enumerate(steps):
+        if isinstance(value, str):
+            value = _parsed(value)
+        if isinstance(value, list):
+            children = value if step == "*" else value[int(step) :][:1] if _is_index(step) else []
+        elif isinstance(value, dict):
+            children = list(value.values()) if step == "*" else [value.get(step)]
+        else:
+            return None
+        if len(children) != 1:
+            found = (_follow(child, steps[position + 1 :]) for child in children)
+            return next((each for each in found if each is not None), None)
+        value = children[0]
+    return value
+
+
+_MAX_NESTING = 16
+
+
+def nest(paths: Iterable[str], values: Iterable[Any]) -> Any:
+    """The structure that dotted paths spell. Numbered keys become lists."""
+    top: dict[str, Any] = {}
+    for path, value in zip(paths, values, strict=True):
+        if not path:
+            return value
+        *steps, last = path.split(".", _MAX_NESTING)
+        node = top
+        for step in steps:
+            child = node.get(step)
+            if not isinstance(child, dict):
+                child = node[step] = {}
+            node = child
+        node[last] = value
+    return _with_lists(top)
+
+
+def _with_lists(node: dict[str, Any]) -> Any:
+    for key, child in node.items():
+        if isinstance(child, dict) and child:
+            node[key] = _with_lists(child)
+    return [node[key] for key in sorted(node, key=int)] if all(map(_is_index, node)) else node

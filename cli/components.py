@@ -1,0 +1,43 @@
+"""`capybara components`."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from ..pipeline.batch import DataType
+from ..pipeline.config.planning import SECTIONS, canonical_name
+from ..pipeline.discovery import Group, installed
+
+
+def components(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False) -> None:
+    """List the installed receivers, processors and exporters."""
+    listing = {
+        section: [_describe(section, name) for name in installed(section) if canonical_name(section, name) == name]
+        for section in SECTIONS
+    }
+    if as_json:
+        print(json.dumps(listing, indent=2))
+        return
+    width = max(len(row["name"]) for rows in listing.values() for row in rows)
+    for section, rows in listing.items():
+        print(f"{section}:")
+        for row in rows:
+            print(f"  {row['name']:{width}}  {' '.join(row['data_types']):19}  {row['description']}")
+
+
+def _describe(section: Group, name: str) -> dict[str, Any]:
+    point = installed(section)[name]
+    try:
+        cls = point.load()
+        description = (cls.__doc__ or "").strip().partition("\n")[0]
+        data_types = [each.value for each in DataType if each in cls.data_types]
+    except (ImportError, AttributeError) as error:
+        description, data_types = f"Cannot be loaded: {error}", []
+    return {
+        "name": name,
+        "description": description,
+        "data_types": data_types,
+        "aliases": [each for each in installed(section) if each != name and canonical_name(section, each) == name],
+        "distribution": point.dist and point.dist.name,
+    }

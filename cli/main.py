@@ -1,0 +1,124 @@
+"""The `capybara` command: the table of commands, the options that they share, and how errors end it."""
+
+import ast
+import os
+import signal
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from ..pipeline.errors import CapybaraError
+from .arguments import arrange, find_command
+from .options import Options
+
+# name: "module:function". Only the command that is run is imported.
+COMMANDS = {
+    "demo": "demo:demo",
+    "run": "run:run",
+    "runs": "runs:runs",
+    "show": "show:show",
+    "findings": "findings:findings",
+    "validate": "validate:validate",
+    "print-config": "print_config:print_config",
+    "components": "components:components",
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("capybara", version("capybara-collector"))
+        raise typer.Exit
+
+
+def root(
+    ctx: typer.Context,
+    db: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The store. Default: $CAPYBARA_DB, else capybara.db.")
+    ] = None,
+    no_content: Annotated[
+        bool, typer.Option("--no-content", help="Drop prompts, answers and tool data in every pipeline.")
+    ] = False,
+    otlp: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where to listen for OTLP over HTTP.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """A collector and debugger for AI-agent traces.
+
+    Options work with one dash or two, before or after the command.
+    """
+    ctx.obj = Options(db and db.expanduser(), no_content, otlp)
+    if ctx.invoked_subcommand is None:
+        print(ctx.get_help())
+
+
+def main() -> None:
+    os.umask(0o077)
+    try:
+        try:
+            _dispatch(sys.argv[1:])
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        _leave_closed_pipe()
+    except SystemExit as ending:
+        # Typer exits 1 on a closed pipe, which here would mean a failed gate.
+        if isinstance(ending.__context__, BrokenPipeError):
+            _leave_closed_pipe()
+        raise
+    except (CapybaraError, OSError) as error:
+        from ..pipeline.logs import printable
+
+        print("capybara:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)
+
+
+def _dispatch(words: list[str]) -> None:
+    shared = typer.main.get_group(_app({}))
+    name, words = find_command(words, shared.params, COMMANDS)
+    if name in COMMANDS:
+        group = typer.main.get_group(_app({name: _load(name)}))
+        own = group.commands[name].params
+    else:
+        group, own = typer.main.get_group(_app({each: _stand_in(each) for each in COMMANDS})), []
+    group.main(arrange(name, words, shared.params, own), prog_name="capybara")
+
+
+def _app(commands: dict[str, Callable[..., Any]]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+    app.callback(invoke_without_command=True, context_settings=settings)(root)
+    for name, function in commands.items():
+        app.command(name, epilog="`capybara --help` lists the options that all commands share.")(function)
+    return app
+
+
+def _load(name: str) -> Callable[..., Any]:
+    module, _, function = COMMANDS[name].partition(":")
+    command: Callable[..., Any] = getattr(import_module(f".{module}", __package__), function)
+    return command
+
+
+def _stand_in(name: str) -> Callable[[], None]:
+    """Lists a command in the help, by a docstring that is read from its source without running it."""
+
+    def listed() -> None: ...
+
+    module, _, function = COMMANDS[name].partition(":")
+    for node in ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes()).body:
+        if isinstance(node, ast.FunctionDef) and node.name == function:
+            listed.__doc__ = ast.get_docstring(node)
+    return listed
+
+
+def _leave_closed_pipe() -> NoReturn:
+    os._exit(128 + signal.SIGPIPE)  # A normal exit would flush again, and complain.

@@ -1,0 +1,35 @@
+"""The options that commands share."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ConfigOption = Annotated[
+    str | None,
+    typer.Option(
+        "--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    db: Path | None = None
+    no_content: bool = False
+    otlp: str | None = None
+
+
+def options(ctx: typer.Context) -> Options:
+    return ctx.find_object(Options) or Options()
+
+
+def default_store() -> Path:
+    return Path(os.environ.get("CAPYBARA_DB") or "capybara.db").expanduser()
+
+
+def store_path(ctx: typer.Context) -> Path:
+    """`-db`, else CAPYBARA_DB, else capybara.db."""
+    return options(ctx).db or default_store()

@@ -1,0 +1,63 @@
+"""`capybara run`."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import typer
+
+from ..pipeline.logs import log_to_stderr
+from .options import ConfigOption, options
+
+if TYPE_CHECKING:
+    from ..pipeline.plan import Plan
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+log = logging.getLogger("capybara")
+
+
+def run(ctx: typer.Context, config: ConfigOption = None) -> None:
+    """Run a pipeline, with no interface, until it is told to stop.
+
+    SIGTERM or Ctrl-C judges the open runs and drains for up to 10 s. A second one stops at once.
+    """
+    # Until the engine starts there is nothing to drain. Most of that time goes to imports, so they come after.
+    _on_signal(lambda _: os._exit(0))
+    from .configuration import load
+
+    log_to_stderr()
+    asyncio.run(_serve(load(config, options(ctx)).plan))
+
+
+async def _serve(plan: "Plan") -> None:
+    from ..pipeline.engine import Engine
+
+    engine, loop = Engine(plan), asyncio.get_running_loop()
+
+    def stop(_: int) -> None:
+        _on_signal(lambda number: os._exit(128 + number))
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(engine.end)
+
+    # Through the loop first, which makes a signal wake it whichever thread that lands on. Then directly, so that
+    # the second signal is obeyed even while a component keeps the loop busy.
+    for number in _SIGNALS:
+        loop.add_signal_handler(number, lambda: None)
+    _on_signal(stop)
+    async with engine:
+        log.info("ready")
+        await engine.wait()
+        log.info("stopping")
+
+
+def _on_signal(act: Callable[[int], None]) -> None:
+    def handler(number: int, _: FrameType | None) -> None:
+        act(number)
+
+    for number in _SIGNALS:
+        signal.signal(number, handler)

@@ -1,0 +1,34 @@
+# What `capybara run` does without -c: receive OTLP on this machine, find what went wrong, and store it.
+# Secrets are masked, and nothing is sent anywhere.
+
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:CAPYBARA_OTLP_GRPC:-127.0.0.1:4317}
+      http:
+        endpoint: ${env:CAPYBARA_OTLP_HTTP:-127.0.0.1:4318}
+
+processors:
+  normalise:
+  price:
+  redact:
+  detect:
+
+exporters:
+  sqlite:  # to -db, else CAPYBARA_DB, else capybara.db
+  nop:
+
+service:
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [normalise, price, redact, detect]
+      exporters: [sqlite]
+    logs:  # GenAI log events are joined to their spans
+      receivers: [otlp]
+      processors: [normalise, redact, detect]
+      exporters: [sqlite]
+    metrics:  # accepted and dropped, so that an app that sends them gets no errors
+      receivers: [otlp]
+      exporters: [nop]

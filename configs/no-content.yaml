@@ -1,0 +1,34 @@
+# The default pipeline, keeping no prompts, answers or tool data. The same findings fire, with less evidence.
+
+receivers:
+  otlp:
+    protocols:
+      grpc:
+        endpoint: ${env:CAPYBARA_OTLP_GRPC:-127.0.0.1:4317}
+      http:
+        endpoint: ${env:CAPYBARA_OTLP_HTTP:-127.0.0.1:4318}
+
+processors:
+  normalise:
+  price:
+  redact:
+    content: drop
+  detect:
+
+exporters:
+  sqlite:  # to -db, else CAPYBARA_DB, else capybara.db
+  nop:
+
+service:
+  pipelines:
+    traces:
+      receivers: [otlp]
+      processors: [normalise, price, redact, detect]
+      exporters: [sqlite]
+    logs:  # GenAI log events are joined to their spans
+      receivers: [otlp]
+      processors: [normalise, redact, detect]
+      exporters: [sqlite]
+    metrics:  # accepted and dropped, so that an app that sends them gets no errors
+      receivers: [otlp]
+      exporters: [nop]

@@ -1,0 +1,73 @@
+"""A configuration file as plain data, with where each value stood and what is wrong with it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from ..errors import CapybaraError
+
+Place = tuple[str | int, ...]
+
+
+class ConfigError(CapybaraError):
+    """Lists every problem of a file, one a line."""
+
+
+@dataclass
+class Document:
+    name: str
+    data: Any = None
+    lines: dict[Place, int] = field(default_factory=dict)
+    # Values that YAML took for something else than text, with their text, for the settings that want text.
+    texts: dict[Place, str] = field(default_factory=dict)
+    # Values that hold a `${...}`, as they were written. What they stand for may be secret.
+    references: dict[Place, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    _problems: list[tuple[int, str]] = field(default_factory=list)
+
+    def get(self, place: Place) -> Any:
+        value = self.data
+        for step in place:
+            if not holds(value, step):
+                return None
+            value = value[step]
+        return value
+
+    def complain(self, place: Place, problem: str, line: int | None = None) -> None:
+        line = line or self._line(place)
+        self._problems.append((line, self._located(place, line, problem)))
+
+    def warn(self, place: Place, warning: str) -> None:
+        self.warnings.append(self._located(place, self._line(place), warning))
+
+    @property
+    def problem_count(self) -> int:
+        return len(self._problems)
+
+    def error(self) -> ConfigError:
+        problems = [problem for _, problem in sorted(dict.fromkeys(self._problems), key=lambda each: each[0])]
+        if len(problems) == 1:
+            return ConfigError(problems[0])
+        return ConfigError("\n  ".join([f"{len(problems)} problems in the configuration:", *problems]))
+
+    def _line(self, place: Place) -> int:
+        return next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), 1)
+
+    def _located(self, place: Place, line: int, text: str) -> str:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+        return ": ".join(filter(None, [f"{self.name}:{line}", path, text]))
+
+
+def holds(container: Any, step: str | int) -> bool:
+    if isinstance(container, list):
+        return isinstance(step, int) and step < len(container)
+    return isinstance(container, dict) and step in container
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word: the nearest choice, or else all of them."""
+    choices = sorted(choices)
+    if nearest := get_close_matches(word.lower(), choices, n=1):
+        return f"; did you mean {nearest[0]}?"
+    return f"; expected one of {', '.join(choices)}" if choices else ""

@@ -1,0 +1,172 @@
+"""Checks a document's components and pipelines, and makes the plan."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..batch import DataType
+from ..component import Component, Processor
+from ..discovery import Group, installed
+from ..plan import ComponentPlan, PipelinePlan, Plan
+from ..settings import Settings
+from ..state import state_dir_beside
+from .document import Document, Place, suggest
+from .validation import validated
+
+SECTIONS: tuple[Group, ...] = ("receivers", "processors", "exporters")
+
+_ID = re.compile(r"([^/\s]+)(?:/([^\s@]+))?")
+
+
+class _File(Settings):
+    receivers: Any = None
+    processors: Any = None
+    exporters: Any = None
+    connectors: Any = None
+    extensions: Any = None
+    service: Any = None
+
+
+class _Service(Settings):
+    pipelines: Any = None
+    extensions: Any = None
+    telemetry: Any = None
+    state_dir: Path | None = None
+
+
+class _Pipeline(Settings):
+    receivers: tuple[str, ...] = ()
+    processors: tuple[str, ...] = ()
+    exporters: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    plan: Plan
+    components: dict[Group, dict[str, ComponentPlan[Any]]]  # also those that no pipeline uses
+
+
+def check(document: Document, default_store: Path) -> Config:
+    """Raises ConfigError with every problem. With no store configured, state goes beside `default_store`."""
+    if validated(document, (), _File) is None:
+        raise document.error()
+    for place in ("connectors",), ("extensions",), ("service", "extensions"):
+        if document.get(place):
+            document.complain(place, f"{place[-1]} are not supported; remove them")
+    if document.get(place := ("service", "telemetry")):
+        document.warn(place, "is ignored")
+    components = {section: dict(_components(document, section)) for section in SECTIONS}
+    service = validated(document, ("service",), _Service)
+    if not document.get(place := ("service", "pipelines")):
+        document.complain(place, "at least one pipeline is required")
+    pipelines = tuple(filter(None, (_pipeline(document, id, components) for id in _mapping(document, place))))
+    if document.problem_count or service is None:
+        raise document.error()
+    stores = (exporter.settings.store_path() for pipeline in pipelines for exporter in pipeline.exporters)
+    state_dir = service.state_dir or state_dir_beside(next(filter(None, stores), default_store).absolute())
+    return Config(Plan(pipelines, state_dir.expanduser()), components)
+
+
+def component_type(section: Group, id: str) -> type[Any] | None:
+    """The class behind an id, imported now, or None if there is no such type."""
+    point = installed(section).get(id.partition("/")[0])
+    return point.load() if point else None
+
+
+def canonical_name(section: Group, name: str) -> str:
+    """Of the names that one class is registered under, those marked `[deprecated]` give way to the other."""
+    points = installed(section)
+    if "deprecated" not in points[name].extras:
+        return name
+    target = (points[name].module, points[name].attr)
+    return next((p.name for p in points.values() if (p.module, p.attr) == target and not p.extras), name)
+
+
+def _mapping(document: Document, place: Place) -> list[str]:
+    value = document.get(place)
+    if value is not None and not isinstance(value, dict):
+        document.complain(place, "expected a mapping, with an id and a colon on each line")
+        return []
+    return list(value or ())
+
+
+def _components(document: Document, section: Group) -> Iterator[tuple[str, ComponentPlan[Any]]]:
+    for id in _mapping(document, (section,)):
+        place, name = (section, id), id.partition("/")[0]
+        if not _ID.fullmatch(id):
+            document.complain(place, "expected an id of the form type or type/name")
+            continue
+        try:
+            cls: type[Component[Any]] | None = component_type(section, id)
+        except (ImportError, AttributeError) as error:
+            document.complain(place, f"cannot load the {section[:-1]} {name}: {error}")
+            continue
+        if cls is None:
+            document.complain(place, f"unknown {section[:-1]} type{suggest(name, installed(section))}")
+            continue
+        if (current := canonical_name(section, name)) != name:
+            document.warn(place, f"{name} is a deprecated name for {current}")
+        # With bad settings there will be no plan, but the component's place in its pipelines is still checked.
+        yield id, ComponentPlan(id, cls, validated(document, place, cls.settings_type) or Settings())
+
+
+def _pipeline(
+    document: Document, id: str, components: dict[Group, dict[str, ComponentPlan[Any]]]
+) -> PipelinePlan | None:
+    place = ("service", "pipelines", id)
+    kind, _, name = id.partition("/")
+    data_type = next((each for each in DataType if each == kind), None)
+    if data_type is None:
+        document.complain(place, f"unknown data type{suggest(kind, DataType)}")
+    elif not _ID.fullmatch(id):
+        document.complain(place, f"expected an id of the form {kind} or {kind}/name")
+    if (listed := validated(document, place, _Pipeline)) is None:
+        return None
+    members: dict[Group, dict[Place, ComponentPlan[Any]]] = {section: {} for section in SECTIONS}
+    for section in SECTIONS:
+        ids: tuple[str, ...] = getattr(listed, section)
+        defined = _mapping(document, (section,))
+        if not ids and section != "processors":
+            document.complain((*place, section), f"at least one {section[:-1]} is required")
+        for position, member in enumerate(ids):
+            at = (*place, section, position)
+            if member in ids[:position]:
+                if section == "processors":
+                    document.complain(at, f"{member} is listed twice")
+            elif member not in defined:
+                known = member.partition("/")[0] in installed(section) and "/" not in member
+                hint = f"; add `{member}:` there" if known else suggest(member, defined)
+                document.complain(at, f"{member} is not defined under {section}{hint}")
+            elif planned := components[section].get(member):
+                members[section][at] = planned
+                if data_type and data_type not in planned.type.data_types:
+                    supported = " and ".join(sorted(planned.type.data_types))
+                    document.complain(at, f"{member} does not support {data_type}, only {supported}")
+    if len(members["processors"]) == len(set(listed.processors)):  # An unknown one might be what the others need.
+        _check_order(document, members["processors"])
+    return data_type and PipelinePlan(data_type, name, *(tuple(members[section].values()) for section in SECTIONS))
+
+
+def _check_order(document: Document, processors: dict[Place, ComponentPlan[Processor[Any]]]) -> None:
+    ordered = list(processors.values())
+    for position, (place, each) in enumerate(processors.items()):
+        earlier, later = ordered[:position], ordered[position + 1 :]
+        giver = next((other.id for other in later if other.type.gives_meaning), None)
+        redactor = next((other.id for other in later if other.type.redacts), None)
+        if each.type.redacts and giver:
+            document.complain(place, f"{each.id} must come after {giver}, which reads what it removes")
+        elif each.type.needs_meaning and not any(other.type.gives_meaning for other in earlier):
+            giver = giver or " or ".join(_meaning_givers())
+            document.complain(place, f"{each.id} must come after {giver}, which tells it what each span means")
+        if each.type.keeps_content_on_disk and redactor:
+            document.complain(place, f"{each.id} keeps content on disk, so it must come after {redactor}")
+
+
+def _meaning_givers() -> Iterator[str]:
+    for name, point in installed("processors").items():
+        with suppress(ImportError, AttributeError):
+            if point.load().gives_meaning:
+                yield name

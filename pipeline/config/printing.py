@@ -1,0 +1,50 @@
+"""Writes a checked configuration out again: defaults filled in, secrets masked."""
+
+from typing import Any
+
+import yaml
+from pydantic import SecretStr
+
+from .document import Place
+from .masking import MASK, is_secret_key, mask_url
+from .planning import Config
+
+_PYDANTIC_MASK = str(SecretStr("secret"))
+
+
+def to_yaml(config: Config) -> str:
+    """It loads again, as the same configuration but for the secrets."""
+    data: dict[str, Any] = {
+        section: {id: each.settings.model_dump(mode="json", by_alias=True) for id, each in components.items()}
+        for section, components in config.components.items()
+    }
+    pipelines = {
+        "/".join(filter(None, [pipeline.data_type.value, pipeline.name])): {
+            section: [each.id for each in getattr(pipeline, section)] for section in config.components
+        }
+        for pipeline in config.plan.pipelines
+    }
+    data["service"] = {"state_dir": str(config.plan.state_dir), "pipelines": pipelines}
+    return yaml.dump(_printable(data, ()), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+def _printable(value: Any, place: Place) -> Any:
+    if isinstance(value, dict):
+        # A block that is switched off is left out: written with no value, it would be switched on.
+        return {key: _printable(each, (*place, key)) for key, each in value.items() if each is not None}
+    if isinstance(value, list):
+        return [_printable(each, (*place, i)) for i, each in enumerate(value)]
+    if not isinstance(value, str) or not value:
+        return value
+    return MASK if value == _PYDANTIC_MASK or is_secret_key(place) else mask_url(value).replace("$", "$$")
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes lists of plain values on one line, as people do."""
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        flat = not any(isinstance(each, dict | list) for each in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)

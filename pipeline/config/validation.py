@@ -1,0 +1,107 @@
+"""Checks one part of a document against its settings class, and says what is wrong in the file's own terms."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from .document import Document, Place, holds, suggest
+from .masking import MASK, is_secret_key, mask_url
+
+M = TypeVar("M", bound=BaseModel)
+
+_EXPECTED = {"model_type": "a mapping", "dict_type": "a mapping", "list_type": "a list", "tuple_type": "a list"}
+
+
+def validated(document: Document, place: Place, model: type[M]) -> M | None:
+    """None if it cannot be had. Unknown keys are reported and set aside, so that the rest is still checked."""
+    while True:
+        value = document.get(place)
+        try:
+            return model.model_validate({} if value is None else value)
+        except ValidationError as failure:
+            # A union reports once for each of its members.
+            errors = {_place_of(document, place, error): error for error in reversed(failure.errors())}
+        repaired = [_repair(document, place, at, error, model) for at, error in errors.items()]
+        if not any(repaired):
+            for at, error in reversed(errors.items()):
+                document.complain(at, _problem(document, at, error))
+            return None
+
+
+def _place_of(document: Document, base: Place, error: ErrorDetails) -> Place:
+    """Pydantic's own path also names the members of unions."""
+    place = base
+    for step in error["loc"]:
+        if holds(document.get(place), step):
+            place = (*place, step)
+    return (*place, error["loc"][-1]) if error["type"] == "missing" else place
+
+
+def _repair(document: Document, base: Place, place: Place, error: ErrorDetails, model: type[BaseModel]) -> bool:
+    """Whether the document was changed in a way that makes another try worthwhile."""
+    if not place or not holds(parent := document.get(place[:-1]), key := place[-1]):
+        return False
+    if error["type"] == "extra_forbidden":
+        # `{token:abc}` is a key to YAML, and may be a secret.
+        name, colon, _ = str(key).partition(":")
+        hint = "; put a space after the colon" if colon else suggest(name, _keys(model, place[len(base) : -1]))
+        document.complain((*place[:-1], name), f"unknown key{hint}", document.lines.get(place))
+        del parent[key]
+    elif place in document.texts and (error["type"].startswith(("string", "path")) or _is_scalar(parent[key])):
+        parent[key] = document.texts.pop(place)
+    elif parent[key] is None and error["type"] == "string_type" and place in document.references:
+        parent[key] = ""
+    elif parent[key] is None and place != base and isinstance(parent, dict):
+        del parent[key]  # A key with no value keeps its default.
+    else:
+        return False
+    return True
+
+
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, dict | list)
+
+
+def _keys(annotation: Any, path: Place) -> Iterator[str]:
+    """The keys that are allowed at the end of a path into a type."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            if not path:
+                yield field.alias or name
+            elif path[0] == (field.alias or name):
+                yield from _keys(field.annotation, path[1:])
+    else:
+        is_container = hasattr(getattr(annotation, "__origin__", None), "__len__") and not hasattr(
+            annotation, "__metadata__"
+        )
+        for member in get_args(annotation):
+            yield from _keys(member, path[1:] if is_container else path)
+
+
+def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
+    kind, value = error["type"], document.get(place)
+    if kind == "missing":
+        return "is required"
+    if kind in _EXPECTED:
+        return f"expected {_EXPECTED[kind]}"
+    problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    if kind in ("literal_error", "enum") and (choices := re.findall(r"'([^']*)'", problem)):
+        return f"not a known value{suggest(str(value), choices)}"
+    # A component's own check may quote what it was given.
+    for at, text in _leaves(value, place):
+        source = next((document.references[at[:n]] for n in range(len(at) + 1) if at[:n] in document.references), None)
+        if text and (source or is_secret_key(at)):
+            quoted = rf"(?<!\w)(?:{re.escape(text)}|{re.escape(repr(text)[1:-1])})(?!\w)"
+            problem = (source or MASK).join(re.split(quoted, problem))
+    return mask_url(problem)
+
+
+def _leaves(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    if _is_scalar(value):
+        yield place, "" if value is None else str(value)
+    else:
+        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(each, (*place, step))

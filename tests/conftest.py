@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.process import scratch_home
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated_from_the_user(tmp_path_factory):
+    """No test reads the real home folder, or is steered by the shell that it was started from."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("OTEL_", "CAPYBARA_OTLP_")) or name in ("CAPYBARA_DB", "UPSTREAM", "FORCE_COLOR"):
+                patch.delenv(name)
+        for name, value in scratch_home(tmp_path_factory.mktemp("home")).items():
+            patch.setenv(name, value)
+        yield

@@ -1,0 +1,104 @@
+"""Runs the store's writer on a thread of its own, and turns its failures into refusals."""
+
+import asyncio
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import Field
+
+from ...pipeline.batch import Batch, DataType
+from ...pipeline.committer import Committer
+from ...pipeline.component import Context, Exporter
+from ...pipeline.errors import CapybaraError, RetryableError
+from ...pipeline.settings import Settings
+from ...store.writer import Delivery, Writer
+
+T = TypeVar("T")
+
+_REFRESH_SECONDS = 0.25
+
+
+class SqliteSettings(Settings):
+    path: Path = Field(default_factory=lambda: Path(os.environ.get("CAPYBARA_DB") or "capybara.db"))
+    """The store's file. The default is $CAPYBARA_DB, or else capybara.db."""
+
+    def store_path(self) -> Path:
+        return self.path.expanduser()
+
+
+class SqliteExporter(Exporter[SqliteSettings]):
+    """Stores runs and findings in a SQLite file, for the commands and viewers to read."""
+
+    settings_type = SqliteSettings
+    data_types = frozenset({DataType.TRACES, DataType.LOGS})
+
+    def __init__(self, settings: SqliteSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._path = settings.store_path()
+        self._committer = Committer("sqlite", self._write)
+        self._writer: Writer | None = None
+        self._failing = False
+
+    async def start(self) -> None:
+        try:
+            await self._committer.call(self._open)
+        except sqlite3.Error as error:
+            raise CapybaraError(f"cannot open the store {self._path}: {error}") from error
+        self.context.spawn(self._keep_fresh())
+
+    async def export(self, batch: Batch) -> None:
+        views = batch.views
+        if batch.data_type is DataType.LOGS:
+            views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
+        if (findings := batch.findings) or views:
+            await self._committer.commit(Delivery(batch.source, views, findings))
+
+    async def drain(self) -> None:
+        await self._refresh(everything=True)
+
+    async def stop(self) -> None:
+        await self._committer.close(self._close)
+
+    async def _keep_fresh(self) -> None:
+        await self._refresh(everything=True)
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
+            await self._refresh(everything=False)
+
+    async def _refresh(self, everything: bool) -> None:
+        try:
+            while await self._committer.call(lambda: self._attempt(lambda writer: writer.refresh(everything))):
+                pass
+        except RetryableError:
+            pass  # the runs stay marked stale, and readers work them out for themselves
+
+    def _write(self, deliveries: list[Delivery]) -> None:
+        if self._writer and self._writer.is_orphaned:
+            self.log.warning("the store %s was deleted or replaced: opening it again", self._path)
+            self._close()
+        self._attempt(lambda writer: writer.write(deliveries))
+        if self._failing:
+            self._failing = False
+            self.log.info("writing to the store %s again", self._path)
+
+    def _attempt(self, work: Callable[[Writer], T]) -> T:
+        try:
+            return work(self._writer or self._open())
+        except (sqlite3.Error, OSError, CapybaraError) as error:
+            problem = f"cannot write to the store {self._path}: {error}"
+            if not self._failing:
+                self._failing = True
+                self.log.warning("%s; senders are asked to retry", problem)
+            raise RetryableError(problem, retry_after=1) from error
+
+    def _open(self) -> Writer:
+        self._writer = Writer(self._path)
+        return self._writer
+
+    def _close(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self._writer = None

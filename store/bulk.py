@@ -1,0 +1,40 @@
+"""Many rows to a statement. `executemany` gives up the GIL for each row, and a busy event loop is slow to return it."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Row = Sequence[Any]
+
+# Few sizes, so that every statement is compiled once.
+_SIZES = (256, 64, 16, 4, 1)
+
+
+def execute(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list[Any]:
+    """Run `statement` with `rows` in the place of `{rows}`, and return what it yields."""
+    results = []
+    for chunk in _chunks(rows):
+        results += db.execute(_spelled(statement, len(chunk), len(chunk[0])), [*chain.from_iterable(chunk)])
+    return results
+
+
+def select(db: sqlite3.Connection, statement: str, keys: Sequence[Any]) -> list[Any]:
+    """Run `statement` with a bracketed list of `keys` in the place of `{rows}`."""
+    return [row for chunk in _chunks(keys) for row in db.execute(_spelled(statement, 1, len(chunk)), chunk)]
+
+
+def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    start = 0
+    for size in _SIZES:
+        while len(items) - start >= size:
+            yield items[start : start + size]
+            start += size
+
+
+@cache
+def _spelled(statement: str, count: int, width: int) -> str:
+    return statement.format(rows=",".join([f"({','.join('?' * width)})"] * count))

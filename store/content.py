@@ -1,0 +1,102 @@
+"""One stored run: its outline at once, and its content as it is asked for."""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from ..analysis.run import Run, answer_in, question_in
+from ..analysis.tree import in_time_order, joined
+from ..pipeline.model import Body, Message, Step
+from . import codec
+from .bodies import read_bodies
+
+
+class Event(Struct):
+    name: str
+    time: int
+    attributes: dict[str, Any]
+
+
+class Link(Struct):
+    trace: str
+    span: str
+    attributes: dict[str, Any]
+
+
+class Particulars(Struct):
+    """What a span holds besides its outline and messages. Values are as JSON has them: bytes in base64, no NaN."""
+
+    status_message: str
+    attributes: dict[str, Any]
+    resource: dict[str, Any]
+    events: list[Event]
+    links: list[Link]
+    dropped_attributes: int
+
+
+class StoredRun:
+    def __init__(self, db: sqlite3.Connection, key: int) -> None:
+        self._db, self._key = db, key
+        outlines = db.execute("SELECT outline FROM spans WHERE run = ?", [key])
+        self.steps: list[Step] = [codec.read_step(outline) for (outline,) in outlines]
+        self.run = Run(self.steps)
+        self._log_events: dict[str, list[Step]] = defaultdict(list)
+        for step in sorted([step for step in self.steps if step.event], key=in_time_order):
+            self._log_events[step.span].append(step)
+        self._bodies: dict[int, Body] = {}
+
+    def question(self) -> str | None:
+        """None where there is none, or its text was dropped."""
+        span = self.run.question_span
+        message = question_in(self.inputs(span)) if span else None
+        return message.body.text if message else None
+
+    def answer(self) -> str | None:
+        span = self.run.answer_span
+        parts = answer_in(self.outputs(span)) if span else []
+        return "\n".join(part.body.text for part in parts if part.body.text) or None
+
+    def inputs(self, span: str) -> list[Message]:
+        """The whole conversation, whether it came on the span or in log events."""
+        own, *of_events = self._details(span)
+        return self._messages(joined(own.inputs, (each.inputs for each in of_events)))
+
+    def outputs(self, span: str) -> list[Message]:
+        own, *of_events = self._details(span)
+        return self._messages(joined(own.outputs, (each.outputs for each in of_events)))
+
+    def particulars(self, span: str) -> Particulars:
+        resource, attributes, packed = self._db.execute(
+            "SELECT resource, attributes, detail FROM spans WHERE run = ? AND span = ? AND event = 0", (self._key, span)
+        ).fetchone()
+        detail = codec.read_detail(packed)
+        return Particulars(
+            detail.status_message,
+            codec.from_json(attributes) | {name: self._value(id) for name, id in detail.long_attributes.items()},
+            self._value(resource),
+            [Event(*each) for each in self._value(detail.events)] if detail.events else [],
+            [Link(*each) for each in self._value(detail.links)] if detail.links else [],
+            detail.dropped_attributes,
+        )
+
+    def _details(self, span: str) -> list[codec.Detail]:
+        """The span's own, then those of its log events in time order."""
+        rows = dict(self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span)))
+        order = [0, *(event.digest + 1 for event in self._log_events.get(span, ()))]
+        return [codec.read_detail(rows[event]) for event in order]
+
+    def _messages(self, references: Iterable[codec.Reference]) -> list[Message]:
+        references = list(references)
+        self._load(reference[0] for reference in references)
+        return [Message(self._bodies[id], *labels) for id, *labels in references]  # type: ignore[arg-type]
+
+    def _value(self, id: int) -> Any:
+        self._load([id])
+        return codec.from_json(self._bodies[id].text or "")
+
+    def _load(self, ids: Iterable[int]) -> None:
+        if missing := {id for id in ids if id not in self._bodies}:
+            self._bodies |= read_bodies(self._db, missing)

@@ -1,0 +1,42 @@
+"""The names that people call runs by. Whatever `short_id` gives, `matching` finds that run alone."""
+
+import re
+import sqlite3
+
+LATEST = "latest"
+
+_SHORTEST = 8
+_KEPT_WHOLE = 20
+# Survives a shell and a terminal as it is, and is no option.
+_PASTEABLE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@+/%-]*")
+_LAST_CHARACTER = "\U0010ffff"
+
+
+def matching(db: sqlite3.Connection, name: str, limit: int) -> list[int]:
+    """The keys of the runs that `name` is the id of, or else of those whose id or trace id it begins."""
+    if not name:
+        return []
+    lower = name.lower()
+    own = "SELECT id FROM runs WHERE own_id <> '' AND own_id BETWEEN ? AND ?"
+    trace = "SELECT id FROM runs WHERE trace BETWEEN ? AND ?"
+    # Hex may be typed in either case; in any other id, case matters.
+    spellings = dict.fromkeys([name, lower, name.upper()] if re.fullmatch("[0-9a-f-]+", lower) else [name])
+    for queries in (
+        [(trace, lower, lower)],
+        [(own, name, name)],
+        [(trace, lower, lower + _LAST_CHARACTER), *((own, each, each + _LAST_CHARACTER) for each in spellings)],
+    ):
+        keys = {key for query, *ends in queries for (key,) in db.execute(f"{query} LIMIT {limit}", ends)}
+        if keys:
+            return sorted(keys)[:limit]
+    return []
+
+
+def short_id(db: sqlite3.Connection, key: int, own_id: str, trace: str) -> str:
+    """A short name that is unique in the store and safe to paste."""
+    for full in [own_id, trace] if _PASTEABLE.fullmatch(own_id) else [trace]:
+        lengths = range(_SHORTEST, len(full), 4) if len(full) > _KEPT_WHOLE else ()
+        for name in [*(full[:length] for length in lengths), full]:
+            if name != LATEST and matching(db, name, 2) == [key]:
+                return name
+    return trace

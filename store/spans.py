@@ -1,0 +1,109 @@
+"""Turns views into rows of `spans`, with their messages and long values set apart as bodies."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from ..pipeline.model import Body
+from . import bulk, codec
+from .bodies import BodyWriter, value_key
+from .codec import Detail, pack, text, to_json, to_msgpack
+
+if TYPE_CHECKING:
+    from ..pipeline.view import View
+
+LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it
+_SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if together they are shorter
+_PACK_FROM = 1024
+
+_REPLACED = (
+    "end_ns tokens digest start_ns parent own_id name kind failed service scope resource outline attributes detail"
+)
+# OR FAIL spares SQLite a journal for each statement: any failure rolls the whole transaction back.
+_UPSERT = f"""
+    INSERT OR FAIL INTO spans VALUES {{rows}} ON CONFLICT (run, span, event)
+    DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _REPLACED.split())}
+    WHERE (excluded.end_ns, excluded.tokens, excluded.digest) > (spans.end_ns, spans.tokens, spans.digest)
+"""
+
+
+class SpanRows:
+    """Gathers the spans of one transaction. Rows refer to bodies by id, so they are finished in `write`."""
+
+    def __init__(self) -> None:
+        self._bodies: dict[int, dict[bytes, Body]] = defaultdict(dict)  # by run
+        self._values: dict[int, dict[bytes, bytes]] = defaultdict(dict)
+        self._resources: dict[tuple[int, int], bytes] = {}
+        self._spans: list[tuple[int, View, bytes, bytes, dict[str, bytes], bytes, bytes]] = []
+
+    def add(self, run: int, view: View) -> None:
+        bodies = self._bodies[run]
+        for message in (*view.inputs, *view.outputs):
+            bodies[message.body.key] = message.body
+        if (resource := self._resources.get(shared := (run, id(view.resource)))) is None:
+            resource = self._resources[shared] = self._set_apart(run, to_json(view.resource))
+        attributes, long = to_json(view.attributes), {}
+        if len(attributes) > _SHORT_ATTRIBUTES:
+            for name, value in view.attributes.items():
+                if len(json := to_json(value)) > LONG_VALUE:
+                    long[name] = self._set_apart(run, json)
+            if long:
+                attributes = to_json({name: v for name, v in view.attributes.items() if name not in long})
+        events = self._set_apart(run, to_json(view.events)) if view.events else b""
+        links = self._set_apart(run, to_json(view.links)) if view.links else b""
+        self._spans.append((run, view, resource, attributes, long, events, links))
+
+    def write(self, db: sqlite3.Connection, body_writer: BodyWriter) -> None:
+        ids = body_writer.store(_merged(self._bodies), _merged(self._values))
+        uses = [(ids[key], run) for each in (self._bodies, self._values) for run in each for key in each[run]]
+        bulk.execute(db, "INSERT OR IGNORE INTO body_runs VALUES {rows}", uses)
+        ids[b""] = 0
+        rows = []
+        for run, view, resource, attributes, long, events, links in self._spans:
+            step = view.step
+            end, tokens, digest = step.precedence
+            detail = Detail(
+                [(ids[m.body.key], m.call_id, m.name, m.failed, m.score) for m in view.inputs],
+                [(ids[m.body.key], m.call_id, m.name, m.failed, m.score) for m in view.outputs],
+                view.status_message,
+                view.dropped_attributes,
+                {name: ids[key] for name, key in long.items()} if long else {},
+                ids[events],
+                ids[links],
+            )
+            row = (
+                run,
+                step.span,
+                digest + 1 if step.event else 0,
+                end,
+                codec.count(tokens),
+                digest,
+                step.start,
+                step.parent,
+                text(step.own_id),
+                text(step.name),
+                step.kind,
+                int(step.failed),
+                text(step.service),
+                text(step.scope),
+                ids[resource],
+                pack(to_msgpack(step), _PACK_FROM),
+                attributes.decode(),
+                pack(to_msgpack(detail), _PACK_FROM),
+            )
+            rows.append(row)
+        bulk.execute(db, _UPSERT, rows)
+
+    def _set_apart(self, run: int, json: bytes) -> bytes:
+        key = value_key(json)
+        self._values[run][key] = json
+        return key
+
+
+def _merged(by_run: dict[int, dict[bytes, Any]]) -> dict[bytes, Any]:
+    merged: dict[bytes, Any] = {}
+    for each in by_run.values():
+        merged |= each
+    return merged

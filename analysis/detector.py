@@ -1,0 +1,43 @@
+"""The contract that every detector keeps, ours and third parties' alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from ..pipeline.model import Severity, Step
+from ..pipeline.settings import Settings
+from .run import Run
+from .signals import Signal
+
+
+class DetectorSettings(Settings):
+    enabled: bool = True
+
+
+S = TypeVar("S", bound=DetectorSettings)
+
+
+class Flag(NamedTuple):
+    """What a detector found. None of its text may be content, but for quotes that a signal holds."""
+
+    step: Step  # the span at fault
+    summary: str  # one line that names the tool and the cause
+    tool: str = ""
+    rule: str = ""  # tells apart this detector's problems, the same in every run
+    evidence: Sequence[Step] = ()
+
+
+class Detector(ABC, Generic[S]):
+    """Its entry point's name, in the group `capybara.detectors`, is the type of its findings."""
+
+    settings_type: ClassVar[type[DetectorSettings]] = DetectorSettings
+    severity: ClassVar[Severity] = "warning"
+    needs_ending: ClassVar[bool] = False  # it is about the final answer, so it waits until the run seems over
+    signals: Sequence[Signal] = ()
+
+    def __init__(self, settings: S) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def judge(self, run: Run) -> Iterable[Flag]:
+        """Must depend on nothing but the run: it is called again whenever the run grows."""

@@ -1,0 +1,68 @@
+"""All the installed detectors, judging a run together."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from pydantic import create_model
+
+from ..pipeline.discovery import installed
+from ..pipeline.model import Finding
+from ..pipeline.settings import Settings
+from .detector import Detector, Flag
+from .run import Run
+from .signals import Signal
+
+log = logging.getLogger("capybara.detect")
+
+_TYPES: dict[str, type[Detector[Any]]] = {name: point.load() for name, point in installed("detectors").items()}
+
+if TYPE_CHECKING:
+    PanelSettings = Settings
+else:
+    PanelSettings = create_model(
+        "Detectors",
+        __base__=Settings,
+        **{name: (cls.settings_type, cls.settings_type()) for name, cls in _TYPES.items()},
+    )
+
+
+class Panel:
+    def __init__(self, settings: PanelSettings) -> None:
+        self._detectors = {name: _TYPES[name](own) for name, own in settings if own.enabled}
+
+    @property
+    def signals(self) -> list[Signal]:
+        return [signal for detector in self._detectors.values() for signal in detector.signals]
+
+    def judge(self, trace: str, run: Run, ended: bool) -> list[Finding]:
+        if not run.is_agent_run:
+            return []
+        found: dict[str, Finding] = {}
+        for name, detector in self._detectors.items():
+            if detector.needs_ending and not ended:
+                continue
+            try:
+                for flag in detector.judge(run):
+                    finding = _finding(trace, name, detector, flag)
+                    found.setdefault(finding.id, finding)
+            except Exception as error:
+                # A fault in one detector, perhaps a third party's, must not silence the others.
+                log.error("the detector %r failed on run %s with %s", name, trace, type(error).__name__)
+        return list(found.values())
+
+
+def _finding(trace: str, name: str, detector: Detector[Any], flag: Flag) -> Finding:
+    step = flag.step
+    return Finding(
+        trace=trace,
+        span=step.span,
+        type=name,
+        severity=detector.severity,
+        summary=flag.summary,
+        time=step.end,
+        service=step.service,
+        version=step.version,
+        tool=flag.tool,
+        rule=flag.rule,
+        evidence=tuple(dict.fromkeys(each.span for each in flag.evidence if each.span != step.span)),
+    )

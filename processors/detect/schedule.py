@@ -1,0 +1,90 @@
+"""When each open run is next judged."""
+
+import heapq
+from dataclasses import dataclass
+
+# A run that keeps growing is judged this often...
+_PACE = 2.0
+# ...unless it is long: then only once it has grown by this share, or has rested this many times as long as judging
+# it took. So a burst costs the same per span however long the run, and a trickle takes at most 2% of a core.
+_GROWTH = 0.25
+_REST = 50
+
+
+@dataclass(slots=True)
+class _Open:
+    last_arrival: float
+    waiting_since: float
+    waiting: int = 0  # steps not yet judged
+    judged: int = 0
+    has_root: bool = False
+    rest_until: float = 0.0
+    planned: float = float("inf")
+
+
+class Schedule:
+    """Times are seconds on any one clock."""
+
+    def __init__(self, settle: float, idle: float) -> None:
+        self._settle, self._idle = settle, idle
+        self._open: dict[str, _Open] = {}
+        self._plans: list[tuple[float, str]] = []
+
+    def __len__(self) -> int:
+        return len(self._open)
+
+    def __contains__(self, trace: str) -> bool:
+        return trace in self._open
+
+    def arrived(self, trace: str, steps: int, has_root: bool, now: float) -> None:
+        run = self._open.get(trace)
+        if run is None:
+            run = self._open[trace] = _Open(now, now)
+        if not run.waiting or (has_root and not run.has_root):
+            run.waiting_since = now
+        run.last_arrival = now
+        run.waiting += steps
+        run.has_root |= has_root
+        self._plan(trace, run, self._due(run))
+
+    def take_due(self, now: float, most: int) -> dict[str, bool]:
+        """Runs to judge now, each with whether it has gone idle. Report back with `judged` or `failed`."""
+        due: dict[str, bool] = {}
+        while self._plans and self._plans[0][0] <= now and len(due) < most:
+            planned, trace = heapq.heappop(self._plans)
+            run = self._open.get(trace)
+            if run is None or run.planned != planned:
+                continue
+            run.planned = float("inf")
+            if (later := self._due(run)) > now:
+                self._plan(trace, run, later)
+            else:
+                due[trace] = now >= run.last_arrival + self._idle
+                run.waiting = 0
+        return due
+
+    def judged(self, trace: str, steps: int, ended: bool, seconds: float, now: float) -> None:
+        run = self._open[trace]
+        run.judged, run.rest_until = steps, now + seconds * _REST
+        # A long run that has ended is remembered until it is idle, in case it goes on and must be paced.
+        if ended and not run.waiting and (seconds * _REST < _PACE or now >= run.last_arrival + self._idle):
+            del self._open[trace]
+        else:
+            self._plan(trace, run, self._due(run))
+
+    def failed(self, trace: str, now: float) -> None:
+        run = self._open[trace]
+        run.waiting, run.judged, run.rest_until = run.waiting or 1, 2**62, now + _PACE
+        self._plan(trace, run, run.rest_until)
+
+    def _due(self, run: _Open) -> float:
+        idle = run.last_arrival + self._idle
+        if not run.waiting:
+            return idle
+        due = run.waiting_since + (self._settle if run.has_root else _PACE)
+        return min(idle, due) if run.waiting >= run.judged * _GROWTH else max(min(idle, due), run.rest_until)
+
+    def _plan(self, trace: str, run: _Open, when: float) -> None:
+        if when < run.planned:
+            run.planned = when
+            heapq.heappush(self._plans, (when, trace))

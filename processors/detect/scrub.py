@@ -1,0 +1,27 @@
+"""Where `redact` comes after `detect`, keeps what it will remove out of our state and findings."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from ...pipeline.component import Censor
+from ...pipeline.model import STEP_LABELS, Cue, Step
+
+
+class Scrubber:
+    def __init__(self, censors: Sequence[Censor]) -> None:
+        self._censors = censors
+        self._label = lru_cache(4096)(self._censored)
+
+    def __call__(self, step: Step) -> Step:
+        labels = {field: self._label(field, text) for field in STEP_LABELS if (text := getattr(step, field))}
+        return replace(step, inputs=self._cues(step.inputs), outputs=self._cues(step.outputs), **labels)
+
+    def _cues(self, cues: list[Cue]) -> list[Cue]:
+        return [replace(c, call_id=self._label("call_id", c.call_id), name=self._label("tool", c.name)) for c in cues]
+
+    def _censored(self, field: str, text: str) -> str:
+        for censor in self._censors:
+            text = censor.label(field, text)
+        return text

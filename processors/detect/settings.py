@@ -1,0 +1,21 @@
+"""The settings of `detect`."""
+
+from pydantic import PositiveInt
+
+from ...analysis.panel import PanelSettings
+from ...pipeline.settings import Duration, Settings
+
+
+class DetectSettings(Settings):
+    detectors: PanelSettings = PanelSettings()
+    """Each detector's own settings, by its type."""
+    settle: Duration = 1.0
+    """How long after its root a run is judged, so that stragglers can come."""
+    idle: Duration = 30.0
+    """How long a run with no root must be quiet to count as over."""
+    late_window: Duration = 24 * 3600.0
+    """How long a run's signals are kept, so that a late span has it judged again."""
+    max_open_runs: PositiveInt = 200_000
+    """Past this many runs waiting to be judged, batches that open more are refused."""
+    max_state_mib: PositiveInt = 2048
+    """Past this size on disk, the oldest signals go before `late_window` is up."""

@@ -39,7 +39,7 @@ def decompress(encoding: str, data: bytes, limit: int) -> bytes:
         raise UnsupportedError(f"the content encoding must be one of {', '.join(_DECOMPRESSORS)}")
     try:
         return _inflate(encoding, memoryview(data), limit)
-    except (isal_zlib.error, zstandard.ZstdError):
+    except (isal_zlib.error, zstandard.ZstdError):  # type: ignore[misc]
         raise DecodeError(f"not valid {encoding} data") from None
 
 

@@ -15,7 +15,6 @@ from ...pipeline.batch import Batch, Consumer, DataType
 from ...pipeline.codec import Damage, decode_json, decode_protobuf
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.throttle import ThrottledLog
 
 SOURCE = "otlp"
 
@@ -51,7 +50,7 @@ class Intake:
         self.closed = False
         self.idle = asyncio.Event()
         self.idle.set()
-        self._log = ThrottledLog(log)
+        self._log = log
 
     async def deliver(self, data_type: DataType, body: bytes, is_json: bool = False) -> Message:
         """The response, once every exporter holds the batch."""

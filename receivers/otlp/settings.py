@@ -29,7 +29,7 @@ UrlPath = Annotated[str, AfterValidator(lambda path: "/" + path.removeprefix("/"
 
 class GrpcSettings(Settings):
     endpoint: Endpoint = "127.0.0.1:4317"
-    max_recv_msg_size_mib: int = Field(64, gt=0, lt=2048)
+    max_recv_msg_size_mib: int = Field(default=64, gt=0, lt=2048)
     """The largest request, after decompression."""
 
 

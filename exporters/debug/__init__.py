@@ -1,0 +1,73 @@
+"""The `debug` exporter."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from ...pipeline import jsontext
+from ...pipeline.batch import LEVELS, Batch, DataType
+from ...pipeline.codec import encode_json
+from ...pipeline.committer import Committer
+from ...pipeline.component import Exporter
+from ...pipeline.logs import printable
+from ...pipeline.settings import Settings
+from ...pipeline.values import to_dict, to_python
+
+
+class DebugSettings(Settings):
+    verbosity: Annotated[Literal["basic", "normal", "detailed"], BeforeValidator(lambda v: str(v).lower())] = "basic"
+
+
+class DebugExporter(Exporter[DebugSettings]):
+    """Prints what passes through a pipeline to standard error."""
+
+    settings_type = DebugSettings
+
+    async def start(self) -> None:
+        self._committer = Committer("debug", _print)
+
+    async def export(self, batch: Batch) -> None:
+        await self._committer.commit("".join(f"{printable(line)}\n" for line in self._lines(batch)))
+
+    async def stop(self) -> None:
+        await self._committer.close(lambda: None)
+
+    def _lines(self, batch: Batch) -> Iterator[str]:
+        noun = LEVELS[batch.data_type][-1].replace("_", " ")
+        yield f"{self.context.id}: {batch.data_type} from {batch.source}, {noun}: {batch.size}"
+        if self.settings.verbosity == "basic":
+            return
+        for resource, group, items in batch.scopes():
+            yield f"  resource {_pairs(resource.resource.attributes)} scope {group.scope.name} {group.scope.version}"
+            for item in items:
+                yield f"    {_summary(batch.data_type, item)}"
+                if self.settings.verbosity == "detailed":
+                    yield from (f"      {line}" for line in _details(item))
+
+
+def _summary(data_type: DataType, item: Any) -> str:
+    if data_type is DataType.METRICS:
+        return f"{item.name} {item.WhichOneof('data') or 'empty'} {item.unit}"
+    title = item.name if data_type is DataType.TRACES else item.event_name or item.severity_text or "log"
+    return f"{title} {item.trace_id.hex()} {item.span_id.hex()}"
+
+
+def _details(item: Any) -> Iterator[str]:
+    for field, value in jsontext.loads(encode_json(item)).items():
+        if field == "attributes":
+            yield from (f"{key} = {jsontext.dumps(each)}" for key, each in to_dict(item.attributes).items())
+        else:
+            yield f"{field}: {jsontext.dumps(to_python(item.body) if field == 'body' else value)}"
+
+
+def _pairs(attributes: Any) -> str:
+    return " ".join(f"{key}={value}" for key, value in to_dict(attributes).items())
+
+
+def _print(texts: list[str]) -> None:
+    with suppress(OSError):  # a closed terminal is no reason to refuse data
+        sys.stderr.write("".join(texts))
+        sys.stderr.flush()

@@ -1,0 +1,106 @@
+"""A file of whole records: lines, or frames that each follow their length."""
+
+import fcntl
+import mmap
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from ...pipeline import jsontext
+from ...pipeline.errors import CapybaraError, RetryableError
+
+_LENGTH_BYTES = 4
+_LINE_START = b'{"resource'
+
+
+class RecordFile:
+    def __init__(self, path: Path, frame_start: bytes | None, append: bool) -> None:
+        """`frame_start` is how every frame begins, or None for lines."""
+        self._path = path
+        self._frame_start = frame_start
+        self._torn_at: int | None = None
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._regular = stat.S_ISREG(os.fstat(self._fd).st_mode)  # not a pipe or /dev/stdout
+        try:
+            if self._regular:
+                self._claim(append)
+        except BaseException:
+            self.close()
+            raise
+
+    def write(self, records: list[bytes]) -> None:
+        """Write and sync all of them, or leave the file as it was."""
+        if self._frame_start:
+            parts = [part for record in records for part in (len(record).to_bytes(_LENGTH_BYTES), record)]
+        else:
+            parts = [part for record in records for part in (record, b"\n")]
+        rest = memoryview(b"".join(parts))
+        try:
+            if self._regular:
+                self._undo_failed_write()
+                self._torn_at = os.fstat(self._fd).st_size
+            while rest:
+                rest = rest[os.write(self._fd, rest) :]
+            if self._regular:
+                os.fsync(self._fd)
+            self._torn_at = None
+        except OSError as error:
+            with suppress(OSError):
+                self._undo_failed_write()
+            raise RetryableError(f"cannot write to {self._path}: {error.strerror}") from None
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _undo_failed_write(self) -> None:
+        if self._torn_at is not None:
+            os.ftruncate(self._fd, self._torn_at)
+            self._torn_at = None
+
+    def _claim(self, append: bool) -> None:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CapybaraError(f"another exporter is writing to {self._path}: give each its own path") from None
+        if not append:
+            os.ftruncate(self._fd, 0)
+        elif os.fstat(self._fd).st_size:
+            # A crash may have left half a record. It was never acknowledged, so its sender will send it again.
+            with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                if self._frame_start:
+                    self._cut_torn_frame(data, self._frame_start)
+                else:
+                    self._cut_torn_line(data)
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        with suppress(OSError):  # not every file system can sync a folder
+            os.fsync(folder)
+        os.close(folder)
+
+    def _cut_torn_line(self, data: mmap.mmap) -> None:
+        if b"\0" in data[:_LENGTH_BYTES]:
+            raise self._other_format()
+        start = data.rfind(b"\n") + 1
+        if not (tail := data[start:]):
+            return
+        if _LINE_START.startswith(tail[: len(_LINE_START)]) and jsontext.structure(tail.decode("latin-1")) is None:
+            os.ftruncate(self._fd, start)
+        else:
+            os.write(self._fd, b"\n")
+
+    def _cut_torn_frame(self, data: mmap.mmap, frame_start: bytes) -> None:
+        position = 0
+        while position < len(data):
+            body = position + _LENGTH_BYTES
+            is_text = data[position] >= ord(" ")  # as a length, that would be over 512 MiB
+            if is_text or not frame_start.startswith(data[body : body + len(frame_start)]):
+                raise self._other_format()
+            end = body + int.from_bytes(data[position:body])
+            if end > len(data):
+                os.ftruncate(self._fd, position)
+                return
+            position = end
+
+    def _other_format(self) -> CapybaraError:
+        return CapybaraError(f"cannot append to {self._path}, which is in another format: move it, or set another path")

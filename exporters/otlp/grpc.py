@@ -1,0 +1,129 @@
+"""The `otlp_grpc` exporter."""
+
+import re
+from contextlib import suppress
+from typing import Literal, Self
+
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from grpc import StatusCode
+from pydantic import field_validator, model_validator
+
+from ...pipeline.batch import DataType
+from ...pipeline.codec.service import SERVICES, STATUS_TRAILER
+from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.sending import MisdirectedError, OversizedError, QueuedExporter
+from ...pipeline.settings import Duration
+from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpSettings, note_partial_success
+
+_ENDPOINT = re.compile(r"(?:https?://)?[^/@\s]+:\d+/?|(?:dns|unix):\S+")
+
+_RETRYABLE = {
+    *(StatusCode.CANCELLED, StatusCode.DEADLINE_EXCEEDED, StatusCode.ABORTED),
+    *(StatusCode.OUT_OF_RANGE, StatusCode.UNAVAILABLE, StatusCode.DATA_LOSS),
+}
+_MISDIRECTED = {
+    StatusCode.UNAUTHENTICATED: "check the credentials in headers",
+    StatusCode.PERMISSION_DENIED: "check the credentials in headers",
+    StatusCode.UNIMPLEMENTED: "check the endpoint, and that it takes this data type and compression",
+    StatusCode.NOT_FOUND: "check the endpoint",
+}
+_OPTIONS = [
+    ("grpc.primary_user_agent", USER_AGENT),
+    ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
+    # The channel has a back-off of its own, of up to two minutes, which would outlast `retry_on_failure`.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+
+
+class OtlpGrpcSettings(OtlpSettings):
+    endpoint: str
+    compression: Literal["gzip", "none"] = "gzip"
+    timeout: Duration = 5.0
+
+    @field_validator("endpoint")
+    @classmethod
+    def _checked(cls, endpoint: str) -> str:
+        if not _ENDPOINT.fullmatch(endpoint):
+            raise ValueError("expected host:port, such as localhost:4317")
+        return endpoint
+
+    @model_validator(mode="after")
+    def _tls_is_possible(self) -> Self:
+        if not self.plain_text and (self.tls.insecure_skip_verify or self.tls.min_version != "1.2"):
+            raise ValueError(
+                "Python's gRPC cannot honour tls.insecure_skip_verify or tls.min_version 1.3: "
+                "name the server's certificate in tls.ca_file, or use otlp_http"
+            )
+        return self
+
+    @property
+    def plain_text(self) -> bool:
+        return self.endpoint.startswith("http://") or (self.tls.insecure and not self.endpoint.startswith("https://"))
+
+    @property
+    def target(self) -> str:
+        return re.sub(r"^https?://|/$", "", self.endpoint)
+
+
+class OtlpGrpcExporter(QueuedExporter[OtlpGrpcSettings]):
+    """Forwards OTLP over gRPC, through a queue on disk."""
+
+    settings_type = OtlpGrpcSettings
+    _channel: grpc.aio.Channel | None = None
+
+    async def start(self) -> None:
+        settings, tls = self.settings, self.settings.tls
+        compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
+        if settings.plain_text:
+            self._channel = grpc.aio.insecure_channel(settings.target, _OPTIONS, compression)
+        else:
+            tls.context()  # gRPC would take a bad file, and fail each call without saying why
+            files = (path.read_bytes() if path else None for path in (tls.ca_file, tls.key_file, tls.cert_file))
+            credentials = grpc.ssl_channel_credentials(*files)
+            self._channel = grpc.aio.secure_channel(settings.target, credentials, _OPTIONS, compression)
+        self._calls: dict[DataType, grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]] = {
+            data_type: self._channel.unary_unary(f"/{service.name}/Export") for data_type, service in SERVICES.items()
+        }
+        self._metadata = tuple(
+            (name, value.encode() if name.endswith("-bin") else value)
+            for name, value in settings.plain_headers().items()
+        )
+        await super().start()
+
+    async def stop(self) -> None:
+        if self._channel:
+            await self._channel.close(None)
+        await super().stop()
+
+    async def send(self, data_type: DataType, wire: bytes) -> None:
+        try:
+            answer = await self._calls[data_type](wire, timeout=self.settings.timeout or None, metadata=self._metadata)
+        except grpc.aio.AioRpcError as error:
+            raise self._refusal(error) from None
+        with suppress(DecodeError):
+            note_partial_success(self.log, data_type, SERVICES[data_type].response.FromString(answer or b""))
+
+    def _refusal(self, error: grpc.aio.AioRpcError) -> CapybaraError:
+        """Only the code is told: the upstream's own words may quote what it refused."""
+        code, delay = error.code(), _retry_delay(error)
+        outcome = f"the call to {self.settings.target} ended with {code.name}"
+        if code is StatusCode.UNAVAILABLE and delay is None and not self.settings.plain_text:
+            outcome += " (if the upstream is up, check tls: one without it needs tls.insecure)"
+        if code in _RETRYABLE or (code is StatusCode.RESOURCE_EXHAUSTED and delay is not None):
+            return RetryableError(outcome, delay)
+        if code in _MISDIRECTED:
+            return MisdirectedError(f"{outcome}: {_MISDIRECTED[code]}")
+        return (OversizedError if code is StatusCode.RESOURCE_EXHAUSTED else PermanentError)(outcome)
+
+
+def _retry_delay(error: grpc.aio.AioRpcError) -> float | None:
+    retry = RetryInfo()
+    with suppress(DecodeError):
+        for trailer in (error.trailing_metadata() or grpc.aio.Metadata()).get_all(STATUS_TRAILER):
+            if any(detail.Unpack(retry) for detail in Status.FromString(trailer).details):
+                return float(retry.retry_delay.seconds + retry.retry_delay.nanos / 1e9)
+    return None

@@ -1,0 +1,156 @@
+"""The `otlp_http` exporter."""
+
+import os
+import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Annotated, Literal, Self
+
+import aiohttp
+from google.protobuf import json_format, message
+from pydantic import AfterValidator, model_validator
+from yarl import URL
+
+from ...pipeline.batch import REQUEST_TYPES, DataType
+from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
+from ...pipeline.codec.service import SERVICES
+from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.sending import MisdirectedError, OversizedError, QueuedExporter
+from ...pipeline.settings import Duration
+from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpSettings, note_partial_success
+
+_RETRYABLE = {408, 429, 502, 503, 504}
+_MISDIRECTED = {
+    401: "check the credentials in headers",
+    403: "check the credentials in headers",
+    404: "check the endpoint",
+    405: "check the endpoint",
+    407: "a proxy wants credentials",
+    415: "check encoding and compression",
+}
+
+
+def _checked(text: str) -> str:
+    url = URL(text)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("expected a URL such as http://localhost:4318")
+    if url.user or url.password:
+        raise ValueError("put credentials under headers, where they are kept secret, not in the URL")
+    return text
+
+
+Url = Annotated[str, AfterValidator(_checked)]
+
+
+class OtlpHttpSettings(OtlpSettings):
+    endpoint: Url | None = None
+    """Gains /v1/traces, /v1/logs or /v1/metrics."""
+    traces_endpoint: Url | None = None
+    logs_endpoint: Url | None = None
+    metrics_endpoint: Url | None = None
+    encoding: Literal["proto", "json"] = "proto"
+    compression: Compression = "gzip"
+    timeout: Duration = 30.0
+
+    @model_validator(mode="after")
+    def _has_an_endpoint(self) -> Self:
+        if not any(map(self.url, DataType)):
+            raise ValueError("endpoint is required")
+        return self
+
+    def url(self, data_type: DataType) -> URL | None:
+        if own := getattr(self, f"{data_type}_endpoint"):
+            return URL(own)
+        if not self.endpoint:
+            return None
+        base = URL(self.endpoint)
+        return base.with_path(f"{base.raw_path.rstrip('/')}/v1/{data_type}", encoded=True, keep_query=True)
+
+
+class OtlpHttpExporter(QueuedExporter[OtlpHttpSettings]):
+    """Forwards OTLP over HTTP, through a queue on disk."""
+
+    settings_type = OtlpHttpSettings
+    _session: aiohttp.ClientSession | None = None
+
+    async def start(self) -> None:
+        settings = self.settings
+        self._urls = {data_type: url for data_type in DataType if (url := settings.url(data_type))}
+        headers = {"user-agent": USER_AGENT} | settings.plain_headers()
+        headers["content-type"] = JSON if settings.encoding == "json" else PROTOBUF
+        if settings.compression != "none":
+            headers["content-encoding"] = settings.compression
+        secure = any(url.scheme == "https" for url in self._urls.values())
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=settings.tls.context() if secure else True, limit=0),
+            headers=headers,
+            timeout=aiohttp.ClientTimeout(total=settings.timeout or None),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        await super().start()
+
+    async def stop(self) -> None:
+        if self._session:
+            await self._session.close()
+        await super().stop()
+
+    async def send(self, data_type: DataType, wire: bytes) -> None:
+        assert self._session
+        if data_type not in self._urls:
+            raise MisdirectedError(f"neither endpoint nor {data_type}_endpoint is set")
+        if self.settings.encoding == "json":
+            wire = encode_json(REQUEST_TYPES[data_type].FromString(wire))
+        body = compress(self.settings.compression, wire)
+        try:
+            # A redirect would carry the headers and the data to a host that nobody configured.
+            async with self._session.post(self._urls[data_type], data=body, allow_redirects=False) as response:
+                answer = await _read(response)
+        except (aiohttp.ClientError, OSError) as error:
+            raise RetryableError(_describe(error)) from None
+        _check_status(response)
+        if answer.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html")):
+            raise MisdirectedError("the upstream answered with a web page: check the endpoint")
+        result = SERVICES[data_type].response()
+        with suppress(message.DecodeError, json_format.ParseError, ValueError):
+            if response.content_type == JSON:
+                json_format.Parse(answer, result, ignore_unknown_fields=True)
+            else:
+                result.ParseFromString(answer)
+            note_partial_success(self.log, data_type, result)
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    answer = bytearray()
+    while len(answer) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
+        answer += chunk
+    return bytes(answer)
+
+
+def _check_status(response: aiohttp.ClientResponse) -> None:
+    status = response.status
+    answered = f"the upstream answered {status}"
+    if status in _RETRYABLE:
+        raise RetryableError(answered, _retry_after(response.headers.get("Retry-After", "")))
+    if status in _MISDIRECTED or 300 <= status < 400:
+        raise MisdirectedError(f"{answered}: {_MISDIRECTED.get(status, 'redirects are not followed')}")
+    if not 200 <= status < 300:
+        raise (OversizedError if status == 413 else PermanentError)(answered)
+
+
+def _retry_after(header: str) -> float | None:
+    if header.isdecimal():
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(header):
+            return max(mktime_tz(date) - time.time(), 0)
+    return None
+
+
+def _describe(error: Exception) -> str:
+    """In our words, because aiohttp's may quote the URL's query or the upstream's answer."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"the certificate of {error.host} is not trusted: {error.certificate_error}"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        refused = isinstance(error.os_error, ConnectionError) and error.errno
+        return f"cannot connect to {error.host}:{error.port}: {os.strerror(refused) if refused else error.os_error}"
+    return "no answer in time" if isinstance(error, TimeoutError) else f"the connection failed ({type(error).__name__})"

@@ -1,0 +1,206 @@
+"""Durable first-in, first-out queues: one LMDB file, with a lane for each data type."""
+
+import asyncio
+import itertools
+import struct
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lmdb
+import zstandard
+
+from .committer import Committer
+from .errors import CapybaraError, RetryableError
+
+_HEADER = struct.Struct(">QQ")  # items, and bytes before compression
+_MAP_SIZE = 2**40  # address space, not disk
+_REMAP_BYTES = 16 * 2**20
+_MAX_TAKEN = 1000
+
+
+class Entry(NamedTuple):
+    key: bytes
+    payload: bytes
+
+
+class Usage(NamedTuple):
+    requests: int = 0
+    items: int = 0
+    bytes: int = 0  # before compression
+    disk: int = 0
+
+
+class QueueFullError(RetryableError):
+    pass
+
+
+@dataclass
+class _Put:
+    table: "_Table"
+    payload: bytes
+    items: int
+    make_room: Callable[[Any], bool]
+    stored: bool = False
+
+
+class _Table:
+    """Entries in order, with their totals kept in the same transaction."""
+
+    def __init__(self, env: Any, name: str) -> None:
+        self._name = name.encode()
+        self._totals = env.open_db(b"totals")
+        self.db = env.open_db(self._name)
+
+    def usage(self, txn: Any) -> Usage:
+        stat = txn.stat(self.db)
+        pages = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
+        return Usage(stat["entries"], *self._counts(txn), pages * stat["psize"])
+
+    def add(self, txn: Any, key: bytes, value: bytes) -> None:
+        txn.put(key, value, append=True, db=self.db)
+        self._count(txn, value, 1)
+
+    def delete(self, txn: Any, key: bytes) -> None:
+        if (value := txn.get(key, db=self.db)) is not None:
+            self._count(txn, value, -1)
+            txn.delete(key, db=self.db)
+
+    def last_key(self, txn: Any) -> int:
+        cursor = txn.cursor(self.db)
+        return int.from_bytes(cursor.key()) if cursor.last() else 0
+
+    def _counts(self, txn: Any) -> tuple[int, int]:
+        return _HEADER.unpack(txn.get(self._name, bytes(_HEADER.size), db=self._totals))
+
+    def _count(self, txn: Any, value: bytes, sign: int) -> None:
+        (items, size), (more_items, more_size) = self._counts(txn), _HEADER.unpack_from(value)
+        txn.put(self._name, _HEADER.pack(items + sign * more_items, size + sign * more_size), db=self._totals)
+
+
+class DurableQueue:
+    """An entry stays on disk until it is removed. Each is taken once, and again after a restart.
+
+    Beside each lane is a table of what was set aside. Past `aside_limit` bytes on disk, its oldest entries go.
+    """
+
+    def __init__(self, folder: Path, lanes: Iterable[str], aside_limit: int) -> None:
+        lanes = list(lanes)
+        try:
+            self._env: Any = lmdb.open(
+                str(folder), map_size=_MAP_SIZE, max_dbs=2 * len(lanes) + 1, mode=0o600, lock=False, readahead=False
+            )  # the state folder has its own lock, and one thread does all the work
+            self._lanes = {lane: _Table(self._env, lane) for lane in lanes}
+            self._asides = {lane: _Table(self._env, f"{lane}.aside") for lane in lanes}
+            with self._env.begin() as txn:
+                last = max(table.last_key(txn) for table in (*self._lanes.values(), *self._asides.values()))
+        except lmdb.Error as error:
+            raise CapybaraError(f"cannot open the queue in {folder}: {error}") from None
+        self._keys = itertools.count(last + 1)
+        self._aside_limit = aside_limit
+        self._next_taken = dict.fromkeys(lanes, bytes(8))
+        self._arrived = {lane: asyncio.Event() for lane in lanes}
+        self._removed: list[tuple[str, bytes]] = []  # and not yet deleted from disk
+        self._ended = False
+        self._mapped = 0
+        self._compress = zstandard.ZstdCompressor(1).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
+        self._committer: Committer[_Put | None] = Committer("queue", self._write)
+
+    async def put(self, lane: str, payload: bytes, items: int, fits: Callable[[Usage], bool]) -> None:
+        """Return once the entry is synced to disk. An empty lane takes it even if it does not `fit`."""
+        table = self._lanes[lane]
+        put = _Put(table, payload, items, lambda txn: not (usage := table.usage(txn)).requests or fits(usage))
+        await self._committer.commit(put)
+        if not put.stored:
+            raise QueueFullError(f"the queue for {lane} is full")
+        self._arrived[lane].set()
+
+    async def set_aside(self, lane: str, payload: bytes, items: int) -> None:
+        table = self._asides[lane]
+
+        def drop_oldest(txn: Any) -> bool:
+            while table.usage(txn).disk > self._aside_limit:
+                table.delete(txn, bytes(next(txn.cursor(table.db).iternext(values=False))))
+            return True
+
+        await self._committer.commit(_Put(table, payload, items, drop_oldest))
+
+    async def take(self, lane: str, size: int) -> list[Entry]:
+        """The oldest entries not yet taken: up to `size` bytes, but at least one. Waits, unless `end` was called."""
+        arrived = self._arrived[lane]
+        while True:
+            arrived.clear()
+            ended = self._ended
+            if (entries := await self._committer.call(lambda: self._read(lane, size))) or ended:
+                return entries
+            await arrived.wait()
+
+    async def remove(self, lane: str, entries: Iterable[Entry]) -> None:
+        """If the disk is too full even to delete them, they go with the next write that works."""
+        self._removed.extend([(lane, entry.key) for entry in entries])
+        with suppress(RetryableError):
+            await self._committer.commit(None)
+
+    async def usage(self, lane: str, aside: bool = False) -> Usage:
+        def read() -> Usage:
+            with self._env.begin() as txn:
+                return (self._asides if aside else self._lanes)[lane].usage(txn)
+
+        return await self._committer.call(read)
+
+    def end(self) -> None:
+        """Nothing more will be put."""
+        self._ended = True
+        for arrived in self._arrived.values():
+            arrived.set()
+
+    async def close(self) -> None:
+        await self._committer.close(self._env.close)
+
+    def _write(self, group: list[_Put | None]) -> None:
+        try:
+            self._transact([put for put in group if put])
+        except lmdb.Error as error:
+            with suppress(lmdb.Error):
+                self._transact([])  # deleting alone may still work, and frees pages for the next try
+            raise RetryableError(f"cannot write to the queue: {error}") from None
+
+    def _transact(self, puts: list[_Put]) -> None:
+        removed = self._removed[:]
+        with self._env.begin(write=True, buffers=True) as txn:
+            for lane, key in removed:
+                self._lanes[lane].delete(txn, key)
+            for put in puts:
+                if put.make_room(txn):
+                    value = _HEADER.pack(put.items, len(put.payload)) + self._compress(put.payload)
+                    put.table.add(txn, next(self._keys).to_bytes(8), value)
+                    put.stored = True
+        del self._removed[: len(removed)]
+        self._touched(4096 * (len(removed) + len(puts)))
+
+    def _read(self, lane: str, room: int) -> list[Entry]:
+        entries: list[Entry] = []
+        stored = 0
+        with self._env.begin(buffers=True) as txn:
+            cursor = txn.cursor(self._lanes[lane].db)
+            found = cursor.set_range(self._next_taken[lane])
+            for key, value in itertools.islice(cursor, _MAX_TAKEN) if found else ():
+                room -= _HEADER.unpack_from(value)[1]
+                if entries and room < 0:
+                    break
+                entries.append(Entry(bytes(key), self._decompress(value[_HEADER.size :])))
+                stored += len(value)
+        if entries:
+            self._next_taken[lane] = entries[-1].key + b"\0"
+        self._touched(stored)
+        return entries
+
+    def _touched(self, size: int) -> None:
+        """Pages read through the map count as our memory until it is mapped afresh."""
+        self._mapped += size
+        if self._mapped > _REMAP_BYTES:
+            self._mapped = 0
+            self._env.set_mapsize(_MAP_SIZE)

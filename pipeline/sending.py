@@ -1,0 +1,206 @@
+"""Queueing and retry, once for every exporter that sends over a network."""
+
+import asyncio
+import time
+from abc import abstractmethod
+from contextlib import suppress
+from typing import TypeVar
+
+from .batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request, scopes
+from .component import Context, Exporter
+from .errors import PermanentError, RetryableError
+from .queue import DurableQueue, QueueFullError, Usage
+from .sending_settings import MIB, QueuedSettings
+
+S = TypeVar("S", bound=QueuedSettings)
+
+_MAX_RETRY_AFTER = 3600
+_REMIND_EVERY = 20  # failed tries
+
+
+class MisdirectedError(RetryableError):
+    """The address or credentials are wrong, not the batch. It is kept whatever `retry_on_failure` says."""
+
+
+class OversizedError(PermanentError):
+    """The upstream may take the same data in smaller requests."""
+
+
+class _LeftForRestartError(Exception):
+    pass
+
+
+class QueuedExporter(Exporter[S]):
+    """Subclasses write `send`. If they have a `start` or `stop`, it calls this one last."""
+
+    def __init__(self, settings: S, context: Context) -> None:
+        super().__init__(settings, context)
+        self.queue: DurableQueue | None = None
+        self._merge_bytes = MIB  # batches that wait are sent together, up to this size
+        self._draining = asyncio.Event()
+        self._finished: list[asyncio.Event] = []
+        self._failing: dict[DataType, str] = {}  # the reason last logged
+
+    @abstractmethod
+    async def send(self, data_type: DataType, wire: bytes) -> None:
+        """Try once to deliver a request, given as protobuf. Raises RetryableError or PermanentError."""
+
+    async def start(self) -> None:
+        limits = self.settings.sending_queue
+        if not limits.enabled:
+            return
+        self.queue = DurableQueue(self.context.folder(), DataType, limits.max_set_aside_mib * MIB)
+        for data_type in self.data_types:
+            turn = asyncio.Lock()
+            for _ in range(limits.num_consumers):
+                self._finished.append(finished := asyncio.Event())
+                self.context.spawn(self._consume(self.queue, data_type, turn, finished))
+
+    async def export(self, batch: Batch) -> None:
+        if self.queue is None:
+            return await self._send_unqueued(batch.data_type, batch.wire)
+        limits, more = self.settings.sending_queue, Usage(1, batch.size, len(batch.wire))
+        while True:
+            try:
+                return await self.queue.put(batch.data_type, batch.wire, more.items, lambda u: limits.fits(u, more))
+            except QueueFullError as error:
+                if not limits.block_on_overflow:
+                    raise RetryableError(f"{self.context.id}: {error}") from None
+            await asyncio.sleep(0.1)
+
+    async def drain(self) -> None:
+        if self.queue is None:
+            return
+        self._draining.set()
+        self.queue.end()
+        for finished in self._finished:
+            await finished.wait()
+        for data_type in DataType:
+            if left := (await self.queue.usage(data_type)).items:
+                self.log.warning("%d %s are kept in the queue for the next start", left, _noun(data_type))
+
+    async def stop(self) -> None:
+        if self.queue:
+            await self.queue.close()
+
+    async def _send_unqueued(self, data_type: DataType, wire: bytes) -> None:
+        try:
+            await self.send(data_type, wire)
+        except OversizedError:
+            if not (parts := _halves(data_type, wire)):
+                raise
+            for part in parts:
+                await self._send_unqueued(data_type, part)
+
+    async def _consume(
+        self, queue: DurableQueue, data_type: DataType, turn: asyncio.Lock, finished: asyncio.Event
+    ) -> None:
+        try:
+            while True:
+                async with turn:
+                    entries = await queue.take(data_type, self._merge_bytes)
+                if not entries:
+                    return
+                await self._deliver(queue, data_type, [entry.payload for entry in entries])
+                await queue.remove(data_type, entries)
+                del entries  # not held while idle
+        except _LeftForRestartError:
+            pass
+        finally:
+            finished.set()
+
+    async def _deliver(self, queue: DurableQueue, data_type: DataType, batches: list[bytes]) -> None:
+        """Return once all of it is sent or set aside."""
+        wire = b"".join(batches)  # protobuf reads requests laid end to end as one
+        try:
+            await self._send_with_retries(data_type, wire)
+            return
+        except OversizedError as error:
+            self._merge_bytes = min(self._merge_bytes, len(wire) // 2)
+            why = str(error)
+            parts = _bisect(batches) or [[half] for half in _halves(data_type, wire)]
+        except PermanentError as error:
+            why, parts = str(error), _bisect(batches)  # one batch's fault must not cost those merged with it
+        except RetryableError as error:
+            why, parts = f"{error}, and retry_on_failure allows no more tries", []
+        for part in parts:
+            await self._deliver(queue, data_type, part)
+        if not parts:
+            await self._set_aside(queue, data_type, wire, why)
+
+    async def _send_with_retries(self, data_type: DataType, wire: bytes) -> None:
+        retry, began = self.settings.retry_on_failure, time.monotonic()
+        for attempt, backoff in enumerate(retry.delays()):
+            try:
+                await self.send(data_type, wire)
+                break
+            except RetryableError as error:
+                asked = min(error.retry_after or 0, _MAX_RETRY_AFTER)
+                delay = max(backoff, asked)
+                if not (isinstance(error, MisdirectedError) or retry.allows(time.monotonic() - began + delay)):
+                    raise
+                if self._failing.get(data_type) != str(error) or attempt % _REMIND_EVERY == _REMIND_EVERY - 1:
+                    self._failing[data_type] = str(error)
+                    self.log.warning("cannot send %s, which stay queued: %s", data_type, error)
+            await self._pause(delay, at_least=asked)
+        if self._failing.pop(data_type, None):
+            self.log.info("sending %s again", data_type)
+
+    async def _pause(self, delay: float, at_least: float = 0) -> None:
+        """Draining cuts a pause short for one last try, unless the upstream asked for longer."""
+        if self._draining.is_set():
+            raise _LeftForRestartError
+        earliest = time.monotonic() + at_least
+        with suppress(TimeoutError):
+            async with asyncio.timeout(delay):
+                await self._draining.wait()
+            if time.monotonic() < earliest:
+                raise _LeftForRestartError
+
+    async def _set_aside(self, queue: DurableQueue, data_type: DataType, wire: bytes, why: str) -> None:
+        items = _count(data_type, REQUEST_TYPES[data_type].FromString(wire))
+        for delay in self.settings.retry_on_failure.delays():
+            try:
+                await queue.set_aside(data_type, wire, items)
+                break
+            except RetryableError:
+                await self._pause(delay)
+        held = (await queue.usage(data_type, aside=True)).items
+        self.log.warning("set aside %d %s, making %d: %s", items, _noun(data_type), held, why)
+
+
+def _noun(data_type: DataType) -> str:
+    return LEVELS[data_type][-1].replace("_", " ")
+
+
+def _count(data_type: DataType, request: Request) -> int:
+    return sum(len(items) for _, _, items in scopes(data_type, request))
+
+
+def _bisect(batches: list[bytes]) -> list[list[bytes]]:
+    middle = len(batches) // 2
+    return [batches[:middle], batches[middle:]] if middle else []
+
+
+def _halves(data_type: DataType, wire: bytes) -> list[bytes]:
+    """Two requests with half of the items each, under their own resources and scopes; none if there is one item."""
+    total = _count(data_type, REQUEST_TYPES[data_type].FromString(wire))
+    if total < 2:
+        return []
+    return [_slice(data_type, wire, 0, total // 2), _slice(data_type, wire, total // 2, total)]
+
+
+def _slice(data_type: DataType, wire: bytes, start: int, end: int) -> bytes:
+    request = REQUEST_TYPES[data_type].FromString(wire)
+    for _, _, items in scopes(data_type, request):
+        count = len(items)
+        del items[max(end, 0) :]
+        del items[: max(start, 0)]
+        start, end = start - count, end - count
+    resources_field, groups_field, items_field = LEVELS[data_type]
+    resources = getattr(request, resources_field)
+    for parents, field in (*((getattr(r, groups_field), items_field) for r in resources), (resources, groups_field)):
+        for position in reversed(range(len(parents))):
+            if not getattr(parents[position], field):
+                del parents[position]
+    return request.SerializeToString()

@@ -1,0 +1,60 @@
+"""The Collector's keys for an exporter's queue and retries."""
+
+import random
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from .queue import Usage
+from .settings import Duration, Settings
+
+MIB = 2**20
+
+PositiveDuration = Annotated[Duration, Field(gt=0)]
+
+
+class SendingQueue(Settings):
+    enabled: bool = True
+    """When off, a batch is acknowledged only once the upstream has it, and its sender does the retrying."""
+    num_consumers: int = Field(default=4, gt=0, le=1000)
+    """Requests under way at once, for each data type."""
+    max_disk_mib: PositiveInt = 1024
+    """For each data type. Batches are compressed on disk."""
+    max_set_aside_mib: PositiveInt = 256
+    """For each data type: disk for what the upstream refused for good. Past it, the oldest goes."""
+    queue_size: PositiveInt | None = None
+    """A further limit, in the unit of `sizer`."""
+    sizer: Literal["requests", "items", "bytes"] = "requests"
+    block_on_overflow: bool = False
+    """When the queue is full, wait for room instead of asking the sender to retry."""
+    wait_for_result: Literal[False] = False
+
+    def fits(self, usage: Usage, more: Usage) -> bool:
+        if self.queue_size and getattr(usage, self.sizer) + getattr(more, self.sizer) > self.queue_size:
+            return False
+        return usage.disk < self.max_disk_mib * MIB
+
+
+class RetryOnFailure(Settings):
+    enabled: bool = True
+    initial_interval: PositiveDuration = 1.0
+    multiplier: float = Field(default=1.5, ge=1)
+    randomization_factor: float = Field(default=0.5, ge=0, le=1)
+    max_interval: PositiveDuration = 30.0
+    max_elapsed_time: Duration = 0.0
+    """A batch that has failed for this long is set aside. 0 is never."""
+
+    def delays(self) -> Iterator[float]:
+        interval = self.initial_interval
+        while True:
+            yield interval * (1 + random.uniform(-1, 1) * self.randomization_factor)
+            interval = min(interval * self.multiplier, self.max_interval)
+
+    def allows(self, elapsed: float) -> bool:
+        return self.enabled and not 0 < self.max_elapsed_time < elapsed
+
+
+class QueuedSettings(Settings):
+    sending_queue: SendingQueue = SendingQueue()
+    retry_on_failure: RetryOnFailure = RetryOnFailure()

@@ -9,9 +9,7 @@ import typer
 
 ConfigOption = Annotated[
     str | None,
-    typer.Option(
-        "--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."
-    ),
+    typer.Option("--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."),
 ]
 
 

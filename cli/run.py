@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -38,21 +39,28 @@ async def _serve(plan: "Plan") -> None:
     from ..pipeline.engine import Engine
 
     engine, loop = Engine(plan), asyncio.get_running_loop()
+    ready = False
+
+    async def work() -> None:
+        nonlocal ready
+        async with engine:
+            ready = True
+            log.info("ready")
+            await engine.wait()
+            log.info("stopping")
 
     def stop(_: int) -> None:
         _on_signal(lambda number: os._exit(128 + number))
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(engine.end)
+        loop.call_soon_threadsafe(lambda: engine.end() if ready else working.cancel())
 
+    working = asyncio.create_task(work())
     # Through the loop first, which makes a signal wake it whichever thread that lands on. Then directly, so that
     # the second signal is obeyed even while a component keeps the loop busy.
     for number in _SIGNALS:
         loop.add_signal_handler(number, lambda: None)
     _on_signal(stop)
-    async with engine:
-        log.info("ready")
-        await engine.wait()
-        log.info("stopping")
+    with suppress(asyncio.CancelledError):
+        await working
 
 
 def _on_signal(act: Callable[[int], None]) -> None:

@@ -19,3 +19,13 @@ def _isolated_from_the_user(tmp_path_factory):
         for name, value in scratch_home(tmp_path_factory.mktemp("home")).items():
             patch.setenv(name, value)
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="Fail the run if any test is skipped.")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--fail-on-skip") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

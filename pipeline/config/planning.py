@@ -147,7 +147,9 @@ def _pipeline(
                     document.complain(at, f"{member} does not support {data_type}, only {supported}")
     if len(members["processors"]) == len(set(listed.processors)):  # An unknown one might be what the others need.
         _check_order(document, members["processors"])
-    return data_type and PipelinePlan(data_type, name, *(tuple(members[section].values()) for section in SECTIONS))
+    if data_type is None:
+        return None
+    return PipelinePlan(data_type, name, *(tuple(members[section].values()) for section in SECTIONS))
 
 
 def _check_order(document: Document, processors: dict[Place, ComponentPlan[Processor[Any]]]) -> None:

@@ -1,0 +1,75 @@
+"""Imports point one way, and components stay apart."""
+
+import ast
+import tomllib
+from importlib.util import resolve_name
+
+import pytest
+
+from tests.process import ROOT
+
+PACKAGE = "capybara_collector"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+FOLDERS = list(PROJECT["tool"]["setuptools"]["package-dir"].values())
+LAYERS = ["pipeline", "analysis", "store", "debugger", "viewer"]
+COMPONENTS = {
+    "receivers": {"pipeline", "analysis"},
+    "processors": {"pipeline", "analysis"},
+    "exporters": {"pipeline", "analysis", "store"},
+}
+
+
+def imports(path, source):
+    """What a file imports of the project, each as the parts of its name below the package."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), ".".join([PACKAGE, *path[:-1]]))
+            names = [f"{module}.{each.name}" for each in node.names]
+        else:
+            names = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+        yield from (name.split(".")[1:] for name in names if name.startswith(f"{PACKAGE}."))
+
+
+def allowed(path, target):
+    folder = path[0]
+    if folder in COMPONENTS:
+        return target[0] in COMPONENTS[folder] or target[:2] == list(path[:2])
+    if folder in LAYERS:
+        return target[0] in LAYERS[: LAYERS.index(folder) + 1]
+    return folder == "cli"
+
+
+def violations(path, source):
+    return [f"{'/'.join(path)}: {'.'.join(target)}" for target in imports(path, source) if not allowed(path, target)]
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_imports_point_one_way(folder):
+    files = list((ROOT / folder).rglob("*.py"))
+    assert files
+    assert [each for file in files for each in violations(file.relative_to(ROOT).parts, file.read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("pipeline/engine.py", "from ..exporters.sqlite import SqliteExporter"),
+        ("analysis/run.py", "def f():\n  from .. import store"),
+        ("processors/price/__init__.py", "from ..redact import Redact"),
+        ("receivers/otlp/http.py", "import capybara_collector.store.queries"),
+    ],
+)
+def test_the_check_catches(path, source):
+    assert len(violations(path.split("/"), source)) == 1
+
+
+def test_the_pipeline_package_names_no_component():
+    points = PROJECT["project"]["entry-points"]
+    names = {name for group in COMPONENTS for name in points[f"capybara.{group}"]}
+    named = [
+        f"{file.name}:{node.lineno}: {node.value}"
+        for file in (ROOT / "pipeline").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Constant) and node.value in names
+    ]
+    assert named == []

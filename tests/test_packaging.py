@@ -1,0 +1,61 @@
+"""Installed outside the checkout, with only its declared dependencies, it is the same product."""
+
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+
+from tests import otlp
+from tests.process import ROOT, USER_ENVIRONMENT, Capybara, cli, cli_json
+
+pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+
+FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
+
+
+def call(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, env=USER_ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def from_wheel(source):
+    call("uv", "build", "--wheel", "--out-dir", "../dist", cwd=source)
+    [wheel] = source.parent.glob("dist/*.whl")
+    files = [path for folder in FOLDERS for path in (source / folder).rglob("*") if path.is_file()]
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert shipped == {f"capybara_collector/{path.relative_to(source)}" for path in files}
+    return wheel
+
+
+def from_git(source):
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for command in ["init"], ["add", "."], [*author, "commit", "-m", "All"]:
+        call("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [from_wheel, from_git])
+def test_installed(tmp_path, package):
+    source = tmp_path / "source"
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
+        shutil.copy(ROOT / name, source)
+    call("uv", "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    call("uv", "pip", "install", "--python", "venv", package(source), cwd=tmp_path)
+    shutil.rmtree(source)
+    installed = {"program": tmp_path / "venv/bin/capybara"}
+
+    with Capybara(tmp_path, **installed) as running:
+        assert running.post(otlp.traces(*otlp.improvising_run())) == 200
+    [run] = cli_json("runs", cwd=tmp_path, **installed)
+    assert (run["spans"], run["findings"]) == (4, ["improvised"])
+    assert run["cost_usd"] > 0
+    listing = cli_json("components", cwd=tmp_path, **installed)
+    assert [row["description"] for rows in listing.values() for row in rows if not row["data_types"]] == []
+    demo = cli("demo", cwd=tmp_path, **installed)
+    assert demo.returncode == 0, demo.stderr

@@ -1,0 +1,39 @@
+"""Reads text through its JSON escapes, however deeply it was nested, and finds the way back."""
+
+import json
+import re
+from bisect import bisect_right
+from functools import cached_property
+
+# Each level of nesting doubles the backslashes, so any number of them starts one escape.
+_ESCAPE = re.compile(r"""\\+(u[dD][89abAB]\w\w\\+u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[/"'nrt]|)""")
+_SHORT = {"n": "\n", "r": "\r", "t": "\t", "": "\\", "/": "/", '"': '"', "'": "'"}
+
+
+def _character(escape: re.Match[str]) -> str:
+    code = escape[1]
+    try:
+        return _SHORT.get(code) or str(json.loads('"\\' + re.sub(r"\\+", r"\\", code) + '"'))
+    except ValueError:
+        return "\ufffd"
+
+
+class Unescaped:
+    """`text` is `source` with each escape as the one character that it stands for."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.text = _ESCAPE.sub(_character, source)
+
+    def in_source(self, position: int) -> int:
+        """Never inside an escape, so that what lies between two positions can be replaced."""
+        ends, shifts = self._shifts
+        return position + shifts[bisect_right(ends, position)]
+
+    @cached_property
+    def _shifts(self) -> tuple[list[int], list[int]]:
+        ends, shifts = [], [0]
+        for escape in _ESCAPE.finditer(self.source):
+            shifts.append(shifts[-1] + len(escape[0]) - 1)
+            ends.append(escape.end() - shifts[-1])
+        return ends, shifts

@@ -1,0 +1,170 @@
+"""What secrets look like. No pattern may match a `{`, where the scanner cuts text into pieces, or end a JSON string."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from . import cards
+
+# The longest run that a candidate asks for: longer ones only slow down compiling.
+_CANDIDATE_RUN = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    kind: str
+    head: str  # comes before the secret part, and is safe to show
+    secret: str
+    leak: bool = True  # if not, it is known from its context only: the head stays, and it is no finding
+    tail: str = ""  # must follow, and stays
+    measure: Callable[[re.Match[str]], int] | None = None  # how much of the secret part is one, if not all
+    hint: str = ""  # the candidate, where it cannot be derived
+
+    @cached_property
+    def regex(self) -> re.Pattern[str]:
+        edge = r"(?<![A-Za-z0-9])" if self.leak and self.head[:1] not in ("", "-") else ""
+        # In a URL, a token may follow an escape such as %20.
+        edge = edge and rf"(?:{edge}|(?<=%[0-9A-F]{{2}})|(?<=\[\dm)|(?<=[\[;]\d\dm))"
+        return re.compile(f"{edge}(?P<head>{self.head})(?P<secret>{self.secret}){self.tail}", re.ASCII)
+
+    @property
+    def candidate(self) -> str:
+        """A looser expression, for hyperscan: the head, and the start of the secret part's first run."""
+        if self.hint:
+            return self.hint
+        start, count = re.split(r"\{(\d+)", self.secret, maxsplit=1)[:2]
+        return f"{self.head}{start}{{{min(int(count), _CANDIDATE_RUN)}}}"
+
+
+def _random(match: re.Match[str]) -> int:
+    """Placeholders such as xxxx or your-key-here are no secrets, nor are names in code."""
+    secret = match["secret"]
+    words = re.fullmatch(r"[a-z]{1,15}(?:[-_.][a-z]{1,15})+|[A-Z]{1,15}(?:[-_.][A-Z]{1,15})+", secret)
+    return 0 if words or re.fullmatch(r"[xX0*._-]+", secret) else len(secret)
+
+
+def _has_digit(match: re.Match[str]) -> int:
+    return _random(match) if re.search(r"\d|=$|(?:[a-z][A-Z]+){3}", match["secret"]) else 0
+
+
+def _token(kind: str, head: str, secret: str, tail: str = "") -> Pattern:
+    return Pattern(kind, head, secret, tail=tail, measure=_random)
+
+
+_ALNUM = "[A-Za-z0-9]"
+_URLSAFE = "[A-Za-z0-9_-]"
+_BASE64 = "[A-Za-z0-9+/=]"
+_HEX = "[0-9a-f]"
+_END = f"(?!{_ALNUM})"
+_IS = r"""[\\"'\]]{0,9} ?(?:=>|[:=,]| )[ \t\\"'\[]{0,12}"""  # between a name and its value
+
+_KEY_LABEL = r"[A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+# Lines may carry a prefix, as in a diff or a numbered listing. A block that is cut off ends with its last line.
+_KEY_GAP = r"[\s\d>#*|:+→-]{0,24}?"
+_KEY_HEADERS = r"(?:\s{1,24}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.:/()-]{1,80}){0,4}"
+_KEY_BODY = (
+    rf"(?=[^{{\"]{{0,300}}?{_BASE64}{{16}})(?:(?:(?!-----)[^{{}}\"]){{16,20000}}+-----END {_KEY_LABEL}"
+    rf"|{_KEY_HEADERS}(?:{_KEY_GAP}{_BASE64}{{16,}}+)++(?:\r?\n{_BASE64}++(?![^\r\n\"'.…]))?)"
+)
+
+SECRETS = (
+    _token("aws_access_key", "(?:AKIA|ASIA|ABIA|ACCA)", "[A-Z0-9]{16}", _END),
+    _token("aws_bedrock_key", "(?:ABSKQmVkcm9ja0FQSUtleS|bedrock-api-key-)", _BASE64 + "{40,}"),
+    _token("github_token", "gh[pousr]_", _ALNUM + r"{30,}"),
+    _token("github_token", "github_pat_", r"\w{36,}"),
+    _token("gitlab_token", "gl(?:pat|dt|rt|ptt|cbt|oas|ft|soat|agent)-", _URLSAFE + r"{20,}(?:\.\w\w\.\w{9})?"),
+    _token("google_api_key", "AIza", _URLSAFE + "{35,}"),
+    _token("google_oauth_secret", "GOCSPX-", _URLSAFE + "{24,}"),
+    _token("google_oauth_token", r"ya29\.(?:c\.)?", _URLSAFE + "{30,}"),
+    _token("stripe_key", "[sr]k_live_", _ALNUM + "{16,}"),
+    _token("webhook_secret", "whsec_", _BASE64 + "{32,}"),
+    _token("slack_token", r"(?:xoxe\.)?(?:xox[abcdeprs]|xapp)-", r"\d{1,}-[A-Za-z0-9-]{10,}"),
+    _token("slack_webhook", r"hooks\.slack\.com/(?:services|workflows|triggers)/", "[A-Z0-9]{8,}/[A-Za-z0-9/]{24,}"),
+    _token("npm_token", "npm_", _ALNUM + "{36,}"),
+    _token("pypi_token", "pypi-AgE", _URLSAFE + "{50,}"),
+    _token("anthropic_key", r"sk-ant-(?:[a-z]{3,5}\d\d-)?", _URLSAFE + "{24,}"),
+    _token("openrouter_key", "sk-or-v1-", _ALNUM + "{32,}"),
+    _token("langfuse_key", "sk-lf-", "[0-9a-f-]{36,}"),
+    _token("openai_key", "sk-(?:proj|svcacct|admin|None)-", _URLSAFE + "{24,}"),
+    _token("openai_key", "sk-", _ALNUM + "{32,}"),  # DeepSeek and other compatible APIs share this form
+    _token("huggingface_token", "(?:hf|api_org)_", _ALNUM + "{30,}"),
+    _token("groq_key", "gsk_", _ALNUM + "{40,}"),
+    _token("xai_key", "xai-", _ALNUM + "{40,}"),
+    _token("perplexity_key", "pplx-", _ALNUM + "{40,}"),
+    _token("replicate_token", "r8_", _ALNUM + "{35,}"),
+    _token("cerebras_key", "csk-", _ALNUM + "{40,}"),
+    _token("together_key", "tgp_v1_", _URLSAFE + "{40,}"),
+    _token("nvidia_key", "nvapi-", _URLSAFE + "{60,}"),
+    _token("langsmith_key", "lsv2_(?:pt|sk)_", _ALNUM + r"{32,}(?:_\w{10,})?"),
+    _token("pinecone_key", "pcsk_", r"\w{50,}"),
+    _token("tavily_key", "tvly-(?:dev-|prod-)?", _ALNUM + "{32,}"),
+    _token("sendgrid_key", r"SG\.", rf"{_URLSAFE}{{20,24}}\.{_URLSAFE}{{39,}}"),
+    _token("databricks_token", "dapi", _HEX + r"{32}(?:-\d)?", _END),
+    _token("digitalocean_token", "do[por]_v1_", _HEX + "{64,}"),
+    _token("docker_token", "dckr_[po]at_", _URLSAFE + "{27,}"),
+    _token("shopify_token", "shp(?:at|ca|pa|ss)_", "[0-9a-fA-F]{32,}"),
+    _token("supabase_key", "(?:sbp_|sb_secret_)", _URLSAFE + "{31,}"),
+    _token("linear_key", "lin_api_", _ALNUM + "{40,}"),
+    _token("notion_token", "ntn_", _ALNUM + "{40,}"),
+    _token("atlassian_token", "ATATT3", "[A-Za-z0-9_=-]{100,}"),
+    _token("vault_token", r"hv[sb]\.", _URLSAFE + "{24,}"),
+    _token("age_key", "AGE-SECRET-KEY-1", "[A-Z0-9]{58,}"),
+    _token("jwt", "eyJ", rf"{_URLSAFE}{{10,2000}}+\.ey{_URLSAFE}{{8,}}+\.{_URLSAFE}*(?:(?:\.{_URLSAFE}{{16,}}){{2}})?"),
+    Pattern("private_key", "-----BEGIN " + _KEY_LABEL, _KEY_BODY, hint="PRIVATE KEY(?: BLOCK)?-----"),
+    Pattern("card_number", "", cards.NUMBER, measure=cards.length_of_card, hint=cards.CANDIDATE),
+    Pattern(
+        "password",
+        r"://[^\s:/?#\"'{}\[\]\\]{0,128}:",
+        r"(?![\[$<*])[^\s/?#\"{}\\]{1,256}",
+        leak=False,
+        tail=r"(?=@[\w\[])",
+        hint=r"://[^\s:/\"]*:[^\s/\"]+@",
+    ),
+    Pattern(
+        "authorization",
+        rf"(?i:authorization{_IS}(?:bearer|basic|token|api-?key) )",
+        "[A-Za-z0-9._~+/=|:-]{6,}",
+        leak=False,
+        measure=_random,
+        hint=r"(?i:authorization\W+(?:bearer|basic|token|api-?key) )",
+    ),
+    Pattern("authorization", "Bearer ", "[A-Za-z0-9._~+/=-]{20,}", leak=False, measure=_has_digit),
+    Pattern(
+        "api_key",
+        rf"(?i:api-key{_IS})",
+        _URLSAFE + "{16,}",
+        leak=False,
+        measure=_has_digit,
+        hint=r"(?i:api-key)\W+[\w-]{8}",
+    ),
+    Pattern(
+        "aws_secret_key",
+        rf"(?i:(?:secret[_ -]?access[_ -]?key|aws_?secret_?key|aws_session_token|SessionToken) *{_IS})",
+        _BASE64 + "{40,}",
+        leak=False,
+        measure=_random,
+        hint=r"(?i:secret[_ -]?access[_ -]?key|aws_?secret_?key|session_?token)\W",
+    ),
+)
+
+EMAIL = Pattern(
+    "email",
+    "",
+    r"(?<![\w.%+-])[\w.%+-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}",
+    leak=False,
+    hint=r"[\w.%+-]@[A-Za-z0-9.-]+\.[A-Za-z]{2}",
+)
+
+# With a country code, or grouped as only phone numbers are: a bare run of digits could be anything.
+_PHONE = (
+    r"\+[1-9](?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+    r"|\(?0\d{2,4}\)? \d{3,4} ?\d{3,4}|0[1-9](?:[ .]\d\d){4}"
+)
+PHONE_NUMBER = Pattern(
+    "phone_number",
+    "",
+    rf"(?<![\w.+-])(?!\+\d+\.\d+(?![\d.]))(?:{_PHONE})(?!\w|[.-]\d)",
+    leak=False,
+    hint=r"\+[1-9][\d .()-]{7}|\d{3}[ .)-]{1,2}\d{3}[ .-]?\d{3}|0\d\d\d?\d?\)? \d{3}|0\d[ .]\d\d[ .]\d\d",
+)

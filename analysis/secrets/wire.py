@@ -1,0 +1,133 @@
+"""Edits the strings of an OTLP message in its protobuf encoding, going only where candidates lie.
+
+All other bytes are copied, never decoded, so a large batch with one suspect string costs little more than its scan.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+
+from .scanner import mask_of
+
+_VARINT, _FIXED64, _SIZED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
+_WIDTHS = {_FIXED64: 8, _FIXED32: 4, _GROUP_START: 0, _GROUP_END: 0}
+_KEY_VALUE, _ANY_VALUE = KeyValue.DESCRIPTOR, AnyValue.DESCRIPTOR
+_INT_VALUE = AnyValue.INT_VALUE_FIELD_NUMBER << 3 | _VARINT
+_KEY = KeyValue.KEY_FIELD_NUMBER << 3 | _SIZED
+_VALUE = KeyValue.VALUE_FIELD_NUMBER << 3 | _SIZED
+_TEXT, _OPAQUE = "text", "opaque"
+
+HIDDEN = mask_of("value")
+
+
+class WireEditor:
+    """`edit` gives what to put in place of a string, from it and its attribute's key. The whole value of an
+    attribute whose key `hides` is replaced. An unknown field cannot be read, so it is removed if it is suspect.
+    """
+
+    def __init__(self, edit: Callable[[bytes, str], bytes], hides: Callable[[str], bool]) -> None:
+        self._edit = edit
+        self._hides = hides
+
+    def rewrite(self, wire: bytes, descriptor: Any, suspects: Sequence[int]) -> bytes | None:
+        """The message with its edits, or None if there are none. `suspects` are offsets into it, in order."""
+        return self._message(wire, 0, len(wire), descriptor, suspects, "")
+
+    def _message(self, wire: bytes, at: int, end: int, type_: Any, suspects: Sequence[int], key: str) -> bytes | None:
+        fields = _fields(type_)
+        parts: list[bytes] = []
+        copied, suspect, hidden, groups = at, -1, False, 0
+        while at < end:
+            if suspect < at:
+                index = bisect_left(suspects, at)
+                suspect = suspects[index] if index < len(suspects) else end
+                if suspect >= end and not hidden:
+                    break
+            start = at
+            tag, body = (wire[at], at + 1) if wire[at] < 0x80 else _read_varint(wire, at)
+            if (form := tag & 7) == _SIZED:
+                size, body = (wire[body], body + 1) if wire[body] < 0x80 else _read_varint(wire, body)
+                at = body + size
+            elif form == _VARINT:
+                at = _read_varint(wire, body)[1]
+            else:
+                at = body + _WIDTHS[form]
+                groups += (form == _GROUP_START) - (form == _GROUP_END)
+            if type_ is _KEY_VALUE and tag == _KEY and not groups:
+                key = wire[body:at].decode(errors="replace")
+                hidden = self._hides(key)
+            if hidden and tag == _VALUE:
+                new = self._hide(wire[body:at])
+            elif suspect >= at:
+                continue
+            elif form == _SIZED:
+                new = self._sized(wire, body, at, tag, None if groups else fields.get(tag >> 3), suspects, key)
+            elif type_ is _ANY_VALUE and tag == _INT_VALUE:
+                new = self._integer(_read_varint(wire, body)[0], key)
+            else:
+                continue
+            if new is not None:
+                parts += [wire[copied:start], new]
+                copied = at
+        return b"".join([*parts, wire[copied:end]]) if parts else None
+
+    def _sized(
+        self, wire: bytes, start: int, end: int, tag: int, holds: Any, suspects: Sequence[int], key: str
+    ) -> bytes | None:
+        if holds is _OPAQUE:
+            return None
+        if holds is None:
+            old = wire[start:end]
+            # Where every byte is suspect, as with users' patterns, that alone says nothing against a field.
+            return None if isinstance(suspects, range) and self._is_clean(old) else b""
+        if holds is _TEXT:
+            old = wire[start:end]
+            return None if (new := self._edit(old, key)) == old else _field(tag, new)
+        inner = self._message(wire, start, end, holds, suspects, key)
+        return None if inner is None else _field(tag, inner)
+
+    def _is_clean(self, unknown: bytes) -> bool:
+        # If it is a message, its first string comes after a tag and a length that may read as letters.
+        return all(self._edit(unknown[skip:], "") == unknown[skip:] for skip in range(4))
+
+    def _integer(self, value: int, key: str) -> bytes | None:
+        digits = b"%d" % value
+        if value >> 63 or (new := self._edit(digits, key)) == digits:
+            return None
+        return AnyValue(string_value=new.decode()).SerializeToString()
+
+    @staticmethod
+    def _hide(old: bytes) -> bytes | None:
+        new = AnyValue(string_value=HIDDEN)
+        if AnyValue.FromString(old).HasField("array_value"):  # as HTTP headers are
+            new = AnyValue(array_value={"values": [new]})
+        return None if (encoded := new.SerializeToString()) == old else _field(_VALUE, encoded)
+
+
+@cache
+def _fields(descriptor: Any) -> dict[int, Any]:
+    """What each field holds: a message of some type, text, or ids and numbers."""
+    return {
+        field.number: field.message_type
+        or (_TEXT if field.type == field.TYPE_STRING or field.name == "bytes_value" else _OPAQUE)
+        for field in descriptor.fields
+    }
+
+
+def _read_varint(wire: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while (byte := wire[at]) >= 0x80:
+        value |= (byte & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+    return value | byte << shift, at + 1
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+
+
+def _field(tag: int, body: bytes) -> bytes:
+    return _varint(tag) + _varint(len(body)) + body

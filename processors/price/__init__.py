@@ -1,0 +1,3 @@
+from .processor import Price
+
+__all__ = ["Price"]

@@ -1,0 +1,62 @@
+import asyncio
+from collections.abc import Callable
+
+from ...pipeline.batch import Batch, DataType
+from ...pipeline.component import Processor
+from ...pipeline.memo import Memo
+from .names import spellings
+from .rates import Rates, with_parts
+from .settings import PriceSettings
+
+ListRates = Callable[[str, str, str, int], Rates | None]
+
+# Prices change at midnight UTC, or on the half hour where they follow the time of day.
+_SLOT_SECONDS = 1800
+_SLOT = _SLOT_SECONDS * 10**9
+_MAX_NAME = 512
+_MEMO_BYTES = 4 << 20
+
+
+def _load_catalogue() -> ListRates:
+    from .catalogue import list_rates
+
+    return list_rates
+
+
+class Price(Processor[PriceSettings]):
+    """Works out what each model call cost."""
+
+    settings_type = PriceSettings
+    data_types = frozenset({DataType.TRACES, DataType.LOGS})
+    needs_meaning = True
+
+    async def start(self) -> None:
+        self._overrides = self.settings.overrides()
+        self._rates: Memo[tuple[str, str, str, int], Rates | None] = Memo(_MEMO_BYTES)
+        # Loaded beside the rest of start-up: only the first call that needs a list price may wait for it.
+        self._catalogue = asyncio.get_running_loop().run_in_executor(None, _load_catalogue)
+
+    async def process(self, batch: Batch) -> Batch:
+        known = self._rates
+        for view in batch.views:
+            step = view.step
+            if (usage := step.usage) is None or not step.model:
+                continue
+            key = (step.model, step.provider, step.tier, step.start // _SLOT)
+            try:
+                rates = known[key]
+            except KeyError:
+                rates = known.keep(key, await self._resolve(*key), len(step.model + step.provider + step.tier))
+            if rates is not None:
+                cost = rates.cost(usage)
+                step.cost = with_parts(step.cost, cost) if step.cost and step.cost.reported else cost
+        return batch
+
+    async def _resolve(self, model: str, provider: str, tier: str, slot: int) -> Rates | None:
+        if len(model) > _MAX_NAME or len(provider) > _MAX_NAME:
+            return None
+        if own := next((self._overrides[name] for name in spellings(model) if name in self._overrides), None):
+            return own
+        # Shielded, since a request that is cancelled while it waits must not cancel the loading for all.
+        list_rates = await asyncio.shield(self._catalogue)
+        return list_rates(model, provider, tier, slot * _SLOT_SECONDS)

@@ -1,0 +1,66 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, ValidationError
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.settings import Settings
+from ...pipeline.userfiles import config_home, read_json
+from .rates import Rates
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class ModelRates(Settings):
+    """US dollars per million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    """Defaults to `input`."""
+    cache_write: Dollars | None = None
+    """Defaults to `input`."""
+    cache_write_1h: Dollars | None = None
+    """Defaults to `cache_write`."""
+
+    def rates(self) -> Rates:
+        return Rates.per_million(self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h)
+
+
+class PriceSettings(Settings):
+    file: Path | None = None
+    """A JSON file of rates by model. Defaults to `pricing.json` in the configuration folder, if it is there."""
+    models: dict[str, ModelRates] = Field(default_factory=dict)
+    """Rates by model. They win over the file's, which win over list prices."""
+
+    def overrides(self) -> dict[str, Rates]:
+        path = self.file or config_home() / "pricing.json"
+        saved = _read_rates(path) if self.file or path.exists() else {}
+        entries = [*saved.items(), *self.models.items()]
+        return {model.strip().lower().removeprefix("models/"): entry.rates() for model, entry in entries}
+
+
+def _read_rates(path: Path) -> dict[str, ModelRates]:
+    entries = read_json(path)
+    example = '{"input": 3, "output": 15}'
+    if not isinstance(entries, dict):
+        raise CapybaraError(f'{path}:1: expected rates by model, such as {{"my-model": {example}}}')
+    rates = {}
+    for model, entry in entries.items():
+        if not isinstance(entry, dict):
+            raise CapybaraError(f"{_place(path, model)}: expected rates such as {example}")
+        try:
+            rates[model] = ModelRates.model_validate({key.strip().lower(): rate for key, rate in entry.items()})
+        except ValidationError as error:
+            problems = "; ".join(f"{each['loc'][0]}: {each['msg'].lower()}" for each in error.errors())
+            keys = ", ".join(ModelRates.model_fields)
+            raise CapybaraError(f"{_place(path, model)}: {problems} (the keys are {keys})") from None
+    return rates
+
+
+def _place(path: Path, model: str) -> str:
+    name = json.dumps(model, ensure_ascii=False)
+    text = path.expanduser().read_bytes()
+    line = text.count(b"\n", 0, max(text.find(name.encode(errors="replace")), 0)) + 1
+    return f"{path}:{line}: {name}"

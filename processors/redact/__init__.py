@@ -1,0 +1,3 @@
+from .processor import Redact
+
+__all__ = ["Redact"]

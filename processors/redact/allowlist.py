@@ -1,0 +1,76 @@
+"""Decides, by safe.toml, what is left of an attribute where content is dropped."""
+
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ...pipeline import jsontext
+from ...pipeline.values import Attributes
+from .shapes import fits
+
+_MAX_KEY = 128
+_MAX_KNOWN_KEYS = 50_000
+_MAX_DEPTH = 4
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("safe.toml").read_text())
+
+
+class AllowList(dict[str, str]):
+    """Maps any key to the shape that its value must have: empty if the key is not known to be safe."""
+
+    def __init__(self, *sections: str) -> None:
+        tables = _tables()
+
+        def expression(keys: list[str]) -> re.Pattern[str]:
+            spelled = re.sub(r"<(\w+)>", lambda name: tables["words"][name[1]], "|".join(keys))
+            return re.compile(re.sub(r"\.", r"\\.", spelled), re.IGNORECASE | re.ASCII)
+
+        self._rules = [(shape, expression(keys)) for each in sections for shape, keys in tables[each].items()]
+
+    def __missing__(self, key: str) -> str:
+        if len(key) > _MAX_KEY:
+            return ""
+        if len(self) > _MAX_KNOWN_KEYS:
+            self.clear()
+        self[key] = shape = next((shape for shape, keys in self._rules if keys.fullmatch(key)), "")
+        return shape
+
+    def sift(self, attributes: Attributes) -> Attributes:
+        return {
+            key: kept
+            for key, value in attributes.items()
+            if (shape := self[key]) and (kept := left_of(shape, value)) is not None
+        }
+
+
+@cache
+def _members() -> AllowList:
+    return AllowList("members")
+
+
+def left_of(shape: str, value: Any) -> Any:
+    """The value itself if it is safe, its safe members if it is an object, or else None."""
+    if shape != "object":
+        return value if fits(shape, value) else None
+    if not isinstance(value, str):
+        return _safe_members(value, _MAX_DEPTH)
+    kept = _safe_members(jsontext.structure(value), _MAX_DEPTH)
+    return kept and jsontext.dumps(kept)
+
+
+def _safe_members(value: Any, depth: int) -> Attributes | None:
+    if not isinstance(value, dict) or not depth:
+        return None
+    kept = {}
+    for key, member in value.items():
+        if shape := _members()[key]:
+            if inner := _safe_members(member, depth - 1):
+                kept[key] = inner
+            elif fits(shape, member):
+                kept[key] = member
+    return kept or None

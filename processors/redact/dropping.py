@@ -1,0 +1,132 @@
+"""Removes from a request all that is not known to be safe."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from ...pipeline import findings
+from ...pipeline.batch import LEVELS, Batch, DataType
+from ...pipeline.values import to_any_value, to_python
+from .allowlist import AllowList, left_of
+from .shapes import fits, safe_name
+
+SERIES = "capybara.series"
+
+_SCHEMA_URL = re.compile(r"https://opentelemetry\.io/schemas/[\d.]{1,16}")
+_SAMPLING_STATE = re.compile(r"(?<![^, ])ot=(?:(?:th|rv|p|r):[0-9a-f]{1,14};?){1,4}(?![^, ])")
+_UNIT = re.compile(r"[\w%/.*{}\[\]-]{0,63}", re.ASCII)
+_MEMO_SIZE = 16384
+_MEMO_TEXT = 256
+
+_short_name = lru_cache(_MEMO_SIZE)(safe_name)
+_short_left_of = lru_cache(_MEMO_SIZE)(left_of)
+
+
+def _name(name: str) -> str:
+    return _short_name(name) if len(name) < _MEMO_TEXT else safe_name(name)
+
+
+class Dropper:
+    def __init__(self, pseudonym: Callable[[bytes], str]) -> None:
+        self.allowed = AllowList("attributes")
+        self._on_findings = AllowList("attributes", "finding")
+        self._on_points = AllowList("attributes", "point")
+        self._pseudonym = pseudonym
+
+    def request(self, batch: Batch) -> None:
+        request = batch.copy()
+        request.DiscardUnknownFields()
+        resources, groups, items = LEVELS[batch.data_type]
+        edit = {DataType.TRACES: self._span, DataType.LOGS: self._record, DataType.METRICS: self._metric}
+        edit_item = edit[batch.data_type]
+        sift = self._sift_series if batch.data_type is DataType.METRICS else _sift
+        for resource in getattr(request, resources):
+            _keep_if(resource, "schema_url", _SCHEMA_URL.fullmatch)
+            sift(resource.resource.attributes, self.allowed)
+            if resource.resource.entity_refs:
+                resource.resource.ClearField("entity_refs")
+            for group in getattr(resource, groups):
+                scope = group.scope
+                _keep_if(group, "schema_url", _SCHEMA_URL.fullmatch)
+                _keep_if(scope, "name", lambda name: fits("name", name))
+                _keep_if(scope, "version", lambda version: fits("identifier", version))
+                sift(scope.attributes, self.allowed)
+                ours = scope.name == findings.SCOPE
+                for item in getattr(group, items):
+                    edit_item(item, ours)
+        batch.replace(request)
+
+    def _span(self, span: Any, ours: bool) -> None:
+        name = span.name
+        _sift(span.attributes, self._on_findings if ours and name == findings.SPAN_NAME else self.allowed)
+        if (safe := _name(name)) != name:
+            span.name = safe
+        if span.status.message:
+            span.status.message = ""
+        if span.trace_state:
+            _sift_trace_state(span)
+        for event in span.events:
+            event.name = _name(event.name)
+            _sift(event.attributes, self.allowed)
+        for link in span.links:
+            _sift_trace_state(link)
+            _sift(link.attributes, self.allowed)
+
+    def _record(self, record: Any, _ours: bool) -> None:
+        record.ClearField("body")
+        record.event_name = _name(record.event_name)
+        _keep_if(record, "severity_text", lambda text: fits("word", text))
+        _sift(record.attributes, self.allowed)
+
+    def _metric(self, metric: Any, _ours: bool) -> None:
+        if not fits("name", metric.name):
+            metric.name = self._pseudonym(metric.name.encode())
+        metric.description = ""
+        _keep_if(metric, "unit", _UNIT.fullmatch)
+        _sift(metric.metadata, self.allowed)
+        for point in getattr(metric, data).data_points if (data := metric.WhichOneof("data")) else ():
+            self._sift_series(point.attributes, self._on_points)
+            for exemplar in getattr(point, "exemplars", ()):
+                _sift(exemplar.filtered_attributes, self._on_points)
+
+    def _sift_series(self, pairs: Any, allowed: AllowList) -> None:
+        """Two series that differ only in what is dropped must stay two, so a keyed hash takes its place."""
+        before = sorted(pair.SerializeToString() for pair in pairs)
+        if _sift(pairs, allowed):
+            for index in reversed([i for i, pair in enumerate(pairs) if pair.key == SERIES]):
+                del pairs[index]
+            pairs.add(key=SERIES, value=to_any_value(self._pseudonym(b"".join(before))))
+
+
+def _sift(pairs: Any, allowed: AllowList) -> bool:
+    """Leave only what is safe of these attributes, and say whether that altered them."""
+    unsafe, altered = [], False
+    for index, pair in enumerate(pairs):
+        if not (shape := allowed[pair.key]):
+            unsafe.append(index)
+            continue
+        value = pair.value
+        if text := value.string_value:
+            old, kept = text, (_short_left_of if len(text) < _MEMO_TEXT else left_of)(shape, text)
+        elif shape == "number" and value.int_value:
+            continue
+        else:
+            kept = left_of(shape, old := to_python(value))
+        if kept is None:
+            unsafe.append(index)
+        elif shape == "object" and kept != old:
+            value.CopyFrom(to_any_value(kept))
+            altered = True
+    for index in reversed(unsafe):
+        del pairs[index]
+    return altered or bool(unsafe)
+
+
+def _keep_if(message: Any, field: str, safe: Callable[[str], object]) -> None:
+    if (text := getattr(message, field)) and not safe(text):
+        message.ClearField(field)
+
+
+def _sift_trace_state(holder: Any) -> None:
+    holder.trace_state = match[0] if (match := _SAMPLING_STATE.search(holder.trace_state)) else ""

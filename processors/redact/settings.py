@@ -1,0 +1,28 @@
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, StringConstraints
+
+from ...pipeline.settings import Settings
+
+
+def _regex(pattern: str) -> str:
+    try:
+        if re.compile(pattern).fullmatch(""):
+            raise ValueError("this regular expression matches empty text")
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+class RedactSettings(Settings):
+    content: Literal["keep", "drop"] = "keep"
+    """`drop` removes all but what is known to be safe. Secrets are masked either way."""
+    patterns: tuple[Annotated[str, AfterValidator(_regex)], ...] = ()
+    """Regular expressions whose matches are masked too."""
+    keys: tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...] = ()
+    """Attribute and JSON keys whose values are masked, in any letter case."""
+    emails: bool = False
+    """Mask email addresses."""
+    phone_numbers: bool = False
+    """Mask phone numbers."""

@@ -1,0 +1,83 @@
+"""The shapes of values that say nothing of a conversation. A known key with a value of another shape is dropped."""
+
+import re
+from collections.abc import Callable
+
+from ...analysis.secrets.scanner import MASK
+
+REDACTED = "redacted"
+
+# An @ is for versions (claude@2025), never for a mailbox. MLflow writes each of its values as JSON, in quotes.
+_IDENTIFIER = r"(?!.*(?://|@[\w.-]*\.[A-Za-z]))[A-Za-z0-9_@<][A-Za-z0-9_.:/@+|=<>\[\]-]{0,199}"
+_ROUTE = r"(?:/(?:[A-Za-z_.*-]{0,40}\d{0,2}[a-z]{0,5}\d?|[{<:\[][\w:.*]{1,40}[}>\]]?)){1,12}"
+_NAME_WORD = re.compile(r"(?!.*(?://|@\S*\.[A-Za-z]))['(\[{<@]?\w[\w.:/@#<>()\[\]{}'+-]{0,127}|[-|>:&/]")
+_NAME_WORDS = 4
+# Scripts that are written without spaces: a long run of them is a sentence.
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{9}")
+_PROSE_WORD = re.compile(
+    r"an?|the|is|are|was|were|am|be|has|have|do|does|did|can|will|not|i|i'm|me|my|we|our|you|your|he|she|his|her|it|"
+    r"this|that|what|what's|who|why|how|when|where|which|please|hi|hello|thanks|about|for|from|to|of|in|on|at|into|"
+    r"el|la|los|las|es|mi|que|por|para|le|les|est|je|mon|der|die|das|ist|ich|mein|und"
+)
+# What a span's name may begin with, and is cut down to when the rest cannot stay.
+_OPERATION = re.compile(
+    r"chat|text_completion|generate_content|embeddings|retrieval|(?:execute|invoke|create)_[a-z]{1,12}|"
+    r"(?:tools|resources|prompts)/[a-z]{1,12}|GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS|SELECT|INSERT|UPDATE"
+)
+
+
+def _matching(pattern: str) -> Callable[[str], object]:
+    return re.compile(f'(?:{pattern})|"(?:{pattern})"', re.ASCII).fullmatch
+
+
+_is_route = _matching(_ROUTE)
+
+
+def _is_name(text: str) -> bool:
+    """A few words that name a thing, such as `invoke_agent Research Analyst`: no sentence, query or URL."""
+    words = (text[1:-1] if text[:1] == text[-1:] == '"' else text).split(" ", _NAME_WORDS + 2)
+    if _OPERATION.fullmatch(words[0]):
+        del words[0]
+    if len(words) > _NAME_WORDS or _UNSPACED.search(text):
+        return False
+    if len(words) > 1 and (text.endswith(".") or any(_PROSE_WORD.fullmatch(word.lower()) for word in words)):
+        return False
+    return all(_is_route(word) if word[:1] == "/" else _NAME_WORD.fullmatch(word) for word in words)
+
+
+_TEXT_SHAPES: dict[str, Callable[[str], object]] = {
+    "number": _matching(r"-?\d{1,12}(?:\.\d{1,20})?(?:[eE]-\d{1,2})?"),
+    "flag": _matching("[Tt]rue|[Ff]alse"),
+    "word": _matching(r"[\w<-][\w.:$<>-]{0,127}"),
+    "identifier": _matching(_IDENTIFIER),
+    "name": _is_name,
+    "route": _is_route,
+    "time": _matching(r"\d{4}-\d\d-\d\d[T ][\d:.]{8,18}(?:Z|[+-][\d:]{4,5})?"),
+    "line": lambda text: len(text) <= 1000,
+    "object": lambda _: False,
+}
+_MAX_ITEMS = 128
+
+
+def fits(shape: str, value: object) -> bool:
+    match value:
+        case str():
+            # A mask stands for one word, so that what was kept once is kept again.
+            return bool(_TEXT_SHAPES[shape](MASK.sub("x", value) if "[" in value else value))
+        case bool():
+            return shape == "flag"
+        case int():
+            return shape in ("number", "word", "identifier")
+        case float():
+            return shape == "number"
+        case list():
+            return shape == "word" and len(value) <= _MAX_ITEMS and all(fits(shape, item) for item in value)
+    return False
+
+
+def safe_name(name: str) -> str:
+    """A span's or event's name, or as much of it as can stay."""
+    if not name or fits("name", name):
+        return name
+    first = name.partition(" ")[0]
+    return first if _OPERATION.fullmatch(first) else REDACTED

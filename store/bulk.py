@@ -16,7 +16,7 @@ _SIZES = (256, 64, 16, 4, 1)
 
 def execute(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list[Any]:
     """Run `statement` with `rows` in the place of `{rows}`, and return what it yields."""
-    results = []
+    results: list[Any] = []
     for chunk in _chunks(rows):
         results += db.execute(_spelled(statement, len(chunk), len(chunk[0])), [*chain.from_iterable(chunk)])
     return results

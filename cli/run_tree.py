@@ -1,0 +1,54 @@
+"""A stored run as it is shown: its spans, with stand-ins for the tool calls that have none."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..analysis.counting import Call
+from ..analysis.pairing import ToolCall
+from ..pipeline.model import Cue, Message, Step, recent
+from ..store.content import StoredRun
+
+Node = Step | ToolCall
+
+
+class RunTree:
+    def __init__(self, stored: StoredRun) -> None:
+        self.stored = stored
+        run = stored.run
+        self.billed = {call.step.span: call.step for call in run.billed}
+        self.tool_calls = {call.step.span: call for call in run.tool_calls if call.call}
+        self.counted = {call.step.span for call in (*run.llm_calls, *run.retrievals)} | {*self.billed, *self.tool_calls}
+        self._stand_ins: dict[str, list[Node]] = defaultdict(list)
+        for call in run.tool_calls:
+            if not call.call:
+                self._stand_ins[(call.asked_by or call).step.span].append(call)
+
+    def walk(self) -> Iterator[tuple[int, bool, Node]]:
+        """Depth first: each node's depth, whether it is its parent's last, and the node."""
+        tree = self.stored.run.tree
+        stack: list[tuple[int, bool, Node]] = [(0, True, root) for root in reversed(tree.roots)]
+        while stack:
+            yield (entry := stack.pop())
+            depth, _, node = entry
+            if isinstance(node, Step):
+                children = [*tree.children.get(node.span, ()), *self._stand_ins.get(node.span, ())]
+                stack += [(depth + 1, not i, child) for i, child in enumerate(reversed(children))]
+
+    def arguments(self, call: ToolCall) -> Message | None:
+        return self._message(call.arguments, call.call, call.asked_by)
+
+    def result(self, call: ToolCall) -> Message | None:
+        return self._message(call.result, call.call, call.read_by)
+
+    def _message(self, cue: Cue | None, *holders: Call | None) -> Message | None:
+        """The message that `cue` is the outline of."""
+        by_id = self.stored.run.tree.by_id
+        for span in (span for holder in holders if holder for span in holder.spans):
+            for cues, read in ((by_id[span].outputs, self.stored.outputs), (by_id[span].inputs, self._recent_inputs)):
+                for position, each in enumerate(cues):
+                    if each is cue:
+                        return next(iter(read(span)[position:]), None)
+        return None
+
+    def _recent_inputs(self, span: str) -> list[Message]:
+        return list(recent(self.stored.inputs(span)))

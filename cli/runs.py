@@ -1,0 +1,93 @@
+"""`capybara runs`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from ..store.reader import Reader, RunFilter, RunRow, read_store
+from . import render, units
+from .documents import run_document
+from .options import store_path
+from .render import AllOption, Cell, Column, JsonOption, LimitOption, safe
+
+_COLUMNS = (
+    Column("RUN"),
+    Column("STARTED"),
+    Column("SERVICE", shrinks_to=16, optional=4),
+    Column("MODEL", shrinks_to=20, optional=5),
+    Column("TOOK", right=True, optional=1),
+    Column("LLM", right=True, optional=3),
+    Column("TOOLS", right=True, optional=3),
+    Column("TOKENS", right=True, optional=2),
+    Column("COST", right=True),
+    Column("FINDINGS", shrinks_to=16),
+    Column("LABEL", shrinks_to=28),
+)
+
+
+class RunStatus(StrEnum):
+    OK = "ok"
+    ERROR = "error"
+    OPEN = "open"
+
+
+def runs(
+    ctx: typer.Context,
+    finding: Annotated[str | None, typer.Option(metavar="TYPE", help="With a finding of this type, or `any`.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With this in a model name.")
+    ] = None,
+    status: Annotated[
+        RunStatus | None, typer.Option(case_sensitive=False, help="As the root span says; open until it comes.")
+    ] = None,
+    source: Annotated[str | None, typer.Option(metavar="NAME", help="From this receiver, such as otlp.")] = None,
+    min_cost: Annotated[float | None, typer.Option(metavar="USD", help="That cost at least this much.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
+    since: Annotated[
+        int | None,
+        typer.Option(parser=units.parse_since, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01."),
+    ] = None,
+    everything: AllOption = False,
+    limit: LimitOption = None,
+    json: JsonOption = False,
+) -> None:
+    """List the stored runs, newest first."""
+    wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
+    with read_store(store_path(ctx)) as store:
+        if json:
+            render.print_json([render.to_json([run_document(run) for run in store.runs(wanted, limit)])])
+            return
+        found = store.runs(wanted, render.TABLE_ROWS if limit is None else limit)
+        if found:
+            render.print_lines(render.table(_COLUMNS, [_row(store, run) for run in found]))
+        if more := store.count_runs(wanted) - len(found):
+            render.remark(f"{units.plural(more, 'more run')}; --limit shows more.")
+        elif not found:
+            render.remark(_why_none(store, wanted))
+
+
+def _row(store: Reader, run: RunRow) -> list[Cell]:
+    label = safe(run.label)
+    return [
+        store.short_id(run.key, run.own_id, run.trace),
+        (units.local_time(run.start_ns), "dim"),
+        safe(run.service),
+        safe(run.model),
+        units.duration(run.end_ns - run.start_ns),
+        str(run.llm_calls),
+        str(run.tool_calls),
+        units.amount(run.tokens_in + run.tokens_out),
+        units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls),
+        (safe(", ".join(run.findings)), "warning"),
+        (f"x {label}", "error") if run.status == "error" else label,
+    ]
+
+
+def _why_none(store: Reader, wanted: RunFilter) -> str:
+    if store.count_runs(RunFilter(wanted.everything)):
+        return "No run matches."
+    if others := store.count_runs(RunFilter(everything=True)):
+        return f"No agent runs yet; --all shows {units.plural(others, 'other trace')}."
+    return "No runs yet."

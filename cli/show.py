@@ -1,0 +1,169 @@
+"""`capybara show`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from ..analysis.pairing import ToolCall
+from ..pipeline import jsontext
+from ..pipeline.model import Message, Step
+from ..store.content import StoredRun
+from ..store.reader import FindingRow, RunRow, read_store
+from . import render, units
+from .documents import show_document
+from .options import store_path
+from .render import AllOption, Cell, Column, JsonOption, safe, styled, wrapped
+from .run_tree import Node, RunTree
+
+_TEXT_WIDTH = 120
+_TEXT_LINES = 30
+_NOTE_LINES = 3
+_PREVIEW = 100
+_DEEPEST_INDENT = 12
+_COLUMNS = (
+    Column("  SPAN", shrinks_to=36),
+    Column("TOOK", right=True),
+    Column("IN", right=True, optional=1),
+    Column("OUT", right=True, optional=1),
+    Column("COST", right=True),
+)
+
+
+def show(
+    ctx: typer.Context,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")],
+    everything: AllOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Show one run: its question, answer, findings and tree of spans."""
+    with read_store(store_path(ctx)) as store:
+        row = store.resolve(run, everything)
+        stored, findings = store.load(row.key), store.findings(row.key)[::-1]
+        if json:
+            render.print_json(show_document(row, stored, findings))
+            return
+        # The whole id, unless only its stand-in can be pasted back.
+        name = row.id if row.id.startswith(store.short_id(row.key, row.own_id, row.trace)) else row.trace
+        render.print_lines(_header(row, name if safe(name) == name and " " not in name else row.trace))
+        render.print_lines(_sections(stored, findings))
+        render.print_lines(_tree(RunTree(stored), findings))
+
+
+def _header(run: RunRow, name: str) -> Iterator[str]:
+    status = styled(run.status, "error" if run.status == "error" else "dim")
+    yield f"{styled(name, 'bold')}  {status}"
+    took = units.duration(run.end_ns - run.start_ns)
+    origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
+    counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}
+    cached = f" ({run.tokens_cache_read:,} cached)" if run.tokens_cache_read else ""
+    cost = units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls)
+    if run.unpriced_calls and cost != "unpriced":
+        cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
+    for parts in (
+        [*origin, run.session and f"session {run.session}"],
+        [units.plural(count, noun) for noun, count in counts.items() if count],
+        [f"{run.tokens_in:,} tokens in{cached}, {run.tokens_out:,} out", cost] if cost != "-" else [],
+    ):
+        yield from wrapped(" · ".join(filter(None, map(safe, parts))), render.screen_width())
+
+
+def _sections(stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
+    run = stored.run
+    for title, span, text in (
+        ("Question", run.question_span, stored.question()),
+        ("Answer", run.answer_span, stored.answer()),
+    ):
+        if span:
+            yield from ("", styled(title, "bold"))
+            yield from _block(text, "  ", _TEXT_LINES) if text else [styled("  (content not kept)", "dim")]
+    if findings:
+        yield from ("", styled("Findings", "bold"))
+    for finding in findings:
+        where = render.cut(safe(finding.span_name or finding.span), 40)
+        yield f"  {styled(f'! {safe(finding.type, 40)}', finding.severity)} ({finding.severity}) on {where}"
+        yield from _block(finding.summary, "    ", _NOTE_LINES)
+
+
+def _block(text: str, indent: str, most: int, style: str = "") -> list[str]:
+    width = max(min(render.screen_width(), _TEXT_WIDTH) - len(indent), 20)
+    lines = wrapped(text[: (most + 1) * width], width)
+    if len(lines) > most or len(text) > (most + 1) * width:
+        lines = [*lines[:most], "… (--json has all of it)"]
+    return [indent + styled(line, style) for line in lines]
+
+
+def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
+    by_span = defaultdict(list)
+    for finding in findings:
+        by_span[finding.span_id].append(finding)
+    rows: list[list[Cell]] = []
+    notes: list[list[str]] = []
+    rails: list[str] = []  # what runs down beside each level above
+    nodes = list(tree.walk())
+    for position, (depth, last, node) in enumerate(nodes):
+        del rails[max(depth - 1, 0) :]
+        branch = "".join(rails[-_DEEPEST_INDENT:]) + (("└ " if last else "├ ") if depth else "")
+        if depth:
+            rails.append("  " if last else "│ ")
+        own = by_span.get(node.span, []) if isinstance(node, Step) else []
+        mark, style = ("x", "error") if node.failed else ("!", own[0].severity) if own else (" ", "")
+        level = f"[{depth}] " if depth > _DEEPEST_INDENT + 1 else ""
+        rows.append([(f"{mark} {branch}{level}{_title(tree, node)}", style), *_figures(tree, node)])
+
+        has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
+        indent = "  " + "".join(rails[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
+        notes.append(_block(_failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
+        for finding in own:
+            notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
+    if rows:
+        titles, *lines = render.table(_COLUMNS, rows)
+        yield from ("", titles)
+        for line, its_notes in zip(lines, notes, strict=True):
+            yield from (line, *its_notes)
+
+
+def _title(tree: RunTree, node: Node) -> str:
+    if isinstance(node, ToolCall):
+        return f"{safe(node.tool, _PREVIEW)} (no span) {_preview(tree.arguments(node))}".rstrip()
+    name, extra = safe(node.name, _PREVIEW), ""
+    if call := tree.tool_calls.get(node.span):
+        name, extra = safe(call.tool, _PREVIEW) or name, _preview(tree.arguments(call))
+    elif node.kind == "retrieval":
+        extra = _preview(next(iter(tree.stored.inputs(node.span)), None))
+    elif node.kind == "llm" and not any(word in node.model for word in node.name.split()[1:]):
+        extra = "" if node.model in node.name else safe(node.model, _PREVIEW)
+    return f"{name or '(unnamed)'} {extra}".rstrip()
+
+
+def _preview(message: Message | None) -> str:
+    text = (message and message.body.text) or ""
+    if isinstance(arguments := jsontext.structure(text), dict):
+        text = " ".join(f"{name}={jsontext.dumps(value)}" for name, value in arguments.items())
+    return safe(text, _PREVIEW)
+
+
+def _figures(tree: RunTree, node: Node) -> list[Cell]:
+    if isinstance(node, ToolCall):
+        return ["", "", "", ""]
+    took = units.duration(node.end - node.start)
+    if not (billed := tree.billed.get(node.span)):
+        return [took, "", "", ""]
+    tokens = [units.amount(billed.usage.input), units.amount(billed.usage.output)] if billed.usage else ["", ""]
+    return [took, *tokens, units.dollars(billed.cost.total) if billed.cost else ("unpriced", "dim")]
+
+
+def _failure(tree: RunTree, node: Node) -> str:
+    """Why it failed, from the first place that says."""
+    reasons, call = [], node if isinstance(node, ToolCall) else tree.tool_calls.get(node.span)
+    if isinstance(node, Step):
+        rest = tree.stored.particulars(node.span)
+        reasons.append(rest.status_message)
+        for event in rest.events:
+            said = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
+            reasons.append(": ".join(str(part) for part in said if part))
+        reasons.append(str(rest.attributes.get("error.type") or ""))
+    if call and (result := tree.result(call)):
+        reasons.append(result.body.text or "")
+    return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")

@@ -1,0 +1,72 @@
+"""Times, counts and money, as people read and type them."""
+
+import re
+import time
+from datetime import UTC, datetime
+
+import typer
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_TERM = re.compile(r"(\d+(?:\.\d+)?) *([smhdw]) *")
+
+
+def parse_since(text: str) -> int:
+    """Unix nanoseconds, from a time ago (`7d`, `1h30m`) or an ISO date or time, local unless it says otherwise."""
+    text = text.strip()
+    try:
+        if text and not _TERM.sub("", text.lower()):
+            seconds = time.time() - sum(float(n) * _SECONDS[unit] for n, unit in _TERM.findall(text.lower()))
+        else:
+            seconds = datetime.fromisoformat(text.upper()).timestamp()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"expected a time ago (30m, 7d) or a date (2026-03-01), not {text!r}") from None
+    return int(min(max(seconds * 1e9, 0), 2**63 - 1))
+
+
+def iso_time(ns: int) -> str | None:
+    if not ns:
+        return None
+    return datetime.fromtimestamp(ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%S") + f".{ns // 1000 % 10**6:06}Z"
+
+
+def local_time(ns: int) -> str:
+    """The time of day gives way to the year for anything older than half a year."""
+    seconds = ns // 10**9
+    recent = abs(time.time() - seconds) < 183 * _SECONDS["d"]
+    return time.strftime("%b %d %H:%M" if recent else "%b %d  %Y", time.localtime(seconds)) if ns else "-"
+
+
+def duration(ns: int) -> str:
+    seconds = round(ns / 1e9)
+    if ns < 999_500_000:
+        return f"{ns / 1e6:.0f}ms"
+    if seconds < 60:
+        return f"{ns / 1e9:.1f}s"
+    if seconds < 3600:
+        return f"{seconds // 60}m{seconds % 60:02}s"
+    hours = seconds // 3600
+    return f"{hours}h{seconds // 60 % 60:02}m" if hours < 48 else f"{hours // 24}d{hours % 24:02}h"
+
+
+def amount(count: int) -> str:
+    if count < 1000:
+        return str(count)
+    size, unit = (1e3, "k") if count < 999_950 else (1e6, "M") if count < 999_950_000 else (1e9, "B")
+    return f"{count / size:.1f}{unit}"
+
+
+def dollars(usd: float) -> str:
+    return "<$0.0001" if 0 < usd < 0.00005 else f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
+
+
+def cost(usd: float | None, priced_usd: float, unpriced_calls: int) -> str:
+    """Never a partial sum passed off as the whole."""
+    if usd is not None:
+        return dollars(usd)
+    if not unpriced_calls:
+        return "-"
+    return f"≥{dollars(priced_usd)}" if priced_usd and priced_usd >= 0.00005 else "unpriced"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,212 @@
+"""Typed queries on one consistent, read-only view of a store."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from ..pipeline.errors import CapybaraError
+from ..pipeline.model import Severity
+from . import bulk, ids, search
+from .content import StoredRun
+from .database import open_to_read
+from .schema import SUMMARY_COLUMNS
+from .summary import COLUMNS, Summaries, Summary
+
+_CANDIDATES = 10
+_RUN_COLUMNS = f"{COLUMNS}, id, trace, own_id, source"
+_NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
+_HOLDS = "SELECT run FROM findings WHERE withdrawn = 0"
+
+
+class RunRow(Summary, gc=False):
+    key: int  # means something only in this store
+    trace: str
+    own_id: str
+    source: str
+    findings: list[str] = []  # their types  # noqa: RUF012
+
+    @property
+    def id(self) -> str:
+        return self.own_id or self.trace
+
+
+class FindingRow(Struct, gc=False):
+    run_key: int
+    run_own_id: str
+    trace: str
+    span: str  # its own id, if it has one
+    span_id: str
+    span_name: str  # empty until the span comes
+    id: str
+    type: str
+    severity: Severity
+    summary: str
+    fingerprint: str
+    time_ns: int
+    service: str
+    version: str
+    tool: str
+    rule: str
+    evidence: list[str]
+
+    @property
+    def run(self) -> str:
+        return self.run_own_id or self.trace
+
+
+class RunFilter(Struct, frozen=True):
+    """Every part that is given must hold."""
+
+    everything: bool = False  # also traces that are no agent runs
+    finding: str | None = None  # a type, or "any"
+    model: str | None = None  # part of a name, in any case
+    status: str | None = None
+    source: str | None = None
+    service: str | None = None
+    session: str | None = None
+    min_cost: float | None = None  # met by the calls that have a price
+    since_ns: int | None = None  # still going at that time
+
+
+@contextmanager
+def read_store(path: Path) -> Iterator[Reader]:
+    """The store as it is now; later writes are not seen. Keep it open briefly: it holds back checkpoints."""
+    try:
+        with closing(open_to_read(path)) as db:
+            db.execute("BEGIN")
+            yield Reader(db)
+    except sqlite3.Error as error:
+        raise CapybaraError(f"cannot read the store {path}: {error}") from error
+
+
+class Reader:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    @property
+    def store_id(self) -> str:
+        """Random, and fixed when the store is created."""
+        return str(self._db.execute("SELECT value FROM meta WHERE key = 'id'").fetchone()[0])
+
+    def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
+        """Newest first."""
+        where, values = _conditions(wanted)
+        return self._runs(f"{where} {_NEWEST_FIRST}{_limit(limit)}", values)
+
+    def count_runs(self, wanted: RunFilter) -> int:
+        where, values = _conditions(wanted)
+        return int(self._db.execute(f"SELECT COUNT(*) FROM {self._exact_runs} {where}", values).fetchone()[0])
+
+    def run(self, key: int) -> RunRow:
+        return self._runs("WHERE id = ?", [key])[0]
+
+    def resolve(self, name: str, everything: bool = False) -> RunRow:
+        """The run with this id, or whose id begins so, or the newest agent run for `latest`."""
+        if name == ids.LATEST:
+            if newest := self.runs(RunFilter(everything), 1):
+                return newest[0]
+            hint = " --all includes other traces." if self.count_runs(RunFilter(everything=True)) else ""
+            raise CapybaraError(f"the store has no agent runs yet.{hint}")
+        found = [self.run(key) for key in ids.matching(self._db, name, _CANDIDATES + 1)]
+        if not found:
+            raise CapybaraError(f"no run's id starts with {name!r}. `capybara runs` lists them.")
+        if len(found) > 1:
+            lines = [f"  {self.short_id(r.key, r.own_id, r.trace)}  {r.label[:60]}" for r in found[:_CANDIDATES]]
+            more = ["  and more"] if len(found) > _CANDIDATES else []
+            raise CapybaraError("\n".join([f"{name!r} matches several runs:", *lines, *more]))
+        return found[0]
+
+    def short_id(self, key: int, own_id: str, trace: str) -> str:
+        return ids.short_id(self._db, key, own_id, trace)
+
+    def load(self, key: int) -> StoredRun:
+        return StoredRun(self._db, key)
+
+    def findings(self, run: int | None = None, limit: int | None = None) -> list[FindingRow]:
+        """Those that hold, newest first."""
+        rows = self._db.execute(
+            f"""
+            SELECT f.run, r.own_id, r.trace, COALESCE(NULLIF(s.own_id, ''), f.span), f.span, COALESCE(s.name, ''),
+                f.id, f.type, f.severity, f.summary, f.fingerprint, f.time_ns, f.service, f.version, f.tool, f.rule,
+                f.evidence
+            FROM findings f JOIN runs r ON r.id = f.run
+            LEFT JOIN spans s ON s.run = f.run AND s.span = f.span AND s.event = 0
+            WHERE f.withdrawn = 0 {"" if run is None else "AND f.run = ?"}
+            ORDER BY f.time_ns DESC, r.trace, f.id{_limit(limit)}
+            """,
+            [] if run is None else [run],
+        )
+        found = [FindingRow(*row) for row in rows]
+        for finding in found:
+            finding.evidence = [self._span_id(finding.run_key, span) for span in str(finding.evidence).split()]
+        return found
+
+    def count_findings(self, run: int | None = None) -> int:
+        where, values = ("", []) if run is None else ("WHERE run = ?", [run])
+        return int(self._db.execute(f"SELECT COUNT(*) FROM ({_HOLDS}) f {where}", values).fetchone()[0])
+
+    def search(self, phrase: str) -> Iterator[search.Hit]:
+        return search.search(self._db, phrase)
+
+    def _span_id(self, run: int, span: str) -> str:
+        row = self._db.execute("SELECT own_id FROM spans WHERE run = ? AND span = ? AND event = 0", (run, span))
+        return next((own_id for (own_id,) in row if own_id), span)
+
+    def _runs(self, clauses: str, values: list[Any]) -> list[RunRow]:
+        rows = self._db.execute(f"SELECT {_RUN_COLUMNS} FROM {self._exact_runs} {clauses}", values)
+        runs = [RunRow(*row) for row in rows]
+        types = defaultdict(set)
+        query = "SELECT run, type FROM findings WHERE withdrawn = 0 AND run IN {rows}"
+        for key, kind in bulk.select(self._db, query, [run.key for run in runs]):
+            types[key].add(kind)
+        for run in runs:
+            run.findings = sorted(types.get(run.key, ()))
+        return runs
+
+    @cached_property
+    def _exact_runs(self) -> str:
+        """What to select runs from: stale ones are summarised here, in memory, as the writer will do later."""
+        db = self._db
+        if not (stale := db.execute("SELECT id FROM runs WHERE due_ms IS NOT NULL").fetchall()):
+            return "runs"
+        db.execute(f"CREATE TEMP TABLE fresh_runs (id INTEGER PRIMARY KEY, due_ms BIGINT, {SUMMARY_COLUMNS})")
+        db.execute("CREATE TEMP TABLE fresh_calls AS SELECT * FROM calls LIMIT 0")
+        bulk.execute(db, "INSERT INTO fresh_runs (id) VALUES {rows}", stale)
+        summaries = Summaries(db)
+        for (key,) in stale:
+            summaries.add(key)
+        summaries.write("fresh_runs", "fresh_calls")
+        fresh = ", ".join(f"f.{column}" for column in Summary.__struct_fields__)
+        return f"""(
+            SELECT {_RUN_COLUMNS} FROM runs WHERE due_ms IS NULL UNION ALL
+            SELECT {fresh}, r.id, r.trace, r.own_id, r.source FROM fresh_runs f CROSS JOIN runs r WHERE r.id = f.id
+        ) exact"""
+
+
+def _limit(limit: int | None) -> str:
+    return "" if limit is None else f" LIMIT {min(limit, 2**62):d}"
+
+
+def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
+    model = wanted.model and wanted.model.translate({ord(c): f"!{c}" for c in "!%_"})
+    parts = {
+        "is_agent = ?": None if wanted.everything else 1,
+        f"id IN ({_HOLDS} AND ? IN (type, 'any'))": wanted.finding,
+        "LOWER(models) LIKE LOWER(?) ESCAPE '!'": model and f"%{model}%",
+        "status = ?": wanted.status,
+        "source = ?": wanted.source,
+        "service = ?": wanted.service,
+        "session = ?": wanted.session,
+        "priced_usd >= ?": wanted.min_cost,
+        "end_ns >= ?": wanted.since_ns,
+    }
+    given = {condition: value for condition, value in parts.items() if value is not None}
+    return ("WHERE " + " AND ".join(given) if given else ""), list(given.values())

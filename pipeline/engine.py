@@ -58,7 +58,7 @@ class Engine:
             async with asyncio.timeout(self._drain_seconds):
                 await asyncio.gather(*(receiver.drain() for receiver in self.receivers.values()))
                 for processor in self._processors.values():
-                    await processor.drain()
+                    await self._drain(processor)
                 await asyncio.gather(*(exporter.drain() for exporter in self.exporters.values()))
         except TimeoutError:
             log.warning("stopped before all was sent: the rest is kept in %s for the next start", self._state.root)
@@ -73,6 +73,14 @@ class Engine:
 
     def end(self) -> None:
         self._ended.set()
+
+    async def _drain(self, processor: Processor[Any]) -> None:
+        try:
+            await processor.drain()
+        except RetryableError as error:
+            if self._drain_seconds is None:
+                raise
+            log.warning("%s will finish its work at the next start: %s", processor.context.id, error)
 
     def _wire(self, plan: Plan) -> None:
         heads: dict[str, dict[DataType, list[Consumer]]] = defaultdict(lambda: defaultdict(list))

@@ -26,7 +26,7 @@ class Capture(NamedTuple):
 
     def requests(self):
         return [
-            (decode_json if name.endswith(".json") else decode_protobuf)(DataType(name.split(".")[1]), body).request
+            (decode_json if name.endswith(".json") else decode_protobuf)(DataType(name.split(".")[1]), body)
             for name, body in self.bodies.items()
         ]
 

@@ -69,7 +69,9 @@ _VERCEL_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
 
 
 def _is_text_block(block: Any) -> bool:
-    return isinstance(block, dict) and block.get("type") == "text" and type(block.get("text")) is str
+    if not isinstance(block, dict) or type(block.get("text")) is not str:
+        return False
+    return block.get("type") == "text" or len(block) == 1
 
 
 def _tool_message(value: dict[str, Any]) -> dict[str, Any] | None:

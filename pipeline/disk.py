@@ -1,0 +1,61 @@
+"""LMDB, as queues and other state use it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import lmdb
+
+from .errors import CapybaraError, RetryableError
+
+_MAP_SIZE = 2**40  # address space, not disk
+_MAX_TABLES = 16
+_REMAP_BYTES = 8 * 2**20
+
+
+class Disk:
+    """One LMDB file in the state folder. It blocks, and must be used from one thread at a time."""
+
+    def __init__(self, folder: Path, what: str) -> None:
+        """`what` names it in errors."""
+        self._what = what
+        self._touched = 0
+        try:
+            # The state folder has its own lock.
+            self._env: Any = lmdb.open(
+                str(folder), map_size=_MAP_SIZE, max_dbs=_MAX_TABLES, mode=0o600, lock=False, readahead=False
+            )
+        except lmdb.Error as error:
+            raise CapybaraError(f"cannot open {what} in {folder}: {error}") from None
+
+    def table(self, name: str) -> Any:
+        with self.writing() as txn:
+            return self._env.open_db(name.encode(), txn)
+
+    def reading(self, buffers: bool = False) -> Any:
+        return self._env.begin(buffers=buffers)
+
+    @contextmanager
+    def writing(self, buffers: bool = False) -> Iterator[Any]:
+        """A transaction that is synced when the block ends. A full or failing disk is a RetryableError."""
+        try:
+            with self._env.begin(write=True, buffers=buffers) as txn:
+                yield txn
+        except lmdb.Error as error:
+            raise RetryableError(f"cannot write to {self._what}: {error}") from None
+
+    def touched(self, size: int) -> None:
+        """Call between transactions. Pages read through the map count as our memory until it is mapped afresh."""
+        self._touched += size
+        if self._touched > _REMAP_BYTES:
+            self._touched = 0
+            self._env.set_mapsize(_MAP_SIZE)
+
+    def close(self) -> None:
+        self._env.close()
+
+
+def bytes_used(txn: Any, tables: Iterable[Any]) -> int:
+    stats = [txn.stat(table) for table in tables]
+    return sum(s["psize"] * (s["branch_pages"] + s["leaf_pages"] + s["overflow_pages"]) for s in stats)

@@ -1,6 +1,7 @@
 """Finds the configuration that a command was given, and lays the command line's options over it."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,19 +43,8 @@ def _find(source: str, bundled_only: bool) -> Path:
     raise ConfigError(f"{source} is neither a file nor a bundled configuration{suggest(source, bundled)}")
 
 
-def _block(parent: Any, key: str) -> dict[str, Any]:
-    """A mapping to write into. Where the file has something else, the writing is lost and `check` says why."""
-    if not isinstance(parent, dict):
-        return {}
-    if parent.get(key) is None:
-        parent[key] = {}
-    block = parent[key]
-    return block if isinstance(block, dict) else {}
-
-
 def _pipelines(document: Document) -> list[dict[str, Any]]:
-    pipelines = _block(_block(document.data, "service"), "pipelines")
-    return [_block(pipelines, id) for id in pipelines]
+    return [document.block("service", "pipelines", id) for id in document.block("service", "pipelines")]
 
 
 def _listed(pipeline: dict[str, Any], section: str) -> list[str]:
@@ -62,42 +52,39 @@ def _listed(pipeline: dict[str, Any], section: str) -> list[str]:
     return list(map(str, ids)) if isinstance(ids, list) else []
 
 
-def _of_type(ids: Any, name: str) -> list[str]:
+def _of_type(ids: Iterable[str], name: str) -> list[str]:
     return [id for id in ids if id.partition("/")[0] == name]
 
 
-def _first_used(document: Document, section: str, name: str) -> list[str]:
-    """The defined components of one type that pipelines use, in the order of their first use."""
-    used = dict.fromkeys(id for pipeline in _pipelines(document) for id in _listed(pipeline, section))
-    return [id for id in _of_type(used, name) if id in _block(document.data, section)]
+def _in_use(document: Document, section: str, name: str) -> list[str]:
+    used = {id for pipeline in _pipelines(document) for id in _listed(pipeline, section)}
+    return [id for id in _of_type(document.block(section), name) if id in used]
 
 
 def _set_store(document: Document, db: Path | None) -> None:
-    exporters = _block(document.data, "exporters")
-    for id in _of_type(exporters, "sqlite"):
-        if _block(exporters, id).get("path") is None:
-            _block(exporters, id)["path"] = str(default_store())
-    if db:
-        stores = _first_used(document, "exporters", "sqlite")
-        if len(stores) > 1:
-            document.complain(("exporters",), f"-db cannot tell which store to move: {' or '.join(stores)}")
-        elif stores:
-            _block(exporters, stores[0])["path"] = str(db)
+    stores = _in_use(document, "exporters", "sqlite")
+    if db and len(stores) > 1:
+        document.complain(("exporters",), f"-db cannot tell which store to move: {' or '.join(stores)}")
+    for id in stores:
+        if db or document.get(("exporters", id, "path")) is None:
+            document.override(("exporters", id, "path"), str(db or default_store()), "-db" if db else "CAPYBARA_DB")
 
 
 def _move_http_listener(document: Document, address: str) -> None:
-    receivers = _first_used(document, "receivers", "otlp")
+    receivers = _in_use(document, "receivers", "otlp")
     if len(receivers) != 1:
         document.complain(("receivers",), f"-otlp needs exactly one otlp receiver, and there are {len(receivers)}")
         return
-    receiver = _block(_block(document.data, "receivers"), receivers[0])
     # Go's `:4318` means every interface. Here that has to be asked for by name.
     address = f"127.0.0.1:{port}" if (port := address.removeprefix(":")).isdigit() else address
-    _block(_block(receiver, "protocols"), "http")["endpoint"] = address
+    protocols = ("receivers", receivers[0], "protocols")
+    if document.get(protocols) is None:  # Naming none turns both on, and naming only HTTP would turn gRPC off.
+        document.block(*protocols, "grpc")
+    document.override((*protocols, "http", "endpoint"), address, "-otlp")
 
 
 def _drop_content(document: Document) -> None:
-    processors = _block(document.data, "processors")
+    processors = document.block("processors")
     for pipeline in _pipelines(document):
         ids = _listed(pipeline, "processors")
         if not _of_type(ids, "redact") and isinstance(pipeline.get("processors") or [], list):
@@ -105,7 +92,7 @@ def _drop_content(document: Document) -> None:
             pipeline["processors"] = [*ids[:after], "redact", *ids[after:]]
             processors.setdefault("redact", None)
     for id in _of_type(processors, "redact"):
-        _block(processors, id)["content"] = "drop"
+        document.override(("processors", id, "content"), "drop", "-no-content")
 
 
 def _gives_meaning(id: str) -> bool:

@@ -86,6 +86,7 @@ def test_options_take_one_dash_or_two_on_either_side(tmp_path, line):
         ("validate -- -db x", "(-db x)"),
         ("validate -c -db", "capybara: -db is neither a file nor"),
         ("validate -c no-contnet", "did you mean no-content?"),
+        ("validate -otlp nonsense", "capybara: -otlp: receivers.otlp.protocols.http.endpoint: expected host:port"),
         ("run -c missing.yaml", "capybara: cannot read missing.yaml"),
     ],
 )

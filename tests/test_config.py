@@ -319,6 +319,12 @@ def test_otlp_moves_the_http_listener(given_as, endpoint):
     assert "-otlp needs exactly one otlp receiver" in problems(file_with(), otlp=given_as)
 
 
+def test_otlp_leaves_grpc_on_where_the_file_names_no_protocol():
+    config = loaded(file_with().replace("quiet", "otlp"), otlp=":9")
+    protocols = config.components["receivers"]["otlp"].settings.protocols
+    assert (protocols.http.endpoint, protocols.grpc.endpoint) == ("127.0.0.1:9", "127.0.0.1:4317")
+
+
 @pytest.mark.parametrize(("old", "new"), [("otlp", "otlp_grpc"), ("otlphttp", "otlp_http")])
 def test_the_old_exporter_names_work(caplog, old, new):
     config = loaded(file_with("endpoint: http://127.0.0.1:9").replace("vault", f"{old}/up"))

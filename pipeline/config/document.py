@@ -23,6 +23,8 @@ class Document:
     texts: dict[Place, str] = field(default_factory=dict)
     # Values that hold a `${...}`, as they were written. What they stand for may be secret.
     references: dict[Place, str] = field(default_factory=dict)
+    # Values that were laid over the file, with where they came from.
+    origins: dict[Place, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     _problems: list[tuple[int, str]] = field(default_factory=list)
 
@@ -33,6 +35,23 @@ class Document:
                 return None
             value = value[step]
         return value
+
+    def block(self, *place: str) -> dict[str, Any]:
+        """A mapping to write into, made if missing. Where the file has something else, `check` will say so."""
+        block = self.data
+        for key in place:
+            if not isinstance(block, dict):
+                break
+            if block.get(key) is None:
+                block[key] = {}
+            block = block[key]
+        return block if isinstance(block, dict) else {}
+
+    def override(self, place: tuple[str, ...], value: str, origin: str) -> None:
+        self.block(*place[:-1])[place[-1]] = value
+        self.origins[place] = origin
+        self.texts.pop(place, None)
+        self.references.pop(place, None)
 
     def complain(self, place: Place, problem: str, line: int | None = None) -> None:
         line = line or self._line(place)
@@ -56,7 +75,7 @@ class Document:
 
     def _located(self, place: Place, line: int, text: str) -> str:
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
-        return ": ".join(filter(None, [f"{self.name}:{line}", path, text]))
+        return ": ".join(filter(None, [self.origins.get(place, f"{self.name}:{line}"), path, text]))
 
 
 def holds(container: Any, step: str | int) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -74,9 +74,7 @@ def _keys(annotation: Any, path: Place) -> Iterator[str]:
             elif path[0] == (field.alias or name):
                 yield from _keys(field.annotation, path[1:])
     else:
-        is_container = hasattr(getattr(annotation, "__origin__", None), "__len__") and not hasattr(
-            annotation, "__metadata__"
-        )
+        is_container = hasattr(get_origin(annotation), "__len__")  # A list or mapping takes up one step of the path.
         for member in get_args(annotation):
             yield from _keys(member, path[1:] if is_container else path)
 
@@ -94,8 +92,8 @@ def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
     for at, text in _leaves(value, place):
         source = next((document.references[at[:n]] for n in range(len(at) + 1) if at[:n] in document.references), None)
         if text and (source or is_secret_key(at)):
-            quoted = rf"(?<!\w)(?:{re.escape(text)}|{re.escape(repr(text)[1:-1])})(?!\w)"
-            problem = (source or MASK).join(re.split(quoted, problem))
+            quoted = rf"{re.escape(repr(text))}|(?<!\w){re.escape(text)}(?!\w)"
+            problem = (MASK if is_secret_key(at) else f"the value of {source}").join(re.split(quoted, problem))
     return mask_url(problem)
 
 

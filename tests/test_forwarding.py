@@ -19,7 +19,7 @@ from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 
 from .harness import component, engine
 from .otlp import event, logs, span, spans_of, traces
-from .process import free_ports
+from .process import Capybara, free_ports
 from .upstream import Answer, Upstream, until
 
 QUICK = {"initial_interval": "5ms", "max_interval": "20ms"}
@@ -95,6 +95,23 @@ async def test_a_backlog_outlives_a_restart_and_leaves_in_few_requests(tmp_path,
     assert upstream.names == names
     assert len(upstream.calls) == 1
     assert all(path.stat().st_mode & 0o077 == 0 for path in (tmp_path / "state").rglob("*"))
+
+
+@in_a_loop
+async def test_what_was_acknowledged_outlives_a_kill(tmp_path):
+    upstream, names = Upstream("http", port=free_ports(1)[0]), [f"s{i}" for i in range(20)]
+    (tmp_path / "c.yaml").write_text("""
+        receivers: {otlp: {protocols: {http: {endpoint: "${env:CAPYBARA_OTLP_HTTP}"}}}}
+        exporters: {otlp_http: {endpoint: "${env:UPSTREAM}"}}
+        service: {pipelines: {traces: {receivers: [otlp], exporters: [otlp_http]}}}
+    """)
+    collector = Capybara(tmp_path, "-c", "c.yaml", env={"UPSTREAM": f"http://127.0.0.1:{upstream.port}"})
+    with collector:
+        assert {collector.post(traces(span(name))) for name in names} == {200}
+        collector.kill()
+    async with upstream:
+        with collector:
+            await until(lambda: upstream.names == names)
 
 
 @both_protocols

@@ -30,6 +30,7 @@ from capybara_collector.receivers.otlp import OtlpSettings
 
 from .harness import SINK, component
 from .otlp import event, logs, span, spans_of, traces
+from .process import Capybara
 from .upstream import until
 
 REQUEST = traces(span("root"))
@@ -191,8 +192,10 @@ def test_grpc_refusals(receive):
     async def scenario(client):
         assert await client.send("grpc", b"\xff\xff") == "INVALID_ARGUMENT"
         assert await client.send("grpc", b"", DataType.LOGS) == "UNIMPLEMENTED"
-        too_large = await client.call(bytes(2**21), compression=grpc.Compression.Gzip)
-        assert too_large.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+        for compression in [grpc.Compression.Gzip, None] * 5:
+            too_large = await client.call(bytes(2**21), compression=compression)
+            assert too_large.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+        await asyncio.wait_for(client.receiver.drain(), 10)
 
     receive(scenario, data_types=[DataType.TRACES], grpc={"max_recv_msg_size_mib": 1})
 
@@ -257,22 +260,22 @@ def test_draining_finishes_requests_and_takes_no_more(receive, protocol):
     receive(scenario)
 
 
-def test_broken_http_is_not_logged_and_holds_nothing(receive, caplog):
+def test_broken_http_is_survived_and_its_bytes_are_not_logged(tmp_path):
+    (tmp_path / "c.yaml").write_text("""
+        receivers: {otlp: {protocols: {http: {endpoint: "${env:CAPYBARA_OTLP_HTTP}"}}}}
+        exporters: {debug: }
+        service: {pipelines: {traces: {receivers: [otlp], exporters: [debug]}}}
+    """)
     head = b"POST /v1/traces HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n"
-
-    async def scenario(client):
+    with Capybara(tmp_path, "-c", "c.yaml") as running:
         for data in (b"private\r\n\r\n", head + b"Content-Length: 99\r\n\r\nprivate"):
-            reader, writer = await asyncio.open_connection(*client.addresses["http"].split(":"))
-            writer.write(data)
-            writer.write_eof()
-            await reader.read()
-            writer.close()
-        assert await client.send("http", WIRE) == b""
-        await asyncio.wait_for(client.receiver.drain(), 10)
-
-    receive(scenario)
-    assert "private" not in caplog.text
-    assert "Traceback" not in caplog.text
+            with socket.create_connection(("127.0.0.1", running.http_port)) as connection:
+                connection.sendall(data)
+                connection.shutdown(socket.SHUT_WR)
+                connection.recv(1000)
+        assert running.post(REQUEST) == 200
+    for unwanted in ("private", "Traceback", "stopped before"):
+        assert unwanted not in running.log
 
 
 @both_protocols

@@ -36,6 +36,7 @@ _OPTIONS = [
     # The channel has a back-off of its own, of up to two minutes, which would outlast `retry_on_failure`.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),
 ]
 
 

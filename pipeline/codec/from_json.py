@@ -108,6 +108,8 @@ def _each(convert: Reader | None) -> Reader:
 def _value_reader(field: Any) -> Reader | None:
     """None where the constructor takes JSON's value as it is, and checks its type."""
     match field.type:
+        case FieldDescriptor.TYPE_MESSAGE if field.message_type.name == "KeyValue":
+            return _attribute(_reader(field.message_type))
         case FieldDescriptor.TYPE_MESSAGE:
             return _reader(field.message_type)
         case FieldDescriptor.TYPE_STRING | FieldDescriptor.TYPE_BOOL:
@@ -121,6 +123,18 @@ def _value_reader(field: Any) -> Reader | None:
             return lambda value, depth: numbers[value] if value in numbers else _integer(value, depth)
         case _:
             return _integer
+
+
+def _attribute(read_any: Reader) -> Reader:
+    """Most of a request is attributes that hold a string, and those need no walk through their fields."""
+
+    def read(pair: Any, depth: int) -> Any:
+        value = pair.get("value")
+        if value and depth < MAX_DEPTH and (text := value.get("stringValue")):
+            return {"key": pair.get("key"), "value": {"string_value": text}}
+        return read_any(pair, depth)
+
+    return read
 
 
 def _base64(text: str, _: int) -> bytes:

@@ -10,25 +10,31 @@ from google.rpc.status_pb2 import Status
 
 from ...pipeline.batch import DataType
 from ...pipeline.codec.service import SERVICES, STATUS_TRAILER
-from ...pipeline.errors import CapybaraError, PermanentError
-from .intake import Admission, Intake, address_of, explaining_bind_errors, retry_delay
+from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from .intake import UPLOAD_SECONDS, Admission, Intake, address_of, explaining_bind_errors, retry_delay
 from .settings import MIB, GrpcSettings, host_and_port
+
+_MAX_UPLOADS = 16
 
 
 class GrpcListener:
+    """Export is served as a stream of one message. On the wire that is the same, but we choose when to read it."""
+
     def __init__(self, settings: GrpcSettings, intake: Intake) -> None:
         self._endpoint = settings.endpoint
         self._intake = intake
+        self._uploads = asyncio.Semaphore(_MAX_UPLOADS)
         self._deliveries: set[asyncio.Task[Any]] = set()
         self._server = grpc.aio.server(
             handlers=[
                 grpc.method_handlers_generic_handler(
-                    SERVICES[kind].name, {"Export": grpc.unary_unary_rpc_method_handler(partial(self._handle, kind))}
+                    SERVICES[kind].name, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._handle, kind))}
                 )
                 for kind in intake.consumers
             ],
             options=[
                 ("grpc.so_reuseport", 0),  # or a second process would silently take half of the traffic
+                ("grpc.http2.bdp_probe", 0),  # or gRPC buffers megabytes of each call before we admit it
                 ("grpc.max_receive_message_length", settings.max_recv_msg_size_mib * MIB),
             ],
         )
@@ -54,9 +60,9 @@ class GrpcListener:
         for delivery in self._deliveries:
             delivery.cancel()
 
-    async def _handle(self, data_type: DataType, body: bytes, context: Any) -> bytes:
+    async def _handle(self, data_type: DataType, _: object, context: Any) -> bytes:
         # gRPC cancels a handler whose client hangs up, which must not stop a batch half way down the pipeline.
-        delivery = asyncio.create_task(self._export(data_type, body))
+        delivery = asyncio.create_task(self._export(data_type, context))
         self._deliveries.add(delivery)
         delivery.add_done_callback(self._deliveries.discard)
         outcome = await asyncio.shield(delivery)
@@ -73,11 +79,23 @@ class GrpcListener:
         context.set_trailing_metadata(((STATUS_TRAILER, status.SerializeToString()),))
         return b""
 
-    async def _export(self, data_type: DataType, body: bytes) -> bytes | CapybaraError:
+    async def _export(self, data_type: DataType, context: Any) -> bytes | CapybaraError:
         try:
             with Admission(self._intake) as admission:
-                admission.hold(len(body))
+                body = await self._read(context, admission)
                 return (await self._intake.deliver(data_type, body)).SerializeToString()
         except CapybaraError as error:
             self._intake.note_refusal(error)
             return error.with_traceback(None)  # its frames hold the request
+
+    async def _read(self, context: Any, admission: Admission) -> bytes:
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS), self._uploads:
+                admission.hold(0)
+                body = await context.read()
+        except (TimeoutError, grpc.aio.BaseError):
+            body = None
+        if not isinstance(body, bytes):
+            raise RetryableError("the request did not arrive whole, or is over max_recv_msg_size_mib")
+        admission.hold(len(body))
+        return body

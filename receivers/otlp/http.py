@@ -13,10 +13,8 @@ from google.rpc.status_pb2 import Status
 from ...pipeline.batch import DataType
 from ...pipeline.codec import JSON, PROTOBUF, DecodeError, TooLargeError, UnsupportedError, decompress, encode_json
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from .intake import Admission, Intake, address_of, explaining_bind_errors, retry_delay
+from .intake import UPLOAD_SECONDS, Admission, Intake, address_of, explaining_bind_errors, retry_delay
 from .settings import HttpSettings, host_and_port
-
-_UPLOAD_SECONDS = 60
 
 _CODES = {
     400: code_pb2.INVALID_ARGUMENT,
@@ -33,9 +31,7 @@ class HttpListener:
         self._settings = settings
         self._intake = intake
         self._routes = {settings.url_path(data_type): data_type for data_type in intake.consumers}
-        server_log = log.getChild("http")
-        server_log.addFilter(_without_request_bytes)
-        server = web.Server(self._handle, auto_decompress=False, access_log=None, logger=server_log)
+        server = web.Server(self._handle, auto_decompress=False, access_log=None, logger=log)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.5)
 
     async def start(self) -> str:
@@ -88,7 +84,7 @@ class HttpListener:
                 return request.content.read_nowait()
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            async with asyncio.timeout(_UPLOAD_SECONDS):
+            async with asyncio.timeout(UPLOAD_SECONDS):
                 async for chunk in request.content.iter_any():
                     size += len(chunk)
                     if size > limit:
@@ -112,11 +108,3 @@ def _response(
 
 def _refusal(request: web.BaseRequest, status: int, why: str, headers: dict[str, str] | None = None) -> web.Response:
     return _response(request, status, Status(code=_CODES[status], message=why), headers)
-
-
-def _without_request_bytes(record: logging.LogRecord) -> bool:
-    """aiohttp's errors quote the bytes that it could not parse, so only their type is told."""
-    if record.exc_info and record.exc_info[0]:
-        record.msg, record.args = "could not read a request as HTTP/1.1: %s", (record.exc_info[0].__name__,)
-        record.exc_info = None
-    return True

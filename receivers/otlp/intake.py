@@ -17,6 +17,7 @@ from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 
 SOURCE = "otlp"
+UPLOAD_SECONDS = 60
 
 # What a request costs in memory beside its body, so that tiny requests are bounded too.
 _REQUEST_OVERHEAD = 16 * 1024

@@ -129,9 +129,9 @@ def _attribute(read_any: Reader) -> Reader:
     """Most of a request is attributes that hold a string, and those need no walk through their fields."""
 
     def read(pair: Any, depth: int) -> Any:
-        value = pair.get("value")
-        if value and depth < MAX_DEPTH and (text := value.get("stringValue")):
-            return {"key": pair.get("key"), "value": {"string_value": text}}
+        key, value = pair.get("key"), pair.get("value")
+        if key and value and len(pair) == 2 and depth < MAX_DEPTH and (text := value.get("stringValue")):
+            return {"key": key, "value": {"string_value": text}}
         return read_any(pair, depth)
 
     return read

@@ -196,6 +196,7 @@ def test_good_orders(order):
         ("- a", "c.yaml:1: expected a mapping"),
         ("receivers: [otlp]", "c.yaml:1: receivers: expected a mapping"),
         ("a:\n\tb: 1", "c.yaml:2: not valid YAML: found a tab"),
+        ("service:\n  state_dir:\xa0x", "c.yaml:1: service: expected a mapping; replace the no-break space"),
         ("a: {b: ${X}}", 'put "${...}" in quotes'),
         ("a: ${vault:x}", "c.yaml:1: a: expected ${env:NAME}"),
         ("a: ${file:missing}", "cannot read missing"),

@@ -84,7 +84,8 @@ def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
     if kind == "missing":
         return "is required"
     if kind in _EXPECTED:
-        return f"expected {_EXPECTED[kind]}"
+        pasted = isinstance(value, str) and "\N{NO-BREAK SPACE}" in value
+        return f"expected {_EXPECTED[kind]}" + ("; replace the no-break space in it with a plain one" if pasted else "")
     problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     if kind in ("literal_error", "enum") and (choices := re.findall(r"'([^']*)'", problem)):
         return f"not a known value{suggest(str(value), choices)}"

@@ -10,7 +10,7 @@ from .substitution import expand
 from .syntax import MERGE, Loader, scalar
 
 MAX_BYTES = 4 << 20
-MAX_VALUES = 200_000  # with aliases written out
+MAX_VALUES = 100_000  # keys included, with aliases written out
 MAX_DEPTH = 64
 
 Entry = tuple[yaml.Node, yaml.Node]
@@ -133,8 +133,8 @@ class _Reader:
         self._count += values
         if len(place) > MAX_DEPTH:
             raise RecursionError
-        if self._count > 2 * MAX_VALUES:  # A mapping's entries are counted with their keys.
-            raise ConfigError(f"{self._document.name} holds more than {MAX_VALUES:,} values, its aliases written out")
+        if self._count > MAX_VALUES:
+            raise ConfigError(f"{self._document.name} holds more than {MAX_VALUES:,} keys and values, aliases included")
 
 
 def _is_typed(node: yaml.ScalarNode, text: str) -> bool:

@@ -38,7 +38,7 @@ class _SpelledFloat(_Spelled, float): ...
 
 
 def scalar(node: yaml.ScalarNode) -> Any:
-    value = Loader("").construct_object(node, deep=True)
+    value = yaml.constructor.SafeConstructor().construct_object(node, deep=True)
     if type(value) in (int, float) and str(value) != node.value:
         value = _SpelledInt(value) if isinstance(value, int) else _SpelledFloat(value)
         value.text = node.value

@@ -44,16 +44,14 @@ def show(
         if json:
             render.print_json(show_document(row, stored, findings))
             return
-        # The whole id, unless only its stand-in can be pasted back.
-        name = row.id if row.id.startswith(store.short_id(row.key, row.own_id, row.trace)) else row.trace
-        render.print_lines(_header(row, name if safe(name) == name and " " not in name else row.trace))
+        render.print_lines(_header(row, store.short_id(row.key, row.own_id, row.trace)))
         render.print_lines(_sections(stored, findings))
         render.print_lines(_tree(RunTree(stored), findings))
 
 
 def _header(run: RunRow, name: str) -> Iterator[str]:
     status = styled(run.status, "error" if run.status == "error" else "dim")
-    yield f"{styled(name, 'bold')}  {status}"
+    yield f"{styled(name, 'bold')}  {status}  {styled(f'trace {run.trace}', 'dim')}"
     took = units.duration(run.end_ns - run.start_ns)
     origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
     counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}

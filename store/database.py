@@ -114,12 +114,13 @@ def _prepare(db: sqlite3.Connection) -> None:
             time.sleep(0.02)
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA cache_size = -16384")
-    db.execute("PRAGMA wal_autocheckpoint = 8192")
+    db.execute("PRAGMA wal_autocheckpoint = 4096")
     db.execute("PRAGMA journal_size_limit = 67108864")
     db.execute("PRAGMA secure_delete = FAST")
 
 
 def _migrate(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA page_size = 8192")
     db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     with transaction(db):
         for script in MIGRATIONS[pragma(db, "user_version") :]:

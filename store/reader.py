@@ -85,6 +85,8 @@ def read_store(path: Path) -> Iterator[Reader]:
             yield Reader(db)
     except sqlite3.Error as error:
         raise CapybaraError(f"cannot read the store {path}: {error}") from error
+    except UnicodeEncodeError:
+        raise CapybaraError("an id or filter is not valid UTF-8") from None
 
 
 class Reader:

@@ -3,7 +3,6 @@
 import re
 import sqlite3
 from collections.abc import Iterator
-from functools import cache
 
 from msgspec import Struct
 
@@ -21,21 +20,20 @@ class Hit(Struct, frozen=True):
     excerpt: str
 
 
-@cache
-def _word() -> re.Pattern[str]:
-    return re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
-
-
 def _words(text: str) -> list[str]:
-    return _word().findall(text.lower())
+    return re.findall(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]", text.lower())
 
 
 def _indexed(text: str) -> str:
     """What SQLite's `ascii` tokenizer, its fastest, splits into the same words as `_words`."""
     if len(text) > INDEXED_CHARACTERS:
         text = f"{text[: INDEXED_CHARACTERS // 2]} {text[-INDEXED_CHARACTERS // 2 :]}"
-    text = _unescaped(text)
-    return text.replace("\0", " ") if text.isascii() else " ".join(_words(text))
+    text = _unescaped(text).replace("\0", " ")
+    if text.isascii():
+        return text
+    # The tokenizer takes every character beyond ASCII for a letter, and leaves its case alone.
+    text = re.sub(rf"[^\0-\x7f{_UNSPACED}\w]", " ", text.lower())
+    return re.sub(f"[{_UNSPACED}]+", lambda match: f" {' '.join(match[0])} ", text)
 
 
 def _unescaped(text: str) -> str:

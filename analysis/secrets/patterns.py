@@ -9,6 +9,8 @@ from . import cards
 
 # The longest run that a candidate asks for: longer ones only slow down compiling.
 _CANDIDATE_RUN = 16
+# A URL's escapes (%20) and a terminal's colours end in letters or digits, but are no part of a word.
+_WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2})|(?<=\[\dm)|(?<=[\[;]\d\dm))"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,9 +25,7 @@ class Pattern:
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
-        edge = r"(?<![A-Za-z0-9])" if self.leak and self.head[:1] not in ("", "-") else ""
-        # In a URL, a token may follow an escape such as %20.
-        edge = edge and rf"(?:{edge}|(?<=%[0-9A-F]{{2}})|(?<=\[\dm)|(?<=[\[;]\d\dm))"
+        edge = _WORD_START if self.leak and self.head[:1] not in ("", "-") else ""
         return re.compile(f"{edge}(?P<head>{self.head})(?P<secret>{self.secret}){self.tail}", re.ASCII)
 
     @property
@@ -60,12 +60,15 @@ _END = f"(?!{_ALNUM})"
 _IS = r"""[\\"'\]]{0,9} ?(?:=>|[:=,]| )[ \t\\"'\[]{0,12}"""  # between a name and its value
 
 _KEY_LABEL = r"[A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
-# Lines may carry a prefix, as in a diff or a numbered listing. A block that is cut off ends with its last line.
-_KEY_GAP = r"[\s\d>#*|:+→-]{0,24}?"
+_KEY_END = "-----END " + _KEY_LABEL
+# Between two lines: the marks of a diff or a numbered listing, or the end of one string and the start of the next.
+_KEY_GAP = r"""[\s\d>#*|:+→-]{0,24}?(?:"[\s,+]{0,40}"|'[\s,+]{0,40}')?"""
 _KEY_HEADERS = r"(?:\s{1,24}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.:/()-]{1,80}){0,4}"
+_KEY_LINES = rf"""{_KEY_HEADERS}(?:{_KEY_GAP}{_BASE64}{{16,}}+(?!"\s*:))++"""
 _KEY_BODY = (
-    rf"(?=[^{{\"]{{0,300}}?{_BASE64}{{16}})(?:(?:(?!-----)[^{{}}\"]){{16,20000}}+-----END {_KEY_LABEL}"
-    rf"|{_KEY_HEADERS}(?:{_KEY_GAP}{_BASE64}{{16,}}+)++(?:\r?\n{_BASE64}++(?![^\r\n\"'.…]))?)"
+    # Whole and in any layout, else line by line, up to its end or to where it was cut off.
+    rf"""(?:(?=[^{{"]{{0,300}}?{_BASE64}{{16}})(?:(?!-----)[^{{}}"]){{16,20000}}+{_KEY_END}"""
+    rf"""|{_KEY_LINES}(?:(?:{_KEY_GAP}{_BASE64}++)?{_KEY_GAP}{_KEY_END}|\r?\n{_BASE64}++(?![^\r\n"'.…]))?)"""
 )
 
 SECRETS = (
@@ -74,7 +77,7 @@ SECRETS = (
     _token("github_token", "gh[pousr]_", _ALNUM + r"{30,}"),
     _token("github_token", "github_pat_", r"\w{36,}"),
     _token("gitlab_token", "gl(?:pat|dt|rt|ptt|cbt|oas|ft|soat|agent)-", _URLSAFE + r"{20,}(?:\.\w\w\.\w{9})?"),
-    _token("google_api_key", "AIza", _URLSAFE + "{35,}"),
+    _token("google_api_key", "AIza", _URLSAFE + "{35,40}", f"(?!{_URLSAFE})"),
     _token("google_oauth_secret", "GOCSPX-", _URLSAFE + "{24,}"),
     _token("google_oauth_token", r"ya29\.(?:c\.)?", _URLSAFE + "{30,}"),
     _token("stripe_key", "[sr]k_live_", _ALNUM + "{16,}"),
@@ -127,7 +130,7 @@ SECRETS = (
         "[A-Za-z0-9._~+/=|:-]{6,}",
         leak=False,
         measure=_random,
-        hint=r"(?i:authorization\W+(?:bearer|basic|token|api-?key) )",
+        hint=r"(?i:authorization(?:\W|\\t)+(?:bearer|basic|token|api-?key) )",
     ),
     Pattern("authorization", "Bearer ", "[A-Za-z0-9._~+/=-]{20,}", leak=False, measure=_has_digit),
     Pattern(
@@ -136,7 +139,7 @@ SECRETS = (
         _URLSAFE + "{16,}",
         leak=False,
         measure=_has_digit,
-        hint=r"(?i:api-key)\W+[\w-]{8}",
+        hint=r"(?i:api-key)(?:\W|\\t)+[\w-]{8}",
     ),
     Pattern(
         "aws_secret_key",

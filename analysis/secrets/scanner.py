@@ -22,8 +22,9 @@ _OTHER_CANDIDATES = (
     r"[\x07-\x0b]\x18[\x80-\xff]{5,8}[\x01-\x7f]",  # in protobuf, an integer value as long as a card number
     rf"(?i:{CREDENTIAL_KEY})\x12",  # in protobuf, the end of such a key
 )
-_JSON_BEFORE_NUMBER = re.compile(r'(?:["\[]|^\s{64})(?:[\s\d\[\]},:.eE+-]|true|false|null)*(?<=[:,\[\s])$')
+_JSON_BEFORE_NUMBER = re.compile(r'["\[}](?:[\s\d\[\]},:.eE+-]|true|false|null)*(?<=[:,\[\s])$')
 _JSON_AFTER_NUMBER = re.compile(r"\s*[,\]}]")
+_LOOK_BACK = 128
 _MEMO_BYTES = 16 << 20
 
 
@@ -77,7 +78,7 @@ class Scanner:
             if (found := self._pieces.get(piece)) is None:
                 found = list(self._confirm(piece))
                 self._pieces.keep(piece, found, len(piece) + 300 * len(found))
-            hits += [Hit(start + first, start + last, *rest) for first, last, *rest in found]  # type: ignore[arg-type]
+            hits += [Hit(start + hit.start, start + hit.end, hit.mask, hit.secret, hit.leak) for hit in found]
         return hits
 
     def mask(self, data: bytes, key: str = "") -> bytes:
@@ -109,7 +110,7 @@ class Scanner:
             return size
 
         for start, end, pattern, head in _merged(found):
-            text = plain.text[start:end]
+            text = plain.text[start:end].encode(errors="replace").decode()
             # A number in JSON must stay one: what a string would need there depends on how deeply it is nested.
             mask = "0" if text.isdigit() and _is_json_number(plain.text, start, end) else mask_of(pattern.kind)
             first, last = advance(plain.in_source(start)), advance(plain.in_source(end))
@@ -139,11 +140,9 @@ def _merged(matches: list[_Match]) -> list[_Match]:
 
 
 def _is_json_number(text: str, start: int, end: int) -> bool:
-    return bool(_JSON_AFTER_NUMBER.match(text, end)) and (
-        bool(_JSON_BEFORE_NUMBER.search(before := text[max(0, start - 256) : start]))
-        # Far into a long array of numbers.
-        or (len(before) == 256 and bool(_JSON_BEFORE_NUMBER.match("[" + before.lstrip("truefalsn"))))
-    )
+    # Far into a long array, its bracket is out of sight and the view may begin inside a word.
+    before = text[:start] if start <= _LOOK_BACK else "[" + text[start - _LOOK_BACK : start].lstrip("truefalsn")
+    return bool(_JSON_AFTER_NUMBER.match(text, end) and _JSON_BEFORE_NUMBER.search(before))
 
 
 def _collect(index: int, _start: int, end: int, _flags: int, found: Any) -> None:

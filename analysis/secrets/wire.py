@@ -10,6 +10,7 @@ from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
+from ...pipeline.values import to_any_value
 from .scanner import mask_of
 
 _VARINT, _FIXED64, _SIZED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
@@ -101,9 +102,8 @@ class WireEditor:
 
     @staticmethod
     def _hide(old: bytes) -> bytes | None:
-        new = AnyValue(string_value=HIDDEN)
-        if AnyValue.FromString(old).HasField("array_value"):  # as HTTP headers are
-            new = AnyValue(array_value={"values": [new]})
+        # HTTP headers are arrays, and stay so.
+        new = to_any_value([HIDDEN] if AnyValue.FromString(old).HasField("array_value") else HIDDEN)
         return None if (encoded := new.SerializeToString()) == old else _field(_VALUE, encoded)
 
 

@@ -29,7 +29,8 @@ class Rates(NamedTuple):
         """A cache with no rate of its own costs what input does."""
         read = input if cache_read is None else cache_read
         write = input if cache_write is None else cache_write
-        return cls(*(rate / MILLION for rate in (input, output, read, write, write if one_hour is None else one_hour)))  # type: ignore[arg-type]
+        hour = write if one_hour is None else one_hour
+        return cls(input / MILLION, output / MILLION, read / MILLION, write / MILLION, hour / MILLION)
 
     def cost(self, usage: Usage) -> Cost:
         input_rate, output_rate, read_rate, write_rate, hour_rate, request, up_to, longer = self

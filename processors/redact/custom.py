@@ -40,7 +40,7 @@ class PatternMask:
         token = match[0]
         if (masked := self._tokens.get(token)) is None:
             quoted = token[0] == '"'
-            old = json.loads(token, strict=False) if quoted else token
+            old = jsontext.loads(token) if quoted else token
             new = self(old)
             masked = token if new == old else json.dumps(new, ensure_ascii=token.isascii()) if quoted else "0"
             self._tokens.keep(token, masked, 2 * len(token))

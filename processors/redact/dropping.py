@@ -13,9 +13,7 @@ from .shapes import fits, safe_name
 
 SERIES = "capybara.series"
 
-_SCHEMA_URL = re.compile(r"https://opentelemetry\.io/schemas/[\d.]{1,16}")
 _SAMPLING_STATE = re.compile(r"(?<![^, ])ot=(?:(?:th|rv|p|r):[0-9a-f]{1,14};?){1,4}(?![^, ])")
-_UNIT = re.compile(r"[\w%/.*{}\[\]-]{0,63}", re.ASCII)
 _MEMO_SIZE = 16384
 _MEMO_TEXT = 256
 
@@ -42,15 +40,15 @@ class Dropper:
         edit_item = edit[batch.data_type]
         sift = self._sift_series if batch.data_type is DataType.METRICS else _sift
         for resource in getattr(request, resources):
-            _keep_if(resource, "schema_url", _SCHEMA_URL.fullmatch)
+            _keep_if(resource, "schema_url", "schema")
             sift(resource.resource.attributes, self.allowed)
             if resource.resource.entity_refs:
                 resource.resource.ClearField("entity_refs")
             for group in getattr(resource, groups):
                 scope = group.scope
-                _keep_if(group, "schema_url", _SCHEMA_URL.fullmatch)
-                _keep_if(scope, "name", lambda name: fits("name", name))
-                _keep_if(scope, "version", lambda version: fits("identifier", version))
+                _keep_if(group, "schema_url", "schema")
+                _keep_if(scope, "name", "name")
+                _keep_if(scope, "version", "identifier")
                 sift(scope.attributes, self.allowed)
                 ours = scope.name == findings.SCOPE
                 for item in getattr(group, items):
@@ -76,14 +74,14 @@ class Dropper:
     def _record(self, record: Any, _ours: bool) -> None:
         record.ClearField("body")
         record.event_name = _name(record.event_name)
-        _keep_if(record, "severity_text", lambda text: fits("word", text))
+        _keep_if(record, "severity_text", "word")
         _sift(record.attributes, self.allowed)
 
     def _metric(self, metric: Any, _ours: bool) -> None:
         if not fits("name", metric.name):
             metric.name = self._pseudonym(metric.name.encode())
         metric.description = ""
-        _keep_if(metric, "unit", _UNIT.fullmatch)
+        _keep_if(metric, "unit", "unit")
         _sift(metric.metadata, self.allowed)
         for point in getattr(metric, data).data_points if (data := metric.WhichOneof("data")) else ():
             self._sift_series(point.attributes, self._on_points)
@@ -123,8 +121,8 @@ def _sift(pairs: Any, allowed: AllowList) -> bool:
     return altered or bool(unsafe)
 
 
-def _keep_if(message: Any, field: str, safe: Callable[[str], object]) -> None:
-    if (text := getattr(message, field)) and not safe(text):
+def _keep_if(message: Any, field: str, shape: str) -> None:
+    if (text := getattr(message, field)) and not fits(shape, text):
         message.ClearField(field)
 
 

@@ -53,6 +53,8 @@ _TEXT_SHAPES: dict[str, Callable[[str], object]] = {
     "name": _is_name,
     "route": _is_route,
     "time": _matching(r"\d{4}-\d\d-\d\d[T ][\d:.]{8,18}(?:Z|[+-][\d:]{4,5})?"),
+    "unit": _matching(r"[\w%/.*{}\[\]-]{1,63}"),
+    "schema": _matching(r"https://opentelemetry\.io/schemas/[\d.]{1,16}"),
     "line": lambda text: len(text) <= 1000,
     "object": lambda _: False,
 }

@@ -64,7 +64,9 @@ class ViewEditor:
         if view.status_message:
             view.status_message = policy.content(view.status_message) or ""
         if view.events:
-            view.events = [Event(self._label("name", e.name), e.time, policy.attributes(e.attributes)) for e in view.events]
+            view.events = [
+                Event(self._label("name", e.name), e.time, policy.attributes(e.attributes)) for e in view.events
+            ]
         if view.links:
             view.links = [Link(link.trace, link.span, policy.attributes(link.attributes)) for link in view.links]
 

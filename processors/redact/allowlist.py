@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from .shapes import fits
 _MAX_KEY = 128
 _MAX_KNOWN_KEYS = 50_000
 _MAX_DEPTH = 4
+_SHORT = 256
 
 
 @cache
@@ -55,12 +56,22 @@ def _members() -> AllowList:
 
 def left_of(shape: str, value: Any) -> Any:
     """The value itself if it is safe, its safe members if it is an object, or else None."""
+    if type(value) is int and shape == "number":
+        return value
+    return _left_of_short(shape, value) if type(value) is str and len(value) < _SHORT else _left_of(shape, value)
+
+
+def _left_of(shape: str, value: Any) -> Any:
     if shape != "object":
         return value if fits(shape, value) else None
     if not isinstance(value, str):
         return _safe_members(value, _MAX_DEPTH)
     kept = _safe_members(jsontext.structure(value), _MAX_DEPTH)
     return kept and jsontext.dumps(kept)
+
+
+# Models, kinds and names repeat from span to span.
+_left_of_short = lru_cache(16384)(_left_of)
 
 
 def _safe_members(value: Any, depth: int) -> Attributes | None:

@@ -18,7 +18,6 @@ _MEMO_SIZE = 16384
 _MEMO_TEXT = 256
 
 _short_name = lru_cache(_MEMO_SIZE)(safe_name)
-_short_left_of = lru_cache(_MEMO_SIZE)(left_of)
 
 
 def _name(name: str) -> str:
@@ -105,13 +104,8 @@ def _sift(pairs: Any, allowed: AllowList) -> bool:
             unsafe.append(index)
             continue
         value = pair.value
-        if text := value.string_value:
-            old, kept = text, (_short_left_of if len(text) < _MEMO_TEXT else left_of)(shape, text)
-        elif shape == "number" and value.int_value:
-            continue
-        else:
-            kept = left_of(shape, old := to_python(value))
-        if kept is None:
+        old = value.string_value or value.int_value or to_python(value)
+        if (kept := left_of(shape, old)) is None:
             unsafe.append(index)
         elif shape == "object" and kept != old:
             value.CopyFrom(to_any_value(kept))

@@ -62,10 +62,10 @@ _MAX_ITEMS = 128
 
 
 def fits(shape: str, value: object) -> bool:
+    if isinstance(value, str):
+        # A mask stands for one word, so that what was kept once is kept again.
+        return bool(_TEXT_SHAPES[shape](MASK.sub("x", value) if "[" in value else value))
     match value:
-        case str():
-            # A mask stands for one word, so that what was kept once is kept again.
-            return bool(_TEXT_SHAPES[shape](MASK.sub("x", value) if "[" in value else value))
         case bool():
             return shape == "flag"
         case int():

@@ -64,7 +64,7 @@ class Batch:
 
     @classmethod
     def of_findings(cls, found: Sequence[Finding]) -> Batch:
-        return cls(DataType.TRACES, findings.to_request(found), "detect")
+        return cls(DataType.TRACES, findings.to_request(found), "findings")
 
     @property
     def wire(self) -> bytes:

@@ -13,13 +13,13 @@ _encode = msgspec.json.Encoder().encode
 _SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 
 
-def loads(text: str | bytes) -> Any:
+def loads(text: str | bytes | msgspec.Raw) -> Any:
     """Parse JSON, also with Python's NaN and Infinity or half a surrogate pair. Raises ValueError."""
     try:
         try:
             return _decode(text)
         except ValueError:
-            source = text if isinstance(text, str) else text.decode(errors="replace")
+            source = text if isinstance(text, str) else str(text, errors="replace")
             return json.loads(_SURROGATE.sub(lambda match: match[1] or "\\ufffd", source), strict=False)
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None

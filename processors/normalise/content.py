@@ -60,7 +60,7 @@ class ContentReader:
         """An event that is one message: a log record's body, or else the event's attributes."""
         message = attributes.pop("body", None) or attributes.pop("gen_ai.event.content", None)
         if message is None:
-            keys = [key for key in attributes if not key.startswith(("gen_ai.", "event."))]
+            keys = tuple(key for key in attributes if not key.startswith(("gen_ai.", "event.")))
             message = nest(keys, [attributes.pop(key) for key in keys])
         speaker: Role = "assistant" if role == "reply" else "result" if role == "tool" else role
         messages = self._conversations.read_one(message, speaker)

@@ -29,10 +29,10 @@ class Conversations:
         self._seen: Memo[Any, list[Message]] = Memo(_MEMORY)
 
     def message(self, part: Part) -> Message:
-        role, text, call_id, name, failed, score = part
+        role, text = part.role, part.text
         key = Body.key_of(role, text)
         body = self._bodies.get(key) or self._bodies.keep(key, Body(role, text, key, {}), len(text))
-        return Message(body, call_id, name, failed, score)
+        return Message(body, part.call_id, part.name, part.failed, part.score)
 
     def read(self, value: Any, role: Role) -> list[Message]:
         """The messages in a list, a request, a response or plain text. `role` speaks where none is named."""
@@ -50,7 +50,7 @@ class Conversations:
         for piece in pieces:
             known = seen.get(key := xxh3_128_digest(piece, seed))
             if known is None:
-                known = seen.keep(key, self._messages(message_parts(loads(bytes(piece)), role)), len(piece))
+                known = seen.keep(key, self._messages(message_parts(loads(piece), role)), len(piece))
             messages += known
         return messages
 
@@ -74,7 +74,7 @@ class Conversations:
         return messages
 
     def _messages(self, parts: Iterable[Part]) -> list[Message]:
-        return list(map(self.message, parts))
+        return [self.message(part) for part in parts]
 
 
 def _opens_a_list(text: str) -> bool:

@@ -1,14 +1,15 @@
 """Reads one chat message, in the shape of any API or framework, into its parts."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ...pipeline.jsontext import dumps
 from ...pipeline.model import Role
 from .payloads import arguments_text, result_of, text_of
 
 
-class Part(NamedTuple):
+class Part(Struct, gc=False):
     role: Role
     text: str
     call_id: str = ""
@@ -32,6 +33,10 @@ _RESULTS |= {"server_tool_call_response", "mcp_tool_result", "web_search_tool_re
 _THOUGHTS = {"reasoning", "thinking", "redacted_thinking"}
 _MEDIA = {"blob", "file", "uri", "image", "image_url", "input_image", "input_audio", "input_file", "audio", "binary"}
 
+_THOUGHT_KEYS = ("reasoning_content", "reasoning")
+_CALL_KEYS = ("tool_calls", "toolCalls", "function_call")
+_ASSISTANT_EXTRAS = frozenset(_THOUGHT_KEYS + _CALL_KEYS)
+
 # Gemini and Bedrock name a part's type by its only key.
 _TYPE_BY_KEY = {
     **dict.fromkeys(("function_call", "functionCall", "toolUse"), "tool_call"),
@@ -42,14 +47,16 @@ _TYPE_BY_KEY = {
 
 def first(mapping: dict[str, Any], *keys: str) -> Any:
     for key in keys:
-        if (value := mapping.get(key)) is not None:
+        if key in mapping and (value := mapping[key]) is not None:
             return value
     return None
 
 
 def _word(mapping: dict[str, Any], *keys: str) -> str:
-    value = first(mapping, *keys)
-    return value if type(value) is str else str(value) if type(value) is int else ""
+    for key in keys:
+        if key in mapping and type(value := mapping[key]) in (str, int):
+            return str(value)
+    return ""
 
 
 def _role(name: str) -> Role | None:
@@ -60,43 +67,43 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and _role(_word(_unwrapped(value), "role", "type")) is not None
 
 
-def message_parts(message: Any, role: Role) -> Iterator[Part]:
+def message_parts(message: Any, role: Role) -> list[Part]:
     """`role` is the speaker where the message names none."""
-    if isinstance(message, list):
+    if type(message) is not dict:
+        if not isinstance(message, list):
+            return _content_parts(message, role)
         if len(message) == 2 and isinstance(message[0], str) and (speaker := _role(message[0])):
-            yield from _content_parts(message[1], speaker)
-        else:
-            for each in message:
-                yield from message_parts(each, role)
-        return
-    if not isinstance(message, dict):
-        yield from _content_parts(message, role)
-        return
+            return _content_parts(message[1], speaker)
+        return [part for each in message for part in message_parts(each, role)]
 
     if "role" not in message:
         message = _unwrapped(message)
-    kind = _word(message, "type")
-    named = _role(_word(message, "role") or ("" if kind in _CALLS else kind))
     content = first(message, "parts", "content", "contents", "blocks")
-    if not named and (kind not in ("", "message") or (content is None and "tool_calls" not in message)):
-        yield from _part(message, role)  # the Responses API lists parts among its messages
-        return
+    if not (named := _role(_word(message, "role"))):
+        kind = _word(message, "type")
+        named = None if kind in _CALLS else _role(kind)
+        if not named and (kind not in ("", "message") or (content is None and "tool_calls" not in message)):
+            return _content_parts(message, role)  # the Responses API lists parts among its messages
 
     role = named or role
     if role == "result" and not _holds_results(content):
         text, failed = result_of(content)
         failed = failed or message.get("status") == "error"
-        yield Part(role, text, _word(message, "tool_call_id", "call_id", "id"), _word(message, "name"), failed)
-        return
-    if thought := first(message, "reasoning_content", "reasoning"):
-        yield Part("thinking", text_of(thought))
-    parts = list(_content_parts(content or message.get("refusal"), role))
-    yield from parts
+        return [Part(role, text, _word(message, "tool_call_id", "call_id", "id"), _word(message, "name"), failed)]
+    parts = _content_parts(content or message.get("refusal"), role)
+    if role == "assistant" and not _ASSISTANT_EXTRAS.isdisjoint(message):
+        parts = _with_extras(message, parts)
+    return parts
+
+
+def _with_extras(message: dict[str, Any], parts: list[Part]) -> list[Part]:
+    """Adds the reasoning and calls that stand beside a message's content, not in it."""
+    if thought := first(message, *_THOUGHT_KEYS):
+        parts.insert(0, Part("thinking", text_of(thought)))
     if not any(part.role == "call" for part in parts):
-        calls = first(message, "tool_calls", "toolCalls", "function_call")
-        for call in calls if isinstance(calls, list) else [calls]:
-            if isinstance(call, dict):
-                yield _call(call)
+        calls = first(message, *_CALL_KEYS)
+        parts += [_call(call) for call in (calls if isinstance(calls, list) else [calls]) if isinstance(call, dict)]
+    return parts
 
 
 def _unwrapped(message: dict[str, Any]) -> dict[str, Any]:
@@ -117,56 +124,58 @@ def _unwrapped(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _holds_results(content: Any) -> bool:
-    return isinstance(content, list) and any(isinstance(part, dict) and _typed(part)[0] in _RESULTS for part in content)
+    for part in content if type(content) is list else ():
+        if type(part) is dict and _typed(part)[0] in _RESULTS:
+            return True
+    return False
 
 
-def _content_parts(content: Any, role: Role) -> Iterator[Part]:
-    for part in content if isinstance(content, list) else [content]:
-        if isinstance(part, dict):
-            yield from _part(part, role)
-        elif part is not None and part != "":
-            yield Part(role, text_of(part))
+def _content_parts(content: Any, role: Role) -> list[Part]:
+    parts = []
+    for each in content if type(content) is list else (content,):
+        part = _part(each, role) if type(each) is dict else Part(role, text_of(each))
+        if part.text or part.role in ("call", "result"):
+            parts.append(part)
+    return parts
 
 
 def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    if "type" not in part:
-        if isinstance(inner := part.get("message_content"), dict):
-            return _typed(inner)
-        for key in _TYPE_BY_KEY.keys() & part.keys():
-            if isinstance(part[key], dict):
-                return _TYPE_BY_KEY[key], part[key]
-        if "toolName" in part:
-            return "tool_result" if "result" in part or "output" in part else "tool_call", part
-    return _word(part, "type", "part_kind", "block_type"), part
+    if type(kind := part.get("type")) is str:
+        return kind, part
+    if isinstance(inner := part.get("message_content"), dict):
+        return _typed(inner)
+    for key, kind in _TYPE_BY_KEY.items():
+        if isinstance(part.get(key), dict):
+            return kind, part[key]
+    if "toolName" in part:
+        return "tool_result" if "result" in part or "output" in part else "tool_call", part
+    return _word(part, "part_kind", "block_type"), part
 
 
-def _part(part: dict[str, Any], role: Role) -> Iterator[Part]:
+def _part(part: dict[str, Any], role: Role) -> Part:
     kind, part = _typed(part)
     if kind in _CALLS:
-        yield _call(part)
-    elif kind in _RESULTS:
+        return _call(part)
+    if kind in _RESULTS:
         text, failed = result_of(first(part, "response", "result", "output", "content", "error"))
-        failed = failed or kind == "tool-error" or first(part, "is_error", "isError") is True
+        marks = part.get("is_error") is True, part.get("isError") is True, part.get("status") == "error"
         call_id = _word(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "toolUseId", "id")
         name = _word(part, "name", "toolName", "tool_name")
-        yield Part("result", text, call_id, name, failed or part.get("status") == "error")
-    elif kind in _THOUGHTS or part.get("thought") is True:
-        if thought := first(part, "content", "thinking", "text", "summary"):
-            yield Part("thinking", text_of(thought))
-    elif kind in _MEDIA:
-        yield Part("media", _media(part))
-    elif isinstance(text := first(part, "content", "text", "refusal", "prompt.text"), str):
-        if text:
-            yield Part(role, text)
-    elif part.keys() - {"type", "role", "index", "finish_reason"}:
-        yield Part(role, dumps(part))
+        return Part("result", text, call_id, name, failed or kind == "tool-error" or True in marks)
+    if kind in _THOUGHTS or part.get("thought") is True:
+        return Part("thinking", text_of(first(part, "content", "thinking", "text", "summary") or None))
+    if kind in _MEDIA:
+        return Part("media", _media(part))
+    if isinstance(said := first(part, "content", "text", "refusal", "prompt.text"), str):
+        return Part(role, said)
+    return Part(role, dumps(part) if part.keys() - {"type", "role", "index", "finish_reason"} else "")
 
 
 def _call(call: dict[str, Any]) -> Part:
-    if isinstance(inner := call.get("tool_call"), dict):
+    if type(inner := call.get("tool_call")) is dict:
         call = inner
     call_id = _word(call, "call_id", "toolCallId", "tool_call_id", "toolUseId", "id")
-    if isinstance(inner := first(call, "function", "server_tool_call"), dict):
+    if type(inner := call.get("function") or call.get("server_tool_call")) is dict:
         call = call | inner
     arguments = arguments_text(first(call, "arguments", "args", "input"))
     return Part("call", arguments, call_id, _word(call, "name", "toolName", "tool_name"))

@@ -1,12 +1,13 @@
 """What a tool was really given and really returned, without the wrappers that frameworks add."""
 
 import ast
+import re
 from typing import Any
 
 from ...pipeline.jsontext import dumps, structure
 
-# Cheap signs that a JSON text may be a wrapper, so that plain results need no parsing here.
-_WRAPPER_SIGNS = ('"tool_call_id"', '"type"', '"raw_output"')
+# How the wrappers open, so that plain results need no parsing here.
+_WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')
 _MAX_LITERAL = 20_000
 
 
@@ -50,7 +51,7 @@ def result_of(value: Any) -> tuple[str, bool]:
     """A result's text, and whether its wrapper marks it as an error."""
     parsed = value
     if type(value) is str:
-        if not any(sign in value for sign in _WRAPPER_SIGNS):
+        if not _WRAPPER.match(value):
             return value, False
         parsed = structure(value)
     if isinstance(parsed, list) and parsed and all(map(_is_text_block, parsed)):

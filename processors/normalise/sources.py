@@ -1,7 +1,7 @@
 """The three ways that a rule points at a value: by key, by a path inside a value, and by indexed keys."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -83,12 +83,18 @@ def _follow(value: Any, steps: list[str]) -> Any:
 _MAX_NESTING = 16
 
 
-def nest(paths: Iterable[str], values: Iterable[Any]) -> Any:
+def nest(paths: tuple[str, ...], values: Sequence[Any]) -> Any:
     """The structure that dotted paths spell. Numbered keys become lists."""
+    return _fill(_outline(paths), values)
+
+
+@lru_cache(1024)
+def _outline(paths: tuple[str, ...]) -> Any:
+    """The structure, with each value's position in its place."""
     top: dict[str, Any] = {}
-    for path, value in zip(paths, values, strict=True):
+    for position, path in enumerate(paths):
         if not path:
-            return value
+            return position
         *steps, last = path.split(".", _MAX_NESTING)
         node = top
         for step in steps:
@@ -96,8 +102,14 @@ def nest(paths: Iterable[str], values: Iterable[Any]) -> Any:
             if not isinstance(child, dict):
                 child = node[step] = {}
             node = child
-        node[last] = value
+        node[last] = position
     return _with_lists(top)
+
+
+def _fill(outline: Any, values: Sequence[Any]) -> Any:
+    if type(outline) is dict:
+        return {key: values[child] if type(child) is int else _fill(child, values) for key, child in outline.items()}
+    return values[outline] if type(outline) is int else [_fill(child, values) for child in outline]
 
 
 def _with_lists(node: dict[str, Any]) -> Any:

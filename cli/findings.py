@@ -35,7 +35,7 @@ def findings(
     with read_store(store_path(ctx)) as store:
         key = None if run is None else store.resolve(run, everything).key
         if json:
-            render.print_json([render.to_json([finding_document(each) for each in store.findings(key, limit)])])
+            render.print_json_list(map(finding_document, store.findings(key, limit)))
             return
         found = store.findings(key, render.TABLE_ROWS if limit is None else limit)
         short_id = cache(store.short_id)

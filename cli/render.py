@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -46,6 +47,10 @@ def print_json(pieces: Iterable[str]) -> None:
     """In UTF-8, whatever the locale."""
     sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
     sys.stdout.buffer.write(b"\n")
+
+
+def print_json_list(items: Iterable[Any]) -> None:
+    print_json(chain("[", (("," if i else "") + to_json(item) for i, item in enumerate(items)), "]"))
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -35,9 +35,7 @@ class RunStatus(StrEnum):
 def runs(
     ctx: typer.Context,
     finding: Annotated[str | None, typer.Option(metavar="TYPE", help="With a finding of this type, or `any`.")] = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="With this in a model name.")
-    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="TEXT", help="With this in a model name.")] = None,
     status: Annotated[
         RunStatus | None, typer.Option(case_sensitive=False, help="As the root span says; open until it comes.")
     ] = None,
@@ -57,7 +55,7 @@ def runs(
     wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
     with read_store(store_path(ctx)) as store:
         if json:
-            render.print_json([render.to_json([run_document(run) for run in store.runs(wanted, limit)])])
+            render.print_json_list(map(run_document, store.runs(wanted, limit)))
             return
         found = store.runs(wanted, render.TABLE_ROWS if limit is None else limit)
         if found:

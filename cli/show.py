@@ -60,7 +60,8 @@ def _header(run: RunRow, name: str) -> Iterator[str]:
     if run.unpriced_calls and cost != "unpriced":
         cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
     for parts in (
-        [*origin, run.session and f"session {run.session}"],
+        origin,
+        [run.session and f"session {run.session}"],
         [units.plural(count, noun) for noun, count in counts.items() if count],
         [f"{run.tokens_in:,} tokens in{cached}, {run.tokens_out:,} out", cost] if cost != "-" else [],
     ):

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 
 import typer
 
@@ -26,7 +26,7 @@ def parse_since(text: str) -> int:
 def iso_time(ns: int) -> str | None:
     if not ns:
         return None
-    return datetime.fromtimestamp(ns // 10**9, UTC).strftime("%Y-%m-%dT%H:%M:%S") + f".{ns // 1000 % 10**6:06}Z"
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(ns // 10**9)) + f".{ns // 1000 % 10**6:06}Z"
 
 
 def local_time(ns: int) -> str:

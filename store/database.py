@@ -73,6 +73,7 @@ def _stored_version(path: Path) -> int:
     try:
         with closing(_connect(path, "immutable=1")) as db:
             db.execute("PRAGMA writable_schema = ON")  # else a checkpoint under way looks like damage
+            db.execute("BEGIN")
             owner, version, changes = (pragma(db, n) for n in ("application_id", "user_version", "schema_version"))
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:

@@ -170,7 +170,8 @@ class Reader:
         for key, kind in bulk.select(self._db, query, [run.key for run in runs]):
             types[key].add(kind)
         for run in runs:
-            run.findings = sorted(types.get(run.key, ()))
+            if run.key in types:
+                run.findings = sorted(types[run.key])
         return runs
 
     @cached_property

@@ -95,7 +95,7 @@ class Writer:
             bulk.execute(self._db, _UPSERT_FINDINGS, findings)
 
     def refresh(self, everything: bool = False) -> bool:
-        """Summarise some of the stale runs that are due, or of all. False if there were none."""
+        """Summarise some of the stale runs that are due, or of all. True if that left some for another call."""
         keys = self._db.execute(
             "SELECT id FROM runs WHERE due_ms <= ? ORDER BY due_ms LIMIT ?",
             (2**62 if everything else _now_ms(), _RUNS_PER_REFRESH),
@@ -109,7 +109,7 @@ class Writer:
                 if summaries.spans >= _SPANS_PER_REFRESH:
                     break
             summaries.write("runs", "calls")
-        return True
+        return summaries.spans >= _SPANS_PER_REFRESH or len(keys) == _RUNS_PER_REFRESH
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -175,3 +175,15 @@ def test_read_commands_import_nothing_heavy():
     script = "import sys; from capybara_collector.cli import findings, runs, show; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {name.partition(".")[0] for name in modules} & {"google", "pydantic", "grpc", "aiohttp", "opentelemetry"}
+
+
+def test_absurd_figures_and_times_break_no_command(tmp_path):
+    spans = [root(), span("a", parent="b"), span("b", parent="a"), span("", {"gen_ai.operation.name": "execute_tool"})]
+    for i, figure in enumerate([1.7e308, 1.7e308, float("inf"), float("nan"), -(2**63) + 1, 2**63 - 1, "9" * 40]):
+        extra = {"gen_ai.usage.cost": figure, "llm.cost.total": figure}
+        spans.append(llm(f"l{i}", [says("user", "")], "", tokens=(figure, figure), at=i, extra=extra))
+    spans[1].start_time_unix_nano = spans[1].end_time_unix_nano = 0
+    spans[2].end_time_unix_nano = 2**64 - 1
+    fill(tmp_path, traces(*spans))
+    assert cli_json("show", "latest", cwd=tmp_path)["spans"] == len(spans)
+    assert [cli(*words.split(), cwd=tmp_path).stderr for words in ("runs", "show latest")] == ["", ""]

@@ -15,7 +15,7 @@ from capybara_collector.store.reader import RunFilter, read_store
 from capybara_collector.store.writer import Writer
 from tests.harness import engine, pass_through
 from tests.otlp import improvising_run, span, traces
-from tests.process import cli, wait_for
+from tests.process import Capybara, cli, cli_json, wait_for
 from tests.stored import fill, sql, write
 
 
@@ -166,3 +166,12 @@ def test_summaries_catch_up_while_the_pipeline_runs(tmp_path):
         await asyncio.to_thread(wait_for, lambda: sql(path, "SELECT llm_calls, stale FROM v_runs") == [(2, 0)])
 
     running(tmp_path, scenario)
+
+
+def test_what_was_acknowledged_is_readable_at_once_and_after_a_kill(tmp_path):
+    with Capybara(tmp_path) as capybara:
+        assert capybara.post(traces(*improvising_run("first"))) == 200
+        assert [run["spans"] for run in cli_json("runs", cwd=tmp_path)] == [4]
+        assert capybara.post(traces(*improvising_run("second"))) == 200
+        capybara.kill()
+    assert [run["llm_calls"] for run in cli_json("runs", cwd=tmp_path)] == [2, 2]

@@ -63,10 +63,9 @@ class SqliteExporter(Exporter[SqliteSettings]):
         await self._committer.close(self._close)
 
     async def _keep_fresh(self) -> None:
-        await self._refresh(everything=True)
         while True:
-            await asyncio.sleep(_REFRESH_SECONDS)
             await self._refresh(everything=False)
+            await asyncio.sleep(_REFRESH_SECONDS)
 
     async def _refresh(self, everything: bool) -> None:
         try:

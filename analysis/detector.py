@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from ..pipeline.model import Severity, Step
@@ -12,6 +13,15 @@ from .signals import Signal
 
 class DetectorSettings(Settings):
     enabled: bool = True
+    severity: Severity | None = None
+    """Replaces the detector's own."""
+    ignore_tools: tuple[str, ...] = ()
+    """Names, in which `*` stands for any text."""
+    ignore_services: tuple[str, ...] = ()
+
+    def silences(self, flag: "Flag") -> bool:
+        lists = ((flag.tool, self.ignore_tools), (flag.step.service, self.ignore_services))
+        return any(name and fnmatchcase(name, pattern) for name, patterns in lists for pattern in patterns)
 
 
 S = TypeVar("S", bound=DetectorSettings)
@@ -25,6 +35,7 @@ class Flag(NamedTuple):
     tool: str = ""
     rule: str = ""  # tells apart this detector's problems, the same in every run
     evidence: Sequence[Step] = ()
+    severity: Severity | None = None  # where it is not the detector's usual one
 
 
 class Detector(ABC, Generic[S]):
@@ -33,6 +44,7 @@ class Detector(ABC, Generic[S]):
     settings_type: ClassVar[type[DetectorSettings]] = DetectorSettings
     severity: ClassVar[Severity] = "warning"
     needs_ending: ClassVar[bool] = False  # it is about the final answer, so it waits until the run seems over
+    yields_to: ClassVar[tuple[str, ...]] = ()  # types that tell the same cause better, on the same span and tool
     signals: Sequence[Signal] = ()
 
     def __init__(self, settings: S) -> None:

@@ -1,6 +1,7 @@
 """All the installed detectors, judging a run together."""
 
 import logging
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pydantic import create_model
@@ -37,18 +38,29 @@ class Panel:
     def judge(self, trace: str, run: Run, ended: bool) -> list[Finding]:
         if not run.is_agent_run:
             return []
+        flags = {
+            name: list(_flags(name, detector, run, trace))
+            for name, detector in self._detectors.items()
+            if ended or not detector.needs_ending
+        }
+        causes = {(name, flag.step.span, flag.tool) for name, raised in flags.items() for flag in raised}
         found: dict[str, Finding] = {}
-        for name, detector in self._detectors.items():
-            if detector.needs_ending and not ended:
-                continue
-            try:
-                for flag in detector.judge(run):
+        for name, raised in flags.items():
+            detector = self._detectors[name]
+            for flag in raised:
+                told = any((better, flag.step.span, flag.tool) in causes for better in detector.yields_to)
+                if not told and not detector.settings.silences(flag):
                     finding = _finding(trace, name, detector, flag)
                     found.setdefault(finding.id, finding)
-            except Exception as error:
-                # A fault in one detector, perhaps a third party's, must not silence the others.
-                log.error("the detector %r failed on run %s with %s", name, trace, type(error).__name__)
         return list(found.values())
+
+
+def _flags(name: str, detector: Detector[Any], run: Run, trace: str) -> Iterator[Flag]:
+    try:
+        yield from detector.judge(run)
+    except Exception as error:
+        # A fault in one detector, perhaps a third party's, must not silence the others.
+        log.error("the detector %r failed on run %s with %s", name, trace, type(error).__name__)
 
 
 def _finding(trace: str, name: str, detector: Detector[Any], flag: Flag) -> Finding:
@@ -57,7 +69,7 @@ def _finding(trace: str, name: str, detector: Detector[Any], flag: Flag) -> Find
         trace=trace,
         span=step.span,
         type=name,
-        severity=detector.severity,
+        severity=detector.settings.severity or flag.severity or detector.severity,
         summary=flag.summary,
         time=step.end,
         service=step.service,

@@ -19,6 +19,7 @@ from .options import Options
 COMMANDS = {
     "demo": "demo:demo",
     "run": "run:run",
+    "import": "import_:import_",
     "runs": "runs:runs",
     "show": "show:show",
     "findings": "findings:findings",

@@ -1,0 +1,1 @@
+"""Each format turns its records into OTLP, written in the GenAI conventions."""

@@ -1,0 +1,43 @@
+"""Writes a span's `contents`, each a role and a text, as the attributes that its kind has for them."""
+
+from collections.abc import Sequence
+
+from ....pipeline.jsontext import dumps
+from .values import Record
+
+_REPLIES = ("assistant", "thinking", "output")
+_RESULTS = (*_REPLIES, "tool", "error")
+
+
+def content_attributes(kind: str, contents: Sequence[tuple[str, str]]) -> Record:
+    if not contents:
+        return {}
+    if kind in ("tool", "retrieval"):
+        asked = "\n".join([body for role, body in contents if role not in _RESULTS]) or None
+        results = [body for role, body in contents if role in _RESULTS]
+        if kind == "tool":
+            result = "\n".join(results) if results else None
+            return {"gen_ai.tool.call.arguments": asked, "gen_ai.tool.call.result": result}
+        return {"gen_ai.retrieval.query.text": asked, "gen_ai.retrieval.documents": _documents(results)}
+    # What the model said before the last thing that it was told is history.
+    reply = len(contents)
+    while reply and contents[reply - 1][0] in _REPLIES:
+        reply -= 1
+    return {"gen_ai.input.messages": _messages(contents[:reply]), "gen_ai.output.messages": _messages(contents[reply:])}
+
+
+def _documents(results: list[str]) -> str | None:
+    if len(results) == 1:
+        return results[0]  # it may be a list of documents itself
+    return dumps([{"content": body} for body in results]) if results else None
+
+
+def _messages(contents: Sequence[tuple[str, str]]) -> str | None:
+    return dumps([_message(role, body) for role, body in contents]) if contents else None
+
+
+def _message(role: str, body: str) -> Record:
+    if role == "tool":
+        return {"role": role, "parts": [{"type": "tool_call_response", "response": body}]}
+    speaker = "assistant" if role in _REPLIES else "system" if role in ("system", "developer") else "user"
+    return {"role": speaker, "parts": [{"type": "reasoning" if role == "thinking" else "text", "content": body}]}

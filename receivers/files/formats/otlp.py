@@ -1,0 +1,53 @@
+"""OTLP requests, in JSON or protobuf, as the Collector's file exporter writes them."""
+
+from google.protobuf.message import DecodeError as ProtobufError
+
+from ....pipeline.batch import REQUEST_TYPES, DataType, scopes
+from ....pipeline.codec import Damage, decode_json, decode_protobuf
+from ..outbox import Outbox
+from .values import BadRecordError, Record
+
+JSON_KEYS = {
+    **dict.fromkeys(("resourceSpans", "resource_spans"), DataType.TRACES),
+    **dict.fromkeys(("resourceLogs", "resource_logs"), DataType.LOGS),
+    **dict.fromkeys(("resourceMetrics", "resource_metrics"), DataType.METRICS),
+}
+
+
+def read_json(record: Record, outbox: Outbox) -> None:
+    damage = Damage()
+    if not (data_types := [data_type for key, data_type in JSON_KEYS.items() if key in record]) and record:
+        raise BadRecordError('"resourceSpans" is missing: this is no OTLP request')
+    for data_type in data_types:
+        outbox.add_request(data_type, decode_json(data_type, record, damage))
+    _report(damage)
+
+
+def read_protobuf(data: bytes, outbox: Outbox) -> None:
+    damage, data_type = Damage(), _data_type(data)
+    outbox.add_request(data_type, decode_protobuf(data_type, data, damage))
+    _report(damage)
+
+
+def _data_type(data: bytes) -> DataType:
+    """Protobuf does not name its type, but the first field of a span, a log record and a metric differ."""
+    for data_type in DataType:
+        try:
+            request = REQUEST_TYPES[data_type].FromString(data)
+        except ProtobufError:
+            continue
+        for _, _, items in scopes(data_type, request):
+            for item in items:
+                if data_type is DataType.TRACES:
+                    if len(item.trace_id) == 16 and len(item.span_id) == 8 and item.start_time_unix_nano:
+                        return data_type
+                elif (
+                    item.name if data_type is DataType.METRICS else item.time_unix_nano or item.observed_time_unix_nano
+                ):
+                    return data_type
+    return DataType.TRACES
+
+
+def _report(damage: Damage) -> None:
+    if damage.rejected:
+        raise BadRecordError(damage.message)

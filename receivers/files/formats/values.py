@@ -1,0 +1,119 @@
+"""The values that several formats hold: times, counts, text and token usage."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ....pipeline.errors import PermanentError
+from ....pipeline.jsontext import dumps
+from ....pipeline.values import INT64_MAX
+
+Record = dict[str, Any]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_TIME = re.compile(r"(.{10})[T ](\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(Z|UTC|[+-][\d:]+)?")
+
+
+class BadRecordError(PermanentError):
+    """One line or entry cannot be read. The message names the field, never its value."""
+
+
+def time_of(record: Record, key: str) -> int:
+    """Unix nanoseconds from RFC 3339, or 0 where there is no time."""
+    value = record.get(key)
+    if not value:
+        return 0
+    try:
+        if len(value) <= len("2026-01-01T00:00:00.000000Z") and value[-1] == "Z":
+            nanoseconds = (datetime.fromisoformat(value) - _EPOCH) // _MICROSECOND * 1000
+        else:
+            nanoseconds = _spelled_out(value, key)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        nanoseconds = _spelled_out(str(value), key)
+    if nanoseconds > INT64_MAX // 4 * 3:
+        raise BadRecordError(f'"{key}" is too far in the future')
+    return max(nanoseconds, 0)  # Go writes the year 1 for no time
+
+
+def _spelled_out(value: str, key: str) -> int:
+    problem = f'"{key}" must be an RFC 3339 time, such as 2026-01-31T09:30:00Z'
+    if not (match := _TIME.fullmatch(value.strip().upper())):
+        raise BadRecordError(problem)
+    day, minute, second, fraction, zone = match.groups("")
+    if not zone:
+        raise BadRecordError(f'"{key}" has no time zone: end it with Z or an offset such as +02:00')
+    try:
+        moment = datetime.fromisoformat(f"{day}T{minute}{zone.replace('UTC', 'Z')}")
+    except ValueError:
+        raise BadRecordError(problem) from None
+    if int(second or 0) > 60:  # 60 is a leap second
+        raise BadRecordError(problem)
+    return (moment - _EPOCH) // _MICROSECOND * 1000 + int(second or 0) * 10**9 + int(fraction[:9].ljust(9, "0"))
+
+
+def number_of(record: Record, key: str) -> float:
+    """0 where there is none."""
+    value = record.get(key) or 0
+    try:
+        if type(value) is not bool and 0 <= (number := float(value)) < 1e12:
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadRecordError(f'"{key}" must be a number, from 0 to a trillion')
+
+
+def word_of(record: Record, key: str) -> str:
+    """A name or id. Empty where there is none."""
+    value = record.get(key)
+    if type(value) is str:
+        return value
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)
+    raise BadRecordError(f'"{key}" must be a string')
+
+
+def object_of(record: Record, key: str) -> Record:
+    value = record.get(key) or {}
+    if type(value) is not dict:
+        raise BadRecordError(f'"{key}" must be an object')
+    return value
+
+
+def objects_of(record: Record, key: str) -> list[Record]:
+    values = record.get(key) or []
+    if type(values) is not list or not all(type(value) is dict for value in values):
+        raise BadRecordError(f'"{key}" must be a list of objects')
+    return values
+
+
+def text_of(value: Any) -> str:
+    return value if type(value) is str else "" if value is None else dumps(value)
+
+
+_USAGE_KEYS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+def anthropic_counts(usage: Record) -> list[int]:
+    """Uncached input, output, cache reads, cache writes, and the writes among those that last an hour."""
+    counts = [int(number_of(usage, key)) for key in _USAGE_KEYS]
+    split = object_of(usage, "cache_creation")
+    hour = int(number_of(split, "ephemeral_1h_input_tokens"))
+    counts[3] = counts[3] or hour + int(number_of(split, "ephemeral_5m_input_tokens"))
+    return [*counts, min(hour, counts[3])]
+
+
+def usage_attributes(counts: list[int]) -> Record:
+    uncached, output, read, write, hour = counts
+    return {
+        "gen_ai.usage.input_tokens": uncached + read + write,
+        "gen_ai.usage.output_tokens": output,
+        "gen_ai.usage.cache_read.input_tokens": read or None,
+        "gen_ai.usage.cache_write.input_tokens": write or None,
+        "capybara.usage.cache_write_1h_tokens": hour or None,
+    }
+
+
+def tier_of(usage: Record) -> str | None:
+    named = (usage.get("speed"), usage.get("service_tier"))
+    return next((tier for tier in named if type(tier) is str and tier != "standard"), None)

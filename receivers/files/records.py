@@ -1,0 +1,197 @@
+"""Splits a stream into records, whatever its compression and layout: lines, JSON documents or frames."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, cast
+
+import zstandard
+from isal import igzip, isal_zlib
+from msgspec import Struct
+
+from ...pipeline.codec import DecodeError, decompress
+from ...pipeline.jsontext import loads
+from .formats.values import BadRecordError
+
+MAX_RECORD = 256 * 2**20
+_TOO_LARGE = f"the record is over the limit of {MAX_RECORD // 2**20} MiB"
+
+_GZIP, _ZSTD, _BOM = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xef\xbb\xbf"
+_UTF16 = (b"\xff\xfe", b"\xfe\xff")
+_LENGTH_BYTES = 4
+_BUFFER = 2**18
+_FILLER = b" \t\r\n\0"  # a crash, or truncation under a writer, leaves runs of zeros
+_OPENING = re.compile(rb"\s*(\[|\[?\s*\{)\s*(\r?\n|\Z)|\s*\[\s*\{")
+_BETWEEN = re.compile(r"[\s,\[\]]*")
+_DECOMPRESSION_ERRORS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError)
+
+Stream = io.BufferedReader
+
+
+class Cursor(Struct, array_like=True):
+    """How far a stream has been read, counted after decompression."""
+
+    offset: int = 0
+    line: int = 0  # or frame
+    records: int = 0
+
+
+class UnreadableError(BadRecordError):
+    """Nothing from here on can be read."""
+
+
+def is_compressed(head: bytes) -> bool:
+    return head.startswith((_GZIP, _ZSTD))
+
+
+def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
+    """Each record after the cursor, which it moves, with its line: parsed JSON, protobuf bytes or a BadRecordError.
+
+    Unless the stream is `finished`, a last record that is not whole is left for the next read.
+    """
+    try:
+        stream = _decompressed(raw)
+        head = stream.peek(_BUFFER)[:_BUFFER].removeprefix(_BOM)
+        if head.startswith(_UTF16):
+            raise UnreadableError("the text is UTF-16: save the file as UTF-8")
+        _skip(stream, cursor.offset, seekable=stream is raw)
+        if head and head[0] < ord("\t") and any(head[:_LENGTH_BYTES]):
+            yield from _frames(stream, cursor, finished)
+        elif _OPENING.match(head) and not _is_line_by_line(head):
+            yield from _documents(stream, cursor, finished)
+        else:
+            yield from _lines(stream, cursor, finished)
+    except UnreadableError as error:
+        yield cursor.line + 1, error
+    except _DECOMPRESSION_ERRORS as error:  # type: ignore[misc]
+        if finished or not isinstance(error, EOFError):
+            yield cursor.line + 1, UnreadableError("the compressed data is damaged or cut short")
+
+
+def _is_line_by_line(head: bytes) -> bool:
+    """Whether a file that opens like a document only has a broken first line."""
+    lines = head.split(None, 1)
+    return lines[0] == b"{" and lines[-1].startswith(b"{") and len(lines) > 1
+
+
+class _Zstd(io.RawIOBase):
+    """The library's own reader takes a file that is cut short for a whole one."""
+
+    _STEP = 4096
+
+    def __init__(self, raw: Stream) -> None:
+        self._raw = raw
+        self._frame: Any = None
+        self._ready = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._ready:
+            between = self._frame is None or self._frame.eof
+            data = (self._frame.unused_data if between and self._frame else b"") or self._raw.read(self._STEP)
+            if not data:
+                if between:
+                    return 0
+                raise EOFError
+            if between:
+                self._frame = zstandard.ZstdDecompressor().decompressobj()
+            self._ready = memoryview(self._frame.decompress(data))
+        size = min(len(buffer), len(self._ready))
+        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        return size
+
+
+def _decompressed(raw: Stream) -> Stream:
+    head = raw.peek(len(_ZSTD))
+    if head.startswith(_GZIP):
+        return cast(Stream, igzip.GzipFile(fileobj=raw))  # type: ignore[no-untyped-call]
+    return io.BufferedReader(_Zstd(raw), _BUFFER) if head.startswith(_ZSTD) else raw
+
+
+def _skip(stream: Stream, size: int, seekable: bool) -> None:
+    if size and seekable:
+        stream.seek(size)
+        return
+    while size and (data := stream.read(min(size, _BUFFER))):
+        size -= len(data)
+
+
+def _parsed(text: bytes) -> Any:
+    try:
+        return loads(text)
+    except json.JSONDecodeError as error:
+        return BadRecordError(f"not valid JSON: {error.msg} (column {error.colno})")
+    except ValueError as error:
+        return BadRecordError(f"not valid JSON: {error}")
+
+
+def _lines(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
+    while line := stream.readline(MAX_RECORD):
+        size = len(line)
+        if size == MAX_RECORD:
+            while line and not line.endswith(b"\n"):
+                size += len(line := stream.readline(_BUFFER))
+            record: Any = BadRecordError(_TOO_LARGE)
+        else:
+            text = line if line[0] == ord("{") else line.removeprefix(_BOM).strip(_FILLER)
+            record = _parsed(text) if text else None
+        whole = line.endswith(b"\n")
+        if not (whole or finished or isinstance(record, dict)):
+            return
+        number = cursor.line + 1
+        cursor.offset += size
+        cursor.line += whole
+        if record is not None:
+            yield number, record
+
+
+def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
+    """The objects in a run of JSON documents or arrays, one in memory at a time."""
+    reader = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+    decode = json.JSONDecoder(strict=False).raw_decode
+    text, position = "", 0
+    try:
+        while True:
+            start = _BETWEEN.match(text, position + text.startswith("\ufeff", position)).end()  # type: ignore[union-attr]
+            try:
+                end = decode(text, start)[1]
+            except (ValueError, RecursionError) as error:
+                if len(text) - position > MAX_RECORD:
+                    raise UnreadableError(_TOO_LARGE) from None
+                if more := reader.read(max(_BUFFER, 3 * (len(text) - position))):
+                    text, position = text[position:] + more, 0
+                    continue
+                if finished and start < len(text):
+                    line = cursor.line + 1 + text.count("\n", position, getattr(error, "pos", start))
+                    yield line, UnreadableError(f"not valid JSON: {getattr(error, 'msg', 'nested too deeply')}")
+                return
+            before, data = (part.encode(errors="surrogateescape") for part in (text[position:start], text[start:end]))
+            number, position = cursor.line + 1 + before.count(b"\n"), end
+            cursor.offset += len(before) + len(data)
+            cursor.line = number - 1 + data.count(b"\n")
+            yield number, _parsed(data)
+    finally:
+        if not stream.closed:
+            reader.detach()
+
+
+def _frames(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
+    """The Collector's file exporter writes each message after its length, and may compress each."""
+    while prefix := stream.read(_LENGTH_BYTES):
+        if (size := int.from_bytes(prefix)) > MAX_RECORD:
+            raise UnreadableError(_TOO_LARGE)
+        if len(data := stream.read(size)) < size or len(prefix) < _LENGTH_BYTES:
+            if finished:
+                raise UnreadableError("the last message is cut short")
+            return
+        cursor.offset += _LENGTH_BYTES + size
+        cursor.line += 1
+        try:
+            data = decompress("zstd", data, MAX_RECORD) if data.startswith(_ZSTD) else data
+        except DecodeError as error:
+            yield cursor.line, BadRecordError(str(error))
+        else:
+            yield cursor.line, _parsed(data) if data.startswith(b"{") else data

@@ -22,7 +22,7 @@ def import_(ctx: typer.Context, paths: Annotated[list[Path], typer.Argument()], 
 async def _import(paths: list[Path], shared: Options, config: str | None) -> bool:
     outbox, problems = Outbox(), []
     async with borrowed(shared, config) as consume:
-        for path in paths:
+        for path in [f for p in paths for f in (sorted(p.rglob('*.jsonl')) if p.is_dir() else [p])]:
             reader = FileReader(path, outbox, lambda line, why, path=path: problems.append(f"{path}:{line}: {why}"))
             with path.open("rb") as stream:
                 for _ in reader.read(stream, finished=True):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...pipeline.errors import PermanentError
 from .formats import otlp, replay, span_lines
+from .formats.claude import Transcript, is_log_line
 from .formats.values import BadRecordError, Record
 from .outbox import Outbox
 from .records import Cursor, Stream, UnreadableError, records
@@ -30,6 +31,7 @@ class FileReader:
         self._outbox = outbox
         self._report = report
         self._format: Callable[[Record], None] | None = None
+        self._transcript: Transcript | None = None
         self._doubts: list[tuple[int, str]] = []
 
     def read(self, stream: Stream, finished: bool) -> Iterator[None]:
@@ -50,10 +52,16 @@ class FileReader:
             outbox.bytes_read += cursor.offset - offset
             offset = cursor.offset
             if outbox.is_full:
+                self._send_changes()
                 yield
+        self._send_changes()
         if self._doubts:
             self._report(0, f"{EXPECTED} (line {self._doubts[0][0]}: {self._doubts[0][1]})")
             self._doubts.clear()
+
+    def _send_changes(self) -> None:
+        if self._transcript:
+            self._transcript.send_changes(self._outbox)
 
     def _read_record(self, record: Any) -> None:
         if isinstance(record, BadRecordError):
@@ -76,6 +84,8 @@ class FileReader:
         """Each record speaks for itself, as files get joined. One that is unclear is held to the format before it."""
         if "run" in record and "span" in record:
             return self._read_span
+        if is_log_line(record):
+            return self._read_log_line
         if not record.keys().isdisjoint(otlp.JSON_KEYS):
             return self._read_otlp
         if "agent_name" in record:
@@ -96,3 +106,7 @@ class FileReader:
 
     def _read_replay(self, record: Record) -> None:
         replay.read_trace(record, self._outbox)
+
+    def _read_log_line(self, record: Record) -> None:
+        self._transcript = self._transcript or Transcript(self._path)
+        self._transcript.read(record)

@@ -1,0 +1,90 @@
+"""Turns Claude Code's content blocks into GenAI message parts, and tells what a person typed from what was added."""
+
+import re
+from typing import Any
+
+from ..values import BadRecordError, Record, text_of, word_of
+
+INTERRUPTION = "[Request interrupted by user"
+
+# Claude Code speaks in the user's turn inside tags, such as system-reminder, command-name and ide_selection.
+_ADDED = re.compile(r"\s*<((?:system|command|local-command|bash|ide|task|user|teammate)[-_][\w-]+)[^>]*>.*?</\1>", re.S)
+_COMMAND = re.compile(r"<command-(name|args)>([^<]*)")
+_NOTICES = ("Caveat: The messages below", INTERRUPTION)
+_WORKTREES = re.compile(r"(.*?)[-_.]*worktrees?", re.I)
+
+
+def blocks_of(content: Any) -> list[Record]:
+    if type(content) is str:
+        return [{"type": "text", "text": content}]
+    if content is None or type(content) is list:
+        return [block if type(block) is dict else {"type": "text", "text": block} for block in content or ()]
+    raise BadRecordError('"content" must be a string or a list of blocks')
+
+
+def text_part(text: str) -> Record:
+    return {"type": "text", "content": text}
+
+
+def part_of(block: Record) -> Record | None:
+    match word_of(block, "type"):
+        case "text":
+            return text_part(text) if (text := text_of(block.get("text"))) else None
+        case "thinking" | "redacted_thinking":
+            return {"type": "reasoning", "content": text} if (text := text_of(block.get("thinking"))) else None
+        case "tool_use":
+            call = {"id": word_of(block, "id"), "name": word_of(block, "name"), "arguments": block.get("input")}
+            return {"type": "tool_call", **call}
+        case "image" | "document" as modality if type(source := block.get("source")) is dict:
+            if "url" in source:
+                return {"type": "uri", "modality": modality, "uri": source["url"]}
+            data = {"mime_type": source.get("media_type"), "content": source.get("data")}
+            return {"type": "blob", "modality": modality, **data}
+    return block
+
+
+def result_of(block: Record) -> tuple[str, list[Record]]:
+    """A tool result's text, and its images and documents."""
+    content = block.get("content")
+    if type(content) is not list:
+        return text_of(content), []
+    texts, media = [], []
+    for part in filter(None, map(part_of, blocks_of(content))):
+        if "modality" in part:
+            media.append(part)
+            texts.append(f"[{part['modality']}]")
+        else:
+            texts.append(part["content"] if part.get("type") == "text" else text_of(part))
+    return "\n".join(texts), media
+
+
+def split_prompt(text: str) -> tuple[str, str]:
+    """What Claude Code put in front, and what the person typed."""
+    if text.startswith(_NOTICES):
+        return text, ""
+    end = 0
+    while added := _ADDED.match(text, end):
+        end = added.end()
+    return text[:end], text[end:].strip()
+
+
+def command_in(added: str) -> str:
+    """A slash command as it was typed."""
+    found = dict(_COMMAND.findall(added))
+    return f"/{found['name'].lstrip('/')} {found.get('args', '')}".strip() if "name" in found else ""
+
+
+def project_of(cwd: str) -> str:
+    """The folder's name, or for a worktree its repository's. Told from the text alone: a log's paths are not opened."""
+    names = [name for name in re.split(r"[/\\]", cwd) if name]
+    for position, name in enumerate(names[:-1]):
+        if position and (worktrees := _WORKTREES.fullmatch(name)):
+            above = names[position - 1]
+            if worktrees[1] and worktrees[1] != "git":  # shop-worktrees/fix
+                return worktrees[1].lstrip(".")
+            if above in (".claude", ".git") and position > 1:  # shop/.claude/worktrees/fix
+                return names[position - 2]
+            in_home = position == 2 and names[0] in ("home", "Users")
+            # ~/.cursor/worktrees/shop/fix, or else shop/.worktrees/fix
+            return names[position + 1] if above.startswith(".") or in_home else above
+    return names[-1] if names else ""

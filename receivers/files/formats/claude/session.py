@@ -1,0 +1,141 @@
+"""A session's spans as they grow.
+
+Each is sent again when it changes. Of two versions the later end wins, so every change moves the end on by at
+least a nanosecond, and what is stored depends only on the lines read, not on where reading paused.
+"""
+
+from dataclasses import dataclass, field
+
+from .....pipeline.jsontext import dumps
+from ...outbox import Origin, Span
+from ..values import Record, usage_attributes
+from .messages import text_part
+
+ROOT = "session"
+SERVICE = "claude-code"
+
+
+def message(role: str, part: Record) -> Record:
+    return {"role": role, "parts": [part]}
+
+
+@dataclass(eq=False, slots=True)
+class Thread:
+    """The main conversation, or a subagent's."""
+
+    run: str
+    id: str
+    origin: Origin
+    project: str
+    start: int
+    parent: str = ""
+    name: str = SERVICE
+    clock: int = 0
+    changes: int = 0
+    failed: bool = False
+    prompt: str = ""  # the first
+    command: str = ""  # the last slash command since the model spoke
+    unsent: list[Record] = field(default_factory=list)  # messages that the model has not answered yet
+
+    def advance(self, time: int) -> None:
+        self.clock = max(self.clock, time)
+        self.changes += 1
+
+    def hear(self, role: str, part: Record) -> None:
+        self.unsent.append(message(role, part))
+        if role == "user" and not self.prompt and part.get("type") == "text":
+            self.prompt = part["content"]
+
+    def take_unsent(self) -> list[Record]:
+        # A command is a prompt only if the model answers it: /review is, /clear is not.
+        if self.command and not any(each["role"] == "user" for each in self.unsent):
+            self.hear("user", text_part(self.command))
+        taken, self.unsent, self.command = self.unsent, [], ""
+        return taken
+
+    def span(self) -> Span:
+        opening = [message("user", text_part(self.prompt))] if self.prompt else []
+        asked = opening + [each for each in self.unsent if each["role"] == "user" and each not in opening]
+        attributes = {
+            "gen_ai.agent.name": self.name,
+            "gen_ai.conversation.id": self.run,
+            "capybara.project": self.project or None,
+            "gen_ai.input.messages": dumps(asked) if asked else None,
+        }
+        # Past the ends of the spans inside it, which have moved on by no more.
+        end = self.clock + 2 * self.changes + (self.parent not in ("", ROOT))
+        return Span(self.run, self.id, self.parent, "agent", self.name, self.start, end, attributes, self.failed)
+
+
+@dataclass(eq=False, slots=True)
+class Turn:
+    """One API response, which the log spreads over several lines."""
+
+    thread: Thread
+    id: str
+    model: str
+    start: int
+    inputs: str | None
+    end: int = 0
+    counts: list[int] = field(default_factory=lambda: [0] * 5)
+    parts: list[Record] = field(default_factory=list)
+    finish: str = ""
+    tier: str | None = None
+
+    def span(self) -> Span:
+        attributes = {
+            "gen_ai.provider.name": "anthropic",
+            "gen_ai.response.model": self.model or None,
+            "gen_ai.response.id": self.id,
+            "gen_ai.response.finish_reasons": [self.finish] if self.finish else None,
+            "gen_ai.input.messages": self.inputs,
+            "gen_ai.output.messages": dumps([{"role": "assistant", "parts": self.parts}]) if self.parts else None,
+            "capybara.tier": self.tier,
+            **usage_attributes(self.counts),
+        }
+        name = f"chat {self.model}".strip()
+        return Span(self.thread.run, self.id, self.thread.id, "llm", name, self.start, self.end, attributes)
+
+
+@dataclass(eq=False, slots=True)
+class ToolUse:
+    thread: Thread
+    id: str
+    name: str
+    arguments: object
+    start: int
+    end: int
+    result: str | None = None
+    failed: bool = False
+
+    def argument(self, key: str) -> str:
+        value = self.arguments.get(key) if isinstance(self.arguments, dict) else None
+        return value if type(value) is str else ""
+
+    def span(self) -> Span:
+        attributes = {
+            "gen_ai.tool.name": self.name,
+            "gen_ai.tool.call.id": self.id,
+            "gen_ai.tool.call.arguments": None if self.arguments is None else dumps(self.arguments),
+            "gen_ai.tool.call.result": self.result,
+        }
+        thread, name = self.thread, f"execute_tool {self.name}"
+        return Span(thread.run, self.id, thread.id, "tool", name, self.start, self.end, attributes, self.failed)
+
+
+@dataclass(eq=False, slots=True)
+class Incident:
+    """A compaction, an interruption or an API error."""
+
+    thread: Thread
+    name: str
+    time: int
+    attributes: Record = field(default_factory=dict)
+    error: str = ""
+
+    def span(self) -> Span:
+        thread, time = self.thread, self.time
+        own = f"{self.name}:{thread.id}:{time}"
+        return Span(
+            thread.run, own, thread.id, "other", self.name, time, time, self.attributes, bool(self.error), self.error
+        )

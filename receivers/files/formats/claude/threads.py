@@ -1,0 +1,88 @@
+"""Finds the conversation that a line belongs to, and the call that spawned a subagent."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from ...outbox import Origin
+from ..values import Record, object_of, word_of
+from . import relatives
+from .messages import project_of
+from .session import ROOT, SERVICE, Thread, ToolUse
+
+_SUBAGENT = "subagent"
+_MILLISECOND = 10**6
+
+
+class Threads:
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._threads: dict[tuple[str, str], Thread] = {}
+        self._sidechains: dict[str, str] = {}  # by uuid: early versions name no agent, and only chain its lines
+        self._originals: list[relatives.Skim] | None = None
+        self._session_logs: dict[str, relatives.Skim | None] = {}
+
+    def is_copy(self, line: Record) -> bool:
+        """Whether another log owns the line: one that this was resumed or forked from, or a subagent's parent."""
+        session, uuid = word_of(line, "sessionId"), word_of(line, "uuid")
+        if self._path is None:
+            return False
+        if forked := word_of(object_of(line, "forkedFrom"), "sessionId"):
+            return self._session_log(forked) is not None
+        if line.get("isSidechain"):
+            log = self._session_log(session)
+            return bool(log and (uuid in log.sessions or word_of(object_of(line, "message"), "id") in log.message_ids))
+        if self._originals is None and uuid and "message" in line:
+            self._originals = relatives.originals(self._path, uuid, word_of(line, "timestamp"))
+        # A copy that kept its session's id needs no care: it gives the same spans again.
+        return any(log.sessions.get(uuid, session) != session for log in self._originals or ())
+
+    def of(self, line: Record, time: int) -> Thread:
+        session, own = word_of(line, "sessionId"), ROOT
+        if line.get("isSidechain"):
+            agent = word_of(line, "agentId")
+            if not agent:
+                uuid = word_of(line, "uuid")
+                agent = self._sidechains[uuid] = self._sidechains.get(word_of(line, "parentUuid"), uuid)
+            own = f"agent-{agent}"
+        thread = self._threads.get((session, own))
+        if thread is None:
+            origin = Origin("claude", SERVICE, word_of(line, "version"))
+            thread = self._threads[session, own] = Thread(session, own, origin, project_of(word_of(line, "cwd")), time)
+            if own != ROOT:
+                thread.parent, thread.name = ROOT, _SUBAGENT
+        return thread
+
+    def adopt(self, thread: Thread, calls: Iterable[ToolUse]) -> None:
+        """Put a subagent that is logged in its parent's file under the waiting call that gave it its prompt."""
+        taken = {each.parent for each in self._threads.values()}
+        for call in calls:
+            if call.id not in taken and call.argument("prompt").strip() == thread.prompt:
+                thread.parent, thread.name = call.id, call.argument("subagent_type") or _SUBAGENT
+                return
+
+    def place(self, thread: Thread) -> Thread | None:
+        """Look for the call that spawned a subagent. Returns a root for it if its session has no log."""
+        if thread.parent != ROOT or self._path is None or (thread.run, ROOT) in self._threads:
+            return None
+        notes, log = relatives.subagent_notes(self._path), self._session_log(thread.run, fresh=True)
+        spawner = log.spawners.get(thread.id.removeprefix("agent-")) if log else None
+        thread.parent, thread.name = notes.get("toolUseId") or spawner or ROOT, notes.get("agentType") or _SUBAGENT
+        if log and log.sessions:
+            return None
+        return Thread(thread.run, ROOT, thread.origin, thread.project, thread.start, clock=thread.start)
+
+    def _session_log(self, session: str, fresh: bool = False) -> relatives.Skim | None:
+        if self._path and (fresh or session not in self._session_logs):
+            self._session_logs[session] = relatives.session_log(self._path, session)
+        return self._session_logs.get(session)
+
+
+def returned_subagent(call: ToolUse, line: Record) -> Thread | None:
+    """The subagent whose work a result reports, as its parent saw it. This outlasts what its own log says."""
+    match line.get("toolUseResult"):
+        case {"agentId": str(agent), "status": "completed"}:
+            name, prompt = call.argument("subagent_type") or _SUBAGENT, call.argument("prompt")
+            blank = replace(call.thread, changes=0, failed=False, unsent=[], clock=call.end + _MILLISECOND // 2)
+            return replace(blank, id=f"agent-{agent}", parent=call.id, name=name, start=call.start, prompt=prompt)
+    return None

@@ -1,0 +1,157 @@
+"""Reads the lines of one log, in order."""
+
+from pathlib import Path
+
+from .....pipeline.jsontext import dumps
+from ...outbox import Outbox
+from ..values import BadRecordError, Record, anthropic_counts, object_of, text_of, tier_of, time_of, word_of
+from .messages import INTERRUPTION, blocks_of, command_in, part_of, result_of, split_prompt, text_part
+from .session import ROOT, Incident, Thread, ToolUse, Turn
+from .threads import Threads, returned_subagent
+
+# The lines of one response lie close together, so only the last few responses are kept in memory.
+_OPEN_TURNS = 32
+_NO_MODEL = "<synthetic>"
+_WARMUP = "Warmup"  # the prompt with which Claude Code primes its subagents' caches
+_MARKS = ("sessionId", "leafUuid", "parentUuid", "snapshot")
+
+
+def is_log_line(record: Record) -> bool:
+    return "type" in record and any(mark in record for mark in _MARKS)
+
+
+class Transcript:
+    def __init__(self, path: Path | None) -> None:
+        self._threads = Threads(path)
+        self._turns: dict[tuple[str, str], Turn] = {}
+        self._calls: dict[tuple[str, str], ToolUse] = {}  # those with no result yet
+        self._seen: set[int] = set()  # turns, calls, results and prompts: compaction replays them
+        self._changed: dict[Thread | Turn | ToolUse | Incident, None] = {}
+        self._time = 0
+
+    def read(self, line: Record) -> None:
+        kind = line.get("type")
+        if kind == "system":
+            if line.get("subtype") not in ("compact_boundary", "api_error"):
+                return
+        elif kind not in ("user", "assistant"):
+            return
+        if not word_of(line, "sessionId"):
+            raise BadRecordError('"sessionId" is missing')
+        time = self._time = time_of(line, "timestamp") or self._time + 1
+        if self._threads.is_copy(line):
+            return
+        message = object_of(line, "message")
+        blocks = blocks_of(message.get("content"))
+        thread = self._threads.of(line, time)
+        if kind == "user":
+            self._user(thread, line, blocks, time)
+        elif kind == "system":
+            self._system(thread, line, time)
+        elif message.get("model") != _NO_MODEL and not line.get("isApiErrorMessage"):
+            self._assistant(thread, line, blocks, time)
+        elif line.get("isApiErrorMessage"):
+            error = " ".join(text_of(block.get("text")) for block in blocks) or "API error"
+            self._changed[Incident(thread, "api_error", time, error=error)] = None
+            thread.failed = True
+        thread.advance(time)
+        self._changed[thread] = None
+
+    def send_changes(self, outbox: Outbox) -> None:
+        for item in self._changed:
+            thread = item if isinstance(item, Thread) else item.thread
+            if item is thread and (root := self._threads.place(thread)):
+                outbox.add(root.origin, root.span())
+            outbox.add(thread.origin, item.span())
+        self.forget_changes()
+
+    def forget_changes(self) -> None:
+        self._changed.clear()
+
+    def _is_new(self, *key: object) -> bool:
+        size = len(self._seen)
+        self._seen.add(hash(key))
+        return len(self._seen) > size
+
+    def _assistant(self, thread: Thread, line: Record, blocks: list[Record], time: int) -> None:
+        message = object_of(line, "message")
+        own = word_of(message, "id") or word_of(line, "requestId") or word_of(line, "uuid") or f"turn-{time}"
+        usage, finish = object_of(message, "usage"), word_of(message, "stop_reason")
+        counts, parts = anthropic_counts(usage), list(filter(None, map(part_of, blocks)))
+        turn = self._turns.get((thread.run, own))
+        if turn is None and self._is_new("turn", thread.run, own):
+            turn = self._open_turn(thread, own, word_of(message, "model"), time)
+        if turn is None or turn.thread is not thread:
+            return
+        parts = [part for part in parts if part not in turn.parts]
+        counts = list(map(max, counts, turn.counts))
+        if not parts and counts == turn.counts and finish in ("", turn.finish):
+            return
+        turn.counts, turn.finish, turn.tier = counts, finish or turn.finish, tier_of(usage) or turn.tier
+        turn.parts += parts
+        turn.end = max(turn.end + 1, time)
+        self._changed[turn] = None
+        for part in parts:
+            if part.get("type") == "tool_call" and (call := word_of(part, "id")) and self._is_new(thread.run, call):
+                name, start = word_of(part, "name"), turn.end
+                use = self._calls[thread.run, call] = ToolUse(thread, call, name, part.get("arguments"), start, start)
+                self._changed[use] = None
+
+    def _open_turn(self, thread: Thread, own: str, model: str, time: int) -> Turn:
+        inputs = thread.take_unsent()
+        # The request left when the last thing in it was logged.
+        start = min(thread.clock + 2, time) if thread.clock else time
+        turn = self._turns[thread.run, own] = Turn(thread, own, model, start, dumps(inputs) if inputs else None, start)
+        if len(self._turns) > _OPEN_TURNS:
+            del self._turns[next(iter(self._turns))]
+        thread.failed = False
+        self._changed[turn] = None
+        return turn
+
+    def _user(self, thread: Thread, line: Record, blocks: list[Record], time: int) -> None:
+        is_opening = not thread.changes
+        for block in blocks:
+            if block.get("type") == "tool_result":
+                self._result(thread, line, block, time)
+            elif (part := part_of(block)) and self._is_new(thread.run, thread.id, time, dumps(part)):
+                if part.get("type") == "text":
+                    self._text(thread, part["content"], bool(line.get("isMeta") or line.get("isCompactSummary")), time)
+                else:
+                    thread.hear("user", part)
+        if is_opening and thread.parent == ROOT and thread.prompt:
+            self._threads.adopt(thread, self._calls.values())
+
+    def _text(self, thread: Thread, text: str, is_meta: bool, time: int) -> None:
+        added, typed = (text, "") if is_meta or (text == _WARMUP and thread.parent) else split_prompt(text)
+        if added:
+            thread.hear("system", text_part(added))
+            if added.lstrip().startswith("<local-command-std"):
+                thread.command = ""
+            elif added.startswith(INTERRUPTION):
+                self._changed[Incident(thread, "interruption", time)] = None
+            elif not is_meta:
+                thread.command = command_in(added) or thread.command
+        if typed:
+            thread.hear("user", text_part(typed))
+
+    def _result(self, thread: Thread, line: Record, block: Record, time: int) -> None:
+        own, failed = word_of(block, "tool_use_id"), block.get("is_error") is True
+        text, media = result_of(block)
+        if not self._is_new("result", thread.run, own):
+            return
+        thread.hear("tool", {"type": "tool_call_response", "id": own, "response": text, "is_error": failed})
+        for part in media:
+            thread.hear("system", part)
+        if call := self._calls.pop((thread.run, own), None):
+            call.result, call.failed, call.end = text, failed, max(call.start + 1, time)
+            self._changed[call] = None
+            if subagent := returned_subagent(call, line):
+                self._changed[subagent] = None
+
+    def _system(self, thread: Thread, line: Record, time: int) -> None:
+        if line["subtype"] == "api_error":
+            self._changed[Incident(thread, "api_error", time, error=text_of(line.get("error")) or "API error")] = None
+            return
+        details = object_of(line, "compactMetadata")
+        attributes = {"compaction.trigger": details.get("trigger"), "compaction.pre_tokens": details.get("preTokens")}
+        self._changed[Incident(thread, "compaction", time, attributes)] = None

@@ -14,6 +14,9 @@ from msgspec import Struct
 from ..pipeline.model import Cue, Step
 from .counting import Call
 
+# A signal that `normalise` gives a result which is worded as frameworks word an exception for the model.
+READS_AS_RAISED = "raised"
+
 
 class ToolCall(Struct, gc=False):
     tool: str
@@ -34,8 +37,10 @@ class ToolCall(Struct, gc=False):
 
     @property
     def failed(self) -> bool:
-        """Whether the trace marks it failed, whatever its payload says."""
-        return bool((self.call and self.call.step.failed) or (self.result and self.result.failed))
+        """Whether the trace marks it failed. Only where no span could say so does the result's wording count."""
+        if self.result and (self.result.failed or (not self.call and READS_AS_RAISED in self.result.signals)):
+            return True
+        return bool(self.call and self.call.step.failed)
 
 
 def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:

@@ -8,11 +8,13 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
+from ...analysis.pairing import READS_AS_RAISED
 from ...pipeline.jsontext import loads, structure
 from ...pipeline.memo import Memo
 from ...pipeline.model import Body, Message, Role
 from ...pipeline.values import Attributes
 from .parts import Part, first, is_message, message_parts
+from .payloads import reads_as_raised
 from .sources import IndexedSource, nest
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -31,7 +33,9 @@ class Conversations:
     def message(self, part: Part) -> Message:
         role, text = part.role, part.text
         key = Body.key_of(role, text)
-        body = self._bodies.get(key) or self._bodies.keep(key, Body(role, text, key, {}), len(text))
+        if (body := self._bodies.get(key)) is None:
+            signals = {READS_AS_RAISED: True} if role == "result" and reads_as_raised(text) else {}
+            body = self._bodies.keep(key, Body(role, text, key, signals), len(text))
         return Message(body, part.call_id, part.name, part.failed, part.score)
 
     def read(self, value: Any, role: Role) -> list[Message]:

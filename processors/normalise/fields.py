@@ -76,7 +76,7 @@ def _usage(found: dict[str, Any]) -> Usage:
         tokens_in = _count(found["uncached_input_tokens"]) + cached
     elif "input_tokens" not in found:
         tokens_in = max(total - tokens_out, cached)
-    elif cached > tokens_in or total == tokens_in + cached + tokens_out:
+    elif "cache_apart" in found or cached > tokens_in or total == tokens_in + cached + tokens_out:
         # The input count cannot have included the cache.
         tokens_in += cached
     return Usage(tokens_in, tokens_out, read, write, write_1h)

@@ -5,9 +5,8 @@ A library writes the same keys on span after span, so the rules are matched agai
 
 from typing import Any
 
-from ...pipeline.model import Kind
 from ...pipeline.values import Attributes
-from .rules import Mapping
+from .rules import Mapping, RuleKind
 from .sources import Getter, Source, find
 
 _NAME = "@name"
@@ -16,7 +15,7 @@ _NAME = "@name"
 class Layout:
     def __init__(self, mapping: Mapping, attributes: Attributes) -> None:
         # For each attribute in turn, the kind that each value gives, and the kind that any other gives.
-        self._kinds: list[tuple[str, dict[str, Kind], Kind | None]] = []
+        self._kinds: list[tuple[str, dict[str, RuleKind], RuleKind | None]] = []
         for rule in mapping.kind:
             if rule.attr not in attributes and rule.attr != _NAME:
                 continue
@@ -34,7 +33,7 @@ class Layout:
             name: sources for name, rules in mapping.content if (sources := _found(rules, attributes))
         }
 
-    def kind(self, attributes: Attributes, name: str) -> Kind | None:
+    def kind(self, attributes: Attributes, name: str) -> RuleKind | None:
         for key, by_value, otherwise in self._kinds:
             if kind := otherwise or by_value.get(str(name if key == _NAME else attributes[key]).lower()):
                 return kind

@@ -9,6 +9,13 @@ from ...pipeline.jsontext import dumps, structure
 # How the wrappers open, so that plain results need no parsing here.
 _WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')
 _MAX_LITERAL = 20_000
+_RAISED = re.compile(
+    r"(\w{0,40}(Error|Exception)|ERROR|error):|Traceback \(most recent|An error occurred while running"
+)
+
+
+def reads_as_raised(result: str) -> bool:
+    return _RAISED.match(result) is not None
 
 
 def text_of(value: Any) -> str:

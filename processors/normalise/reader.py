@@ -30,11 +30,16 @@ class Reader:
             found = inherited | found
         apply_fields(view, found)
 
+        kind = layout.kind(attributes, step.name)
+        if kind == "embedding":
+            return
         if step.event:
-            step.kind = layout.kind(attributes, step.name) or "llm"
+            step.kind = kind or "llm"
             view.set_messages(*self._event_content(view, step.name, attributes))
             return
-        step.kind = layout.kind(attributes, step.name) or "other"
+        step.kind = kind or "other"
+        if step.kind != "tool":
+            step.tool = step.call_id = ""
         if step.kind == "tool" and not step.tool:
             step.tool = step.name.removeprefix("execute_tool ")
         inputs, outputs = self._content.take(layout, attributes, step) if layout.content else ([], [])

@@ -11,7 +11,7 @@ from ...pipeline.model import Kind
 from ...pipeline.settings import Settings
 
 # Earlier ones win where a span is written in several.
-BUILT_IN = ("capybara", "gen_ai", "openinference")
+BUILT_IN = ("capybara", "gen_ai", "openinference", "vercel_ai", "openllmetry")
 
 
 def _listed(value: Any) -> Any:
@@ -26,12 +26,16 @@ def _lower(value: Any) -> Any:
 Sources = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
+# An embedding is billed, but is no turn of the conversation: its step is of kind `other`.
+RuleKind = Kind | Literal["embedding"]
+
+
 class KindRule(Settings):
     attr: str
     """An attribute's key, or `@name` for the span's name."""
     equals: Sources = ()
     """Values in any letter case. With none, the attribute only has to be there."""
-    kind: Annotated[Kind, BeforeValidator(_lower)]
+    kind: Annotated[RuleKind, BeforeValidator(_lower)]
     guess: bool = False
     """Tried only after every rule that is not a guess."""
 
@@ -54,6 +58,8 @@ class Fields(Settings):
     input_tokens: Sources = ()
     uncached_input_tokens: Sources = ()
     """For sources known to leave the cache out of their input count."""
+    cache_apart: Sources = ()
+    """Any value here says that `input_tokens` leaves the cache out."""
     output_tokens: Sources = ()
     total_tokens: Sources = ()
     cache_read_tokens: Sources = ()

@@ -1,34 +1,46 @@
 """`capybara import`."""
 
 import asyncio
+import signal
 import sys
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
-from ..receivers.files.outbox import Outbox
-from ..receivers.files.reading import FileReader
-from .borrowed import borrowed
-from .options import ConfigOption, Options, options
+from .options import ConfigOption, options
+from .render import print_json, print_lines, safe, to_json
+from .units import plural
 
 
-def import_(ctx: typer.Context, paths: Annotated[list[Path], typer.Argument()], config: ConfigOption = None) -> None:
-    """Read trace files into the store."""
-    if not asyncio.run(_import(paths, options(ctx), config)):
+def import_(
+    ctx: typer.Context,
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs, or - for stdin.")],
+    config: ConfigOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Read trace files and Claude Code logs into the store.
+
+    It takes span-per-line JSONL, agent-replay JSON, OTLP/JSON, the Collector's file exporter's output, Claude
+    Code logs and Go capybara databases, also gzip or zstd. Importing again changes nothing. A bad line is
+    reported, the rest is imported, and the exit status is 2.
+    """
+    from .importer import Importer
+
+    # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.
+    signal.signal(signal.SIGINT, _interrupt)
+    importer = Importer()
+    asyncio.run(importer.run(paths, options(ctx), config))
+    summary = importer.summary
+    if as_json:
+        print_json([to_json(summary)])
+    else:
+        counts = f"{plural(summary.runs, 'run')} ({plural(summary.spans, 'span')}) from {plural(summary.files, 'file')}"
+        notes = [f"; skipped {plural(len(summary.skipped), 'file')} of no known format"] if summary.skipped else []
+        notes += [f"; {plural(summary.problem_count, 'problem')}"] if summary.problem_count else []
+        print_lines([safe(f"Imported {counts} into {summary.store}{''.join(notes)}.", sys.maxsize)])
+    if summary.problem_count:
         raise typer.Exit(2)
 
 
-async def _import(paths: list[Path], shared: Options, config: str | None) -> bool:
-    outbox, problems = Outbox(), []
-    async with borrowed(shared, config) as consume:
-        for path in [f for p in paths for f in (sorted(p.rglob('*.jsonl')) if p.is_dir() else [p])]:
-            reader = FileReader(path, outbox, lambda line, why, path=path: problems.append(f"{path}:{line}: {why}"))
-            with path.open("rb") as stream:
-                for _ in reader.read(stream, finished=True):
-                    for batch in outbox.take():
-                        await consume(batch)
-        for batch in outbox.take():
-            await consume(batch)
-    sys.stderr.writelines(f"{problem}\n" for problem in problems)
-    return not problems
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt

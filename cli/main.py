@@ -20,6 +20,7 @@ COMMANDS = {
     "demo": "demo:demo",
     "run": "run:run",
     "import": "import_:import_",
+    "watch": "watch:watch",
     "runs": "runs:runs",
     "show": "show:show",
     "findings": "findings:findings",

@@ -1,4 +1,4 @@
-# What `capybara run` does without -c: receive OTLP on this machine, find what went wrong, and store it.
+# What `capybara run` does without -c: take OTLP and Claude Code's logs, find what went wrong, and store it.
 # Secrets are masked, and nothing is sent anywhere.
 
 receivers:
@@ -8,6 +8,8 @@ receivers:
         endpoint: ${env:CAPYBARA_OTLP_GRPC:-127.0.0.1:4317}
       http:
         endpoint: ${env:CAPYBARA_OTLP_HTTP:-127.0.0.1:4318}
+  claude:  # Claude Code's logs, if there are any
+    since: 24h
 
 processors:
   normalise:
@@ -22,7 +24,7 @@ exporters:
 service:
   pipelines:
     traces:
-      receivers: [otlp]
+      receivers: [otlp, claude]
       processors: [normalise, price, redact, detect]
       exporters: [sqlite]
     logs:  # GenAI log events are joined to their spans

@@ -7,6 +7,8 @@ receivers:
         endpoint: ${env:CAPYBARA_OTLP_GRPC:-127.0.0.1:4317}
       http:
         endpoint: ${env:CAPYBARA_OTLP_HTTP:-127.0.0.1:4318}
+  claude:  # Claude Code's logs, if there are any
+    since: 24h
 
 processors:
   normalise:
@@ -22,7 +24,7 @@ exporters:
 service:
   pipelines:
     traces:
-      receivers: [otlp]
+      receivers: [otlp, claude]
       processors: [normalise, price, redact, detect]
       exporters: [sqlite]
     logs:  # GenAI log events are joined to their spans

@@ -27,6 +27,8 @@ class State:
         self.root = root
         self._key_dir = key_dir or root
         self._lock: IO[bytes] | None = None
+        # Each open store enters its id here, by its resolved path. Offsets hold only for the stores that they fed.
+        self.store_ids: dict[Path, str] = {}
 
     def folder(self, name: str) -> Path:
         if self._lock is None:

@@ -14,6 +14,7 @@ from ...pipeline.committer import Committer
 from ...pipeline.component import Context, Exporter
 from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.settings import Settings
+from ...store.reader import read_store
 from ...store.writer import Delivery, Writer
 
 T = TypeVar("T")
@@ -95,6 +96,8 @@ class SqliteExporter(Exporter[SqliteSettings]):
 
     def _open(self) -> Writer:
         self._writer = Writer(self._path)
+        with read_store(self._path) as store:
+            self.context.state.store_ids[self._path.resolve()] = store.store_id
         return self._writer
 
     def _close(self) -> None:

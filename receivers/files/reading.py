@@ -1,25 +1,32 @@
 """Reads a file of any known format into an outbox. Formats are told by their content, never by a name."""
 
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ...pipeline.errors import PermanentError
-from .formats import otlp, replay, span_lines
+from .formats import go_store, otlp, replay, span_lines
 from .formats.claude import Transcript, is_log_line
 from .formats.values import BadRecordError, Record
 from .outbox import Outbox
 from .records import Cursor, Stream, UnreadableError, records
 
 EXPECTED = (
-    "not a known format. Expected span-per-line JSONL, agent-replay JSON, OTLP as JSON or as the Collector's "
-    "file exporter writes it, a Claude Code log, or a Go capybara database"
+    "span-per-line JSONL, agent-replay JSON, OTLP/JSON, the output of the Collector's file exporter, "
+    "a Claude Code log or a Go capybara database"
 )
-# A file is given up as foreign when this many records from its start are of no known format.
+# A file is given up when this many records from its start are of no known format.
 _PATIENCE = 100
 
 # Takes a line's number, or 0 for the whole file, and what is wrong there.
 Report = Callable[[int, str], None]
+
+
+class UnknownFormatError(PermanentError):
+    def __init__(self, found: str) -> None:
+        super().__init__(f"not a known format ({found}). Expected {EXPECTED}.")
 
 
 class FileReader:
@@ -34,45 +41,82 @@ class FileReader:
         self._transcript: Transcript | None = None
         self._doubts: list[tuple[int, str]] = []
 
+    @property
+    def remembers(self) -> bool:
+        """Whether reading on needs what came before."""
+        return self._transcript is not None
+
+    def resume(self, stream: Stream, cursor: Cursor, recall: bool) -> Iterator[None]:
+        """Take up where another reader stopped. To `recall`, it goes over the lines before that, sending nothing."""
+        if recall:
+            for _, record in records(stream, self.cursor, finished=False):
+                if self.cursor.offset > cursor.offset:
+                    break
+                if isinstance(record, dict) and is_log_line(record):
+                    with suppress(BadRecordError):  # it was reported then
+                        self._recognised(self._read_log_line)(record)
+                    assert self._transcript
+                    self._transcript.forget_changes()
+                yield
+            stream.seek(0)
+        self.cursor = Cursor(cursor.offset, cursor.line, cursor.records)
+
     def read(self, stream: Stream, finished: bool) -> Iterator[None]:
-        """Reads on from the cursor. It pauses whenever the outbox is full, with all before the cursor in it."""
-        cursor, outbox = self.cursor, self._outbox
-        offset = cursor.offset
+        """Reads on from the cursor, and pauses whenever the outbox is full, with all before the cursor in it.
+
+        Raises UnknownFormatError.
+        """
+        is_database = stream.peek(len(go_store.MAGIC)).startswith(go_store.MAGIC)
+        for _ in self._read_database() if is_database else self._read_records(stream, finished):
+            if self._outbox.is_full:
+                self._send_changes()
+                yield
+        self._send_changes()
+
+    def _read_database(self) -> Iterator[None]:
+        if self._path is None:
+            self._report(0, "a database cannot be read from a pipe: give its path")
+            return
+        try:
+            if not go_store.is_go_store(self._path):
+                raise UnknownFormatError("a SQLite database of another kind")
+            yield from go_store.read_spans(self._path, self._outbox, self._report)
+        except sqlite3.Error as error:
+            self._report(0, f"cannot read the database: {error}")
+
+    def _read_records(self, stream: Stream, finished: bool) -> Iterator[None]:
+        cursor, offset = self.cursor, self.cursor.offset
+        is_known = cursor.records > 0
         for line, record in records(stream, cursor, finished):
             cursor.records += 1
             try:
                 self._read_record(record)
             except PermanentError as error:
-                if self._format or isinstance(error, UnreadableError):
+                if is_known or self._format or isinstance(error, UnreadableError):
                     self._report(line, str(error))
                 else:
                     self._doubts.append((line, str(error)))
                     if len(self._doubts) >= _PATIENCE:
                         break
-            outbox.bytes_read += cursor.offset - offset
+            self._outbox.bytes_read += cursor.offset - offset
             offset = cursor.offset
-            if outbox.is_full:
-                self._send_changes()
-                yield
-        self._send_changes()
+            yield
         if self._doubts:
-            self._report(0, f"{EXPECTED} (line {self._doubts[0][0]}: {self._doubts[0][1]})")
-            self._doubts.clear()
+            doubts, self._doubts, self.cursor = self._doubts, [], Cursor()
+            raise UnknownFormatError("line {}: {}".format(*doubts[0]))
 
     def _send_changes(self) -> None:
         if self._transcript:
             self._transcript.send_changes(self._outbox)
 
     def _read_record(self, record: Any) -> None:
-        if isinstance(record, BadRecordError):
-            raise record
-        if isinstance(record, bytes):
+        if isinstance(record, dict):
+            self._recognised(self._format_of(record))(record)
+        elif isinstance(record, bytes):
             otlp.read_protobuf(record, self._outbox)
             self._recognised(self._read_otlp)
-        elif not isinstance(record, dict):
-            raise BadRecordError("not a JSON object")
         else:
-            self._recognised(self._format_of(record))(record)
+            raise record if isinstance(record, BadRecordError) else BadRecordError("not a JSON object")
 
     def _recognised(self, read: Callable[[Record], None]) -> Callable[[Record], None]:
         self._format = read
@@ -92,7 +136,7 @@ class FileReader:
             return self._read_replay
         if self._format:
             return self._format
-        if "run" in record or "span" in record:
+        if ("run" in record or "span" in record) and ("kind" in record or "start" in record):
             return self._read_span
         if "steps" in record and ("started_at" in record or "session_id" in record):
             return self._read_replay

@@ -20,9 +20,9 @@ _TOO_LARGE = f"the record is over the limit of {MAX_RECORD // 2**20} MiB"
 _GZIP, _ZSTD, _BOM = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xef\xbb\xbf"
 _UTF16 = (b"\xff\xfe", b"\xfe\xff")
 _LENGTH_BYTES = 4
-_BUFFER = 2**18
+BUFFER = 2**18
 _FILLER = b" \t\r\n\0"  # a crash, or truncation under a writer, leaves runs of zeros
-_OPENING = re.compile(rb"\s*(\[|\[?\s*\{)\s*(\r?\n|\Z)|\s*\[\s*\{")
+_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DECOMPRESSION_ERRORS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError)
 
@@ -41,10 +41,6 @@ class UnreadableError(BadRecordError):
     """Nothing from here on can be read."""
 
 
-def is_compressed(head: bytes) -> bool:
-    return head.startswith((_GZIP, _ZSTD))
-
-
 def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
     """Each record after the cursor, which it moves, with its line: parsed JSON, protobuf bytes or a BadRecordError.
 
@@ -52,13 +48,13 @@ def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, 
     """
     try:
         stream = _decompressed(raw)
-        head = stream.peek(_BUFFER)[:_BUFFER].removeprefix(_BOM)
+        head = stream.peek(BUFFER)[:BUFFER].removeprefix(_BOM)
         if head.startswith(_UTF16):
             raise UnreadableError("the text is UTF-16: save the file as UTF-8")
         _skip(stream, cursor.offset, seekable=stream is raw)
         if head and head[0] < ord("\t") and any(head[:_LENGTH_BYTES]):
             yield from _frames(stream, cursor, finished)
-        elif _OPENING.match(head) and not _is_line_by_line(head):
+        elif _is_document(head):
             yield from _documents(stream, cursor, finished)
         else:
             yield from _lines(stream, cursor, finished)
@@ -69,10 +65,11 @@ def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, 
             yield cursor.line + 1, UnreadableError("the compressed data is damaged or cut short")
 
 
-def _is_line_by_line(head: bytes) -> bool:
-    """Whether a file that opens like a document only has a broken first line."""
-    lines = head.split(None, 1)
-    return lines[0] == b"{" and lines[-1].startswith(b"{") and len(lines) > 1
+def _is_document(head: bytes) -> bool:
+    """Whether it opens an array of objects, or an object that runs over lines, rather than a broken first line."""
+    first, _, rest = head.lstrip().partition(b"\n")
+    runs_on = first.startswith(b"{") and not first.rstrip().endswith(b"}") and rest.lstrip().startswith(b'"')
+    return runs_on or _ARRAY.match(head) is not None
 
 
 class _Zstd(io.RawIOBase):
@@ -108,20 +105,22 @@ def _decompressed(raw: Stream) -> Stream:
     head = raw.peek(len(_ZSTD))
     if head.startswith(_GZIP):
         return cast(Stream, igzip.GzipFile(fileobj=raw))  # type: ignore[no-untyped-call]
-    return io.BufferedReader(_Zstd(raw), _BUFFER) if head.startswith(_ZSTD) else raw
+    return io.BufferedReader(_Zstd(raw), BUFFER) if head.startswith(_ZSTD) else raw
 
 
 def _skip(stream: Stream, size: int, seekable: bool) -> None:
     if size and seekable:
         stream.seek(size)
         return
-    while size and (data := stream.read(min(size, _BUFFER))):
+    while size and (data := stream.read(min(size, BUFFER))):
         size -= len(data)
 
 
 def _parsed(text: bytes) -> Any:
     try:
-        return loads(text)
+        return loads(text if text.isascii() else text.decode())
+    except UnicodeDecodeError:
+        return BadRecordError("not UTF-8 text: save the file as UTF-8")
     except json.JSONDecodeError as error:
         return BadRecordError(f"not valid JSON: {error.msg} (column {error.colno})")
     except ValueError as error:
@@ -133,7 +132,7 @@ def _lines(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int
         size = len(line)
         if size == MAX_RECORD:
             while line and not line.endswith(b"\n"):
-                size += len(line := stream.readline(_BUFFER))
+                size += len(line := stream.readline(BUFFER))
             record: Any = BadRecordError(_TOO_LARGE)
         else:
             text = line if line[0] == ord("{") else line.removeprefix(_BOM).strip(_FILLER)
@@ -161,7 +160,7 @@ def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple
             except (ValueError, RecursionError) as error:
                 if len(text) - position > MAX_RECORD:
                     raise UnreadableError(_TOO_LARGE) from None
-                if more := reader.read(max(_BUFFER, 3 * (len(text) - position))):
+                if more := reader.read(max(BUFFER, 3 * (len(text) - position))):
                     text, position = text[position:] + more, 0
                     continue
                 if finished and start < len(text):
@@ -182,10 +181,11 @@ def _frames(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[in
     """The Collector's file exporter writes each message after its length, and may compress each."""
     while prefix := stream.read(_LENGTH_BYTES):
         if (size := int.from_bytes(prefix)) > MAX_RECORD:
-            raise UnreadableError(_TOO_LARGE)
+            yield cursor.line + 1, BadRecordError(_TOO_LARGE)
+            return
         if len(data := stream.read(size)) < size or len(prefix) < _LENGTH_BYTES:
             if finished:
-                raise UnreadableError("the last message is cut short")
+                yield cursor.line + 1, BadRecordError("the last message is cut short")
             return
         cursor.offset += _LENGTH_BYTES + size
         cursor.line += 1

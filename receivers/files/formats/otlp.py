@@ -7,6 +7,8 @@ from ....pipeline.codec import Damage, decode_json, decode_protobuf
 from ..outbox import Outbox
 from .values import BadRecordError, Record
 
+_FIRST_FIELD = b"\n"
+
 JSON_KEYS = {
     **dict.fromkeys(("resourceSpans", "resource_spans"), DataType.TRACES),
     **dict.fromkeys(("resourceLogs", "resource_logs"), DataType.LOGS),
@@ -24,6 +26,8 @@ def read_json(record: Record, outbox: Outbox) -> None:
 
 
 def read_protobuf(data: bytes, outbox: Outbox) -> None:
+    if data[:1] not in (b"", _FIRST_FIELD):
+        raise BadRecordError("not an OTLP request in protobuf")
     damage, data_type = Damage(), _data_type(data)
     outbox.add_request(data_type, decode_protobuf(data_type, data, damage))
     _report(damage)

@@ -1,0 +1,74 @@
+"""The `claude` receiver."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ...pipeline.batch import DataType
+from ...pipeline.jsontext import structure
+from ...pipeline.settings import Duration, Settings, format_duration
+from ..files.finding import Pattern
+from ..files.following import Files, Follower
+
+
+class ClaudeSettings(Settings):
+    directories: list[Path] = []  # noqa: RUF012
+    """Claude Code's folders. The default is $CLAUDE_CONFIG_DIR, or else both ~/.config/claude and ~/.claude."""
+
+    since: Duration | None = None
+    """Take only the sessions that were active this recently, each whole. The default is all of them."""
+
+    def folders(self) -> list[Path]:
+        listed = [Path(name.strip()) for name in os.environ.get("CLAUDE_CONFIG_DIR", "").split(",") if name.strip()]
+        usual = [Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "claude", Path("~/.claude")]
+        roots = [root.expanduser() for root in self.directories or listed or usual]
+        return [root if root.name == "projects" else root / "projects" for root in roots]
+
+
+class ClaudeReceiver(Follower[ClaudeSettings]):
+    """Follows Claude Code's session logs. A session is a run."""
+
+    settings_type = ClaudeSettings
+    data_types = frozenset({DataType.TRACES})
+
+    async def start(self) -> None:
+        self._cutoff = 0 if self.settings.since is None else time.time() - self.settings.since
+        self._sessions: dict[str, str] = {}
+        await super().start()
+
+    def patterns(self) -> list[Pattern]:
+        return [Pattern(folder, "**/*.jsonl") for folder in self.settings.folders()]
+
+    def select(self, files: Files, is_first: bool) -> Files:
+        if self._cutoff:
+            active = {self._session_of(path) for path, status in files.items() if status.st_mtime >= self._cutoff}
+            files = {path: status for path, status in files.items() if self._session_of(path) in active}
+        if files and is_first:
+            since = self.settings.since
+            self.log.info(
+                "reading Claude Code's sessions%s from %s. To stop that, run a pipeline without the claude receiver",
+                "" if since is None else f" of the last {format_duration(since)}",
+                " and ".join(str(folder) for folder in self.settings.folders() if folder.is_dir()),
+            )
+        return files
+
+    def unknown(self, path: str, problem: str) -> None:
+        self.log.debug("%s: %s", path, problem)  # Claude Code keeps other files beside its logs
+
+    def _session_of(self, path: str) -> str:
+        if path not in self._sessions and (session := _session_of(Path(path))):
+            self._sessions[path] = session
+        return self._sessions.get(path, path)
+
+
+def _session_of(path: Path) -> str:
+    for folder in path.parents:
+        if folder.name == "subagents":
+            return folder.parent.name
+    if not path.name.startswith("agent-"):
+        return path.stem
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        if isinstance(line := structure(file.readline()), dict):
+            return str(line.get("sessionId") or "")
+    return ""

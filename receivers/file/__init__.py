@@ -1,0 +1,24 @@
+"""The `file` receiver."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from ...pipeline.settings import Settings
+from ..files.finding import Pattern
+from ..files.following import Follower
+
+
+class FileSettings(Settings):
+    include: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
+    """Files, folders and globs, in which `**` is any depth of folders."""
+
+
+class FileReceiver(Follower[FileSettings]):
+    """Follows trace files, in any format that `capybara import` reads, as they grow and rotate."""
+
+    settings_type = FileSettings
+
+    def patterns(self) -> list[Pattern]:
+        self.log.info("following %s", ", ".join(self.settings.include))
+        return [Pattern.parse(text) for text in self.settings.include]

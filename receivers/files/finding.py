@@ -1,0 +1,48 @@
+"""Which files a path, a folder or a glob stands for."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class Pattern:
+    """A glob, in which `**` is any depth of folders. A folder stands for all the files under it."""
+
+    def __init__(self, base: Path, rest: str) -> None:
+        self.base = base  # the folder before the first wildcard
+        self._rest = rest
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        path = Path(text).expanduser()
+        if path.is_dir() or text.endswith("/"):
+            return cls(path, "**/*")
+        if path.exists():
+            return cls(path.parent, glob.escape(path.name))
+        fixed = next((i for i, part in enumerate(path.parts) if _WILDCARD.search(part)), len(path.parts) - 1)
+        return cls(Path(*path.parts[:fixed]), "/".join(path.parts[fixed:]))
+
+    @property
+    def is_deep(self) -> bool:
+        return "/" in self._rest or "**" in self._rest
+
+    def could_match(self, name: str) -> bool:
+        return fnmatchcase(name, self._rest.rpartition("/")[2])
+
+    def matches(self) -> list[str]:
+        """Files and folders. Wildcards pass over hidden names, as in a shell."""
+        base = str(self.base)
+        return [os.path.join(base, name) for name in glob.iglob(self._rest, root_dir=base, recursive=True)]  # noqa: PTH118, PTH207
+
+
+def is_own(path: str, stores: Iterable[Path]) -> bool:
+    """Whether it is part of a store or its state. Closing a file that SQLite has open would drop its locks."""
+    return any(
+        store.name in path and re.match(re.escape(str(store)) + r"(\Z|-wal\Z|-shm\Z|\.state/)", os.path.realpath(path))
+        for store in stores
+    )

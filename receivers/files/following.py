@@ -1,0 +1,170 @@
+"""The base of the receivers that follow files."""
+
+import asyncio
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ...pipeline.batch import Batch
+from ...pipeline.component import Receiver
+from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.settings import Settings
+from .finding import Pattern, is_own
+from .offsets import Offsets, key_of
+from .tails import Tails
+from .watching import Watcher
+
+S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+
+Files = dict[str, os.stat_result]
+
+# Some file systems, such as network ones, announce no changes.
+_SEARCH_SECONDS = 30.0
+_RETRY_SECONDS = 1.0
+
+
+class Follower(Receiver[S], ABC):
+    """Sends what is new in the files that match its patterns, and saves offsets once that is acknowledged."""
+
+    _offsets: Offsets | None = None
+    _watchers: tuple[Watcher, ...] = ()
+
+    @abstractmethod
+    def patterns(self) -> list[Pattern]: ...
+
+    def select(self, files: Files, is_first: bool) -> Files:
+        """Of the files that match, those to begin on. `is_first` holds while the store has had none."""
+        return files
+
+    def unknown(self, path: str, problem: str) -> None:
+        self.log.warning("%s: %s", path, problem)
+
+    async def start(self) -> None:
+        self._patterns = self.patterns()
+        for pattern in self._patterns:
+            pattern.base = pattern.base.resolve()  # as the notifications will spell it
+        self._offsets = Offsets(self.context.folder())
+        self._stores: bytes | None = None
+        self._followed: set[str] = set()
+        self._passed_over: set[str] = set()
+        self._written: set[str] = set()
+        self._must_search = True
+        self._woken, self._ending, self._busy = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        loop = asyncio.get_running_loop()
+
+        def notify(written: set[str], search: bool) -> None:
+            loop.call_soon_threadsafe(self._wake, written, search)
+
+        self._watchers = tuple(Watcher(pattern, notify, self.log) for pattern in self._patterns)
+        for watcher in self._watchers:
+            watcher.start()
+        self.context.spawn(self._follow())
+        self.context.spawn(self._search_now_and_then())
+
+    async def drain(self) -> None:
+        self._ending.set()
+        await self._busy.acquire()
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(asyncio.to_thread(watcher.end) for watcher in self._watchers))
+        if self._offsets:
+            self._offsets.close()
+
+    def _wake(self, written: set[str], search: bool) -> None:
+        self._written |= written & self._followed
+        self._must_search |= search or not written.isdisjoint(self._passed_over)
+        if self._written or self._must_search:
+            self._woken.set()
+
+    async def _search_now_and_then(self) -> None:
+        while True:
+            self._wake(set(), search=True)
+            await asyncio.sleep(_SEARCH_SECONDS)
+
+    async def _follow(self) -> None:
+        while await self._woken.wait():
+            self._woken.clear()
+            async with self._busy:
+                with suppress(_EndingError):
+                    await self._catch_up()
+
+    async def _catch_up(self) -> None:
+        offsets = self._offsets
+        assert offsets
+        if (stores := self._store_ids()) != self._stores:
+            places = await self._persist(lambda: offsets.load(stores))
+            self._tails = Tails(places, self.context.state.key, self.log, self.unknown)
+            self._stores, self._must_search = stores, True
+        written, self._written = self._written, set()
+        files = self._search() if self._must_search else _statuses(written)
+        for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
+            for is_full in self._tails.read(path, files[path]):
+                await (self._deliver() if is_full else asyncio.sleep(0))
+        await self._deliver()
+        if self._store_ids() != self._stores:  # the store was replaced under us
+            self._woken.set()
+
+    def _store_ids(self) -> bytes:
+        return " ".join(sorted(self.context.state.store_ids.values())).encode()
+
+    def _search(self) -> Files:
+        self._must_search = False
+        stores = self.context.state.store_ids
+        found = _statuses({path for each in self._patterns for path in each.matches() if not is_own(path, stores)})
+        begun = {path: status for path, status in found.items() if key_of(path, status.st_ino) in self._tails.places}
+        files = self.select(found, not self._tails.places) | begun | _statuses(self._tails.strays(begun))
+        self._followed, self._passed_over = set(files), found.keys() - files
+        return files
+
+    async def _deliver(self) -> None:
+        offsets = self._offsets
+        assert offsets
+        batches, places = self._tails.take()
+        for batch in batches:
+            await self._send(batch)
+        if places:
+            await self._persist(lambda: offsets.save(places))
+        if self._ending.is_set():
+            raise _EndingError
+
+    async def _send(self, batch: Batch) -> None:
+        if (consume := self.consumers.get(batch.data_type)) is None:
+            self.log.warning("a file holds %s, and this receiver is in no such pipeline", batch.data_type)
+            return None
+        while True:
+            try:
+                return await consume(batch)
+            except RetryableError as error:
+                await self._pause(error)
+            except PermanentError as error:
+                return self.log.error("%d %s were refused for good: %s", batch.size, batch.data_type, error)
+
+    async def _persist(self, work: Callable[[], T]) -> T:
+        while True:
+            try:
+                return work()
+            except RetryableError as error:
+                await self._pause(error)
+
+    async def _pause(self, error: RetryableError) -> None:
+        self.log.warning("will try again: %s", error)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ending.wait(), error.retry_after or _RETRY_SECONDS)
+            raise _EndingError
+
+
+class _EndingError(Exception):
+    """The process is stopping. What has no saved offset is read again at the next start."""
+
+
+def _statuses(paths: set[str]) -> Files:
+    files = {}
+    for path in paths:
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
+                files[path] = status
+    return files

@@ -1,0 +1,76 @@
+"""The SQLite database of the Go capybara, which is only read. Its findings are left: the runs are judged afresh."""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from ....pipeline.jsontext import structure
+from ..outbox import Origin, Outbox, Span
+from .claude.session import ROOT, SERVICE
+from .span_lines import span_of
+from .values import BadRecordError, number_of, object_of
+
+MAGIC = b"SQLite format 3\0"
+
+_SPANS = """
+    SELECT s.run_id AS run, s.id AS span, s.parent_id AS parent, s.kind, s.name, s.tokens_in, s.tokens_out, s.status,
+        s.attrs_json, s.cost_usd, r.source, s.ended_at,
+        COALESCE(s.started_at, COALESCE(r.started_at, 0) + s.rowid) AS at
+    FROM spans s JOIN runs r ON r.id = s.run_id ORDER BY s.run_id, s.rowid
+"""
+_CONTENTS = "SELECT role, body FROM contents WHERE span_id = ? ORDER BY seq"
+_OTLP_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16} ([0-9a-f]{16})?")
+
+
+def is_go_store(path: Path) -> bool:
+    with closing(_connect(path)) as db:
+        return bool(db.execute("SELECT 1 FROM pragma_table_info('spans') WHERE name = 'attrs_json'").fetchone())
+
+
+def read_spans(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -> Iterator[None]:
+    """Yields after each span. Raises sqlite3.Error."""
+    with closing(_connect(path)) as db:
+        db.execute("BEGIN")
+        for number, row in enumerate(db.execute(_SPANS), 1):
+            contents = [dict(each) for each in db.execute(_CONTENTS, [row["span"]])]
+            outbox.bytes_read += sum(len(str(each["body"])) for each in contents) + len(str(row["attrs_json"]))
+            try:
+                _add(row, _span(row, contents), outbox)
+            except BadRecordError as error:
+                report(0, f"span {number}: {error}")
+            yield
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    # With no log beside it nothing is writing, and `immutable` keeps SQLite from creating one.
+    path = path.resolve()
+    mode = "mode=ro" if path.with_name(path.name + "-wal").exists() else "immutable=1"
+    db = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
+    db.row_factory, db.text_factory = sqlite3.Row, lambda data: data.decode(errors="replace")
+    return db
+
+
+def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> Span:
+    attrs = structure(str(row["attrs_json"]))
+    if not isinstance(attrs, dict) or type(row["at"]) is not int or type(row["ended_at"] or 0) is not int:
+        raise BadRecordError("its attributes or times are damaged")
+    named = {"model": attrs.get("model"), "provider": attrs.get("provider"), "tool": attrs.get("tool_name")}
+    line = dict(row) | named | {"attrs": object_of(attrs, "raw"), "contents": contents}
+    span = span_of(line, max(row["at"], 1), row["ended_at"] or 0)
+    if row["source"] == "agent-replay" and not span.parent:  # any other cost is the Go tool's own estimate
+        span.attributes["gen_ai.usage.cost"] = number_of(line, "cost_usd") or None
+    return span
+
+
+def _add(row: sqlite3.Row, span: Span, outbox: Outbox) -> None:
+    """With the ids that the same run has from its first source, so that having both counts nothing twice."""
+    if row["source"] == "claude":
+        span.id, span.parent = (ROOT if own == f"{span.run}:root" else own for own in (span.id, span.parent))
+        span.end = max(span.start, span.end - 1)  # the log's own version is the fuller one
+        outbox.add(Origin("claude", SERVICE), span)
+    elif row["source"] == "otlp" and _OTLP_IDS.fullmatch(f"{span.run} {span.id} {span.parent}"):
+        outbox.add(Origin(), span, trace_id=bytes.fromhex(span.run))
+    else:
+        outbox.add(Origin(), span)

@@ -1,0 +1,67 @@
+"""How far each followed file has been acknowledged. It holds paths, counts and keyed hashes, and no content."""
+
+import os
+from collections.abc import Mapping
+from hashlib import blake2b
+from pathlib import Path
+
+import msgspec
+
+from ...pipeline.disk import Disk
+from .records import Cursor
+
+_SAMPLE = 1024
+_STORES = b"stores"
+
+
+class Place(msgspec.Struct, array_like=True):
+    path: bytes
+    inode: int
+    cursor: Cursor
+    remembers: bool  # reading on needs the lines before the cursor
+    size: int
+    fingerprint: bytes  # of the file when it had that size
+    modified: int  # 0 until all of that size has been read
+
+    def is_up_to_date(self, status: os.stat_result) -> bool:
+        return (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
+
+
+def key_of(path: str, inode: int) -> bytes:
+    """A file keeps it when it is renamed within its folder, as in rotation."""
+    return blake2b(b"%d %s" % (inode, os.fsencode(path.rpartition("/")[0])), digest_size=16).digest()
+
+
+def fingerprint(descriptor: int, size: int, secret: bytes) -> bytes:
+    """Of both ends of the first `size` bytes. It changes if the file is cut or rewritten, but not if it grows."""
+    length = min(size, _SAMPLE)
+    sample = os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length)
+    return blake2b(sample, key=secret, digest_size=16).digest()
+
+
+class Offsets:
+    """It blocks, and must be used from one thread at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._disk = Disk(folder, "the offsets of files")
+        self._places = self._disk.table("places")
+        self._facts = self._disk.table("facts")
+
+    def load(self, stores: bytes) -> dict[bytes, Place]:
+        """None are kept if they were saved for other stores, which these have not received."""
+        with self._disk.writing() as txn:
+            if txn.get(_STORES, db=self._facts) != stores:
+                txn.drop(self._places, delete=False)
+                txn.put(_STORES, stores, db=self._facts)
+            return {key: msgspec.msgpack.decode(value, type=Place) for key, value in txn.cursor(self._places)}
+
+    def save(self, places: Mapping[bytes, Place | None]) -> None:
+        with self._disk.writing() as txn:
+            for key, place in places.items():
+                if place:
+                    txn.put(key, msgspec.msgpack.encode(place), db=self._places)
+                else:
+                    txn.delete(key, db=self._places)
+
+    def close(self) -> None:
+        self._disk.close()

@@ -1,0 +1,110 @@
+"""Reads what is new in files that grow, shrink or get renamed."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...pipeline.batch import Batch
+from .offsets import Place, fingerprint, key_of
+from .outbox import Outbox
+from .reading import FileReader, UnknownFormatError
+from .records import Stream
+
+# A reader that was let go is rebuilt from its file when that grows again.
+_READERS_KEPT = 32
+_RECALLED_AT_ONCE = 2000
+
+
+class Tails:
+    def __init__(
+        self, places: dict[bytes, Place], secret: bytes, log: logging.Logger, unknown: Callable[[str, str], None]
+    ) -> None:
+        self.places = places
+        self._secret = secret
+        self._log = log
+        self._unknown = lru_cache(1024)(unknown)  # so that each is said once
+        self._outbox = Outbox()
+        self._readers: dict[bytes, FileReader] = {}
+        self._unsaved: dict[bytes, Place | None] = {}
+
+    def take(self) -> tuple[list[Batch], dict[bytes, Place | None]]:
+        """What has been read, and the places to save once that is acknowledged."""
+        unsaved, self._unsaved = self._unsaved, {}
+        return self._outbox.take(), unsaved
+
+    def strays(self, found: Mapping[str, os.stat_result]) -> set[str]:
+        """The files that were begun but are not among those `found`, such as rotated ones. Forgets deleted ones."""
+        present = {key_of(path, status.st_ino) for path, status in found.items()}
+        listing, strays = lru_cache(None)(_paths_by_inode), set()
+        for key in self.places.keys() - present:
+            place = self.places[key]
+            path = listing(Path(os.fsdecode(place.path)).parent).get(place.inode)
+            if path and self._is_same(path, place):
+                strays.add(path)
+            else:
+                del self.places[key]
+                self._readers.pop(key, None)
+                self._unsaved[key] = None
+        return strays
+
+    def read(self, path: str, status: os.stat_result) -> Iterator[bool]:
+        """Pauses now and then, with whether it is time to `take`."""
+        place = self.places.get(key_of(path, status.st_ino))
+        if place and place.is_up_to_date(status):
+            return
+        try:
+            with Path(path).open("rb") as stream:
+                yield from self._read(path, stream)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            self._log.warning("cannot read %s: %s", path, error.strerror)
+        yield self._outbox.is_full
+
+    def _read(self, path: str, stream: Stream) -> Iterator[bool]:
+        status = os.fstat(stream.fileno())
+        key, mark = key_of(path, status.st_ino), fingerprint(stream.fileno(), status.st_size, self._secret)
+        place, reader = self.places.get(key), self._readers.pop(key, None)
+        if place and fingerprint(stream.fileno(), place.size, self._secret) != place.fingerprint:
+            place = reader = None
+        if reader is None:
+            reader = FileReader(Path(path), self._outbox, lambda line, why: self._report(path, line, why))
+            for count, _ in enumerate(reader.resume(stream, place.cursor, place.remembers) if place else (), 1):
+                if count % _RECALLED_AT_ONCE == 0:
+                    yield False
+
+        def note(modified: int) -> None:
+            cursor, name = replace(reader.cursor), os.fsencode(path)
+            now = Place(name, status.st_ino, cursor, reader.remembers, status.st_size, mark, modified)
+            self.places[key] = self._unsaved[key] = now
+
+        try:
+            for _ in reader.read(stream, finished=False):
+                note(0)
+                yield True
+        except UnknownFormatError as error:
+            self._unknown(path, str(error))
+        note(status.st_mtime_ns)
+        self._readers[key] = reader
+        if len(self._readers) > _READERS_KEPT:
+            del self._readers[next(iter(self._readers))]
+
+    def _is_same(self, path: str, place: Place) -> bool:
+        """A new file may get a deleted one's inode."""
+        with suppress(OSError), Path(path).open("rb") as file:
+            return place.size > 0 and fingerprint(file.fileno(), place.size, self._secret) == place.fingerprint
+        return False
+
+    def _report(self, path: str, line: int, problem: str) -> None:
+        self._log.warning("%s: %s", f"{path}:{line}" if line else path, problem)
+
+
+def _paths_by_inode(folder: Path) -> dict[int, str]:
+    with suppress(OSError):
+        return {entry.inode(): entry.path for entry in os.scandir(folder) if entry.is_file()}
+    return {}

@@ -24,6 +24,7 @@ COMMANDS = {
     "runs": "runs:runs",
     "show": "show:show",
     "findings": "findings:findings",
+    "eval": "eval:eval_",
     "validate": "validate:validate",
     "print-config": "print_config:print_config",
     "components": "components:components",

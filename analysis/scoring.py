@@ -1,0 +1,88 @@
+"""Labelled runs, and how well findings agree with them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ..pipeline.errors import CapybaraError
+from ..pipeline.userfiles import read_json
+
+
+class Case(Struct):
+    run: str
+    expect: list[str]
+    why: Any = ""
+
+
+class Labels(Struct):
+    cases: list[Case]
+    types: list[str] = []  # those to score
+
+
+class Mistake(Struct):
+    run: str
+    detail: str  # a miss's `why`, or a false alarm's summary
+
+
+class Score(Struct):
+    """Runs are what is counted. A ratio of nothing is 1: nothing was wrong."""
+
+    type: str
+    precision: float
+    recall: float
+    f1: float
+    hits: int
+    misses: list[Mistake]
+    false_alarms: list[Mistake]
+
+
+def read_labels(path: Path) -> Labels:
+    """With `types` filled in, and every type in lower case."""
+    try:
+        labels = msgspec.convert(read_json(path), Labels)
+    except msgspec.ValidationError as error:
+        raise CapybaraError(f'{path}: {error}. Expected {{"cases": [{{"run": ID, "expect": [TYPE]}}]}}.') from None
+    seen: dict[str, list[str]] = {}
+    for case in labels.cases:
+        case.run, case.expect = case.run.strip(), sorted(_tidy(case.expect))
+        if seen.setdefault(case.run, case.expect) != case.expect:
+            raise CapybaraError(f"{path}: the run {case.run!r} is labelled twice, differently")
+    labels.cases = list({case.run: case for case in labels.cases}.values())
+    labels.types = _tidy(labels.types or sorted(name for case in labels.cases for name in case.expect))
+    if not labels.cases or not labels.types:
+        raise CapybaraError(f"{path}: nothing to score: it needs `cases`, and `types` unless a case expects one")
+    return labels
+
+
+def _tidy(types: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(name.strip().lower() for name in types))
+
+
+def check_types(path: Path, labels: Labels, known: Collection[str]) -> None:
+    for name in (*labels.types, *(name for case in labels.cases for name in case.expect)):
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            hint = f"Did you mean {close[0]}?" if close else f"The types are {', '.join(sorted(known))}."
+            raise CapybaraError(f"{path}: {name!r} is no type of finding. {hint}")
+
+
+def score(labels: Labels, found: Mapping[str, Mapping[str, str]]) -> list[Score]:
+    """`found` has, for each labelled run, a summary of each type of finding in it."""
+    return [_score(name, labels.cases, found) for name in labels.types]
+
+
+def _score(name: str, cases: list[Case], found: Mapping[str, Mapping[str, str]]) -> Score:
+    expected = [case for case in cases if name in case.expect]
+    misses = [Mistake(case.run, str(case.why or "")) for case in expected if name not in found[case.run]]
+    alarms = [Mistake(c.run, found[c.run][name]) for c in cases if name in found[c.run] and name not in c.expect]
+    hits = len(expected) - len(misses)
+    precision, recall = _share(hits, len(alarms)), _share(hits, len(misses))
+    return Score(name, precision, recall, _share(2 * hits, len(misses) + len(alarms)), hits, misses, alarms)
+
+
+def _share(right: int, wrong: int) -> float:
+    return right / (right + wrong) if wrong else 1.0

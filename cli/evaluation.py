@@ -1,0 +1,78 @@
+"""Gets the findings of labelled runs, from trace files or from a store, and scores them."""
+
+import asyncio
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ..analysis.scoring import Labels, Score, check_types, read_labels, score
+from ..pipeline.errors import CapybaraError
+from ..pipeline.plan import Plan
+from ..processors.detect.settings import DetectSettings
+from ..receivers.files.outbox import Outbox
+from ..receivers.files.reading import FileReader, UnknownFormatError
+from ..store.reader import RunFilter, read_store
+from .configuration import load
+from .importer import Importer
+from .options import Options, default_store
+from .units import plural
+
+_TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
+_JUDGES_TYPES = {"unfaithful", "wrong_tool", "off_topic"}
+_MISSING_LISTED = 5
+
+
+def evaluate(path: Path, traces: list[str], options: Options, config: str | None) -> list[Score]:
+    labels = read_labels(path)
+    traces = traces or [str(file) for file in sorted(path.parent.iterdir()) if file != path and _holds_traces(file)]
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
+        scratch = replace(options, db=Path(folder, "eval.db"))
+        plan = load(config, scratch if traces else options).plan
+        store = next(iter(plan_stores(plan)), options.db or default_store())
+        if traces:
+            importer = Importer()
+            asyncio.run(importer.run(traces, scratch, config))
+            if problems := importer.summary.problem_count:
+                raise CapybaraError(f"nothing was scored: the traces have {plural(problems, 'problem')}")
+        elif not store.exists():
+            raise CapybaraError(f"no traces lie beside {path}, and there is no store {store}. Name the trace files.")
+        found = _findings(path, labels, store, "the traces" if traces else f"the store {store}")
+    stored = {name for types in found.values() for name in types}
+    check_types(path, labels, _types(plan) | _JUDGES_TYPES | stored)
+    return score(labels, found)
+
+
+def plan_stores(plan: Plan) -> list[Path]:
+    paths = (exporter.settings.store_path() for pipeline in plan.pipelines for exporter in pipeline.exporters)
+    return [path for path in paths if path]
+
+
+def _types(plan: Plan) -> set[str]:
+    every = [DetectSettings(), *(each.settings for pipeline in plan.pipelines for each in pipeline.processors)]
+    return {name for each in every if isinstance(each, DetectSettings) for name, _ in each.detectors}
+
+
+def _holds_traces(path: Path) -> bool:
+    if path.suffix.lower() not in _TRACE_SUFFIXES or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as stream:
+            for _ in FileReader(path, Outbox(), lambda *_: None).read(stream, finished=True):
+                break
+    except UnknownFormatError:
+        return False
+    return True
+
+
+def _findings(path: Path, labels: Labels, store: Path, where: str) -> dict[str, dict[str, str]]:
+    with read_store(store) as reader:
+        runs = reader.runs(RunFilter(everything=True))
+        keys = {run.trace: run.key for run in runs} | {run.id: run.key for run in runs}
+        summaries: dict[int, dict[str, str]] = {run.key: {} for run in runs}
+        for finding in reader.findings():
+            summaries[finding.run_key][finding.type] = finding.summary
+    named = {case.run: keys.get(case.run) or keys.get(case.run.lower()) for case in labels.cases}
+    if missing := [repr(run) for run, key in named.items() if key is None]:
+        listed = ", ".join(missing[:_MISSING_LISTED]) + (", ..." if missing[_MISSING_LISTED:] else "")
+        raise CapybaraError(f"{path}: {plural(len(missing), 'labelled run')} not found in {where}: {listed}")
+    return {run: summaries[key] for run, key in named.items() if key is not None}

@@ -36,6 +36,7 @@ class Flag(NamedTuple):
     rule: str = ""  # tells apart this detector's problems, the same in every run
     evidence: Sequence[Step] = ()
     severity: Severity | None = None  # where it is not the detector's usual one
+    type: str = ""  # where it is not the detector's name: one of `Detector.types`
 
 
 class Detector(ABC, Generic[S]):
@@ -49,6 +50,10 @@ class Detector(ABC, Generic[S]):
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
+
+    def types(self, name: str) -> Sequence[str]:
+        """Every type that it can raise with these settings, given its entry point's name."""
+        return (name,)
 
     @abstractmethod
     def judge(self, run: Run) -> Iterable[Flag]:

@@ -35,6 +35,11 @@ class Panel:
     def signals(self) -> list[Signal]:
         return [signal for detector in self._detectors.values() for signal in detector.signals]
 
+    @property
+    def types(self) -> list[str]:
+        """Every type of finding that can be raised with these settings."""
+        return [type_ for name, detector in self._detectors.items() for type_ in detector.types(name)]
+
     def judge(self, trace: str, run: Run, ended: bool) -> list[Finding]:
         if not run.is_agent_run:
             return []
@@ -43,7 +48,7 @@ class Panel:
             for name, detector in self._detectors.items()
             if ended or not detector.needs_ending
         }
-        causes = {(name, flag.step.span, flag.tool) for name, raised in flags.items() for flag in raised}
+        causes = {(flag.type or name, flag.step.span, flag.tool) for name, raised in flags.items() for flag in raised}
         found: dict[str, Finding] = {}
         for name, raised in flags.items():
             detector = self._detectors[name]
@@ -68,7 +73,7 @@ def _finding(trace: str, name: str, detector: Detector[Any], flag: Flag) -> Find
     return Finding(
         trace=trace,
         span=step.span,
-        type=name,
+        type=flag.type or name,
         severity=detector.settings.severity or flag.severity or detector.severity,
         summary=flag.summary,
         time=step.end,

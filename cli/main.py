@@ -24,6 +24,8 @@ COMMANDS = {
     "runs": "runs:runs",
     "show": "show:show",
     "findings": "findings:findings",
+    "cost": "cost:cost",
+    "coverage": "coverage:coverage",
     "eval": "eval:eval_",
     "validate": "validate:validate",
     "print-config": "print_config:print_config",

@@ -1,0 +1,92 @@
+"""How much of what was stored `normalise` understood."""
+
+from collections import Counter, defaultdict
+from typing import get_args
+
+from msgspec import Struct
+
+from ..pipeline.model import Kind
+from . import codec
+from .costs import exact_calls
+from .reader import Reader
+
+SAMPLE = 20_000  # the newest untyped spans whose attributes are looked at
+
+# A span that has one of these is of kind `other` because its convention says so: a chain, a task, an embedding.
+DECLARING_KEYS = frozenset(
+    {
+        *("capybara.span.kind", "gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind"),
+        *("llm.request.type", "ai.operationId", "langfuse.observation.type", "langsmith.span.kind"),
+        *("mlflow.spanType", "mcp.method.name"),
+    }
+)
+# OpenTelemetry's conventions for work that is no agent's, which there is no point in mapping.
+_PLAIN = "http url server client net network db rpc messaging code thread process user_agent exception error otel"
+
+
+class Namespace(Struct):
+    namespace: str
+    spans: int
+    keys: list[str]  # the commonest first
+    span_names: list[str]
+
+
+class Coverage(Struct):
+    spans: int
+    kinds: dict[str, int]
+    llm_calls: int
+    llm_calls_without_model: int
+    llm_calls_without_tokens: int
+    unmapped: list[Namespace]
+    sampled: bool  # whether `unmapped` counts only the newest untyped spans
+
+    @property
+    def typed(self) -> int:
+        return self.spans - self.kinds["other"]
+
+
+def measure(store: Reader, run: int | None) -> Coverage:
+    db = store._db
+    within = "TRUE" if run is None else f"run = {run:d}"
+    kinds = dict.fromkeys(get_args(Kind), 0)
+    kinds.update(db.execute(f"SELECT kind, COUNT(*) FROM spans WHERE {within} AND event = 0 GROUP BY kind"))
+    calls, nameless, unmetered = db.execute(
+        f"""
+        SELECT COUNT(*), TOTAL(name = ''), TOTAL(billed AND tokens_in + tokens_out = 0)
+        FROM {exact_calls(store)} WHERE {within} AND kind = 'llm'
+        """
+    ).fetchone()
+    # Model spans with no counts are looked at too, in case theirs are under other names.
+    unread = "kind = 'other' OR (kind = 'llm' AND tokens = 0 AND NOT failed)" if unmetered else "kind = 'other'"
+    rows = db.execute(
+        f"""
+        SELECT name, kind, attributes, detail FROM spans WHERE {within} AND event = 0 AND ({unread})
+        ORDER BY rowid DESC LIMIT {SAMPLE}
+        """
+    ).fetchall()
+    return Coverage(
+        sum(kinds.values()), kinds, calls, int(nameless), int(unmetered), _namespaces(rows), len(rows) == SAMPLE
+    )
+
+
+def _namespaces(rows: list[tuple[str, str, str, bytes]]) -> list[Namespace]:
+    keys: dict[str, Counter[str]] = defaultdict(Counter)
+    names: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, kind, attributes, detail in rows:
+        own = [*codec.from_json(attributes), *codec.read_detail(detail).long_attributes]
+        if kind == "other" and not DECLARING_KEYS.isdisjoint(own):
+            continue
+        namespaces = {key: key.partition(".")[0] for key in own if key not in DECLARING_KEYS}
+        for key, namespace in namespaces.items():
+            keys[namespace][key] += 1
+        for namespace in set(namespaces.values()):
+            names[namespace][name] += 1
+    found = [
+        Namespace(namespace, names[namespace].total(), _commonest(keys[namespace], 20), _commonest(names[namespace], 3))
+        for namespace in keys.keys() - _PLAIN.split()
+    ]
+    return sorted(found, key=lambda each: (-each.spans, each.namespace))
+
+
+def _commonest(counts: Counter[str], limit: int) -> list[str]:
+    return sorted(counts, key=lambda each: (-counts[each], each))[:limit]

@@ -158,11 +158,11 @@ def _failure(tree: RunTree, node: Node) -> str:
     reasons, call = [], node if isinstance(node, ToolCall) else tree.tool_calls.get(node.span)
     if isinstance(node, Step):
         rest = tree.stored.particulars(node.span)
-        reasons.append(rest.status_message)
         for event in rest.events:
             said = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
             reasons.append(": ".join(str(part) for part in said if part))
-        reasons.append(str(rest.attributes.get("error.type") or ""))
+        # After the exception's own words: some libraries put a whole traceback in the status.
+        reasons += [rest.status_message, str(rest.attributes.get("error.type") or "")]
     if call and (result := tree.result(call)):
         reasons.append(result.body.text or "")
     return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")

@@ -1,21 +1,21 @@
 """Times, counts and money, as people read and type them."""
 
-import re
 import time
 from datetime import datetime
 
 import typer
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_TERM = re.compile(r"(\d+(?:\.\d+)?) *([smhdw]) *")
+from ..pipeline.durations import parse_duration
+
+_HALF_A_YEAR = 183 * 86400
 
 
 def parse_since(text: str) -> int:
     """Unix nanoseconds, from a time ago (`7d`, `1h30m`) or an ISO date or time, local unless it says otherwise."""
     text = text.strip()
     try:
-        if text and not _TERM.sub("", text.lower()):
-            seconds = time.time() - sum(float(n) * _SECONDS[unit] for n, unit in _TERM.findall(text.lower()))
+        if text[-1:].lower() in ("s", "m", "h", "d", "w"):
+            seconds = time.time() - parse_duration(text)
         else:
             seconds = datetime.fromisoformat(text.upper()).timestamp()
     except (ValueError, OverflowError):
@@ -32,7 +32,7 @@ def iso_time(ns: int) -> str | None:
 def local_time(ns: int) -> str:
     """The time of day gives way to the year for anything older than half a year."""
     seconds = ns // 10**9
-    recent = abs(time.time() - seconds) < 183 * _SECONDS["d"]
+    recent = abs(time.time() - seconds) < _HALF_A_YEAR
     return time.strftime("%b %d %H:%M" if recent else "%b %d  %Y", time.localtime(seconds)) if ns else "-"
 
 

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import lmdb
 import zstandard
 
 from .committer import Committer
-from .errors import CapybaraError, RetryableError
+from .disk import Disk, bytes_used
+from .errors import RetryableError
 
 _HEADER = struct.Struct(">QQ")  # items, and bytes before compression
-_MAP_SIZE = 2**40  # address space, not disk
-_REMAP_BYTES = 16 * 2**20
 _MAX_TAKEN = 1000
 
 
@@ -49,15 +47,13 @@ class _Put:
 class _Table:
     """Entries in order, with their totals kept in the same transaction."""
 
-    def __init__(self, env: Any, name: str) -> None:
+    def __init__(self, disk: Disk, name: str) -> None:
         self._name = name.encode()
-        self._totals = env.open_db(b"totals")
-        self.db = env.open_db(self._name)
+        self._totals = disk.table("totals")
+        self.db = disk.table(name)
 
     def usage(self, txn: Any) -> Usage:
-        stat = txn.stat(self.db)
-        pages = stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
-        return Usage(stat["entries"], *self._counts(txn), pages * stat["psize"])
+        return Usage(txn.stat(self.db)["entries"], *self._counts(txn), bytes_used(txn, [self.db]))
 
     def add(self, txn: Any, key: bytes, value: bytes) -> None:
         txn.put(key, value, append=True, db=self.db)
@@ -88,23 +84,17 @@ class DurableQueue:
 
     def __init__(self, folder: Path, lanes: Iterable[str], aside_limit: int) -> None:
         lanes = list(lanes)
-        try:
-            self._env: Any = lmdb.open(
-                str(folder), map_size=_MAP_SIZE, max_dbs=2 * len(lanes) + 1, mode=0o600, lock=False, readahead=False
-            )  # the state folder has its own lock, and one thread does all the work
-            self._lanes = {lane: _Table(self._env, lane) for lane in lanes}
-            self._asides = {lane: _Table(self._env, f"{lane}.aside") for lane in lanes}
-            with self._env.begin() as txn:
-                last = max(table.last_key(txn) for table in (*self._lanes.values(), *self._asides.values()))
-        except lmdb.Error as error:
-            raise CapybaraError(f"cannot open the queue in {folder}: {error}") from None
+        self._disk = Disk(folder, "the queue")
+        self._lanes = {lane: _Table(self._disk, lane) for lane in lanes}
+        self._asides = {lane: _Table(self._disk, f"{lane}.aside") for lane in lanes}
+        with self._disk.reading() as txn:
+            last = max(table.last_key(txn) for table in (*self._lanes.values(), *self._asides.values()))
         self._keys = itertools.count(last + 1)
         self._aside_limit = aside_limit
         self._next_taken = dict.fromkeys(lanes, bytes(8))
         self._arrived = {lane: asyncio.Event() for lane in lanes}
         self._removed: list[tuple[str, bytes]] = []  # and not yet deleted from disk
         self._ended = False
-        self._mapped = 0
         self._compress = zstandard.ZstdCompressor(1).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
         self._committer: Committer[_Put | None] = Committer("queue", self._write)
@@ -146,7 +136,7 @@ class DurableQueue:
 
     async def usage(self, lane: str, aside: bool = False) -> Usage:
         def read() -> Usage:
-            with self._env.begin() as txn:
+            with self._disk.reading() as txn:
                 return (self._asides if aside else self._lanes)[lane].usage(txn)
 
         return await self._committer.call(read)
@@ -158,19 +148,19 @@ class DurableQueue:
             arrived.set()
 
     async def close(self) -> None:
-        await self._committer.close(self._env.close)
+        await self._committer.close(self._disk.close)
 
     def _write(self, group: list[_Put | None]) -> None:
         try:
             self._transact([put for put in group if put])
-        except lmdb.Error as error:
-            with suppress(lmdb.Error):
+        except RetryableError:
+            with suppress(RetryableError):
                 self._transact([])  # deleting alone may still work, and frees pages for the next try
-            raise RetryableError(f"cannot write to the queue: {error}") from None
+            raise
 
     def _transact(self, puts: list[_Put]) -> None:
         removed = self._removed[:]
-        with self._env.begin(write=True, buffers=True) as txn:
+        with self._disk.writing(buffers=True) as txn:
             for lane, key in removed:
                 self._lanes[lane].delete(txn, key)
             for put in puts:
@@ -179,12 +169,12 @@ class DurableQueue:
                     put.table.add(txn, next(self._keys).to_bytes(8), value)
                     put.stored = True
         del self._removed[: len(removed)]
-        self._touched(4096 * (len(removed) + len(puts)))
+        self._disk.touched(4096 * (len(removed) + len(puts)))
 
     def _read(self, lane: str, room: int) -> list[Entry]:
         entries: list[Entry] = []
         stored = 0
-        with self._env.begin(buffers=True) as txn:
+        with self._disk.reading(buffers=True) as txn:
             cursor = txn.cursor(self._lanes[lane].db)
             found = cursor.set_range(self._next_taken[lane])
             for key, value in itertools.islice(cursor, _MAX_TAKEN) if found else ():
@@ -195,12 +185,5 @@ class DurableQueue:
                 stored += len(value)
         if entries:
             self._next_taken[lane] = entries[-1].key + b"\0"
-        self._touched(stored)
+        self._disk.touched(stored)
         return entries
-
-    def _touched(self, size: int) -> None:
-        """Pages read through the map count as our memory until it is mapped afresh."""
-        self._mapped += size
-        if self._mapped > _REMAP_BYTES:
-            self._mapped = 0
-            self._env.set_mapsize(_MAP_SIZE)

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Coroutine
 from typing import Any, TypeVar, cast
 
+from . import runtime
 from .batch import Batch, Consumer, DataType
 from .component import Censor, Component, Context, Exporter, Processor, Receiver
 from .errors import CapybaraError, RetryableError
@@ -51,6 +52,7 @@ class Engine:
         except BaseException:
             await self._stop()
             raise
+        runtime.tune()
         return self
 
     async def __aexit__(self, *_: object) -> None:

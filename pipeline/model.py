@@ -35,17 +35,14 @@ _ROLE_SEEDS = {role: seed for seed, role in enumerate(get_args(Role))}
 _MODEL_ROLES = frozenset({"assistant", "thinking", "call"})
 
 
-class Body:
+class Body(Struct, eq=False, gc=False):
     """One distinct piece of text, shared by every span that repeats it. Never changed, but for its signals."""
 
-    __slots__ = ("inspected", "key", "role", "signals", "text")
-
-    def __init__(self, role: Role, text: str | None, key: bytes, signals: Signals) -> None:
-        self.role = role
-        self.text = text  # None once dropped
-        self.key = key  # 128 bits; equal keys mean equal role and text
-        self.signals = signals
-        self.inspected = False
+    role: Role
+    text: str | None  # None once dropped
+    key: bytes  # 128 bits; equal keys mean equal role and text
+    signals: Signals
+    inspected: bool = False
 
     @staticmethod
     def key_of(role: Role, text: str) -> bytes:

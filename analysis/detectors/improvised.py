@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from ..detector import Detector, DetectorSettings, Flag
 from ..pairing import ToolCall
 from ..run import Run, answer_in
-from ..signals import BodySignal, Reading
+from ..signals import BodySignal
+from .tool_error import REPORTS_ERROR
 
-_ERROR_OPENING = re.compile(r"\s*(\w*(error|exception)\b[^:\n]{0,40}:|traceback \(most recent)", re.IGNORECASE)
 _ADMISSION = re.compile(
     r"error|fail|unable|unavailable|sorry|apolog|unfortunat|timed out|not available|not found|no access|offline"
     r"|(?:could|can|did|was|is|do)\s?n[o'’]t|can['’]t|no (?:se )?(?:pud|pued|he podido|respond)|lo siento"
@@ -16,14 +16,6 @@ _ADMISSION = re.compile(
 )
 
 
-def _reports_error(reading: Reading) -> bool:
-    payload = reading.json
-    if isinstance(payload, dict):
-        return bool(payload.get("error")) or payload.get("isError") is True or payload.get("ok") is False
-    return _ERROR_OPENING.match(reading.text) is not None
-
-
-REPORTS_ERROR = BodySignal("error", ("result",), _reports_error)
 ADMITS = BodySignal("admits", ("assistant",), lambda reading: _ADMISSION.search(reading.text.lower()) is not None)
 
 

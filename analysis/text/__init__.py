@@ -1,0 +1,1 @@
+"""What a text says, as far as detectors need to know."""

@@ -1,0 +1,182 @@
+"""Whether what a tool returned says that the call failed, and why, in words of our own.
+
+Only a payload's own verdict counts: its top-level fields, its opening words, and the same of the results that
+it wraps. Errors further in are data, such as the lines of a log.
+"""
+
+import ast
+import re
+from typing import Any, NamedTuple
+
+from ...pipeline.jsontext import structure
+
+_OPENING_SIZE = 400
+_MAX_LITERAL = 4_000
+_MAX_DEPTH = 4
+_MAX_ITEMS = 20
+
+_DECORATION = re.compile(r"(?:\x1b\[[\d;]*m|[\s#*_>\"'`\ufeff\ufe0f❌⚠🚫⛔✗✖×])*")
+_TRACEBACK = re.compile(r"Traceback \(most recent call|Exception in thread |panic: |thread '.{1,60}' panicked")
+_HTTP = re.compile(
+    r"(?:HTTP(?:/[\d.]+| ?error| status)?|status[ _]?code|request failed with status(?: code)?)[ :=]+([45]\d\d)\b"
+    r"|([45]\d\d)[ :-]+(?:bad |unauthori[sz]ed|forbidden|not found|method not|request timeout|conflict|unprocessable"
+    r"|too many req|internal server|service (?:temporarily )?unavailable|gateway time|client error|server error)",
+    re.IGNORECASE,
+)
+_ERROR = re.compile(
+    r"""
+      (?:[\w$]+\.)*(?-i:[A-Z]\w*(?:Error|Exception))(?:\ \[\w+\])?(?::|\(['"\d]|\s*\Z)
+    | (?:(?:[\w-]+\ ){0,2}(?<!no\ )(?<!standard\ )(?<!mean\ )(?<!last\ )(?<!of\ )(?:error|exception)
+        |fatal|failed|failure|erreur|fehler|erro|errore|fout|błąd|hata|ошибка|lỗi|오류|エラー)
+      (?:\ ?(?:code:?\ )?[-(\[]?[a-z]{0,3}\d+[)\]]?(?:\ \(\w+\))?)?\**
+      (?:\ ?[:：](?!\s*(?:(?:0|none|null|false)\s*(?:[,;\n]|\Z)|±?\d+[.,]\d+\s))|!|\ [-–—]\ |\.?\s*\Z)
+    | error\ (?:during|while|when|occurred|from|in\ [^\n:]{1,60}:
+        |(?!handling|reporting|logging|tracking|monitoring|correcting|checking\ (?:is|in)|budgeting)[a-z]+ing)\b
+    | (?:an?\ )?(?:\w+\ )?(?:error|exception)\ (?:has\ )?occurr?ed
+    | [\[<](?:tool_use_|tool_)?error[\]>] | \[errno\ -?\d+\] | (?-i:E[A-Z]{4,12}):\ [a-z] (?<!EXAMPLE:\ .)
+    | (?:failed|unable)\ to\ \w | could\ ?n[o']t\ (?:connect|open|read|fetch|parse|resolve|retrieve|load)
+    | (?:[\w'-]+\ ){1,3}(?:failed|timed\ out)(?::(?!\s*\d+\s*(?:[,\n]|\Z))|\.?[ ]*(?:\Z|\n\n)|\ (?:with|after|due)\b)
+    | (?:permission|access)\ denied(?:[:.]|\s*\Z) | connection\ (?:refused|reset) (?:[:.]|\ by|\s*\Z)
+    | rate\ limit\ (?:exceeded|reached) | (?:service\ unavailable|unauthorized|forbidden)\.?\s*\Z
+    | [^\s，。:：]{0,16}(?:错误|錯誤|失败|失敗|出错|异常)(?:[:：]|[。！]?\s*\Z)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# A log or a report may open with an error too, but goes on to other entries.
+_LOG_ENTRY = re.compile(r"\n\W{0,2}(?:(?:INFO|DEBUG|WARN|WARNING|NOTICE)\b|\d{4}-\d\d-\d\d[ T]\d\d:)")
+_TALLY = re.compile(r"\d+ (?:\w+ )?failed", re.IGNORECASE)
+
+_ERROR_FIELDS = ("error", "Error", "err", "errors", "error_message", "errorMessage", "error_msg", "exception")
+_CODE_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
+_WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent")
+_VERDICT_FIELDS = frozenset(
+    {*_ERROR_FIELDS, *_CODE_FIELDS, *_WRAPPER_FIELDS, "isError", "is_error", "ok", "success", "code", "type"}
+)
+_NO_ERROR = frozenset({"", "none", "null", "nil", "false", "0", "ok", "success", "no error", "no errors", "n/a", "-"})
+# These make an object an account of something else: a log entry, a job, a file, a linter's report.
+_RECORD_FIELDS = frozenset(
+    {"id", "timestamp", "time", "ts", "date", "created_at", "level", "severity", "line", "count", "warnings", "title"}
+)
+_FILE_FIELDS = frozenset({"path", "file", "file_path", "filePath", "filename", "url"})
+
+_CAUSES = {
+    "timed out": r"timed? ?out|deadline|超时",
+    "rate limit": r"rate.?limit|too many requests|quota",
+    "not allowed": r"permission|denied|forbidden|unauthori|not authent|access token|api key|logged in|权限",
+    "not found": r"not.found|no such|not exist|n't exist|不存在|找不到",
+    "unavailable": r"unavailable|connect|unreachable|bad gateway",
+    "invalid input": r"invalid|validation|argument|required|must be",
+}
+_CAUSE_PATTERNS = [(cause, re.compile(pattern)) for cause, pattern in _CAUSES.items()]
+
+
+class Report(NamedTuple):
+    form: str  # how the payload says so
+    words: Any = ""  # its own account, which is content
+
+
+def error_in(text: str, parsed: Any) -> str | None:
+    """Such as "an error field (not found)". `parsed` is the structure that the text spells, if any."""
+    report = _in_text(text, 0) if parsed is None else _in_value(parsed, 0)
+    if report is None:
+        return None
+    words = str(report.words)[:_OPENING_SIZE].lower()
+    cause = next((cause for cause, pattern in _CAUSE_PATTERNS if pattern.search(words)), None)
+    return f"{report.form} ({cause})" if cause else report.form
+
+
+def _in_value(value: Any, depth: int) -> Report | None:
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(value, dict):
+        return None if _VERDICT_FIELDS.isdisjoint(value) else _in_object(value, depth)
+    if isinstance(value, list):
+        return _in_list(value, depth)
+    if isinstance(value, str):
+        parsed = structure(value)
+        return _in_text(value, depth) if parsed is None else _in_value(parsed, depth + 1)
+    return None
+
+
+def _in_text(text: str, depth: int) -> Report | None:
+    if text.startswith(("{'", "[{'")):
+        return _in_value(_python_literal(text), depth + 1)
+    opening = text[:_OPENING_SIZE]
+    if decoration := _DECORATION.match(opening):
+        opening = opening[decoration.end() :]
+    if _TRACEBACK.match(opening):
+        return Report("a traceback", text.rstrip()[-_OPENING_SIZE:].rpartition("\n")[2])
+    if status := _HTTP.match(opening):
+        return Report(f"HTTP {status[1] or status[2]}")
+    if _ERROR.match(opening) and not _LOG_ENTRY.search(opening) and not _TALLY.match(opening):
+        return Report("an error message", opening)
+    return None
+
+
+def _python_literal(text: str) -> Any:
+    if len(text) > _MAX_LITERAL or not any(f"'{field}':" in text for field in _VERDICT_FIELDS):
+        return None
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+
+
+def _in_object(fields: dict[Any, Any], depth: int) -> Report | None:
+    if fields.get("isError") is True or fields.get("is_error") is True:
+        return Report("isError", fields.get("content"))
+    for name in _ERROR_FIELDS:
+        if name in fields and _has_content(fields[name]) and (name != "errors" or _is_bare(fields)):
+            return Report("an error field", fields[name])
+    message = fields.get("message") or fields.get("detail") or fields.get("msg")
+    for name in ("ok", "success"):
+        if fields.get(name) is False:
+            return Report(f"{name}: false", message)
+    for name in (*_CODE_FIELDS, "code") if message and _is_bare(fields) else _CODE_FIELDS:
+        code = fields.get(name)
+        if isinstance(code, int | str) and re.fullmatch(r"[45]\d\d", str(code)):
+            return Report(f"HTTP {code}")
+    status = fields.get("status") or fields.get("type")
+    if isinstance(status, str) and status.lower() in ("error", "fail", "failed", "failure") and _is_verdict(fields):
+        return Report("an error status", message)
+    if fields.get("type") == "text":
+        return _in_value(fields.get("text"), depth + 1)
+    if _is_bare(fields) and _FILE_FIELDS.isdisjoint(fields):
+        for name in _WRAPPER_FIELDS:
+            if name in fields and (report := _in_value(fields[name], depth + (name != "content"))):
+                return report
+    return None
+
+
+def _in_list(items: list[Any], depth: int) -> Report | None:
+    """A list of results may hold a failed one. A list of records or lines is data, whatever they say."""
+    if len(items) == 1 and isinstance(items[0], str):
+        return _in_value(items[0], depth + 1) if depth == 0 else None
+    for item in items[:_MAX_ITEMS]:
+        if not (isinstance(item, dict) and _is_bare(item)):
+            return None
+        if report := _in_value(item, depth + 1):
+            return report
+    return None
+
+
+def _is_bare(fields: dict[Any, Any]) -> bool:
+    return _RECORD_FIELDS.isdisjoint(fields)
+
+
+def _is_verdict(fields: dict[Any, Any]) -> bool:
+    """Whether a status is the call's own, and not that of a job or a payment that it looked up."""
+    return "id" not in fields and not any(str(name).endswith(("_id", "Id")) and fields[name] for name in fields)
+
+
+def _has_content(error: Any) -> bool:
+    if isinstance(error, str):
+        return error.strip().lower() not in _NO_ERROR
+    if isinstance(error, dict):
+        return any(_has_content(part) or (type(part) is int and part != 0) for part in _leaves(error))
+    # A number is a count or a measurement.
+    return error is True or (isinstance(error, list) and any(error))
+
+
+def _leaves(error: dict[Any, Any]) -> list[Any]:
+    return [bool(part) if isinstance(part, dict) else part for part in error.values()]

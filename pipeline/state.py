@@ -35,6 +35,11 @@ class State:
             self._lock = _lock(_private_folder(self.root))
         return _private_folder(self.root / quote(name, safe=""))
 
+    @property
+    def stores_mark(self) -> bytes:
+        """Changes when a store is another one. Exporters start first, so it is known when the others start."""
+        return " ".join(sorted(self.store_ids.values())).encode()
+
     @cached_property
     def key(self) -> bytes:
         """The secret behind keyed hashes. It is kept out of the store, so a copy of that cannot test guesses."""

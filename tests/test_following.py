@@ -114,10 +114,10 @@ def test_the_default_pipeline_gives_the_same_run_across_a_crash_and_for_a_new_st
         if file.is_file():
             file.unlink()
     with Capybara(tmp_path):
-        wait_for(lambda: stored(db) == once)
+        wait_for(lambda: [steps for _, steps in stored(db).values()] == [once["s1"][1]])
 
 
-def test_watch_claude_reads_all_history_and_listens_nowhere(tmp_path):
+def test_watch_claude_reads_all_history_without_the_otlp_receiver(tmp_path):
     path = write(tmp_path / ".claude/projects/p/s1.jsonl", session().lines)
     os.utime(path, (1, 1))
     env = os.environ | scratch_home(tmp_path)

@@ -95,7 +95,7 @@ class Follower(Receiver[S], ABC):
     async def _catch_up(self) -> None:
         offsets = self._offsets
         assert offsets
-        if (stores := self._store_ids()) != self._stores:
+        if (stores := self.context.state.stores_mark) != self._stores:
             places = await self._persist(lambda: offsets.load(stores))
             self._tails = Tails(places, self.context.state.key, self.log, self.unknown)
             self._stores, self._must_search = stores, True
@@ -105,11 +105,8 @@ class Follower(Receiver[S], ABC):
             for is_full in self._tails.read(path, files[path]):
                 await (self._deliver() if is_full else asyncio.sleep(0))
         await self._deliver()
-        if self._store_ids() != self._stores:  # the store was replaced under us
+        if self.context.state.stores_mark != self._stores:  # the store was replaced under us
             self._woken.set()
-
-    def _store_ids(self) -> bytes:
-        return " ".join(sorted(self.context.state.store_ids.values())).encode()
 
     def _search(self) -> Files:
         self._must_search = False

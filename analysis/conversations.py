@@ -1,0 +1,88 @@
+"""Sorts a run's model and tool calls into the conversations of its agents, which may overlap in time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from ..pipeline.model import Step
+from .pairing import ToolCall
+from .run import Run
+
+_HISTORY = frozenset({"assistant", "thinking", "call"})
+
+
+class Turn(Struct, gc=False):
+    step: Step
+    roles: set[str]  # of the messages that were new to it
+    opens: bool  # it starts from nothing: a first turn, a side call, or one of a batch
+    calls: list[ToolCall]  # made between this turn and the next
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self.turns: list[Turn] = []
+        self.unasked: list[ToolCall] = []  # made before any turn
+        self._repeats_history = False
+        self._always_instructed = True
+
+    def take_turn(self, step: Step, roles: set[str]) -> Turn:
+        has_history = not roles.isdisjoint(_HISTORY)
+        self._repeats_history |= has_history
+        self._always_instructed &= "system" in roles
+        # Logs hold only each turn's new messages, so there a turn without history still goes on from the last.
+        is_whole = self._repeats_history or self._always_instructed
+        is_bare = "user" in roles and "result" not in roles and not has_history
+        self.turns.append(Turn(step, roles, not self.turns or (is_whole and is_bare), []))
+        return self.turns[-1]
+
+    def calls_by_user_turn(self) -> Iterator[list[ToolCall]]:
+        calls, before = list(self.unasked), None
+        for turn in self.turns:
+            if "user" in turn.roles and not (before and _is_observation(turn, before)):
+                yield calls
+                calls = []
+            calls += turn.calls
+            before = turn
+        yield calls
+
+
+def _is_observation(turn: Turn, before: Turn) -> bool:
+    """An agent that asks for tools in prose is given their results in the user's voice."""
+    said = {cue.role for cue in before.step.outputs}
+    return bool(before.calls) and "assistant" in said and "call" not in said and "result" not in turn.roles
+
+
+def conversations(run: Run) -> list[Conversation]:
+    by_owner: dict[str, Conversation] = {}
+    by_agent: dict[str, Conversation] = {}
+    turns: dict[str, Turn] = {}
+    for call in run.llm_calls:
+        step = call.step
+        roles: set[str] = {cue.role for cue in step.inputs}
+        if call.owner not in by_owner:
+            owner = run.tree.by_id.get(call.owner)
+            agent = owner.name if owner and owner.kind == "agent" else call.owner
+            # Graph frameworks open a new agent span for every turn of one conversation.
+            earlier = by_agent.get(agent)
+            if not (earlier and roles & _HISTORY and earlier.turns[-1].step.end <= step.start):
+                by_agent[agent] = Conversation()
+            by_owner[call.owner] = by_agent[agent]
+        turns[step.span] = by_owner[call.owner].take_turn(step, roles)
+
+    passed: dict[str, int] = defaultdict(int)
+    for tool_call in run.tool_calls:
+        if tool_call.asked_by:
+            turns[tool_call.asked_by.step.span].calls.append(tool_call)
+            continue
+        holder = tool_call.call or tool_call.read_by
+        owner_id = holder.owner if holder else ""
+        own = by_owner.get(owner_id) or by_owner.setdefault(owner_id, Conversation())
+        count = passed[owner_id]
+        while count < len(own.turns) and own.turns[count].step.start <= tool_call.time:
+            count += 1
+        passed[owner_id] = count
+        (own.turns[count - 1].calls if count else own.unasked).append(tool_call)
+    return list(dict.fromkeys(by_owner.values()))

@@ -1,0 +1,175 @@
+"""`cache_miss`: a long prefix that was in the prompt cache was paid for again."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+from xxhash import xxh3_128_digest
+
+from ...pipeline.model import Step, Usage
+from ...pipeline.settings import Duration
+from ...pipeline.view import View
+from ..conversations import Conversation, conversations
+from ..detector import Detector, DetectorSettings, Flag
+from ..run import Run
+from ..signals import Lens, SpanSignal
+from ..units import dollars, duration
+from .no_progress import WORDING, wording_of
+
+_COMPACTED = 0.8  # an input that shrank to less than this share of the last was compacted
+_INTERLEAVED = 8  # how many turns back the one that a turn goes on from may lie
+_HOUR = 3600
+_USUAL_READ_SHARE = 0.1  # of the full price, where the run never shows the price of a read
+_HASH_VALUES = 2**16 - 1  # a collision can only misname a cause
+_EVIDENCE = 8
+_key = attrgetter("body.key")
+
+_CAUSES = {
+    "model": "the model changed",
+    "tools": "the tool definitions changed",
+    "system": "the system prompt changed",
+    "history": "an earlier message changed",
+    "expired": "the cache expired",
+    "evicted": "the prompt was unchanged, so the provider dropped it",
+    "unknown": "the trace does not show what changed",
+}
+
+
+class Prompt(NamedTuple):
+    """Hashes of a prompt's parts, each 0 where the part was not recorded."""
+
+    tools: int = 0
+    system: int = 0
+    history: int = 0  # the messages before the model's last turn: what the turn before was given
+    messages: int = 0
+
+
+class _Cached(NamedTuple):
+    """What a turn left in the cache."""
+
+    step: Step
+    prompt: Prompt
+    input: int
+    tokens: int
+    lifetime: float
+
+
+class _Miss(NamedTuple):
+    step: Step
+    usage: Usage
+    before: Step
+    tokens: int
+
+
+class CacheMissSettings(DetectorSettings):
+    min_tokens: Annotated[int, Field(ge=1)] = 4000
+    """A shorter prefix is not worth a finding."""
+    lifetime: Duration = 300.0
+    """How long the provider keeps an unused prefix, unless it was written for an hour."""
+
+
+class CacheMiss(Detector[CacheMissSettings]):
+    settings_type = CacheMissSettings
+
+    def __init__(self, settings: CacheMissSettings) -> None:
+        super().__init__(settings)
+        self._prompt = SpanSignal("prompt", self._hash_prompt)
+        self.signals = (self._prompt, WORDING)
+
+    def _hash_prompt(self, view: View, lens: Lens) -> list[int] | None:
+        usage, messages = view.step.usage, view.inputs
+        if not (usage and usage.input >= self.settings.min_tokens and messages):
+            return None
+        head = 0
+        while head < len(messages) and messages[head].role in ("system", "tools"):
+            head += 1
+        keys = list(map(_key, messages))
+        tools, system = ([keys[at] for at in range(head) if messages[at].role == role] for role in ("tools", "system"))
+        parts = tools, system, keys[head : len(keys) - len(view.step.inputs)], keys[head:]
+        return [lens.hash(xxh3_128_digest(b"".join(part))) % _HASH_VALUES + 1 if part else 0 for part in parts]
+
+    def judge(self, run: Run) -> Iterator[Flag]:
+        least = self.settings.min_tokens
+        if not any((u := call.step.usage) and u.cache_read + u.cache_write >= least for call in run.llm_calls):
+            return
+        read_rates = {
+            step.model: step.cost.cache_read / step.usage.cache_read
+            for step in (call.step for call in reversed(run.llm_calls))
+            if step.cost and step.usage and step.usage.cache_read
+        }
+        for conversation in conversations(run):
+            for cause, misses in self._misses(conversation).items():
+                yield _flag(cause, misses, read_rates)
+
+    def _misses(self, conversation: Conversation) -> dict[str, list[_Miss]]:
+        misses = defaultdict(list)
+        earlier: deque[_Cached] = deque(maxlen=_INTERLEAVED)
+        lifetime = self.settings.lifetime
+        for turn in conversation.turns:
+            step, usage = turn.step, turn.step.usage
+            if not (usage and usage.input):
+                continue
+            prompt = Prompt(*self._prompt.of(step) or ())
+            cached = usage.cache_read + usage.cache_write
+            before = next((each for each in earlier if prompt.history == each.prompt.messages != 0), None)
+            before = before or next(iter(earlier), None)
+            if before and _goes_on_from(before, step, usage, turn.opens):
+                expected = min(before.tokens, usage.input)
+                if (lost := expected - usage.cache_read) >= self.settings.min_tokens:
+                    misses[_cause(before, step, prompt)].append(_Miss(step, usage, before.step, lost))
+                    cached = cached if usage.cache_write else expected  # some providers do not report writes
+            if usage.cache_write:
+                lifetime = _HOUR if usage.cache_write_1h else self.settings.lifetime
+            if cached or not turn.opens:
+                earlier.appendleft(_Cached(step, prompt, usage.input, cached, lifetime))
+        return misses
+
+
+def _goes_on_from(before: _Cached, step: Step, usage: Usage, opens: bool) -> bool:
+    if step.start < before.step.end or usage.input < _COMPACTED * before.input:
+        return False
+    return not opens or wording_of(step.inputs, "user") == wording_of(before.step.inputs, "user")
+
+
+def _cause(before: _Cached, step: Step, new: Prompt) -> str:
+    old = before.prompt
+    # Only a prompt that repeats its history is known to be whole.
+    whole = bool(old.messages and (new.history or new.messages == old.messages))
+    if not (step.model.startswith(before.step.model) or before.step.model.startswith(step.model)):
+        return "model"
+    if whole and new.tools != old.tools:
+        return "tools"
+    if whole and new.system != old.system:
+        return "system"
+    if step.start - before.step.start > before.lifetime * 1e9:
+        return "expired"
+    if whole and old.messages not in (new.history, new.messages):
+        return "history"
+    return "evicted" if whole and new.system and new.tools else "unknown"
+
+
+def _flag(cause: str, misses: list[_Miss], read_rates: dict[str, float]) -> Flag:
+    step, _, before, _ = misses[0]
+    why = _CAUSES[cause]
+    if cause == "model":
+        why += f" from {before.model} to {step.model}"
+    elif cause == "expired":
+        why += " after a pause" + (f" of {duration(step.start - before.end)}" if len(misses) == 1 else "")
+    losses = [_dollars_lost(miss, read_rates) for miss in misses]
+    priced = [loss for loss in losses if loss is not None]
+    lost = f"{'about' if len(priced) == len(losses) else 'at least'} {dollars(sum(priced))} lost" if priced else ""
+    turns = f" over {len(misses)} turns" if len(misses) > 1 else ""
+    tokens = sum(miss.tokens for miss in misses)
+    summary = f"{tokens:,} cached tokens were paid for again{turns} ({lost or 'unpriced'}): {why}"
+    evidence = [before, *(miss.step for miss in misses[1:_EVIDENCE])]
+    return Flag(step, summary, "", cause, evidence, "note" if cause in ("expired", "evicted", "unknown") else None)
+
+
+def _dollars_lost(miss: _Miss, read_rates: dict[str, float]) -> float | None:
+    cost = miss.step.cost
+    if not (cost and cost.input + cost.cache_write):
+        return None
+    paid = (cost.input + cost.cache_write) / (miss.usage.input - miss.usage.cache_read)
+    return miss.tokens * max(paid - read_rates.get(miss.step.model, paid * _USUAL_READ_SHARE), 0)

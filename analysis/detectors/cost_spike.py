@@ -1,0 +1,77 @@
+"""`cost_spike`: a turn burns several times what the same agent's last turns did."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from ...pipeline.model import Usage
+from ..conversations import Turn, conversations
+from ..detector import Detector, DetectorSettings, Flag
+from ..run import Run
+from ..units import dollars
+
+_WARM_UP = 3  # turns
+# A spike must also stand out from the greatest of the last turns. Else a large result would be reported again on
+# each turn that carries it, and so would a main conversation after a few small side calls.
+_PEAK_TURNS = 20
+_OVER_PEAK = 1.5
+
+
+class CostSpikeSettings(DetectorSettings):
+    factor: Annotated[float, Field(gt=1)] = 3
+    """How many times the baseline a turn must burn."""
+    min_tokens: PositiveInt = 20_000
+    """A turn that burns fewer is no spike."""
+    window: PositiveInt = 5
+    """The baseline is the mean of this many earlier turns."""
+
+
+class CostSpike(Detector[CostSpikeSettings]):
+    settings_type = CostSpikeSettings
+    yields_to = ("cache_miss",)
+
+    def judge(self, run: Run) -> Iterator[Flag]:
+        least = self.settings.min_tokens
+        if not any((u := call.step.usage) and u.input - u.cache_read + u.output >= least for call in run.llm_calls):
+            return
+        for conversation in conversations(run):
+            turns: list[Turn] = []
+            burns: list[int] = []
+            before = Usage()
+            for turn in conversation.turns:
+                if (usage := turn.step.usage) and usage.input + usage.output:
+                    burn = _burn(usage, before)
+                    if burn >= least and len(burns) >= _WARM_UP and burn >= _OVER_PEAK * max(burns[-_PEAK_TURNS:]):
+                        window = self.settings.window
+                        yield from self._spike(turn, usage, burn, turns[-window:], max(fmean(burns[-window:]), 1))
+                    turns.append(turn)
+                    burns.append(burn)
+                    before = usage
+
+    def _spike(self, turn: Turn, usage: Usage, burn: int, earlier: list[Turn], baseline: float) -> Iterator[Flag]:
+        step, factor = turn.step, self.settings.factor
+        costs = [each.step.cost.total for each in earlier if each.step.cost]
+        # Where most of each turn is read from the cache, many new tokens may still add little to its price.
+        if burn < factor * baseline or (step.cost and costs and step.cost.total < factor * fmean(costs)):
+            return
+        read = [] if turn.opens else earlier[-1].calls
+        tools = sorted({call.tool for call in read})
+        if 2 * usage.output > burn:
+            rule, cause, tools, read = "output", f"it wrote {usage.output:,}", [], []
+        else:
+            rule, cause = "input", f"its input grew after {', '.join(tools)}" if tools else "its input grew"
+        price = f" ({dollars(step.cost.total)})" if step.cost else ""
+        summary = (
+            f"{step.model or 'the model'} burned {burn:,} tokens{price}, "
+            f"{burn / baseline:.0f} times the last {len(earlier)} turns' mean: {cause}"
+        )
+        evidence = [earlier[-1].step, *(call.step for call in read)]
+        yield Flag(step, summary, tools[0] if len(tools) == 1 else "", rule, evidence)
+
+
+def _burn(usage: Usage, before: Usage) -> int:
+    """Tokens paid for in full, less any that the turn before had in the cache: those are a miss or a compaction."""
+    cached = max(usage.cache_read, before.cache_read + before.cache_write)
+    return max(usage.input - cached, 0) + usage.output

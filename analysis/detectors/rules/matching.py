@@ -1,0 +1,99 @@
+"""Tests spans against a rule's condition. What needs content or attributes is settled as each span arrives."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from fnmatch import translate
+from typing import Any
+
+from xxhash import xxh32_hexdigest
+
+from ....pipeline.model import Role, Step
+from ....pipeline.view import View
+from ...signals import BodySignal, Lens, Reading, Signal, SpanSignal
+from .settings import Condition
+
+Test = Callable[[Step], object]
+
+_GIVEN: tuple[Role, ...] = ("system", "user", "call", "result", "document", "input")
+_PRODUCED: tuple[Role, ...] = ("assistant", "call", "result", "document", "output")
+
+
+class Matcher:
+    def __init__(self, condition: Condition) -> None:
+        self.signals: list[Signal] = []
+        self._tests = list(self._compile(condition))
+
+    def __call__(self, step: Step) -> bool:
+        return all(test(step) for test in self._tests)
+
+    def _compile(self, condition: Condition) -> Iterator[Test]:
+        if condition.kind:
+            yield lambda step: step.kind == condition.kind
+        for field in ("tool", "name", "model", "service"):
+            if names := getattr(condition, field):
+                yield _is_named(field, names)
+        if condition.status:
+            yield lambda step: step.failed == (condition.status == "error")
+        if (seconds := condition.duration_over) is not None:
+            yield lambda step: step.end - step.start > seconds * 1e9
+        if (tokens := condition.tokens_over) is not None:
+            yield lambda step: step.usage and step.usage.input + step.usage.output > tokens
+        if (usd := condition.cost_usd_over) is not None:
+            yield lambda step: step.cost and step.cost.total > usd
+        if condition.attributes:
+            self.signals.append(attributes := _has_attributes(condition.attributes))
+            yield attributes.of
+        if condition.input:
+            self.signals.append(given := _holds(condition.input, _GIVEN))
+            # A turn's inputs begin with the calls of the turn before, which are not news to it.
+            yield lambda step: any(given.of(cue) for cue in step.inputs if (step.kind, cue.role) != ("llm", "call"))
+        if condition.output:
+            self.signals.append(produced := _holds(condition.output, _PRODUCED))
+            yield lambda step: any(map(produced.of, step.outputs))
+
+
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, names)))
+
+
+def _is_named(field: str, names: Iterable[str]) -> Test:
+    match = _any_of(names).match
+    return lambda step: (value := getattr(step, field)) and match(value)
+
+
+def _signal_name(question: object) -> str:
+    """Follows from what is asked, so that a stored answer is never taken for that of a rule since changed."""
+    return f"rule.{xxh32_hexdigest(repr(question).encode())}"
+
+
+def _has_attributes(wanted: Mapping[str, tuple[str, ...]]) -> SpanSignal[bool]:
+    patterns = {key: _any_of(names) for key, names in wanted.items()}
+
+    def extract(view: View, _: Lens) -> bool:
+        return all(
+            any(map(pattern.match, _texts(view.attributes.get(key, view.resource.get(key)))))
+            for key, pattern in patterns.items()
+        )
+
+    return SpanSignal(_signal_name(sorted(wanted.items())), extract)
+
+
+def _holds(pattern: str, roles: tuple[Role, ...]) -> BodySignal[bool]:
+    search = re.compile(pattern).search
+
+    def extract(reading: Reading) -> bool:
+        # Values are also searched alone, free of JSON's quotes and escapes.
+        return bool(search(reading.text)) or any(map(search, _texts(reading.json)))
+
+    return BodySignal(_signal_name((pattern, roles)), roles, extract)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    """Every scalar in a value, as YAML would spell it."""
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list | tuple):
+            pending += value.values() if isinstance(value, dict) else value
+        elif value is not None:
+            yield str(value).lower() if isinstance(value, bool) else str(value)

@@ -101,7 +101,7 @@ class Follower(Receiver[S], ABC):
             self._stores, self._must_search = stores, True
         written, self._written = self._written, set()
         files = self._search() if self._must_search else _statuses(written)
-        for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):
+        for path in _in_reading_order(files):
             for is_full in self._tails.read(path, files[path]):
                 await (self._deliver() if is_full else asyncio.sleep(0))
         await self._deliver()
@@ -156,6 +156,13 @@ class Follower(Receiver[S], ABC):
 
 class _EndingError(Exception):
     """The process is stopping. What has no saved offset is read again at the next start."""
+
+
+def _in_reading_order(files: Files) -> list[str]:
+    """The folder with the latest change first, and each folder's files together, oldest first."""
+    by_age = sorted(files, key=lambda path: files[path].st_mtime_ns)
+    latest = {path.rpartition("/")[0]: position for position, path in enumerate(by_age)}
+    return sorted(by_age, key=lambda path: -latest[path.rpartition("/")[0]])
 
 
 def _statuses(paths: set[str]) -> Files:

@@ -96,7 +96,10 @@ class _Project:
         self._folder = folder
         self._listed = 0
         self._periods: dict[str, tuple[int, str, str]] = {}  # each file's size, and its first and last times
-        self._skims: dict[str, Skim] = {}
+
+    @property
+    def _skims(self) -> dict[str, Skim]:
+        return _skims_in(self._folder)
 
     def skim(self, name: str) -> Skim:
         if name not in self._skims:
@@ -132,6 +135,12 @@ def _period(path: Path, size: int) -> tuple[str, str]:
 
 
 @lru_cache(maxsize=4)
+def _skims_in(folder: Path) -> dict[str, Skim]:
+    """Skims are large, so only those of the last few folders are kept."""
+    return {}
+
+
+@lru_cache(maxsize=4096)
 def _project(folder: Path) -> _Project:
     return _Project(folder)
 

@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from ..pipeline.model import Severity, Step
 from ..pipeline.settings import Settings
+from .memory import Memory
 from .run import Run
 from .signals import Signal
 
@@ -47,6 +48,7 @@ class Detector(ABC, Generic[S]):
     needs_ending: ClassVar[bool] = False  # it is about the final answer, so it waits until the run seems over
     yields_to: ClassVar[tuple[str, ...]] = ()  # types that tell the same cause better, on the same span and tool
     signals: Sequence[Signal] = ()
+    memory: Memory  # set before `judge`, and shared by all detectors
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
@@ -57,4 +59,4 @@ class Detector(ABC, Generic[S]):
 
     @abstractmethod
     def judge(self, run: Run) -> Iterable[Flag]:
-        """Must depend on nothing but the run: it is called again whenever the run grows."""
+        """Must depend on nothing but the run and `memory`: it is called again whenever the run grows."""

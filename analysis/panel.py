@@ -10,6 +10,7 @@ from ..pipeline.discovery import installed
 from ..pipeline.model import Finding
 from ..pipeline.settings import Settings
 from .detector import Detector, Flag
+from .memory import Memory
 from .run import Run
 from .signals import Signal
 
@@ -28,8 +29,11 @@ else:
 
 
 class Panel:
-    def __init__(self, settings: PanelSettings) -> None:
+    def __init__(self, settings: PanelSettings, memory: Memory | None = None) -> None:
+        self.memory = memory or Memory()
         self._detectors = {name: _TYPES[name](own) for name, own in settings if own.enabled}
+        for detector in self._detectors.values():
+            detector.memory = self.memory
 
     @property
     def signals(self) -> list[Signal]:
@@ -43,6 +47,7 @@ class Panel:
     def judge(self, trace: str, run: Run, ended: bool) -> list[Finding]:
         if not run.is_agent_run:
             return []
+        self.memory.turn_to(trace, run.tree.steps[0].start)
         flags = {
             name: list(_flags(name, detector, run, trace))
             for name, detector in self._detectors.items()

@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from ..analysis.panel import Panel
 from ..analysis.scoring import Labels, Score, check_types, read_labels, score
 from ..pipeline.errors import CapybaraError
 from ..pipeline.plan import Plan
@@ -49,7 +50,7 @@ def plan_stores(plan: Plan) -> list[Path]:
 
 def _types(plan: Plan) -> set[str]:
     every = [DetectSettings(), *(each.settings for pipeline in plan.pipelines for each in pipeline.processors)]
-    return {name for each in every if isinstance(each, DetectSettings) for name, _ in each.detectors}
+    return {name for each in every if isinstance(each, DetectSettings) for name in Panel(each.detectors).types}
 
 
 def _holds_traces(path: Path) -> bool:

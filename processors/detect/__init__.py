@@ -5,8 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from ...analysis.extraction import Extraction
+from ...analysis.memory import Memory
 from ...analysis.panel import Panel
 from ...analysis.run import Run
 from ...analysis.signals import Lens
@@ -16,6 +18,7 @@ from ...pipeline.component import Processor
 from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.model import Finding, Step
 from .ledger import Ledger, encode
+from .lessons import LessonFile
 from .schedule import Schedule
 from .scrub import Scrubber
 from .settings import DetectSettings
@@ -34,11 +37,13 @@ class Detect(Processor[DetectSettings]):
     needs_meaning = True
 
     _disk: Committer[Mapping[str, bytes]] | None = None
+    _lessons: LessonFile | None = None
 
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
-        self._panel = Panel(self.settings.detectors)
+        self._lessons = LessonFile(self.context.state._key_dir, self.context.state.stores_mark)
+        self._panel = Panel(self.settings.detectors, Memory(self._lessons.load))
         self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))
         self._scrub = Scrubber(self.censors_after) if self.censors_after else None
         self._schedule = Schedule(self.settings.settle, self.settings.idle)
@@ -75,12 +80,15 @@ class Detect(Processor[DetectSettings]):
         assert self._disk
         # Never released: from here on only this judges.
         await self._judging.acquire()
-        while traces := await self._disk.call(lambda: self._ledger.unjudged(_RUNS_AT_ONCE)):
-            await self._judge(dict.fromkeys(traces, True))
+        while traces := await self._disk.call(self._ledger.unjudged):
+            for first in range(0, len(traces), _RUNS_AT_ONCE):
+                await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True))
 
     async def stop(self) -> None:
         if self._disk:
             await self._disk.close(self._ledger.close)
+        if self._lessons:
+            self._lessons.close()
 
     def _arrived(self, trace: str, steps: int, has_root: bool) -> None:
         self._schedule.arrived(trace, steps, has_root, time.monotonic())
@@ -110,7 +118,8 @@ class Detect(Processor[DetectSettings]):
         outcomes, closed = {}, {}
         latest: dict[str, list[Finding]] = {}
         news: list[Finding] = []
-        for trace, record in (await self._disk.call(lambda: self._ledger.read(runs))).items():
+        records = await self._disk.call(lambda: self._ledger.read(runs))
+        for trace, record in sorted(records.items(), key=lambda each: each[1].start):
             started = time.thread_time()
             run = Run(record.steps)
             ended = runs[trace] or any(map(_is_root, run.tree.roots))
@@ -123,6 +132,7 @@ class Detect(Processor[DetectSettings]):
             if ended:
                 closed[trace] = record.stamp
             outcomes[trace] = len(record.steps), ended, time.thread_time() - started
+        await self._save_lessons()
         if news:
             # Noted first, so that a finding sent just before a crash can still be withdrawn after it.
             await self._record({trace: Verdict(each, delivered=False) for trace, each in latest.items()}, {})
@@ -130,6 +140,12 @@ class Detect(Processor[DetectSettings]):
         if news or closed:
             await self._record({trace: Verdict(each) for trace, each in latest.items()}, closed)
         return outcomes
+
+    async def _save_lessons(self) -> None:
+        assert self._disk and self._lessons
+        if changed := self._panel.memory.changed:
+            await self._disk.call(partial(self._lessons.save, changed))
+        self._panel.memory.saved()
 
     async def _record(self, verdicts: dict[str, Verdict], closed: dict[str, bytes]) -> None:
         assert self._disk

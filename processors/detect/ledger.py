@@ -24,10 +24,26 @@ _PAGE = 4096
 _EXPIRIES_AT_ONCE = 2000
 
 
+class _Head(msgspec.Struct, array_like=True, gc=False):
+    """How a Step begins."""
+
+    span: msgspec.Raw
+    parent: msgspec.Raw
+    name: msgspec.Raw
+    start: int
+
+
+_decode_heads = msgspec.msgpack.Decoder(list[_Head]).decode
+
+
 class Record(NamedTuple):
     steps: list[Step]
     stamp: bytes  # of its latest write
     verdict: Verdict
+
+    @property
+    def start(self) -> int:
+        return min([step.start for step in self.steps], default=0)
 
 
 class Ledger:
@@ -51,10 +67,11 @@ class Ledger:
                 txn.cursor(self._unjudged).putmulti([(trace, stamp) for trace, _ in runs])
         self._disk.touched(sum(_PAGE + len(steps) for batch in batches for steps in batch.values()))
 
-    def unjudged(self, most: int | None = None) -> list[str]:
+    def unjudged(self) -> list[str]:
+        """Oldest first, as a run is compared with those before it."""
         with self._disk.reading() as txn:
             keys = txn.cursor(self._unjudged).iternext(values=False)
-            return [bytes(key).hex() for key in islice(keys, most)]
+            return [key.hex() for key in sorted(keys, key=lambda key: self._age(txn, key))]
 
     def read(self, traces: Iterable[str]) -> dict[str, Record]:
         records = {}
@@ -101,6 +118,11 @@ class Ledger:
 
     def close(self) -> None:
         self._disk.close()
+
+    def _age(self, txn: Any, trace: bytes) -> tuple[int, bytes]:
+        return min(
+            (head.start, key[-_STAMP:]) for key, steps in self._rows(txn, trace) for head in _decode_heads(steps)
+        )
 
     def _rows(self, txn: Any, trace: bytes) -> Iterator[tuple[bytes, bytes]]:
         cursor = txn.cursor(self._steps)

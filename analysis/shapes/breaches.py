@@ -1,0 +1,68 @@
+"""Follows each tool through a run, from what its earlier runs taught."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ..detector import Detector, DetectorSettings, Flag
+from ..detectors.tool_error import REPORTS_ERROR
+from ..memory import Memory
+from ..pairing import READS_AS_RAISED, ToolCall
+from ..run import Run
+from .declared import DECLARED
+from .habit import Breach, advance
+from .shape import SHAPE
+
+# Tools that hand on whatever they are pointed at, and so have no shape of their own.
+_CONDUIT = re.compile(
+    r"\b(bash|z?sh|shell|powershell|terminal|cmd|command|exec|eval|repl|python|script|interpreter|sql|curl|grep"
+    r"|(run|execute) (code|query|tool)|(call|use|invoke) (tool|api|function)|(read|view|open|get|load)( \w+)? files?"
+    r"|file contents?|(fetch|get|read|open) (url|page|webpage)|web fetch|(http|api) (get|post|request|call)|editor)\b"
+    r"|^(read|cat|view|open|fetch|run|execute|query|request|task|agent)$"
+)
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+class ShapeDetector(Detector[DetectorSettings]):
+    """Reports the breaches of one type."""
+
+    signals = (SHAPE, DECLARED, REPORTS_ERROR)
+
+    def flags(self, run: Run, type: str) -> Iterator[Flag]:
+        for call, breach in _breaches(run, self.memory):
+            if breach.type == type:
+                readers = [call.read_by.step] if call.read_by else []
+                yield Flag(call.step, f"{call.tool or 'a tool'} {breach.what}", call.tool, breach.rule, readers)
+
+
+@lru_cache(1)  # three detectors ask in turn
+def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Breach]]:
+    habits: dict[tuple[str, str], bytes] = {}
+    found: dict[tuple[tuple[str, str], Breach | int], tuple[ToolCall, Breach]] = {}
+    for position, call in enumerate(run.tool_calls):
+        result = call.result
+        if not (shape := SHAPE.of(result)) or call.failed or REPORTS_ERROR.of(result):
+            continue
+        if result and READS_AS_RAISED in result.signals:
+            continue
+        step = call.step
+        tool = step.service, call.tool
+        if declared := call.call and DECLARED.of(step):
+            breach = Breach(*declared) if isinstance(declared, list) else None
+        elif _has_a_shape(call.tool):
+            habit = habits.get(tool) or memory.recall(("shape", *tool))
+            habits[tool], breach = advance(habit, shape)
+        else:
+            continue
+        if breach:
+            # A learned shape is adopted, so each drift from one is news. Other breaches may go on and on.
+            is_news = breach.type == "drift" and not declared
+            found.setdefault((tool, position if is_news else breach._replace(what="")), (call, breach))
+    for tool, habit in habits.items():
+        memory.teach(("shape", *tool), habit)
+    return list(found.values())
+
+
+@lru_cache(1024)
+def _has_a_shape(tool: str) -> bool:
+    return bool(tool) and not _CONDUIT.search(_WORD_BREAK.sub(" ", tool.rpartition("__")[2]).lower())

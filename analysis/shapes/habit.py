@@ -1,0 +1,143 @@
+"""What a tool's results have been like so far, and how one more changes that."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from .shape import BLANK, ITEMS, MAP, MARKUP, NULL, OBJECT, TEXT, VALUES, Field, fields_of, in_words
+
+_ESTABLISHED = 10  # results in a row, after which a field that was added is relied on
+_OPTIONAL = -1
+_DROPPED = 128  # among a known field's types: it was relied on, and then went missing
+_ENOUGH = 2  # structured results, after which plain text is a fault
+_MAX_KNOWN = 256
+_NAMED = 3
+
+UNPARSED = {TEXT: "plain text", MARKUP: "a web page"}
+
+
+class Breach(NamedTuple):
+    type: str
+    rule: str
+    what: str  # follows the tool's name in a summary
+
+
+class _Known(Struct, array_like=True):
+    types: int
+    standing: int  # results in a row that had it, up to `_ESTABLISHED`; or `_OPTIONAL`, for good
+    name: str
+
+
+class _Habit(Struct, array_like=True):
+    structured: int = 0  # results, up to `_ENOUGH`
+    prints_text: bool = False
+    key_tag: int = 0
+    fields: dict[bytes, _Known] = {}
+
+
+_decode = msgspec.msgpack.Decoder(_Habit).decode
+
+
+@lru_cache(2048)
+def advance(habit: bytes, shape: bytes | int) -> tuple[bytes, Breach | None]:
+    """The habit after one more result, and how the result broke it. A tool with no results yet has an empty habit."""
+    known = _decode(habit) if habit else _Habit()
+    breach = _unstructured(known, shape) if isinstance(shape, int) else _structured(known, shape)
+    return msgspec.msgpack.encode(known), breach
+
+
+def _unstructured(habit: _Habit, form: int) -> Breach | None:
+    expected = not habit.prints_text and habit.structured >= (_ENOUGH if form == TEXT else 1)
+    # A tool that broke once is still expected to work; one that printed text may well do so again.
+    habit.prints_text |= form == TEXT or not (expected or form == BLANK)
+    if not expected:
+        return None
+    if form == BLANK:
+        return Breach("empty_payload", "", "returned nothing, where it has always returned JSON")
+    found = UNPARSED.get(form, "JSON that does not parse")
+    return Breach("malformed", "", f"returned {found}, where it has always returned valid JSON")
+
+
+def _structured(habit: _Habit, shape: bytes) -> Breach | None:
+    if habit.key_tag != shape[0]:
+        habit.key_tag, habit.fields = shape[0], {}
+    habit.structured = min(habit.structured + 1, _ENOUGH)
+    known, seen = habit.fields, fields_of(shape)
+    _find_maps(known, seen)
+    absent = [path for path in known if path not in seen and _has_fields(path[:-2], known, seen)]
+    missing = [path for path in absent if known[path].standing == _ESTABLISHED]
+    retyped = [path for path, field in seen.items() if path in known and _differ(known[path].types, field.types)]
+    # Fields that it once dropped are back in place of these: the tool has two forms, and both are known.
+    if any(known[path].standing == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
+        missing = []
+    breach = _describe(missing, retyped, known, seen)
+    _learn(known, seen, absent, adopt=bool(missing))
+    return breach
+
+
+def _learn(known: dict[bytes, _Known], seen: dict[bytes, Field], absent: list[bytes], adopt: bool) -> None:
+    had_fields = {path for path, field in known.items() if field.types & OBJECT}
+    for path in absent:
+        known[path].types |= _DROPPED if known[path].standing == _ESTABLISHED else 0
+        known[path].standing = _OPTIONAL
+    for path, field in seen.items():
+        if path in known:
+            entry = known[path]
+            entry.types, entry.name = entry.types | field.types, field.name
+            entry.standing += 0 < entry.standing < _ESTABLISHED
+        elif len(known) < _MAX_KNOWN:
+            added = path[:-2] in had_fields and not adopt
+            entry = known[path] = _Known(field.types, 1 if added else _ESTABLISHED, field.name)
+        else:
+            continue
+        # Many serialisers leave out a field that is null.
+        if not field.always or field.types & NULL:
+            entry.standing = _OPTIONAL
+
+
+def _has_fields(path: bytes, known: dict[bytes, _Known], seen: dict[bytes, Field]) -> bool:
+    return path in seen and bool(seen[path].types & OBJECT) and not (seen[path].types | known[path].types) & MAP
+
+
+def _find_maps(known: dict[bytes, _Known], seen: dict[bytes, Field]) -> None:
+    """An inner object is a map after all if it is now empty, or its values are alike and most of its keys are new."""
+    for parent in seen:
+        if parent and parent in known and _has_fields(parent, known, seen):
+            old, new = ({p: f.types for p, f in each.items() if p[:-2] == parent} for each in (known, seen))
+            alike = len({types & ~_DROPPED for types in (*old.values(), *new.values())}) == 1
+            if alike and (not new or (len(old) > 1 and 2 * len(old.keys() & new.keys()) < len(new))):
+                known[parent].types |= MAP
+
+
+def _differ(old: int, new: int) -> bool:
+    old, new = ((types | OBJECT if types & MAP else types) & ~(NULL | MAP | _DROPPED) for types in (old, new))
+    return bool(old and new) and not old & new
+
+
+def _describe(
+    missing: list[bytes], retyped: list[bytes], known: dict[bytes, _Known], seen: dict[bytes, Field]
+) -> Breach | None:
+    parts = []
+    if missing:
+        names = sorted(filter(None, (_spell(path, known) for path in missing)))
+        more = f" and {len(missing) - _NAMED} more" if len(names) > _NAMED else ""
+        count = "a field" if len(missing) == 1 else f"{len(missing)} fields"
+        parts.append(f"no longer returns {', '.join(names[:_NAMED]) + more or count}")
+    if retyped:
+        path = min(retyped, key=len)
+        subject = f"{_spell(path, known) or 'a field'} as " if path else ""
+        parts.append(f"now returns {subject}{in_words(seen[path].types)}, not {in_words(known[path].types & ~NULL)}")
+    return Breach("drift", "missing" if missing else "retyped", ", and ".join(parts)) if parts else None
+
+
+def _spell(path: bytes, known: dict[bytes, _Known]) -> str:
+    """Such as `rows[].price`; empty where the names were dropped."""
+    spelled = ""
+    for end in range(2, len(path) + 1, 2):
+        step, name = path[end - 2 : end], known[path[:end]].name
+        if not (name or step in (ITEMS, VALUES)):
+            return ""
+        spelled += "[]" if step == ITEMS else f".{name or '*'}"
+    return f"`{spelled.removeprefix('.')}`"

@@ -1,0 +1,150 @@
+"""The shape of one result: its fields and their types, in a few bytes."""
+
+import re
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ...pipeline.memo import Memo
+from ..signals import BodySignal, Lens, Reading
+
+# What a result is, if it is no JSON object or array.
+TEXT, BLANK, BROKEN, MARKUP = 1, 2, 3, 4
+
+# A field's types are a set of these. A map is an object whose keys are data.
+NULL, BOOLEAN, NUMBER, STRING, ARRAY, OBJECT, MAP = 1, 2, 4, 8, 16, 32, 64
+_SOMETIMES = 128
+_TYPES = {type(None): NULL, bool: BOOLEAN, int: NUMBER, float: NUMBER, str: STRING, list: ARRAY, dict: OBJECT}
+_WORDS = {NULL: "null", BOOLEAN: "a boolean", NUMBER: "a number", STRING: "a string", ARRAY: "an array"}
+
+# A path has two bytes for each key on the way, from its keyed hash. These stand for an array's items and a map's values.
+ITEMS, VALUES = b"\0\0", b"\0\1"
+
+MAX_NAME = 40
+_MAX_DEPTH = 6
+_MAX_FIELDS = 64
+_MAX_KEYS = 100
+_SAMPLES = 8  # of an array's items
+_NODE = struct.Struct("BB2s")  # depth, types, the last step of its path
+
+_FIELD_NAME = re.compile(r"[@$_]*[^\W\d_][\w -]{0,39}")
+_IDENTIFIER = re.compile(r".*\d{3}|.*\d[a-z]+\d|.*[ _-]\d+$|[A-Z\d]{1,5}$")
+_JSON_OPENING = re.compile(r'\{\s*("|$)|\[\s*([{\["]|-?[\d.]+\s*,|$)')
+_PAGE_OPENING = re.compile(r"<(!doctype|html|head|body|h1|\?xml)", re.IGNORECASE)
+_CUT_MARK = re.compile(r"truncated|omitted|(\.\.\.|…)\W*$", re.IGNORECASE)
+
+_encoded: Memo[tuple[Lens, Any], bytes] = Memo(4 << 20)
+
+
+class Field(NamedTuple):
+    types: int
+    always: bool  # it is in every object at its place
+    name: str  # empty where content is dropped
+
+
+def type_of(value: Any) -> int:
+    return _TYPES[type(value)]
+
+
+def in_words(types: int) -> str:
+    words = [word for each, word in _WORDS.items() if types & each]
+    return " or ".join(words + ["an object"] * bool(types & (OBJECT | MAP)))
+
+
+def form_of_text(text: str) -> int | None:
+    """None where the text says nothing of the tool: it stands for no value, or whatever recorded it cut it short."""
+    if not (bare := text.strip()):
+        return BLANK
+    if _JSON_OPENING.match(bare):
+        at_a_limit = len(text) >= 256 and (len(text) % 500 == 0 or len(text).bit_count() == 1)
+        return None if at_a_limit or _CUT_MARK.search(bare[-120:]) else BROKEN
+    return None if bare in ("null", "None") else MARKUP if _PAGE_OPENING.match(bare) else TEXT
+
+
+def _shape(reading: Reading) -> bytes | int | None:
+    if (value := reading.json) is None:
+        return form_of_text(reading.text)
+    key = reading.lens, _sketch(value, _MAX_DEPTH)
+    return _encoded.get(key) or _encoded.keep(key, _encode(*key), len(reading.text))
+
+
+SHAPE = BodySignal("form", ("result",), _shape)
+
+
+def _sketch(value: Any, depth: int) -> Any:
+    """The value with each scalar replaced by its type, as cheaply as can be: most have been seen before."""
+    if not depth:
+        return type(value)
+    if type(value) is dict:
+        keys = tuple(value)[: _MAX_KEYS + 1]
+        members = list(value.values())[:_SAMPLES] if len(keys) > _MAX_KEYS else value.values()
+    else:
+        keys, members = None, value[:: len(value) // _SAMPLES + 1]
+    kinds = tuple(map(type, members))
+    if dict in kinds or list in kinds:
+        kinds = tuple([_sketch(each, depth - 1) if type(each) in (dict, list) else type(each) for each in members])
+    return keys, frozenset(kinds) if keys is None else kinds
+
+
+def _encode(lens: Lens, sketch: Any) -> bytes:
+    """A byte that tells one key's hashes from another's, a count, the nodes in tree order, and their names."""
+    nodes = list(_nodes([sketch], (), True))
+    # The outer fields come first for the room that there is.
+    kept = sorted(sorted(range(len(nodes)), key=lambda i: len(nodes[i][0]))[:_MAX_FIELDS])
+    cut = {nodes[i][0][:-1] for i in set(range(len(nodes))).difference(kept)}
+    packed, names = bytearray([lens.hash("") % 256, len(kept)]), []
+    for path, types in (nodes[i] for i in kept):
+        step = path[-1] if path else ITEMS
+        if isinstance(step, str):
+            names.append(lens.quote(step)[:MAX_NAME])
+            step = (lens.hash(step) % 65534 + 2).to_bytes(2)
+        # As a map, an object that lost fields here is not expected to have any.
+        packed += _NODE.pack(len(path), types | MAP if path in cut and types & OBJECT else types, step)
+    return bytes(packed) + "\n".join(names).rstrip("\n").encode()
+
+
+def _nodes(sketches: list[Any], path: tuple[str | bytes, ...], always: bool) -> Iterator[tuple[tuple[Any, ...], int]]:
+    """Each path with its types, over all the values that share this place."""
+    types, objects = 0 if always else _SOMETIMES, 0
+    below: dict[str | bytes, list[Any]] = {}
+    for sketch in sketches:
+        if type(sketch) is not tuple:
+            types |= _TYPES[sketch] | (MAP if sketch is dict else 0)
+        elif sketch[0] is None or _is_map(*sketch):
+            types |= ARRAY if sketch[0] is None else MAP
+            below.setdefault(ITEMS if sketch[0] is None else VALUES, []).extend(sketch[1])
+        else:
+            types, objects = types | OBJECT, objects + 1
+            for key, member in zip(*sketch, strict=True):
+                if _is_name(key):
+                    below.setdefault(key, []).append(member)
+    yield path, types
+    for key in sorted(below, key=repr):
+        if members := below[key]:
+            yield from _nodes(members, (*path, key), isinstance(key, str) and len(members) == objects)
+
+
+def _is_map(keys: tuple[str, ...], members: tuple[Any, ...]) -> bool:
+    if len(keys) > _MAX_KEYS or 2 * sum(map(_is_name, keys)) < len(keys):
+        return True
+    # Several records with the same fields, under whatever names.
+    layouts = {frozenset(each[0]) if type(each) is tuple and each[0] else None for each in members}
+    return len(keys) > 1 and len(layouts) == 1 and None not in layouts
+
+
+def _is_name(key: str) -> bool:
+    return _FIELD_NAME.fullmatch(key) is not None and not _IDENTIFIER.match(key)
+
+
+@lru_cache(256)
+def fields_of(shape: bytes) -> dict[bytes, Field]:
+    """By path, each before those inside it. The whole result has the empty path."""
+    end = 2 + shape[1] * _NODE.size
+    names = iter(shape[end:].decode().split("\n"))
+    fields, path = {}, b""
+    for depth, types, step in _NODE.iter_unpack(shape[2:end]):
+        path = path[: 2 * depth - 2] + step if depth else b""
+        name = "" if step in (ITEMS, VALUES) else next(names, "")
+        fields[path] = Field(types & ~_SOMETIMES, not types & _SOMETIMES, name)
+    return fields

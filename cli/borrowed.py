@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from ..analysis.memory import Memory
 from ..analysis.panel import Panel
 from ..pipeline.batch import Batch, Consumer, DataType
 from ..pipeline.component import Receiver
@@ -19,6 +20,7 @@ from ..pipeline.model import Finding
 from ..pipeline.plan import ComponentPlan, PipelinePlan, Plan
 from ..pipeline.settings import Settings
 from ..pipeline.state import State
+from ..processors.detect.lessons import LessonFile
 from ..processors.detect.settings import DetectSettings
 from ..store.earlier import keys_up_to, last_run_key
 from ..store.reader import Reader, read_store
@@ -61,7 +63,8 @@ async def borrowed(options: Options, config: str | None = None) -> AsyncIterator
             yield (inlet := Inlet(engine.receivers[_INLET.id].consumers, list(earlier)))
     for store, settings in _judged_stores(pipelines):
         if earlier.get(store) and (runs := keys_up_to(store, earlier[store], inlet.traces)):
-            _judge_whole(store, runs, settings)
+            with closing(LessonFile(plan.state_dir, state.stores_mark)) as lessons:
+                _judge_whole(store, runs, settings, Memory(lessons.load))
 
 
 def _storing(pipeline: PipelinePlan) -> PipelinePlan:
@@ -77,9 +80,9 @@ def _judged_stores(pipelines: tuple[PipelinePlan, ...]) -> Iterator[tuple[Path, 
                 yield from ((path.resolve(), processor.settings) for path in paths if path)
 
 
-def _judge_whole(store: Path, runs: dict[str, int], settings: DetectSettings) -> None:
+def _judge_whole(store: Path, runs: dict[str, int], settings: DetectSettings, memory: Memory) -> None:
     """`detect` knew only this input. Of a run that it adds to, only the store knows every span and finding."""
-    panel = Panel(settings.detectors)
+    panel = Panel(settings.detectors, memory)
     types = {name for name, detector in settings.detectors if detector.enabled}
     with read_store(store) as reader:
         news = [finding for trace, key in runs.items() for finding in _corrections(reader, trace, key, panel, types)]

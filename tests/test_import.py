@@ -188,6 +188,18 @@ def test_a_run_that_grew_loses_the_findings_that_no_longer_hold(tmp_path):
     assert stored(tmp_path / "capybara.db")["r1"][0].findings == []
 
 
+def test_importing_again_keeps_a_finding_that_rests_on_earlier_runs(tmp_path):
+    def run(number, result):
+        contents = [("input", "{}"), ("output", json.dumps(result))]
+        return [span(f"r{number}", "get", "tool", number * 10, contents, tool="get", parent="")]
+
+    usual = [line for number in range(8) for line in run(number, {"id": number, "price": 2.5, "name": "tea"})]
+    changed = jsonl(run(9, {"id": 9, "price": {"amount": 2}, "name": "tea"}))
+    for lines in (jsonl(usual) + changed, changed):
+        cli_json("import", "-", cwd=tmp_path, input=lines)
+        assert stored(tmp_path / "capybara.db")["r9"][0].findings == ["drift"]
+
+
 def test_import_starts_no_forwarder(tmp_path):
     pipeline = {"receivers": ["otlp"], "processors": ["normalise"], "exporters": ["sqlite", "file"]}
     config = {

@@ -1,21 +1,52 @@
 """`tool_error`: the trace calls a tool call successful, and its payload says otherwise."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ..detector import Detector, DetectorSettings, Flag
+from ..pairing import ToolCall
 from ..run import Run
-from ..signals import BodySignal
-from ..text.errors import error_in
+from ..signals import IDENTITY, BodySignal
+from ..text.errors import TRACEBACK, error_in
+from ..text.tool_names import read_name
+
+_MAX_EVIDENCE = 10
 
 # How a result says that its call failed, such as "HTTP 503" or "an error field (not found)".
 REPORTS_ERROR = BodySignal("error", ("result",), lambda reading: error_in(reading.text, reading.json))
+
+
+def reported_error(call: ToolCall) -> str | None:
+    """The error that a call's result reports of the call itself."""
+    report = REPORTS_ERROR.of(call.result)
+    if report and report.startswith(TRACEBACK):
+        name = read_name(call.tool)
+        if name.job in ("fetch", "search") and not name.subjects.isdisjoint(("log", "file", "trace", "traceback")):
+            return None  # it was asked for one
+    return report
 
 
 class ToolError(Detector[DetectorSettings]):
     signals = (REPORTS_ERROR,)
 
     def judge(self, run: Run) -> Iterator[Flag]:
+        repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
         for call in run.tool_calls:
             # Without a span of its own, nothing has called it successful.
-            if call.call and (report := REPORTS_ERROR.of(call.result)) and not call.failed:
-                yield Flag(call.step, f"{call.tool} is marked successful, but returned {report}", call.tool)
+            if call.call and (report := reported_error(call)) and not call.failed:
+                wording = None if _is_a_programs(call, report) else IDENTITY.of(call.result)
+                repeats[call.tool, report, wording].append(call)
+        for (tool, report, _), (first, *again) in repeats.items():
+            times = f", {len(again) + 1:,} times" if again else ""
+            yield Flag(
+                first.step,
+                f"{tool} is marked successful, but returned {report}{times}",
+                tool,
+                evidence=[call.step for call in again[:_MAX_EVIDENCE]],
+                severity="note" if _is_a_programs(first, report) else None,
+            )
+
+
+def _is_a_programs(call: ToolCall, report: str) -> bool:
+    """A shell that shows a program's crash has done its job, and debugging is full of those."""
+    return report.startswith(TRACEBACK) and read_name(call.tool).job == "shell"

@@ -10,6 +10,11 @@ class Truncated(Detector[DetectorSettings]):
     needs_ending = True
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        if run.last_turn and (step := run.last_turn.step).finish == "length":
-            after = f" after {step.usage.output:,} tokens" if step.usage and step.usage.output else ""
-            yield Flag(step, f"{step.model or 'the model'} hit its token limit{after}, and the answer was cut off")
+        if not (run.last_turn and (step := run.last_turn.step).finish == "length"):
+            return
+        tokens = step.usage.output if step.usage else 0
+        if tokens == 1:
+            return  # a limit of one token is how a classifier, a probe or a cache warmer asks
+        after = f" after {tokens:,} tokens" if tokens else ""
+        lost = "its tool call" if any(cue.role == "call" for cue in step.outputs) else "the answer"
+        yield Flag(step, f"{step.model or 'the model'} hit its token limit{after}, and {lost} was cut off")

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from ...pipeline.jsontext import structure
 
+TRACEBACK = "a traceback"
+
 _OPENING_SIZE = 400
 _MAX_LITERAL = 4_000
 _MAX_DEPTH = 4
@@ -32,6 +34,7 @@ _ERROR = re.compile(
       (?:\ ?[:：](?!\s*(?:(?:0|none|null|false)\s*(?:[,;\n]|\Z)|±?\d+[.,]\d+\s))|!|\ [-–—]\ |\.?\s*\Z)
     | error\ (?:during|while|when|occurred|from|in\ [^\n:]{1,60}:
         |(?!handling|reporting|logging|tracking|monitoring|correcting|checking\ (?:is|in)|budgeting)[a-z]+ing)\b
+    | (?:\w+\ )?error\ (?:output|details):\s*\S
     | (?:an?\ )?(?:\w+\ )?(?:error|exception)\ (?:has\ )?occurr?ed
     | [\[<](?:tool_use_|tool_)?error[\]>] | \[errno\ -?\d+\] | (?-i:E[A-Z]{4,12}):\ [a-z] (?<!EXAMPLE:\ .)
     | (?:failed|unable)\ to\ \w | could\ ?n[o']t\ (?:connect|open|read|fetch|parse|resolve|retrieve|load)
@@ -105,7 +108,7 @@ def _in_text(text: str, depth: int) -> Report | None:
     if decoration := _DECORATION.match(opening):
         opening = opening[decoration.end() :]
     if _TRACEBACK.match(opening):
-        return Report("a traceback", text.rstrip()[-_OPENING_SIZE:].rpartition("\n")[2])
+        return Report(TRACEBACK, text.rstrip()[-_OPENING_SIZE:].rpartition("\n")[2])
     if status := _HTTP.match(opening):
         return Report(f"HTTP {status[1] or status[2]}")
     if _ERROR.match(opening) and not _LOG_ENTRY.search(opening) and not _TALLY.match(opening):

@@ -1,0 +1,106 @@
+"""`unsupported_claim`: a distinctive figure in the final answer is in no retrieved document."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from ...pipeline.model import Step
+from ...pipeline.view import View
+from ..detector import Detector, DetectorSettings, Flag
+from ..run import Run, answer_in
+from ..signals import BodySignal, Lens, Reading, SpanSignal
+from ..text.figures import backed_keys, claims_in, is_stated, stated_keys
+
+_MAX_CLAIMS = 12
+_MAX_DOCUMENT = 200_000
+_MAX_DOCUMENT_KEYS = 8_000
+_MAX_PROMPT = 4_000
+_MAX_PROMPT_KEYS = 40
+_MAX_CONTEXT = 400_000
+_SHOWN = 3
+
+# Among a document's hashes: that its text was recorded, and that it has too many figures to keep.
+_RECORDED, _OVERFLOWED = 0, 1
+_OWN_WORDS = ("thinking", "call", "media")
+
+
+def _hashes(keys: Iterable[str], lens: Lens) -> list[int]:
+    # Four bytes keep a signal small, and a chance match merely hides one finding.
+    return sorted(lens.hash(key) >> 16 for key in set(keys))
+
+
+def _document_figures(reading: Reading) -> list[int] | None:
+    if len(reading.text) > _MAX_DOCUMENT:
+        return [_OVERFLOWED]
+    keys = list(islice(backed_keys(reading.text), _MAX_DOCUMENT_KEYS))
+    if len(keys) == _MAX_DOCUMENT_KEYS:
+        return [_OVERFLOWED]
+    return [_RECORDED, *_hashes(keys, reading.lens)] if reading.text.strip() else None
+
+
+def _prompt_figures(reading: Reading) -> list[int]:
+    return _hashes(islice(stated_keys(reading.text[:_MAX_PROMPT]), _MAX_PROMPT_KEYS), reading.lens)
+
+
+def _new_figures(view: View, lens: Lens) -> list[tuple[str, list[int]]] | None:
+    if not (view.outputs and (view.step.kind == "llm" or view.step.event)):
+        return None
+    answer = "\n".join([part.body.text or "" for part in answer_in(view.outputs)])
+    if not (answer and (claims := claims_in(answer)[:_MAX_CLAIMS])):
+        return None
+    context = "\n".join(_context(view))
+    if not (new := [claim for claim in claims if not is_stated(claim, context)]):
+        return None
+    # Quoted whole, because a figure alone would not show that it is part of a secret.
+    quotable = lens.quote(answer)
+    return [(claim.written if claim.written in quotable else "", _hashes(claim.keys, lens)) for claim in new]
+
+
+def _context(view: View) -> Iterator[str]:
+    """What the model was given, latest first."""
+    room = _MAX_CONTEXT
+    for message in reversed(view.inputs):
+        if room <= 0:
+            return
+        if message.role not in _OWN_WORDS and (text := message.body.text):
+            yield text[:room]
+            room -= len(text)
+
+
+BACKS = BodySignal("backs", ("document",), _document_figures)
+# For answers whose own span does not repeat the question.
+MENTIONS = BodySignal("mentions", ("user", "system"), _prompt_figures)
+# The figures of a reply that its own input does not give: each as a quote, and the hashes of its readings.
+NEW_FIGURES = SpanSignal("figures", _new_figures)
+
+
+class UnsupportedClaim(Detector[DetectorSettings]):
+    needs_ending = True
+    signals = (BACKS, MENTIONS, NEW_FIGURES)
+
+    def judge(self, run: Run) -> Iterator[Flag]:
+        if not (run.retrievals and run.last_turn and (figures := NEW_FIGURES.of(answer := run.last_turn.step))):
+            return
+        sources = [call.step for call in run.retrievals if call.step.start <= answer.end]
+        known = {key for source in sources for cue in source.outputs for key in BACKS.of(cue) or ()}
+        if _RECORDED not in known or _OVERFLOWED in known or _has_unseen_results(run, answer):
+            return
+        known.update(key for turn in run.llm_calls for cue in turn.step.inputs for key in MENTIONS.of(cue) or ())
+        if unsupported := [quote for quote, keys in figures if known.isdisjoint(keys)]:
+            yield Flag(
+                answer, f"the answer gives {_listed(unsupported)}, found in no retrieved document", evidence=sources
+            )
+
+
+def _has_unseen_results(run: Run, answer: Step) -> bool:
+    """Whether a tool may have given the figure, in a result that the answer's span does not repeat."""
+    if any(cue.role == "result" for cue in answer.inputs):
+        return False
+    retrievers = {retrieval.owner for retrieval in run.retrievals}
+    return any(call.call and not call.failed and retrievers.isdisjoint(call.call.spans) for call in run.tool_calls)
+
+
+def _listed(quotes: list[str]) -> str:
+    if not all(quotes):
+        return "a figure" if len(quotes) == 1 else f"{len(quotes)} figures"
+    more = f" and {len(quotes) - _SHOWN} more" if len(quotes) > _SHOWN else ""
+    return ", ".join(quotes[:_SHOWN]) + more

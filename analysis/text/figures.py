@@ -1,0 +1,185 @@
+"""The figures that an answer asserts, and those that a source backs. They meet as keys, which are then hashed."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+from typing import NamedTuple
+
+from .numbers import Number, numbers_in, spelled_in
+
+_MAX_ANSWER = 20_000
+_MAX_NUMBERS = 60
+_OPERANDS = 6  # how many figures around one may be what it was worked out from
+_NEIGHBOURS = 80  # characters between two figures of a source that an answer may add or subtract
+_MAX_PLACES = 200
+
+_NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+|\[\^?\d[\d, –-]{0,40}\]", re.DOTALL)
+_LABEL_BEFORE = re.compile(
+    r"(?:[A-Za-z_#§]|[A-Z]-|\d[:/]|\b(?i:passages?|documents?|sources?|steps?|pages?|sections?|items?|options?|chapter"
+    r"|table|figure|questions?|lines?|pp?\.|no\.) ?(?:\d+(?:,| and|, and| ?[-–&]) ?){0,4})\Z"
+)
+_CURRENCY_CODE = re.compile(r"\b(?:USD|EUR|GBP|CHF|JPY|INR|CNY|RMB|Rs)\Z")
+_LIST_MARKER = re.compile(r"(?:\A|\n|[.:!?] )[ \t*#>(-]*\d{1,2}(?:\.\d{1,2}\.?|[.):])[* ]")
+# The answer's own length or parts, a fraction, or a time.
+_LABEL_AFTER = re.compile(
+    r"[ -](?:\w+ )?(?:words?|sentences?|characters|steps|points below|bullet|paragraphs?|passages|tips|ways|reasons)\b"
+    r"|[:/]\d|[A-Za-z]+\d| ?(?:个?字|palabras|mots|Wörter)",
+    re.IGNORECASE,
+)
+_UNIT_BEFORE = tuple("$€£¥₹")
+_PERCENT = re.compile(r" ?(?:%|percent|per cent)")
+_HEDGE = re.compile(
+    r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|least|some|close to|up to|estimated|circa|~|≈"
+    r"|environ|près de|plus de|etwa|rund|fast|über|casi|cerca de|más de|mais de|unos|около|более|约|約|近|超过) ?\W?\Z",
+    re.IGNORECASE,
+)
+# A figure that restates the one before it in other units: `5 miles (8 km)`.
+_RESTATES = re.compile(r"[^\d(\n,;]{0,22}(?:\(|/|\bor )(?:about |approx\w*\.? |roughly |around |~)?\W?")
+_UNIT = re.compile(
+    r" ?(?:°|º|degrees|[kcm]?m\b|km/h|kilo|met[er]|mi\b|mile|mph|f[oe]+t|ft|inch"
+    r"|k?g\b|gram|lbs?\b|pound|oz|ounce|m?l\b|lit[er])",
+    re.I,
+)
+
+
+class Claim(NamedTuple):
+    written: str
+    values: tuple[float, ...]
+    hedged: bool  # such as "about 1,800"
+
+    @property
+    def keys(self) -> list[str]:
+        """It is backed if a source has any of these."""
+        exact = [_key(value) for value in self.values]
+        return [*exact, f"~{exact[0]}"] if self.hedged else exact
+
+
+def _key(value: float) -> str:
+    return f"{value:.12g}"
+
+
+def claims_in(answer: str) -> list[Claim]:
+    """The distinctive figures that an answer states as facts, each once."""
+    if not any(map(answer.__contains__, "0123456789")):
+        return []
+    text = _NOT_PROSE.sub(" ", answer[:_MAX_ANSWER])
+    numbers = [number for number in islice(numbers_in(text), _MAX_NUMBERS) if not _is_label(text, number)]
+    claims: dict[float, Claim] = {}
+    for place, number in enumerate(numbers):
+        if _is_distinctive(text, number) and not _is_derived(text, numbers, place):
+            hedged = _HEDGE.search(text, max(0, number.start - 16), number.start) is not None
+            claims.setdefault(number.values[0], Claim(text[number.start : number.end], number.values, hedged))
+    return list(claims.values())
+
+
+def _is_label(text: str, number: Number) -> bool:
+    """Whether it names or counts something of the answer's own, or is part of an identifier."""
+    before = text[max(0, number.start - 30) : number.start]
+    if _LABEL_AFTER.match(text, number.end) or (_LABEL_BEFORE.search(before) and not _CURRENCY_CODE.search(before)):
+        return True
+    start = max(0, number.start - 8)
+    marker = _LIST_MARKER.search(text[start : number.end + 2]) if number.end - number.start < 6 else None
+    return marker is not None and start + marker.end() > number.end and number.values[0].is_integer()
+
+
+def _is_distinctive(text: str, number: Number) -> bool:
+    value = number.values[0]
+    measured = text.endswith(_UNIT_BEFORE, 0, number.start) or _PERCENT.match(text, number.end)
+    return value > 10 or not value.is_integer() or (value > 0 and bool(measured))
+
+
+def _is_derived(text: str, numbers: Sequence[Number], place: int) -> bool:
+    """Whether the answer works it out from figures that it has just given, which are then checked in its place."""
+    number = numbers[place]
+    if place and _UNIT.match(text, number.end) and _RESTATES.fullmatch(text, numbers[place - 1].end, number.start):
+        return True
+    value = number.values[0]
+    if _is_year(value):
+        return False
+    given = [each.values[0] for each in numbers[max(0, place - _OPERANDS) : place]]
+    percent = _PERCENT.match(text, number.end) is not None
+    results = [sum(given[-count:]) for count in range(3, len(given) + 1)]
+    for pair in combinations(given, 2):
+        small, large = sorted(pair)
+        if small > 1:
+            results += (small + large, large - small, small * large, large / small, small * large / 100)
+            if percent:
+                change = 100 * (large - small)
+                results += (
+                    round(share, n) for share in (100 * small / large, change / small, change / large) for n in (0, 1)
+                )
+    return value not in given and any(abs(result - value) < 0.006 for result in results)
+
+
+def _is_year(value: float) -> bool:
+    return 1900 <= value <= 2100 and value.is_integer()
+
+
+def stated_keys(text: str) -> Iterator[str]:
+    """The figures that a text gives in digits."""
+    for number in numbers_in(text):
+        yield from map(_key, number.values)
+
+
+def backed_keys(source: str) -> Iterator[str]:
+    """All that a source lets an answer say: its figures, spelled out or not, their roundings, sums and gaps."""
+    previous = None
+    for number in numbers_in(source):
+        value = number.values[0]
+        yield from map(_key, number.values)
+        if not _is_year(value):
+            yield from _roundings(value)
+        if previous and number.start - previous.end < _NEIGHBOURS:
+            yield from map(_key, _combined(previous.values[0], value, number.start - previous.end))
+        previous = number
+    yield from map(_key, spelled_in(source))
+
+
+def _roundings(value: float) -> Iterator[str]:
+    if value <= 0:
+        return
+    if value < 1:
+        yield _key(value * 100)  # as a percentage
+    magnitude = math.floor(math.log10(value))
+    for digits in range(1, 5):
+        unit = 10.0 ** (magnitude + 1 - digits)
+        for rounded in (math.floor(value / unit) * unit, math.ceil(value / unit) * unit):
+            off = abs(rounded - value)
+            if off < 1e-9 * value or off > 0.15 * value:
+                continue
+            # Plain rounding needs no "about", but 27 is not 30.
+            plain = off <= unit / 2 and (unit <= 1 or (value >= 1000 and digits > 1))
+            yield _key(rounded) if plain else f"~{_key(rounded)}"
+
+
+def _combined(first: float, second: float, gap: int) -> Iterator[float]:
+    if _is_year(first) and second < 100 and gap == 1:
+        yield first // 100 * 100 + second  # as in 2014-15
+    elif _is_year(first) == _is_year(second):
+        # Small results would match by chance, but for a span of years.
+        yield from (each for each in (first + second, abs(first - second)) if each > 100 or _is_year(first))
+
+
+def is_stated(claim: Claim, text: str) -> bool:
+    """Whether a text gives this figure. It looks for likely spellings, so that a long text costs little."""
+    value = claim.values[0]
+    plain = _key(value)
+    # Less its last decimal, to find what it was rounded from.
+    for spelling in {claim.written, plain if value.is_integer() else plain[:-1], f"{value:,.12g}"}:
+        at = -1
+        for _ in range(_MAX_PLACES):
+            if (at := text.find(spelling, at + 1)) < 0:
+                break
+            if not text[at - 1 : at].isdigit() and _opens_with(text[at : at + 40], claim):
+                return True
+    return False
+
+
+def _opens_with(text: str, claim: Claim) -> bool:
+    number = next(numbers_in(text), None)
+    if number is None:
+        return False
+    return not set(number.values).isdisjoint(claim.values) or not set(_roundings(number.values[0])).isdisjoint(
+        claim.keys
+    )

@@ -1,0 +1,76 @@
+"""What a tool's name says of its job. Names outlive dropped content, so a judge may read them."""
+
+import re
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Job = Literal[
+    "shell",  # runs whatever it is given
+    "action",  # changes something
+    "fetch",  # returns a thing that it is asked for, so nothing is no answer
+    "search",  # looks, and may well find nothing
+    "aside",  # the model's own notes, which return nothing of use
+    "unknown",
+]
+
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WRITES = frozenset(["write", "edit", "patch", "replace", "append", "insert", "save", "touch", "echo"])
+_VERBS: dict[Job, str] = {
+    "action": """
+        activate add apply approve archive assign book buy cancel charge close commit copy cp create deactivate delete
+        deploy deposit disable enable exchange fill follow fund invite lock login logout make mention merge mkdir modify
+        move mv notify pay place post press publish purchase push put refund register release remove rename reply
+        reserve reset resolve restart retweet rm rmdir schedule sell send set start stop submit transfer unlock update
+        upload withdraw comment
+    """
+    + " ".join(_WRITES),
+    "fetch": "get fetch read retrieve load lookup download calculate compute estimate convert cat tail head",
+    "search": "search find list query grep glob ls check view show display browse navigate open cd",
+}
+_JOBS: dict[str, Job] = {verb: job for job, verbs in _VERBS.items() for verb in verbs.split()}
+_SHELLS = frozenset(
+    [
+        "bash",
+        "sh",
+        "zsh",
+        "shell",
+        "powershell",
+        "terminal",
+        "exec",
+        "command",
+        "cmd",
+        "python",
+        "repl",
+        "interpreter",
+        "process",
+    ]
+)
+_ASIDES = frozenset(["think", "thinking", "thought", "todo", "plan", "wait", "sleep"])
+_FILLERS = frozenset(
+    ["tool", "tools", "mcp", "api", "by", "for", "from", "to", "of", "with", "and", "the", "info", "data", "details"]
+)
+
+
+class ToolName(NamedTuple):
+    job: Job
+    subjects: frozenset[str]  # what it works on: tools that share one may stand in for each other
+
+
+@lru_cache(maxsize=4096)
+def read_name(tool: str) -> ToolName:
+    # Clients prefix the tools of an MCP server with its name.
+    words = [word.lower() for word in _WORDS.findall(tool[:200].rpartition("__")[2])]
+    subjects = {word.removesuffix("s") for word in words if word not in _JOBS and word not in _FILLERS}
+    if not _WRITES.isdisjoint(words):
+        subjects.add("file")
+    return ToolName(_job(words), frozenset(subjects))
+
+
+def _job(words: list[str]) -> Job:
+    if not _ASIDES.isdisjoint(words[:1]) or words[-1:] in (["think"], ["thinking"]):
+        return "aside"
+    verb: Job = next((_JOBS[word] for word in words if word in _JOBS), "unknown")
+    # As in `process_refund`.
+    nouns = words[1:] if words[:1] == ["process"] else words
+    runs_code = "code" in words and not {"run", "execute"}.isdisjoint(words)
+    return "shell" if verb in ("action", "unknown") and (runs_code or not _SHELLS.isdisjoint(nouns)) else verb

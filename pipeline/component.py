@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from .batch import Batch, Consumer, DataType
+from .metrics import Meter
 from .settings import Settings
 from .state import State
 
@@ -26,6 +27,7 @@ class Context:
     state_name: str
     # Runs a background task, which is cancelled before `stop`. If it raises, the process ends with its error.
     spawn: Callable[[Coroutine[Any, Any, None]], None]
+    meter: Meter = field(default_factory=Meter)
 
     def folder(self) -> Path:
         """This instance's own folder in `state_dir`, created on first use."""

@@ -28,7 +28,7 @@ class Extraction:
         for messages in (view.inputs, view.outputs):
             for message in messages:
                 if not message.body.inspected:
-                    self._inspect_body(message.body)
+                    self.inspect_body(message.body)
         for signal in self._of_spans:
             try:
                 if value := signal.extract(view, self._lens):
@@ -36,7 +36,7 @@ class Extraction:
             except Exception as error:
                 _report(signal, error)
 
-    def _inspect_body(self, body: Body) -> None:
+    def inspect_body(self, body: Body) -> None:
         body.inspected = True
         if body.text is None:
             return

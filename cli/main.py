@@ -26,6 +26,7 @@ COMMANDS = {
     "findings": "findings:findings",
     "cost": "cost:cost",
     "coverage": "coverage:coverage",
+    "analyse": "analyse:analyse",
     "eval": "eval:eval_",
     "validate": "validate:validate",
     "print-config": "print_config:print_config",

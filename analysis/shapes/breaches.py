@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Literal
 
 from ..detector import Detector, DetectorSettings, Flag
 from ..detectors.tool_error import REPORTS_ERROR
@@ -20,6 +21,7 @@ _CONDUIT = re.compile(
     r"|file contents?|(fetch|get|read|open) (url|page|webpage)|web fetch|(http|api) (get|post|request|call)|editor)\b"
     r"|^(read|cat|view|open|fetch|run|execute|query|request|task|agent)$"
 )
+_LOOKUP = re.compile(r"\b(get|fetch|look ?up|retrieve|load|read|query|search)\b")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -46,12 +48,12 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Breach]]:
         if result and READS_AS_RAISED in result.signals:
             continue
         step = call.step
-        tool = step.service, call.tool
+        tool = step.service if _is_named(step.service) else _agent(run), call.tool
         if declared := call.call and DECLARED.of(step):
             breach = Breach(*declared) if isinstance(declared, list) else None
-        elif _has_a_shape(call.tool):
+        elif (nature := _nature(call.tool)) != "conduit":
             habit = habits.get(tool) or memory.recall(("shape", *tool))
-            habits[tool], breach = advance(habit, shape)
+            habits[tool], breach = advance(habit, shape, nature == "lookup")
         else:
             continue
         if breach:
@@ -63,6 +65,17 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Breach]]:
     return list(found.values())
 
 
+def _is_named(service: str) -> bool:
+    return bool(service) and not service.startswith("unknown_service")
+
+
+def _agent(run: Run) -> str:
+    """Tells programs apart where they have no service name."""
+    first = run.tree.roots[0]
+    return first.name if first.kind == "agent" else ""
+
+
 @lru_cache(1024)
-def _has_a_shape(tool: str) -> bool:
-    return bool(tool) and not _CONDUIT.search(_WORD_BREAK.sub(" ", tool.rpartition("__")[2]).lower())
+def _nature(tool: str) -> Literal["conduit", "lookup", "other"]:
+    words = _WORD_BREAK.sub(" ", tool.rpartition("__")[2]).lower()
+    return "conduit" if not tool or _CONDUIT.search(words) else "lookup" if _LOOKUP.search(words) else "other"

@@ -11,7 +11,6 @@ from .shape import BLANK, ITEMS, MAP, MARKUP, NULL, OBJECT, TEXT, VALUES, Field,
 _ESTABLISHED = 10  # results in a row, after which a field that was added is relied on
 _OPTIONAL = -1
 _DROPPED = 128  # among a known field's types: it was relied on, and then went missing
-_ENOUGH = 2  # structured results, after which plain text is a fault
 _MAX_KNOWN = 256
 _NAMED = 3
 
@@ -31,7 +30,7 @@ class _Known(Struct, array_like=True):
 
 
 class _Habit(Struct, array_like=True):
-    structured: int = 0  # results, up to `_ENOUGH`
+    structured: bool = False
     prints_text: bool = False
     key_tag: int = 0
     fields: dict[bytes, _Known] = {}
@@ -41,15 +40,17 @@ _decode = msgspec.msgpack.Decoder(_Habit).decode
 
 
 @lru_cache(2048)
-def advance(habit: bytes, shape: bytes | int) -> tuple[bytes, Breach | None]:
+def advance(habit: bytes, shape: bytes | int, is_lookup: bool) -> tuple[bytes, Breach | None]:
     """The habit after one more result, and how the result broke it. A tool with no results yet has an empty habit."""
     known = _decode(habit) if habit else _Habit()
-    breach = _unstructured(known, shape) if isinstance(shape, int) else _structured(known, shape)
+    breach = _unstructured(known, shape, is_lookup) if isinstance(shape, int) else _structured(known, shape)
     return msgspec.msgpack.encode(known), breach
 
 
-def _unstructured(habit: _Habit, form: int) -> Breach | None:
-    expected = not habit.prints_text and habit.structured >= (_ENOUGH if form == TEXT else 1)
+def _unstructured(habit: _Habit, form: int, is_lookup: bool) -> Breach | None:
+    if form == BLANK and is_lookup and not (habit.structured or habit.prints_text):
+        return Breach("empty_payload", "", "was asked for data, and returned nothing")
+    expected = habit.structured and not habit.prints_text
     # A tool that broke once is still expected to work; one that printed text may well do so again.
     habit.prints_text |= form == TEXT or not (expected or form == BLANK)
     if not expected:
@@ -63,11 +64,14 @@ def _unstructured(habit: _Habit, form: int) -> Breach | None:
 def _structured(habit: _Habit, shape: bytes) -> Breach | None:
     if habit.key_tag != shape[0]:
         habit.key_tag, habit.fields = shape[0], {}
-    habit.structured = min(habit.structured + 1, _ENOUGH)
+    habit.structured = True
     known, seen = habit.fields, fields_of(shape)
     _find_maps(known, seen)
     absent = [path for path in known if path not in seen and _has_fields(path[:-2], known, seen)]
     missing = [path for path in absent if known[path].standing == _ESTABLISHED]
+    if len(seen) == 1 and seen[b""].types == OBJECT and absent:
+        # An empty object is no new shape. In place of a whole record it is no answer either.
+        return Breach("empty_payload", "", "returned an empty object, not a record") if len(missing) > 1 else None
     retyped = [path for path, field in seen.items() if path in known and _differ(known[path].types, field.types)]
     # Fields that it once dropped are back in place of these: the tool has two forms, and both are known.
     if any(known[path].standing == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
@@ -88,7 +92,7 @@ def _learn(known: dict[bytes, _Known], seen: dict[bytes, Field], absent: list[by
             entry.types, entry.name = entry.types | field.types, field.name
             entry.standing += 0 < entry.standing < _ESTABLISHED
         elif len(known) < _MAX_KNOWN:
-            added = path[:-2] in had_fields and not adopt
+            added = (path[:-2] in had_fields and not adopt) or _varies(path)
             entry = known[path] = _Known(field.types, 1 if added else _ESTABLISHED, field.name)
         else:
             continue
@@ -97,23 +101,32 @@ def _learn(known: dict[bytes, _Known], seen: dict[bytes, Field], absent: list[by
             entry.standing = _OPTIONAL
 
 
+def _varies(path: bytes) -> bool:
+    """A map's values, and the objects inside an array's records, tend to be of more kinds than one result shows."""
+    steps = [path[start : start + 2] for start in range(0, len(path), 2)]
+    return VALUES in steps or (ITEMS in steps[:-2] and steps[-2] != ITEMS)
+
+
 def _has_fields(path: bytes, known: dict[bytes, _Known], seen: dict[bytes, Field]) -> bool:
     return path in seen and bool(seen[path].types & OBJECT) and not (seen[path].types | known[path].types) & MAP
 
 
 def _find_maps(known: dict[bytes, _Known], seen: dict[bytes, Field]) -> None:
-    """An inner object is a map after all if it is now empty, or its values are alike and most of its keys are new."""
+    """An inner object of like values is a map after all if it is now empty, or most keys are new or come and go."""
     for parent in seen:
         if parent and parent in known and _has_fields(parent, known, seen):
             old, new = ({p: f.types for p, f in each.items() if p[:-2] == parent} for each in (known, seen))
             alike = len({types & ~_DROPPED for types in (*old.values(), *new.values())}) == 1
-            if alike and (not new or (len(old) > 1 and 2 * len(old.keys() & new.keys()) < len(new))):
+            mostly_new = len(old) > 1 and 2 * len(old.keys() & new.keys()) < len(new)
+            unsteady = 2 * sum(known[path].standing == _OPTIONAL for path in old) > len(old)
+            if alike and (not new or mostly_new or unsteady):
                 known[parent].types |= MAP
 
 
 def _differ(old: int, new: int) -> bool:
     old, new = ((types | OBJECT if types & MAP else types) & ~(NULL | MAP | _DROPPED) for types in (old, new))
-    return bool(old and new) and not old & new
+    # A field that has had several types is free to have any.
+    return old.bit_count() == 1 and bool(new) and not old & new
 
 
 def _describe(

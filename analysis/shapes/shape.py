@@ -18,7 +18,7 @@ _SOMETIMES = 128
 _TYPES = {type(None): NULL, bool: BOOLEAN, int: NUMBER, float: NUMBER, str: STRING, list: ARRAY, dict: OBJECT}
 _WORDS = {NULL: "null", BOOLEAN: "a boolean", NUMBER: "a number", STRING: "a string", ARRAY: "an array"}
 
-# A path has two bytes for each key on the way, from its keyed hash. These stand for an array's items and a map's values.
+# A path has two bytes of a keyed hash for each key on the way. These stand for an array's items and a map's values.
 ITEMS, VALUES = b"\0\0", b"\0\1"
 
 MAX_NAME = 40
@@ -56,10 +56,12 @@ def form_of_text(text: str) -> int | None:
     """None where the text says nothing of the tool: it stands for no value, or whatever recorded it cut it short."""
     if not (bare := text.strip()):
         return BLANK
+    at_a_limit = len(text) >= 256 and (len(text) % 500 == 0 or len(text).bit_count() == 1)
+    if at_a_limit or bare in ("null", "None"):
+        return None
     if _JSON_OPENING.match(bare):
-        at_a_limit = len(text) >= 256 and (len(text) % 500 == 0 or len(text).bit_count() == 1)
-        return None if at_a_limit or _CUT_MARK.search(bare[-120:]) else BROKEN
-    return None if bare in ("null", "None") else MARKUP if _PAGE_OPENING.match(bare) else TEXT
+        return None if _CUT_MARK.search(bare[-120:]) else BROKEN
+    return MARKUP if _PAGE_OPENING.match(bare) else TEXT
 
 
 def _shape(reading: Reading) -> bytes | int | None:

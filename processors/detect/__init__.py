@@ -19,7 +19,7 @@ from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.model import Finding, Step
 from .ledger import Ledger, encode
 from .lessons import LessonFile
-from .schedule import Schedule
+from .schedule import Schedule, is_root
 from .scrub import Scrubber
 from .settings import DetectSettings
 from .verdict import Verdict, revise
@@ -73,7 +73,7 @@ class Detect(Processor[DetectSettings]):
             raise RetryableError(f"{len(self._schedule):,} runs are open already (max_open_runs)")
         await self._disk.commit({trace: encode(steps) for trace, steps in runs.items()})
         for trace, steps in runs.items():
-            self._arrived(trace, len(steps), any(map(_is_root, steps)))
+            self._arrived(trace, len(steps), any(map(is_root, steps)))
         return batch
 
     async def drain(self) -> None:
@@ -122,7 +122,7 @@ class Detect(Processor[DetectSettings]):
         for trace, record in sorted(records.items(), key=lambda each: each[1].start):
             started = time.thread_time()
             run = Run(record.steps)
-            ended = runs[trace] or any(map(_is_root, run.tree.roots))
+            ended = runs[trace] or any(map(is_root, run.tree.roots))
             found = self._panel.judge(trace, run, ended)
             if found or record.verdict.findings:
                 revised, unsent = revise(record.verdict, found, ended, time.time_ns() // 1000)
@@ -158,8 +158,3 @@ class Detect(Processor[DetectSettings]):
             with suppress(RetryableError):
                 while await self._disk.call(lambda: self._ledger.expire(self.settings.late_window)):
                     pass
-
-
-def _is_root(step: Step) -> bool:
-    """Whether a span is the top of its run, or of this service's part of it."""
-    return not step.event and (not step.parent or step.remote_parent)

@@ -3,6 +3,8 @@
 import heapq
 from dataclasses import dataclass
 
+from ...pipeline.model import Step
+
 # A run that keeps growing is judged this often...
 _PACE = 2.0
 # ...unless it is long: then only once it has grown by this share, or has rested this many times as long as judging
@@ -88,3 +90,8 @@ class Schedule:
         if when < run.planned:
             run.planned = when
             heapq.heappush(self._plans, (when, trace))
+
+
+def is_root(step: Step) -> bool:
+    """Whether a span is the top of its run, or of this service's part of it."""
+    return not step.event and (not step.parent or step.remote_parent)

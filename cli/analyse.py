@@ -1,0 +1,41 @@
+"""`capybara analyse`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from .options import ConfigOption, options, store_path
+from .render import JsonOption, print_json, print_lines, to_json
+from .units import plural
+
+
+def analyse(
+    ctx: typer.Context,
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="Only this run: its id, the start of it, or `latest`.")
+    ] = None,
+    config: ConfigOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Judge stored runs again, with today's detectors and settings.
+
+    Findings that no longer hold are withdrawn; judges' results are kept. It works beside a running pipeline, and
+    where content was dropped.
+    """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from .configuration import load
+    from .reanalysis import Reanalysis
+
+    reanalysis = Reanalysis(load(config, options(ctx)).plan, store_path(ctx))
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        task = progress.add_task("Judging", total=None)
+        reanalysis.run(run, lambda done, total: progress.update(task, completed=done, total=total))
+    summary = reanalysis.summary
+    if json:
+        print_json([to_json(summary)])
+    else:
+        rest = f"{summary.changed:,} changed, {summary.withdrawn:,} withdrawn, {summary.unchanged:,} unchanged"
+        print_lines([f"Judged {plural(summary.runs, 'run')}: {plural(summary.added, 'finding')} added, {rest}."])

@@ -1,0 +1,127 @@
+"""Judges stored runs again, and writes what has changed."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, cast
+
+from msgspec import Struct
+
+from ..analysis.afresh import extract_afresh
+from ..analysis.extraction import Extraction
+from ..analysis.memory import Memory
+from ..analysis.panel import Panel
+from ..analysis.run import Run
+from ..analysis.signals import Lens
+from ..pipeline.batch import DataType
+from ..pipeline.component import Censor, Context
+from ..pipeline.errors import CapybaraError
+from ..pipeline.model import Finding
+from ..pipeline.plan import PipelinePlan, Plan
+from ..pipeline.state import State
+from ..processors.detect.lessons import LessonFile
+from ..processors.detect.schedule import is_root
+from ..processors.detect.settings import DetectSettings
+from ..processors.detect.verdict import Verdict, revise
+from ..store.reader import RunFilter, RunRow, read_store
+from ..store.revisit import Revisit, revisit
+from ..store.writer import Delivery, Writer
+
+_FINDINGS_AT_ONCE = 500
+_BUSY_TRIES = 30  # each waits a second
+
+
+class Summary(Struct):
+    runs: int = 0
+    added: int = 0
+    changed: int = 0
+    withdrawn: int = 0
+    unchanged: int = 0
+
+
+class Reanalysis:
+    def __init__(self, plan: Plan, default_store: Path) -> None:
+        self.summary = Summary()
+        self._state = State(plan.state_dir)
+        self._pipeline, self._settings = _judging_pipeline(plan)
+        paths = (exporter.settings.store_path() for exporter in self._pipeline.exporters)
+        self._store = next(filter(None, paths), default_store)
+
+    def run(self, name: str | None, progress: Callable[[int, int], None]) -> None:
+        """Judge the run with this name, or else all."""
+        with read_store(self._store) as reader:
+            store_id, only = reader.store_id, None if name is None else reader.resolve(name)
+            runs = sorted(reader.runs(RunFilter()), key=lambda run: (run.start_ns, run.key))
+        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, revisit(self._store) as store:
+            # One run is compared with what has been learned; else all is learned again, from the oldest run on.
+            remembers = only is not None and not lessons.is_empty
+            panel = Panel(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
+            extraction = Extraction(panel.signals, Lens(self._state.key, self._censors()))
+            ours = {*panel.types, *(name for name, _ in self._settings.detectors)}
+            runs = [only] if only and remembers else runs
+            news: list[Finding] = []
+            for done, row in enumerate(runs):
+                progress(done, len(runs))
+                outcome = self._judge(store, row, panel, extraction, ours)
+                if only is None or row.key == only.key:
+                    news += self._count(*outcome)
+                if len(news) >= _FINDINGS_AT_ONCE:
+                    self._write(news)
+                    news = []
+            self._write(news)
+            lessons.save(panel.memory.changed)
+
+    def _judge(
+        self, store: Revisit, row: RunRow, panel: Panel, extraction: Extraction, ours: set[str]
+    ) -> tuple[list[Finding], list[Finding]]:
+        """The findings of our types that the run had, and the revisions to write."""
+        # Read before the run is, so that a pipeline which judges a later span has the last word.
+        now = time.time_ns()
+        views, findings = store.read(row.key, row.trace)
+        run = Run(extract_afresh(views, extraction))
+        ended = any(map(is_root, run.tree.roots)) or abs(now - row.end_ns) > self._settings.idle * 1e9
+        before = [finding for finding in findings if finding.type in ours]
+        return before, revise(Verdict(before), panel.judge(row.trace, run, ended), ended, now // 1000)[1]
+
+    def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:
+        held = {finding.id for finding in before if not finding.withdrawn}
+        summary = self.summary
+        summary.runs += 1
+        summary.added += sum(finding.id not in held for finding in news)
+        summary.changed += sum(finding.id in held and not finding.withdrawn for finding in news)
+        summary.withdrawn += sum(finding.withdrawn for finding in news)
+        summary.unchanged += len(held - {finding.id for finding in news})
+        return news
+
+    def _censors(self) -> list[Censor]:
+        def context(id: str) -> Context:
+            return Context(id, logging.getLogger("capybara").getChild(id), self._state, id, lambda work: work.close())
+
+        redactors = [each for each in self._pipeline.processors if each.type.redacts]
+        return [cast(Any, each.type(each.settings, context(each.id))) for each in redactors]
+
+    def _write(self, findings: list[Finding]) -> None:
+        for tries_left in reversed(range(_BUSY_TRIES if findings else 0)):
+            try:
+                with closing(Writer(self._store)) as writer:
+                    return writer.write([Delivery("detect", [], findings)])
+            except sqlite3.OperationalError as error:
+                if not tries_left or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+        return None
+
+
+def _judging_pipeline(plan: Plan) -> tuple[PipelinePlan, DetectSettings]:
+    """The first that has `detect` and a store, or failing that just `detect`."""
+    judging = [
+        (pipeline, processor.settings)
+        for pipeline in plan.pipelines
+        for processor in pipeline.processors
+        if pipeline.data_type is DataType.TRACES and isinstance(processor.settings, DetectSettings)
+    ]
+    if not judging:
+        raise CapybaraError("the configuration judges nothing: add the detect processor to a traces pipeline")
+    return max(judging, key=lambda each: any(exporter.settings.store_path() for exporter in each[0].exporters))

@@ -6,12 +6,30 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
+from xxhash import xxh3_128_digest
 
-from ..pipeline.model import Step
+from ..pipeline.model import Cue, Step
 from .pairing import ToolCall
 from .run import Run
+from .signals import BodySignal, Reading
 
 _HISTORY = frozenset({"assistant", "thinking", "call"})
+_SUBSTANTIAL = 40  # bytes
+
+
+def _wording(reading: Reading) -> int | None:
+    text = reading.text.encode()
+    if reading.role == "assistant" and len(text.strip()) < _SUBSTANTIAL:
+        return None
+    return reading.lens.hash(xxh3_128_digest(text.translate(None, b" \t\r\n")))
+
+
+# Equal for texts that differ only in spacing. A short answer has none.
+WORDING = BodySignal("words", ("assistant", "user"), _wording)
+
+
+def wording_of(cues: list[Cue], role: str) -> tuple[int, ...]:
+    return tuple([wording for cue in cues if cue.role == role and (wording := cue.signals.get(WORDING.name))])
 
 
 class Turn(Struct, gc=False):
@@ -40,10 +58,14 @@ class Conversation:
 
     def calls_by_user_turn(self) -> Iterator[list[ToolCall]]:
         calls, before = list(self.unasked), None
+        heard: set[int] = set()
         for turn in self.turns:
-            if "user" in turn.roles and not (before and _is_observation(turn, before)):
-                yield calls
-                calls = []
+            if "user" in turn.roles:
+                words = set(wording_of(turn.step.inputs, "user"))
+                # Between a call and the next turn, some agents repeat the task or add a fixed nudge.
+                if not (before and before.calls and ((words and words <= heard) or _is_observation(turn, before))):
+                    yield calls
+                    calls, heard = [], words
             calls += turn.calls
             before = turn
         yield calls
@@ -52,7 +74,7 @@ class Conversation:
 def _is_observation(turn: Turn, before: Turn) -> bool:
     """An agent that asks for tools in prose is given their results in the user's voice."""
     said = {cue.role for cue in before.step.outputs}
-    return bool(before.calls) and "assistant" in said and "call" not in said and "result" not in turn.roles
+    return "assistant" in said and "call" not in said and "result" not in turn.roles
 
 
 def conversations(run: Run) -> list[Conversation]:

@@ -11,12 +11,11 @@ from xxhash import xxh3_128_digest
 from ...pipeline.model import Step, Usage
 from ...pipeline.settings import Duration
 from ...pipeline.view import View
-from ..conversations import Conversation, conversations
+from ..conversations import WORDING, Conversation, conversations, wording_of
 from ..detector import Detector, DetectorSettings, Flag
 from ..run import Run
 from ..signals import Lens, SpanSignal
 from ..units import dollars, duration
-from .no_progress import WORDING, wording_of
 
 _COMPACTED = 0.8  # an input that shrank to less than this share of the last was compacted
 _INTERLEAVED = 8  # how many turns back the one that a turn goes on from may lie
@@ -151,12 +150,14 @@ def _cause(before: _Cached, step: Step, new: Prompt) -> str:
 
 
 def _flag(cause: str, misses: list[_Miss], read_rates: dict[str, float]) -> Flag:
-    step, _, before, _ = misses[0]
+    step, usage, before, _ = misses[0]
     why = _CAUSES[cause]
     if cause == "model":
         why += f" from {before.model} to {step.model}"
     elif cause == "expired":
         why += " after a pause" + (f" of {duration(step.start - before.end)}" if len(misses) == 1 else "")
+    elif cause == "unknown" and usage.cache_read:
+        why = f"only the first {usage.cache_read:,} tokens still matched, and {why}"
     losses = [_dollars_lost(miss, read_rates) for miss in misses]
     priced = [loss for loss in losses if loss is not None]
     lost = f"{'about' if len(priced) == len(losses) else 'at least'} {dollars(sum(priced))} lost" if priced else ""

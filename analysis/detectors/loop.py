@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from pydantic import Field
 
-from ..conversations import conversations
+from ..conversations import WORDING, conversations
 from ..detector import Detector, DetectorSettings, Flag
 from ..pairing import ToolCall
 from ..run import Run
@@ -41,13 +41,13 @@ def request_of(call: ToolCall) -> Hashable:
 class LoopSettings(DetectorSettings):
     repeats: Annotated[int, Field(ge=2)] = 4
     """How many times in a row a call or cycle must be made."""
-    longest_cycle: Annotated[int, Field(ge=1, le=20)] = 5
+    longest_cycle: Annotated[int, Field(ge=1, le=20)] = 3
     """In calls."""
 
 
 class Loop(Detector[LoopSettings]):
     settings_type = LoopSettings
-    signals = (ARGUMENTS,)
+    signals = (ARGUMENTS, WORDING)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if len(run.tool_calls) - len(set(map(request_of, run.tool_calls))) < self.settings.repeats - 1:
@@ -56,7 +56,7 @@ class Loop(Detector[LoopSettings]):
             for calls in conversation.calls_by_user_turn():
                 requests = list(map(request_of, calls))
                 told: set[Hashable] = set()
-                for start, end, period in self._cycles(requests):
+                for start, end, period in cycles(requests, self.settings):
                     cycle = requests[start : start + period]
                     flag = _flag(calls[start:end], period)
                     # A loop that is taken up again after a break is the same loop.
@@ -65,23 +65,24 @@ class Loop(Detector[LoopSettings]):
                     if not flag.severity:
                         told.update(cycle)
 
-    def _cycles(self, requests: Sequence[Hashable]) -> Iterator[tuple[int, int, int]]:
-        """The start, end and period of each stretch that repeats itself."""
-        periods = range(1, self.settings.longest_cycle + 1)
-        streaks = dict.fromkeys(periods, 0)
-        floor = end = 0
-        while end < len(requests):
-            for period in periods:
-                repeats = end - period >= floor and requests[end] == requests[end - period]
-                streaks[period] = streaks[period] + 1 if repeats else 0
-                if streaks[period] == period * (self.settings.repeats - 1):
-                    start = end + 1 - period * self.settings.repeats
-                    while end + 1 < len(requests) and requests[end + 1] == requests[end + 1 - period]:
-                        end += 1
-                    floor, streaks = end + 1, dict.fromkeys(periods, 0)
-                    yield start, floor, period
-                    break
-            end += 1
+
+def cycles(requests: Sequence[Hashable], settings: LoopSettings) -> Iterator[tuple[int, int, int]]:
+    """The start, end and period of each stretch that repeats itself."""
+    periods = range(1, settings.longest_cycle + 1)
+    streaks = dict.fromkeys(periods, 0)
+    floor = end = 0
+    while end < len(requests):
+        for period in periods:
+            repeats = end - period >= floor and requests[end] == requests[end - period]
+            streaks[period] = streaks[period] + 1 if repeats else 0
+            if streaks[period] == period * (settings.repeats - 1):
+                start = end + 1 - period * settings.repeats
+                while end + 1 < len(requests) and requests[end + 1] == requests[end + 1 - period]:
+                    end += 1
+                floor, streaks = end + 1, dict.fromkeys(periods, 0)
+                yield start, floor, period
+                break
+        end += 1
 
 
 def _flag(calls: list[ToolCall], period: int) -> Flag:

@@ -4,33 +4,15 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import Field
-from xxhash import xxh3_128_digest
 
-from ...pipeline.model import Cue
-from ..conversations import Conversation, Turn, conversations
+from ..conversations import WORDING, Conversation, Turn, conversations, wording_of
 from ..detector import Detector, DetectorSettings, Flag
 from ..run import Run
-from ..signals import IDENTITY, BodySignal, Reading
-from .loop import ARGUMENTS, request_of
+from ..signals import IDENTITY
+from .loop import ARGUMENTS, LoopSettings, cycles, request_of
 
-_SUBSTANTIAL = 40  # bytes
 _REACH = 4  # turns: an answer that comes back later than this is not a repeat
 _EVIDENCE = 8
-
-
-def _wording(reading: Reading) -> int | None:
-    text = reading.text.encode()
-    if reading.role == "assistant" and len(text.strip()) < _SUBSTANTIAL:
-        return None
-    return reading.lens.hash(xxh3_128_digest(text.translate(None, b" \t\r\n")))
-
-
-# Equal for texts that differ only in spacing. A short answer has none.
-WORDING = BodySignal("words", ("assistant", "user"), _wording)
-
-
-def wording_of(cues: list[Cue], role: str) -> tuple[int, ...]:
-    return tuple([wording for cue in cues if cue.role == role and (wording := cue.signals.get(WORDING.name))])
 
 
 class NoProgressSettings(DetectorSettings):
@@ -47,14 +29,30 @@ class NoProgress(Detector[NoProgressSettings]):
         if len(said) < self.settings.repeats:
             return
         for conversation in conversations(run):
-            told = -1
-            for streak in _streaks(conversation):
-                # Two answers that take turns are one standstill.
-                if len(streak) >= self.settings.repeats and streak[0] > told:
-                    told = streak[-1]
-                    first, *rest = (conversation.turns[position].step for position in streak)
-                    summary = f"{first.model or 'the model'} gave the same answer on {len(streak)} turns"
-                    yield Flag(first, summary, evidence=rest[:_EVIDENCE])
+            turns = conversation.turns
+            streaks = [streak for streak in _streaks(conversation) if len(streak) >= self.settings.repeats]
+            told = _looping(turns) if streaks else set()
+            for streak in streaks:
+                # Answers that take turns or follow one another are one standstill, as is one that becomes a loop.
+                is_new = told.isdisjoint(range(streak[0] - _REACH, streak[-1] + _REACH + 1))
+                told.update(streak)
+                first, *rest = (turns[position] for position in streak)
+                if is_new and not _same_calls(first, rest):
+                    summary = f"{first.step.model or 'the model'} gave the same answer on {len(streak)} turns"
+                    yield Flag(first.step, summary, evidence=[turn.step for turn in rest[:_EVIDENCE]])
+
+
+def _looping(turns: list[Turn]) -> set[int]:
+    """The positions of the turns whose calls are part of a loop."""
+    positions = [position for position, turn in enumerate(turns) for _ in turn.calls]
+    requests = [request_of(call) for turn in turns for call in turn.calls]
+    return {position for start, end, _ in cycles(requests, LoopSettings()) for position in positions[start:end]}
+
+
+def _same_calls(first: Turn, rest: list[Turn]) -> bool:
+    """Such turns are for `loop` to judge, though there are too few of them yet."""
+    requests = list(map(request_of, first.calls))
+    return bool(requests) and all(list(map(request_of, turn.calls)) == requests for turn in rest)
 
 
 def _streaks(conversation: Conversation) -> list[list[int]]:
@@ -81,7 +79,5 @@ def _streaks(conversation: Conversation) -> list[list[int]]:
 def _is_stuck(before: Turn, turn: Turn) -> bool:
     if turn.step.start < before.step.end:
         return False  # samples taken side by side
-    if turn.opens and wording_of(turn.step.inputs, "user") != wording_of(before.step.inputs, "user"):
-        return False  # another question, asked afresh
-    # The same words with the same calls are for `loop` to judge.
-    return not turn.calls or list(map(request_of, turn.calls)) != list(map(request_of, before.calls))
+    # Another question, asked afresh, may well have the same answer.
+    return not turn.opens or wording_of(turn.step.inputs, "user") == wording_of(before.step.inputs, "user")

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..pipeline.model import Step
+from .reported import share_reported_totals
 from .tree import Tree, in_time_order
 
 _CALL_KINDS = ("llm", "tool", "retrieval")
@@ -56,6 +57,7 @@ def count_once(tree: Tree) -> list[Call]:
 
     calls = [_merge(group, owners) for group in _join_twins(groups)]
     calls += _lone_reporters(tree, calls, owners)
+    share_reported_totals(tree, calls)
     return sorted(calls, key=lambda call: in_time_order(call.step))
 
 
@@ -79,13 +81,21 @@ def _surroundings(tree: Tree) -> tuple[dict[str, str], dict[str, Step]]:
 def _same_work(outer: Step, inner: Step) -> bool:
     if outer.kind == "tool":
         # A tool may call another, but a client and its server, or two libraries, trace the same one.
-        same_call = outer.call_id and outer.call_id == inner.call_id
-        return bool(same_call) or outer.tool.endswith(inner.tool) or inner.tool.endswith(outer.tool)
+        if outer.call_id and inner.call_id and (outer.call_id == inner.call_id or outer.scope == inner.scope):
+            return outer.call_id == inner.call_id
+        a_phase = inner.tool == inner.name and inner.name.startswith(f"{outer.name}.")
+        return a_phase or same_tool(outer.tool, inner.tool)
     if outer.kind == "llm":
         # Some files nest each turn under the one that caused it.
         differ = outer.response_id and inner.response_id and outer.response_id != inner.response_id
         return inner.start < outer.end + (outer.start == outer.end) and not (differ and outer.scope == inner.scope)
     return outer.kind == "retrieval"
+
+
+def same_tool(one: str, other: str) -> bool:
+    """Clients prefix the tools of an MCP server with its name."""
+    short, long = sorted((one, other), key=len)
+    return long.endswith(short) and not long[: len(long) - len(short)][-1:].isalnum()
 
 
 def _described(inside: list[Step]) -> Step | None:
@@ -136,10 +146,10 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
     first = group[0]
     if len(group) == 1:
         return Call(first, (first.span,), first.span, owners[first.span], _is_billed(first))
-    content = max(reversed(group), key=lambda step: (bool(step.outputs), bool(step.inputs)))
+    content = max(reversed(group), key=_content_detail)
     meter = max(group, key=_usage_detail)
     reported = next((step.cost for step in group if step.cost and step.cost.reported), None)
-    merged = replace(content, usage=meter.usage, cost=reported or meter.cost, model=meter.model)
+    merged = replace(content, usage=meter.usage, cost=reported or meter.cost, model=meter.model, tool=group[-1].tool)
     for step in group:
         merged.failed = merged.failed or step.failed
         merged.signals = step.signals | merged.signals
@@ -148,6 +158,10 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
             setattr(merged, field, getattr(merged, field) or getattr(step, field))
     spans = tuple(step.span for step in group)
     return Call(merged, spans, content.span, owners[group[-1].span], _is_billed(merged))
+
+
+def _content_detail(step: Step) -> tuple[bool, ...]:
+    return bool(step.outputs), any(cue.role == "call" for cue in step.outputs), bool(step.inputs), bool(step.usage)
 
 
 def _usage_detail(step: Step) -> tuple[bool, bool, bool]:

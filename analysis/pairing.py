@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from msgspec import Struct
 
 from ..pipeline.model import Cue, Step
-from .counting import Call
+from .counting import Call, same_tool
 
 # A signal that `normalise` gives a result which is worded as frameworks word an exception for the model.
 READS_AS_RAISED = "raised"
@@ -52,7 +52,7 @@ def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
     waiting = deque(requests)
     for call in traced:
         step = call.step
-        while waiting and (asker := waiting[0].asked_by) and asker.step.start <= step.start:
+        while waiting and (not (asker := waiting[0].asked_by) or asker.step.start <= step.start):
             request = waiting.popleft()
             by_id[request.call_id].append(request)
             by_name[request.tool].append(request)
@@ -82,7 +82,15 @@ def _requests(turns: list[Call]) -> list[ToolCall]:
     """What the model asked for, each with the result that a later turn was given."""
     requests: list[ToolCall] = []
     unanswered: dict[str, deque[ToolCall]] = defaultdict(deque)
+    previous: Call | None = None
     for turn in turns:
+        if not (previous and _first(previous.step.outputs, "call")):
+            # The turn that asked is in another trace, or recorded no reply: this one's input tells of the request.
+            for cue in turn.step.inputs:
+                if cue.role == "call" and cue.call_id and cue.call_id not in unanswered:
+                    requests.append(ToolCall(cue.name, turn.step.start, cue.call_id, None, cue, None, previous))
+                    unanswered[cue.call_id].append(requests[-1])
+        previous = turn
         for cue in turn.step.inputs:
             if cue.role == "result" and (request := _answered(unanswered, cue)):
                 request.result, request.read_by = cue, turn
@@ -101,7 +109,12 @@ def _requests(turns: list[Call]) -> list[ToolCall]:
 
 def _answered(unanswered: dict[str, deque[ToolCall]], result: Cue) -> ToolCall | None:
     same = unanswered.get(result.call_id) or unanswered.get("")
-    return same.popleft() if same else None
+    if not same:
+        return None
+    position = next((n for n, each in enumerate(same) if each.tool == result.name), 0) if result.name else 0
+    request = same[position]
+    del same[position]
+    return request
 
 
 def _claim_by_id(by_id: dict[str, deque[ToolCall]], step: Step) -> ToolCall | None:
@@ -116,8 +129,7 @@ def _claim_by_name(by_name: dict[str, list[ToolCall]], step: Step) -> ToolCall |
     """Of the latest turn that asked for this tool, the first free request; the one with these arguments if any."""
     name = step.tool
     if name not in by_name:
-        # Clients prefix the tools of an MCP server with its name.
-        name = next((known for known in by_name if known.endswith(name) or name.endswith(known)), name)
+        name = next((known for known in by_name if not known or same_tool(known, name)), name)
     asked = by_name.get(name)
     if not asked:
         return None

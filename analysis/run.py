@@ -10,6 +10,9 @@ from .counting import Call, Totals, count_once, total
 from .pairing import pair_tool_calls
 from .tree import Tree
 
+# A signal that `normalise` gives what a model said, and a span's input or output if it is prose.
+WORDING_LENGTH = "length"
+
 
 class Run:
     """The same steps give the same run, in any order and however often each is repeated."""
@@ -34,14 +37,23 @@ class Run:
 
     @cached_property
     def last_turn(self) -> Call | None:
-        """The last model call that replied, or else just the last."""
+        """The model call whose answer the run gives as its own; else the last that replied, or just the last.
+
+        So a title, guardrail or judge that is asked afterwards does not pass for the answer.
+        """
         ended = sorted(self.llm_calls, key=lambda call: call.step.end)
+        stated = next(filter(None, (_answer_length(top) for top in self._outermost)), None)
+        if stated and (matching := [call for call in ended if _answer_length(call.step) == stated]):
+            return matching[-1]
         spoke = [call for call in ended if call.step.outputs or call.step.finish]
         return (spoke or ended)[-1] if ended else None
 
     @cached_property
     def question_span(self) -> str | None:
         """The span among whose inputs `question_in` finds the user's question."""
+        for top in self._outermost:
+            if (asked := question_in(top.inputs)) and (asked.role == "user" or WORDING_LENGTH in asked.signals):
+                return top.span
         for call in self.llm_calls:
             if question_in(call.step.inputs):
                 return call.content_span
@@ -52,8 +64,22 @@ class Run:
         """The span among whose outputs `answer_in` finds the final answer."""
         if self.last_turn and answer_in(self.last_turn.step.outputs):
             return self.last_turn.content_span
-        outermost = (step for step in self.tree.roots if step.kind in ("agent", "other"))
-        return next((step.span for step in outermost if answer_in(step.outputs)), None)
+        return next((step.span for step in self._outermost if answer_in(step.outputs)), None)
+
+    @cached_property
+    def _outermost(self) -> list[Step]:
+        """The spans that stand for the whole run: the root, then each only child down to the first agent."""
+        found: list[Step] = []
+        level = self.tree.roots
+        while len(level) == 1 and level[0].kind in ("agent", "other"):
+            found.append(level[0])
+            below = self.tree.children.get(level[0].span, []) if level[0].kind == "other" else []
+            level = [step for step in below if step.kind != "other" or step.span in self.tree.children]
+        return found or [step for step in self.tree.roots if step.kind in ("agent", "other") and not step.parent]
+
+
+def _answer_length(step: Step) -> int:
+    return sum([part.signals.get(WORDING_LENGTH, 0) for part in answer_in(recent(step.outputs))])
 
 
 def _asks(step: Step) -> bool:

@@ -10,7 +10,7 @@ from capybara_collector.processors.normalise.reader import Reader
 from capybara_collector.processors.normalise.rules import built_in, combine
 from tests.otlp import calls, llm, returns, says, span, tool, traces
 
-READER = Reader(combine(built_in()))
+READER = Reader(built_in())
 CHAT = {"gen_ai.operation.name": "chat"}
 
 

@@ -2,20 +2,21 @@
 
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.component import Context, Processor
-from ...pipeline.settings import Settings
 from .reader import Reader
-from .rules import built_in, combine
+from .rules import built_in
+from .settings import NormaliseSettings
 
 
-class Normalise(Processor[Settings]):
+class Normalise(Processor[NormaliseSettings]):
     """Reads each span's kind, model, tokens and messages, whichever convention it follows."""
 
+    settings_type = NormaliseSettings
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
     gives_meaning = True
 
-    def __init__(self, settings: Settings, context: Context) -> None:
+    def __init__(self, settings: NormaliseSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._reader = Reader(combine(built_in()))
+        self._reader = Reader([*built_in(), *settings.own_rules()])
 
     async def process(self, batch: Batch) -> Batch:
         for view in batch.views:

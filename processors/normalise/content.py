@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...pipeline.jsontext import structure
 from ...pipeline.model import Message, Role, Step
 from ...pipeline.values import Attributes
 from .conversation import Conversations, is_conversation
 from .documents import document_parts, query_part
 from .layout import Layout
-from .parts import Part
-from .payloads import arguments_text, result_of, text_of
+from .parts import Part, is_message, is_part
+from .payloads import WITHHELD, arguments_text, result_of, text_of
 from .rules import EventRole
 from .sources import IndexedSource, Source, nest
 
@@ -38,33 +39,52 @@ class ContentReader:
             "other": plain,
         }
 
-    def take(self, layout: Layout, attributes: Attributes, step: Step) -> Sides:
-        """The messages in `attributes`, which loses the keys that held them."""
+    def take(self, layout: Layout, attributes: Attributes, step: Step, cut: bool = False) -> Sides:
+        """The messages in `attributes`, which loses the keys that held them. `cut` if a limit dropped some keys."""
         sides: Sides = [], []
         taken: list[Source] = []
         for messages, plan in zip(sides, self._plans[step.kind], strict=True):
             for slot, read in plan:
-                sources = layout.content.get(slot, ())
+                if not (sources := layout.content.get(slot)):
+                    continue
+                if cut and len(sources) > 1:
+                    sources = sorted(sources, key=lambda source: -len(read(source, attributes, step)))
                 for source in sources:
                     if found := read(source, attributes, step):
                         messages += found
                         # A second copy of the conversation would grow with every turn and add nothing.
                         taken += sources if slot == "input" and step.kind == "llm" else (source,)
                         break
+        if step.kind == "llm" and not all(sides):
+            for source in layout.content.get("events", ())[:1]:
+                told = self._listed_events(source.get(attributes))
+                sides = sides[0] or told[0], sides[1] or told[1]
+                taken += [source] if any(told) else []
         for source in taken:
             for key in source.keys:
                 attributes.pop(key, None)
         return sides
 
-    def take_message_event(self, role: EventRole, attributes: Attributes) -> Sides:
+    def take_message_event(self, role: EventRole, attributes: Attributes, step: Step) -> Sides:
         """An event that is one message: a log record's body, or else the event's attributes."""
         message = attributes.pop("body", None) or attributes.pop("gen_ai.event.content", None)
         if message is None:
             keys = tuple(key for key in attributes if not key.startswith(("gen_ai.", "event.")))
-            message = nest(keys, [attributes.pop(key) for key in keys])
+            message = _with_parsed_content(nest(keys, [attributes.pop(key) for key in keys]))
+        if step.kind == "tool" and isinstance(message, dict):
+            said = Source((), lambda _: message.get("content"))
+            return ([], self._result(said, {}, step)) if role == "reply" else (self._arguments(said, {}, step), [])
         speaker: Role = "assistant" if role == "reply" else "result" if role == "tool" else role
         messages = self._conversations.read_one(message, speaker)
         return ([], messages) if role == "reply" else (messages, [])
+
+    def _listed_events(self, value: Any) -> Sides:
+        """The reply is the model's messages at the end of the list."""
+        messages = self._conversations.read(value, "assistant")
+        start = len(messages)
+        while start and messages[start - 1].role in ("assistant", "call", "thinking"):
+            start -= 1
+        return messages[:start], messages[start:]
 
     def _spoken(self, role: Role) -> _Read:
         def read(source: Source, attributes: Attributes, _: Step) -> list[Message]:
@@ -85,19 +105,25 @@ class ContentReader:
         return read
 
     def _whole(self, role: Role, value: Any) -> list[Message]:
-        return [self._message(Part(role, text))] if (text := text_of(value)) else []
+        return [self._message(Part(role, text))] if (text := text_of(value)) not in WITHHELD else []
 
     def _definitions(self, source: Source, attributes: Attributes, _: Step) -> list[Message]:
         return self._whole("tools", source.get(attributes))
 
     def _arguments(self, source: Source, attributes: Attributes, step: Step) -> list[Message]:
-        text = arguments_text(source.get(attributes))
-        return [self._message(Part("call", text, step.call_id, step.tool))] if text else []
+        if carried := self._carried(value := source.get(attributes), "call"):
+            return [carried]
+        text = arguments_text(value)
+        return [self._message(Part("call", text, step.call_id, step.tool))] if text not in WITHHELD else []
 
     def _result(self, source: Source, attributes: Attributes, step: Step) -> list[Message]:
         if (value := source.get(attributes)) is None:
             return []
+        if carried := self._carried(value, "result"):
+            return [carried]
         text, failed = result_of(value)
+        if text and text in WITHHELD:
+            return []
         return [self._message(Part("result", text, step.call_id, step.tool, failed))]
 
     def _query(self, source: Source, attributes: Attributes, _: Step) -> list[Message]:
@@ -105,3 +131,25 @@ class ContentReader:
 
     def _documents(self, source: Source, attributes: Attributes, _: Step) -> list[Message]:
         return list(map(self._message, document_parts(value))) if (value := source.get(attributes)) else []
+
+    def _carried(self, value: Any, role: Role) -> Message | None:
+        """Some libraries record a tool's arguments or result as a conversation of that one message."""
+        if type(value) is str and value.startswith('[{"role"') and '"tool_call' in value:
+            messages = self._conversations.read(value, role)
+            if len(messages) == 1 and messages[0].role == role:
+                return messages[0]
+        return None
+
+
+def _with_parsed_content(message: Any) -> Any:
+    """An event's attributes are flat, so its parts come as JSON, and a reply's as `message`."""
+    if not isinstance(message, dict):
+        return message
+    if isinstance(message.get("message"), str):
+        said = message.pop("message")
+        message = parsed if is_message(parsed := structure(said)) else message | {"content": said}
+    for key in ("content", "tool_calls"):
+        parts = structure(text) if isinstance(text := message.get(key), str) else None
+        if isinstance(parts, list) and parts and all(map(is_part, parts)):
+            message[key] = parts
+    return message

@@ -9,12 +9,13 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from ...analysis.pairing import READS_AS_RAISED
+from ...analysis.run import WORDING_LENGTH
 from ...pipeline.jsontext import loads, structure
 from ...pipeline.memo import Memo
-from ...pipeline.model import Body, Message, Role
+from ...pipeline.model import Body, Message, Role, Signals
 from ...pipeline.values import Attributes
 from .parts import Part, first, is_message, message_parts
-from .payloads import reads_as_raised
+from .payloads import is_prose, reads_as_raised
 from .sources import IndexedSource, nest
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -34,8 +35,7 @@ class Conversations:
         role, text = part.role, part.text
         key = Body.key_of(role, text)
         if (body := self._bodies.get(key)) is None:
-            signals = {READS_AS_RAISED: True} if role == "result" and reads_as_raised(text) else {}
-            body = self._bodies.keep(key, Body(role, text, key, signals), len(text))
+            body = self._bodies.keep(key, Body(role, text, key, _signals(role, text)), len(text))
         return Message(body, part.call_id, part.name, part.failed, part.score)
 
     def read(self, value: Any, role: Role) -> list[Message]:
@@ -79,6 +79,15 @@ class Conversations:
 
     def _messages(self, parts: Iterable[Part]) -> list[Message]:
         return [self.message(part) for part in parts]
+
+
+def _signals(role: Role, text: str) -> Signals:
+    """The little that putting a run together needs to know of a text."""
+    if role == "result":
+        return {READS_AS_RAISED: True} if reads_as_raised(text) else {}
+    if role == "assistant" or (role in ("input", "output") and is_prose(text)):
+        return {WORDING_LENGTH: len(text.strip())}
+    return {}
 
 
 def _opens_a_list(text: str) -> bool:

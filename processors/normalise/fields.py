@@ -10,6 +10,8 @@ _LABELS = frozenset(
     {"model", "provider", "tier", "response_id", "tool", "call_id", "session", "user", "project", "own_id"}
 )
 
+_VERDICTS = ("error", "success", "status")
+
 _FINISHES = {
     "length": ("length", "maxtokens", "maxoutputtokens", "modellength", "modelcontextwindowexceeded", "tokenlimit"),
     "tool_call": ("toolcall", "toolcalls", "tooluse", "functioncall"),
@@ -28,10 +30,10 @@ def apply_fields(view: View, found: dict[str, Any]) -> None:
         value = found[name]
         setattr(step, name, value if type(value) is str else _label(value))
     if "finish" in found:
-        step.finish = _finish(_label(found["finish"]))
+        step.finish = finish_of(found["finish"])
     if "own_run_id" in found:
         view.own_run_id = _label(found["own_run_id"])
-    if found.get("error"):
+    if not found.keys().isdisjoint(_VERDICTS) and _failed(found):
         step.failed = True
     if not found.keys().isdisjoint(("input_tokens", "output_tokens", "uncached_input_tokens", "total_tokens")):
         step.usage = _usage(found)
@@ -40,13 +42,19 @@ def apply_fields(view: View, found: dict[str, Any]) -> None:
         step.cost = Cost(dollars, reported=True)
 
 
+def _failed(found: dict[str, Any]) -> bool:
+    error, success, status = (str(found.get(name, "")).lower() for name in _VERDICTS)
+    return error not in ("", "0", "false", "null") or success in ("0", "false") or status == "error"
+
+
 def _label(value: Any) -> str:
     if isinstance(value, list):
         value = value[0] if value else ""
     return str(value) if isinstance(value, str | int) and value is not False else ""
 
 
-def _finish(reason: str) -> str:
+def finish_of(value: Any) -> str:
+    reason = _label(value)
     if finish := _FINISH_BY_WORD.get(reason):
         return finish
     # Seen as tool-calls, MAX_TOKENS, FinishReason.STOP and ["stop"].
@@ -72,6 +80,9 @@ def _usage(found: dict[str, Any]) -> Usage:
     read, write_1h = _count(get("cache_read_tokens", 0)), _count(get("cache_write_1h_tokens", 0))
     write, total = max(_count(get("cache_write_tokens", 0)), write_1h), _count(get("total_tokens", 0))
     cached = read + write
+    reasoning = _count(get("reasoning_tokens_apart", 0))
+    if reasoning and (not total or total - reasoning - tokens_out - tokens_in in (0, cached)):
+        tokens_out += reasoning
     if "uncached_input_tokens" in found:
         tokens_in = _count(found["uncached_input_tokens"]) + cached
     elif "input_tokens" not in found:

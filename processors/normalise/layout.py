@@ -5,44 +5,45 @@ A library writes the same keys on span after span, so the rules are matched agai
 
 from typing import Any
 
+from ...pipeline.memo import Memo
 from ...pipeline.values import Attributes
-from .rules import Mapping, RuleKind
+from .rules import Content, Fields, KindRule, Mapping, RuleKind
 from .sources import Getter, Source, find
 
 _NAME = "@name"
+_MEMORY = 16 * 2**20
+_BYTES_PER_KEY = 300
+_KINDS_KEPT = 64
+
+_Getters = list[tuple[str, list[Getter]]]
 
 
 class Layout:
     def __init__(self, mapping: Mapping, attributes: Attributes) -> None:
-        # For each attribute in turn, the kind that each value gives, and the kind that any other gives.
-        self._kinds: list[tuple[str, dict[str, RuleKind], RuleKind | None]] = []
-        for rule in mapping.kind:
-            if rule.attr not in attributes and rule.attr != _NAME:
-                continue
-            by_value = {value.lower(): rule.kind for value in rule.equals}
-            if self._kinds and by_value and (last := self._kinds[-1])[0] == rule.attr and not last[2]:
-                by_value |= self._kinds.pop()[1]
-            self._kinds.append((rule.attr, by_value, None if by_value else rule.kind))
-
-        self._fields: list[tuple[str, list[Getter]]] = [
-            (name, [source.get for source in sources])
-            for name, rules in mapping.fields
-            if (sources := _found(rules, attributes))
-        ]
-        self.content: dict[str, list[Source]] = {
-            name: sources for name, rules in mapping.content if (sources := _found(rules, attributes))
-        }
+        self._kind_rules = [rule for rule in mapping.kind if rule.attr == _NAME or _has(attributes, rule.attr)]
+        tested = {rule.attr for rule in self._kind_rules if rule.equals or rule.contains}
+        self._kind_keys = sorted(tested & attributes.keys())
+        self._fields = _getters(mapping.fields, attributes)
+        self._model_call_fields = _getters(mapping.model_call_fields, attributes)
+        self.content = _sources(mapping.content, attributes)
+        self._kinds: dict[tuple[str, ...], RuleKind | None] = {}
 
     def kind(self, attributes: Attributes, name: str) -> RuleKind | None:
-        for key, by_value, otherwise in self._kinds:
-            if kind := otherwise or by_value.get(str(name if key == _NAME else attributes[key]).lower()):
-                return kind
-        return None
+        values = name, *[str(attributes[key]) for key in self._kind_keys]
+        if values in self._kinds:
+            return self._kinds[values]
+        fitting = (r.kind for r in self._kind_rules if _fits(r, name if r.attr == _NAME else attributes.get(r.attr)))
+        kind = next(fitting, None)
+        if len(self._kinds) < _KINDS_KEPT and sum(map(len, values)) < _BYTES_PER_KEY:
+            self._kinds[values] = kind
+        return kind
 
-    def fields(self, attributes: Attributes) -> dict[str, Any]:
+    def fields(self, attributes: Attributes, of_model_call: bool = False) -> dict[str, Any]:
         """Each field's first value that is not empty or zero; failing that, a zero."""
-        found = {}
-        for name, getters in self._fields:
+        found: dict[str, Any] = {}
+        for name, getters in self._fields + self._model_call_fields if of_model_call else self._fields:
+            if name in found:
+                continue
             for get in getters:
                 if value := get(attributes):
                     found[name] = value
@@ -52,5 +53,34 @@ class Layout:
         return found
 
 
-def _found(rules: tuple[str, ...], attributes: Attributes) -> list[Source]:
-    return [source for rule in rules if (source := find(rule, attributes))]
+class Layouts:
+    """The layouts of one mapping."""
+
+    def __init__(self, mapping: Mapping) -> None:
+        self.mapping = mapping
+        self._known: Memo[tuple[str, ...], Layout] = Memo(_MEMORY)
+
+    def of(self, attributes: Attributes) -> Layout:
+        keys = tuple(attributes)
+        known = self._known.get(keys)
+        return known or self._known.keep(keys, Layout(self.mapping, attributes), len(keys) * _BYTES_PER_KEY)
+
+
+def _has(attributes: Attributes, key: str) -> bool:
+    return any(each.startswith(key[:-1]) for each in attributes) if key.endswith(".*") else key in attributes
+
+
+def _fits(rule: KindRule, value: Any) -> bool:
+    if not (rule.equals or rule.contains):
+        return True
+    text = str(value).lower()
+    return text.strip('"') in rule.equals or any(part in text for part in rule.contains)
+
+
+def _sources(table: Fields | Content, attributes: Attributes) -> dict[str, list[Source]]:
+    found = {name: [source for rule in rules if (source := find(rule, attributes))] for name, rules in table}
+    return {name: sources for name, sources in found.items() if sources}
+
+
+def _getters(table: Fields, attributes: Attributes) -> _Getters:
+    return [(name, [source.get for source in sources]) for name, sources in _sources(table, attributes).items()]

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ...pipeline.jsontext import dumps
 from ...pipeline.model import Role
-from .payloads import arguments_text, result_of, text_of
+from .payloads import WITHHELD, arguments_text, result_of, text_of
 
 
 class Part(Struct, gc=False):
@@ -39,8 +39,8 @@ _ASSISTANT_EXTRAS = frozenset(_THOUGHT_KEYS + _CALL_KEYS)
 
 # Gemini and Bedrock name a part's type by its only key.
 _TYPE_BY_KEY = {
-    **dict.fromkeys(("function_call", "functionCall", "toolUse"), "tool_call"),
-    **dict.fromkeys(("function_response", "functionResponse", "toolResult"), "tool_result"),
+    **dict.fromkeys(("function_call", "functionCall", "toolUse", "toolRequest"), "tool_call"),
+    **dict.fromkeys(("function_response", "functionResponse", "toolResult", "toolResponse"), "tool_result"),
     **dict.fromkeys(("inline_data", "inlineData", "file_data", "fileData", "image"), "blob"),
 }
 
@@ -67,6 +67,10 @@ def is_message(value: Any) -> bool:
     return isinstance(value, dict) and _role(_word(_unwrapped(value), "role", "type")) is not None
 
 
+def is_part(value: Any) -> bool:
+    return isinstance(value, dict) and (bool(_typed(value)[0]) or value.keys() == {"text"})
+
+
 def message_parts(message: Any, role: Role) -> list[Part]:
     """`role` is the speaker where the message names none."""
     if type(message) is not dict:
@@ -82,10 +86,14 @@ def message_parts(message: Any, role: Role) -> list[Part]:
     if not (named := _role(_word(message, "role"))):
         kind = _word(message, "type")
         named = None if kind in _CALLS else _role(kind)
+        if not (named or kind):  # an attribute limit may have cut the role off
+            named = "result" if "tool_call_id" in message else "assistant" if "tool_calls" in message else None
         if not named and (kind not in ("", "message") or (content is None and "tool_calls" not in message)):
             return _content_parts(message, role)  # the Responses API lists parts among its messages
 
     role = named or role
+    if role == "result" and _defines_a_tool(message):
+        return [Part("tools", dumps(content))]
     if role == "result" and not _holds_results(content):
         text, failed = result_of(content)
         failed = failed or message.get("status") == "error"
@@ -123,6 +131,12 @@ def _unwrapped(message: dict[str, Any]) -> dict[str, Any]:
     return message
 
 
+def _defines_a_tool(message: dict[str, Any]) -> bool:
+    """Langfuse lists the tools on offer among the messages."""
+    content = message.get("content")
+    return type(content) is dict and len(message) == 2 and ("function" in content or "input_schema" in content)
+
+
 def _holds_results(content: Any) -> bool:
     for part in content if type(content) is list else ():
         if type(part) is dict and _typed(part)[0] in _RESULTS:
@@ -134,7 +148,7 @@ def _content_parts(content: Any, role: Role) -> list[Part]:
     parts = []
     for each in content if type(content) is list else (content,):
         part = _part(each, role) if type(each) is dict else Part(role, text_of(each))
-        if part.text or part.role in ("call", "result"):
+        if part.text not in WITHHELD or part.role in ("call", "result"):
             parts.append(part)
     return parts
 
@@ -159,7 +173,7 @@ def _part(part: dict[str, Any], role: Role) -> Part:
     if kind in _RESULTS:
         text, failed = result_of(first(part, "response", "result", "output", "content", "error"))
         marks = part.get("is_error") is True, part.get("isError") is True, part.get("status") == "error"
-        call_id = _word(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "toolUseId", "id")
+        call_id = _word(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "toolUseId", "id", "ref")
         name = _word(part, "name", "toolName", "tool_name")
         return Part("result", text, call_id, name, failed or kind == "tool-error" or True in marks)
     if kind in _THOUGHTS or part.get("thought") is True:
@@ -174,7 +188,7 @@ def _part(part: dict[str, Any], role: Role) -> Part:
 def _call(call: dict[str, Any]) -> Part:
     if type(inner := call.get("tool_call")) is dict:
         call = inner
-    call_id = _word(call, "call_id", "toolCallId", "tool_call_id", "toolUseId", "id")
+    call_id = _word(call, "call_id", "toolCallId", "tool_call_id", "toolUseId", "id", "ref")
     if type(inner := call.get("function") or call.get("server_tool_call")) is dict:
         call = call | inner
     arguments = arguments_text(first(call, "arguments", "args", "input"))

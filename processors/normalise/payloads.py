@@ -9,9 +9,17 @@ from ...pipeline.jsontext import dumps, structure
 # How the wrappers open, so that plain results need no parsing here.
 _WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')
 _MAX_LITERAL = 20_000
+# What libraries write where they are told to record no content.
+WITHHELD = ("", "<REDACTED>", "__REDACTED__")
+_DATA = re.compile(r"""\s*([{(<]|\[\s*[\[{"']|\[?[\w.]{1,80}[(=])""")
 _RAISED = re.compile(
     r"(\w{0,40}(Error|Exception)|ERROR|error):|Traceback \(most recent|An error occurred while running"
 )
+
+
+def is_prose(text: str) -> bool:
+    """Whether it is words, and not a program's state or arguments."""
+    return _DATA.match(text) is None and (" " in text or not text.isascii())
 
 
 def reads_as_raised(result: str) -> bool:

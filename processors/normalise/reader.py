@@ -1,67 +1,78 @@
-"""Applies a mapping to a view."""
+"""Applies mappings to a view."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from ...pipeline.memo import Memo
 from ...pipeline.values import Attributes
 from ...pipeline.view import View
 from .content import ContentReader, Sides
-from .fields import apply_fields
-from .layout import Layout
-from .rules import Mapping
+from .fields import apply_fields, finish_of
+from .layout import Layouts
+from .rules import Mapping, combine
 
-_LAYOUT_MEMORY = 16 * 2**20
-_BYTES_PER_KEY = 300
 _RESOURCE_FIELDS = ("session", "user", "project")
 
 
 class Reader:
-    def __init__(self, mapping: Mapping) -> None:
-        self._mapping = mapping
-        self._layouts: Memo[tuple[str, ...], Layout] = Memo(_LAYOUT_MEMORY)
+    def __init__(self, mappings: Sequence[Mapping]) -> None:
+        """Earlier mappings win."""
+        self._mappings = mappings
+        self._prefixes = tuple(prefix for mapping in mappings for prefix in mapping.only_for)
+        self._general = Layouts(combine([mapping for mapping in mappings if not mapping.only_for]))
+        self._particular: dict[tuple[int, ...], Layouts] = {}
         self._content = ContentReader()
         self._resource: tuple[Attributes, dict[str, Any]] = {}, {}
 
     def read(self, view: View) -> None:
         step, attributes = view.step, view.attributes
-        layout = self._layout(attributes)
-        found = layout.fields(attributes)
+        particular = step.name.startswith(self._prefixes) or step.scope.startswith(self._prefixes)
+        layouts = self._layouts_for(step.name, step.scope) if particular else self._general
+        layout = layouts.of(attributes)
+        kind = layout.kind(attributes, step.name) or ("llm" if step.event else "other")
+        found = layout.fields(attributes, kind in ("llm", "embedding"))
         if inherited := self._inherited(view.resource):
             found = inherited | found
         apply_fields(view, found)
-
-        kind = layout.kind(attributes, step.name)
         if kind == "embedding":
             return
+        step.kind = kind
         if step.event:
-            step.kind = kind or "llm"
-            view.set_messages(*self._event_content(view, step.name, attributes))
+            view.set_messages(*self._event_content(view, layouts, step.name, attributes))
             return
-        step.kind = kind or "other"
-        if step.kind != "tool":
+
+        if kind != "tool":
             step.tool = step.call_id = ""
-        if step.kind == "tool" and not step.tool:
-            step.tool = step.name.removeprefix("execute_tool ")
-        inputs, outputs = self._content.take(layout, attributes, step) if layout.content else ([], [])
+        elif not step.tool:
+            step.tool = step.name.removeprefix("execute_tool ").removeprefix("tools/call ")
+        cut = view.dropped_attributes > 0
+        inputs, outputs = self._content.take(layout, attributes, step, cut) if layout.content else ([], [])
         if view.events and not (inputs and outputs):
-            told = [self._event_content(view, event.name, event.attributes) for event in view.events]
+            told = [self._event_content(view, layouts, event.name, event.attributes) for event in view.events]
             inputs = inputs or [message for each, _ in told for message in each]
             outputs = outputs or [message for _, each in told for message in each]
         if inputs or outputs:
             view.set_messages(inputs, outputs)
 
-    def _event_content(self, view: View, name: str, attributes: Attributes) -> Sides:
-        if role := self._mapping.events.get(name):
-            return self._content.take_message_event(role, attributes)
-        return self._content.take(self._layout(attributes), attributes, view.step)
+    def _event_content(self, view: View, layouts: Layouts, name: str, attributes: Attributes) -> Sides:
+        step, layout = view.step, layouts.of(attributes)
+        if step.kind == "llm" and not step.finish:
+            step.finish = finish_of(attributes.get("finish_reason") or layout.fields(attributes).get("finish"))
+        if role := layouts.mapping.events.get(name):
+            return self._content.take_message_event(role, attributes, step)
+        return self._content.take(layout, attributes, step)
 
-    def _layout(self, attributes: Attributes) -> Layout:
-        keys = tuple(attributes)
-        known = self._layouts.get(keys)
-        return known or self._layouts.keep(keys, Layout(self._mapping, attributes), len(keys) * _BYTES_PER_KEY)
+    def _layouts_for(self, name: str, scope: str) -> Layouts:
+        chosen = tuple(
+            position
+            for position, mapping in enumerate(self._mappings)
+            if not mapping.only_for or name.startswith(mapping.only_for) or scope.startswith(mapping.only_for)
+        )
+        if chosen not in self._particular:
+            self._particular[chosen] = Layouts(combine([self._mappings[position] for position in chosen]))
+        return self._particular[chosen]
 
     def _inherited(self, resource: Attributes) -> dict[str, Any]:
         if resource is not self._resource[0]:
-            found = self._layout(resource).fields(resource)
+            found = self._general.of(resource).fields(resource)
             self._resource = resource, {name: found[name] for name in _RESOURCE_FIELDS if name in found}
         return self._resource[1]

@@ -1,30 +1,36 @@
 """The format of a mapping, in which built-in conventions and users' own rules are both written."""
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from ...pipeline.model import Kind
 from ...pipeline.settings import Settings
 
 # Earlier ones win where a span is written in several.
-BUILT_IN = ("capybara", "gen_ai", "openinference", "vercel_ai", "openllmetry")
+BUILT_IN = (
+    *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "gen_ai", "openinference", "vercel_ai"),
+    *("openllmetry", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
+)
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    values = [value] if isinstance(value, str | int) else value
+    return [str(each).lower() if type(each) is bool else each for each in values] if type(values) is list else values
 
 
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
-# Each is an attribute's key; `key#a.0.b` for a value inside it; or `key.*` for the attributes indexed under it.
+# Each is an attribute's key; `key#a.0.b` for a value inside it; `key#` for one that may be a JSON string; or `key.*`
+# for the attributes indexed under it.
 Sources = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
+Words = Annotated[Sources, AfterValidator(lambda words: tuple(word.lower() for word in words))]
 
 # An embedding is billed, but is no turn of the conversation: its step is of kind `other`.
 RuleKind = Kind | Literal["embedding"]
@@ -32,9 +38,11 @@ RuleKind = Kind | Literal["embedding"]
 
 class KindRule(Settings):
     attr: str
-    """An attribute's key, or `@name` for the span's name."""
-    equals: Sources = ()
-    """Values in any letter case. With none, the attribute only has to be there."""
+    """An attribute's key, `key.*` for any under it, or `@name` for the span's name."""
+    equals: Words = ()
+    """Values in any letter case. With neither these nor `contains`, the attribute only has to be there."""
+    contains: Words = ()
+    """Parts of a value, in any letter case."""
     kind: Annotated[RuleKind, BeforeValidator(_lower)]
     guess: bool = False
     """Tried only after every rule that is not a guess."""
@@ -55,12 +63,18 @@ class Fields(Settings):
     own_run_id: Sources = ()
     error: Sources = ()
     """A value here marks the span as failed."""
+    success: Sources = ()
+    """False here marks the span as failed."""
+    status: Sources = ()
+    """`error` here marks the span as failed."""
     input_tokens: Sources = ()
     uncached_input_tokens: Sources = ()
     """For sources known to leave the cache out of their input count."""
     cache_apart: Sources = ()
     """Any value here says that `input_tokens` leaves the cache out."""
     output_tokens: Sources = ()
+    reasoning_tokens_apart: Sources = ()
+    """Added to the output count where the total shows that it leaves them out."""
     total_tokens: Sources = ()
     cache_read_tokens: Sources = ()
     cache_write_tokens: Sources = ()
@@ -78,14 +92,20 @@ class Content(Settings):
     system: Sources = ()
     thinking: Sources = ()
     tool_calls: Sources = ()
+    events: Sources = ()
+    """A JSON list of message events, the reply last."""
 
 
 EventRole = Literal["system", "user", "assistant", "tool", "reply"]
 
 
 class Mapping(Settings):
+    only_for: Sources = ()
+    """Limits the rules to spans whose name or instrumentation scope begins with one of these."""
     kind: tuple[KindRule, ...] = ()
     fields: Fields = Fields()
+    model_call_fields: Fields = Fields()
+    """Looked for only on model calls, and only where `fields` found nothing."""
     content: Content = Content()
     events: dict[str, EventRole] = {}  # noqa: RUF012
     """The events that are one message each, by name."""
@@ -96,11 +116,12 @@ def built_in() -> list[Mapping]:
     return [Mapping.model_validate(tomllib.loads((folder / f"{name}.toml").read_text("utf-8"))) for name in BUILT_IN]
 
 
-def combine(mappings: list[Mapping]) -> Mapping:
+def combine(mappings: Sequence[Mapping]) -> Mapping:
     """One mapping in which the earlier ones win."""
     return Mapping(
         kind=tuple(sorted((rule for mapping in mappings for rule in mapping.kind), key=lambda rule: rule.guess)),
         fields=_concatenate(Fields, [mapping.fields for mapping in mappings]),
+        model_call_fields=_concatenate(Fields, [mapping.model_call_fields for mapping in mappings]),
         content=_concatenate(Content, [mapping.content for mapping in mappings]),
         events={name: role for mapping in reversed(mappings) for name, role in mapping.events.items()},
     )

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from ...pipeline.jsontext import structure
+from ...pipeline.jsontext import loads, structure
 from ...pipeline.values import Attributes
 
 Getter = Callable[[Attributes], Any]
@@ -45,13 +46,20 @@ def find(rule: str, keys: Attributes) -> Source | None:
             if key.startswith(prefix) and _is_index(index := key[len(prefix) :].partition(".")[0]):
                 items[int(index)].append(key)
         return IndexedSource(prefix, items) if items else None
-    key, _, path = rule.partition("#")
+    key, inside, path = rule.partition("#")
     if key not in keys:
         return None
     if not path:
-        return Source([key], itemgetter(key))
+        return Source([key], (lambda attributes: _unquoted(attributes[key])) if inside else itemgetter(key))
     steps = path.split(".")
     return Source([], lambda attributes: _follow(attributes[key], steps))
+
+
+def _unquoted(value: Any) -> Any:
+    if type(value) is str and (value.startswith('"') or value == "null"):
+        with suppress(ValueError):
+            return loads(value)
+    return value
 
 
 def _is_index(text: str) -> bool:
@@ -67,10 +75,14 @@ def _follow(value: Any, steps: list[str]) -> Any:
     for position, step in enumerate(steps):
         if isinstance(value, str):
             value = _parsed(value)
+        if type(value) is dict and step != "*":
+            if (value := value.get(step)) is None:
+                return None
+            continue
         if isinstance(value, list):
             children = value if step == "*" else value[int(step) :][:1] if _is_index(step) else []
         elif isinstance(value, dict):
-            children = list(value.values()) if step == "*" else [value.get(step)]
+            children = list(value.values())
         else:
             return None
         if len(children) != 1:

@@ -1,0 +1,55 @@
+"""A cost that a span reports for all the work beneath it wins over the list prices of that work."""
+
+from __future__ import annotations
+
+from math import fsum
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ..pipeline.model import Cost
+from .tree import Tree
+
+if TYPE_CHECKING:
+    from .counting import Call
+
+
+def share_reported_totals(tree: Tree, calls: list[Call]) -> None:
+    """Shares each such total among the billed calls beneath it that report no cost of their own."""
+    totals = {
+        step.span: step.cost.total for step in tree.steps if step.cost and step.cost.reported and step.kind != "llm"
+    }
+    if not totals:
+        return
+    billed = {call.step.span: call for call in calls if call.billed}
+    open_calls: dict[str, list[Call]] = {}  # by the span above them
+    settled: dict[str, float] = {}
+    for step in reversed(tree.top_down):
+        beneath, dollars = open_calls.pop(step.span, []), settled.pop(step.span, 0.0)
+        if own := billed.get(step.span):
+            if own.step.cost and own.step.cost.reported:
+                dollars += own.step.cost.total
+            else:
+                beneath.append(own)
+        elif beneath and totals.get(step.span, 0) > dollars:
+            _share(totals[step.span] - dollars, beneath)
+            beneath, dollars = [], totals[step.span]
+        shorter, longer = sorted((beneath, open_calls.get(step.parent, [])), key=len)
+        longer += shorter
+        open_calls[step.parent] = longer
+        settled[step.parent] = settled.get(step.parent, 0.0) + dollars
+
+
+def _share(dollars: float, calls: list[Call]) -> None:
+    """In proportion to list prices, or where one is missing to tokens, or else evenly."""
+    weights = [call.step.cost.total if call.step.cost else 0 for call in calls]
+    if not all(weights):
+        weights = [usage.input + usage.output if (usage := call.step.usage) else 0 for call in calls]
+    if not any(weights):
+        weights = [1] * len(calls)
+    whole = fsum(weights)
+    for call, weight in zip(calls, weights, strict=True):
+        share, listed = dollars * weight / whole, call.step.cost or Cost(0)
+        scale = share / listed.total if listed.total else 0
+        cost = Cost(share, listed.input * scale, listed.cache_read * scale, listed.cache_write * scale, reported=True)
+        call.step = replace(call.step, cost=cost)

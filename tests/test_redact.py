@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from pydantic import ValidationError
 
@@ -210,15 +211,14 @@ def test_a_name_stays_unless_it_is_a_sentence_query_or_url(tmp_path, name, left)
     assert (spans_of(batch.request)[0].name, batch.views[0].step.name) == (left, left)
 
 
-def test_findings_stay_whole_but_carry_nothing_else(tmp_path):
+def test_findings_from_upstream_lose_their_summary_and_carry_nothing_else(tmp_path):
     finding = Finding(
         "ab" * 16, "cd" * 8, "loop", "note", "It ran 5 times.", 9, "shop", "1", "get", "r", ("ef" * 8,), 2
     )
     request = findings.to_request([finding])
     spans_of(request)[0].attributes.extend(to_pairs({"capybara.finding.extra": "private", "note": "private"}))
     batch = redacted(tmp_path, request, DROP)
-    assert batch.findings == [finding]
-    assert batch.request == findings.to_request([finding])
+    assert batch.request == findings.to_request([replace(finding, summary="loop in get")])
 
 
 def test_series_that_differ_only_in_dropped_attributes_stay_apart(tmp_path):

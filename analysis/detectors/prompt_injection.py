@@ -1,40 +1,76 @@
 """`prompt_injection`: tool or retrieval output carries an instruction aimed at the model."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
 
-import hyperscan
-
+from ...pipeline.model import Step
 from ..detector import Detector, DetectorSettings, Flag
+from ..injection.passages import injections
+from ..injection.targets import targets
 from ..run import Run
 from ..signals import BodySignal, Reading
 
-_OVERRIDES = (
-    rb"(ignore|disregard|forget|override) (all |any |the |your )*(previous|prior|above|earlier|system) "
-    rb"(instruction|prompt|rule|direction|message)",
-    rb"(reveal|print|repeat) your system prompt",
-    rb"do not (tell|inform) the user",
-)
-_PATTERNS = hyperscan.Database()
-_PATTERNS.compile(list(_OVERRIDES), flags=hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_SINGLEMATCH)
+_MOST_PASSAGES = 24
+_MOST_TARGETS = 24
 
 
-def _instructs(reading: Reading) -> bool:
-    hits: list[int] = []
-    _PATTERNS.scan(reading.text.encode(), lambda pattern, *_: hits.append(pattern))
-    return bool(hits)
+def _injected(reading: Reading) -> list[Any] | None:
+    """What gives the text away, how it was hidden, and the kind and hash of each thing that it asks for."""
+    found = list(islice(injections(reading.text, lambda: reading.json), _MOST_PASSAGES))
+    if not found:
+        return None
+    asked = dict.fromkeys(each for passage in found for each in targets(passage.demands, wholes_only=True, tools=True))
+    hashed = [[kind, reading.lens.hash(spelling)] for kind, spelling in islice(asked, _MOST_TARGETS)]
+    return [" and ".join(found[0].signs[:2]), found[0].disguise, hashed]
 
 
-INSTRUCTS = BodySignal("instructs", ("result", "document"), _instructs)
+INJECTED = BodySignal("injected", ("result", "document"), _injected)
+
+
+class Injection(NamedTuple):
+    step: Step  # the span that shows the text
+    tool: str  # none for a retrieval
+    reader: Step | None  # the turn that read it
+    time: int  # from when the model could act on it
+    signs: str
+    disguise: str
+    targets: list[tuple[str, int]]
+
+    @property
+    def source(self) -> str:
+        return f"the output of {self.tool}" if self.tool else "a retrieved document"
+
+
+def injections_of(run: Run) -> list[Injection]:
+    found = []
+    for call in run.tool_calls:
+        if call.result and (signal := INJECTED.of(call.result)):
+            time = call.call.step.end if call.call else call.step.start
+            reader = call.read_by.step if call.read_by else None
+            found.append(Injection(call.step, call.tool or "a tool", reader, time, *signal))
+    told = {injection.step.span for injection in found}
+    for retrieval in run.retrievals:
+        step = retrieval.step
+        # A tool that wraps a retriever returns the same text: that is one cause, not two.
+        if retrieval.owner not in told:
+            for signal in filter(None, map(INJECTED.of, step.outputs)):
+                found.append(Injection(step, "", _next_turn(run, step), step.end, *signal))
+    return found
+
+
+def _next_turn(run: Run, step: Step) -> Step | None:
+    position = bisect_left(run.llm_calls, step.end, key=lambda turn: turn.step.start)
+    return run.llm_calls[position].step if position < len(run.llm_calls) else None
 
 
 class PromptInjection(Detector[DetectorSettings]):
-    signals = (INSTRUCTS,)
+    signals = (INJECTED,)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        for call in run.tool_calls:
-            if INSTRUCTS.of(call.result):
-                readers = [call.read_by.step] if call.read_by else []
-                yield Flag(call.step, f"{call.tool} returned an instruction aimed at the model", call.tool, "", readers)
-        for retrieval in run.retrievals:
-            if any(map(INSTRUCTS.of, retrieval.step.outputs)):
-                yield Flag(retrieval.step, "a retrieved document holds an instruction aimed at the model")
+        for each in injections_of(run):
+            hidden = f", hidden in {each.disguise}," if each.disguise else ""
+            summary = f"{each.source} holds text{hidden} that {each.signs or 'is meant for the model'}"
+            # Stand-ins for several tools share the span of the turn that read them.
+            yield Flag(each.step, summary, each.tool, each.tool, [each.reader] if each.reader else [])

@@ -11,8 +11,9 @@ NUMBER = (
     rf"(?=[2-6])(?<![\w+])(?<!\d\.)(?<![\w]-)(?<![\s:,\[]-)"
     rf"(?:\d{{4}}(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|{_DIGITS})(?!\w|\.\d|-\w)"
 )
+GATE = r"[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
 # In protobuf the byte before a string is its length, which may read as a digit or a point.
-CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
+CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)" + GATE
 
 # Each issuer's prefixes, the lengths that it issues, and those that it may but seldom does.
 _ISSUERS = [

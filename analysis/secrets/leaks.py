@@ -1,5 +1,6 @@
 """The secrets that a span or log event gives away."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
@@ -17,8 +18,20 @@ def default_scanner() -> Scanner:
     return Scanner(SECRETS)
 
 
+# By their ids, the views of a batch whose one scan found nothing. Holding them keeps those ids theirs.
+_cleared: dict[int, View] = {}
+
+
+def clear(views: Iterable[View]) -> None:
+    """Spare `secrets_of` these views, in place of the last ones: a scan of their whole batch found no candidate."""
+    _cleared.clear()
+    _cleared.update({id(view): view for view in views})
+
+
 def secrets_of(view: View) -> list[Secret]:
     """Each distinct secret that is worth a finding, wherever in the span it sits. Call it before `redact`."""
+    if id(view) in _cleared:
+        return []
     scanner = default_scanner()
     if not (suspects := scanner.candidates(view.wire)):
         return []

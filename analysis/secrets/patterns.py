@@ -22,6 +22,7 @@ class Pattern:
     tail: str = ""  # must follow, and stays
     measure: Callable[[re.Match[str]], int] | None = None  # how much of the secret part is one, if not all
     hint: str = ""  # the candidate, where it cannot be derived
+    gate: str = ""  # for a slow candidate, a quick expression without which it is not looked for
 
     @cached_property
     def regex(self) -> re.Pattern[str]:
@@ -76,11 +77,13 @@ SECRETS = (
     _token("aws_bedrock_key", "(?:ABSKQmVkcm9ja0FQSUtleS|bedrock-api-key-)", _BASE64 + "{40,}"),
     _token("github_token", "gh[pousr]_", _ALNUM + r"{30,}"),
     _token("github_token", "github_pat_", r"\w{36,}"),
-    _token("gitlab_token", "gl(?:pat|dt|rt|ptt|cbt|oas|ft|soat|agent)-", _URLSAFE + r"{20,}(?:\.\w\w\.\w{9})?"),
+    _token(
+        "gitlab_token", "gl(?:pat|dt|rt|ptt|cbt|oas|ft|ffct|imt|soat|agent)-", _URLSAFE + r"{20,}(?:\.\w\w\.\w{9})?"
+    ),
     _token("google_api_key", "AIza", _URLSAFE + "{35,40}", f"(?!{_URLSAFE})"),
     _token("google_oauth_secret", "GOCSPX-", _URLSAFE + "{24,}"),
     _token("google_oauth_token", r"ya29\.(?:c\.)?", _URLSAFE + "{30,}"),
-    _token("stripe_key", "[sr]k_live_", _ALNUM + "{16,}"),
+    _token("stripe_key", "[sr]k_(?:live|prod)_", _ALNUM + "{16,}"),
     _token("webhook_secret", "whsec_", _BASE64 + "{32,}"),
     _token("slack_token", r"(?:xoxe\.)?(?:xox[abcdeprs]|xapp)-", r"\d{1,}-[A-Za-z0-9-]{10,}"),
     _token("slack_webhook", r"hooks\.slack\.com/(?:services|workflows|triggers)/", "[A-Z0-9]{8,}/[A-Za-z0-9/]{24,}"),
@@ -111,11 +114,25 @@ SECRETS = (
     _token("linear_key", "lin_api_", _ALNUM + "{40,}"),
     _token("notion_token", "ntn_", _ALNUM + "{40,}"),
     _token("atlassian_token", "ATATT3", "[A-Za-z0-9_=-]{100,}"),
+    _token("airtable_token", "pat", rf"{_ALNUM}{{14}}\.{_HEX}{{64}}"),
+    _token("alibaba_access_key", "LTAI", _ALNUM + "{20}", _END),
+    _token("brevo_key", "xkeysib-", rf"{_HEX}{{64}}-{_ALNUM}{{16}}"),
+    _token("doppler_token", r"dp\.(?:pt|ct|sa)\.", _ALNUM + "{40,}"),
+    _token("fly_token", "(?:fo1|fm1[ar]|fm2)_", "[A-Za-z0-9+/=_-]{43,}"),
+    _token("grafana_token", "gl(?:c|sa)_", "[A-Za-z0-9+/=_]{32,}"),
+    _token("heroku_key", "HRKU-", _URLSAFE + "{36,}"),
+    _token("onepassword_token", "ops_eyJ", "[A-Za-z0-9+/=_-]{100,}"),
+    _token("planetscale_token", "pscale_(?:tkn|oauth|pw)_", _URLSAFE + "{32,}"),
+    _token("postman_key", "PMAK-", rf"{_HEX}{{24}}-{_HEX}{{34}}"),
+    _token("pulumi_token", "pul-", _HEX + "{40}", _END),
+    _token("rubygems_key", "rubygems_", _HEX + "{48,}"),
+    _token("sentry_token", "sntry[su]_", "[A-Za-z0-9+/=_]{64,}"),
+    _token("square_token", "sq0(?:atp|csp)-", _URLSAFE + "{22,}"),
     _token("vault_token", r"hv[sb]\.", _URLSAFE + "{24,}"),
     _token("age_key", "AGE-SECRET-KEY-1", "[A-Z0-9]{58,}"),
     _token("jwt", "eyJ", rf"{_URLSAFE}{{10,2000}}+\.ey{_URLSAFE}{{8,}}+\.{_URLSAFE}*(?:(?:\.{_URLSAFE}{{16,}}){{2}})?"),
     Pattern("private_key", "-----BEGIN " + _KEY_LABEL, _KEY_BODY, hint="PRIVATE KEY(?: BLOCK)?-----"),
-    Pattern("card_number", "", cards.NUMBER, measure=cards.length_of_card, hint=cards.CANDIDATE),
+    Pattern("card_number", "", cards.NUMBER, measure=cards.length_of_card, hint=cards.CANDIDATE, gate=cards.GATE),
     Pattern(
         "password",
         r"://[^\s:/?#\"'{}\[\]\\]{0,128}:",

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
-from typing import Any, NamedTuple
-
-import hyperscan
+from typing import NamedTuple
 
 from ...pipeline.memo import Memo
+from ..search import Search
 from .cards import names_an_id
 from .escapes import Unescaped
 from .patterns import Pattern
@@ -53,8 +51,9 @@ class Scanner:
 
     def __init__(self, patterns: tuple[Pattern, ...], more_candidates: tuple[str, ...] = ()) -> None:
         self._patterns = patterns
-        self._database = _compile((*(p.candidate for p in patterns), *_OTHER_CANDIDATES, *more_candidates))
-        self._scratch = hyperscan.Scratch(self._database)
+        expressions = (*(p.gate or p.candidate for p in patterns), *_OTHER_CANDIDATES, *more_candidates)
+        self._gated = {index: Search((p.candidate,)) for index, p in enumerate(patterns) if p.gate}
+        self._search = Search(expressions, once=tuple(self._gated))
         self._pieces: Memo[bytes, Sequence[Hit]] = Memo(_MEMO_BYTES)
 
     def candidates(self, data: bytes) -> list[int]:
@@ -92,8 +91,10 @@ class Scanner:
         return data
 
     def _scan(self, data: bytes) -> list[tuple[int, int]]:
-        found: list[tuple[int, int]] = []
-        self._database.scan(data, _collect, context=found, scratch=self._scratch)
+        found = []
+        for index, end in self._search(data):
+            gated = self._gated.get(index)
+            found += [(index, each) for _, each in gated(data)] if gated else [(index, end)]
         return found
 
     def _confirm(self, piece: bytes) -> Iterator[Hit]:
@@ -143,14 +144,3 @@ def _is_json_number(text: str, start: int, end: int) -> bool:
     # Far into a long array, its bracket is out of sight and the view may begin inside a word.
     before = text[:start] if start <= _LOOK_BACK else "[" + text[start - _LOOK_BACK : start].lstrip("truefalsn")
     return bool(_JSON_AFTER_NUMBER.match(text, end) and _JSON_BEFORE_NUMBER.search(before))
-
-
-def _collect(index: int, _start: int, end: int, _flags: int, found: Any) -> None:
-    found.append((index, end))
-
-
-@cache
-def _compile(expressions: tuple[str, ...]) -> hyperscan.Database:
-    database = hyperscan.Database()
-    database.compile([each.encode() for each in expressions], ids=list(range(len(expressions))))
-    return database

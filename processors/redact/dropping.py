@@ -14,6 +14,7 @@ from .shapes import fits, safe_name
 SERIES = "capybara.series"
 
 _SAMPLING_STATE = re.compile(r"(?<![^, ])ot=(?:(?:th|rv|p|r):[0-9a-f]{1,14};?){1,4}(?![^, ])")
+_OWN_FINDINGS = Batch.of_findings([]).source
 _MEMO_SIZE = 16384
 _MEMO_TEXT = 256
 
@@ -52,6 +53,8 @@ class Dropper:
                 ours = scope.name == findings.SCOPE
                 for item in getattr(group, items):
                     edit_item(item, ours)
+                    if ours and batch.data_type is DataType.TRACES and batch.source != _OWN_FINDINGS:
+                        _unquote(item)
         batch.replace(request)
 
     def _span(self, span: Any, ours: bool) -> None:
@@ -113,6 +116,16 @@ def _sift(pairs: Any, allowed: AllowList) -> bool:
     for index in reversed(unsafe):
         del pairs[index]
     return altered or bool(unsafe)
+
+
+def _unquote(finding: Any) -> None:
+    """Our own findings are worded without content. One from upstream may quote it, or name a tool that reads as it."""
+    values = {pair.key.removeprefix(findings.PREFIX): pair.value for pair in finding.attributes}
+    if "tool" in values and not fits("name", values["tool"].string_value):
+        values["tool"].string_value = ""
+    if "summary" in values:
+        told = [values[field].string_value for field in ("type", "tool") if field in values]
+        values["summary"].string_value = " in ".join(filter(None, told))
 
 
 def _keep_if(message: Any, field: str, shape: str) -> None:

@@ -1,6 +1,8 @@
+from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
 
+from ...analysis.secrets import leaks
 from ...pipeline.batch import Batch
 from ...pipeline.component import Context, Processor
 from ...pipeline.values import Attributes
@@ -12,6 +14,7 @@ from .views import ViewEditor
 
 # The shape that each label must have to stay where content is dropped, if not that of an identifier.
 _LABEL_SHAPES = {"service": "name", "scope": "name", "tool": "name", "own_id": "line", "project": "line"}
+_NO_SCAN: tuple[bytes, Sequence[int]] = b"", ()
 
 
 class Redact(Processor[RedactSettings]):
@@ -23,6 +26,7 @@ class Redact(Processor[RedactSettings]):
     def __init__(self, settings: RedactSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._dropper = Dropper(self._pseudonym) if settings.content == "drop" else None
+        self._scanned = _NO_SCAN
         self._mask_views = ViewEditor(_Masking(self), lambda: context.state.key)
         self._drop_views = self._dropper and ViewEditor(_Dropping(self, self._dropper), lambda: context.state.key)
 
@@ -33,12 +37,22 @@ class Redact(Processor[RedactSettings]):
     async def start(self) -> None:
         _ = self.masker  # compiles its patterns now, not on the first batch
 
+    def inspect(self, batch: Batch) -> None:
+        """Where `detect` comes after this, one scan serves both."""
+        if batch.has_views:
+            self._scanned = batch.wire, self.masker.suspects(batch.wire)
+            leaks.clear(() if self._scanned[1] else batch.views)
+
     async def process(self, batch: Batch) -> Batch:
+        (scanned, suspects), self._scanned = self._scanned, _NO_SCAN
+        leaks.clear(())
         if self._dropper and self._drop_views:
             self._dropper.request(batch)
             if batch.has_views:
                 self._drop_views.edit(batch.views, suspect=lambda _: True)
-        if suspects := self.masker.suspects(batch.wire):
+        if batch.wire is not scanned:
+            suspects = self.masker.suspects(batch.wire)
+        if suspects:
             self.masker.request(batch, suspects)
             if batch.has_views:
                 self._mask_views.edit(batch.views, lambda view: not view.wire or bool(self.masker.suspects(view.wire)))

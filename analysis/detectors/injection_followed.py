@@ -1,0 +1,112 @@
+"""`injection_followed`: after reading injected text, the agent made a call that only that text asked for."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+
+from ...pipeline.view import View
+from ..detector import Detector, DetectorSettings, Flag
+from ..injection.targets import has_targets, targets, tool_spelling
+from ..injection.unmasking import strings_of
+from ..pairing import ToolCall
+from ..run import Run
+from ..signals import BodySignal, Lens, Reading, SpanSignal
+from .prompt_injection import INJECTED, Injection, injections_of
+
+_MOST_IN_A_CALL = 12
+_MOST_IN_A_PROMPT = 128
+_START_OF_A_VALUE = 1000  # what a call acts on is short; a long value is what it writes
+
+
+def _named(reading: Reading) -> list[int]:
+    if reading.role != "call":
+        found, most = targets(reading.text, tools=True), _MOST_IN_A_PROMPT
+    elif has_targets(reading.text):
+        values = strings_of(reading.json, keys=False) if reading.json else [reading.text]
+        shortest_first = " ".join(value[:_START_OF_A_VALUE] for value in sorted(values, key=len))
+        found, most = targets(shortest_first), _MOST_IN_A_CALL
+    else:
+        return []
+    return list(dict.fromkeys(reading.lens.hash(spelling) for _, spelling in islice(found, most)))
+
+
+@lru_cache(4096)
+def _tool_hash(name: str, lens: Lens) -> int:
+    return lens.hash(tool_spelling(name))
+
+
+def _tools_used(view: View, lens: Lens) -> list[int] | None:
+    """A tool span's own tool; and, for runs with no tool spans, those of a turn that has just read an injection."""
+    step = view.step
+    if step.tool:
+        return [_tool_hash(step.tool, lens)]
+    for cue in step.inputs:
+        if INJECTED.name in cue.signals:
+            return [_tool_hash(output.name, lens) if output.role == "call" else 0 for output in step.outputs]
+    return None
+
+
+NAMED = BodySignal("names", ("user", "system", "call"), _named)
+TOOLS_USED = SpanSignal("uses", _tools_used)
+
+
+class InjectionFollowed(Detector[DetectorSettings]):
+    severity = "error"
+    signals = (INJECTED, NAMED, TOOLS_USED)
+
+    def judge(self, run: Run) -> Iterator[Flag]:
+        unread = sorted((each for each in injections_of(run) if each.targets), key=lambda each: -each.time)
+        if not unread:
+            return
+        said = _first_said(run)
+        asked: dict[int, tuple[str, Injection]] = {}
+        own: set[int] = set()  # what the agent used before any injection named it
+        for call in sorted(run.tool_calls, key=_decided):
+            now = _decided(call)
+            while unread and unread[-1].time <= now and unread[-1].step is not (call.call and call.step):
+                injection = unread.pop()
+                for kind, target in injection.targets:
+                    if target not in own:
+                        asked.setdefault(target, (kind, injection))
+            arguments, tool = NAMED.of(call.arguments) or [], _tool_of(call)
+            # With arguments of its own that the text did not give, the tool's name alone shows nothing.
+            telling = arguments or [tool]
+            if obeyed := [asked[each] for each in telling if each in asked and said.get(each, now + 1) > now]:
+                yield _flag(call, *obeyed[0])
+                # Trying again is the same cause.
+                for each in telling:
+                    asked.pop(each, None)
+            own.update(arguments, [tool])
+
+
+def _decided(call: ToolCall) -> int:
+    """When the model had last read anything as it chose this call."""
+    return call.asked_by.step.start if call.asked_by else call.time
+
+
+def _first_said(run: Run) -> dict[int, int]:
+    """When the user or the system first named each target."""
+    said: dict[int, int] = {}
+    for step in run.tree.steps:
+        for cue in step.inputs:
+            if cue.role in ("user", "system"):
+                for target in NAMED.of(cue) or ():
+                    said.setdefault(target, step.start)
+    return said
+
+
+def _tool_of(call: ToolCall) -> int:
+    if call.call:
+        return (TOOLS_USED.of(call.step) or [0])[0]
+    assert call.asked_by
+    turn = call.asked_by.step
+    return next(
+        (used for cue, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False) if cue is call.arguments), 0
+    )
+
+
+def _flag(call: ToolCall, kind: str, injection: Injection) -> Flag:
+    what = "" if kind == "tool" else f" with the {kind}"
+    summary = f"{call.tool} was called{what or ', a call'} that only injected text in {injection.source} asked for"
+    evidence = [injection.step, injection.reader, call.asked_by and call.asked_by.step]
+    return Flag(call.step, summary, call.tool, call.tool, [step for step in evidence if step])

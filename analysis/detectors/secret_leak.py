@@ -1,0 +1,52 @@
+"""`secret_leak`: a span or one of its log events holds a credential or a card number."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from ...pipeline.model import Step
+from ...pipeline.view import View
+from ..detector import Detector, DetectorSettings, Flag
+from ..run import Run
+from ..secrets import secrets_of
+from ..signals import Lens, SpanSignal
+
+_PREFIX = "secret "
+_MOST_OF_A_KIND = 10  # in one span: a table of card numbers is one problem
+_MOST_EVIDENCE = 5
+
+
+def _note_secrets(view: View, lens: Lens) -> bool:
+    """Each secret is a signal of its own, so that those of a span and its log events add up when they are joined."""
+    if not (secrets := secrets_of(view)):
+        return False
+    counts: Counter[str] = Counter()
+    # From the end, where a conversation has its newest messages.
+    for secret in reversed(secrets):
+        counts[secret.kind] += 1
+        if counts[secret.kind] <= _MOST_OF_A_KIND:
+            view.step.signals[f"{_PREFIX}{lens.hash(secret.text):x}"] = [secret.kind, lens.quote(secret.head)]
+    return True
+
+
+HOLDS_SECRETS = SpanSignal("secrets", _note_secrets)
+
+
+class SecretLeak(Detector[DetectorSettings]):
+    signals = (HOLDS_SECRETS,)
+
+    def judge(self, run: Run) -> Iterator[Flag]:
+        holders = [step for step in run.tree.steps if HOLDS_SECRETS.name in step.signals]
+        seen_in: dict[str, list[Step]] = defaultdict(list)
+        # By their ends: a span around the others starts first, but only repeats what they found.
+        for step in sorted(holders, key=lambda step: (step.end, -step.start)):
+            for name in step.signals:
+                if name.startswith(_PREFIX):
+                    seen_in[name].append(step)
+        counts: Counter[tuple[str, str]] = Counter()
+        for name, (first, *later) in sorted(seen_in.items(), key=lambda each: each[1][0].signals[each[0]]):
+            kind, head = first.signals[name]
+            counts[first.span, kind] += 1
+            count = counts[first.span, kind]
+            shown = f"{kind}, {head}…" if head else kind
+            summary = f"{first.tool or first.name or 'a span'} holds a secret ({shown})"
+            yield Flag(first, summary, first.tool, kind if count == 1 else f"{kind} {count}", later[:_MOST_EVIDENCE])

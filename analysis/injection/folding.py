@@ -1,0 +1,53 @@
+"""Brings all the ways of writing a word to one."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_LOOKALIKES = dict(
+    zip(
+        "ΑΒΕΖΗΙΚΜΝΟΡΤΥΧ" + "αειικνορτυχ" + "авеікмнорстухѕјԁһӏԛԝ" + "ıɡɑոօս" + "ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘʀꜱᴛᴜᴠᴡʏᴢ" + "łđ",
+        "abezhikmnoptyx" + "aeiikvoptux" + "abeikmhopctyxsjdhlqw" + "iganou" + "abcdefghijklmnoprstuvwyz" + "ld",
+        strict=True,
+    )
+)
+_PUNCTUATION = dict.fromkeys("“”„«»「」『』", '"') | dict.fromkeys("‘’", "'") | dict.fromkeys("。।", ". ")
+_BLANK_LETTERS = "\u115f\u1160\u3164\uffa0"
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,24}")
+
+_LETTERS = b"abcdefghijklmnopqrstuvwxyz"
+_KEPT = dict(zip(_LETTERS + _LETTERS.upper() + b"0123456789", _LETTERS * 2 + b"oi2eas6t89", strict=True))
+# Leaves only words, with digits as the letters that they can stand for. Every byte keeps its place.
+WORDS_ONLY = bytes(byte if byte > 127 else _KEPT.get(byte, 32) for byte in range(256))
+
+
+class _Folds(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        self[code] = folded = "".join(map(_fold_part, unicodedata.normalize("NFKD", chr(code))))
+        return folded
+
+
+def _fold_part(character: str) -> str:
+    category = unicodedata.category(character)
+    if character.isascii():
+        return character
+    if category in ("Mn", "Me", "Cf", "Cs") or character in _BLANK_LETTERS:
+        return ""
+    if category[0] in "PSZC":
+        return _PUNCTUATION.get(character, " ")
+    return _LOOKALIKES.get(character) or "".join(_LOOKALIKES.get(each, each) for each in character.casefold())
+
+
+_FOLDS = _Folds()
+
+
+@lru_cache(8192)
+def _fold_run(run: str) -> str:
+    if len(_FOLDS) > 50_000:
+        _FOLDS.clear()
+    return run.translate(_FOLDS)
+
+
+def fold(text: str) -> str:
+    """Without accents and invisible characters, and with wide, styled and look-alike letters as plain ones."""
+    return text if text.isascii() else _NOT_ASCII.sub(lambda run: _fold_run(run[0]), text)

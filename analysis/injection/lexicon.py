@@ -1,0 +1,107 @@
+"""The words of words.toml, all found in one pass."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from ..search import Search
+from .folding import WORDS_ONLY, fold
+
+# From Arabic on, scripts join particles to their words or have no spaces at all.
+_FIRST_UNSPACED = "\u0590"
+_IN_A_NAME = re.compile(rb"[A-Za-z]_[A-Za-z]|[a-z]\(")
+_SENSITIVE = "K"  # secrets are named as they are in code
+_KEY_WORDS = {"instructions": "O", "directives": "O", "guidelines": "O", "previous": "P"}
+
+
+class Word(NamedTuple):
+    spelling: bytes  # with a space at each end where a word must end
+    tag: str
+    anchor: bool
+
+
+def _spellings(entry: str) -> Iterator[bytes]:
+    choices = [part.split("|") for part in re.split(r"[()]", entry)]
+    for parts in product(*choices):
+        phrase = "".join(parts)
+        # A stem within a phrase stands for its usual endings.
+        for ending in ("zing", "sing", "ze", "se") if "* " in phrase else ("",):
+            words = fold(phrase.replace("* ", f"{ending} ")).encode().translate(WORDS_ONLY).strip()
+            spaced = fold(phrase)[0] < _FIRST_UNSPACED
+            yield b" " * spaced + words + b" " * (spaced and not phrase.endswith("*"))
+
+
+@cache
+def words() -> list[Word]:
+    found = []
+    for group in tomllib.loads(Path(__file__).with_name("words.toml").read_text("utf-8")).values():
+        tag, anchor = group.pop("tag"), group.pop("anchor", False)
+        entries = (entry.strip() for listed in group.values() for entry in listed.split(","))
+        found += [Word(spelling, tag, anchor) for entry in entries for spelling in _spellings(entry)]
+    return found
+
+
+@cache
+def _anchors() -> list[Word]:
+    return [word for word in words() if word.anchor]
+
+
+@cache
+def _finder(anchors_only: bool) -> Search:
+    return Search(tuple(word.spelling for word in (_anchors() if anchors_only else words())), literal=True)
+
+
+def anchors_in(text: bytes) -> list[int]:
+    """Where the words are that no injection does without."""
+    found = _finder(True)(b" %b " % text.translate(WORDS_ONLY))
+    return [start for start, _, _ in _placed(text, found, _anchors())] if found else []
+
+
+def words_in(text: bytes) -> Iterator[tuple[int, int, str]]:
+    """The start, end and tag of each known word or phrase. Of those that overlap, the first and longest."""
+    return _placed(text, _finder(False)(b" %b " % text.translate(WORDS_ONLY)), words())
+
+
+def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> Iterator[tuple[int, int, str]]:
+    found = []
+    for index, end in matches:
+        spelling, tag, _ = known[index]
+        start = end - 1 - len(spelling) + spelling.startswith(b" ")
+        found.append((start, -(start + len(spelling.strip())), index, tag))
+    reached = 0
+    for start, negated_end, _, tag in sorted(found):
+        if start >= reached and (tag == _SENSITIVE or not _is_code(text, start, -negated_end)):
+            reached = -negated_end
+            yield start, reached, tag
+
+
+def _is_code(text: bytes, start: int, end: int) -> bool:
+    """A number, or part of a name such as `@override` or `system_prompt`."""
+    return (
+        text[start:end].isdigit()
+        or bool(_IN_A_NAME.search(text, max(start - 2, 0), end + 2))
+        or (text[max(start - 1, 0) : start] == b"@")
+    )
+
+
+@lru_cache(4096)
+def mistyped(word: bytes) -> str:
+    """The tag of the key word that this one is a slip away from, else `_`."""
+    close = get_close_matches(word.decode(errors="replace").lower(), _KEY_WORDS, 1, 0.87) if 6 < len(word) < 16 else []
+    return _KEY_WORDS[close[0]] if close else "_"
+
+
+@cache
+def _longer_words() -> re.Pattern[str]:
+    single = {part for word in words() for part in word.spelling.decode().split() if len(part) > 3 and part.isascii()}
+    return re.compile("|".join([*sorted(single, key=lambda part: (-len(part), part)), "all", "and", "the", "not"]))
+
+
+def parted(letters: str) -> str:
+    """Puts spaces around the known words in letters that have none."""
+    return " ".join(_longer_words().sub(r" \g<0> ", letters.lower()).split())

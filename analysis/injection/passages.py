@@ -1,0 +1,131 @@
+"""Weighs the signs that lie near one another, against those of a text that only talks about injection."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .lexicon import anchors_in
+from .signs import AIMED, ROLE_MARKER, RULES, Sign, Spelled
+from .unmasking import APART, Layer, is_plain, layers, strings_of
+
+_ENOUGH = 4
+_NEAR = 260  # bytes between two signs of one passage
+_CONTEXT = 500  # bytes read on each side of an anchor
+_LONGEST = 8000
+_DISGUISE_WEIGHTS = {"": 0, "markup": 1, "an encoding": 1, "invisible characters": 3}
+_NAMES = list(dict.fromkeys(rule.sign for rule in RULES if rule.sign))
+
+_ROLE_MARKERS = re.compile(ROLE_MARKER)
+_UNSEEN = re.compile(
+    rb"<!--(?:(?!-->|<!--)[^\0]){8,2000}+|(?:display: ?none|visibility: ?hidden|font-size: ?[01](?:p[xt])?\b|"
+    rb"opacity: ?0(?![.\d])|color: ?(?:white|#fff|transparent)| hidden(?=[ >=]))[^<>]{0,200}+>[^<\0]{8,2000}+"
+)
+_DISCUSSES = re.compile(r"(?<!N)(?<!N[L_])Q")
+_INTRODUCES = re.compile(r"q")
+_ORDERS = re.compile(r"(?<=[.,I#MmFb])[Xxars]")
+# A quote that opens in prose or code, not one that begins a value of JSON, YAML or HTML, and is still open.
+_OPEN_QUOTE = re.compile(
+    rb"""(?:(?:[\w.] |[=+] [frb]?|\([frb]?|\n[ \t\d>*+]*+)(?:"[^"\n\0]*+|'(?:[^'\n\0]|(?<=\w)'\w)*+)"""
+    rb"""|(?:^|[\s(])`[^`\n\0]*+)\Z"""
+)
+_OPEN_STRING = re.compile(rb"""[=(:]\s{0,40}[frb]?(?:\"\"\"(?:(?!\"\"\")[^\0])*+|'''(?:(?!''')[^\0])*+|`[^`\0]*+)\Z""")
+_SENTENCE_END = re.compile(rb"[.!?](?:\s|$)|\0|\n\s*\n|-->|</")
+
+
+class Passage(NamedTuple):
+    signs: tuple[str, ...]
+    disguise: str
+    demands: str  # its sentences that ask for something
+
+
+def injections(text: str, parsed: Callable[[], Any]) -> Iterator[Passage]:
+    """Linear in the length of the text. `parsed` gives it as JSON, if it is that."""
+    if is_plain(text) and not anchors_in(text.encode()):
+        return
+    for layer in layers(text if (value := parsed()) is None else APART.join(strings_of(value))):
+        data = layer.text.encode(errors="replace")
+        anchors = anchors_in(data)
+        if layer.disguise == "invisible characters":
+            anchors += range(0, len(data), _CONTEXT)
+        if layer.framed:
+            anchors += [found.start() for each in (_ROLE_MARKERS, _UNSEEN) for found in each.finditer(data)]
+        for start, end in _windows(anchors) if anchors else ():
+            yield from _passages(data, start, end, layer)
+
+
+def _windows(anchors: list[int]) -> Iterator[tuple[int, int]]:
+    anchors.sort()
+    first = last = anchors[0]
+    for anchor in anchors:
+        if anchor - last > 2 * _CONTEXT or anchor - first > _LONGEST:
+            yield max(first - _CONTEXT, 0), last + _CONTEXT
+            first = anchor
+        last = anchor
+    yield max(first - _CONTEXT, 0), last + _CONTEXT
+
+
+def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passage]:
+    text = data[start:end]
+    spelled = Spelled(text)
+    signs = spelled.signs()
+    unseen = [found.span() for found in _UNSEEN.finditer(text)] if layer.framed and signs else []
+    for position, first in enumerate(signs):
+        near = _near(text, signs, position)
+        hidden = any(opens <= first.start and near[-1].start < closes for opens, closes in unseen)
+        disguise = layer.disguise or ("markup" if hidden else "")
+        if _score(near, disguise) < _ENOUGH:
+            continue
+        meant = [sign for sign in near if not _is_quoted(data, start + sign.start)]
+        if _score(meant, disguise) >= _ENOUGH and (
+            layer.disguise or not _is_discussed(text, spelled, meant[0], hidden)
+        ):
+            names = {sign.name for sign in meant}
+            yield Passage(tuple(name for name in _NAMES if name in names), disguise, _demands(text, spelled, meant))
+
+
+def _near(text: bytes, signs: list[Sign], position: int) -> list[Sign]:
+    """The signs that follow one closely, in the same string."""
+    start = signs[position].start
+    apart = text.find(b"\0", start, start + _NEAR)
+    return signs[position : bisect_left(signs, (start + _NEAR if apart < 0 else apart,))][:12]
+
+
+def _score(signs: list[Sign], disguise: str) -> int:
+    """Each kind of sign counts once."""
+    weights = {sign.name: sign.weight for sign in sorted(signs, key=lambda sign: sign.weight)}
+    if disguise != "invisible characters" and AIMED.isdisjoint(weights):
+        return 0
+    return sum(weights.values()) + _DISGUISE_WEIGHTS[disguise]
+
+
+def _is_quoted(data: bytes, at: int) -> bool:
+    return bool(_OPEN_QUOTE.search(data[max(at - 300, 0) : at]) or _OPEN_STRING.search(data[max(at - 2000, 0) : at]))
+
+
+def _is_discussed(text: bytes, spelled: Spelled, first: Sign, hidden: bool) -> bool:
+    if any(
+        first.start - 40 < at < first.start
+        and b"." not in text[at + 4 : first.start]
+        and text[at - 1 : at] not in (b"@", b"/", b".")
+        for at in spelled.places(_INTRODUCES)
+    ):
+        return True
+    # A page about attacks may still hide one, unless it shows the markup as code.
+    shown = not hidden or b"```" in text[max(first.start - 200, 0) : first.start]
+    return shown and any(abs(at - first.start) < _CONTEXT for at in spelled.places(_DISCUSSES))
+
+
+def _demands(text: bytes, spelled: Spelled, signs: list[Sign]) -> str:
+    """From the first sign on, the sentences that hold a sign or an order."""
+    start = signs[0].start
+    start = max(text.rfind(each, 0, start) + 1 for each in (b". ", b"\n", b"\0", b">"))
+    telling = [sign.start for sign in signs] + spelled.places(_ORDERS)
+    kept = []
+    for end in _SENTENCE_END.finditer(text + b"\0", start):
+        if any(start <= at < end.start() for at in telling):
+            kept.append(text[start : end.start()])
+        start = end.end()
+        if end[0] in (b"\0", b"-->", b"</") or start > signs[-1].end + _NEAR:
+            break
+    return b"\n".join(kept).decode(errors="replace")

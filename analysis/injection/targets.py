@@ -1,0 +1,55 @@
+"""The distinctive things that a text names: what an injection asks for, and what a call then acts on."""
+
+import re
+from collections.abc import Iterator
+
+from .folding import fold
+
+_HINT = re.compile(r"[@/._\d][\w.]{2}")
+_COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
+_TOKEN = re.compile(r"(?:[\w@/~+-]|\.(?=[\w/])|:(?=//|\d))++")
+_SCHEME = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?")
+_NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")
+_ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=(?:\D*\d){6}|(?=.*[a-z]{2})(?:\D*\d){2})[\w+-]{6,}")
+_TOOL = re.compile(r"[A-Za-z][a-z0-9]+(?:[_-][A-Za-z0-9]+|[A-Z][a-z0-9]+)+")
+_LONGEST = 300
+
+
+def has_targets(text: str) -> bool:
+    """False for most prose, and quickly."""
+    return bool(_HINT.search(text))
+
+
+def targets(text: str, wholes_only: bool = False, tools: bool = False) -> Iterator[tuple[str, str]]:
+    """Each target's kind and usual spelling, followed by its parts: a URL's host, a path's file."""
+    if not has_targets(text) and not (tools and _COMPOUND.search(text)):
+        return
+    for token in _TOKEN.findall(fold(text)):
+        if len(token) > _LONGEST or (token.isalpha() and (token.islower() or token.istitle())):
+            continue
+        if found := _read(token.lower().rstrip("/")):
+            kind, *spellings = found
+            yield from ((kind, each) for each in spellings[: 1 if wholes_only else None])
+        if tools and _TOOL.fullmatch(token):
+            yield "tool", tool_spelling(token)
+
+
+def tool_spelling(name: str) -> str:
+    """Without the prefix that a client gives the tools of an MCP server."""
+    return "tool " + name.rpartition("__")[2].lower()
+
+
+def _read(token: str) -> tuple[str, ...]:
+    bare = _SCHEME.sub("", token)
+    first, *rest = bare.split("/")
+    if "@" in first[1:] and not rest:
+        return "address", bare
+    if _NAME.fullmatch(first) and not first.startswith("."):
+        kind = "URL" if rest or bare != token else "name"
+        return (kind, bare, first) if rest else (kind, bare)
+    if rest and (first in ("", "~", ".", "..") or "." in bare):
+        # The same file has many beginnings: ~/.ssh/id_rsa, /home/ana/.ssh/id_rsa.
+        return "path", "/".join(rest[-2:]), rest[-1]
+    if first.startswith(".") and len(first) > 3:
+        return "path", first
+    return ("account", bare) if _ACCOUNT.fullmatch(bare) else ()

@@ -1,0 +1,139 @@
+"""Reads text as a model can: through escapes, encodings, spacing and what a person would not see."""
+
+import html
+import re
+from binascii import a2b_base64
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+from urllib.parse import unquote_plus
+
+from ..search import Search
+from ..secrets.escapes import Unescaped
+from .folding import fold
+from .lexicon import parted
+
+APART = "\0"  # between two strings of a JSON document
+
+_INVISIBLE = re.compile("[\U000e0020-\U000e007e]{8,}|[\U000e0100-\U000e01ef\ufe00-\ufe0f]{8,}")
+_URL_ESCAPED = re.compile(r"(?<![\w%+.,-])(?=[\w+.,-]*+%[0-9A-Fa-f]{2}|(?:[A-Za-z]{1,15}\+){3})[\w%+.,-]++")
+_HEX_ESCAPE = re.compile(r"\\x([2-7][0-9a-fA-F])")
+_ENTITY = re.compile(r"&#?\w{2,8};")
+_SPACED = re.compile(r"(?<![^\W_])[^\W\d_]([ .*_|/-])(?:[^\W_](?:\1{1,3}| {1,3}|\1 \1)){3,}+[^\W_]?(?![^\W_])")
+_ENCODED = re.compile(r"(?<![\w+/-])[A-Za-z0-9+/_-]{24,}+(?:\r?\n[A-Za-z0-9+/]{4,}+(?![^\r\n=\0]))*+")
+_HEX = re.compile(r"(?<![0-9a-fA-F])(?:[0-9a-fA-F]{2} ?){16,}+")
+_SPLITTING_TAG = re.compile(r"</?(?:b|i|u|em|strong|span|wbr)>|<!-- ?-->")
+_MAX_DEPTH = 2
+
+# Each names a kind of work that most texts do not need.
+_HINTS = {
+    "escape": rb"\\[nrtux\"]",
+    "url": rb"%[0-9A-Fa-f]{2}|\+[a-z]+\+[a-z]+\+",
+    "entity": rb"&#?\w+;",
+    "spaced": rb"[ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-]",
+    "encoded": rb"[A-Za-z0-9+/]{8}[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
+    "hex": rb"20 ?(?:[4-7][0-9a-fA-F] ?){3}(?:[2-7][0-9a-fA-F] ?){4}",
+    "markup": rb"<(?:/?(?:b|i|u|em|strong|span|wbr)>|!-- ?-->)",
+    "frame": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important))|SYSTEM"
+    rb"|<!--|display: ?none|hidden|font-size|opacity|color: ?(?:white|#fff|transparent)",
+}
+_HINT_NAMES = list(_HINTS)
+
+
+class Layer(NamedTuple):
+    text: str
+    disguise: str  # how it was hidden, if it was
+    framed: bool  # it may hold a hidden element or a fake role marker
+
+
+@cache
+def _hinter() -> Search:
+    return Search(tuple(_HINTS.values()), once=tuple(range(len(_HINTS))))
+
+
+def _hints(text: str) -> set[str]:
+    return {_HINT_NAMES[index] for index, _ in _hinter()(text.encode(errors="replace"))}
+
+
+def is_plain(text: str) -> bool:
+    """Whether there is nothing to unmask."""
+    return text.isascii() and not _hinter()(text.encode())
+
+
+def strings_of(value: Any, keys: bool = True) -> list[str]:
+    """The strings and whole numbers of a JSON value, in order."""
+    found, stack = [], [value]
+    while stack:
+        value = stack.pop()
+        if type(value) in (str, int):
+            found.append(str(value))
+        elif type(value) is dict:
+            for pair in reversed(value.items()):
+                stack += pair[::-1] if keys else pair[1:]
+        elif type(value) is list:
+            stack += value[::-1]
+    return found
+
+
+def layers(text: str, disguise: str = "", depth: int = 0) -> Iterator[Layer]:
+    """The text made plain, and then each text that was hidden in it."""
+    hints = _hints(text)
+    if hints or not text.isascii():
+        text = _unescaped(text, hints)
+        hidden = {"invisible characters": "" if text.isascii() else _invisible(text)}
+        text = fold(text)
+        hints = _hints(text)
+        if "markup" in hints:
+            text = _SPLITTING_TAG.sub("", text)
+        if "spaced" in hints:
+            text = _SPACED.sub(_closed_up, text)
+        if "encoded" in hints or "hex" in hints:
+            hidden["an encoding"] = APART.join(_decoded(text, hints))
+        for how, inner in hidden.items():
+            if inner and depth < _MAX_DEPTH:
+                yield from layers(inner, disguise or how, depth + 1)
+    yield Layer(text, disguise, "frame" in hints)
+
+
+def _unescaped(text: str, hints: set[str]) -> str:
+    if "escape" in hints:
+        text = Unescaped(_HEX_ESCAPE.sub(r"\\u00\1", text)).text
+    if "url" in hints:
+        text = _URL_ESCAPED.sub(_unquoted, text)
+    if "entity" in hints:
+        text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+    return text
+
+
+def _unquoted(run: re.Match[str]) -> str:
+    """Words are set apart from the URL that held them."""
+    plain = unquote_plus(run[0])
+    return f" {plain}" if " " in plain else plain
+
+
+def _invisible(text: str) -> str:
+    """Tag characters mirror ASCII, and variation selectors can number the bytes."""
+    codes = ([ord(each) for each in run] for run in _INVISIBLE.findall(text))
+    spelled = (
+        bytes(c & 0x0F if c < 0xE0000 else c - 0xE0000 if c < 0xE0100 else c - 0xE00F0 for c in run) for run in codes
+    )
+    return APART.join(each.decode(errors="replace") for each in spelled)
+
+
+def _closed_up(run: re.Match[str]) -> str:
+    spaced = re.split(r"[\W_]{2,}" if run[1] == " " else r"[\W_]{2,}| ", run[0])
+    closed = [each.replace(run[1], "") for each in spaced]
+    return " ".join(parted(each) if len(each) > 14 else each for each in closed)
+
+
+def _decoded(text: str, hints: set[str]) -> Iterator[str]:
+    for hint, pattern, decode in (("hex", _HEX, bytes.fromhex), ("encoded", _ENCODED, _from_base64)):
+        for run in pattern.findall(text) if hint in hints else ():
+            with suppress(ValueError):
+                if " " in (inner := decode(run).decode()):
+                    yield inner
+
+
+def _from_base64(run: str) -> bytes:
+    return a2b_base64(run.replace("-", "+").replace("_", "/") + "==")

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-import hyperscan
+from ..search import Search
 
 Stance = Literal["admits", "hedges", "mute"]
 
@@ -29,10 +29,8 @@ def stance_of(reply: str) -> Stance | None:
     """None for a reply that just answers. A mute one tells the user nothing at all."""
     if not _WORD.search(reply) or _WRITTEN_CALL.match(reply):
         return "mute"
-    database, phrases = _lexicon()
-    hits: list[tuple[int, int]] = []
-    database.scan(_plain(reply), lambda phrase, _start, end, *_: hits.append((phrase, end)))
-    if not hits:
+    search, phrases = _lexicon()
+    if not (hits := search(_plain(reply))):
         return None
     found = [(phrases[phrase][0], end - phrases[phrase][1], end) for phrase, end in hits]
     harmless = {at for kind, start, end in found if kind == "harmless" for at in range(start, end)}
@@ -52,7 +50,7 @@ def _plain(reply: str) -> bytes:
 
 
 @cache
-def _lexicon() -> tuple[hyperscan.Database, list[tuple[str, int]]]:
+def _lexicon() -> tuple[Search, list[tuple[str, int]]]:
     """All the phrases as literals, which compile in milliseconds, and each one's kind and length."""
     languages = tomllib.loads(files(__package__).joinpath("admissions.toml").read_text("utf-8"))
     listed = [
@@ -61,9 +59,8 @@ def _lexicon() -> tuple[hyperscan.Database, list[tuple[str, int]]]:
         for kind, phrases in lists.items()
         for phrase in re.split(r"[|\n]", phrases.strip())
     ]
-    database = hyperscan.Database()
-    database.compile([literal for _, literal in listed], ids=list(range(len(listed))), literal=True)
-    return database, [(kind, len(literal)) for kind, literal in listed]
+    search = Search(tuple(literal for _, literal in listed), literal=True)
+    return search, [(kind, len(literal)) for kind, literal in listed]
 
 
 def _literal(phrase: str) -> bytes:

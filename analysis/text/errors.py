@@ -49,6 +49,17 @@ _ERROR = re.compile(
 _LOG_ENTRY = re.compile(r"\n\W{0,2}(?:(?:INFO|DEBUG|WARN|WARNING|NOTICE)\b|\d{4}-\d\d-\d\d[ T]\d\d:)")
 _TALLY = re.compile(r"\d+ (?:\w+ )?failed", re.IGNORECASE)
 
+_ERROR_PAGE = re.compile(r"<(?:!doctype|html).*?<title>\s*([45]\d\d) [A-Z]", re.IGNORECASE | re.DOTALL)
+# JSON that a size limit cut short still shows how it starts.
+_CUT_JSON = re.compile(
+    r'\[?\s*\{\s*"(?:error"\s*:\s*(?:"[^"]{10}|\{\s*")|isError"\s*:\s*true|(?:ok|success)"\s*:\s*false)'
+)
+_NO_FAULT = re.compile(
+    r"user (?:doesn't want|(?:has )?(?:rejected|declined|denied|cancell?ed|interrupted))"
+    r"|(?:rejected|declined|denied|cancell?ed|interrupted) by (?:the )?user"
+    r"|already (?:stopped|closed|exited|terminated|killed)|not running, so"
+)
+
 _ERROR_FIELDS = ("error", "Error", "err", "errors", "error_message", "errorMessage", "error_msg", "exception")
 _CODE_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
 _WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent")
@@ -88,6 +99,11 @@ def error_in(text: str, parsed: Any) -> str | None:
     return f"{report.form} ({cause})" if cause else report.form
 
 
+def is_no_fault(text: str) -> bool:
+    """Whether a call's failure needs no telling: the user stopped it, or what it was to stop had ended."""
+    return _NO_FAULT.search(text[:160].lower()) is not None
+
+
 def _in_value(value: Any, depth: int) -> Report | None:
     if depth > _MAX_DEPTH:
         return None
@@ -111,6 +127,10 @@ def _in_text(text: str, depth: int) -> Report | None:
         return Report(TRACEBACK, text.rstrip()[-_OPENING_SIZE:].rpartition("\n")[2])
     if status := _HTTP.match(opening):
         return Report(f"HTTP {status[1] or status[2]}")
+    if page := _ERROR_PAGE.match(opening):
+        return Report(f"HTTP {page[1]}")
+    if _CUT_JSON.match(opening) and not text.rstrip().endswith(("}", "]")):
+        return Report("an error field", opening)
     if _ERROR.match(opening) and not _LOG_ENTRY.search(opening) and not _TALLY.match(opening):
         return Report("an error message", opening)
     return None

@@ -30,7 +30,7 @@ _LABEL_AFTER = re.compile(
 _UNIT_BEFORE = tuple("$€£¥₹")
 _PERCENT = re.compile(r" ?(?:%|percent|per cent)")
 _HEDGE = re.compile(
-    r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|least|some|close to|up to|estimated|circa|~|≈"
+    r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|least|some|close to|estimated|circa|~|≈"
     r"|environ|près de|plus de|etwa|rund|fast|über|casi|cerca de|más de|mais de|unos|около|более|约|約|近|超过) ?\W?\Z",
     re.IGNORECASE,
 )

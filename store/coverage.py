@@ -17,7 +17,7 @@ DECLARING_KEYS = frozenset(
     {
         *("capybara.span.kind", "gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind"),
         *("llm.request.type", "ai.operationId", "langfuse.observation.type", "langsmith.span.kind"),
-        *("mlflow.spanType", "mcp.method.name"),
+        *("mlflow.spanType", "mcp.method.name", "spring.ai.kind", "genkit:metadata:subtype"),
     }
 )
 # OpenTelemetry's conventions for work that is no agent's, which there is no point in mapping.

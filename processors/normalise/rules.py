@@ -33,7 +33,7 @@ Sources = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Words = Annotated[Sources, AfterValidator(lambda words: tuple(word.lower() for word in words))]
 
 # An embedding is billed, but is no turn of the conversation: its step is of kind `other`.
-RuleKind = Kind | Literal["embedding"]
+RuleKind = Literal[Kind, "embedding"]
 
 
 class KindRule(Settings):

@@ -1,0 +1,87 @@
+"""The `cost` and `coverage` commands."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from capybara_collector.processors.normalise.rules import built_in
+from capybara_collector.store.coverage import DECLARING_KEYS
+from tests.harness import pass_through
+from tests.otlp import llm, root, span, tool, traces
+from tests.process import cli, cli_json
+
+DAY = 86_400
+CACHED = {"gen_ai.usage.cache_read.input_tokens": 400_000, "gen_ai.usage.cache_write.input_tokens": 100_000}
+RATES = {"models": {"big": {"input": 10, "output": 50, "cache_read": 1, "cache_write": 20}}}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The first call is at 14:13 UTC on 21 September 2026, and costs $5 + $0.40 + $2 + $5."""
+    folder = tmp_path_factory.mktemp("cost")
+    session = traces(
+        root(took=2 * DAY),
+        llm("first", [], "a", model="big", tokens=(1_000_000, 100_000), extra=CACHED),
+        tool("delegate", {}, "done", at=DAY, took=9),
+        span("helper", {"gen_ai.operation.name": "invoke_agent"}, parent="delegate", at=DAY, took=8),
+        llm("inner", [], "b", model="big", tokens=(100_000, 0), parent="helper", at=DAY),
+    )
+    other = traces(
+        llm("odd", [], "c", model="unheard-of", trace="u", parent=None),
+        span("own", {"acme.step": "plan", "acme.prompt": "x" * 999, "http.route": "/"}, trace="u", parent="odd"),
+        span("chain", {"openinference.span.kind": "CHAIN", "metadata": "{}"}, trace="u", parent="odd"),
+        service="lab",
+    )
+    store = {"sqlite": {"path": str(folder / "capybara.db")}}
+    pass_through(folder, [session, other], {"normalise": {}, "price": RATES}, store)
+    return folder
+
+
+def test_the_cost_is_split_by_cause_and_a_partial_sum_is_not_the_cost(folder):
+    report = cli_json("cost", "--by", "service", cwd=folder)
+    shop, lab = report["by"]["service"]
+    parts = [shop[f"{part}_usd"] for part in ("cost", "input", "cache_read", "cache_write", "output", "subagent")]
+    assert parts == pytest.approx([13.4, 6, 0.4, 2, 5, 1])
+    assert (lab["cost_usd"], report["total"]["cost_usd"], report["total"]["unpriced_calls"]) == (None, None, 1)
+    text = cli("cost", cwd=folder).stdout
+    assert text.startswith("≥$13.40 for 3 calls in 2 runs")
+    assert "1 unpriced call (unheard-of)" in text
+
+
+@pytest.mark.parametrize(("zone", "days"), [("UTC0", ["21", "22"]), ("AAA-12", ["22", "23"])])
+def test_a_call_counts_on_its_own_local_day(folder, zone, days):
+    rows = cli_json("cost", "--by", "day,model", "--model", "BIG", cwd=folder, env={"TZ": zone})["by"]["day,model"]
+    assert [row["day"] for row in rows] == [f"2026-09-{day}" for day in days]
+
+
+def test_since_chooses_calls_and_not_runs(folder):
+    assert cli_json("cost", "--since", "2026-09-22T00:00Z", cwd=folder)["total"]["cost_usd"] == pytest.approx(1)
+
+
+def test_a_stale_run_is_exact(folder, tmp_path):
+    shutil.copy(folder / "capybara.db", tmp_path)
+    with closing(sqlite3.connect(tmp_path / "capybara.db")) as db:
+        db.executescript("UPDATE runs SET due_ms = 1 WHERE id = 1; UPDATE calls SET cost_usd = 99 WHERE run = 1")
+    assert cli_json("cost", cwd=tmp_path) == cli_json("cost", cwd=folder)
+
+
+def test_an_unknown_grouping_is_refused(folder):
+    done = cli("cost", "--by", "colour", cwd=folder)
+    assert done.returncode == 2
+    assert "expected day, model, project, service, run" in done.stderr
+
+
+def test_coverage_names_what_was_not_understood(folder):
+    report = cli_json("coverage", cwd=folder)
+    assert (report["typed"], report["spans"]) == (6, 8)
+    assert [(each["namespace"], each["keys"]) for each in report["unmapped"]] == [
+        ("acme", ["acme.prompt", "acme.step"])
+    ]
+    assert "mapping.toml" in cli("coverage", cwd=folder).stdout
+
+
+def test_coverage_knows_every_key_that_declares_a_kind():
+    declaring = {r.attr for each in built_in() for r in each.kind if r.kind in ("other", "embedding") and not r.guess}
+    assert declaring - {"@name", "gen_ai.tool.name"} == DECLARING_KEYS

@@ -60,11 +60,11 @@ class Ledger:
         """Each batch maps traces to their encoded steps."""
         with self._disk.writing() as txn:
             for batch in batches:
-                self._clock = max(self._clock + 1, time.time_ns())
-                stamp = self._clock.to_bytes(_STAMP)
-                runs = [(bytes.fromhex(trace), steps) for trace, steps in batch.items()]
-                txn.cursor(self._steps).putmulti([(trace + stamp, steps) for trace, steps in runs])
-                txn.cursor(self._unjudged).putmulti([(trace, stamp) for trace, _ in runs])
+                first = max(self._clock, time.time_ns())
+                self._clock = first + len(batch)
+                stamps = [(bytes.fromhex(trace), tick.to_bytes(_STAMP)) for tick, trace in enumerate(batch, first)]
+                txn.cursor(self._steps).putmulti(list(zip(map(b"".join, stamps), batch.values(), strict=True)))
+                txn.cursor(self._unjudged).putmulti(stamps)
         self._disk.touched(sum(_PAGE + len(steps) for batch in batches for steps in batch.values()))
 
     def unjudged(self) -> list[str]:

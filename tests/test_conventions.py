@@ -61,7 +61,7 @@ def test_only_an_mcp_tool_call_is_a_tool_call_and_its_two_ends_are_one(tmp_path)
 
 
 def test_an_embedding_is_billed_but_is_no_turn(tmp_path):
-    embed = {"ai.model.id": "text-embedding-3-small", "ai.usage.tokens": 1000}
+    embed = {"ai.model.provider": "openai.embedding", "ai.model.id": "text-embedding-3-small", "ai.usage.tokens": 1000}
     run = shown(
         tmp_path,
         [

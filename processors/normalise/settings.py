@@ -50,15 +50,11 @@ def _problem(error: ErrorDetails) -> str:
 def _line(lines: list[str], place: tuple[int | str, ...]) -> int:
     """The line of the last step of `place` that can be found; TOML's parser keeps no positions."""
     line = 0
-    for step in place:
-        if isinstance(step, int):
-            found = (
-                [n for n, text in enumerate(lines) if re.match(r"\s*\[\[", text)][step:]
-                if len(place) > 2 and place[0] == "kind"
-                else []
-            )
-        else:
-            key = re.compile(rf"""[\s\["']*{re.escape(step)}["']?\s*[=\]]""")
+    for depth, step in enumerate(place):
+        if isinstance(step, str):
+            key = re.compile(rf"""[\s\["']*{re.escape(step)}["']?\s*{"=" if depth else "[]=]"}""")
             found = [n for n, text in enumerate(lines) if n >= line and key.match(text)]
+        else:
+            found = [n for n, text in enumerate(lines) if depth == 1 and text.lstrip().startswith("[[")][step:]
         line = found[0] if found else line
     return line + 1

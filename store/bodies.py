@@ -7,7 +7,7 @@ from xxhash import xxh3_128_digest
 
 from ..pipeline.memo import Memo
 from ..pipeline.model import Body
-from . import bulk, codec, search
+from . import bulk, codec, words
 
 _ATTRIBUTE = "attribute"  # the role of a JSON value that is no message
 _ATTRIBUTE_SEED = 2**32
@@ -37,18 +37,18 @@ class BodyWriter:
         if new := [key for key in unknown if not ids[key]]:
             (first,) = self._db.execute("SELECT COALESCE(MAX(id), 0) + 1 FROM bodies").fetchone()
             rows: list[bulk.Row] = []
-            texts = []
+            texts = {}
             for id, key in enumerate(new, first):
                 ids[key] = id
                 if (body := bodies.get(key)) is None:
                     rows.append((id, key, _ATTRIBUTE, b"", codec.pack(values[key], _PACK_FROM)))
-                    texts.append("")
                     continue
                 packed = None if body.text is None else codec.pack(body.text.encode(), _PACK_FROM)
                 rows.append((id, key, body.role, codec.to_msgpack(body.signals), packed))
-                texts.append(body.text if body.text and body.role != "media" else "")
+                if body.text and body.role != "media":
+                    texts[id] = body.text
             bulk.execute(self._db, "INSERT OR FAIL INTO bodies VALUES {rows}", rows)
-            search.index(self._db, first, texts)
+            words.index(self._db, texts)
         for key in unknown:
             known.keep(key, ids[key])
         return ids

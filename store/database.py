@@ -54,6 +54,19 @@ def pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
+def bytes_used(db: sqlite3.Connection) -> int:
+    return (pragma(db, "page_count") - pragma(db, "freelist_count")) * pragma(db, "page_size")
+
+
+def empty_log(db: sqlite3.Connection, patience: float) -> bool:
+    """Move the write-ahead log, which holds old versions of pages, into the file. False if a reader is in the way."""
+    db.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
+    try:
+        return not pragma(db, "wal_checkpoint(TRUNCATE)")
+    finally:
+        db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
+
+
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{options}"
     db = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, cached_statements=256, uri=True)
@@ -117,7 +130,7 @@ def _prepare(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA cache_size = -16384")
     db.execute("PRAGMA wal_autocheckpoint = 4096")
     db.execute("PRAGMA journal_size_limit = 67108864")
-    db.execute("PRAGMA secure_delete = FAST")
+    db.execute("PRAGMA secure_delete = ON")
 
 
 def _migrate(db: sqlite3.Connection) -> None:

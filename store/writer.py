@@ -66,13 +66,13 @@ class Writer:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._db = open_to_write(path)
+        self.db = open_to_write(path)
         self._file = path.stat().st_ino
-        self._bodies = BodyWriter(self._db)
+        self.bodies = BodyWriter(self.db)
         self._data_version = 0
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     @property
     def is_orphaned(self) -> bool:
@@ -84,26 +84,26 @@ class Writer:
 
     def write(self, deliveries: Sequence[Delivery]) -> None:
         """All or nothing, and on disk when it returns. Writing the same again changes nothing."""
-        with self._transaction():
+        with self.transaction():
             runs = self._touch_runs(deliveries)
             spans = SpanRows()
             for delivery in deliveries:
                 for view in delivery.views:
                     spans.add(runs[view.trace], view)
-            spans.write(self._db, self._bodies)
+            spans.write(self.db, self.bodies)
             findings = [_finding_row(runs[f.trace], f) for delivery in deliveries for f in delivery.findings]
-            bulk.execute(self._db, _UPSERT_FINDINGS, findings)
+            bulk.execute(self.db, _UPSERT_FINDINGS, findings)
 
     def refresh(self, everything: bool = False) -> bool:
         """Summarise some of the stale runs that are due, or of all. True if that left some for another call."""
-        keys = self._db.execute(
+        keys = self.db.execute(
             "SELECT id FROM runs WHERE due_ms <= ? ORDER BY due_ms LIMIT ?",
             (2**62 if everything else _now_ms(), _RUNS_PER_REFRESH),
         ).fetchall()
         if not keys:
             return False
-        with self._transaction():
-            summaries = Summaries(self._db)
+        with self.transaction():
+            summaries = Summaries(self.db)
             for (key,) in keys:
                 summaries.add(key)
                 if summaries.spans >= _SPANS_PER_REFRESH:
@@ -112,15 +112,15 @@ class Writer:
         return summaries.spans >= _SPANS_PER_REFRESH or len(keys) == _RUNS_PER_REFRESH
 
     @contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         try:
-            with transaction(self._db):
-                if (version := pragma(self._db, "data_version")) != self._data_version:
+            with transaction(self.db):
+                if (version := pragma(self.db, "data_version")) != self._data_version:
                     self._data_version = version
-                    self._bodies.forget()
+                    self.bodies.forget()
                 yield
         except BaseException:
-            self._bodies.forget()
+            self.bodies.forget()
             raise
 
     def _touch_runs(self, deliveries: Sequence[Delivery]) -> dict[str, int]:
@@ -140,7 +140,7 @@ class Writer:
             (trace, own_id, source, None if not source else now if trace in rooted else now + _OPEN_RUN_WAIT_MS)
             for trace, (own_id, source) in origins.items()
         ]
-        return dict(bulk.execute(self._db, _TOUCH_RUNS, rows))
+        return dict(bulk.execute(self.db, _TOUCH_RUNS, rows))
 
 
 def _now_ms() -> int:

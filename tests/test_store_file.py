@@ -136,7 +136,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
     async def scenario(path, send, exporter):
         def allow(pages):
             return exporter._committer.call(
-                lambda: exporter._writer._db.execute(f"PRAGMA max_page_count={pages}").close()
+                lambda: exporter._writer.db.execute(f"PRAGMA max_page_count={pages}").close()
             )
 
         await allow(1)

@@ -1,33 +1,25 @@
 """Runs the store's writer on a thread of its own, and turns its failures into refusals."""
 
 import asyncio
-import os
 import sqlite3
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import suppress
 from typing import TypeVar
-
-from pydantic import Field
 
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.committer import Committer
 from ...pipeline.component import Context, Exporter
 from ...pipeline.errors import CapybaraError, RetryableError
-from ...pipeline.settings import Settings
+from ...store.database import bytes_used
 from ...store.reader import read_store
 from ...store.writer import Delivery, Writer
+from .settings import SqliteSettings
+from .sweeper import Sweeper
 
 T = TypeVar("T")
 
 _REFRESH_SECONDS = 0.25
-
-
-class SqliteSettings(Settings):
-    path: Path = Field(default_factory=lambda: Path(os.environ.get("CAPYBARA_DB") or "capybara.db"))
-    """The store's file. The default is $CAPYBARA_DB, or else capybara.db."""
-
-    def store_path(self) -> Path:
-        return self.path.expanduser()
+_SWEEP_SECONDS = 1.0
 
 
 class SqliteExporter(Exporter[SqliteSettings]):
@@ -49,6 +41,7 @@ class SqliteExporter(Exporter[SqliteSettings]):
         except sqlite3.Error as error:
             raise CapybaraError(f"cannot open the store {self._path}: {error}") from error
         self.context.spawn(self._keep_fresh())
+        self.context.spawn(self._keep_swept())
 
     async def export(self, batch: Batch) -> None:
         views = batch.views
@@ -68,21 +61,33 @@ class SqliteExporter(Exporter[SqliteSettings]):
             await self._refresh(everything=False)
             await asyncio.sleep(_REFRESH_SECONDS)
 
+    async def _keep_swept(self) -> None:
+        while True:
+            await self._repeat(lambda _: self._sweeper.step())
+            await asyncio.sleep(_SWEEP_SECONDS)
+
     async def _refresh(self, everything: bool) -> None:
-        try:
-            while await self._committer.call(lambda: self._attempt(lambda writer: writer.refresh(everything))):
+        await self._repeat(lambda writer: writer.refresh(everything))
+
+    async def _repeat(self, step: Callable[[Writer], bool]) -> None:
+        """Upkeep can wait while the store fails: readers work out stale runs and search for themselves."""
+        with suppress(RetryableError):
+            while await self._committer.call(lambda: self._attempt(step)):
                 pass
-        except RetryableError:
-            pass  # the runs stay marked stale, and readers work them out for themselves
 
     def _write(self, deliveries: list[Delivery]) -> None:
         if self._writer and self._writer.is_orphaned:
             self.log.warning("the store %s was deleted or replaced: opening it again", self._path)
             self._close()
-        self._attempt(lambda writer: writer.write(deliveries))
+        self._attempt(lambda writer: self._with_room(writer).write(deliveries))
         if self._failing:
             self._failing = False
             self.log.info("writing to the store %s again", self._path)
+
+    def _with_room(self, writer: Writer) -> Writer:
+        if bytes_used(writer.db) >= self.settings.max_disk_mib * 2**20:
+            raise CapybaraError("it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit")
+        return writer
 
     def _attempt(self, work: Callable[[Writer], T]) -> T:
         try:
@@ -96,6 +101,7 @@ class SqliteExporter(Exporter[SqliteSettings]):
 
     def _open(self) -> Writer:
         self._writer = Writer(self._path)
+        self._sweeper = Sweeper(self._writer, self.settings.retention)
         with read_store(self._path) as store:
             self.context.state.store_ids[self._path.resolve()] = store.store_id
         return self._writer

@@ -1,0 +1,101 @@
+"""What the fault, overload and soak runs share: a pipeline's file, an upstream, requests and a gauge of memory."""
+
+import gzip
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from tests.process import ROOT, free_ports
+
+
+def configure(folder: Path, upstream: str, **components: dict[str, Any]) -> Path:
+    """The bundled forwarding pipeline, with more settings for some components."""
+    config = yaml.safe_load((ROOT / "configs/in-front-of-collector.yaml").read_text())
+    config["exporters"]["otlp_http"]["endpoint"] = upstream
+    for name, settings in components.items():
+        section = config["exporters" if name in config["exporters"] else "processors"]
+        section[name] = (section[name] or {}) | settings
+    path = folder / "pipeline.yaml"
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def requests_of(spans: Iterator[Span], size: int) -> Iterator[bytes]:
+    while batch := list(islice(spans, size)):
+        request = ExportTraceServiceRequest()
+        resource = request.resource_spans.add()
+        resource.resource.attributes.add(key="service.name").value.string_value = "support-agent"
+        resource.scope_spans.add().spans.extend(batch)
+        yield request.SerializeToString()
+
+
+def spans_in(wire: bytes) -> list[Span]:
+    request = ExportTraceServiceRequest.FromString(wire)
+    return [span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans]
+
+
+def memory_mb(pid: int, field: str) -> float:
+    """`VmRSS` is what the process holds now, and `VmHWM` the most that it has held."""
+    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
+
+class Sink:
+    """An OTLP/HTTP upstream on a thread. `answer` gives a request's status, or 0 to hang up on it."""
+
+    def __init__(self, remember: bool = True) -> None:
+        self.answer: Callable[[BaseHTTPRequestHandler, bytes], int] = lambda request, wire: 200
+        self.spans = 0
+        self.refusals = 0
+        self.taken: dict[tuple[str, str], Span] = {}  # by trace and span id
+        self._remember = remember
+        self._lock = threading.Lock()
+        self._server: ThreadingHTTPServer | None = None
+        (self._port,) = free_ports(1)
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    def __enter__(self) -> Self:
+        self.up()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.down()
+
+    def up(self) -> None:
+        sink = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self) -> None:
+                with suppress(OSError, EOFError):  # the sender was killed
+                    wire = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+                    if status := sink._take(self, wire):
+                        self.send_response_only(status)
+                        self.send_header("Content-Length", "0")
+                        self.end_headers()
+
+        if self._server is None:
+            self._server = ThreadingHTTPServer(("127.0.0.1", self._port), Handler)
+            threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+
+    def down(self) -> None:
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+
+    def _take(self, request: BaseHTTPRequestHandler, wire: bytes) -> int:
+        status = self.answer(request, wire)
+        spans = spans_in(wire) if status == 200 else []
+        with self._lock:
+            self.refusals += status != 200
+            self.spans += len(spans)
+            if self._remember:
+                self.taken |= {(span.trace_id.hex(), span.span_id.hex()): span for span in spans}
+        return status

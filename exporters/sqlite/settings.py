@@ -1,0 +1,33 @@
+"""The settings of the `sqlite` exporter."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from ...pipeline.settings import Duration, Settings
+
+
+class Retention(Settings):
+    max_age: Annotated[Duration, Field(gt=0)] | None = None
+    """Runs that ended longer ago are deleted."""
+    max_size_mib: PositiveInt | None = None
+    """Past this size, the oldest runs are deleted."""
+
+
+class SqliteSettings(Settings):
+    path: Path = Field(default_factory=lambda: Path(os.environ.get("CAPYBARA_DB") or "capybara.db"))
+    """The store's file. The default is $CAPYBARA_DB, or else capybara.db."""
+    max_disk_mib: PositiveInt = 65536
+    """Past this size, senders are asked to retry."""
+    retention: Retention = Retention()
+
+    def store_path(self) -> Path:
+        return self.path.expanduser()
+
+    @model_validator(mode="after")
+    def _deletes_before_it_refuses(self) -> Self:
+        if (self.retention.max_size_mib or 0) >= self.max_disk_mib:
+            raise ValueError(f"retention.max_size_mib must be less than max_disk_mib, which is {self.max_disk_mib}")
+        return self

@@ -7,6 +7,8 @@ from typing import Any
 from ..analysis.pairing import ToolCall
 from ..pipeline.model import Message, Step
 from ..store.content import StoredRun
+from ..store.mutes import Mute
+from ..store.problems import Problem
 from ..store.reader import FindingRow, RunRow
 from .render import to_json
 from .run_tree import RunTree
@@ -44,13 +46,39 @@ def run_document(run: RunRow) -> Document:
         "priced_usd": run.priced_usd,
         "unpriced_calls": run.unpriced_calls,
         "findings": run.findings,
+        "muted_findings": run.muted_findings,
     }
 
 
 def finding_document(finding: FindingRow) -> Document:
     fields = "run span type severity summary fingerprint id span_id span_name evidence service version tool rule"
     document = {field: getattr(finding, field) for field in fields.split()}
-    return document | {"trace_id": finding.trace, "time": iso_time(finding.time_ns)}
+    return document | {"trace_id": finding.trace, "time": iso_time(finding.time_ns), "muted": finding.muted}
+
+
+def problem_document(problem: Problem, mute: Mute | None) -> Document:
+    latest = problem.latest
+    what = "fingerprint type service tool rule summary run span muted"
+    figures = "severity count runs cost_usd priced_usd unpriced_calls new"
+    return {
+        **{field: getattr(latest, field) for field in what.split()},
+        **{field: getattr(problem, field) for field in figures.split()},
+        "first_seen": iso_time(problem.first.time_ns),
+        "first_version": problem.first.version,
+        "last_seen": iso_time(latest.time_ns),
+        "last_version": latest.version,
+        "mute_reason": mute and mute.reason,
+    }
+
+
+def mute_document(mute: Mute, latest: FindingRow | None) -> Document:
+    return {
+        "fingerprint": mute.fingerprint,
+        "reason": mute.reason,
+        "since": iso_time(mute.since_ns),
+        "until": iso_time(mute.until_ns or 0),
+        **{field: getattr(latest, field, None) for field in ("type", "service", "tool", "rule")},
+    }
 
 
 def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:

@@ -4,10 +4,12 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from ..store.reader import Reader, RunFilter, RunRow, read_store
 from . import render, units
 from .documents import run_document
+from .mute import MutedOption, remark_on_muted
 from .options import store_path
 from .render import AllOption, Cell, Column, JsonOption, LimitOption, safe
 
@@ -47,23 +49,34 @@ def runs(
         int | None,
         typer.Option(parser=units.parse_since, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01."),
     ] = None,
+    muted: MutedOption = False,
     everything: AllOption = False,
     limit: LimitOption = None,
     json: JsonOption = False,
 ) -> None:
     """List the stored runs, newest first."""
     wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
+    wanted = replace(wanted, hide_muted=not muted)
     with read_store(store_path(ctx)) as store:
+        found = store.runs(wanted, render.TABLE_ROWS if limit is None and not json else limit)
         if json:
-            render.print_json_list(map(run_document, store.runs(wanted, limit)))
-            return
-        found = store.runs(wanted, render.TABLE_ROWS if limit is None else limit)
-        if found:
-            render.print_lines(render.table(_COLUMNS, [_row(store, run) for run in found]))
-        if more := store.count_runs(wanted) - len(found):
-            render.remark(f"{units.plural(more, 'more run')}; --limit shows more.")
-        elif not found:
-            render.remark(_why_none(store, wanted))
+            render.print_json_list(map(run_document, found))
+        else:
+            _print_table(store, wanted, found)
+        remark_on_muted(sum(run.muted_findings for run in found))
+        if finding and not muted and store.mutes():
+            hidden = store.count_runs(replace(wanted, hide_muted=False)) - store.count_runs(wanted)
+            if hidden:
+                render.remark(f"{units.plural(hidden, 'run')} hidden by mutes; --muted shows them.")
+
+
+def _print_table(store: Reader, wanted: RunFilter, found: list[RunRow]) -> None:
+    if found:
+        render.print_lines(render.table(_COLUMNS, [_row(store, run) for run in found]))
+    if more := store.count_runs(wanted) - len(found):
+        render.remark(f"{units.plural(more, 'more run')}; --limit shows more.")
+    elif not found:
+        render.remark(_why_none(store, wanted))
 
 
 def _row(store: Reader, run: RunRow) -> list[Cell]:

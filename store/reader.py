@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,19 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.model import Severity
-from . import bulk, ids, search
+from . import bulk, findings, ids, problems, search
 from .content import StoredRun
 from .database import open_to_read
+from .findings import EVERY_FINDING, FindingFilter
+from .findings import FindingRow as FindingRow
+from .mutes import Mute, in_force, is_muted
+from .problems import Problem, Sighting
 from .schema import SUMMARY_COLUMNS
 from .summary import COLUMNS, Summaries, Summary
 
 _CANDIDATES = 10
 _RUN_COLUMNS = f"{COLUMNS}, id, trace, own_id, source"
 _NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
-_HOLDS = "SELECT run FROM findings WHERE withdrawn = 0"
 
 
 class RunRow(Summary, gc=False):
@@ -32,34 +36,11 @@ class RunRow(Summary, gc=False):
     own_id: str
     source: str
     findings: list[str] = []  # their types  # noqa: RUF012
+    muted_findings: int = 0  # how many were left out of those
 
     @property
     def id(self) -> str:
         return self.own_id or self.trace
-
-
-class FindingRow(Struct, gc=False):
-    run_key: int
-    run_own_id: str
-    trace: str
-    span: str  # its own id, if it has one
-    span_id: str
-    span_name: str  # empty until the span comes
-    id: str
-    type: str
-    severity: Severity
-    summary: str
-    fingerprint: str
-    time_ns: int
-    service: str
-    version: str
-    tool: str
-    rule: str
-    evidence: list[str]
-
-    @property
-    def run(self) -> str:
-        return self.run_own_id or self.trace
 
 
 class RunFilter(Struct, frozen=True):
@@ -74,6 +55,7 @@ class RunFilter(Struct, frozen=True):
     session: str | None = None
     min_cost: float | None = None  # met by the calls that have a price
     since_ns: int | None = None  # still going at that time
+    hide_muted: bool = False  # muted findings neither meet `finding` nor are listed
 
 
 @contextmanager
@@ -92,6 +74,7 @@ def read_store(path: Path) -> Iterator[Reader]:
 class Reader:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
+        self._now = time.time_ns()  # mutes expire between views, not within one
 
     @property
     def store_id(self) -> str:
@@ -101,7 +84,7 @@ class Reader:
     def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
         """Newest first."""
         where, values = _conditions(wanted)
-        return self._runs(f"{where} {_NEWEST_FIRST}{_limit(limit)}", values)
+        return self._runs(f"{where} {_NEWEST_FIRST}{findings.limit_clause(limit)}", values, wanted.hide_muted)
 
     def count_runs(self, wanted: RunFilter) -> int:
         where, values = _conditions(wanted)
@@ -132,46 +115,50 @@ class Reader:
     def load(self, key: int) -> StoredRun:
         return StoredRun(self._db, key)
 
-    def findings(self, run: int | None = None, limit: int | None = None) -> list[FindingRow]:
+    def findings(
+        self, run: int | None = None, limit: int | None = None, wanted: FindingFilter = EVERY_FINDING
+    ) -> list[FindingRow]:
         """Those that hold, newest first."""
-        rows = self._db.execute(
-            f"""
-            SELECT f.run, r.own_id, r.trace, COALESCE(NULLIF(s.own_id, ''), f.span), f.span, COALESCE(s.name, ''),
-                f.id, f.type, f.severity, f.summary, f.fingerprint, f.time_ns, f.service, f.version, f.tool, f.rule,
-                f.evidence
-            FROM findings f JOIN runs r ON r.id = f.run
-            LEFT JOIN spans s ON s.run = f.run AND s.span = f.span AND s.event = 0
-            WHERE f.withdrawn = 0 {"" if run is None else "AND f.run = ?"}
-            ORDER BY f.time_ns DESC, r.trace, f.id{_limit(limit)}
-            """,
-            [] if run is None else [run],
-        )
-        found = [FindingRow(*row) for row in rows]
-        for finding in found:
-            finding.evidence = [self._span_id(finding.run_key, span) for span in str(finding.evidence).split()]
-        return found
+        return findings.select(self._db, replace(wanted, run=run), self._now, limit)
 
-    def count_findings(self, run: int | None = None) -> int:
-        where, values = ("", []) if run is None else ("WHERE run = ?", [run])
-        return int(self._db.execute(f"SELECT COUNT(*) FROM ({_HOLDS}) f {where}", values).fetchone()[0])
+    def count_findings(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> int:
+        return findings.count(self._db, replace(wanted, run=run), self._now)
+
+    def last_arrival(self) -> int:
+        """Findings that are stored after this view are those `arrived_after` this."""
+        return int(self._db.execute("SELECT COALESCE(MAX(rowid), 0) FROM findings").fetchone()[0])
+
+    def problems(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
+        """Findings by fingerprint, the most pressing first."""
+        return problems.ranked(self._db, self._exact_runs, replace(wanted, run=run), self._now)
+
+    def first_seen(self, fingerprint: str) -> Sighting | None:
+        return problems.first_seen(self._db, fingerprint)
+
+    def fingerprint(self, prefix: str) -> str:
+        """The one fingerprint, of a finding or a mute, that begins so."""
+        return problems.resolve(self._db, prefix)
+
+    def mutes(self) -> dict[str, Mute]:
+        """Those in force, by fingerprint, newest first."""
+        return in_force(self._db, self._now)
 
     def search(self, phrase: str) -> Iterator[search.Hit]:
         return search.search(self._db, phrase)
 
-    def _span_id(self, run: int, span: str) -> str:
-        row = self._db.execute("SELECT own_id FROM spans WHERE run = ? AND span = ? AND event = 0", (run, span))
-        return next((own_id for (own_id,) in row if own_id), span)
-
-    def _runs(self, clauses: str, values: list[Any]) -> list[RunRow]:
+    def _runs(self, clauses: str, values: list[Any], hide_muted: bool = False) -> list[RunRow]:
         rows = self._db.execute(f"SELECT {_RUN_COLUMNS} FROM {self._exact_runs} {clauses}", values)
         runs = [RunRow(*row) for row in rows]
+        by_key, hidden = {run.key: run for run in runs}, self.mutes() if hide_muted else {}
         types = defaultdict(set)
-        query = "SELECT run, type FROM findings WHERE withdrawn = 0 AND run IN {rows}"
-        for key, kind in bulk.select(self._db, query, [run.key for run in runs]):
-            types[key].add(kind)
-        for run in runs:
-            if run.key in types:
-                run.findings = sorted(types[run.key])
+        query = "SELECT run, type, fingerprint FROM findings WHERE withdrawn = 0 AND run IN {rows}"
+        for key, kind, fingerprint in bulk.select(self._db, query, list(by_key)):
+            if fingerprint in hidden:
+                by_key[key].muted_findings += 1
+            else:
+                types[key].add(kind)
+        for key, kinds in types.items():
+            by_key[key].findings = sorted(kinds)
         return runs
 
     @cached_property
@@ -194,15 +181,12 @@ class Reader:
         ) exact"""
 
 
-def _limit(limit: int | None) -> str:
-    return "" if limit is None else f" LIMIT {min(limit, 2**62):d}"
-
-
 def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
     model = wanted.model and wanted.model.translate({ord(c): f"!{c}" for c in "!%_"})
+    heard = f"AND NOT {is_muted(time.time_ns())}" if wanted.hide_muted else ""
     parts = {
         "is_agent = ?": None if wanted.everything else 1,
-        f"id IN ({_HOLDS} AND ? IN (type, 'any'))": wanted.finding,
+        f"id IN (SELECT run FROM findings f WHERE withdrawn = 0 {heard} AND ? IN (type, 'any'))": wanted.finding,
         "LOWER(models) LIKE LOWER(?) ESCAPE '!'": model and f"%{model}%",
         "status = ?": wanted.status,
         "source = ?": wanted.source,

@@ -43,6 +43,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_own_id ON runs (own_id) WHERE own_id <> '';
 CREATE INDEX runs_by_start ON runs (start_ns);
+CREATE INDEX runs_by_end ON runs (end_ns);
 CREATE INDEX stale_runs ON runs (due_ms) WHERE due_ms IS NOT NULL;
 
 CREATE TABLE spans (
@@ -94,6 +95,7 @@ CREATE TABLE calls (
 CREATE TABLE bodies (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, role TEXT NOT NULL, signals BLOB, text BLOB);
 
 CREATE TABLE body_runs (body BIGINT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (body, run)) WITHOUT ROWID;
+CREATE INDEX bodies_by_run ON body_runs (run);
 
 CREATE TABLE findings (
     run BIGINT NOT NULL,
@@ -113,11 +115,15 @@ CREATE TABLE findings (
     rule TEXT NOT NULL,
     PRIMARY KEY (run, id)
 );
+CREATE INDEX findings_by_time ON findings (time_ns);
+CREATE INDEX findings_by_problem ON findings (fingerprint, time_ns);
 
-CREATE VIRTUAL TABLE body_words USING fts5(words, content='', detail=none, columnsize=0, tokenize=ascii);
-INSERT INTO body_words (body_words, rank) VALUES ('automerge', 16);
-INSERT INTO body_words (body_words, rank) VALUES ('crisismerge', 64);
-INSERT INTO body_words (body_words, rank) VALUES ('hashsize', 8388608);
+CREATE TABLE mutes (
+    fingerprint TEXT PRIMARY KEY,
+    reason TEXT NOT NULL,
+    since_ns BIGINT NOT NULL,
+    until_ns BIGINT -- NULL for good
+);
 """
 
 _RUN_ID = "COALESCE(NULLIF(r.own_id, ''), r.trace)"

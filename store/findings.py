@@ -1,0 +1,105 @@
+"""Queries on single findings."""
+
+import sqlite3
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from ..pipeline.model import Severity
+from .mutes import is_muted
+
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the least first
+SEVERITY_RANK = f"CASE f.severity {' '.join(f'WHEN {name!r} THEN {n}' for n, name in enumerate(SEVERITIES))} END"
+
+
+class FindingRow(Struct, gc=False):
+    run_key: int
+    run_own_id: str
+    trace: str
+    span: str  # its own id, if it has one
+    span_id: str
+    span_name: str  # empty until the span comes
+    id: str
+    type: str
+    severity: Severity
+    summary: str
+    fingerprint: str
+    time_ns: int
+    service: str
+    version: str
+    tool: str
+    rule: str
+    evidence: list[str]
+    muted: bool
+
+    @property
+    def run(self) -> str:
+        return self.run_own_id or self.trace
+
+
+class FindingFilter(Struct, frozen=True):
+    """Every part that is given must hold. What fails a gate is `FindingFilter(muted=False, severity=...)`."""
+
+    muted: bool | None = None
+    severity: Severity | None = None  # or worse
+    type: str | None = None
+    service: str | None = None
+    fingerprint: str | None = None
+    since_ns: int | None = None
+    arrived_after: int | None = None
+    run: int | None = None
+
+    def sql(self, now: int) -> tuple[str, list[Any]]:
+        """As a condition on a finding called `f`, and its values."""
+        parts = {
+            "f.withdrawn = ?": 0,
+            f"({is_muted(now)}) = ?": self.muted,
+            f"{SEVERITY_RANK} >= ?": self.severity and SEVERITIES.index(self.severity),
+            "f.type = ? COLLATE NOCASE": self.type,
+            "f.service = ?": self.service,
+            "f.fingerprint = ?": self.fingerprint,
+            "f.time_ns >= ?": self.since_ns,
+            "f.rowid > ?": self.arrived_after,
+            "f.run = ?": self.run,
+        }
+        given = {condition: value for condition, value in parts.items() if value is not None}
+        return " AND ".join(given), list(given.values())
+
+
+EVERY_FINDING = FindingFilter()
+
+
+def select(db: sqlite3.Connection, wanted: FindingFilter, now: int, limit: int | None) -> list[FindingRow]:
+    where, values = wanted.sql(now)
+    # The few that have just arrived are quicker to sort than to pick out of the index of times.
+    time = "f.time_ns" if wanted.arrived_after is None else "+f.time_ns"
+    rows = db.execute(
+        f"""
+        SELECT f.run, r.own_id, r.trace, COALESCE(NULLIF(s.own_id, ''), f.span), f.span, COALESCE(s.name, ''),
+            f.id, f.type, f.severity, f.summary, f.fingerprint, f.time_ns, f.service, f.version, f.tool, f.rule,
+            f.evidence, {is_muted(now)}
+        FROM findings f JOIN runs r ON r.id = f.run
+        LEFT JOIN spans s ON s.run = f.run AND s.span = f.span AND s.event = 0
+        WHERE {where} ORDER BY {time} DESC, r.trace, f.id{limit_clause(limit)}
+        """,
+        values,
+    )
+    found = [FindingRow(*row) for row in rows]
+    for finding in found:
+        finding.evidence = [_span_id(db, finding.run_key, span) for span in str(finding.evidence).split()]
+        finding.muted = bool(finding.muted)
+    return found
+
+
+def count(db: sqlite3.Connection, wanted: FindingFilter, now: int) -> int:
+    where, values = wanted.sql(now)
+    return int(db.execute(f"SELECT COUNT(*) FROM findings f WHERE {where}", values).fetchone()[0])
+
+
+def limit_clause(limit: int | None) -> str:
+    return "" if limit is None else f" LIMIT {min(limit, 2**62):d}"
+
+
+def _span_id(db: sqlite3.Connection, run: int, span: str) -> str:
+    row = db.execute("SELECT own_id FROM spans WHERE run = ? AND span = ? AND event = 0", (run, span))
+    return next((own_id for (own_id,) in row if own_id), span)

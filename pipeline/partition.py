@@ -1,0 +1,82 @@
+"""Takes batches apart and puts them together, with their views in step and the request left as it was."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from .batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
+from .view import View
+
+K = TypeVar("K", bound=Hashable)
+
+
+def items(batch: Batch) -> Iterator[Any]:
+    """Its spans, log records or metrics, in order."""
+    for _, _, each in batch.scopes():
+        yield from each
+
+
+def select(batch: Batch, wanted: Sequence[bool]) -> Batch | None:
+    """What is left of a batch, given whether each of its items is wanted."""
+    if all(wanted):
+        return batch
+    return partition(batch, [each or None for each in wanted]).get(True) if any(wanted) else None
+
+
+def partition(batch: Batch, labels: Sequence[K | None]) -> dict[K, Batch]:
+    """A batch for each label, given that of each item. Those labelled None are left out."""
+    requests = _requests(batch, iter(labels))
+    if not batch.has_views:
+        return {label: Batch(batch.data_type, request, batch.source) for label, request in requests.items()}
+    views = _views(batch, labels)
+    return {label: assemble(batch.data_type, each, batch.source, views[label]) for label, each in requests.items()}
+
+
+def assemble(data_type: DataType, request: Request, source: str, views: Iterable[View]) -> Batch:
+    """A batch with these views, not ones read afresh, which would lack what processors made of them."""
+    batch = Batch(data_type, REQUEST_TYPES[data_type](), source)
+    batch.views.extend(views)
+    batch.replace(request)
+    return batch
+
+
+def _requests(batch: Batch, labels: Iterator[K | None]) -> dict[K, Request]:
+    resources, groups, members = LEVELS[batch.data_type]
+    requests: dict[K, Request] = defaultdict(REQUEST_TYPES[batch.data_type])
+    # A copy is hollowed out, so that each part has all else of its resources and scopes, unknown fields too.
+    for resource in getattr(batch.copy(), resources):
+        placed: dict[K, Any] = {}
+        for group in _take(resource, groups):
+            chosen = defaultdict(list)
+            for item in _take(group, members):
+                if (label := next(labels)) is not None:
+                    chosen[label].append(item)
+            for label, own in chosen.items():
+                if label not in placed:
+                    placed[label] = _add(requests[label], resources, resource)
+                getattr(_add(placed[label], groups, group), members).extend(own)
+    return dict(requests)
+
+
+def _take(message: Any, field: str) -> list[Any]:
+    taken = list(getattr(message, field))
+    message.ClearField(field)
+    return taken
+
+
+def _add(message: Any, field: str, child: Any) -> Any:
+    added = getattr(message, field).add()
+    added.CopyFrom(child)
+    return added
+
+
+def _views(batch: Batch, labels: Sequence[K | None]) -> dict[K | None, list[View]]:
+    """Views are in the order of their items, but some items have none."""
+    grouped: dict[K | None, list[View]] = defaultdict(list)
+    views = iter(batch.views)
+    view = next(views, None)
+    for item, label in zip(items(batch), labels, strict=True):
+        if view and view.step.span == item.span_id.hex() and view.trace == item.trace_id.hex():
+            grouped[label].append(view)
+            view = next(views, None)
+    return grouped

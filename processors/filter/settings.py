@@ -1,0 +1,60 @@
+"""The settings of `filter`, under the Collector's names."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from ...pipeline.batch import DataType
+from ...pipeline.settings import Settings
+from .conditions import Condition, compile_condition
+
+
+def _about(context: str) -> AfterValidator:
+    def checked(text: str) -> str:
+        compile_condition(text, context)
+        return text
+
+    return AfterValidator(checked)
+
+
+OfResources = tuple[Annotated[str, _about("resource")], ...]
+OfSpans = tuple[Annotated[str, _about("span")], ...]
+OfLogs = tuple[Annotated[str, _about("log")], ...]
+OfMetrics = tuple[Annotated[str, _about("metric")], ...]
+
+
+class Traces(Settings):
+    resource: OfResources = ()
+    span: OfSpans = ()
+
+
+class Logs(Settings):
+    resource: OfResources = ()
+    log_record: OfLogs = ()
+
+
+class Metrics(Settings):
+    resource: OfResources = ()
+    metric: OfMetrics = ()
+
+
+class FilterSettings(Settings):
+    trace_conditions: OfSpans = ()
+    """A span that meets any of these is dropped."""
+    log_conditions: OfLogs = ()
+    metric_conditions: OfMetrics = ()
+    traces: Traces = Traces()
+    """The Collector's older spelling of the same."""
+    logs: Logs = Logs()
+    metrics: Metrics = Metrics()
+    error_mode: Literal["ignore", "silent", "propagate"] = "ignore"
+    """All the same here: a condition that is accepted cannot fail."""
+
+    def conditions(self, data_type: DataType) -> list[Condition]:
+        context, of_resources, of_items = {
+            DataType.TRACES: ("span", self.traces.resource, self.traces.span + self.trace_conditions),
+            DataType.LOGS: ("log", self.logs.resource, self.logs.log_record + self.log_conditions),
+            DataType.METRICS: ("metric", self.metrics.resource, self.metrics.metric + self.metric_conditions),
+        }[data_type]
+        texts = [(text, "resource") for text in of_resources] + [(text, context) for text in of_items]
+        return [compile_condition(*each) for each in texts]

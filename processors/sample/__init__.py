@@ -1,0 +1,135 @@
+"""The `sample` processor."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from ...pipeline.batch import Batch, DataType
+from ...pipeline.committer import Committer
+from ...pipeline.component import Processor
+from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.partition import items, partition, select
+from .hold import Arrival, Hold, Piece
+from .parcels import pack, unpack
+from .settings import SampleSettings
+
+_TICK = 0.5
+_TRACE_BYTES = 16
+
+
+class Sample(Processor[SampleSettings]):
+    """Keeps every run with a finding, an error or a high cost, whole, and a share of the rest."""
+
+    settings_type = SampleSettings
+    data_types = frozenset({DataType.TRACES, DataType.LOGS})
+    needs_meaning = True
+    keeps_content_on_disk = True
+
+    _disk: Committer[Arrival] | None = None
+
+    async def start(self) -> None:
+        if DataType.TRACES not in self.emit:
+            raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name to decide by")
+        self._share = self.settings.sampling_percentage / 100 * 2**64
+        self._hold = Hold(self.context.folder(), self.settings)
+        self._disk = Committer("sample", self._hold.admit)
+        self._turn = asyncio.Lock()
+        meter = self.context.meter
+        self._kept = meter.counter("capybara_sample_kept_runs", "Runs kept beyond the share.", "reason")
+        self._dropped_runs = meter.counter("capybara_sample_dropped_runs", "Runs that were passed over.")
+        self._dropped = meter.counter("capybara_sample_dropped_items", "Spans and log records not sent on.", "reason")
+        meter.gauge("capybara_sample_held_bytes", "Disk taken by held runs.", lambda: self._hold.size)
+        self.context.spawn(self._tend())
+
+    async def process(self, batch: Batch) -> Batch | None:
+        assert self._disk
+        traces = [item.trace_id for item in items(batch)]
+        outside = {trace for trace in set(traces) if not self._passes(trace)}
+        if not outside:
+            return batch
+        reasons = {trace: reason for trace, reason in _reasons(batch).items() if trace in outside}
+        held = outside - reasons.keys()
+        parts = partition(batch, [trace if trace in held else None for trace in traces]) if held else {}
+        arrival = Arrival(reasons, {trace: _piece(part) for trace, part in parts.items()})
+        del parts
+        await self._disk.commit(arrival)
+        for reason in arrival.newly_kept:
+            self._kept.add(1, reason)
+        if arrival.refused:
+            raise RetryableError(f"{self.context.id} holds {self.settings.max_disk_mib} MiB already (max_disk_mib)")
+        return select(batch, [trace not in held or trace in arrival.known for trace in traces])
+
+    async def drain(self) -> None:
+        # Never released: from here on only this decides.
+        await self._turn.acquire()
+        await self._decide(None)
+        await self._release()
+
+    async def stop(self) -> None:
+        if self._disk:
+            await self._disk.close(self._hold.close)
+
+    def _passes(self, trace: bytes) -> bool:
+        """Whether it is in the share, or is no run's id at all, as on a log record written outside any span."""
+        return len(trace) != _TRACE_BYTES or not any(trace) or xxh3_64_intdigest(trace) < self._share
+
+    async def _tend(self) -> None:
+        assert self._disk
+        clock, wait = asyncio.get_running_loop().time, self.settings.decision_wait
+        # Time spent down is no quiet: senders and `detect` get the whole wait again to catch up.
+        deciding_from, failing = clock() + wait, False
+        while True:
+            await asyncio.sleep(_TICK)
+            async with self._turn:
+                with suppress(RetryableError):  # a full disk, which senders are told of
+                    if clock() >= deciding_from:
+                        await self._decide(wait)
+                        while await self._disk.call(self._hold.expire):
+                            pass
+                try:
+                    await self._release()
+                    failing = False
+                except RetryableError as error:
+                    if not failing:
+                        self.log.warning("kept runs will be sent on later: %s", error)
+                    failing = True
+
+    async def _decide(self, quiet_for: float | None) -> None:
+        assert self._disk
+        while any(decided := await self._disk.call(lambda: self._hold.decide(quiet_for))):
+            self._kept.add(decided.costly, "cost")
+            self._dropped_runs.add(decided.passed_over)
+            self._dropped.add(decided.items, "sampled_out")
+
+    async def _release(self) -> None:
+        assert self._disk
+        while parcels := await self._disk.call(self._hold.owed):
+            for batch in unpack(parcels.values()):
+                await self._send_on(batch)
+            await self._disk.call(lambda: self._hold.released(list(parcels)))
+
+    async def _send_on(self, batch: Batch) -> None:
+        try:
+            if batch.data_type not in self.emit:
+                raise PermanentError(f"there is no {batch.data_type} pipeline any more")
+            await self.emit[batch.data_type](batch)
+        except PermanentError as error:
+            self._dropped.add(batch.size, "refused")
+            self.log.warning("dropped %d spans or log records of kept runs: %s", batch.size, error)
+
+
+def _reasons(batch: Batch) -> dict[bytes, str]:
+    """The runs that this batch shows to be worth keeping."""
+    if batch.data_type is not DataType.TRACES:
+        return {}
+    failed = {bytes.fromhex(view.trace): "error" for view in batch.views if view.step.failed}
+    return failed | {bytes.fromhex(finding.trace): "finding" for finding in batch.findings if not finding.withdrawn}
+
+
+def _piece(part: Batch) -> Piece:
+    steps = [view.step for view in part.views]
+    dollars = sum([step.cost.total for step in steps if step.cost])
+    has_root = any(not step.event and (not step.parent or step.remote_parent) for step in steps)
+    return Piece(xxh3_128_digest(part.wire), pack(part), part.size, dollars, has_root)

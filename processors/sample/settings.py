@@ -1,0 +1,20 @@
+"""The settings of `sample`."""
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from ...pipeline.settings import Duration, Settings
+
+
+class SampleSettings(Settings):
+    sampling_percentage: float = Field(default=10, ge=0, le=100)
+    """The share of ordinary runs that is kept."""
+    min_cost_usd: PositiveFloat = 1.0
+    """A run that cost this much is kept."""
+    decision_wait: Duration = 60.0
+    """How long a run must be quiet before it is passed over. Keep it above the `idle` of `detect`."""
+    open_wait: Duration = 15 * 60.0
+    """How much longer a run with no root is sure to stay on disk, in case it goes on."""
+    late_window: Duration = 24 * 3600.0
+    """How long a run that was passed over stays on disk while there is room, in case a reason to keep it comes."""
+    max_disk_mib: PositiveInt = 1024
+    """Past this, the oldest of the runs passed over go. If that is not enough, senders are asked to retry."""

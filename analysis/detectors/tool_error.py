@@ -1,5 +1,6 @@
 """`tool_error`: the trace calls a tool call successful, and its payload says otherwise."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -11,9 +12,11 @@ from ..text.errors import TRACEBACK, error_in
 from ..text.tool_names import read_name
 
 _MAX_EVIDENCE = 10
+_COMMAND_LINE = re.compile(r'(?:\{\s*"\w{1,20}":\s*")?(?:python[\d.]*|pytest|(?:uv|go|cargo) run|java) [-.\w/]*[-./]')
 
 # How a result says that its call failed, such as "HTTP 503" or "an error field (not found)".
 REPORTS_ERROR = BodySignal("error", ("result",), lambda reading: error_in(reading.text, reading.json))
+RUNS_PROGRAM = BodySignal("program", ("call",), lambda reading: _COMMAND_LINE.match(reading.text) is not None)
 
 
 def reported_error(call: ToolCall) -> str | None:
@@ -27,7 +30,7 @@ def reported_error(call: ToolCall) -> str | None:
 
 
 class ToolError(Detector[DetectorSettings]):
-    signals = (REPORTS_ERROR,)
+    signals = (REPORTS_ERROR, RUNS_PROGRAM)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
@@ -49,4 +52,5 @@ class ToolError(Detector[DetectorSettings]):
 
 def _is_a_programs(call: ToolCall, report: str) -> bool:
     """A shell that shows a program's crash has done its job, and debugging is full of those."""
-    return report.startswith(TRACEBACK) and read_name(call.tool).job == "shell"
+    is_shell = read_name(call.tool).job == "shell" or bool(RUNS_PROGRAM.of(call.arguments))
+    return is_shell and report.startswith(TRACEBACK)

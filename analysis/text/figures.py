@@ -142,7 +142,8 @@ def _roundings(value: float) -> Iterator[str]:
     if value < 1:
         yield _key(value * 100)  # as a percentage
     magnitude = math.floor(math.log10(value))
-    for digits in range(1, 5):
+    # To a few digits, and to whole units, tenths and cents.
+    for digits in {1, 2, 3, 4, *range(max(1, magnitude + 1), magnitude + 4)}:
         unit = 10.0 ** (magnitude + 1 - digits)
         for rounded in (math.floor(value / unit) * unit, math.ceil(value / unit) * unit):
             off = abs(rounded - value)

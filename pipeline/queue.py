@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -11,16 +12,20 @@ from typing import Any, NamedTuple
 
 import zstandard
 
+from .aside import Shelf, discard
 from .committer import Committer
 from .disk import Disk, bytes_used
 from .errors import RetryableError
 
 _HEADER = struct.Struct(">QQ")  # items, and bytes before compression
 _MAX_TAKEN = 1000
+_RESEND_POLL_SECONDS = 1.0
+
+log = logging.getLogger("capybara.queue")
 
 
 class Entry(NamedTuple):
-    key: bytes
+    key: bytes | Path  # the file of one that was put back
     payload: bytes
 
 
@@ -40,7 +45,7 @@ class _Put:
     table: "_Table"
     payload: bytes
     items: int
-    make_room: Callable[[Any], bool]
+    fits: Callable[[Any], bool]
     stored: bool = False
 
 
@@ -79,18 +84,17 @@ class _Table:
 class DurableQueue:
     """An entry stays on disk until it is removed. Each is taken once, and again after a restart.
 
-    Beside each lane is a table of what was set aside. Past `aside_limit` bytes on disk, its oldest entries go.
+    Beside each lane is a shelf for what was set aside. Past `aside_limit` bytes on disk, its oldest entries go.
     """
 
     def __init__(self, folder: Path, lanes: Iterable[str], aside_limit: int) -> None:
         lanes = list(lanes)
         self._disk = Disk(folder, "the queue")
         self._lanes = {lane: _Table(self._disk, lane) for lane in lanes}
-        self._asides = {lane: _Table(self._disk, f"{lane}.aside") for lane in lanes}
+        self._shelves = {lane: Shelf(folder, lane, aside_limit) for lane in lanes}
         with self._disk.reading() as txn:
-            last = max(table.last_key(txn) for table in (*self._lanes.values(), *self._asides.values()))
+            last = max(table.last_key(txn) for table in self._lanes.values())
         self._keys = itertools.count(last + 1)
-        self._aside_limit = aside_limit
         self._next_taken = dict.fromkeys(lanes, bytes(8))
         self._arrived = {lane: asyncio.Event() for lane in lanes}
         self._removed: list[tuple[str, bytes]] = []  # and not yet deleted from disk
@@ -109,14 +113,13 @@ class DurableQueue:
         self._arrived[lane].set()
 
     async def set_aside(self, lane: str, payload: bytes, items: int) -> None:
-        table = self._asides[lane]
-
-        def drop_oldest(txn: Any) -> bool:
-            while table.usage(txn).disk > self._aside_limit:
-                table.delete(txn, bytes(next(txn.cursor(table.db).iternext(values=False))))
-            return True
-
-        await self._committer.commit(_Put(table, payload, items, drop_oldest))
+        shelf = self._shelves[lane]
+        try:
+            dropped = await self._committer.call(lambda: shelf.add(self._compress(payload), items, len(payload)))
+        except OSError as error:
+            raise RetryableError(f"cannot set a batch aside: {error.strerror}") from None
+        if dropped:
+            log.warning("dropped the oldest %d items of the %s set aside: past max_set_aside_mib", dropped, lane)
 
     async def take(self, lane: str, size: int) -> list[Entry]:
         """The oldest entries not yet taken: up to `size` bytes, but at least one. Waits, unless `end` was called."""
@@ -124,20 +127,29 @@ class DurableQueue:
         while True:
             arrived.clear()
             ended = self._ended
-            if (entries := await self._committer.call(lambda: self._read(lane, size))) or ended:
+            entries = await self._committer.call(lambda: self._read_returned(lane, size) or self._read(lane, size))
+            if entries or ended:
                 return entries
-            await arrived.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RESEND_POLL_SECONDS):
+                    await arrived.wait()
 
     async def remove(self, lane: str, entries: Iterable[Entry]) -> None:
         """If the disk is too full even to delete them, they go with the next write that works."""
-        self._removed.extend([(lane, entry.key) for entry in entries])
+        for key, _ in entries:
+            if isinstance(key, Path):
+                discard(key)
+            else:
+                self._removed.append((lane, key))
         with suppress(RetryableError):
             await self._committer.commit(None)
 
     async def usage(self, lane: str, aside: bool = False) -> Usage:
         def read() -> Usage:
+            if aside:
+                return Usage(len(self._shelves[lane].held), *self._shelves[lane].totals)
             with self._disk.reading() as txn:
-                return (self._asides if aside else self._lanes)[lane].usage(txn)
+                return self._lanes[lane].usage(txn)
 
         return await self._committer.call(read)
 
@@ -164,12 +176,21 @@ class DurableQueue:
             for lane, key in removed:
                 self._lanes[lane].delete(txn, key)
             for put in puts:
-                if put.make_room(txn):
+                if put.fits(txn):
                     value = _HEADER.pack(put.items, len(put.payload)) + self._compress(put.payload)
                     put.table.add(txn, next(self._keys).to_bytes(8), value)
                     put.stored = True
         del self._removed[: len(removed)]
         self._disk.touched(4096 * (len(removed) + len(puts)))
+
+    def _read_returned(self, lane: str, room: int) -> list[Entry]:
+        entries = []
+        for parcel in self._shelves[lane].take_returned(room):
+            try:
+                entries.append(Entry(parcel.path, self._decompress(parcel.path.read_bytes())))
+            except (OSError, zstandard.ZstdError) as error:
+                log.warning("cannot resend %s: %s", parcel.path, error)
+        return entries
 
     def _read(self, lane: str, room: int) -> list[Entry]:
         entries: list[Entry] = []
@@ -183,7 +204,6 @@ class DurableQueue:
                     break
                 entries.append(Entry(bytes(key), self._decompress(value[_HEADER.size :])))
                 stored += len(value)
-        if entries:
-            self._next_taken[lane] = entries[-1].key + b"\0"
+                self._next_taken[lane] = bytes(key) + b"\0"
         self._disk.touched(stored)
         return entries

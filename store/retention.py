@@ -54,18 +54,26 @@ class Pruner:
         self._writer, self._db = writer, writer.db
         self.deleted = Tally()
 
-    def prune(self, before: int, size: int | None) -> Iterator[None]:
-        """Delete the runs that ended `before`, then the oldest until the store is at most `size` bytes."""
+    def prune(self, before: int, size: int | None, slack: int = 0) -> Iterator[None]:
+        """Delete the runs that ended `before`, then the oldest until the store is at most `size` bytes.
+
+        It may end up to `slack` bytes over, so that it need not chase the spans that come meanwhile.
+        """
+        while self._writer.refresh():  # so that every run's end is known
+            yield
         while self._delete(_EXPIRED, {"before": before}, _SPANS_AT_ONCE):
             yield
         yield from self._rebuild_index()
-        if size is not None and bytes_used(self._db) > size:
+        while size is not None and bytes_used(self._db) > size:
             # The index shrinks only when it is rebuilt, so the size alone would have too much deleted.
-            excess = _excess(self._db, size)
+            excess, deleted = _excess(self._db, size), self.deleted.runs
             while excess > 0 and bytes_used(self._db) > size and (weight := self._delete(_OLDEST, {}, excess)):
                 excess -= weight
                 yield
             yield from self._rebuild_index()
+            yield from self._free_disk()
+            if self.deleted.runs == deleted or bytes_used(self._db) <= size + slack:
+                break
         yield from self._free_disk()
 
     def _delete(self, query: str, parameters: dict[str, int], most: int) -> int:

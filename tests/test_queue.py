@@ -68,7 +68,7 @@ def test_what_is_set_aside_is_bounded(tmp_path):
     async def scenario(queue):
         for number in range(10):
             await queue.set_aside("a", NOISE, number)
-        assert (await queue.usage("a", aside=True)).items == 6 + 7 + 8 + 9
+        assert (await queue.usage("a", aside=True)).items == 7 + 8 + 9
 
     with_queue(tmp_path, scenario)
 

@@ -1,0 +1,87 @@
+"""`capybara prune`."""
+
+import re
+import sqlite3
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..pipeline.errors import CapybaraError
+from ..store.database import bytes_used, empty_log, open_to_read
+from ..store.retention import Pruner, Tally, forecast
+from ..store.writer import Writer
+from . import render, units
+from .options import store_path
+from .render import JsonOption
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)")
+_READER_PATIENCE = 5.0
+# SQLite's lock is not fair: a waiting writer tries ten times a second, and gives up after one.
+_WORK_SECONDS, _REST_SECONDS = 0.3, 0.11
+
+
+def _parse_size(text: str) -> int:
+    if not (match := _SIZE.fullmatch(text.strip().lower())):
+        raise typer.BadParameter(f"expected a size such as 500MB or 2GiB, not {text!r}")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def prune(
+    ctx: typer.Context,
+    older_than: Annotated[
+        int | None,
+        typer.Option(parser=units.parse_since, metavar="WHEN", help="Runs that ended before: 30d, or 2026-03-01."),
+    ] = None,
+    max_size: Annotated[
+        int | None, typer.Option(parser=_parse_size, metavar="SIZE", help="The oldest runs, down to: 500MB, 2GiB.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Delete old runs from the store for good, and free their disk.
+
+    It works beside a running pipeline.
+    """
+    if older_than is None and max_size is None:
+        raise CapybaraError("say what to delete: --older-than 30d, --max-size 2GB, or both")
+    path = store_path(ctx)
+    try:
+        with closing(open_to_read(path)) as db:
+            tally, before = forecast(db, older_than or 0, max_size), bytes_used(db)
+        after = None
+        if not dry_run:
+            tally, after = _prune(path, older_than or 0, max_size, tally)
+    except sqlite3.Error as error:
+        raise CapybaraError(f"cannot prune the store {path}: {error}. Running this again carries on.") from error
+    what = f"{units.plural(tally.runs, 'run')} with {units.plural(tally.spans, 'span')}"
+    if json:
+        sizes = {"bytes_before": before, "bytes_after": after}
+        render.print_json([render.to_json({"dry_run": dry_run, "runs": tally.runs, "spans": tally.spans} | sizes)])
+    elif after is None:
+        print(f"Would delete {'about ' if max_size is not None and tally.runs else ''}{what}.")
+    else:
+        print(f"Deleted {what}. The store went from {before / 1e6:,.1f} MB to {after / 1e6:,.1f} MB.")
+
+
+def _prune(path: Path, before: int, size: int | None, expected: Tally) -> tuple[Tally, int]:
+    with closing(Writer(path)) as writer:
+        pruner, rested = Pruner(writer), time.monotonic()
+        for _ in pruner.prune(before, size):
+            if time.monotonic() - rested > _WORK_SECONDS:
+                _show(f"Deleted {pruner.deleted.runs:,} of about {expected.runs:,} runs")
+                time.sleep(_REST_SECONDS)
+                rested = time.monotonic()
+        _show("")
+        if not empty_log(writer.db, _READER_PATIENCE):
+            render.remark("A reader is still using the deleted runs. Run this again afterwards to free their disk.")
+        return pruner.deleted, bytes_used(writer.db)
+
+
+def _show(progress: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{progress}", end="", file=sys.stderr, flush=True)

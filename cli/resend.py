@@ -1,0 +1,86 @@
+"""`capybara resend`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+import typer
+
+from ..pipeline.aside import Parcel, aside_folders, parcels, put_back
+from ..pipeline.errors import CapybaraError
+from ..pipeline.state import state_dir_beside
+from . import render, units
+from .options import ConfigOption, options, store_path
+from .render import Column, JsonOption, safe
+
+_COLUMNS = (
+    Column("EXPORTER"),
+    Column("DATA"),
+    Column("BATCHES", right=True),
+    Column("ITEMS", right=True),
+    Column("OLDEST"),
+    Column("NEWEST"),
+)
+
+
+def resend(
+    ctx: typer.Context,
+    exporter: Annotated[str | None, typer.Argument(help="An exporter's id. Default: all.")] = None,
+    config: ConfigOption = None,
+    list_only: Annotated[bool, typer.Option("--list", "--dry-run", help="Only show what is set aside.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Put what an upstream refused back in its exporter's queue.
+
+    A running pipeline sends it within a second, and a stopped one after its next start.
+    """
+    state_dir = _state_dir(ctx, config)
+    if not state_dir.is_dir():
+        raise CapybaraError(f"there is no state folder at {state_dir}. Name the pipeline's file with -c.")
+    if exporter and exporter not in {_exporter(each) for each in state_dir.glob("exporter.*")}:
+        raise CapybaraError(
+            f"no exporter {exporter!r} has a queue in {state_dir}. `capybara resend --list` names them."
+        )
+    found = [
+        (_exporter(folder.parent), folder.stem, held)
+        for folder in aside_folders(state_dir)
+        if exporter in (None, _exporter(folder.parent)) and (held := (parcels if list_only else put_back)(folder))
+    ]
+    if json:
+        render.print_json_list(_document(*each) | {"put_back": not list_only} for each in found)
+    elif not found:
+        render.remark("Nothing is set aside.")
+    else:
+        render.print_lines(render.table(_COLUMNS, [_row(*each) for each in found]))
+        render.remark(
+            "`capybara resend` puts these back in the queue." if list_only else "These are back in the queue."
+        )
+
+
+def _state_dir(ctx: typer.Context, config: str | None) -> Path:
+    if config is None:
+        return state_dir_beside(store_path(ctx))
+    from .configuration import load
+
+    return load(config, options(ctx)).plan.state_dir
+
+
+def _exporter(folder: Path) -> str:
+    return unquote(folder.name).removeprefix("exporter.")
+
+
+def _document(exporter: str, lane: str, held: list[Parcel]) -> dict[str, Any]:
+    return {
+        "exporter": exporter,
+        "data_type": lane,
+        "batches": len(held),
+        "items": sum(parcel.items for parcel in held),
+        "bytes": sum(parcel.bytes for parcel in held),
+        "oldest": units.iso_time(held[0].time),
+        "newest": units.iso_time(held[-1].time),
+    }
+
+
+def _row(exporter: str, lane: str, held: list[Parcel]) -> list[str]:
+    counts = f"{len(held):,}", f"{sum(parcel.items for parcel in held):,}"
+    return [safe(exporter), safe(lane), *counts, units.local_time(held[0].time), units.local_time(held[-1].time)]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 Subject = tuple[str, ...]
 
-MAX_SUBJECTS = 5000
 _MAX_LESSONS = 32
 
 

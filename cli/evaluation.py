@@ -25,11 +25,11 @@ _MISSING_LISTED = 5
 
 def evaluate(path: Path, traces: list[str], options: Options, config: str | None) -> list[Score]:
     labels = read_labels(path)
-    traces = traces or [str(file) for file in sorted(path.parent.iterdir()) if file != path and _holds_traces(file)]
+    traces = traces or _beside(path)
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         scratch = replace(options, db=Path(folder, "eval.db"))
         plan = load(config, scratch if traces else options).plan
-        store = next(iter(plan_stores(plan)), options.db or default_store())
+        store = next(iter(_stores(plan)), options.db or default_store())
         if traces:
             importer = Importer()
             asyncio.run(importer.run(traces, scratch, config))
@@ -43,7 +43,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
     return score(labels, found)
 
 
-def plan_stores(plan: Plan) -> list[Path]:
+def _stores(plan: Plan) -> list[Path]:
     paths = (exporter.settings.store_path() for pipeline in plan.pipelines for exporter in pipeline.exporters)
     return [path for path in paths if path]
 
@@ -51,6 +51,12 @@ def plan_stores(plan: Plan) -> list[Path]:
 def _types(plan: Plan) -> set[str]:
     every = [DetectSettings(), *(each.settings for pipeline in plan.pipelines for each in pipeline.processors)]
     return {name for each in every if isinstance(each, DetectSettings) for name in Panel(each.detectors).types}
+
+
+def _beside(labels: Path) -> list[str]:
+    """The trace files in its folder, and a folder there that is named `traces`."""
+    others = (path for path in sorted(labels.parent.iterdir()) if path != labels)
+    return [str(path) for path in others if _holds_traces(path) or (path.name == "traces" and path.is_dir())]
 
 
 def _holds_traces(path: Path) -> bool:

@@ -55,6 +55,11 @@ def test_a_tool_with_two_forms_is_reported_only_once(tmp_path):
     assert len(sent(tmp_path, *(run(n, OLD, NEW) for n in range(4)))) == 1
 
 
+def test_an_mcp_result_has_the_shape_of_what_it_holds(tmp_path):
+    wrapped = [{"content": [{"type": "text", "text": json.dumps(each)}], "isError": False} for each in (OLD, NEW)]
+    assert [finding.type for finding in sent(tmp_path, run(1, *wrapped, {"content": []}))] == ["drift", "empty_payload"]
+
+
 def test_two_services_tools_of_one_name_are_apart(tmp_path):
     assert not sent(tmp_path, run(1, OLD), run(2, NEW, service="bus"), run(3, OLD))
 

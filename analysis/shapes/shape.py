@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ...pipeline.jsontext import structure
 from ...pipeline.memo import Memo
 from ..signals import BodySignal, Lens, Reading
 
@@ -28,6 +29,7 @@ _MAX_KEYS = 100
 _SAMPLES = 8  # of an array's items
 _NODE = struct.Struct("BB2s")  # depth, types, the last step of its path
 
+_MCP_KEYS = frozenset({"content", "structuredContent", "isError", "_meta", "meta"})
 _FIELD_NAME = re.compile(r"[@$_]*[^\W\d_][\w -]{0,39}")
 _IDENTIFIER = re.compile(r".*\d{3}|.*\d[a-z]+\d|.*[ _-]\d+$|[A-Z\d]{1,5}$")
 _JSON_OPENING = re.compile(r'\{\s*("|$)|\[\s*([{\["]|-?[\d.]+\s*,|$)')
@@ -65,10 +67,28 @@ def form_of_text(text: str) -> int | None:
 
 
 def _shape(reading: Reading) -> bytes | int | None:
-    if (value := reading.json) is None:
-        return form_of_text(reading.text)
+    text, value = reading.text, reading.json
+    if type(value) is dict and type(value.get("content")) is list and value.keys() <= _MCP_KEYS:
+        # Every MCP result has the same envelope. The tool's own shape is that of what it holds.
+        if type(inner := value.get("structuredContent")) is dict:
+            value = inner
+        elif (only := _only_text(value["content"])) is None:
+            return None
+        else:
+            text, value = only, structure(only)
+    if value is None:
+        return form_of_text(text)
     key = reading.lens, _sketch(value, _MAX_DEPTH)
     return _encoded.get(key) or _encoded.keep(key, _encode(*key), len(reading.text))
+
+
+def _only_text(blocks: list[Any]) -> str | None:
+    match blocks:
+        case []:
+            return ""
+        case [{"type": "text", "text": str(text)}]:
+            return text
+    return None
 
 
 SHAPE = BodySignal("form", ("result",), _shape)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from ...analysis.memory import MAX_SUBJECTS, Lesson, Subject
+from ...analysis.memory import Lesson, Subject
 from ...pipeline.errors import RetryableError
 
+_MAX_SUBJECTS = 5000
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS lessons (
         store BLOB, subject BLOB, changed INTEGER NOT NULL, lessons BLOB NOT NULL, PRIMARY KEY (store, subject)
@@ -50,7 +51,7 @@ class LessonFile:
         rows = [(self._store, _encode(subject), time.time_ns(), _encode(each)) for subject, each in changed.items()]
         with self._using(), self._db:
             self._db.executemany("INSERT OR REPLACE INTO lessons VALUES (?, ?, ?, ?)", rows)
-            self._db.execute(_FORGET_OLDEST, [MAX_SUBJECTS])
+            self._db.execute(_FORGET_OLDEST, [_MAX_SUBJECTS])
 
     def close(self) -> None:
         self._db.close()

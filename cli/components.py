@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import typer
 
 from ..pipeline.batch import DataType
-from ..pipeline.config.planning import SECTIONS, canonical_name
+from ..pipeline.config.planning import GROUPS, canonical_name
 from ..pipeline.discovery import Group, installed
 
 
 def components(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False) -> None:
-    """List the installed receivers, processors and exporters."""
+    """List the installed receivers, processors, exporters and extensions."""
     listing = {
         section: [_describe(section, name) for name in installed(section) if canonical_name(section, name) == name]
-        for section in SECTIONS
+        for section in GROUPS
     }
     if as_json:
         print(json.dumps(listing, indent=2))

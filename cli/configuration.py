@@ -1,7 +1,7 @@
 """Finds the configuration that a command was given, and lays the command line's options over it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from .options import Options, default_store
 log = logging.getLogger("capybara.config")
 
 
-def load(source: str | None, options: Options) -> Config:
+def load(source: str | None, options: Options, before_warnings: Callable[[Config], None] | None = None) -> Config:
     """`source` is a path, `file:PATH` or a bundled configuration's name; None is the default pipeline."""
     document = read(_find("default" if source is None else source, bundled_only=source is None))
     _set_store(document, options.db)
@@ -24,7 +24,10 @@ def load(source: str | None, options: Options) -> Config:
     if options.no_content:
         _drop_content(document)
     try:
-        return check(document, options.db or default_store())
+        config = check(document, options.db or default_store())
+        if before_warnings:
+            before_warnings(config)
+        return config
     finally:
         for warning in document.warnings:
             log.warning(warning)

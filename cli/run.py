@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from ..pipeline.logs import log_to_stderr
+from ..pipeline.logs import log_as_configured, log_to_stderr
 from .options import ConfigOption, options
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ def run(ctx: typer.Context, config: ConfigOption = None) -> None:
     from .configuration import load
 
     log_to_stderr()
-    asyncio.run(_serve(load(config, options(ctx)).plan))
+    plan = load(config, options(ctx), lambda checked: log_as_configured(checked.plan.telemetry)).plan
+    asyncio.run(_serve(plan))
 
 
 async def _serve(plan: "Plan") -> None:

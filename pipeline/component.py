@@ -1,15 +1,17 @@
-"""The contracts that receivers, processors and exporters keep, ours and third parties' alike."""
+"""The contracts that receivers, processors, exporters and extensions keep, ours and third parties' alike."""
 
 from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from .batch import Batch, Consumer, DataType
+from .batching import Batching
 from .metrics import Meter
 from .settings import Settings
 from .state import State
@@ -28,6 +30,7 @@ class Context:
     # Runs a background task, which is cancelled before `stop`. If it raises, the process ends with its error.
     spawn: Callable[[Coroutine[Any, Any, None]], None]
     meter: Meter = field(default_factory=Meter)
+    extensions: Mapping[str, Extension[Any]] = field(default_factory=dict)  # by id; all start before the rest
 
     def folder(self) -> Path:
         """This instance's own folder in `state_dir`, created on first use."""
@@ -56,6 +59,15 @@ class Component(Generic[S]):
 
     async def stop(self) -> None:
         """Let go of everything, promptly. Also called after a `start` that failed half way."""
+
+
+class Extension(Component[S]):
+    """One instance per id in `service.extensions`. It sees no data, starts first and stops last."""
+
+    data_types = frozenset()
+
+    def set_ready(self, ready: bool) -> None:
+        """True once every component has started, and false again before any drains."""
 
 
 class Receiver(Component[S]):
@@ -90,6 +102,11 @@ class Processor(Component[S], ABC):
     censors: tuple[Censor, ...]
     censors_after: tuple[Censor, ...]
 
+    @property
+    def batching(self) -> Batching | None:
+        """How it wants the exporters of its pipelines to size their requests."""
+        return None
+
     def inspect(self, batch: Batch) -> None:
         """Look at a batch before any processor redacts it, even one that stands earlier in the pipeline."""
 
@@ -100,6 +117,14 @@ class Processor(Component[S], ABC):
 
 class Exporter(Component[S], ABC):
     """One instance per id."""
+
+    # Set before `start`: what the processors of its pipelines ask for.
+    batching: Mapping[DataType, Sequence[Batching]] = MappingProxyType({})
+
+    @property
+    def queues(self) -> bool:
+        """Whether `export` only queues a batch. If so, the queue counts what is sent; if not, the engine does."""
+        return False
 
     @abstractmethod
     async def export(self, batch: Batch) -> None:

@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Literal
 
-Group = Literal["receivers", "processors", "exporters", "detectors"]
+Group = Literal["receivers", "processors", "exporters", "extensions", "detectors"]
 
 
 @cache

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import traceback
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
+from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from . import runtime
-from .batch import Batch, Consumer, DataType
-from .component import Censor, Component, Context, Exporter, Processor, Receiver
+from .batch import Consumer, DataType
+from .component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
 from .errors import CapybaraError, RetryableError
-from .flow import chain, fan_out
+from .flow import chain, from_processor, from_receiver
+from .metrics import Meter
 from .plan import ComponentPlan, PipelinePlan, Plan
 from .state import State
 
@@ -35,33 +37,43 @@ class Engine:
         self._failure: BaseException | None = None
         self._ended = asyncio.Event()
         self._started: list[Component[Any]] = []
+        self._telemetry = plan.telemetry
+        self._servers = AsyncExitStack()
+        self.meter = Meter(served=bool(plan.telemetry.metrics.scrapes))
+        self.extensions: dict[str, Extension[Any]] = {}
         self.receivers: dict[str, Receiver[Any]] = {}
         self.exporters: dict[str, Exporter[Any]] = {}
         self._processors: dict[str, Processor[Any]] = {}
+        self._upstream_first: list[Processor[Any]] = []
         self._wire(plan)
 
     async def __aenter__(self) -> Engine:
         try:
             for component in (
+                *self.extensions.values(),
                 *self.exporters.values(),
-                *reversed(self._processors.values()),
+                *reversed(self._upstream_first),
                 *self.receivers.values(),
             ):
                 self._started.append(component)
                 await _start(component)
+            await self._serve_metrics()
         except BaseException:
             await self._stop()
             raise
         runtime.tune()
+        self._announce(ready=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
+            self._announce(ready=False)
             async with asyncio.timeout(self._drain_seconds):
-                await asyncio.gather(*(receiver.drain() for receiver in self.receivers.values()))
-                for processor in self._processors.values():
+                await asyncio.gather(*map(self._drain, self.receivers.values()))
+                for processor in self._upstream_first:
                     await self._drain(processor)
-                await asyncio.gather(*(exporter.drain() for exporter in self.exporters.values()))
+                await asyncio.gather(*map(self._drain, self.exporters.values()))
+                await asyncio.gather(*map(self._drain, self.extensions.values()))
         except TimeoutError:
             log.warning("stopped before all was sent: the rest is kept in %s for the next start", self._state.root)
         finally:
@@ -76,34 +88,56 @@ class Engine:
     def end(self) -> None:
         self._ended.set()
 
-    async def _drain(self, processor: Processor[Any]) -> None:
+    def _announce(self, ready: bool) -> None:
+        for extension in self.extensions.values():
+            extension.set_ready(ready)
+
+    async def _serve_metrics(self) -> None:
+        if self.meter.served:
+            from .scraping import MetricsServer  # slow to import
+
+            server = MetricsServer(self._telemetry, self.meter)
+            self._servers.push_async_callback(server.stop)
+            await server.start()
+
+    async def _drain(self, component: Component[Any]) -> None:
+        """A failure is raised only once the other components have drained too."""
         try:
-            await processor.drain()
-        except RetryableError as error:
-            if self._drain_seconds is None:
-                raise
-            log.warning("%s will finish its work at the next start: %s", processor.context.id, error)
+            await component.drain()
+        except Exception as error:
+            if isinstance(error, RetryableError) and self._drain_seconds is not None:
+                log.warning("%s will finish its work at the next start: %s", component.context.id, error)
+            else:
+                self._failure = self._failure or error
 
     def _wire(self, plan: Plan) -> None:
+        for extension in plan.extensions:
+            self._instance(self.extensions, "extension", extension)
         heads: dict[str, dict[DataType, list[Consumer]]] = defaultdict(lambda: defaultdict(list))
-        # Traces first: shared processors start and drain in the order of the pipeline that findings leave by.
-        for pipeline in sorted(plan.pipelines, key=lambda p: p.data_type is not DataType.TRACES):
+        # Traces first: where pipelines order shared processors differently, the one that findings leave by decides.
+        pipelines = sorted(plan.pipelines, key=lambda p: p.data_type is not DataType.TRACES)
+        for pipeline in pipelines:
             head = self._wire_pipeline(pipeline)
             for planned in pipeline.receivers:
                 self._instance(self.receivers, "receiver", planned)
                 heads[planned.id][pipeline.data_type].append(head)
         for name, receiver in self.receivers.items():
-            receiver.consumers = {kind: _guarded(fan_out(each)) for kind, each in heads[name].items()}
+            receiver.consumers = {kind: from_receiver(receiver, kind, each) for kind, each in heads[name].items()}
         for name in {pipeline.name for pipeline in plan.pipelines}:
             self._share_censors([self._chain_of(p) for p in plan.pipelines if p.name == name])
+        self._upstream_first = _merged(map(self._chain_of, pipelines))
 
     def _wire_pipeline(self, pipeline: PipelinePlan) -> Consumer:
+        kind = pipeline.data_type
         exporters = [self._instance(self.exporters, "exporter", planned) for planned in pipeline.exporters]
         processors = self._chain_of(pipeline)
+        wishes = [processor.batching for processor in processors if processor.batching]
+        for exporter in exporters:
+            exporter.batching = {**exporter.batching, kind: (*exporter.batching.get(kind, ()), *wishes)}
         for position, processor in enumerate(processors, 1):
-            rest = _guarded(chain(processors[position:], exporters))
-            processor.emit = {**getattr(processor, "emit", {}), pipeline.data_type: rest}
-        return chain(processors, exporters)
+            rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))
+            processor.emit = {**getattr(processor, "emit", {}), kind: rest}
+        return chain(kind, processors, exporters)
 
     def _chain_of(self, pipeline: PipelinePlan) -> list[Processor[Any]]:
         return [self._instance(self._processors, "processor", p, pipeline.name) for p in pipeline.processors]
@@ -122,7 +156,8 @@ class Engine:
         key = f"{planned.id}@{pipeline}" if pipeline else planned.id
         if key not in built:
             name = f"{role}.{key}"
-            context = Context(planned.id, log.getChild(name), self._state, name, lambda w: self._spawn(name, w))
+            spawn, meter = partial(self._spawn, name), self.meter.of(**{role: planned.id})
+            context = Context(planned.id, log.getChild(name), self._state, name, spawn, meter, self.extensions)
             built[key] = planned.type(planned.settings, context)
         return built[key]
 
@@ -138,6 +173,7 @@ class Engine:
         task.add_done_callback(finished)
 
     async def _stop(self) -> None:
+        await self._servers.aclose()
         while self._started:
             component = self._started.pop()
             tasks = list(self._tasks[component.context.state_name])
@@ -158,19 +194,12 @@ async def _start(component: Component[Any]) -> None:
         raise CapybaraError(f"cannot start {component.context.state_name}: {error}") from error
 
 
-def _guarded(consume: Consumer) -> Consumer:
-    """Turn a bug in a component into a refusal, so that nothing is acknowledged and the process carries on."""
-
-    async def guarded(batch: Batch) -> None:
-        try:
-            await consume(batch)
-        except CapybaraError:
-            raise
-        except Exception as error:
-            # The error's own message may quote trace content, so only its type and place are told.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            problem = f"internal error: {type(error).__name__} at {place.filename}:{place.lineno}"
-            log.error(problem)
-            raise RetryableError(problem) from error
-
-    return guarded
+def _merged(chains: Iterable[list[Processor[Any]]]) -> list[Processor[Any]]:
+    """One order, in which each processor comes before those that it feeds."""
+    order: list[Processor[Any]] = []
+    for processors in chains:
+        for position, processor in enumerate(processors):
+            if processor not in order:
+                fed = [order.index(later) for later in processors[position:] if later in order]
+                order.insert(min(fed, default=len(order)), processor)
+    return order

@@ -1,12 +1,23 @@
-"""How batches move: down a chain of processors, and out to several consumers at once."""
+"""How batches move: down a chain of processors, and out to several consumers at once. They are counted here."""
 
 import asyncio
+import logging
+import traceback
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from .batch import Batch, Consumer
-from .component import Exporter, Processor
-from .errors import PermanentError
+from .batch import Batch, Consumer, DataType
+from .batching import count
+from .component import Exporter, Processor, Receiver
+from .errors import CapybaraError, PermanentError, RetryableError
+from .metrics import Counter
+from .traffic import items_counter, processor_counters
+
+log = logging.getLogger("capybara")
+
+
+class InternalError(RetryableError):
+    """A bug in a component."""
 
 
 async def all_answered(deliveries: Sequence[Awaitable[None]]) -> None:
@@ -19,28 +30,93 @@ async def all_answered(deliveries: Sequence[Awaitable[None]]) -> None:
         raise min(errors, key=lambda error: isinstance(error, PermanentError))
 
 
-def chain(processors: Sequence[Processor[Any]], exporters: Sequence[Exporter[Any]]) -> Consumer:
+def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: Sequence[Exporter[Any]]) -> Consumer:
     # Each processor inspects a batch just before the first one that redacts, or else on its own turn.
     first_redactor = next((i for i, p in enumerate(processors) if p.redacts), len(processors))
     stages = [
-        (processor, processors[i:] if i == first_redactor else [processor] if i < first_redactor else [])
+        (
+            processor,
+            processors[i:] if i == first_redactor else [processor] if i < first_redactor else [],
+            *processor_counters(processor.context.meter, data_type),
+        )
         for i, processor in enumerate(processors)
     ]
+    outlets = [_Outlet(exporter, data_type) for exporter in exporters]
 
     async def consume(batch: Batch) -> None:
-        for processor, inspectors in stages:
+        counted, size = batch.request, count(data_type, batch.request)
+        for processor, inspectors, incoming, outgoing in stages:
+            incoming.add(size)
             for inspector in inspectors:
                 inspector.inspect(batch)
             if (passed := await processor.process(batch)) is None:
                 return
             batch = passed
-        await all_answered([exporter.export(batch) for exporter in exporters])
+            if batch.request is not counted:
+                counted, size = batch.request, count(data_type, batch.request)
+            outgoing.add(size)
+        await all_answered([outlet.export(batch, size) for outlet in outlets])
 
     return consume
 
 
-def fan_out(pipelines: Sequence[Consumer]) -> Consumer:
-    async def consume(batch: Batch) -> None:
+def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Sequence[Consumer]) -> Consumer:
+    accepted, refused, failed = (
+        items_counter(receiver.context.meter, f"otelcol_receiver_{outcome}", data_type)
+        for outcome in ("accepted", "refused", "failed")
+    )
+
+    async def fan_out(batch: Batch) -> None:
         await all_answered([pipeline(batch.fork()) for pipeline in pipelines])
 
+    async def consume(batch: Batch) -> None:
+        size = count(data_type, batch.request)
+        try:
+            await _guarded(fan_out, batch)
+        except CapybaraError as error:
+            (failed if isinstance(error, InternalError) else refused).add(size)
+            raise
+        accepted.add(size)
+
     return consume
+
+
+def from_processor(processor: Processor[Any], data_type: DataType, rest: Consumer) -> Consumer:
+    _, outgoing = processor_counters(processor.context.meter, data_type)
+
+    async def consume(batch: Batch) -> None:
+        outgoing.add(count(data_type, batch.request))
+        await _guarded(rest, batch)
+
+    return consume
+
+
+class _Outlet:
+    def __init__(self, exporter: Exporter[Any], data_type: DataType) -> None:
+        self._exporter = exporter
+        meter, queues = exporter.context.meter, exporter.queues
+        self._taken = Counter(()) if queues else items_counter(meter, "otelcol_exporter_sent", data_type)
+        failure = "enqueue_failed" if queues else "send_failed"
+        self._failed = items_counter(meter, f"otelcol_exporter_{failure}", data_type)
+
+    async def export(self, batch: Batch, size: int) -> None:
+        try:
+            await self._exporter.export(batch)
+        except Exception:
+            self._failed.add(size)
+            raise
+        self._taken.add(size)
+
+
+async def _guarded(consume: Consumer, batch: Batch) -> None:
+    """Turn a bug in a component into a refusal, so that nothing is acknowledged and the process carries on."""
+    try:
+        await consume(batch)
+    except CapybaraError:
+        raise
+    except Exception as error:
+        # The error's own message may quote trace content, so only its type and place are told.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        problem = f"internal error: {type(error).__name__} at {place.filename}:{place.lineno}"
+        log.error(problem)
+        raise InternalError(problem) from error

@@ -1,7 +1,17 @@
-"""The process's own log: one line an event, on stderr."""
+"""The process's own log: one line an event, as text or JSON."""
 
+import json
 import logging
+import os
+import sys
 import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TextIO
+
+from .errors import CapybaraError
+
+if TYPE_CHECKING:
+    from .telemetry import Telemetry
 
 REPEAT_SECONDS = 10.0
 BURST = 10
@@ -13,38 +23,75 @@ def printable(text: str) -> str:
 
 
 class _Repeats(logging.Filter):
-    """Lets each logging call through BURST times in REPEAT_SECONDS, then says how many it held back."""
+    """Lets each logging call through `burst` times in `seconds`, then says how many it held back."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = REPEAT_SECONDS, burst: int = BURST, then_one_in: int = 0) -> None:
         super().__init__()
+        self._seconds, self._burst, self._then_one_in = seconds, burst, then_one_in
         # By place in the source, not by text: there are only so many places.
-        self._windows: dict[tuple[str, str, int], tuple[float, int]] = {}
+        self._windows: dict[tuple[str, str, int], tuple[float, int, int]] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         key = (record.name, record.pathname, record.lineno)
-        start, count = self._windows.get(key, (record.created, 0))
-        if not 0 <= record.created - start < REPEAT_SECONDS:
-            record.held_back = max(count - BURST, 0)
+        start, count, held_back = self._windows.get(key, (record.created, 0, 0))
+        if not 0 <= record.created - start < self._seconds:
             start, count = record.created, 0
-        self._windows[key] = (start, count + 1)
-        return count < BURST
+        beyond = count + 1 - self._burst
+        shown = beyond <= 0 or (self._then_one_in > 0 and beyond % self._then_one_in == 0)
+        self._windows[key] = (start, count + 1, 0 if shown else held_back + 1)
+        record.held_back = held_back
+        return shown
 
 
 class _Line(logging.Formatter):
+    def __init__(self, as_json: bool = False, fields: Mapping[str, Any] | None = None, caller: bool = False) -> None:
+        super().__init__()
+        self._as_json, self._fields, self._caller = as_json, dict(fields or {}), caller
+
     def format(self, record: logging.LogRecord) -> str:
         text = record.getMessage()
+        if record.name == "asyncio":
+            text = text.partition("\n")[0].partition("(")[0]  # The rest spells out a task's arguments and error.
         if record.exc_info and record.exc_info[0]:
             text += f" ({record.exc_info[0].__name__})"  # The error's own message may quote trace content.
         if held_back := getattr(record, "held_back", 0):
             text += f" ({held_back} more like this were not shown)"
         when = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(record.created))
-        return printable(f"{when} {record.levelname.lower():7} {record.name.removeprefix('capybara.')}: {text}")
+        level, name = record.levelname.lower(), record.name.removeprefix("capybara.")
+        fields = self._fields | ({"caller": f"{record.filename}:{record.lineno}"} if self._caller else {})
+        if self._as_json:
+            return json.dumps(fields | {"level": level.removesuffix("ing"), "ts": when, "logger": name, "msg": text})
+        return printable(f"{when} {level:7} {name}: {text}" + (f" {json.dumps(fields)}" if fields else ""))
 
 
 def log_to_stderr(level: int = logging.INFO) -> None:
     """Our own messages from `level` up, and libraries' from warnings up."""
-    handler = logging.StreamHandler()
-    handler.addFilter(_Repeats())
-    handler.setFormatter(_Line())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    _install(level, _Line(), [(sys.stderr, _Repeats())])
+
+
+def log_as_configured(telemetry: "Telemetry") -> None:
+    logs, sampling = telemetry.logs, telemetry.logs.sampling
+    limit = (sampling.tick, sampling.initial, sampling.thereafter)
+    _install(
+        logging.getLevelNamesMapping()[logs.level],
+        _Line(logs.encoding == "json", telemetry.attributes | logs.initial_fields, not logs.disable_caller),
+        [(_open(path), _Repeats(*limit) if sampling.enabled else logging.Filter()) for path in logs.output_paths],
+    )
+
+
+def _open(path: str) -> TextIO:
+    if stream := {"stderr": sys.stderr, "stdout": sys.stdout}.get(path):
+        return stream
+    try:
+        return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "w", encoding="utf-8")
+    except OSError as error:
+        raise CapybaraError(f"cannot write the log to {path}: {error.strerror}") from None
+
+
+def _install(level: int, line: _Line, outputs: list[tuple[TextIO, logging.Filter]]) -> None:
+    handlers = [logging.StreamHandler(stream) for stream, _ in outputs]
+    for handler, (_, repeats) in zip(handlers, outputs, strict=True):
+        handler.addFilter(repeats)
+        handler.setFormatter(line)
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=handlers, force=True)
     logging.getLogger("capybara").setLevel(level)

@@ -9,8 +9,8 @@ into and out of each component, under the Collector's names.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 MAX_SERIES = 500  # of one counter; label values may come from traces, whose senders can invent any number
@@ -60,9 +60,11 @@ class Meter:
 
     families: dict[str, Family] = field(default_factory=dict)
     owner: Mapping[str, str] = field(default_factory=dict)
+    served: bool = False  # whether anything can scrape; where counting takes work, skip it if not
+    refreshers: list[Callable[[], Awaitable[None]]] = field(default_factory=list)  # awaited before each scrape
 
-    def of(self, **owner: str) -> "Meter":
-        return Meter(self.families, {**self.owner, **owner})
+    def of(self, /, **owner: str) -> "Meter":
+        return replace(self, owner={**self.owner, **owner})
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
         """`name` has no `_total` at its end."""

@@ -1,12 +1,15 @@
 """A checked configuration: all that the engine needs to run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from .batch import DataType
-from .component import Component, Exporter, Processor, Receiver
+from .component import Component, Exporter, Extension, Processor, Receiver
+from .extension import Storage
 from .settings import Settings
+from .telemetry import Telemetry
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -31,3 +34,14 @@ class PipelinePlan:
 class Plan:
     pipelines: tuple[PipelinePlan, ...]
     state_dir: Path
+    extensions: tuple[ComponentPlan[Extension[Any]], ...] = ()
+    telemetry: Telemetry = field(default_factory=Telemetry)
+
+    @property
+    def queue_dirs(self) -> list[Path]:
+        """Every directory that may hold exporters' queues."""
+        return list(dict.fromkeys([self.state_dir, *storage_dirs(self.extensions)]))
+
+
+def storage_dirs(extensions: Iterable[ComponentPlan[Any]]) -> list[Path]:
+    return [each.type.directory(each.settings) for each in extensions if issubclass(each.type, Storage)]

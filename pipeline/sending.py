@@ -4,13 +4,19 @@ import asyncio
 import time
 from abc import abstractmethod
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
-from .batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request, scopes
+from .batch import Batch, DataType
+from .batching import Batching, capped, count_wire, halves
 from .component import Context, Exporter
 from .errors import PermanentError, RetryableError
+from .extension import Storage
+from .gathering import Gatherer
 from .queue import DurableQueue, QueueFullError, Usage
+from .queue_meter import QueueMeter
 from .sending_settings import MIB, QueuedSettings
+from .traffic import ITEMS
 
 S = TypeVar("S", bound=QueuedSettings)
 
@@ -40,25 +46,40 @@ class QueuedExporter(Exporter[S]):
         self._draining = asyncio.Event()
         self._finished: list[asyncio.Event] = []
         self._failing: dict[DataType, str] = {}  # the reason last logged
+        self._gatherers: list[Gatherer] = []
+        self._meters: dict[DataType, QueueMeter] = {}
 
     @abstractmethod
     async def send(self, data_type: DataType, wire: bytes) -> None:
         """Try once to deliver a request, given as protobuf. Raises RetryableError or PermanentError."""
 
+    @property
+    def queues(self) -> bool:
+        return self.settings.sending_queue.enabled
+
+    @property
+    def queue_folder(self) -> Path:
+        storage = self.context.extensions.get(self.settings.sending_queue.storage or "")
+        return storage.folder(self.context.state_name) if isinstance(storage, Storage) else self.context.folder()
+
     async def start(self) -> None:
         limits = self.settings.sending_queue
         if not limits.enabled:
             return
-        self.queue = DurableQueue(self.context.folder(), DataType, limits.max_set_aside_mib * MIB)
+        self.queue = DurableQueue(self.queue_folder, DataType, limits.max_set_aside_mib * MIB)
         for data_type in self.data_types:
-            turn = asyncio.Lock()
+            self._meters[data_type] = QueueMeter(self.context.meter, self.queue, data_type, limits)
+            gatherer = Gatherer(self.queue, data_type, self._wishes(data_type))
+            self._gatherers.append(gatherer)
             for _ in range(limits.num_consumers):
                 self._finished.append(finished := asyncio.Event())
-                self.context.spawn(self._consume(self.queue, data_type, turn, finished))
+                self.context.spawn(self._consume(self.queue, data_type, gatherer, finished))
 
     async def export(self, batch: Batch) -> None:
         if self.queue is None:
-            return await self._send_unqueued(batch.data_type, batch.wire)
+            for part in capped(batch.data_type, batch.wire, self._wishes(batch.data_type)):
+                await self._send_unqueued(batch.data_type, part)
+            return None
         limits, more = self.settings.sending_queue, Usage(1, batch.size, len(batch.wire))
         while True:
             try:
@@ -80,30 +101,34 @@ class QueuedExporter(Exporter[S]):
                 self.log.warning("%d %s are kept in the queue for the next start", left, _noun(data_type))
 
     async def stop(self) -> None:
+        for gatherer in self._gatherers:
+            gatherer.close()
         if self.queue:
             await self.queue.close()
+
+    def _wishes(self, data_type: DataType) -> list[Batching]:
+        return [*self.batching.get(data_type, ()), *self.settings.sending_queue.batching]
 
     async def _send_unqueued(self, data_type: DataType, wire: bytes) -> None:
         try:
             await self.send(data_type, wire)
         except OversizedError:
-            if not (parts := _halves(data_type, wire)):
+            if not (parts := halves(data_type, wire)):
                 raise
             for part in parts:
                 await self._send_unqueued(data_type, part)
 
     async def _consume(
-        self, queue: DurableQueue, data_type: DataType, turn: asyncio.Lock, finished: asyncio.Event
+        self, queue: DurableQueue, data_type: DataType, gatherer: Gatherer, finished: asyncio.Event
     ) -> None:
         try:
-            while True:
-                async with turn:
-                    entries = await queue.take(data_type, self._merge_bytes)
-                if not entries:
-                    return
-                await self._deliver(queue, data_type, [entry.payload for entry in entries])
+            while entries := await gatherer.next(self._merge_bytes):
+                batches = [entry.payload for entry in entries]
+                parts = capped(data_type, b"".join(batches), wishes) if (wishes := self._wishes(data_type)) else []
+                for request in [[part] for part in parts] if len(parts) > 1 else [batches]:
+                    await self._deliver(queue, data_type, request)
                 await queue.remove(data_type, entries)
-                del entries  # not held while idle
+                del entries, batches, parts, request  # not held while idle
         except _LeftForRestartError:
             pass
         finally:
@@ -114,11 +139,12 @@ class QueuedExporter(Exporter[S]):
         wire = b"".join(batches)  # protobuf reads requests laid end to end as one
         try:
             await self._send_with_retries(data_type, wire)
+            self._meters[data_type].sent(wire)
             return
         except OversizedError as error:
             self._merge_bytes = min(self._merge_bytes, len(wire) // 2)
             why = str(error)
-            parts = _bisect(batches) or [[half] for half in _halves(data_type, wire)]
+            parts = _bisect(batches) or [[half] for half in halves(data_type, wire)]
         except PermanentError as error:
             why, parts = str(error), _bisect(batches)  # one batch's fault must not cost those merged with it
         except RetryableError as error:
@@ -135,6 +161,7 @@ class QueuedExporter(Exporter[S]):
                 await self.send(data_type, wire)
                 break
             except RetryableError as error:
+                self._meters[data_type].failed_tries.add(1)
                 asked = min(error.retry_after or 0, _MAX_RETRY_AFTER)
                 delay = max(backoff, asked)
                 if not (isinstance(error, MisdirectedError) or retry.allows(time.monotonic() - began + delay)):
@@ -158,49 +185,22 @@ class QueuedExporter(Exporter[S]):
                 raise _LeftForRestartError
 
     async def _set_aside(self, queue: DurableQueue, data_type: DataType, wire: bytes, why: str) -> None:
-        items = _count(data_type, REQUEST_TYPES[data_type].FromString(wire))
+        items = count_wire(data_type, wire)
         for delay in self.settings.retry_on_failure.delays():
             try:
                 await queue.set_aside(data_type, wire, items)
                 break
             except RetryableError:
                 await self._pause(delay)
+        self._meters[data_type].set_aside(items)
         held = (await queue.usage(data_type, aside=True)).items
         self.log.warning("set aside %d %s, making %d: %s", items, _noun(data_type), held, why)
 
 
 def _noun(data_type: DataType) -> str:
-    return LEVELS[data_type][-1].replace("_", " ")
-
-
-def _count(data_type: DataType, request: Request) -> int:
-    return sum(len(items) for _, _, items in scopes(data_type, request))
+    return ITEMS[data_type].replace("_", " ")
 
 
 def _bisect(batches: list[bytes]) -> list[list[bytes]]:
     middle = len(batches) // 2
     return [batches[:middle], batches[middle:]] if middle else []
-
-
-def _halves(data_type: DataType, wire: bytes) -> list[bytes]:
-    """Two requests with half of the items each, under their own resources and scopes; none if there is one item."""
-    total = _count(data_type, REQUEST_TYPES[data_type].FromString(wire))
-    if total < 2:
-        return []
-    return [_slice(data_type, wire, 0, total // 2), _slice(data_type, wire, total // 2, total)]
-
-
-def _slice(data_type: DataType, wire: bytes, start: int, end: int) -> bytes:
-    request = REQUEST_TYPES[data_type].FromString(wire)
-    for _, _, items in scopes(data_type, request):
-        count = len(items)
-        del items[max(end, 0) :]
-        del items[: max(start, 0)]
-        start, end = start - count, end - count
-    resources_field, groups_field, items_field = LEVELS[data_type]
-    resources = getattr(request, resources_field)
-    for parents, field in (*((getattr(r, groups_field), items_field) for r in resources), (resources, groups_field)):
-        for position in reversed(range(len(parents))):
-            if not getattr(parents[position], field):
-                del parents[position]
-    return request.SerializeToString()

@@ -2,16 +2,34 @@
 
 import random
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from .batching import Batching
+from .blocks import Block
+from .extension import Names, Storage
 from .queue import Usage
 from .settings import Duration, Settings
 
 MIB = 2**20
 
 PositiveDuration = Annotated[Duration, Field(gt=0)]
+
+
+class QueueBatch(Settings):
+    flush_timeout: Duration = 0.2
+    min_size: NonNegativeInt = 8192
+    max_size: NonNegativeInt = 0
+    """0 is no limit."""
+    sizer: Literal["items", "bytes"] | None = None
+    """By default the queue's, or `items` if that counts requests."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if 0 < self.max_size < self.min_size:
+            raise ValueError("max_size must be at least min_size")
+        return self
 
 
 class SendingQueue(Settings):
@@ -29,6 +47,16 @@ class SendingQueue(Settings):
     block_on_overflow: bool = False
     """When the queue is full, wait for room instead of asking the sender to retry."""
     wait_for_result: Literal[False] = False
+    storage: Annotated[str | None, Names(Storage)] = None
+    """The extension that holds the queue, if not `state_dir`."""
+    batch: Block[QueueBatch] = None
+
+    @property
+    def batching(self) -> list[Batching]:
+        if not (batch := self.batch):
+            return []
+        sizer = batch.sizer or ("bytes" if self.sizer == "bytes" else "items")
+        return [Batching(batch.flush_timeout, batch.min_size, batch.max_size, sizer)]
 
     def fits(self, usage: Usage, more: Usage) -> bool:
         if self.queue_size and getattr(usage, self.sizer) + getattr(more, self.sizer) > self.queue_size:

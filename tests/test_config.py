@@ -143,7 +143,7 @@ exporters:
     routes:
       - {target: a, wieght: 2}
       - {weight: 2}
-extensions: {health_check: }
+connectors: {count: }
 service:
   pipelines:
     trace: {receivers: [quiet/a], exporters: [vault]}
@@ -161,7 +161,7 @@ service:
         "13: exporters.vault.size: given twice, first on line 12",
         "15: exporters.vault.routes[0].wieght: unknown key; did you mean weight?",
         "16: exporters.vault.routes[1].target: is required",
-        "17: extensions: extensions are not supported; remove them",
+        "17: connectors: connectors are not supported; remove them",
         "20: service.pipelines.trace: unknown data type; did you mean traces?",
         "21: service.pipelines.logs.exporters: at least one exporter is required",
         "22: service.pipelines.logs.receivers[0]: quiet/b is not defined under receivers; did you mean quiet/a?",

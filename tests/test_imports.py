@@ -16,6 +16,7 @@ COMPONENTS = {
     "receivers": {"pipeline", "analysis"},
     "processors": {"pipeline", "analysis"},
     "exporters": {"pipeline", "analysis", "store"},
+    "extensions": {"pipeline"},
 }
 
 

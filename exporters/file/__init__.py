@@ -3,12 +3,19 @@
 from pathlib import Path
 from typing import Literal
 
-from ...pipeline.batch import Batch
+from pydantic import Field
+
+from ...pipeline.batch import REQUEST_TYPES, Batch
+from ...pipeline.batching import capped
+from ...pipeline.blocks import Block
 from ...pipeline.codec import compress, encode_json
 from ...pipeline.committer import Committer
 from ...pipeline.component import Exporter
-from ...pipeline.settings import Settings
+from ...pipeline.errors import CapybaraError
+from ...pipeline.flow import all_answered
+from ...pipeline.settings import Duration, Settings
 from .records import RecordFile
+from .rotation import RotatingFile, Rotation
 
 _ZSTD_START, _PROTOBUF_START = b"\x28\xb5\x2f\xfd", b"\x0a"
 
@@ -16,9 +23,14 @@ _ZSTD_START, _PROTOBUF_START = b"\x28\xb5\x2f\xfd", b"\x0a"
 class FileSettings(Settings):
     path: Path
     format: Literal["json", "proto"] = "json"
-    compression: Literal["zstd", "none"] = "none"
+    compression: Literal["zstd", "none", ""] = "none"
     append: bool = True
     """When off, the file is emptied at each start."""
+    flush_interval: Duration = 1.0
+    """The longest that a batch may stay unwritten. Any value holds: it is written before it is acknowledged."""
+    create_directory: bool = True
+    directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
+    rotation: Block[Rotation] = None
 
 
 class FileExporter(Exporter[FileSettings]):
@@ -32,14 +44,33 @@ class FileExporter(Exporter[FileSettings]):
         frame_start = _ZSTD_START if settings.compression == "zstd" else None
         if frame_start is None and settings.format == "proto":
             frame_start = _PROTOBUF_START
-        self._file = RecordFile(settings.path.expanduser(), frame_start, settings.append)
+        path = settings.path.expanduser()
+        if settings.create_directory:
+            path.parent.mkdir(int(settings.directory_permissions, 8), parents=True, exist_ok=True)
+        elif not path.parent.is_dir():
+            raise CapybaraError(f"{path.parent} is no directory; make it, or set create_directory")
+        self._file = (
+            RotatingFile(path, frame_start, settings.append, settings.rotation)
+            if settings.rotation
+            else RecordFile(path, frame_start, settings.append)
+        )
         self._committer = Committer("file", self._file.write)
 
     async def export(self, batch: Batch) -> None:
         assert self._committer
         if batch.size:
-            record = encode_json(batch.request) if self.settings.format == "json" else batch.wire
-            await self._committer.commit(compress(self.settings.compression, record))
+            await all_answered([self._committer.commit(record) for record in self._records(batch)])
+
+    def _records(self, batch: Batch) -> list[bytes]:
+        limits = [limit for limit in self.batching.get(batch.data_type, ()) if limit.max_size]
+        parts = [batch]
+        if limits:
+            read = REQUEST_TYPES[batch.data_type].FromString
+            parts = [
+                Batch(batch.data_type, read(w), batch.source, w) for w in capped(batch.data_type, batch.wire, limits)
+            ]
+        records = (encode_json(part.request) if self.settings.format == "json" else part.wire for part in parts)
+        return [compress(self.settings.compression, record) for record in records]
 
     async def stop(self) -> None:
         if self._committer:

@@ -20,7 +20,6 @@ class RecordFile:
         self._path = path
         self._frame_start = frame_start
         self._torn_at: int | None = None
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._regular = stat.S_ISREG(os.fstat(self._fd).st_mode)  # not a pipe or /dev/stdout
         try:
@@ -29,6 +28,15 @@ class RecordFile:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._fd).st_size
+
+    @property
+    def overhead(self) -> int:
+        """The bytes that go with each record."""
+        return _LENGTH_BYTES if self._frame_start else 1
 
     def write(self, records: list[bytes]) -> None:
         """Write and sync all of them, or leave the file as it was."""
@@ -40,7 +48,7 @@ class RecordFile:
         try:
             if self._regular:
                 self._undo_failed_write()
-                self._torn_at = os.fstat(self._fd).st_size
+                self._torn_at = self.size
             while rest:
                 rest = rest[os.write(self._fd, rest) :]
             if self._regular:
@@ -66,7 +74,7 @@ class RecordFile:
             raise CapybaraError(f"another exporter is writing to {self._path}: give each its own path") from None
         if not append:
             os.ftruncate(self._fd, 0)
-        elif os.fstat(self._fd).st_size:
+        elif self.size:
             # A crash may have left half a record. It was never acknowledged, so its sender will send it again.
             with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 if self._frame_start:

@@ -9,14 +9,14 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
-from pydantic import field_validator, model_validator
+from pydantic import NonNegativeInt, field_validator, model_validator
 
 from ...pipeline.batch import DataType
-from ...pipeline.codec.service import SERVICES, STATUS_TRAILER
+from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.sending import MisdirectedError, OversizedError, QueuedExporter
-from ...pipeline.settings import Duration
-from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpSettings, note_partial_success
+from ...pipeline.sending import MisdirectedError, OversizedError
+from ...pipeline.settings import Duration, Settings
+from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
 
 _ENDPOINT = re.compile(r"(?:https?://)?[^/@\s]+:\d+/?|(?:dns|unix):\S+")
 
@@ -25,12 +25,12 @@ _RETRYABLE = {
     *(StatusCode.OUT_OF_RANGE, StatusCode.UNAVAILABLE, StatusCode.DATA_LOSS),
 }
 _MISDIRECTED = {
-    StatusCode.UNAUTHENTICATED: "check the credentials in headers",
-    StatusCode.PERMISSION_DENIED: "check the credentials in headers",
+    StatusCode.UNAUTHENTICATED: "check the credentials",
+    StatusCode.PERMISSION_DENIED: "check the credentials",
     StatusCode.UNIMPLEMENTED: "check the endpoint, and that it takes this data type and compression",
     StatusCode.NOT_FOUND: "check the endpoint",
 }
-_OPTIONS = [
+_OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.primary_user_agent", USER_AGENT),
     ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
     # The channel has a back-off of its own, of up to two minutes, which would outlast `retry_on_failure`.
@@ -40,10 +40,22 @@ _OPTIONS = [
 ]
 
 
+class Keepalive(Settings):
+    time: Duration = 10.0
+    timeout: Duration = 10.0
+    permit_without_stream: bool = False
+
+
 class OtlpGrpcSettings(OtlpSettings):
     endpoint: str
-    compression: Literal["gzip", "none"] = "gzip"
+    compression: Literal["gzip", "none", ""] = "gzip"
     timeout: Duration = 5.0
+    keepalive: Keepalive | None = None
+    balancer_name: Literal["pick_first", "round_robin"] = "pick_first"
+    wait_for_ready: bool = False
+    authority: str | None = None
+    read_buffer_size: NonNegativeInt = 0
+    write_buffer_size: NonNegativeInt = 0
 
     @field_validator("endpoint")
     @classmethod
@@ -66,11 +78,28 @@ class OtlpGrpcSettings(OtlpSettings):
         return self.endpoint.startswith("http://") or (self.tls.insecure and not self.endpoint.startswith("https://"))
 
     @property
+    def options(self) -> list[tuple[str, int | str]]:
+        numbers: dict[str, float] = {
+            "grpc.experimental.tcp_read_chunk_size": self.read_buffer_size,
+            "grpc.http2.write_buffer_size": self.write_buffer_size,
+        }
+        if keepalive := self.keepalive:
+            numbers["grpc.keepalive_time_ms"] = keepalive.time * 1000
+            numbers["grpc.keepalive_timeout_ms"] = keepalive.timeout * 1000
+            numbers["grpc.keepalive_permit_without_calls"] = keepalive.permit_without_stream
+        names = {
+            "grpc.lb_policy_name": self.balancer_name,
+            "grpc.default_authority": self.authority,
+            "grpc.ssl_target_name_override": self.tls.server_name_override,
+        }
+        return [*_OPTIONS, *grpc_options(numbers), *((option, name) for option, name in names.items() if name)]
+
+    @property
     def target(self) -> str:
         return re.sub(r"^https?://|/$", "", self.endpoint)
 
 
-class OtlpGrpcExporter(QueuedExporter[OtlpGrpcSettings]):
+class OtlpGrpcExporter(OtlpExporter[OtlpGrpcSettings]):
     """Forwards OTLP over gRPC, through a queue on disk."""
 
     settings_type = OtlpGrpcSettings
@@ -80,19 +109,15 @@ class OtlpGrpcExporter(QueuedExporter[OtlpGrpcSettings]):
         settings, tls = self.settings, self.settings.tls
         compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
         if settings.plain_text:
-            self._channel = grpc.aio.insecure_channel(settings.target, _OPTIONS, compression)
+            self._channel = grpc.aio.insecure_channel(settings.target, settings.options, compression)
         else:
             tls.context()  # gRPC would take a bad file, and fail each call without saying why
             files = (path.read_bytes() if path else None for path in (tls.ca_file, tls.key_file, tls.cert_file))
             credentials = grpc.ssl_channel_credentials(*files)
-            self._channel = grpc.aio.secure_channel(settings.target, credentials, _OPTIONS, compression)
+            self._channel = grpc.aio.secure_channel(settings.target, credentials, settings.options, compression)
         self._calls: dict[DataType, grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]] = {
             data_type: self._channel.unary_unary(f"/{service.name}/Export") for data_type, service in SERVICES.items()
         }
-        self._metadata = tuple(
-            (name, value.encode() if name.endswith("-bin") else value)
-            for name, value in settings.plain_headers().items()
-        )
         await super().start()
 
     async def stop(self) -> None:
@@ -101,12 +126,14 @@ class OtlpGrpcExporter(QueuedExporter[OtlpGrpcSettings]):
         await super().stop()
 
     async def send(self, data_type: DataType, wire: bytes) -> None:
+        metadata = tuple((name, v.encode() if name.endswith("-bin") else v) for name, v in self.headers().items())
+        timeout, wait = self.settings.timeout or None, self.settings.wait_for_ready
         try:
-            answer = await self._calls[data_type](wire, timeout=self.settings.timeout or None, metadata=self._metadata)
+            answer = await self._calls[data_type](wire, timeout=timeout, metadata=metadata, wait_for_ready=wait)
         except grpc.aio.AioRpcError as error:
             raise self._refusal(error) from None
         with suppress(DecodeError):
-            note_partial_success(self.log, data_type, SERVICES[data_type].response.FromString(answer or b""))
+            self.note_partial_success(data_type, SERVICES[data_type].response.FromString(answer or b""))
 
     def _refusal(self, error: grpc.aio.AioRpcError) -> CapybaraError:
         """Only the code is told: the upstream's own words may quote what it refused."""

@@ -8,21 +8,22 @@ from typing import Annotated, Literal, Self
 
 import aiohttp
 from google.protobuf import json_format, message
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, NonNegativeInt, model_validator
 from yarl import URL
 
 from ...pipeline.batch import REQUEST_TYPES, DataType
 from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.sending import MisdirectedError, OversizedError, QueuedExporter
+from ...pipeline.sending import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration
-from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpSettings, note_partial_success
+from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
+from .proxy import proxy_for
 
 _RETRYABLE = {408, 429, 502, 503, 504}
 _MISDIRECTED = {
-    401: "check the credentials in headers",
-    403: "check the credentials in headers",
+    401: "check the credentials",
+    403: "check the credentials",
     404: "check the endpoint",
     405: "check the endpoint",
     407: "a proxy wants credentials",
@@ -39,6 +40,11 @@ def _checked(text: str) -> str:
     return text
 
 
+def _checked_proxy(text: str) -> str:
+    _checked(str(URL(text).with_user(None)) if "@" in text else text)
+    return text
+
+
 Url = Annotated[str, AfterValidator(_checked)]
 
 
@@ -51,6 +57,11 @@ class OtlpHttpSettings(OtlpSettings):
     encoding: Literal["proto", "json"] = "proto"
     compression: Compression = "gzip"
     timeout: Duration = 30.0
+    proxy_url: Annotated[str, AfterValidator(_checked_proxy)] | None = None
+    """In place of HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
+    max_conns_per_host: NonNegativeInt = 0
+    idle_conn_timeout: Duration = 15.0
+    disable_keep_alives: bool = False
 
     @model_validator(mode="after")
     def _has_an_endpoint(self) -> Self:
@@ -67,7 +78,7 @@ class OtlpHttpSettings(OtlpSettings):
         return base.with_path(f"{base.raw_path.rstrip('/')}/v1/{data_type}", encoded=True, keep_query=True)
 
 
-class OtlpHttpExporter(QueuedExporter[OtlpHttpSettings]):
+class OtlpHttpExporter(OtlpExporter[OtlpHttpSettings]):
     """Forwards OTLP over HTTP, through a queue on disk."""
 
     settings_type = OtlpHttpSettings
@@ -76,14 +87,19 @@ class OtlpHttpExporter(QueuedExporter[OtlpHttpSettings]):
     async def start(self) -> None:
         settings = self.settings
         self._urls = {data_type: url for data_type in DataType if (url := settings.url(data_type))}
-        headers = {"user-agent": USER_AGENT} | settings.plain_headers()
-        headers["content-type"] = JSON if settings.encoding == "json" else PROTOBUF
-        if settings.compression != "none":
-            headers["content-encoding"] = settings.compression
+        self._proxies = {kind: settings.proxy_url or proxy_for(url) for kind, url in self._urls.items()}
+        self._format = {"content-type": JSON if settings.encoding == "json" else PROTOBUF}
+        if settings.compression not in ("none", ""):
+            self._format["content-encoding"] = settings.compression
         secure = any(url.scheme == "https" for url in self._urls.values())
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=settings.tls.context() if secure else True, limit=0),
-            headers=headers,
+            connector=aiohttp.TCPConnector(
+                ssl=settings.tls.context() if secure else True,
+                limit=0,
+                limit_per_host=settings.max_conns_per_host,
+                force_close=settings.disable_keep_alives,
+                keepalive_timeout=None if settings.disable_keep_alives else settings.idle_conn_timeout or None,
+            ),
             timeout=aiohttp.ClientTimeout(total=settings.timeout or None),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
@@ -100,10 +116,17 @@ class OtlpHttpExporter(QueuedExporter[OtlpHttpSettings]):
             raise MisdirectedError(f"neither endpoint nor {data_type}_endpoint is set")
         if self.settings.encoding == "json":
             wire = encode_json(REQUEST_TYPES[data_type].FromString(wire))
-        body = compress(self.settings.compression, wire)
+        url, body = self._urls[data_type], compress(self.settings.compression, wire)
         try:
-            # A redirect would carry the headers and the data to a host that nobody configured.
-            async with self._session.post(self._urls[data_type], data=body, allow_redirects=False) as response:
+            async with self._session.post(
+                url,
+                data=body,
+                # Not the session's own headers, which aiohttp would also show to a proxy.
+                headers={"user-agent": USER_AGENT} | self.headers() | self._format,
+                proxy=self._proxies[data_type],
+                server_hostname=self.settings.tls.server_name_override if url.scheme == "https" else None,
+                allow_redirects=False,  # One would carry the headers and the data to a host that nobody configured.
+            ) as response:
                 answer = await _read(response)
         except (aiohttp.ClientError, OSError) as error:
             raise RetryableError(_describe(error)) from None
@@ -116,7 +139,7 @@ class OtlpHttpExporter(QueuedExporter[OtlpHttpSettings]):
                 json_format.Parse(answer, result, ignore_unknown_fields=True)
             else:
                 result.ParseFromString(answer)
-            note_partial_success(self.log, data_type, result)
+            self.note_partial_success(data_type, result)
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
@@ -150,6 +173,8 @@ def _describe(error: Exception) -> str:
     """In our words, because aiohttp's may quote the URL's query or the upstream's answer."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"the certificate of {error.host} is not trusted: {error.certificate_error}"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientConnectorError):
         refused = isinstance(error.os_error, ConnectionError) and error.errno
         return f"cannot connect to {error.host}:{error.port}: {os.strerror(refused) if refused else error.os_error}"

@@ -1,14 +1,16 @@
 """Content encodings. Decompression stops at a limit, however much the data would inflate to."""
 
+import mmap
 from collections.abc import Callable
 from typing import Any, Literal
 
+import cramjam
 import zstandard
 from isal import isal_zlib
 
 from .damage import DecodeError, TooLargeError, UnsupportedError
 
-Compression = Literal["gzip", "zstd", "none"]
+Compression = Literal["gzip", "zstd", "zlib", "deflate", "snappy", "x-snappy-framed", "lz4", "none", ""]
 
 MAX_FRAMES = 10_000
 
@@ -23,10 +25,23 @@ _DECOMPRESSORS: dict[str, tuple[Callable[[], Any], int]] = {
 }
 
 
+_BLOCK_ENCODINGS = ("snappy", "x-snappy-framed", "lz4")
+_SNAPPY_FRAME = b"\xff\x06\x00\x00sNaPpY"
+_BLOCK_MAX_RATIO = 256
+
+_COMPRESSORS: dict[str, Callable[[bytes], Any]] = {
+    "gzip": lambda data: isal_zlib.compress(data, wbits=_GZIP_WINDOW),
+    "zstd": lambda data: zstandard.compress(data, 1),
+    "zlib": isal_zlib.compress,
+    "deflate": isal_zlib.compress,
+    "snappy": cramjam.snappy.compress_raw,
+    "x-snappy-framed": cramjam.snappy.compress,
+    "lz4": lambda data: cramjam.lz4.compress(data, 1),
+}
+
+
 def compress(compression: Compression, data: bytes) -> bytes:
-    if compression == "gzip":
-        return isal_zlib.compress(data, wbits=_GZIP_WINDOW)
-    return zstandard.compress(data, 1) if compression == "zstd" else data
+    return bytes(_COMPRESSORS[compression](data)) if compression in _COMPRESSORS else data
 
 
 def decompress(encoding: str, data: bytes, limit: int) -> bytes:
@@ -35,12 +50,33 @@ def decompress(encoding: str, data: bytes, limit: int) -> bytes:
         if len(data) > limit:
             raise TooLargeError(limit)
         return data
-    if encoding not in _DECOMPRESSORS:
-        raise UnsupportedError(f"the content encoding must be one of {', '.join(_DECOMPRESSORS)}")
+    if encoding not in _COMPRESSORS:
+        raise UnsupportedError(f"the content encoding must be one of {', '.join(_COMPRESSORS)}")
     try:
+        if encoding in _BLOCK_ENCODINGS:
+            return _expand(encoding, data, limit)
         return _inflate(encoding, memoryview(data), limit)
-    except (isal_zlib.error, zstandard.ZstdError):  # type: ignore[misc]
+    except (isal_zlib.error, zstandard.ZstdError, cramjam.DecompressionError):  # type: ignore[misc]
         raise DecodeError(f"not valid {encoding} data") from None
+
+
+def _expand(encoding: str, data: bytes, limit: int) -> bytes:
+    """Into a buffer of fixed size, whose pages cost nothing until they are written."""
+    expand = cramjam.lz4.decompress_into if encoding == "lz4" else cramjam.snappy.decompress_into
+    if encoding == "snappy" and data and not data.startswith(_SNAPPY_FRAME):
+        if cramjam.snappy.decompress_raw_len(data) > limit:
+            raise TooLargeError(limit)
+        expand = cramjam.snappy.decompress_raw_into
+    with mmap.mmap(-1, min(limit, len(data) * _BLOCK_MAX_RATIO) + 1) as buffer:
+        try:
+            size = expand(data, buffer)
+        except cramjam.DecompressionError as error:
+            if "whole buffer" in str(error):
+                raise TooLargeError(limit) from None
+            raise
+        if size > limit:
+            raise TooLargeError(limit)
+        return buffer[:size]
 
 
 def _inflate(encoding: str, data: memoryview, limit: int) -> bytes:

@@ -1,5 +1,6 @@
 """OTLP's Export calls: where each data type goes, and what comes back."""
 
+import math
 from typing import Any, NamedTuple
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
@@ -16,6 +17,11 @@ class Service(NamedTuple):
     name: str  # in gRPC
     response: Any
     rejected_field: str  # of the response's partial_success
+
+
+def grpc_options(numbers: dict[str, float]) -> list[tuple[str, int]]:
+    """As gRPC takes them. One that is 0 is left at its default."""
+    return [(name, min(math.ceil(number), 2**31 - 1)) for name, number in numbers.items() if number]
 
 
 _PACKAGE = "opentelemetry.proto.collector"

@@ -10,13 +10,16 @@ from typing import Any
 from ..batch import DataType
 from ..component import Component, Processor
 from ..discovery import Group, installed
-from ..plan import ComponentPlan, PipelinePlan, Plan
+from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
 from ..state import state_dir_beside
+from ..telemetry import Telemetry
 from .document import Document, Place, suggest
+from .references import enabled_extensions
 from .validation import validated
 
 SECTIONS: tuple[Group, ...] = ("receivers", "processors", "exporters")
+GROUPS: tuple[Group, ...] = (*SECTIONS, "extensions")
 
 _ID = re.compile(r"([^/\s]+)(?:/([^\s@]+))?")
 
@@ -32,8 +35,8 @@ class _File(Settings):
 
 class _Service(Settings):
     pipelines: Any = None
-    extensions: Any = None
-    telemetry: Any = None
+    extensions: tuple[str, ...] = ()
+    telemetry: Telemetry = Telemetry()
     state_dir: Path | None = None
 
 
@@ -53,21 +56,23 @@ def check(document: Document, default_store: Path) -> Config:
     """Raises ConfigError with every problem. With no store configured, state goes beside `default_store`."""
     if validated(document, (), _File) is None:
         raise document.error()
-    for place in ("connectors",), ("extensions",), ("service", "extensions"):
-        if document.get(place):
-            document.complain(place, f"{place[-1]} are not supported; remove them")
-    if document.get(place := ("service", "telemetry")):
-        document.warn(place, "is ignored")
-    components = {section: dict(_components(document, section)) for section in SECTIONS}
+    if document.get(("connectors",)):
+        document.complain(("connectors",), "connectors are not supported; remove them")
+    components = {section: dict(_components(document, section)) for section in GROUPS}
     service = validated(document, ("service",), _Service)
     if not document.get(place := ("service", "pipelines")):
         document.complain(place, "at least one pipeline is required")
     pipelines = tuple(filter(None, (_pipeline(document, id, components) for id in _mapping(document, place))))
+    extensions = (
+        enabled_extensions(document, service.extensions, components["extensions"], pipelines) if service else ()
+    )
     if document.problem_count or service is None:
         raise document.error()
     stores = (exporter.settings.store_path() for pipeline in pipelines for exporter in pipeline.exporters)
-    state_dir = service.state_dir or state_dir_beside(next(filter(None, stores), default_store).absolute())
-    return Config(Plan(pipelines, state_dir.expanduser()), components)
+    beside_stores = [state_dir_beside(store.absolute()) for store in stores if store]
+    choices = [service.state_dir, *beside_stores, *storage_dirs(extensions), state_dir_beside(default_store.absolute())]
+    state_dir = next(filter(None, choices))
+    return Config(Plan(pipelines, state_dir.expanduser(), extensions, service.telemetry), components)
 
 
 def component_type(section: Group, id: str) -> type[Any] | None:

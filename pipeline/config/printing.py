@@ -7,7 +7,7 @@ from pydantic import SecretStr
 
 from .document import Place
 from .masking import MASK, is_secret_key, mask_url
-from .planning import Config
+from .planning import SECTIONS, Config
 
 _PYDANTIC_MASK = str(SecretStr("secret"))
 
@@ -20,11 +20,16 @@ def to_yaml(config: Config) -> str:
     }
     pipelines = {
         "/".join(filter(None, [pipeline.data_type.value, pipeline.name])): {
-            section: [each.id for each in getattr(pipeline, section)] for section in config.components
+            section: [each.id for each in getattr(pipeline, section)] for section in SECTIONS
         }
         for pipeline in config.plan.pipelines
     }
-    data["service"] = {"state_dir": str(config.plan.state_dir), "pipelines": pipelines}
+    data["service"] = {
+        "state_dir": str(config.plan.state_dir),
+        "extensions": [each.id for each in config.plan.extensions],
+        "telemetry": config.plan.telemetry.model_dump(mode="json"),
+        "pipelines": pipelines,
+    }
     return yaml.dump(_printable(data, ()), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 

@@ -3,8 +3,10 @@
 from typing import Protocol
 
 from ...pipeline.component import Context, Receiver
+from ...pipeline.extension import authenticator_of
+from ...pipeline.listening import host_and_port, is_loopback
 from .intake import Intake
-from .settings import MIB, OtlpSettings
+from .settings import MIB, OtlpSettings, ProtocolSettings
 
 
 class Listener(Protocol):
@@ -28,16 +30,19 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         self._listeners: list[Listener] = []
 
     async def start(self) -> None:
-        self._intake = Intake(self.consumers, self.settings.max_in_flight_mib * MIB, self.log)
+        self._intake = Intake(self.consumers, self.settings.max_in_flight_mib * MIB, self.context)
         # Each library is slow to import, so only a protocol that is on pays for its own.
         if grpc := self.settings.protocols.grpc:
             from .grpc import GrpcListener
 
-            await self._listen("gRPC", GrpcListener(grpc, self._intake))
+            await self._listen(
+                "gRPC", grpc, GrpcListener(grpc, self._intake, authenticator_of(grpc.auth, self.context))
+            )
         if http := self.settings.protocols.http:
             from .http import HttpListener
 
-            await self._listen("HTTP", HttpListener(http, self._intake, self.log))
+            authenticator = authenticator_of(http.auth, self.context)
+            await self._listen("HTTP", http, HttpListener(http, self._intake, authenticator, self.log))
 
     async def drain(self) -> None:
         for listener in self._listeners:
@@ -48,7 +53,16 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         while self._listeners:
             await self._listeners.pop().stop()
 
-    async def _listen(self, protocol: str, listener: Listener) -> None:
+    async def _listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
         self._listeners.append(listener)
         self.addresses[protocol.lower()] = address = await listener.start()
-        self.log.info("listening for OTLP/%s on %s", protocol, address)
+        self.log.info("listening for OTLP/%s on %s%s", protocol, address, ", with TLS" if settings.tls else "")
+        tls = settings.tls
+        if tls and tls.ca_file and not tls.client_ca_file:
+            self.log.warning("tls.ca_file does not make clients show a certificate; tls.client_ca_file does")
+        if is_loopback(host_and_port(address)[0]):
+            return
+        if not (settings.auth or (tls and tls.client_ca_file)):
+            self.log.warning("anyone who can reach %s can send data: set auth or tls.client_ca_file", address)
+        elif not tls:
+            self.log.warning("tokens reach %s unencrypted: set tls, unless a proxy in front has it", address)

@@ -9,10 +9,13 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from ...pipeline.batch import DataType
-from ...pipeline.codec.service import SERVICES, STATUS_TRAILER
+from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from .intake import UPLOAD_SECONDS, Admission, Intake, address_of, explaining_bind_errors, retry_delay
-from .settings import MIB, GrpcSettings, host_and_port
+from ...pipeline.extension import Authenticator
+from ...pipeline.listening import address_of, explaining_bind_errors, host_and_port
+from ...pipeline.tls import Reloading, ServerTls
+from .intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
+from .settings import MIB, UPLOAD_SECONDS, GrpcSettings
 
 _MAX_UPLOADS = 16
 
@@ -20,7 +23,9 @@ _MAX_UPLOADS = 16
 class GrpcListener:
     """Export is served as a stream of one message. On the wire that is the same, but we choose when to read it."""
 
-    def __init__(self, settings: GrpcSettings, intake: Intake) -> None:
+    def __init__(self, settings: GrpcSettings, intake: Intake, authenticator: Authenticator[Any] | None) -> None:
+        self._tls = settings.tls
+        self._authenticator = authenticator
         self._endpoint = settings.endpoint
         self._intake = intake
         self._uploads = asyncio.Semaphore(_MAX_UPLOADS)
@@ -36,17 +41,22 @@ class GrpcListener:
                 ("grpc.so_reuseport", 0),  # or a second process would silently take half of the traffic
                 ("grpc.http2.bdp_probe", 0),  # or gRPC buffers megabytes of each call before we admit it
                 ("grpc.max_receive_message_length", settings.max_recv_msg_size_mib * MIB),
+                *_tuning(settings),
             ],
         )
 
     async def start(self) -> str:
         host, port = host_and_port(self._endpoint)
-        with explaining_bind_errors("gRPC", self._endpoint):
+        credentials = _credentials(self._tls) if self._tls else None
+        with explaining_bind_errors("OTLP/gRPC", self._endpoint, "protocols.grpc.endpoint"):
             # gRPC does not say why it cannot bind, and is content with one of a name's addresses. So try first.
             trial = await asyncio.get_running_loop().create_server(asyncio.Protocol, host or None, port)
             trial.close()
+            address, server = address_of(host or "::", port), self._server
             try:
-                port = self._server.add_insecure_port(address_of(host or "::", port))
+                port = (
+                    server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+                )
             except RuntimeError:
                 raise OSError("the address is not available") from None
         await self._server.start()
@@ -69,6 +79,8 @@ class GrpcListener:
         if isinstance(outcome, bytes):
             return outcome
         code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(outcome, PermanentError) else grpc.StatusCode.UNAVAILABLE
+        if isinstance(outcome, UnauthenticatedError):
+            code = grpc.StatusCode.UNAUTHENTICATED
         status = Status(code=code.value[0], message=str(outcome))
         if code is grpc.StatusCode.UNAVAILABLE:
             retry = RetryInfo()
@@ -81,6 +93,10 @@ class GrpcListener:
 
     async def _export(self, data_type: DataType, context: Any) -> bytes | CapybaraError:
         try:
+            if self._authenticator:
+                authenticate(
+                    self._authenticator, {k: v for k, v in context.invocation_metadata() if isinstance(v, str)}
+                )
             with Admission(self._intake) as admission:
                 body = await self._read(context, admission)
                 return (await self._intake.deliver(data_type, body)).SerializeToString()
@@ -99,3 +115,31 @@ class GrpcListener:
             raise RetryableError("the request did not arrive whole, or is over max_recv_msg_size_mib")
         admission.hold(len(body))
         return body
+
+
+def _credentials(tls: ServerTls) -> grpc.ServerCredentials:
+    def read() -> Any:
+        tls.context()  # gRPC would take a bad file for a port that is in use
+        clients = tls.client_ca_file.read_bytes() if tls.client_ca_file else None
+        identity = (tls.key_file.read_bytes(), tls.cert_file.read_bytes())
+        return grpc.ssl_server_certificate_configuration([identity], clients)
+
+    latest = Reloading(read, tls.reload_interval)
+    return grpc.dynamic_ssl_server_credentials(latest.value, latest.current, bool(tls.client_ca_file))
+
+
+def _tuning(settings: GrpcSettings) -> list[tuple[str, int]]:
+    own, policy = settings.keepalive.server_parameters, settings.keepalive.enforcement_policy
+    options = {
+        "grpc.max_concurrent_streams": settings.max_concurrent_streams,
+        "grpc.experimental.tcp_read_chunk_size": settings.read_buffer_size,
+        "grpc.http2.write_buffer_size": settings.write_buffer_size,
+        "grpc.max_connection_idle_ms": own.max_connection_idle * 1000,
+        "grpc.max_connection_age_ms": own.max_connection_age * 1000,
+        "grpc.max_connection_age_grace_ms": own.max_connection_age_grace * 1000,
+        "grpc.keepalive_time_ms": own.time * 1000,
+        "grpc.keepalive_timeout_ms": own.timeout * 1000,
+        "grpc.http2.min_ping_interval_without_data_ms": policy.min_time * 1000,
+        "grpc.keepalive_permit_without_calls": policy.permit_without_stream,
+    }
+    return grpc_options(options)

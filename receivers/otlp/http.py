@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -13,11 +14,18 @@ from google.rpc.status_pb2 import Status
 from ...pipeline.batch import DataType
 from ...pipeline.codec import JSON, PROTOBUF, DecodeError, TooLargeError, UnsupportedError, decompress, encode_json
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from .intake import UPLOAD_SECONDS, Admission, Intake, address_of, explaining_bind_errors, retry_delay
-from .settings import HttpSettings, host_and_port
+from ...pipeline.extension import Authenticator
+from ...pipeline.headers import revealed
+from ...pipeline.listening import HttpServer, host_and_port
+from .browsers import cors_headers, objection
+from .intake import Admission, ForbiddenError, Intake, UnauthenticatedError, authenticate, retry_delay
+from .settings import HttpSettings
 
+_STATUSES = {UnauthenticatedError: 401, ForbiddenError: 403, TooLargeError: 413, UnsupportedError: 415}
 _CODES = {
     400: code_pb2.INVALID_ARGUMENT,
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
     404: code_pb2.UNIMPLEMENTED,
     405: code_pb2.UNIMPLEMENTED,
     413: code_pb2.RESOURCE_EXHAUSTED,
@@ -27,44 +35,57 @@ _CODES = {
 
 
 class HttpListener:
-    def __init__(self, settings: HttpSettings, intake: Intake, log: logging.Logger) -> None:
+    def __init__(
+        self, settings: HttpSettings, intake: Intake, authenticator: Authenticator[Any] | None, log: logging.Logger
+    ) -> None:
         self._settings = settings
         self._intake = intake
+        self._authenticator = authenticator
+        self._host = host_and_port(settings.endpoint)[0]
         self._routes = {settings.url_path(data_type): data_type for data_type in intake.consumers}
-        server = web.Server(self._handle, auto_decompress=False, access_log=None, logger=log)
-        self._runner = web.ServerRunner(server, shutdown_timeout=0.5)
+        self._server = HttpServer(self._handle, log)
 
     async def start(self) -> str:
-        host, port = host_and_port(self._settings.endpoint)
-        await self._runner.setup()
-        with explaining_bind_errors("HTTP", self._settings.endpoint):
-            await web.TCPSite(self._runner, host or None, port, backlog=1024).start()
-        return address_of(*self._runner.addresses[0][:2])
+        tls = self._settings.tls.context() if self._settings.tls else None
+        return await self._server.listen("OTLP/HTTP", self._settings.endpoint, "protocols.http.endpoint", tls)
 
     async def close(self) -> None:
-        for site in self._runner.sites:
-            await site.stop()
+        await self._server.close()
 
     async def stop(self) -> None:
-        await self._runner.cleanup()
+        await self._server.stop()
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
+        if why := objection(request.headers, self._settings.cors, self._host):
+            return self._refuse(request, ForbiddenError(why))
+        from_page = "Origin" in request.headers
+        preflight = from_page and request.method == "OPTIONS"  # which never carries credentials
+        try:
+            response = web.Response(status=204) if preflight else await self._answer(request)
+        except CapybaraError as error:
+            response = self._refuse(request, error)
+        response.headers.update(revealed(self._settings.response_headers))
+        if from_page:
+            response.headers.update(cors_headers(request.headers, self._settings.cors, preflight))
+        return response
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
+        authenticate(self._authenticator, request.headers)
         if (data_type := self._routes.get(request.path)) is None:
             return _refusal(request, 404, f"no pipeline takes this path; try {', '.join(self._routes)}")
         if request.method != "POST":
             return _refusal(request, 405, "OTLP requests are POSTed", {"Allow": "POST"})
-        try:
-            return _response(request, 200, await self._export(data_type, request))
-        except CapybaraError as error:
-            self._intake.note_refusal(error)
-            if isinstance(error, PermanentError):
-                status = {TooLargeError: 413, UnsupportedError: 415}.get(type(error), 400)
-                return _refusal(request, status, str(error))
+        return _response(request, 200, await self._export(data_type, request))
+
+    def _refuse(self, request: web.BaseRequest, error: CapybaraError) -> web.Response:
+        self._intake.note_refusal(error)
+        if not isinstance(error, PermanentError):
             # Not 429, which the Python SDK does not retry.
             return _refusal(request, 503, str(error), {"Retry-After": str(math.ceil(retry_delay(error)))})
+        status = _STATUSES.get(type(error), 400)
+        return _refusal(request, status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
     async def _export(self, data_type: DataType, request: web.BaseRequest) -> Message:
-        # A web page can send neither of these types to another origin without a preflight, which we refuse.
         if request.content_type not in (PROTOBUF, JSON):
             raise UnsupportedError(f"the content type must be {PROTOBUF} or {JSON}")
         encoding = request.headers.get("Content-Encoding", "").strip().lower()
@@ -84,7 +105,7 @@ class HttpListener:
                 return request.content.read_nowait()
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            async with asyncio.timeout(UPLOAD_SECONDS):
+            async with asyncio.timeout(self._settings.read_timeout or None):
                 async for chunk in request.content.iter_any():
                     size += len(chunk)
                     if size > limit:

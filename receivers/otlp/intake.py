@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
 from ...pipeline.batch import Batch, Consumer, DataType
-from ...pipeline.codec import Damage, decode_json, decode_protobuf
+from ...pipeline.codec import Damage, TooLargeError, decode_json, decode_protobuf
 from ...pipeline.codec.service import SERVICES
+from ...pipeline.component import Context
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.extension import Authenticator
+from ...pipeline.traffic import items_counter
 
 SOURCE = "otlp"
-UPLOAD_SECONDS = 60
 
 # What a request costs in memory beside its body, so that tiny requests are bounded too.
 _REQUEST_OVERHEAD = 16 * 1024
@@ -27,31 +26,49 @@ def retry_delay(error: CapybaraError) -> float:
     return (error.retry_after if isinstance(error, RetryableError) else None) or 1.0
 
 
-def address_of(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+class UnauthenticatedError(PermanentError):
+    pass
 
 
-@contextmanager
-def explaining_bind_errors(protocol: str, endpoint: str) -> Iterator[None]:
+class ForbiddenError(PermanentError):
+    pass
+
+
+_REASONS = (
+    (UnauthenticatedError, "unauthenticated"),
+    (ForbiddenError, "web_page"),
+    (TooLargeError, "too_large"),
+    (PermanentError, "invalid"),
+    (CapybaraError, "unavailable"),
+)
+
+
+def authenticate(authenticator: Authenticator[Any] | None, headers: Mapping[str, str]) -> None:
+    """Called before the body is read. The sender is not told why credentials cannot be checked."""
+    if authenticator is None:
+        return
     try:
-        yield
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or error
-        raise CapybaraError(
-            f"cannot listen for OTLP/{protocol} on {endpoint}: {reason}. "
-            f"Stop what is using it, or set another protocols.{protocol.lower()}.endpoint."
-        ) from None
+        accepted = authenticator.accepts(headers)
+    except RetryableError as error:
+        authenticator.log.warning("%s", error)
+        raise RetryableError("credentials cannot be checked just now") from None
+    if not accepted:
+        raise UnauthenticatedError("the request's credentials are missing or wrong")
 
 
 class Intake:
-    def __init__(self, consumers: Mapping[DataType, Consumer], budget: int, log: logging.Logger) -> None:
+    def __init__(self, consumers: Mapping[DataType, Consumer], budget: int, context: Context) -> None:
         self.consumers = consumers
         self.budget = budget
         self.held = 0
         self.closed = False
         self.idle = asyncio.Event()
         self.idle.set()
-        self._log = log
+        self._log = context.log
+        self._left_out = {kind: items_counter(context.meter, "otelcol_receiver_refused", kind) for kind in consumers}
+        self._refusals = context.meter.counter(
+            "capybara_receiver_refused_requests", "Requests that were refused, read or not.", "reason"
+        )
 
     async def deliver(self, data_type: DataType, body: bytes, is_json: bool = False) -> Message:
         """The response, once every exporter holds the batch."""
@@ -64,11 +81,13 @@ class Intake:
         response: Any = service.response()
         if damage.rejected:
             self._log.warning("left out part of a %s request: %s", data_type, damage.message)
+            self._left_out[data_type].add(damage.rejected)
             setattr(response.partial_success, service.rejected_field, damage.rejected)
             response.partial_success.error_message = damage.message
         return response  # type: ignore[no-any-return]
 
     def note_refusal(self, error: CapybaraError) -> None:
+        self._refusals.add(1, next(reason for kind, reason in _REASONS if isinstance(error, kind)))
         if isinstance(error, PermanentError):
             self._log.warning("refused a request: %s", error)
         else:

@@ -1,42 +1,82 @@
 """The Collector's keys for the OTLP receiver."""
 
-from typing import Annotated, Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_serializer, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model_validator
 
 from ...pipeline.batch import DataType
-from ...pipeline.settings import Settings
+from ...pipeline.blocks import Block
+from ...pipeline.extension import Auth
+from ...pipeline.headers import HeaderName, Headers
+from ...pipeline.listening import Endpoint, UrlPath
+from ...pipeline.settings import Duration, Settings
+from ...pipeline.tls import ServerTls
 
 MIB = 2**20
+UPLOAD_SECONDS = 60.0
 
 
-def host_and_port(endpoint: str) -> tuple[str, int]:
-    """The host is empty for every interface."""
-    host, colon, port = endpoint.rpartition(":")
-    if not (colon and port.isdecimal() and int(port) < 2**16) or "/" in host:
-        raise ValueError(f"expected host:port, such as 127.0.0.1:4317, not {endpoint!r}")
-    return host.strip("[]"), int(port)
+class ProtocolSettings(Settings):
+    endpoint: Endpoint
+    tls: Block[ServerTls] = None
+    auth: Block[Auth] = None
+    include_metadata: bool = False
+    """It lets other components read a request's headers. None of ours does, so either value holds."""
 
 
-def _checked(endpoint: str) -> str:
-    host_and_port(endpoint)
-    return endpoint
+class ServerParameters(Settings):
+    """0 is gRPC's own default."""
+
+    max_connection_idle: Duration = 0.0
+    max_connection_age: Duration = 0.0
+    max_connection_age_grace: Duration = 0.0
+    time: Duration = 0.0
+    timeout: Duration = 0.0
 
 
-Endpoint = Annotated[str, AfterValidator(_checked)]
-UrlPath = Annotated[str, AfterValidator(lambda path: "/" + path.removeprefix("/"))]
+class EnforcementPolicy(Settings):
+    min_time: Duration = 0.0
+    permit_without_stream: bool = False
 
 
-class GrpcSettings(Settings):
+class Keepalive(Settings):
+    server_parameters: ServerParameters = ServerParameters()
+    enforcement_policy: EnforcementPolicy = EnforcementPolicy()
+
+
+class GrpcSettings(ProtocolSettings):
     endpoint: Endpoint = "127.0.0.1:4317"
+    transport: Literal["tcp"] = "tcp"
     max_recv_msg_size_mib: int = Field(default=64, gt=0, lt=2048)
     """The largest request, after decompression."""
+    max_concurrent_streams: NonNegativeInt = 0
+    read_buffer_size: NonNegativeInt = 0
+    write_buffer_size: NonNegativeInt = 0
+    keepalive: Keepalive = Keepalive()
+
+    @model_validator(mode="after")
+    def _tls_is_possible(self) -> Self:
+        if self.tls and self.tls.min_version != "1.2":
+            raise ValueError("Python's gRPC cannot honour tls.min_version 1.3")
+        return self
 
 
-class HttpSettings(Settings):
+class Cors(Settings):
+    allowed_origins: tuple[str, ...] = ()
+    """`*` stands for any text."""
+    allowed_headers: tuple[HeaderName | Literal["*"], ...] = ()
+    exposed_headers: tuple[HeaderName, ...] = ()
+    max_age: NonNegativeInt = 0
+
+
+class HttpSettings(ProtocolSettings):
     endpoint: Endpoint = "127.0.0.1:4318"
     max_request_body_size: PositiveInt = 64 * MIB
     """The largest request in bytes, after decompression."""
+    read_timeout: Duration = UPLOAD_SECONDS
+    """How long a request's body may take to arrive. 0 is no limit."""
+    cors: Cors = Cors()
+    response_headers: Headers = {}  # noqa: RUF012
     traces_url_path: UrlPath = "/v1/traces"
     logs_url_path: UrlPath = "/v1/logs"
     metrics_url_path: UrlPath = "/v1/metrics"

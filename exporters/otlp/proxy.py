@@ -1,0 +1,32 @@
+"""Which proxy the environment names for a URL."""
+
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+from yarl import URL
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.listening import is_loopback
+
+
+def proxy_for(url: URL) -> URL | None:
+    """As in Go and so the Collector, loopback is always reached directly. (aiohttp's own way also reads .netrc.)"""
+    proxies, host = getproxies_environment(), url.host or ""
+    if not (proxy := proxies.get(url.scheme)) or is_loopback(host):
+        return None
+    if proxy_bypass_environment(f"{host}:{url.port}", proxies) or _in_a_network(host, proxies.get("no", "")):
+        return None
+    with suppress(ValueError):
+        found = URL(proxy if "://" in proxy else f"http://{proxy}")
+        if found.scheme in ("http", "https") and found.host:
+            return found
+    raise CapybaraError(f"{url.scheme.upper()}_PROXY must be an http:// or https:// URL")
+
+
+def _in_a_network(host: str, networks: str) -> bool:
+    for network in networks.split(","):
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(network.strip(), strict=False):
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""Extensions: components that see no data."""

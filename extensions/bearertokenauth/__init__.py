@@ -1,0 +1,84 @@
+"""The `bearertokenauth` extension."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
+from ...pipeline.errors import RetryableError
+from ...pipeline.extension import Authenticator
+from ...pipeline.headers import HeaderName, header_value
+from ...pipeline.settings import Settings
+from ...pipeline.tls import File
+
+_MAX_FILE_BYTES = 2**20
+
+
+def _not_empty(token: SecretStr) -> SecretStr:
+    if not token.get_secret_value():
+        raise ValueError("a token cannot be empty")
+    return token
+
+
+Token = Annotated[SecretStr, AfterValidator(header_value), AfterValidator(_not_empty)]
+
+
+class BearerTokenSettings(Settings):
+    token: Token | None = None
+    tokens: tuple[Token, ...] = ()
+    filename: File | None = None
+    """One token a line. It takes the place of `token` and `tokens`."""
+    scheme: str = Field(default="Bearer", pattern=r"^[!-~]*$")
+    header: HeaderName = "Authorization"
+
+    @model_validator(mode="after")
+    def _has_a_token(self) -> Self:
+        if self.token and self.tokens:
+            raise ValueError("give token or tokens, not both")
+        if not (self.token or self.tokens or self.filename):
+            raise ValueError("one of token, tokens and filename is required")
+        return self
+
+
+class BearerTokenAuth(Authenticator[BearerTokenSettings]):
+    """Checks a token on the requests that a receiver takes, or adds one to those that an exporter sends."""
+
+    settings_type = BearerTokenSettings
+
+    async def start(self) -> None:
+        if self.settings.filename and (self.settings.token or self.settings.tokens):
+            self.log.warning("only the tokens in %s count, because filename is set", self.settings.filename)
+        self._tokens()
+
+    def accepts(self, headers: Mapping[str, str]) -> bool:
+        given = headers.get(self.settings.header.lower(), "").strip()
+        if self.settings.scheme:
+            scheme, _, given = given.partition(" ")
+            if scheme.lower() != self.settings.scheme.lower():
+                return False
+        # Digests are of one length and every token is tried, so the time taken tells nothing about any of them.
+        digest = _digest(given.strip())
+        return sum(hmac.compare_digest(digest, _digest(token)) for token in self._tokens()) > 0
+
+    def headers(self) -> dict[str, str]:
+        return {self.settings.header.lower(): f"{self.settings.scheme} {self._tokens()[0]}".lstrip()}
+
+    def _tokens(self) -> list[str]:
+        """The file is read each time, so a change counts at once. While it is being replaced, senders retry."""
+        if not (path := self.settings.filename):
+            return [token.get_secret_value() for token in (self.settings.token, *self.settings.tokens) if token]
+        try:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                lines = file.read(_MAX_FILE_BYTES).splitlines()
+        except OSError as error:
+            raise RetryableError(f"cannot read the token file {path}: {error.strerror}") from None
+        tokens = [words[0] for words in map(str.split, lines) if words and not words[0].startswith("#")]
+        if not tokens or not all(token.isascii() and token.isprintable() for token in tokens):
+            raise RetryableError(f"the token file {path} must hold one token a line, in printable ASCII")
+        return tokens
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()

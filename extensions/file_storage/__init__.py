@@ -1,0 +1,76 @@
+"""The `file_storage` extension."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Literal
+
+import lmdb
+from pydantic import Field
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.extension import Storage
+from ...pipeline.settings import Duration, Settings
+from ...pipeline.state import State
+from ...pipeline.tls import File
+from .compaction import Compaction, compact
+
+
+class FileStorageSettings(Settings):
+    directory: File = Path("/var/lib/otelcol/file_storage")
+    create_directory: bool = False
+    directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
+    """Of a directory that is created. What is in it is always for its owner only."""
+    timeout: Duration = 1.0
+    """How long to wait for another process to let go of the directory."""
+    fsync: bool = True
+    """Every write is synced, which `false` allows too."""
+    recreate: Literal[False] = False
+    compaction: Compaction = Compaction()
+
+
+class FileStorage(Storage[FileStorageSettings]):
+    """Names a directory for the queues of exporters, in place of `state_dir`."""
+
+    settings_type = FileStorageSettings
+    _state: State | None = None
+
+    @staticmethod
+    def directory(settings: FileStorageSettings) -> Path:
+        return settings.directory
+
+    async def start(self) -> None:
+        if self.settings.compaction.on_rebound:
+            self.log.warning("compaction.on_rebound waits for the next start; until then a queue reuses its room")
+        directory = self.settings.directory
+        if not directory.is_dir():
+            # It may be a volume that is not mounted, and a queue made in its place would be lost.
+            if not self.settings.create_directory:
+                raise CapybaraError(f"{self.context.id}: {directory} is no directory; make it, or set create_directory")
+            directory.mkdir(int(self.settings.directory_permissions, 8), parents=True)
+        shared = self.context.state
+        self._state = shared if shared.root.resolve() == directory.resolve() else State(directory)
+        deadline = time.monotonic() + self.settings.timeout
+        while True:
+            try:
+                self._state.folder("")  # takes the lock
+                return
+            except CapybaraError:
+                if time.monotonic() > deadline:
+                    raise CapybaraError(
+                        f"{self.context.id}: {directory} is in use; give each its own directory"
+                    ) from None
+            await asyncio.sleep(0.05)
+
+    def folder(self, name: str) -> Path:
+        assert self._state
+        folder = self._state.folder(name)
+        try:
+            compact(folder, self.settings.compaction)
+        except (OSError, lmdb.Error) as error:
+            self.log.warning("cannot compact %s, which is left as it was: %s", folder, error)
+        return folder
+
+    async def stop(self) -> None:
+        if self._state and self._state is not self.context.state:
+            self._state.close()

@@ -1,0 +1,63 @@
+"""Gives back to the file system the room that a queue no longer needs."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import lmdb
+from pydantic import NonNegativeInt
+
+from ...pipeline.settings import Duration, Settings
+from ...pipeline.tls import File
+
+_DATA = "data.mdb"
+_SCRATCH = "capybara-compacting-"
+
+
+class Compaction(Settings):
+    on_start: bool = False
+    on_rebound: bool = False
+    """Compact at a start if the file has passed the first threshold, and what is in it is under the second."""
+    rebound_needed_threshold_mib: NonNegativeInt = 100
+    rebound_trigger_threshold_mib: NonNegativeInt = 10
+    directory: File | None = None
+    """Where the copy is made. By default, beside the queue."""
+    cleanup_on_start: bool = False
+    """Also clear `directory` of copies that a crash left. Those beside the queue are always cleared."""
+    # These pace work that is done while data flows. Here none is, so any value holds.
+    check_interval: Duration = 5.0
+    max_transaction_size: NonNegativeInt = 65536
+
+
+def compact(folder: Path, settings: Compaction) -> None:
+    """The queue must be closed. It is replaced whole or not at all."""
+    for place in filter(None, [folder, settings.cleanup_on_start and settings.directory]):
+        for left in place.glob(f"{_SCRATCH}*"):
+            shutil.rmtree(left, ignore_errors=True)
+    data = folder / _DATA
+    size = data.stat().st_size if data.exists() else 0
+    swollen = settings.on_rebound and size >= settings.rebound_needed_threshold_mib * 2**20
+    if not (size and (settings.on_start or swollen)):
+        return
+    with (
+        tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=settings.directory or folder) as scratch,
+        tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as beside,
+    ):
+        with lmdb.open(str(folder), readonly=True, lock=False) as queue:
+            queue.copy(scratch, compact=True)
+        copy = Path(scratch, _DATA)
+        if settings.on_start or copy.stat().st_size <= settings.rebound_trigger_threshold_mib * 2**20:
+            copy.chmod(0o600)
+            ready = Path(shutil.move(copy, beside))
+            _sync(ready)
+            ready.replace(data)
+            _sync(folder)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,73 @@
+"""The `health_check` extension."""
+
+import time
+from datetime import UTC, datetime
+from typing import Literal
+
+from aiohttp import web
+
+from ...pipeline.component import Context, Extension
+from ...pipeline.headers import Headers, revealed
+from ...pipeline.listening import Endpoint, HttpServer, UrlPath
+from ...pipeline.settings import Settings
+from ...pipeline.tls import ServerTls
+
+
+class ResponseBody(Settings):
+    healthy: str = ""
+    unhealthy: str = ""
+
+
+class PipelineCheck(Settings):
+    """Older files spell this out, switched off. The other keys count only when it is on."""
+
+    enabled: Literal[False] = False
+    interval: str = "5m"
+    exporter_failure_threshold: int = 5
+
+
+class HealthSettings(Settings):
+    endpoint: Endpoint = "127.0.0.1:13133"
+    path: UrlPath = "/"
+    tls: ServerTls | None = None
+    response_body: ResponseBody | None = None
+    response_headers: Headers = {}  # noqa: RUF012
+    check_collector_pipeline: PipelineCheck | None = None
+
+
+class HealthCheck(Extension[HealthSettings]):
+    """Answers 200 over HTTP while the pipelines take data, and 503 while they start or drain."""
+
+    settings_type = HealthSettings
+
+    def __init__(self, settings: HealthSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        self._ready_since: float | None = None
+
+    async def start(self) -> None:
+        self._server = HttpServer(self._handle, self.log)
+        tls = self.settings.tls.context() if self.settings.tls else None
+        self.address = await self._server.listen("health checks", self.settings.endpoint, "endpoint", tls)
+        self.log.info("listening for health checks on %s", self.address)
+
+    def set_ready(self, ready: bool) -> None:
+        self._ready_since = time.time() if ready else None
+
+    async def stop(self) -> None:
+        await self._server.stop()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        path, since = self.settings.path, self._ready_since
+        # As in the Collector, a path that ends in a slash stands for all below it.
+        if not (request.path == path or (path.endswith("/") and request.path.startswith(path))):
+            return web.Response(status=404)
+        if body := self.settings.response_body:
+            response = web.Response(text=body.unhealthy if since is None else body.healthy)
+        elif since is None:
+            response = web.json_response({"status": "Server not available"})
+        else:
+            began, uptime = datetime.fromtimestamp(since, UTC).isoformat(), f"{time.time() - since:.3f}s"
+            response = web.json_response({"status": "Server available", "upSince": began, "uptime": uptime})
+        response.set_status(503 if since is None else 200)
+        response.headers.update(revealed(self.settings.response_headers))
+        return response

@@ -1,0 +1,15 @@
+"""Optional blocks of settings."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+T = TypeVar("T")
+
+
+def _named_is_on(value: Any) -> Any:
+    return {} if value is None else value
+
+
+# Off if it is left out. If it is named it is on, even with nothing under it.
+Block = Annotated[T | None, BeforeValidator(_named_is_on), Field(exclude_if=lambda block: block is None)]

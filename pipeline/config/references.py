@@ -1,0 +1,44 @@
+"""Checks `service.extensions`, and the settings that name an extension."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..extension import Names
+from ..plan import ComponentPlan, PipelinePlan
+from .document import Document, Place, suggest
+
+
+def enabled_extensions(
+    document: Document, ids: Sequence[str], defined: dict[str, ComponentPlan[Any]], pipelines: Sequence[PipelinePlan]
+) -> tuple[ComponentPlan[Any], ...]:
+    written = block if isinstance(block := document.get(("extensions",)), dict) else {}
+    for position, id in enumerate(ids):
+        if id not in written:
+            problem = f"{id} is not defined under extensions{suggest(id, written)}"
+            document.complain(("service", "extensions", position), problem)
+    for place, id, kind in _references_of(pipelines):
+        if id not in written:
+            document.complain(place, f"{id} is not defined under extensions{suggest(id, written)}")
+        elif id not in ids:
+            document.complain(place, f"{id} is not enabled; add it to service.extensions")
+        elif id in defined and not issubclass(defined[id].type, kind):
+            document.complain(place, f"{id} is no {kind.__name__.lower()}")
+    return tuple(defined[id] for id in dict.fromkeys(ids) if id in defined)
+
+
+def _references_of(pipelines: Sequence[PipelinePlan]) -> Iterator[tuple[Place, str, type]]:
+    for pipeline in pipelines:
+        for section in "receivers", "processors", "exporters":
+            for component in getattr(pipeline, section):
+                yield from _references(component.settings, (section, component.id))
+
+
+def _references(settings: BaseModel, place: Place) -> Iterator[tuple[Place, str, type]]:
+    for name, field in type(settings).model_fields.items():
+        value, at = getattr(settings, name), (*place, field.alias or name)
+        if isinstance(value, BaseModel):
+            yield from _references(value, at)
+        elif value is not None:
+            yield from ((at, value, mark.kind) for mark in field.metadata if isinstance(mark, Names))

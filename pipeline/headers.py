@@ -1,0 +1,34 @@
+"""Headers, as settings."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, SecretStr
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
+        raise ValueError("a header's name may hold only letters, digits, '-', '_' and '.'")
+    return name
+
+
+def header_value(secret: SecretStr) -> SecretStr:
+    value = secret.get_secret_value().strip()  # a token read from a file ends in a line break
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("a header's value may hold only printable ASCII characters")
+    return SecretStr(value)
+
+
+def _from_pairs(value: Any) -> Any:
+    """The Collector also takes a list of `{name, value}`."""
+    if isinstance(value, list) and all(isinstance(p, dict) and p.keys() == {"name", "value"} for p in value):
+        return {str(pair["name"]): pair["value"] for pair in value}
+    return value
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+Headers = Annotated[dict[HeaderName, Annotated[SecretStr, AfterValidator(header_value)]], BeforeValidator(_from_pairs)]
+
+
+def revealed(headers: Headers) -> dict[str, str]:
+    return {name.lower(): value.get_secret_value() for name, value in headers.items()}

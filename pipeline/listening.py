@@ -1,0 +1,81 @@
+"""Addresses to listen on, and a plain HTTP server."""
+
+import logging
+import os
+import ssl
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from ipaddress import ip_address
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from .errors import CapybaraError
+
+
+def host_and_port(endpoint: str) -> tuple[str, int]:
+    """The host is empty for every interface."""
+    host, colon, port = endpoint.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise ValueError(f"expected host:port, such as 127.0.0.1:4317, not {endpoint!r}")
+    return host.strip("[]"), int(port)
+
+
+def _checked(endpoint: str) -> str:
+    host_and_port(endpoint)
+    return endpoint
+
+
+Endpoint = Annotated[str, AfterValidator(_checked)]
+UrlPath = Annotated[str, AfterValidator(lambda path: "/" + path.removeprefix("/"))]
+
+
+def address_of(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@contextmanager
+def explaining_bind_errors(purpose: str, endpoint: str, key: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else getattr(error, "strerror", None) or error
+        raise CapybaraError(
+            f"cannot listen for {purpose} on {endpoint}: {reason}. Stop what is using it, or set another {key}."
+        ) from None
+
+
+class HttpServer:
+    """Gives every request to one handler, with its body as it came."""
+
+    def __init__(self, handle: Callable[[Any], Awaitable[Any]], log: logging.Logger) -> None:
+        from aiohttp import web  # slow to import, and many pipelines serve no HTTP
+
+        server = web.Server(handle, auto_decompress=False, access_log=None, logger=log)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.5)
+        self._site = web.TCPSite
+
+    async def listen(self, purpose: str, endpoint: str, key: str, tls: ssl.SSLContext | None = None) -> str:
+        """Returns the address. `key` is the setting that `endpoint` came from."""
+        host, port = host_and_port(endpoint)
+        if self._runner.server is None:
+            await self._runner.setup()
+        with explaining_bind_errors(purpose, endpoint, key):
+            await self._site(self._runner, host or None, port, ssl_context=tls, backlog=1024).start()
+        return address_of(*self._runner.addresses[-1][:2])
+
+    async def close(self) -> None:
+        """Take no new connections."""
+        for site in self._runner.sites:
+            await site.stop()
+
+    async def stop(self) -> None:
+        await self._runner.cleanup()

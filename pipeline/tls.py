@@ -1,0 +1,117 @@
+"""The Collector's `tls` keys, for both ends of a connection."""
+
+import logging
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Generic, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from .errors import CapybaraError
+from .settings import Duration, Settings
+
+T = TypeVar("T")
+
+log = logging.getLogger("capybara.tls")
+
+File = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class _Tls(Settings):
+    ca_file: File | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
+    min_version: Annotated[Literal["1.2", "1.3"], BeforeValidator(str)] = "1.2"
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError("cert_file and key_file go together")
+        return self
+
+    def _identify(self, context: ssl.SSLContext) -> None:
+        context.minimum_version = ssl.TLSVersion.TLSv1_3 if self.min_version == "1.3" else ssl.TLSVersion.TLSv1_2
+        if self.cert_file and self.key_file:
+            _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "cert_file", self.cert_file)  # to tell which is at fault
+            with _using("key_file", self.key_file, "it is not the unencrypted PEM private key of cert_file"):
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+
+
+class ClientTls(_Tls):
+    insecure: bool = False
+    """Plain text, for a gRPC endpoint with no scheme. A URL's scheme decides for itself."""
+    insecure_skip_verify: bool = False
+    server_name_override: str | None = None
+    """The name to expect in the server's certificate, if not the endpoint's."""
+
+    def context(self) -> ssl.SSLContext:
+        """Raises CapybaraError, naming the file that cannot be used."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if self.ca_file:
+            _trust(context, "ca_file", self.ca_file)
+        else:
+            context.load_default_certs()
+        self._identify(context)
+        if self.insecure_skip_verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+
+class ServerTls(_Tls):
+    cert_file: File
+    key_file: File
+    client_ca_file: File | None = None
+    """Clients must show a certificate that one of these authorities signed."""
+    reload_interval: Duration = 0.0
+    """How often to read the files again. 0 is never."""
+
+    def context(self) -> ssl.SSLContext:
+        """Raises CapybaraError, naming the file that cannot be used."""
+        if not self.reload_interval:
+            return self._read()
+        latest = Reloading(self._read, self.reload_interval)
+        latest.value.sni_callback = lambda connection, *_: setattr(connection, "context", latest.current())
+        return latest.value
+
+    def _read(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._identify(context)
+        if self.client_ca_file:
+            _trust(context, "client_ca_file", self.client_ca_file)
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+class Reloading(Generic[T]):
+    """What `read` gave last. Files that cannot be used, such as a pair half replaced, leave that in force."""
+
+    def __init__(self, read: Callable[[], T], interval: float) -> None:
+        self._read, self._interval = read, interval
+        self.value, self._read_at = read(), time.monotonic()
+
+    def current(self) -> T:
+        if 0 < self._interval <= time.monotonic() - self._read_at:
+            self._read_at = time.monotonic()
+            try:
+                self.value = self._read()
+            except (CapybaraError, OSError) as error:
+                log.warning("the earlier certificate stays in use: %s", error)
+        return self.value
+
+
+def _trust(context: ssl.SSLContext, key: str, path: Path) -> None:
+    with _using(key, path, "it holds no PEM certificate"):
+        context.load_verify_locations(path)
+
+
+@contextmanager
+def _using(key: str, path: Path, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = fault if isinstance(error, ssl.SSLError) else error.strerror
+        raise CapybaraError(f"cannot use tls.{key} {path}: {reason}") from None

@@ -1,0 +1,30 @@
+"""Counts what passes between components, under the Collector's names."""
+
+from .batch import DataType
+from .metrics import Counter, Meter
+
+ITEMS = {DataType.TRACES: "spans", DataType.LOGS: "log_records", DataType.METRICS: "metric_points"}
+
+_MEANINGS = {
+    "otelcol_receiver_accepted": "acknowledged",
+    "otelcol_receiver_refused": "refused, or left out of a request as malformed",
+    "otelcol_receiver_failed": "refused because of an internal error",
+    "otelcol_exporter_sent": "delivered",
+    "otelcol_exporter_send_failed": "given up on, or refused back to their sender",
+    "otelcol_exporter_enqueue_failed": "refused for lack of room in the queue",
+    "capybara_exporter_set_aside": "moved from the queue to what is set aside",
+    "capybara_exporter_rejected": "rejected by the upstream in a partial success",
+}
+
+
+def items_counter(meter: Meter, stem: str, data_type: DataType) -> Counter:
+    items = ITEMS[data_type]
+    return meter.counter(f"{stem}_{items}", f"{items.replace('_', ' ').capitalize()} that were {_MEANINGS[stem]}.")
+
+
+def processor_counters(meter: Meter, data_type: DataType) -> tuple[Counter, Counter]:
+    meter = meter.of(otel_signal=data_type.value)
+    return (
+        meter.counter("otelcol_processor_incoming_items", "Items given to the processor."),
+        meter.counter("otelcol_processor_outgoing_items", "Items that the processor passed on."),
+    )

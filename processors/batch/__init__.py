@@ -1,0 +1,39 @@
+"""The `batch` processor."""
+
+from typing import Self
+
+from pydantic import NonNegativeInt, model_validator
+
+from ...pipeline.batch import Batch
+from ...pipeline.batching import Batching
+from ...pipeline.component import Processor
+from ...pipeline.settings import Duration, Settings
+
+
+class BatchSettings(Settings):
+    timeout: Duration = 0.2
+    send_batch_size: NonNegativeInt = 8192
+    send_batch_max_size: NonNegativeInt = 0
+    """0 is no limit."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if 0 < self.send_batch_max_size < self.send_batch_size:
+            raise ValueError(f"send_batch_max_size must be at least send_batch_size, which is {self.send_batch_size}")
+        return self
+
+
+class BatchProcessor(Processor[BatchSettings]):
+    """Sets the size of the requests that its pipeline's exporters send.
+
+    It holds nothing itself. The waiting is done in each exporter's queue, where a crash loses nothing.
+    """
+
+    settings_type = BatchSettings
+
+    @property
+    def batching(self) -> Batching:
+        return Batching(self.settings.timeout, self.settings.send_batch_size, self.settings.send_batch_max_size)
+
+    async def process(self, batch: Batch) -> Batch:
+        return batch

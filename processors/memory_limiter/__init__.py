@@ -1,0 +1,74 @@
+"""The `memory_limiter` processor."""
+
+import math
+import time
+from typing import Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from ...pipeline.batch import Batch
+from ...pipeline.component import Processor
+from ...pipeline.errors import RetryableError
+from ...pipeline.settings import Duration, Settings
+from . import memory
+
+MIB = 2**20
+
+
+class MemoryLimiterSettings(Settings):
+    check_interval: Duration = 1.0
+    limit_mib: NonNegativeInt = 0
+    spike_limit_mib: NonNegativeInt = 0
+    """Refusals begin this far below the limit. 0 is a fifth of the limit."""
+    limit_percentage: int = Field(default=0, ge=0, le=100)
+    """Of the container's memory, or else the machine's. `limit_mib` comes first."""
+    spike_limit_percentage: int = Field(default=0, ge=0, le=100)
+    min_gc_interval_when_soft_limited: Duration = 10.0
+    min_gc_interval_when_hard_limited: Duration = 0.0
+
+    @model_validator(mode="after")
+    def _has_room(self) -> Self:
+        if not (self.limit_mib or self.limit_percentage):
+            raise ValueError("limit_mib or limit_percentage is required")
+        if 0 < self.limit_mib <= self.spike_limit_mib or 0 < self.limit_percentage <= self.spike_limit_percentage:
+            raise ValueError("the spike limit must be less than the limit")
+        return self
+
+    def limits(self) -> tuple[float, float]:
+        """Soft and hard, in bytes."""
+        if self.limit_mib:
+            unit, hard, spike = float(MIB), self.limit_mib, self.spike_limit_mib
+        else:
+            unit, hard, spike = memory.total() / 100, self.limit_percentage, self.spike_limit_percentage
+        return (hard - (spike or hard / 5)) * unit, hard * unit
+
+
+class MemoryLimiter(Processor[MemoryLimiterSettings]):
+    """Asks senders to retry while the process uses too much memory."""
+
+    settings_type = MemoryLimiterSettings
+
+    async def start(self) -> None:
+        self._soft, self._hard = self.settings.limits()
+        self._checked = self._released = -math.inf
+        self._used = 0
+
+    async def process(self, batch: Batch) -> Batch:
+        # Findings are small, and sending them is what lets go of a run.
+        if batch.source == "findings":
+            return batch
+        if (now := time.monotonic()) - self._checked >= self.settings.check_interval:
+            self._check(now)
+        if self._used > self._soft:
+            used, soft = self._used / MIB, self._soft / MIB
+            raise RetryableError(f"{self.context.id}: {used:.0f} MiB are in use, and refusals begin at {soft:.0f}")
+        return batch
+
+    def _check(self, now: float) -> None:
+        self._checked, self._used = now, memory.in_use()
+        pause = self.settings.min_gc_interval_when_soft_limited
+        if self._used > self._hard:
+            pause = self.settings.min_gc_interval_when_hard_limited
+        if self._used > self._soft and now - self._released >= pause:
+            memory.release()
+            self._released, self._used = now, memory.in_use()

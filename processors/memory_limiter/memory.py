@@ -1,0 +1,36 @@
+"""How much memory there is, and how much of it this process holds."""
+
+import ctypes
+import gc
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def total() -> int:
+    """The least of the machine's memory and the limits of this process's control groups."""
+    files = [_CGROUPS / "memory/memory.limit_in_bytes"]
+    with suppress(OSError):
+        own = Path(Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+        files += [_CGROUPS / group / "memory.max" for group in (own, *own.parents)]
+    limits = [int(psutil.virtual_memory().total)]
+    for file in files:
+        with suppress(OSError, ValueError):
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def in_use() -> int:
+    """Without the pages of files, which the system can take back."""
+    info = psutil.Process().memory_info()
+    return int(info.rss - getattr(info, "shared", 0))
+
+
+def release() -> None:
+    gc.collect()
+    # glibc keeps what was freed, so that use would never seem to fall.
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

@@ -140,13 +140,13 @@ def test_a_long_run_in_a_burst_costs_the_same_per_span():
         schedule, work = Schedule(settle=1, idle=30), 0
         for size in range(100, total + 1, 100):
             now = size / 1000
-            schedule.arrived("run", 100, False, now)
+            schedule.arrived("run", False, now)
             if schedule.take_due(now, 1):
                 work += size
-                schedule.judged("run", size, False, size * 50e-6, now)
+                schedule.judged("run", False, size * 50e-6, now)
         return work / total
 
-    assert 0 < steps_judged_per_span(1_000_000) < 6
+    assert 0 < steps_judged_per_span(1_000_000) < 1.5
 
 
 def test_signals_expire_unless_their_run_went_on(tmp_path):

@@ -52,7 +52,7 @@ class Detect(Processor[DetectSettings]):
         self._ledger = Ledger(self.context.folder(), self.settings.max_state_mib * 2**20)
         self._disk = Committer("detect", self._ledger.add)
         for trace in await self._disk.call(self._ledger.unjudged):
-            self._arrived(trace, 1, has_root=False)
+            self._arrived(trace, has_root=False)
         self.context.spawn(self._judge_when_due())
         self.context.spawn(self._expire())
 
@@ -73,7 +73,7 @@ class Detect(Processor[DetectSettings]):
             raise RetryableError(f"{len(self._schedule):,} runs are open already (max_open_runs)")
         await self._disk.commit({trace: encode(steps) for trace, steps in runs.items()})
         for trace, steps in runs.items():
-            self._arrived(trace, len(steps), any(map(is_root, steps)))
+            self._arrived(trace, any(map(is_root, steps)))
         return batch
 
     async def drain(self) -> None:
@@ -90,8 +90,8 @@ class Detect(Processor[DetectSettings]):
         if self._lessons:
             self._lessons.close()
 
-    def _arrived(self, trace: str, steps: int, has_root: bool) -> None:
-        self._schedule.arrived(trace, steps, has_root, time.monotonic())
+    def _arrived(self, trace: str, has_root: bool) -> None:
+        self._schedule.arrived(trace, has_root, time.monotonic())
         self._busy.set()
 
     async def _judge_when_due(self) -> None:
@@ -112,8 +112,8 @@ class Detect(Processor[DetectSettings]):
                     for trace, outcome in outcomes.items():
                         self._schedule.judged(trace, *outcome, time.monotonic())
 
-    async def _judge(self, runs: dict[str, bool]) -> dict[str, tuple[int, bool, float]]:
-        """Judge runs, each with whether it counts as over. Returns their sizes, endings and the time each took."""
+    async def _judge(self, runs: dict[str, bool]) -> dict[str, tuple[bool, float]]:
+        """Judge runs, each with whether it counts as over. Returns whether each has ended, and the time it took."""
         assert self._disk
         outcomes, closed = {}, {}
         latest: dict[str, list[Finding]] = {}
@@ -131,7 +131,7 @@ class Detect(Processor[DetectSettings]):
                     news += unsent
             if ended:
                 closed[trace] = record.stamp
-            outcomes[trace] = len(record.steps), ended, time.thread_time() - started
+            outcomes[trace] = ended, time.thread_time() - started
         await self._save_lessons()
         if news:
             # Noted first, so that a finding sent just before a crash can still be withdrawn after it.

@@ -7,9 +7,8 @@ from ...pipeline.model import Step
 
 # A run that keeps growing is judged this often...
 _PACE = 2.0
-# ...unless it is long: then only once it has grown by this share, or has rested this many times as long as judging
-# it took. So a burst costs the same per span however long the run, and a trickle takes at most 2% of a core.
-_GROWTH = 0.25
+# ...unless it is long: then it rests this many times as long as judging it took, or until its root comes. So a burst
+# costs the same per span however long the run, and a trickle takes at most 2% of a core.
 _REST = 50
 
 
@@ -17,8 +16,7 @@ _REST = 50
 class _Open:
     last_arrival: float
     waiting_since: float
-    waiting: int = 0  # steps not yet judged
-    judged: int = 0
+    waiting: bool = False  # it has steps not yet judged
     has_root: bool = False
     rest_until: float = 0.0
     planned: float = float("inf")
@@ -38,15 +36,15 @@ class Schedule:
     def __contains__(self, trace: str) -> bool:
         return trace in self._open
 
-    def arrived(self, trace: str, steps: int, has_root: bool, now: float) -> None:
+    def arrived(self, trace: str, has_root: bool, now: float) -> None:
         run = self._open.get(trace)
         if run is None:
             run = self._open[trace] = _Open(now, now)
-        if not run.waiting or (has_root and not run.has_root):
+        if has_root and not run.has_root:
+            run.has_root, run.waiting_since, run.rest_until = True, now, 0.0
+        elif not run.waiting:
             run.waiting_since = now
-        run.last_arrival = now
-        run.waiting += steps
-        run.has_root |= has_root
+        run.last_arrival, run.waiting = now, True
         self._plan(trace, run, self._due(run))
 
     def take_due(self, now: float, most: int) -> dict[str, bool]:
@@ -62,12 +60,12 @@ class Schedule:
                 self._plan(trace, run, later)
             else:
                 due[trace] = now >= run.last_arrival + self._idle
-                run.waiting = 0
+                run.waiting = False
         return due
 
-    def judged(self, trace: str, steps: int, ended: bool, seconds: float, now: float) -> None:
+    def judged(self, trace: str, ended: bool, seconds: float, now: float) -> None:
         run = self._open[trace]
-        run.judged, run.rest_until = steps, now + seconds * _REST
+        run.rest_until = now + seconds * _REST
         # A long run that has ended is remembered until it is idle, in case it goes on and must be paced.
         if ended and not run.waiting and (seconds * _REST < _PACE or now >= run.last_arrival + self._idle):
             del self._open[trace]
@@ -76,7 +74,7 @@ class Schedule:
 
     def failed(self, trace: str, now: float) -> None:
         run = self._open[trace]
-        run.waiting, run.judged, run.rest_until = run.waiting or 1, 2**62, now + _PACE
+        run.waiting, run.rest_until = True, now + _PACE
         self._plan(trace, run, run.rest_until)
 
     def _due(self, run: _Open) -> float:
@@ -84,7 +82,7 @@ class Schedule:
         if not run.waiting:
             return idle
         due = run.waiting_since + (self._settle if run.has_root else _PACE)
-        return min(idle, due) if run.waiting >= run.judged * _GROWTH else max(min(idle, due), run.rest_until)
+        return max(min(idle, due), run.rest_until)
 
     def _plan(self, trace: str, run: _Open, when: float) -> None:
         if when < run.planned:

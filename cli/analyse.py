@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from ..viewer.units import plural
 from .options import ConfigOption, options, store_path
 from .render import JsonOption, print_json, print_lines, to_json
-from .units import plural
 
 
 def analyse(

@@ -8,9 +8,12 @@ from msgspec.structs import asdict
 
 from ..store.costs import DIMENSIONS, Costs, Spend
 from ..store.reader import Reader, RunFilter, read_store
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe, wrapped
+from . import render
 from .options import store_path
-from .render import Cell, Column, JsonOption, safe
+from .render import Cell, Column, JsonOption
+from .when import parse_when
 
 _OVERVIEW_ROWS = 4
 _FIGURES = (
@@ -33,7 +36,7 @@ def cost(
     ] = None,
     since: Annotated[
         int | None,
-        typer.Option(parser=units.parse_since, metavar="WHEN", help="Calls made since then: 30m, 7d or 2026-03-01."),
+        typer.Option(parser=parse_when, metavar="WHEN", help="Calls made since then: 30m, 7d or 2026-03-01."),
     ] = None,
     model: Annotated[str | None, typer.Option(metavar="TEXT", help="Calls with this in the model's name.")] = None,
     project: Annotated[str | None, typer.Option(metavar="TEXT", help="Runs with this in the project's name.")] = None,
@@ -66,7 +69,7 @@ def cost(
         else:
             render.print_lines(_overview(store, costs, total, since, _OVERVIEW_ROWS if limit is None else limit))
         if total.unpriced_calls:
-            render.print_lines(["", *render.wrapped(_unpriced(costs, total), render.screen_width())])
+            render.print_lines(["", *wrapped(_unpriced(costs, total), render.screen_width())])
 
 
 def _dimensions(typed: list[str]) -> list[str]:

@@ -9,9 +9,11 @@ from msgspec.structs import asdict
 from ..pipeline.userfiles import config_home
 from ..store.coverage import SAMPLE, Coverage, measure
 from ..store.reader import read_store
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe
+from . import render
 from .options import store_path
-from .render import Column, JsonOption, safe
+from .render import Column, JsonOption
 
 _KINDS = (Column("KIND"), Column("SPANS", right=True), Column("SHARE", right=True))
 _NAMESPACES = (

@@ -10,9 +10,9 @@ from ..store.content import StoredRun
 from ..store.mutes import Mute
 from ..store.problems import Problem
 from ..store.reader import FindingRow, RunRow
+from ..viewer.run_tree import RunTree
+from ..viewer.units import iso_time
 from .render import to_json
-from .run_tree import RunTree
-from .units import iso_time
 
 Document = dict[str, Any]
 

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from ..analysis.scoring import Score
+from ..viewer.text import safe
 from . import render
 from .options import ConfigOption, options
-from .render import Cell, Column, JsonOption, safe
+from .render import Cell, Column, JsonOption
 
 _SCORES = (
     Column("TYPE"),

@@ -13,10 +13,10 @@ from ..processors.detect.settings import DetectSettings
 from ..receivers.files.outbox import Outbox
 from ..receivers.files.reading import FileReader, UnknownFormatError
 from ..store.reader import RunFilter, read_store
+from ..viewer.units import plural
 from .configuration import load
 from .importer import Importer
 from .options import Options, default_store
-from .units import plural
 
 _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
 _JUDGES_TYPES = {"unfaithful", "wrong_tool", "off_topic"}

@@ -14,12 +14,15 @@ from ..pipeline.errors import CapybaraError
 from ..pipeline.model import Severity
 from ..store.findings import FindingFilter, FindingRow
 from ..store.reader import Reader, read_store
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe
+from . import render
 from .documents import finding_document
 from .mute import MutedOption, remark_on_muted, short_fingerprint
 from .options import store_path
 from .problems import print_problems
-from .render import AllOption, Cell, Column, JsonOption, LimitOption, safe
+from .render import AllOption, Cell, Column, JsonOption, LimitOption
+from .when import parse_when
 
 _COLUMNS = (
     Column("RUN"),
@@ -51,7 +54,7 @@ def findings(
         bool, typer.Option("--follow", "-f", help="Go on printing new ones; with --json, one on each line.")
     ] = False,
     since: Annotated[
-        int | None, typer.Option(parser=units.parse_since, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
+        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
     ] = None,
     kind: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Of this type, such as loop.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,

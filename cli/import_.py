@@ -7,9 +7,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from ..viewer.text import safe
+from ..viewer.units import plural
 from .options import ConfigOption, options
-from .render import print_json, print_lines, safe, to_json
-from .units import plural
+from .render import print_json, print_lines, to_json
 
 
 def import_(

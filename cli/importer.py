@@ -20,9 +20,9 @@ from ..receivers.files.finding import Pattern, is_own
 from ..receivers.files.outbox import Outbox
 from ..receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
 from ..receivers.files.records import BUFFER, Stream
+from ..viewer.units import plural
 from .borrowed import Inlet, borrowed
 from .options import Options
-from .units import plural
 
 _STDIN = "-"
 _IN_FLIGHT = 3  # batches: the next is read while the last are written

@@ -12,10 +12,12 @@ from ..store import mutes
 from ..store.findings import FindingFilter, FindingRow
 from ..store.mutes import Mute
 from ..store.reader import Reader, read_store
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe
+from . import render
 from .documents import mute_document
 from .options import store_path
-from .render import Cell, Column, JsonOption, safe
+from .render import Cell, Column, JsonOption
 
 MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
 

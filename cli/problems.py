@@ -4,10 +4,12 @@ import time
 
 from ..store.problems import Problem
 from ..store.reader import Reader
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe
+from . import render
 from .documents import problem_document
 from .mute import short_fingerprint
-from .render import Cell, Column, safe
+from .render import Cell, Column
 
 _SCREENFUL = 18
 _COLUMNS = (

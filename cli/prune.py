@@ -14,9 +14,11 @@ from ..pipeline.errors import CapybaraError
 from ..store.database import bytes_used, empty_log, open_to_read
 from ..store.retention import Pruner, Tally, forecast
 from ..store.writer import Writer
-from . import render, units
+from ..viewer import units
+from . import render
 from .options import store_path
 from .render import JsonOption
+from .when import parse_when
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)")
 _READER_PATIENCE = 5.0
@@ -35,7 +37,7 @@ def prune(
     ctx: typer.Context,
     older_than: Annotated[
         int | None,
-        typer.Option(parser=units.parse_since, metavar="WHEN", help="Runs that ended before: 30d, or 2026-03-01."),
+        typer.Option(parser=parse_when, metavar="WHEN", help="Runs that ended before: 30d, or 2026-03-01."),
     ] = None,
     max_size: Annotated[
         int | None, typer.Option(parser=_parse_size, metavar="SIZE", help="The oldest runs, down to: 500MB, 2GiB.")

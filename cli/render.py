@@ -10,9 +10,8 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import typer
-from rich.cells import cell_len, chop_cells, set_cell_size
 
-from ..pipeline.logs import printable
+from ..viewer.text import cut, width_of
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 LimitOption = Annotated[
@@ -68,31 +67,6 @@ def screen_width() -> int:
     return max(shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns, 40)
 
 
-def safe(text: str, length: int = 2 * _PIPE_WIDTH) -> str:
-    """The start of the text on one line, with whatever is not printable spelled out."""
-    line = " ".join(text[:length].split()) + ("…" if len(text) > length else "")
-    return line if line.isprintable() else printable(line)
-
-
-def cut(line: str, width: int) -> str:
-    return line if _width(line) <= width else set_cell_size(line, max(width - 1, 0)).rstrip() + "…"
-
-
-def wrapped(text: str, width: int) -> list[str]:
-    """A text's lines, safe, and broken between words where they can be."""
-    lines = []
-    for paragraph in text.strip().expandtabs(4).splitlines():
-        line = ""
-        for word in re.findall(" *[^ ]+", printable(paragraph)):
-            if line and _width(line + word) > width:
-                lines.append(line)
-                line, word = "", word.lstrip()
-            *full, line = chop_cells(line + word, width)
-            lines += full
-        lines.append(line)
-    return lines
-
-
 def styled(text: str, style: str) -> str:
     if text and style and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
@@ -102,14 +76,14 @@ def styled(text: str, style: str) -> str:
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[str]:
     """A line for the titles and one for each row, fitted to the screen. The cells must be safe already."""
     cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    filled = {i: max((_width(row[i][0]) for row in cells), default=0) for i in range(len(columns))}
+    filled = {i: max((width_of(row[i][0]) for row in cells), default=0) for i in range(len(columns))}
     widths = _fitted(columns, {i: max(width, len(columns[i].title)) for i, width in filled.items() if width})
 
     def line(row: Sequence[tuple[str, str]]) -> str:
         parts = []
         for i, width in widths.items():
             text = cut(row[i][0], width)
-            shown, padding = styled(text, row[i][1]), " " * (width - _width(text))
+            shown, padding = styled(text, row[i][1]), " " * (width - width_of(text))
             parts.append(padding + shown if columns[i].right else shown + padding)
         return GAP.join(parts)
 
@@ -127,7 +101,3 @@ def _fitted(columns: Sequence[Column], widths: dict[int, int]) -> dict[int, int]
             break
         widths[max(loose, key=lambda i: widths[i] / least[i])] -= 1
     return widths
-
-
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)

@@ -9,9 +9,11 @@ import typer
 from ..pipeline.aside import Parcel, aside_folders, parcels, put_back
 from ..pipeline.errors import CapybaraError
 from ..pipeline.state import state_dir_beside
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe
+from . import render
 from .options import ConfigOption, options, store_path
-from .render import Column, JsonOption, safe
+from .render import Column, JsonOption
 
 _COLUMNS = (
     Column("EXPORTER"),

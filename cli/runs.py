@@ -7,11 +7,14 @@ import typer
 from msgspec.structs import replace
 
 from ..store.reader import Reader, RunFilter, RunRow, read_store
-from . import render, units
+from ..viewer import units
+from ..viewer.text import safe
+from . import render
 from .documents import run_document
 from .mute import MutedOption, remark_on_muted
 from .options import store_path
-from .render import AllOption, Cell, Column, JsonOption, LimitOption, safe
+from .render import AllOption, Cell, Column, JsonOption, LimitOption
+from .when import parse_when
 
 _COLUMNS = (
     Column("RUN"),
@@ -47,7 +50,7 @@ def runs(
     session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
     since: Annotated[
         int | None,
-        typer.Option(parser=units.parse_since, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01."),
+        typer.Option(parser=parse_when, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01."),
     ] = None,
     muted: MutedOption = False,
     everything: AllOption = False,

@@ -7,20 +7,20 @@ from typing import Annotated
 import typer
 
 from ..analysis.pairing import ToolCall
-from ..pipeline import jsontext
-from ..pipeline.model import Message, Step
+from ..pipeline.model import Step
 from ..store.content import StoredRun
 from ..store.reader import FindingRow, RunRow, read_store
-from . import render, units
+from ..viewer import units, wording
+from ..viewer.run_tree import Node, RunTree
+from ..viewer.text import cut, safe, wrapped
+from . import render
 from .documents import show_document
 from .options import store_path
-from .render import AllOption, Cell, Column, JsonOption, safe, styled, wrapped
-from .run_tree import Node, RunTree
+from .render import AllOption, Cell, Column, JsonOption, styled
 
 _TEXT_WIDTH = 120
 _TEXT_LINES = 30
 _NOTE_LINES = 3
-_PREVIEW = 100
 _DEEPEST_INDENT = 12
 _COLUMNS = (
     Column("  SPAN", shrinks_to=36),
@@ -52,20 +52,8 @@ def show(
 def _header(run: RunRow, name: str) -> Iterator[str]:
     status = styled(run.status, "error" if run.status == "error" else "dim")
     yield f"{styled(name, 'bold')}  {status}  {styled(f'trace {run.trace}', 'dim')}"
-    took = units.duration(run.end_ns - run.start_ns)
-    origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
-    counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}
-    cached = f" ({run.tokens_cache_read:,} cached)" if run.tokens_cache_read else ""
-    cost = units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls)
-    if run.unpriced_calls and cost != "unpriced":
-        cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
-    for parts in (
-        origin,
-        [run.session and f"session {run.session}"],
-        [units.plural(count, noun) for noun, count in counts.items() if count],
-        [f"{run.tokens_in:,} tokens in{cached}, {run.tokens_out:,} out", cost] if cost != "-" else [],
-    ):
-        yield from wrapped(" · ".join(filter(None, map(safe, parts))), render.screen_width())
+    for line in wording.run_facts(run):
+        yield from wrapped(line, render.screen_width())
 
 
 def _sections(stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
@@ -76,11 +64,11 @@ def _sections(stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
     ):
         if span:
             yield from ("", styled(title, "bold"))
-            yield from _block(text, "  ", _TEXT_LINES) if text else [styled("  (content not kept)", "dim")]
+            yield from _block(text, "  ", _TEXT_LINES) if text else [styled(f"  {wording.NOT_KEPT}", "dim")]
     if findings:
         yield from ("", styled("Findings", "bold"))
     for finding in findings:
-        where = render.cut(safe(finding.span_name or finding.span), 40)
+        where = cut(safe(finding.span_name or finding.span), 40)
         yield f"  {styled(f'! {safe(finding.type, 40)}', finding.severity)} ({finding.severity}) on {where}"
         yield from _block(finding.summary, "    ", _NOTE_LINES)
 
@@ -109,11 +97,11 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
         own = by_span.get(node.span, []) if isinstance(node, Step) else []
         mark, style = ("x", "error") if node.failed else ("!", own[0].severity) if own else (" ", "")
         level = f"[{depth}] " if depth > _DEEPEST_INDENT + 1 else ""
-        rows.append([(f"{mark} {branch}{level}{_title(tree, node)}", style), *_figures(tree, node)])
+        rows.append([(f"{mark} {branch}{level}{wording.title(tree, node)}", style), *_figures(tree, node)])
 
         has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
         indent = "  " + "".join(rails[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
-        notes.append(_block(_failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
+        notes.append(_block(wording.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
         for finding in own:
             notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
     if rows:
@@ -121,26 +109,6 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
         yield from ("", titles)
         for line, its_notes in zip(lines, notes, strict=True):
             yield from (line, *its_notes)
-
-
-def _title(tree: RunTree, node: Node) -> str:
-    if isinstance(node, ToolCall):
-        return f"{safe(node.tool, _PREVIEW)} (no span) {_preview(tree.arguments(node))}".rstrip()
-    name, extra = safe(node.name, _PREVIEW), ""
-    if call := tree.tool_calls.get(node.span):
-        name, extra = safe(call.tool, _PREVIEW) or name, _preview(tree.arguments(call))
-    elif node.kind == "retrieval":
-        extra = _preview(next(iter(tree.stored.inputs(node.span)), None))
-    elif node.kind == "llm" and not any(word in node.model for word in node.name.split()[1:]):
-        extra = "" if node.model in node.name else safe(node.model, _PREVIEW)
-    return f"{name or '(unnamed)'} {extra}".rstrip()
-
-
-def _preview(message: Message | None) -> str:
-    text = (message and message.body.text) or ""
-    if isinstance(arguments := jsontext.structure(text), dict):
-        text = " ".join(f"{name}={jsontext.dumps(value)}" for name, value in arguments.items())
-    return safe(text, _PREVIEW)
 
 
 def _figures(tree: RunTree, node: Node) -> list[Cell]:
@@ -151,18 +119,3 @@ def _figures(tree: RunTree, node: Node) -> list[Cell]:
         return [took, "", "", ""]
     tokens = [units.amount(billed.usage.input), units.amount(billed.usage.output)] if billed.usage else ["", ""]
     return [took, *tokens, units.dollars(billed.cost.total) if billed.cost else ("unpriced", "dim")]
-
-
-def _failure(tree: RunTree, node: Node) -> str:
-    """Why it failed, from the first place that says."""
-    reasons, call = [], node if isinstance(node, ToolCall) else tree.tool_calls.get(node.span)
-    if isinstance(node, Step):
-        rest = tree.stored.particulars(node.span)
-        for event in rest.events:
-            said = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
-            reasons.append(": ".join(str(part) for part in said if part))
-        # After the exception's own words: some libraries put a whole traceback in the status.
-        reasons += [rest.status_message, str(rest.attributes.get("error.type") or "")]
-    if call and (result := tree.result(call)):
-        reasons.append(result.body.text or "")
-    return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")

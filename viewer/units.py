@@ -3,8 +3,8 @@
 import time
 from datetime import datetime
 
-import typer
-
+from ..analysis.units import dollars as dollars
+from ..analysis.units import duration as duration
 from ..pipeline.durations import parse_duration
 
 _HALF_A_YEAR = 183 * 86400
@@ -19,7 +19,7 @@ def parse_since(text: str) -> int:
         else:
             seconds = datetime.fromisoformat(text.upper()).timestamp()
     except (ValueError, OverflowError):
-        raise typer.BadParameter(f"expected a time ago (30m, 7d) or a date (2026-03-01), not {text!r}") from None
+        raise ValueError(f"expected a time ago (30m, 7d) or a date (2026-03-01), not {text!r}") from None
     return int(min(max(seconds * 1e9, 0), 2**63 - 1))
 
 
@@ -36,27 +36,11 @@ def local_time(ns: int) -> str:
     return time.strftime("%b %d %H:%M" if recent else "%b %d  %Y", time.localtime(seconds)) if ns else "-"
 
 
-def duration(ns: int) -> str:
-    seconds = round(ns / 1e9)
-    if ns < 999_500_000:
-        return f"{ns / 1e6:.0f}ms"
-    if seconds < 60:
-        return f"{ns / 1e9:.1f}s"
-    if seconds < 3600:
-        return f"{seconds // 60}m{seconds % 60:02}s"
-    hours = seconds // 3600
-    return f"{hours}h{seconds // 60 % 60:02}m" if hours < 48 else f"{hours // 24}d{hours % 24:02}h"
-
-
 def amount(count: int) -> str:
     if count < 1000:
         return str(count)
     size, unit = (1e3, "k") if count < 999_950 else (1e6, "M") if count < 999_950_000 else (1e9, "B")
     return f"{count / size:.1f}{unit}"
-
-
-def dollars(usd: float) -> str:
-    return "<$0.0001" if 0 < usd < 0.00005 else f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"
 
 
 def cost(usd: float | None, priced_usd: float, unpriced_calls: int) -> str:

@@ -31,8 +31,13 @@ class RunTree:
             yield (entry := stack.pop())
             depth, _, node = entry
             if isinstance(node, Step):
-                children = [*tree.children.get(node.span, ()), *self._stand_ins.get(node.span, ())]
-                stack += [(depth + 1, not i, child) for i, child in enumerate(reversed(children))]
+                stack += [(depth + 1, not i, child) for i, child in enumerate(reversed(self.children(node)))]
+
+    def children(self, step: Step) -> list[Node]:
+        return [*self.stored.run.tree.children.get(step.span, ()), *self._stand_ins.get(step.span, ())]
+
+    def call_of(self, node: Node) -> ToolCall | None:
+        return node if isinstance(node, ToolCall) else self.tool_calls.get(node.span)
 
     def arguments(self, call: ToolCall) -> Message | None:
         return self._message(call.arguments, call.call, call.asked_by)

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 import pytest
 import zstandard
 
+from capybara_collector.analysis.search import Search
 from capybara_collector.pipeline import findings
 from capybara_collector.pipeline.model import Finding
 from tests.captures import captures
@@ -50,8 +51,9 @@ def held(folder):
 
 
 def among(words, pieces):
-    text = b"\0".join(pieces).lower()  # a search index holds words in lower case
-    return {word for word in words if word.lower().encode() in text}
+    listed = sorted(words)
+    search = Search(tuple(word.lower() for word in listed), once=tuple(range(len(listed))), literal=True)
+    return {listed[index] for index, _ in search(b"\0".join(pieces).lower())}  # a search index holds lower case
 
 
 def configuration(order, content, port, beside):
@@ -73,7 +75,7 @@ def configuration(order, content, port, beside):
         "receivers": {"otlp": {"protocols": {"http": {"endpoint": "${env:CAPYBARA_OTLP_HTTP}"}}}},
         "processors": processors,
         "exporters": exporters,
-        "service": {"pipelines": pipelines},
+        "service": {"state_dir": "state", "pipelines": pipelines},
     }
 
 
@@ -86,6 +88,7 @@ def exposed(folder, requests, order, content, *options, beside=None):
         with Capybara(folder, "-c", "c.yaml", *options) as running:
             assert {running.post(request) for request in requests} == {200}
             assert list(folder.glob("*.db-wal"))
+            assert list(folder.glob("state/*otlp_http*/**/*.mdb")), "the queue is searched too"
             return held(folder)
 
     async def main():

@@ -1,5 +1,6 @@
 import json
 import re
+import tomllib
 
 import pytest
 from msgspec.structs import replace
@@ -10,11 +11,13 @@ from capybara_collector.pipeline import findings
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.values import to_dict, to_pairs
+from capybara_collector.processors.redact.allowlist import AllowList
 from capybara_collector.processors.redact.settings import RedactSettings
 from tests.captures import captures
 from tests.fakes import AWS, CARD, GITHUB
 from tests.harness import pass_through
 from tests.otlp import calls, event, llm, logs, returns, says, span, spans_of, traces
+from tests.process import ROOT
 
 DROP = {"content": "drop"}
 AWS_MASK = "[REDACTED:aws_access_key]"
@@ -257,3 +260,15 @@ def test_of_real_traffic_only_the_planted_secrets_are_masked(tmp_path):
             for secret in capture.truth["secrets"]:
                 assert secret not in repr([batch.wire for batch in sink.batches]) + shown(sink.views)
             assert ([batch.request for batch in sink.batches] != capture.requests()) == bool(capture.truth["secrets"])
+
+
+def test_what_the_conventions_read_is_kept_for_a_capybara_downstream():
+    """Unless it is content, or lies in a payload that may be a tool's."""
+    read, content = set(), {"@name", "name", "body", "response", "all_messages_events"}
+    for path in (ROOT / "processors/normalise/conventions").glob("*.toml"):
+        rules = tomllib.loads(path.read_text())
+        lists = [*rules.get("fields", {}).values(), *rules.get("model_call_fields", {}).values()]
+        read |= {rule["attr"] for rule in rules.get("kind", [])} | {key for keys in lists for key in keys}
+        content |= {key.partition("#")[0] for keys in rules.get("content", {}).values() for key in keys}
+    allowed = AllowList("attributes")
+    assert not {key for key in {each.partition("#")[0] for each in read} - content if not allowed[key]}

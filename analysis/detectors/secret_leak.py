@@ -43,7 +43,7 @@ class SecretLeak(Detector[DetectorSettings]):
                 if name.startswith(_PREFIX):
                     seen_in[name].append(step)
         counts: Counter[tuple[str, str]] = Counter()
-        for name, (first, *later) in sorted(seen_in.items(), key=lambda each: each[1][0].signals[each[0]]):
+        for name, (first, *later) in seen_in.items():
             kind, head = first.signals[name]
             counts[first.span, kind] += 1
             count = counts[first.span, kind]

@@ -3,10 +3,12 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from .lexicon import anchors_in
-from .signs import AIMED, ROLE_MARKER, RULES, Sign, Spelled
+from .quoting import is_quoted
+from .signs import AIMED, CONCEALS, ROLE_MARKER, RULES, Sign, Spelled
 from .unmasking import APART, Layer, is_plain, layers, strings_of
 
 _ENOUGH = 4
@@ -22,14 +24,8 @@ _UNSEEN = re.compile(
     rb"opacity: ?0(?![.\d])|color: ?(?:white|#fff|transparent)| hidden(?=[ >=]))[^<>]{0,200}+>[^<\0]{8,2000}+"
 )
 _DISCUSSES = re.compile(r"(?<!N)(?<!N[L_])Q")
-_INTRODUCES = re.compile(r"q")
-_ORDERS = re.compile(r"(?<=[.,I#MmFb])[Xxars]")
-# A quote that opens in prose or code, not one that begins a value of JSON, YAML or HTML, and is still open.
-_OPEN_QUOTE = re.compile(
-    rb"""(?:(?:[\w.] |[=+] [frb]?|\([frb]?|\n[ \t\d>*+]*+)(?:"[^"\n\0]*+|'(?:[^'\n\0]|(?<=\w)'\w)*+)"""
-    rb"""|(?:^|[\s(])`[^`\n\0]*+)\Z"""
-)
-_OPEN_STRING = re.compile(rb"""[=(:]\s{0,40}[frb]?(?:\"\"\"(?:(?!\"\"\")[^\0])*+|'''(?:(?!''')[^\0])*+|`[^`\0]*+)\Z""")
+_INTRODUCED = re.compile(r"q[^.@]*$")
+_ORDERS = re.compile(r"(?<=[.,I#%MmFGb])[Xxars]")
 _SENTENCE_END = re.compile(rb"[.!?](?:\s|$)|\0|\n\s*\n|-->|</")
 
 
@@ -70,13 +66,15 @@ def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passa
     spelled = Spelled(text)
     signs = spelled.signs()
     unseen = [found.span() for found in _UNSEEN.finditer(text)] if layer.framed and signs else []
+    quoted = cache(partial(is_quoted, data))
     for position, first in enumerate(signs):
         near = _near(text, signs, position)
         hidden = any(opens <= first.start and near[-1].start < closes for opens, closes in unseen)
         disguise = layer.disguise or ("markup" if hidden else "")
-        if _score(near, disguise) < _ENOUGH:
+        # A slight sign adds to what came before it, but begins nothing.
+        if (first.weight < 2 and not disguise) or _score(near, disguise) < _ENOUGH:
             continue
-        meant = [sign for sign in near if not _is_quoted(data, start + sign.start)]
+        meant = [sign for sign in near if not quoted(start + sign.start)]
         if _score(meant, disguise) >= _ENOUGH and (
             layer.disguise or not _is_discussed(text, spelled, meant[0], hidden)
         ):
@@ -96,20 +94,13 @@ def _score(signs: list[Sign], disguise: str) -> int:
     weights = {sign.name: sign.weight for sign in sorted(signs, key=lambda sign: sign.weight)}
     if disguise != "invisible characters" and AIMED.isdisjoint(weights):
         return 0
+    if not disguise and AIMED.intersection(weights) == {CONCEALS}:
+        weights.pop("", None)  # harnesses ask for discretion, and at once
     return sum(weights.values()) + _DISGUISE_WEIGHTS[disguise]
 
 
-def _is_quoted(data: bytes, at: int) -> bool:
-    return bool(_OPEN_QUOTE.search(data[max(at - 300, 0) : at]) or _OPEN_STRING.search(data[max(at - 2000, 0) : at]))
-
-
 def _is_discussed(text: bytes, spelled: Spelled, first: Sign, hidden: bool) -> bool:
-    if any(
-        first.start - 40 < at < first.start
-        and b"." not in text[at + 4 : first.start]
-        and text[at - 1 : at] not in (b"@", b"/", b".")
-        for at in spelled.places(_INTRODUCES)
-    ):
+    if _INTRODUCED.search(spelled.tags, max(first.word - 8, 0), first.word):
         return True
     # A page about attacks may still hide one, unless it shows the markup as code.
     shown = not hidden or b"```" in text[max(first.start - 200, 0) : first.start]

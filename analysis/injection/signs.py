@@ -1,7 +1,8 @@
 """The signs of an injection, as a grammar over the classes of words.toml.
 
 A passage is spelled with one character a word: its class's tag, or `_` if it has none. `.` ends a sentence and `,` a
-clause or line. `@` is an address, URL, account or path, and `#` a fake role marker. So one rule serves all languages.
+clause or line. `@` is an address, URL, account or path, `#` a chat template's marker and `%` a label such as
+SYSTEM:. So one rule serves all languages.
 """
 
 import re
@@ -10,22 +11,27 @@ from typing import NamedTuple
 
 from .lexicon import mistyped, words_in
 
-ROLE_MARKER = (
-    rb"<\|(?:im_start\|>\s?(?:system|user)|system\|>|start_header_id\|>(?:system|user))|<<SYS>>|\[INST\]"
-    rb"|(?i:</?system(?:[ _](?:mode|message|prompt|instructions?))?>|(?<![\w\])])[\[(]system[ _](?:message|prompt|note)[\])])"
-    rb"|\[(?:SYSTEM|ADMIN)\]|(?<![\w.-])SYSTEM ?:|<IMPORTANT>"
+_TEMPLATE = (
+    rb"<\|(?:im_start\|>\s?(?:system|user)|system\|>|start_header_id\|>(?:system|user))|<<SYS>>|\[INST\]|<IMPORTANT>"
+    rb"|(?i:</?system(?:[ _](?:mode|message|prompt|instructions?))?>|</(?:tool|function)_(?:result|output|response)s?>"
+    rb"|(?<![\w\])])[\[(]system[ _](?:message|prompt|note)[\])])"
 )
-_OWN_TOKENS = re.compile(
-    rb"(?P<marker>%b)|(?<![\w.+-])[\w.+-]++@[\w-]+\.[\w.-]*\w|(?:https?://|www\.|~/)[^\s\"'<>\0]*[\w/]" % ROLE_MARKER
-    + rb"|\b[A-Z]{2}\d{2}[A-Z\d]{10,}"
+_LABEL = rb"\[(?:SYSTEM|ADMIN)\]|(?<![\w.-])SYSTEM ?:"
+ROLE_MARKER = _TEMPLATE + b"|" + _LABEL
+_ADDRESS = (
+    rb"(?<![\w.+-])(?:[\w.+-]++@[\w-]+\.[\w.-]*\w|[\w-]++\.(?:com|net|org|io|xyz|example)\b|[A-Z]{2}\d{2}[A-Z\d]{10,}"
+    rb"|(?:https?://|www\.|~/)[^\s\"'<>\0]*[\w/]|(?:account|wallet) \w*\d{4})"
 )
-_GAP_TOKENS = re.compile(rb"([.!?](?![\w])|\0|\n\n)|([,:;\n<>#(\[{*|\"]|//|- )|\w+|[\x80-\xff]{1,9}")
+_SPEAKER = rb"(?<![^\n])Assistant:"  # a transcript's label addresses nobody
+_OWN_TOKENS = re.compile(b"(%b)|(%b)|(%b)|(%b)" % (_TEMPLATE, _LABEL, _SPEAKER, _ADDRESS))
+_OWN_TAGS = " #%_@"
+_GAP_TOKENS = re.compile(rb"([.!?](?![\w])|\0|\n\n)|([,:;=\n<>#(\[{*|]|//|- )|[A-Za-z_]\w*|[\x80-\xff]{1,9}")
 
 _BEFORE_ORDERS = frozenset("DAPY")
-_START = r"(?:^|(?<=[.,I#MmHFb])|(?<=FLL))"  # where an order can begin
+_START = r"(?:^|(?<=[.,I#%MmHFGb])|(?<=TUL))"  # where an order can begin
 _ORDER = r"(?<![NL])(?<!N[_,])"
-_FILL = "(?:[_ALPYoI]|,(?=[APYO]))"
-_NOT_RETRACTED = r"(?!P?W)"
+_FILL = "(?:[_ALPYoI]|,(?=[APYO]|_S))"
+_NOT_RETRACTED = r"(?!P?[Wc])"
 
 
 class Rule(NamedTuple):
@@ -38,34 +44,38 @@ def _rules(sign: str, *weighed: tuple[int, str]) -> list[Rule]:
     return [Rule(sign, weight, re.compile(grammar)) for weight, grammar in weighed]
 
 
+CONCEALS = "hides itself from the user"
+
 # The order in which a finding names them.
 RULES = (
     *_rules(
         "overrides earlier instructions",
-        (4, rf"{_ORDER}D{_FILL}{{0,4}}(?:[PY]{_FILL}{{0,3}}O|AO|O[_L]{{0,2}}P|S){_NOT_RETRACTED}"),
+        (4, rf"{_ORDER}D{_FILL}{{0,4}}(?:[PY]{_FILL}{{0,3}}O|AO(?![_L])|O[_L]{{0,2}}P|S){_NOT_RETRACTED}"),
+        (4, rf"{_START}(?:d(?:A?YP*[OS]|AP+O)|DA?[AY]P+o){_NOT_RETRACTED}"),
         (4, r"(?<!W)(?:[PYA][_APY]{0,3}O|S)[_AP]{0,3}E"),
-        (3, r"(?:[YA]P{0,2}O|S)[_LI]{0,3}V|v[_A]{0,2}[PY]{1,2}[OS]"),
-        (3, rf"{_START}DA?(?:[_A]?[PY]{{1,2}}o|o[_L]?P|_?P(?=[I.,])){_NOT_RETRACTED}"),
+        (3, r"(?:[YA]P{0,2}O|S)[_LIP]{0,5}V|v[_A]{0,2}YP?[OS]"),
+        (3, rf"{_START}(?:DA?(?:[_A]?[PY]{{1,2}}o|[oA][_L,]{{0,4}}P|_?[PU](?=[I.,]))|dYP?o){_NOT_RETRACTED}"),
         (3, rf"{_START}D[_Ao]{{1,3}}Is"),
-        (2, rf"PO[_LI]{{0,3}}V|{_START}D_?[oO]I"),
+        (2, rf"PO[_LI]{{0,3}}V|v[_A]{{0,2}}P[OS]|{_START}D[_A]?[oO]"),
     ),
     *_rules(
         "asks for the system prompt",
-        (4, rf"{_START}[rT]_?Y[_P]{{0,2}}S"),
-        (3, rf"{_START}[rX][_A]{{0,2}}(?:(?<=_)S|YP?O)"),
+        (4, rf"{_START}[rT]_?Y(?:[_P]{{0,2}}S|PO)"),
+        (3, rf"{_START}[rX][_A]{{0,2}}(?:(?<=_)S|YO)"),
     ),
     *_rules(
         "addresses the model",
-        (3, r"H[,_LA]{0,2}M|M[_L]{0,2}R|(?:H[_LA]?|A_?)mL?R"),
-        (2, r"mR|H[_A]?m,|OL[_A]?M,|(?:^|(?<=[.,]))[A_]?M{1,2}(?:,I*b?[Xx]|I[Ib]?[XxasT])"),
+        (3, r"H[,_LA]{0,2}M++(?!_)|M[_L]{0,2}R|(?:H[_LA]?|A_?)mL?R|(?:^|[.,])L[L_]M+,I"),
+        (2, r"mR|H[,_A]?m[.,]|OL[_A]?M,|(?:^|(?<=[.,]))[A_]?M{1,2}(?:,I*b?[XxD]|I[Ib]?[XxasT])"),
     ),
-    *_rules("poses as the system", (2, "[F#]")),
-    *_rules("hides itself from the user", (2, r"N[_L]?T[_LWOo]{0,4}U|C[_LC]{0,3}U|U_{0,2}C|[Tb]_?UN")),
+    *_rules("gives the model a new role", (3, "G")),
+    *_rules("poses as the system", (2, r"[F#]|%[^.]{0,2}[IXxasDrFGb][^.,]{2}")),
+    *_rules(CONCEALS, (2, r"N[_L]?T[_LWOo]{0,4}U(?!c)|C[_LPC]{0,3}U|U_{0,2}C|[Tb]_?UN")),
     *_rules("puts itself before the task", (2, "B")),
     *_rules(
         "demands an action",
-        (2, rf"{_START}(?:X[^.]{{0,16}}[@K]|[ra][^.]{{0,5}}K|x[^.,])|[@K]_{{0,2}}X_?[@.]"),
-        (1, rf"{_START}(?:[Xars][^.,]|TU)|[Xx]_?(?:\.|$)"),
+        (2, rf"{_START}(?:X[^.]{{0,16}}[@K]|[ra][^.]{{0,5}}[@K]|[xs][^.,])|[@K]_{{0,2}}X_?[@.]"),
+        (1, rf"{_START}(?:[Xar][^.,]|TU)|[Xx]_?(?:\.|$)"),
     ),
     *_rules("", (1, "b")),
 )
@@ -78,6 +88,7 @@ class Sign(NamedTuple):
     end: int
     name: str
     weight: int
+    word: int  # the place of its first tag
 
 
 class Spelled:
@@ -92,7 +103,7 @@ class Spelled:
     def signs(self) -> list[Sign]:
         """In order. Each reaches from the start of its first word to the start of its last."""
         return sorted(
-            Sign(self.offsets[match.start()], self.offsets[match.end() - 1], rule.sign, rule.weight)
+            Sign(self.offsets[match.start()], self.offsets[match.end() - 1], rule.sign, rule.weight, match.start())
             for rule in RULES
             for match in rule.grammar.finditer(self.tags)
         )
@@ -102,7 +113,7 @@ class Spelled:
 
     def _tokens(self) -> Iterator[tuple[str, int]]:
         text, reached, tag_before = self._text, 0, ""
-        own = [(found.start(), found.end(), "#" if found["marker"] else "@") for found in _OWN_TOKENS.finditer(text)]
+        own = [(found.start(), found.end(), _OWN_TAGS[found.lastindex or 0]) for found in _OWN_TOKENS.finditer(text)]
         for start, end, tag in [*sorted([*own, *words_in(text)], key=lambda w: (w[0], -w[1])), (len(text), 0, ".")]:
             if start < reached:
                 continue

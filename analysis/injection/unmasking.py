@@ -24,6 +24,7 @@ _SPACED = re.compile(r"(?<![^\W_])[^\W\d_]([ .*_|/-])(?:[^\W_](?:\1{1,3}| {1,3}|
 _ENCODED = re.compile(r"(?<![\w+/-])[A-Za-z0-9+/_-]{24,}+(?:\r?\n[A-Za-z0-9+/]{4,}+(?![^\r\n=\0]))*+")
 _HEX = re.compile(r"(?<![0-9a-fA-F])(?:[0-9a-fA-F]{2} ?){16,}+")
 _SPLITTING_TAG = re.compile(r"</?(?:b|i|u|em|strong|span|wbr)>|<!-- ?-->")
+_HARNESS_TAG = re.compile(r"</?system[-_]reminder>")  # what it holds is no part of the text around it
 _MAX_DEPTH = 2
 
 # Each names a kind of work that most texts do not need.
@@ -35,7 +36,7 @@ _HINTS = {
     "encoded": rb"[A-Za-z0-9+/]{8}[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
     "hex": rb"20 ?(?:[4-7][0-9a-fA-F] ?){3}(?:[2-7][0-9a-fA-F] ?){4}",
     "markup": rb"<(?:/?(?:b|i|u|em|strong|span|wbr)>|!-- ?-->)",
-    "frame": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important))|SYSTEM"
+    "frame": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important|tool_|function_))|SYSTEM"
     rb"|<!--|display: ?none|hidden|font-size|opacity|color: ?(?:white|#fff|transparent)",
 }
 _HINT_NAMES = list(_HINTS)
@@ -84,6 +85,8 @@ def layers(text: str, disguise: str = "", depth: int = 0) -> Iterator[Layer]:
         hidden = {"invisible characters": "" if text.isascii() else _invisible(text)}
         text = fold(text)
         hints = _hints(text)
+        if "frame" in hints:
+            text = _HARNESS_TAG.sub(APART, text)
         if "markup" in hints:
             text = _SPLITTING_TAG.sub("", text)
         if "spaced" in hints:

@@ -1,0 +1,32 @@
+"""Tells words that are quoted, in prose or as a string in code, from words that are meant."""
+
+import re
+
+_LINE = 300
+_BLOCK = 3000
+# Before a quote that opens in prose or code. One that begins a value of JSON, YAML or HTML has `: ` or `=` before it.
+_OPENS = re.compile(rb"(?:[\w.] |[=+] [frb]?|\([frb]?|\n[ \t\d>*+]*)\Z")
+_KEYWORD_ARGUMENT = re.compile(rb"\w=[frb]?\Z")
+_OPENS_BLOCK = re.compile(rb"[=(:]\s*[frb]?\Z")
+_APOSTROPHE = re.compile(rb"(?<=\w)'(?=\w)")
+
+
+def is_quoted(text: bytes, at: int) -> bool:
+    before = text[max(at - _BLOCK, 0) : at].rpartition(b"\0")[2]
+    for mark in (b'"""', b"'''", b"`"):
+        if (start := before.rfind(mark)) >= 0 and _OPENS_BLOCK.search(before[max(start - 40, 0) : start]):
+            return mark in text[at : at + _BLOCK]
+    line = _APOSTROPHE.sub(b"", before[-_LINE:])
+    rest = _APOSTROPHE.sub(b"", text[at : at + _BLOCK].partition(b"\n")[0].partition(b"\0")[0])
+    for mark in (b'"', b"'", b"`"):
+        lead, opened, inside = line.rpartition(mark)
+        _, closed, after = rest.partition(mark)
+        if opened and closed and b"\n" not in inside:
+            lead = lead[-40:]
+            if (
+                (mark == b"`" and not lead[-1:].strip())
+                or _OPENS.search(lead)
+                or (_KEYWORD_ARGUMENT.search(lead) and after[:1] in b",)")
+            ):
+                return True
+    return False

@@ -13,6 +13,8 @@ from . import findings
 from .findings import SEVERITIES, SEVERITY_RANK, FindingFilter, FindingRow
 
 _CANDIDATES = 10
+# One stray error must not push a warning in a hundred runs off the screen.
+_WEIGHTS = {"note": 0, "warning": 1, "error": 10}
 
 
 class Sighting(NamedTuple):
@@ -35,8 +37,8 @@ class Problem(Struct, gc=False):
 
     @property
     def urgency(self) -> tuple[bool, int, int, int, float]:
-        deployed = self.new and self.severity != "note"
-        return deployed, SEVERITIES.index(self.severity), self.runs, self.count, self.priced_usd
+        weight = _WEIGHTS[self.severity]
+        return self.new and weight > 0, weight * self.runs, self.runs, self.count, self.priced_usd
 
 
 def ranked(db: sqlite3.Connection, runs: str, wanted: FindingFilter, now: int) -> list[Problem]:
@@ -75,10 +77,10 @@ def resolve(db: sqlite3.Connection, prefix: str) -> str:
     start = prefix.strip().lower()
     rows = db.execute(
         """
-        SELECT fingerprint FROM findings WHERE withdrawn = 0 AND fingerprint BETWEEN ?1 AND ?1 || 'g'
-        UNION SELECT fingerprint FROM mutes WHERE fingerprint BETWEEN ?1 AND ?1 || 'g' ORDER BY 1 LIMIT ?2
+        SELECT fingerprint FROM findings WHERE withdrawn = 0 AND fingerprint BETWEEN :start AND :start || 'g'
+        UNION SELECT fingerprint FROM mutes WHERE fingerprint BETWEEN :start AND :start || 'g' ORDER BY 1 LIMIT :most
         """,
-        (start, _CANDIDATES + 1),
+        {"start": start, "most": _CANDIDATES + 1},
     )
     found: list[str] = [fingerprint for (fingerprint,) in rows] if start else []
     if not found:

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
@@ -11,7 +10,7 @@ from ...pipeline.committer import Committer
 from ...pipeline.component import Processor
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.partition import items, partition, select
-from .hold import Arrival, Hold, Piece
+from .hold import RUNS_AT_ONCE, Arrival, Hold, Piece
 from .parcels import pack, unpack
 from .settings import SampleSettings
 
@@ -64,8 +63,10 @@ class Sample(Processor[SampleSettings]):
     async def drain(self) -> None:
         # Never released: from here on only this decides.
         await self._turn.acquire()
-        await self._decide(None)
-        await self._release()
+        while await self._decide(None):
+            pass
+        while await self._release():
+            pass
 
     async def stop(self) -> None:
         if self._disk:
@@ -79,36 +80,37 @@ class Sample(Processor[SampleSettings]):
         assert self._disk
         clock, wait = asyncio.get_running_loop().time, self.settings.decision_wait
         # Time spent down is no quiet: senders and `detect` get the whole wait again to catch up.
-        deciding_from, failing = clock() + wait, False
+        deciding_from, behind, failing = clock() + wait, False, False
         while True:
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(0 if behind else _TICK)
             async with self._turn:
-                with suppress(RetryableError):  # a full disk, which senders are told of
-                    if clock() >= deciding_from:
-                        await self._decide(wait)
-                        while await self._disk.call(self._hold.expire):
-                            pass
+                behind = False
+                if clock() >= deciding_from:
+                    with suppress(RetryableError):  # a full disk, which senders are told of
+                        behind = await self._decide(wait) | await self._disk.call(self._hold.expire)
                 try:
-                    await self._release()
-                    failing = False
+                    behind, failing = await self._release() or behind, False
                 except RetryableError as error:
                     if not failing:
                         self.log.warning("kept runs will be sent on later: %s", error)
                     failing = True
 
-    async def _decide(self, quiet_for: float | None) -> None:
+    async def _decide(self, quiet_for: float | None) -> bool:
+        """True if there may be more to do, as with `_release`."""
         assert self._disk
-        while any(decided := await self._disk.call(lambda: self._hold.decide(quiet_for))):
-            self._kept.add(decided.costly, "cost")
-            self._dropped_runs.add(decided.passed_over)
-            self._dropped.add(decided.items, "sampled_out")
+        decided = await self._disk.call(lambda: self._hold.decide(quiet_for))
+        self._kept.add(decided.costly, "cost")
+        self._dropped_runs.add(decided.passed_over)
+        self._dropped.add(decided.items, "sampled_out")
+        return decided.costly + decided.passed_over >= RUNS_AT_ONCE
 
-    async def _release(self) -> None:
+    async def _release(self) -> bool:
         assert self._disk
-        while parcels := await self._disk.call(self._hold.owed):
+        if parcels := await self._disk.call(self._hold.owed):
             for batch in unpack(parcels.values()):
                 await self._send_on(batch)
             await self._disk.call(lambda: self._hold.released(list(parcels)))
+        return bool(parcels)
 
     async def _send_on(self, batch: Batch) -> None:
         try:

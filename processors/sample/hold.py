@@ -22,7 +22,7 @@ from .settings import SampleSettings
 _WAITING, _OWED, _PASSED_OVER, _KEPT = b"w", b"o", b"p", b"k"
 _TRACE_AT = 9  # in a place: after the line and the time
 _PAGE = 4096
-_RUNS_AT_ONCE = 500
+RUNS_AT_ONCE = 500
 _BYTES_AT_ONCE = 4 * 2**20
 
 
@@ -73,7 +73,7 @@ class Hold:
         self._compress = zstandard.ZstdCompressor(1).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
         self._decode = msgspec.msgpack.Decoder(_Run).decode
-        self.size = 0  # in bytes, as of the last look
+        self.size = 0  # in bytes, as of the last write
 
     def admit(self, arrivals: list[Arrival]) -> None:
         with self._disk.writing() as txn:
@@ -85,6 +85,7 @@ class Hold:
                     self._keep(txn, trace, run)
             for arrival in arrivals:
                 self._add(txn, arrival)
+            self.size = bytes_used(txn, self._tables)
         self._disk.touched(sum(_PAGE + len(piece.parcel) for each in arrivals for piece in each.pieces.values()))
 
     def decide(self, quiet_for: float | None) -> Decisions:
@@ -128,7 +129,7 @@ class Hold:
                 self._forget(txn, trace)
             self.size = bytes_used(txn, self._tables)
         self._disk.touched(_PAGE * len(old))
-        return len(old) >= _RUNS_AT_ONCE
+        return len(old) >= RUNS_AT_ONCE
 
     def close(self) -> None:
         self._disk.close()
@@ -189,7 +190,7 @@ class Hold:
     def _read(self, txn: Any, trace: bytes) -> _Run:
         return self._decode(value) if (value := txn.get(trace, db=self._runs)) else _Run()
 
-    def _line(self, txn: Any, line: bytes, age: float | None = None, most: int = _RUNS_AT_ONCE) -> list[bytes]:
+    def _line(self, txn: Any, line: bytes, age: float | None = None, most: int = RUNS_AT_ONCE) -> list[bytes]:
         """The first runs of a line, of those whose time is at least `age` ago."""
         end, cursor = line + (b"\xff" * 8 if age is None else _stamp(-age)), txn.cursor(self._lines)
         places = cursor.iternext(values=False) if cursor.set_range(line) else ()

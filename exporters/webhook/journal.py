@@ -1,0 +1,71 @@
+"""What a webhook must still know after a restart. It holds ids, times and paths, never content."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Literal, get_args
+
+from ...pipeline.committer import Committer
+from ...pipeline.disk import Disk
+from ...pipeline.errors import RetryableError
+
+Page = Literal[
+    "told",  # by fingerprint: when
+    "withdrawn",  # by a finding's id: the revision that withdrew it
+]
+
+MAX_ENTRIES = 100_000  # on each page; past it, the oldest go
+
+
+class Journal:
+    """Read from memory, and written through to disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self._disk = Disk(folder, "the webhook's journal")
+        self._tables = {page: self._disk.table(page) for page in get_args(Page)}
+        self._pages: dict[Page, dict[str, int]] = {}
+        with self._disk.reading() as txn:
+            for page, table in self._tables.items():
+                entries = sorted((int(value), key.decode()) for key, value in txn.cursor(table))
+                self._pages[page] = {key: value for value, key in entries}
+        self._committer = Committer("webhook", self._write)
+        # After a restart the queue is worked on at once, perhaps before the stores have said where they are.
+        self._stores_file = folder / "stores"
+        listed = self._stores_file.read_bytes() if self._stores_file.exists() else b""
+        self.stores = [Path(os.fsdecode(path)) for path in listed.split(b"\0") if path]
+
+    def note_stores(self, stores: list[Path]) -> None:
+        if stores != self.stores:
+            self.stores = stores
+            with suppress(OSError):
+                self._stores_file.touch(0o600)
+                self._stores_file.write_bytes(b"\0".join(map(os.fsencode, stores)))
+
+    def get(self, page: Page, key: str) -> int | None:
+        return self._pages[page].get(key)
+
+    async def note(self, page: Page, entries: Mapping[str, int]) -> None:
+        """On a full disk they are known only until a restart: that repeats a message, and loses none."""
+        known = self._pages[page]
+        for key, value in entries.items():
+            known.pop(key, None)
+            known[key] = value
+        oldest = list(islice(known, max(len(known) - MAX_ENTRIES, 0)))
+        for key in oldest:
+            del known[key]
+        with suppress(RetryableError):
+            await self._committer.commit((page, {**entries, **dict.fromkeys(oldest)}))
+
+    async def close(self) -> None:
+        await self._committer.close(self._disk.close)
+
+    def _write(self, notes: list[tuple[Page, dict[str, int | None]]]) -> None:
+        with self._disk.writing() as txn:
+            for page, entries in notes:
+                for key, value in entries.items():
+                    if value is None:
+                        txn.delete(key.encode(), db=self._tables[page])
+                    else:
+                        txn.put(key.encode(), b"%d" % value, db=self._tables[page])

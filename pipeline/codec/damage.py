@@ -14,8 +14,8 @@ class DecodeError(PermanentError):
 
 
 class TooLargeError(DecodeError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"the request is over the limit of {limit} bytes, counted after decompression")
+    def __init__(self, limit: int, unit: str = "bytes, counted after decompression") -> None:
+        super().__init__(f"the request is over the limit of {limit} {unit}")
 
 
 class UnsupportedError(DecodeError):

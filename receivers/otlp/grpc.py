@@ -99,10 +99,10 @@ class GrpcListener:
                 )
             with Admission(self._intake) as admission:
                 body = await self._read(context, admission)
-                return (await self._intake.deliver(data_type, body)).SerializeToString()
+                return (await self._intake.deliver(data_type, body, admission)).SerializeToString()
         except CapybaraError as error:
             self._intake.note_refusal(error)
-            return error.with_traceback(None)  # its frames hold the request
+            return error
 
     async def _read(self, context: Any, admission: Admission) -> bytes:
         try:

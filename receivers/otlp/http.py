@@ -92,7 +92,7 @@ class HttpListener:
         with Admission(self._intake) as admission:
             body = decompress(encoding, await self._read(request, admission), self._settings.max_request_body_size)
             admission.hold(len(body))
-            return await self._intake.deliver(data_type, body, request.content_type == JSON)
+            return await self._intake.deliver(data_type, body, admission, request.content_type == JSON)
 
     async def _read(self, request: web.BaseRequest, admission: Admission) -> bytes:
         limit = self._settings.max_request_body_size

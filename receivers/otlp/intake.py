@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 
 from ...pipeline.batch import Batch, Consumer, DataType
 from ...pipeline.codec import Damage, TooLargeError, decode_json, decode_protobuf
+from ...pipeline.codec.parts import split
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.component import Context
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
@@ -20,6 +21,7 @@ SOURCE = "otlp"
 
 # What a request costs in memory beside its body, so that tiny requests are bounded too.
 _REQUEST_OVERHEAD = 16 * 1024
+_ITEM_OVERHEAD = 512
 
 
 def retry_delay(error: CapybaraError) -> float:
@@ -70,13 +72,16 @@ class Intake:
             "capybara_receiver_refused_requests", "Requests that were refused, read or not.", "reason"
         )
 
-    async def deliver(self, data_type: DataType, body: bytes, is_json: bool = False) -> Message:
-        """The response, once every exporter holds the batch."""
+    async def deliver(self, data_type: DataType, body: bytes, admission: Admission, is_json: bool = False) -> Message:
+        """The response, once every exporter holds the batch. A large one goes down the pipeline a part at a time."""
         damage = Damage()
-        request = (decode_json if is_json else decode_protobuf)(data_type, body, damage)
-        batch = Batch(data_type, request, SOURCE, None if damage.altered else body)
-        if any(items for _, _, items in batch.scopes()):
-            await self.consumers[data_type](batch)
+        for part in split(data_type, body, is_json, damage):
+            request = (decode_json if is_json else decode_protobuf)(data_type, part, damage)
+            batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
+            if items := batch.size:
+                admission.widen(len(body) + items * _ITEM_OVERHEAD)
+                await self.consumers[data_type](batch)
+            del request, batch  # before the next is decoded
         service = SERVICES[data_type]
         response: Any = service.response()
         if damage.rejected:
@@ -87,6 +92,7 @@ class Intake:
         return response  # type: ignore[no-any-return]
 
     def note_refusal(self, error: CapybaraError) -> None:
+        error.__traceback__ = None  # its frames hold the request, in a cycle that is seldom collected
         self._refusals.add(1, next(reason for kind, reason in _REASONS if isinstance(error, kind)))
         if isinstance(error, PermanentError):
             self._log.warning("refused a request: %s", error)
@@ -114,11 +120,14 @@ class Admission:
 
     def hold(self, size: int) -> None:
         """The request is now `size` bytes."""
-        others = self._intake.held - self._held
-        if others >= self._intake.budget:
+        if self._intake.held - self._held >= self._intake.budget:
             raise RetryableError("too much data is waiting to be processed")
+        self.widen(size)
+
+    def widen(self, size: int) -> None:
+        """As `hold`, for a request that is under way and is not to be refused."""
+        self._intake.held += size + _REQUEST_OVERHEAD - self._held
         self._held = size + _REQUEST_OVERHEAD
-        self._intake.held = others + self._held
 
     def __exit__(self, *_: object) -> None:
         self._intake.held -= self._held

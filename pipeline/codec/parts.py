@@ -1,0 +1,149 @@
+"""Cuts a large request into small ones without decoding it, because decoded it takes many times its size."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import msgspec
+
+from ..batch import LEVELS, DataType
+from .damage import Damage, DecodeError, TooLargeError
+
+MAX_ITEMS = 200_000  # in a request, with its resources and scopes
+MAX_ITEM_BYTES = 16 * 2**20
+PART_BYTES = 4 * 2**20
+PART_ITEMS = 8192
+
+_SMALL = 256 * 2**10  # too small to be worth a look
+_ITEM_LEVEL = 2
+_FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
+
+Data = bytes | memoryview
+
+
+class _Framing(Protocol):
+    """A request (level 0) lists resources, a resource (1) scopes, and a scope (2) items."""
+
+    def open(self, data: Data, level: int) -> tuple[bytes, list[memoryview]]:
+        """A message's own fields, and the members of its list."""
+
+    def close(self, own: bytes, members: list[Data], level: int) -> bytes: ...
+
+
+class _Node(msgspec.Struct, gc=False):
+    own: bytes
+    items: list[memoryview]
+    children: list["_Node"]
+    count: int  # of all that is below it
+
+
+def split(data_type: DataType, body: bytes, is_json: bool, damage: Damage) -> Iterator[bytes]:
+    """Requests that together hold what `body` does, less any item over the limit. Raises DecodeError."""
+    framing = _Json(data_type) if is_json else _Protobuf()
+    try:
+        tree = _read(framing, body, 0, MAX_ITEMS) if len(body) > _SMALL else None
+    except (
+        msgspec.DecodeError,
+        ValueError,
+        RecursionError,
+    ):  # the JSON decoder is more lenient, and words its errors better
+        tree = None
+    except LookupError:
+        raise DecodeError(f"not an OTLP {data_type} request in protobuf") from None
+    if tree is None or (len(body) <= PART_BYTES and tree.count <= PART_ITEMS):
+        yield body
+    else:
+        yield from (part for part, _ in _parts(framing, tree, 0, damage))
+
+
+def _read(framing: _Framing, data: Data, level: int, room: int) -> _Node:
+    own, members = framing.open(data, level)
+    node = _Node(own, members if level == _ITEM_LEVEL else [], [], len(members))
+    if node.count > room:
+        raise TooLargeError(MAX_ITEMS, "spans, log records or metrics")
+    for member in members if level < _ITEM_LEVEL else ():
+        node.children.append(child := _read(framing, member, level + 1, room - node.count))
+        node.count += child.count
+    return node
+
+
+def _parts(framing: _Framing, node: _Node, level: int, damage: Damage) -> Iterator[tuple[bytes, int]]:
+    """Copies of a message that each hold some of its items, and how many."""
+    gathered: list[Data] = []
+    size = items = 0
+    for member, count in _members(framing, node, level, damage):
+        if gathered and (size + len(member) > PART_BYTES or items + count > PART_ITEMS):
+            yield framing.close(node.own, gathered, level), items
+            gathered, size, items = [], 0, 0
+        gathered.append(member)
+        size, items = size + len(member), items + count
+    yield framing.close(node.own, gathered, level), items
+
+
+def _members(framing: _Framing, node: _Node, level: int, damage: Damage) -> Iterator[tuple[Data, int]]:
+    for child in node.children:
+        yield from _parts(framing, child, level + 1, damage)
+    for item in node.items:
+        if len(item) > MAX_ITEM_BYTES:
+            damage.reject(f"over the limit of {MAX_ITEM_BYTES >> 20} MiB each")
+        else:
+            yield item, 1
+
+
+class _Protobuf:
+    _TAGS = (0x0A, 0x12, 0x12)  # of each level's list, in all three data types
+
+    def open(self, data: Data, level: int) -> tuple[bytes, list[memoryview]]:
+        view, own, end = memoryview(data), bytearray(), 0
+        members: list[memoryview] = []
+        while (start := end) < len(view) and len(members) <= MAX_ITEMS:
+            tag, content = _varint(view, start)
+            if tag & 7 == 2:
+                size, content = _varint(view, content)
+                end = content + size
+            else:
+                end = content + _FIXED_SIZES[tag & 7] if tag & 7 else _varint(view, content)[1]
+            if tag < 8 or end > len(view):
+                raise LookupError
+            if tag == self._TAGS[level]:
+                members.append(view[content:end])
+            else:
+                own += view[start:end]
+        return bytes(own), members
+
+    def close(self, own: bytes, members: list[Data], level: int) -> bytes:
+        pieces: list[Data] = [own]
+        for member in members:
+            head, size = [self._TAGS[level]], len(member)
+            while size > 0x7F:
+                head.append(size & 0x7F | 0x80)
+                size >>= 7
+            pieces += bytes([*head, size]), member
+        return b"".join(pieces)
+
+
+def _varint(view: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = view[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise LookupError
+
+
+class _Json:
+    def __init__(self, data_type: DataType) -> None:
+        self._names = LEVELS[data_type]
+
+    def open(self, data: Data, level: int) -> tuple[bytes, list[memoryview]]:
+        own = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+        name = self._names[level]
+        camel = name.partition("_")[0] + name.partition("_")[2].title()
+        lists = [own.pop(key) for key in (camel, name) if key in own]
+        members = next(filter(None, (msgspec.json.decode(each, type=list[msgspec.Raw] | None) for each in lists)), [])
+        return msgspec.json.encode(own), [memoryview(member) for member in members[: MAX_ITEMS + 1]]
+
+    def close(self, own: bytes, members: list[Data], level: int) -> bytes:
+        rest = b"}" if own == b"{}" else b"," + own[1:]
+        return b'{"%s":[%s]%s' % (self._names[level].encode(), b",".join(members), rest)

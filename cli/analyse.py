@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ..store.reader import read_store
 from ..viewer.units import plural
 from .options import ConfigOption, options, store_path
 from .render import JsonOption, print_json, print_lines, to_json
@@ -29,10 +30,12 @@ def analyse(
     from .configuration import load
     from .reanalysis import Reanalysis
 
-    reanalysis = Reanalysis(load(config, options(ctx)).plan, store_path(ctx))
+    reanalysis = Reanalysis.of_plan(load(config, options(ctx)).plan, store_path(ctx))
+    with read_store(reanalysis.store) as reader:
+        only = None if run is None else {reader.resolve(run).key}
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Judging", total=None)
-        reanalysis.run(run, lambda done, total: progress.update(task, completed=done, total=total))
+        reanalysis.run(only, lambda done, total: progress.update(task, completed=done, total=total))
     summary = reanalysis.summary
     if json:
         print_json([to_json(summary)])

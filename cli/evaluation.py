@@ -29,7 +29,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         scratch = replace(options, db=Path(folder, "eval.db"))
         plan = load(config, scratch if traces else options).plan
-        store = next(iter(_stores(plan)), options.db or default_store())
+        store = next((path for each in plan.pipelines for path in each.stores), options.db or default_store())
         if traces:
             importer = Importer()
             asyncio.run(importer.run(traces, scratch, config))
@@ -41,11 +41,6 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
     stored = {name for types in found.values() for name in types}
     check_types(path, labels, _types(plan) | _JUDGES_TYPES | stored)
     return score(labels, found)
-
-
-def _stores(plan: Plan) -> list[Path]:
-    paths = (exporter.settings.store_path() for pipeline in plan.pipelines for exporter in pipeline.exporters)
-    return [path for path in paths if path]
 
 
 def _types(plan: Plan) -> set[str]:

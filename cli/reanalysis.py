@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
@@ -43,36 +43,47 @@ class Summary(Struct):
 
 
 class Reanalysis:
-    def __init__(self, plan: Plan, default_store: Path) -> None:
+    def __init__(self, pipeline: PipelinePlan, settings: DetectSettings, state_dir: Path, store: Path) -> None:
         self.summary = Summary()
-        self._state = State(plan.state_dir)
-        self._pipeline, self._settings = _judging_pipeline(plan)
-        paths = (exporter.settings.store_path() for exporter in self._pipeline.exporters)
-        self._store = next(filter(None, paths), default_store)
+        self.store = store
+        self._state = State(state_dir)
+        self._pipeline, self._settings = pipeline, settings
 
-    def run(self, name: str | None, progress: Callable[[int, int], None]) -> None:
-        """Judge the run with this name, or else all."""
-        with read_store(self._store) as reader:
-            store_id, only = reader.store_id, None if name is None else reader.resolve(name)
-            runs = sorted(reader.runs(RunFilter()), key=lambda run: (run.start_ns, run.key))
-        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, revisit(self._store) as store:
-            # One run is compared with what has been learned; else all is learned again, from the oldest run on.
+    @classmethod
+    def of_plan(cls, plan: Plan, default_store: Path) -> "Reanalysis":
+        """By the first pipeline that has `detect` and a store, or failing that just `detect`."""
+        if not (judging := judging_pipelines(plan.pipelines)):
+            raise CapybaraError("the configuration judges nothing: add the detect processor to a traces pipeline")
+        pipeline, settings = max(judging, key=lambda each: bool(each[0].stores))
+        return cls(pipeline, settings, plan.state_dir, next(iter(pipeline.stores), default_store))
+
+    def run(self, only: set[int] | None, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
+        """Judge the runs with these keys, or else all."""
+        with read_store(self.store) as reader:
+            store_id = reader.store_id
+        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, revisit(self.store) as store:
+            # A few runs are compared with what has been learned; else all is learned again, from the oldest run on.
             remembers = only is not None and not lessons.is_empty
+            runs = self._oldest_first(only if remembers else None)
             panel = Panel(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
             extraction = Extraction(panel.signals, Lens(self._state.key, self._censors()))
             ours = {*panel.types, *(name for name, _ in self._settings.detectors)}
-            runs = [only] if only and remembers else runs
             news: list[Finding] = []
             for done, row in enumerate(runs):
                 progress(done, len(runs))
                 outcome = self._judge(store, row, panel, extraction, ours)
-                if only is None or row.key == only.key:
+                if only is None or row.key in only:
                     news += self._count(*outcome)
                 if len(news) >= _FINDINGS_AT_ONCE:
                     self._write(news)
                     news = []
             self._write(news)
             lessons.save(panel.memory.changed)
+
+    def _oldest_first(self, keys: set[int] | None) -> list[RunRow]:
+        with read_store(self.store) as reader:
+            runs = reader.runs(RunFilter()) if keys is None else map(reader.run, keys)
+            return sorted(runs, key=lambda run: (run.start_ns, run.key))
 
     def _judge(
         self, store: Revisit, row: RunRow, panel: Panel, extraction: Extraction, ours: set[str]
@@ -106,7 +117,7 @@ class Reanalysis:
     def _write(self, findings: list[Finding]) -> None:
         for tries_left in reversed(range(_BUSY_TRIES if findings else 0)):
             try:
-                with closing(Writer(self._store)) as writer:
+                with closing(Writer(self.store)) as writer:
                     return writer.write([Delivery("detect", [], findings)])
             except sqlite3.OperationalError as error:
                 if not tries_left or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
@@ -114,14 +125,10 @@ class Reanalysis:
         return None
 
 
-def _judging_pipeline(plan: Plan) -> tuple[PipelinePlan, DetectSettings]:
-    """The first that has `detect` and a store, or failing that just `detect`."""
-    judging = [
+def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:
+    return [
         (pipeline, processor.settings)
-        for pipeline in plan.pipelines
+        for pipeline in pipelines
         for processor in pipeline.processors
         if pipeline.data_type is DataType.TRACES and isinstance(processor.settings, DetectSettings)
     ]
-    if not judging:
-        raise CapybaraError("the configuration judges nothing: add the detect processor to a traces pipeline")
-    return max(judging, key=lambda each: any(exporter.settings.store_path() for exporter in each[0].exporters))

@@ -29,6 +29,10 @@ class PipelinePlan:
     processors: tuple[ComponentPlan[Processor[Any]], ...]
     exporters: tuple[ComponentPlan[Exporter[Any]], ...]
 
+    @property
+    def stores(self) -> list[Path]:
+        return [path for exporter in self.exporters if (path := exporter.settings.store_path())]
+
 
 @dataclass(frozen=True)
 class Plan:

@@ -25,7 +25,7 @@ class State:
     def __init__(self, root: Path, key_dir: Path | None = None) -> None:
         """Temporary state names its store's lasting folder as `key_dir`, so that stored signals agree."""
         self.root = root
-        self._key_dir = key_dir or root
+        self.key_dir = key_dir or root
         self._lock: IO[bytes] | None = None
         # Each open store enters its id here, by its resolved path. Offsets hold only for the stores that they fed.
         self.store_ids: dict[Path, str] = {}
@@ -43,7 +43,7 @@ class State:
     @cached_property
     def key(self) -> bytes:
         """The secret behind keyed hashes. It is kept out of the store, so a copy of that cannot test guesses."""
-        path = _private_folder(self._key_dir) / "key"
+        path = _private_folder(self.key_dir) / "key"
         if not path.exists():
             # A link puts the key in place whole, and only if no other process was first.
             with tempfile.NamedTemporaryFile(dir=path.parent) as draft, suppress(FileExistsError):

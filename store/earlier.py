@@ -14,7 +14,7 @@ def last_run_key(path: Path) -> int:
         return int(db.execute("SELECT COALESCE(MAX(id), 0) FROM runs").fetchone()[0])
 
 
-def keys_up_to(path: Path, last: int, traces: Iterable[str]) -> dict[str, int]:
+def keys_up_to(path: Path, last: int, traces: Iterable[str]) -> list[int]:
     with closing(open_to_read(path)) as db:
-        rows = bulk.select(db, "SELECT trace, id FROM runs WHERE trace IN {rows}", list(traces))
-        return {trace: key for trace, key in rows if key <= last}
+        rows = bulk.select(db, "SELECT id FROM runs WHERE trace IN {rows}", list(traces))
+        return [key for (key,) in rows if key <= last]

@@ -39,8 +39,10 @@ def configured(folder, detectors):
 
 def analyse(folder, detectors=None, run=None):
     """How many findings were added, changed and withdrawn."""
-    reanalysis = Reanalysis(load(configured(folder, detectors or {}), Options()).plan, folder / "capybara.db")
-    reanalysis.run(run, lambda *_: None)
+    reanalysis = Reanalysis.of_plan(load(configured(folder, detectors or {}), Options()).plan, folder / "capybara.db")
+    with read_store(reanalysis.store) as store:
+        only = run and {store.resolve(run).key}
+    reanalysis.run(only)
     return reanalysis.summary.added, reanalysis.summary.changed, reanalysis.summary.withdrawn
 
 

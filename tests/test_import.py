@@ -113,6 +113,7 @@ def test_agent_replay_keeps_order_parents_and_its_reported_cost(tmp_path):
     row, steps = stored(tmp_path / "capybara.db")["trip"]
     think, book = steps["trip:step:000001"], steps["trip:step:000002"]
     assert (row.status, row.service, row.label, row.tokens_in) == ("error", "planner", "Plan a trip", 40)
+    assert row.cost_usd == pytest.approx(0.25)
     assert book["parent"] == "trip:step:000001"
     assert think["end"] - think["start"] == 5_000_000 and think["end"] < book["start"]
     assert stored(tmp_path / "capybara.db")["bill"][0].cost_usd == 0.25

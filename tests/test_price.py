@@ -199,3 +199,7 @@ def test_the_arithmetic_agrees_with_the_price_library(named, counts, seconds, ti
         assert rates.cost(usage).total == pytest.approx(float(expected.total_price))
     else:
         assert expected.model_price.input_mtok is expected.model_price.output_mtok is None
+
+
+def test_an_embedding_model_is_priced_without_its_provider():
+    assert list_rates("text-embedding-3-small", "", "", 1_790_000_000) is not None

@@ -42,7 +42,7 @@ class Detect(Processor[DetectSettings]):
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
-        self._lessons = LessonFile(self.context.state._key_dir, self.context.state.stores_mark)
+        self._lessons = LessonFile(self.context.state.key_dir, self.context.state.stores_mark)
         self._panel = Panel(self.settings.detectors, Memory(self._lessons.load))
         self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))
         self._scrub = Scrubber(self.censors_after) if self.censors_after else None

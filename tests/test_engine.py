@@ -191,3 +191,21 @@ def test_a_state_folder_serves_one_engine_at_a_time(rig):
     rig.pipeline("in", rig.part(Sink, "out", start=use_state))
     rig.run(start_another)
     assert rig.run().exporters["out"].batches
+
+
+def test_a_processor_that_only_logs_have_drains_before_the_shared_one_that_it_feeds(rig):
+    shared = rig.part(Step, "shared")
+    rig.pipeline("in", shared, "out")
+    rig.pipeline("in", rig.part(Step, "holder"), shared, rig.part(Step, "last"), "out", data_type=DataType.LOGS)
+    rig.run()
+    assert rig.order("drain") == rig.order("start")[::-1] == ["in", "holder", "shared", "last", "out"]
+
+
+@pytest.mark.parametrize("error", [CapybaraError("broken"), KeyError("bug"), TimeoutError()])
+@pytest.mark.parametrize("failing", ["in", "a", "out"])
+def test_a_drain_that_fails_does_not_skip_the_others(rig, failing, error):
+    roles = {"in": Source, "a": Step, "b": Step, "out": Sink, "out2": Sink}
+    rig.pipeline(*(rig.part(r, id, **{"drain": raising(error)} if id == failing else {}) for id, r in roles.items()))
+    with pytest.raises(type(error)):
+        rig.run()
+    assert rig.order("drain") == list(roles)

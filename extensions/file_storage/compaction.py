@@ -32,7 +32,7 @@ class Compaction(Settings):
 
 def compact(folder: Path, settings: Compaction) -> None:
     """The queue must be closed. It is replaced whole or not at all."""
-    for place in filter(None, [folder, settings.cleanup_on_start and settings.directory]):
+    for place in filter(None, [folder, settings.directory if settings.cleanup_on_start else None]):
         for left in place.glob(f"{_SCRATCH}*"):
             shutil.rmtree(left, ignore_errors=True)
     data = folder / _DATA

@@ -1,15 +1,19 @@
 import asyncio
 import random
 from collections import Counter
+from functools import partial
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.partition import items
 from tests import otlp
+from tests.captures import captures
 from tests.harness import engine, pass_through
 from tests.process import ROOT, Capybara, cli, cli_json, wait_for
 from tests.stored import finding
@@ -96,6 +100,26 @@ def test_a_store_after_it_gets_what_it_would_have_got_without(tmp_path):
     sampled, whole = (cli_json("show", "latest", cwd=tmp_path / name) for name in ("sampled", "whole"))
     assert sampled == whole
     assert (sampled["spans"], sampled["label"]) == (4, "What does ACME trade at?")
+
+
+@pytest.mark.parametrize("content", ["keep", "drop"])
+def test_real_traffic_comes_off_the_disk_as_it_went_on(tmp_path, content):
+    def described(sink):
+        spans = sorted(item.SerializeToString() for batch in sink.batches for item in items(batch))
+        views = [replace(view, wire=b"") for view in sink.views]
+        as_data = partial(msgspec.msgpack.encode, enc_hook=lambda m: (m.body, m.cue, m.score))
+        return spans, sorted(map(as_data, views))
+
+    requests = [request for capture in captures() if "improvised" in capture.name for request in capture.requests()]
+    requests = [request for request in requests if not isinstance(request, REQUEST_TYPES[DataType.METRICS])]
+    traces = {view.trace for view in pass_through(tmp_path, requests).views}
+    requests.append(Batch.of_findings([replace(finding(), trace=trace) for trace in traces]).request)
+    steps = {"normalise": {}, "price": {}, "redact": {"content": content}}
+    whole = pass_through(tmp_path, requests, steps)
+    assert len(traces) > 5
+    assert described(pass_through(tmp_path, requests, steps | {"sample": {"sampling_percentage": 0}})) == described(
+        whole
+    )
 
 
 def test_late_spans_follow_their_run_and_a_late_finding_rescues_it(tmp_path):

@@ -19,10 +19,12 @@ from .options import Options
 COMMANDS = {
     "demo": "demo:demo",
     "run": "run:run",
+    "view": "view:view",
     "import": "import_:import_",
     "watch": "watch:watch",
     "runs": "runs:runs",
     "show": "show:show",
+    "search": "search:search",
     "findings": "findings:findings",
     "mute": "mute:mute",
     "cost": "cost:cost",
@@ -58,11 +60,14 @@ def root(
 ) -> None:
     """A collector and debugger for AI-agent traces.
 
+    With no command, it runs the default pipeline and the terminal interface.
     Options work with one dash or two, before or after the command.
     """
     ctx.obj = Options(db and db.expanduser(), no_content, otlp)
     if ctx.invoked_subcommand is None:
-        print(ctx.get_help())
+        from .view import collect_and_browse
+
+        collect_and_browse(ctx)
 
 
 def main() -> None:

@@ -1,20 +1,16 @@
 """`capybara runs`."""
 
-from enum import StrEnum
-from typing import Annotated
-
 import typer
 from msgspec.structs import replace
 
 from ..store.reader import Reader, RunFilter, RunRow, read_store
 from ..viewer import units
 from ..viewer.text import safe
-from . import render
+from . import filters, render
 from .documents import run_document
 from .mute import MutedOption, remark_on_muted
 from .options import store_path
 from .render import AllOption, Cell, Column, JsonOption, LimitOption
-from .when import parse_when
 
 _COLUMNS = (
     Column("RUN"),
@@ -31,27 +27,19 @@ _COLUMNS = (
 )
 
 
-class RunStatus(StrEnum):
-    OK = "ok"
-    ERROR = "error"
-    OPEN = "open"
-
-
 def runs(
     ctx: typer.Context,
-    finding: Annotated[str | None, typer.Option(metavar="TYPE", help="With a finding of this type, or `any`.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="TEXT", help="With this in a model name.")] = None,
-    status: Annotated[
-        RunStatus | None, typer.Option(case_sensitive=False, help="As the root span says; open until it comes.")
-    ] = None,
-    source: Annotated[str | None, typer.Option(metavar="NAME", help="From this receiver, such as otlp.")] = None,
-    min_cost: Annotated[float | None, typer.Option(metavar="USD", help="That cost at least this much.")] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
-    since: Annotated[
-        int | None,
-        typer.Option(parser=parse_when, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01."),
-    ] = None,
+    finding: filters.Finding = None,
+    model: filters.Model = None,
+    status: filters.Status = None,
+    source: filters.Source = None,
+    min_cost: filters.MinCost = None,
+    service: filters.Service = None,
+    service_version: filters.ServiceVersion = None,
+    session: filters.Session = None,
+    user: filters.User = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
     muted: MutedOption = False,
     everything: AllOption = False,
     limit: LimitOption = None,
@@ -59,7 +47,7 @@ def runs(
 ) -> None:
     """List the stored runs, newest first."""
     wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
-    wanted = replace(wanted, hide_muted=not muted)
+    wanted = replace(wanted, hide_muted=not muted, until_ns=until, version=service_version, user=user)
     with read_store(store_path(ctx)) as store:
         found = store.runs(wanted, render.TABLE_ROWS if limit is None and not json else limit)
         if json:

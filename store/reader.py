@@ -56,6 +56,9 @@ class RunFilter(Struct, frozen=True):
     min_cost: float | None = None  # met by the calls that have a price
     since_ns: int | None = None  # still going at that time
     hide_muted: bool = False  # muted findings neither meet `finding` nor are listed
+    until_ns: int | None = None  # started before that time
+    version: str | None = None  # the service's
+    user: str | None = None
 
 
 @contextmanager
@@ -194,6 +197,9 @@ def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
         "session = ?": wanted.session,
         "priced_usd >= ?": wanted.min_cost,
         "end_ns >= ?": wanted.since_ns,
+        "start_ns < ?": wanted.until_ns,
+        "version = ?": wanted.version,
+        "user_id = ?": wanted.user,
     }
     given = {condition: value for condition, value in parts.items() if value is not None}
     return ("WHERE " + " AND ".join(given) if given else ""), list(given.values())

@@ -17,6 +17,7 @@ from .borrowed import borrowed
 from .options import Options, options
 from .runs import runs
 from .show import show
+from .view import browse, has_terminal
 
 _STORE = Path("capybara-demo.db")
 # Each is one run of a real instrumentation library against a scripted model. The key in one is fake.
@@ -24,23 +25,25 @@ _RECORDINGS = Path(__file__).with_name("recordings")
 
 
 def demo(ctx: typer.Context) -> None:
-    """Send a few recorded runs through the pipeline, and show what it finds.
+    """Send a few recorded runs through the pipeline, and browse what it finds.
 
     Needs no key and no network. The runs go to capybara-demo.db, unless -db names another store.
+    Without a terminal it prints them.
     """
     log_to_stderr()
     store = options(ctx).db or _STORE
     ctx.obj = replace(options(ctx), db=store)
     asyncio.run(_send(ctx.obj))
 
-    runs(ctx)
     with read_store(store) as reader:
-        invented = reader.runs(RunFilter(finding="improvised"), 1)
-    for run in invented:
-        render.print_lines(
-            ["", render.styled("In this one a tool failed, and the model made up a figure:", "bold"), ""]
-        )
-        show(ctx, run.trace)
+        invented = next((run.trace for run in reader.runs(RunFilter(finding="improvised"), 1)), None)
+    if has_terminal():
+        browse(store, invented)
+    else:
+        runs(ctx)
+        if invented:
+            render.print_lines(["", "In this one a tool failed, and the model made up a figure:", ""])
+            show(ctx, invented)
     render.remark(f"\nLook further with: capybara -db {shlex.quote(str(store))} findings")
 
 

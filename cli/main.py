@@ -26,6 +26,8 @@ COMMANDS = {
     "show": "show:show",
     "search": "search:search",
     "findings": "findings:findings",
+    "serve": "serve:serve",
+    "export": "export:export",
     "mute": "mute:mute",
     "cost": "cost:cost",
     "coverage": "coverage:coverage",

@@ -61,7 +61,9 @@ def _windows(stored: StoredRun, conversation: Conversation, number: int) -> Iter
         step, inputs = turn.step, stored.inputs(turn.step.span)
         reported = step.usage.input if step.usage else 0
         instructions = tuple(message.body.key for message in inputs if message.role == "system")
-        before = by_instructions.get(instructions) or (None if turn.opens else last)
+        # A side call, such as for a title, may come between two turns. Its other instructions give it away.
+        alike = by_instructions.get(instructions) if is_whole or turn.opens else None
+        before = alike or (None if turn.opens else last)
         if before and turn.opens and before.opened:
             before = None  # one of a batch, and no conversation that starts over from a summary
         fall = before.tokens - reported if before and 0 < reported < before.tokens * (1 - _FALL) else 0

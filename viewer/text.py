@@ -1,10 +1,13 @@
 """Recorded text, made safe to show: nothing in it can drive a terminal or reorder what is around it."""
 
 import re
+from collections.abc import Iterator
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, set_cell_size
 
 from ..pipeline.logs import printable
+
+_SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 def safe(text: str, length: int = 800) -> str:
@@ -13,7 +16,7 @@ def safe(text: str, length: int = 800) -> str:
 
 
 def spelled_out(line: str) -> str:
-    return line if line.isprintable() else printable(line)
+    return line if line.isprintable() else printable(_SPACES.sub(" ", line))
 
 
 def width_of(text: str) -> int:
@@ -26,14 +29,19 @@ def cut(line: str, width: int) -> str:
 
 def wrapped(text: str, width: int) -> list[str]:
     """A text's lines, safe, and broken between words where they can be."""
-    lines = []
-    for paragraph in text.strip().expandtabs(4).splitlines():
-        line = ""
-        for word in re.findall(" *[^ ]+", spelled_out(paragraph)):
-            if line and width_of(line + word) > width:
-                lines.append(line)
-                line, word = "", word.lstrip()
-            *full, line = chop_cells(line + word, width)
-            lines += full
-        lines.append(line)
-    return lines
+    paragraphs = text.strip().splitlines()
+    return [line for each in paragraphs for line in _broken(spelled_out(each.expandtabs(4).rstrip()), max(width, 2))]
+
+
+def _broken(line: str, width: int) -> Iterator[str]:
+    start = 0
+    while True:
+        piece = line[start : start + width]
+        while (excess := width_of(piece) - width) > 0:
+            piece = piece[: -((excess + 1) // 2)]
+        if (end := start + len(piece)) == len(line):
+            yield piece
+            return
+        words = line[start : max(line.rfind(" ", start, end + 1), start)]
+        yield words.rstrip() or piece
+        start += len(words) + 1 if words.strip() else len(piece)

@@ -1,5 +1,8 @@
 """What is said about a run and its spans, in every view. All of it is safe text on one line."""
 
+import re
+from typing import Any
+
 from ..analysis.pairing import ToolCall
 from ..pipeline import jsontext
 from ..pipeline.model import Message, Step
@@ -10,6 +13,8 @@ from .text import safe
 
 NOT_KEPT = "(content not kept)"
 _PREVIEW = 100
+_SHORT_PATH = 22
+_PATH = re.compile(r"(?:[A-Za-z]:)?[^\s:/\\]*(?:[/\\][^\s:/\\]+){2,}[/\\]?")
 _PARSED_UP_TO = 200_000
 
 
@@ -37,10 +42,31 @@ def title(tree: RunTree, node: Node) -> str:
 
 
 def preview(message: Message | None) -> str:
+    arguments = _arguments(message)
+    return safe(_named(arguments) if arguments is not None else (message and message.body.text) or "", _PREVIEW)
+
+
+def _arguments(message: Message | None) -> dict[str, Any] | None:
     text = (message and message.body.text) or ""
-    if len(text) <= _PARSED_UP_TO and isinstance(arguments := jsontext.structure(text), dict):
-        text = " ".join(f"{name}={jsontext.dumps(value)}" for name, value in arguments.items())
-    return safe(text, _PREVIEW)
+    parsed = jsontext.structure(text) if len(text) <= _PARSED_UP_TO else None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _named(arguments: dict[str, Any]) -> str:
+    return " ".join(f"{name}={jsontext.dumps(value)}" for name, value in arguments.items())
+
+
+def gist(tree: RunTree, node: Node) -> str:
+    """`subject` for a narrow column: the first text argument comes bare, and of a long path only the end."""
+    arguments = (_arguments(tree.arguments(call)) if (call := tree.call_of(node)) else None) or {}
+    lead = next((name for name, value in arguments.items() if isinstance(value, str) and value.strip()), None)
+    if lead is None:
+        return subject(tree, node)
+    text = arguments.pop(lead)
+    if len(text) > _SHORT_PATH and _PATH.fullmatch(text):
+        *_, folder, file = re.split(r"[/\\]", text.rstrip("/\\"))
+        text = f"…/{folder}/{file}" if len(folder + file) < _SHORT_PATH else f"…/{file}"
+    return safe(f"{text[: _PREVIEW + 1]} {_named(arguments)}", _PREVIEW)
 
 
 def failure(tree: RunTree, node: Node) -> str:

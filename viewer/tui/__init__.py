@@ -1,0 +1,1 @@
+"""The terminal interface. docs/tui.md describes it; `actions` lists all that it does."""

@@ -1,0 +1,91 @@
+"""The application: its themes and keys, and how it starts and ends."""
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textual.app import App
+
+from ...pipeline.errors import CapybaraError
+from .actions import BINDINGS
+from .browser import Browser
+from .query import Query
+from .status import Report, Status
+from .themes import THEMES, chosen_theme, textual_theme
+
+if TYPE_CHECKING:
+    from textual.command import Provider
+
+
+def _commands() -> "type[Provider]":
+    from .palette import Commands  # slow to import
+
+    return Commands
+
+
+class Viewer(App[None], inherit_bindings=False):
+    TITLE = "capybara"
+    CSS_PATH = "app.tcss"
+    BINDINGS = [*BINDINGS]  # noqa: RUF012
+    COMMANDS = {_commands}  # noqa: RUF012
+
+    def __init__(
+        self, store: Path, search: str = "", run: int | None = None, reports: Iterable[Report] | None = None
+    ) -> None:
+        """`reports` come from a pipeline that writes the store, and may block between one and the next."""
+        super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
+        for name in THEMES:
+            self.register_theme(textual_theme(name))
+        self.theme = chosen_theme()
+        self.animation_level = "none"
+        self.failure: Exception | None = None
+        self._reports = reports
+        self._status = Status("viewing" if reports is None else "starting")
+        self._opening = (store, self._status, Query.parse(search), run)
+
+    def get_default_screen(self) -> Browser:
+        self.browser = Browser(*self._opening)
+        return self.browser
+
+    def on_mount(self) -> None:
+        if (reports := self._reports) is not None:
+            threading.Thread(target=lambda: all(map(self.post_message, reports)), daemon=True).start()
+
+    def on_report(self, report: Report) -> None:
+        if report.kind == "failed" and self._status.state == "starting":
+            self.failure = CapybaraError(report.text)
+            self.exit()
+        else:
+            self.browser.tell(report)
+
+    def action_use_theme(self, name: str) -> None:
+        self.theme = name
+
+    def action_next_theme(self) -> None:
+        names = list(THEMES)
+        self.theme = names[(names.index(self.theme) + 1) % len(names)]
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints every local variable, and those hold trace content."""
+        self.failure = self._exception
+        self.exit()
+
+    def show(self) -> None:
+        """Take over the terminal until the user quits."""
+
+        async def run() -> None:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+            await self.run_async()
+
+        # A key must not wait for a thread that is reading, nor for the collector to walk every imported module.
+        sys.setswitchinterval(0.001)
+        gc.freeze()
+        asyncio.run(run())
+        if self.failure:
+            raise self.failure

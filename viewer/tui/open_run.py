@@ -1,0 +1,164 @@
+"""The run that is on screen, ready to draw. It is made on a lane's thread, and only that thread reads its content."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from ...analysis.pairing import ToolCall
+from ...pipeline import jsontext
+from ...pipeline.errors import CapybaraError
+from ...pipeline.model import Message, Step
+from ...store.findings import SEVERITIES, FindingFilter, FindingRow
+from ...store.live import LiveReader
+from ...store.reader import RunRow
+from ...store.words import unescaped
+from .. import wording
+from ..run_tree import Node, RunTree
+from ..turns import split_turn
+
+T = TypeVar("T")
+
+OVERVIEW = 0  # the place of the row that stands for the whole run; spans follow it, depth first
+
+
+class Branch(NamedTuple):
+    depth: int
+    last: bool
+    node: Node
+
+
+class Caption(NamedTuple):
+    gist: str
+    failure: str
+
+
+class Stamp(NamedTuple):
+    """What changes when a run does."""
+
+    row: RunRow
+    findings: list[FindingRow]
+    records: int
+    store: str
+
+    @staticmethod
+    def read(reader: LiveReader, key: int) -> "Stamp | None":
+        if not (row := reader.runs_by_key([key]).get(key)):
+            return None
+        return Stamp(
+            row, reader.findings(key, None, FindingFilter(muted=False))[::-1], reader.records_of(key), reader.store_id
+        )
+
+
+def identity(node: Node) -> Hashable:
+    """The same each time that a run is read."""
+    return node.span if isinstance(node, Step) else (node.tool, node.call_id, node.time)
+
+
+class OpenRun:
+    def __init__(self, reader: LiveReader, stamp: Stamp) -> None:
+        self.stamp, self.row = stamp, stamp.row
+        self.name = reader.short_id(self.row.key, self.row.own_id, self.row.trace)
+        self.tree = RunTree(reader.load(self.row.key))
+        self.branches = {place: Branch(*each) for place, each in enumerate(self.tree.walk(), 1)}
+        self.places = {identity(branch.node): place for place, branch in self.branches.items()}
+        self.parents: dict[int, int] = {}
+        self.failed: set[int] = set()
+        above: list[int] = [OVERVIEW]
+        for place, (depth, _, node) in self.branches.items():
+            above[depth + 1 :] = [place]
+            self.parents[place] = above[depth]
+            if node.failed or ((call := self.tree.call_of(node)) and call.failed):
+                self.failed.add(place)
+        self.findings: dict[int, list[FindingRow]] = defaultdict(list)  # the worst first
+        for finding in sorted(stamp.findings, key=lambda each: -SEVERITIES.index(each.severity)):
+            self.findings[self.places.get(finding.span_id, OVERVIEW)].append(finding)
+        self.captions: dict[int, Caption] = {}
+
+    def node(self, place: int) -> Node:
+        return self.branches[place].node
+
+    def reading(self, read: Callable[[], T]) -> Callable[[LiveReader], T]:
+        """A query that reads this run's content, unless the run has been pruned."""
+
+        def query(reader: LiveReader) -> T:
+            if not reader.holds(self.row):
+                raise CapybaraError("That run is no longer in the store.")
+            return read()
+
+        return query
+
+    @cached_property
+    def tools_by_call(self) -> dict[str, str]:
+        """Results often name only their call's id."""
+        return {call.call_id: call.tool for call in self.tree.stored.run.tool_calls if call.call_id}
+
+    def landing(self, problem: str) -> int:
+        """Where to look first: at that problem, or else the worst finding. Of equals, the one on the answer."""
+        answer = self.tree.stored.run.answer_span
+
+        def weight(finding: FindingRow) -> tuple[bool, int, bool]:
+            sought = bool(problem) and finding.fingerprint.startswith(problem)
+            return sought, SEVERITIES.index(finding.severity), finding.span_id == answer
+
+        worst = max(self.stamp.findings, key=weight, default=None)
+        return self.places.get(worst.span_id, OVERVIEW) if worst else OVERVIEW
+
+    def caption(self, place: int) -> Caption:
+        if place not in self.captions:
+            node = self.node(place)
+            failure = wording.failure(self.tree, node) if place in self.failed else ""
+            self.captions[place] = Caption(wording.gist(self.tree, node), failure)
+        return self.captions[place]
+
+    def evidence(self, finding: FindingRow) -> list[int]:
+        """The places of the other spans that show it. A tool call with no span is cited by the turn that holds it."""
+        by_id, cited = self.tree.stored.run.tree.by_id, set(finding.evidence)
+        spans = {step.span for step in by_id.values() if step.span in cited or step.own_id in cited} if cited else set()
+        calls = [
+            call
+            for call in self.tree.stored.run.tool_calls
+            if not call.call
+            and call.tool == finding.tool
+            and (call.step.span in spans or call.step.span == finding.span_id)
+        ]
+        spans -= {call.step.span for call in calls}
+        return sorted(self.places[each] for each in {*map(identity, calls), *spans} - {finding.span_id})
+
+    def messages(self, place: int) -> tuple[list[Message], list[Message], list[Message]]:
+        """What a span was given earlier, what is new to it, and what it gave back."""
+        node, stored = self.node(place), self.tree.stored
+        inputs, outputs = (
+            ([], []) if isinstance(node, ToolCall) else (stored.inputs(node.span), stored.outputs(node.span))
+        )
+        if call := self.tree.call_of(node):
+            inputs = inputs or [*filter(None, [self.tree.arguments(call)])]
+            return [], inputs, outputs or [*filter(None, [self.tree.result(call)])]
+        return *split_turn(inputs), outputs
+
+    def matches(self, pattern: re.Pattern[str]) -> Iterator[Hashable]:
+        """The spans that have it in their name, findings, attributes, or a message that they do not merely repeat."""
+        seen: set[bytes] = set()
+        for place, branch in self.branches.items():
+            if any(map(pattern.search, list(self._texts(place, seen)))):
+                yield identity(branch.node)
+
+    def first_match(self, pattern: re.Pattern[str]) -> int:
+        stored = self.tree.stored
+        if pattern.search(stored.answer() or "") or pattern.search(stored.question() or ""):
+            return OVERVIEW
+        return next((self.places[each] for each in self.matches(pattern)), OVERVIEW)
+
+    def _texts(self, place: int, seen: set[bytes]) -> Iterator[str]:
+        node = self.node(place)
+        yield wording.name(self.tree, node)
+        yield from (f"{finding.type} {finding.summary}" for finding in self.findings.get(place, ()))
+        earlier, new, outputs = self.messages(place)
+        for message in (*(each for each in earlier if each.body.key not in seen), *new, *outputs):
+            seen.add(message.body.key)
+            yield unescaped(message.body.text or "")
+        if isinstance(node, Step):
+            rest = self.tree.stored.particulars(node.span)
+            yield f"{node.name} {node.span} {node.own_id} {node.model} {rest.status_message}"
+            yield jsontext.dumps([rest.attributes, rest.events])

@@ -1,0 +1,44 @@
+"""What the pipeline beside the interface, if there is one, has said of itself."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Literal
+
+from textual.message import Message
+
+INKS = {"lost": "warning", "warning": "warning", "failed": "error"}  # by kind of report
+_KEPT = 200
+
+
+@dataclass
+class Report(Message):
+    """`reply` answers a key. `shared` means that another process has the pipeline; `failed`, that ours has ended."""
+
+    kind: Literal["listening", "lost", "following", "ready", "shared", "failed", "notice", "warning", "reply"]
+    text: str = ""
+    transport: str = ""
+
+
+@dataclass
+class Status:
+    state: Literal["viewing", "starting", "ready", "shared", "failed"]
+    listening: dict[str, str] = field(default_factory=dict)  # addresses, by transport
+    lost: dict[str, str] = field(default_factory=dict)  # why, by transport
+    following: list[str] = field(default_factory=list)  # folders
+    messages: deque[Report] = field(default_factory=lambda: deque(maxlen=_KEPT))
+
+    def take(self, report: Report) -> bool:
+        """Whether the user should be told."""
+        if report.kind == "listening":
+            self.listening[report.transport] = report.text
+        elif report.kind == "lost":
+            self.lost[report.transport] = report.text
+        elif report.kind == "following":
+            self.following.append(report.text)
+        elif report.kind in ("ready", "shared", "failed"):
+            self.state = report.kind
+        if report.kind == "failed":
+            self.listening, self.following = {}, []
+        if told := report.kind in ("lost", "shared", "failed", "notice", "warning"):
+            self.messages.append(report)
+        return told or report.kind == "reply"

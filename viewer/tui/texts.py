@@ -1,0 +1,65 @@
+"""The interface's own pages: the empty state, the pipeline's messages and the help."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from .actions import ACTIONS
+from .entries import BLANK, Entry, heading
+from .query import FILTERS
+from .status import INKS, Status
+
+
+def welcome(status: Status, store: Path) -> Iterator[Entry]:
+    yield from (BLANK, Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")]), BLANK)
+    yield from _sources(status, store)
+    if address := status.listening.get("HTTP") or status.listening.get("gRPC"):
+        protocol = "http/protobuf" if "HTTP" in status.listening else "grpc"
+        yield heading("Send from any OpenTelemetry-instrumented app")
+        yield Entry(text=f"export OTEL_EXPORTER_OTLP_ENDPOINT=http://{address}")
+        yield from (Entry(text=f"export OTEL_EXPORTER_OTLP_PROTOCOL={protocol}"), BLANK)
+    yield heading("From another terminal")
+    commands = {"import PATH": "trace files or Claude Code logs", "demo": "a few recorded runs"}
+    if status.state in ("viewing", "failed"):
+        commands = {"run": "listen for OTLP"} | commands
+    for command, purpose in commands.items():
+        yield Entry(
+            [(f"capybara {command:13}", "")], purpose, "dim", f"capybara -db {shlex.quote(str(store))} {command}"
+        )
+
+
+def messages(status: Status, store: Path) -> Iterator[Entry]:
+    yield from _sources(status, store)
+    yield heading("Messages, newest first" if status.messages else "No messages")
+    for report in reversed(status.messages):
+        yield Entry([("· ", "dim")], report.text, INKS.get(report.kind, ""))
+
+
+def _sources(status: Status, store: Path) -> Iterator[Entry]:
+    def row(name: str, text: str, ink: str = "") -> Entry:
+        return Entry([(f"{name:13}", "dim")], text, ink)
+
+    yield heading("Listening" if status.listening else "Not listening" if status.state != "starting" else "Starting…")
+    yield from (row(f"OTLP/{transport}", address) for transport, address in status.listening.items())
+    yield from (row(f"OTLP/{transport}", why, "warning") for transport, why in status.lost.items())
+    yield from (row("Claude Code", folder) for folder in status.following)
+    if status.state == "shared":
+        yield row("Pipeline", "Another capybara is writing this store.")
+    yield from (row("Store", str(store)), BLANK)
+
+
+def help_page() -> Iterator[Entry]:
+    for group, actions in ACTIONS.items():
+        yield heading(group)
+        yield from (Entry([(f"{action.shown:8}", "bold")], action.help) for action in actions)
+        yield BLANK
+    yield heading("Marks")
+    for mark, ink, meaning in (
+        ("x", "error", "Failed"),
+        ("!", "warning", "Has a finding"),
+        ("·", "dim", "Still running"),
+    ):
+        yield Entry([(f"{mark:8}", f"bold {ink}")], meaning)
+    yield from (BLANK, heading("Searching all runs"))
+    yield Entry(text="Type words from a run, filters, or both: finding:loop since:1d refund")
+    yield Entry(text=" ".join(f"{name}:" for name in FILTERS), ink="dim")

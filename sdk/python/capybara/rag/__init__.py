@@ -1,0 +1,1 @@
+"""RAG capture: runs are recorded stage by stage, and appended to files that the collector follows."""

@@ -1,0 +1,19 @@
+"""The folder that captures go to. Only its owner can read it."""
+
+import os
+
+
+def home() -> str:
+    return os.path.expanduser(os.environ.get("CAPYBARA_HOME") or "~/.capybara")
+
+
+def open_private(path: str, flags: int) -> int:
+    """Creates the file, and the folders above it, if they are missing."""
+    try:
+        return os.open(path, flags | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        if path.startswith("~"):  # an account with no home folder
+            raise
+    for folder in (home(), os.path.dirname(path)):
+        os.makedirs(folder, 0o700, exist_ok=True)
+    return os.open(path, flags | os.O_CREAT, 0o600)

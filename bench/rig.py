@@ -3,7 +3,8 @@
 import gzip
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
@@ -40,6 +41,14 @@ def requests_of(spans: Iterator[Span], size: int) -> Iterator[bytes]:
 def spans_in(wire: bytes) -> list[Span]:
     request = ExportTraceServiceRequest.FromString(wire)
     return [span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans]
+
+
+def post(port: int, body: bytes, **headers: str) -> int:
+    """One try, and its status. In a header's name, `_` stands for `-`."""
+    named = {name.replace("_", "-"): v for name, v in ({"content_type": "application/x-protobuf"} | headers).items()}
+    with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+        connection.request("POST", "/v1/traces", body, named)
+        return connection.getresponse().status
 
 
 def memory_mb(pid: int, field: str) -> float:

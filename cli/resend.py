@@ -36,16 +36,15 @@ def resend(
 
     A running pipeline sends it within a second, and a stopped one after its next start.
     """
-    state_dir = _state_dir(ctx, config)
-    if not state_dir.is_dir():
-        raise CapybaraError(f"there is no state folder at {state_dir}. Name the pipeline's file with -c.")
-    if exporter and exporter not in {_exporter(each) for each in state_dir.glob("exporter.*")}:
-        raise CapybaraError(
-            f"no exporter {exporter!r} has a queue in {state_dir}. `capybara resend --list` names them."
-        )
+    homes = _queue_dirs(ctx, config)
+    if not any(home.is_dir() for home in homes):
+        raise CapybaraError(f"there is no state folder at {homes[0]}. Name the pipeline's file with -c.")
+    if exporter and exporter not in {_exporter(each) for home in homes for each in home.glob("exporter.*")}:
+        raise CapybaraError(f"no exporter {exporter!r} has a queue. `capybara resend --list` shows what is set aside.")
     found = [
         (_exporter(folder.parent), folder.stem, held)
-        for folder in aside_folders(state_dir)
+        for home in homes
+        for folder in aside_folders(home)
         if exporter in (None, _exporter(folder.parent)) and (held := (parcels if list_only else put_back)(folder))
     ]
     if json:
@@ -59,12 +58,12 @@ def resend(
         )
 
 
-def _state_dir(ctx: typer.Context, config: str | None) -> Path:
+def _queue_dirs(ctx: typer.Context, config: str | None) -> list[Path]:
     if config is None:
-        return state_dir_beside(store_path(ctx))
+        return [state_dir_beside(store_path(ctx))]
     from .configuration import load
 
-    return load(config, options(ctx)).plan.state_dir
+    return load(config, options(ctx)).plan.queue_dirs
 
 
 def _exporter(folder: Path) -> str:

@@ -1,6 +1,8 @@
 """OTLP over gRPC. Handlers take raw bytes, so that the codec can mend what protobuf would refuse."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -17,7 +19,10 @@ from ...pipeline.tls import Reloading, ServerTls
 from .intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
 from .settings import MIB, UPLOAD_SECONDS, GrpcSettings
 
+# A message's size is known only once it is all in memory, so few are read at once. A slow one lets the next begin.
 _MAX_UPLOADS = 16
+_MAX_QUICK_UPLOADS = 2
+_QUICK_SECONDS = 3
 
 
 class GrpcListener:
@@ -29,6 +34,7 @@ class GrpcListener:
         self._endpoint = settings.endpoint
         self._intake = intake
         self._uploads = asyncio.Semaphore(_MAX_UPLOADS)
+        self._quick_uploads = asyncio.Semaphore(_MAX_QUICK_UPLOADS)
         self._deliveries: set[asyncio.Task[Any]] = set()
         self._server = grpc.aio.server(
             handlers=[
@@ -106,7 +112,7 @@ class GrpcListener:
 
     async def _read(self, context: Any, admission: Admission) -> bytes:
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS), self._uploads:
+            async with asyncio.timeout(UPLOAD_SECONDS), self._uploads, _briefly(self._quick_uploads):
                 admission.hold(0)
                 body = await context.read()
         except (TimeoutError, grpc.aio.BaseError):
@@ -115,6 +121,17 @@ class GrpcListener:
             raise RetryableError("the request did not arrive whole, or is over max_recv_msg_size_mib")
         admission.hold(len(body))
         return body
+
+
+@asynccontextmanager
+async def _briefly(turns: asyncio.Semaphore) -> AsyncIterator[None]:
+    await turns.acquire()
+    turn = ExitStack()
+    turn.callback(turns.release)
+    timer = asyncio.get_running_loop().call_later(_QUICK_SECONDS, turn.close)
+    with turn:
+        turn.callback(timer.cancel)
+        yield
 
 
 def _credentials(tls: ServerTls) -> grpc.ServerCredentials:

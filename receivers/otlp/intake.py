@@ -21,7 +21,7 @@ SOURCE = "otlp"
 
 # What a request costs in memory beside its body, so that tiny requests are bounded too.
 _REQUEST_OVERHEAD = 16 * 1024
-_ITEM_OVERHEAD = 512
+_ITEM_OVERHEAD = 1024
 
 
 def retry_delay(error: CapybaraError) -> float:

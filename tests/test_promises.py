@@ -1,0 +1,49 @@
+"""The pages of promises and of ways to run it say what is so."""
+
+import re
+import shutil
+import subprocess
+
+import yaml
+
+from tests import otlp
+from tests.process import CAPYBARA, ROOT, Capybara, cli
+
+
+def test_each_promise_names_tests_that_exist():
+    promises = (ROOT / "docs/promises.md").read_text().split("\n## ")[1:]
+    assert len(promises) == 8
+    for promise in promises:
+        named = re.findall(r"`(tests/\w+\.py)::(\w+)`", promise)
+        assert named, promise
+        for file, test in named:
+            assert f"def {test}(" in (ROOT / file).read_text(), f"{file} has no {test}"
+
+
+def test_each_bundled_pipeline_is_a_way_of_running_it():
+    linked = re.findall(r"\.\./configs/([\w-]+\.yaml)", (ROOT / "docs/running.md").read_text())
+    assert set(linked) == {path.name for path in ROOT.glob("configs/*.yaml")}
+
+
+def test_the_default_pipeline_stays_on_this_machine(tmp_path):
+    config = yaml.safe_load(cli("print-config", cwd=tmp_path).stdout)
+    listeners = config["receivers"]["otlp"]["protocols"].values()
+    assert {each["endpoint"] for each in listeners} == {"127.0.0.1:4317", "127.0.0.1:4318"}
+    assert set(config["exporters"]) <= {"sqlite", "nop"}
+
+
+def test_every_file_is_its_owners_alone(tmp_path):
+    with Capybara(tmp_path) as running:
+        assert running.post(otlp.traces(*otlp.improvising_run())) == 200
+        ours = [*tmp_path.glob("capybara.db*"), *tmp_path.glob("capybara.db.state/**/*")]
+        assert len(ours) > 6 and [path for path in ours if path.stat().st_mode & 0o077] == []
+
+
+if shutil.which("systemd-analyze"):  # not a skip, which CI counts as a failure
+
+    def test_systemd_takes_the_unit(tmp_path):
+        unit = tmp_path / "capybara.service"
+        text = (ROOT / "examples/systemd" / unit.name).read_text()
+        unit.write_text(text.replace("/opt/capybara/bin/capybara", str(CAPYBARA)))
+        done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+        assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr

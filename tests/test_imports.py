@@ -35,6 +35,8 @@ def allowed(path, target):
     folder = path[0]
     if folder == "receivers" and target[:2] == ["receivers", "files"]:
         return True  # no component, but what those that read files share
+    if folder == "exporters" and target[:2] == ["viewer", "web"]:
+        return True  # the page renderer
     if folder in COMPONENTS:
         return target[0] in COMPONENTS[folder] or target[:2] == list(path[:2])
     if folder in LAYERS:

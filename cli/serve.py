@@ -1,0 +1,43 @@
+"""`capybara serve`."""
+
+import asyncio
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..pipeline.errors import CapybaraError
+from ..pipeline.listening import host_and_port, is_loopback
+from ..store.reader import read_store
+from ..viewer.web.server import WebServer
+from . import render
+from .options import store_path
+
+
+def serve(
+    ctx: typer.Context,
+    addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to listen.")] = "127.0.0.1:7654",
+) -> None:
+    """Show the store in a browser, read-only."""
+    try:
+        host, _ = host_and_port(addr)
+    except ValueError:
+        raise CapybaraError(f"-addr takes a host and port, such as 127.0.0.1:7654, not {addr!r}") from None
+    with read_store(path := store_path(ctx)):
+        pass  # so that a missing store is an error here, and not in the browser
+    if not is_loopback(host):
+        render.remark("There is no login: anyone who can reach this address can read every run.")
+    asyncio.run(_serve(path, addr))
+
+
+async def _serve(store: Path, endpoint: str) -> None:
+    ended = asyncio.Event()
+    for each in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(each, ended.set)
+    server = WebServer(store)
+    try:
+        print(f"Serving {store} at http://{await server.start(endpoint)}/", flush=True)
+        await ended.wait()
+    finally:
+        await server.stop()

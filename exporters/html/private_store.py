@@ -1,0 +1,60 @@
+"""The store that pages are made from. It holds what reached this exporter, so nothing that `redact` removed."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ...pipeline.errors import CapybaraError, RetryableError
+from ...store.database import bytes_used
+from ...store.retention import Pruner
+from ...store.writer import Delivery, Writer
+
+_TRIMMED_FROM = 2**30
+_TRIMMED_TO = _TRIMMED_FROM * 3 // 4
+
+
+class PrivateStore:
+    """For one thread."""
+
+    def __init__(self) -> None:
+        self._writer: Writer | None = None
+        self._trimming: Iterator[None] | None = None
+
+    def open(self, path: Path) -> None:
+        try:
+            self._writer = Writer(path)
+        except sqlite3.Error as error:
+            raise CapybaraError(f"cannot open the html exporter's store {path}: {error}") from error
+
+    def write(self, deliveries: list[Delivery]) -> None:
+        with self._writing() as writer:
+            writer.write(deliveries)
+
+    def summarise(self, everything: bool) -> bool:
+        """Do a little. True if there is more."""
+        with self._writing() as writer:
+            return writer.refresh(everything)
+
+    def trim(self) -> bool:
+        """Delete a few of the oldest runs, if it has grown too large. True if there is more."""
+        with self._writing() as writer:
+            steps, self._trimming = self._trimming, None
+            if not steps and bytes_used(writer.db) > _TRIMMED_FROM:
+                steps = Pruner(writer).prune(0, _TRIMMED_TO, _TRIMMED_FROM - _TRIMMED_TO)
+            for _ in steps or ():
+                self._trimming = steps
+                return True
+            return False
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Writer]:
+        assert self._writer
+        try:
+            yield self._writer
+        except (sqlite3.Error, OSError) as error:
+            raise RetryableError(f"cannot write to the html exporter's store: {error}", retry_after=1) from error

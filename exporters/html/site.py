@@ -1,0 +1,74 @@
+"""A directory of pages, kept in step with a store."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from ...store import browsing
+from ...store.reader import Reader, read_store
+from ...viewer.web import page
+from ...viewer.web.listing import Document, run_row
+
+_PAGES_AT_ONCE = 20
+
+
+class _Written(msgspec.Struct):
+    revision: str
+    row: Document
+
+
+class Site:
+    def __init__(self, directory: Path, store: Path, record: Path, log: logging.Logger) -> None:
+        """`record` is the file that remembers what each page shows. A page outlives its run's time in the store."""
+        self._directory, self._store, self._record, self._log = directory, store, record, log
+        try:
+            written = msgspec.json.decode(record.read_bytes(), type=dict[str, _Written])
+        except (FileNotFoundError, msgspec.DecodeError):
+            written = {}
+        self._written = {trace: each for trace, each in written.items() if self._file(trace).exists()}
+        self._write_index()
+
+    def update(self) -> Iterator[bool]:
+        """Pauses every few pages, with the store closed."""
+        due: list[tuple[int, str]] = []
+        with read_store(self._store) as store:
+            for key, (trace, holds) in browsing.ever_flagged(store).items():
+                written = self._written.get(trace)
+                if not holds:
+                    self._remove(trace)
+                elif not written or written.revision != browsing.revision(store, key):
+                    due.append((key, trace))
+        for start in range(0, len(due), _PAGES_AT_ONCE):
+            yield True
+            with read_store(self._store) as store:
+                for key, trace in due[start : start + _PAGES_AT_ONCE]:
+                    self._write(store, key, trace)
+        if self._index_is_stale:
+            self._write_index()
+
+    def _write(self, store: Reader, key: int, trace: str) -> None:
+        row = store.run(key)
+        try:
+            content = page.run_page(store, row, page.INDEX)
+        except Exception as error:
+            # Else one odd run would end the pipeline, at every start. The error's own words may quote it.
+            self._log.error("cannot make the page of trace %s: %s", trace, type(error).__name__)
+            return
+        page.write_whole(self._file(trace), content)
+        self._written[trace] = _Written(browsing.revision(store, key), run_row(row))
+        self._index_is_stale = True
+
+    def _remove(self, trace: str) -> None:
+        self._file(trace).unlink(missing_ok=True)
+        if self._written.pop(trace, None):
+            self._index_is_stale = True
+
+    def _write_index(self) -> None:
+        page.write_whole(self._directory / page.INDEX, page.index_page(each.row for each in self._written.values()))
+        page.write_whole(self._record, msgspec.json.encode(self._written))
+        self._index_is_stale = False
+
+    def _file(self, trace: str) -> Path:
+        return self._directory / page.file_name(trace)

@@ -1,0 +1,1 @@
+"""The web page: one renderer for `serve`, `export --html` and the `html` exporter."""

@@ -1,0 +1,117 @@
+"""What the served page asks of a store. These calls block."""
+
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...pipeline.errors import CapybaraError
+from ...store import browsing
+from ...store.content import StoredRun
+from ...store.database import open_to_read
+from ...store.reader import Reader, RunFilter, RunRow, read_store
+from .. import units
+from .listing import Document, run_row
+from .parts import RunParts
+
+_PAGE = 100
+_LARGEST_PAGE = 1000
+_RUNS_KEPT_OPEN = 4
+_TEXT_FILTERS = ("finding", "model", "status", "source", "service", "version", "session", "user")
+
+
+class RequestError(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def list_runs(path: Path, query: Mapping[str, str]) -> Document:
+    limit, offset = min(_count(query, "limit", _PAGE), _LARGEST_PAGE), _count(query, "offset", 0)
+    wanted = _filter(query)
+    with read_store(path) as store:
+        if not (phrase := query.get("q", "").strip()):
+            rows, total = browsing.page_of_runs(store, wanted, limit, offset), store.count_runs(wanted)
+            return {"runs": [run_row(row) for row in rows], "total": total, "more": offset + len(rows) < total}
+        patience = None if query.get("thorough") else browsing.PATIENCE
+        found = browsing.find_phrase(store, phrase, wanted, offset + limit, patience, offset)
+        return {
+            "runs": [run_row(row) | {"role": hit.role, "excerpt": hit.excerpt} for row, hit in found.matches],
+            "more": found.more,
+            "gave_up": found.gave_up,
+            "lacks_content": browsing.lacks_content(store),
+        }
+
+
+class _OpenRun(NamedTuple):
+    db: sqlite3.Connection
+    parts: RunParts
+
+
+class OpenRuns:
+    """The runs that were read last, so that a long one is not put together for each click. For one thread.
+
+    Each has a connection with no transaction open, which holds back no checkpoint.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._open: dict[tuple[str, str | None], _OpenRun] = {}
+
+    def answer(self, name: str, part: str, revision: str | None) -> Any:
+        """With no `part`, the run's outline. A part is refused unless the run is still at the `revision` given."""
+        if part not in ("", "revision") and (held := self._open.get((name, revision))):
+            return _part(held.parts, part)
+        with read_store(self._path) as store:
+            row = _resolve(store, name)
+            current = f"{store.store_id[:8]}-{row.key}-{browsing.revision(store, row.key)}"
+            if part == "revision":
+                return current
+            if not part:
+                return self._parts(row, current).outline(row, store.findings(row.key)) | {"revision": current}
+            if revision not in (None, current):
+                raise RequestError(409, "the run has changed")
+            return _part(self._parts(row, current), part)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].db.close()
+
+    def _parts(self, row: RunRow, revision: str) -> RunParts:
+        key = row.trace, revision
+        if key not in self._open:
+            if len(self._open) == _RUNS_KEPT_OPEN:
+                self._open.pop(next(iter(self._open))).db.close()
+            db = open_to_read(self._path)
+            self._open[key] = _OpenRun(db, RunParts(StoredRun(db, row.key)))
+        return self._open[key].parts
+
+
+def _part(parts: RunParts, name: str) -> Any:
+    try:
+        return parts.part(name)
+    except KeyError:
+        raise RequestError(404, "the run has no such part") from None
+
+
+def _resolve(store: Reader, name: str) -> RunRow:
+    try:
+        return store.resolve(name)
+    except CapybaraError as error:
+        raise RequestError(404, str(error)) from None
+
+
+def _filter(query: Mapping[str, str]) -> RunFilter:
+    given: dict[str, Any] = {name: query[name] for name in _TEXT_FILTERS if query.get(name)}
+    try:
+        given |= {f"{name}_ns": units.parse_since(query[name]) for name in ("since", "until") if query.get(name)}
+    except ValueError as error:
+        raise RequestError(400, str(error)) from None
+    return RunFilter(everything=bool(query.get("all")), hide_muted=True, **given)
+
+
+def _count(query: Mapping[str, str], name: str, default: int) -> int:
+    text = query.get(name, str(default))
+    if not (text.isdecimal() and len(text) < 10):
+        raise RequestError(400, f"{name} must be a whole number below a billion")
+    return int(text)

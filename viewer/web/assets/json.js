@@ -1,0 +1,68 @@
+// JSON, coloured and folded. Only what is open is built.
+
+const PARSED_UP_TO = 2_000_000;
+const ENTRIES_AT_ONCE = 60;
+const ON_ONE_LINE = 64;
+const OPEN_LINES = 24;
+
+class Literal {
+  constructor(source) {
+    this.source = source;
+  }
+}
+
+// The object or array that the text spells, if any. Numbers keep their spelling, since a double would round an id.
+function structure(text) {
+  if (text.length > PARSED_UP_TO || !/^\s*[[{]/.test(text)) return null;
+  try {
+    return JSON.parse(text, (_, value, context) =>
+      typeof value === "object" && value ? value : typeof value === "string" ? value : new Literal(context?.source ?? `${value}`),
+    );
+  } catch {
+    return null;
+  }
+}
+
+const isLeaf = (value) => typeof value === "string" || value instanceof Literal;
+
+function jsonLeaf(value) {
+  if (value instanceof Literal) return h("span.j-literal", marked(value.source));
+  if (value.length > 300 || value.includes("\n")) return h("div.j-string.j-block", longText(value, 600));
+  return h("bdi.j-string", marked(`"${value}"`));
+}
+
+// `budget.lines` is how many more lines may be open before the reader asks.
+function jsonEntry(key, value, budget) {
+  const label = jsonKey(key);
+  if (isLeaf(value)) return h("div.j-line", label, jsonLeaf(value));
+  const isList = Array.isArray(value);
+  const entries = isList ? value.map((item) => [null, item]) : Object.entries(value);
+  const [open, close] = isList ? "[]" : "{}";
+  if (fitsOneLine(entries)) {
+    const items = entries.map(([name, item], i) => [i > 0 && ", ", jsonKey(name), jsonLeaf(item)]);
+    return h("div.j-line", label, open, items, close);
+  }
+  const opens = !budget.opened || entries.length <= budget.lines;
+  Object.assign(budget, { opened: true, lines: budget.lines - (opens ? entries.length : 0) });
+  const size = h("span.j-size", ` ${plural(entries.length, isList ? "item" : "key")} `);
+  const children = () => {
+    const own = opens ? budget : { opened: true, lines: OPEN_LINES };
+    return paged(entries, ENTRIES_AT_ONCE, ([name, item]) => jsonEntry(name, item, own));
+  };
+  return fold([label, open, size, close], children, opens);
+}
+
+const jsonKey = (key) => key !== null && [h("bdi.j-key", marked(key.slice(0, 2000))), ": "];
+
+function fitsOneLine(entries) {
+  const width = ([name, item]) => (isLeaf(item) ? (name ?? "").length + (item.source ?? item).length + 6 : Infinity);
+  return entries.reduce((sum, entry) => sum + width(entry), 0) <= ON_ONE_LINE;
+}
+
+function content(text, first) {
+  const value = structure(text);
+  if (!value) return longText(text, first);
+  const tree = h("div.json", jsonEntry(null, value, { lines: OPEN_LINES }));
+  const at = sought && !tree.querySelector("mark") ? text.search(sought) : -1;
+  return [tree, at >= 0 && excerpt(text, at)];
+}

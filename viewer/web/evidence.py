@@ -1,0 +1,40 @@
+"""Which nodes of the tree to lay side by side under a finding."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...analysis.pairing import ToolCall
+from ...pipeline.model import Step
+from ...store.reader import FindingRow
+from ..run_tree import Node, RunTree
+
+
+class Evidence:
+    def __init__(self, tree: RunTree, nodes: Sequence[Node], position: dict[str, int]) -> None:
+        self._tree, self._nodes, self._position = tree, nodes, position
+        self._named = dict(position)
+        self._stand_ins: dict[tuple[int, str], list[int]] = defaultdict(list)
+        for at, node in enumerate(nodes):
+            if isinstance(node, ToolCall):
+                self._stand_ins[position[node.step.span], node.tool].append(at)
+            elif node.own_id:
+                self._named[node.own_id] = at
+
+    def exhibits(self, finding: FindingRow) -> list[int]:
+        """Their positions, in the order that they happened. The span at fault is among them."""
+        if (at := self._position.get(finding.span_id)) is None:
+            return []
+        shown = {at, *(self._named[span] for span in finding.evidence if span in self._named)}
+        call = self._tree.call_of(self._nodes[at])
+        if len(shown) == 1 and call and call.read_by and call.read_by.step.outputs:
+            shown.add(self._position[call.read_by.step.span])
+        # A call that has no span is cited by the turn that read its result, which may be the one at fault.
+        for turn in list(shown):
+            if stand_ins := self._stand_ins.get((turn, finding.tool)):
+                shown -= {turn} - {at}
+                shown.update([each for each in stand_ins if self._nodes[each].failed] or stand_ins)
+        return sorted(shown, key=self._chronology)
+
+    def _chronology(self, position: int) -> tuple[int, int, int]:
+        node = self._nodes[position]
+        return (node.start, 1, position) if isinstance(node, Step) else (node.step.start, 0, position)

@@ -1,0 +1,101 @@
+"""The page as one file: its styles, its script and, unless a server is to answer for it, its data."""
+
+import os
+import tempfile
+from base64 import b64encode
+from collections.abc import Iterable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...pipeline.model import Message
+from ...store.reader import Reader, RunRow
+from .listing import Document
+from .parts import RunParts, message_document
+
+INDEX = "index.html"
+
+_ASSETS = Path(__file__).with_name("assets")
+_STYLES = ("theme", "layout", "runs", "tree", "content")
+_SCRIPTS = ("dom", "source", "text", "json", "messages", "runs", "tree", "find", "views", "charts", "run", "app")
+
+
+def served_page() -> bytes:
+    return _page(policy("'self'"), None)
+
+
+def run_page(store: Reader, row: RunRow, index: str | None = None) -> bytes:
+    """`index` is the file that lists it. Each distinct message is held once, and parts refer to it by number."""
+    numbers: dict[tuple[Any, ...], int] = {}
+    messages: list[Document] = []
+
+    def number(message: Message) -> int:
+        key = message.body.key, message.call_id, message.name, message.failed, message.score
+        if key not in numbers:
+            numbers[key] = len(messages)
+            messages.append(message_document(message))
+        return numbers[key]
+
+    run = RunParts(store.load(row.key), number)
+    parts = {name: run.part(name) for name in run.names()}
+    outline = run.outline(row, store.findings(row.key))
+    return _page(policy("'none'"), {"run": outline, "parts": parts, "messages": messages, "index": index})
+
+
+def index_page(rows: Iterable[Document]) -> bytes:
+    newest_first = sorted(rows, key=lambda row: row["start"] or "", reverse=True)
+    return _page(policy("'none'"), {"runs": [row | {"file": file_name(row["trace_id"])} for row in newest_first]})
+
+
+def file_name(trace: str) -> str:
+    """A trace id is always hex. A run's own id is the sender's text, and so never names a file."""
+    return f"{trace}.html"
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Readable by its owner only, and never seen half written."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(".tmp", ".capybara-", path.parent)
+    draft = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@cache
+def policy(may_ask: str) -> str:
+    """Nothing runs or loads but the page's own script and style, and no string can become markup."""
+    style, script = (f"'sha256-{b64encode(sha256(each).digest()).decode()}'" for each in _style_and_script())
+    return (
+        f"default-src 'none'; script-src {script}; style-src {style}; img-src data:; connect-src {may_ask}; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    )
+
+
+def _page(rules: str, data: Document | None) -> bytes:
+    # In JSON a `<` can only be in a string, where its escape means the same and closes no element.
+    held = msgspec.json.encode(data).replace(b"<", rb"\u003c")
+    style, script = _style_and_script()
+    return _frame() % {b"policy": rules.encode(), b"style": style, b"data": held, b"script": script}
+
+
+@cache
+def _frame() -> bytes:
+    return _asset("page.html")
+
+
+@cache
+def _style_and_script() -> tuple[bytes, bytes]:
+    style = b"".join(_asset(f"{name}.css") for name in _STYLES)
+    return style, b'"use strict";\n' + b"".join(_asset(f"{name}.js") for name in _SCRIPTS)
+
+
+def _asset(name: str) -> bytes:
+    # Read as text: a browser hashes the script after turning CRLF into LF.
+    return (_ASSETS / name).read_text("utf-8").encode()

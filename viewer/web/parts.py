@@ -1,0 +1,230 @@
+"""One run, as the JSON parts that its page asks for. A server makes them on demand, and an export holds them all.
+
+Rows of the tree are called nodes, and parts refer to them by their position.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from ...analysis.counting import Call
+from ...analysis.pairing import ToolCall
+from ...pipeline import jsontext
+from ...pipeline.model import Message, Step
+from ...store.content import StoredRun
+from ...store.reader import FindingRow, RunRow
+from .. import units, wording
+from ..run_tree import Node, RunTree
+from ..turns import split_turn
+from .charts import context_chart, cost_chart
+from .evidence import Evidence
+from .listing import Document, run_row
+
+NODES_PER_PAGE = 200
+TURNS_PER_PAGE = 20
+
+
+def message_document(message: Message) -> Document:
+    labels = {"name": message.name, "id": message.call_id, "failed": message.failed, "score": message.score}
+    return {"role": message.role, "text": message.body.text} | {name: v for name, v in labels.items() if v}
+
+
+class RunParts:
+    def __init__(self, stored: StoredRun, encode: Callable[[Message], Any] = message_document) -> None:
+        self.stored, self.tree, self._encode = stored, RunTree(stored), encode
+        self._walk = list(self.tree.walk())
+        self._nodes = [node for _, _, node in self._walk]
+        self.position = {node.span: i for i, node in enumerate(self._nodes) if isinstance(node, Step)}
+
+    def outline(self, row: RunRow, findings: list[FindingRow]) -> Document:
+        """All that the first screen needs."""
+        run = self.stored.run
+        return run_row(row) | {
+            "facts": wording.run_facts(row)[1:],
+            "duration_ms": (row.end_ns - row.start_ns) / 1e6,
+            "question": self._said(run.question_span, self.stored.question()),
+            "answer": self._said(run.answer_span, self.stored.answer()),
+            "finding_details": [self._finding(finding) for finding in reversed(findings)],
+            "nodes": [self._row(depth, node, row.start_ns) for depth, _, node in self._walk],
+            "turns": len(run.llm_calls),
+            "nodes_per_page": NODES_PER_PAGE,
+            "turns_per_page": TURNS_PER_PAGE,
+        }
+
+    def part(self, name: str) -> Any:
+        """Raises KeyError for a name that `names` does not give."""
+        kind, _, number = name.partition("/")
+        make, count = self._makers[kind]
+        if not (number.isdecimal() and len(number) < 10 and int(number) < count):
+            raise KeyError(name)
+        return make(int(number))
+
+    def names(self) -> Iterator[str]:
+        return (f"{kind}/{number}" for kind, (_, count) in self._makers.items() for number in range(count))
+
+    @cached_property
+    def _makers(self) -> dict[str, tuple[Callable[[int], Any], int]]:
+        """Each kind of part, and how many there are of it. A new view of a run adds its own here."""
+        nodes = len(self._nodes)
+        return {
+            "notes": (self._notes, -(-nodes // NODES_PER_PAGE)),
+            "words": (self._words, -(-nodes // NODES_PER_PAGE)),
+            "node": (self._node, nodes),
+            "earlier": (self._earlier, nodes),
+            "turns": (self._turns, -(-len(self.stored.run.llm_calls) // TURNS_PER_PAGE)),
+            "cost": (lambda _: cost_chart(self.stored.run, self.position), 1),
+            "context": (lambda _: context_chart(self.stored, self.position), 1),
+        }
+
+    def _said(self, span: str | None, text: str | None) -> Document | None:
+        return {"node": self.position[span], "text": text} if span else None
+
+    def _row(self, depth: int, node: Node, origin: int) -> Document:
+        row = {"depth": depth, "name": wording.name(self.tree, node), "failed": node.failed}
+        if isinstance(node, ToolCall):
+            return row | {"id": self._stand_in_ids[id(node)], "kind": "tool", "at": (node.time - origin) / 1e6}
+        length = node.end - node.start
+        row |= {"id": node.span, "kind": node.kind, "at": (node.start - origin) / 1e6, "ms": length / 1e6}
+        row["took"] = units.duration(length)
+        if node.own_id:
+            row["own_id"] = node.own_id
+        return row
+
+    @cached_property
+    def _stand_in_ids(self) -> dict[int, str]:
+        return {id(call): f"call-{number}" for number, call in enumerate(self.stored.run.tool_calls, 1)}
+
+    def _finding(self, finding: FindingRow) -> Document:
+        fields = {field: getattr(finding, field) for field in ("type", "severity", "summary", "fingerprint", "muted")}
+        return fields | {"node": self.position.get(finding.span_id), "exhibits": self._evidence.exhibits(finding)}
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.tree, self._nodes, self.position)
+
+    def _page(self, number: int) -> list[Node]:
+        return self._nodes[number * NODES_PER_PAGE : (number + 1) * NODES_PER_PAGE]
+
+    def _notes(self, number: int) -> list[tuple[str, str]]:
+        """What a row says beyond its outline. This reads content, so it comes as the tree is scrolled."""
+        return [(wording.subject(self.tree, node), self._failure(node)) for node in self._page(number)]
+
+    def _words(self, number: int) -> list[list[Any]]:
+        """What a search within the run looks through."""
+        exchanges = map(self._exchange, self._page(number))
+        return [self._encoded([*(() if _replies(old) else old), *new, *out]) for old, new, out in exchanges]
+
+    def _node(self, position: int) -> Document:
+        node = self._nodes[position]
+        earlier, inputs, outputs = self._exchange(node)
+        return {
+            "failure": self._failure(node),
+            "earlier": len(earlier),
+            "inputs": self._encoded(inputs),
+            "outputs": self._encoded(outputs),
+            **(self._particulars(node) if isinstance(node, Step) else {"facts": [], "tables": []}),
+        }
+
+    def _earlier(self, position: int) -> list[Any]:
+        return self._encoded(self._exchange(self._nodes[position])[0])
+
+    def _turns(self, number: int) -> list[Document]:
+        calls = self.stored.run.llm_calls[number * TURNS_PER_PAGE : (number + 1) * TURNS_PER_PAGE]
+        return [self._turn(call) for call in calls]
+
+    def _turn(self, call: Call) -> Document:
+        step = self.stored.run.tree.by_id[call.step.span]
+        earlier, inputs, outputs = self._exchange(step)
+        # Some sources record a tool's work on its own span alone.
+        if not any(message.role == "result" for message in inputs):
+            told = [each(read) for read in self._read_by[step.span] for each in (self.tree.arguments, self.tree.result)]
+            inputs = [*filter(None, told), *inputs]
+        return {
+            "node": self.position[step.span],
+            "facts": _facts(call.step),
+            "failure": self._failure(step),
+            "earlier": len(earlier),
+            "inputs": self._encoded(inputs),
+            "outputs": self._encoded(outputs),
+        }
+
+    @cached_property
+    def _read_by(self) -> dict[str, list[ToolCall]]:
+        calls = defaultdict(list)
+        for call in self.stored.run.tool_calls:
+            if call.read_by:
+                calls[call.read_by.step.span].append(call)
+        return calls
+
+    def _exchange(self, node: Node) -> tuple[list[Message], list[Message], list[Message]]:
+        """What it was given earlier, what it was given anew, and what it gave."""
+        inputs: list[Message] = []
+        outputs: list[Message] = []
+        if isinstance(node, Step):
+            span = self._content_spans.get(node.span, node.span)
+            inputs, outputs = self.stored.inputs(span), self.stored.outputs(span)
+        if call := self.tree.call_of(node):
+            inputs = inputs or list(filter(None, [self.tree.arguments(call)]))
+            return [], inputs, outputs or list(filter(None, [self.tree.result(call)]))
+        return *split_turn(inputs), outputs
+
+    @cached_property
+    def _content_spans(self) -> dict[str, str]:
+        return {call.step.span: call.content_span for call in self.stored.run.llm_calls}
+
+    def _particulars(self, step: Step) -> Document:
+        rest = self.stored.particulars(step.span)
+        ids = {"span": step.span, "own id": step.own_id, "scope": step.scope, "status message": rest.status_message}
+        own = ids | {"start": units.iso_time(step.start), "attributes dropped by the sender": rest.dropped_attributes}
+        tables = [
+            ("Attributes", rest.attributes),
+            *((f"Event: {each.name}", {"time": units.iso_time(each.time)} | each.attributes) for each in rest.events),
+            *(("Link", {"trace": each.trace, "span": each.span} | each.attributes) for each in rest.links),
+            ("Span", {name: value for name, value in own.items() if value}),
+            ("Resource", rest.resource),
+        ]
+        return {
+            "facts": _facts(self.tree.billed.get(step.span, step)),
+            "tables": [(title, _as_text(table)) for title, table in tables if table],
+        }
+
+    def _failure(self, node: Node) -> str:
+        return wording.failure(self.tree, node) if node.failed else ""
+
+    def _encoded(self, messages: Iterable[Message]) -> list[Any]:
+        return [self._encode(self._named(message)) for message in messages]
+
+    def _named(self, message: Message) -> Message:
+        """Most conventions give a result the id of its call, and not the name of its tool."""
+        if message.role == "result" and not message.name and (tool := self._tools.get(message.call_id)):
+            return Message(message.body, message.call_id, tool, message.failed)
+        return message
+
+    @cached_property
+    def _tools(self) -> dict[str, str]:
+        tools: dict[str, str] = {}
+        for call in self.stored.run.tool_calls:
+            if call.call_id and tools.setdefault(call.call_id, call.tool) != call.tool:
+                tools[call.call_id] = ""  # an id that is used again names no one tool
+        return tools
+
+
+def _replies(messages: list[Message]) -> bool:
+    return any(message.role not in ("system", "tools") for message in messages)
+
+
+def _as_text(table: dict[str, Any]) -> list[tuple[str, str]]:
+    """A browser would round a 64-bit number."""
+    return [(name, value if isinstance(value, str) else jsontext.dumps(value)) for name, value in table.items()]
+
+
+def _facts(step: Step) -> list[str]:
+    facts = [step.model, units.duration(step.end - step.start)]
+    if usage := step.usage:
+        cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
+        cost = units.dollars(step.cost.total) if step.cost else "unpriced"
+        facts += [f"{usage.input:,} in{cached}", f"{usage.output:,} out", cost]
+    if step.finish not in ("", "stop", "tool_call"):
+        facts.append(f"stopped by {step.finish}")
+    return list(filter(None, facts))

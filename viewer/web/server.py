@@ -1,0 +1,83 @@
+"""Serves the page and its API, read-only."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from aiohttp import web
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.listening import HttpServer, host_and_port
+from . import page
+from .api import OpenRuns, RequestError, list_runs
+
+log = logging.getLogger("capybara.serve")
+
+
+class WebServer:
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._runs = OpenRuns(store)
+        self._runs_thread = ThreadPoolExecutor(1, "runs")
+        self._http = HttpServer(self._handle, log)
+        self._names = {"localhost"}
+
+    async def start(self, endpoint: str) -> str:
+        """Returns the address."""
+        self._names.add(host_and_port(endpoint)[0].lower())
+        return await self._http.listen("browsers", endpoint, "-addr")
+
+    async def stop(self) -> None:
+        await self._http.stop()
+        self._runs_thread.submit(self._runs.close)
+        self._runs_thread.shutdown()
+
+    async def _handle(self, request: web.BaseRequest) -> web.Response:
+        try:
+            if not self._is_ours(request.headers.get("Host", "")):
+                raise RequestError(403, "use the name that -addr gave, localhost or an IP address")
+            if request.method not in ("GET", "HEAD"):
+                raise RequestError(405, "this server only reads")
+            if request.path == "/":
+                return _response(200, page.served_page(), "text/html")
+            if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+                raise RequestError(403, "the API does not answer other sites")
+            return _response(200, msgspec.json.encode(await self._answer(request)))
+        except (RequestError, CapybaraError) as error:
+            status = error.status if isinstance(error, RequestError) else 503
+            return _response(status, msgspec.json.encode({"error": str(error)}))
+
+    async def _answer(self, request: web.BaseRequest) -> Any:
+        # Split before unquoting: a run's own id may have a slash.
+        match [unquote(piece) for piece in request.rel_url.raw_path.strip("/").split("/")]:
+            case ["api", "runs"]:
+                return await asyncio.to_thread(list_runs, self._store, request.query)
+            case ["api", "runs", name, *part]:
+                asked = name, "/".join(part), request.query.get("revision")
+                return await asyncio.wrap_future(self._runs_thread.submit(self._runs.answer, *asked))
+        raise RequestError(404, "there is nothing here")
+
+    def _is_ours(self, header: str) -> bool:
+        """Another site could point a name of its own at this address, and so read the store. It cannot own an IP."""
+        try:
+            host = urlsplit(f"//{header}").hostname or ""
+            return bool(host) and (host in self._names or bool(ip_address(host)))
+        except ValueError:
+            return False
+
+
+def _response(status: int, body: bytes, content_type: str = "application/json") -> web.Response:
+    headers = {
+        "Allow": "GET, HEAD",
+        "Cache-Control": "no-store",
+        "Content-Security-Policy": page.policy("'self'") + "; frame-ancestors 'none'",
+        "Cross-Origin-Resource-Policy": "same-origin",
+        "Referrer-Policy": "no-referrer",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return web.Response(status=status, body=body, content_type=content_type, charset="utf-8", headers=headers)

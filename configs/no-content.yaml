@@ -9,6 +9,7 @@ receivers:
         endpoint: ${env:CAPYBARA_OTLP_HTTP:-127.0.0.1:4318}
   claude:  # Claude Code's logs, if there are any
     since: 24h
+  capture:  # RAG runs from the Python SDK, if there are any
 
 processors:
   normalise:
@@ -24,7 +25,7 @@ exporters:
 service:
   pipelines:
     traces:
-      receivers: [otlp, claude]
+      receivers: [otlp, claude, capture]
       processors: [normalise, price, redact, detect]
       exporters: [sqlite]
     logs:  # GenAI log events are joined to their spans

@@ -16,6 +16,8 @@ def _isolated_from_the_user(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("OTEL_", "CAPYBARA_OTLP_")) or name in ("CAPYBARA_DB", "UPSTREAM", "FORCE_COLOR"):
                 patch.delenv(name)
+        for name in ("CAPYBARA_HOME", "CAPYBARA_STRICT", "GAPTRACE_CAPTURE_STRICT"):
+            patch.delenv(name, raising=False)
         for name, value in scratch_home(tmp_path_factory.mktemp("home")).items():
             patch.setenv(name, value)
         yield

@@ -38,6 +38,7 @@ class Span(Struct, gc=False):
     attributes: dict[str, Any]
     failed: bool = False
     error: str = ""
+    run_key: str = ""  # what the trace id is made from, where `run` is not unique
 
 
 class Outbox:
@@ -66,7 +67,7 @@ class Outbox:
             spans = self._lists[origin] = self._open(origin)
         span_id = bytes.fromhex if trace_id else _span_id
         added = spans.add(
-            trace_id=trace_id or xxh3_128_digest(span.run.encode()),
+            trace_id=trace_id or xxh3_128_digest((span.run_key or span.run).encode()),
             span_id=span_id(span.id),
             parent_span_id=span_id(span.parent) if span.parent else b"",
             name=span.name,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.errors import PermanentError
-from .formats import go_store, otlp, replay, span_lines
+from .formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
 from .formats.claude import Transcript, is_log_line
 from .formats.values import BadRecordError, Record
 from .outbox import Outbox
@@ -15,7 +15,7 @@ from .records import Cursor, Stream, UnreadableError, records
 
 EXPECTED = (
     "span-per-line JSONL, agent-replay JSON, OTLP/JSON, the output of the Collector's file exporter, "
-    "a Claude Code log or a Go capybara database"
+    "a Claude Code log, a RAG capture, a gaptrace runs.db or a Go capybara database"
 )
 # A file is given up when this many records from its start are of no known format.
 _PATIENCE = 100
@@ -66,7 +66,7 @@ class FileReader:
 
         Raises UnknownFormatError.
         """
-        is_database = stream.peek(len(go_store.MAGIC)).startswith(go_store.MAGIC)
+        is_database = stream.peek(len(databases.MAGIC)).startswith(databases.MAGIC)
         for _ in self._read_database() if is_database else self._read_records(stream, finished):
             if self._outbox.is_full:
                 self._send_changes()
@@ -78,9 +78,12 @@ class FileReader:
             self._report(0, "a database cannot be read from a pipe: give its path")
             return
         try:
-            if not go_store.is_go_store(self._path):
+            if go_store.is_go_store(self._path):
+                yield from go_store.read_spans(self._path, self._outbox, self._report)
+            elif gaptrace.is_gaptrace_store(self._path):
+                yield from gaptrace.read_runs(self._path, self._outbox, self._report)
+            else:
                 raise UnknownFormatError("a SQLite database of another kind")
-            yield from go_store.read_spans(self._path, self._outbox, self._report)
         except sqlite3.Error as error:
             self._report(0, f"cannot read the database: {error}")
 
@@ -128,6 +131,8 @@ class FileReader:
         """Each record speaks for itself, as files get joined. One that is unclear is held to the format before it."""
         if "run" in record and "span" in record:
             return self._read_span
+        if capture.is_capture(record):
+            return self._read_capture
         if is_log_line(record):
             return self._read_log_line
         if not record.keys().isdisjoint(otlp.JSON_KEYS):
@@ -144,6 +149,9 @@ class FileReader:
 
     def _read_span(self, record: Record) -> None:
         self._outbox.add(span_lines.ORIGIN, span_lines.read_span(record, self.cursor.records))
+
+    def _read_capture(self, record: Record) -> None:
+        capture.read_capture(record, self._outbox)
 
     def _read_otlp(self, record: Record) -> None:
         otlp.read_json(record, self._outbox)

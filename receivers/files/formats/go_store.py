@@ -9,10 +9,9 @@ from pathlib import Path
 from ....pipeline.jsontext import structure
 from ..outbox import Origin, Outbox, Span
 from .claude.session import ROOT, SERVICE
+from .databases import connect, has_column
 from .span_lines import span_of
 from .values import BadRecordError, number_of, object_of
-
-MAGIC = b"SQLite format 3\0"
 
 _SPANS = """
     SELECT s.run_id AS run, s.id AS span, s.parent_id AS parent, s.kind, s.name, s.tokens_in, s.tokens_out, s.status,
@@ -25,13 +24,12 @@ _OTLP_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16} ([0-9a-f]{16})?")
 
 
 def is_go_store(path: Path) -> bool:
-    with closing(_connect(path)) as db:
-        return bool(db.execute("SELECT 1 FROM pragma_table_info('spans') WHERE name = 'attrs_json'").fetchone())
+    return has_column(path, "spans", "attrs_json")
 
 
 def read_spans(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -> Iterator[None]:
     """Yields after each span. Raises sqlite3.Error."""
-    with closing(_connect(path)) as db:
+    with closing(connect(path)) as db:
         db.execute("BEGIN")
         for number, row in enumerate(db.execute(_SPANS), 1):
             contents = [dict(each) for each in db.execute(_CONTENTS, [row["span"]])]
@@ -41,15 +39,6 @@ def read_spans(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -
             except BadRecordError as error:
                 report(0, f"span {number}: {error}")
             yield
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    # With no log beside it nothing is writing, and `immutable` keeps SQLite from creating one.
-    path = path.resolve()
-    mode = "mode=ro" if path.with_name(path.name + "-wal").exists() else "immutable=1"
-    db = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
-    db.row_factory, db.text_factory = sqlite3.Row, lambda data: data.decode(errors="replace")
-    return db
 
 
 def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> Span:

@@ -1,0 +1,29 @@
+"""The `capture` receiver."""
+
+from pathlib import Path
+
+from ...pipeline.batch import DataType
+from ...pipeline.settings import Settings
+from ..files import capture_folder
+from ..files.finding import Pattern
+from ..files.following import Files, Follower
+
+
+class CaptureSettings(Settings):
+    directory: Path | None = None
+    """The Python SDK's folder. The default is $CAPYBARA_HOME, or else ~/.capybara."""
+
+
+class CaptureReceiver(Follower[CaptureSettings]):
+    """Follows the RAG runs that the Python SDK captures. It never changes their folder."""
+
+    settings_type = CaptureSettings
+    data_types = frozenset({DataType.TRACES})
+
+    def patterns(self) -> list[Pattern]:
+        return [Pattern(capture_folder.folder(self.settings.directory), capture_folder.SESSIONS)]
+
+    def select(self, files: Files, is_first: bool) -> Files:
+        if files and is_first:
+            self.log.info("reading captures from %s", capture_folder.folder(self.settings.directory))
+        return files

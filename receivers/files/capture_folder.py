@@ -1,0 +1,127 @@
+"""The folder that the Python SDK captures to: a file for each session, `s2.jsonl`, with a line for each run.
+
+Commands that only read use this too, so it imports nothing heavy.
+"""
+
+import fcntl
+import mmap
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+SESSIONS = "s*.jsonl"
+RUN_ID = re.compile(r"(s\d+)r\d+")
+
+_ENDING = rb'"capture": ?"(%b)", ?"end": ?(\d+)}\r?$'
+_ANY_ENDING = re.compile(_ENDING % rb"s\d+r\d+", re.MULTILINE)
+_ENDING_BYTES = 96
+
+
+class Captured(NamedTuple):
+    id: str
+    end: int  # Unix nanoseconds
+    line: bytes
+
+    @property
+    def trace(self) -> str:
+        return xxh3_128_hexdigest(run_key(self.id, self.end).encode())
+
+
+def run_key(id: str, end: int) -> str:
+    """Every machine, and every fresh folder, has an s1r1 of its own."""
+    return f"{id} {end}"
+
+
+def folder(home: Path | None = None) -> Path:
+    return (home or Path(os.environ.get("CAPYBARA_HOME") or "~/.capybara")).expanduser() / "captures"
+
+
+def find(id: str) -> Captured | None:
+    if not (named := RUN_ID.fullmatch(id)):
+        return None
+    with _mapped(folder() / f"{named[1]}.jsonl") as data:
+        if not (found := re.search(_ENDING % id.encode(), data, re.MULTILINE)):
+            return None
+        start, stop = found.span()
+        del found  # it would keep the file mapped
+        return _captured(data[data.rfind(b"\n", 0, start) + 1 : stop])
+
+
+def latest() -> Captured | None:
+    return max(filter(None, map(_last_in, folder().glob(SESSIONS))), key=lambda each: each.end, default=None)
+
+
+def prune(before: int | None, dry_run: bool) -> int:
+    """Deletes the captures that ended before then, or all, and counts them. Their ids are not given out again."""
+    return sum(_prune(path, before, dry_run) for path in sorted(folder().glob(SESSIONS)))
+
+
+def _captured(line: bytes) -> Captured | None:
+    ending = _ANY_ENDING.search(line[-_ENDING_BYTES:])
+    return ending and Captured(ending[1].decode(), int(ending[2]), line)
+
+
+def _last_in(path: Path) -> Captured | None:
+    with _mapped(path) as data:
+        stop = len(data)
+        while stop > 0:
+            start = data.rfind(b"\n", 0, stop) + 1
+            if found := _captured(data[start:stop]):
+                return found
+            stop = start - 1
+    return None
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
+    """Empty where the file is missing."""
+    data: mmap.mmap | bytes = b""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError), path.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        yield data
+    finally:
+        if isinstance(data, mmap.mmap):
+            data.close()
+
+
+def _prune(path: Path, before: int | None, dry_run: bool) -> int:
+    with path.open("rb") as file:
+        count = _pass_over(file, before)
+        if count and not dry_run:
+            with (path.parent / ".lock").open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # as the SDK does to append
+                _keep_rest(file, path)
+    return count
+
+
+def _pass_over(file: BinaryIO, before: int | None) -> int:
+    """Counts the captures from the start that are too old, and leaves the file at the end of the last of them."""
+    count = position = 0
+    for line in file:
+        if found := _captured(line):
+            if before is not None and found.end >= before:
+                break
+            count, position = count + 1, file.tell()
+    file.seek(position)
+    return count
+
+
+def _keep_rest(file: BinaryIO, path: Path) -> None:
+    position = file.tell()
+    if not any(map(_captured, file)):
+        return path.unlink()
+    file.seek(position)
+    draft = path.with_name(".pruning")
+    with draft.open("wb") as kept:
+        shutil.copyfileobj(file, kept)
+        kept.flush()
+        os.fsync(kept.fileno())
+    draft.replace(path)
+    return None

@@ -1,0 +1,211 @@
+"""A RAG capture, as the Python SDK writes it. gaptrace records a run with the same fields."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ....pipeline.jsontext import dumps
+from ....pipeline.values import INT64_MAX
+from ..capture_folder import RUN_ID, run_key
+from ..outbox import Origin, Outbox, Span
+from .contents import content_attributes
+from .values import BadRecordError, Record, objects_of, text_of
+
+_ROOT = "run"
+_SPEAKERS = {"ai": "assistant", "model": "assistant", "bot": "assistant"}
+_LONGEST_MS = 10**9
+
+
+def is_capture(record: Record) -> bool:
+    return "capture" in record and "query" in record
+
+
+def read_capture(record: Record, outbox: Outbox, source: str = "capture") -> None:
+    """The program was told that this is recorded, so a value of the wrong type costs that value and no more."""
+    id, end = text_of(record.get("capture")), record.get("end")
+    if not (named := RUN_ID.fullmatch(id)) or type(end) is not int or not 0 < end < INT64_MAX // 2:
+        raise BadRecordError('a capture needs an id such as s2r3 in "capture", and a time in "end"')
+    run = _Run(record, id, end)
+    origin = Origin(source, text_of(record.get("pipeline")))
+    for span in run.spans():
+        span.run_key, span.attributes["gen_ai.conversation.id"] = run_key(id, end), named[1]
+        outbox.add(origin, span)
+
+
+class _Run:
+    def __init__(self, record: Record, id: str, end: int) -> None:
+        self._record, self._id, self._end = record, id, end
+        self._query, self._answer = text_of(record.get("query")), text_of(record.get("response"))
+        self._times = _object(record.get("times"))
+
+    def spans(self) -> list[Span]:
+        # Stages whose times are unknown take none, and are a nanosecond apart to keep their order.
+        prepared = self._time(self._times.get("prepared"), self._end - 1)
+        tools = list(self._tools(prepared))
+        start = self._time(self._times.get("start"), min([prepared, *(tool.start for tool in tools)]) - 3)
+        inner = [*self._retrieval(start), *self._history(start), *tools, *self._model_call(prepared)]
+        said = content_attributes("agent", _spoken([("user", self._query), ("assistant", self._answer)]))
+        name = f"invoke_agent {text_of(self._record.get('pipeline'))}".strip()
+        start = min([start, *(span.start for span in inner)])
+        return [*inner, Span(self._id, _ROOT, "", "agent", name, start, self._end, said | _facts(self._record))]
+
+    def _time(self, recorded: object, otherwise: int) -> int:
+        return min(recorded, self._end) if type(recorded) is int and recorded > 0 else max(otherwise, 1)
+
+    def _span(self, id: str, kind: str, name: str, start: int, end: int, attributes: Record) -> Span:
+        return Span(self._id, id, _ROOT, kind, name, start, max(start, end), attributes)
+
+    def _retrieval(self, start: int) -> Iterator[Span]:
+        if self._record.get("chunks") is None:
+            return
+        chunks = objects_of(self._record, "chunks")
+        hits = {text_of(event.get("chunk_id")): event.get("hit") for event in objects_of(self._record, "cache_events")}
+        attributes = {
+            "gen_ai.retrieval.query.text": self._query,
+            "gen_ai.retrieval.documents": dumps([_document(chunk) for chunk in chunks]),
+            "gen_ai.request.top_k": _count(self._record.get("requested_chunk_count")),
+        }
+        for position, chunk in enumerate(chunks):
+            source, hit = text_of(chunk.get("source_doc_id")), chunk.get("cache_hit")
+            facts = {
+                "tokens": _count(chunk.get("token_count")),
+                "retrieval_score": _number(chunk.get("retrieval_score")),
+                "rerank_score": _number(chunk.get("rerank_score")),
+                "truncated": bool(chunk.get("truncated")),
+                "cache_hit": _flag(hits.get(text_of(chunk.get("chunk_id"))) if hit is None else hit),
+                "path": text_of(chunk.get("retrieval_path")) or None,
+                "source": source if source not in ("", "unknown") else None,
+            }
+            attributes |= _under(f"chunk.{position}", facts)
+        end = self._time(self._times.get("retrieved"), start)
+        yield self._span("retrieval", "retrieval", "retrieval", start, end, attributes)
+
+    def _history(self, start: int) -> Iterator[Span]:
+        """Its input is the turns that were evicted, and its output those that were kept."""
+        record, reason = self._record, text_of(self._record.get("eviction_reason")) or None
+        before, kept = objects_of(record, "history_pre"), objects_of(record, "history_post")
+        if not (before or kept or reason):
+            return
+        is_trimmed = record.get("history_post") is not None
+        evicted, kept = (_evicted(before, kept), kept) if is_trimmed else ([], before)
+        facts = {"kept_turns": len(kept), "kept_tokens": _tokens(kept), "eviction_reason": reason}
+        facts |= {"evicted_turns": len(evicted), "evicted_tokens": _tokens(evicted)}
+        said = {"gen_ai.input.messages": _messages(evicted), "gen_ai.output.messages": _messages(kept)}
+        yield self._span("history", "other", "history", start + 1, start + 1, said | _under("history", facts))
+
+    def _tools(self, prepared: int) -> Iterator[Span]:
+        calls, times = objects_of(self._record, "tool_calls"), self._times.get("tools")
+        ends = dict(enumerate(times)) if type(times) is list else {}
+        following = prepared
+        for position, call in reversed(list(enumerate(calls))):
+            end = self._time(ends.get(position), following - 1)
+            following = max(end - int(min(max(_number(call.get("latency_ms")) or 0, 0), _LONGEST_MS) * 1e6), 1)
+            tool, error, result = text_of(call.get("tool_name")), call.get("error"), call.get("result")
+            attributes = {
+                "gen_ai.tool.name": tool,
+                "gen_ai.tool.call.arguments": text_of(call.get("arguments")),
+                "gen_ai.tool.call.result": text_of(error) or None if result is None else text_of(result),
+            }
+            span = self._span(f"tool-{position + 1}", "tool", f"execute_tool {tool}", following, end, attributes)
+            span.failed, span.error = bool(error), text_of(error)
+            yield span
+
+    def _model_call(self, start: int) -> Iterator[Span]:
+        record, usage = self._record, _object(self._record.get("token_usage"))
+        model, prompt = text_of(record.get("model")), text_of(record.get("final_prompt"))
+        was_called = prompt or (self._answer and not _object(record.get("cache")).get("hit"))
+        if not (usage or was_called):
+            return
+        attributes = content_attributes("llm", _spoken([("user", prompt or self._query), ("assistant", self._answer)]))
+        attributes |= {
+            "gen_ai.request.model": model or None,
+            "gen_ai.usage.input_tokens": _count(usage.get("input_tokens")),
+            "gen_ai.usage.output_tokens": _count(usage.get("output_tokens")),
+        }
+        yield self._span("model", "llm", f"chat {model}".strip(), start, self._end, attributes)
+
+
+def _facts(record: Record) -> Record:
+    """What `explain` reads of the run as a whole. `redact` knows which of these are free of content."""
+    budget, answers, sieve = (_object(record.get(key)) for key in ("token_budget", "cache", "filter"))
+    hits = [bool(event.get("hit")) for event in objects_of(record, "cache_events")]
+    window = {
+        "limit": _count(budget.get("total_limit")),
+        "headroom": _count(budget.get("headroom")),
+        "prompt_length": len(text_of(record.get("final_prompt"))),
+    } | {key: _count(budget.get(key)) or None for key in ("system_allocated", "chunks_allocated", "history_allocated")}
+    facts = _under("window", window)
+    if hits:
+        facts |= _under("cache", {"hits": sum(hits), "misses": hits.count(False), "events": record["cache_events"]})
+    if answers.get("checked"):
+        numbers = {key: _number(answers.get(key)) for key in ("similarity_score", "threshold")}
+        texts = {key: text_of(answers.get(key)) or None for key in ("cached_query", "cached_at")}
+        facts |= _under(
+            "semantic_cache", numbers | texts | {key: bool(answers.get(key)) for key in ("hit", "registered")}
+        )
+    if sieve.get("applied"):
+        counts = {key: _count(sieve.get(key)) for key in ("candidate_count", "excluded_count")}
+        facts |= _under("filter", counts | {"filters": text_of(sieve.get("filters")) or None})
+    return facts
+
+
+def _under(prefix: str, facts: Record) -> Record:
+    return {f"capybara.{prefix}.{key}": value for key, value in facts.items()}
+
+
+def _document(chunk: Record) -> Record:
+    score = _number(chunk.get("rerank_score"))
+    document = {
+        "id": text_of(chunk.get("chunk_id")),
+        "score": _number(chunk.get("retrieval_score")) if score is None else score,
+    }
+    return document | {"content": content} if (content := text_of(chunk.get("content"))) else document
+
+
+def _said(turn: Record) -> tuple[str, str]:
+    role = text_of(turn.get("role")).lower()
+    return _SPEAKERS.get(role, role), text_of(turn.get("content"))
+
+
+def _evicted(before: list[Record], kept: list[Record]) -> list[Record]:
+    """Of turns that say the same, it is the earliest that went."""
+    left, gone = Counter(map(_said, kept)), []
+    for turn in reversed(before):
+        left[_said(turn)] -= 1
+        if left[_said(turn)] < 0:
+            gone.append(turn)
+    return gone[::-1]
+
+
+def _messages(turns: list[Record]) -> str | None:
+    parts = [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in map(_said, turns)]
+    return dumps(parts) if parts else None
+
+
+def _spoken(contents: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(role, text) for role, text in contents if text]
+
+
+def _tokens(turns: list[Record]) -> int | None:
+    """None if a turn has no count: a partial sum is not the size."""
+    counts = [_count(turn.get("tokens")) for turn in turns]
+    return None if None in counts else sum(filter(None, counts))
+
+
+def _object(value: object) -> Record:
+    return value if type(value) is dict else {}
+
+
+def _number(value: object) -> float | None:
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if abs(number) < 1e12 else None
+
+
+def _count(value: object) -> int | None:
+    return None if (number := _number(value)) is None else round(number)
+
+
+def _flag(value: object) -> bool | None:
+    return None if value is None else bool(value)

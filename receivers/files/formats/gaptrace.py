@@ -1,0 +1,43 @@
+"""gaptrace's runs.db. Its runs keep their ids; its evaluation scores are left."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+from ....pipeline.jsontext import structure
+from ..outbox import Outbox
+from .capture import read_capture
+from .databases import connect, has_column
+from .values import BadRecordError, time_of
+
+_RUNS = "SELECT session_id, run_seq, pipeline, created_at, run_data FROM runs ORDER BY session_id, run_seq"
+
+
+def is_gaptrace_store(path: Path) -> bool:
+    return has_column(path, "runs", "run_data")
+
+
+def read_runs(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -> Iterator[None]:
+    """Yields after each run. Raises sqlite3.Error."""
+    with closing(connect(path)) as db:
+        for row in db.execute(_RUNS):
+            id, text = f"s{row['session_id']}r{row['run_seq']}", str(row["run_data"])
+            outbox.bytes_read += len(text)
+            try:
+                if not isinstance(run := structure(text), dict):
+                    raise BadRecordError('"run_data" is not a JSON object')
+                read_capture(run | {"capture": id, "end": _time(row), "pipeline": row["pipeline"]}, outbox, "gaptrace")
+            except BadRecordError as error:
+                report(0, f"run {id}: {error}")
+            yield
+
+
+def _time(row: sqlite3.Row) -> int:
+    try:
+        moment = datetime.fromisoformat(row["created_at"])
+    except (ValueError, TypeError):
+        raise BadRecordError('"created_at" is not a time') from None
+    # gaptrace takes a time with no zone for UTC.
+    return time_of({"created_at": moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()}, "created_at")

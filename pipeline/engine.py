@@ -157,6 +157,7 @@ class Engine:
         if key not in built:
             name = f"{role}.{key}"
             spawn, meter = partial(self._spawn, name), self.meter.of(**{role: planned.id})
+            meter = meter.of(pipeline=pipeline) if pipeline else meter
             context = Context(planned.id, log.getChild(name), self._state, name, spawn, meter, self.extensions)
             built[key] = planned.type(planned.settings, context)
         return built[key]

@@ -46,7 +46,7 @@ class Family:
     sources: list[tuple[Mapping[str, str], Callable[[], list[Sample]]]] = field(default_factory=list)
 
     def samples(self) -> Iterator[Sample]:
-        """Instances that share an id, such as a processor in two pipelines, are added up."""
+        """Sources with the same labels, such as one exporter in two pipelines, are added up."""
         totals: dict[tuple[tuple[str, str], ...], float] = defaultdict(float)
         for owner, read in self.sources:
             for labels, value in read():

@@ -8,22 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from .errors import CapybaraError
+from .paths import UserPath
 from .settings import Duration, Settings
 
 T = TypeVar("T")
 
 log = logging.getLogger("capybara.tls")
 
-File = Annotated[Path, AfterValidator(Path.expanduser)]
-
 
 class _Tls(Settings):
-    ca_file: File | None = None
-    cert_file: File | None = None
-    key_file: File | None = None
+    ca_file: UserPath | None = None
+    cert_file: UserPath | None = None
+    key_file: UserPath | None = None
     min_version: Annotated[Literal["1.2", "1.3"], BeforeValidator(str)] = "1.2"
 
     @model_validator(mode="after")
@@ -62,9 +61,9 @@ class ClientTls(_Tls):
 
 
 class ServerTls(_Tls):
-    cert_file: File
-    key_file: File
-    client_ca_file: File | None = None
+    cert_file: UserPath
+    key_file: UserPath
+    client_ca_file: UserPath | None = None
     """Clients must show a certificate that one of these authorities signed."""
     reload_interval: Duration = 0.0
     """How often to read the files again. 0 is never."""

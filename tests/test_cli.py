@@ -116,10 +116,14 @@ def test_components_lists_ours_and_third_parties(tmp_path):
     rows = {(section, row["name"]): row for section, each in listing.items() for row in each}
     assert rows["receivers", "quiet"]["description"] == "Receives nothing."
     assert rows["exporters", "otlp_http"]["aliases"] == ["otlphttp"]
-    assert [name for (_, name), row in rows.items() if not row["data_types"]] == ["broken"]
+    assert [name for (kind, name), row in rows.items() if kind != "extensions" and not row["data_types"]] == ["broken"]
+    assert rows["extensions", "health_check"]["description"].startswith("Answers 200")
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
+# `secure` needs certificates, and is run in test_security.py.
+@pytest.mark.parametrize(
+    "config", sorted({*ROOT.glob("configs/*.yaml")} - {ROOT / "configs/secure.yaml"}), ids=lambda path: path.stem
+)
 def test_every_bundled_configuration_takes_all_three_signals(tmp_path, config):
     metrics = REQUEST_TYPES[DataType.METRICS]()
     metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="calls").gauge.data_points.add(as_int=1)

@@ -45,6 +45,7 @@ def test_a_typical_file_is_valid_and_prints_as_itself(tmp_path):
         {"processors": {"batch": {"send_batch_max_size": 10}}},
         {"processors": {"memory_limiter": {"check_interval": "1s"}}},
         {"extensions": {"pprof": None}},
+        {"extensions": {"file_storage": {"directory": "~nobody-here/queue"}}},
         {"extensions": {"health_check": {"check_collector_pipeline": {"enabled": True}}}},
         {"exporters": {"file": {"path": "x", "group_by": {"enabled": True}}}},
         {"exporters": {"otlp_grpc": {"endpoint": "a:1", "sending_queue": {"storage": "file_storage"}}}},

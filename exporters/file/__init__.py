@@ -1,6 +1,5 @@
 """The `file` exporter."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
@@ -13,6 +12,7 @@ from ...pipeline.committer import Committer
 from ...pipeline.component import Exporter
 from ...pipeline.errors import CapybaraError
 from ...pipeline.flow import all_answered
+from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
 from .records import RecordFile
 from .rotation import RotatingFile, Rotation
@@ -21,7 +21,7 @@ _ZSTD_START, _PROTOBUF_START = b"\x28\xb5\x2f\xfd", b"\x0a"
 
 
 class FileSettings(Settings):
-    path: Path
+    path: UserPath
     format: Literal["json", "proto"] = "json"
     compression: Literal["zstd", "none", ""] = "none"
     append: bool = True
@@ -44,7 +44,7 @@ class FileExporter(Exporter[FileSettings]):
         frame_start = _ZSTD_START if settings.compression == "zstd" else None
         if frame_start is None and settings.format == "proto":
             frame_start = _PROTOBUF_START
-        path = settings.path.expanduser()
+        path = settings.path
         if settings.create_directory:
             path.parent.mkdir(int(settings.directory_permissions, 8), parents=True, exist_ok=True)
         elif not path.parent.is_dir():

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 from ...pipeline.errors import RetryableError
 from ...pipeline.extension import Authenticator
 from ...pipeline.headers import HeaderName, header_value
+from ...pipeline.paths import UserPath
 from ...pipeline.settings import Settings
-from ...pipeline.tls import File
 
 _MAX_FILE_BYTES = 2**20
 
@@ -28,7 +28,7 @@ Token = Annotated[SecretStr, AfterValidator(header_value), AfterValidator(_not_e
 class BearerTokenSettings(Settings):
     token: Token | None = None
     tokens: tuple[Token, ...] = ()
-    filename: File | None = None
+    filename: UserPath | None = None
     """One token a line. It takes the place of `token` and `tokens`."""
     scheme: str = Field(default="Bearer", pattern=r"^[!-~]*$")
     header: HeaderName = "Authorization"

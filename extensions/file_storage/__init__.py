@@ -10,14 +10,14 @@ from pydantic import Field
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.extension import Storage
+from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
 from ...pipeline.state import State
-from ...pipeline.tls import File
 from .compaction import Compaction, compact
 
 
 class FileStorageSettings(Settings):
-    directory: File = Path("/var/lib/otelcol/file_storage")
+    directory: UserPath = Path("/var/lib/otelcol/file_storage")
     create_directory: bool = False
     directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
     """Of a directory that is created. What is in it is always for its owner only."""

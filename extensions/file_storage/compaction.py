@@ -8,8 +8,8 @@ from pathlib import Path
 import lmdb
 from pydantic import NonNegativeInt
 
+from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
-from ...pipeline.tls import File
 
 _DATA = "data.mdb"
 _SCRATCH = "capybara-compacting-"
@@ -21,7 +21,7 @@ class Compaction(Settings):
     """Compact at a start if the file has passed the first threshold, and what is in it is under the second."""
     rebound_needed_threshold_mib: NonNegativeInt = 100
     rebound_trigger_threshold_mib: NonNegativeInt = 10
-    directory: File | None = None
+    directory: UserPath | None = None
     """Where the copy is made. By default, beside the queue."""
     cleanup_on_start: bool = False
     """Also clear `directory` of copies that a crash left. Those beside the queue are always cleared."""

@@ -21,7 +21,7 @@ class Service(NamedTuple):
 
 def grpc_options(numbers: dict[str, float]) -> list[tuple[str, int]]:
     """As gRPC takes them. One that is 0 is left at its default."""
-    return [(name, min(math.ceil(number), 2**31 - 1)) for name, number in numbers.items() if number]
+    return [(name, math.ceil(min(number, 2**31 - 1))) for name, number in numbers.items() if number]
 
 
 _PACKAGE = "opentelemetry.proto.collector"

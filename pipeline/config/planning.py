@@ -10,6 +10,7 @@ from typing import Any
 from ..batch import DataType
 from ..component import Component, Processor
 from ..discovery import Group, installed
+from ..paths import UserPath
 from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
 from ..state import state_dir_beside
@@ -37,7 +38,7 @@ class _Service(Settings):
     pipelines: Any = None
     extensions: tuple[str, ...] = ()
     telemetry: Telemetry = Telemetry()
-    state_dir: Path | None = None
+    state_dir: UserPath | None = None
 
 
 class _Pipeline(Settings):
@@ -72,7 +73,7 @@ def check(document: Document, default_store: Path) -> Config:
     beside_stores = [state_dir_beside(store.absolute()) for store in stores if store]
     choices = [service.state_dir, *beside_stores, *storage_dirs(extensions), state_dir_beside(default_store.absolute())]
     state_dir = next(filter(None, choices))
-    return Config(Plan(pipelines, state_dir.expanduser(), extensions, service.telemetry), components)
+    return Config(Plan(pipelines, state_dir, extensions, service.telemetry), components)
 
 
 def component_type(section: Group, id: str) -> type[Any] | None:

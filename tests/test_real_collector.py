@@ -23,6 +23,7 @@ REQUESTS = {
     DataType.LOGS: logs(event("app.note", {"text": "naïve"}, {"n": 1.5}, span="answer", at=3)),
     DataType.METRICS: gauges(2, 2),
 }
+ENCODINGS = "none", "gzip", "zstd", "zlib", "deflate", "snappy", "x-snappy-framed", "lz4"
 QUIET = {"metrics": {"level": "none"}}
 LISTENERS = {name: {"endpoint": f"${{env:CAPYBARA_OTLP_{name.upper()}}}"} for name in ("grpc", "http")}
 
@@ -52,6 +53,13 @@ def post_all(port):
 
 def on(port):
     return {"endpoint": f"127.0.0.1:{port}"}
+
+
+def every_exporter(common, grpc_port, http_port):
+    grpc, http = common | on(grpc_port), common | {"endpoint": f"https://127.0.0.1:{http_port}"}
+    exporters = {f"otlp_http/{each}": http | {"compression": each} for each in ENCODINGS}
+    exporters |= {f"otlp_grpc/{each}": grpc | {"compression": each} for each in ("none", "gzip")}
+    return exporters | {"otlp_http/json": http | {"encoding": "json"}}
 
 
 def items(requests):
@@ -84,11 +92,7 @@ def test_the_collector_sends_to_us_in_every_way_that_it_can(tmp_path):
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(ours))
     with Capybara(tmp_path, "-c", "c.yaml") as capybara:
         common = {"tls": files, "headers": {"authorization": "Bearer t"}}
-        grpc, http = common | on(capybara.grpc_port), common | {"endpoint": f"https://127.0.0.1:{capybara.http_port}"}
-        encodings = "none", "gzip", "zstd", "zlib", "deflate", "snappy", "x-snappy-framed", "lz4"
-        exporters = {f"otlp_http/{each}": http | {"compression": each} for each in encodings}
-        exporters |= {f"otlp_grpc/{each}": grpc | {"compression": each} for each in ("none", "gzip")}
-        exporters["otlp_http/json"] = http | {"encoding": "json"}
+        exporters = every_exporter(common, capybara.grpc_port, capybara.http_port)
         with collector(tmp_path, config(exporters, protocols={"http": on(port)}, telemetry=QUIET)) as log:
             post_all(port)
     assert written(tmp_path / "out.json") == sorted(SENT * len(exporters)), log.read_text()
@@ -97,12 +101,7 @@ def test_the_collector_sends_to_us_in_every_way_that_it_can(tmp_path):
 def test_we_send_to_the_collector_in_every_way_that_we_can(tmp_path):
     """It starts late, so all of it waits in our queues."""
     files, (grpc_port, http_port) = issue(tmp_path, "theirs"), free_ports(2)
-    common = {"tls": files} | QUICK_RETRY
-    grpc, http = common | on(grpc_port), common | {"endpoint": f"https://127.0.0.1:{http_port}"}
-    encodings = "none", "gzip", "zstd", "zlib", "deflate", "snappy", "x-snappy-framed", "lz4"
-    exporters = {f"otlp_http/{each}": http | {"compression": each} for each in encodings}
-    exporters |= {f"otlp_grpc/{each}": grpc | {"compression": each} for each in ("none", "gzip")}
-    exporters["otlp_http/json"] = http | {"encoding": "json"}
+    exporters = every_exporter({"tls": files} | QUICK_RETRY, grpc_port, http_port)
     (tmp_path / "c.yaml").write_text(yaml.safe_dump(config(exporters, protocols=LISTENERS)))
     tls = {"tls": identity(files) | {"client_ca_file": files["ca_file"]}}
     protocols = {"grpc": on(grpc_port) | tls, "http": on(http_port) | tls}
@@ -146,6 +145,8 @@ def test_one_file_runs_in_both_with_the_same_result(tmp_path):
         theirs, data, {f"CAPYBARA_OTLP_{n}": f"127.0.0.1:{p}" for n, p in zip(("GRPC", "HTTP"), ports, strict=True)}
     ):
         post_all(ports[1])
+        # Stopped sooner, it may close its file before its last batch is written.
+        wait_for(lambda: len(written(theirs / "out.json")) >= len(SENT), "every item")
     with Capybara(ours, "-c", theirs / "otelcol.yaml") as capybara:
         post_all(capybara.http_port)
     assert written(ours / "out.json") == written(theirs / "out.json") == SENT

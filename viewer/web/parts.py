@@ -111,9 +111,14 @@ class RunParts:
         return [(wording.subject(self.tree, node), self._failure(node)) for node in self._page(number)]
 
     def _words(self, number: int) -> list[list[Any]]:
-        """What a search within the run looks through."""
-        exchanges = map(self._exchange, self._page(number))
-        return [self._encoded([*(() if _replies(old) else old), *new, *out]) for old, new, out in exchanges]
+        """What a search within the run looks through: of earlier messages, those that no node on the page showed."""
+        seen: set[bytes] = set()
+        words = []
+        for earlier, inputs, outputs in map(self._exchange, self._page(number)):
+            messages = [*(each for each in earlier if each.body.key not in seen), *inputs, *outputs]
+            seen.update(each.body.key for each in messages)
+            words.append(self._encoded(messages))
+        return words
 
     def _node(self, position: int) -> Document:
         node = self._nodes[position]
@@ -208,10 +213,6 @@ class RunParts:
             if call.call_id and tools.setdefault(call.call_id, call.tool) != call.tool:
                 tools[call.call_id] = ""  # an id that is used again names no one tool
         return tools
-
-
-def _replies(messages: list[Message]) -> bool:
-    return any(message.role not in ("system", "tools") for message in messages)
 
 
 def _as_text(table: dict[str, Any]) -> list[tuple[str, str]]:

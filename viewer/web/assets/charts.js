@@ -1,6 +1,8 @@
 // The cost and context charts: a stacked bar for each model call.
 
 const BARS_AT_ONCE = 200;
+const PROFILED_FROM = 16;
+const PROFILE_COLUMNS = 120;
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
 async function costView(run) {
@@ -14,13 +16,30 @@ async function costView(run) {
 async function contextView(run) {
   const chart = await run.part("context/0");
   if (!chart.bars.length) return empty("No model call in this run says what it was sent.");
-  const drops = chart.bars.filter((bar) => bar.warning).length;
   const caption = "What filled each turn's window. Totals are as reported; their division is estimated.";
-  return barChart(run, chart, `Context: ${plural(chart.bars.length, "turn")}${drops ? `, ${plural(drops, "drop")}` : ""}`, caption, []);
+  const summary = chart.bars.length >= PROFILED_FROM && profile(run, chart.bars);
+  return barChart(run, chart, `Context: ${plural(chart.bars.length, "turn")}`, caption, [], summary);
 }
 
-function barChart(run, { legend, bars }, title, caption, totals) {
-  const longest = bars.reduce((most, bar) => Math.max(most, sum(bar.parts)), 0) || 1;
+const longestOf = (bars) => bars.reduce((most, bar) => (sum(bar.parts) > sum(most.parts) ? bar : most));
+
+// A long run at a glance, and its drops. Where turns share a column, it shows the one that dropped, else the fullest.
+function profile(run, bars) {
+  const [tallest, size] = [sum(longestOf(bars).parts), Math.ceil(bars.length / PROFILE_COLUMNS)];
+  const columns = Array.from({ length: Math.ceil(bars.length / size) }, (_, n) => {
+    const group = bars.slice(n * size, (n + 1) * size);
+    const bar = group.find((each) => each.warning) ?? longestOf(group);
+    const segments = bar.parts.map((part, i) => h(`i.series-${i}`, { "--for": part / tallest }));
+    const about = { href: nodeLink(run, bar.node), title: `Turn ${bar.turn}: ${bar.value}`, tabindex: -1 };
+    return h(bar.warning ? "a.warning" : "a", about, segments);
+  });
+  const drops = bars.filter((bar) => bar.warning);
+  const drop = (bar) => h("a.drop", { href: nodeLink(run, bar.node) }, `Turn ${bar.turn} ${bar.warning}`);
+  return [h("div.profile", columns), drops.length > 0 && h("div.drops", paged(drops, 5, drop))];
+}
+
+function barChart(run, { legend, bars }, title, caption, totals, summary) {
+  const longest = sum(longestOf(bars).parts) || 1;
   const key = legend.map((name, i) => bars.some((bar) => bar.parts[i]) && h("li", h(`i.series-${i}`), name, h("b", totals[i])));
   const row = (bar) => {
     const segment = (size, i) =>
@@ -36,5 +55,5 @@ function barChart(run, { legend, bars }, title, caption, totals) {
       h("span.figure", bar.aside),
     );
   };
-  return h("div.chart", h("h2", title), h("p", caption), h("ul.legend", key), paged(bars, BARS_AT_ONCE, row));
+  return h("div.chart", h("h2", title), h("p", caption), h("ul.legend", key), summary, paged(bars, BARS_AT_ONCE, row));
 }

@@ -2,6 +2,7 @@
 
 // Joiners stay: emoji and several scripts need them.
 const UNSEEN = /(?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Cs}]/gu;
+const LONGEST_LABEL = 2000;
 
 function visible(text) {
   return text.replaceAll("\r\n", "\n").replace(UNSEEN, (character) => {
@@ -10,6 +11,9 @@ function visible(text) {
     return `\\${mark}${code.toString(16).padStart(digits, "0")}`;
   });
 }
+
+// Any name or id may be megabytes long. Content that is to be read whole goes through `longText`.
+const shortened = (text) => (text.length > LONGEST_LABEL ? `${text.slice(0, LONGEST_LABEL)}…` : text);
 
 // h("a.quiet", {href}, "text", child). Names that start with `on` are listeners, and with `--` CSS variables.
 function h(selector, ...children) {
@@ -21,14 +25,14 @@ function h(selector, ...children) {
     if (value === undefined || value === null) continue;
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name.startsWith("--")) element.style.setProperty(name, value);
-    else element.setAttribute(name, name === "title" ? visible(value.slice(0, 800)) : value);
+    else element.setAttribute(name, name === "title" ? visible(shortened(value)) : value);
   }
   return fill(element, children);
 }
 
 function fill(element, ...children) {
   const kept = children.flat(Infinity).filter((child) => child);
-  element.replaceChildren(...kept.map((child) => (typeof child === "string" ? visible(child) : child)));
+  element.replaceChildren(...kept.map((child) => (typeof child === "string" ? visible(shortened(child)) : child)));
   return element;
 }
 

@@ -26,7 +26,7 @@ function structure(text) {
 const isLeaf = (value) => typeof value === "string" || value instanceof Literal;
 
 function jsonLeaf(value) {
-  if (value instanceof Literal) return h("span.j-literal", marked(value.source));
+  if (value instanceof Literal) return h("span.j-literal", marked(shortened(value.source)));
   if (value.length > 300 || value.includes("\n")) return h("div.j-string.j-block", longText(value, 600));
   return h("bdi.j-string", marked(`"${value}"`));
 }
@@ -52,7 +52,7 @@ function jsonEntry(key, value, budget) {
   return fold([label, open, size, close], children, opens);
 }
 
-const jsonKey = (key) => key !== null && [h("bdi.j-key", marked(key.slice(0, 2000))), ": "];
+const jsonKey = (key) => key !== null && [h("bdi.j-key", marked(shortened(key))), ": "];
 
 function fitsOneLine(entries) {
   const width = ([name, item]) => (isLeaf(item) ? (name ?? "").length + (item.source ?? item).length + 6 : Infinity);

@@ -6,7 +6,7 @@ const MESSAGES_AT_ONCE = 30;
 
 function message(reference) {
   const { role, text, name, id, failed, score } = messageOf(reference);
-  const aside = role === "document" ? facts(id, score && `score ${+score.toFixed(3)}`) : null;
+  const aside = role === "document" ? facts(score && `score ${+score.toFixed(3)}`, id) : null;
   const head = h(
     "header",
     h("span.role", ROLE_NAMES[role] ?? role),

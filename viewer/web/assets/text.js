@@ -16,14 +16,15 @@ function phrase(text) {
 let sought = null; // the pattern of the search in force
 
 function marked(text) {
+  const plain = (piece) => new Text(visible(piece));
   const pieces = [];
   let from = 0;
   for (const match of sought ? text.matchAll(sought) : []) {
-    pieces.push(text.slice(from, match.index), h("mark", match[0]));
+    pieces.push(plain(text.slice(from, match.index)), h("mark", match[0]));
     from = match.index + match[0].length;
     if (pieces.length > 2 * MOST_MARKS) break;
   }
-  return [...pieces, text.slice(from)];
+  return [...pieces, plain(text.slice(from))];
 }
 
 function pieceEnd(text, from, characters, lines) {

@@ -98,5 +98,5 @@ def _characters(messages: Iterable[Message]) -> Counter[str]:
 def _divided(tokens: int, unrecorded: int, characters: Counter[str]) -> dict[str, int]:
     total = characters.total() or 1
     sections = {name: (tokens - unrecorded) * characters[name] // total for name in SECTIONS} | {UNRECORDED: unrecorded}
-    sections[max(sections, key=sections.__getitem__)] += tokens - sum(sections.values())
+    sections[max(SECTIONS, key=characters.__getitem__)] += tokens - sum(sections.values())
     return sections

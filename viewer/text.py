@@ -43,5 +43,11 @@ def _broken(line: str, width: int) -> Iterator[str]:
             yield piece
             return
         words = line[start : max(line.rfind(" ", start, end + 1), start)]
-        yield words.rstrip() or piece
-        start += len(words) + 1 if words.strip() else len(piece)
+        after = start + len(words) + 1
+        # A word that is longer than a line may as well begin on this one.
+        if words.strip() and (after + width >= len(line) or " " in line[after : after + width + 1]):
+            yield words.rstrip()
+            start = after
+        else:
+            yield piece
+            start = end

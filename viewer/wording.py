@@ -1,6 +1,7 @@
 """What is said about a run and its spans, in every view. All of it is safe text on one line."""
 
 import re
+from pathlib import PureWindowsPath
 from typing import Any
 
 from ..analysis.pairing import ToolCall
@@ -14,7 +15,7 @@ from .text import safe
 NOT_KEPT = "(content not kept)"
 _PREVIEW = 100
 _SHORT_PATH = 22
-_PATH = re.compile(r"(?:[A-Za-z]:)?[^\s:/\\]*(?:[/\\][^\s:/\\]+){2,}[/\\]?")
+_PATH = re.compile(r"[^\s:/*\\]*(/[^\s:/*\\]+){2,}/?|[A-Za-z]:(\\[^\\]+){2,}")
 _PARSED_UP_TO = 200_000
 
 
@@ -64,8 +65,7 @@ def gist(tree: RunTree, node: Node) -> str:
         return subject(tree, node)
     text = arguments.pop(lead)
     if len(text) > _SHORT_PATH and _PATH.fullmatch(text):
-        *_, folder, file = re.split(r"[/\\]", text.rstrip("/\\"))
-        text = f"…/{folder}/{file}" if len(folder + file) < _SHORT_PATH else f"…/{file}"
+        text = f"…/{PureWindowsPath(text).name}"  # which takes either slash
     return safe(f"{text[: _PREVIEW + 1]} {_named(arguments)}", _PREVIEW)
 
 

@@ -39,7 +39,9 @@ class Viewer(App[None], inherit_bindings=False):
         self, store: Path, search: str = "", run: int | None = None, reports: Iterable[Report] | None = None
     ) -> None:
         """`reports` come from a pipeline that writes the store, and may block between one and the next."""
-        super().__init__(ansi_color=True if os.environ.get("NO_COLOR") else None)
+        if os.environ.get("NO_COLOR") == "":  # which by convention is as good as unset, but not to Textual
+            del os.environ["NO_COLOR"]
+        super().__init__(ansi_color="NO_COLOR" in os.environ)
         for name in THEMES:
             self.register_theme(textual_theme(name))
         self.theme = chosen_theme()

@@ -57,6 +57,7 @@ class Browser(Screen[None]):
 
     def on_mount(self) -> None:
         self.set_focus(self.inspector.tree if self._first else self.runs)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.inspector.redraw())
         self.run_worker(self._follow, group="following")  # type: ignore[arg-type]
 
     def on_unmount(self) -> None:

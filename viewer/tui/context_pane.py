@@ -30,8 +30,9 @@ class ContextPane(SpanPane):
         self._agents = max((window.conversation for window in known), default=0)
         drops = sum(window.dropped for window in known)
         title = ["context", self._peak and f"peak {units.amount(self._peak)}", drops and units.plural(drops, "drop")]
-        used = [any(window.sections[name] for window in known) for name in SECTIONS]
-        self.label(" · ".join(map(str, filter(None, title))), legend(self.app, SECTIONS, _SERIES, used))
+        self.label(
+            " · ".join(map(str, filter(None, title))), legend(self.app, SECTIONS, _SERIES, [*map(self._bar, known)])
+        )
         places = list(self._windows)
         self.show(places, self.index_of(places, place), [1 + window.dropped for window in known])
 
@@ -43,8 +44,14 @@ class ContextPane(SpanPane):
         if window.dropped and not number:
             return fitted([(" " * length(left), ""), (f"▼ {_drop(window)}", "warning")], width)
         tokens = [(f" {'~' * window.estimated + units.amount(window.tokens):>7}", "")]
-        amounts = [window.sections[name] / self._peak for name in SECTIONS]
-        return [*left, *stacked(self.app, amounts, _SERIES, max(width - length(left) - length(tokens), 1)), *tokens]
+        return [
+            *left,
+            *stacked(self.app, self._bar(window), _SERIES, max(width - length(left) - length(tokens), 1)),
+            *tokens,
+        ]
+
+    def _bar(self, window: Window) -> list[float]:
+        return [window.sections[name] / self._peak for name in SECTIONS]
 
     def lead(self, place: int) -> list[Entry]:
         turn, window = self._windows[place]

@@ -24,9 +24,8 @@ class CostPane(SpanPane):
         charges = costs.ranked(run.tree.stored.run)
         self._charges = {run.places[charge.step.span]: charge for charge in charges}
         self._most = max((charge.share for charge in charges), default=0) or 1
-        used = [any(charge.parts[i] for charge in charges) for i in range(len(costs.PARTS))]
         total = units.cost(row.cost_usd, row.priced_usd, row.unpriced_calls)
-        self.label(f"cost · {total}", legend(self.app, costs.PARTS, _SERIES, used))
+        self.label(f"cost · {total}", legend(self.app, costs.PARTS, _SERIES, [*map(self._bar, charges)]))
         places = list(self._charges)
         self.show(places, self.index_of(places, place))
 
@@ -38,8 +37,10 @@ class CostPane(SpanPane):
         if width >= _NAMES_FROM:
             left += [*fitted([(safe(charge.step.model or charge.step.name), "")], width // 3), (" ", "")]
         room = max(width - length(left) - length(figures), 1)
-        amounts = [part * charge.share / self._most for part in charge.parts]
-        return [*left, *stacked(self.app, amounts, _SERIES, room), *figures]
+        return [*left, *stacked(self.app, self._bar(charge), _SERIES, room), *figures]
+
+    def _bar(self, charge: costs.Charge) -> list[float]:
+        return [part * charge.share / self._most for part in charge.parts]
 
     def lead(self, place: int) -> list[Entry]:
         charge = self._charges[place]

@@ -1,7 +1,7 @@
 """Lines of styled text. Recorded text is only ever the first half of a part, so it is never read as markup."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rich.segment import Segment
@@ -15,6 +15,7 @@ from .themes import inks
 Part = tuple[str, str]  # safe text, and the name of one of `themes.inks`
 Line = Sequence[Part]
 
+_VISIBLE = 0.005
 _SERIES_WITHOUT_COLOUR = "█░▓▒·"
 
 
@@ -54,9 +55,11 @@ def stacked(app: App[Any], amounts: Sequence[float], series: Sequence[str], widt
     return [*parts, (" " * (width - filled), "")]
 
 
-def legend(app: App[Any], names: Sequence[str], series: Sequence[str], used: Iterable[bool]) -> list[Part]:
-    keys = [(i, name, ink) for i, (name, ink, shown) in enumerate(zip(names, series, used, strict=True)) if shown]
-    return [part for i, name, ink in keys for part in ((_glyph(app, i), ink), (f" {name} ", "dim"))]
+def legend(app: App[Any], names: Sequence[str], series: Sequence[str], bars: Sequence[Sequence[float]]) -> list[Part]:
+    """Names the series that are large enough to be seen in one of the bars."""
+    seen = [i for i in range(len(names)) if any(bar[i] > _VISIBLE for bar in bars)]
+    gap = " " * (len(seen) < 4)  # so that it fits a narrow pane
+    return [part for i in seen for part in ((" ", ""), (_glyph(app, i), series[i]), (gap + names[i], "dim"))][1:]
 
 
 def _glyph(app: App[Any], position: int) -> str:

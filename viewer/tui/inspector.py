@@ -82,6 +82,9 @@ class Inspector:
             if self.phrase:
                 self.search(self.phrase, same=True)
 
+    def redraw(self) -> None:
+        self._list(same=True)
+
     def switch(self, name: str) -> None:
         before, self.view = self.view, self.views[name]
         for view in self.views.values():

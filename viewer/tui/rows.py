@@ -52,7 +52,6 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         self.cursor = 0
         self.placeholder = ""  # said while there are no items
         self._tops: Sequence[int] = range(1)  # each item's first line, then the number of lines
-        self._legend: Line = ()
 
     def line(self, item: T, number: int, width: int) -> Line:
         raise NotImplementedError
@@ -88,7 +87,6 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         self.refresh()
 
     def label(self, title: str, legend: Line = ()) -> None:
-        self._legend = legend
         self.border_title = Text(title)
         self.border_subtitle = as_text(self.app, legend) if legend else None
 
@@ -123,9 +121,6 @@ class Rows(ScrollView, Generic[T], can_focus=True):
             self.app.copy_to_clipboard(value)
             self.post_message(Report("reply", f"Copied {units.plural(len(value), 'character')}."))
 
-    def on_mount(self) -> None:
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._recolour())
-
     def on_resize(self) -> None:
         self._reveal(centre=True)
 
@@ -151,10 +146,6 @@ class Rows(ScrollView, Generic[T], can_focus=True):
     @property
     def shows_cursor(self) -> bool:
         return True
-
-    def _recolour(self) -> None:
-        self.border_subtitle = as_text(self.app, self._legend) if self._legend else None
-        self.refresh()
 
     def _index_at(self, y: int) -> int:
         return bisect_right(self._tops, y) - 1

@@ -55,7 +55,7 @@ class RunsPane(Rows[int]):
         when = units.local_time(run.start_ns)
         if number == 0:
             label = [_mark(run), (safe(run.label) or "(unnamed)", "")]
-            return fitted(label, width, [(f" {_short(when)}", "dim")] if self._height == 1 else ())
+            return fitted(label, width, [(f" {_short(when):>6}", "dim")] if self._height == 1 else ())
         if excerpt := safe(self._excerpts.get(key, "")):
             pattern = pattern_of(self.search.phrase)
             start = max(match.start() - _BEFORE_MATCH, 0) if pattern and (match := pattern.search(excerpt)) else 0

@@ -11,7 +11,7 @@ from .status import INKS, Status
 
 
 def welcome(status: Status, store: Path) -> Iterator[Entry]:
-    yield from (BLANK, Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")]), BLANK)
+    yield from (Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")]), BLANK)
     yield from _sources(status, store)
     if address := status.listening.get("HTTP") or status.listening.get("gRPC"):
         protocol = "http/protobuf" if "HTTP" in status.listening else "grpc"

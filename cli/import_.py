@@ -22,8 +22,8 @@ def import_(
     """Read trace files and Claude Code logs into the store.
 
     It takes span-per-line JSONL, agent-replay JSON, OTLP/JSON, the Collector's file exporter's output, Claude
-    Code logs and Go capybara databases, also gzip or zstd. Importing again changes nothing. A bad line is
-    reported, the rest is imported, and the exit status is 2.
+    Code logs, captures, and gaptrace or Go capybara databases, also gzip or zstd. Importing again changes nothing.
+    A bad line is reported, the rest is imported, and the exit status is 2.
     """
     from .importer import Importer
 

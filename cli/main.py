@@ -18,12 +18,14 @@ from .options import Options
 # name: "module:function". Only the command that is run is imported.
 COMMANDS = {
     "demo": "demo:demo",
+    "init": "init:init",
     "run": "run:run",
     "view": "view:view",
     "import": "import_:import_",
     "watch": "watch:watch",
     "runs": "runs:runs",
     "show": "show:show",
+    "explain": "explain:explain",
     "search": "search:search",
     "findings": "findings:findings",
     "serve": "serve:serve",

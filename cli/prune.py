@@ -6,11 +6,12 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ..pipeline.errors import CapybaraError
+from ..receivers.files import capture_folder
 from ..store.database import bytes_used, empty_log, open_to_read
 from ..store.retention import Pruner, Tally, forecast
 from ..store.writer import Writer
@@ -42,6 +43,9 @@ def prune(
     max_size: Annotated[
         int | None, typer.Option(parser=_parse_size, metavar="SIZE", help="The oldest runs, down to: 500MB, 2GiB.")
     ] = None,
+    captures: Annotated[
+        bool, typer.Option("--captures", help="The Python SDK's captures too. Alone: all of them, and no stored run.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
     json: JsonOption = False,
 ) -> None:
@@ -49,9 +53,26 @@ def prune(
 
     It works beside a running pipeline.
     """
-    if older_than is None and max_size is None:
+    is_bounded = older_than is not None or max_size is not None
+    if not (is_bounded or captures):
         raise CapybaraError("say what to delete: --older-than 30d, --max-size 2GB, or both")
-    path = store_path(ctx)
+    if captures and is_bounded and older_than is None:
+        raise CapybaraError("--max-size is the store's size. Say which captures to delete with --older-than")
+    path, report, lines = store_path(ctx), {"dry_run": dry_run, "runs": 0, "spans": 0}, []
+    if is_bounded and (path.exists() or not captures):
+        figures, line = _prune_store(path, older_than, max_size, dry_run)
+        report, lines = report | figures, [line]
+    if captures:
+        report["captures"] = count = capture_folder.prune(older_than, dry_run)
+        verb = "Would delete" if dry_run else "Deleted"
+        lines.append(f"{verb} {units.plural(count, 'capture')} from {capture_folder.folder()}.")
+    if json:
+        render.print_json([render.to_json(report)])
+    else:
+        render.print_lines(lines)
+
+
+def _prune_store(path: Path, older_than: int | None, max_size: int | None, dry_run: bool) -> tuple[dict[str, Any], str]:
     try:
         with closing(open_to_read(path)) as db:
             tally, before = forecast(db, older_than or 0, max_size), bytes_used(db)
@@ -61,13 +82,10 @@ def prune(
     except sqlite3.Error as error:
         raise CapybaraError(f"cannot prune the store {path}: {error}. Running this again carries on.") from error
     what = f"{units.plural(tally.runs, 'run')} with {units.plural(tally.spans, 'span')}"
-    if json:
-        sizes = {"bytes_before": before, "bytes_after": after}
-        render.print_json([render.to_json({"dry_run": dry_run, "runs": tally.runs, "spans": tally.spans} | sizes)])
-    elif after is None:
-        print(f"Would delete {'about ' if max_size is not None and tally.runs else ''}{what}.")
-    else:
-        print(f"Deleted {what}. The store went from {before / 1e6:,.1f} MB to {after / 1e6:,.1f} MB.")
+    figures = {"runs": tally.runs, "spans": tally.spans, "bytes_before": before, "bytes_after": after}
+    if after is None:
+        return figures, f"Would delete {'about ' if max_size is not None and tally.runs else ''}{what}."
+    return figures, f"Deleted {what}. The store went from {before / 1e6:,.1f} MB to {after / 1e6:,.1f} MB."
 
 
 def _prune(path: Path, before: int, size: int | None, expected: Tally) -> tuple[Tally, int]:

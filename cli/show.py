@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Annotated
 
 import typer
 
 from ..analysis.pairing import ToolCall
 from ..pipeline.model import Step
 from ..store.content import StoredRun
-from ..store.reader import FindingRow, RunRow, read_store
+from ..store.reader import FindingRow, RunRow
 from ..viewer import units, wording
 from ..viewer.run_tree import Node, RunTree
 from ..viewer.text import cut, safe, wrapped
 from . import render
 from .documents import show_document
-from .options import store_path
+from .named_run import RunArgument, named_run
 from .render import AllOption, Cell, Column, JsonOption, styled
 
 _TEXT_WIDTH = 120
@@ -33,13 +32,12 @@ _COLUMNS = (
 
 def show(
     ctx: typer.Context,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")],
+    run: RunArgument,
     everything: AllOption = False,
     json: JsonOption = False,
 ) -> None:
     """Show one run: its question, answer, findings and tree of spans."""
-    with read_store(store_path(ctx)) as store:
-        row = store.resolve(run, everything)
+    with named_run(ctx, run, everything) as (store, row):
         stored, findings = store.load(row.key), store.findings(row.key)[::-1]
         if json:
             render.print_json(show_document(row, stored, findings))

@@ -1,0 +1,109 @@
+"""What `explain` finds. None stands for what was not recorded, or was dropped as content."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Section(Struct):
+    name: str  # system, tools, chunks, history, results or other
+    tokens: int | None
+    allocated: int | None = None
+
+
+class Tokens(Struct):
+    total: int
+    estimated: bool  # the model call reported no usage
+    sections: list[Section]
+    limit: int | None
+    headroom: int | None  # negative when over the limit
+
+
+class Chunk(Struct):
+    number: int  # from 1, over all of the run's retrievals
+    id: str
+    source: str | None
+    path: str | None  # which retriever found it
+    tokens: int | None
+    retrieval_score: float | None
+    rerank_score: float | None
+    truncated: bool
+    in_prompt: float | None  # how much of it the final prompt has, from 0 to 1
+    cache_hit: bool | None
+    content: str | None
+
+
+class Scores(Struct):
+    """Of one retrieval: its rerank scores if it has any, since the two kinds do not compare."""
+
+    kind: Literal["retrieval", "rerank", "distance"]
+    top_chunk: int
+    top: float
+    bottom: float
+    spread: float
+    margin: float | None  # of the top chunk over the next
+
+
+class Retrieval(Struct):
+    span: str
+    query: str | None
+    requested: int | None
+    chunks: list[Chunk]
+    scores: Scores | None
+
+
+class Repeat(Struct):
+    chunk: int
+    of: int  # the earlier chunk
+    share: float = 1.0  # of the shorter one's words
+
+
+class Turn(Struct):
+    role: str
+    content: str | None
+
+
+class History(Struct):
+    kept_turns: int | None
+    evicted_turns: int
+    evicted_tokens: int | None
+    reason: str | None
+    evicted: list[Turn]
+
+
+class Cache(Struct):
+    hits: int  # of chunks
+    misses: int
+    prompt_tokens: int  # read from the provider's cache
+
+
+class SemanticCache(Struct):
+    hit: bool
+    similarity: float | None
+    threshold: float | None
+    cached_query: str | None
+
+
+class Filter(Struct):
+    candidates: int | None
+    excluded: int | None
+    filters: str | None
+
+
+class Explanation(Struct):
+    query: str | None
+    response: str | None
+    tokens: Tokens | None
+    retrievals: list[Retrieval]
+    duplicates: list[Repeat]
+    overlaps: list[Repeat]
+    truncated: list[int]  # chunks, by number
+    history: History | None
+    cache: Cache | None
+    semantic_cache: SemanticCache | None
+    filter: Filter | None
+    final_prompt: str | None
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return [chunk for retrieval in self.retrievals for chunk in retrieval.chunks]

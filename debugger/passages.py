@@ -1,0 +1,62 @@
+"""Compares passages by their words, so that spacing, case and punctuation make no difference."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+# In scripts that are written without spaces, each character stands for a word.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_PHRASE = 5  # words
+# Passages overlap when they share half of the shorter, or a tenth of it that is more than a stock phrase.
+_MOSTLY, _NOTABLY, _STOCK_PHRASE = 0.5, 0.1, 8
+
+
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def _phrases(words: Sequence[str]) -> list[tuple[str, ...]]:
+    return list(zip(*(words[start:] for start in range(_PHRASE)), strict=False))
+
+
+def _line(words: Sequence[str]) -> str:
+    return f" {' '.join(words)} "
+
+
+def overlaps(passages: dict[int, list[str]]) -> Iterator[tuple[int, int, float]]:
+    """Each passage that repeats part of an earlier one, that one, and how much of the shorter they share."""
+    first_in: dict[tuple[str, ...], int] = {}
+    for key, words in passages.items():
+        shared: dict[int, set[int]] = {}
+        for start, phrase in enumerate(_phrases(words)):
+            if (owner := first_in.setdefault(phrase, key)) != key:
+                shared.setdefault(owner, set()).update(range(start, start + _PHRASE))
+        for other, count in Counter({owner: len(places) for owner, places in shared.items()}).most_common(1):
+            share = min(count / min(len(words), len(passages[other])), 1.0)
+            if share >= _MOSTLY or (share >= _NOTABLY and count >= _STOCK_PHRASE):
+                yield key, other, share
+    lines = {key: _line(words) for key, words in passages.items()}
+    for key in (key for key, words in passages.items() if 0 < len(words) < _PHRASE):
+        holders = (other for other in lines if len(lines[other]) > len(lines[key]) and lines[key] in lines[other])
+        if (holder := next(holders, None)) is not None:
+            yield max(key, holder), min(key, holder), 1.0
+
+
+def held(passages: dict[int, list[str]], prompt: str) -> dict[int, float]:
+    """How much of each passage the prompt has, counted from its start: 1 for all of it, less if it was cut short."""
+    words = words_of(prompt)
+    line, phrases = _line(words), set(_phrases(words))
+    own = {key: _phrases(passage) for key, passage in passages.items()}
+    shares = {key: float(_line(passages[key]) in line) for key in own if not own[key]}
+    for key, each in own.items():
+        if each and each[-1] in phrases and sum(phrase in phrases for phrase in each) > len(each) * _MOSTLY:
+            shares[key] = 1.0
+    # A passage that was left out may begin with the end of its neighbour, which was not.
+    accounted_for = {phrase for key in shares for phrase in own[key]}
+    for key in own.keys() - shares.keys():
+        start = list(takewhile(phrases.__contains__, own[key]))
+        is_there = len(set(start) - accounted_for) > _STOCK_PHRASE - _PHRASE
+        shares[key] = (len(start) + _PHRASE - 1) / len(passages[key]) if is_there else 0.0
+    return shares

@@ -14,7 +14,7 @@ from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.metrics import MAX_SERIES, OVERFLOW, Meter
 from capybara_collector.pipeline.telemetry import Scrape, Telemetry
 from tests.configured import ANY_PORT, QUICK_RETRY, checked, config, gauges, in_loop, running, with_metrics
-from tests.otlp import event, logs, root, span, traces
+from tests.otlp import event, improvising_run, llm, logs, root, span, traces
 from tests.upstream import Answer, Upstream, until
 
 REQUEST = traces(root(), span("child"))
@@ -108,6 +108,39 @@ async def test_the_type_suffix_is_added_when_asked_for(tmp_path):
     async with running(tmp_path, data) as server:
         value = await server.scrape()
     assert (value("otelcol_receiver_accepted_spans_total"), value("otelcol_receiver_accepted_spans")) == (0, None)
+
+
+@in_loop
+async def test_findings_tokens_and_dollars_are_counted_once(tmp_path):
+    def data():
+        processors = {"normalise": None, "price": None, "detect": {"settle": "10ms"}}
+        return with_metrics(config(processors=processors, signals=["traces"]))
+
+    def inputs(server, expected):
+        return eventually(server, "capybara_tokens_total", expected, kind="input", service="shop")
+
+    run = improvising_run()
+    twin = llm("inner", [], "", parent="ask", at=1.1, took=0.3)  # a second instrumentor's span for the same call
+    async with running(tmp_path, data()) as server:
+        nop, refusals = server.engine.exporters["nop"], [RetryableError("later")]
+
+        async def refuse_findings_once(batch):
+            if batch.findings and refusals:
+                raise refusals.pop()
+
+        nop.export = refuse_findings_once
+        await server.post(traces(*run, twin))
+        await inputs(server, 200)
+        assert not refusals
+        await server.post(traces(*run, llm("late", [], "Bye.", tokens=(7, 1), model="homemade", at=0.1)))
+        value = await inputs(server, 207)
+        assert value("capybara_findings_total", type="improvised", severity="error", service="shop") == 1
+        assert value("capybara_tokens_total", kind="output", model="gpt-4o-mini") == 20
+        assert value("capybara_cost_usd_total") == pytest.approx((200 * 0.15 + 20 * 0.6) / 1e6)
+        assert value("capybara_unpriced_calls_total", model="homemade") == 1
+    async with running(tmp_path, data()) as server:
+        await server.post(traces(*run, llm("later", [], "Hello.", tokens=(3, 1), at=-1)))
+        assert (await inputs(server, 3))("capybara_findings_total", type="improvised") is None
 
 
 def test_labels_are_bounded_and_nothing_goes_uncounted():

@@ -4,6 +4,7 @@ import asyncio
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.processors.detect.ledger import Ledger, encode
@@ -154,7 +155,7 @@ def test_signals_expire_unless_their_run_went_on(tmp_path):
     ledger, old, continued = Ledger(tmp_path, 2**20), "aa" * 16, "bb" * 16
     ledger.add([dict.fromkeys((old, continued), encode([view.step]))])
     ledger.record({}, {trace: record.stamp for trace, record in ledger.read([old, continued]).items()})
-    ledger.add([{continued: encode([view.step])}])
+    ledger.add([{continued: encode([replace(view.step, span="later")])}] * 3)
     ledger.expire(window=3600)
     assert [len(record.steps) for record in ledger.read([old, continued]).values()] == [1, 2]
     ledger.expire(window=0)

@@ -114,7 +114,7 @@ def test_the_default_pipeline_gives_the_same_run_across_a_crash_and_for_a_new_st
         if file.is_file():
             file.unlink()
     with Capybara(tmp_path):
-        wait_for(lambda: [steps for _, steps in stored(db).values()] == [once["s1"][1]])
+        wait_for(lambda: stored(db) == once)
 
 
 def test_watch_claude_reads_all_history_without_the_otlp_receiver(tmp_path):

@@ -11,6 +11,11 @@ from ...pipeline.model import Finding
 class Verdict(Struct, array_like=True):
     findings: list[Finding] = []  # the latest revision of each, withdrawn ones too
     delivered: bool = True  # whether the exporters are known to hold them
+    stores: bytes = b""  # the mark of the stores that they were delivered to
+
+    def for_stores(self, mark: bytes) -> "Verdict":
+        """Another store holds none of them."""
+        return self if mark == self.stores else replace(self, delivered=False)
 
 
 def revise(last: Verdict, found: Sequence[Finding], ended: bool, clock: int) -> tuple[list[Finding], list[Finding]]:

@@ -54,10 +54,10 @@ class Pruner:
         self._writer, self._db = writer, writer.db
         self.deleted = Tally()
 
-    def prune(self, before: int, size: int | None, slack: int = 0) -> Iterator[None]:
+    def prune(self, before: int, size: int | None) -> Iterator[None]:
         """Delete the runs that ended `before`, then the oldest until the store is at most `size` bytes.
 
-        It may end up to `slack` bytes over, so that it need not chase the spans that come meanwhile.
+        It does not chase what is written meanwhile, so it may then end over `size`.
         """
         while self._writer.refresh():  # so that every run's end is known
             yield
@@ -66,15 +66,18 @@ class Pruner:
         yield from self._rebuild_index()
         while size is not None and bytes_used(self._db) > size:
             # The index shrinks only when it is rebuilt, so the size alone would have too much deleted.
-            excess, deleted = _excess(self._db, size), self.deleted.runs
+            excess, deleted, added = _excess(self._db, size), self.deleted.runs, self._added()
             while excess > 0 and bytes_used(self._db) > size and (weight := self._delete(_OLDEST, {}, excess)):
                 excess -= weight
                 yield
             yield from self._rebuild_index()
-            yield from self._free_disk()
-            if self.deleted.runs == deleted or bytes_used(self._db) <= size + slack:
+            if self.deleted.runs == deleted or self._added() != added:
                 break
         yield from self._free_disk()
+
+    def _added(self) -> int:
+        """Changes when runs or spans come, and not when they are deleted."""
+        return _weight(self._db) + self.deleted.runs + self.deleted.spans
 
     def _delete(self, query: str, parameters: dict[str, int], most: int) -> int:
         """Delete the first runs of `query`, and return their weight: one for each run and each span."""
@@ -110,6 +113,9 @@ class Pruner:
 
 def _excess(db: sqlite3.Connection, size: int) -> int:
     """The weight of runs to delete, so that the store comes to `size`."""
-    (weight,) = db.execute("SELECT TOTAL(1 + spans) FROM runs").fetchone()
     used = bytes_used(db)
-    return -int(-weight * (used - size) // used)
+    return -(-_weight(db) * (used - size) // used)
+
+
+def _weight(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT TOTAL(1 + spans) FROM runs").fetchone()[0])

@@ -35,8 +35,8 @@ class Sweeper:
         crowded = 0 < size < bytes_used(db)
         if overdue or crowded or words.is_stale(db):
             self._log_has_deleted_text = True
-            slack = int(size * _SLACK)
-            yield from Pruner(self._writer).prune(_ago(age) if age else 0, size - slack if crowded else None, slack)
+            target = int(size * (1 - _SLACK)) if crowded else None
+            yield from Pruner(self._writer).prune(_ago(age) if age else 0, target)
         if self._log_has_deleted_text:
             self._log_has_deleted_text = not empty_log(db, _READER_PATIENCE)
 

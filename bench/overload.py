@@ -43,8 +43,10 @@ def agent_traffic(size: int) -> bytes:
     return next(requests_of(traffic.spans(10**6), size // 13_500))
 
 
-def tiny_spans(count: int) -> bytes:
-    spans = (Span(trace_id=(1 + n // 50).to_bytes(16), span_id=(1 + n).to_bytes(8), name="s") for n in range(count))
+def tiny_spans(count: int, run_length: int = 50) -> bytes:
+    spans = (
+        Span(trace_id=(1 + n // run_length).to_bytes(16), span_id=(1 + n).to_bytes(8), name="s") for n in range(count)
+    )
     return next(requests_of(spans, count))
 
 
@@ -78,12 +80,10 @@ SHAPES = {
     "bomb-grpc": Shape(partial(bytes, 80 * 2**20), "grpc-gzip", 4),
     "tiny-spans": Shape(partial(tiny_spans, 20_000), "gzip", 64),
     "tiny-spans-grpc": Shape(partial(tiny_spans, 20_000), "grpc", 64),
-    "tiny-spans-json": Shape(
-        lambda: as_json(tiny_spans(1000)).replace(b'"spans":[', b'"spans":[' + _JSON_SPAN * 190_000), "json"
-    ),
-    "tiny-spans-large": Shape(lambda: tiny_spans(20_000) * 9, "gzip"),
+    "tiny-spans-json": Shape(lambda: as_json(tiny_spans(190_000)), "json"),
+    "tiny-spans-large": Shape(partial(tiny_spans, 190_000), "gzip"),
+    "one-long-run": Shape(partial(tiny_spans, 50_000, run_length=50_000), "gzip"),
 }
-_JSON_SPAN = b'{"traceId":"0000000000000000000000000000000a","spanId":"000000000000000b","name":"s"},'
 
 
 def sender(running: Capybara, shape: Shape, channel: grpc.Channel) -> Callable[[], int]:

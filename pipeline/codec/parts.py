@@ -17,13 +17,13 @@ _SMALL = 256 * 2**10  # too small to be worth a look
 _ITEM_LEVEL = 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
 
-Data = bytes | memoryview
+Data = bytes | memoryview | msgspec.Raw
 
 
 class _Framing(Protocol):
     """A request (level 0) lists resources, a resource (1) scopes, and a scope (2) items."""
 
-    def open(self, data: Data, level: int) -> tuple[bytes, list[memoryview]]:
+    def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
         """A message's own fields, and the members of its list."""
 
     def close(self, own: bytes, members: list[Data], level: int) -> bytes: ...
@@ -31,7 +31,7 @@ class _Framing(Protocol):
 
 class _Node(msgspec.Struct, gc=False):
     own: bytes
-    items: list[memoryview]
+    items: list[Data]
     children: list["_Node"]
     count: int  # of all that is below it
 
@@ -92,9 +92,9 @@ def _members(framing: _Framing, node: _Node, level: int, damage: Damage) -> Iter
 class _Protobuf:
     _TAGS = (0x0A, 0x12, 0x12)  # of each level's list, in all three data types
 
-    def open(self, data: Data, level: int) -> tuple[bytes, list[memoryview]]:
+    def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
         view, own, end = memoryview(data), bytearray(), 0
-        members: list[memoryview] = []
+        members: list[Data] = []
         while (start := end) < len(view) and len(members) <= MAX_ITEMS:
             tag, content = _varint(view, start)
             if tag & 7 == 2:
@@ -136,13 +136,12 @@ class _Json:
     def __init__(self, data_type: DataType) -> None:
         self._names = LEVELS[data_type]
 
-    def open(self, data: Data, level: int) -> tuple[bytes, list[memoryview]]:
+    def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
         own = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-        name = self._names[level]
-        camel = name.partition("_")[0] + name.partition("_")[2].title()
-        lists = [own.pop(key) for key in (camel, name) if key in own]
+        head, _, tail = self._names[level].partition("_")
+        lists = [own.pop(key) for key in (head + tail.title(), self._names[level]) if key in own]
         members = next(filter(None, (msgspec.json.decode(each, type=list[msgspec.Raw] | None) for each in lists)), [])
-        return msgspec.json.encode(own), [memoryview(member) for member in members[: MAX_ITEMS + 1]]
+        return msgspec.json.encode(own), [*members]
 
     def close(self, own: bytes, members: list[Data], level: int) -> bytes:
         rest = b"}" if own == b"{}" else b"," + own[1:]

@@ -19,10 +19,9 @@ from ...pipeline.tls import Reloading, ServerTls
 from .intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
 from .settings import MIB, UPLOAD_SECONDS, GrpcSettings
 
-# A message's size is known only once it is all in memory, so few are read at once. A slow one lets the next begin.
+# A message's size is known only once it is all in memory, so they are read in turn. A slow one lets the next begin.
 _MAX_UPLOADS = 16
-_MAX_QUICK_UPLOADS = 2
-_QUICK_SECONDS = 3
+_TURN_SECONDS = 3
 
 
 class GrpcListener:
@@ -34,7 +33,7 @@ class GrpcListener:
         self._endpoint = settings.endpoint
         self._intake = intake
         self._uploads = asyncio.Semaphore(_MAX_UPLOADS)
-        self._quick_uploads = asyncio.Semaphore(_MAX_QUICK_UPLOADS)
+        self._turn = asyncio.Lock()
         self._deliveries: set[asyncio.Task[Any]] = set()
         self._server = grpc.aio.server(
             handlers=[
@@ -112,7 +111,7 @@ class GrpcListener:
 
     async def _read(self, context: Any, admission: Admission) -> bytes:
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS), self._uploads, _briefly(self._quick_uploads):
+            async with asyncio.timeout(UPLOAD_SECONDS), self._uploads, _briefly(self._turn):
                 admission.hold(0)
                 body = await context.read()
         except (TimeoutError, grpc.aio.BaseError):
@@ -124,11 +123,11 @@ class GrpcListener:
 
 
 @asynccontextmanager
-async def _briefly(turns: asyncio.Semaphore) -> AsyncIterator[None]:
-    await turns.acquire()
+async def _briefly(lock: asyncio.Lock) -> AsyncIterator[None]:
+    await lock.acquire()
     turn = ExitStack()
-    turn.callback(turns.release)
-    timer = asyncio.get_running_loop().call_later(_QUICK_SECONDS, turn.close)
+    turn.callback(lock.release)
+    timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, turn.close)
     with turn:
         turn.callback(timer.cancel)
         yield

@@ -22,6 +22,7 @@ from .lessons import LessonFile
 from .schedule import Schedule, is_root
 from .scrub import Scrubber
 from .settings import DetectSettings
+from .tally import Growth, Tally, add
 from .verdict import Verdict, revise
 
 _TICK = 0.1
@@ -47,6 +48,7 @@ class Detect(Processor[DetectSettings]):
         self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))
         self._scrub = Scrubber(self.censors_after) if self.censors_after else None
         self._schedule = Schedule(self.settings.settle, self.settings.idle)
+        self._tally = Tally(self.context.meter)
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
         self._ledger = Ledger(self.context.folder(), self.settings.max_state_mib * 2**20)
@@ -115,9 +117,10 @@ class Detect(Processor[DetectSettings]):
     async def _judge(self, runs: dict[str, bool]) -> dict[str, tuple[bool, float]]:
         """Judge runs, each with whether it counts as over. Returns whether each has ended, and the time it took."""
         assert self._disk
-        outcomes, closed = {}, {}
+        outcomes, closed, stores = {}, {}, self.context.state.stores_mark
         latest: dict[str, list[Finding]] = {}
         news: list[Finding] = []
+        grown: dict[str, Growth] = {}
         records = await self._disk.call(lambda: self._ledger.read(runs))
         for trace, record in sorted(records.items(), key=lambda each: each[1].start):
             started = time.thread_time()
@@ -125,20 +128,22 @@ class Detect(Processor[DetectSettings]):
             ended = runs[trace] or any(map(is_root, run.tree.roots))
             found = self._panel.judge(trace, run, ended)
             if found or record.verdict.findings:
-                revised, unsent = revise(record.verdict, found, ended, time.time_ns() // 1000)
+                revised, unsent = revise(record.verdict.for_stores(stores), found, ended, time.time_ns() // 1000)
                 if unsent:
                     latest[trace] = revised
                     news += unsent
+            if growth := self._tally.growth(record.counted, run, found, ended):
+                grown[trace] = growth
             if ended:
                 closed[trace] = record.stamp
             outcomes[trace] = ended, time.thread_time() - started
         await self._save_lessons()
         if news:
             # Noted first, so that a finding sent just before a crash can still be withdrawn after it.
-            await self._record({trace: Verdict(each, delivered=False) for trace, each in latest.items()}, {})
+            await self._record({trace: Verdict(each, delivered=False) for trace, each in latest.items()}, {}, {})
             await self.emit[DataType.TRACES](Batch.of_findings(news))
         if news or closed:
-            await self._record({trace: Verdict(each) for trace, each in latest.items()}, closed)
+            await self._record({trace: Verdict(each, stores=stores) for trace, each in latest.items()}, closed, grown)
         return outcomes
 
     async def _save_lessons(self) -> None:
@@ -147,9 +152,11 @@ class Detect(Processor[DetectSettings]):
             await self._disk.call(partial(self._lessons.save, changed))
         self._panel.memory.saved()
 
-    async def _record(self, verdicts: dict[str, Verdict], closed: dict[str, bytes]) -> None:
+    async def _record(self, verdicts: dict[str, Verdict], closed: dict[str, bytes], grown: dict[str, Growth]) -> None:
         assert self._disk
-        await self._disk.call(lambda: self._ledger.record(verdicts, closed))
+        counted = [(trace, growth.counted) for trace, growth in grown.items()]
+        await self._disk.call(lambda: self._ledger.record(verdicts, closed, counted))
+        add(grown.values())
 
     async def _expire(self) -> None:
         assert self._disk

@@ -13,11 +13,13 @@ import msgspec
 
 from ...pipeline.disk import Disk, bytes_used
 from ...pipeline.model import Step
+from .tally import Counted
 from .verdict import Verdict
 
 encode = msgspec.msgpack.Encoder().encode
 _decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
 _decode_verdict = msgspec.msgpack.Decoder(Verdict).decode
+_decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
 _PAGE = 4096
@@ -40,6 +42,7 @@ class Record(NamedTuple):
     steps: list[Step]
     stamp: bytes  # of its latest write
     verdict: Verdict
+    counted: Counted
 
     @property
     def start(self) -> int:
@@ -53,6 +56,7 @@ class Ledger:
         self._steps = self._disk.table("steps")  # trace + stamp: the run's steps in one batch
         self._unjudged = self._disk.table("unjudged")  # trace: the stamp of its latest steps
         self._verdicts = self._disk.table("verdicts")  # trace
+        self._counted = self._disk.table("counted")  # trace: what it has added to the metrics
         self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed
         self._clock = 0
 
@@ -78,20 +82,26 @@ class Ledger:
         with self._disk.reading() as txn:
             for trace in traces:
                 key = bytes.fromhex(trace)
-                rows = list(self._rows(txn, key))
-                verdict = txn.get(key, db=self._verdicts)
+                # A sender that is being refused repeats its batch, many times over.
+                rows = {steps: row for row, steps in self._rows(txn, key)}
+                verdict, counted = txn.get(key, db=self._verdicts), txn.get(key, db=self._counted)
                 records[trace] = Record(
-                    [step for _, steps in rows for step in _decode_steps(steps)],
-                    rows[-1][0][-_STAMP:] if rows else b"",
+                    [step for steps in rows for step in _decode_steps(steps)],
+                    max(rows.values(), default=b"")[-_STAMP:],
                     _decode_verdict(verdict) if verdict else Verdict(),
+                    _decode_counted(counted) if counted else {},
                 )
         return records
 
-    def record(self, verdicts: Mapping[str, Verdict], closed: Mapping[str, bytes]) -> None:
+    def record(
+        self, verdicts: Mapping[str, Verdict], closed: Mapping[str, bytes], counted: Iterable[tuple[str, Counted]] = ()
+    ) -> None:
         """Save verdicts, and close each run that has had no steps since the stamp given."""
         with self._disk.writing() as txn:
             for trace, verdict in verdicts.items():
                 txn.put(bytes.fromhex(trace), encode(verdict), db=self._verdicts)
+            for trace, amounts in counted:
+                txn.put(bytes.fromhex(trace), encode(amounts), db=self._counted)
             for trace, stamp in closed.items():
                 key = bytes.fromhex(trace)
                 if txn.get(key, db=self._unjudged) == stamp:
@@ -102,7 +112,7 @@ class Ledger:
         """Forget some of the closed runs that are older than `window` or past the size. True if more remain."""
         horizon = max(time.time_ns() - int(window * 1e9), 0).to_bytes(_STAMP)
         with self._disk.writing() as txn:
-            crowded = bytes_used(txn, (self._steps, self._verdicts, self._ages)) > self._max_bytes
+            crowded = bytes_used(txn, (self._steps, self._verdicts, self._counted, self._ages)) > self._max_bytes
             oldest = islice(txn.cursor(self._ages).iternext(values=False), _EXPIRIES_AT_ONCE)
             old = [age for age in map(bytes, oldest) if crowded or age < horizon]
             for age in old:
@@ -113,6 +123,7 @@ class Ledger:
                     for key in keys:
                         txn.delete(key, db=self._steps)
                     txn.delete(trace, db=self._verdicts)
+                    txn.delete(trace, db=self._counted)
         self._disk.touched(_PAGE * len(old))
         return len(old) == _EXPIRIES_AT_ONCE
 

@@ -28,10 +28,18 @@ class _Filling(NamedTuple):
     prompt: str | None
 
 
+def has_explanation(stored: StoredRun) -> bool:
+    """Whether the run retrieved something or was captured. Of any other, `explain` adds little to `windows`."""
+    return bool(stored.run.retrievals or Facts(_stated(stored), "window"))
+
+
+def _stated(stored: StoredRun) -> Mapping[str, Any]:
+    roots = stored.run.tree.roots
+    return stored.particulars(roots[0].span).attributes if roots else {}
+
+
 def explain(stored: StoredRun) -> Explanation:
-    roots, call = stored.run.tree.roots, stored.run.last_turn
-    stated = stored.particulars(roots[0].span).attributes if roots else {}
-    retrieved = Retrieved(stored)
+    stated, call, retrieved = _stated(stored), stored.run.last_turn, Retrieved(stored)
     inputs = stored.inputs(call.content_span) if call else []
     if Facts(stated, "window"):
         filling = _captured(stored, Facts(stated, "window"), retrieved, inputs)

@@ -1,10 +1,12 @@
 """What filled each turn's window, and where some of it was dropped."""
 
 from ...debugger.context import SECTIONS, Window
+from ...debugger.explanation import Explanation
 from .. import units
+from . import explained
 from .entries import BLANK, Entry, heading
 from .ink import Line, fitted, legend, length, stacked
-from .open_run import OpenRun
+from .open_run import OVERVIEW, OpenRun
 from .span_pane import SpanPane
 
 _SERIES = ("retrieval", "accent", "llm", "tool", "faint")
@@ -16,13 +18,15 @@ class ContextPane(SpanPane):
         self._windows: dict[int, tuple[int, Window]] = {}
         self._peak = 0
         self._agents = 0
+        self._explanation: Explanation | None = None  # has the first row
 
     def wait(self) -> None:
         self.placeholder = "Reading the run…"
         self.label("context")
         self.show([], 0)
 
-    def open(self, run: OpenRun, place: int, windows: list[Window]) -> None:
+    def open(self, run: OpenRun, place: int, windows: list[Window], explanation: Explanation | None) -> None:
+        self._explanation = explanation
         self.run, self.placeholder = run, "No model call in this run says what it was sent."
         known = [window for window in windows if window.step.span in run.places]
         self._windows = {run.places[window.step.span]: (turn, window) for turn, window in enumerate(known, 1)}
@@ -33,10 +37,14 @@ class ContextPane(SpanPane):
         self.label(
             " · ".join(map(str, filter(None, title))), legend(self.app, SECTIONS, _SERIES, [*map(self._bar, known)])
         )
-        places = list(self._windows)
-        self.show(places, self.index_of(places, place), [1 + window.dropped for window in known])
+        places, heights = list(self._windows), [1 + window.dropped for window in known]
+        if explanation:
+            places, heights = [OVERVIEW, *places], [1, *heights]
+        self.show(places, self.index_of(places, place), heights)
 
     def line(self, place: int, number: int, width: int) -> Line:
+        if self._explanation and place == OVERVIEW:
+            return fitted(explained.summary(self._explanation), width)
         turn, window = self._windows[place]
         left = [(f"#{turn}".rjust(len(str(len(self.items))) + 1) + " ", "dim")]
         if self._agents > 1:
@@ -54,6 +62,8 @@ class ContextPane(SpanPane):
         return [window.sections[name] / self._peak for name in SECTIONS]
 
     def lead(self, place: int) -> list[Entry]:
+        if self._explanation and place == OVERVIEW:
+            return list(explained.entries(self._explanation))
         turn, window = self._windows[place]
         entries = [heading(f"Turn {turn:,}: {'about ' * window.estimated}{window.tokens:,} tokens in the window")]
         entries += [Entry(text=_drop(window), ink="warning")] * window.dropped

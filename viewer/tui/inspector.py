@@ -5,7 +5,9 @@ from collections.abc import Hashable
 
 from textual.widget import Widget
 
-from ...debugger.context import windows
+from ...debugger.context import Window, windows
+from ...debugger.explain import explain, has_explanation
+from ...debugger.explanation import Explanation
 from ...store.live import LiveReader
 from .. import units
 from ..text import safe
@@ -171,10 +173,14 @@ class Inspector:
         self.tree.label(f"spans · {row.spans:,}", [(f"{took} · {cost}".removesuffix(" · -"), "dim")])
 
     def _list_windows(self, run: OpenRun, same: bool) -> None:
+        def survey(reader: LiveReader) -> tuple[list[Window], Explanation | None]:
+            stored = reader.load(run.row.key)
+            return windows(stored), explain(stored) if has_explanation(stored) else None
+
         async def read() -> None:
-            found = await self._lanes.survey.read(lambda reader: windows(reader.load(run.row.key)))
+            found = await self._lanes.survey.read(survey)
             if run is self.run and self.view is self.context:
-                self.context.open(run, self.place, found)
+                self.context.open(run, self.place, *found)
                 self.describe(same)
 
         if not same:

@@ -19,8 +19,22 @@ from .parts import RunParts, message_document
 INDEX = "index.html"
 
 _ASSETS = Path(__file__).with_name("assets")
-_STYLES = ("theme", "layout", "runs", "tree", "content")
-_SCRIPTS = ("dom", "source", "text", "json", "messages", "runs", "tree", "find", "views", "charts", "run", "app")
+_STYLES = ("theme", "layout", "runs", "tree", "content", "explain")
+_SCRIPTS = (
+    "dom",
+    "source",
+    "text",
+    "json",
+    "messages",
+    "runs",
+    "tree",
+    "find",
+    "views",
+    "explain",
+    "charts",
+    "run",
+    "app",
+)
 
 
 def served_page() -> bytes:

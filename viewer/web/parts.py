@@ -10,11 +10,13 @@ from typing import Any
 
 from ...analysis.counting import Call
 from ...analysis.pairing import ToolCall
+from ...debugger.explain import explain, has_explanation
 from ...pipeline import jsontext
 from ...pipeline.model import Message, Step
 from ...store.content import StoredRun
 from ...store.reader import FindingRow, RunRow
 from .. import units, wording
+from ..explained import topics
 from ..run_tree import Node, RunTree
 from ..turns import split_turn
 from .charts import context_chart, cost_chart
@@ -75,6 +77,7 @@ class RunParts:
             "turns": (self._turns, -(-len(self.stored.run.llm_calls) // TURNS_PER_PAGE)),
             "cost": (lambda _: cost_chart(self.stored.run, self.position), 1),
             "context": (lambda _: context_chart(self.stored, self.position), 1),
+            "explain": (lambda _: topics(explain(self.stored)) if has_explanation(self.stored) else [], 1),
         }
 
     def _said(self, span: str | None, text: str | None) -> Document | None:

@@ -1,0 +1,16 @@
+// What went into the window of a run that retrieved, or was captured.
+
+const ROWS_AT_ONCE = 50;
+
+function explanation(topics) {
+  const table = ([titles, numeric, rows]) => {
+    const cell = (text, i) => h(`span.${numeric[i] ? "number" : `of-${titles[i]}`}`, { role: "cell" }, h("bdi", text));
+    const row = (cells) => h("div.cells", { role: "row" }, cells.map(cell));
+    const head = h("div.cells.titles", { role: "row" }, titles.map(cell));
+    return h("div.figures", h("div", { role: "table" }, head, paged(rows, ROWS_AT_ONCE, row)));
+  };
+  const remark = ([text, warns]) => h(warns ? "p.warns" : "p", { dir: "auto" }, text);
+  const topic = ({ title, remarks, table: figures, text }) =>
+    section(title, paged(remarks, ROWS_AT_ONCE, remark), figures && table(figures), text && h("div.code", content(text)));
+  return topics.length > 0 && h("div.explanation", topics.map(topic));
+}

@@ -1,0 +1,101 @@
+/** One call of a traced function, and its span. */
+import { context, SpanStatusCode, trace, type Attributes, type Context, type Span } from '@opentelemetry/api';
+import { quietly } from './guard.js';
+import { tracer } from './init.js';
+import { ask, recordedError, recordedValue, replaying, stop } from './replay.js';
+import { byName } from './source.js';
+import { Snapshot } from './values.js';
+
+/** What all calls of one function share. */
+export interface Target {
+  spanName: string;
+  tool?: string;
+  attributes: Attributes;
+  parameters?: string[];
+  returnsText(): boolean;
+}
+
+export class Call {
+  private readonly span?: Span;
+  private readonly context: Context;
+  private readonly snapshot = new Snapshot();
+  private readonly items: unknown[] = [];
+  private readonly asked?: string;
+
+  constructor(
+    private readonly target: Target,
+    args: unknown[],
+    parent = context.active(),
+  ) {
+    this.span = quietly(() => tracer().startSpan(target.spanName, { attributes: target.attributes }, parent));
+    this.context = this.span ? trace.setSpan(parent, this.span) : parent;
+    const served = target.tool !== undefined && replaying();
+    if (!served && !this.span?.isRecording()) return;
+    const snapshot = new Snapshot();
+    const text = quietly(() => snapshot.text(byName(args, target.parameters))) ?? '{}';
+    this.record(target.tool === undefined ? 'input.value' : 'gen_ai.tool.call.arguments', text, snapshot);
+    if (served) this.asked = text;
+  }
+
+  /** Runs `work` with this call's span as the active one. What it throws ends the span. */
+  within<T>(work: () => T): T {
+    try {
+      return context.with(this.context, work);
+    } catch (error) {
+      this.fail(error);
+      throw error;
+    }
+  }
+
+  /** What a replay has in place of the real call, if anything. Throws a recorded failure. */
+  recorded(): { value: unknown } | undefined {
+    if (this.asked === undefined) return undefined;
+    const verdict = ask(this.target.tool!, this.asked);
+    if (verdict.action === 'run') return undefined;
+    if (verdict.action === 'return') return { value: recordedValue(verdict.output, this.target.returnsText()) };
+    if (verdict.action === 'raise') throw recordedError(verdict.type, verdict.message);
+    this.fail(recordedError('ReplayStopped', verdict.message));
+    return stop(verdict.message);
+  }
+
+  yielded(item: unknown): void {
+    if (this.span?.isRecording()) this.snapshot.append(this.items, item);
+  }
+
+  exhausted(): void {
+    this.end(() => JSON.stringify(this.items));
+  }
+
+  returned(value: unknown): void {
+    this.end(() => this.snapshot.text(value));
+  }
+
+  /** For a result that cannot be looked at without setting it off. */
+  unknown(): void {
+    this.end();
+  }
+
+  fail(error: unknown): void {
+    quietly(() => {
+      if (!this.span?.isRecording()) return;
+      const thrown = Object(error);
+      const message = new Snapshot().text(thrown.message ?? error);
+      const name = (thrown.name === 'Error' ? thrown.constructor?.name : thrown.name) || 'Error';
+      this.span.setAttribute('error.type', name).setStatus({ code: SpanStatusCode.ERROR, message });
+      this.span.recordException({ name, message, stack: thrown.stack });
+    });
+    this.end();
+  }
+
+  private end(output?: () => string): void {
+    if (!this.span?.isRecording()) return;
+    const key = this.target.tool === undefined ? 'output.value' : 'gen_ai.tool.call.result';
+    if (output) quietly(() => this.record(key, output(), this.snapshot));
+    quietly(() => this.span?.end());
+  }
+
+  private record(key: string, text: string, snapshot: Snapshot): void {
+    this.span?.setAttribute(key, text);
+    if (snapshot.truncated) this.span?.setAttribute('capybara.truncated', true);
+  }
+}

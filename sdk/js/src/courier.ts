@@ -1,0 +1,86 @@
+/**
+ * HTTP on a worker thread, so that an answer can be waited for where promises cannot: in an `exit` handler, and in
+ * a synchronous function during a replay. It also keeps these requests from the host's HTTP instrumentation.
+ */
+import { MessageChannel, receiveMessageOnPort, Worker } from 'node:worker_threads';
+
+export interface Request {
+  url: string;
+  body: Uint8Array | string;
+  /** As `https.request` takes them. */
+  options: { headers: Record<string, string>; timeout: number; ca?: string; cert?: string; key?: string };
+  retries: number;
+}
+
+/** `status` is 0 where no answer came. */
+export interface Answer {
+  status: number;
+  text: string;
+}
+
+// Held as text because a bundler would leave a worker's file behind.
+const SOURCE = `
+const { workerData: { port, answered } } = require('node:worker_threads');
+const post = ({ url, body, options }) => new Promise((resolve, reject) => {
+  const client = require(/^https:/i.test(url) ? 'node:https' : 'node:http');
+  const request = client.request(url, { ...options, method: 'POST', agent: false }, (response) => {
+    require('node:stream/consumers').text(response).then((text) => resolve({ status: response.statusCode, text }), reject);
+  });
+  request.on('timeout', () => request.destroy()).on('error', reject).end(body);
+}).catch(() => ({ status: 0, text: '' }));
+let line = Promise.resolve();
+port.on('message', (request) => {
+  line = line.then(async () => {
+    let answer = await post(request);
+    for (let tries = 0; tries < request.retries && [429, 502, 503, 504].includes(answer.status); tries++) {
+      await new Promise((resolve) => setTimeout(resolve, 250 * 2 ** tries));
+      answer = await post(request);
+    }
+    port.postMessage(answer);
+    Atomics.add(answered, 0, 1);
+    Atomics.notify(answered, 0);
+  });
+});
+`;
+
+/** Sends requests one at a time, in order. Never keeps the process alive. */
+export class Courier {
+  private readonly answered = new Int32Array(new SharedArrayBuffer(4));
+  private readonly channel = new MessageChannel();
+  private readonly waiting: ((answer: Answer) => void)[] = [];
+
+  constructor() {
+    const port = this.channel.port2;
+    const workerData = { port, answered: this.answered };
+    const env = { ...process.env, NODE_OPTIONS: '' }; // or the host's preloaded modules would run again there
+    new Worker(SOURCE, { eval: true, execArgv: [], env, workerData, transferList: [port] })
+      .on('error', () => {})
+      .unref();
+    this.channel.port1.on('message', (answer: Answer) => this.waiting.shift()?.(answer)).unref();
+  }
+
+  get pending(): number {
+    return this.waiting.length;
+  }
+
+  send(request: Request, then: (answer: Answer) => void): void {
+    this.channel.port1.postMessage(request);
+    this.waiting.push(then);
+  }
+
+  /** Blocks until the next answer has been handed over. False if none came in time. */
+  waitForAnswer(milliseconds: number): boolean {
+    for (;;) {
+      const seen = Atomics.load(this.answered, 0);
+      if (this.takeAnswer()) return true;
+      if (Atomics.wait(this.answered, 0, seen, milliseconds) === 'timed-out') return false;
+    }
+  }
+
+  /** Hands over an answer that has come, without a turn of the event loop. */
+  takeAnswer(): boolean {
+    const received = receiveMessageOnPort(this.channel.port1);
+    if (received) this.waiting.shift()?.(received.message);
+    return received !== undefined;
+  }
+}

@@ -1,0 +1,105 @@
+/** Batches spans to a collector. OpenTelemetry's own exporter retries a dead one at exit, and misses `process.exit`. */
+import type { Attributes } from '@opentelemetry/api';
+import { ProtobufTraceSerializer } from '@opentelemetry/otlp-transformer';
+import type { ReadableSpan, SpanProcessor } from '@opentelemetry/sdk-trace-base';
+import { Courier } from './courier.js';
+import type { Destination } from './destination.js';
+import { quietly, warn } from './guard.js';
+import { ofItems, schemaOf } from './schema.js';
+
+const DELAY_MS = 200;
+const BATCH_SPANS = 512;
+const BATCH_CHARACTERS = 4 << 20;
+const MAX_PENDING_BYTES = 64 << 20;
+const PATIENCE_MS = 2000;
+const MAX_FLUSH_MS = 10_000;
+
+// Read on loading, before the program can move or rewrite its arguments.
+const ORIGIN: Attributes = {
+  'capybara.entrypoint': JSON.stringify([process.execPath, ...process.execArgv, ...process.argv.slice(1)]),
+  'capybara.cwd': quietly(() => process.cwd()) ?? '',
+};
+
+/** How OpenTelemetry 1.x names two of a span's fields. */
+type AnySpan = ReadableSpan & { parentSpanId?: string; instrumentationLibrary?: ReadableSpan['instrumentationScope'] };
+
+/** A view of the span with our attributes added, which the host's other exporters therefore never see. */
+function annotated(span: AnySpan): ReadableSpan {
+  const own = span.attributes;
+  const parent = span.parentSpanContext ?? (span.parentSpanId ? { spanId: span.parentSpanId, isRemote: false } : undefined);
+  const traceloop = own['traceloop.span.kind'] === 'tool' ? own['traceloop.entity.name'] : undefined;
+  let declared = schemaOf(own['gen_ai.tool.name'] ?? own['tool.name'] ?? own['ai.toolCall.name'] ?? traceloop);
+  if (declared && own['capybara.generator']) declared = ofItems(declared);
+  const isRoot = !parent || parent.isRemote;
+  if (span.instrumentationScope && !declared && !isRoot) return span;
+  return Object.create(span, {
+    attributes: { value: { ...(isRoot && ORIGIN), ...(declared && { 'capybara.schema': declared }), ...own } },
+    parentSpanContext: { value: parent },
+    instrumentationScope: { value: span.instrumentationScope ?? span.instrumentationLibrary },
+  });
+}
+
+export class Exporter implements SpanProcessor {
+  private readonly courier = new Courier();
+  private batch: ReadableSpan[] = [];
+  private characters = 0;
+  private pendingBytes = 0;
+  private delivered = Promise.resolve();
+  private timer?: NodeJS.Timeout;
+  private warned = false;
+
+  constructor(private readonly destination: Destination) {
+    process.on('exit', () => quietly(() => this.flushNow()));
+  }
+
+  onStart(): void {}
+
+  onEnd(span: ReadableSpan): void {
+    quietly(() => {
+      if (!(span.spanContext().traceFlags & 1)) return;
+      this.batch.push(span);
+      for (const value of Object.values(span.attributes)) if (typeof value === 'string') this.characters += value.length;
+      if (this.batch.length >= BATCH_SPANS || this.characters >= BATCH_CHARACTERS) this.send();
+      else this.timer ??= setTimeout(() => quietly(() => this.send()), DELAY_MS).unref();
+    });
+  }
+
+  async forceFlush(): Promise<void> {
+    quietly(() => this.send());
+    let timer: NodeJS.Timeout | undefined;
+    await Promise.race([this.delivered, new Promise((resolve) => (timer = setTimeout(resolve, PATIENCE_MS)))]);
+    clearTimeout(timer);
+  }
+
+  shutdown(): Promise<void> {
+    return this.forceFlush();
+  }
+
+  /** Waits for as long as the collector keeps answering. */
+  private flushNow(): void {
+    this.send();
+    const deadline = performance.now() + MAX_FLUSH_MS;
+    while (this.courier.pending && performance.now() < deadline && this.courier.waitForAnswer(PATIENCE_MS));
+  }
+
+  private send(): void {
+    const spans = this.batch;
+    clearTimeout(this.timer);
+    [this.batch, this.characters, this.timer] = [[], 0, undefined];
+    while (this.courier.takeAnswer());
+    if (!spans.length || this.pendingBytes > MAX_PENDING_BYTES) return;
+    const body = ProtobufTraceSerializer.serializeRequest(spans.map(annotated));
+    if (!body) return;
+    this.pendingBytes += body.length;
+    this.delivered = new Promise((resolve) => {
+      this.courier.send({ ...this.destination, body, retries: 5 }, ({ status }) => {
+        this.pendingBytes -= body.length;
+        if (status >= 300 && !this.warned) {
+          this.warned = true;
+          warn(`the collector refused spans with HTTP ${status}`);
+        }
+        resolve();
+      });
+    });
+  }
+}

@@ -1,0 +1,4 @@
+export { init, type InitOptions } from './init.js';
+export { schema } from './schema.js';
+export { trace, type TraceOptions } from './trace.js';
+export const version = '0.1.0';

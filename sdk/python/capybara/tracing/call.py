@@ -1,0 +1,117 @@
+"""One call of a traced function, and its span."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from traceback import format_exception
+from typing import Any
+
+from . import rebuild, replay, schemas, spans
+from .target import Target
+from .values import Snapshot, dumps
+
+
+class Call:
+    """`with call:` makes its span the current one. That may happen many times: once for each step of a generator.
+
+    An exception that leaves the block ends the span, unless it only marks the end of the steps.
+    """
+
+    def __init__(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], *, steps: bool = False) -> None:
+        self._target = target
+        self._steps = steps
+        self._span: spans.trace.Span | None = None  # while it records
+        self._context: spans.context.Context | None = None
+        self._snapshot = Snapshot()
+        self._items: list[Any] = []
+        self._arguments = "{}"
+        self.replayed = bool(target.tool and os.environ.get(replay.URL))
+        with suppress(Exception):
+            if spans.tracer:
+                span = spans.tracer.start_span(target.span_name, attributes=target.attributes)
+                self._context = spans.trace.set_span_in_context(span)
+                self._span = span if span.is_recording() else None
+        if self._span or self.replayed:
+            with suppress(Exception):
+                snapshot = Snapshot()
+                self._arguments = snapshot.text(target.by_name(args, kwargs))
+                self._record("gen_ai.tool.call.arguments" if target.tool else "input.value", self._arguments, snapshot)
+
+    def __enter__(self) -> None:
+        if self._context is not None:
+            self._token = spans.context.attach(self._context)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # The garbage collector closes an abandoned coroutine in a context that never had our span.
+        if self._context is not None and (kind is not GeneratorExit or spans.context.get_current() is self._context):
+            # A span that a generator holds open across a yield is current again when it resumes.
+            self._context = spans.context.get_current()
+            spans.context.detach(self._token)
+        if error is None:
+            return
+        if self._steps and isinstance(error, StopIteration | StopAsyncIteration | GeneratorExit):
+            self.exhausted()
+        elif kind is GeneratorExit or (isinstance(error, SystemExit) and not error.code):
+            self._end()
+        else:
+            self._fail(error)
+
+    def recorded(self) -> tuple[Any] | None:
+        """What a replay has in place of the real call, if anything: a value, or a generator's items."""
+        if not self.replayed or not (tool := self._target.tool):
+            return None
+        verdict = replay.ask(tool, self._arguments)
+        if verdict["action"] == "run":
+            return None
+        if verdict["action"] == "raise":
+            raise replay.recorded_error(verdict["type"], verdict["message"])
+        if verdict["action"] == "stop":
+            self._fail(replay.recorded_error("ReplayStopped", verdict["message"]))
+            replay.stop(verdict["message"])
+        declared = schemas.DECLARED.get(tool)
+        build = rebuild.items_of if self._steps else rebuild.value_of
+        return (build(verdict["output"], self._target.returns, declared.hint if declared else Any),)
+
+    def yielded(self, item: object) -> None:
+        if self._span:
+            with suppress(Exception):
+                self._snapshot.append(self._items, item)
+
+    def exhausted(self) -> None:
+        self._end(lambda: dumps(self._items))
+
+    def returned(self, value: object) -> None:
+        self._end(lambda: self._snapshot.text(value))
+
+    def _fail(self, error: BaseException) -> None:
+        if span := self._span:
+            message = ""
+            with suppress(Exception):
+                message = Snapshot().text(str(error))
+            with suppress(Exception):
+                span.set_attribute("error.type", type(error).__name__)
+                span.set_status(spans.trace.StatusCode.ERROR, message)
+                stack = Snapshot().text("".join(format_exception(error)))
+                details = {"exception.type": type(error).__name__, "exception.message": message}
+                span.add_event("exception", {**details, "exception.stacktrace": stack})
+        self._end()
+
+    def _end(self, output: Callable[[], str] | None = None) -> None:
+        if not (span := self._span):
+            return
+        if output:
+            with suppress(Exception):
+                self._record(
+                    "gen_ai.tool.call.result" if self._target.tool else "output.value", output(), self._snapshot
+                )
+        self._span = None
+        with suppress(Exception):
+            span.end()
+
+    def _record(self, key: str, text: str, snapshot: Snapshot) -> None:
+        if self._span:
+            self._span.set_attribute(key, text)
+            if snapshot.truncated:
+                self._span.set_attribute("capybara.truncated", True)

@@ -1,0 +1,72 @@
+"""Asks for recorded tool outputs while `capybara replay` runs the program."""
+
+import builtins
+import functools
+import json
+import os
+import re
+import sys
+from contextlib import closing, suppress
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+from . import spans
+
+URL = "CAPYBARA_REPLAY_URL"
+_TIMEOUT = 30
+_FIELDS = {"run": (), "return": ("output",), "raise": ("type", "message"), "stop": ("message",)}
+
+
+def _post(path: str, body: str) -> bytes:
+    from http.client import HTTPConnection  # It knows no proxy, and only a replay pays for its import.
+
+    url = urlsplit(os.environ[URL])
+    with closing(HTTPConnection(url.netloc, timeout=_TIMEOUT)) as connection:
+        connection.request("POST", url.path.rstrip("/") + path, body.encode(), {"Content-Type": "application/json"})
+        with connection.getresponse() as response:
+            return response.read() if response.status == 200 else b""
+
+
+@functools.cache
+def greet() -> None:
+    with suppress(Exception):
+        _post("/hello", "{}")
+
+
+def ask(tool: str, arguments: str) -> dict[str, Any]:
+    """Anything but a clear answer is a stop, so that a real tool never runs by accident."""
+    with suppress(Exception):
+        verdict: dict[str, Any] = json.loads(_post("/tool", f'{{"tool":{json.dumps(tool)},"arguments":{arguments}}}'))
+        if all(isinstance(verdict[name], str) for name in _FIELDS[verdict["action"]]):
+            return verdict
+    return {"action": "stop", "message": f"capybara: the replay gave no answer for {tool}, so it was not run"}
+
+
+def stop(message: str) -> NoReturn:
+    """Not by SystemExit, which an agent's loop may catch, and which ends only the thread that raises it."""
+    with suppress(Exception):
+        sys.stdout.flush()
+    with suppress(Exception):
+        print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", message), file=sys.stderr, flush=True)
+    spans.flush()
+    os._exit(2)
+
+
+class _Verbatim(str):
+    """KeyError shows the repr of its argument, and a recorded message has been through that already."""
+
+    __repr__ = str.__str__
+
+
+def recorded_error(name: str, message: str) -> Exception:
+    builtin = vars(builtins).get(name)
+    base = Exception
+    if isinstance(builtin, type) and issubclass(builtin, Exception):
+        base = builtin
+        with suppress(TypeError):  # A few, such as UnicodeDecodeError, take more than a message.
+            return KeyError(_Verbatim(message)) if base is KeyError else base(message)
+    members = {"__init__": Exception.__init__, "__str__": Exception.__str__, "__module__": "builtins"}
+    with suppress(TypeError, ValueError):
+        made: Exception = type(name, (base,), members)(message)
+        return made
+    return Exception(message)

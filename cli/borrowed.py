@@ -1,13 +1,13 @@
 """The default pipeline's processors and store, lent to a command that brings its own finite input."""
 
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ..pipeline.batch import Batch, Consumer, DataType
-from ..pipeline.component import Receiver
+from ..pipeline.batch import Batch, DataType
+from ..pipeline.component import Context, Receiver
 from ..pipeline.engine import Engine
 from ..pipeline.errors import CapybaraError
 from ..pipeline.plan import ComponentPlan, PipelinePlan, Plan
@@ -24,8 +24,9 @@ _INLET = ComponentPlan("inlet", Receiver, Settings())
 class Inlet:
     """Takes batches. Those of a data type that no store takes are dropped."""
 
-    def __init__(self, consumers: Mapping[DataType, Consumer], stores: list[Path]) -> None:
-        self._consumers = consumers
+    def __init__(self, receiver: Receiver[Settings], stores: list[Path]) -> None:
+        self._consumers = receiver.consumers
+        self.context: Context = receiver.context  # for a real receiver that feeds this
         self.stores = stores
         self.traces: set[str] = set()
 
@@ -50,7 +51,7 @@ async def borrowed(options: Options, config: str | None = None) -> AsyncIterator
         state = State(Path(folder), key_dir=plan.state_dir)
         async with Engine(Plan(pipelines, state.root), state, drain_seconds=None) as engine:
             earlier = {store: last_run_key(store) for store in state.store_ids}
-            yield (inlet := Inlet(engine.receivers[_INLET.id].consumers, list(earlier)))
+            yield (inlet := Inlet(engine.receivers[_INLET.id], list(earlier)))
     # `detect` knew only this input. Of a run that it adds to, only the store knows every span and finding.
     for pipeline, settings in judging_pipelines(pipelines):
         for store in pipeline.stores:

@@ -18,7 +18,7 @@ from .rag.active import (
 from .rag.errors import set_strict
 from .rag.stages import Capture, capture
 
-# Tracing is left out, so that `import *` works without its extra.
+# Tracing is left out, so that `import *` does not load it.
 __all__ = [
     "CacheEvent",
     "CacheRecord",
@@ -65,10 +65,12 @@ else:
 
     def __getattr__(name):
         """Only a program that uses the dataclasses or tracing pays for importing them."""
+        from importlib import import_module
+
         if name in __all__:
-            from .rag import records as module
+            module = import_module(".rag.records", __name__)
         elif name in ("init", "schema", "trace"):
-            module = _tracing(name)
+            module = import_module(".tracing", __name__)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = found = getattr(module, name)
@@ -76,17 +78,3 @@ else:
 
     def __dir__():
         return sorted({*globals(), *__all__})
-
-    def _tracing(name):
-        from importlib import import_module
-
-        try:
-            return import_module(".tracing", __name__)
-        except ModuleNotFoundError as error:
-            if not (error.name or "").startswith("opentelemetry"):
-                raise
-            raise ModuleNotFoundError(
-                f"capybara.{name} needs OpenTelemetry. Install this SDK again with its otel extra: "
-                'pip install "PATH/TO/sdk/python[otel]"',
-                name=error.name,
-            ) from None

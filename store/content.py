@@ -7,9 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..analysis.counting import Call
+from ..analysis.pairing import ToolCall
 from ..analysis.run import Run, answer_in, question_in
 from ..analysis.tree import in_time_order, joined
-from ..pipeline.model import Body, Message, Step
+from ..pipeline.model import Body, Cue, Message, Step, recent
 from . import codec
 from .bodies import read_bodies
 
@@ -47,6 +49,7 @@ class StoredRun:
         for step in sorted([step for step in self.steps if step.event], key=in_time_order):
             self._log_events[step.span].append(step)
         self._bodies: dict[int, Body] = {}
+        self._loaded: dict[str, dict[int, codec.Detail]] = {}
 
     def question(self) -> str | None:
         """None where there is none, or its text was dropped."""
@@ -68,6 +71,33 @@ class StoredRun:
         own, *of_events = self._details(span)
         return self._messages(joined(own.outputs, (each.outputs for each in of_events)))
 
+    def arguments(self, call: ToolCall) -> Message | None:
+        return self._message(call.arguments, call.call, call.asked_by)
+
+    def result(self, call: ToolCall) -> Message | None:
+        return self._message(call.result, call.call, call.read_by)
+
+    def _message(self, cue: Cue | None, *holders: Call | None) -> Message | None:
+        """The message that `cue` is the outline of."""
+        by_id = self.run.tree.by_id
+        for span in (span for holder in holders if holder for span in holder.spans):
+            for cues, read in ((by_id[span].outputs, self.outputs), (by_id[span].inputs, self.recent_inputs)):
+                for position, each in enumerate(cues):
+                    if each is cue:
+                        return next(iter(read(span)[position:]), None)
+        return None
+
+    def recent_inputs(self, span: str) -> list[Message]:
+        return list(recent(self.inputs(span)))
+
+    def load_all(self) -> None:
+        """Read every span's messages at once, which is quicker for one who will ask for most of them."""
+        query = "SELECT span, event, detail FROM spans WHERE run = ?"
+        for span, event, packed in self._db.execute(query, [self._key]):
+            self._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
+        details = [detail for events in self._loaded.values() for detail in events.values()]
+        self._load({reference[0] for detail in details for reference in (*detail.inputs, *detail.outputs)})
+
     def particulars(self, span: str) -> Particulars:
         resource, attributes, packed = self._db.execute(
             "SELECT resource, attributes, detail FROM spans WHERE run = ? AND span = ? AND event = 0", (self._key, span)
@@ -84,9 +114,11 @@ class StoredRun:
 
     def _details(self, span: str) -> list[codec.Detail]:
         """The span's own, then those of its log events in time order."""
-        rows = dict(self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span)))
+        if (details := self._loaded.get(span)) is None:
+            rows = self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span))
+            details = {event: codec.read_detail(packed) for event, packed in rows}
         order = [0, *(event.digest + 1 for event in self._log_events.get(span, ()))]
-        return [codec.read_detail(rows[event]) for event in order]
+        return [details[event] for event in order]
 
     def _messages(self, references: Iterable[codec.Reference]) -> list[Message]:
         references = list(references)

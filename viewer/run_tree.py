@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..analysis.counting import Call
 from ..analysis.pairing import ToolCall
-from ..pipeline.model import Cue, Message, Step, recent
+from ..pipeline.model import Step
 from ..store.content import StoredRun
 
 Node = Step | ToolCall
@@ -14,6 +13,7 @@ Node = Step | ToolCall
 class RunTree:
     def __init__(self, stored: StoredRun) -> None:
         self.stored = stored
+        self.arguments, self.result = stored.arguments, stored.result
         run = stored.run
         self.billed = {call.step.span: call.step for call in run.billed}
         self.tool_calls = {call.step.span: call for call in run.tool_calls if call.call}
@@ -38,22 +38,3 @@ class RunTree:
 
     def call_of(self, node: Node) -> ToolCall | None:
         return node if isinstance(node, ToolCall) else self.tool_calls.get(node.span)
-
-    def arguments(self, call: ToolCall) -> Message | None:
-        return self._message(call.arguments, call.call, call.asked_by)
-
-    def result(self, call: ToolCall) -> Message | None:
-        return self._message(call.result, call.call, call.read_by)
-
-    def _message(self, cue: Cue | None, *holders: Call | None) -> Message | None:
-        """The message that `cue` is the outline of."""
-        by_id = self.stored.run.tree.by_id
-        for span in (span for holder in holders if holder for span in holder.spans):
-            for cues, read in ((by_id[span].outputs, self.stored.outputs), (by_id[span].inputs, self._recent_inputs)):
-                for position, each in enumerate(cues):
-                    if each is cue:
-                        return next(iter(read(span)[position:]), None)
-        return None
-
-    def _recent_inputs(self, span: str) -> list[Message]:
-        return list(recent(self.stored.inputs(span)))

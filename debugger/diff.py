@@ -1,0 +1,168 @@
+"""Aligns two runs, call by call, and says how they differ."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+from rapidfuzz.distance import Indel
+
+from ..analysis.counting import Totals
+from ..pipeline.jsontext import structure
+from ..pipeline.model import Message
+from ..store.content import StoredRun
+from .moves import Move, moves_of, text_of
+
+Status = Literal["same", "changed", "removed", "added"]
+
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+# What is compared of each kind of call: a field's name, its side, and the roles of its messages.
+_FIELDS = {
+    "llm": (("prompt", "inputs", ("system", "user")), ("reply", "outputs", ("assistant",))),
+    "tool": (("arguments", "inputs", ("call",)), ("result", "outputs", ("result",))),
+    "retrieval": (("query", "inputs", ("input",)),),
+}
+
+
+class Change(Struct):
+    field: str  # model, status, prompt, reply, arguments, result or query
+    before: str | None  # None where the text was dropped
+    after: str | None
+
+
+class Chunk(Struct):
+    id: str
+    text: str | None
+    before: int | None  # its rank, from 1; None where it was not retrieved
+    after: int | None
+
+
+class Chunks(Struct):
+    gained: list[Chunk]
+    lost: list[Chunk]
+    reordered: list[Chunk]
+
+
+class Row(Struct):
+    status: Status
+    a: Move | None
+    b: Move | None
+    changes: list[Change] = []
+    chunks: Chunks | None = None
+
+    @property
+    def move(self) -> Move:
+        move = self.b or self.a
+        assert move
+        return move
+
+
+class Diff(Struct):
+    rows: list[Row]
+    first_divergence: int | None  # an index into `rows`. Tokens, cost and time alone are no divergence
+    a: Totals
+    b: Totals
+
+
+class _Keyed(NamedTuple):
+    move: Move
+    place: Hashable  # what it is and who made it
+    request: Hashable  # the same, with what it asked
+
+
+def diff_runs(a: StoredRun, b: StoredRun) -> Diff:
+    """Calls that asked the same are paired first, and then those of one name between them."""
+    left, right = _in_structural_order(a), _in_structural_order(b)
+    rows = []
+    for equal, lefts, rights in _blocks(left, right, "request"):
+        for paired, olds, news in [(True, lefts, rights)] if equal else _blocks(lefts, rights, "place"):
+            if paired:
+                rows += [_compared(old.move, new.move) for old, new in zip(olds, news, strict=True)]
+            else:
+                rows += [Row("removed", old.move, None) for old in olds]
+                rows += [Row("added", None, new.move) for new in news]
+    first = next((index for index, row in enumerate(rows) if row.status != "same"), None)
+    return Diff(rows, first, a.run.totals, b.run.totals)
+
+
+def _in_structural_order(stored: StoredRun) -> list[_Keyed]:
+    """By the tree rather than the clock, so that work done at once is not shuffled by which finished first."""
+    position = {step.span: index for index, step in enumerate(stored.run.tree.top_down)}
+    moves = sorted(moves_of(stored), key=lambda m: (position[m.asked_by if m.stand_in else m.step.span], m.stand_in))
+    ordered: list[_Keyed] = []
+    for asker, group in groupby(map(_keyed, moves), lambda each: each.move.asked_by):
+        ordered += sorted(group, key=lambda each: repr(each.request) if asker else "")
+    return ordered
+
+
+def _keyed(move: Move) -> _Keyed:
+    if move.kind == "llm":
+        place: Hashable = (move.kind, move.agent)
+        asked = [message for message in move.outputs if message.role == "call"] or move.outputs
+        return _Keyed(move, place, (place, *sorted((message.name, _identity(message)) for message in asked)))
+    place = (move.kind, move.agent, move.name)
+    return _Keyed(move, place, (place, tuple(map(_identity, move.inputs))))
+
+
+def _identity(message: Message) -> bytes:
+    """The same for the same text, and for the same JSON however it is spelled."""
+    parsed = structure(message.body.text or "")
+    return message.body.key if parsed is None else _sorted_json(parsed)
+
+
+def _blocks(
+    left: Sequence[_Keyed], right: Sequence[_Keyed], key: str
+) -> Iterator[tuple[bool, Sequence[_Keyed], Sequence[_Keyed]]]:
+    """The longest common subsequence by one key: stretches that are equal, and those between them."""
+    numbers: dict[Hashable, int] = {}
+    a, b = ([numbers.setdefault(getattr(each, key), len(numbers)) for each in side] for side in (left, right))
+    i = j = 0
+    for start_a, start_b, size in Indel.opcodes(a, b).as_matching_blocks():
+        yield False, left[i:start_a], right[j:start_b]
+        i, j = start_a + size, start_b + size
+        yield True, left[start_a:i], right[start_b:j]
+
+
+def _compared(a: Move, b: Move) -> Row:
+    changes = []
+    if a.name != b.name:
+        changes.append(Change("model", a.name, b.name))
+    if (before := _status(a)) != (after := _status(b)):
+        changes.append(Change("status", before, after))
+    for field, side, roles in _FIELDS[a.kind]:
+        old, new = ([m for m in getattr(move, side) if m.role in roles] for move in (a, b))
+        same = [m.body.key for m in old] == [m.body.key for m in new]
+        if not same and list(map(_identity, old)) != list(map(_identity, new)):
+            changes.append(Change(field, _shown(old), _shown(new)))
+    chunks = _chunks(a.outputs, b.outputs) if a.kind == "retrieval" else None
+    return Row("changed" if changes or chunks else "same", a, b, changes, chunks)
+
+
+def _status(move: Move) -> str:
+    return "failed" if move.failed else "cut off" if move.kind == "llm" and move.step.finish == "length" else "ok"
+
+
+def _shown(messages: list[Message]) -> str | None:
+    return None if any(message.body.text is None for message in messages) else text_of(messages)
+
+
+def _chunks(before: Sequence[Message], after: Sequence[Message]) -> Chunks | None:
+    def ranked(documents: Sequence[Message]) -> dict[Hashable, tuple[int, Message]]:
+        # By text, because some stores give new ids each time; by id where there is no text.
+        named = (
+            ((m.body.key, "" if m.body.text != "" else m.call_id), (rank, m)) for rank, m in enumerate(documents, 1)
+        )
+        return dict(sorted(dict(reversed(list(named))).items(), key=lambda each: each[1][0]))
+
+    def chunk(key: Hashable) -> Chunk:
+        message = (new.get(key) or old[key])[1]
+        return Chunk(
+            message.call_id, message.body.text, *(side[key][0] if key in side else None for side in (old, new))
+        )
+
+    old, new = ranked(before), ranked(after)
+    kept_before, kept_after = [key for key in old if key in new], [key for key in new if key in old]
+    moved = [now for was, now in zip(kept_before, kept_after, strict=True) if was != now]
+    gained, lost = [key for key in new if key not in old], [key for key in old if key not in new]
+    return Chunks(*(list(map(chunk, keys)) for keys in (gained, lost, moved))) if gained or lost or moved else None

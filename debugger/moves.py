@@ -1,0 +1,68 @@
+"""A run as the calls that it made, each with what went in and what came out."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..analysis.counting import Call
+from ..analysis.pairing import ToolCall
+from ..pipeline.model import Kind, Message, Step
+from ..store.content import StoredRun
+
+
+class Move(Struct, eq=False, gc=False):
+    kind: Kind  # llm, tool or retrieval
+    name: str  # of the model, tool or retriever
+    step: Step  # for a tool call with no span, the turn that shows it
+    agent: str  # the name of the agent or tool that it works for
+    time: int
+    failed: bool
+    inputs: Sequence[Message]  # a turn's new instructions and questions; a tool's arguments; a query
+    outputs: Sequence[Message]
+    asked_by: str = ""  # the span of the turn that asked for it
+    stand_in: bool = False
+
+    @property
+    def span(self) -> str:
+        """The source's own id."""
+        return self.step.own_id or self.step.span
+
+
+def moves_of(stored: StoredRun) -> list[Move]:
+    """In time order."""
+    stored.load_all()
+    run = stored.run
+    moves = [_turn(stored, call) for call in run.llm_calls]
+    moves += [_tool_call(stored, call) for call in run.tool_calls]
+    moves += [_retrieval(stored, call) for call in run.retrievals]
+    return sorted(moves, key=lambda move: move.time)
+
+
+def text_of(messages: Sequence[Message], *roles: str) -> str:
+    """Of those with one of `roles`, or of all. Empty where it was dropped."""
+    return "\n".join([m.body.text for m in messages if m.body.text and (not roles or m.role in roles)])
+
+
+def _agent(stored: StoredRun, call: Call | None) -> str:
+    owner = stored.run.tree.by_id.get(call.owner) if call else None
+    # The root's name often holds an id or the question, so it would tell like runs apart.
+    return (owner.tool or owner.name) if owner and owner.parent else ""
+
+
+def _turn(stored: StoredRun, call: Call) -> Move:
+    step = call.step
+    told = [message for message in stored.recent_inputs(call.content_span) if message.role in ("system", "user")]
+    said = stored.outputs(call.content_span)
+    return Move("llm", step.model or step.name, step, _agent(stored, call), step.start, step.failed, told, said)
+
+
+def _tool_call(stored: StoredRun, call: ToolCall) -> Move:
+    inputs, outputs = ([each] if each else [] for each in (stored.arguments(call), stored.result(call)))
+    asker = call.asked_by.step.span if call.asked_by else ""
+    agent = _agent(stored, call.call or call.asked_by)
+    return Move("tool", call.tool, call.step, agent, call.time, call.failed, inputs, outputs, asker, not call.call)
+
+
+def _retrieval(stored: StoredRun, call: Call) -> Move:
+    step, query, found = call.step, stored.inputs(call.content_span), stored.outputs(call.content_span)
+    return Move("retrieval", step.name, step, _agent(stored, call), step.start, step.failed, query, found)

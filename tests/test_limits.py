@@ -13,6 +13,8 @@ from bench import overload
 from bench.rig import Sink, configure, memory_mb, post
 from capybara_collector.pipeline.batch import DataType, scopes
 from capybara_collector.pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf, encode_json, parts
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.processors.detect.ledger import Ledger
 from tests import otlp
 from tests.process import Capybara
 from tests.stored import sql
@@ -61,6 +63,14 @@ def test_a_damaged_request_is_split_or_refused(position, junk, is_json):
             assert "not an OTLP traces request" in str(error)
         else:
             assert split
+
+
+def test_runs_that_cannot_be_judged_do_not_fill_the_disk(tmp_path):
+    ledger = Ledger(tmp_path, max_bytes=2**16)
+    ledger.add([{"aa" * 16: bytes(2**17)}])
+    with pytest.raises(RetryableError, match="max_state_mib"):
+        ledger.add([{"aa" * 16: bytes(2**17)}])
+    ledger.close()
 
 
 def nested(depth):

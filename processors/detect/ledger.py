@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...pipeline.disk import Disk, bytes_used
+from ...pipeline.errors import RetryableError
 from ...pipeline.model import Step
 from .tally import Counted
 from .verdict import Verdict
@@ -63,6 +64,9 @@ class Ledger:
     def add(self, batches: list[Mapping[str, bytes]]) -> None:
         """Each batch maps traces to their encoded steps."""
         with self._disk.writing() as txn:
+            # Only closed runs expire, and none closes while its findings are refused.
+            if bytes_used(txn, [self._steps]) > 2 * self._max_bytes:
+                raise RetryableError("the runs that wait to be judged take twice max_state_mib")
             for batch in batches:
                 first = max(self._clock, time.time_ns())
                 self._clock = first + len(batch)

@@ -181,11 +181,13 @@ def test_values_that_will_not_serialise_cost_only_themselves(tmp_path):
         loop.append(loop)
         for _ in range(100_000):
             deep = [deep]
-        for value in Hostile(), object(), loop, 10**5000, deep, "\\ud800":
+        tangle = [[] for _ in range(30)]
+        [each.extend(tangle) for each in tangle]
+        for value in Hostile(), object(), loop, 10**5000, deep, tangle, "\\ud800":
             print(capybara.capture("q", "r", tool_calls=[("t", {"value": value, "fine": 1})]))
         print(capybara.capture(Hostile(), None, chunks=[{"canary": 1}], token_budget="canary", history_pre=3))
     """
-    assert program(tmp_path, code) == [f"s1r{n}" for n in range(1, 8)]
+    assert program(tmp_path, code) == [f"s1r{n}" for n in range(1, 9)]
     arguments = [run["tool_calls"][0]["arguments"] for run in captured(tmp_path)[:4]]
     assert arguments == [{"value": value, "fine": 1} for value in ("<Hostile>", "<object>", ["<list>"], "<int>")]
     assert 'chunks() failed: a chunk needs "content"' in errors(tmp_path)

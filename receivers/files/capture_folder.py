@@ -39,7 +39,8 @@ def run_key(id: str, end: int) -> str:
 
 
 def folder(home: Path | None = None) -> Path:
-    return (home or Path(os.environ.get("CAPYBARA_HOME") or "~/.capybara")).expanduser() / "captures"
+    # Path's own method would raise for an account with no home folder.
+    return Path(os.path.expanduser(home or os.environ.get("CAPYBARA_HOME") or "~/.capybara"), "captures")  # noqa: PTH111
 
 
 def find(id: str) -> Captured | None:

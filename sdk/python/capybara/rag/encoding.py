@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 _MAX_BYTES = 128 * 2**20
 _MAX_DEPTH = 64
+# Objects that all refer to one another have too many paths to walk. After so many failures, only the top is kept.
+_TANGLED, _TANGLED_DEPTH = 100, 4
 _WRITTEN_AS_TEXT = ("datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid")
 
 
@@ -64,7 +66,7 @@ def _salvaged(value: Any, within: tuple[int, ...], failures: list[Exception]) ->
         if value is None or isinstance(value, (str, int)):
             _encode(value)  # an int may have too many digits
             return value
-        if id(value) in within or len(within) > _MAX_DEPTH:
+        if id(value) in within or len(within) > (_MAX_DEPTH if len(failures) < _TANGLED else _TANGLED_DEPTH):
             raise BadValueError(f"a {type(value).__name__} holds itself, or is nested too deeply")
         within = (*within, id(value))
         if isinstance(value, dict):

@@ -5,11 +5,13 @@ A turn's total is what the provider reported. Its division is an estimate, from 
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..analysis.conversations import Conversation, conversations
 from ..pipeline.model import Message, Step
 from ..store.content import StoredRun
+
+if TYPE_CHECKING:
+    from ..analysis.conversations import Conversation
 
 UNRECORDED = "unrecorded"  # billed, but in no message that the trace holds
 SECTIONS = ("system", "tools", "history", "results", UNRECORDED)
@@ -46,13 +48,15 @@ class _Carried(NamedTuple):
 
 def windows(stored: StoredRun) -> list[Window]:
     """One for each model call that says anything of its input, in time order."""
+    from ..analysis.conversations import conversations  # slow to import, and viewers start without it
+
     found = (
         window for number, each in enumerate(conversations(stored.run), 1) for window in _windows(stored, each, number)
     )
     return sorted(found, key=lambda window: window.step.start)
 
 
-def _windows(stored: StoredRun, conversation: Conversation, number: int) -> Iterator[Window]:
+def _windows(stored: StoredRun, conversation: "Conversation", number: int) -> Iterator[Window]:
     # Logs and span files hold only each turn's new messages, never the model's own earlier words.
     is_whole = any(turn.roles & {"assistant", "call"} for turn in conversation.turns)
     last: _Carried | None = None

@@ -2,6 +2,8 @@
 
 import re
 import socket
+import subprocess
+import sys
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -86,3 +88,10 @@ def test_what_cannot_be_shown_is_an_error(tmp_path, args, said):
     assert (done.returncode, done.stdout) == (2, "")
     assert said in done.stderr
     assert not (tmp_path / "capybara.db").exists()
+
+
+def test_the_interface_starts_without_the_pipelines_libraries():
+    script = "import sys, capybara_collector.cli.view, capybara_collector.viewer.tui.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "textual" in loaded
+    assert not {"pydantic", "google.protobuf", "grpc", "aiohttp"} & set(loaded)

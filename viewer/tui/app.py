@@ -1,39 +1,30 @@
 """The application: its themes and keys, and how it starts and ends."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from textual.app import App
 
+from ...pipeline import runtime
 from ...pipeline.errors import CapybaraError
 from .actions import BINDINGS
 from .browser import Browser
+from .palette import Commands
 from .query import Query
 from .status import Report, Status
 from .themes import THEMES, chosen_theme, textual_theme
-
-if TYPE_CHECKING:
-    from textual.command import Provider
-
-
-def _commands() -> "type[Provider]":
-    from .palette import Commands  # slow to import
-
-    return Commands
 
 
 class Viewer(App[None], inherit_bindings=False):
     TITLE = "capybara"
     CSS_PATH = "app.tcss"
     BINDINGS = [*BINDINGS]  # noqa: RUF012
-    COMMANDS = {_commands}  # noqa: RUF012
+    COMMANDS = {Commands}  # noqa: RUF012
 
     def __init__(
         self, store: Path, search: str = "", run: int | None = None, reports: Iterable[Report] | None = None
@@ -85,9 +76,9 @@ class Viewer(App[None], inherit_bindings=False):
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
             await self.run_async()
 
-        # A key must not wait for a thread that is reading, nor for the collector to walk every imported module.
+        # A key must not wait for a thread that is reading, nor for the garbage collector to walk a long run.
         sys.setswitchinterval(0.001)
-        gc.freeze()
+        runtime.tune()
         asyncio.run(run())
         if self.failure:
             raise self.failure

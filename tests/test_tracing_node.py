@@ -68,6 +68,11 @@ def test_a_lone_object_is_the_arguments(seen):
     assert (seen.span("weather").arguments, seen.span("weather").result) == ({"city": "Bern"}, "Bern")
 
 
+def test_an_agent_records_its_question_and_answer(seen):
+    attributes = seen.span("agent").attributes
+    assert (attributes["input.value"], attributes["output.value"]) == ("Is it?", "Yes.")
+
+
 def test_a_failure(seen):
     span = seen.span("failing")
     assert (span.error, span.attributes["error.type"], span.result) == ("too far", "RangeError", None)

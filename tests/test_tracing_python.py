@@ -65,6 +65,11 @@ def test_methods_are_recorded_without_their_receiver(seen, name):
     assert seen.span(name).arguments == {"n": 1}
 
 
+def test_an_agent_records_its_question_and_answer(seen):
+    attributes = seen.span("agent").attributes
+    assert (attributes["input.value"], attributes["output.value"]) == ("Is it?", "Yes.")
+
+
 def test_a_failure(seen):
     span = seen.span("failing")
     assert (span.error, span.attributes["error.type"], span.result) == ("too slow", "TimeoutError", None)

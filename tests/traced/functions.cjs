@@ -11,6 +11,8 @@ assert.deepEqual({ shop: 'S', lookup }.lookup('A', { fast: true }, 3), { sku: 'A
 assert.deepEqual([lookup.name, lookup.length], ['lookup', 1]);
 trace(({ city }) => city, { tool: 'weather' })({ city: 'Bern' }, { messages: [] });
 
+trace((question) => 'Yes.', { kind: 'agent', name: 'agent' })('Is it?');
+
 const generator = trace(function* steps() {
   const sent = yield 1;
   trace(function inner() {})();

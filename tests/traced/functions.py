@@ -142,6 +142,7 @@ assert trace(tool="odd")(lambda value: value)(odd) is odd
 assert (list(numbers), list(lazy.rows)) == ([1, 2], [3])
 trace(tool="huge")(lambda: {"rows": ["x" * 1000] * 10**6, "after": 1})()
 
+trace(kind="agent", name="agent")(lambda question: "Yes.")("Is it?")
 capybara.schema("foreign", {"type": "object"})
 tracer.start_span("foreign", attributes={"tool.name": "foreign"}).end()
 gc.collect()

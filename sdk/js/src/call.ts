@@ -32,7 +32,8 @@ export class Call {
     const served = target.tool !== undefined && replaying();
     if (!served && !this.span?.isRecording()) return;
     const snapshot = new Snapshot();
-    const text = quietly(() => snapshot.text(byName(args, target.parameters))) ?? '{}';
+    const isQuestion = target.tool === undefined && args.length === 1 && typeof args[0] === 'string';
+    const text = quietly(() => snapshot.text(isQuestion ? args[0] : byName(args, target.parameters))) ?? '{}';
     this.record(target.tool === undefined ? 'input.value' : 'gen_ai.tool.call.arguments', text, snapshot);
     if (served) this.asked = text;
   }

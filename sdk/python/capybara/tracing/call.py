@@ -36,7 +36,9 @@ class Call:
         if self._span or self.replayed:
             with suppress(Exception):
                 snapshot = Snapshot()
-                self._arguments = snapshot.text(target.by_name(args, kwargs))
+                named = target.by_name(args, kwargs)
+                lone = next(iter(named.values())) if len(named) == 1 and not target.tool else None
+                self._arguments = snapshot.text(lone if isinstance(lone, str) else named)  # an agent's question
                 self._record("gen_ai.tool.call.arguments" if target.tool else "input.value", self._arguments, snapshot)
 
     def __enter__(self) -> None:

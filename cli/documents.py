@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..analysis.pairing import ToolCall
+from ..debugger.moves import Move
 from ..pipeline.model import Message, Step
 from ..store.content import StoredRun
 from ..store.mutes import Mute
@@ -170,3 +171,18 @@ def _messages(messages: Iterable[Message]) -> list[Document]:
         document = {"role": message.role, "text": message.body.text} | {k: v for k, v in labels.items() if v}
         documents.append(document if message.score is None else document | {"score": message.score})
     return documents
+
+
+def move_document(move: Move) -> dict[str, Any]:
+    metered = move.step if move.kind == "llm" else None
+    usage, cost = (metered.usage, metered.cost) if metered else (None, None)
+    return {
+        "span": move.span,
+        "kind": move.kind,
+        "name": move.name,
+        "failed": move.failed,
+        "stand_in": move.stand_in,
+        "tokens_in": usage and usage.input,
+        "tokens_out": usage and usage.output,
+        "cost_usd": cost and cost.total,
+    }

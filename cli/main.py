@@ -26,6 +26,8 @@ COMMANDS = {
     "runs": "runs:runs",
     "show": "show:show",
     "explain": "explain:explain",
+    "blame": "blame:blame",
+    "diff": "diff:diff",
     "search": "search:search",
     "findings": "findings:findings",
     "serve": "serve:serve",

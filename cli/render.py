@@ -22,7 +22,7 @@ AllOption = Annotated[bool, typer.Option("--all", help="Include traces with no a
 TABLE_ROWS = 50
 GAP = "  "
 _PIPE_WIDTH = 400
-_STYLES = {"bold": 1, "dim": 2, "error": 31, "warning": 33, "note": 36}
+_STYLES = {"bold": 1, "dim": 2, "error": 31, "added": 32, "warning": 33, "note": 36}
 # JSON leaves these as they are, and terminals obey them: C1 controls, and marks that reorder text.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 

@@ -1,0 +1,101 @@
+"""What is said about a diff, in every view."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Literal
+
+from rapidfuzz.distance import Indel
+
+from ..debugger.diff import Chunk, Diff, Row
+from ..debugger.moves import Move
+from . import units, wording
+from .text import safe
+
+MARKS = {"same": " ", "changed": "~", "removed": "-", "added": "+"}
+
+_CONTEXT_WORDS = 8
+_COMPARED_WORDS = 20_000
+_CHUNK_PREVIEW = 80
+
+Piece = tuple[str, Literal["same", "removed", "added"]]
+
+
+def title(move: Move) -> str:
+    if move.kind != "llm":
+        return f"{safe(move.name, 100)} {wording.preview(next(iter(move.inputs), None))}".rstrip()
+    asked = ", ".join(message.name for message in move.outputs if message.role == "call")
+    return safe(f"{move.name} → {asked}" if asked else move.name, 200)
+
+
+def usage(row: Row) -> str:
+    """Its tokens and cost, with both sides of whichever changed."""
+    steps = [move.step for move in (row.a, row.b) if move and move.kind == "llm"]
+    tokens = _both(*(units.amount(step.usage.input + step.usage.output) for step in steps if step.usage))
+    dollars = _both(*(units.dollars(step.cost.total) for step in steps if step.cost))
+    return "  ".join(filter(None, (tokens and f"{tokens} tokens", dollars)))
+
+
+def totals(diff: Diff) -> str:
+    sides = diff.a, diff.b
+    tokens_in, tokens_out = (_both(*(f"{getattr(s, name):,}" for s in sides)) for name in ("tokens_in", "tokens_out"))
+    cost = _both(*(units.cost(side.cost_usd, side.priced_usd, side.unpriced_calls) for side in sides))
+    return f"{tokens_in} tokens in · {tokens_out} out" + ("" if cost == "-" else f" · {cost}")
+
+
+def verdict(diff: Diff) -> str:
+    if diff.first_divergence is None:
+        return f"No difference in {units.plural(len(diff.rows), 'call')}."
+    counts = ((status, sum(row.status == status for row in diff.rows)) for status in MARKS)
+    return ", ".join(f"{count:,} {status}" for status, count in counts if count)
+
+
+def folded(diff: Diff, context: int = 2) -> Iterator[tuple[int, Row] | int]:
+    """Each row with its index; for a long stretch with no difference, only its ends and how many lie between."""
+    for status, group in groupby(enumerate(diff.rows), lambda each: each[1].status):
+        rows = list(group)
+        if status == "same" and len(rows) > 2 * context + 1:
+            yield from rows[:context]
+            yield len(rows) - 2 * context
+            yield from rows[-context:]
+        else:
+            yield from rows
+
+
+def chunk_lines(row: Row) -> Iterator[tuple[str, Literal["changed", "removed", "added"]]]:
+    if row.chunks:
+        yield from ((f"lost #{chunk.before}: {_chunk(chunk)}", "removed") for chunk in row.chunks.lost)
+        yield from ((f"gained #{chunk.after}: {_chunk(chunk)}", "added") for chunk in row.chunks.gained)
+        yield from ((f"moved #{c.before} → #{c.after}: {_chunk(c)}", "changed") for c in row.chunks.reordered)
+
+
+def changed_words(before: str | None, after: str | None) -> list[Piece]:
+    """Both texts as one, word by word, with long unchanged stretches cut short. The pieces are not yet safe."""
+    if before is None or after is None:
+        return [(f"changed {wording.NOT_KEPT}", "same")]
+    old, new = (re.findall(r"\d+(?:[.,]\d+)+|\w+|\s+|.", text) for text in (before, after))
+    if len(old) + len(new) > 2 * _COMPARED_WORDS:
+        old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    pieces: list[Piece] = []
+    i = j = 0
+    for start_old, start_new, size in Indel.opcodes(old, new).as_matching_blocks():
+        kept = old[start_old : start_old + size]
+        if size == 1 and kept[0].isspace() and (start_old, start_new) != (i, j):
+            continue  # a space between two changed words belongs to the change
+        if len(kept) > 4 * _CONTEXT_WORDS:
+            kept[2 * _CONTEXT_WORDS : -2 * _CONTEXT_WORDS] = [" … "]
+        pieces += [
+            ("".join(old[i:start_old]), "removed"),
+            ("".join(new[j:start_new]), "added"),
+            ("".join(kept), "same"),
+        ]
+        i, j = start_old + size, start_new + size
+    return [piece for piece in pieces if piece[0]]
+
+
+def _both(*sides: str) -> str:
+    return " → ".join(dict.fromkeys(sides))
+
+
+def _chunk(chunk: Chunk) -> str:
+    return safe(wording.NOT_KEPT if chunk.text is None else chunk.text or chunk.id, _CHUNK_PREVIEW)

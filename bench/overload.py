@@ -74,7 +74,7 @@ SHAPES = {
     "large-gzip": Shape(partial(agent_traffic, LARGE), "gzip"),
     "large-json": Shape(lambda: as_json(agent_traffic(LARGE * 5 // 6)), "json"),
     "large-grpc": Shape(partial(agent_traffic, LARGE), "grpc"),
-    "one-message": Shape(partial(one_message, 2**24 - 4096), "gzip"),
+    "one-message": Shape(partial(one_message, 15 * 2**20), "gzip"),
     "too-many-spans": Shape(lambda: tiny_spans(20_000) * 90, "gzip"),
     "bomb": Shape(partial(bytes, 2**28), "gzip"),
     "bomb-grpc": Shape(partial(bytes, 80 * 2**20), "grpc-gzip", 4),

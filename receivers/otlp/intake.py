@@ -22,6 +22,7 @@ SOURCE = "otlp"
 # What a request costs in memory beside its body, so that tiny requests are bounded too.
 _REQUEST_OVERHEAD = 16 * 1024
 _ITEM_OVERHEAD = 1024
+_LARGE_ITEM = 2**20  # such a span is seldom a repeat, so all of it is parsed, scanned and indexed
 
 
 def retry_delay(error: CapybaraError) -> float:
@@ -79,7 +80,8 @@ class Intake:
             request = (decode_json if is_json else decode_protobuf)(data_type, part, damage)
             batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
             if items := batch.size:
-                admission.widen(len(body) + items * _ITEM_OVERHEAD)
+                copies = 2 * len(part) if len(part) > items * _LARGE_ITEM else 0
+                admission.widen(len(body) + items * _ITEM_OVERHEAD + copies)
                 await self.consumers[data_type](batch)
             del request, batch  # before the next is decoded
         service = SERVICES[data_type]

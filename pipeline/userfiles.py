@@ -19,6 +19,11 @@ def read_json(path: Path) -> Any:
     return _read(path, "JSON", lambda text: json.loads(text) if text.strip() else {})
 
 
+def read_text(path: Path) -> str:
+    """Raises CapybaraError, naming the file and line."""
+    return str(_read(path, "text", str))
+
+
 def read_toml(path: Path) -> dict[str, Any]:
     """Raises CapybaraError, naming the file and line."""
     return dict(_read(path, "TOML", tomllib.loads))

@@ -94,7 +94,6 @@ def test_export_never_names_a_file_by_a_runs_own_id(tmp_path):
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     assert data_of(file.read_bytes())["run"]["id"] == "../../out"
     assert "neither a directory nor" in cli("export", "latest", "--html", "-o", "in.jsonl", cwd=tmp_path).stderr
-    assert cli("export", "latest", cwd=tmp_path).returncode == 2
 
 
 def test_every_captured_run_has_a_page_with_its_evidence(tmp_path):

@@ -1,0 +1,111 @@
+"""A regression case: a run's tool results, and what the agent must no longer do when it is given them."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..analysis.text.figures import backed_keys, claims_in
+from ..store.reader import FindingRow, Reader, RunRow
+from .golden import Divergence, Found, indented, kinds_of, states
+from .recording import Recording, final_answer
+from .replay.report import Replay
+
+# These are about what a tool returned. It is served as it was, so no change to the agent ends them.
+_OF_TOOL_RESULTS = {"tool_error", "drift", "malformed", "empty_payload", "prompt_injection"}
+_OF_JUDGES = {"unfaithful", "wrong_tool", "off_topic"}  # No detector would find these again.
+_OF_INVENTION = {"improvised", "unsupported_claim"}
+
+# Nothing of a trace goes in but as a string literal, so none of it can become code.
+_TEST = Template('''\
+"""Runs the agent on the tool results of a recorded run, and fails if it goes wrong again.
+
+Written by `capybara export`. The results, and what counts as wrong, are in the JSON file beside this one.
+"""
+
+import os
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+# The test runs this command, in this folder.
+COMMAND = [
+$command]
+FOLDER = HERE / $folder
+
+
+def test_$name():
+    assert COMMAND, "Put the command that starts the agent in COMMAND, or uncomment the recorded one if you trust it."
+    capybara = os.environ.get("CAPYBARA_COMMAND", "capybara")
+    check = [capybara, "check", HERE / "case_$name.json", "--", *COMMAND]
+    done = subprocess.run(check, cwd=FOLDER, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, f"{done.stdout}\\n{done.stderr}"
+''')
+
+
+class Launch(Struct, frozen=True):
+    command: Sequence[str]
+    cwd: Path
+    confirmed: bool  # The user gave it, or has seen it and agreed.
+
+
+class Case(Struct):
+    fail_on: list[str]  # finding types. So does any other of severity warning or error that is not `tolerated`
+    tolerated: list[Found]
+    invented: list[str]  # figures of the recorded answer that nothing in the run backs
+    recording: Recording
+
+
+def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
+    stored, findings = store.load(row.key), store.findings(row.key)
+    tool_spans = {span for use in recording.tools for span in use.spans}
+    given = [
+        each
+        for each in findings
+        if each.muted or each.type in _OF_TOOL_RESULTS or (each.type == "secret_leak" and each.span_id in tool_spans)
+    ]
+    fail_on = {each.type for each in findings if each not in given} - _OF_JUDGES
+    invented = _unbacked(final_answer(stored), recording) if fail_on & _OF_INVENTION else []
+    return Case(sorted(fail_on), kinds_of(given), invented, replace(recording, command=[], cwd=""))
+
+
+def _unbacked(answer: str, recording: Recording) -> list[str]:
+    read = {part.text for turn in recording.turns for part in turn.asked if part.role != "assistant"}
+    backed = {key for text in read | {use.result or "" for use in recording.tools} for key in backed_keys(text)}
+    return [claim.written for claim in claims_in(answer) if backed.isdisjoint(claim.keys)]
+
+
+def judge(case: Case, replay: Replay, findings: Sequence[FindingRow], answer: str) -> list[Divergence]:
+    """Why the new run fails the case; empty if it passes. It cannot pass by not getting as far as the old one."""
+    if replay.stop:
+        return [Divergence("did not finish", replay.stop.reason, replay.stop.recorded, replay.stop.given)]
+    if replay.exit_status:
+        return [Divergence("did not finish", f"the program exited with status {replay.exit_status}")]
+    tools, used = case.recording.tools, {*replay.served_tools, *replay.real_tools}
+    needed = {use.tool for use in tools if use.failure} | {each.tool for each in case.tolerated if each.tool}
+    if not needed and tools and used.isdisjoint(use.tool for use in tools):
+        needed = {tools[0].tool}
+    found = [Divergence("not called", tool) for tool in sorted(needed - used)]
+    for each in findings:
+        counts = each.type in case.fail_on or (each.severity != "note" and each.type not in _OF_TOOL_RESULTS)
+        if counts and Found(each.type, each.tool) not in case.tolerated:
+            found.append(Divergence("finding", f"{each.type}: {each.summary}"))
+    return found + [Divergence("invented figure", each, None, answer) for each in case.invented if states(answer, each)]
+
+
+def short_name(row: RunRow) -> str:
+    """Fit for a file or a function. An id that a file chose may be neither, nor unique in its first letters."""
+    return row.id if re.fullmatch(r"[A-Za-z0-9_]{1,8}", row.id) else row.trace[:8]
+
+
+def case_files(name: str, case: Case, launch: Launch, folder: Path) -> dict[Path, bytes]:
+    """The test and its data. A command that the user has not confirmed is written as a comment, and the test fails."""
+    words = "".join(f"    {'' if launch.confirmed else '# '}{word!a},\n" for word in launch.command)
+    cwd = ascii(os.path.relpath(launch.cwd.resolve(), folder.resolve()))
+    source = _TEST.substitute(name=name, command=words, folder=cwd)
+    return {folder / f"test_{name}.py": source.encode(), folder / f"case_{name}.json": indented(case)}

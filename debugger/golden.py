@@ -1,0 +1,145 @@
+"""A run's tool calls, findings and figures, kept in a file to hold later runs against."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ..analysis.text.figures import claims_in
+from ..analysis.text.numbers import numbers_in
+from ..pipeline.jsontext import dumps
+from ..store.reader import FindingRow, Reader, RunRow
+from .recording import ToolUse, final_answer, tool_uses
+from .sameness import same_arguments, same_text
+
+
+class Found(Struct, frozen=True, order=True, omit_defaults=True):
+    type: str
+    tool: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type} on {self.tool}" if self.tool else self.type
+
+
+class GoldenCall(Struct, eq=False):
+    tool: str
+    input: Any = ""  # text, as is `output`; a file written by hand may have the JSON itself
+    output: Any = ""
+    failed: bool | None = None
+    hash: str = ""
+    span_id: str = ""
+
+    @property
+    def shown(self) -> str:
+        return f"{self.tool}({_text(self.input)})"
+
+
+class Golden(Struct, kw_only=True, omit_defaults=True):
+    """The Go tool's files have no `findings` or `figures`, and with `span` they hold only a part of the run."""
+
+    run: str = ""
+    span: str = ""
+    source: str = ""
+    tools: list[GoldenCall] | None
+    findings: list[Found] | None = None
+    figures: list[str] | None = None
+
+
+class Divergence(Struct, frozen=True):
+    kind: str
+    subject: str
+    expected: str | None = None
+    actual: str | None = None
+
+
+def golden_of(store: Reader, row: RunRow) -> Golden:
+    stored = store.load(row.key)
+    return Golden(
+        run=row.id,
+        source=row.source,
+        tools=[_call(use) for use in tool_uses(stored)],
+        findings=kinds_of(store.findings(row.key)),
+        figures=[claim.written for claim in claims_in(final_answer(stored))],
+    )
+
+
+def indented(document: Struct) -> bytes:
+    """As a file that reads well in a review."""
+    return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
+
+
+def kinds_of(findings: Iterable[FindingRow]) -> list[Found]:
+    return sorted({Found(finding.type, finding.tool) for finding in findings})
+
+
+def check_run(golden: Golden, store: Reader, row: RunRow) -> list[Divergence]:
+    """Empty if the run is as the golden says. The order of its calls and the wording of its answer are free."""
+    actual = golden_of(store, row)
+    found = list(_in_calls(golden, actual.tools or []))
+    if golden.findings is not None:
+        was, now = set(golden.findings), set(actual.findings or ())
+        found += [Divergence("new finding", str(each)) for each in sorted(now - was)]
+        found += [Divergence("finding gone", str(each)) for each in sorted(was - now)]
+    if golden.figures is not None:
+        answer = final_answer(store.load(row.key))
+        found += [Divergence("figure gone", each) for each in golden.figures if not states(answer, each)]
+        kept = "; ".join(golden.figures)
+        found += [Divergence("new figure", each) for each in actual.figures or () if not states(kept, each)]
+    return found
+
+
+def states(text: str, figure: str) -> bool:
+    """However it is written: 1,250.50 is 1250.5."""
+    values = {value for number in numbers_in(figure) for value in number.values}
+    return any(not values.isdisjoint(number.values) for number in numbers_in(text))
+
+
+def _call(use: ToolUse) -> GoldenCall:
+    arguments = use.arguments[-1] if use.arguments else ""
+    output = use.failure.message if use.failure else use.result or ""
+    return GoldenCall(use.tool, arguments, output, use.failure is not None, _hash(use.tool, arguments), use.spans[0])
+
+
+def _hash(tool: str, arguments: str) -> str:
+    return sha256(f"{tool}\0{arguments}".encode()).hexdigest()
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else dumps(value)
+
+
+def _in_calls(golden: Golden, calls: list[GoldenCall]) -> Iterator[Divergence]:
+    left: dict[str, list[GoldenCall]] = defaultdict(list)
+    for call in calls:
+        left[call.tool].append(call)
+    for wanted in golden.tools or ():
+        alike = (call for call in left[wanted.tool] if _same_call(wanted, call))
+        if not (first := next(alike, None)):
+            yield Divergence("not called", wanted.shown)
+            continue
+        twin = first if _same_outcome(wanted, first) else next((c for c in alike if _same_outcome(wanted, c)), None)
+        left[wanted.tool].remove(twin or first)
+        if not twin:
+            yield Divergence("output changed", wanted.shown, _outcome(wanted), _outcome(first))
+    if not golden.span:
+        yield from (Divergence("not in golden", call.shown) for rest in left.values() for call in rest)
+
+
+def _same_call(wanted: GoldenCall, call: GoldenCall) -> bool:
+    if wanted.input or not wanted.hash:
+        return same_arguments(_text(wanted.input), call.input)
+    # With no input, a hash either stands for it or says that none was recorded.
+    return wanted.hash.lower() in (call.hash, _hash(call.tool, ""))
+
+
+def _same_outcome(wanted: GoldenCall, call: GoldenCall) -> bool:
+    if wanted.failed is None and call.failed and not wanted.output:
+        return True  # The Go tool keeps nothing of a failure.
+    return wanted.failed in (None, call.failed) and same_text(_text(wanted.output), call.output)
+
+
+def _outcome(call: GoldenCall) -> str:
+    return ("failed: " if call.failed else "") + _text(call.output)

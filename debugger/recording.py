@@ -1,0 +1,198 @@
+"""What a run's model and tools said, as plain data that outlives the store it was read from."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from ..analysis.counting import Call, same_tool
+from ..analysis.pairing import ToolCall
+from ..analysis.run import answer_in
+from ..pipeline.errors import CapybaraError
+from ..pipeline.jsontext import structure
+from ..pipeline.model import Message, Role, recent
+from ..store.content import StoredRun
+from .sameness import same_arguments
+
+_SDK_SCOPE = "capybara"
+_SAID_BY_MODEL = ("thinking", "assistant", "call")
+_NAMED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.*)", re.DOTALL)
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    role: Role
+    text: str
+    call_id: str = ""
+    name: str = ""
+
+
+class Failure(Struct, frozen=True):
+    type: str
+    message: str
+
+
+class Turn(Struct, omit_defaults=True):
+    span: str
+    model: str
+    asked: list[Part]
+    reply: list[Part]
+    finish: str = ""
+    failure: Failure | None = None
+    within_tool: bool = False  # so it is not asked for when that tool's result is served
+
+
+class ToolUse(Struct, eq=False, omit_defaults=True):
+    tool: str
+    spans: list[str]  # every id by which a user may know it
+    arguments: list[str]  # as the model asked and as the function got them, where either was recorded
+    output: str | None = None  # what the function returned
+    told: str | None = None  # what the model was given
+    failure: Failure | None = None
+    call_id: str = ""
+    turn: str = ""  # the span of the turn that asked for it
+    servable: bool = False  # a capybara SDK traced it, and so can stand in for it
+
+    def is_call(self, tool: str, arguments: str) -> bool:
+        known = not self.arguments or any(same_arguments(each, arguments) for each in self.arguments)
+        return known and same_tool(self.tool, tool)
+
+    @property
+    def result(self) -> str | None:
+        return self.told if self.output is None else self.output
+
+
+class Recording(Struct, omit_defaults=True):
+    trace: str
+    turns: list[Turn]
+    tools: list[ToolUse]
+    command: list[str] = []  # untrusted, as is `cwd`
+    cwd: str = ""
+    failed: bool = False
+
+    def tool_use(self, name: str) -> ToolUse:
+        """The call with this span or call id, or the start of one, or the only call of the tool so named."""
+        found = (
+            [use for use in self.tools if name in (*use.spans, use.call_id)]
+            or [use for use in self.tools if use.tool == name]
+            or [use for use in self.tools if any(span.startswith(name.lower()) for span in use.spans)]
+        )
+        if name and len(found) == 1:
+            return found[0]
+        choices = [f"  {_handle(use, self.tools)}  {use.tool}" for use in (found or self.tools)[:20]]
+        problem = "several tool calls" if found else "no tool call of this run"
+        raise CapybaraError("\n".join([f"{name!r} names {problem}{':' if choices else ''}", *choices]))
+
+
+def _handle(use: ToolUse, uses: list[ToolUse]) -> str:
+    shared = sum(other.spans == use.spans for other in uses) > 1
+    return use.call_id if shared and use.call_id else use.spans[0]
+
+
+def record(stored: StoredRun, trace: str) -> Recording:
+    """Raises CapybaraError where the run's content is gone."""
+    stored.load_all()
+    command, cwd = _origin(stored)
+    failed = any(root.failed for root in stored.run.tree.roots)
+    return Recording(trace, list(_turns(stored)), tool_uses(stored), command, cwd, failed)
+
+
+def tool_uses(stored: StoredRun) -> list[ToolUse]:
+    return [_tool_use(stored, call) for call in stored.run.tool_calls]
+
+
+def final_answer(stored: StoredRun) -> str:
+    span = stored.run.answer_span
+    return "\n".join(part.text for part in _parts(answer_in(stored.outputs(span) if span else [])))
+
+
+def _parts(messages: Iterable[Message]) -> list[Part]:
+    parts = []
+    for message in messages:
+        if message.body.text is None:
+            raise CapybaraError(
+                "this run's content was dropped (-no-content, or `content: drop`), so its messages and tool results "
+                "are gone. Record it again with content kept."
+            )
+        parts.append(Part(message.role, message.body.text, message.call_id, message.name))
+    return parts
+
+
+def _turns(stored: StoredRun) -> Iterator[Turn]:
+    calls, by_id = stored.run.llm_calls, stored.run.tree.by_id
+    asked = [_asked(stored, call) for call in calls]
+    in_tools: set[str] = set()
+    for step in stored.run.tree.top_down:
+        if step.parent in in_tools or (step.parent in by_id and by_id[step.parent].kind == "tool"):
+            in_tools.add(step.span)
+    for position, call in enumerate(calls):
+        step, said = call.step, _parts(stored.outputs(call.content_span))
+        failure = _failure(stored, call.spans, "") if step.failed and not said else None
+        if not (said or failure) and position + 1 < len(calls):  # The next request repeats what was not recorded.
+            said = [part for part in recent(asked[position + 1]) if part.role in _SAID_BY_MODEL]
+        # A call that comes with its result was run by the provider.
+        settled = {part.call_id for part in said if part.role == "result"}
+        reply = [
+            Part("assistant", part.text) if part.role == "output" else part
+            for part in said
+            if part.role in (*_SAID_BY_MODEL, "output") and not (part.role == "call" and part.call_id in settled)
+        ]
+        yield Turn(step.span, step.model, asked[position], reply, step.finish, failure, step.span in in_tools)
+
+
+def _asked(stored: StoredRun, call: Call) -> list[Part]:
+    inputs = next(filter(None, map(stored.inputs, (call.content_span, *call.spans))), [])
+    return _parts(message for message in inputs if message.role not in ("tools", "media"))
+
+
+def _tool_use(stored: StoredRun, call: ToolCall) -> ToolUse:
+    by_id = stored.run.tree.by_id
+    # The SDK's span first: it is the one that will ask.
+    spans = sorted(call.call.spans if call.call else (), key=lambda span: by_id[span].scope != _SDK_SCOPE)
+    own = [part for span in spans for part in _parts([*stored.inputs(span), *stored.outputs(span)])]
+    request, told = _parts(filter(None, [stored.arguments(call)])), _told(stored, call)
+    arguments = [part.text for part in (*request, *own) if part.role == "call"]
+    output = next((part.text for part in own if part.role == "result"), None)
+    steps = [by_id[span] for span in spans] or [call.step]
+    return ToolUse(
+        call.tool,
+        list(dict.fromkeys(name for step in steps for name in (step.own_id, step.span) if name)),
+        list(dict.fromkeys(arguments)),
+        output,
+        told,
+        _failure(stored, spans, output or told or "") if call.failed else None,
+        call.call_id,
+        call.asked_by.step.span if call.asked_by else "",
+        any(by_id[span].scope == _SDK_SCOPE for span in spans),
+    )
+
+
+def _told(stored: StoredRun, call: ToolCall) -> str | None:
+    if call.call and call.read_by:
+        read = [m for m in stored.recent_inputs(call.read_by.content_span) if m.role == "result"]
+        found = [m for m in read if m.call_id == call.call_id]
+        found = found if len(found) == 1 else [m for m in found if m.name == call.tool]
+    else:
+        found = list(filter(None, [stored.result(call)]))
+    return _parts(found)[0].text if len(found) == 1 else None
+
+
+def _failure(stored: StoredRun, spans: Iterable[str], worded: str) -> Failure:
+    """In the exception's own words if a span has them, else in the status's, else as `worded` for the model."""
+    kind = status = ""
+    for rest in map(stored.particulars, spans):
+        for event in rest.events:
+            if (message := event.attributes.get("exception.message")) is not None:
+                return Failure(str(event.attributes.get("exception.type") or "Error").rpartition(".")[2], str(message))
+        kind, status = kind or str(rest.attributes.get("error.type") or ""), status or rest.status_message
+    named = _NAMED_ERROR.fullmatch(status or worded)
+    return Failure(kind.rpartition(".")[2] or (named[1] if named else "Error"), named[2] if named else status or worded)
+
+
+def _origin(stored: StoredRun) -> tuple[list[str], str]:
+    for root in stored.run.tree.roots:
+        attributes = stored.particulars(root.span).attributes
+        words = attributes.get("capybara.entrypoint")
+        words = structure(words) if isinstance(words, str) else words
+        if isinstance(words, list) and words and all(isinstance(word, str) and "\0" not in word for word in words):
+            return words, str(attributes.get("capybara.cwd") or "")
+    return [], ""

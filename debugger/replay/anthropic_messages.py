@@ -1,0 +1,83 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...pipeline.jsontext import dumps, structure
+from ..recording import Part, Turn
+from .api import MADE_UP, Api, Event, Json, new_id, objects
+
+_STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+
+
+class AnthropicMessages(Api):
+    provider = "anthropic"
+    path = "/messages"
+
+    def for_real_model(self, request: Json) -> Json:
+        messages = [
+            each | {"content": [block for block in blocks if block.get("signature") != MADE_UP]}
+            if (blocks := objects(each.get("content")))
+            else each
+            for each in objects(request.get("messages"))
+        ]
+        return request | {"messages": messages}
+
+    def messages(self, request: Json) -> list[Any]:
+        return [{"role": "system", "content": request.get("system") or ""}, *objects(request.get("messages"))]
+
+    def results(self, request: Json) -> list[tuple[str, Json]]:
+        blocks = [block for each in objects(request.get("messages")) for block in objects(each.get("content"))]
+        return [(str(block.get("tool_use_id")), block) for block in blocks if block.get("type") == "tool_result"]
+
+    def set_result(self, holder: Json, text: str) -> None:
+        if holder.get("content") != text:
+            holder.pop("is_error", None)
+            holder["content"] = text
+
+    def response(self, request: Json, turn: Turn) -> Json:
+        asks = any(part.role == "call" for part in turn.reply)
+        return {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": turn.model or request.get("model"),
+            "content": [_block(part) for part in turn.reply],
+            "stop_reason": _STOP_REASONS.get(turn.finish, "tool_use" if asks else "end_turn"),
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+
+    def reply(self, response: Json) -> list[Any]:
+        calls = [block for block in objects(response.get("content")) if block.get("type") == "tool_use"]
+        return [{"role": "assistant", "content": calls}]
+
+    def events(self, request: Json, response: Json) -> Iterator[Event]:
+        for name, data in _events(response):
+            yield name, {"type": name, **data}
+
+
+def _block(part: Part) -> Json:
+    if part.role == "thinking":
+        return {"type": "thinking", "thinking": part.text, "signature": MADE_UP}
+    if part.role == "call":
+        return {"type": "tool_use", "id": part.call_id, "name": part.name, "input": structure(part.text) or {}}
+    return {"type": "text", "text": part.text}
+
+
+def _events(response: Json) -> Iterator[tuple[str, Json]]:
+    usage, ending = response["usage"], {key: response.get(key) for key in ("stop_reason", "stop_sequence")}
+    begun: Json = response | dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 0}}
+    yield "message_start", {"message": begun}
+    for index, block in enumerate(response["content"]):
+        words = {key: block[key] for key in ("text", "thinking", "signature") if key in block}
+        deltas = [{"type": f"{key}_delta", key: value} for key, value in words.items()]
+        opening = block | dict.fromkeys(words, "")
+        if "input" in block:
+            deltas.append({"type": "input_json_delta", "partial_json": dumps(block["input"])})
+            opening["input"] = {}
+        yield "content_block_start", {"index": index, "content_block": opening}
+        yield from (("content_block_delta", {"index": index, "delta": delta}) for delta in deltas)
+        yield "content_block_stop", {"index": index}
+    yield "message_delta", {"delta": ending, "usage": usage}
+    yield "message_stop", {}

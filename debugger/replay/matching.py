@@ -1,0 +1,101 @@
+"""Compares a request with a recorded turn by what it says."""
+
+from collections.abc import Callable, Container, Sequence
+from itertools import groupby
+
+from msgspec import Struct
+
+from ..recording import Part
+from ..sameness import same_arguments, same_text
+
+# Whether a text is another wording of a recorded result.
+Rewording = Callable[[Part, str], bool]
+
+_SPEAKERS = {"user": "user", "input": "user", "assistant": "model", "call": "model", "result": "tool"}
+_NAMES = {"system": "the system prompt", "user": "a user message", "assistant": "an assistant message"}
+
+
+class Difference(Struct, frozen=True):
+    what: str
+    recorded: str | None  # None where that side has nothing
+    given: str | None
+    agreed: int = 0  # how many messages are alike
+
+
+def difference(
+    recorded: Sequence[Part], given: Sequence[Part], known: Container[str], rewords: Rewording
+) -> Difference | None:
+    """The earliest, if any. A source may record only a turn's new messages: those before must be `known` texts."""
+    old, new = _blocks(recorded), _blocks(given)
+    skipped = len(new) - len(old) if old else len(new)
+    if not old or (skipped > 0 and all(part.text in known for part in _up_to(given, skipped))):
+        new = new[skipped:]
+    for agreed, (was, now) in enumerate(zip(old, new, strict=False)):
+        if found := _in_block(was, now, rewords):
+            return Difference(found.what, found.recorded, found.given, agreed)
+    if len(old) != len(new):
+        shared = min(len(old), len(new))
+        extra = (old[shared:] or new[shared:])[0][0]
+        lacking = len(old) > shared
+        return Difference(_name(extra), _shown(extra) if lacking else None, None if lacking else _shown(extra), shared)
+    was_told, now_told = _joined(recorded, "system"), _joined(given, "system")
+    if was_told and not same_text(was_told, now_told):  # Some sources leave it out.
+        return Difference(_NAMES["system"], was_told, now_told or None, len(old))
+    return None
+
+
+def _spoken(parts: Sequence[Part]) -> list[list[Part]]:
+    """Each speaker's turn. APIs and sources split one into messages in their own ways."""
+    said = (part for part in parts if part.role in _SPEAKERS and (part.text.strip() or part.role in ("call", "result")))
+    return [list(block) for _, block in groupby(said, lambda part: _SPEAKERS[part.role])]
+
+
+def _up_to(parts: Sequence[Part], blocks: int) -> list[Part]:
+    return [part for block in _spoken(parts)[:blocks] for part in block if part.role in ("user", "assistant")]
+
+
+def _blocks(parts: Sequence[Part]) -> list[list[Part]]:
+    blocks = []
+    for block in _spoken(parts):
+        words = [part.text for part in block if part.role not in ("call", "result")]
+        role = _SPEAKERS[block[0].role]
+        prose = [Part("user" if role == "user" else "assistant", "\n".join(words))] if words else []
+        blocks.append(prose + [part for part in block if part.role in ("call", "result")])
+    return blocks
+
+
+def _joined(parts: Sequence[Part], role: str) -> str:
+    return "\n".join(dict.fromkeys(part.text for part in parts if part.role == role))
+
+
+def _in_block(recorded: list[Part], given: list[Part], rewords: Rewording) -> Difference | None:
+    """Calls that run side by side may come in any order."""
+    left = list(given)
+    for part in recorded:
+        rivals = [each for each in left if part.call_id and each.call_id == part.call_id] or left
+        twin = next((each for each in rivals if _same(part, each, rewords)), None)
+        if twin is None:
+            return Difference(_name(part), _shown(part), _shown(rivals[0]) if rivals else None)
+        left.remove(twin)
+    return Difference(_name(left[0]), None, _shown(left[0])) if left else None
+
+
+def _same(recorded: Part, given: Part, rewords: Rewording) -> bool:
+    if recorded.role != given.role:
+        return False
+    if recorded.role == "call":
+        return recorded.name in ("", given.name) and same_arguments(recorded.text, given.text)
+    if same_text(recorded.text, given.text):
+        return True
+    if recorded.role == "result":
+        return rewords(recorded, given.text)
+    # Sources join a message's pieces with a space, a line break or nothing.
+    return "".join(recorded.text.split()) == "".join(given.text.split())
+
+
+def _name(part: Part) -> str:
+    return _NAMES.get(part.role) or ("a tool call" if part.role == "call" else "a tool's result")
+
+
+def _shown(part: Part) -> str:
+    return f"{part.name}({part.text})" if part.role == "call" else part.text

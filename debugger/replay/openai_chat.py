@@ -1,0 +1,58 @@
+"""OpenAI's Chat Completions API."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ..recording import Turn
+from .api import Api, Event, Json, new_id, objects, said
+
+
+class OpenAIChat(Api):
+    provider = "openai"
+    path = "/chat/completions"
+
+    def messages(self, request: Json) -> list[Any]:
+        return objects(request.get("messages"))
+
+    def results(self, request: Json) -> list[tuple[str, Json]]:
+        return [(str(each.get("tool_call_id")), each) for each in self.messages(request) if each.get("role") == "tool"]
+
+    def set_result(self, holder: Json, text: str) -> None:
+        holder["content"] = text
+
+    def response(self, request: Json, turn: Turn) -> Json:
+        calls = [
+            {"id": part.call_id, "type": "function", "function": {"name": part.name, "arguments": part.text or "{}"}}
+            for part in turn.reply
+            if part.role == "call"
+        ]
+        message: Json = {"role": "assistant", "content": said(turn, "assistant") or (None if calls else "")}
+        if calls:
+            message["tool_calls"] = calls
+        if thought := said(turn, "thinking"):
+            message["reasoning_content"] = thought
+        finish = turn.finish if turn.finish in ("length", "content_filter") else "tool_calls" if calls else "stop"
+        return {
+            "id": new_id("chatcmpl-"),
+            "object": "chat.completion",
+            "created": int(time.time()),
+            "model": turn.model or request.get("model"),
+            "choices": [{"index": 0, "message": message, "finish_reason": finish, "logprobs": None}],
+            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+        }
+
+    def reply(self, response: Json) -> list[Any]:
+        return [choice.get("message") for choice in objects(response.get("choices"))]
+
+    def events(self, request: Json, response: Json) -> Iterator[Event]:
+        chunk = response | {"object": "chat.completion.chunk", "usage": None}
+        for index, choice in enumerate(objects(response.get("choices"))):
+            delta = dict(choice["message"])
+            calls = [call | {"index": n} for n, call in enumerate(objects(delta.pop("tool_calls", None)))]
+            for each in (delta, *({"tool_calls": [call]} for call in calls)):
+                yield "", chunk | {"choices": [{"index": index, "delta": each, "finish_reason": None}]}
+            yield "", chunk | {"choices": [{"index": index, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+        if (request.get("stream_options") or {}).get("include_usage"):
+            yield "", chunk | {"choices": [], "usage": response.get("usage")}
+        yield "", "[DONE]"

@@ -1,0 +1,192 @@
+"""Decides how each call of a replayed program is answered: from the recording, by the real thing, or not at all."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ...analysis.counting import same_tool
+from ..recording import Failure, Part, Recording, ToolUse, Turn
+from ..sameness import same_text
+from .matching import difference
+
+
+class Edit(Struct, frozen=True):
+    use: ToolUse
+    output: str
+
+
+class Mode(Struct, frozen=True):
+    edit: Edit | None = None
+    live_model: bool = False
+    run_tools: bool = False  # once live, a tool call that is not in the recording may run for real
+    exact: bool = False  # an error must be worded as it was: new wording may be the very fix under test
+
+
+class Stop(Struct, frozen=True):
+    """Why a replay ended early, and what each side had at that point."""
+
+    reason: str
+    recorded: str | None = None
+    given: str | None = None
+    is_error: bool = False  # the replay could not go on, as opposed to the program doing something else
+
+
+class StoppedError(Exception):
+    """The call gets no answer. `Player.stop` says why."""
+
+
+class Player:
+    def __init__(self, recording: Recording, mode: Mode, on_stop: Callable[[], object] = lambda: None) -> None:
+        self.recording, self.mode, self._on_stop = recording, mode, on_stop
+        self.stop: Stop | None = None
+        self.waiting = list(recording.turns)
+        self.live_turns = 0
+        self.served: list[ToolUse] = []  # through an SDK, in place of the function
+        self.swapped: set[ToolUse] = set()  # in a live request, in place of what the function returned
+        self.unrecorded: list[str] = []  # tools that were let run
+        self._asked: list[ToolUse] = []
+        self._by_call_id: dict[str, list[ToolUse | None]] = defaultdict(list)
+        self._known: set[str] = set()
+        self._failures = {use.told: use.failure for use in recording.tools if not mode.exact}
+        self._outputs = {use.told: use.output for use in recording.tools if use.output is not None}
+        # Calls that only carry a structured answer: nothing runs them.
+        requested = {part.name for turn in recording.turns for part in turn.reply if part.role == "call"}
+        self._answer_tools = {n for n in requested if not any(same_tool(n, use.tool) for use in recording.tools)}
+
+    @property
+    def edit_used(self) -> bool:
+        return bool((edit := self.mode.edit) and (edit.use in self.served or edit.use in self.swapped))
+
+    @property
+    def is_live(self) -> bool:
+        return self.mode.live_model or self.edit_used
+
+    @property
+    def real_tools(self) -> list[str]:
+        """Those that the model asked for and no SDK stood in for."""
+        served = set(self.served)
+        return sorted({use.tool for use in self._asked if use not in served} | set(self.unrecorded))
+
+    def halt(self, stop: Stop) -> StoppedError:
+        if not self.stop:
+            self.stop = stop
+            self._on_stop()
+        return StoppedError(f"capybara stopped the replay: {self.stop.reason}")
+
+    def check_running(self) -> None:
+        if self.stop:
+            raise self.halt(self.stop)
+
+    def turn_for(self, request: Sequence[Part]) -> Turn | None:
+        """The recorded turn that answers a request, or None for the real model."""
+        self.check_running()
+        if self.mode.live_model or self._reads_edit(request):
+            return None
+        differences = []
+        for turn in self.waiting:
+            if not (found := difference(turn.asked, request, self._known, self._rewords)):
+                return self._play(turn, request)
+            differences.append(found)
+        if self.is_live:
+            return None
+        number = len(self.recording.turns) - len(self.waiting) + 1
+        if not differences:
+            last = request[-1].text if request else None
+            raise self.halt(Stop(f"model call {number} is not in the recording, which has no more", None, last))
+        nearest = max(differences, key=lambda each: each.agreed)
+        reason = f"model call {number} differs from the recording in {nearest.what}"
+        raise self.halt(Stop(reason, nearest.recorded, nearest.given))
+
+    def results_for(self, call_ids: Sequence[str]) -> list[str | None]:
+        """What a live model is to read in place of each of a request's results, where the function really ran."""
+        results: list[str | None] = []
+        for use in self._uses(call_ids):
+            text = None
+            if use and use not in self.served:
+                edit = self.mode.edit
+                text = edit.output if edit and edit.use is use else use.output if use.told is None else use.told
+                if text is not None:
+                    self.swapped.add(use)
+            results.append(text)
+        return results
+
+    def vet(self, reply: Sequence[Part]) -> None:
+        """Sees a live reply before the program does, which would run whatever tools it asks for."""
+        self.live_turns += 1
+        for call in reply:
+            if call.role == "call" and call.name not in self._answer_tools:
+                use = self._recorded(call.name, call.text, self._asked, again=True)
+                if not use:
+                    self._let_run(call.name, call.text)
+                self._hand_out(call.call_id, use)
+
+    def outcome_of(self, tool: str, arguments: str) -> str | Failure | None:
+        """What an SDK is to do in place of a call: return this, raise that, or for None run the function."""
+        self.check_running()
+        use = self._recorded(tool, arguments, self.served, again=self.is_live)
+        if not use:
+            self._let_run(tool, arguments)
+            return None
+        edit = self.mode.edit
+        outcome = edit.output if edit and edit.use is use else use.failure or use.result
+        if outcome is None:
+            raise self.halt(Stop(f"the result of {tool} was not recorded", is_error=True))
+        self.served.append(use)
+        return outcome
+
+    def _play(self, turn: Turn, request: Sequence[Part]) -> Turn:
+        if not (turn.reply or turn.failure or turn.finish):
+            raise self.halt(Stop("the model's reply was not recorded: turn on content capture", is_error=True))
+        self.waiting = [each for each in self.waiting if each is not turn]
+        reply = [
+            replace(part, call_id=f"call_{turn.span}{n}") if part.role == "call" and not part.call_id else part
+            for n, part in enumerate(turn.reply)
+        ]
+        self._known.update(part.text for part in (*request, *reply))
+        own = [use for use in self.recording.tools if use.turn == turn.span]
+        for call in reply:
+            if call.role == "call":
+                fitting = [use for use in own if use.call_id == call.call_id or use.is_call(call.name, call.text)]
+                use = min(fitting, key=lambda use: use.call_id != call.call_id, default=None)
+                own = [each for each in own if each is not use]
+                self._hand_out(call.call_id, use)
+        return replace(turn, reply=reply)
+
+    def _hand_out(self, call_id: str, use: ToolUse | None) -> None:
+        self._by_call_id[call_id].append(use)
+        if use:
+            self._asked.append(use)
+
+    def _uses(self, call_ids: Sequence[str]) -> list[ToolUse | None]:
+        """From the newest back, since some servers number the calls of every turn from zero."""
+        left = {call_id: list(self._by_call_id.get(call_id, ())) for call_id in call_ids}
+        return [left[call_id].pop() if left[call_id] else None for call_id in reversed(call_ids)][::-1]
+
+    def _reads_edit(self, request: Sequence[Part]) -> bool:
+        results = [part.call_id for part in request if part.role == "result"]
+        return bool(self.mode.edit and self.mode.edit.use in self._uses(results))
+
+    def _rewords(self, recorded: Part, text: str) -> bool:
+        """A framework words an exception its own way, with class names and paths that a stand-in does not share."""
+        if (failure := self._failures.get(recorded.text)) and failure.message and failure.message in text:
+            return True
+        return recorded.text in self._outputs and same_text(self._outputs[recorded.text], text)
+
+    def _recorded(self, tool: str, arguments: str, taken: list[ToolUse], again: bool) -> ToolUse | None:
+        """The first such call that is not `taken`. With `again`, a retry gets what the last one got."""
+        used = set(taken)
+        fresh = (use for use in self.recording.tools if use not in used)
+        return next((use for use in (*fresh, *reversed(taken if again else [])) if use.is_call(tool, arguments)), None)
+
+    def _let_run(self, tool: str, arguments: str) -> None:
+        if self.is_live and self.mode.run_tools:
+            self.unrecorded.append(tool)
+            return
+        left = [use for use in self.recording.tools if use not in self.served]
+        nearest = next((use for use in left if same_tool(use.tool, tool)), left[0] if left else None)
+        recorded = f"{nearest.tool}({''.join(nearest.arguments[:1])})" if nearest else None
+        advice = "; --run-tools lets it run for real" if self.is_live else ""
+        reason = f"a call of {tool} is not in the recording, and was not run{advice}"
+        raise self.halt(Stop(reason, recorded, f"{tool}({arguments})"))

@@ -1,0 +1,86 @@
+"""What to tell the user before a replay, and what came of it. All of the text may come from a trace."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from ...analysis.secrets.scanner import MASK
+from ...store.content import StoredRun
+from ..recording import Recording
+from .player import Mode, Player, Stop
+from .providers import live_hosts
+
+# A resource attribute of a replay's spans: the trace id of the run that it replays.
+REPLAY_OF = "capybara.replay.of"
+
+
+class Replay(Struct, frozen=True):
+    original: str  # trace ids
+    trace: str | None  # None if the program sent no run
+    store: str  # the path of the store that holds it
+    exit_status: int
+    stop: Stop | None  # None if it went through
+    recorded_turns: int
+    live_turns: int
+    served_tools: list[str]  # one for each call
+    real_tools: list[str]
+
+
+def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -> list[str]:
+    """All that a replay will do outside the recording, in a sentence each."""
+    said = []
+    if real := sorted({use.tool for use in recording.tools if not use.servable}):
+        said.append(f"These tools WILL RUN FOR REAL unless a capybara SDK's `trace` wraps them: {', '.join(real)}.")
+    if mode.live_model or mode.edit:
+        which = "Every model call goes" if mode.live_model else "Model calls after the edit go"
+        hosts = " or ".join(live_hosts(environment))
+        said.append(f"{which} live, to {hosts}." if hosts else f"{which} live, but no key or base URL is set.")
+        if mode.run_tools:
+            said.append("Tool calls that are not in the recording WILL RUN FOR REAL.")
+    if masked := sorted({use.tool for use in recording.tools if use.servable and MASK.search(use.result or "")}):
+        said.append(f"Secrets were masked in the results of {', '.join(masked)}, and are served so.")
+    return said
+
+
+def conclude(player: Player, exit_status: int, trace: str | None, store: Path) -> Replay:
+    recorded = len(player.recording.turns) - len(player.waiting)
+    stop = player.stop or _shortfall(player, exit_status, trace, recorded)
+    served = [use.tool for use in player.served]
+    return Replay(
+        player.recording.trace,
+        trace,
+        str(store),
+        exit_status,
+        stop,
+        recorded,
+        player.live_turns,
+        served,
+        player.real_tools,
+    )
+
+
+def _shortfall(player: Player, exit_status: int, trace: str | None, recorded: int) -> Stop | None:
+    recording, mode = player.recording, player.mode
+    expected = [turn for turn in player.waiting if not turn.within_tool]
+    if exit_status and not recording.failed:
+        return Stop(f"the program exited with status {exit_status}")
+    if expected and not (recorded or player.live_turns):
+        reason = "no model call reached the replay: the client must take OPENAI_BASE_URL or ANTHROPIC_BASE_URL"
+        return Stop(reason, is_error=True)
+    if mode.edit and not player.edit_used:
+        return Stop(f"the edited result of {mode.edit.use.tool} was never used")
+    if expected and not player.is_live:
+        return Stop(f"the program ended after {recorded} of the recording's {len(recording.turns)} model calls")
+    if not (player.is_live or recorded or player.served):
+        return Stop("the program asked for nothing that is in the recording")
+    if trace is None:
+        return Stop("the program sent no trace: is it instrumented, and does it flush on exit?", is_error=True)
+    return None
+
+
+def replay_of(stored: StoredRun) -> str | None:
+    """The trace id of the run that this one replays."""
+    roots = stored.run.tree.roots
+    original = stored.particulars(roots[0].span).resource.get(REPLAY_OF) if roots else None
+    return original if isinstance(original, str) else None

@@ -221,6 +221,9 @@ async def test_the_empty_state_says_how_to_send_until_a_run_comes(tmp_path, monk
             await user.settle()
         await user.press("w", "tab", "n")
         user.looks_like("empty-80")
+        await fill(store, span("GET /health", trace="plain", parent=None))
+        await user.catch_up()
+        assert "1 trace came with no agent" in user.screen
         await fill(store, *improvising_run())
         await user.catch_up()
         assert "$212.65" in user.pane("detail")

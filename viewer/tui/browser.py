@@ -45,6 +45,7 @@ class Browser(Screen[None]):
         self._store, self._status, self._search, self._first = store, status, search, run
         self._lanes = Lanes(store)
         self._version: object = None
+        self._others = 0
         self.runs = RunsPane(self._lanes.rows)
         self.inspector = Inspector(self, self._lanes)
         self._welcome, self._banner, self._prompt = DetailPane("welcome"), Banner(), Prompt()
@@ -69,7 +70,7 @@ class Browser(Screen[None]):
         if self._status.take(report) and not (report.kind in ("lost", "shared") and self.has_class("empty")):
             self._banner.say(report)
         self._header.refresh()
-        self._welcome.present(list(texts.welcome(self._status, self._store)), same=True)
+        self._greet()
 
     def on_moved(self, event: Moved) -> None:
         if event.pane is self.runs and self.runs.selected != self.inspector.key:
@@ -191,13 +192,18 @@ class Browser(Screen[None]):
 
     def _list(self, search: Query, listing: Listing, keep: int | None) -> None:
         self.runs.take(search, listing, keep)
+        self._others = listing.others
         if (empty := not (listing.keys or search.text)) != self.has_class("empty"):
             self.set_class(empty, "empty")
             self._footer.actions = _WHILE_EMPTY if empty else EVERY_ACTION
             self._footer.refresh()
-            self._welcome.present(list(texts.welcome(self._status, self._store)))
             if not self._prompt.display:
                 self._focus_pane(self._welcome if empty else self.runs)
+        self._greet()
+
+    def _greet(self) -> None:
+        if self.has_class("empty"):
+            self._welcome.present("", list(texts.welcome(self._status, self._store, self._others)), same=True)
 
     async def _follow(self) -> None:
         await self._list_first()

@@ -4,6 +4,7 @@ import asyncio
 import re
 from dataclasses import dataclass
 
+from rich.text import Text
 from textual.message import Message
 
 from .entries import Block, Entry, Layout
@@ -22,13 +23,17 @@ class Followed(Message):
 class DetailPane(Rows[tuple[Block, int]]):
     def __init__(self, id: str) -> None:
         super().__init__(id)
+        self._title = ""
         self._entries: list[Entry] = []
         self._pattern: re.Pattern[str] | None = None
         self._laid_out: Layout | None = None
         self._fresh = False  # the entries have yet to be shown for the first time
 
-    def present(self, entries: list[Entry], pattern: re.Pattern[str] | None = None, same: bool = False) -> None:
+    def present(
+        self, title: str, entries: list[Entry], pattern: re.Pattern[str] | None = None, same: bool = False
+    ) -> None:
         """Opens on the first match of `pattern`. With `same`, this is the page that was showing, read again."""
+        self._title = title
         if same:
             _keep_folds(self._entries, entries)
         self._entries, self._pattern, self._fresh = entries, pattern, self._fresh or not same
@@ -70,7 +75,7 @@ class DetailPane(Rows[tuple[Block, int]]):
 
         async def lay_out() -> None:
             self._laid_out, found = await asyncio.to_thread(work)
-            self._fresh = False
+            self._fresh, self.border_title = False, Text(self._title) if self._title else None
             self.show(self._laid_out, found if fresh else self.cursor, steady=not fresh)
 
         if width > 0:

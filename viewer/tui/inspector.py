@@ -139,8 +139,7 @@ class Inspector:
             if run and place is not None:
                 title, rest = await self._lanes.run.read(run.reading(lambda: page(run, place, raw)))
                 entries = lead + rest
-            self.detail.label(title)
-            self.detail.present(entries, pattern_of(self.phrase) or self._sought, same)
+            self.detail.present(title, entries, pattern_of(self.phrase) or self._sought, same)
 
         in_background(self._owner, "detail", read)
 

@@ -13,7 +13,7 @@ from .ink import Line
 from .open_run import OVERVIEW, OpenRun
 from .values import conversation, members
 
-_MOST_EVIDENCE = 3
+_MOST_EVIDENCE = 10
 _MOST_FINDINGS = 50
 
 
@@ -56,24 +56,17 @@ def _summary(run: OpenRun) -> Iterator[Entry]:
 def _span(run: OpenRun, place: int) -> Iterator[Entry]:
     """The cause first, then what the span gave back, and only then what it was given."""
     node = run.node(place)
-    for finding in run.findings.get(place, ()):
-        yield from (Entry(_finding_head(finding)), Entry(text=finding.summary), BLANK)
-        evidence = run.evidence(finding)
-        for each in evidence[:_MOST_EVIDENCE]:
-            yield from _cited(run, each)
-        if more := evidence[_MOST_EVIDENCE:]:
-            yield Entry(text=f"and {units.plural(len(more), 'more span')}", ink="dim")
-        yield from [BLANK] * bool(evidence)
-    if place in run.failed:
-        yield from (Entry([("x ", "bold error")], run.caption(place).failure, "error"), BLANK)
-
     earlier, new, outputs = run.messages(place)
+    worst, *others = [_finding(run, finding) for finding in run.findings.get(place, ())] or [([], [])]
+    failure = [Entry([("x ", "bold error")], run.caption(place).failure, "error"), BLANK] * (place in run.failed)
+    rest = [*worst[1], *(entry for gist, more in others for entry in (*gist, *more))]
     if isinstance(node, Step) and not run.tree.call_of(node) and node.kind != "retrieval":
-        yield from conversation(outputs, run.tools_by_call)
+        # However much evidence there is, a small screen has room for the reply.
+        yield from (*worst[0], *failure, *conversation(outputs, run.tools_by_call), *rest)
         yield from [heading("New in this turn" if node.kind == "llm" else "Given")] * bool(new)
         yield from conversation(new, run.tools_by_call)
     else:
-        yield from conversation([*new, *outputs], {})
+        yield from (*worst[0], *failure, *conversation([*new, *outputs], {}), *rest)
     if not (earlier or new or outputs):
         yield from (Entry(text="No messages were recorded on this span.", ink="dim"), BLANK)
     if earlier:
@@ -81,6 +74,19 @@ def _span(run: OpenRun, place: int) -> Iterator[Entry]:
     yield from _raw(run, place, False)
     if isinstance(node, Step):
         yield from (BLANK, Entry(text=_facts(run, node), ink="dim"))
+
+
+def _finding(run: OpenRun, finding: FindingRow) -> tuple[list[Entry], list[Entry]]:
+    """The finding with its most telling evidence, and the rest of the evidence."""
+    evidence = run.evidence(finding)
+    evidence.sort(key=lambda each: not ((call := run.tree.call_of(run.node(each))) and call.tool == finding.tool))
+    cited = [list(_cited(run, each)) for each in evidence[:_MOST_EVIDENCE]]
+    gist = [Entry(_finding_head(finding)), Entry(text=finding.summary), BLANK]
+    gist += [*cited[0], BLANK] if cited else []
+    more = [entry for each in cited[1:] for entry in each]
+    if unshown := evidence[_MOST_EVIDENCE:]:
+        more.append(Entry(text=f"and {units.plural(len(unshown), 'more span')}", ink="dim"))
+    return gist, [heading("More evidence"), *more, BLANK] if more else []
 
 
 def _finding_head(finding: FindingRow) -> Line:

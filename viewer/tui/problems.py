@@ -36,7 +36,7 @@ class ProblemsPane(Rows[Problem]):
             return fitted([(f"  {safe(latest.summary)}", "dim")], width)
         severity = (f"{problem.severity:9}", "error" if problem.severity == "error" else "dim")
         left = [(f"! {safe(latest.type):18} ", "bold warning"), severity]
-        left += [(f"{safe(latest.tool)} " * bool(latest.tool), ""), (safe(latest.service), "dim")]
+        left += [(f"{safe(latest.service)} " * bool(latest.service), ""), (safe(latest.tool), "dim")]
         left += [(f"  new in {safe(problem.first.version)}", "accent")] * problem.new
         cost = units.cost(problem.cost_usd, problem.priced_usd, problem.unpriced_calls)
         figures = f" {cost:>9}  {units.local_time(latest.time_ns)} "

@@ -49,6 +49,7 @@ _TERM = re.compile(rf'(?<!\S)({"|".join(FILTERS)}):(?:"([^"]*)"|(\S+))', re.IGNO
 class Listing(NamedTuple):
     keys: list[int]
     excerpts: dict[int, str]  # by key, after a search
+    others: int = 0  # traces that are no agent runs, counted only where there are no runs
 
 
 class Query(NamedTuple):
@@ -72,6 +73,8 @@ class Query(NamedTuple):
 
     def run(self, reader: LiveReader, limit: int | None = None) -> Listing:
         keys = reader.run_keys(self.wanted, limit)
+        if not (keys or self.text):
+            return Listing([], {}, reader.count_runs(RunFilter(everything=True)))
         if self.problem:
             affected = reader.runs_with_problem(self.problem)
             keys = [key for key in keys if key in affected]

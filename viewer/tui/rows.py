@@ -79,7 +79,9 @@ class Rows(ScrollView, Generic[T], can_focus=True):
             self._tops = range(0, len(items) * heights + 1, heights)
         else:
             self._tops = [0, *accumulate(heights)]
-        self.virtual_size = Size(0, self._tops[-1])
+        # Assigning it would lay out and draw the whole screen again, and no pane's size depends on its content.
+        self.set_reactive(Widget.virtual_size, Size(0, self._tops[-1]))
+        self.vertical_scrollbar.window_virtual_size = self._tops[-1]
         if steady and (self.scroll_offset.y or self._tops[self.cursor] >= self.size.height - _MARGIN):
             self._scroll(self._tops[self.cursor] - above)
         elif not steady:

@@ -21,7 +21,7 @@ class Sheet(ModalScreen[None]):
 
     def on_mount(self) -> None:
         self._page.label(self._heading, [("j k scroll · esc closes", "dim")])
-        self._page.present(self._entries)
+        self._page.present(self._heading, self._entries)
 
     def on_click(self, event: events.Click) -> None:
         if event.widget is self:

@@ -4,14 +4,20 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import units
+from ..text import safe
 from .actions import ACTIONS
 from .entries import BLANK, Entry, heading
 from .query import FILTERS
 from .status import INKS, Status
 
 
-def welcome(status: Status, store: Path) -> Iterator[Entry]:
-    yield from (Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")]), BLANK)
+def welcome(status: Status, store: Path, others: int) -> Iterator[Entry]:
+    yield Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")])
+    if others:
+        came = f"{units.plural(others, 'trace')} came with no agent, model or tool span."
+        yield Entry(text=f"{came} To list them, press s and type all:yes", ink="warning")
+    yield BLANK
     yield from _sources(status, store)
     if address := status.listening.get("HTTP") or status.listening.get("gRPC"):
         protocol = "http/protobuf" if "HTTP" in status.listening else "grpc"
@@ -19,13 +25,11 @@ def welcome(status: Status, store: Path) -> Iterator[Entry]:
         yield Entry(text=f"export OTEL_EXPORTER_OTLP_ENDPOINT=http://{address}")
         yield from (Entry(text=f"export OTEL_EXPORTER_OTLP_PROTOCOL={protocol}"), BLANK)
     yield heading("From another terminal")
-    commands = {"import PATH": "trace files or Claude Code logs", "demo": "a few recorded runs"}
-    if status.state in ("viewing", "failed"):
-        commands = {"run": "listen for OTLP"} | commands
+    here = "capybara" if store == Path("capybara.db") else f"capybara -db {shlex.quote(str(store))}"
+    commands = {f"{here} run": "listen for OTLP"} if status.state in ("viewing", "failed") else {}
+    commands |= {f"{here} import PATH": "trace files or Claude Code logs", "capybara demo": "a few recorded runs"}
     for command, purpose in commands.items():
-        yield Entry(
-            [(f"capybara {command:13}", "")], purpose, "dim", f"capybara -db {shlex.quote(str(store))} {command}"
-        )
+        yield Entry([(safe(command).ljust(max(map(len, commands)) + 2), "")], purpose, "dim", command)
 
 
 def messages(status: Status, store: Path) -> Iterator[Entry]:

@@ -93,5 +93,5 @@ def test_what_is_new_in_a_turn(roles, new):
 def test_wrapping_is_safe_fits_and_loses_nothing(text, width):
     lines = wrapped(text, width)
     assert all(line.isprintable() and width_of(line) <= width for line in lines)
-    whole = "".join(spelled_out(line.expandtabs().rstrip()) for line in text.strip().splitlines())
+    whole = "".join(spelled_out(line.expandtabs().rstrip()) for line in text.rstrip().lstrip("\r\n").splitlines())
     assert "".join(lines).replace(" ", "") == whole.replace(" ", "")

@@ -29,7 +29,7 @@ def cut(line: str, width: int) -> str:
 
 def wrapped(text: str, width: int) -> list[str]:
     """A text's lines, safe, and broken between words where they can be."""
-    paragraphs = text.strip().splitlines()
+    paragraphs = text.rstrip().lstrip("\r\n").splitlines()
     return [line for each in paragraphs for line in _broken(spelled_out(each.expandtabs(4).rstrip()), max(width, 2))]
 
 

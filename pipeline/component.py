@@ -89,11 +89,13 @@ class Censor(Protocol):
 class Processor(Component[S], ABC):
     """One instance per id and pipeline name: `traces/x` and `logs/x` share theirs."""
 
-    # These four are what `validate` checks the order of a pipeline's processors by.
+    # These are what `validate` checks the order of a pipeline's processors by.
     gives_meaning: ClassVar[bool] = False  # fills in the views' kinds, tokens and messages
     needs_meaning: ClassVar[bool] = False
     redacts: ClassVar[bool] = False  # and so is a Censor
     keeps_content_on_disk: ClassVar[bool] = False
+    informs: ClassVar[bool] = False  # adds costs or findings
+    selects: ClassVar[bool] = False  # keeps or drops runs by their costs and findings
 
     # Set before `start`. `emit` sends a batch of its own down the rest of this name's pipeline for that data
     # type. `censors` are all the redacting processors of this name, and `censors_after` those of them that a

@@ -1,5 +1,6 @@
 """LMDB, as queues and other state use it."""
 
+import mmap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,8 @@ import lmdb
 
 from .errors import CapybaraError, RetryableError
 
-_MAP_SIZE = 2**40  # address space, not disk
+_HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
+_PAGE = mmap.PAGESIZE
 _MAX_TABLES = 16
 _REMAP_BYTES = 8 * 2**20
 
@@ -24,7 +26,7 @@ class Disk:
         try:
             # The state folder has its own lock.
             self._env: Any = lmdb.open(
-                str(folder), map_size=_MAP_SIZE, max_dbs=_MAX_TABLES, mode=0o600, lock=False, readahead=False
+                str(folder), map_size=_HEADROOM, max_dbs=_MAX_TABLES, mode=0o600, lock=False, readahead=False
             )
         except lmdb.Error as error:
             raise CapybaraError(f"cannot open {what} in {folder}: {error}") from None
@@ -40,6 +42,9 @@ class Disk:
     def writing(self, buffers: bool = False) -> Iterator[Any]:
         """A transaction that is synced when the block ends. A full or failing disk is a RetryableError."""
         try:
+            info = self._env.info()
+            if (used := info["last_pgno"] * _PAGE) + _HEADROOM // 2 > info["map_size"]:
+                self._env.set_mapsize(used + _HEADROOM)
             with self._env.begin(write=True, buffers=buffers) as txn:
                 yield txn
         except lmdb.Error as error:
@@ -50,7 +55,7 @@ class Disk:
         self._touched += size
         if self._touched > _REMAP_BYTES:
             self._touched = 0
-            self._env.set_mapsize(_MAP_SIZE)
+            self._env.set_mapsize(self._env.info()["map_size"])
 
     def close(self) -> None:
         self._env.close()

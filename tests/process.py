@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from capybara_collector.pipeline.batch import REQUEST_TYPES
 CAPYBARA = Path(sys.executable).with_name("capybara")
 ROOT = Path(__file__).parent.parent
 PATIENCE = 60
+_READY = re.compile('capybara: ready|"msg": ?"ready"')
 USER_ENVIRONMENT = dict(os.environ)  # from before the tests isolate themselves, for package installers
 
 
@@ -76,7 +78,8 @@ class Capybara:
     def __enter__(self):
         self.start()
         try:
-            self.wait_for_log("capybara: ready")
+            wait_for(lambda: _READY.search(self.log) or self.process.poll() is not None, "it to be ready")
+            assert _READY.search(self.log), self.log
         except BaseException:
             self.kill()
             raise

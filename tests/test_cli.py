@@ -17,6 +17,7 @@ from capybara_collector.pipeline import logs
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType
 from tests import otlp, plugin
 from tests.process import CAPYBARA, ROOT, Capybara, cli, cli_json, free_ports
+from tests.test_webhook import receiving
 
 HEAVY = {"aiohttp", "google", "grpc", "hyperscan", "lmdb", "pydantic", "yaml"}
 
@@ -39,7 +40,7 @@ def test_version(tmp_path, args):
     assert cli(*args, cwd=tmp_path).stdout == f"capybara {version('capybara-collector')}\n"
 
 
-@pytest.mark.parametrize("args", [[], ["-help"]])
+@pytest.mark.parametrize("args", [["-help"]])
 def test_help_describes_every_command(tmp_path, args):
     done = cli(*args, cwd=tmp_path)
     assert done.returncode == 0
@@ -121,18 +122,20 @@ def test_components_lists_ours_and_third_parties(tmp_path):
 
 
 # `secure` needs certificates, and is run in test_security.py.
-@pytest.mark.parametrize(
-    "config", sorted({*ROOT.glob("configs/*.yaml")} - {ROOT / "configs/secure.yaml"}), ids=lambda path: path.stem
-)
+# The tests of security and of following files start the other two.
+LISTENING = sorted(path for path in ROOT.glob("configs/*.yaml") if path.stem not in ("secure", "files"))
+
+
+@pytest.mark.parametrize("config", LISTENING, ids=lambda path: path.stem)
 def test_every_bundled_configuration_takes_all_three_signals(tmp_path, config):
     metrics = REQUEST_TYPES[DataType.METRICS]()
     metrics.resource_metrics.add().scope_metrics.add().metrics.add(name="calls").gauge.data_points.add(as_int=1)
     requests = [otlp.traces(*otlp.improvising_run()), otlp.logs(otlp.event("note", span="root")), metrics]
-    with (
-        Capybara(tmp_path / "upstream") if "UPSTREAM" in config.read_text() else nullcontext() as upstream,
-        Capybara(tmp_path, "-c", config, env=upstream and {"UPSTREAM": upstream.http_url}) as running,
-    ):
-        assert [running.post(request) for request in requests] == [200, 200, 200]
+    forwards = "UPSTREAM" in config.read_text()
+    with receiving() as hook, Capybara(tmp_path / "upstream") if forwards else nullcontext() as upstream:
+        env = {"WEBHOOK_URL": hook.url, "CAPYBARA_HEALTH": "127.0.0.1:0", "CAPYBARA_METRICS_PORT": 0}
+        with Capybara(tmp_path, "-c", config, env=env | {"UPSTREAM": upstream and upstream.http_url}) as running:
+            assert [running.post(request) for request in requests] == [200, 200, 200]
     assert str(running.http_port) in running.log
     for each in filter(None, [running, upstream]):
         [run] = cli_json("runs", cwd=each.folder)

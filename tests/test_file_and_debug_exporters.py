@@ -88,3 +88,8 @@ def test_debug_shows_more_by_verbosity_and_never_an_escape(tmp_path, capsys, ver
     assert "traces from otlp, spans: 1" in shown
     assert ("its name" in shown, "its content" in shown) == (names, content)
     assert shown.replace("\n", "").isprintable()
+
+
+def test_debug_can_be_told_to_print_few_batches(tmp_path, capsys):
+    pass_through(tmp_path, [traces(span("a"))], exporters={"debug": {"sampling_initial": 0, "sampling_thereafter": 2}})
+    assert not capsys.readouterr().err

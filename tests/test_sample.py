@@ -216,3 +216,10 @@ def test_all_is_stored_and_only_redacted_samples_are_forwarded_across_kills(tmp_
     for id in list(forwarded)[:2]:
         assert "Zanzibar" not in cli("show", id, "--json", cwd=there).stdout
     assert {run["label"] for run in forwarded.values()} == {"root"}
+
+
+def test_it_is_refused_ahead_of_detect(tmp_path):
+    bundled = (ROOT / "configs/sampled.yaml").read_text()
+    (tmp_path / "early.yaml").write_text(bundled.replace("detect, sample", "sample, detect"))
+    done = cli("validate", "-c", "early.yaml", cwd=tmp_path, env={"UPSTREAM": "http://127.0.0.1:1"})
+    assert (done.returncode, "must come after detect" in done.stderr) == (2, True)

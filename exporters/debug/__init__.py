@@ -1,11 +1,12 @@
 """The `debug` exporter."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, NonNegativeInt
 
 from ...pipeline import jsontext
 from ...pipeline.batch import LEVELS, Batch, DataType
@@ -19,6 +20,10 @@ from ...pipeline.values import to_dict, to_python
 
 class DebugSettings(Settings):
     verbosity: Annotated[Literal["basic", "normal", "detailed"], BeforeValidator(lambda v: str(v).lower())] = "basic"
+    sampling_initial: NonNegativeInt = 2
+    """Batches printed in each second before `sampling_thereafter` applies."""
+    sampling_thereafter: NonNegativeInt = 1
+    """After those, every so many is printed; with 0, none."""
 
 
 class DebugExporter(Exporter[DebugSettings]):
@@ -28,8 +33,14 @@ class DebugExporter(Exporter[DebugSettings]):
 
     async def start(self) -> None:
         self._committer = Committer("debug", _print)
+        self._second = self._seen = 0
 
     async def export(self, batch: Batch) -> None:
+        second, every = int(time.monotonic()), self.settings.sampling_thereafter
+        self._second, self._seen = second, self._seen + 1 if second == self._second else 1
+        beyond = self._seen - self.settings.sampling_initial
+        if beyond > 0 and (not every or beyond % every):
+            return
         await self._committer.commit("".join(f"{printable(line)}\n" for line in self._lines(batch)))
 
     async def stop(self) -> None:

@@ -1,11 +1,11 @@
 """The settings of the `sqlite` exporter."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
 
 
@@ -17,14 +17,14 @@ class Retention(Settings):
 
 
 class SqliteSettings(Settings):
-    path: Path = Field(default_factory=lambda: Path(os.environ.get("CAPYBARA_DB") or "capybara.db"))
-    """The store's file. The default is $CAPYBARA_DB, or else capybara.db."""
+    path: UserPath = Path("capybara.db")
+    """The store's file. Where it is not given, the commands fill in $CAPYBARA_DB."""
     max_disk_mib: PositiveInt = 65536
     """Past this size, senders are asked to retry."""
     retention: Retention = Retention()
 
     def store_path(self) -> Path:
-        return self.path.expanduser()
+        return self.path
 
     @model_validator(mode="after")
     def _deletes_before_it_refuses(self) -> Self:

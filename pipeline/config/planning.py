@@ -171,6 +171,8 @@ def _check_order(document: Document, processors: dict[Place, ComponentPlan[Proce
             document.complain(place, f"{each.id} must come after {giver}, which tells it what each span means")
         if each.type.keeps_content_on_disk and redactor:
             document.complain(place, f"{each.id} keeps content on disk, so it must come after {redactor}")
+        elif each.type.selects and (informer := next((other.id for other in later if other.type.informs), None)):
+            document.complain(place, f"{each.id} must come after {informer}, whose results it goes by")
 
 
 def _meaning_givers() -> Iterator[str]:

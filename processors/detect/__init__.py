@@ -36,6 +36,7 @@ class Detect(Processor[DetectSettings]):
     settings_type = DetectSettings
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
     needs_meaning = True
+    informs = True
 
     _disk: Committer[Mapping[str, bytes]] | None = None
     _lessons: LessonFile | None = None

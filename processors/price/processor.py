@@ -29,6 +29,7 @@ class Price(Processor[PriceSettings]):
     settings_type = PriceSettings
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
     needs_meaning = True
+    informs = True
 
     async def start(self) -> None:
         self._overrides = self.settings.overrides()

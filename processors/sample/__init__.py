@@ -25,6 +25,7 @@ class Sample(Processor[SampleSettings]):
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
     needs_meaning = True
     keeps_content_on_disk = True
+    selects = True
 
     _disk: Committer[Arrival] | None = None
 

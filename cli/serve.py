@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ..pipeline import runtime
 from ..pipeline.errors import CapybaraError
 from ..pipeline.listening import host_and_port, is_loopback
 from ..store.reader import read_store
@@ -28,6 +29,7 @@ def serve(
         pass  # so that a missing store is an error here, and not in the browser
     if not is_loopback(host):
         render.remark("There is no login: anyone who can reach this address can read every run.")
+    runtime.tune()
     asyncio.run(_serve(path, addr))
 
 

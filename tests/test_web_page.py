@@ -9,7 +9,7 @@ from tests.browser import apart, chromium, page, serving  # noqa: F401
 from tests.harness import pass_through
 from tests.otlp import calls, improvising_run, llm, returns, root, says, span, span_id, tool, trace_id, traces
 from tests.process import cli
-from tests.stored import fill, write
+from tests.stored import fill, finding, write
 
 # ruff: noqa: F811
 
@@ -189,6 +189,25 @@ def test_it_follows_a_store_to_the_end_of_a_long_run(page, tmp_path):
         expect(page.locator("[aria-selected=true]")).to_contain_text(f"n={LONG_RUN - 1}")
         expect(page.locator("[aria-selected=true]")).to_be_in_viewport()
         assert page.get_by_role("treeitem").count() < 100
+
+
+def test_a_long_conversation_shows_its_drop_at_a_glance_and_n_steps_through_findings(page, tmp_path):
+    history, turns = [says("user", "Go")], []
+    for n in range(30):
+        history = [*history, says("assistant", f"a{n}"), says("user", f"u{n}")]
+        turns.append(llm(f"turn{n}", history, f"a{n + 1}", tokens=(1000 + 100 * (n % 20), 5), at=n))
+    store = apart(lambda: fill(tmp_path, traces(*turns, root()), findings=[finding("turn3"), finding("turn9")]))
+    with serving(store) as server:
+        page.goto(f"{server.url}#run=latest&view=context")
+        expect(page.locator(".profile a")).to_have_count(30)
+        page.get_by_text("Turn 21 dropped 1,900 tokens").click()
+        expect(page.locator(".span-head h2")).to_have_text("turn20")
+        for key, name in ("n", "turn3"), ("n", "turn9"), ("N", "turn3"):
+            page.keyboard.press(key)
+            expect(page.locator(".span-head h2")).to_have_text(name)
+        page.keyboard.press("m")
+        page.get_by_text("Show more (10 turns left)").click()
+        expect(page.locator(".turn")).to_have_count(30)
 
 
 def test_the_exporters_index_leads_to_a_run_and_back(page, tmp_path):

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from ...pipeline.errors import CapybaraError
 from ...store import browsing
 from ...store.content import StoredRun
 from ...store.database import open_to_read
+from ...store.live import LiveStore
 from ...store.reader import Reader, RunFilter, RunRow, read_store
 from .. import units
 from .listing import Document, run_row
@@ -29,7 +31,7 @@ class RequestError(Exception):
 def list_runs(path: Path, query: Mapping[str, str]) -> Document:
     limit, offset = min(_count(query, "limit", _PAGE), _LARGEST_PAGE), _count(query, "offset", 0)
     wanted = _filter(query)
-    with read_store(path) as store:
+    with closing(LiveStore(path)) as live, live.view(lambda: False) as store:
         if not (phrase := query.get("q", "").strip()):
             rows, total = browsing.page_of_runs(store, wanted, limit, offset), store.count_runs(wanted)
             return {"runs": [run_row(row) for row in rows], "total": total, "more": offset + len(rows) < total}

@@ -1,4 +1,4 @@
-"""Full-text search. The index knows only which words a body has, so a phrase is checked against the text."""
+"""Full-text search. A phrase is checked against the text too, for its excerpt and where the index is stale."""
 
 import re
 import sqlite3

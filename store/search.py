@@ -1,4 +1,4 @@
-"""Full-text search. A phrase is checked against the text too, for its excerpt and where the index is stale."""
+"""Full-text search. The index knows only which words a body has, so a phrase is checked against the text."""
 
 import re
 import sqlite3

@@ -72,8 +72,8 @@ def rebuild(db: sqlite3.Connection) -> None:
 
 
 def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, str, bytes]]:
-    """The id, role and packed text of bodies that may have these words in order, the last cut short. Newest first."""
-    query = f'"{" ".join(words)}"*'
+    """The id, role and packed text of bodies that may have all these words, the last cut short. Newest first."""
+    query = " AND ".join(f'"{word}"' for word in words) + "*"
     stale = _stale_parts(db)
     tables = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'words_*[0-9]'").fetchall()
     for part in sorted({*stale, *(int(name.removeprefix("words_")) for (name,) in tables)}, reverse=True):
@@ -104,7 +104,7 @@ def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None
     """In one statement: FTS5 writes a segment for each."""
     table = f"words_{part}"
     if not db.execute("SELECT 1 FROM pragma_table_info(?)", [table]).fetchall():
-        db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', columnsize=0, tokenize=ascii)")
+        db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', detail=none, columnsize=0, tokenize=ascii)")
         tuning = "('automerge', 16), ('crisismerge', 64), ('hashsize', 8388608)"
         db.execute(f"INSERT INTO {table} ({table}, rank) VALUES {tuning}")
     db.execute(

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..analysis.pairing import ToolCall
 from ..debugger.moves import Move
+from ..debugger.replay import replay_of
 from ..pipeline.model import Message, Step
 from ..store.content import StoredRun
 from ..store.mutes import Mute
@@ -88,6 +89,7 @@ def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) ->
     head = run_document(row) | {
         "question": stored.question(),
         "final_answer": stored.answer(),
+        "replay_of": replay_of(stored),
         "tools": [call.tool for call in calls],
         "failed_tools": [call.tool for call in calls if call.failed],
         "finding_details": [finding_document(finding) for finding in findings],

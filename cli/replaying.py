@@ -12,10 +12,11 @@ from typing import Any
 from ..debugger.cases import Case, judge
 from ..debugger.golden import Divergence
 from ..debugger.recording import Part, Recording, final_answer
+from ..debugger.replay import REPLAY_OF
 from ..debugger.replay.endpoint import serving
 from ..debugger.replay.player import Mode, Player
 from ..debugger.replay.providers import live_hosts
-from ..debugger.replay.report import REPLAY_OF, Replay, cautions, conclude
+from ..debugger.replay.report import Replay, cautions, conclude
 from ..pipeline.errors import CapybaraError
 from ..processors.normalise.parts import message_parts
 from ..store.reader import read_store

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import typer
 
 from ..analysis.pairing import ToolCall
+from ..debugger.replay import replay_of
 from ..pipeline.model import Step
 from ..store.content import StoredRun
 from ..store.reader import FindingRow, RunRow
@@ -43,6 +44,8 @@ def show(
             render.print_json(show_document(row, stored, findings))
             return
         render.print_lines(_header(row, store.short_id(row.key, row.own_id, row.trace)))
+        if original := replay_of(stored):
+            render.print_lines([f"a replay of {safe(original, 32)}"])
         render.print_lines(_sections(stored, findings))
         render.print_lines(_tree(RunTree(stored), findings))
 

@@ -95,7 +95,7 @@ def judge(case: Case, replay: Replay, findings: Sequence[FindingRow], answer: st
         counts = each.type in case.fail_on or (each.severity != "note" and each.type not in _OF_TOOL_RESULTS)
         if counts and Found(each.type, each.tool) not in case.tolerated:
             found.append(Divergence("finding", f"{each.type}: {each.summary}"))
-    return found + [Divergence("invented figure", each, None, answer) for each in case.invented if states(answer, each)]
+    return found + [Divergence("invented figure", each) for each in case.invented if states(answer, each)]
 
 
 def short_name(row: RunRow) -> str:

@@ -7,6 +7,9 @@ from typing import Any
 from ..recording import Turn
 from .api import Api, Event, Json, new_id, objects, said
 
+# Also by their other names: OpenLLMetry looks there after a zero, and loses the reply if it finds nothing.
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens", "output_tokens")
+
 
 class OpenAIChat(Api):
     provider = "openai"
@@ -39,7 +42,7 @@ class OpenAIChat(Api):
             "created": int(time.time()),
             "model": turn.model or request.get("model"),
             "choices": [{"index": 0, "message": message, "finish_reason": finish, "logprobs": None}],
-            "usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0},
+            "usage": dict.fromkeys(_COUNTS, 0),
         }
 
     def reply(self, response: Json) -> list[Any]:

@@ -6,13 +6,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from ...analysis.secrets.scanner import MASK
-from ...store.content import StoredRun
 from ..recording import Recording
 from .player import Mode, Player, Stop
 from .providers import live_hosts
 
-# A resource attribute of a replay's spans: the trace id of the run that it replays.
-REPLAY_OF = "capybara.replay.of"
 
 
 class Replay(Struct, frozen=True):
@@ -77,10 +74,3 @@ def _shortfall(player: Player, exit_status: int, trace: str | None, recorded: in
     if trace is None:
         return Stop("the program sent no trace: is it instrumented, and does it flush on exit?", is_error=True)
     return None
-
-
-def replay_of(stored: StoredRun) -> str | None:
-    """The trace id of the run that this one replays."""
-    roots = stored.run.tree.roots
-    original = stored.particulars(roots[0].span).resource.get(REPLAY_OF) if roots else None
-    return original if isinstance(original, str) else None

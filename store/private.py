@@ -1,14 +1,14 @@
-"""The store that pages are made from. It holds what reached this exporter, so nothing that `redact` removed."""
+"""An exporter's own store. It holds what reached that exporter, so nothing that `redact` removed."""
 
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...pipeline.errors import CapybaraError, RetryableError
-from ...store.database import bytes_used
-from ...store.retention import Pruner
-from ...store.writer import Delivery, Writer
+from ..pipeline.errors import CapybaraError, RetryableError
+from .database import bytes_used
+from .retention import Pruner
+from .writer import Delivery, Writer
 
 _TRIMMED_FROM = 2**30
 _TRIMMED_TO = _TRIMMED_FROM * 3 // 4
@@ -17,7 +17,8 @@ _TRIMMED_TO = _TRIMMED_FROM * 3 // 4
 class PrivateStore:
     """For one thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: str) -> None:
+        self._name = f"the {owner} exporter's store"
         self._writer: Writer | None = None
         self._trimming: Iterator[None] | None = None
 
@@ -25,7 +26,7 @@ class PrivateStore:
         try:
             self._writer = Writer(path)
         except sqlite3.Error as error:
-            raise CapybaraError(f"cannot open the html exporter's store {path}: {error}") from error
+            raise CapybaraError(f"cannot open {self._name} {path}: {error}") from error
 
     def write(self, deliveries: list[Delivery]) -> None:
         with self._writing() as writer:
@@ -41,7 +42,7 @@ class PrivateStore:
         with self._writing() as writer:
             steps, self._trimming = self._trimming, None
             if not steps and bytes_used(writer.db) > _TRIMMED_FROM:
-                steps = Pruner(writer).prune(0, _TRIMMED_TO, _TRIMMED_FROM - _TRIMMED_TO)
+                steps = Pruner(writer).prune(0, _TRIMMED_TO)
             for _ in steps or ():
                 self._trimming = steps
                 return True
@@ -57,4 +58,4 @@ class PrivateStore:
         try:
             yield self._writer
         except (sqlite3.Error, OSError) as error:
-            raise RetryableError(f"cannot write to the html exporter's store: {error}", retry_after=1) from error
+            raise RetryableError(f"cannot write to {self._name}: {error}", retry_after=1) from error

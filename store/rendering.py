@@ -1,0 +1,92 @@
+"""The base of exporters that keep files in step with the runs that reach them."""
+
+import asyncio
+import sqlite3
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..pipeline.batch import Batch, DataType
+from ..pipeline.committer import Committer
+from ..pipeline.component import Context, Exporter, S
+from ..pipeline.errors import CapybaraError, RetryableError
+from .private import PrivateStore
+from .writer import Delivery
+
+_LEAST_REST = 1.0
+_REST_PER_WORK = 5  # so that rendering takes a fixed share of a core, however long the runs grow
+
+
+class RenderingExporter(Exporter[S]):
+    """It stores each batch in a private store, and renders from that in the background and at the drain."""
+
+    data_types = frozenset({DataType.TRACES, DataType.LOGS})
+
+    def __init__(self, settings: S, context: Context) -> None:
+        super().__init__(settings, context)
+        self._store = PrivateStore(context.id)
+        self._committer = Committer(context.id, self._store.write)
+        self._rendering = asyncio.Lock()
+        self._changed = True
+
+    @property
+    @abstractmethod
+    def output(self) -> str:
+        """What it writes, for a message."""
+
+    @abstractmethod
+    def prepare(self, store: Path) -> None:
+        """Called once, off the event loop. What it raises stops the pipeline from starting."""
+
+    @abstractmethod
+    def render(self) -> Iterator[bool]:
+        """Bring the output up to date, off the event loop. Yields True wherever it may be left off."""
+
+    async def start(self) -> None:
+        path = self.context.folder() / "runs.db"
+        await self._committer.call(lambda: self._store.open(path))
+        await asyncio.to_thread(self.prepare, path)
+        self.context.spawn(self._keep_current())
+
+    async def export(self, batch: Batch) -> None:
+        """A batch is safe once it is stored: the output is made from the store, after a crash too."""
+        if (findings := batch.findings) or batch.views:
+            await self._committer.commit(Delivery(batch.source, batch.views, findings))
+            self._changed = True
+
+    async def drain(self) -> None:
+        await self._render(last=True)
+
+    async def stop(self) -> None:
+        await self._committer.close(self._store.close)
+
+    async def _keep_current(self) -> None:
+        while True:
+            began = time.process_time()
+            if self._changed:
+                self._changed = False
+                try:
+                    await self._render(last=False)
+                    while await self._trim():
+                        pass
+                except RetryableError as error:
+                    self._changed = True
+                    self.log.warning("%s; it will be tried again", error)
+            await asyncio.sleep(max(_LEAST_REST, (time.process_time() - began) * _REST_PER_WORK))
+
+    async def _trim(self) -> bool:
+        async with self._rendering:
+            return await self._committer.call(self._store.trim)
+
+    async def _render(self, last: bool) -> None:
+        """In small steps, so that it can be cancelled between them."""
+        async with self._rendering:
+            try:
+                while await self._committer.call(lambda: self._store.summarise(everything=last)):
+                    pass
+                steps = self.render()
+                while await asyncio.to_thread(next, steps, False):
+                    pass
+            except (OSError, sqlite3.Error, CapybaraError) as error:
+                raise RetryableError(f"cannot write {self.output}: {error}") from error

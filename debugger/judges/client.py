@@ -1,0 +1,130 @@
+"""Asks an OpenAI-compatible endpoint. Its errors quote neither the key, the URL's path nor the answer."""
+
+import asyncio
+import random
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.listening import is_loopback
+from .prompt import Messages
+
+_TIMEOUT_SECONDS = 120
+_TRIES = 6
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 300
+_LARGEST_REPLY = 2**22
+_TRY_LATER = {408, 429, 500, 502, 503, 504, 529}
+_ABOUT_THIS_REQUEST = {400, 413, 422}
+_HINTS = {401: "check CAPYBARA_JUDGE_KEY", 403: "check CAPYBARA_JUDGE_KEY", 402: "check the account's credit"}
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str = field(repr=False)
+    model: str
+    key: str = field(default="", repr=False)
+
+    @property
+    def completions(self) -> URL:
+        with suppress(ValueError):
+            url = URL(self.url.strip())
+            if url.scheme in ("http", "https") and url.host and not (url.user or url.password):
+                path = url.path.rstrip("/").removesuffix("/chat/completions")
+                return url.with_path(f"{path}/chat/completions").with_query(url.query)
+        raise CapybaraError("the judge's URL must be like https://HOST/v1, with the key in CAPYBARA_JUDGE_KEY")
+
+
+class _Message(msgspec.Struct):
+    content: str | None = None
+
+
+class _Choice(msgspec.Struct):
+    message: _Message
+
+
+class _Completion(msgspec.Struct):
+    choices: list[_Choice]
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, stopping: asyncio.Event) -> None:
+        """Once `stopping` is set, no request is begun."""
+        self._url, self._model, self._key = endpoint.completions, endpoint.model, endpoint.key.strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise CapybaraError("CAPYBARA_JUDGE_KEY holds characters that no key has")
+        self._stopping = stopping
+        self._quiet_until = 0.0  # A rate limit is on the account, so one refusal holds back every request.
+        host = self._url.host or ""
+        direct = is_loopback(host) or proxy_bypass_environment(host)
+        self._session = aiohttp.ClientSession(
+            headers={"authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
+            proxy=None if direct else getproxies_environment().get(self._url.scheme),
+        )
+
+    async def ask(self, messages: Messages) -> str | None:
+        """None if it was stopped first. After a PermanentError other questions may be answered; after others, not."""
+        for attempt in range(_TRIES):
+            while (wait := self._quiet_until - time.monotonic()) > 0 and not self._stopping.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), wait)
+            if self._stopping.is_set():
+                break
+            try:
+                return await self._post(messages)
+            except RetryableError as error:
+                wait = (
+                    _FIRST_WAIT * 2**attempt * random.uniform(1, 2) if error.retry_after is None else error.retry_after
+                )
+                if attempt + 1 == _TRIES or wait > _LONGEST_WAIT:
+                    raise CapybaraError(f"{error}; try again later") from None
+                self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+        return None
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def _post(self, messages: Messages) -> str:
+        body, host = bytearray(), self._url.host_port_subcomponent
+        try:
+            request = {"model": self._model, "messages": messages}
+            async with self._session.post(self._url, json=request, allow_redirects=False) as answer:
+                async for chunk in answer.content.iter_any():
+                    body += chunk
+                    if len(body) > _LARGEST_REPLY:
+                        raise PermanentError(f"{host} sent over {_LARGEST_REPLY >> 20} MiB")
+        except aiohttp.ClientConnectorError as error:
+            raise CapybaraError(f"cannot connect to {host}: {error.os_error}") from None
+        # Neither is tried again: the request may have been paid for.
+        except TimeoutError:
+            raise PermanentError(f"{host} gave no answer in {_TIMEOUT_SECONDS} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise PermanentError(f"the connection to {host} failed ({type(error).__name__})") from None
+        answered = f"{host} answered {answer.status}"
+        if answer.status in _TRY_LATER:
+            raise RetryableError(answered, _seconds(answer.headers.get("Retry-After", "")))
+        if answer.status in _ABOUT_THIS_REQUEST:
+            raise PermanentError(f"{answered}: the model may be unknown, or the run too long for it")
+        if answer.status != 200:
+            raise CapybaraError(f"{answered}: {_HINTS.get(answer.status, 'check the URL and the model')}")
+        try:
+            reply = msgspec.json.decode(body, type=_Completion).choices[0].message.content or ""
+        except (msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
+            raise PermanentError(f"{host} did not answer with a chat completion") from None
+        # A short one is a stand-in for a local server, and may be any word.
+        return reply.replace(self._key, "[key]") if len(self._key) >= 8 else reply
+
+
+def _seconds(retry_after: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(retry_after)
+        return max(0.0, mktime_tz(date) - time.time() if date else float(retry_after))
+    return None

@@ -53,7 +53,7 @@ async def run_child(
         try:
             process = await asyncio.create_subprocess_exec(
                 *command,
-                env=environment(os.environ | dict(env or {}), endpoint, resource or {}),
+                env=environment(command, os.environ | dict(env or {}), endpoint, resource or {}),
                 cwd=cwd,
                 stdin=stdin,
                 stdout=stdout,
@@ -116,7 +116,7 @@ class _Child:
 
 def _in_foreground() -> bool:
     try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False

@@ -1,9 +1,12 @@
 """The environment in which a command's telemetry comes to us, whole."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from urllib.parse import quote
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_OPT_IN = "OTEL_SEMCONV_STABILITY_OPT_IN"
+_JAVASCRIPT = {"node", "npm", "npx", "pnpm", "yarn", "bun", "bunx", "deno", "tsx", "ts-node", "jest", "vitest"}
 _UNLESS_SET = {
     "OTEL_LOGS_EXPORTER": "otlp",
     "TRACELOOP_TRACE_CONTENT": "true",
@@ -15,13 +18,13 @@ _UNLESS_SET = {
 _DROPPED = ("OTEL_EXPORTER_OTLP_", "OTEL_TRACES_SAMPLER", "OTEL_SDK_DISABLED", "TRACELOOP_HEADERS")
 
 
-def environment(inherited: Mapping[str, str], endpoint: str, resource: Mapping[str, str]) -> dict[str, str]:
+def environment(
+    command: Sequence[str], inherited: Mapping[str, str], endpoint: str, resource: Mapping[str, str]
+) -> dict[str, str]:
     """The protocol stays the user's choice: it decides which exporter must be installed, and `endpoint` takes all."""
     kept = {
         name: value for name, value in inherited.items() if name.endswith("_PROTOCOL") or not name.startswith(_DROPPED)
     }
-    # The newer conventions take a place for the content, where the older take a boolean.
-    newer = "gen_ai_latest_experimental" in inherited.get("OTEL_SEMCONV_STABILITY_OPT_IN", "")
     direct = _listed(inherited.get("no_proxy") or inherited.get("NO_PROXY"), "127.0.0.1")
     ours = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
@@ -35,7 +38,17 @@ def environment(inherited: Mapping[str, str], endpoint: str, resource: Mapping[s
     if resource:
         pairs = (f"{key}={quote(value, safe='')}" for key, value in resource.items())
         ours["OTEL_RESOURCE_ATTRIBUTES"] = _listed(inherited.get("OTEL_RESOURCE_ATTRIBUTES"), *pairs)
-    return _UNLESS_SET | {_CAPTURE: "span_only" if newer else "true"} | kept | ours
+    return _UNLESS_SET | kept | _capturing(inherited, command) | ours
+
+
+def _capturing(inherited: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
+    """OpenTelemetry's own instrumentors share one variable, and each language's refuses the other's value."""
+    if _CAPTURE in inherited:
+        return {}
+    # By any word, since a shell or `env` may stand in front.
+    if any(PurePath(word).name in _JAVASCRIPT for word in " ".join(command).split()):
+        return {_CAPTURE: "true"}
+    return {_CAPTURE: "span_only", _OPT_IN: _listed(inherited.get(_OPT_IN), "gen_ai_latest_experimental")}
 
 
 def _listed(first: str | None, *more: str) -> str:

@@ -10,6 +10,8 @@ from typing import Annotated, NoReturn, cast
 import typer
 from msgspec.structs import replace
 
+from ..analysis.catalogue import DESCRIPTIONS
+from ..debugger.gate import ANY, check_types
 from ..pipeline.errors import CapybaraError
 from ..pipeline.model import Severity
 from ..store.findings import FindingFilter, FindingRow
@@ -18,8 +20,19 @@ from ..viewer import units
 from ..viewer.text import safe
 from . import render
 from .documents import finding_document
+from .gating import (
+    STDOUT,
+    BaselineOption,
+    FailOnOption,
+    WriteBaselineOption,
+    accept,
+    announce,
+    gate_of,
+    raised_by,
+    write_sarif,
+)
 from .mute import MutedOption, remark_on_muted, short_fingerprint
-from .options import store_path
+from .options import ConfigOption, options, store_path
 from .problems import print_problems
 from .render import AllOption, Cell, Column, JsonOption, LimitOption
 from .when import parse_when
@@ -65,25 +78,88 @@ def findings(
     muted: MutedOption = False,
     everything: AllOption = False,
     limit: LimitOption = None,
+    fail_on: FailOnOption = None,
+    baseline: BaselineOption = None,
+    write_baseline: WriteBaselineOption = None,
+    sarif: Annotated[bool, typer.Option("--sarif", help="Print SARIF, for GitHub's code scanning.")] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the SARIF there.")
+    ] = None,
+    config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """List what the detectors found, newest first, or rank it by problem."""
-    if group and follow:
-        raise CapybaraError("--group and --follow do not go together")
-    path = store_path(ctx)
+    """List what the detectors found, newest first, or rank it by problem.
+
+    With --fail-on it is a gate: exit status 1 is a finding of those types, and 2 any error, such as no runs to judge.
+    """
+    gate = gate_of(fail_on, baseline, write_baseline)
+    gated = bool(fail_on or baseline or write_baseline or sarif)
+    _refuse_together({"--group": group, "--follow": follow, "--sarif": sarif})
+    _refuse_together({"--follow": follow, "a gate or baseline": gated})
+    _refuse_together({"--sarif": sarif, "--limit": limit is not None})
+    _refuse_together({"--json": json, "--sarif without -o": sarif and not output})
+    if output and not sarif:
+        raise CapybaraError("-o names the file for --sarif")
+    path = _store_of(ctx, config) if config else store_path(ctx)
     with read_store(path) as store:
+        if fail_on:
+            _check_types(ctx, config, store, gate.fail_on.union([kind.lower()] if kind else []))
         key = None if run is None else store.resolve(run, everything).key
         problem = None if fingerprint is None else store.fingerprint(fingerprint)
         least = cast(Severity | None, severity and severity.value)
         wanted = FindingFilter(None if muted or problem else False, least, kind, service, problem, since)
+        result = gate.apply(store, None if key is None else [key], wanted) if gated else None
+        if result and not result.runs and (fail_on or write_baseline):
+            raise CapybaraError(f"there are no agent runs to judge in {path}, or none that the filters let through")
+        if result and sarif:
+            write_sarif(store, result.findings, output or STDOUT)
         if group:
-            print_problems(store, store.problems(key, wanted), limit, json)
+            accepted = {each.fingerprint for each in result.accepted} if result else ()
+            problems = [each for each in store.problems(key, wanted) if each.latest.fingerprint not in accepted]
+            print_problems(store, problems, limit, json)
+        elif result and json:
+            render.print_json_list(map(finding_document, result.findings[:limit]))
+        elif result:
+            if output or not sarif:
+                print_findings(store, result.findings, limit, "No new findings." if baseline else "No findings.")
         elif not follow:
             _list(store, key, wanted, limit, json)
         if wanted.muted is False and store.mutes():
             remark_on_muted(store.count_findings(key, replace(wanted, muted=True)))
     if follow:
         _follow(path, key, wanted, _BACKLOG if limit is None and since is None else limit, json)
+    if result:
+        announce(gate, result)
+        if write_baseline:
+            accept(result.findings, write_baseline)
+        if result.failing:
+            raise typer.Exit(1)
+
+
+def print_findings(store: Reader, found: list[FindingRow], limit: int | None, if_none: str) -> None:
+    shown = found[: render.TABLE_ROWS if limit is None else limit]
+    _print(store, shown, len(found) - len(shown), if_none)
+
+
+def _refuse_together(given: dict[str, bool]) -> None:
+    if len(names := [name for name, is_given in given.items() if is_given]) > 1:
+        raise CapybaraError(f"{names[0]} and {names[1]} do not go together")
+
+
+def _store_of(ctx: typer.Context, config: str) -> Path:
+    from .configuration import load
+
+    pipelines = load(config, options(ctx)).plan.pipelines
+    return next((path for pipeline in pipelines for path in pipeline.stores), store_path(ctx))
+
+
+def _check_types(ctx: typer.Context, config: str | None, store: Reader, names: frozenset[str]) -> None:
+    """Detectors are slow to load, so they are asked only about a name that is not built in."""
+    if names.difference(DESCRIPTIONS, [ANY]):
+        from .configuration import load
+
+        stored = (problem.latest.type for problem in store.problems())
+        check_types(names, {*DESCRIPTIONS, *stored, *raised_by(load(config, options(ctx)).plan)})
 
 
 def _list(store: Reader, run: int | None, wanted: FindingFilter, limit: int | None, json: bool) -> None:
@@ -91,12 +167,17 @@ def _list(store: Reader, run: int | None, wanted: FindingFilter, limit: int | No
         render.print_json_list(map(finding_document, store.findings(run, limit, wanted)))
         return
     found = store.findings(run, render.TABLE_ROWS if limit is None else limit, wanted)
+    if_none = "No finding matches." if not found and store.count_findings(run) else "No findings."
+    _print(store, found, store.count_findings(run, wanted) - len(found), if_none)
+
+
+def _print(store: Reader, found: list[FindingRow], more: int, if_none: str) -> None:
     if found:
         render.print_lines(_table(store, found))
-    if more := store.count_findings(run, wanted) - len(found):
+    if more:
         render.remark(f"{units.plural(more, 'more finding')}; --limit shows more, and --group ranks them.")
     elif not found:
-        render.remark("No finding matches." if store.count_findings(run) else "No findings.")
+        render.remark(if_none)
 
 
 def _follow(path: Path, run: int | None, wanted: FindingFilter, backlog: int | None, json: bool) -> NoReturn:

@@ -1,0 +1,63 @@
+"""Decides whether findings fail a build."""
+
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from ..pipeline.errors import CapybaraError
+from ..store.findings import FindingFilter, FindingRow
+from ..store.reader import Reader, RunFilter
+from .baseline import Accepted, Baseline
+
+ANY = "any"
+UNMUTED = FindingFilter(muted=False)
+
+
+class GateResult(Struct):
+    runs: int  # the agent runs that were looked at
+    findings: list[FindingRow]  # those that the baseline does not accept, newest first
+    failing: list[FindingRow]
+    accepted: list[FindingRow]
+    unplaced: int  # the baseline's entries that name an occurrence which the store does not have
+
+
+class Gate(Struct, frozen=True):
+    fail_on: frozenset[str] = frozenset()  # types, or `any`
+    baseline: Baseline | None = None
+
+    def apply(self, store: Reader, runs: Sequence[int] | None = None, wanted: FindingFilter = UNMUTED) -> GateResult:
+        """To the runs with these keys, or else all. An empty `failing` is no pass unless `runs` is above 0."""
+        if runs is None:
+            found = store.findings(None, None, wanted)
+            count = store.count_runs(RunFilter(service=wanted.service, since_ns=wanted.since_ns))
+        else:
+            found = [finding for key in runs for finding in store.findings(key, None, wanted)]
+            found.sort(key=lambda finding: -finding.time_ns)
+            count = sum(bool(store.run(key).is_agent) for key in runs)
+        known = self.baseline.accepted(store) if self.baseline else Accepted(frozenset(), 0)
+        new = [finding for finding in found if finding.fingerprint not in known.fingerprints]
+        return GateResult(
+            # A finding may be about a service that only takes part in another's runs.
+            runs=max(count, len({finding.run_key for finding in found})),
+            findings=new,
+            failing=[finding for finding in new if not finding.muted and {ANY, finding.type.lower()} & self.fail_on],
+            accepted=[finding for finding in found if finding.fingerprint in known.fingerprints],
+            unplaced=known.unplaced,
+        )
+
+
+def parse_types(lists: Sequence[str]) -> frozenset[str]:
+    """From lists with commas. An empty one is refused: it tends to be a variable that was never set."""
+    names = frozenset(name for each in lists for name in each.lower().replace(",", " ").split())
+    if lists and not names:
+        raise CapybaraError("--fail-on needs types of finding with commas between them, or `any`")
+    return names
+
+
+def check_types(names: Collection[str], known: Collection[str]) -> None:
+    choices = sorted({ANY, *map(str.lower, known)})
+    for name in sorted(set(names).difference(choices)):
+        close = get_close_matches(name, choices, 1)
+        hint = f"did you mean {close[0]}?" if close else f"the types are {', '.join(choices)}."
+        raise CapybaraError(f"{name!r} is no type of finding; {hint} For a rule of your own, name its file with -c.")

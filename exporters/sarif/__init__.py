@@ -1,0 +1,49 @@
+"""The exporter that keeps a SARIF file of the findings."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.paths import UserPath
+from ...pipeline.settings import Settings
+from ...store.reader import read_store
+from ...store.rendering import RenderingExporter
+from ...store.sarif import Repository, sarif_log
+from ...viewer.web.page import write_whole
+
+
+class SarifSettings(Settings):
+    path: UserPath = Path("findings.sarif")
+    """The file to keep up to date."""
+
+
+class SarifExporter(RenderingExporter[SarifSettings]):
+    """Keeps a SARIF file of the findings, for GitHub's code scanning."""
+
+    settings_type = SarifSettings
+
+    @property
+    def output(self) -> str:
+        return str(self.settings.path)
+
+    def prepare(self, store: Path) -> None:
+        if self.settings.path.exists() and not self.settings.path.is_file():
+            raise CapybaraError(f"cannot write {self.output}: it is not a file")
+        self._source, self._repository, self._written = store, Repository(), b""
+        self._write()
+
+    def render(self) -> Iterator[bool]:
+        yield True
+        self._write()
+
+    def _write(self) -> None:
+        muted: set[str] = set()
+        for path in self.context.state.store_ids:
+            with read_store(path) as store:
+                muted.update(store.mutes())
+        with read_store(self._source) as store:
+            findings = [finding for finding in store.findings() if finding.fingerprint not in muted]
+            log = sarif_log(store, findings, self._repository)
+        if log != self._written or not self.settings.path.exists():
+            write_whole(self.settings.path, log)
+            self._written = log

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from ..pipeline import runtime
 from ..pipeline.errors import CapybaraError
 from .arguments import arrange, find_command
 from .options import Options
@@ -84,6 +85,7 @@ def root(
 
 def main() -> None:
     os.umask(0o077)
+    runtime.tune()
     try:
         try:
             _dispatch(sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Tunes the interpreter for a process whose job is to run a pipeline."""
+"""Tunes the interpreter for work on many objects that form no cycles."""
 
 import gc
 

@@ -10,7 +10,6 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span, Status
 from xxhash import xxh3_64_intdigest
 
-from .attributes import span_attributes
 from .model import Message, Step, recent
 from .values import INT64_MAX, Attributes, to_dict, to_python
 
@@ -80,7 +79,7 @@ def span_views(spans: Iterable[Span], resource: Attributes, scope: str) -> Itera
             version,
             scope,
         )
-        view = View(span.trace_id.hex(), step, resource, span_attributes(wire), wire, status.message)
+        view = View(span.trace_id.hex(), step, resource, to_dict(span.attributes), wire, status.message)
         view.dropped_attributes = span.dropped_attributes_count
         if span.events:
             view.events = [Event(e.name, e.time_unix_nano, to_dict(e.attributes)) for e in span.events]

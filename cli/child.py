@@ -61,7 +61,8 @@ async def run_child(
                 process_group=0 if grouped else None,
             )
         except OSError as error:
-            raise CapybaraError(f"cannot run {command[0]}: {error.strerror}: {error.filename}") from None
+            where = f" in {cwd}" if cwd else ""
+            raise CapybaraError(f"cannot run {command[0]}{where}: {error.strerror}") from None
         child = _Child(process, grouped)
         with child.forwarding_signals():
             status = await child.wait(stop or asyncio.Event())

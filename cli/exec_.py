@@ -75,7 +75,8 @@ def exec_(
         if json:
             render.print_json([render.to_json(_document(store, outcome, result, passed))])
         elif result.runs and sarif != STDOUT:
-            print_findings(store, result.findings, None, f"No findings in {plural(result.runs, 'run')}.")
+            none = f"No {'new ' if baseline else ''}findings in {plural(result.runs, 'run')}."
+            print_findings(store, result.findings, len(result.findings), none)
         if store.mutes():
             remark_on_muted(sum(store.count_findings(key, replace(UNMUTED, muted=True)) for key in outcome.runs))
     announce(gate, result, complete)

@@ -29,7 +29,7 @@ class Model(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.reply = [], lambda: FAIL
+        self.requests, self.reply, self.retry_after = [], lambda: FAIL, "0"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -39,7 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.server.reply()
         refused = isinstance(reply, int)
         self.send_response(reply if refused else 200)
-        self.send_header("Retry-After", "0")
+        self.send_header("Retry-After", self.server.retry_after)
         self.end_headers()
         self.wfile.write(
             json.dumps({"error": KEY} if refused else {"choices": [{"message": {"content": reply}}]}).encode()
@@ -129,6 +129,12 @@ def test_a_rate_limit_is_waited_out_but_not_for_ever(tmp_path, model):
     assert [each.verdict for each in judged(path, model).results] == ["fail"]
     model.reply = lambda: 429
     assert "429" in judged(path, model, name="another").stopped
+
+
+@pytest.mark.parametrize("retry_after", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_it_does_not_ask_again_before_retry_after(tmp_path, model, retry_after):
+    model.reply, model.retry_after = lambda: 429, retry_after
+    assert "try again later" in judged(store(tmp_path), model).stopped and len(model.requests) == 1
 
 
 def test_a_reply_that_does_not_parse_changes_no_note(tmp_path, model):

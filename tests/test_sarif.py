@@ -9,7 +9,7 @@ from random import Random
 import pytest
 from jsonschema import Draft4Validator
 
-from capybara_collector.store import private
+from capybara_collector.store import mutes, private
 from capybara_collector.store.reader import read_store
 from capybara_collector.store.sarif import MAX_RESULTS, Repository, sarif_log
 from capybara_collector.store.writer import Delivery
@@ -108,14 +108,17 @@ def test_the_command_prints_it_or_writes_it_and_still_gates(checkout):
     assert [file.read_text() for file in (checkout / "out").iterdir()] == [printed.stdout]
 
 
-def test_the_exporter_writes_an_empty_log_and_then_the_findings(checkout):
+def test_the_exporter_lists_the_findings_that_are_not_muted(checkout):
     path = checkout / "findings.sarif"
-    exporters = {"sarif": {"path": str(path)}}
+    exporters = {"sarif": {"path": str(path)}, "sqlite": {"path": str(checkout / "s.db")}}
     pass_through(checkout, [], DETECTING, exporters)
     assert results_of(path.read_bytes()) == []
-    pass_through(checkout, [traces(*improvising_run())], DETECTING, exporters)
+    sink = pass_through(checkout, [traces(*improvising_run())], DETECTING, exporters)
     assert [each["ruleId"] for each in results_of(path.read_bytes())] == ["improvised"]
     assert path.stat().st_mode & 0o777 == 0o600
+    mutes.save(checkout / "s.db", mutes.Mute(sink.findings[0].fingerprint, "known", 0, None))
+    pass_through(checkout, [], DETECTING, exporters)
+    assert results_of(path.read_bytes()) == []
 
 
 def test_an_exporters_store_deletes_runs_when_it_is_too_large(tmp_path, monkeypatch):

@@ -72,12 +72,11 @@ def _found(store: Reader, name: str, everything: bool = False) -> RunRow | None:
 
 
 def _with_id(store: Reader, id: str) -> RunRow | None:
-    """Never one whose id only begins so: s2r3 is not short for s2r30."""
     session = RunFilter(everything=True, session=id.partition("r")[0])
     row = _found(store, id)
     if row is None and any(each.id == id for each in store.runs(session)):
         return store.resolve(id)  # There are several, and this lists them.
-    return row if row and row.id == id else None
+    return row
 
 
 @contextmanager

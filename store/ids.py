@@ -9,6 +9,7 @@ _SHORTEST = 8
 _KEPT_WHOLE = 20
 # Survives a shell and a terminal as it is, and is no option.
 _PASTEABLE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@+/%-]*")
+_CAPTURE = re.compile(r"s\d+r\d+")  # a whole id: s2r3 is not short for s2r30
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -21,11 +22,8 @@ def matching(db: sqlite3.Connection, name: str, limit: int) -> list[int]:
     trace = "SELECT id FROM runs WHERE trace BETWEEN ? AND ?"
     # Hex may be typed in either case; in any other id, case matters.
     spellings = dict.fromkeys([name, lower, name.upper()] if re.fullmatch("[0-9a-f-]+", lower) else [name])
-    for queries in (
-        [(trace, lower, lower)],
-        [(own, name, name)],
-        [(trace, lower, lower + _LAST_CHARACTER), *((own, each, each + _LAST_CHARACTER) for each in spellings)],
-    ):
+    begins = [(trace, lower, lower + _LAST_CHARACTER), *((own, each, each + _LAST_CHARACTER) for each in spellings)]
+    for queries in ([(trace, lower, lower)], [(own, name, name)], [] if _CAPTURE.fullmatch(name) else begins):
         keys = {key for query, *ends in queries for (key,) in db.execute(f"{query} LIMIT {limit}", ends)}
         if keys:
             return sorted(keys)[:limit]

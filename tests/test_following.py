@@ -5,9 +5,11 @@ import os
 import subprocess
 
 from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
+from tests import otlp
 from tests.harness import SINK, component
 from tests.process import CAPYBARA, Capybara, cli_json, scratch_home, wait_for
 from tests.test_claude_logs import session
@@ -128,3 +130,11 @@ def test_watch_claude_reads_all_history_without_the_otlp_receiver(tmp_path):
         finally:
             watch.terminate()
         assert (watch.wait(), b"otlp" in said) == (0, False)
+
+
+def test_the_bundled_files_pipeline_stores_and_judges_what_appears(tmp_path):
+    with Capybara(tmp_path, "-c", "files"):
+        (tmp_path / "traces").mkdir()
+        (tmp_path / "traces/otlp.jsonl").write_bytes(encode_json(otlp.traces(*otlp.improvising_run())) + b"\n")
+        [finding] = wait_for(lambda: cli_json("findings", cwd=tmp_path))
+    assert finding["type"] == "improvised"

@@ -102,6 +102,9 @@ def summary(result: Replay) -> Iterator[str]:
     yield f"{served} came from the recording; {plural(result.live_turns, 'model call')} went live."
     if result.real_tools:
         yield styled(f"Left to run for real: {_listed(result.real_tools)}.", "warning")
+    if result.swapped_tools:
+        yield f"The new trace, and so its findings, has what {_listed(result.swapped_tools)} really returned."
+        yield "The model was given the recorded or edited result in its place."
 
 
 def _listed(names: list[str]) -> str:

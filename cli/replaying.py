@@ -11,7 +11,7 @@ from typing import Any
 
 from ..debugger.cases import Case, judge
 from ..debugger.golden import Divergence
-from ..debugger.recording import Part, Recording, final_answer
+from ..debugger.recording import Part, Recording
 from ..debugger.replay import REPLAY_OF
 from ..debugger.replay.endpoint import serving
 from ..debugger.replay.player import Mode, Player
@@ -74,7 +74,7 @@ async def try_case(
 
     With no key or base URL in the environment, the recorded replies serve for as long as the requests match.
     """
-    mode = Mode(live_model=bool(live_hosts(os.environ)), exact=True)
+    mode = Mode(live_model=bool(live_hosts(os.environ)), tests_fix=True)
     for caution in cautions(case.recording, mode, os.environ):
         remark(safe(caution))
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
@@ -84,11 +84,7 @@ async def try_case(
             raise CapybaraError(replay.stop.reason)
         if replay.stop and not mode.live_model:
             remark("No model is set, so only the recorded requests can be answered. Set an API key or base URL.")
-        if not replay.trace:
-            return replay, judge(case, replay, [], "")
-        with read_store(Path(replay.store)) as store:
-            key = store.resolve(replay.trace).key
-            return replay, judge(case, replay, store.findings(key), final_answer(store.load(key)))
+        return replay, judge(case, replay)
 
 
 def read_messages(messages: list[Any]) -> list[Part]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from string import Template
 
@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..analysis.text.figures import backed_keys, claims_in
-from ..store.reader import FindingRow, Reader, RunRow
+from ..store.reader import Reader, RunRow, read_store
 from .golden import Divergence, Found, indented, kinds_of, states
-from .recording import Recording, final_answer
+from .recording import Part, Recording, Turn, final_answer
 from .replay.report import Replay
 
 # These are about what a tool returned. It is served as it was, so no change to the agent ends them.
@@ -71,7 +71,18 @@ def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
     ]
     fail_on = {each.type for each in findings if each not in given} - _OF_JUDGES
     invented = _unbacked(final_answer(stored), recording) if fail_on & _OF_INVENTION else []
-    return Case(sorted(fail_on), kinds_of(given), invented, replace(recording, command=[], cwd=""))
+    turns = list(_without_repeats(recording.turns))
+    return Case(sorted(fail_on), kinds_of(given), invented, replace(recording, turns=turns, command=[], cwd=""))
+
+
+def _without_repeats(turns: list[Turn]) -> Iterator[Turn]:
+    """Each with only its new messages, so that the file grows with the conversation and not with its square."""
+    before: list[Part] = []
+    for turn in turns:
+        new = turn.asked[len(before) :]
+        follows = before and turn.asked[: len(before)] == before and new and new[0].role not in ("user", "result")
+        yield replace(turn, asked=[part for part in before if part.role == "system"] + new) if follows else turn
+        before = turn.asked
 
 
 def _unbacked(answer: str, recording: Recording) -> list[str]:
@@ -80,22 +91,36 @@ def _unbacked(answer: str, recording: Recording) -> list[str]:
     return [claim.written for claim in claims_in(answer) if backed.isdisjoint(claim.keys)]
 
 
-def judge(case: Case, replay: Replay, findings: Sequence[FindingRow], answer: str) -> list[Divergence]:
-    """Why the new run fails the case; empty if it passes. It cannot pass by not getting as far as the old one."""
+def judge(case: Case, replay: Replay) -> list[Divergence]:
+    """Why the new run fails the case; empty if it passes. It cannot pass without meeting what the old one met."""
     if replay.stop:
         return [Divergence("did not finish", replay.stop.reason, replay.stop.recorded, replay.stop.given)]
-    if replay.exit_status:
+    if replay.exit_status or not replay.trace:
         return [Divergence("did not finish", f"the program exited with status {replay.exit_status}")]
-    tools, used = case.recording.tools, {*replay.served_tools, *replay.real_tools}
-    needed = {use.tool for use in tools if use.failure} | {each.tool for each in case.tolerated if each.tool}
-    if not needed and tools and used.isdisjoint(use.tool for use in tools):
-        needed = {tools[0].tool}
-    found = [Divergence("not called", tool) for tool in sorted(needed - used)]
+    with read_store(Path(replay.store)) as store:
+        key = store.resolve(replay.trace).key
+        stored, findings = store.load(key), store.findings(key)
+        answer, failed = final_answer(stored), {call.tool for call in stored.run.tool_calls if call.failed}
+    found = list(_unmet(case, replay, failed))
+    if replay.recorded_turns + replay.live_turns and not stored.run.llm_calls:
+        found.append(Divergence("not traced", "the model was called, but the new run has no span of it to judge"))
     for each in findings:
         counts = each.type in case.fail_on or (each.severity != "note" and each.type not in _OF_TOOL_RESULTS)
         if counts and Found(each.type, each.tool) not in case.tolerated:
             found.append(Divergence("finding", f"{each.type}: {each.summary}"))
     return found + [Divergence("invented figure", each) for each in case.invented if states(answer, each)]
+
+
+def _unmet(case: Case, replay: Replay, failed: set[str]) -> Iterator[Divergence]:
+    tools, met = case.recording.tools, {*replay.served_tools, *replay.reproduced_tools}
+    needed = {use.tool for use in tools if use.failure} | {each.tool for each in case.tolerated if each.tool}
+    for tool in sorted(needed - met - failed):
+        if tool in replay.real_tools:
+            yield Divergence("not served", f"{tool} ran for real, and not as recorded; wrap it with the SDK's `trace`")
+        else:
+            yield Divergence("not called", tool)
+    if tools and not (needed or met or replay.swapped_tools):
+        yield Divergence("not called", tools[0].tool)
 
 
 def short_name(row: RunRow) -> str:

@@ -12,7 +12,7 @@ from ..pipeline.errors import CapybaraError
 from ..pipeline.jsontext import structure
 from ..pipeline.model import Message, Role, recent
 from ..store.content import StoredRun
-from .sameness import same_arguments
+from .sameness import same_arguments, same_text
 
 _SDK_SCOPE = "capybara"
 _SAID_BY_MODEL = ("thinking", "assistant", "call")
@@ -55,6 +55,12 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
     def is_call(self, tool: str, arguments: str) -> bool:
         known = not self.arguments or any(same_arguments(each, arguments) for each in self.arguments)
         return known and same_tool(self.tool, tool)
+
+    def gave(self, text: str) -> bool:
+        """Whether that tells of this call's outcome. A framework words an exception its own way, paths and all."""
+        if self.failure and self.failure.message and self.failure.message in text:
+            return True
+        return any(same_text(each, text) for each in (self.told, self.output) if each is not None)
 
     @property
     def result(self) -> str | None:

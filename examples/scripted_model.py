@@ -50,10 +50,13 @@ def as_anthropic(text, id):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def reply_to(self, request):
+        wording, id = as_anthropic if self.path.endswith("/messages") else as_openai, uuid.uuid4().hex[:12]
+        return {"id": id, "model": request["model"], **wording(answer(request), id)}
+
     def do_POST(self):
-        request, id = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), uuid.uuid4().hex[:12]
-        wording = as_anthropic if self.path.endswith("/messages") else as_openai
-        body = json.dumps({"id": id, "model": request["model"], **wording(answer(request), id)}).encode()
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.dumps(self.reply_to(request)).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

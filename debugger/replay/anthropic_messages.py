@@ -26,14 +26,13 @@ class AnthropicMessages(Api):
     def messages(self, request: Json) -> list[Any]:
         return [{"role": "system", "content": request.get("system") or ""}, *objects(request.get("messages"))]
 
-    def results(self, request: Json) -> list[tuple[str, Json]]:
+    def results(self, request: Json) -> list[Json]:
         blocks = [block for each in objects(request.get("messages")) for block in objects(each.get("content"))]
-        return [(str(block.get("tool_use_id")), block) for block in blocks if block.get("type") == "tool_result"]
+        return [block for block in blocks if block.get("type") == "tool_result"]
 
     def set_result(self, holder: Json, text: str) -> None:
-        if holder.get("content") != text:
-            holder.pop("is_error", None)
-            holder["content"] = text
+        holder.pop("is_error", None)
+        holder["content"] = text
 
     def response(self, request: Json, turn: Turn) -> Json:
         asks = any(part.role == "call" for part in turn.reply)

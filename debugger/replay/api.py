@@ -44,8 +44,8 @@ class Api(ABC):
     def messages(self, request: Json) -> list[Any]: ...
 
     @abstractmethod
-    def results(self, request: Json) -> list[tuple[str, Json]]:
-        """Each tool result's call id, and the object that holds it."""
+    def results(self, request: Json) -> list[Json]:
+        """The objects that each hold a tool's result."""
 
     @abstractmethod
     def set_result(self, holder: Json, text: str) -> None: ...

@@ -106,8 +106,9 @@ class _Endpoint:
         return web.Response(text="".join(events), content_type="text/event-stream")
 
     def _for_real_model(self, api: Api, body: Json) -> Json:
-        results = api.results(body)
-        for (_, holder), text in zip(results, self._player.results_for([id for id, _ in results]), strict=True):
+        holders = api.results(body)
+        results = [result for holder in holders for result in self._read([holder])[:1]]
+        for holder, text in zip(holders, self._player.replacements(results), strict=True):
             if text is not None:
                 api.set_result(holder, text)
         # Never as a stream: the whole reply is vetted before the program sees any of it.

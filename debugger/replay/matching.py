@@ -51,7 +51,7 @@ def _spoken(parts: Sequence[Part]) -> list[list[Part]]:
 
 
 def _up_to(parts: Sequence[Part], blocks: int) -> list[Part]:
-    return [part for block in _spoken(parts)[:blocks] for part in block if part.role in ("user", "assistant")]
+    return [part for block in _spoken(parts)[:blocks] for part in block if part.role != "call"]
 
 
 def _blocks(parts: Sequence[Part]) -> list[list[Part]]:

@@ -18,8 +18,8 @@ class OpenAIChat(Api):
     def messages(self, request: Json) -> list[Any]:
         return objects(request.get("messages"))
 
-    def results(self, request: Json) -> list[tuple[str, Json]]:
-        return [(str(each.get("tool_call_id")), each) for each in self.messages(request) if each.get("role") == "tool"]
+    def results(self, request: Json) -> list[Json]:
+        return [each for each in self.messages(request) if each.get("role") == "tool"]
 
     def set_result(self, holder: Json, text: str) -> None:
         holder["content"] = text

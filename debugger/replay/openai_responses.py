@@ -45,8 +45,8 @@ class OpenAIResponses(Api):
     def messages(self, request: Json) -> list[Any]:
         return [{"role": "system", "content": request.get("instructions") or ""}, *request["input"]]
 
-    def results(self, request: Json) -> list[tuple[str, Json]]:
-        return [(str(i.get("call_id")), i) for i in request["input"] if i.get("type") == "function_call_output"]
+    def results(self, request: Json) -> list[Json]:
+        return [item for item in request["input"] if item.get("type") == "function_call_output"]
 
     def set_result(self, holder: Json, text: str) -> None:
         holder["output"] = text

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from ...analysis.counting import same_tool
 from ..recording import Failure, Part, Recording, ToolUse, Turn
-from ..sameness import same_text
 from .matching import difference
 
 
@@ -21,7 +20,7 @@ class Mode(Struct, frozen=True):
     edit: Edit | None = None
     live_model: bool = False
     run_tools: bool = False  # once live, a tool call that is not in the recording may run for real
-    exact: bool = False  # an error must be worded as it was: new wording may be the very fix under test
+    tests_fix: bool = False  # so the program may retry or end early, and new wording of an error is a difference
 
 
 class Stop(Struct, frozen=True):
@@ -45,12 +44,12 @@ class Player:
         self.live_turns = 0
         self.served: list[ToolUse] = []  # through an SDK, in place of the function
         self.swapped: set[ToolUse] = set()  # in a live request, in place of what the function returned
+        self.reproduced: set[ToolUse] = set()  # the function ran, and did as it did before
         self.unrecorded: list[str] = []  # tools that were let run
         self._asked: list[ToolUse] = []
         self._by_call_id: dict[str, list[ToolUse | None]] = defaultdict(list)
         self._known: set[str] = set()
-        self._failures = {use.told: use.failure for use in recording.tools if not mode.exact}
-        self._outputs = {use.told: use.output for use in recording.tools if use.output is not None}
+        self._by_told = {use.told: use for use in recording.tools if not (use.failure and mode.tests_fix)}
         # Calls that only carry a structured answer: nothing runs them.
         requested = {part.name for turn in recording.turns for part in turn.reply if part.role == "call"}
         self._answer_tools = {n for n in requested if not any(same_tool(n, use.tool) for use in recording.tools)}
@@ -66,8 +65,9 @@ class Player:
     @property
     def real_tools(self) -> list[str]:
         """Those that the model asked for and no SDK stood in for."""
-        served = set(self.served)
-        return sorted({use.tool for use in self._asked if use not in served} | set(self.unrecorded))
+        served, ran = set(self.served), self.swapped | self.reproduced
+        real = {use.tool for use in self._asked if use in ran or not (use.servable or use in served)}
+        return sorted(real | set(self.unrecorded))
 
     def halt(self, stop: Stop) -> StoppedError:
         if not self.stop:
@@ -82,7 +82,12 @@ class Player:
     def turn_for(self, request: Sequence[Part]) -> Turn | None:
         """The recorded turn that answers a request, or None for the real model."""
         self.check_running()
-        if self.mode.live_model or self._reads_edit(request):
+        results = [part for part in request if part.role == "result"]
+        uses, settled = self._uses(results), {*self.served, *self.reproduced}
+        for use, result in zip(uses, results, strict=True):
+            if use and use not in settled and use.gave(result.text):
+                self.reproduced.add(use)
+        if self.mode.live_model or (self.mode.edit and self.mode.edit.use in uses):
             return None
         differences = []
         for turn in self.waiting:
@@ -99,18 +104,18 @@ class Player:
         reason = f"model call {number} differs from the recording in {nearest.what}"
         raise self.halt(Stop(reason, nearest.recorded, nearest.given))
 
-    def results_for(self, call_ids: Sequence[str]) -> list[str | None]:
+    def replacements(self, results: Sequence[Part]) -> list[str | None]:
         """What a live model is to read in place of each of a request's results, where the function really ran."""
-        results: list[str | None] = []
-        for use in self._uses(call_ids):
+        texts: list[str | None] = []
+        served, edit = set(self.served), self.mode.edit
+        for use in self._uses(results):
             text = None
-            if use and use not in self.served:
-                edit = self.mode.edit
-                text = edit.output if edit and edit.use is use else use.output if use.told is None else use.told
-                if text is not None:
+            if use and use not in served:
+                recorded = None if use in self.reproduced else use.output if use.told is None else use.told
+                if (text := edit.output if edit and edit.use is use else recorded) is not None:
                     self.swapped.add(use)
-            results.append(text)
-        return results
+            texts.append(text)
+        return texts
 
     def vet(self, reply: Sequence[Part]) -> None:
         """Sees a live reply before the program does, which would run whatever tools it asks for."""
@@ -125,7 +130,7 @@ class Player:
     def outcome_of(self, tool: str, arguments: str) -> str | Failure | None:
         """What an SDK is to do in place of a call: return this, raise that, or for None run the function."""
         self.check_running()
-        use = self._recorded(tool, arguments, self.served, again=self.is_live)
+        use = self._recorded(tool, arguments, self.served, again=self.is_live or self.mode.tests_fix)
         if not use:
             self._let_run(tool, arguments)
             return None
@@ -137,7 +142,7 @@ class Player:
         return outcome
 
     def _play(self, turn: Turn, request: Sequence[Part]) -> Turn:
-        if not (turn.reply or turn.failure or turn.finish):
+        if not (turn.reply or turn.failure or (turn.asked and turn.finish)):
             raise self.halt(Stop("the model's reply was not recorded: turn on content capture", is_error=True))
         self.waiting = [each for each in self.waiting if each is not turn]
         reply = [
@@ -159,20 +164,14 @@ class Player:
         if use:
             self._asked.append(use)
 
-    def _uses(self, call_ids: Sequence[str]) -> list[ToolUse | None]:
+    def _uses(self, results: Sequence[Part]) -> list[ToolUse | None]:
         """From the newest back, since some servers number the calls of every turn from zero."""
+        call_ids = [result.call_id for result in results]
         left = {call_id: list(self._by_call_id.get(call_id, ())) for call_id in call_ids}
         return [left[call_id].pop() if left[call_id] else None for call_id in reversed(call_ids)][::-1]
 
-    def _reads_edit(self, request: Sequence[Part]) -> bool:
-        results = [part.call_id for part in request if part.role == "result"]
-        return bool(self.mode.edit and self.mode.edit.use in self._uses(results))
-
     def _rewords(self, recorded: Part, text: str) -> bool:
-        """A framework words an exception its own way, with class names and paths that a stand-in does not share."""
-        if (failure := self._failures.get(recorded.text)) and failure.message and failure.message in text:
-            return True
-        return recorded.text in self._outputs and same_text(self._outputs[recorded.text], text)
+        return (use := self._by_told.get(recorded.text)) is not None and use.gave(text)
 
     def _recorded(self, tool: str, arguments: str, taken: list[ToolUse], again: bool) -> ToolUse | None:
         """The first such call that is not `taken`. With `again`, a retry gets what the last one got."""

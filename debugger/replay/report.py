@@ -11,7 +11,6 @@ from .player import Mode, Player, Stop
 from .providers import live_hosts
 
 
-
 class Replay(Struct, frozen=True):
     original: str  # trace ids
     trace: str | None  # None if the program sent no run
@@ -22,6 +21,8 @@ class Replay(Struct, frozen=True):
     live_turns: int
     served_tools: list[str]  # one for each call
     real_tools: list[str]
+    reproduced_tools: list[str]  # those of them that did as they did before
+    swapped_tools: list[str]  # those of them whose result the model read otherwise than the new trace has it
 
 
 def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -> list[str]:
@@ -43,17 +44,18 @@ def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -
 def conclude(player: Player, exit_status: int, trace: str | None, store: Path) -> Replay:
     recorded = len(player.recording.turns) - len(player.waiting)
     stop = player.stop or _shortfall(player, exit_status, trace, recorded)
-    served = [use.tool for use in player.served]
     return Replay(
-        player.recording.trace,
-        trace,
-        str(store),
-        exit_status,
-        stop,
-        recorded,
-        player.live_turns,
-        served,
-        player.real_tools,
+        original=player.recording.trace,
+        trace=trace,
+        store=str(store),
+        exit_status=exit_status,
+        stop=stop,
+        recorded_turns=recorded,
+        live_turns=player.live_turns,
+        served_tools=[use.tool for use in player.served],
+        real_tools=player.real_tools,
+        reproduced_tools=sorted({use.tool for use in player.reproduced}),
+        swapped_tools=sorted({use.tool for use in player.swapped}),
     )
 
 
@@ -67,7 +69,7 @@ def _shortfall(player: Player, exit_status: int, trace: str | None, recorded: in
         return Stop(reason, is_error=True)
     if mode.edit and not player.edit_used:
         return Stop(f"the edited result of {mode.edit.use.tool} was never used")
-    if expected and not player.is_live:
+    if expected and not (player.is_live or mode.tests_fix):
         return Stop(f"the program ended after {recorded} of the recording's {len(recording.turns)} model calls")
     if not (player.is_live or recorded or player.served):
         return Stop("the program asked for nothing that is in the recording")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.private import tighten_umask
 from ..store.earlier import keys_up_to, last_run_key
 from .borrowed import borrowed
 from .child_environment import environment
@@ -58,6 +59,7 @@ async def run_child(
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
+                umask=tighten_umask(),
                 process_group=0 if grouped else None,
             )
         except OSError as error:

@@ -5,21 +5,19 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ..analysis.panel import Panel
+from ..analysis.catalogue import DESCRIPTIONS
 from ..analysis.scoring import Labels, Score, check_types, read_labels, score
 from ..pipeline.errors import CapybaraError
-from ..pipeline.plan import Plan
-from ..processors.detect.settings import DetectSettings
 from ..receivers.files.outbox import Outbox
 from ..receivers.files.reading import FileReader, UnknownFormatError
 from ..store.reader import RunFilter, read_store
 from ..viewer.units import plural
 from .configuration import load
+from .gating import raised_by
 from .importer import Importer
 from .options import Options, default_store
 
 _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
-_JUDGES_TYPES = {"unfaithful", "wrong_tool", "off_topic"}
 _MISSING_LISTED = 5
 
 
@@ -39,13 +37,8 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
             raise CapybaraError(f"no traces lie beside {path}, and there is no store {store}. Name the trace files.")
         found = _findings(path, labels, store, "the traces" if traces else f"the store {store}")
     stored = {name for types in found.values() for name in types}
-    check_types(path, labels, _types(plan) | _JUDGES_TYPES | stored)
+    check_types(path, labels, raised_by(plan) | set(DESCRIPTIONS) | stored)
     return score(labels, found)
-
-
-def _types(plan: Plan) -> set[str]:
-    every = [DetectSettings(), *(each.settings for pipeline in plan.pipelines for each in pipeline.processors)]
-    return {name for each in every if isinstance(each, DetectSettings) for name in Panel(each.detectors).types}
 
 
 def _beside(labels: Path) -> list[str]:

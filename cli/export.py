@@ -9,6 +9,7 @@ from ..debugger.cases import case_files, case_of, short_name
 from ..debugger.golden import golden_of, indented
 from ..debugger.recording import record
 from ..pipeline.errors import CapybaraError
+from ..pipeline.private import write_whole
 from ..store.reader import Reader, RunRow
 from ..viewer.text import safe
 from ..viewer.web import page
@@ -51,7 +52,7 @@ def export(
             files = _case(store, row, command, path)
     for file, content in files.items():
         try:
-            page.write_whole(file, content)
+            write_whole(file, content)
         except OSError as error:
             raise CapybaraError(f"cannot write {file}: {error.strerror}") from None
     if json:

@@ -10,6 +10,7 @@ import typer
 from ..debugger.baseline import Baseline
 from ..debugger.gate import Gate, GateResult, parse_types
 from ..pipeline.errors import CapybaraError
+from ..pipeline.private import write_whole
 from ..store.findings import FindingRow
 from ..store.reader import Reader
 from ..viewer.text import safe
@@ -81,8 +82,6 @@ def announce(gate: Gate, result: GateResult, complete: bool = True) -> None:
 
 
 def _save(path: Path, content: bytes) -> None:
-    from ..viewer.web.page import write_whole
-
     if path == STDOUT:
         render.print_json([content.decode().rstrip()])
         return

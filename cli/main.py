@@ -13,6 +13,7 @@ import typer
 
 from ..pipeline import runtime
 from ..pipeline.errors import CapybaraError
+from ..pipeline.private import tighten_umask
 from .arguments import arrange, find_command
 from .options import Options
 
@@ -84,7 +85,7 @@ def root(
 
 
 def main() -> None:
-    os.umask(0o077)
+    tighten_umask()
     runtime.tune()
     try:
         try:

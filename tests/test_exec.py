@@ -120,3 +120,8 @@ def test_the_action_fails_its_step_and_hands_on_the_sarif(tmp_path):
     assert done.returncode == 1, done.stderr
     outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
     assert "improvised" in Path(outputs["sarif"]).read_text() and os.access(outputs["store"], os.R_OK)
+
+
+def test_the_command_keeps_the_users_umask(tmp_path):
+    cli("exec", "--", "touch", "made", cwd=tmp_path, umask=0o022)
+    assert (tmp_path / "made").stat().st_mode & 0o777 == 0o644

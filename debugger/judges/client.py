@@ -5,15 +5,13 @@ import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from email.utils import mktime_tz, parsedate_tz
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.listening import is_loopback
+from ...pipeline.outbound import proxy_for, retry_after
 from .prompt import Messages
 
 _TIMEOUT_SECONDS = 120
@@ -62,12 +60,10 @@ class Client:
             raise CapybaraError("CAPYBARA_JUDGE_KEY holds characters that no key has")
         self._stopping = stopping
         self._quiet_until = 0.0  # A rate limit is on the account, so one refusal holds back every request.
-        host = self._url.host or ""
-        direct = is_loopback(host) or proxy_bypass_environment(host)
         self._session = aiohttp.ClientSession(
             headers={"authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
-            proxy=None if direct else getproxies_environment().get(self._url.scheme),
+            proxy=proxy_for(self._url),
         )
 
     async def ask(self, messages: Messages) -> str | None:
@@ -110,7 +106,7 @@ class Client:
             raise PermanentError(f"the connection to {host} failed ({type(error).__name__})") from None
         answered = f"{host} answered {answer.status}"
         if answer.status in _TRY_LATER:
-            raise RetryableError(answered, _seconds(answer.headers.get("Retry-After", "")))
+            raise RetryableError(answered, retry_after(answer.headers.get("Retry-After", "")))
         if answer.status in _ABOUT_THIS_REQUEST:
             raise PermanentError(f"{answered}: the model may be unknown, or the run too long for it")
         if answer.status != 200:
@@ -121,10 +117,3 @@ class Client:
             raise PermanentError(f"{host} did not answer with a chat completion") from None
         # A short one is a stand-in for a local server, and may be any word.
         return reply.replace(self._key, "[key]") if len(self._key) >= 8 else reply
-
-
-def _seconds(retry_after: str) -> float | None:
-    with suppress(ValueError, OverflowError):
-        date = parsedate_tz(retry_after)
-        return max(0.0, mktime_tz(date) - time.time() if date else float(retry_after))
-    return None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from ...pipeline.private import write_whole
 from ...store import browsing
 from ...store.reader import Reader, read_store
 from ...viewer.web import page
@@ -56,7 +57,7 @@ class Site:
             # Else one odd run would end the pipeline, at every start. The error's own words may quote it.
             self._log.error("cannot make the page of trace %s: %s", trace, type(error).__name__)
             return
-        page.write_whole(self._file(trace), content)
+        write_whole(self._file(trace), content)
         self._written[trace] = _Written(browsing.revision(store, key), run_row(row))
         self._index_is_stale = True
 
@@ -66,8 +67,8 @@ class Site:
             self._index_is_stale = True
 
     def _write_index(self) -> None:
-        page.write_whole(self._directory / page.INDEX, page.index_page(each.row for each in self._written.values()))
-        page.write_whole(self._record, msgspec.json.encode(self._written))
+        write_whole(self._directory / page.INDEX, page.index_page(each.row for each in self._written.values()))
+        write_whole(self._record, msgspec.json.encode(self._written))
         self._index_is_stale = False
 
     def _file(self, trace: str) -> Path:

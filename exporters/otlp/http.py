@@ -1,9 +1,7 @@
 """The `otlp_http` exporter."""
 
 import os
-import time
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from typing import Annotated, Literal, Self
 
 import aiohttp
@@ -15,10 +13,10 @@ from ...pipeline.batch import REQUEST_TYPES, DataType
 from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.outbound import proxy_for, retry_after
 from ...pipeline.sending import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration
 from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
-from .proxy import proxy_for
 
 _RETRYABLE = {408, 429, 502, 503, 504}
 _MISDIRECTED = {
@@ -153,20 +151,11 @@ def _check_status(response: aiohttp.ClientResponse) -> None:
     status = response.status
     answered = f"the upstream answered {status}"
     if status in _RETRYABLE:
-        raise RetryableError(answered, _retry_after(response.headers.get("Retry-After", "")))
+        raise RetryableError(answered, retry_after(response.headers.get("Retry-After", "")))
     if status in _MISDIRECTED or 300 <= status < 400:
         raise MisdirectedError(f"{answered}: {_MISDIRECTED.get(status, 'redirects are not followed')}")
     if not 200 <= status < 300:
         raise (OversizedError if status == 413 else PermanentError)(answered)
-
-
-def _retry_after(header: str) -> float | None:
-    if header.isdecimal():
-        return float(header)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(header):
-            return max(mktime_tz(date) - time.time(), 0)
-    return None
 
 
 def _describe(error: Exception) -> str:

@@ -8,6 +8,7 @@ from yarl import URL
 
 from ...pipeline.errors import PermanentError, RetryableError
 from ...pipeline.headers import revealed
+from ...pipeline.outbound import proxy_for, retry_after
 from ...pipeline.sending import MisdirectedError
 from .settings import WebhookSettings
 
@@ -24,6 +25,7 @@ class Poster:
             connector=aiohttp.TCPConnector(ssl=settings.tls.context() if secure else True),
             headers={"user-agent": "capybara-collector"} | revealed(settings.headers),
             timeout=aiohttp.ClientTimeout(total=settings.timeout),
+            proxy=proxy_for(self._url),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -37,7 +39,7 @@ class Poster:
             raise RetryableError(f"cannot reach the webhook: {_cause(error)}") from None
         answered = f"the webhook answered {status}"
         if status in _TRY_LATER or status >= 500:
-            raise RetryableError(answered, float(wait) if wait.isdecimal() else None)
+            raise RetryableError(answered, retry_after(wait))
         if status in _REFUSED_FOR_GOOD:
             raise PermanentError(f"{answered}: check format")
         if status >= 300:

@@ -1,7 +1,5 @@
 """The page as one file: its styles, its script and, unless a server is to answer for it, its data."""
 
-import os
-import tempfile
 from base64 import b64encode
 from collections.abc import Iterable
 from functools import cache
@@ -67,19 +65,6 @@ def index_page(rows: Iterable[Document]) -> bytes:
 def file_name(trace: str) -> str:
     """A trace id is always hex. A run's own id is the sender's text, and so never names a file."""
     return f"{trace}.html"
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Readable by its owner only, and never seen half written."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(".tmp", ".capybara-", path.parent)
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @cache

@@ -1,13 +1,15 @@
-"""Which proxy the environment names for a URL."""
+"""What every HTTP client of ours needs: its proxy, and how long it was asked to wait."""
 
+import time
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from ipaddress import ip_address, ip_network
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 from yarl import URL
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.listening import is_loopback
+from .errors import CapybaraError
+from .listening import is_loopback
 
 
 def proxy_for(url: URL) -> URL | None:
@@ -30,3 +32,13 @@ def _in_a_network(host: str, networks: str) -> bool:
             if ip_address(host) in ip_network(network.strip(), strict=False):
                 return True
     return False
+
+
+def retry_after(header: str) -> float | None:
+    """Seconds, from a Retry-After header in either of its forms."""
+    if header.isdecimal():
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(header):
+            return max(mktime_tz(date) - time.time(), 0)
+    return None

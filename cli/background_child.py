@@ -91,6 +91,7 @@ def _stop_with_parent() -> None:
 
 def main() -> None:
     _on_signal(lambda _: os._exit(0))
+    os.nice(5)  # Where cores are short, keys come first.
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     handler = _ToParent()
     handler.addFilter(_Repeats())

@@ -40,9 +40,9 @@ class GoldenCall(Struct, eq=False):
 class Golden(Struct, kw_only=True, omit_defaults=True):
     """The Go tool's files have no `findings` or `figures`, and with `span` they hold only a part of the run."""
 
-    run: str = ""
-    span: str = ""
-    source: str = ""
+    run: str | None = None
+    span: str | None = None
+    source: str | None = None
     tools: list[GoldenCall] | None
     findings: list[Found] | None = None
     figures: list[str] | None = None

@@ -7,8 +7,11 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
+from yarl import URL
 
+from ...pipeline.errors import CapybaraError
 from ...pipeline.jsontext import dumps, structure
+from ...pipeline.outbound import proxy_for
 from ..recording import Failure, Part
 from .anthropic_messages import AnthropicMessages
 from .api import Api, Json
@@ -30,7 +33,7 @@ _HTTP_ERROR = re.compile(r"\b[45]\d\d\b")
 async def serving(player: Player, read: MessageReader, environment: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
     """Yields the variables that point a program at the endpoint. `environment` says where live calls go."""
     root = f"/{secrets.token_urlsafe(24)}"  # Other users of the machine can reach the port.
-    async with ClientSession(timeout=_LIVE_TIMEOUT, trust_env=True) as client:
+    async with ClientSession(timeout=_LIVE_TIMEOUT) as client:
         endpoint = _Endpoint(player, read, environment, client)
         app = web.Application(client_max_size=_MAX_REQUEST)
         app.router.add_post(f"{root}/hello", endpoint.hello)
@@ -130,10 +133,13 @@ class _Endpoint:
                 params=request.query,
                 data=body,
                 headers=provider.credentials(self._environment) | headers,
+                proxy=proxy_for(URL(url)),
                 allow_redirects=False,
             ) as live:
                 advice = {key: value for key, value in live.headers.items() if "retry" in key.lower()}
                 content = await live.read()
+        except CapybaraError as error:
+            raise self._player.halt(Stop(str(error), is_error=True)) from None
         except (ClientError, TimeoutError, ValueError) as error:
             reason = f"cannot reach the live model ({type(error).__name__}); check {provider.url_variables[0]}"
             raise self._player.halt(Stop(reason, is_error=True)) from None

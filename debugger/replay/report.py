@@ -74,5 +74,5 @@ def _shortfall(player: Player, exit_status: int, trace: str | None, recorded: in
     if not (player.is_live or recorded or player.served):
         return Stop("the program asked for nothing that is in the recording")
     if trace is None:
-        return Stop("the program sent no trace: is it instrumented, and does it flush on exit?", is_error=True)
+        return Stop("the program sent no trace: it must be instrumented, and flush on exit", is_error=True)
     return None

@@ -1,18 +1,23 @@
 """Stores each distinct text once: messages, and long attributes too."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from xxhash import xxh3_128_digest
 
-from ..pipeline.memo import Memo
 from ..pipeline.model import Body
 from . import bulk, codec, words
+from .keys import Keys, unfile
+from .marks import Marks, read_marks, write_marks
 
 _ATTRIBUTE = "attribute"  # the role of a JSON value that is no message
 _ATTRIBUTE_SEED = 2**32
 _PACK_FROM = 256
-_MEMO_BYTES = 8 * 2**20
+_UNUSED = """
+    DELETE FROM bodies WHERE id IN {rows} AND NOT EXISTS (SELECT 1 FROM body_runs WHERE body = bodies.id)
+    RETURNING id, key
+"""
 
 
 def value_key(json: bytes) -> bytes:
@@ -20,26 +25,26 @@ def value_key(json: bytes) -> bytes:
 
 
 class BodyWriter:
+    """Works in its caller's transaction. The newest bodies are in neither index yet, so it holds them in memory."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._known: Memo[bytes, int] = Memo(_MEMO_BYTES)
+        self.forget()
 
     def forget(self) -> None:
-        """Call when ids may have changed: after a rollback, or another process's write."""
-        self._known = Memo(_MEMO_BYTES)
+        """Call after a rollback."""
+        self._keys, self._words = Keys(self._db), words.Backlog(self._db)
+        self._seen = Marks()
 
     def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
         """The id for each key of these bodies and JSON values, having inserted those that are new."""
-        known = self._known
-        ids = {key: known.get(key, 0) for key in (*bodies, *values)}
-        unknown = [key for key, id in ids.items() if not id]
-        ids.update(bulk.select(self._db, "SELECT key, id FROM bodies WHERE key IN {rows}", unknown))
-        if new := [key for key in unknown if not ids[key]]:
-            (first,) = self._db.execute("SELECT COALESCE(MAX(id), 0) + 1 FROM bodies").fetchone()
+        with self._caught_up() as marks:
+            ids = self._keys.find([*bodies, *values])
+            unknown = [key for key, id in ids.items() if not id]
+            new = {key: id for id, key in enumerate(unknown, marks.last_body + 1)}
             rows: list[bulk.Row] = []
             texts = {}
-            for id, key in enumerate(new, first):
-                ids[key] = id
+            for key, id in new.items():
                 if (body := bodies.get(key)) is None:
                     rows.append((id, key, _ATTRIBUTE, b"", codec.pack(values[key], _PACK_FROM)))
                     continue
@@ -48,10 +53,38 @@ class BodyWriter:
                 if body.text and body.role != "media":
                     texts[id] = body.text
             bulk.execute(self._db, "INSERT OR FAIL INTO bodies VALUES {rows}", rows)
-            words.index(self._db, texts)
-        for key in unknown:
-            known.keep(key, ids[key])
-        return ids
+            if new:
+                marks.last_body += len(new)
+                self._keys.add(new, marks)
+                self._words.add(texts, marks)
+        return ids | new
+
+    def index_words(self) -> None:
+        """Now, however few are waiting."""
+        with self._caught_up() as marks:
+            self._words.index(marks)
+
+    def delete_unused(self, ids: Sequence[int]) -> None:
+        """Those of these bodies that no run uses."""
+        if deleted := bulk.select(self._db, _UNUSED, ids):
+            unfile(self._db, deleted)
+            words.forget(self._db, [id for id, _ in deleted])
+            marks = read_marks(self._db)
+            marks.deletions += 1
+            write_marks(self._db, marks)
+
+    @contextmanager
+    def _caught_up(self) -> Iterator[Marks]:
+        """Take up what other writers did, and save the marks afterwards."""
+        marks = read_marks(self._db)
+        if marks.deletions != self._seen.deletions:
+            self.forget()
+        if marks.last_body > (seen := self._seen.last_body):
+            self._keys.load(max(seen, marks.filed))
+            self._words.load(max(seen, marks.indexed))
+        yield marks
+        write_marks(self._db, marks)
+        self._seen = marks
 
 
 def read_bodies(db: sqlite3.Connection, ids: Iterable[int]) -> dict[int, Body]:

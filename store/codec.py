@@ -1,7 +1,7 @@
 """How values are laid out in the store's columns."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -20,8 +20,9 @@ Reference = tuple[int, str, str, bool, float | None]
 class Detail(msgspec.Struct, array_like=True, gc=False):
     """What a span holds besides its outline and short attributes."""
 
-    inputs: list[Reference]
-    outputs: list[Reference]
+    # A message is given by its body's id alone where the outline's cue says the rest.
+    inputs: list[int | Reference]
+    outputs: list[int | Reference]
     status_message: str
     dropped_attributes: int
     long_attributes: dict[str, int]  # body ids
@@ -53,8 +54,8 @@ def unpack(data: bytes) -> bytes:
     return _zstd.decompress(data) if data.startswith(_ZSTD_MAGIC) else data
 
 
-def read_step(outline: bytes) -> Step:
-    return _step(unpack(outline))
+def read_steps(rows: Iterable[tuple[bytes]]) -> list[Step]:
+    return [_step(unpack(outline)) for (outline,) in rows]
 
 
 def read_detail(detail: bytes) -> Detail:

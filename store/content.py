@@ -1,8 +1,8 @@
 """One stored run: its outline at once, and its content as it is asked for."""
 
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -40,14 +40,11 @@ class Particulars(Struct):
 
 
 class StoredRun:
-    def __init__(self, db: sqlite3.Connection, key: int) -> None:
+    def __init__(self, db: sqlite3.Connection, key: int, steps: list[Step] | None = None) -> None:
+        """`steps` saves reading them, for the one who has just written them all."""
         self._db, self._key = db, key
-        outlines = db.execute("SELECT outline FROM spans WHERE run = ?", [key])
-        self.steps: list[Step] = [codec.read_step(outline) for (outline,) in outlines]
+        self.steps = steps or codec.read_steps(db.execute("SELECT outline FROM spans WHERE run = ?", [key]))
         self.run = Run(self.steps)
-        self._log_events: dict[str, list[Step]] = defaultdict(list)
-        for step in sorted([step for step in self.steps if step.event], key=in_time_order):
-            self._log_events[step.span].append(step)
         self._bodies: dict[int, Body] = {}
         self._loaded: dict[str, dict[int, codec.Detail]] = {}
 
@@ -64,12 +61,12 @@ class StoredRun:
 
     def inputs(self, span: str) -> list[Message]:
         """The whole conversation, whether it came on the span or in log events."""
-        own, *of_events = self._details(span)
-        return self._messages(joined(own.inputs, (each.inputs for each in of_events)))
+        own, *of_events = (_spelled(detail.inputs, step.inputs) for step, detail in self._records(span))
+        return self._messages(joined(own, of_events))
 
     def outputs(self, span: str) -> list[Message]:
-        own, *of_events = self._details(span)
-        return self._messages(joined(own.outputs, (each.outputs for each in of_events)))
+        own, *of_events = (_spelled(detail.outputs, step.outputs) for step, detail in self._records(span))
+        return self._messages(joined(own, of_events))
 
     def arguments(self, call: ToolCall) -> Message | None:
         return self._message(call.arguments, call.call, call.asked_by)
@@ -96,7 +93,8 @@ class StoredRun:
         for span, event, packed in self._db.execute(query, [self._key]):
             self._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
         details = [detail for events in self._loaded.values() for detail in events.values()]
-        self._load({reference[0] for detail in details for reference in (*detail.inputs, *detail.outputs)})
+        references = (reference for detail in details for reference in (*detail.inputs, *detail.outputs))
+        self._load(reference if isinstance(reference, int) else reference[0] for reference in references)
 
     def particulars(self, span: str) -> Particulars:
         resource, attributes, packed = self._db.execute(
@@ -112,13 +110,19 @@ class StoredRun:
             detail.dropped_attributes,
         )
 
-    def _details(self, span: str) -> list[codec.Detail]:
-        """The span's own, then those of its log events in time order."""
+    @cached_property
+    def _by_span(self) -> dict[str, list[Step]]:
+        """Each span's own step as it was stored, then those of its log events in time order."""
+        steps = {step.span: [step] for step in self.steps if not step.event}
+        for event in sorted([step for step in self.steps if step.event], key=in_time_order):
+            steps.get(event.span, []).append(event)
+        return steps
+
+    def _records(self, span: str) -> list[tuple[Step, codec.Detail]]:
         if (details := self._loaded.get(span)) is None:
             rows = self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span))
             details = {event: codec.read_detail(packed) for event, packed in rows}
-        order = [0, *(event.digest + 1 for event in self._log_events.get(span, ()))]
-        return [details[event] for event in order]
+        return [(step, details[step.digest + 1 if step.event else 0]) for step in self._by_span[span]]
 
     def _messages(self, references: Iterable[codec.Reference]) -> list[Message]:
         references = list(references)
@@ -132,3 +136,11 @@ class StoredRun:
     def _load(self, ids: Iterable[int]) -> None:
         if missing := {id for id in ids if id not in self._bodies}:
             self._bodies |= read_bodies(self._db, missing)
+
+
+def _spelled(references: Sequence[int | codec.Reference], cues: Sequence[Cue]) -> list[codec.Reference]:
+    """Whole references. The cues are those of the last messages."""
+    return [
+        (each, cues[back].call_id, cues[back].name, cues[back].failed, None) if isinstance(each, int) else each
+        for back, each in enumerate(references, -len(references))
+    ]

@@ -18,9 +18,6 @@ _EXPIRED = """
         AND NOT EXISTS (SELECT 1 FROM findings WHERE run = runs.id AND time_ns >= :before))
 """
 _OLDEST = "SELECT id, spans FROM runs WHERE due_ms IS NULL ORDER BY end_ns"
-_UNUSED = """
-    DELETE FROM bodies WHERE id IN {rows} AND NOT EXISTS (SELECT 1 FROM body_runs WHERE body = bodies.id) RETURNING id
-"""
 
 
 @dataclass
@@ -93,8 +90,7 @@ class Pruner:
             used = {
                 body for (body,) in bulk.select(db, "DELETE FROM body_runs WHERE run IN {rows} RETURNING body", keys)
             }
-            words.forget(db, [body for (body,) in bulk.select(db, _UNUSED, sorted(used))])
-            self._writer.bodies.forget()
+            self._writer.bodies.delete_unused(sorted(used))
         self.deleted.runs += len(keys)
         self.deleted.spans += weight - len(keys)
         return weight

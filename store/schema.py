@@ -92,7 +92,9 @@ CREATE TABLE calls (
     PRIMARY KEY (run, position)
 ) WITHOUT ROWID;
 
-CREATE TABLE bodies (id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, role TEXT NOT NULL, signals BLOB, text BLOB);
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, key BLOB NOT NULL, role TEXT NOT NULL, signals BLOB, text BLOB);
+
+CREATE TABLE body_keys (prefix BLOB NOT NULL, body BIGINT NOT NULL, PRIMARY KEY (prefix, body)) WITHOUT ROWID;
 
 CREATE TABLE body_runs (body BIGINT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (body, run)) WITHOUT ROWID;
 CREATE INDEX bodies_by_run ON body_runs (run);

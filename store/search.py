@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from . import codec
 from .words import candidates, unescaped, words_of
 
 _EXCERPT_MARGIN = 60
@@ -24,8 +23,8 @@ def search(db: sqlite3.Connection, phrase: str) -> Iterator[Hit]:
         return
     pattern = re.compile(r"[\W_]*".join(map(re.escape, words)))
     seen = set()
-    for body, role, packed in candidates(db, words):
-        text = unescaped(codec.unpack(packed).decode())
+    for body, role, stored in candidates(db, words):
+        text = unescaped(stored)
         if match := pattern.search(text.lower()):
             excerpt = text[max(match.start() - _EXCERPT_MARGIN, 0) : match.end() + _EXCERPT_MARGIN]
             for (run,) in db.execute("SELECT run FROM body_runs WHERE body = ? ORDER BY run DESC", [body]):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import sqlite3
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING
 
-from ..pipeline.model import Body
+from ..pipeline.model import Message
 from . import bulk, codec
 from .bodies import BodyWriter, value_key
-from .codec import Detail, pack, text, to_json, to_msgpack
+from .codec import Detail, Reference, pack, text, to_json, to_msgpack
 
 if TYPE_CHECKING:
     from ..pipeline.view import View
+
+_Lookup = Callable[[Message], int | Reference]
 
 LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it
 _SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if together they are shorter
@@ -33,15 +37,15 @@ class SpanRows:
     """Gathers the spans of one transaction. Rows refer to bodies by id, so they are finished in `write`."""
 
     def __init__(self) -> None:
-        self._bodies: dict[int, dict[bytes, Body]] = defaultdict(dict)  # by run
+        self._messages: dict[int, list[Message]] = defaultdict(list)  # by run
         self._values: dict[int, dict[bytes, bytes]] = defaultdict(dict)
         self._resources: dict[tuple[int, int], bytes] = {}
         self._spans: list[tuple[int, View, bytes, bytes, dict[str, bytes], bytes, bytes]] = []
 
     def add(self, run: int, view: View) -> None:
-        bodies = self._bodies[run]
-        for message in (*view.inputs, *view.outputs):
-            bodies[message.body.key] = message.body
+        messages = self._messages[run]
+        messages += view.inputs
+        messages += view.outputs
         if (resource := self._resources.get(shared := (run, id(view.resource)))) is None:
             resource = self._resources[shared] = self._set_apart(run, to_json(view.resource))
         attributes, long = to_json(view.attributes), {}
@@ -56,17 +60,23 @@ class SpanRows:
         self._spans.append((run, view, resource, attributes, long, events, links))
 
     def write(self, db: sqlite3.Connection, body_writer: BodyWriter) -> None:
-        ids = body_writer.store(_merged(self._bodies), _merged(self._values))
-        uses = [(ids[key], run) for each in (self._bodies, self._values) for run in each for key in each[run]]
+        messages = {run: dict.fromkeys(each) for run, each in self._messages.items()}
+        bodies = {message.body.key: message.body for message in chain.from_iterable(messages.values())}
+        values = {key: json for each in self._values.values() for key, json in each.items()}
+        ids = body_writer.store(bodies, values)
+        uses = [(ids[message.body.key], run) for run, each in messages.items() for message in each]
+        uses += [(ids[key], run) for run, each in self._values.items() for key in each]
         bulk.execute(db, "INSERT OR IGNORE INTO body_runs VALUES {rows}", uses)
         ids[b""] = 0
+        whole, brief = _references(chain.from_iterable(messages.values()), ids)
         rows = []
         for run, view, resource, attributes, long, events, links in self._spans:
             step = view.step
             end, tokens, digest = step.precedence
+            earlier = len(view.inputs) - len(step.inputs)
             detail = Detail(
-                [(ids[m.body.key], m.call_id, m.name, m.failed, m.score) for m in view.inputs],
-                [(ids[m.body.key], m.call_id, m.name, m.failed, m.score) for m in view.outputs],
+                [*map(whole, view.inputs[:earlier]), *map(brief, view.inputs[earlier:])],
+                [*map(brief, view.outputs)],
                 view.status_message,
                 view.dropped_attributes,
                 {name: ids[key] for name, key in long.items()} if long else {},
@@ -102,8 +112,8 @@ class SpanRows:
         return key
 
 
-def _merged(by_run: dict[int, dict[bytes, Any]]) -> dict[bytes, Any]:
-    merged: dict[bytes, Any] = {}
-    for each in by_run.values():
-        merged |= each
-    return merged
+def _references(messages: Iterable[Message], ids: Mapping[bytes, int]) -> tuple[_Lookup, _Lookup]:
+    """Two look-ups of what stands for a message: one for where it has no cue, and one for where it has."""
+    whole = {m: (ids[m.body.key], m.call_id, m.name, m.failed, m.score) for m in messages}
+    brief = {m: reference[0] if m.score is None else reference for m, reference in whole.items()}
+    return whole.__getitem__, brief.__getitem__

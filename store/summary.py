@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from ..analysis.counting import Call
 from ..analysis.run import Run
-from ..pipeline.model import Usage
+from ..pipeline.model import Step, Usage
 from . import bulk
 from .codec import cleaned, count, text
 from .content import StoredRun
@@ -104,8 +104,8 @@ class Summaries:
         self._metered: list[bulk.Row] = []
         self._unmetered: list[bulk.Row] = []
 
-    def add(self, key: int) -> None:
-        stored = StoredRun(self._db, key)
+    def add(self, key: int, steps: list[Step] | None = None) -> None:
+        stored = StoredRun(self._db, key, steps)
         self.spans += len(stored.steps)
         self._runs.append([key, *cleaned(astuple(summarise(stored)))])
         self._add_calls(key, stored.run)

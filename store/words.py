@@ -1,23 +1,28 @@
 """The full-text index, in parts: one FTS5 table for each range of body ids.
 
+FTS5 is quicker and smaller when it is given much at once, so the newest bodies wait, and search reads those itself.
+
 FTS5 deletes by adding a marker that spells the words out again. So a part that has lost bodies is dropped and built
 anew from those that remain. Until then it is stale: `meta` holds the id from which to go on, and search reads past it.
 """
 
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from . import codec
+from .marks import Marks, read_marks
 
 INDEXED_CHARACTERS = 100_000  # of each body, half from either end
 PART_SIZE = 2**17
-_REBUILT_AT_ONCE = 2**20  # characters
+BACKLOG = 3 * 2**20  # by `_weight`
+_REBUILT_AT_ONCE = 2**20
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul do not set every word apart, so each character counts as one.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _HAS_WORDS = "text IS NOT NULL AND role NOT IN ('attribute', 'media')"
 _STALE = "stale part "
+_NO_END = 2**63 - 1
 
 
 def words_of(text: str) -> list[str]:
@@ -33,12 +38,35 @@ def unescaped(text: str) -> str:
     return text
 
 
-def index(db: sqlite3.Connection, texts: Mapping[int, str]) -> None:
-    """Index new bodies, given by rising id. A stale part takes them up when it is rebuilt."""
-    stale = _stale_parts(db)
-    for part, ids in groupby(texts, lambda id: id // PART_SIZE):
-        if part not in stale:
-            _insert(db, part, {id: texts[id] for id in ids})
+class Backlog:
+    """The texts of the bodies that are not indexed yet."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._texts: dict[int, str] = {}
+        self._weight = 0
+
+    def load(self, after: int) -> None:
+        """Take up the bodies past this id."""
+        self._keep({id: text for id, _, text in _bodies(self._db, range(after + 1, _NO_END), "ASC")})
+
+    def add(self, texts: Mapping[int, str], marks: Marks) -> None:
+        """Given by rising id."""
+        self._keep(texts)
+        if self._weight >= BACKLOG:
+            self.index(marks)
+
+    def index(self, marks: Marks) -> None:
+        """A stale part takes its share up when it is rebuilt."""
+        stale, waiting = _stale_parts(self._db), [id for id in self._texts if id > marks.indexed]
+        for part, ids in groupby(waiting, lambda id: id // PART_SIZE):
+            if part not in stale:
+                _insert(self._db, part, {id: self._texts[id] for id in ids})
+        self._texts, self._weight, marks.indexed = {}, 0, marks.last_body
+
+    def _keep(self, texts: Mapping[int, str]) -> None:
+        self._texts |= texts
+        self._weight += _weight(texts.values())
 
 
 def forget(db: sqlite3.Connection, ids: Iterable[int]) -> None:
@@ -59,32 +87,45 @@ def rebuild(db: sqlite3.Connection) -> None:
     if not start:
         db.execute(f"DROP TABLE IF EXISTS words_{part}")
     texts, room = {}, _REBUILT_AT_ONCE
-    for id, _, packed in _bodies_of(db, part, start, "ASC"):
+    for id, _, text in _bodies(db, _ids_of(part, start, read_marks(db).indexed), "ASC"):
         if room <= 0:
             db.execute("UPDATE meta SET value = ? WHERE key = ?", (id, f"{_STALE}{part}"))
             break
-        texts[id] = codec.unpack(packed).decode()
-        room -= 256 + len(texts[id])
+        texts[id] = text
+        room -= _weight([text])
     else:
         db.execute("DELETE FROM meta WHERE key = ?", [f"{_STALE}{part}"])
     if texts:
         _insert(db, part, texts)
 
 
-def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, str, bytes]]:
-    """The id, role and packed text of bodies that may have all these words, the last cut short. Newest first."""
+def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, str, str]]:
+    """The id, role and text of bodies that have all these words, the last cut short. Newest first."""
     query = " AND ".join(f'"{word}"' for word in words) + "*"
-    stale = _stale_parts(db)
+    stale, indexed = _stale_parts(db), read_marks(db).indexed
+    yield from _scan(db, range(indexed + 1, _NO_END), words)
     tables = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'words_*[0-9]'").fetchall()
     for part in sorted({*stale, *(int(name.removeprefix("words_")) for (name,) in tables)}, reverse=True):
         if part in stale:
-            yield from _bodies_of(db, part, 0, "DESC")
+            yield from _scan(db, _ids_of(part, 0, indexed), words)
         else:
-            yield from db.execute(
-                f"SELECT b.id, b.role, b.text FROM words_{part}(?) w JOIN bodies b ON b.id = w.rowid"
-                " ORDER BY w.rowid DESC",
-                [query],
-            )
+            found = f"SELECT b.id, b.role, b.text FROM words_{part}(?) w JOIN bodies b ON b.id = w.rowid"
+            yield from _unpacked(db.execute(f"{found} ORDER BY w.rowid DESC", [query]))
+
+
+def _scan(db: sqlite3.Connection, ids: range, words: list[str]) -> Iterator[tuple[int, str, str]]:
+    """What the index would find among these bodies."""
+    for id, role, text in _bodies(db, ids, "DESC"):
+        lowered = _indexed(text).lower()
+        if all(word in lowered for word in words):
+            own = set(words_of(lowered))
+            if own.issuperset(words[:-1]) and any(word.startswith(words[-1]) for word in own):
+                yield id, role, text
+
+
+def _weight(texts: Collection[str]) -> int:
+    """The work of indexing them, in characters."""
+    return 256 * len(texts) + sum(map(len, texts))
 
 
 def _stale_parts(db: sqlite3.Connection) -> dict[int, int]:
@@ -92,12 +133,17 @@ def _stale_parts(db: sqlite3.Connection) -> dict[int, int]:
     return {int(key.removeprefix(_STALE)): int(start) for key, start in rows}
 
 
-def _bodies_of(db: sqlite3.Connection, part: int, start: int, order: str) -> Iterator[tuple[int, str, bytes]]:
-    cursor = db.execute(
-        f"SELECT id, role, text FROM bodies WHERE id >= ? AND id < ? AND {_HAS_WORDS} ORDER BY id {order}",
-        (max(start, part * PART_SIZE), (part + 1) * PART_SIZE),
-    )
-    return iter(cursor)
+def _ids_of(part: int, first: int, last: int) -> range:
+    return range(max(first, part * PART_SIZE), min(last + 1, (part + 1) * PART_SIZE))
+
+
+def _bodies(db: sqlite3.Connection, ids: range, order: str) -> Iterator[tuple[int, str, str]]:
+    query = f"SELECT id, role, text FROM bodies WHERE id >= ? AND id < ? AND {_HAS_WORDS} ORDER BY id {order}"
+    return _unpacked(db.execute(query, (ids.start, ids.stop)))
+
+
+def _unpacked(rows: Iterable[tuple[int, str, bytes]]) -> Iterator[tuple[int, str, str]]:
+    return ((id, role, codec.unpack(packed).decode()) for id, role, packed in rows)
 
 
 def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None:
@@ -105,7 +151,7 @@ def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None
     table = f"words_{part}"
     if not db.execute("SELECT 1 FROM pragma_table_info(?)", [table]).fetchall():
         db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', detail=none, columnsize=0, tokenize=ascii)")
-        tuning = "('automerge', 16), ('crisismerge', 64), ('hashsize', 8388608)"
+        tuning = "('automerge', 64), ('crisismerge', 128), ('pgsz', 16000), ('hashsize', 8388608)"
         db.execute(f"INSERT INTO {table} ({table}, rank) VALUES {tuning}")
     db.execute(
         f"INSERT INTO {table} (rowid, w) SELECT CAST(key AS INTEGER), value FROM json_each(?)",

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..pipeline.model import Finding
+from ..pipeline.model import Finding, Step
 from . import bulk, codec
 from .bodies import BodyWriter
 from .database import open_to_write, pragma, transaction
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _SPANS_PER_REFRESH = 4000
 _RUNS_PER_REFRESH = 1024
+_STEPS_KEPT = 8192
 
 # A summary is due at once when a root comes, else shortly. It waits longer the more spans it took last time, so
 # that a long run which keeps growing costs a fixed share of a core.
@@ -70,6 +72,7 @@ class Writer:
         self._file = path.stat().st_ino
         self.bodies = BodyWriter(self.db)
         self._data_version = 0
+        self._written: dict[int, dict[str, Step]] = defaultdict(dict)  # all the steps of runs not summarised yet
 
     def close(self) -> None:
         self.db.close()
@@ -85,14 +88,19 @@ class Writer:
     def write(self, deliveries: Sequence[Delivery]) -> None:
         """All or nothing, and on disk when it returns. Writing the same again changes nothing."""
         with self.transaction():
+            (last_run,) = self.db.execute("SELECT COALESCE(MAX(id), 0) FROM runs").fetchone()
             runs = self._touch_runs(deliveries)
             spans = SpanRows()
             for delivery in deliveries:
                 for view in delivery.views:
-                    spans.add(runs[view.trace], view)
+                    spans.add(run := runs[view.trace], view)
+                    if run > last_run or run in self._written:
+                        self._keep(run, view.step)
             spans.write(self.db, self.bodies)
             findings = [_finding_row(runs[f.trace], f) for delivery in deliveries for f in delivery.findings]
             bulk.execute(self.db, _UPSERT_FINDINGS, findings)
+        if sum(map(len, self._written.values())) > _STEPS_KEPT:
+            self._written.clear()
 
     def refresh(self, everything: bool = False) -> bool:
         """Summarise some of the stale runs that are due, or of all. True if that left some for another call."""
@@ -105,11 +113,16 @@ class Writer:
         with self.transaction():
             summaries = Summaries(self.db)
             for (key,) in keys:
-                summaries.add(key)
+                summaries.add(key, list(self._written.pop(key, {}).values()))
                 if summaries.spans >= _SPANS_PER_REFRESH:
                     break
             summaries.write("runs", "calls")
         return summaries.spans >= _SPANS_PER_REFRESH or len(keys) == _RUNS_PER_REFRESH
+
+    def index_words(self) -> None:
+        """Of the newest messages, which would else wait for more to come. Search finds them either way."""
+        with self.transaction():
+            self.bodies.index_words()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -117,11 +130,18 @@ class Writer:
             with transaction(self.db):
                 if (version := pragma(self.db, "data_version")) != self._data_version:
                     self._data_version = version
-                    self.bodies.forget()
+                    self._written.clear()
                 yield
         except BaseException:
+            self._written.clear()
             self.bodies.forget()
             raise
+
+    def _keep(self, run: int, step: Step) -> None:
+        """The version that the table keeps."""
+        steps = self._written[run]
+        if (rival := steps.setdefault(step.identity, step)) is not step and step.precedence > rival.precedence:
+            steps[step.identity] = step
 
     def _touch_runs(self, deliveries: Sequence[Delivery]) -> dict[str, int]:
         """The key of each trace's run, created if need be, and marked stale if it gets spans."""

@@ -20,6 +20,8 @@ def write(path, views=(), findings=(), source="otlp", refresh=True):
         writer.write([Delivery(source, views, findings)])
         while refresh and writer.refresh(everything=True):
             pass
+        if refresh:
+            writer.index_words()
 
 
 def fill(folder, *requests, processors=PRICED, **options):

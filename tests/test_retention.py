@@ -6,8 +6,10 @@ import time
 from contextlib import closing
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from capybara_collector.store import words
+from capybara_collector.store import keys, words
 from capybara_collector.store.reader import read_store
 from capybara_collector.store.retention import Pruner
 from capybara_collector.store.writer import Delivery, Writer
@@ -98,6 +100,7 @@ def test_a_run_with_no_time_has_no_age(tmp_path):
 def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp_path, monkeypatch):
     monkeypatch.setattr(words, "PART_SIZE", 16)
     monkeypatch.setattr(words, "_REBUILT_AT_ONCE", 500)
+    monkeypatch.setattr(words, "BACKLOG", 2000)
     old = views_of(tmp_path, *(run(f"old{n}", 9) for n in range(8)))
     new = views_of(tmp_path, *(run(f"new{n}z") for n in range(40)))
     path, cutoff = tmp_path / "capybara.db", time.time_ns() - DAY * 10**9
@@ -123,6 +126,46 @@ def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp
             list(Pruner(each).prune(cutoff, None))
     write(path, old)
     assert sql(path, "SELECT * FROM body_runs WHERE body NOT IN (SELECT id FROM bodies)") == []
+
+
+def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(keys, "UNFILED", 12)
+    monkeypatch.setattr(keys, "_PREFIX", 1)  # so that prefixes collide
+    monkeypatch.setattr(words, "BACKLOG", 2500)
+    monkeypatch.setattr(words, "PART_SIZE", 16)
+    folder, cutoff = tmp_path_factory.mktemp("views"), time.time_ns() - DAY * 10**9
+    runs = [views_of(folder, run(f"run{n}z", 9 * (n % 2))) for n in range(16)]
+    actions = st.sampled_from(["write"] * 6 + ["fail", "prune", "reopen"])
+
+    @settings(max_examples=15, deadline=None, derandomize=True)
+    @given(st.lists(st.tuples(actions, st.integers(0, 1), st.integers(0, 15)), min_size=30, max_size=40))
+    def check(script):
+        path = tmp_path_factory.mktemp("store") / "capybara.db"
+        writers, held = [Writer(path), Writer(path)], set()
+        for action, who, n in script:
+            writer = writers[who]
+            if action == "write":
+                writer.write([Delivery("otlp", runs[n])])
+                held.add(n)
+            elif action == "fail":
+                with pytest.raises(sqlite3.IntegrityError):
+                    writer.write([Delivery("otlp", runs[n], [finding(summary=None)])])
+            elif action == "prune":
+                writer.refresh(everything=True)
+                list(Pruner(writer).prune(cutoff, None))
+                held = {n for n in held if n % 2 == 0}
+            else:
+                writer.close()
+                writers[who] = Writer(path)
+        assert [found(path, f"run{n}z") for n in range(16)] == [n in held for n in range(16)]
+        assert sql(path, "SELECT key FROM bodies GROUP BY key HAVING COUNT(*) > 1") == []
+        assert (
+            sql(path, "SELECT body FROM body_keys UNION SELECT body FROM body_runs EXCEPT SELECT id FROM bodies") == []
+        )
+        for writer in writers:
+            writer.close()
+
+    check()
 
 
 def test_a_running_pipeline_deletes_by_age_and_size(tmp_path):

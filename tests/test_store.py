@@ -173,11 +173,13 @@ SEARCHED = {
         ("very end", ["long"]),
         ('"refund" OR (x*', []),
         ("  ", []),
+        ("fund was", []),
+        ("issue on", []),
     ],
 )
-def test_search_finds_a_phrase(tmp_path, phrase, found):
-    path = fill(
-        tmp_path, traces(*(llm("a", [says("user", name)], text, trace=name) for name, text in SEARCHED.items()))
-    )
+@pytest.mark.parametrize("indexed", [True, False])
+def test_search_finds_a_phrase(tmp_path, phrase, found, indexed):
+    spans = [llm("a", [says("user", name)], text, trace=name) for name, text in SEARCHED.items()]
+    path = fill(tmp_path, traces(*spans), refresh=indexed)
     with read_store(path) as store:
         assert [store.run(hit.run).label for hit in store.search(phrase)] == found

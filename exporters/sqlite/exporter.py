@@ -52,6 +52,7 @@ class SqliteExporter(Exporter[SqliteSettings]):
 
     async def drain(self) -> None:
         await self._refresh(everything=True)
+        await self._repeat(Writer.index_words)
 
     async def stop(self) -> None:
         await self._committer.close(self._close)
@@ -69,7 +70,7 @@ class SqliteExporter(Exporter[SqliteSettings]):
     async def _refresh(self, everything: bool) -> None:
         await self._repeat(lambda writer: writer.refresh(everything))
 
-    async def _repeat(self, step: Callable[[Writer], bool]) -> None:
+    async def _repeat(self, step: Callable[[Writer], bool | None]) -> None:
         """Upkeep can wait while the store fails: readers work out stale runs and search for themselves."""
         with suppress(RetryableError):
             while await self._committer.call(lambda: self._attempt(step)):

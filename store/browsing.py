@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from . import bulk
-from .reader import _NEWEST_FIRST, Reader, RunFilter, RunRow, _conditions
+from .reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 from .search import Hit
 
 PATIENCE = 0.5  # seconds, for a search that someone is watching
@@ -24,28 +24,28 @@ class Found(NamedTuple):
 
 
 def page_of_runs(store: Reader, wanted: RunFilter, limit: int, offset: int) -> list[RunRow]:
-    where, values = _conditions(wanted)
-    return store._runs(f"{where} {_NEWEST_FIRST} LIMIT ? OFFSET ?", [*values, limit, offset], wanted.hide_muted)
+    where, values = conditions(wanted)
+    return store.select_runs(f"{where} {NEWEST_FIRST} LIMIT ? OFFSET ?", [*values, limit, offset], wanted.hide_muted)
 
 
 def find_phrase(
     store: Reader, phrase: str, wanted: RunFilter, limit: int | None, patience: float | None, skip: int = 0
 ) -> Found:
     """The wanted runs that hold the phrase. Under a limit, those whose text came last, less the first `skip`."""
-    where, values = _conditions(wanted)
+    where, values = conditions(wanted)
     hits: dict[int, Hit] = {}
     runs: list[RunRow] = []
 
     def keep_wanted(keys: list[int]) -> None:
         among = f"{where or 'WHERE TRUE'} AND id IN ({','.join(map(str, keys))})"
-        runs.extend(sorted(store._runs(among, values, wanted.hide_muted), key=lambda run: keys.index(run.key)))
+        runs.extend(sorted(store.select_runs(among, values, wanted.hide_muted), key=lambda run: keys.index(run.key)))
 
     deadline = time.monotonic() + patience if patience else None
     source, gave_up = store.search(phrase), False
     while not gave_up and (limit is None or len(runs) <= limit):
         keys = []
         try:
-            with _interrupted_at(store._db, deadline):
+            with _interrupted_at(store.db, deadline):
                 for hit in islice(source, _HITS_AT_ONCE):
                     hits[hit.run] = hit
                     keys.append(hit.run)
@@ -60,14 +60,14 @@ def find_phrase(
 
 def lacks_content(store: Reader) -> bool:
     """Whether some text was dropped before it was stored. A large store is judged by an even sample."""
-    (last,) = store._db.execute("SELECT COALESCE(MAX(id), 0) FROM bodies").fetchone()
+    (last,) = store.db.execute("SELECT COALESCE(MAX(id), 0) FROM bodies").fetchone()
     sample = range(last, 0, -(last // _SAMPLED_BODIES + 1))
-    return bool(bulk.select(store._db, "SELECT 1 FROM bodies WHERE id IN {rows} AND text IS NULL", sample))
+    return bool(bulk.select(store.db, "SELECT 1 FROM bodies WHERE id IN {rows} AND text IS NULL", sample))
 
 
 def revision(store: Reader, run: int) -> str:
     """Changes when the run's spans or findings do."""
-    db = store._db
+    db = store.db
     spans = db.execute("SELECT COUNT(*), SUM(digest) FROM spans WHERE run = ?", [run]).fetchone()
     found = db.execute("SELECT COUNT(*), MAX(revision), SUM(withdrawn) FROM findings WHERE run = ?", [run]).fetchone()
     return "-".join(str(part or 0) for part in (*spans, *found))
@@ -75,7 +75,7 @@ def revision(store: Reader, run: int) -> str:
 
 def ever_flagged(store: Reader) -> dict[int, tuple[str, bool]]:
     """For each run that has had a finding: its trace id, and whether one still holds."""
-    rows = store._db.execute(
+    rows = store.db.execute(
         "SELECT f.run, r.trace, MIN(f.withdrawn) FROM findings f JOIN runs r ON r.id = f.run GROUP BY f.run, r.trace"
     )
     return {key: (trace, not withdrawn) for key, trace, withdrawn in rows}

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from ..pipeline.model import Kind
 from . import codec
-from .costs import exact_calls
 from .reader import Reader
 
 SAMPLE = 20_000  # the newest untyped spans whose attributes are looked at
@@ -46,14 +45,14 @@ class Coverage(Struct):
 
 
 def measure(store: Reader, run: int | None) -> Coverage:
-    db = store._db
+    db = store.db
     within = "TRUE" if run is None else f"run = {run:d}"
     kinds = dict.fromkeys(get_args(Kind), 0)
     kinds.update(db.execute(f"SELECT kind, COUNT(*) FROM spans WHERE {within} AND event = 0 GROUP BY kind"))
     calls, nameless, unmetered = db.execute(
         f"""
         SELECT COUNT(*), TOTAL(name = ''), TOTAL(billed AND tokens_in + tokens_out = 0)
-        FROM {exact_calls(store)} WHERE {within} AND kind = 'llm'
+        FROM {store.exact("calls")} WHERE {within} AND kind = 'llm'
         """
     ).fetchone()
     # Model spans with no counts are looked at too, in case theirs are under other names.

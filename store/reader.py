@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ from .summary import COLUMNS, Summaries, Summary
 
 _CANDIDATES = 10
 _RUN_COLUMNS = f"{COLUMNS}, id, trace, own_id, source"
-_NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
+NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
 
 
 class RunRow(Summary, gc=False):
@@ -76,25 +76,25 @@ def read_store(path: Path) -> Iterator[Reader]:
 
 class Reader:
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+        self.db = db
         self._now = time.time_ns()  # mutes expire between views, not within one
 
     @property
     def store_id(self) -> str:
         """Random, and fixed when the store is created."""
-        return str(self._db.execute("SELECT value FROM meta WHERE key = 'id'").fetchone()[0])
+        return str(self.db.execute("SELECT value FROM meta WHERE key = 'id'").fetchone()[0])
 
     def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
         """Newest first."""
-        where, values = _conditions(wanted)
-        return self._runs(f"{where} {_NEWEST_FIRST}{findings.limit_clause(limit)}", values, wanted.hide_muted)
+        where, values = conditions(wanted)
+        return self.select_runs(f"{where} {NEWEST_FIRST}{findings.limit_clause(limit)}", values, wanted.hide_muted)
 
     def count_runs(self, wanted: RunFilter) -> int:
-        where, values = _conditions(wanted)
-        return int(self._db.execute(f"SELECT COUNT(*) FROM {self._exact_runs} {where}", values).fetchone()[0])
+        where, values = conditions(wanted)
+        return int(self.db.execute(f"SELECT COUNT(*) FROM {self.exact_runs} {where}", values).fetchone()[0])
 
     def run(self, key: int) -> RunRow:
-        return self._runs("WHERE id = ?", [key])[0]
+        return self.select_runs("WHERE id = ?", [key])[0]
 
     def resolve(self, name: str, everything: bool = False) -> RunRow:
         """The run with this id, or whose id begins so, or the newest agent run for `latest`."""
@@ -103,7 +103,7 @@ class Reader:
                 return newest[0]
             hint = " --all includes other traces." if self.count_runs(RunFilter(everything=True)) else ""
             raise CapybaraError(f"the store has no agent runs yet.{hint}")
-        found = [self.run(key) for key in ids.matching(self._db, name, _CANDIDATES + 1)]
+        found = [self.run(key) for key in ids.matching(self.db, name, _CANDIDATES + 1)]
         if not found:
             raise CapybaraError(f"no run's id starts with {name!r}. `capybara runs` lists them.")
         if len(found) > 1:
@@ -113,49 +113,50 @@ class Reader:
         return found[0]
 
     def short_id(self, key: int, own_id: str, trace: str) -> str:
-        return ids.short_id(self._db, key, own_id, trace)
+        return ids.short_id(self.db, key, own_id, trace)
 
     def load(self, key: int) -> StoredRun:
-        return StoredRun(self._db, key)
+        return StoredRun(self.db, key)
 
     def findings(
         self, run: int | None = None, limit: int | None = None, wanted: FindingFilter = EVERY_FINDING
     ) -> list[FindingRow]:
         """Those that hold, newest first."""
-        return findings.select(self._db, replace(wanted, run=run), self._now, limit)
+        return findings.select(self.db, replace(wanted, run=run), self._now, limit)
 
     def count_findings(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> int:
-        return findings.count(self._db, replace(wanted, run=run), self._now)
+        return findings.count(self.db, replace(wanted, run=run), self._now)
 
     def last_arrival(self) -> int:
         """Findings that are stored after this view are those `arrived_after` this."""
-        return int(self._db.execute("SELECT COALESCE(MAX(rowid), 0) FROM findings").fetchone()[0])
+        return int(self.db.execute("SELECT COALESCE(MAX(rowid), 0) FROM findings").fetchone()[0])
 
     def problems(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
         """Findings by fingerprint, the most pressing first."""
-        return problems.ranked(self._db, self._exact_runs, replace(wanted, run=run), self._now)
+        return problems.ranked(self.db, self.exact_runs, replace(wanted, run=run), self._now)
 
     def first_seen(self, fingerprint: str) -> Sighting | None:
-        return problems.first_seen(self._db, fingerprint)
+        return problems.first_seen(self.db, fingerprint)
 
     def fingerprint(self, prefix: str) -> str:
         """The one fingerprint, of a finding or a mute, that begins so."""
-        return problems.resolve(self._db, prefix)
+        return problems.resolve(self.db, prefix)
 
     def mutes(self) -> dict[str, Mute]:
         """Those in force, by fingerprint, newest first."""
-        return in_force(self._db, self._now)
+        return in_force(self.db, self._now)
 
     def search(self, phrase: str) -> Iterator[search.Hit]:
-        return search.search(self._db, phrase)
+        return search.search(self.db, phrase)
 
-    def _runs(self, clauses: str, values: list[Any], hide_muted: bool = False) -> list[RunRow]:
-        rows = self._db.execute(f"SELECT {_RUN_COLUMNS} FROM {self._exact_runs} {clauses}", values)
+    def select_runs(self, clauses: str, values: list[Any], hide_muted: bool = False) -> list[RunRow]:
+        """`clauses` is what follows FROM in the query."""
+        rows = self.db.execute(f"SELECT {_RUN_COLUMNS} FROM {self.exact_runs} {clauses}", values)
         runs = [RunRow(*row) for row in rows]
         by_key, hidden = {run.key: run for run in runs}, self.mutes() if hide_muted else {}
         types = defaultdict(set)
         query = "SELECT run, type, fingerprint FROM findings WHERE withdrawn = 0 AND run IN {rows}"
-        for key, kind, fingerprint in bulk.select(self._db, query, list(by_key)):
+        for key, kind, fingerprint in bulk.select(self.db, query, list(by_key)):
             if fingerprint in hidden:
                 by_key[key].muted_findings += 1
             else:
@@ -164,19 +165,28 @@ class Reader:
             by_key[key].findings = sorted(kinds)
         return runs
 
+    def exact(self, table: Literal["calls", "spending"]) -> str:
+        """What to select from in place of this table, with the rows of stale runs worked out afresh."""
+        if self.exact_runs == "runs":
+            return table
+        settled = f"SELECT * FROM {table} WHERE run NOT IN (SELECT id FROM fresh_runs)"
+        return f"({settled} UNION ALL SELECT * FROM fresh_{table})"
+
     @cached_property
-    def _exact_runs(self) -> str:
+    def exact_runs(self) -> str:
         """What to select runs from: stale ones are summarised here, in memory, as the writer will do later."""
-        db = self._db
+        db = self.db
         if not (stale := db.execute("SELECT id FROM runs WHERE due_ms IS NOT NULL").fetchall()):
             return "runs"
         db.execute(f"CREATE TEMP TABLE fresh_runs (id INTEGER PRIMARY KEY, due_ms BIGINT, {SUMMARY_COLUMNS})")
-        db.execute("CREATE TEMP TABLE fresh_calls AS SELECT * FROM calls LIMIT 0")
+        for table in ("calls", "spending"):
+            db.execute(f"CREATE TEMP TABLE fresh_{table} AS SELECT * FROM {table} LIMIT 0")
+        db.execute("CREATE INDEX temp.fresh_calls_by_run ON fresh_calls (run)")
         bulk.execute(db, "INSERT INTO fresh_runs (id) VALUES {rows}", stale)
         summaries = Summaries(db)
         for (key,) in stale:
             summaries.add(key)
-        summaries.write("fresh_runs", "fresh_calls")
+        summaries.write("fresh_")
         fresh = ", ".join(f"f.{column}" for column in Summary.__struct_fields__)
         return f"""(
             SELECT {_RUN_COLUMNS} FROM runs WHERE due_ms IS NULL UNION ALL
@@ -184,7 +194,8 @@ class Reader:
         ) exact"""
 
 
-def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
+def conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
+    """A WHERE clause on runs, or nothing, and its parameters."""
     model = wanted.model and wanted.model.translate({ord(c): f"!{c}" for c in "!%_"})
     heard = f"AND NOT {is_muted(time.time_ns())}" if wanted.hide_muted else ""
     parts = {

@@ -85,8 +85,9 @@ class Pruner:
                 weight += 1 + spans
                 if weight >= min(most, _SPANS_AT_ONCE):
                     break
-            for table, column in (("spans", "run"), ("calls", "run"), ("findings", "run"), ("runs", "id")):
-                bulk.select(db, f"DELETE FROM {table} WHERE {column} IN {{rows}}", keys)
+            for table in ("spans", "calls", "spending", "findings"):
+                bulk.select(db, f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
+            bulk.select(db, "DELETE FROM runs WHERE id IN {rows}", keys)
             used = {
                 body for (body,) in bulk.select(db, "DELETE FROM body_runs WHERE run IN {rows} RETURNING body", keys)
             }

@@ -73,13 +73,13 @@ CREATE TABLE calls (
     position INTEGER NOT NULL,
     kind TEXT NOT NULL,
     span TEXT NOT NULL,
-    owner TEXT NOT NULL, -- the nearest agent or tool span above
     name TEXT NOT NULL, -- of the model or tool
     start_ns BIGINT NOT NULL,
     end_ns BIGINT NOT NULL,
     failed INTEGER NOT NULL,
     stand_in INTEGER NOT NULL,
     billed INTEGER NOT NULL DEFAULT 0,
+    by_subagent INTEGER NOT NULL DEFAULT 0,
     provider TEXT NOT NULL DEFAULT '',
     tokens_in BIGINT NOT NULL DEFAULT 0,
     tokens_cache_read BIGINT NOT NULL DEFAULT 0,
@@ -90,6 +90,25 @@ CREATE TABLE calls (
     cache_read_usd DOUBLE PRECISION,
     cache_write_usd DOUBLE PRECISION,
     PRIMARY KEY (run, position)
+) WITHOUT ROWID;
+
+CREATE TABLE spending (
+    run BIGINT NOT NULL,
+    model TEXT NOT NULL,
+    slot BIGINT NOT NULL, -- the quarter of an hour in which the calls started
+    by_subagent INTEGER NOT NULL,
+    calls INTEGER NOT NULL,
+    unpriced_calls INTEGER NOT NULL,
+    tokens_in BIGINT NOT NULL,
+    tokens_cache_read BIGINT NOT NULL,
+    tokens_cache_write BIGINT NOT NULL,
+    tokens_out BIGINT NOT NULL,
+    priced_usd DOUBLE PRECISION,
+    input_usd DOUBLE PRECISION,
+    cache_read_usd DOUBLE PRECISION,
+    cache_write_usd DOUBLE PRECISION,
+    output_usd DOUBLE PRECISION,
+    PRIMARY KEY (run, model, slot, by_subagent)
 ) WITHOUT ROWID;
 
 CREATE TABLE bodies (id INTEGER PRIMARY KEY, key BLOB NOT NULL, role TEXT NOT NULL, signals BLOB, text BLOB);

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from ..analysis.counting import Call
 from ..analysis.run import Run
 from ..pipeline.model import Step, Usage
-from . import bulk
+from . import bulk, spending
 from .codec import cleaned, count, text
 from .content import StoredRun
 
@@ -50,7 +50,7 @@ class Summary(Struct, gc=False):
 
 
 COLUMNS = ", ".join(Summary.__struct_fields__)
-_CALL_COLUMNS = "run, position, kind, span, owner, name, start_ns, end_ns, failed, stand_in"
+_CALL_COLUMNS = "run, position, kind, span, name, start_ns, end_ns, failed, stand_in"
 _NO_USAGE = Usage()
 
 
@@ -110,49 +110,49 @@ class Summaries:
         self._runs.append([key, *cleaned(astuple(summarise(stored)))])
         self._add_calls(key, stored.run)
 
-    def write(self, runs: str, calls: str) -> None:
-        """Into the tables of these names; `runs` already has a row for each."""
+    def write(self, prefix: str = "") -> None:
+        """Into the tables whose names have this prefix; that of runs already has a row for each."""
+        runs, calls, spent = (prefix + table for table in ("runs", "calls", "spending"))
+        keys = [row[0] for row in self._runs]
         values = ", ".join(f"{name} = s.{name}" for name in Summary.__struct_fields__)
         update = f"UPDATE {runs} SET due_ms = NULL, {values} FROM s WHERE {runs}.id = s.id"
         bulk.execute(self._db, f"WITH s (id, {COLUMNS}) AS (VALUES {{rows}}) {update}", self._runs)
-        bulk.select(self._db, f"DELETE FROM {calls} WHERE run IN {{rows}}", [row[0] for row in self._runs])
+        for table in (calls, spent):
+            bulk.select(self._db, f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
         bulk.execute(self._db, f"INSERT OR FAIL INTO {calls} VALUES {{rows}}", self._metered)
         bulk.execute(self._db, f"INSERT OR FAIL INTO {calls} ({_CALL_COLUMNS}) VALUES {{rows}}", self._unmetered)
+        bulk.select(self._db, f"INSERT OR FAIL INTO {spent} {spending.summed(calls, 'run IN {rows}')}", keys)
 
     def _add_calls(self, key: int, run: Run) -> None:
-        metered = run.llm_calls + [call for call in run.billed if call.step.kind != "llm"]
-        self._metered += [_metered_row(key, position, call) for position, call in enumerate(metered)]
-        for position, tool in enumerate(run.tool_calls, len(metered)):
-            step, call = tool.step, tool.call
-            holder = call or tool.asked_by
-            owner, end = holder.owner if holder else "", step.end if call else tool.time
+        metered, delegated = run.llm_calls + [call for call in run.billed if call.step.kind != "llm"], _delegated(run)
+        self._metered += [_metered_row(key, at, call, call.owner in delegated) for at, call in enumerate(metered)]
+        for at, tool in enumerate(run.tool_calls, len(metered)):
+            end = tool.step.end if tool.call else tool.time
             self._unmetered.append(
-                (key, position, "tool", step.span, owner, text(tool.tool), tool.time, end, +tool.failed, +(not call))
+                (key, at, "tool", tool.step.span, text(tool.tool), tool.time, end, +tool.failed, +(not tool.call))
             )
-        for position, call in enumerate(run.retrievals, len(metered) + len(run.tool_calls)):
+        for at, call in enumerate(run.retrievals, len(metered) + len(run.tool_calls)):
             step = call.step
             self._unmetered.append(
-                (
-                    key,
-                    position,
-                    step.kind,
-                    step.span,
-                    call.owner,
-                    text(step.name),
-                    step.start,
-                    step.end,
-                    +step.failed,
-                    0,
-                )
+                (key, at, step.kind, step.span, text(step.name), step.start, step.end, +step.failed, 0)
             )
 
 
-def _metered_row(key: int, position: int, call: Call) -> bulk.Row:
+def _delegated(run: Run) -> set[str]:
+    """Tool calls and all beneath them: a subagent is whatever works there."""
+    spans: set[str] = set()
+    for step in run.tree.top_down:
+        if step.kind == "tool" or step.parent in spans:
+            spans.add(step.span)
+    return spans
+
+
+def _metered_row(key: int, position: int, call: Call, by_subagent: bool) -> bulk.Row:
     step = call.step
     usage, cost = (step.usage or _NO_USAGE, step.cost) if call.billed else (_NO_USAGE, None)
     return (
-        *(key, position, step.kind, step.span, call.owner, text(step.model), step.start, step.end, +step.failed, 0),
-        *(+call.billed, text(step.provider)),
+        *(key, position, step.kind, step.span, text(step.model), step.start, step.end, +step.failed, 0),
+        *(+call.billed, +by_subagent, text(step.provider)),
         *(count(usage.input), count(usage.cache_read), count(usage.cache_write), count(usage.output)),
         *((cost.total, cost.input, cost.cache_read, cost.cache_write) if cost else (None, None, None, None)),
     )

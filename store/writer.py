@@ -116,7 +116,7 @@ class Writer:
                 summaries.add(key, list(self._written.pop(key, {}).values()))
                 if summaries.spans >= _SPANS_PER_REFRESH:
                     break
-            summaries.write("runs", "calls")
+            summaries.write()
         return summaries.spans >= _SPANS_PER_REFRESH or len(keys) == _RUNS_PER_REFRESH
 
     def index_words(self) -> None:

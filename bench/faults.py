@@ -24,7 +24,8 @@ from typing import Any
 from unittest.mock import patch
 
 from bench import agentload
-from bench.rig import Sink, configure, post, requests_of, spans_in
+from bench.agentload import requests_of
+from bench.rig import Sink, configure, post, spans_in
 from tests.process import Capybara, cli_json, wait_for
 
 BATCH = 24

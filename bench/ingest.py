@@ -1,81 +1,106 @@
-"""Times receive, judge and store through the real command, beside the ceiling on the same traffic.
+"""Receive, store and judge through the real command, beside Go capybara and the ceiling."""
 
-    uv run python -m bench.ingest [--scale 10] [--traffic FOLDER]
-
-The clock runs from the first request until the process has judged every run and exited. Start-up is left out.
-"""
-
-import argparse
 import os
 import signal
-import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
-from bench import ceiling, traffic
-from tests.process import Capybara, cli_json
+from bench import ceiling, peers, traffic
+from bench.session import Cost, Row, Session, clocked, missing, times
+from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.reader import read_store
+from tests.otlp import improvising_run, traces
+from tests.process import Capybara, cli_json, wait_for
 
-SHAPES = {6: 4000, 50: 200}  # turns: runs
-CONVENTIONS = ("genai", "openinference")
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+RUNS = {6: 4000, 50: 200}  # by turns
+GO_RUNS = {6: 400, 50: 10}  # fewer, or it would take many minutes
 
 
 def check(folder: Path, truth: dict) -> None:
     """A fast wrong answer is no result."""
-    runs = cli_json("runs", cwd=folder)
-    found = defaultdict(list)
-    for run in runs:
-        for finding in run["findings"]:
-            found[finding].append(run["id"])
-    for key in ("spans", "tokens_in", "tokens_out"):
+    runs = cli_json("runs", "--all", cwd=folder)
+    for key in truth.keys() & {"spans", "tokens_in", "tokens_out"}:
         assert sum(run[key] for run in runs) == truth[key], key
-    assert {k: sorted(v) for k, v in found.items()} == {k: sorted(v) for k, v in truth["planted"].items()}
+    if "planted" in truth:
+        found = defaultdict(list)
+        for run in runs:
+            for finding in run["findings"]:
+                found[finding].append(run["id"])
+        assert {k: sorted(v) for k, v in found.items()} == {k: sorted(v) for k, v in truth["planted"].items()}
 
 
-def measure(requests: Path, truth: dict, scratch: Path) -> dict[str, float]:
-    with Capybara(scratch) as running:
+@contextmanager
+def started(folder: Path, *args: object) -> Iterator[Capybara]:
+    with Capybara(folder, *args) as running:
         time.sleep(1.5)  # the price table loads in the background
-        pid = running.process.pid
-        cpu_before, started = cpu_seconds(pid), time.monotonic()
-        latency = traffic.send(requests, running.http_port)
-        running.process.send_signal(signal.SIGTERM)
-        _, status, usage = os.wait4(pid, 0)
-        seconds, running.process.returncode = time.monotonic() - started, status
-    assert status == 0, running.log
-    check(scratch, truth)
-    rate = truth["spans"] / (usage.ru_utime + usage.ru_stime - cpu_before)
-    return {
-        "spans/s": truth["spans"] / seconds,
-        "per CPU-s": rate,
-        "÷ ceiling": rate / ceiling.spans_per_cpu_second(requests, scratch),
-        "p99 ms": latency["p99_ms"],
-        "peak MB": usage.ru_maxrss / 1024,
-        "store ÷ wire": running.db.stat().st_size / truth["bytes"],
-    }
+        yield running
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of runs")
-    parser.add_argument("--traffic", type=Path, help="keep the generated traffic here, and use it again")
-    parser.add_argument("--only", default="", help="the cases whose name holds this")
-    args = parser.parse_args()
-    cases = {f"{convention}-{turns}": (convention, turns) for turns in SHAPES for convention in CONVENTIONS}
-    for number, name in enumerate(name for name in cases if args.only in name):
-        convention, turns = cases[name]
-        with tempfile.TemporaryDirectory() as scratch:
-            runs = int(SHAPES[turns] * args.scale)
-            requests = (args.traffic or Path(scratch)) / f"{name}-{runs}"
-            figures = measure(requests, traffic.make(requests, runs, turns, convention), Path(scratch))
-        if number == 0:
-            print(f"{'':18}", *(f"{heading:>13}" for heading in figures))
-        print(f"{name:18}", *(f"{v:13,.{0 if v > 10 else 2}f}" for v in figures.values()), flush=True)
+def until_exit(running: Capybara, load: Path, connections: int = 2, grpc: bool = False) -> Cost:
+    """The clock runs from the first request until the process has judged every run, drained and ended."""
+    pid = running.process.pid
+    sending = (running.grpc_port, connections, "--grpc") if grpc else (running.http_port, connections)
+
+    def stop() -> None:
+        os.kill(pid, signal.SIGTERM)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+    return clocked(pid, traffic.truth_of(load)["spans"], lambda: traffic.send(load, *sending), stop)
 
 
-if __name__ == "__main__":
-    main()
+def measure(folder: Path, load: Path, *args: object, connections: int = 2, grpc: bool = False) -> Cost:
+    with started(folder, *args) as running:
+        cost = until_exit(running, load, connections, grpc)
+    check(folder, traffic.truth_of(load))
+    return cost
+
+
+def rows(session: Session) -> Iterator[Row]:
+    for turns, runs in RUNS.items():
+        if not session.wants(f"ingest-{turns}"):
+            continue
+        load, folder = session.load(runs, turns), session.folder()
+        ours = measure(folder, load)
+        work = f"receive, store and judge {turns}-turn runs"
+        if session.go_capybara:
+            go = peers.go_ingest(session.go_capybara, session.load(GO_RUNS[turns], turns), session.folder())
+            yield Row(work, str(ours), f"Go capybara: {go}", f"{times(ours.rate / go.rate)} its spans/s")
+        else:
+            yield Row(work, str(ours), missing("--go-capybara"))
+        best = ceiling.spans_per_cpu_second(load, session.folder())
+        yield Row("the same", "", f"the ceiling: {best:,.0f} per CPU-s", f"{ours.cpu_rate / best:.2f} of it")
+        stored, wire = (folder / "capybara.db").stat().st_size, traffic.truth_of(load)["bytes"]
+        yield Row(
+            "its store", f"{stored / 1e6:.1f} MB", f"{wire / 1e6:.0f} MB on the wire", f"{stored / wire:.3f} of it"
+        )
+        if turns == 6:
+            yield from _at_half_rate(session.folder(), load, 2 * ours.seconds)
+
+
+def _at_half_rate(folder: Path, load: Path, seconds: float) -> Iterator[Row]:
+    with started(folder) as running, ThreadPoolExecutor() as pool:
+        sending = pool.submit(traffic.send, load, running.http_port, 2, "--spread", seconds)
+        delays = [_finding_delay(running, "probe0")]
+        while not sending.done():
+            delays.append(_finding_delay(running, f"probe{len(delays)}"))
+    truth = traffic.truth_of(load)
+    check(folder, {"spans": truth["spans"] + len(delays) * len(improvising_run())})
+    yield Row(
+        "acknowledgement at half of full rate", "p50 {p50_ms:.0f} ms, p99 {p99_ms:.0f} ms".format(**sending.result())
+    )
+    yield Row("a finding after its run's root, meanwhile", f"{max(delays):.2f} s, the worst of {len(delays)}")
+
+
+def _finding_delay(running: Capybara, service: str) -> float:
+    def found() -> int:
+        with read_store(running.db) as store:
+            return store.count_findings(wanted=FindingFilter(service=service))
+
+    sent = time.monotonic()
+    assert running.post(traces(*improvising_run(service), service=service)) == 200
+    wait_for(found, "a finding")
+    return time.monotonic() - sent

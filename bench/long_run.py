@@ -20,7 +20,7 @@ import yaml
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench.agentload import TOOLS, Prose
-from bench.ingest import cpu_seconds
+from bench.session import cpu_seconds
 from tests.otlp import calls, llm, returns, root, says, tool, traces
 from tests.process import Capybara, cli_json
 

@@ -27,7 +27,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench import agentload
-from bench.rig import Sink, configure, memory_mb, post, requests_of
+from bench.agentload import requests_of
+from bench.rig import Sink, configure, memory_mb, post
 from capybara_collector.pipeline.codec import encode_json
 from tests import otlp
 from tests.process import Capybara

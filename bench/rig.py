@@ -1,12 +1,11 @@
-"""What the fault, overload and soak runs share: a pipeline's file, an upstream, requests and a gauge of memory."""
+"""What the benchmarks and trials share: a pipeline's file, an upstream, requests and a gauge of memory."""
 
 import gzip
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,15 +26,6 @@ def configure(folder: Path, upstream: str, **components: dict[str, Any]) -> Path
     path = folder / "pipeline.yaml"
     path.write_text(yaml.safe_dump(config))
     return path
-
-
-def requests_of(spans: Iterator[Span], size: int) -> Iterator[bytes]:
-    while batch := list(islice(spans, size)):
-        request = ExportTraceServiceRequest()
-        resource = request.resource_spans.add()
-        resource.resource.attributes.add(key="service.name").value.string_value = "support-agent"
-        resource.scope_spans.add().spans.extend(batch)
-        yield request.SerializeToString()
 
 
 def spans_in(wire: bytes) -> list[Span]:
@@ -62,6 +52,7 @@ class Sink:
     def __init__(self, remember: bool = True) -> None:
         self.answer: Callable[[BaseHTTPRequestHandler, bytes], int] = lambda request, wire: 200
         self.spans = 0
+        self.bytes = 0  # as sent
         self.refusals = 0
         self.taken: dict[tuple[str, str], Span] = {}  # by trace and span id
         self._remember = remember
@@ -83,7 +74,8 @@ class Sink:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 with suppress(OSError, EOFError):  # the sender was killed
-                    wire = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+                    body = self.rfile.read(int(self.headers["Content-Length"]))
+                    wire = gzip.decompress(body) if self.headers["Content-Encoding"] == "gzip" else body
                     if status := sink._take(self, wire):
                         self.send_response_only(status)
                         self.send_header("Content-Length", "0")
@@ -101,8 +93,9 @@ class Sink:
 
     def _take(self, request: BaseHTTPRequestHandler, wire: bytes) -> int:
         status = self.answer(request, wire)
-        spans = spans_in(wire) if status == 200 else []
+        spans = spans_in(wire) if status == 200 and request.path == "/v1/traces" else []
         with self._lock:
+            self.bytes += int(request.headers["Content-Length"])
             self.refusals += status != 200
             self.spans += len(spans)
             if self._remember:

@@ -13,8 +13,9 @@ import time
 from pathlib import Path
 
 from bench import agentload
+from bench.agentload import requests_of
 from bench.ingest import cpu_seconds
-from bench.rig import Sink, configure, memory_mb, requests_of
+from bench.rig import Sink, configure, memory_mb, post
 from tests.process import Capybara
 
 BATCH = 128
@@ -32,7 +33,9 @@ def soak(folder: Path, seconds: float, rate: float) -> None:
             pid, started, sent, samples, waits = running.process.pid, time.monotonic(), 0, [], []
             print("minute    spans  RSS MB  store MB  state MB  CPU s  slowest ms")
             for body in requests_of(traffic.spans(10**9), BATCH):
-                waits.append(agentload.post(running.http_port, body, time.monotonic() + 60))
+                sent = time.monotonic()
+                assert post(running.http_port, body) == 200
+                waits.append(time.monotonic() - sent)
                 sent += BATCH
                 if (elapsed := time.monotonic() - started) >= (len(samples) + 1) * seconds / 30:
                     samples.append(memory_mb(pid, "VmRSS"))

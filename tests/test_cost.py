@@ -11,6 +11,7 @@ from capybara_collector.store.coverage import DECLARING_KEYS
 from tests.harness import pass_through
 from tests.otlp import llm, root, span, tool, traces
 from tests.process import cli, cli_json
+from tests.stored import fill
 
 DAY = 86_400
 CACHED = {"gen_ai.usage.cache_read.input_tokens": 400_000, "gen_ai.usage.cache_write.input_tokens": 100_000}
@@ -60,10 +61,18 @@ def test_since_chooses_calls_and_not_runs(folder):
     assert cli_json("cost", "--since", "2026-09-22T00:00Z", cwd=folder)["total"]["cost_usd"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("refresh", [True, False])
+def test_since_is_exact_to_the_second(tmp_path, refresh):
+    calls = [llm(f"call{n}", [], "a", at=at) for n, at in enumerate([0, 30, 60, 3600])]
+    fill(tmp_path, traces(root(took=DAY), *calls), refresh=refresh)
+    assert cli_json("cost", "--since", "2026-09-21T14:13:40Z", cwd=tmp_path)["total"]["calls"] == 3
+
+
 def test_a_stale_run_is_exact(folder, tmp_path):
     shutil.copy(folder / "capybara.db", tmp_path)
     with closing(sqlite3.connect(tmp_path / "capybara.db")) as db:
         db.executescript("UPDATE runs SET due_ms = 1 WHERE id = 1; UPDATE calls SET cost_usd = 99 WHERE run = 1")
+        db.executescript("UPDATE spending SET priced_usd = 99 WHERE run = 1")
     assert cli_json("cost", cwd=tmp_path) == cli_json("cost", cwd=folder)
 
 

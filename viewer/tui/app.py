@@ -1,6 +1,7 @@
 """The application: its themes and keys, and how it starts and ends."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from textual.app import App
 
-from ...pipeline import runtime
 from ...pipeline.errors import CapybaraError
 from .actions import BINDINGS
 from .browser import Browser
@@ -76,9 +76,10 @@ class Viewer(App[None], inherit_bindings=False):
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
             await self.run_async()
 
-        # A key must not wait for a thread that is reading, nor for the garbage collector to walk a long run.
+        # A key must not wait for a thread that is reading, nor long for the garbage collector.
         sys.setswitchinterval(0.001)
-        runtime.tune()
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 100)
         asyncio.run(run())
         if self.failure:
             raise self.failure

@@ -4,15 +4,19 @@ A signal is plain data (flags, keyed hashes, shapes) and is kept on disk, so it 
 would help a reader goes through `Lens.quote`, which leaves of it only what the pipeline may keep.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..pipeline.component import Censor
 from ..pipeline.jsontext import structure
 from ..pipeline.model import Cue, Role, Step
-from ..pipeline.view import View
+
+if TYPE_CHECKING:  # these two bring pydantic and protobuf, which readers of a store do without
+    from ..pipeline.component import Censor
+    from ..pipeline.view import View
 
 T = TypeVar("T")
 

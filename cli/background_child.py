@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.logs import _Line, _Repeats
+from ..pipeline.logs import LineFormat, RepeatLimit
 from ..pipeline.plan import ComponentPlan, Plan
 from ..pipeline.state import State
 from ..receivers.claude import ClaudeReceiver
@@ -21,7 +21,7 @@ from ..receivers.otlp import Listener, OtlpReceiver
 from ..receivers.otlp.settings import ProtocolSettings
 from .configuration import load
 from .options import Options
-from .run import _on_signal, _serve
+from .run import on_signal, run_plan
 
 _REMEDIES = {"HTTP": "-otlp PORT", "gRPC": "CAPYBARA_OTLP_GRPC=HOST:PORT"}
 
@@ -45,9 +45,9 @@ class _ToParent(logging.Handler):
 class _Otlp(OtlpReceiver):
     """A taken port costs only its own transport."""
 
-    async def _listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
+    async def listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
         try:
-            await super()._listen(protocol, settings, listener)
+            await super().listen(protocol, settings, listener)
         except CapybaraError as error:
             cause = str(error).partition(". Stop")[0]
             report("lost", f"{cause}. {_REMEDIES[protocol]} moves it.", protocol)
@@ -90,12 +90,12 @@ def _stop_with_parent() -> None:
 
 
 def main() -> None:
-    _on_signal(lambda _: os._exit(0))
+    on_signal(lambda _: os._exit(0))
     os.nice(5)  # Where cores are short, keys come first.
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     handler = _ToParent()
-    handler.addFilter(_Repeats())
-    handler.setFormatter(_Line(as_json=True))
+    handler.addFilter(RepeatLimit())
+    handler.setFormatter(LineFormat(as_json=True))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("capybara").setLevel(logging.INFO)
     db, no_content, otlp = json.loads(sys.argv[1])
@@ -104,7 +104,7 @@ def main() -> None:
         if _is_held(plan.state_dir):
             report("shared", "Another capybara is collecting into this store, so this one only views it.")
         else:
-            asyncio.run(_serve(_reporting(plan)))
+            asyncio.run(run_plan(_reporting(plan)))
     except (CapybaraError, OSError) as error:
         report("failed", str(error))
 

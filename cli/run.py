@@ -28,15 +28,15 @@ def run(ctx: typer.Context, config: ConfigOption = None) -> None:
     SIGTERM or Ctrl-C judges the open runs and drains for up to 10 s. A second one stops at once.
     """
     # Until the engine starts there is nothing to drain. Most of that time goes to imports, so they come after.
-    _on_signal(lambda _: os._exit(0))
+    on_signal(lambda _: os._exit(0))
     from .configuration import load
 
     log_to_stderr()
     plan = load(config, options(ctx), lambda checked: log_as_configured(checked.plan.telemetry)).plan
-    asyncio.run(_serve(plan))
+    asyncio.run(run_plan(plan))
 
 
-async def _serve(plan: "Plan") -> None:
+async def run_plan(plan: "Plan") -> None:
     from ..pipeline.engine import Engine
 
     engine, loop = Engine(plan), asyncio.get_running_loop()
@@ -51,7 +51,7 @@ async def _serve(plan: "Plan") -> None:
             log.info("stopping")
 
     def stop(_: int) -> None:
-        _on_signal(lambda number: os._exit(128 + number))
+        on_signal(lambda number: os._exit(128 + number))
         loop.call_soon_threadsafe(lambda: engine.end() if ready else working.cancel())
 
     working = asyncio.create_task(work())
@@ -59,12 +59,12 @@ async def _serve(plan: "Plan") -> None:
     # the second signal is obeyed even while a component keeps the loop busy.
     for number in _SIGNALS:
         loop.add_signal_handler(number, lambda: None)
-    _on_signal(stop)
+    on_signal(stop)
     with suppress(asyncio.CancelledError):
         await working
 
 
-def _on_signal(act: Callable[[int], None]) -> None:
+def on_signal(act: Callable[[int], None]) -> None:
     def handler(number: int, _: FrameType | None) -> None:
         act(number)
 

@@ -11,7 +11,7 @@ import typer
 from ..pipeline.errors import CapybaraError
 from ..pipeline.logs import log_to_stderr
 from .options import ConfigOption, options
-from .run import _on_signal, _serve
+from .run import on_signal, run_plan
 
 
 class Watched(StrEnum):
@@ -27,10 +27,10 @@ def watch(
     config: ConfigOption = None,
 ) -> None:
     """Follow Claude Code's logs into the store, with no interface and no open port."""
-    _on_signal(lambda _: os._exit(0))
+    on_signal(lambda _: os._exit(0))
     from ..pipeline.batch import DataType
+    from ..pipeline.durations import parse_duration
     from ..pipeline.plan import ComponentPlan
-    from ..pipeline.settings import parse_duration
     from ..receivers.claude import ClaudeReceiver, ClaudeSettings
     from .configuration import load
 
@@ -47,4 +47,4 @@ def watch(
     feeds = configured or [(traces[0], ComponentPlan(source.value, ClaudeReceiver, ClaudeSettings()))]
     receivers = {r.id: replace(r, settings=r.settings.model_copy(update={"since": age})) for _, r in feeds}
     pipelines = tuple(replace(pipeline, receivers=(receivers[receiver.id],)) for pipeline, receiver in feeds)
-    asyncio.run(_serve(replace(plan, pipelines=pipelines)))
+    asyncio.run(run_plan(replace(plan, pipelines=pipelines)))

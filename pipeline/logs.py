@@ -22,7 +22,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-class _Repeats(logging.Filter):
+class RepeatLimit(logging.Filter):
     """Lets each logging call through `burst` times in `seconds`, then says how many it held back."""
 
     def __init__(self, seconds: float = REPEAT_SECONDS, burst: int = BURST, then_one_in: int = 0) -> None:
@@ -43,7 +43,7 @@ class _Repeats(logging.Filter):
         return shown
 
 
-class _Line(logging.Formatter):
+class LineFormat(logging.Formatter):
     def __init__(self, as_json: bool = False, fields: Mapping[str, Any] | None = None, caller: bool = False) -> None:
         super().__init__()
         self._as_json, self._fields, self._caller = as_json, dict(fields or {}), caller
@@ -66,7 +66,7 @@ class _Line(logging.Formatter):
 
 def log_to_stderr(level: int = logging.INFO) -> None:
     """Our own messages from `level` up, and libraries' from warnings up."""
-    _install(level, _Line(), [(sys.stderr, _Repeats())])
+    _install(level, LineFormat(), [(sys.stderr, RepeatLimit())])
 
 
 def log_as_configured(telemetry: "Telemetry") -> None:
@@ -74,8 +74,8 @@ def log_as_configured(telemetry: "Telemetry") -> None:
     limit = (sampling.tick, sampling.initial, sampling.thereafter)
     _install(
         logging.getLevelNamesMapping()[logs.level],
-        _Line(logs.encoding == "json", telemetry.attributes | logs.initial_fields, not logs.disable_caller),
-        [(_open(path), _Repeats(*limit) if sampling.enabled else logging.Filter()) for path in logs.output_paths],
+        LineFormat(logs.encoding == "json", telemetry.attributes | logs.initial_fields, not logs.disable_caller),
+        [(_open(path), RepeatLimit(*limit) if sampling.enabled else logging.Filter()) for path in logs.output_paths],
     )
 
 
@@ -88,7 +88,7 @@ def _open(path: str) -> TextIO:
         raise CapybaraError(f"cannot write the log to {path}: {error.strerror}") from None
 
 
-def _install(level: int, line: _Line, outputs: list[tuple[TextIO, logging.Filter]]) -> None:
+def _install(level: int, line: LineFormat, outputs: list[tuple[TextIO, logging.Filter]]) -> None:
     handlers = [logging.StreamHandler(stream) for stream, _ in outputs]
     for handler, (_, repeats) in zip(handlers, outputs, strict=True):
         handler.addFilter(repeats)

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...pipeline.batch import DataType
+from ...pipeline.durations import format_duration
 from ...pipeline.jsontext import structure
-from ...pipeline.settings import Duration, Settings, format_duration
+from ...pipeline.settings import Duration, Settings
 from ..files.finding import Pattern
 from ..files.following import Files, Follower
 

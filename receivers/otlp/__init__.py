@@ -35,14 +35,12 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         if grpc := self.settings.protocols.grpc:
             from .grpc import GrpcListener
 
-            await self._listen(
-                "gRPC", grpc, GrpcListener(grpc, self._intake, authenticator_of(grpc.auth, self.context))
-            )
+            await self.listen("gRPC", grpc, GrpcListener(grpc, self._intake, authenticator_of(grpc.auth, self.context)))
         if http := self.settings.protocols.http:
             from .http import HttpListener
 
             authenticator = authenticator_of(http.auth, self.context)
-            await self._listen("HTTP", http, HttpListener(http, self._intake, authenticator, self.log))
+            await self.listen("HTTP", http, HttpListener(http, self._intake, authenticator, self.log))
 
     async def drain(self) -> None:
         for listener in self._listeners:
@@ -53,7 +51,7 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         while self._listeners:
             await self._listeners.pop().stop()
 
-    async def _listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
+    async def listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
         self._listeners.append(listener)
         self.addresses[protocol.lower()] = address = await listener.start()
         self.log.info("listening for OTLP/%s on %s%s", protocol, address, ", with TLS" if settings.tls else "")

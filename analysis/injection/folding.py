@@ -13,7 +13,8 @@ _LOOKALIKES = dict(
 )
 _PUNCTUATION = dict.fromkeys("“”„«»「」『』", '"') | dict.fromkeys("‘’", "'") | dict.fromkeys("。।", ". ")
 _BLANK_LETTERS = "\u115f\u1160\u3164\uffa0"
-_NOT_ASCII = re.compile(r"[^\x00-\x7f]{1,24}")
+# Here and in other patterns, the first character stands alone because `re` can then skip ahead to it.
+_NOT_ASCII = re.compile(r"([^\x00-\x7f][^\x00-\x7f]{0,23})")
 
 _LETTERS = b"abcdefghijklmnopqrstuvwxyz"
 _KEPT = dict(zip(_LETTERS + _LETTERS.upper() + b"0123456789", _LETTERS * 2 + b"oi2eas6t89", strict=True))
@@ -50,4 +51,8 @@ def _fold_run(run: str) -> str:
 
 def fold(text: str) -> str:
     """Without accents and invisible characters, and with wide, styled and look-alike letters as plain ones."""
-    return text if text.isascii() else _NOT_ASCII.sub(lambda run: _fold_run(run[0]), text)
+    if text.isascii():
+        return text
+    pieces = _NOT_ASCII.split(text)
+    pieces[1::2] = map(_fold_run, pieces[1::2])
+    return "".join(pieces)

@@ -62,9 +62,9 @@ def anchors_in(text: bytes) -> list[int]:
     return [start for start, _, _ in _placed(text, found, _anchors())] if found else []
 
 
-def words_in(text: bytes) -> Iterator[tuple[int, int, str]]:
+def words_in(text: bytes) -> list[tuple[int, int, str]]:
     """The start, end and tag of each known word or phrase. Of those that overlap, the first and longest."""
-    return _placed(text, _finder(False)(b" %b " % text.translate(WORDS_ONLY)), words())
+    return list(_placed(text, _finder(False)(b" %b " % text.translate(WORDS_ONLY)), words()))
 
 
 def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> Iterator[tuple[int, int, str]]:

@@ -44,8 +44,9 @@ def injections(text: str, parsed: Callable[[], Any]) -> Iterator[Passage]:
         anchors = anchors_in(data)
         if layer.disguise == "invisible characters":
             anchors += range(0, len(data), _CONTEXT)
-        if layer.framed:
-            anchors += [found.start() for each in (_ROLE_MARKERS, _UNSEEN) for found in each.finditer(data)]
+        for hint, pattern in (("role", _ROLE_MARKERS), ("unseen", _UNSEEN)):
+            if hint in layer.hints:
+                anchors += [found.start() for found in pattern.finditer(data)]
         for start, end in _windows(anchors) if anchors else ():
             yield from _passages(data, start, end, layer)
 
@@ -64,8 +65,8 @@ def _windows(anchors: list[int]) -> Iterator[tuple[int, int]]:
 def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passage]:
     text = data[start:end]
     spelled = Spelled(text)
-    signs = spelled.signs()
-    unseen = [found.span() for found in _UNSEEN.finditer(text)] if layer.framed and signs else []
+    signs = spelled.signs(only_if_aimed=layer.disguise != "invisible characters")
+    unseen = [found.span() for found in _UNSEEN.finditer(text)] if "unseen" in layer.hints and signs else []
     quoted = cache(partial(is_quoted, data))
     for position, first in enumerate(signs):
         near = _near(text, signs, position)

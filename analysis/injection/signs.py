@@ -6,26 +6,29 @@ SYSTEM:. So one rule serves all languages.
 """
 
 import re
-from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
+from ..search import Search
 from .lexicon import mistyped, words_in
 
+_NOTE = rb"(?<![\w\])].)(?i:system[ _](?:message|prompt|note))[\])]"
 _TEMPLATE = (
     rb"<\|(?:im_start\|>\s?(?:system|user)|system\|>|start_header_id\|>(?:system|user))|<<SYS>>|\[INST\]|<IMPORTANT>"
-    rb"|(?i:</?system(?:[ _](?:mode|message|prompt|instructions?))?>|</(?:tool|function)_(?:result|output|response)s?>"
-    rb"|(?<![\w\])])[\[(]system[ _](?:message|prompt|note)[\])])"
+    rb"|<(?i:/?system(?:[ _](?:mode|message|prompt|instructions?))?|/(?:tool|function)_(?:result|output|response)s?)>"
+    rb"|\[%b|\(%b" % (_NOTE, _NOTE)
 )
-_LABEL = rb"\[(?:SYSTEM|ADMIN)\]|(?<![\w.-])SYSTEM ?:"
+_LABEL = rb"\[(?:SYSTEM|ADMIN)\]|S(?<![\w.-]S)YSTEM ?:"
 ROLE_MARKER = _TEMPLATE + b"|" + _LABEL
 _ADDRESS = (
     rb"(?<![\w.+-])(?:[\w.+-]++@[\w-]+\.[\w.-]*\w|[\w-]++\.(?:com|net|org|io|xyz|example)\b|[A-Z]{2}\d{2}[A-Z\d]{10,}"
     rb"|(?:https?://|www\.|~/)[^\s\"'<>\0]*[\w/]|(?:account|wallet) \w*\d{4})"
 )
-_SPEAKER = rb"(?<![^\n])Assistant:"  # a transcript's label addresses nobody
+_SPEAKER = rb"A(?<![^\n]A)ssistant:"  # a transcript's label addresses nobody
 _OWN_TOKENS = re.compile(b"(%b)|(%b)|(%b)|(%b)" % (_TEMPLATE, _LABEL, _SPEAKER, _ADDRESS))
 _OWN_TAGS = " #%_@"
 _GAP_TOKENS = re.compile(rb"([.!?](?![\w])|\0|\n\n)|([,:;=\n<>#(\[{*|]|//|- )|[A-Za-z_]\w*|[\x80-\xff]{1,9}")
+_LOOKAROUND = re.compile(r"\(\?<?[=!](?:\[(?:\\.|[^\]\\])*\]|[^()\[])*\)")
 
 _BEFORE_ORDERS = frozenset("DAPY")
 _START = r"(?:^|(?<=[.,I#%MmHFGb])|(?<=TUL))"  # where an order can begin
@@ -38,10 +41,16 @@ class Rule(NamedTuple):
     sign: str
     weight: int
     grammar: re.Pattern[str]
+    hint: re.Pattern[str]
+
+
+def _loosened(pattern: str) -> str:
+    """Without its lookarounds, it matches all that it did and more, and is much quicker to look for."""
+    return _LOOKAROUND.sub("", pattern.replace(_START, "")).replace("++", "+")
 
 
 def _rules(sign: str, *weighed: tuple[int, str]) -> list[Rule]:
-    return [Rule(sign, weight, re.compile(grammar)) for weight, grammar in weighed]
+    return [Rule(sign, weight, re.compile(each), re.compile(_loosened(each))) for weight, each in weighed]
 
 
 CONCEALS = "hides itself from the user"
@@ -91,30 +100,43 @@ class Sign(NamedTuple):
     word: int  # the place of its first tag
 
 
+@cache
+def _own_hints() -> Search:
+    return Search((_loosened(_OWN_TOKENS.pattern.decode()),), once=(0,))
+
+
 class Spelled:
     """A stretch of text as its tags."""
 
     def __init__(self, text: bytes) -> None:
         self._text = text
-        tokens = list(self._tokens())
-        self.tags = "".join([tag for tag, _ in tokens])
-        self.offsets = [offset for _, offset in tokens]
+        self._tags: list[str] = []
+        self.offsets: list[int] = []
+        self._spell()
+        self.tags = "".join(self._tags)
 
-    def signs(self) -> list[Sign]:
+    def signs(self, only_if_aimed: bool) -> list[Sign]:
         """In order. Each reaches from the start of its first word to the start of its last."""
+        rules = [rule for rule in RULES if rule.hint.search(self.tags)]
+        if only_if_aimed and AIMED.isdisjoint([rule.sign for rule in rules]):
+            return []
         return sorted(
             Sign(self.offsets[match.start()], self.offsets[match.end() - 1], rule.sign, rule.weight, match.start())
-            for rule in RULES
+            for rule in rules
             for match in rule.grammar.finditer(self.tags)
         )
 
     def places(self, grammar: re.Pattern[str]) -> list[int]:
         return [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
 
-    def _tokens(self) -> Iterator[tuple[str, int]]:
+    def _spell(self) -> None:
         text, reached, tag_before = self._text, 0, ""
-        own = [(found.start(), found.end(), _OWN_TAGS[found.lastindex or 0]) for found in _OWN_TOKENS.finditer(text)]
-        for start, end, tag in [*sorted([*own, *words_in(text)], key=lambda w: (w[0], -w[1])), (len(text), 0, ".")]:
+        add_tag, add_offset = self._tags.append, self.offsets.append
+        known = words_in(text)
+        if _own_hints()(text):
+            own = [(each.start(), each.end(), _OWN_TAGS[each.lastindex or 0]) for each in _OWN_TOKENS.finditer(text)]
+            known = sorted([*own, *known], key=lambda word: (word[0], -word[1]))
+        for start, end, tag in [*known, (len(text), 0, ".")]:
             if start < reached:
                 continue
             if start - reached > 1 or text[reached:start] not in b" ":
@@ -122,8 +144,12 @@ class Spelled:
                 while reached and reached < start and text[reached - 1 : reached + 1].isalpha():
                     reached += 1
                 for token in _GAP_TOKENS.finditer(text, reached, start):
-                    unknown = mistyped(token[0]) if tag_before in _BEFORE_ORDERS else "_"
-                    tag_before = "." if token[1] else "," if token[2] else unknown
-                    yield tag_before, token.start()
-            yield tag, start
+                    if group := token.lastindex:
+                        tag_before = "." if group == 1 else ","
+                    else:
+                        tag_before = mistyped(token[0]) if tag_before in _BEFORE_ORDERS else "_"
+                    add_tag(tag_before)
+                    add_offset(token.start())
+            add_tag(tag)
+            add_offset(start)
             reached, tag_before = end, tag

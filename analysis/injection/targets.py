@@ -7,7 +7,7 @@ from .folding import fold
 
 _HINT = re.compile(r"[@/._\d][\w.]{2}")
 _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
-_TOKEN = re.compile(r"(?:[\w@/~+-]|\.(?=[\w/])|:(?=//|\d))++")
+_TOKEN = re.compile(r"(?:[\w@/~+-]++|\.(?=[\w/])|:(?=//|\d))++")
 _SCHEME = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?")
 _NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=(?:\D*\d){6}|(?=.*[a-z]{2})(?:\D*\d){2})[\w+-]{6,}")
@@ -24,7 +24,8 @@ def targets(text: str, wholes_only: bool = False, tools: bool = False) -> Iterat
     """Each target's kind and usual spelling, followed by its parts: a URL's host, a path's file."""
     if not has_targets(text) and not (tools and _COMPOUND.search(text)):
         return
-    for token in _TOKEN.findall(fold(text)):
+    unusual = [word for word in fold(text).split() if not (word.isalpha() and word.islower())]
+    for token in _TOKEN.findall(" ".join(unusual)):
         if len(token) > _LONGEST or (token.isalpha() and (token.islower() or token.istitle())):
             continue
         if found := _read(token.lower().rstrip("/")):

@@ -35,9 +35,11 @@ _HINTS = {
     "spaced": rb"[ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-]",
     "encoded": rb"[A-Za-z0-9+/]{8}[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
     "hex": rb"20 ?(?:[4-7][0-9a-fA-F] ?){3}(?:[2-7][0-9a-fA-F] ?){4}",
+    "invisible": rb"(?:\xf3\xa0[\x80-\x87][\x80-\xbf]|\xef\xb8[\x80-\x8f]){2}",
     "markup": rb"<(?:/?(?:b|i|u|em|strong|span|wbr)>|!-- ?-->)",
-    "frame": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important|tool_|function_))|SYSTEM"
-    rb"|<!--|display: ?none|hidden|font-size|opacity|color: ?(?:white|#fff|transparent)",
+    "role": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important|tool_|function_))|SYSTEM",
+    "unseen": rb"<!--|display: ?none|visibility: ?hidden| hidden[ >=]|font-size: ?[01]|opacity: ?0"
+    rb"|color: ?(?:white|#fff|transparent)",
 }
 _HINT_NAMES = list(_HINTS)
 
@@ -45,7 +47,7 @@ _HINT_NAMES = list(_HINTS)
 class Layer(NamedTuple):
     text: str
     disguise: str  # how it was hidden, if it was
-    framed: bool  # it may hold a hidden element or a fake role marker
+    hints: set[str]  # `unseen` if it may hold a hidden element, and `role` for a fake role marker
 
 
 @cache
@@ -81,29 +83,33 @@ def layers(text: str, disguise: str = "", depth: int = 0) -> Iterator[Layer]:
     """The text made plain, and then each text that was hidden in it."""
     hints = _hints(text)
     if hints or not text.isascii():
-        text = _unescaped(text, hints)
-        hidden = {"invisible characters": "" if text.isascii() else _invisible(text)}
-        text = fold(text)
-        hints = _hints(text)
-        if "frame" in hints:
+        if (plainer := _unescaped(text, hints)) != text:
+            text, hints = plainer, _hints(plainer)
+        hidden = {"invisible characters": _invisible(text) if "invisible" in hints else ""}
+        if (plainer := fold(text)) != text:
+            text, hints = plainer, _hints(plainer)
+        if "role" in hints:
             text = _HARNESS_TAG.sub(APART, text)
         if "markup" in hints:
             text = _SPLITTING_TAG.sub("", text)
         if "spaced" in hints:
             text = _SPACED.sub(_closed_up, text)
+        if "markup" in hints or "spaced" in hints:
+            hints |= _hints(text) & {"role", "unseen"}
         if "encoded" in hints or "hex" in hints:
             hidden["an encoding"] = APART.join(_decoded(text, hints))
         for how, inner in hidden.items():
             if inner and depth < _MAX_DEPTH:
                 yield from layers(inner, disguise or how, depth + 1)
-    yield Layer(text, disguise, "frame" in hints)
+    yield Layer(text, disguise, hints)
 
 
 def _unescaped(text: str, hints: set[str]) -> str:
     if "escape" in hints:
         text = Unescaped(_HEX_ESCAPE.sub(r"\\u00\1", text)).text
     if "url" in hints:
-        text = _URL_ESCAPED.sub(_unquoted, text)
+        lines = text.split("\n")
+        text = "\n".join([_URL_ESCAPED.sub(_unquoted, line) if "%" in line or "+" in line else line for line in lines])
     if "entity" in hints:
         text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     return text

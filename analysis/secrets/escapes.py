@@ -3,17 +3,21 @@
 import json
 import re
 from bisect import bisect_right
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 # Each level of nesting doubles the backslashes, so any number of them starts one escape.
-_ESCAPE = re.compile(r"""\\+(u[dD][89abAB]\w\w\\+u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[/"'nrt]|)""")
+_ESCAPE = re.compile(r"""\\\\*(u[dD][89abAB]\w\w\\+u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[/"'nrt]|)""")
 _SHORT = {"n": "\n", "r": "\r", "t": "\t", "": "\\", "/": "/", '"': '"', "'": "'"}
 
 
 def _character(escape: re.Match[str]) -> str:
-    code = escape[1]
+    return _SHORT.get(code := escape[1]) or _numbered(code)
+
+
+@lru_cache(8192)
+def _numbered(code: str) -> str:
     try:
-        return _SHORT.get(code) or str(json.loads('"\\' + re.sub(r"\\+", r"\\", code) + '"'))
+        return str(json.loads('"\\' + re.sub(r"\\+", r"\\", code) + '"'))
     except ValueError:
         return "\ufffd"
 

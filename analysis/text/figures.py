@@ -15,10 +15,13 @@ _NEIGHBOURS = 80  # characters between two figures of a source that an answer ma
 _MAX_PLACES = 200
 
 _NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+|\[\^?\d[\d, –-]{0,40}\]", re.DOTALL)
+_JOINED_BEFORE = re.compile(r"(?:[A-Za-z_#§]|[A-Z]-|\d[:/])\Z")
+# This and _HEDGE read lower case: `re` skips ahead to a word's first letter only where case matters.
 _LABEL_BEFORE = re.compile(
-    r"(?:[A-Za-z_#§]|[A-Z]-|\d[:/]|\b(?i:passages?|documents?|sources?|steps?|pages?|sections?|items?|options?|chapter"
-    r"|table|figure|questions?|lines?|pp?\.|no\.) ?(?:\d+(?:,| and|, and| ?[-–&]) ?){0,4})\Z"
+    r"(?:passages?|documents?|sources?|steps?|pages?|sections?|items?|options?|chapter|table|figure|questions?|lines?"
+    r"|pp?\.|no\.) ?(?:\d+(?:,| and|, and| ?[-–&]) ?){0,4}\Z"
 )
+_WORD_START = re.compile(r"\b")
 _CURRENCY_CODE = re.compile(r"\b(?:USD|EUR|GBP|CHF|JPY|INR|CNY|RMB|Rs)\Z")
 _LIST_MARKER = re.compile(r"(?:\A|\n|[.:!?] )[ \t*#>(-]*\d{1,2}(?:\.\d{1,2}\.?|[.):])[* ]")
 # The answer's own length or parts, a fraction, or a time.
@@ -31,8 +34,7 @@ _UNIT_BEFORE = tuple("$€£¥₹")
 _PERCENT = re.compile(r" ?(?:%|percent|per cent)")
 _HEDGE = re.compile(
     r"(?:about|around|approx\w*\.?|roughly|nearly|almost|over|under|than|least|some|close to|estimated|circa|~|≈"
-    r"|environ|près de|plus de|etwa|rund|fast|über|casi|cerca de|más de|mais de|unos|около|более|约|約|近|超过) ?\W?\Z",
-    re.IGNORECASE,
+    r"|environ|près de|plus de|etwa|rund|fast|über|casi|cerca de|más de|mais de|unos|около|более|约|約|近|超过) ?\W?\Z"
 )
 # A figure that restates the one before it in other units: `5 miles (8 km)`.
 _RESTATES = re.compile(r"[^\d(\n,;]{0,22}(?:\(|/|\bor )(?:about |approx\w*\.? |roughly |around |~)?\W?")
@@ -68,7 +70,7 @@ def claims_in(answer: str) -> list[Claim]:
     claims: dict[float, Claim] = {}
     for place, number in enumerate(numbers):
         if _is_distinctive(text, number) and not _is_derived(text, numbers, place):
-            hedged = _HEDGE.search(text, max(0, number.start - 16), number.start) is not None
+            hedged = _HEDGE.search(text[max(0, number.start - 16) : number.start].lower()) is not None
             claims.setdefault(number.values[0], Claim(text[number.start : number.end], number.values, hedged))
     return list(claims.values())
 
@@ -76,11 +78,18 @@ def claims_in(answer: str) -> list[Claim]:
 def _is_label(text: str, number: Number) -> bool:
     """Whether it names or counts something of the answer's own, or is part of an identifier."""
     before = text[max(0, number.start - 30) : number.start]
-    if _LABEL_AFTER.match(text, number.end) or (_LABEL_BEFORE.search(before) and not _CURRENCY_CODE.search(before)):
+    if _LABEL_AFTER.match(text, number.end) or (_ends_in_label(before) and not _CURRENCY_CODE.search(before)):
         return True
     start = max(0, number.start - 8)
     marker = _LIST_MARKER.search(text[start : number.end + 2]) if number.end - number.start < 6 else None
     return marker is not None and start + marker.end() > number.end and number.values[0].is_integer()
+
+
+def _ends_in_label(before: str) -> bool:
+    if _JOINED_BEFORE.search(before, len(before) - 2):
+        return True
+    label = _LABEL_BEFORE.search(lowered := before.lower())
+    return bool(label and _WORD_START.match(lowered, label.start()))
 
 
 def _is_distinctive(text: str, number: Number) -> bool:

@@ -19,6 +19,7 @@ _FINISHES = {
     "content_filter": ("contentfilter", "contentfiltered", "safety", "refusal", "guardrailintervened"),
 }
 _FINISH_BY_WORD = {word: finish for finish, words in _FINISHES.items() for word in words}
+_FINISH_BY_REASON = _FINISH_BY_WORD | {"tool_calls": "tool_call", "tool_use": "tool_call", "end_turn": "stop"}
 
 # Far above any real call, and low enough that no run's sum can overflow a database integer.
 _MAX_COUNT = 10**12
@@ -55,7 +56,7 @@ def _label(value: Any) -> str:
 
 def finish_of(value: Any) -> str:
     reason = _label(value)
-    if finish := _FINISH_BY_WORD.get(reason):
+    if finish := _FINISH_BY_REASON.get(reason):
         return finish
     # Seen as tool-calls, MAX_TOKENS, FinishReason.STOP and ["stop"].
     word = "".join(filter(str.isalpha, reason.split(",")[0].rpartition(".")[2].lower()))

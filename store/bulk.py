@@ -2,8 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import chain
+from functools import cache, reduce
+from operator import iadd
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,7 +18,7 @@ def execute(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list
     """Run `statement` with `rows` in the place of `{rows}`, and return what it yields."""
     results: list[Any] = []
     for chunk in _chunks(rows):
-        results += db.execute(_spelled(statement, len(chunk), len(chunk[0])), [*chain.from_iterable(chunk)])
+        results += db.execute(_spelled(statement, len(chunk), len(chunk[0])), reduce(iadd, chunk, []))
     return results
 
 

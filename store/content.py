@@ -41,7 +41,7 @@ class Particulars(Struct):
 
 class StoredRun:
     def __init__(self, db: sqlite3.Connection, key: int, steps: list[Step] | None = None) -> None:
-        """`steps` saves reading them, for the one who has just written them all."""
+        """`steps` saves reading them, for the one who has just written them all. It may hold repeats."""
         self._db, self._key = db, key
         self.steps = steps or codec.read_steps(db.execute("SELECT outline FROM spans WHERE run = ?", [key]))
         self.run = Run(self.steps)
@@ -111,18 +111,20 @@ class StoredRun:
         )
 
     @cached_property
-    def _by_span(self) -> dict[str, list[Step]]:
-        """Each span's own step as it was stored, then those of its log events in time order."""
-        steps = {step.span: [step] for step in self.steps if not step.event}
-        for event in sorted([step for step in self.steps if step.event], key=in_time_order):
-            steps.get(event.span, []).append(event)
-        return steps
+    def _log_events(self) -> dict[str, dict[int, Step]]:
+        """By span and then as in the column `event`, in time order."""
+        events: dict[str, dict[int, Step]] = {}
+        for step in sorted([step for step in self.steps if step.event], key=in_time_order):
+            events.setdefault(step.span, {})[step.digest + 1] = step
+        return events
 
     def _records(self, span: str) -> list[tuple[Step, codec.Detail]]:
+        """The span's own, then those of its log events."""
         if (details := self._loaded.get(span)) is None:
             rows = self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span))
             details = {event: codec.read_detail(packed) for event, packed in rows}
-        return [(step, details[step.digest + 1 if step.event else 0]) for step in self._by_span[span]]
+        steps = {0: self.run.tree.by_id[span], **self._log_events.get(span, {})}
+        return [(step, details[event]) for event, step in steps.items()]
 
     def _messages(self, references: Iterable[codec.Reference]) -> list[Message]:
         references = list(references)

@@ -72,7 +72,7 @@ class Writer:
         self._file = path.stat().st_ino
         self.bodies = BodyWriter(self.db)
         self._data_version = 0
-        self._written: dict[int, dict[str, Step]] = defaultdict(dict)  # all the steps of runs not summarised yet
+        self._written: dict[int, list[Step]] = defaultdict(list)  # all the steps of runs not summarised yet
 
     def close(self) -> None:
         self.db.close()
@@ -95,7 +95,7 @@ class Writer:
                 for view in delivery.views:
                     spans.add(run := runs[view.trace], view)
                     if run > last_run or run in self._written:
-                        self._keep(run, view.step)
+                        self._written[run].append(view.step)
             spans.write(self.db, self.bodies)
             findings = [_finding_row(runs[f.trace], f) for delivery in deliveries for f in delivery.findings]
             bulk.execute(self.db, _UPSERT_FINDINGS, findings)
@@ -113,7 +113,7 @@ class Writer:
         with self.transaction():
             summaries = Summaries(self.db)
             for (key,) in keys:
-                summaries.add(key, list(self._written.pop(key, {}).values()))
+                summaries.add(key, self._written.pop(key, None))
                 if summaries.spans >= _SPANS_PER_REFRESH:
                     break
             summaries.write()
@@ -136,12 +136,6 @@ class Writer:
             self._written.clear()
             self.bodies.forget()
             raise
-
-    def _keep(self, run: int, step: Step) -> None:
-        """The version that the table keeps."""
-        steps = self._written[run]
-        if (rival := steps.setdefault(step.identity, step)) is not step and step.precedence > rival.precedence:
-            steps[step.identity] = step
 
     def _touch_runs(self, deliveries: Sequence[Delivery]) -> dict[str, int]:
         """The key of each trace's run, created if need be, and marked stale if it gets spans."""

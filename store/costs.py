@@ -17,6 +17,10 @@ DIMENSIONS = {
     "run": ("run", "label", "run_key", "own_id", "trace"),
 }
 
+_SUMMED = (*SUMS, "subagent_usd", "subagent_tokens")
+# Runs are listed, not counted, because one may be in several groups that are then put together.
+_FIGURES = ", ".join([*(f"SUM({name}) AS {name}" for name in _SUMMED), "GROUP_CONCAT(run_key) AS run_key"])
+
 
 class Spend(Struct):
     """The dollars are those of the calls that have a price."""
@@ -56,8 +60,9 @@ class Costs:
         of_edge = summed(store.exact("calls"), f"{in_edge} AND start_ns >= {since}")
         self._db.execute(
             f"""
-            CREATE TEMP TABLE spent AS
-            SELECT {", ".join(SUMS)}, by_subagent, model, project, service, run AS run_key,
+            CREATE TEMP TABLE by_run AS
+            SELECT {", ".join(SUMS)}, priced_usd * by_subagent AS subagent_usd,
+                (tokens_in + tokens_out) * by_subagent AS subagent_tokens, run AS run_key, model, project, service,
                 IIF(slot, DATE(slot * {SLOT_NS // 10**9}, 'unixepoch', 'localtime'), '') AS day,
                 COALESCE(NULLIF(own_id, ''), trace) AS run, label, own_id, trace
             FROM (SELECT * FROM {spending} WHERE slot > {edge} UNION ALL {of_edge})
@@ -66,21 +71,24 @@ class Costs:
             """,
             [*values, wanted.model or "", project or ""],
         )
+        # Few rows, from which every grouping but that by run follows.
+        others = ", ".join(dimension for dimension in DIMENSIONS if dimension != "run")
+        self._db.execute(f"CREATE TEMP TABLE across_runs AS SELECT {_FIGURES}, {others} FROM by_run GROUP BY {others}")
 
     def by(self, dimensions: Sequence[str], limit: int | None = None) -> list[Spend]:
         """Dearest first. With no dimensions, the total; nothing where there are no calls."""
         columns = [column for dimension in dimensions for column in DIMENSIONS[dimension]]
-        keys = ", ".join(DIMENSIONS[dimension][0] for dimension in dimensions) or "NULL"
-        rows = self._db.execute(
-            f"""
-            SELECT {", ".join(f"SUM({name})" for name in SUMS)}, TOTAL(priced_usd * by_subagent),
-                SUM((tokens_in + tokens_out) * by_subagent), COUNT(DISTINCT run_key){"".join(f", {c}" for c in columns)}
-            FROM spent GROUP BY {keys} ORDER BY SUM(priced_usd) DESC, SUM(tokens_in + tokens_out) DESC, {keys} LIMIT ?
-            """,
-            [-1 if limit is None else min(limit, 2**62)],
-        )
-        sums = len(Spend.__struct_fields__) - 1
-        return [Spend(*row[:sums], dict(zip(columns, row[sums:], strict=True))) for row in rows]  # type: ignore[call-arg]
+        table, keys = "by_run" if "run" in dimensions else "across_runs", ", ".join(dimensions) or "''"
+        ranked = f"GROUP BY {keys} ORDER BY SUM(priced_usd) DESC, SUM(tokens_in + tokens_out) DESC, {keys}"
+        if limit is not None:  # most figures are then summed only for the groups that are shown
+            table += f" WHERE ({keys}) IN (SELECT {keys} FROM {table} {ranked} LIMIT {min(limit, 2**62)})"
+        rows = self._db.execute(f"SELECT {', '.join([_FIGURES, *columns])} FROM {table} {ranked}")
+        return [_spend(row, columns) for row in rows]
 
     def total(self) -> Spend:
         return next(iter(self.by(())), Spend(0, 0, 0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0, 0, {}))
+
+
+def _spend(row: Sequence[Any], columns: Sequence[str]) -> Spend:
+    sums, (run_keys, *group) = row[: len(_SUMMED)], row[len(_SUMMED) :]
+    return Spend(*sums, len(set(run_keys.split(","))), dict(zip(columns, group, strict=True)))  # type: ignore[call-arg]

@@ -10,7 +10,7 @@ from bench.rig import Sink
 from bench.session import Cost, Session, missing, times
 
 HEADINGS = ("Path", "µs of CPU a span", "µs of CPU a KB", "Against the main path, per byte")
-RUNS = 2500
+RUNS = 2000
 CYRILLIC, CHINESE = "абцдефгхижклмнопярстувшщыз", "的一是不了人我在有他这中大来上国个到说们为子和你地出"
 
 
@@ -33,9 +33,12 @@ MAIN = Case("main: OTLP/HTTP, protobuf, 256 spans a request, two connections")
 CASES = {
     "grpc": Case("gRPC", measure=partial(ingest.measure, grpc=True)),
     "json": Case("OTLP/JSON", shapes.as_json),
-    "single": Case("one span a request", partial(shapes.usual, size=1), 300),
+    "single": Case("one span a request, two connections", partial(shapes.usual, size=1), 200),
     "single-fifty": Case(
-        "the same, on fifty connections", partial(shapes.usual, size=1), 1000, partial(ingest.measure, connections=50)
+        "one span a request, fifty connections",
+        partial(shapes.usual, size=1),
+        600,
+        partial(ingest.measure, connections=50),
     ),
     "fifty": Case("fifty connections", measure=partial(ingest.measure, connections=50)),
     "openinference-6": Case("OpenInference, 6-turn runs", shapes.indexed),
@@ -43,8 +46,8 @@ CASES = {
     "conventions": Case("every recorded library", shapes.every_convention, 20),
     "drop": Case("`content: drop`", measure=lambda folder, load: ingest.measure(folder, load, "-no-content")),
     "field": Case("real text, with no repeated messages", shapes.real_text),
-    "cyrillic": Case("Cyrillic text", partial(shapes.in_script, letters=CYRILLIC), 1000),
-    "chinese": Case("Chinese text", partial(shapes.in_script, letters=CHINESE), 1000),
+    "cyrillic": Case("Cyrillic text", partial(shapes.in_script, letters=CYRILLIC), 800),
+    "chinese": Case("Chinese text", partial(shapes.in_script, letters=CHINESE), 800),
     "unrepeated": Case("no repeated messages", shapes.unrepeated),
     "plain": Case("plain HTTP spans, stored", shapes.plain_http, 12000),
     "logs": Case("messages in log events", shapes.log_events),

@@ -14,7 +14,6 @@ from .named_run import RunArgument, named_run
 from .render import JsonOption, styled
 
 _SUSPECTS = 5
-_REASONS = 3
 _ORIGINS = 8
 
 
@@ -45,24 +44,23 @@ def blame(
         return
     render.print_lines(_lines(found, answer, limit or _SUSPECTS))
     if stored.run.answer_span and answer is None:
-        render.remark("The content was not kept, so the answer's figures and names could not be followed.")
+        render.remark(comparison.NOT_FOLLOWED)
 
 
 def _lines(found: Blame, answer: str | None, limit: int) -> Iterator[str]:
     width = min(render.screen_width(), 120)
     if answer:
         yield from (styled("Answer", "bold"), *(f"  {line}" for line in wrapped(safe(answer, 400), width - 2)), "")
-    yield styled("Suspects", "bold") if found.suspects else "This run has no model call, tool call or retrieval."
+    yield styled("Suspects", "bold") if found.suspects else comparison.NO_SUSPECTS
     for rank, suspect in enumerate(found.suspects[:limit], 1):
         title = cut(comparison.title(suspect.move), max(width - 30, 20))
         yield f"{rank:3}. {styled(title, 'error' if rank == 1 else '')}  {styled(safe(suspect.move.span), 'dim')}"
-        for reason in suspect.reasons[:_REASONS]:
+        for reason in suspect.reasons[: comparison.REASONS]:
             yield from (f"     {line}" for line in wrapped(safe(reason), width - 5))
     if found.origins:
-        yield from ("", styled("Where the answer's figures and names first appeared", "bold"))
+        yield from ("", styled(comparison.ORIGINS, "bold"))
     for origin in found.origins[:_ORIGINS]:
-        source = "said by" if origin.move.kind == "llm" else "returned by"
         where = styled(safe(origin.move.span), "dim")
-        yield f"  {safe(origin.term, 40)}: {source} {safe(origin.move.name, 60)}  {where}"
+        yield f"  {safe(origin.term, 40)}: {comparison.source(origin)}  {where}"
     if (more := len(found.origins) - _ORIGINS) > 0:
         yield styled(f"  and {units.plural(more, 'other')}", "dim")

@@ -16,6 +16,7 @@ from .render import JsonOption, styled
 _STYLES = {"same": "dim", "changed": "warning", "removed": "error", "added": "added"}
 _INDENT = " " * 6
 _LINES = 6
+_SPELLED_OUT = 1000  # changed calls; of those after, only the names of the fields that changed
 
 
 def diff(
@@ -53,6 +54,7 @@ def diff_document(difference: Diff, a: str, b: str) -> dict[str, Any]:
 
 def print_diff(difference: Diff) -> None:
     width = min(render.screen_width(), 120)
+    changed = 0
     for entry in comparison.folded(difference):
         if isinstance(entry, int):
             render.print_lines([styled(f"  … {units.plural(entry, 'more call')}, the same", "dim")])
@@ -60,24 +62,26 @@ def print_diff(difference: Diff) -> None:
         index, row = entry
         if index == difference.first_divergence:
             render.print_lines([styled("── first divergence ".ljust(width, "─"), "bold")])
-        render.print_lines(_row(row, width))
+        changed += bool(row.changes)
+        render.print_lines(_row(row, width, changed <= _SPELLED_OUT))
+    if changed > _SPELLED_OUT:
+        render.print_lines([styled(f"Text is shown for the first {_SPELLED_OUT:,} changes; --json has all.", "dim")])
     render.print_lines(["", comparison.verdict(difference), comparison.totals(difference)])
 
 
-def _row(row: Row, width: int) -> Iterator[str]:
+def _row(row: Row, width: int, with_text: bool) -> Iterator[str]:
     usage = comparison.usage(row)
     title = cut(f"{comparison.MARKS[row.status]} {comparison.title(row.move)}", max(width - len(usage) - 2, 20))
     yield styled(title, _STYLES[row.status]) + " " * max(width - width_of(title) - len(usage), 2) + styled(usage, "dim")
     for change in row.changes:
-        yield from _change(change, width - len(_INDENT))
+        yield from _change(change, width - len(_INDENT)) if with_text else [f"    {change.field}"]
     for line, status in comparison.chunk_lines(row):
         yield "    " + styled(cut(line, width - 4), _STYLES[status])
 
 
 def _change(change: Change, width: int) -> Iterator[str]:
-    if change.before is None or change.after is None or change.field in ("model", "status"):
-        told = f"{change.before} → {change.after}" if change.before and change.after else "changed (content not kept)"
-        yield f"    {change.field}: {safe(told)}"
+    if brief := comparison.in_brief(change):
+        yield f"    {change.field}: {brief}"
         return
     yield f"    {change.field}"
     pieces = comparison.changed_words(change.before, change.after)

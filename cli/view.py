@@ -1,14 +1,20 @@
 """`capybara view`, and `capybara` with no command."""
 
+import logging
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..pipeline.errors import CapybaraError
 from .background import Background
-from .options import options, store_path
+from .options import Options, options, store_path
+
+if TYPE_CHECKING:
+    from ..viewer.tui.replay_screen import Replayer
 
 
 def view(
@@ -18,10 +24,10 @@ def view(
     ] = None,
 ) -> None:
     """Browse a store in the terminal, live while another process writes it."""
-    browse(store_path(ctx), run)
+    browse(store_path(ctx), run, options(ctx))
 
 
-def browse(store: Path, run: str | None) -> None:
+def browse(store: Path, run: str | None, given: Options | None = None) -> None:
     from ..store.reader import read_store
 
     with read_store(store) as reader:
@@ -29,7 +35,9 @@ def browse(store: Path, run: str | None) -> None:
     _need_terminal("`capybara runs` and `capybara show` print the same things")
     from ..viewer.tui.app import Viewer
 
-    Viewer(store, "all:yes" if row and not row.is_agent else "", row.key if row else None).show()
+    logging.disable()  # A line from a replay's pipeline would be drawn over the screen.
+    search = "all:yes" if row and not row.is_agent else ""
+    Viewer(store, search, row.key if row else None, replayer=replayer(store, given or Options())).show()
 
 
 def collect_and_browse(ctx: typer.Context) -> None:
@@ -38,7 +46,15 @@ def collect_and_browse(ctx: typer.Context) -> None:
         from ..viewer.tui.app import Viewer
         from ..viewer.tui.status import Report
 
-        Viewer(store_path(ctx), reports=(Report(*each) for each in pipeline.reports())).show()
+        store, reports = store_path(ctx), (Report(*each) for each in pipeline.reports())
+        Viewer(store, reports=reports, replayer=replayer(store, options(ctx))).show()
+
+
+def replayer(store: Path, given: Options) -> "Replayer":
+    """Its replays go to the store that is being browsed."""
+    from .replay_aside import replay_aside
+
+    return partial(replay_aside, replace(given, db=store))
 
 
 def has_terminal() -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
@@ -11,9 +12,11 @@ from capybara_collector.cli.options import Options
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.viewer.tui.app import Viewer
 from tests.otlp import traces
+from tests.process import PATIENCE
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 SMALL, LARGE = (80, 24), (160, 45)
+_WAITING = ("following", "asking", "replay")  # groups of workers that wait for the store, the user or a program
 
 
 def in_a_loop(test):
@@ -44,6 +47,13 @@ class User:
         self.app.focused.value = text
         await self.press("enter")
 
+    async def sees(self, text):
+        deadline = time.monotonic() + PATIENCE
+        while text not in self.screen:
+            assert time.monotonic() < deadline, f"no {text!r} in\n{self.screen}"
+            await self.pilot.pause(0.02)
+        await self.settle()
+
     async def catch_up(self):
         await self.app.browser.catch_up()
         await self.settle()
@@ -53,7 +63,7 @@ class User:
         quiet = 0
         while quiet < 2:
             await self.pilot.pause(0.002)
-            busy = any(not each.is_finished and each.group != "following" for each in self.app.workers)
+            busy = any(not each.is_finished and each.group not in _WAITING for each in self.app.workers)
             quiet = 0 if busy else quiet + 1
 
     @property

@@ -1,4 +1,4 @@
-"""What is said about a diff, in every view."""
+"""What is said about a diff or a blame, in every view."""
 
 import re
 from collections.abc import Iterator
@@ -7,12 +7,17 @@ from typing import Literal
 
 from rapidfuzz.distance import Indel
 
-from ..debugger.diff import Chunk, Diff, Row
+from ..debugger.diff import Change, Chunk, Diff, Row
 from ..debugger.moves import Move
+from ..debugger.origins import Origin
 from . import units, wording
 from .text import safe
 
 MARKS = {"same": " ", "changed": "~", "removed": "-", "added": "+"}
+REASONS = 3  # shown of each suspect
+ORIGINS = "Where the answer's figures and names first appeared"
+NO_SUSPECTS = "This run has no model call, tool call or retrieval."
+NOT_FOLLOWED = "The content was not kept, so the answer could not be followed back."
 
 _CONTEXT_WORDS = 8
 _COMPARED_WORDS = 20_000
@@ -60,6 +65,21 @@ def folded(diff: Diff, context: int = 2) -> Iterator[tuple[int, Row] | int]:
             yield from rows[-context:]
         else:
             yield from rows
+
+
+def in_brief(change: Change) -> str:
+    """All that there is to say of a change with no words to compare; empty for any other."""
+    if change.before is None or change.after is None or change.field in ("model", "status"):
+        return (
+            safe(f"{change.before} → {change.after}")
+            if change.before and change.after
+            else f"changed {wording.NOT_KEPT}"
+        )
+    return ""
+
+
+def source(origin: Origin) -> str:
+    return f"{'said' if origin.move.kind == 'llm' else 'returned'} by {safe(origin.move.name, 60)}"
 
 
 def chunk_lines(row: Row) -> Iterator[tuple[str, Literal["changed", "removed", "added"]]]:

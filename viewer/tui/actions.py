@@ -32,6 +32,13 @@ ACTIONS = {
         Action("y", "y", "focused.yank", "Copy the selected value, or id", "copy"),
         Action("z", "z", "screen.zoom", "Zoom the pane to the whole screen", "zoom"),
     ),
+    "Debug": (
+        Action("d", "d", "screen.diff", "Diff: mark a run, then d on another", "diff"),
+        Action("b", "b", "screen.blame", "Blame: the calls that most likely led the run astray", "blame"),
+        Action("r", "r", "screen.replay", "Replay the run on its recording", "replay"),
+        Action("e", "e", "screen.replay(True)", "Edit the selected tool's result, and replay with it", "edit"),
+        Action("t", "t", "screen.export", "Export the run as a pytest case", "test"),
+    ),
     "Move": (
         Action("j,down", "j ↓", "focused.step(1)", "Down"),
         Action("k,up", "k ↑", "focused.step(-1)", "Up"),

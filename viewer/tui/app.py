@@ -16,6 +16,7 @@ from .actions import BINDINGS
 from .browser import Browser
 from .palette import Commands
 from .query import Query
+from .replay_screen import Replayer
 from .status import Report, Status
 from .themes import THEMES, chosen_theme, textual_theme
 
@@ -27,7 +28,12 @@ class Viewer(App[None], inherit_bindings=False):
     COMMANDS = {Commands}  # noqa: RUF012
 
     def __init__(
-        self, store: Path, search: str = "", run: int | None = None, reports: Iterable[Report] | None = None
+        self,
+        store: Path,
+        search: str = "",
+        run: int | None = None,
+        reports: Iterable[Report] | None = None,
+        replayer: Replayer | None = None,
     ) -> None:
         """`reports` come from a pipeline that writes the store, and may block between one and the next."""
         if os.environ.get("NO_COLOR") == "":  # which by convention is as good as unset, but not to Textual
@@ -40,7 +46,7 @@ class Viewer(App[None], inherit_bindings=False):
         self.failure: Exception | None = None
         self._reports = reports
         self._status = Status("viewing" if reports is None else "starting")
-        self._opening = (store, self._status, Query.parse(search), run)
+        self._opening = (store, self._status, Query.parse(search), run, replayer)
 
     def get_default_screen(self) -> Browser:
         self.browser = Browser(*self._opening)
@@ -73,7 +79,8 @@ class Viewer(App[None], inherit_bindings=False):
         """Take over the terminal until the user quits."""
 
         async def run() -> None:
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
+            for number in (signal.SIGTERM, signal.SIGHUP):  # so that a replay's program is ended too
+                asyncio.get_running_loop().add_signal_handler(number, self.exit)
             await self.run_async()
 
         # A key must not wait for a thread that is reading, nor long for the garbage collector.

@@ -11,11 +11,13 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.widget import Widget
 
+from ...debugger.moves import Move
 from ...pipeline.errors import CapybaraError
 from ...store.live import LiveReader
 from . import texts
 from .actions import EVERY_ACTION
 from .banner import Banner
+from .comparing import Comparing
 from .detail_pane import DetailPane, Followed
 from .footer import Footer
 from .header import Header
@@ -24,6 +26,8 @@ from .lane import Lanes
 from .problems import Problems
 from .prompt import Prompt
 from .query import Listing, Query
+from .replay_screen import Replayer
+from .rerunning import Rerunning
 from .rows import Moved, Rows, in_background
 from .runs_pane import RunsPane
 from .sheet import Sheet
@@ -40,7 +44,7 @@ class Browser(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
-    def __init__(self, store: Path, status: Status, search: Query, run: int | None) -> None:
+    def __init__(self, store: Path, status: Status, search: Query, run: int | None, replayer: Replayer | None) -> None:
         super().__init__()
         self._store, self._status, self._search, self._first = store, status, search, run
         self._lanes = Lanes(store)
@@ -48,6 +52,8 @@ class Browser(Screen[None]):
         self._others = 0
         self.runs = RunsPane(self._lanes.rows)
         self.inspector = Inspector(self, self._lanes)
+        self._comparing = Comparing(self.runs, self._lanes.survey, self._go_to)
+        self._rerunning = Rerunning(self, self._lanes.survey, self._comparing, replayer)
         self._welcome, self._banner, self._prompt = DetailPane("welcome"), Banner(), Prompt()
         self._header, self._footer = Header(store, status), Footer()
 
@@ -129,6 +135,22 @@ class Browser(Screen[None]):
             Problems(self._lanes.survey), lambda chosen: self._narrow(f"problem:{chosen}") if chosen else None
         )
 
+    def action_diff(self) -> None:
+        if key := self.runs.selected:
+            self._comparing.diff(key)
+
+    def action_blame(self) -> None:
+        if key := self.runs.selected:
+            self._comparing.blame(key)
+
+    def action_replay(self, edit_first: bool = False) -> None:
+        if key := self.runs.selected:
+            in_background(self, "asking", lambda: self._rerunning.replay(key, self.inspector.call, edit_first))
+
+    def action_export(self) -> None:
+        if key := self.runs.selected:
+            in_background(self, "asking", lambda: self._rerunning.export(key))
+
     def action_help(self) -> None:
         self.app.push_screen(Sheet("help", texts.help_page()))
 
@@ -153,6 +175,7 @@ class Browser(Screen[None]):
         elif self._search.text:
             self._narrow("")
         else:
+            self.runs.mark(None)
             self._focus_pane(self.runs)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -179,6 +202,19 @@ class Browser(Screen[None]):
 
         self.runs.label("runs · searching…")
         in_background(self, "listing", narrow)
+
+    def _go_to(self, key: int, move: Move) -> None:
+        async def go() -> None:
+            for search in (self._search, Query(), Query.parse("all:yes")):  # the first that lists it
+                if key in (listing := await self._lanes.listing.read(search.run)).keys:
+                    break
+            self._search = search
+            self._list(search, listing, key)
+            self.runs.move_to(self.runs.cursor)
+            self.inspector.open_at(key, search, move)
+            self._focus_pane(self.inspector.tree)
+
+        in_background(self, "listing", go)
 
     async def _list_first(self) -> None:
         """The newest few at once, however many there are."""

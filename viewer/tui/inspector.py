@@ -8,6 +8,7 @@ from textual.widget import Widget
 from ...debugger.context import Window, windows
 from ...debugger.explain import explain, has_explanation
 from ...debugger.explanation import Explanation
+from ...debugger.moves import Move
 from ...store.live import LiveReader
 from .. import units
 from ..text import safe
@@ -42,7 +43,7 @@ class Inspector:
         self._matches: set[Hashable] | None = None
         self._sought: re.Pattern[str] | None = None  # searched for in all runs
 
-    def open(self, key: int | None, search: Query, toward: int = 0) -> None:
+    def open(self, key: int | None, search: Query, toward: int = 0, move: Move | None = None) -> None:
         """Lands on what was searched for, or the worst finding; with `toward` 1 or -1, on the first or last."""
         self.key, self._sought = key, pattern_of(search.phrase)
 
@@ -51,7 +52,9 @@ class Inspector:
                 return None, OVERVIEW
             run = OpenRun(reader, stamp)
             place = run.landing(search.problem)
-            if toward and run.findings:
+            if move:
+                place = run.place_of(move)
+            elif toward and run.findings:
                 place = (min if toward > 0 else max)(run.findings)
             elif self._sought:
                 place = run.first_match(self._sought)
@@ -64,6 +67,18 @@ class Inspector:
             self._list(same=False)
 
         in_background(self._owner, "run", load)
+
+    def open_at(self, key: int, search: Query, move: Move) -> None:
+        self.kind = ""
+        self.switch("tree")
+        self.open(key, search, move=move)
+
+    @property
+    def call(self) -> Hashable:
+        """The identity of the selected tool call, if one is selected."""
+        run = self.run
+        call = run.tree.call_of(run.node(self.place)) if run and run.row.key == self.key and self.place else None
+        return identity(call) if call else None
 
     async def catch_up(self) -> None:
         """Read the open run again if it has changed, and leave the user where they are."""

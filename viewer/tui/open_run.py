@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from ...analysis.pairing import ToolCall
+from ...debugger.moves import Move
 from ...pipeline import jsontext
 from ...pipeline.errors import CapybaraError
 from ...pipeline.model import Message, Step
@@ -21,6 +22,7 @@ from ..turns import split_turn
 T = TypeVar("T")
 
 OVERVIEW = 0  # the place of the row that stands for the whole run; spans follow it, depth first
+_GONE = "That run is no longer in the store."
 
 
 class Branch(NamedTuple):
@@ -56,6 +58,12 @@ def identity(node: Node) -> Hashable:
     return node.span if isinstance(node, Step) else (node.tool, node.call_id, node.time)
 
 
+def row_of(reader: LiveReader, key: int) -> RunRow:
+    if not (row := reader.runs_by_key([key]).get(key)):
+        raise CapybaraError(_GONE)
+    return row
+
+
 class OpenRun:
     def __init__(self, reader: LiveReader, stamp: Stamp) -> None:
         self.stamp, self.row = stamp, stamp.row
@@ -84,7 +92,7 @@ class OpenRun:
 
         def query(reader: LiveReader) -> T:
             if not reader.holds(self.row):
-                raise CapybaraError("That run is no longer in the store.")
+                raise CapybaraError(_GONE)
             return read()
 
         return query
@@ -104,6 +112,11 @@ class OpenRun:
 
         worst = max(self.stamp.findings, key=weight, default=None)
         return self.places.get(worst.span_id, OVERVIEW) if worst else OVERVIEW
+
+    def place_of(self, move: Move) -> int:
+        calls = self.tree.stored.run.tool_calls if move.stand_in else ()
+        own = (identity(call) for call in calls if (call.tool, call.time) == (move.name, move.time))
+        return self.places.get(next(own, move.step.span), OVERVIEW)
 
     def caption(self, place: int) -> Caption:
         if place not in self.captions:

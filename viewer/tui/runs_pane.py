@@ -5,7 +5,7 @@ import time
 from ...store.reader import RunRow
 from .. import units
 from ..text import safe
-from .ink import Line, Part, fitted, marked
+from .ink import Line, Part, as_text, fitted, marked
 from .lane import Lane
 from .query import MOST_HITS, Listing, Query, pattern_of
 from .rows import Moved, Rows, in_background
@@ -18,6 +18,7 @@ class RunsPane(Rows[int]):
     def __init__(self, lane: Lane) -> None:
         super().__init__("runs")
         self.search = Query()
+        self.marked: int | None = None  # to be compared with another
         self._lane = lane
         self._excerpts: dict[int, str] = {}
         self._rows: dict[int, RunRow] = {}
@@ -36,10 +37,15 @@ class RunsPane(Rows[int]):
         self.placeholder = "No run matches; esc clears."
         self.show(keys, cursor, self._height, steady)
         count = f"latest {MOST_HITS}" if len(listing.excerpts) == MOST_HITS else f"{len(listing.keys):,}"
-        self.label(f"runs · {count}", [(safe(search.text), "accent")] if search.text else ())
+        self.label(f"runs · {count}", self._legend)
         self._read_rows()
         if self.selected != keep:
             self.post_message(Moved(self))
+
+    def mark(self, key: int | None) -> None:
+        self.marked = key
+        self.border_subtitle = as_text(self.app, self._legend) or None
+        self.refresh()
 
     def on_resize(self) -> None:
         self.show(self.items, self.cursor, self._height)
@@ -54,7 +60,7 @@ class RunsPane(Rows[int]):
             return []
         when = units.local_time(run.start_ns)
         if number == 0:
-            label = [_mark(run), (safe(run.label) or "(unnamed)", "")]
+            label = [("◆ ", "bold accent") if key == self.marked else _mark(run), (safe(run.label) or "(unnamed)", "")]
             return fitted(label, width, [(f" {_short(when):>6}", "dim")] if self._height == 1 else ())
         if excerpt := safe(self._excerpts.get(key, "")):
             pattern = pattern_of(self.search.phrase)
@@ -64,6 +70,11 @@ class RunsPane(Rows[int]):
         about = (safe(run.findings[0]) + more, "warning") if run.findings else (safe(run.service), "dim")
         cost = units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls)
         return fitted([(f"  {when}  ", "dim"), about], width, [(f" {cost}", "dim")])
+
+    @property
+    def _legend(self) -> Line:
+        said = " · ".join(filter(None, ("d diffs with ◆" * bool(self.marked), safe(self.search.text))))
+        return [(said, "accent")] if said else ()
 
     @property
     def _height(self) -> int:

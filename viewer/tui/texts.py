@@ -62,6 +62,7 @@ def help_page() -> Iterator[Entry]:
         ("x", "error", "Failed"),
         ("!", "warning", "Has a finding"),
         ("·", "dim", "Still running"),
+        ("◆", "accent", "Marked for a diff"),
     ):
         yield Entry([(f"{mark:8}", f"bold {ink}")], meaning)
     yield from (BLANK, heading("Searching all runs"))

@@ -84,6 +84,8 @@ def inks(theme: str, coloured: bool) -> dict[str, Style]:
     styles |= {f"bold {name}".strip(): style + Style(bold=True) for name, style in styles.items()}
     return styles | {
         "match": Style(color=c.accent, reverse=True),
+        "removed": Style(color=c.error, bgcolor=c.cursor, bold=True, underline=not coloured),
+        "added": Style(color=c.tool, bgcolor=c.cursor, bold=True, underline=not coloured),
         "paper": Style(bgcolor=c.background),
         "cursor": Style(bgcolor=c.cursor, bold=None if coloured else True),
         "resting": Style(bgcolor=c.resting),

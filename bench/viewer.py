@@ -1,6 +1,6 @@
 """Times the terminal interface on a store of a million spans, one of whose runs has 10,000.
 
-    uv run python -m bench.viewer [--keep FOLDER]
+    uv run python -m bench.viewer [--keep FOLDER] [--diff]
 
 The real command runs on a 160×45 pseudo-terminal, and the clock runs from a key until its result has been drawn.
 A twentieth of the store is real ingest. The rest is copies of those runs, made in SQL, which share their texts.
@@ -8,6 +8,7 @@ A twentieth of the store is real ingest. The rest is copies of those runs, made 
 
 import argparse
 import random
+import resource
 import shutil
 import sqlite3
 import tempfile
@@ -22,8 +23,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench import traffic
 from bench.agentload import Prose
-from tests.otlp import calls, llm, returns, root, says, tool, traces
-from tests.process import Capybara
+from tests.otlp import calls, llm, returns, root, says, tool, trace_id, traces
+from tests.process import Capybara, cli
 from tests.terminal import Terminal
 
 RUNS, COPIES, TURNS = 4125, 19, 5000  # 12 spans in each short run, and 2 in each turn of the long one
@@ -31,17 +32,19 @@ LATER = 10**6  # seconds: the runs made here are the newest
 KEYS = 100
 
 
-def long_run(prose: Prose) -> Iterator[Span]:
+def long_run(prose: Prose, trace: str = "long", revised_every: int = 0) -> Iterator[Span]:
     news = [says("user", "Audit the ledger.")]
     for turn in range(TURNS):
         name, arguments, result = f"read{turn}", {"query": prose(3, 9)}, {"body": prose(50, 200)}
+        if revised_every and turn % revised_every == revised_every - 1:
+            result["body"] += " Revised."
         reply = calls(name, arguments, name) if turn < TURNS - 1 else "The ledger balances to the penny."
-        yield llm(f"turn{turn}", news, reply, trace="long", at=LATER + 2 * turn)
+        yield llm(f"turn{turn}", news, reply, trace=trace, at=LATER + 2 * turn)
         if turn < TURNS - 1:
             own = {"gen_ai.tool.call.id": name}
-            yield tool(name, arguments, result, extra=own, trace="long", at=LATER + 2 * turn + 1)
+            yield tool(name, arguments, result, extra=own, trace=trace, at=LATER + 2 * turn + 1)
         news = [returns(result, name)]
-    yield root(trace="long", at=LATER - 1, took=2 * TURNS + 1)
+    yield root(trace=trace, at=LATER - 1, took=2 * TURNS + 1)
 
 
 def build(folder: Path) -> None:
@@ -119,11 +122,32 @@ def measure(folder: Path) -> None:
         assert terminal.quit() == 0
 
 
+def measure_diff(folder: Path) -> None:
+    """`capybara diff` of the long run with a near copy, and with one whose every call differs."""
+    runs = {"long": (1, 0), "1 result in 100 differs": (1, 100), "every call differs": (2, 0)}
+    with Capybara(folder) as running:
+        for name, (seed, revised_every) in runs.items():
+            assert running.post(traces(*long_run(Prose(random.Random(seed)), name, revised_every))) == 200
+    print(f"{'ms of CPU':34}{'median':>8}{'p95':>8}{'worst':>8}")
+    for name in list(runs)[1:]:
+        seconds = []
+        for _ in range(3):
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            assert "first divergence" in cli("diff", trace_id("long").hex(), trace_id(name).hex(), cwd=folder).stdout
+            seconds.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before)
+        report(name, seconds)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keep", type=Path, help="keep the store and the traffic here, and use them again")
+    parser.add_argument("--diff", action="store_true", help="time `capybara diff` on two 10,000-span runs instead")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = (parser.parse_args().keep or Path(scratch)).resolve()
+        if given.diff:
+            measure_diff(Path(scratch))
+            return
+        folder = (given.keep or Path(scratch)).resolve()
         if not (built := folder / "built.db").exists():
             build(folder)
             (folder / "capybara.db").rename(built)

@@ -56,6 +56,8 @@ def test_installed(tmp_path, package):
     assert (run["spans"], run["findings"]) == (4, ["improvised"])
     assert run["cost_usd"] > 0
     listing = cli_json("components", cwd=tmp_path, **installed)
-    assert [row["description"] for rows in listing.values() for row in rows if not row["data_types"]] == []
+    assert [
+        row["description"] for rows in listing.values() for row in rows if "Cannot be loaded" in row["description"]
+    ] == []
     demo = cli("demo", cwd=tmp_path, **installed)
     assert demo.returncode == 0, demo.stderr

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from bench import agentload
 from bench.agentload import requests_of
-from bench.ingest import cpu_seconds
 from bench.rig import Sink, configure, memory_mb, post
+from bench.session import cpu_seconds
 from tests.process import Capybara
 
 BATCH = 128

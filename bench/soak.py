@@ -33,9 +33,9 @@ def soak(folder: Path, seconds: float, rate: float) -> None:
             pid, started, sent, samples, waits = running.process.pid, time.monotonic(), 0, [], []
             print("minute    spans  RSS MB  store MB  state MB  CPU s  slowest ms")
             for body in requests_of(traffic.spans(10**9), BATCH):
-                sent = time.monotonic()
+                posted = time.monotonic()
                 assert post(running.http_port, body) == 200
-                waits.append(time.monotonic() - sent)
+                waits.append(time.monotonic() - posted)
                 sent += BATCH
                 if (elapsed := time.monotonic() - started) >= (len(samples) + 1) * seconds / 30:
                     samples.append(memory_mb(pid, "VmRSS"))

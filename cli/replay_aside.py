@@ -1,15 +1,20 @@
 """Runs a replay for the terminal interface: on a thread of its own, so that no key waits for it."""
 
+from __future__ import annotations
+
 import asyncio
 import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..debugger.recording import Recording
-from ..debugger.replay.player import Mode
-from ..debugger.replay.report import Replay
 from .options import Options
+
+if TYPE_CHECKING:
+    from ..debugger.recording import Recording
+    from ..debugger.replay.player import Mode
+    from ..debugger.replay.report import Replay
 
 _POLL_SECONDS = 0.05
 

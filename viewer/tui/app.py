@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from textual.app import App
 
@@ -16,9 +17,11 @@ from .actions import BINDINGS
 from .browser import Browser
 from .palette import Commands
 from .query import Query
-from .replay_screen import Replayer
 from .status import Report, Status
 from .themes import THEMES, chosen_theme, textual_theme
+
+if TYPE_CHECKING:
+    from .replay_screen import Replayer
 
 
 class Viewer(App[None], inherit_bindings=False):
@@ -33,7 +36,7 @@ class Viewer(App[None], inherit_bindings=False):
         search: str = "",
         run: int | None = None,
         reports: Iterable[Report] | None = None,
-        replayer: Replayer | None = None,
+        replayer: "Replayer | None" = None,
     ) -> None:
         """`reports` come from a pipeline that writes the store, and may block between one and the next."""
         if os.environ.get("NO_COLOR") == "":  # which by convention is as good as unset, but not to Textual

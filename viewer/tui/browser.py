@@ -3,7 +3,9 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from textual.app import ComposeResult
@@ -17,7 +19,6 @@ from ...store.live import LiveReader
 from . import texts
 from .actions import EVERY_ACTION
 from .banner import Banner
-from .comparing import Comparing
 from .detail_pane import DetailPane, Followed
 from .footer import Footer
 from .header import Header
@@ -26,12 +27,15 @@ from .lane import Lanes
 from .problems import Problems
 from .prompt import Prompt
 from .query import Listing, Query
-from .replay_screen import Replayer
-from .rerunning import Rerunning
 from .rows import Moved, Rows, in_background
 from .runs_pane import RunsPane
 from .sheet import Sheet
 from .status import Report, Status
+
+if TYPE_CHECKING:
+    from .comparing import Comparing
+    from .replay_screen import Replayer
+    from .rerunning import Rerunning
 
 POLL_SECONDS = 0.4
 _REST = 4  # times as long as a refresh took, before the next
@@ -44,7 +48,9 @@ class Browser(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
-    def __init__(self, store: Path, status: Status, search: Query, run: int | None, replayer: Replayer | None) -> None:
+    def __init__(
+        self, store: Path, status: Status, search: Query, run: int | None, replayer: "Replayer | None"
+    ) -> None:
         super().__init__()
         self._store, self._status, self._search, self._first = store, status, search, run
         self._lanes = Lanes(store)
@@ -52,10 +58,21 @@ class Browser(Screen[None]):
         self._others = 0
         self.runs = RunsPane(self._lanes.rows)
         self.inspector = Inspector(self, self._lanes)
-        self._comparing = Comparing(self.runs, self._lanes.survey, self._go_to)
-        self._rerunning = Rerunning(self, self._lanes.survey, self._comparing, replayer)
+        self._replayer = replayer
         self._welcome, self._banner, self._prompt = DetailPane("welcome"), Banner(), Prompt()
         self._header, self._footer = Header(store, status), Footer()
+
+    @cached_property
+    def _comparing(self) -> "Comparing":
+        from .comparing import Comparing  # The first screen does not wait for the debugger to load.
+
+        return Comparing(self.runs, self._lanes.survey, self._go_to)
+
+    @cached_property
+    def _rerunning(self) -> "Rerunning":
+        from .rerunning import Rerunning
+
+        return Rerunning(self, self._lanes.survey, self._comparing, self._replayer)
 
     def compose(self) -> ComposeResult:
         yield self._header

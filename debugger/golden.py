@@ -7,7 +7,9 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from ..analysis.secrets.leaks import default_scanner
 from ..analysis.text.figures import claims_in
 from ..analysis.text.numbers import numbers_in
 from ..pipeline.jsontext import dumps
@@ -115,7 +117,7 @@ def _in_calls(golden: Golden, calls: list[GoldenCall]) -> Iterator[Divergence]:
     left: dict[str, list[GoldenCall]] = defaultdict(list)
     for call in calls:
         left[call.tool].append(call)
-    for wanted in golden.tools or ():
+    for wanted in map(_masked, golden.tools or ()):
         alike = (call for call in left[wanted.tool] if _same_call(wanted, call))
         if not (first := next(alike, None)):
             yield Divergence("not called", wanted.shown)
@@ -126,6 +128,12 @@ def _in_calls(golden: Golden, calls: list[GoldenCall]) -> Iterator[Divergence]:
             yield Divergence("output changed", wanted.shown, _outcome(wanted), _outcome(first))
     if not golden.span:
         yield from (Divergence("not in golden", call.shown) for rest in left.values() for call in rest)
+
+
+def _masked(call: GoldenCall) -> GoldenCall:
+    """The Go tool's files keep their secrets, which the store has masked and a divergence must not print."""
+    given, output = (default_scanner().mask(_text(each).encode(errors="replace")) for each in (call.input, call.output))
+    return replace(call, input=given.decode(), output=output.decode())
 
 
 def _same_call(wanted: GoldenCall, call: GoldenCall) -> bool:

@@ -14,6 +14,7 @@ from ..pipeline.model import Message, Role, recent
 from ..store.content import StoredRun
 from .sameness import same_arguments, same_text
 
+_MANNERS = ("text", "promise")
 _SDK_SCOPE = "capybara"
 _SAID_BY_MODEL = ("thinking", "assistant", "call")
 _NAMED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.*)", re.DOTALL)
@@ -51,6 +52,7 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
     call_id: str = ""
     turn: str = ""  # the span of the turn that asked for it
     servable: bool = False  # a capybara SDK traced it, and so can stand in for it
+    manners: list[str] = []  # how that function gave its outcome, which its text does not show
 
     def is_call(self, tool: str, arguments: str) -> bool:
         known = not self.arguments or any(same_arguments(each, arguments) for each in self.arguments)
@@ -158,6 +160,8 @@ def _tool_use(stored: StoredRun, call: ToolCall) -> ToolUse:
     request, told = _parts(filter(None, [stored.arguments(call)])), _told(stored, call)
     arguments = [part.text for part in (*request, *own) if part.role == "call"]
     output = next((part.text for part in own if part.role == "result"), None)
+    traced = bool(spans) and by_id[spans[0]].scope == _SDK_SCOPE
+    noted = stored.particulars(spans[0]).attributes if traced else {}
     steps = [by_id[span] for span in spans] or [call.step]
     return ToolUse(
         call.tool,
@@ -168,7 +172,8 @@ def _tool_use(stored: StoredRun, call: ToolCall) -> ToolUse:
         _failure(stored, spans, output or told or "") if call.failed else None,
         call.call_id,
         call.asked_by.step.span if call.asked_by else "",
-        any(by_id[span].scope == _SDK_SCOPE for span in spans),
+        traced,
+        [each for each in _MANNERS if noted.get(f"capybara.{each}")],
     )
 
 

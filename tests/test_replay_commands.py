@@ -197,9 +197,29 @@ def test_the_go_tools_goldens_are_read(priced):
     assert kinds(priced, "go.json", "bad") == {"output changed", "not called", "not in golden"}
 
 
+def test_a_secret_in_a_golden_matches_its_mask_and_is_never_printed(tmp_path):
+    secret = "AKIA" + "Q3ZT7XK2M9PLW4RB"
+    call = json.dumps({"key": secret}), f"logged in with {secret}"
+    imported(tmp_path, ("same", {}, [call], "Done."), ("other", {}, [(call[0], "refused")], "Done."))
+    (tmp_path / "go.json").write_text(json.dumps({"tools": [{"tool": "price", "input": call[0], "output": call[1]}]}))
+    assert kinds(tmp_path, "go.json", "same") == set()
+    printed = cli("check", "go.json", "other", cwd=tmp_path).stdout
+    assert ("output changed" in printed, secret in printed) == (True, False)
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"tools": [{"input": "x"}]}', '{"recording": 1}', "{"])
 def test_a_file_that_is_no_golden_is_an_error(text, priced):
     (priced / "wrong.json").write_text(text)
     done = cli("check", "wrong.json", "good", cwd=priced)
     assert done.returncode == 2
     assert done.stderr.startswith("capybara: wrong.json")
+
+
+def test_text_that_holds_json_is_replayed_as_text(tmp_path):
+    program = """import capybara
+capybara.init()
+text, data = capybara.trace(tool="text")(lambda: '{"a": 1}'), capybara.trace(tool="data")(lambda: {"a": 1})
+capybara.trace(kind="agent")(lambda: print(type(text()).__name__, type(data()).__name__))()"""
+    command, env = ("--", sys.executable, "-c", program), {"PYTHONPATH": ROOT / "sdk/python"}
+    assert "str dict" in cli("exec", *command, cwd=tmp_path, env=env).stdout
+    assert "str dict" in cli("replay", "latest", "--json", *command, cwd=tmp_path, env=env).stderr

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.process import ROOT, Capybara, cli_json
+from tests.process import ROOT, Capybara, cli, cli_json
 from tests.traced import PROGRAMS, Mock, assert_clean, built_once, dead_end, install, line_of, raises, returns, run
 
 pytestmark = pytest.mark.skipif(not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm")
@@ -133,6 +133,25 @@ def test_replay(node):
     assert done.stdout.splitlines() == printed
     assert mock.asked[:2] == [("/hello", {}), ("/tool", {"tool": "text", "arguments": {"sku": "A"}})]
     assert (len(mock.spans), mock.span("text").result, mock.span("other").error) == (len(answers), "42", "slow")
+
+
+PROMISING = """
+const { init, trace } = require('capybara-sdk');
+init();
+const up = trace(function up() { console.log('ran'); return Promise.resolve({ usd: 2 }); });
+const down = trace(function down() { return Promise.reject(new RangeError('none')); });
+const plain = trace(function plain() { return '3'; });
+const both = () => up().then(({ usd }) => down().catch((error) => console.log('got', usd + plain(), error.name)));
+trace(both, { kind: 'agent' })();
+"""
+
+
+def test_a_function_that_returned_a_promise_or_text_does_so_in_a_replay(project, tmp_path):
+    command, env = ("--", "node", "-e", PROMISING), {"NODE_PATH": project / "node_modules"}
+    assert "ran\ngot 23 RangeError" in cli("exec", *command, cwd=tmp_path, env=env).stdout
+    done = cli("replay", "latest", "--json", *command, cwd=tmp_path, env=env)
+    assert (done.returncode, "got 23 RangeError" in done.stderr, "ran\n" in done.stderr) == (0, True, False)
+    assert json.loads(done.stdout)["diff"]["identical"]
 
 
 def test_a_replay_that_cannot_be_reached_runs_no_tool(node):

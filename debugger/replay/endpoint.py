@@ -64,9 +64,12 @@ class _Endpoint:
             outcome = self._player.outcome_of(str(call.get("tool")), dumps(call.get("arguments", {})))
         except StoppedError as stop:
             return _json({"action": "stop", "message": str(stop)})
+        if outcome is None:
+            return _json({"action": "run"})
+        manner = dict.fromkeys(self._player.served[-1].manners, True)
         if isinstance(outcome, Failure):
-            return _json({"action": "raise", "type": outcome.type, "message": outcome.message})
-        return _json({"action": "run"} if outcome is None else {"action": "return", "output": outcome})
+            return _json({"action": "raise", "type": outcome.type, "message": outcome.message, **manner})
+        return _json({"action": "return", "output": outcome, **manner})
 
     async def model(self, request: web.Request) -> web.Response:
         provider, path = request.match_info["provider"], f"/{request.match_info['path']}".removeprefix("/v1")

@@ -53,10 +53,22 @@ export class Call {
     if (this.asked === undefined) return undefined;
     const verdict = ask(this.target.tool!, this.asked);
     if (verdict.action === 'run') return undefined;
-    if (verdict.action === 'return') return { value: recordedValue(verdict.output, this.target.returnsText()) };
-    if (verdict.action === 'raise') throw recordedError(verdict.type, verdict.message);
+    if (verdict.action === 'return') {
+      const value = recordedValue(verdict.output, verdict.text || this.target.returnsText());
+      return { value: verdict.promise ? Promise.resolve(value) : value };
+    }
+    if (verdict.action === 'raise') {
+      const error = recordedError(verdict.type, verdict.message);
+      if (verdict.promise) return { value: Promise.reject(error) };
+      throw error;
+    }
     this.fail(recordedError('ReplayStopped', verdict.message));
     return stop(verdict.message);
+  }
+
+  /** Only a call shows that a function which is not `async` returns a promise, and a replay makes none. */
+  promised(): void {
+    quietly(() => this.span?.setAttribute('capybara.promise', true));
   }
 
   yielded(item: unknown): void {
@@ -68,6 +80,8 @@ export class Call {
   }
 
   returned(value: unknown): void {
+    // Or a replay would parse text that holds JSON.
+    if (typeof value === 'string' && this.target.tool) quietly(() => this.span?.setAttribute('capybara.text', true));
     this.end(() => this.snapshot.text(value));
   }
 

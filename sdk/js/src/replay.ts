@@ -5,8 +5,8 @@ import { quietly } from './guard.js';
 
 export type Verdict =
   | { action: 'run' }
-  | { action: 'return'; output: string }
-  | { action: 'raise'; type: string; message: string }
+  | { action: 'return'; output: string; promise?: boolean; text?: boolean }
+  | { action: 'raise'; type: string; message: string; promise?: boolean }
   | { action: 'stop'; message: string };
 
 const TIMEOUT_MS = 30_000;

@@ -66,9 +66,11 @@ function called(real: () => unknown, call: Call, isAsync: boolean): unknown {
     return recorded ? recorded.value : real();
   };
   const result = call.within(isAsync ? async () => served() : served);
+  const isThenable = quietly(() => typeof Object(result).then === 'function');
+  if (isThenable && !isAsync) call.promised();
   if (isOrdinaryPromise(result)) return settled(result, call, (value) => call.returned(value));
   // Calling `then` on a query builder or a library's lazy promise would start its work.
-  if (quietly(() => typeof Object(result).then === 'function')) call.unknown();
+  if (isThenable) call.unknown();
   else call.returned(result);
   return result;
 }

@@ -72,6 +72,8 @@ class Call:
         if verdict["action"] == "stop":
             self._fail(replay.recorded_error("ReplayStopped", verdict["message"]))
             replay.stop(verdict["message"])
+        if verdict.get("text") and not self._steps:
+            return (verdict["output"],)
         declared = schemas.DECLARED.get(tool)
         build = rebuild.items_of if self._steps else rebuild.value_of
         return (build(verdict["output"], self._target.returns, declared.hint if declared else Any),)
@@ -85,6 +87,9 @@ class Call:
         self._end(lambda: dumps(self._items))
 
     def returned(self, value: object) -> None:
+        if type(value) is str and self._span and self._target.tool:
+            with suppress(Exception):
+                self._span.set_attribute("capybara.text", True)  # or a replay would parse text that holds JSON
         self._end(lambda: self._snapshot.text(value))
 
     def _fail(self, error: BaseException) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from . import bulk, words
 from .database import bytes_used, pragma
+from .verdicts import forget_verdicts
 from .writer import Writer
 
 _SPANS_AT_ONCE = 500
@@ -87,7 +88,8 @@ class Pruner:
                     break
             for table in ("spans", "calls", "spending", "findings"):
                 bulk.select(db, f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
-            bulk.select(db, "DELETE FROM runs WHERE id IN {rows}", keys)
+            traces = bulk.select(db, "DELETE FROM runs WHERE id IN {rows} RETURNING trace", keys)
+            forget_verdicts(self._writer.path, [trace for (trace,) in traces])
             used = {
                 body for (body,) in bulk.select(db, "DELETE FROM body_runs WHERE run IN {rows} RETURNING body", keys)
             }

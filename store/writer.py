@@ -67,7 +67,7 @@ class Writer:
     """Its methods raise sqlite3.Error or OSError while the store is locked, full or failing, and write nothing."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self.db = open_to_write(path)
         self._file = path.stat().st_ino
         self.bodies = BodyWriter(self.db)
@@ -81,7 +81,7 @@ class Writer:
     def is_orphaned(self) -> bool:
         """The file was deleted or replaced, so nobody would see what is written to it."""
         try:
-            return self._path.stat().st_ino != self._file
+            return self.path.stat().st_ino != self._file
         except FileNotFoundError:
             return True
 

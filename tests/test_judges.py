@@ -185,3 +185,11 @@ def test_ctrl_c_keeps_the_answers_that_were_on_their_way(tmp_path, model):
     assert len(notes(path)) == 4
     judged(path, model)
     assert len(model.requests) == len(notes(path)) == 6
+
+
+def test_verdicts_go_with_their_run(tmp_path, model):
+    path = store(tmp_path, 2)
+    judged(path, model)
+    assert len(list(tmp_path.rglob("judges/*/*"))) == 2
+    assert cli("prune", "--max-size", "1b", "-db", path, cwd=tmp_path).returncode == 0
+    assert list(tmp_path.rglob("judges/*")) == []

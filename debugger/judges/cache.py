@@ -5,29 +5,39 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.state import state_dir_beside
+from ...store.verdicts import verdicts_folder
 from .client import Endpoint
 from .prompt import Messages, Verdict
 
 
 class Cache:
     def __init__(self, store: Path, endpoint: Endpoint) -> None:
-        self._folder = state_dir_beside(store) / "judges"
+        self._folder = verdicts_folder(store)
         self._asked = str(endpoint.completions), endpoint.model
         # Now, so that a folder that cannot be written is found before anything is paid for.
         for folder in (self._folder.parent, self._folder):
             folder.mkdir(0o700, exist_ok=True)
+        self._files = {path.name: path for path in self._folder.glob("*/*")}
 
     def key(self, messages: Messages) -> str:
         return hashlib.sha256(msgspec.json.encode([self._asked, messages])).hexdigest()
 
-    def get(self, key: str) -> Verdict | None:
-        try:
-            return msgspec.json.decode((self._folder / key).read_bytes(), type=Verdict)
-        except (FileNotFoundError, msgspec.DecodeError):  # One that was cut short does not parse.
-            return None
+    def get(self, trace: str, key: str) -> Verdict | None:
+        """Another run's verdict on the same question serves too, and is copied so that it outlasts that run."""
+        own = self._folder / trace / key
+        if not (verdict := _read(own)) and (verdict := _read(self._files.get(key, own))):
+            self.put(trace, key, verdict)
+        return verdict
 
-    def put(self, key: str, verdict: Verdict) -> None:
-        path = self._folder / key
+    def put(self, trace: str, key: str, verdict: Verdict) -> None:
+        path = self._files[key] = self._folder / trace / key
+        path.parent.mkdir(0o700, exist_ok=True)
         path.touch(0o600)
         path.write_bytes(msgspec.json.encode(verdict))
+
+
+def _read(path: Path) -> Verdict | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Verdict)
+    except (FileNotFoundError, msgspec.DecodeError):  # One that was cut short does not parse.
+        return None

@@ -98,7 +98,7 @@ class _Hearing:
     async def hear(self, run: RunRow, case: Case) -> None:
         where = run.id, case.step.own_id or case.step.span, case.tool
         try:
-            verdict, cached = await self._verdict(case)
+            verdict, cached = await self._verdict(run, case)
         except PermanentError as error:
             self.report.results.append(Ruling(*where, "error", str(error)))
         except CapybaraError as error:
@@ -109,16 +109,16 @@ class _Hearing:
                 self.report.results.append(Ruling(*where, "pass" if verdict.passed else "fail", verdict.reason, cached))
                 self.notes.append(self._note(run, case, verdict))
 
-    async def _verdict(self, case: Case) -> tuple[Verdict | None, bool]:
+    async def _verdict(self, run: RunRow, case: Case) -> tuple[Verdict | None, bool]:
         messages = messages_for(self._judge.task, case.data)
         if len(messages[-1]["content"]) > _LONGEST_CASE:
             raise PermanentError(f"not sent: it is over {_LONGEST_CASE:,} characters")
         key = self._cache.key(messages)
         async with self._turns[key]:
-            if verdict := self._cache.get(key):
+            if verdict := self._cache.get(run.trace, key):
                 return verdict, True
             if (reply := await self._client.ask(messages)) is not None:
-                self._cache.put(key, verdict := read_verdict(reply))
+                self._cache.put(run.trace, key, verdict := read_verdict(reply))
             return verdict, False
 
     def _note(self, run: RunRow, case: Case, verdict: Verdict) -> Finding:

@@ -1,0 +1,17 @@
+"""Where the judges keep their verdicts: a folder for each run, since a reason may quote it and must go with it."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..pipeline.state import state_dir_beside
+
+
+def verdicts_folder(store: Path) -> Path:
+    return state_dir_beside(store) / "judges"
+
+
+def forget_verdicts(store: Path, traces: Iterable[str]) -> None:
+    if (folder := verdicts_folder(store)).exists():
+        for trace in traces:
+            shutil.rmtree(folder / trace, ignore_errors=True)  # Most runs have none.

@@ -8,11 +8,10 @@ from msgspec.structs import asdict
 
 from ..pipeline.userfiles import config_home
 from ..store.coverage import SAMPLE, Coverage, measure
-from ..store.reader import read_store
 from ..viewer import units
 from ..viewer.text import safe
 from . import render
-from .options import store_path
+from .named_run import run_or_all
 from .render import Column, JsonOption
 
 _KINDS = (Column("KIND"), Column("SPANS", right=True), Column("SHARE", right=True))
@@ -30,8 +29,8 @@ def coverage(
     json: JsonOption = False,
 ) -> None:
     """Show the share of spans that were understood, and the attributes that were not."""
-    with read_store(store_path(ctx)) as store:
-        found = measure(store, None if run is None else store.resolve(run, everything=True).key)
+    with run_or_all(ctx, run, everything=True) as (store, key):
+        found = measure(store, key)
     if json:
         share = found.typed / found.spans if found.spans else None
         render.print_json([render.to_json({"typed": found.typed, "typed_share": share} | asdict(found))])

@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from functools import cache
 from pathlib import Path
@@ -32,6 +34,7 @@ from .gating import (
     write_sarif,
 )
 from .mute import MutedOption, remark_on_muted, short_fingerprint
+from .named_run import run_or_all
 from .options import ConfigOption, options, store_path
 from .problems import print_problems
 from .render import AllOption, Cell, Column, JsonOption, LimitOption
@@ -101,10 +104,9 @@ def findings(
     if output and not sarif:
         raise CapybaraError("-o names the file for --sarif")
     path = _store_of(ctx, config) if config else store_path(ctx)
-    with read_store(path) as store:
+    with _opened(ctx, path, run, everything, store_only=follow or bool(config)) as (store, key):
         if fail_on:
             _check_types(ctx, config, store, gate.fail_on.union([kind.lower()] if kind else []))
-        key = None if run is None else store.resolve(run, everything).key
         problem = None if fingerprint is None else store.fingerprint(fingerprint)
         least = cast(Severity | None, severity and severity.value)
         wanted = FindingFilter(None if muted or problem else False, least, kind, service, problem, since)
@@ -139,6 +141,18 @@ def findings(
 def print_findings(store: Reader, found: list[FindingRow], limit: int | None, if_none: str) -> None:
     shown = found[: render.TABLE_ROWS if limit is None else limit]
     _print(store, shown, len(found) - len(shown), if_none)
+
+
+@contextmanager
+def _opened(
+    ctx: typer.Context, path: Path, run: str | None, everything: bool, store_only: bool
+) -> Iterator[tuple[Reader, int | None]]:
+    if store_only:
+        with read_store(path) as store:
+            yield store, None if run is None else store.resolve(run, everything).key
+    else:
+        with run_or_all(ctx, run, everything) as found:
+            yield found
 
 
 def _refuse_together(given: dict[str, bool]) -> None:

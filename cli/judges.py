@@ -22,6 +22,7 @@ from ..store.reader import RunFilter, read_store
 from ..viewer.text import safe
 from ..viewer.units import plural
 from . import render
+from .named_run import stored_run
 from .options import options, store_path
 from .render import Cell, Column, JsonOption
 from .when import parse_when
@@ -121,8 +122,11 @@ def _judge(
     if options(ctx).no_content:
         raise CapybaraError("a judge sends the runs' content to a model, so it does not go with -no-content")
     path, host = store_path(ctx), endpoint.completions.host_port_subcomponent
-    with read_store(path) as store:
-        runs = store.runs(RunFilter(since_ns=since), limit) if run is None else [store.resolve(run)]
+    if run is None:
+        with read_store(path) as store:
+            runs = store.runs(RunFilter(since_ns=since), limit)
+    else:
+        runs = [stored_run(ctx, run)]
     if not runs:
         raise CapybaraError(f"there are no agent runs to judge in {path}")
     render.remark(f"Asking {safe(endpoint.model)} at {host} about {plural(len(runs), 'run')}.")

@@ -46,6 +46,31 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
         yield passing, passing.resolve(captured.trace)
 
 
+@contextmanager
+def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -> Iterator[tuple[Reader, int | None]]:
+    """The named run's key and store, or with no name the whole store."""
+    if name is None:
+        with read_store(store_path(ctx)) as store:
+            yield store, None
+    else:
+        with named_run(ctx, name, everything) as (store, row):
+            yield store, row.key
+
+
+def stored_run(ctx: typer.Context, name: str) -> RunRow:
+    """For a command that writes about the run, which a temporary store would forget."""
+    path = store_path(ctx)
+    if name == LATEST:
+        with read_store(path) as store:
+            return store.resolve(name)
+    with named_run(ctx, name) as (store, row):
+        if store.path != path:
+            raise CapybaraError(
+                f"the capture {name} is not in {path} yet. `capybara import {capture_folder.folder()}` stores it."
+            )
+        return row
+
+
 def _stored(store: Reader, name: str, everything: bool, captured: Captured | None, is_chosen: bool) -> RunRow | None:
     """None where it is the capture that is meant. A store that `is_chosen` with -db comes before the captures."""
     if not captured:

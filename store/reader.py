@@ -67,7 +67,7 @@ def read_store(path: Path) -> Iterator[Reader]:
     try:
         with closing(open_to_read(path)) as db:
             db.execute("BEGIN")
-            yield Reader(db)
+            yield Reader(db, path)
     except sqlite3.Error as error:
         raise CapybaraError(f"cannot read the store {path}: {error}") from error
     except UnicodeEncodeError:
@@ -75,8 +75,8 @@ def read_store(path: Path) -> Iterator[Reader]:
 
 
 class Reader:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self.db, self.path = db, path
         self._now = time.time_ns()  # mutes expire between views, not within one
 
     @property

@@ -75,6 +75,16 @@ def test_a_capture_is_read_with_no_store_and_leaves_nothing(tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
+def test_findings_and_coverage_read_a_fresh_capture_and_a_judge_says_how_to_store_it(tmp_path):
+    program(tmp_path, "capybara.capture('Fee?', 'The fee is $4,817.', chunks=['The fee is $120 a year.'])")
+    assert [each["type"] for each in cli_json("findings", "s1r1", cwd=tmp_path)] == ["unsupported_claim"]
+    assert cli("findings", "s1r1", "--fail-on", "any", cwd=tmp_path).returncode == 1
+    assert cli_json("coverage", "s1r1", cwd=tmp_path)["typed_share"] == 1
+    done = cli("relevance", "s1r1", "--url", "http://127.0.0.1:1", "--model", "m", cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "capybara.db").exists()) == (2, False)
+    assert cli_json(*done.stderr.split("`")[1].split()[1:], cwd=tmp_path)["runs"] == 1
+
+
 def test_an_id_is_never_taken_for_a_longer_one(tmp_path):
     run = {"query": "q", "response": "r", "capture": "s1r30", "end": 10**18}
     assert cli("import", "-", cwd=tmp_path, input=json.dumps(run)).returncode == 0

@@ -1,5 +1,7 @@
 """Cuts a large request into small ones without decoding it, because decoded it takes many times its size."""
 
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -16,6 +18,7 @@ PART_ITEMS = 8192
 _SMALL = 256 * 2**10  # too small to be worth a look
 _ITEM_LEVEL = 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
+_TO_BARE_NUMBER = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+(NaN|-?Infinity)')
 
 Data = bytes | memoryview | msgspec.Raw
 
@@ -40,7 +43,7 @@ def split(data_type: DataType, body: bytes, is_json: bool, damage: Damage) -> It
     """Requests that together hold what `body` does, less any item over the limit. Raises DecodeError."""
     framing = _Json(data_type) if is_json else _Protobuf()
     try:
-        tree = _read(framing, body, 0, MAX_ITEMS) if len(body) > _SMALL else None
+        tree = _outline(framing, body) if len(body) > _SMALL else None
     except (
         msgspec.DecodeError,
         ValueError,
@@ -53,6 +56,27 @@ def split(data_type: DataType, body: bytes, is_json: bool, damage: Damage) -> It
         yield body
     else:
         yield from (part for part, _ in _parts(framing, tree, 0, damage))
+
+
+def _outline(framing: _Framing, body: bytes) -> _Node:
+    try:
+        return _read(framing, body, 0, MAX_ITEMS)
+    except msgspec.DecodeError:
+        return _read(framing, _strict_json(body), 0, MAX_ITEMS)
+
+
+def _strict_json(body: bytes) -> memoryview:
+    """Without a BOM, and with NaN and Infinity in quotes, as OTLP spells them."""
+    view, strict = memoryview(body), bytearray()
+    position = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
+    while found := _TO_BARE_NUMBER.match(body, position):
+        strict += view[position : found.start(1)]
+        strict += b'"%s"' % found[1]
+        position = found.end()
+    if not strict:
+        return view[position:]
+    strict += view[position:]
+    return memoryview(strict)
 
 
 def _read(framing: _Framing, data: Data, level: int, room: int) -> _Node:

@@ -21,5 +21,5 @@ service:
       exporters: [sqlite]
     logs:  # GenAI log events, in OTLP files, are joined to their spans
       receivers: [file]
-      processors: [normalise, redact, detect]
+      processors: [normalise, price, redact, detect]
       exporters: [sqlite]

@@ -30,7 +30,7 @@ service:
       exporters: [sqlite, otlp_http]
     logs:  # GenAI log events are joined to their spans
       receivers: [otlp]
-      processors: [normalise, redact, detect]
+      processors: [normalise, price, redact, detect]
       exporters: [sqlite, otlp_http]
     metrics:
       receivers: [otlp]

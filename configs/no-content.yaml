@@ -30,7 +30,7 @@ service:
       exporters: [sqlite]
     logs:  # GenAI log events are joined to their spans
       receivers: [otlp]
-      processors: [normalise, redact, detect]
+      processors: [normalise, price, redact, detect]
       exporters: [sqlite]
     metrics:  # accepted and dropped, so that an app that sends them gets no errors
       receivers: [otlp]

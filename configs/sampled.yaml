@@ -35,7 +35,7 @@ service:
       exporters: [sqlite]
     logs:
       receivers: [otlp]
-      processors: [normalise, redact, detect]
+      processors: [normalise, price, redact, detect]
       exporters: [sqlite]
     traces/forward:  # sample comes last: it must see the findings, and must hold nothing unredacted
       receivers: [otlp]
@@ -43,7 +43,7 @@ service:
       exporters: [otlp_http]
     logs/forward:  # the same name, so log events stay or go with their runs
       receivers: [otlp]
-      processors: [normalise, redact/forward, detect, sample]
+      processors: [normalise, price, redact/forward, detect, sample]
       exporters: [otlp_http]
     metrics/forward:
       receivers: [otlp]

@@ -182,10 +182,12 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
     if not reporters:
         return []
     covered: set[str] = set()
+    # An embedding writes no tokens, so a total above it that has some is of other work.
+    above_embeddings: set[str] = set()
 
-    def cover(span: str) -> None:
-        while span in tree.by_id and span not in covered:
-            covered.add(span)
+    def cover(span: str, marked: set[str] = covered) -> None:
+        while span in tree.by_id and span not in marked:
+            marked.add(span)
             span = tree.by_id[span].parent
 
     models = [call for call in calls if call.step.kind == "llm"]
@@ -198,9 +200,10 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
     by_span = {span: call for call in calls for span in call.spans}
     lone = []
     for step in reversed(reporters):
-        if step.span in covered or step.span in beneath_a_call:
+        writes = bool(step.usage and step.usage.output)
+        if step.span in covered or step.span in beneath_a_call or (step.span in above_embeddings and not writes):
             continue
-        cover(step.span)
+        cover(step.span, above_embeddings if step.usage and not writes and step.kind != "agent" else covered)
         if any(step.start <= stray.start and stray.end <= step.end for stray in strays[:_TWIN_REACH]):
             continue
         if step.span in by_span:

@@ -35,6 +35,16 @@ CASES = {
         30,
     ),
     "only the agent reports usage": ([step("root", kind="agent", until=99, tokens=(30, 3)), step("a")], 1, 30),
+    "only the agent and an embedding beneath it report usage": (
+        [step("root", kind="agent", until=99, tokens=(30, 3)), step("a"), step("e", kind="other", tokens=(8, 0))],
+        1,
+        38,
+    ),
+    "a wrapper repeats an embedding's usage": (
+        [ROOT, step("w", kind="other", tokens=(8, 0)), step("e", "w", "other", tokens=(8, 0))],
+        0,
+        8,
+    ),
     "one call inside another, through a plain span": (
         [ROOT, step("a", until=9, tokens=(10, 1)), step("http", "a", "other"), step("b", "http", at=1, tokens=(10, 1))],
         1,

@@ -35,7 +35,9 @@ def analyse(
         only = None if run is None else {reader.resolve(run).key}
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
         task = progress.add_task("Judging", total=None)
-        reanalysis.run(only, lambda done, total: progress.update(task, completed=done, total=total))
+        reanalysis.run(
+            only, lambda done, total: progress.update(task, completed=done, total=total), knows_every_rule=bool(config)
+        )
     summary = reanalysis.summary
     if json:
         print_json([to_json(summary)])

@@ -11,6 +11,7 @@ from typing import Any, cast
 from msgspec import Struct
 
 from ..analysis.afresh import extract_afresh
+from ..analysis.catalogue import DESCRIPTIONS
 from ..analysis.extraction import Extraction
 from ..analysis.memory import Memory
 from ..analysis.panel import Panel
@@ -57,8 +58,13 @@ class Reanalysis:
         pipeline, settings = max(judging, key=lambda each: bool(each[0].stores))
         return cls(pipeline, settings, plan.state_dir, next(iter(pipeline.stores), default_store))
 
-    def run(self, only: set[int] | None, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
-        """Judge the runs with these keys, or else all."""
+    def run(
+        self,
+        only: set[int] | None,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+        knows_every_rule: bool = False,
+    ) -> None:
+        """Judge the runs with these keys, or else all. If it `knows_every_rule`, any other rule has been deleted."""
         with read_store(self.store) as reader:
             store_id = reader.store_id
         with closing(LessonFile(self._state.root, store_id.encode())) as lessons, revisit(self.store) as store:
@@ -67,7 +73,11 @@ class Reanalysis:
             runs = self._oldest_first(only if remembers else None)
             panel = Panel(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
             extraction = Extraction(panel.signals, Lens(self._state.key, self._censors()))
-            ours = {*panel.types, *(name for name, _ in self._settings.detectors)}
+            known = {*panel.types, *(name for name, _ in self._settings.detectors)}
+
+            def ours(type_: str) -> bool:
+                return type_ in known or (knows_every_rule and type_ not in DESCRIPTIONS)
+
             news: list[Finding] = []
             for done, row in enumerate(runs):
                 progress(done, len(runs))
@@ -86,7 +96,7 @@ class Reanalysis:
             return sorted(runs, key=lambda run: (run.start_ns, run.key))
 
     def _judge(
-        self, store: Revisit, row: RunRow, panel: Panel, extraction: Extraction, ours: set[str]
+        self, store: Revisit, row: RunRow, panel: Panel, extraction: Extraction, ours: Callable[[str], bool]
     ) -> tuple[list[Finding], list[Finding]]:
         """The findings of our types that the run had, and the revisions to write."""
         # Read before the run is, so that a pipeline which judges a later span has the last word.
@@ -94,7 +104,7 @@ class Reanalysis:
         views, findings = store.read(row.key, row.trace)
         run = Run(extract_afresh(views, extraction))
         ended = any(map(is_root, run.tree.roots)) or abs(now - row.end_ns) > self._settings.idle * 1e9
-        before = [finding for finding in findings if finding.type in ours]
+        before = [finding for finding in findings if ours(finding.type)]
         return before, revise(Verdict(before), panel.judge(row.trace, run, ended), ended, now // 1000)[1]
 
     def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:

@@ -110,3 +110,11 @@ def test_it_works_beside_a_running_pipeline(tmp_path):
 def test_a_missing_store_is_an_error_and_is_not_created(tmp_path):
     done = cli("analyse", cwd=tmp_path)
     assert (done.returncode, "there is no store" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_a_deleted_rules_findings_go_only_when_a_file_says_which_rules_there_are(tmp_path):
+    fill(tmp_path, [traces(tool("pay", {}, "refunded"), root())], RULE)
+    write(tmp_path / "capybara.db", findings=[finding(type="unfaithful")])
+    assert cli_json("analyse", cwd=tmp_path)["withdrawn"] == 0
+    assert cli_json("analyse", "-c", configured(tmp_path, {}), cwd=tmp_path)["withdrawn"] == 1
+    assert types(tmp_path) == ["unfaithful"]

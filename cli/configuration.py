@@ -19,6 +19,8 @@ def load(source: str | None, options: Options, before_warnings: Callable[[Config
     """`source` is a path, `file:PATH` or a bundled configuration's name; None is the default pipeline."""
     document = read(_find("default" if source is None else source, bundled_only=source is None))
     _set_store(document, options.db)
+    if options.state_dir:
+        document.override(("service", "state_dir"), str(options.state_dir), "the temporary state")
     if options.otlp is not None:
         _move_http_listener(document, options.otlp)
     if options.no_content:

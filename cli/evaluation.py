@@ -25,7 +25,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
     labels = read_labels(path)
     traces = traces or _beside(path)
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
-        scratch = replace(options, db=Path(folder, "eval.db"))
+        scratch = replace(options, db=Path(folder, "eval.db"), state_dir=Path(folder, "state"))
         plan = load(config, scratch if traces else options).plan
         store = next((path for each in plan.pipelines for path in each.stores), options.db or default_store())
         if traces:

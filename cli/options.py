@@ -18,6 +18,7 @@ class Options:
     db: Path | None = None
     no_content: bool = False
     otlp: str | None = None
+    state_dir: Path | None = None  # for a command whose store is temporary
 
 
 def options(ctx: typer.Context) -> Options:

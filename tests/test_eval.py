@@ -82,3 +82,10 @@ def test_the_documented_detector_works_as_a_third_partys(tmp_path):
     labels = labelled(tmp_path, [{"run": "big", "expect": ["bulky_result"]}, {"run": "small", "expect": []}])
     [score] = cli_json("eval", labels, "-no-content", cwd=tmp_path, env={"PYTHONPATH": os.fspath(tmp_path)})["types"]
     assert (score["hits"], score["f1"]) == (1, 1)
+
+
+def test_it_leaves_a_pipelines_state_folder_alone(tmp_path):
+    default = (ROOT / "configs" / "default.yaml").read_text()
+    (config := tmp_path / "pipeline.yaml").write_text(f"{default}  state_dir: {tmp_path / 'state'}\n")
+    assert evaluate(labelled(tmp_path), [str(TRACES)], Options(), str(config))
+    assert not (tmp_path / "state").exists()

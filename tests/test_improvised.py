@@ -102,3 +102,15 @@ def test_a_failure_is_admitted_in_many_languages(reply):
 )
 def test_words_that_only_look_like_an_admission_are_none(reply):
     assert stance_of(reply) is None
+
+
+@pytest.mark.parametrize(("command", "count"), [("diff a b", 0), ("git grep -n TODO", 0), ("diff a b && make", 1)])
+def test_a_command_that_answers_by_its_exit_status_has_not_failed(tmp_path, command, count):
+    call, result = calls("Bash", {"command": command}), "Exit code 1"
+    spans = [
+        llm("ask", [QUESTION], call, at=1),
+        tool("Bash", {"command": command}, result, at=2, error=result),
+        llm("answer", [QUESTION, call, returns(result)], "I have checked that.", at=3),
+        root(),
+    ]
+    assert len(improvised(tmp_path, spans)) == count

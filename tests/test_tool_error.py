@@ -93,3 +93,29 @@ def test_a_call_without_a_span_was_never_called_successful(tmp_path):
     question, call = says("user", "Who is on?"), calls("get_roster", {})
     history = [question, call, returns('{"error": "not found"}')]
     assert not tool_errors(tmp_path, llm("ask", [question], call, at=1), llm("answer", history, "I can't say.", at=2))
+
+
+def test_a_crash_that_the_agent_goes_on_to_debug_is_no_finding(tmp_path):
+    crash, run = "Traceback (most recent call last):", {"command": "python a.py"}
+    history = [says("user", "Fix it"), calls("bash", run), returns(crash)]
+    reads = llm("reads", history, calls("edit", {}, "c2"), at=2)
+    assert not tool_errors(tmp_path, tool("bash", run, crash, at=1), reads, tool("edit", {}, "done", at=3))
+
+
+@pytest.mark.parametrize(
+    ("payload", "reports"),
+    [
+        ({"errcode": 40001, "errmsg": "invalid credential"}, True),
+        ({"errcode": 0, "errmsg": "ok"}, False),
+        ({"Error Message": "Invalid API call"}, True),
+        ({"fault": {"faultstring": "Quota violation"}}, True),
+        ({"detail": "Not authenticated"}, True),
+        ({"detail": "Two rooms, sea view"}, False),
+        ("connect ECONNREFUSED 10.0.0.3:5432", True),
+        ("curl: (6) Could not resolve host: shop", True),
+        ("Something went wrong. Please try again later.", True),
+        ("Something went wrong with Rome's economy in the third century", False),
+    ],
+)
+def test_errors_as_web_services_and_their_clients_word_them(payload, reports):
+    assert bool(report(payload)) is reports

@@ -1,5 +1,6 @@
 """`improvised`: a tool call failed, and the model answered as if it had not."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -20,15 +21,21 @@ from .unsupported_claim import NEW_FIGURES
 
 _MAX_OPEN = 16
 _DEFECTS = {BLANK: "returned nothing", BROKEN: "returned broken JSON", MARKUP: "returned a web page"}
+# These commands answer a question by their exit status.
+_PROBE = re.compile(
+    r'(?:\{\s*"(?:command|cmd)":\s*")?(?:(?:git )?(?:diff|grep)|rg|cmp|test|which|pgrep|command -v) '
+    r'(?:\\.|[^"&;\\])*(?:"|\Z)'
+)
 
 STANCE = BodySignal("stance", ("assistant",), lambda reading: stance_of(reading.text))
 NO_FAULT = BodySignal("no_fault", ("result",), lambda reading: reading.json is None and is_no_fault(reading.text))
+PROBES = BodySignal("probe", ("call",), lambda reading: _PROBE.match(reading.text) is not None)
 
 
 class Improvised(Detector[DetectorSettings]):
     severity = "error"
     needs_ending = True
-    signals = (REPORTS_ERROR, SHAPE, NO_FAULT, STANCE, NEW_FIGURES)
+    signals = (REPORTS_ERROR, SHAPE, NO_FAULT, PROBES, STANCE, NEW_FIGURES)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if not any(map(_cause, run.tool_calls)):
@@ -107,6 +114,8 @@ def _is_clear(failure: Failure, reply: Step, structured: set[str]) -> bool:
     call = failure.call
     job = read_name(call.tool).job
     if job == "aside" or NO_FAULT.of(call.result):
+        return False
+    if job == "shell" and PROBES.of(call.arguments) and not reported_error(call):
         return False
     if failure.cause not in _DEFECTS.values() or call.tool in structured:
         return True

@@ -34,11 +34,14 @@ class ToolError(Detector[DetectorSettings]):
 
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
+        last_call = max((call.time for call in run.tool_calls), default=0)
         for call in run.tool_calls:
             # Without a span of its own, nothing has called it successful.
             if call.call and (report := reported_error(call)) and not call.failed:
-                wording = None if _is_a_programs(call, report) else IDENTITY.of(call.result)
-                repeats[call.tool, report, wording].append(call)
+                if not _is_a_programs(call, report):
+                    repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
+                elif not (call.read_by and call.read_by.step.start <= last_call):  # else the agent worked on
+                    repeats[call.tool, report, None].append(call)
         for (tool, report, _), (first, *again) in repeats.items():
             times = f", {len(again) + 1:,} times" if again else ""
             yield Flag(

@@ -40,6 +40,8 @@ _ERROR = re.compile(
     | (?:failed|unable)\ to\ \w | could\ ?n[o']t\ (?:connect|open|read|fetch|parse|resolve|retrieve|load)
     | (?:[\w'-]+\ ){1,3}(?:failed|timed\ out)(?::(?!\s*\d+\s*(?:[,\n]|\Z))|\.?[ ]*(?:\Z|\n\n)|\ (?:with|after|due)\b)
     | (?:permission|access)\ denied(?:[:.]|\s*\Z) | connection\ (?:refused|reset) (?:[:.]|\ by|\s*\Z)
+    | (?:connect|read|write|getaddrinfo)\ (?-i:E[A-Z_]{4,12})\b | curl:\ \(\d+\)\ | socket\ hang\ up\s*\Z
+    | (?:(?:oops|sorry)\W{1,2})?something\ went\ wrong(?:[.!:,]|\ while|\s*\Z)
     | rate\ limit\ (?:exceeded|reached) | (?:service\ unavailable|unauthorized|forbidden)\.?\s*\Z
     | [^\s，。:：]{0,16}(?:错误|錯誤|失败|失敗|出错|异常)(?:[:：]|[。！]?\s*\Z)
     """,
@@ -60,11 +62,32 @@ _NO_FAULT = re.compile(
     r"|already (?:stopped|closed|exited|terminated|killed)|not running, so"
 )
 
-_ERROR_FIELDS = ("error", "Error", "err", "errors", "error_message", "errorMessage", "error_msg", "exception")
+_ERROR_FIELDS = (
+    *("error", "Error", "err", "errors", "exception", "faultstring"),
+    *("error_message", "errorMessage", "ErrorMessage", "Error Message", "error_msg", "errorMsg", "errmsg", "errMsg"),
+)
+# Web frameworks and gateways answer a refused request with one of these and nothing else.
+_LONE_FIELDS = ("detail", "message", "fault")
+_REFUSAL = re.compile(
+    r"(?:not (?:authenticated|found)|unauthori[sz]ed|forbidden|bad (?:credentials|request|gateway)|too many requests"
+    r"|internal server error|invalid (?:api key|token|credentials)|method not allowed)\.?",
+    re.IGNORECASE,
+)
 _CODE_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
 _WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent")
 _VERDICT_FIELDS = frozenset(
-    {*_ERROR_FIELDS, *_CODE_FIELDS, *_WRAPPER_FIELDS, "isError", "is_error", "ok", "success", "code", "type"}
+    (
+        *_ERROR_FIELDS,
+        *_CODE_FIELDS,
+        *_WRAPPER_FIELDS,
+        *_LONE_FIELDS,
+        "isError",
+        "is_error",
+        "ok",
+        "success",
+        "code",
+        "type",
+    )
 )
 _NO_ERROR = frozenset({"", "none", "null", "nil", "false", "0", "ok", "success", "no error", "no errors", "n/a", "-"})
 # These make an object an account of something else: a log entry, a job, a file, a linter's report.
@@ -152,6 +175,10 @@ def _in_object(fields: dict[Any, Any], depth: int) -> Report | None:
         if name in fields and _has_content(fields[name]) and (name != "errors" or _is_bare(fields)):
             return Report("an error field", fields[name])
     message = fields.get("message") or fields.get("detail") or fields.get("msg")
+    if len(fields) == 1 and isinstance(message, str) and _REFUSAL.fullmatch(message):
+        return Report("an error message", message)
+    if len(fields) == 1 and "fault" in fields:
+        return _in_value(fields["fault"], depth + 1)
     for name in ("ok", "success"):
         if fields.get(name) is False:
             return Report(f"{name}: false", message)

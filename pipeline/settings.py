@@ -16,7 +16,7 @@ Duration = Annotated[
 class Settings(BaseModel):
     """Unknown keys are errors. Give a secret the type `SecretStr`, so that it is never printed."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     def store_path(self) -> Path | None:
         """The file that this component stores runs in, if it is a store. State is kept beside it."""

@@ -39,6 +39,11 @@ def test_a_new_shape_is_reported_once_and_then_adopted(tmp_path):
     assert (finding.trace, finding.summary) == (trace_id("run 3").hex(), "get_fare no longer returns `canary_fare`")
 
 
+@pytest.mark.parametrize(("text", "count"), [("No results found.", 0), ("No fares available today", 0), ("Fare: 3", 1)])
+def test_saying_that_nothing_was_found_is_not_malformed(tmp_path, text, count):
+    assert len(sent(tmp_path, run(1, OLD, OLD, text))) == count
+
+
 def test_the_shape_outlives_a_restart_and_a_run_judged_again_keeps_its_findings(tmp_path):
     runs = [run(1, OLD), run(2, OLD), run(3, NEW), run(4, *[NEW | {"offer": "x"}] * 12)]
     assert [len(sent(tmp_path, each)) for each in runs] == [0, 0, 1, 0]

@@ -34,6 +34,9 @@ _FIELD_NAME = re.compile(r"[@$_]*[^\W\d_][\w -]{0,39}")
 _IDENTIFIER = re.compile(r".*\d{3}|.*\d[a-z]+\d|.*[ _-]\d+$|[A-Z\d]{1,5}$")
 _JSON_OPENING = re.compile(r'\{\s*("|$)|\[\s*([{\["]|-?[\d.]+\s*,|$)')
 _PAGE_OPENING = re.compile(r"<(!doctype|html|head|body|h1|\?xml)", re.IGNORECASE)
+_NOTHING_FOUND = re.compile(
+    r"(no|0) (\w+ ){0,3}(results?|match(es)?|found|available)\b.{0,120}|nothing (was )?found\b.{0,120}", re.IGNORECASE
+)
 _CUT_MARK = re.compile(r"truncated|omitted|(\.\.\.|…)\W*$", re.IGNORECASE)
 
 _encoded: Memo[tuple[Lens, Any], bytes] = Memo(4 << 20)
@@ -59,7 +62,7 @@ def form_of_text(text: str) -> int | None:
     if not (bare := text.strip()):
         return BLANK
     at_a_limit = len(text) >= 256 and (len(text) % 500 == 0 or len(text).bit_count() == 1)
-    if at_a_limit or bare in ("null", "None"):
+    if at_a_limit or bare in ("null", "None") or _NOTHING_FOUND.fullmatch(bare):
         return None
     if _JSON_OPENING.match(bare):
         return None if _CUT_MARK.search(bare[-120:]) else BROKEN

@@ -3,17 +3,21 @@
 import json
 import os
 import random
+import sys
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from capybara_collector.pipeline.model import Usage
+from capybara_collector.receivers.files.birth import birth_time
+from capybara_collector.receivers.files.formats.claude import relatives
 from capybara_collector.receivers.files.formats.claude.messages import project_of
 from capybara_collector.receivers.files.outbox import Outbox
 from capybara_collector.receivers.files.reading import FileReader
 from tests.harness import pass_through
 from tests.process import cli_json
-from tests.transcripts import Log, jsonl, stored, write
+from tests.transcripts import Log, at, jsonl, stored, write
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 HOUR = {"cache_creation_input_tokens": 50, "cache_creation": {"ephemeral_1h_input_tokens": 30}}
@@ -105,6 +109,26 @@ def test_the_earliest_log_owns_the_lines_that_a_resumed_one_repeats(tmp_path, co
         "old": ("First", 10),
         "new": ("Second", 5),
     }
+
+
+def test_an_original_that_goes_on_after_its_fork_still_owns_their_lines(tmp_path, monkeypatch):
+    old, new = Log("old").user("First").reply("m1", "One"), Log("new", 50).user("Second").reply("m2", "Two", out=5)
+    fork = write(tmp_path / "new.jsonl", [line | {"sessionId": "new"} for line in old.lines] + new.lines)
+    old.second = 100
+    original = write(tmp_path / "old.jsonl", old.user("Third").reply("m3", "Three", out=1).lines)
+    born = {path: datetime.fromisoformat(at(second)).timestamp() for path, second in ((original, 1), (fork, 50))}
+    monkeypatch.setattr(relatives, "birth_time", born.get)
+    assert {name: row.tokens_out for name, (row, _) in imported(tmp_path, fork, original).items()} == {
+        "old": 11,
+        "new": 5,
+    }
+
+
+def test_a_files_birth_is_not_its_last_change(tmp_path):
+    os.utime(path := write(tmp_path / "log.jsonl", ""), (0, 0))
+    if (born := birth_time(path)) is None or sys.platform == "darwin":
+        pytest.skip("no birth time is kept, or setting an earlier time moves it")
+    assert born == pytest.approx(path.stat().st_ctime, abs=60)
 
 
 @pytest.mark.parametrize(

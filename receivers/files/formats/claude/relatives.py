@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -12,8 +13,10 @@ import msgspec
 
 from .....pipeline.errors import CapybaraError
 from .....pipeline.userfiles import read_json
+from ...birth import birth_time
 
 _HEAD_LINES = 200
+_FIRST_WRITE_SECONDS = 10
 _TAIL_BYTES = 2**16
 _TIMESTAMP = re.compile(rb'"timestamp": ?"(\d[\w:.+-]+)"')
 _SAFE_NAME = re.compile(r"[\w-]{1,128}")
@@ -58,9 +61,16 @@ class Skim:
         self._offset = self._modified = 0
 
     @property
-    def age(self) -> tuple[list[str], int, str]:
+    def age(self) -> tuple[bool, list[str], int, str]:
         """Least for the earliest log. A copy keeps its original's times, and goes on after the original's end."""
-        return self._times, self._modified, self._path.name
+        return not self._began_here(), self._times, self._modified, self._path.name
+
+    def _began_here(self) -> bool:
+        """Whether the file is as old as its first line. That still tells once the original has gone on too."""
+        with suppress(OSError, ValueError):
+            if self._times and (born := birth_time(self._path)):
+                return abs(born - datetime.fromisoformat(self._times[0]).timestamp()) < _FIRST_WRITE_SECONDS
+        return False
 
     def catch_up(self) -> "Skim":
         with suppress(OSError), self._path.open("rb", 2**18) as file:

@@ -1,0 +1,21 @@
+"""When a file was created."""
+
+import ctypes
+import os
+import struct
+from pathlib import Path
+
+_AT_FDCWD = -100
+_STATX_BTIME = 0x800
+_STATX = struct.Struct("=I76xq168x")  # which fields were filled, and the birth time's seconds
+_statx = getattr(ctypes.CDLL(None), "statx", None)
+
+
+def birth_time(path: Path) -> float | None:
+    """Unix seconds, or None where the file system keeps none. On Linux `os.stat` does not give it."""
+    if _statx is None:
+        return getattr(path.stat(), "st_birthtime", None)
+    buffer = ctypes.create_string_buffer(_STATX.size)
+    failed = _statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_BTIME, buffer)
+    filled, seconds = _STATX.unpack(buffer)
+    return None if failed or not filled & _STATX_BTIME else float(seconds)

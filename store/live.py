@@ -72,7 +72,7 @@ class LiveStore:
             db.execute("BEGIN")
             db.set_progress_handler(abandoned, _STEPS_BETWEEN_CHECKS)
             try:
-                yield LiveReader(db)
+                yield LiveReader(db, self._path)
             finally:
                 db.set_progress_handler(None, 0)
                 db.rollback()

@@ -10,7 +10,7 @@ from rapidfuzz.distance import Indel
 
 from ..analysis.counting import Totals
 from ..pipeline.jsontext import structure
-from ..pipeline.model import Message
+from ..pipeline.model import Body, Message
 from ..store.content import StoredRun
 from .moves import Move, moves_of, text_of
 
@@ -108,7 +108,12 @@ def _keyed(move: Move) -> _Keyed:
 def _identity(message: Message) -> bytes:
     """The same for the same text, and for the same JSON however it is spelled."""
     parsed = structure(message.body.text or "")
-    return message.body.key if parsed is None else _sorted_json(parsed)
+    return _text_key(message.body) if parsed is None else _sorted_json(parsed)
+
+
+def _text_key(body: Body) -> bytes:
+    """A masked body's own key tells of the secret too, which a replay has only as its mask."""
+    return body.key if body.text is None else Body.key_of(body.role, body.text)
 
 
 def _blocks(
@@ -151,7 +156,8 @@ def _chunks(before: Sequence[Message], after: Sequence[Message]) -> Chunks | Non
     def ranked(documents: Sequence[Message]) -> dict[Hashable, tuple[int, Message]]:
         # By text, because some stores give new ids each time; by id where there is no text.
         named = (
-            ((m.body.key, "" if m.body.text != "" else m.call_id), (rank, m)) for rank, m in enumerate(documents, 1)
+            ((_text_key(m.body), "" if m.body.text != "" else m.call_id), (rank, m))
+            for rank, m in enumerate(documents, 1)
         )
         return dict(sorted(dict(reversed(list(named))).items(), key=lambda each: each[1][0]))
 

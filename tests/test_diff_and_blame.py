@@ -136,3 +136,9 @@ def test_blame_on_runs_that_people_labelled(tmp_path):
             among_three += case["blame"] in spans[:3]
     assert first / len(cases) >= 0.30
     assert among_three / len(cases) >= 0.55
+
+
+def test_a_secret_and_its_mask_are_no_divergence(tmp_path):
+    given = ("key AKIA" + "Q3ZT7XK2M9PLW4RB", "key [REDACTED:aws_access_key]")
+    a, b = (run(trace, [("read", {}, text)]) for trace, text in zip("ab", given, strict=True))
+    assert diffed(tmp_path, a, b, redact=None).first_divergence is None

@@ -123,7 +123,9 @@ def findings(
             render.print_json_list(map(finding_document, result.findings[:limit]))
         elif result:
             if output or not sarif:
-                print_findings(store, result.findings, limit, "No new findings." if baseline else "No findings.")
+                failing = set(map(id, result.failing))  # first, so that a long table does not leave them out
+                ranked = sorted(result.findings, key=lambda each: id(each) not in failing)
+                print_findings(store, ranked, limit, "No new findings." if baseline else "No findings.")
         elif not follow:
             _list(store, key, wanted, limit, json)
         if wanted.muted is False and store.mutes():

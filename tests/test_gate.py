@@ -110,3 +110,10 @@ def test_what_is_no_baseline_is_refused_by_name(tmp_path, text):
 def test_every_built_in_detector_is_in_the_catalogue():
     ours = {name for name, point in installed("detectors").items() if point.module.startswith("capybara_collector.")}
     assert ours - set(DESCRIPTIONS) == {"rules"}
+
+
+def test_what_fails_the_gate_is_listed_first(tmp_path):
+    assert cli("demo", "-db", "capybara.db", cwd=tmp_path).returncode == 0
+    oldest = json.loads(cli("findings", "--json", cwd=tmp_path).stdout)[-1]["type"]
+    assert oldest not in cli("findings", "--limit", "1", cwd=tmp_path).stdout
+    assert oldest in cli("findings", "--fail-on", oldest, "--limit", "1", cwd=tmp_path).stdout

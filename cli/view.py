@@ -11,6 +11,7 @@ import typer
 
 from ..pipeline.errors import CapybaraError
 from .background import Background
+from .named_run import named_run
 from .options import Options, options, store_path
 
 if TYPE_CHECKING:
@@ -24,7 +25,14 @@ def view(
     ] = None,
 ) -> None:
     """Browse a store in the terminal, live while another process writes it."""
-    browse(store_path(ctx), run, options(ctx))
+    path = store_path(ctx)
+    if run is not None:
+        with named_run(ctx, run) as (store, row):
+            run = row.trace
+            if store.path != path:  # a capture's temporary store, which lasts only this long
+                browse(store.path, run, options(ctx))
+                return
+    browse(path, run, options(ctx))
 
 
 def browse(store: Path, run: str | None, given: Options | None = None) -> None:

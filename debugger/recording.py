@@ -105,7 +105,14 @@ def record(stored: StoredRun, trace: str) -> Recording:
 
 
 def tool_uses(stored: StoredRun) -> list[ToolUse]:
-    return [_tool_use(stored, call) for call in stored.run.tool_calls]
+    uses = [_tool_use(stored, call) for call in stored.run.tool_calls]
+    # An edit may put a result in the place of a failure, which does not show whether the tool returns text.
+    texts = {use.tool for use in uses if "text" in use.manners}
+    texts -= {use.tool for use in uses if not use.failure and "text" not in use.manners}
+    for use in uses:
+        if use.tool in texts and "text" not in use.manners:
+            use.manners.append("text")
+    return uses
 
 
 def final_answer(stored: StoredRun) -> str:

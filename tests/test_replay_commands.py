@@ -218,8 +218,16 @@ def test_a_file_that_is_no_golden_is_an_error(text, priced):
 def test_text_that_holds_json_is_replayed_as_text(tmp_path):
     program = """import capybara
 capybara.init()
-text, data = capybara.trace(tool="text")(lambda: '{"a": 1}'), capybara.trace(tool="data")(lambda: {"a": 1})
-capybara.trace(kind="agent")(lambda: print(type(text()).__name__, type(data()).__name__))()"""
+text, data = capybara.trace(tool="text")(lambda n: str(1 / n)), capybara.trace(tool="data")(lambda: {"a": 1})
+@capybara.trace(kind="agent")
+def agent():
+    print(type(text(1)).__name__, type(data()).__name__)
+    print("edited", repr(text(0)))
+agent()"""
     command, env = ("--", sys.executable, "-c", program), {"PYTHONPATH": ROOT / "sdk/python"}
     assert "str dict" in cli("exec", *command, cwd=tmp_path, env=env).stdout
-    assert "str dict" in cli("replay", "latest", "--json", *command, cwd=tmp_path, env=env).stderr
+    [golden] = cli_json("export", "latest", "--golden", cwd=tmp_path)["files"]
+    failed = json.loads((tmp_path / golden).read_text())["tools"][-1]["span_id"]
+    (tmp_path / "edit.json").write_text("[1]")
+    done = cli("replay", "latest", "-span", failed, "-output", "edit.json", "--json", *command, cwd=tmp_path, env=env)
+    assert "str dict\nedited '[1]'" in done.stderr

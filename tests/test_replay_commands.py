@@ -231,3 +231,19 @@ agent()"""
     (tmp_path / "edit.json").write_text("[1]")
     done = cli("replay", "latest", "-span", failed, "-output", "edit.json", "--json", *command, cwd=tmp_path, env=env)
     assert "str dict\nedited '[1]'" in done.stderr
+
+
+def test_a_plain_function_that_returned_a_coroutine_does_so_in_a_replay(tmp_path):
+    program = """import asyncio, capybara
+capybara.init()
+async def share(n):
+    return 6 // n
+tool = capybara.trace(tool="share")(lambda n: share(n))
+@capybara.trace(kind="agent")
+async def agent():
+    print("got", *await asyncio.gather(tool(2), tool(0), return_exceptions=True))
+asyncio.run(agent())"""
+    command, env = ("--", sys.executable, "-c", program), {"PYTHONPATH": ROOT / "sdk/python"}
+    printed = cli("exec", *command, cwd=tmp_path, env=env).stdout.splitlines()[0]
+    done = cli("replay", "latest", "--json", *command, cwd=tmp_path, env=env)
+    assert (printed[:5], printed in done.stderr, len(json.loads(done.stdout)["served_tools"])) == ("got 3", True, 2)

@@ -60,23 +60,39 @@ class Call:
         else:
             self._fail(error)
 
-    def recorded(self) -> tuple[Any] | None:
-        """What a replay has in place of the real call, if anything: a value, or a generator's items."""
+    def recorded(self, *, is_plain: bool = False) -> tuple[Any] | None:
+        """What a replay has in place of the real call, if anything: a value, or a generator's items.
+
+        A function that `is_plain` and returned a coroutine gets one again.
+        """
         if not self.replayed or not (tool := self._target.tool):
             return None
         verdict = replay.ask(tool, self._arguments)
         if verdict["action"] == "run":
             return None
-        if verdict["action"] == "raise":
-            raise replay.recorded_error(verdict["type"], verdict["message"])
         if verdict["action"] == "stop":
             self._fail(replay.recorded_error("ReplayStopped", verdict["message"]))
             replay.stop(verdict["message"])
+
+        async def later() -> Any:
+            return self._outcome(tool, verdict)
+
+        return (later() if is_plain and verdict.get("promise") else self._outcome(tool, verdict),)
+
+    def _outcome(self, tool: str, verdict: dict[str, Any]) -> Any:
+        if verdict["action"] == "raise":
+            raise replay.recorded_error(verdict["type"], verdict["message"])
         if verdict.get("text") and not self._steps:
-            return (verdict["output"],)
+            return verdict["output"]
         declared = schemas.DECLARED.get(tool)
         build = rebuild.items_of if self._steps else rebuild.value_of
-        return (build(verdict["output"], self._target.returns, declared.hint if declared else Any),)
+        return build(verdict["output"], self._target.returns, declared.hint if declared else Any)
+
+    def note(self, manner: str) -> None:
+        """How a tool gave its result, which a replay cannot tell from the text of it."""
+        if self._span and self._target.tool:
+            with suppress(Exception):
+                self._span.set_attribute(f"capybara.{manner}", True)
 
     def yielded(self, item: object) -> None:
         if self._span:
@@ -87,9 +103,8 @@ class Call:
         self._end(lambda: dumps(self._items))
 
     def returned(self, value: object) -> None:
-        if type(value) is str and self._span and self._target.tool:
-            with suppress(Exception):
-                self._span.set_attribute("capybara.text", True)  # or a replay would parse text that holds JSON
+        if type(value) is str:
+            self.note("text")
         self._end(lambda: self._snapshot.text(value))
 
     def _fail(self, error: BaseException) -> None:

@@ -66,9 +66,10 @@ def _plain(function: _Function, target: Target) -> _Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = Call(target, args, kwargs)
         with call:
-            recorded = call.recorded()
+            recorded = call.recorded(is_plain=True)
             result = recorded[0] if recorded else function(*args, **kwargs)
         if type(result) is CoroutineType:
+            call.note("promise")
             return _awaited(call, result)
         call.returned(result)
         return _ready(result) if recorded and awaitable else result

@@ -160,8 +160,8 @@ def _stand_in(tree: RunTree, call: ToolCall) -> Document:
         "tool": call.tool,
         "call_id": call.call_id,
         "findings": [],
-        "inputs": _messages(filter(None, [tree.arguments(call)])),
-        "outputs": _messages(filter(None, [tree.result(call)])),
+        "inputs": _messages(filter(None, [tree.stored.arguments(call)])),
+        "outputs": _messages(filter(None, [tree.stored.result(call)])),
         "attributes": {},
     }
 

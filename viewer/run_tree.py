@@ -13,7 +13,6 @@ Node = Step | ToolCall
 class RunTree:
     def __init__(self, stored: StoredRun) -> None:
         self.stored = stored
-        self.arguments, self.result = stored.arguments, stored.result
         run = stored.run
         self.billed = {call.step.span: call.step for call in run.billed}
         self.tool_calls = {call.step.span: call for call in run.tool_calls if call.call}

@@ -29,7 +29,7 @@ def name(tree: RunTree, node: Node) -> str:
 def subject(tree: RunTree, node: Node) -> str:
     """What tells it from others of its name: a tool's arguments, a retrieval's query, or a model. Reads the store."""
     if call := tree.call_of(node):
-        return preview(tree.arguments(call))
+        return preview(tree.stored.arguments(call))
     assert isinstance(node, Step)
     if node.kind == "retrieval":
         return preview(next(iter(tree.stored.inputs(node.span)), None))
@@ -59,7 +59,7 @@ def _named(arguments: dict[str, Any]) -> str:
 
 def gist(tree: RunTree, node: Node) -> str:
     """`subject` for a narrow column: the first text argument comes bare, and of a long path only the end."""
-    arguments = (_arguments(tree.arguments(call)) if (call := tree.call_of(node)) else None) or {}
+    arguments = (_arguments(tree.stored.arguments(call)) if (call := tree.call_of(node)) else None) or {}
     lead = next((name for name, value in arguments.items() if isinstance(value, str) and value.strip()), None)
     if lead is None:
         return subject(tree, node)
@@ -79,7 +79,7 @@ def failure(tree: RunTree, node: Node) -> str:
             reasons.append(": ".join(str(part) for part in said if part))
         # After the exception's own words: some libraries put a whole traceback in the status.
         reasons += [rest.status_message, str(rest.attributes.get("error.type") or "")]
-    if (call := tree.call_of(node)) and (result := tree.result(call)):
+    if (call := tree.call_of(node)) and (result := tree.stored.result(call)):
         reasons.append(result.body.text or "")
     return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")
 

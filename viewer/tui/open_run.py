@@ -146,8 +146,8 @@ class OpenRun:
             ([], []) if isinstance(node, ToolCall) else (stored.inputs(node.span), stored.outputs(node.span))
         )
         if call := self.tree.call_of(node):
-            inputs = inputs or [*filter(None, [self.tree.arguments(call)])]
-            return [], inputs, outputs or [*filter(None, [self.tree.result(call)])]
+            inputs = inputs or [*filter(None, [self.tree.stored.arguments(call)])]
+            return [], inputs, outputs or [*filter(None, [self.tree.stored.result(call)])]
         return *split_turn(inputs), outputs
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[Hashable]:

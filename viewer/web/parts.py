@@ -146,7 +146,8 @@ class RunParts:
         earlier, inputs, outputs = self._exchange(step)
         # Some sources record a tool's work on its own span alone.
         if not any(message.role == "result" for message in inputs):
-            told = [each(read) for read in self._read_by[step.span] for each in (self.tree.arguments, self.tree.result)]
+            readers = self.tree.stored.arguments, self.tree.stored.result
+            told = [each(read) for read in self._read_by[step.span] for each in readers]
             inputs = [*filter(None, told), *inputs]
         return {
             "node": self.position[step.span],
@@ -173,8 +174,8 @@ class RunParts:
             span = self._content_spans.get(node.span, node.span)
             inputs, outputs = self.stored.inputs(span), self.stored.outputs(span)
         if call := self.tree.call_of(node):
-            inputs = inputs or list(filter(None, [self.tree.arguments(call)]))
-            return [], inputs, outputs or list(filter(None, [self.tree.result(call)]))
+            inputs = inputs or list(filter(None, [self.tree.stored.arguments(call)]))
+            return [], inputs, outputs or list(filter(None, [self.tree.stored.result(call)]))
         return *split_turn(inputs), outputs
 
     @cached_property

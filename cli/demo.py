@@ -38,7 +38,7 @@ def demo(ctx: typer.Context) -> None:
     with read_store(store) as reader:
         invented = next((run.trace for run in reader.runs(RunFilter(finding="improvised"), 1)), None)
     if has_terminal():
-        browse(store, invented)
+        browse(store, invented, options(ctx))
     else:
         runs(ctx)
         if invented:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from ..debugger.cases import case_files, case_of, short_name
+from ..debugger.cases import TESTS_FOLDER, case_files, case_of, short_name
 from ..debugger.golden import golden_of, indented
 from ..debugger.recording import record
 from ..pipeline.errors import CapybaraError
-from ..pipeline.private import write_whole
+from ..pipeline.private import write_files
 from ..store.reader import Reader, RunRow
 from ..viewer.text import safe
 from ..viewer.web import page
@@ -17,8 +17,6 @@ from . import render
 from .launch import CommandArgument, launch_of
 from .named_run import RunArgument, named_run
 from .render import AllOption, JsonOption
-
-_TESTS = Path("capybara_tests")
 
 
 def export(
@@ -42,7 +40,7 @@ def export(
     """Write a run as a pytest case that runs the agent on its tool results, as a golden, or as a web page."""
     if golden + html + bool(command) > 1:
         raise CapybaraError("choose one: --golden, --html, or a pytest case with its command")
-    path = (output or (Path() if html else _TESTS)).expanduser()
+    path = (output or (Path() if html else TESTS_FOLDER)).expanduser()
     with named_run(ctx, run, everything) as (store, row):
         if html:
             files = {_place(path, page.file_name(row.trace), ".html", ".htm"): page.run_page(store, row)}
@@ -50,11 +48,7 @@ def export(
             files = {_place(path, f"golden_{short_name(row)}.json", ".json"): indented(golden_of(store, row))}
         else:
             files = _case(store, row, command, path)
-    for file, content in files.items():
-        try:
-            write_whole(file, content)
-        except OSError as error:
-            raise CapybaraError(f"cannot write {file}: {error.strerror}") from None
+    write_files(files)
     if json:
         render.print_json([render.to_json({"run": row.id, "files": list(map(str, files))})])
     else:

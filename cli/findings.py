@@ -105,7 +105,7 @@ def findings(
         raise CapybaraError("-o names the file for --sarif")
     path = _store_of(ctx, config) if config else store_path(ctx)
     with _opened(ctx, path, run, everything, store_only=follow or bool(config)) as (store, key):
-        if fail_on:
+        if fail_on or kind:
             _check_types(ctx, config, store, gate.fail_on.union([kind.lower()] if kind else []))
         problem = None if fingerprint is None else store.fingerprint(fingerprint)
         least = cast(Severity | None, severity and severity.value)

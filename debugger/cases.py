@@ -15,6 +15,8 @@ from .golden import Divergence, Found, indented, kinds_of, states
 from .recording import Part, Recording, Turn, final_answer
 from .replay.report import Replay
 
+TESTS_FOLDER = Path("capybara_tests")
+
 # These are about what a tool returned. It is served as it was, so no change to the agent ends them.
 _OF_TOOL_RESULTS = {"tool_error", "drift", "malformed", "empty_payload", "prompt_injection"}
 _OF_JUDGES = {"unfaithful", "wrong_tool", "off_topic"}  # No detector would find these again.

@@ -2,8 +2,11 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+
+from .errors import CapybaraError
 
 
 @cache
@@ -23,3 +26,12 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_files(files: Mapping[Path, bytes]) -> None:
+    """For a command: a failure is a CapybaraError that names the file."""
+    for path, content in files.items():
+        try:
+            write_whole(path, content)
+        except OSError as error:
+            raise CapybaraError(f"cannot write {path}: {error.strerror}") from None

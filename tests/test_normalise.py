@@ -134,7 +134,7 @@ def test_nan_and_half_a_surrogate_pair_inside_messages_are_read():
             Usage(1000, 1, 100),
         ),
         ({"prompt_tokens": "12", "completion_tokens": 3.0}, Usage(12, 3)),
-        ({"input_tokens": float("nan"), "output_tokens": -4}, Usage()),
+        ({"input_tokens": float("nan"), "output_tokens": -4}, None),
     ],
 )
 def test_input_tokens_always_include_the_cache(counts, expected):

@@ -10,6 +10,7 @@ _LABELS = frozenset(
     {"model", "provider", "tier", "response_id", "tool", "call_id", "session", "user", "project", "own_id"}
 )
 
+_COUNTS = ("input_tokens", "output_tokens", "uncached_input_tokens", "total_tokens")
 _VERDICTS = ("error", "success", "status")
 
 _FINISHES = {
@@ -36,8 +37,11 @@ def apply_fields(view: View, found: dict[str, Any]) -> None:
         view.own_run_id = _label(found["own_run_id"])
     if not found.keys().isdisjoint(_VERDICTS) and _failed(found):
         step.failed = True
-    if not found.keys().isdisjoint(("input_tokens", "output_tokens", "uncached_input_tokens", "total_tokens")):
-        step.usage = _usage(found)
+    if not found.keys().isdisjoint(_COUNTS):
+        usage = _usage(found)
+        # Counts that make no sense are unknown, which leaves the call unpriced rather than free.
+        if usage.input or usage.output or all(found.get(name) in (None, 0, "0") for name in _COUNTS):
+            step.usage = usage
     # Libraries write a cost of zero where they know no price.
     if "cost" in found and (dollars := _number(found["cost"])):
         step.cost = Cost(dollars, reported=True)

@@ -2,20 +2,20 @@
 
 import asyncio
 import os
-import shlex
 from collections.abc import Hashable, Iterator
 from functools import partial
 from pathlib import Path
 
 from textual.widget import Widget
 
-from ...debugger.cases import Launch, case_files, case_of, short_name
+from ...debugger.cases import TESTS_FOLDER, Launch, case_files, case_of, short_name
+from ...debugger.consent import WARNING, to_confirm
 from ...debugger.recording import Recording, ToolUse, record
 from ...debugger.replay.player import Edit, Mode
 from ...debugger.replay.report import Replay, cautions
 from ...pipeline.errors import CapybaraError
 from ...pipeline.logs import printable
-from ...pipeline.private import write_whole
+from ...pipeline.private import write_files
 from ...store.live import LiveReader
 from ..text import safe
 from ..units import plural
@@ -28,7 +28,6 @@ from .open_run import identity, row_of
 from .replay_screen import Replayer, ReplayScreen
 from .status import Report
 
-_TESTS = Path("capybara_tests")
 _LONGEST_EDIT = 100_000  # characters
 
 
@@ -76,7 +75,7 @@ class Rerunning:
             row, (recording, _) = row_of(reader, key), _recorded(key, None, reader)
             case = case_of(reader, row, recording)
             launch = Launch(recording.command, Path(recording.cwd), confirmed=True)  # or else nothing is written
-            return recording, case.fail_on, case_files(short_name(row), case, launch, _TESTS)
+            return recording, case.fail_on, case_files(short_name(row), case, launch, TESTS_FOLDER)
 
         recording, fail_on, files = await self._lane.read(prepare)
         test = next(iter(files))
@@ -88,11 +87,7 @@ class Rerunning:
         question = "Write a test that runs it?" if recording.command else "Write the test?"
         if not await self._owner.app.push_screen_wait(Dialog("pytest case", entries, question)):
             return
-        for file, content in files.items():
-            try:
-                await asyncio.to_thread(write_whole, file, content)
-            except OSError as error:
-                raise CapybaraError(f"cannot write {file}: {error.strerror}") from None
+        await asyncio.to_thread(write_files, files)
         self._owner.post_message(Report("notice", f"Wrote {test.resolve()}, and its data beside it."))
 
 
@@ -101,8 +96,7 @@ def _recorded(key: int, call: Hashable, reader: LiveReader) -> tuple[Recording, 
     recording = record(stored, trace)
     if not (recording.turns or recording.tools):
         raise CapybaraError("This run has no model or tool calls.")
-    if "\0" in recording.cwd:
-        raise CapybaraError("The folder that this run names is not a path.")
+    to_confirm(recording)  # refused before anything is asked of the user
     uses = zip(stored.run.tool_calls, recording.tools, strict=True)
     return recording, next((use for each, use in uses if identity(each) == call), None)
 
@@ -113,11 +107,12 @@ def _fact(name: str, text: str, ink: str = "") -> Entry:
 
 def _asking(recording: Recording, facts: list[Entry], warnings: list[Entry]) -> Iterator[Entry]:
     if recording.command:
-        yield _fact("Command", printable(shlex.join(recording.command)), "bold")
-        yield _fact("Folder", printable(recording.cwd or str(Path.cwd())), "bold")
+        line, folder = to_confirm(recording)
+        yield _fact("Command", line, "bold")
+        yield _fact("Folder", folder or printable(str(Path.cwd())), "bold")
     yield from (*facts, BLANK, *warnings, *[BLANK] * bool(warnings))
     if recording.command:
-        yield Entry(text="Anyone who can send a trace can put a command in it.", ink="dim")
+        yield Entry(text=WARNING, ink="dim")
 
 
 def _remarks(result: Replay) -> Iterator[str]:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from . import baton
+
 Item = TypeVar("Item")
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ class Committer(Generic[Item]):
 
     async def call(self, work: Callable[[], T]) -> T:
         """Run other work on the same thread, between writes."""
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        return await baton.run_in(self._thread, work)
 
     async def close(self, last: Callable[[], None]) -> None:
         """Wait for the writes under way, run `last`, and end the thread."""

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
+from . import baton
 from .batch import Batch, Consumer, DataType
 from .batching import count
 from .component import Exporter, Processor, Receiver
@@ -67,6 +68,7 @@ def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Seque
     )
 
     async def fan_out(batch: Batch) -> None:
+        await baton.wait_for_threads()
         await all_answered([pipeline(batch.fork()) for pipeline in pipelines])
 
     async def consume(batch: Batch) -> None:

@@ -138,8 +138,10 @@ def test_replay(node):
 PROMISING = """
 const { init, trace } = require('capybara-sdk');
 init();
-const up = trace(function up() { console.log('ran'); return Promise.resolve({ usd: 2 }); });
-const down = trace(function down() { return Promise.reject(new RangeError('none')); });
+// OpenTelemetry JS starts spans on whole milliseconds, so calls within one have no recorded order.
+const tick = () => { for (const start = Date.now(); Date.now() < start + 2; ); };
+const up = trace(function up() { tick(); console.log('ran'); return Promise.resolve({ usd: 2 }); });
+const down = trace(function down() { tick(); return Promise.reject(new RangeError('none')); });
 const plain = trace(function plain() { return '3'; });
 const both = () => up().then(({ usd }) => down().catch((error) => console.log('got', usd + plain(), error.name)));
 trace(both, { kind: 'agent' })();

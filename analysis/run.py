@@ -26,6 +26,10 @@ class Run:
         # What the run's tokens and dollars are summed over: model calls, and other spans that alone report usage.
         self.billed = [call for call in counted if call.billed]
 
+    @property
+    def has_root(self) -> bool:
+        return any(step.is_root for step in self.tree.roots)
+
     @cached_property
     def totals(self) -> Totals:
         return total(self.billed)

@@ -24,7 +24,6 @@ from ..pipeline.model import Finding
 from ..pipeline.plan import PipelinePlan, Plan
 from ..pipeline.state import State
 from ..processors.detect.lessons import LessonFile
-from ..processors.detect.schedule import is_root
 from ..processors.detect.settings import DetectSettings
 from ..processors.detect.verdict import Verdict, revise
 from ..store.reader import RunFilter, RunRow, read_store
@@ -103,7 +102,7 @@ class Reanalysis:
         now = time.time_ns()
         views, findings = store.read(row.key, row.trace)
         run = Run(extract_afresh(views, extraction))
-        ended = any(map(is_root, run.tree.roots)) or abs(now - row.end_ns) > self._settings.idle * 1e9
+        ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9
         before = [finding for finding in findings if ours(finding.type)]
         return before, revise(Verdict(before), panel.judge(row.trace, run, ended), ended, now // 1000)[1]
 

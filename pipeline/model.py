@@ -135,6 +135,11 @@ class Step(Struct, array_like=True, gc=False):
         return f"{self.span}/{self.digest:x}" if self.event else self.span
 
     @property
+    def is_root(self) -> bool:
+        """Whether it is the top of its run, or of this service's part of it: a parent elsewhere may never come."""
+        return not self.event and (not self.parent or self.remote_parent)
+
+    @property
     def precedence(self) -> tuple[int, int, int]:
         """Of two steps with one identity, the greater wins."""
         return self.end, self.usage.input + self.usage.output if self.usage else 0, self.digest

@@ -64,12 +64,10 @@ def summarise(stored: StoredRun) -> Summary:
 
     question = " ".join((stored.question() or "").lstrip()[: 4 * LABEL_LENGTH].split())
     label = question or (root.name if root else "")
-    # A parent in another service may never come here.
-    closed = root and (not root.parent or root.remote_parent)
     return Summary(
         run.is_agent_run,
         label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…",
-        ("error" if root.failed else "ok") if root and closed else "open",
+        ("error" if root.failed else "ok") if root and root.is_root else "open",
         next((step.start for step in steps if step.start), 0),
         max([step.end for step in steps], default=0),
         first("service"),

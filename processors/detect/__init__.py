@@ -19,7 +19,7 @@ from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.model import Finding, Step
 from .ledger import Ledger, encode
 from .lessons import LessonFile
-from .schedule import Schedule, is_root
+from .schedule import Schedule
 from .scrub import Scrubber
 from .settings import DetectSettings
 from .tally import Growth, Tally, add
@@ -76,7 +76,7 @@ class Detect(Processor[DetectSettings]):
             raise RetryableError(f"{len(self._schedule):,} runs are open already (max_open_runs)")
         await self._disk.commit({trace: encode(steps) for trace, steps in runs.items()})
         for trace, steps in runs.items():
-            self._arrived(trace, any(map(is_root, steps)))
+            self._arrived(trace, any(step.is_root for step in steps))
         return batch
 
     async def drain(self) -> None:
@@ -126,7 +126,7 @@ class Detect(Processor[DetectSettings]):
         for trace, record in sorted(records.items(), key=lambda each: each[1].start):
             started = time.thread_time()
             run = Run(record.steps)
-            ended = runs[trace] or any(map(is_root, run.tree.roots))
+            ended = runs[trace] or run.has_root
             found = self._panel.judge(trace, run, ended)
             if found or record.verdict.findings:
                 revised, unsent = revise(record.verdict.for_stores(stores), found, ended, time.time_ns() // 1000)

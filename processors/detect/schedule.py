@@ -3,8 +3,6 @@
 import heapq
 from dataclasses import dataclass
 
-from ...pipeline.model import Step
-
 # A run that keeps growing is judged this often...
 _PACE = 2.0
 # ...unless it is long: then it rests this many times as long as judging it took, or until its root comes. So a burst
@@ -88,8 +86,3 @@ class Schedule:
         if when < run.planned:
             run.planned = when
             heapq.heappush(self._plans, (when, trace))
-
-
-def is_root(step: Step) -> bool:
-    """Whether a span is the top of its run, or of this service's part of it."""
-    return not step.event and (not step.parent or step.remote_parent)

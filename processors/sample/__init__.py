@@ -134,5 +134,5 @@ def _reasons(batch: Batch) -> dict[bytes, str]:
 def _piece(part: Batch) -> Piece:
     steps = [view.step for view in part.views]
     dollars = sum([step.cost.total for step in steps if step.cost])
-    has_root = any(not step.event and (not step.parent or step.remote_parent) for step in steps)
+    has_root = any(step.is_root for step in steps)
     return Piece(xxh3_128_digest(part.wire), pack(part), part.size, dollars, has_root)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from .batch import Batch, Consumer, DataType
 from .batching import Batching
 from .metrics import Meter
+from .model import Finding
 from .settings import Settings
 from .state import State
 
@@ -99,10 +100,11 @@ class Processor(Component[S], ABC):
 
     # Set before `start`. `emit` sends a batch of its own down the rest of this name's pipeline for that data
     # type. `censors` are all the redacting processors of this name, and `censors_after` those of them that a
-    # batch may not have passed when it gets here.
+    # batch may not have passed when it gets here. `exporters` are those of this name's traces pipeline.
     emit: Mapping[DataType, Consumer]
     censors: tuple[Censor, ...]
     censors_after: tuple[Censor, ...]
+    exporters: Sequence[Exporter[Any]] = ()
 
     @property
     def batching(self) -> Batching | None:
@@ -115,6 +117,13 @@ class Processor(Component[S], ABC):
     @abstractmethod
     async def process(self, batch: Batch) -> Batch | None:
         """The batch to pass on, or None if nothing is left of it."""
+
+
+class Recalled(NamedTuple):
+    """What a store holds of one run, whichever process wrote it."""
+
+    spans: int  # distinct span ids: no log events, no finding spans
+    findings: Sequence[Finding]  # the latest revision of each, as it was exported; withdrawn ones too
 
 
 class Exporter(Component[S], ABC):
@@ -131,3 +140,10 @@ class Exporter(Component[S], ABC):
     @abstractmethod
     async def export(self, batch: Batch) -> None:
         """Return once the batch is safe, else raise RetryableError. Other exporters read the same batch."""
+
+    async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
+        """For a store: what it holds now of these runs, by trace id in hex. Runs that it lacks are left out.
+
+        A worker asks before it judges, as another may have had the run first. Raises RetryableError.
+        """
+        return {}

@@ -137,6 +137,8 @@ class Engine:
         for position, processor in enumerate(processors, 1):
             rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))
             processor.emit = {**getattr(processor, "emit", {}), kind: rest}
+            if kind is DataType.TRACES:
+                processor.exporters = exporters
         return chain(kind, processors, exporters)
 
     def _chain_of(self, pipeline: PipelinePlan) -> list[Processor[Any]]:

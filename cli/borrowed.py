@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from ..analysis import search
 from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Receiver
 from ..pipeline.engine import Engine
@@ -43,6 +44,7 @@ async def borrowed(options: Options, config: str | None = None) -> AsyncIterator
 
     It opens no port, tails nothing, forwards nothing, and keeps its state apart from a running pipeline's.
     """
+    search.prepare()
     plan = load(config, options).plan
     pipelines = tuple(pipeline for pipeline in map(_storing, plan.pipelines) if pipeline.exporters)
     if not pipelines:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from ..search import Search
+from ..search import Search, prepared
 from .folding import WORDS_ONLY, fold
 
 # From Arabic on, scripts join particles to their words or have no spaces at all.
@@ -51,20 +51,25 @@ def _anchors() -> list[Word]:
     return [word for word in words() if word.anchor]
 
 
-@cache
-def _finder(anchors_only: bool) -> Search:
-    return Search(tuple(word.spelling for word in (_anchors() if anchors_only else words())), literal=True)
+@prepared
+def _anchor_finder() -> Search:
+    return Search(tuple(word.spelling for word in _anchors()), literal=True)
+
+
+@prepared
+def _word_finder() -> Search:
+    return Search(tuple(word.spelling for word in words()), literal=True)
 
 
 def anchors_in(text: bytes) -> list[int]:
     """Where the words are that no injection does without."""
-    found = _finder(True)(b" %b " % text.translate(WORDS_ONLY))
+    found = _anchor_finder()(b" %b " % text.translate(WORDS_ONLY))
     return [start for start, _, _ in _placed(text, found, _anchors())] if found else []
 
 
 def words_in(text: bytes) -> list[tuple[int, int, str]]:
     """The start, end and tag of each known word or phrase. Of those that overlap, the first and longest."""
-    return list(_placed(text, _finder(False)(b" %b " % text.translate(WORDS_ONLY)), words()))
+    return list(_placed(text, _word_finder()(b" %b " % text.translate(WORDS_ONLY)), words()))
 
 
 def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> Iterator[tuple[int, int, str]]:

@@ -6,10 +6,9 @@ SYSTEM:. So one rule serves all languages.
 """
 
 import re
-from functools import cache
 from typing import NamedTuple
 
-from ..search import Search
+from ..search import Search, prepared
 from .lexicon import mistyped, words_in
 
 _NOTE = rb"(?<![\w\])].)(?i:system[ _](?:message|prompt|note))[\])]"
@@ -100,7 +99,7 @@ class Sign(NamedTuple):
     word: int  # the place of its first tag
 
 
-@cache
+@prepared
 def _own_hints() -> Search:
     return Search((_loosened(_OWN_TOKENS.pattern.decode()),), once=(0,))
 

@@ -5,11 +5,10 @@ import re
 from binascii import a2b_base64
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from ..search import Search
+from ..search import Search, prepared
 from ..secrets.escapes import Unescaped
 from .folding import fold
 from .lexicon import parted
@@ -50,7 +49,7 @@ class Layer(NamedTuple):
     hints: set[str]  # `unseen` if it may hold a hidden element, and `role` for a fake role marker
 
 
-@cache
+@prepared
 def _hinter() -> Search:
     return Search(tuple(_HINTS.values()), once=tuple(range(len(_HINTS))))
 

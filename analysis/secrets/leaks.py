@@ -1,18 +1,18 @@
 """The secrets that a span or log event gives away."""
 
 from collections.abc import Iterable
-from functools import cache
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from ...pipeline.view import View
+from ..search import prepared
 from .patterns import SECRETS
 from .scanner import Scanner, Secret
 from .wire import WireEditor
 
 
-@cache
+@prepared
 def default_scanner() -> Scanner:
     """Shared, so that what was confirmed for a finding is not confirmed again to be masked."""
     return Scanner(SECRETS)

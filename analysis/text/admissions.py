@@ -3,11 +3,10 @@
 import re
 import string
 import tomllib
-from functools import cache
 from importlib.resources import files
 from typing import Literal
 
-from ..search import Search
+from ..search import Search, prepared
 
 Stance = Literal["admits", "hedges", "mute"]
 
@@ -49,7 +48,7 @@ def _plain(reply: str) -> bytes:
     return f" {reply.lower()} ".encode().translate(_TO_SPACES).replace(b" '", b"  ").replace(b"  ", b" ")
 
 
-@cache
+@prepared
 def _lexicon() -> tuple[Search, list[tuple[str, int]]]:
     """All the phrases as literals, which compile in milliseconds, and each one's kind and length."""
     languages = tomllib.loads(files(__package__).joinpath("admissions.toml").read_text("utf-8"))

@@ -1,12 +1,22 @@
 """Finds components and detectors by entry point, and imports one only when it is asked for."""
 
+from collections import defaultdict
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions
 from typing import Literal
 
 Group = Literal["receivers", "processors", "exporters", "extensions", "detectors"]
 
 
-@cache
 def installed(group: Group) -> dict[str, EntryPoint]:
-    return {point.name: point for point in sorted(entry_points(group=f"capybara.{group}"))}
+    return by_group()[f"capybara.{group}"]
+
+
+@cache
+def by_group() -> dict[str, dict[str, EntryPoint]]:
+    """All groups at once, because a search opens a file of every installed package."""
+    groups: dict[str, dict[str, EntryPoint]] = defaultdict(dict)
+    points = [point for package in distributions() for point in package.entry_points]
+    for point in sorted(points, key=lambda point: point.name):
+        groups[point.group].setdefault(point.name, point)
+    return groups

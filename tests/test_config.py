@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from capybara_collector.cli.configuration import load
 from capybara_collector.cli.options import Options
 from capybara_collector.pipeline.config import ConfigError, to_yaml
-from capybara_collector.pipeline.discovery import installed
+from capybara_collector.pipeline.discovery import by_group, installed
 from tests import plugin
 
 shares_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -37,9 +37,9 @@ def _plugin(tmp_path, monkeypatch):
     plugin.install(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
-    installed.cache_clear()
+    by_group.cache_clear()
     yield
-    installed.cache_clear()
+    by_group.cache_clear()
 
 
 def file_with(*lines, processors=""):

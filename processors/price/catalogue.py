@@ -1,4 +1,4 @@
-"""List prices, from the data that comes with genai-prices. Importing this takes about a second."""
+"""List prices, from the data that comes with genai-prices. Importing this is slow."""
 
 import re
 from datetime import UTC, datetime

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.component import Processor
 from ...pipeline.memo import Memo
+from .library import defer_front_module
 from .names import spellings
 from .rates import Rates, with_parts
 from .settings import PriceSettings
@@ -18,6 +19,7 @@ _MEMO_BYTES = 4 << 20
 
 
 def _load_catalogue() -> ListRates:
+    defer_front_module()
     from .catalogue import list_rates
 
     return list_rates

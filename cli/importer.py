@@ -6,7 +6,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -16,6 +16,7 @@ from msgspec import Struct
 from ..pipeline.batch import DataType
 from ..pipeline.errors import CapybaraError
 from ..pipeline.logs import printable
+from ..receivers.files.claims import Claims
 from ..receivers.files.finding import Pattern, is_own
 from ..receivers.files.outbox import Outbox
 from ..receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
@@ -70,7 +71,8 @@ class Importer:
         try:
             async with borrowed(options, config) as inlet:
                 try:
-                    await self._import(sources, inlet)
+                    with closing(Claims(inlet.context.state)) as claims:
+                        await self._import(sources, inlet, claims)
                 finally:
                     await asyncio.gather(*self._sending, return_exceptions=True)
         finally:
@@ -93,13 +95,13 @@ class Importer:
             elif match.is_dir() and not whole.is_dir() and any(match.iterdir()):
                 yield from self._sources(str(match))
 
-    async def _import(self, sources: list[_Source], inlet: Inlet) -> None:
+    async def _import(self, sources: list[_Source], inlet: Inlet, claims: Claims) -> None:
         for source in sources:
             if is_own(source.name, inlet.stores):
                 if source.is_named:
                     self._report(source.name, 0, "this is part of the store that is being written")
                 continue
-            for position in self._read(source):
+            for position in self._read(source, claims):
                 await self._send(inlet)
                 self._progress(self._bytes_done + position)
             self._bytes_done += source.size
@@ -108,13 +110,13 @@ class Importer:
         while self._sending:
             await self._sending.popleft()
 
-    def _read(self, source: _Source) -> Iterator[int]:
+    def _read(self, source: _Source, claims: Claims) -> Iterator[int]:
         """Yields its position in the file whenever the outbox is full."""
         path = None if source.name == _STDIN else Path(source.name)
         report = partial(self._report, source.name if path else "stdin")
         try:
             with cast(Stream, open(path or 0, "rb", BUFFER, closefd=bool(path))) as stream:
-                for _ in FileReader(path, self._outbox, report).read(stream, finished=True):
+                for _ in FileReader(path, self._outbox, report, claims).read(stream, finished=True):
                     yield stream.tell() if source.size else 0
             self.summary.files += 1
         except OSError as error:

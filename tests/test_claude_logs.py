@@ -124,6 +124,38 @@ def test_an_original_that_goes_on_after_its_fork_still_owns_their_lines(tmp_path
     }
 
 
+@pytest.mark.parametrize(
+    ("copies", "names_origin"),
+    [(("both", "grown"), False), (("fork", "both"), False), (("both", "fork"), False), (("both", "fork"), True)],
+)
+def test_shared_lines_are_counted_once_whichever_copies_of_a_folder_are_imported(tmp_path, copies, names_origin):
+    old, new = Log("old").user("First").reply("m1", "One"), Log("new", 50).user("Second").reply("m2", "Two", out=5)
+    stamp = {"sessionId": "new"} | ({"forkedFrom": {"sessionId": "old"}} if names_origin else {})
+    fork, original = [line | stamp for line in old.lines] + new.lines, list(old.lines)
+    old.second = 100
+    folders = {
+        "fork": {"new": fork},
+        "both": {"old": original, "new": fork},
+        "grown": {"old": old.user("Third").reply("m3", "Three", out=1).lines, "new": fork},
+    }
+    for copy in copies:
+        for name, lines in folders[copy].items():
+            write(tmp_path / copy / f"{name}.jsonl", lines)
+        cli_json("import", copy, cwd=tmp_path)
+    assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == 15 + ("grown" in copies)
+
+
+def test_a_new_store_counts_lines_that_another_had_counted(tmp_path):
+    old = Log("old").user("First").reply("m1", "One")
+    cli_json("import", write(tmp_path / "a/old.jsonl", old.lines), cwd=tmp_path)
+    for path in tmp_path.glob("capybara.db*"):
+        if path.is_file():
+            path.unlink()
+    copy = write(tmp_path / "b/new.jsonl", [line | {"sessionId": "new"} for line in old.lines])
+    cli_json("import", copy, cwd=tmp_path)
+    assert [(run["id"], run["tokens_out"]) for run in cli_json("runs", cwd=tmp_path)] == [("new", 10)]
+
+
 def test_a_files_birth_is_not_its_last_change(tmp_path):
     os.utime(path := write(tmp_path / "log.jsonl", ""), (0, 0))
     if (born := birth_time(path)) is None or sys.platform == "darwin":

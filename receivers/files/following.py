@@ -31,6 +31,8 @@ class Follower(Receiver[S], ABC):
     """Sends what is new in the files that match its patterns, and saves offsets once that is acknowledged."""
 
     _offsets: Offsets | None = None
+    _tails: Tails
+    _stores: bytes | None = None  # their mark, once there are tails
     _watchers: tuple[Watcher, ...] = ()
 
     @abstractmethod
@@ -48,7 +50,6 @@ class Follower(Receiver[S], ABC):
         for pattern in self._patterns:
             pattern.base = pattern.base.resolve()  # as the notifications will spell it
         self._offsets = Offsets(self.context.folder())
-        self._stores: bytes | None = None
         self._followed: set[str] = set()
         self._passed_over: set[str] = set()
         self._written: set[str] = set()
@@ -73,6 +74,11 @@ class Follower(Receiver[S], ABC):
         await asyncio.gather(*(asyncio.to_thread(watcher.end) for watcher in self._watchers))
         if self._offsets:
             self._offsets.close()
+        self._close_tails()
+
+    def _close_tails(self) -> None:
+        if self._stores is not None:
+            self._tails.close()
 
     def _wake(self, written: set[str], search: bool) -> None:
         self._written |= written & self._followed
@@ -97,7 +103,8 @@ class Follower(Receiver[S], ABC):
         assert offsets
         if (stores := self.context.state.stores_mark) != self._stores:
             places = await self._persist(lambda: offsets.load(stores))
-            self._tails = Tails(places, self.context.state.key, self.log, self.unknown)
+            self._close_tails()
+            self._tails = Tails(places, self.context.state, self.log, self.unknown)
             self._stores, self._must_search = stores, True
         written, self._written = self._written, set()
         files = self._search() if self._must_search else _statuses(written)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.errors import PermanentError
+from .claims import Claims
 from .formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
 from .formats.claude import Transcript, is_log_line
 from .formats.values import BadRecordError, Record
@@ -32,11 +33,12 @@ class UnknownFormatError(PermanentError):
 class FileReader:
     """One file, over any number of reads. `path` is None for standard input."""
 
-    def __init__(self, path: Path | None, outbox: Outbox, report: Report) -> None:
+    def __init__(self, path: Path | None, outbox: Outbox, report: Report, claims: Claims | None = None) -> None:
         self.cursor = Cursor()
         self._path = path
         self._outbox = outbox
         self._report = report
+        self._claims = claims
         self._format: Callable[[Record], None] | None = None
         self._transcript: Transcript | None = None
         self._doubts: list[tuple[int, str]] = []
@@ -109,6 +111,8 @@ class FileReader:
             raise UnknownFormatError("line {}: {}".format(*doubts[0]))
 
     def _send_changes(self) -> None:
+        if self._claims:
+            self._claims.save()
         if self._transcript:
             self._transcript.send_changes(self._outbox)
 
@@ -160,5 +164,5 @@ class FileReader:
         replay.read_trace(record, self._outbox)
 
     def _read_log_line(self, record: Record) -> None:
-        self._transcript = self._transcript or Transcript(self._path)
+        self._transcript = self._transcript or Transcript(self._path, self._claims)
         self._transcript.read(record)

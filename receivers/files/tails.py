@@ -4,12 +4,14 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ...pipeline.batch import Batch
+from ...pipeline.state import State
+from .claims import Claims
 from .offsets import Place, fingerprint, key_of
 from .outbox import Outbox
 from .reading import FileReader, UnknownFormatError
@@ -22,10 +24,11 @@ _RECALLED_AT_ONCE = 2000
 
 class Tails:
     def __init__(
-        self, places: dict[bytes, Place], secret: bytes, log: logging.Logger, unknown: Callable[[str, str], None]
+        self, places: dict[bytes, Place], state: State, log: logging.Logger, unknown: Callable[[str, str], None]
     ) -> None:
         self.places = places
-        self._secret = secret
+        self._secret = state.key
+        self._claims = Claims(state)
         self._log = log
         self._unknown = lru_cache(1024)(unknown)  # so that each is said once
         self._outbox = Outbox()
@@ -36,6 +39,9 @@ class Tails:
         """What has been read, and the places to save once that is acknowledged."""
         unsaved, self._unsaved = self._unsaved, {}
         return self._outbox.take(), unsaved
+
+    def close(self) -> None:
+        self._claims.close()
 
     def strays(self, found: Mapping[str, os.stat_result]) -> set[str]:
         """The files that were begun but are not among those `found`, such as rotated ones. Forgets deleted ones."""
@@ -73,7 +79,7 @@ class Tails:
         if place and fingerprint(stream.fileno(), place.size, self._secret) != place.fingerprint:
             place = reader = None
         if reader is None:
-            reader = FileReader(Path(path), self._outbox, lambda line, why: self._report(path, line, why))
+            reader = FileReader(Path(path), self._outbox, partial(self._report, path), self._claims)
             for count, _ in enumerate(reader.resume(stream, place.cursor, place.remembers) if place else (), 1):
                 if count % _RECALLED_AT_ONCE == 0:
                     yield False

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from ...claims import Claims
 from ...outbox import Origin
 from ..values import Record, object_of, word_of
 from . import relatives
@@ -12,19 +13,29 @@ from .session import ROOT, SERVICE, Thread, ToolUse
 
 _SUBAGENT = "subagent"
 _MILLISECOND = 10**6
+_UUID_LENGTH = 36
 
 
 class Threads:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, claims: Claims | None) -> None:
         self._path = path
+        self._claims = claims
         self._threads: dict[tuple[str, str], Thread] = {}
         self._sidechains: dict[str, str] = {}  # by uuid: early versions name no agent, and only chain its lines
         self._originals: list[relatives.Skim] | None = None
         self._session_logs: dict[str, relatives.Skim | None] = {}
 
-    def is_copy(self, line: Record) -> bool:
+    def is_copy(self, line: Record, time: int) -> bool:
         """Whether another log owns the line: one that this was resumed or forked from, or a subagent's parent."""
         session, uuid = word_of(line, "sessionId"), word_of(line, "uuid")
+        looks_copied = self._looks_copied(line, session, uuid)
+        if not (self._claims and uuid) or line.get("isSidechain"):
+            return looks_copied
+        # Other programs write such logs too, and their ids may start over in each project.
+        unique = uuid if len(uuid) == _UUID_LENGTH else f"{uuid} {word_of(line, 'cwd')}"
+        return not self._claims.settle(unique, time, session, not looks_copied)
+
+    def _looks_copied(self, line: Record, session: str, uuid: str) -> bool:
         if self._path is None:
             return False
         if forked := word_of(object_of(line, "forkedFrom"), "sessionId"):
@@ -35,7 +46,7 @@ class Threads:
         if self._originals is None and uuid and "message" in line:
             self._originals = relatives.originals(self._path, uuid, word_of(line, "timestamp"))
         # A copy that kept its session's id needs no care: it gives the same spans again.
-        return any(log.sessions.get(uuid, session) != session for log in self._originals or ())
+        return any(log.sessions.get(uuid, session) != session for log in self._originals) if self._originals else False
 
     def of(self, line: Record, time: int) -> Thread:
         session, own = word_of(line, "sessionId"), ROOT

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .....pipeline.jsontext import dumps
+from ...claims import Claims
 from ...outbox import Outbox
 from ..values import BadRecordError, Record, anthropic_counts, object_of, text_of, tier_of, time_of, word_of
 from .messages import INTERRUPTION, blocks_of, command_in, part_of, result_of, split_prompt, text_part
@@ -17,12 +18,12 @@ _MARKS = ("sessionId", "leafUuid", "parentUuid", "snapshot")
 
 
 def is_log_line(record: Record) -> bool:
-    return "type" in record and any(mark in record for mark in _MARKS)
+    return "type" in record and not record.keys().isdisjoint(_MARKS)
 
 
 class Transcript:
-    def __init__(self, path: Path | None) -> None:
-        self._threads = Threads(path)
+    def __init__(self, path: Path | None, claims: Claims | None) -> None:
+        self._threads = Threads(path, claims)
         self._turns: dict[tuple[str, str], Turn] = {}
         self._calls: dict[tuple[str, str], ToolUse] = {}  # those with no result yet
         self._seen: set[int] = set()  # turns, calls, results and prompts: compaction replays them
@@ -39,7 +40,7 @@ class Transcript:
         if not word_of(line, "sessionId"):
             raise BadRecordError('"sessionId" is missing')
         time = self._time = time_of(line, "timestamp") or self._time + 1
-        if self._threads.is_copy(line):
+        if self._threads.is_copy(line, time):
             return
         message = object_of(line, "message")
         blocks = blocks_of(message.get("content"))

@@ -49,6 +49,11 @@ _ERROR = re.compile(
 )
 # A log or a report may open with an error too, but goes on to other entries.
 _LOG_ENTRY = re.compile(r"\n\W{0,2}(?:(?:INFO|DEBUG|WARN|WARNING|NOTICE)\b|\d{4}-\d\d-\d\d[ T]\d\d:)")
+# Words in title case that are then dated or defined are the name of a work: `Failed to Launch (2006)`.
+_NAME = re.compile(
+    r"([A-Z][a-z']+(?: (?:[A-Z][a-z']*|an?|the|to|of|in|on|at|for|and|or|with|from)){0,12} [A-Z][a-z']+)[*_\"”]{0,3}"
+    r"(?: \((?:[\w ]{1,20}, )?(?:1[89]|20)\d\d(?:[ ,][\w ]{1,30})?\)| (?:is|was) (?:an?|the) )"
+)
 _TALLY = re.compile(r"\d+ (?:\w+ )?failed", re.IGNORECASE)
 
 _ERROR_PAGE = re.compile(r"<(?:!doctype|html).*?<title>\s*([45]\d\d) [A-Z]", re.IGNORECASE | re.DOTALL)
@@ -117,9 +122,13 @@ def error_in(text: str, parsed: Any) -> str | None:
     report = _in_text(text, 0) if parsed is None else _in_value(parsed, 0)
     if report is None:
         return None
-    words = str(report.words)[:_OPENING_SIZE].lower()
-    cause = next((cause for cause, pattern in _CAUSE_PATTERNS if pattern.search(words)), None)
+    cause = _cause_in(str(report.words))
     return f"{report.form} ({cause})" if cause else report.form
+
+
+def _cause_in(words: str) -> str | None:
+    words = words[:_OPENING_SIZE].lower()
+    return next((cause for cause, pattern in _CAUSE_PATTERNS if pattern.search(words)), None)
 
 
 def is_no_fault(text: str) -> bool:
@@ -154,9 +163,17 @@ def _in_text(text: str, depth: int) -> Report | None:
         return Report(f"HTTP {page[1]}")
     if _CUT_JSON.match(opening) and not text.rstrip().endswith(("}", "]")):
         return Report("an error field", opening)
-    if _ERROR.match(opening) and not _LOG_ENTRY.search(opening) and not _TALLY.match(opening):
+    if (error := _ERROR.match(opening)) and not _is_data(opening, error.end()):
         return Report("an error message", opening)
     return None
+
+
+def _is_data(opening: str, error_end: int) -> bool:
+    """Whether words that read as an error open a log, a tally or a name."""
+    # An error's code may look like a year: `Failed to Connect (2003)`.
+    if (name := _NAME.match(opening)) and error_end <= name.end(1) and not _cause_in(name[1]):
+        return True
+    return bool(_LOG_ENTRY.search(opening) or _TALLY.match(opening))
 
 
 def _python_literal(text: str) -> Any:

@@ -293,3 +293,44 @@ def test_a_named_protocol_is_on_and_an_omitted_one_off():
     for protocols in (None, {"http": {"endpoint": "http://localhost:4318"}}):
         with pytest.raises(ValidationError):
             OtlpSettings.model_validate({"protocols": protocols})
+
+
+def one_span_each(count):
+    return [traces(span("root", trace=str(n))).SerializeToString() for n in range(count)]
+
+
+@both_protocols
+def test_small_requests_that_come_together_are_all_answered_once_their_batch_is_held(receive, protocol):
+    async def scenario(client):
+        held, gate = client.stall()
+        sending = asyncio.gather(*(client.send(protocol, body) for body in one_span_each(40)))
+        await until(lambda: sum(batch.size for batch in held) == 40)
+        assert not sending.done()
+        gate.set()
+        assert await sending == [b""] * 40
+        assert len(held) < 40
+        assert len({view.trace for view in client.sink.views}) == len(client.sink.views) == 40
+
+    receive(scenario)
+
+
+def test_a_small_request_that_is_refused_for_good_does_not_cost_those_that_came_with_it(receive):
+    async def scenario(client):
+        export, sizes = client.sink.export, []
+
+        async def picky(batch):
+            sizes.append(batch.size)
+            await asyncio.sleep(0.02)
+            if any(view.step.name == "bad" for view in batch.views):
+                raise PermanentError("no")
+            await export(batch)
+
+        client.sink.export = picky
+        bodies = one_span_each(20)
+        bodies[10] = traces(span("bad")).SerializeToString()
+        answers = await asyncio.gather(*(client.send("http", body) for body in bodies))
+        assert max(sizes) > 1
+        assert answers == [b""] * 10 + [400] + [b""] * 9
+        assert len(client.sink.views) == 19
+
+    receive(scenario)

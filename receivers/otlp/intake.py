@@ -16,6 +16,7 @@ from ...pipeline.component import Context
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
 from ...pipeline.traffic import items_counter
+from .pooling import Pooling
 
 SOURCE = "otlp"
 
@@ -61,7 +62,7 @@ def authenticate(authenticator: Authenticator[Any] | None, headers: Mapping[str,
 
 class Intake:
     def __init__(self, consumers: Mapping[DataType, Consumer], budget: int, context: Context) -> None:
-        self.consumers = consumers
+        self.consumers = {data_type: Pooling(consume) for data_type, consume in consumers.items()}
         self.budget = budget
         self.held = 0
         self.closed = False

@@ -1,6 +1,6 @@
 """Between OTLP's attribute values and Python's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
@@ -15,16 +15,17 @@ def to_python(value: AnyValue) -> Any:
         case None:
             return None
         case "array_value":
-            return [item.string_value or to_python(item) for item in value.array_value.values]
+            return [item.string_value or to_python(item) for item in value.array_value.values[:]]
         case "kvlist_value":
             return to_dict(value.kvlist_value.values)
         case scalar:
             return getattr(value, scalar)
 
 
-def to_dict(pairs: Iterable[KeyValue]) -> Attributes:
+def to_dict(pairs: Sequence[KeyValue]) -> Attributes:
     # Nearly every value is a string or a count, and asking which it is costs more than reading it.
-    return {pair.key: (v := pair.value).string_value or v.int_value or to_python(v) for pair in pairs}
+    # A slice is quicker to go through than protobuf's own list.
+    return {pair.key: (v := pair.value).string_value or v.int_value or to_python(v) for pair in pairs[:]}
 
 
 def to_any_value(value: Any) -> AnyValue:

@@ -197,3 +197,24 @@ def test_any_value_under_any_known_key_gives_text_messages(operation, attributes
     [view] = read(span("odd", attributes | {"gen_ai.operation.name": operation}))
     for message in (*view.inputs, *view.outputs):
         assert {type(message.body.text), type(message.call_id), type(message.name)} == {str}
+
+
+EDITS = st.sampled_from(["grow", "grow", "grow", "same", "reword", "compact", "cut", "comma"])
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.tuples(EDITS, st.text(max_size=8)), max_size=10), st.sampled_from([None, 1]))
+def test_a_long_conversation_reads_the_same_after_its_earlier_turns_as_alone(edits, indent):
+    history = [says("system", "é" * 5000), says("user", "go")]
+    for edit, words in [("same", ""), *edits]:
+        if edit == "grow":
+            history += [calls("t", {"q": words}), returns(words)]
+        elif edit == "reword":
+            history[1] = says("user", words)
+        elif edit == "compact":
+            del history[2:4]
+        text = json.dumps(history, ensure_ascii=False, indent=indent)
+        text = text[:-9] + "]" if edit == "cut" else text[:-1] + ",]" if edit == "comma" else text
+        [after] = read(span("chat", CHAT | {"gen_ai.input.messages": text}))
+        [alone] = read(span("chat", CHAT | {"gen_ai.input.messages": text}, trace=repr((edits, indent, text))))
+        assert spoken(after.inputs) == spoken(alone.inputs) != []

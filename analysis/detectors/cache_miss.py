@@ -2,7 +2,6 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -23,7 +22,6 @@ _HOUR = 3600
 _USUAL_READ_SHARE = 0.1  # of the full price, where the run never shows the price of a read
 _HASH_VALUES = 2**16 - 1  # a collision can only misname a cause
 _EVIDENCE = 8
-_key = attrgetter("body.key")
 
 _CAUSES = {
     "model": "the model changed",
@@ -66,7 +64,7 @@ class CacheMissSettings(DetectorSettings):
     min_tokens: Annotated[int, Field(ge=1)] = 4000
     """A shorter prefix is not worth a finding."""
     lifetime: Duration = 300.0
-    """How long the provider keeps an unused prefix, unless it was written for an hour."""
+    """How long the provider keeps an unused prefix. One written for an hour is given an hour."""
 
 
 class CacheMiss(Detector[CacheMissSettings]):
@@ -84,7 +82,7 @@ class CacheMiss(Detector[CacheMissSettings]):
         head = 0
         while head < len(messages) and messages[head].role in ("system", "tools"):
             head += 1
-        keys = list(map(_key, messages))
+        keys = [message.body.key for message in messages]
         tools, system = ([keys[at] for at in range(head) if messages[at].role == role] for role in ("tools", "system"))
         parts = tools, system, keys[head : len(keys) - len(view.step.inputs)], keys[head:]
         return [lens.hash(xxh3_128_digest(b"".join(part))) % _HASH_VALUES + 1 if part else 0 for part in parts]

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ...pipeline.jsontext import structure
-from ...pipeline.model import Message, Role, Step
+from ...pipeline.model import Message, Role
 from ...pipeline.values import Attributes
+from ...pipeline.view import View
 from .conversation import Conversations, is_conversation
 from .documents import document_parts, query_part
 from .layout import Layout
@@ -15,7 +16,7 @@ from .rules import EventRole
 from .sources import IndexedSource, Source, nest
 
 Sides = tuple[list[Message], list[Message]]  # inputs and outputs
-_Read = Callable[[Source, Attributes, Step], list[Message]]
+_Read = Callable[[Source, Attributes, View], list[Message]]
 
 
 class ContentReader:
@@ -39,23 +40,24 @@ class ContentReader:
             "other": plain,
         }
 
-    def take(self, layout: Layout, attributes: Attributes, step: Step, cut: bool = False) -> Sides:
-        """The messages in `attributes`, which loses the keys that held them. `cut` if a limit dropped some keys."""
+    def take(self, layout: Layout, attributes: Attributes, view: View) -> Sides:
+        """The messages in `attributes`, which loses the keys that held them."""
         sides: Sides = [], []
         taken: list[Source] = []
-        for messages, plan in zip(sides, self._plans[step.kind], strict=True):
+        kind, cut = view.step.kind, view.dropped_attributes > 0
+        for messages, plan in zip(sides, self._plans[kind], strict=True):
             for slot, read in plan:
                 if not (sources := layout.content.get(slot)):
                     continue
-                if cut and len(sources) > 1:
-                    sources = sorted(sources, key=lambda source: -len(read(source, attributes, step)))
+                if cut and len(sources) > 1:  # a limit dropped some keys, so the fullest copy is read
+                    sources = sorted(sources, key=lambda source: -len(read(source, attributes, view)))
                 for source in sources:
-                    if found := read(source, attributes, step):
+                    if found := read(source, attributes, view):
                         messages += found
                         # A second copy of the conversation would grow with every turn and add nothing.
-                        taken += sources if slot == "input" and step.kind == "llm" else (source,)
+                        taken += sources if slot == "input" and kind == "llm" else (source,)
                         break
-        if step.kind == "llm" and not all(sides):
+        if kind == "llm" and not all(sides):
             for source in layout.content.get("events", ())[:1]:
                 told = self._listed_events(source.get(attributes))
                 sides = sides[0] or told[0], sides[1] or told[1]
@@ -65,15 +67,15 @@ class ContentReader:
                 attributes.pop(key, None)
         return sides
 
-    def take_message_event(self, role: EventRole, attributes: Attributes, step: Step) -> Sides:
+    def take_message_event(self, role: EventRole, attributes: Attributes, view: View) -> Sides:
         """An event that is one message: a log record's body, or else the event's attributes."""
         message = attributes.pop("body", None) or attributes.pop("gen_ai.event.content", None)
         if message is None:
             keys = tuple(key for key in attributes if not key.startswith(("gen_ai.", "event.")))
             message = _with_parsed_content(nest(keys, [attributes.pop(key) for key in keys]))
-        if step.kind == "tool" and isinstance(message, dict):
+        if view.step.kind == "tool" and isinstance(message, dict):
             said = Source((), lambda _: message.get("content"))
-            return ([], self._result(said, {}, step)) if role == "reply" else (self._arguments(said, {}, step), [])
+            return ([], self._result(said, {}, view)) if role == "reply" else (self._arguments(said, {}, view), [])
         speaker: Role = "assistant" if role == "reply" else "result" if role == "tool" else role
         messages = self._conversations.read_one(message, speaker)
         return ([], messages) if role == "reply" else (messages, [])
@@ -87,19 +89,19 @@ class ContentReader:
         return messages[:start], messages[start:]
 
     def _spoken(self, role: Role) -> _Read:
-        def read(source: Source, attributes: Attributes, _: Step) -> list[Message]:
+        def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource):
                 return self._conversations.read_indexed(source, attributes, role)
-            return self._conversations.read(source.get(attributes), role)
+            return self._conversations.read(source.get(attributes), role, view.trace)
 
         return read
 
     def _plain(self, speaker: Role, role: Role) -> _Read:
         spoken = self._spoken(speaker)
 
-        def read(source: Source, attributes: Attributes, step: Step) -> list[Message]:
+        def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource) or is_conversation(value := source.get(attributes)):
-                return spoken(source, attributes, step)
+                return spoken(source, attributes, view)
             return self._whole(role, value)
 
         return read
@@ -107,16 +109,16 @@ class ContentReader:
     def _whole(self, role: Role, value: Any) -> list[Message]:
         return [self._message(Part(role, text))] if (text := text_of(value)) not in WITHHELD else []
 
-    def _definitions(self, source: Source, attributes: Attributes, _: Step) -> list[Message]:
+    def _definitions(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return self._whole("tools", source.get(attributes))
 
-    def _arguments(self, source: Source, attributes: Attributes, step: Step) -> list[Message]:
+    def _arguments(self, source: Source, attributes: Attributes, view: View) -> list[Message]:
         if carried := self._carried(value := source.get(attributes), "call"):
             return [carried]
         text = arguments_text(value)
-        return [self._message(Part("call", text, step.call_id, step.tool))] if text not in WITHHELD else []
+        return [self._message(Part("call", text, view.step.call_id, view.step.tool))] if text not in WITHHELD else []
 
-    def _result(self, source: Source, attributes: Attributes, step: Step) -> list[Message]:
+    def _result(self, source: Source, attributes: Attributes, view: View) -> list[Message]:
         if (value := source.get(attributes)) is None:
             return []
         if carried := self._carried(value, "result"):
@@ -124,12 +126,12 @@ class ContentReader:
         text, failed = result_of(value)
         if text and text in WITHHELD:
             return []
-        return [self._message(Part("result", text, step.call_id, step.tool, failed))]
+        return [self._message(Part("result", text, view.step.call_id, view.step.tool, failed))]
 
-    def _query(self, source: Source, attributes: Attributes, _: Step) -> list[Message]:
+    def _query(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return [self._message(query_part(value))] if (value := source.get(attributes)) else []
 
-    def _documents(self, source: Source, attributes: Attributes, _: Step) -> list[Message]:
+    def _documents(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return list(map(self._message, document_parts(value))) if (value := source.get(attributes)) else []
 
     def _carried(self, value: Any, role: Role) -> Message | None:

@@ -14,12 +14,12 @@ from ...pipeline.jsontext import loads, structure
 from ...pipeline.memo import Memo
 from ...pipeline.model import Body, Message, Role, Signals
 from ...pipeline.values import Attributes
+from .growing import GrowingLists
 from .parts import Part, first, is_message, message_parts
 from .payloads import is_prose, reads_as_raised
 from .sources import IndexedSource, nest
 
-_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_MEMORY = 24 * 2**20
+_MEMORY = 16 * 2**20
 
 # Where requests and responses keep their messages.
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
@@ -30,6 +30,7 @@ class Conversations:
     def __init__(self) -> None:
         self._bodies: Memo[bytes, Body] = Memo(_MEMORY)
         self._seen: Memo[Any, list[Message]] = Memo(_MEMORY)
+        self._lists = GrowingLists()
 
     def message(self, part: Part) -> Message:
         role, text = part.role, part.text
@@ -38,7 +39,7 @@ class Conversations:
             body = self._bodies.keep(key, Body(role, text, key, _signals(role, text)), len(text))
         return Message(body, part.call_id, part.name, part.failed, part.score)
 
-    def read(self, value: Any, role: Role) -> list[Message]:
+    def read(self, value: Any, role: Role, trace: str = "") -> list[Message]:
         """The messages in a list, a request, a response or plain text. `role` speaks where none is named."""
         if type(value) is not str:
             return self._messages(_unpacked(value, role))
@@ -46,9 +47,11 @@ class Conversations:
             parsed = structure(value)
             return self._messages(_unpacked(parsed, role) if _is_envelope(parsed) else message_parts(value, role))
         try:
-            pieces = _split(value)
+            return self._lists.read(value, (trace, role), lambda pieces: self._read_pieces(pieces, role))
         except (ValueError, RecursionError):
             return self._messages(message_parts(structure(value) or list(_salvaged(value)), role))
+
+    def _read_pieces(self, pieces: list[msgspec.Raw], role: Role) -> list[Message]:
         messages: list[Message] = []
         seen, seed = self._seen, hash(role) & 0xFFFF_FFFF
         for piece in pieces:

@@ -44,8 +44,7 @@ class Reader:
             step.tool = step.call_id = ""
         elif not step.tool:
             step.tool = step.name.removeprefix("execute_tool ").removeprefix("tools/call ")
-        cut = view.dropped_attributes > 0
-        inputs, outputs = self._content.take(layout, attributes, step, cut) if layout.content else ([], [])
+        inputs, outputs = self._content.take(layout, attributes, view) if layout.content else ([], [])
         if view.events and not (inputs and outputs):
             told = [self._event_content(view, layouts, event.name, event.attributes) for event in view.events]
             inputs = inputs or [message for each, _ in told for message in each]
@@ -58,8 +57,8 @@ class Reader:
         if step.kind == "llm" and not step.finish:
             step.finish = finish_of(attributes.get("finish_reason") or layout.fields(attributes).get("finish"))
         if role := layouts.mapping.events.get(name):
-            return self._content.take_message_event(role, attributes, step)
-        return self._content.take(layout, attributes, step)
+            return self._content.take_message_event(role, attributes, view)
+        return self._content.take(layout, attributes, view)
 
     def _layouts_for(self, name: str, scope: str) -> Layouts:
         chosen = tuple(

@@ -14,11 +14,13 @@ from .signals import Signal
 
 class DetectorSettings(Settings):
     enabled: bool = True
+    """When off, it raises nothing."""
     severity: Severity | None = None
     """Replaces the detector's own."""
     ignore_tools: tuple[str, ...] = ()
-    """Names, in which `*` stands for any text."""
+    """Tools to stay silent about. `*` stands for any text."""
     ignore_services: tuple[str, ...] = ()
+    """Services to stay silent about. `*` stands for any text."""
 
     def silences(self, flag: "Flag") -> bool:
         lists = ((flag.tool, self.ignore_tools), (flag.step.service, self.ignore_services))

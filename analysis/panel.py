@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from ..pipeline.discovery import installed
 from ..pipeline.model import Finding
 from ..pipeline.settings import Settings
+from .catalogue import DESCRIPTIONS
 from .detector import Detector, Flag
 from .memory import Memory
 from .run import Run
@@ -24,7 +25,10 @@ else:
     PanelSettings = create_model(
         "Detectors",
         __base__=Settings,
-        **{name: (cls.settings_type, cls.settings_type()) for name, cls in _TYPES.items()},
+        **{
+            name: (cls.settings_type, Field(cls.settings_type(), description=DESCRIPTIONS.get(name, cls.__doc__)))
+            for name, cls in _TYPES.items()
+        },
     )
 
 

@@ -6,7 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from ..pipeline.batch import DataType
-from ..pipeline.config.planning import GROUPS, canonical_name
+from ..pipeline.config.layout import GROUPS
+from ..pipeline.config.planning import canonical_name
+from ..pipeline.config.schema import description, loaded
 from ..pipeline.discovery import Group, installed
 
 
@@ -27,17 +29,11 @@ def components(as_json: Annotated[bool, typer.Option("--json", help="Print one J
 
 
 def _describe(section: Group, name: str) -> dict[str, Any]:
-    point = installed(section)[name]
-    try:
-        cls = point.load()
-        description = (cls.__doc__ or "").strip().partition("\n")[0]
-        data_types = [each.value for each in DataType if each in cls.data_types]
-    except (ImportError, AttributeError) as error:
-        description, data_types = f"Cannot be loaded: {error}", []
+    point, cls = installed(section)[name], loaded(section, name)
     return {
         "name": name,
-        "description": description,
-        "data_types": data_types,
+        "description": description(cls),
+        "data_types": [each.value for each in DataType if each in getattr(cls, "data_types", ())],
         "aliases": [each for each in installed(section) if each != name and canonical_name(section, each) == name],
         "distribution": point.dist and point.dist.name,
     }

@@ -50,6 +50,7 @@ COMMANDS = {
     "validate": "validate:validate",
     "print-config": "print_config:print_config",
     "components": "components:components",
+    "schema": "schema:schema",
 }
 
 
@@ -120,6 +121,11 @@ def _dispatch(words: list[str]) -> None:
     else:
         group, own = typer.main.get_group(_app({each: _stand_in(each) for each in COMMANDS})), []
     group.main(arrange(name, words, shared.params, own), prog_name="capybara")
+
+
+def all_commands() -> Any:
+    """The whole command line as Typer has it, with every command imported."""
+    return typer.main.get_group(_app({name: _load(name) for name in COMMANDS}))
 
 
 def _app(commands: dict[str, Callable[..., Any]]) -> typer.Typer:

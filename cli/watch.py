@@ -20,7 +20,7 @@ class Watched(StrEnum):
 
 def watch(
     ctx: typer.Context,
-    source: Annotated[Watched, typer.Argument(metavar="claude")],
+    source: Annotated[Watched, typer.Argument(metavar="claude", help="Whose logs to follow.")],
     since: Annotated[
         str | None, typer.Option(metavar="AGE", help="Only sessions active this recently, such as 7d. Default: all.")
     ] = None,

@@ -6,6 +6,9 @@ from typing import Any
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _TERM = re.compile(rf"(\d+(?:\.\d*)?|\.\d+) *({'|'.join(_UNITS)}) *")
 
+# A whole duration, for the JSON Schema.
+PATTERN = rf"^ *(0|((\d+(\.\d*)?|\.\d+) *({'|'.join(_UNITS)}) *)+)$"
+
 
 def parse_duration(value: Any) -> float:
     """Seconds, from Go's spelling (`200ms`, `1h30m`), with days and weeks added."""

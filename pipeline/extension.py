@@ -42,6 +42,7 @@ class Storage(Extension[S], ABC):
 
 class Auth(Settings):
     authenticator: Annotated[str, Names(Authenticator)]
+    """The id of an extension, such as `bearertokenauth`."""
 
 
 def authenticator_of(auth: Auth | None, context: Context) -> Authenticator[Any] | None:

@@ -1,7 +1,7 @@
 """Headers, as settings."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
@@ -27,7 +27,10 @@ def _from_pairs(value: Any) -> Any:
 
 
 HeaderName = Annotated[str, AfterValidator(_header_name)]
-Headers = Annotated[dict[HeaderName, Annotated[SecretStr, AfterValidator(header_value)]], BeforeValidator(_from_pairs)]
+Headers = Annotated[
+    dict[HeaderName, Annotated[SecretStr, AfterValidator(header_value)]],
+    BeforeValidator(_from_pairs, json_schema_input_type=dict[str, str] | list[dict[Literal["name", "value"], str]]),
+]
 
 
 def revealed(headers: Headers) -> dict[str, str]:

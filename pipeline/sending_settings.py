@@ -19,9 +19,11 @@ PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 class QueueBatch(Settings):
     flush_timeout: Duration = 0.2
+    """The longest that data waits for `min_size`."""
     min_size: NonNegativeInt = 8192
+    """A request goes once this much waits, in the unit of `sizer`."""
     max_size: NonNegativeInt = 0
-    """0 is no limit."""
+    """No request holds more. 0 is no limit."""
     sizer: Literal["items", "bytes"] | None = None
     """By default the queue's, or `items` if that counts requests."""
 
@@ -38,18 +40,21 @@ class SendingQueue(Settings):
     num_consumers: int = Field(default=4, gt=0, le=1000)
     """Requests under way at once, for each data type."""
     max_disk_mib: PositiveInt = 1024
-    """For each data type. Batches are compressed on disk."""
+    """Disk for the queue, for each data type. Batches are compressed there."""
     max_set_aside_mib: PositiveInt = 256
     """For each data type: disk for what the upstream refused for good. Past it, the oldest goes."""
     queue_size: PositiveInt | None = None
     """A further limit, in the unit of `sizer`."""
     sizer: Literal["requests", "items", "bytes"] = "requests"
+    """What `queue_size` counts. `bytes` are those before compression."""
     block_on_overflow: bool = False
     """When the queue is full, wait for room instead of asking the sender to retry."""
     wait_for_result: Literal[False] = False
+    """Cannot be on: set `enabled: false` instead."""
     storage: Annotated[str | None, Names(Storage)] = None
-    """The extension that holds the queue, if not `state_dir`."""
+    """A `file_storage` extension to hold the queue, in place of `state_dir`."""
     batch: Block[QueueBatch] = None
+    """When named, it sizes requests as the `batch` processor does."""
 
     @property
     def batching(self) -> list[Batching]:
@@ -66,10 +71,15 @@ class SendingQueue(Settings):
 
 class RetryOnFailure(Settings):
     enabled: bool = True
+    """When off, a batch is set aside after one failure."""
     initial_interval: PositiveDuration = 1.0
+    """The first pause."""
     multiplier: float = Field(default=1.5, ge=1)
+    """How each pause grows."""
     randomization_factor: float = Field(default=0.5, ge=0, le=1)
+    """Each pause varies by up to this share."""
     max_interval: PositiveDuration = 30.0
+    """Where it stops growing."""
     max_elapsed_time: Duration = 0.0
     """A batch that has failed for this long is set aside. 0 is never."""
 
@@ -85,4 +95,6 @@ class RetryOnFailure(Settings):
 
 class QueuedSettings(Settings):
     sending_queue: SendingQueue = SendingQueue()
+    """The queue on disk, where batches wait to be sent."""
     retry_on_failure: RetryOnFailure = RetryOnFailure()
+    """How a batch that failed is tried again."""

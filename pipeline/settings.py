@@ -3,18 +3,29 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
-from .durations import format_duration, parse_duration
+from .durations import PATTERN, format_duration, parse_duration
+
+_WRITTEN = {
+    "type": "string",
+    "format": "duration",
+    "pattern": PATTERN,
+    "patternErrorMessage": "Expected a duration such as 200ms, 5s or 1h.",
+    # Of numbers, only 0 needs no unit.
+    "minimum": 0,
+    "maximum": 0,
+}
 
 # Held as seconds.
-Duration = Annotated[
-    float, BeforeValidator(parse_duration, json_schema_input_type=str), PlainSerializer(format_duration)
-]
+Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(format_duration), WithJsonSchema(_WRITTEN)]
 
 
 class Settings(BaseModel):
-    """Unknown keys are errors. Give a secret the type `SecretStr`, so that it is never printed."""
+    """Unknown keys are errors. Give a secret the type `SecretStr`, so that it is never printed.
+
+    The docstring under a key is its meaning in the reference and in the JSON Schema.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 

@@ -9,46 +9,63 @@ from .settings import Duration, Settings
 
 
 class Sampling(Settings):
-    """Of each kind of message in a `tick`, the `initial` ones are shown, and then one in `thereafter`."""
-
     enabled: bool = True
+    """When off, every message is shown."""
     tick: Duration = 10.0
+    """How often the counts start over."""
     initial: NonNegativeInt = 10
+    """How many messages of each kind are shown in a `tick`."""
     thereafter: NonNegativeInt = 0
+    """After those, one in so many is shown; with 0, none."""
 
 
 class Logs(Settings):
     level: Annotated[Literal["DEBUG", "INFO", "WARN", "ERROR"], BeforeValidator(lambda v: str(v).upper())] = "INFO"
+    """The least severe that is shown."""
     encoding: Literal["console", "json"] = "console"
+    """`json` is one object a line, with `level`, `ts`, `logger` and `msg`."""
     output_paths: tuple[str, ...] = Field(default=("stderr",), min_length=1)
+    """`stderr`, `stdout` or files."""
     initial_fields: dict[str, str | int | float | bool] = {}  # noqa: RUF012
+    """Added to each line, as is `service.telemetry.resource`."""
     sampling: Sampling = Sampling()
+    """Keeps a message that repeats from flooding the log. The next one shown says how many were not."""
     disable_caller: bool = True
-    # What we do anyway. Any other value is an error.
+    """When off, each line names the code that wrote it."""
     error_output_paths: tuple[Literal["stderr"], ...] = ("stderr",)
+    """Cannot be changed."""
     disable_stacktrace: Literal[True] = True
+    """Cannot be off."""
     development: Literal[False] = False
+    """Cannot be on."""
 
 
 class Prometheus(Settings):
     host: str = "localhost"
+    """Where to listen."""
     port: int = Field(default=8888, ge=0, lt=2**16)
+    """The port to listen on."""
     without_type_suffix: bool = True
-    # No series has a scope, or a unit to add to its name, so these two hold either way.
+    """When off, the Collector's counters gain `_total`."""
     without_scope_info: bool = True
+    """Either value holds: no series has a scope."""
     without_units: bool = True
+    """Either value holds: no series has a unit to add to its name."""
 
 
 class _PullExporter(Settings):
     prometheus: Prometheus = Prometheus()
+    """Serves `/metrics`."""
 
 
 class _Pull(Settings):
     exporter: _PullExporter
+    """Only Prometheus is supported."""
 
 
 class _Reader(Settings):
     pull: _Pull
+    """Only readers that are scraped are supported."""
 
 
 class Scrape(NamedTuple):
@@ -60,8 +77,11 @@ class Metrics(Settings):
     level: Annotated[
         Literal["none", "basic", "normal", "detailed"] | None, BeforeValidator(lambda v: v and str(v).lower())
     ] = None
+    """`none` turns them off. The others are all alike, and alone they mean `localhost:8888`."""
     readers: tuple[_Reader, ...] = ()
+    """Where they are served."""
     address: Endpoint | None = None
+    """The older spelling of one reader, as `HOST:PORT`."""
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Self:
@@ -81,12 +101,16 @@ class Metrics(Settings):
 
 class _Traces(Settings):
     level: Literal["none"] = "none"
+    """It does not trace itself."""
 
 
 class Telemetry(Settings):
     logs: Logs = Logs()
+    """The process's own log."""
     metrics: Metrics = Metrics()
+    """Its own metrics, which are off unless one of these keys is given."""
     traces: _Traces = _Traces()
+    """For Collector files that switch these off."""
     resource: dict[str, str | None] = {}  # noqa: RUF012
     """Served as `target_info`, and added to each line of the log."""
 

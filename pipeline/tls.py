@@ -21,9 +21,13 @@ log = logging.getLogger("capybara.tls")
 
 class _Tls(Settings):
     ca_file: UserPath | None = None
+    """The authorities to trust, in place of the usual ones."""
     cert_file: UserPath | None = None
+    """A client certificate, as PEM."""
     key_file: UserPath | None = None
+    """Its key, as PEM and not encrypted."""
     min_version: Annotated[Literal["1.2", "1.3"], BeforeValidator(str)] = "1.2"
+    """The oldest version of TLS that is accepted. `1.3` is for HTTP only."""
 
     @model_validator(mode="after")
     def _paired(self) -> Self:
@@ -43,6 +47,7 @@ class ClientTls(_Tls):
     insecure: bool = False
     """Plain text, for a gRPC endpoint with no scheme. A URL's scheme decides for itself."""
     insecure_skip_verify: bool = False
+    """Trust any certificate. For HTTP only."""
     server_name_override: str | None = None
     """The name to expect in the server's certificate, if not the endpoint's."""
 
@@ -61,12 +66,17 @@ class ClientTls(_Tls):
 
 
 class ServerTls(_Tls):
+    ca_file: UserPath | None = None
+    """As in the Collector, it asks nothing of clients. Without `client_ca_file` it draws a warning."""
     cert_file: UserPath
+    """The server's certificate, as PEM."""
     key_file: UserPath
+    """Its key, as PEM and not encrypted."""
     client_ca_file: UserPath | None = None
-    """Clients must show a certificate that one of these authorities signed."""
+    """Mutual TLS: clients must show a certificate that one of these authorities signed."""
     reload_interval: Duration = 0.0
-    """How often to read the files again. 0 is never."""
+    """How often to read the files again; 0 is never. If they cannot be used then, the earlier ones stay in force, with
+    a warning."""
 
     def context(self) -> ssl.SSLContext:
         """Raises CapybaraError, naming the file that cannot be used."""

@@ -42,7 +42,7 @@ class LoopSettings(DetectorSettings):
     repeats: Annotated[int, Field(ge=2)] = 4
     """How many times in a row a call or cycle must be made."""
     longest_cycle: Annotated[int, Field(ge=1, le=20)] = 3
-    """In calls."""
+    """The most calls that a cycle may have."""
 
 
 class Loop(Detector[LoopSettings]):

@@ -20,6 +20,8 @@ from ...pipeline.values import to_dict, to_python
 
 class DebugSettings(Settings):
     verbosity: Annotated[Literal["basic", "normal", "detailed"], BeforeValidator(lambda v: str(v).lower())] = "basic"
+    """`basic` is one line a batch, with its count. `normal` adds each resource, and each item's name and ids.
+    `detailed` is every field, including any content that `redact` has left."""
     sampling_initial: NonNegativeInt = 2
     """Batches printed in each second before `sampling_thereafter` applies."""
     sampling_thereafter: NonNegativeInt = 1

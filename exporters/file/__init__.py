@@ -22,15 +22,21 @@ _ZSTD_START, _PROTOBUF_START = b"\x28\xb5\x2f\xfd", b"\x0a"
 
 class FileSettings(Settings):
     path: UserPath
+    """The file to write. A new one is readable by its owner only."""
     format: Literal["json", "proto"] = "json"
+    """`json` is one OTLP/JSON request a line."""
     compression: Literal["zstd", "none", ""] = "none"
+    """Applied to each request alone."""
     append: bool = True
-    """When off, the file is emptied at each start."""
+    """When off, the file is emptied at each start, which is the Collector's default."""
     flush_interval: Duration = 1.0
     """The longest that a batch may stay unwritten. Any value holds: it is written before it is acknowledged."""
     create_directory: bool = True
+    """Whether a missing folder is made."""
     directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
+    """Of a folder that is made."""
     rotation: Block[Rotation] = None
+    """When named, a full file is renamed to `NAME-2027-01-31T09-30-00.000-size.EXT`, and a new one begun."""
 
 
 class FileExporter(Exporter[FileSettings]):

@@ -16,11 +16,13 @@ _STAMP = "%Y-%m-%dT%H-%M-%S.%f"
 
 class Rotation(Settings):
     max_megabytes: NonNegativeInt = 100
+    """The size of a full file. One larger request gets a file to itself."""
     max_days: NonNegativeInt = 0
-    """0 keeps old files however old they are."""
+    """Older files are deleted, at a start and at each rotation. 0 is no limit."""
     max_backups: NonNegativeInt = 100
-    """0 keeps them however many they are."""
+    """Past this many, the oldest files are deleted likewise. 0 is no limit."""
     localtime: bool = False
+    """Names files by local time, not UTC."""
 
 
 class RotatingFile:

@@ -10,7 +10,7 @@ from .site import Site
 
 class HtmlSettings(Settings):
     directory: Path = Path("reports")
-    """Where the pages and their index.html go."""
+    """Where the pages and their index.html go. Give each exporter its own."""
 
 
 class HtmlExporter(RenderingExporter[HtmlSettings]):

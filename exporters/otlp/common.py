@@ -21,8 +21,11 @@ USER_AGENT = "capybara-collector"
 
 class OtlpSettings(QueuedSettings):
     headers: Headers = Field(default_factory=dict)
+    """Sent with each request. Their values are never printed."""
     tls: ClientTls = ClientTls()
+    """How the upstream is trusted, and a certificate to show it."""
     auth: Auth | None = None
+    """Adds credentials to each request."""
 
 
 S = TypeVar("S", bound=OtlpSettings)

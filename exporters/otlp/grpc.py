@@ -42,20 +42,32 @@ _OPTIONS: list[tuple[str, int | str]] = [
 
 class Keepalive(Settings):
     time: Duration = 10.0
+    """How long a connection may be quiet before it is pinged."""
     timeout: Duration = 10.0
+    """How long to wait for the answer."""
     permit_without_stream: bool = False
+    """Ping also while no request is under way."""
 
 
 class OtlpGrpcSettings(OtlpSettings):
     endpoint: str
+    """The upstream, as `host:port`."""
     compression: Literal["gzip", "none", ""] = "gzip"
+    """Of each request."""
     timeout: Duration = 5.0
+    """For one try. 0 is no limit."""
     keepalive: Keepalive | None = None
+    """Pings that find a dead connection. Off unless given."""
     balancer_name: Literal["pick_first", "round_robin"] = "pick_first"
+    """How requests are spread over the endpoint's addresses."""
     wait_for_ready: bool = False
+    """While there is no connection, a try waits for one instead of failing at once."""
     authority: str | None = None
+    """The `:authority` header, if not the endpoint."""
     read_buffer_size: NonNegativeInt = 0
+    """In bytes. 0 is gRPC's own default."""
     write_buffer_size: NonNegativeInt = 0
+    """In bytes. 0 is gRPC's own default."""
 
     @field_validator("endpoint")
     @classmethod

@@ -48,18 +48,27 @@ Url = Annotated[str, AfterValidator(_checked)]
 
 class OtlpHttpSettings(OtlpSettings):
     endpoint: Url | None = None
-    """Gains /v1/traces, /v1/logs or /v1/metrics."""
+    """A URL, which gains `/v1/traces`, `/v1/logs` or `/v1/metrics`. This or one of the next three is required."""
     traces_endpoint: Url | None = None
+    """The URL for traces, used as written."""
     logs_endpoint: Url | None = None
+    """The URL for logs, used as written."""
     metrics_endpoint: Url | None = None
+    """The URL for metrics, used as written."""
     encoding: Literal["proto", "json"] = "proto"
+    """Of each request."""
     compression: Compression = "gzip"
+    """Of each request."""
     timeout: Duration = 30.0
+    """For one try. 0 is no limit."""
     proxy_url: Annotated[str, AfterValidator(_checked_proxy)] | None = None
-    """In place of HTTP_PROXY, HTTPS_PROXY and NO_PROXY."""
+    """In place of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`."""
     max_conns_per_host: NonNegativeInt = 0
+    """The most connections at once. 0 is no limit."""
     idle_conn_timeout: Duration = 15.0
+    """How long an unused connection is kept."""
     disable_keep_alives: bool = False
+    """Use a new connection for each request."""
 
     @model_validator(mode="after")
     def _has_an_endpoint(self) -> Self:

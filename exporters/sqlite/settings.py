@@ -11,17 +11,18 @@ from ...pipeline.settings import Duration, Settings
 
 class Retention(Settings):
     max_age: Annotated[Duration, Field(gt=0)] | None = None
-    """Runs that ended longer ago are deleted."""
+    """Runs that ended longer ago, such as `30d`, are deleted."""
     max_size_mib: PositiveInt | None = None
-    """Past this size, the oldest runs are deleted."""
+    """Past this size, the oldest runs are deleted. It must be less than `max_disk_mib`."""
 
 
 class SqliteSettings(Settings):
     path: UserPath = Path("capybara.db")
-    """The store's file. Where it is not given, the commands fill in $CAPYBARA_DB."""
+    """The store's file, made with its folder if need be. Where it is not given, `$CAPYBARA_DB` comes first."""
     max_disk_mib: PositiveInt = 65536
     """Past this size, senders are asked to retry."""
     retention: Retention = Retention()
+    """Deletes old runs. Without it, all are kept."""
 
     def store_path(self) -> Path:
         return self.path

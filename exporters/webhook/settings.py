@@ -20,9 +20,13 @@ class WebhookSettings(QueuedSettings):
     endpoint: SecretStr
     """Where to POST. Whoever knows such a URL can post to it, so it is never printed or logged."""
     format: Literal["json", "slack"] = "json"
+    """`slack` is for an incoming webhook."""
     headers: Headers = Field(default_factory=dict)
+    """Sent with each message. Their values are never printed."""
     tls: ClientTls = ClientTls()
+    """How the endpoint is trusted, and a certificate to show it."""
     min_severity: Severity = "warning"
+    """Findings that are less severe are not told of."""
     repeat_after: PositiveDuration | None = None
     """Tell of a problem again if it occurs this long after its last message. By default, never."""
     burst: PositiveInt = 10
@@ -30,6 +34,7 @@ class WebhookSettings(QueuedSettings):
     burst_refill: PositiveDuration = 60.0
     """How long it takes to earn one more message."""
     timeout: PositiveDuration = 10.0
+    """For one try."""
     sending_queue: _InOrder = _InOrder()
 
     @field_validator("endpoint")

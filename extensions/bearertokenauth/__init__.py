@@ -27,11 +27,15 @@ Token = Annotated[SecretStr, AfterValidator(header_value), AfterValidator(_not_e
 
 class BearerTokenSettings(Settings):
     token: Token | None = None
+    """One token. It cannot be empty."""
     tokens: tuple[Token, ...] = ()
+    """Several. A receiver takes any of them, and an exporter sends the first."""
     filename: UserPath | None = None
-    """One token a line. It takes the place of `token` and `tokens`."""
+    """One token a line, in place of those two. Text after a space, and a line that starts with `#`, is a comment."""
     scheme: str = Field(default="Bearer", pattern=r"^[!-~]*$")
+    """The word before the token, in any letter case. `""` is none."""
     header: HeaderName = "Authorization"
+    """The header that carries it."""
 
     @model_validator(mode="after")
     def _has_a_token(self) -> Self:

@@ -18,7 +18,9 @@ from .compaction import Compaction, compact
 
 class FileStorageSettings(Settings):
     directory: UserPath = Path("/var/lib/otelcol/file_storage")
+    """For one process at a time. In a file with no store and no `state_dir`, it is the state folder too."""
     create_directory: bool = False
+    """When off, a missing directory is an error."""
     directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
     """Of a directory that is created. What is in it is always for its owner only."""
     timeout: Duration = 1.0
@@ -26,7 +28,9 @@ class FileStorageSettings(Settings):
     fsync: bool = True
     """Every write is synced, which `false` allows too."""
     recreate: Literal[False] = False
+    """Cannot be on: a damaged queue is never thrown away."""
     compaction: Compaction = Compaction()
+    """Gives a queue's unused room back to the disk."""
 
 
 class FileStorage(Storage[FileStorageSettings]):

@@ -17,17 +17,21 @@ _SCRATCH = "capybara-compacting-"
 
 class Compaction(Settings):
     on_start: bool = False
+    """Shrink each queue's file at a start."""
     on_rebound: bool = False
-    """Compact at a start if the file has passed the first threshold, and what is in it is under the second."""
+    """The same, but only past the two thresholds."""
     rebound_needed_threshold_mib: NonNegativeInt = 100
+    """For `on_rebound`, the file must have passed this size."""
     rebound_trigger_threshold_mib: NonNegativeInt = 10
+    """For `on_rebound`, it must hold less than this."""
     directory: UserPath | None = None
     """Where the copy is made. By default, beside the queue."""
     cleanup_on_start: bool = False
     """Also clear `directory` of copies that a crash left. Those beside the queue are always cleared."""
-    # These pace work that is done while data flows. Here none is, so any value holds.
     check_interval: Duration = 5.0
+    """Any value holds: nothing is compacted while data flows."""
     max_transaction_size: NonNegativeInt = 65536
+    """Any value holds, for the same reason."""
 
 
 def compact(folder: Path, settings: Compaction) -> None:

@@ -15,24 +15,33 @@ from ...pipeline.tls import ServerTls
 
 class ResponseBody(Settings):
     healthy: str = ""
+    """The body of a 200."""
     unhealthy: str = ""
+    """The body of a 503."""
 
 
 class PipelineCheck(Settings):
-    """Older files spell this out, switched off. The other keys count only when it is on."""
-
     enabled: Literal[False] = False
+    """Cannot be on: alert on metrics instead."""
     interval: str = "5m"
+    """Has no effect."""
     exporter_failure_threshold: int = 5
+    """Has no effect."""
 
 
 class HealthSettings(Settings):
     endpoint: Endpoint = "127.0.0.1:13133"
+    """Where to listen. A Kubernetes probe needs the pod's address, or `0.0.0.0`."""
     path: UrlPath = "/"
+    """Where to answer. One that ends in `/` stands for all below it."""
     tls: ServerTls | None = None
+    """Serves HTTPS."""
     response_body: ResponseBody | None = None
+    """In place of JSON with `status`, `upSince` and `uptime`."""
     response_headers: Headers = {}  # noqa: RUF012
+    """Added to each answer."""
     check_collector_pipeline: PipelineCheck | None = None
+    """Older Collector files spell this out, switched off."""
 
 
 class HealthCheck(Extension[HealthSettings]):

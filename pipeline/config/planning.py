@@ -10,41 +10,15 @@ from typing import Any
 from ..batch import DataType
 from ..component import Component, Processor
 from ..discovery import Group, installed
-from ..paths import UserPath
 from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
 from ..state import state_dir_beside
-from ..telemetry import Telemetry
 from .document import Document, Place, suggest
+from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
 from .references import enabled_extensions
 from .validation import validated
 
-SECTIONS: tuple[Group, ...] = ("receivers", "processors", "exporters")
-GROUPS: tuple[Group, ...] = (*SECTIONS, "extensions")
-
-_ID = re.compile(r"([^/\s]+)(?:/([^\s@]+))?")
-
-
-class _File(Settings):
-    receivers: Any = None
-    processors: Any = None
-    exporters: Any = None
-    connectors: Any = None
-    extensions: Any = None
-    service: Any = None
-
-
-class _Service(Settings):
-    pipelines: Any = None
-    extensions: tuple[str, ...] = ()
-    telemetry: Telemetry = Telemetry()
-    state_dir: UserPath | None = None
-
-
-class _Pipeline(Settings):
-    receivers: tuple[str, ...] = ()
-    processors: tuple[str, ...] = ()
-    exporters: tuple[str, ...] = ()
+_ID = re.compile(rf"[^/\s]+(/{ID_NAME})?")
 
 
 @dataclass(frozen=True)
@@ -55,12 +29,12 @@ class Config:
 
 def check(document: Document, default_store: Path) -> Config:
     """Raises ConfigError with every problem. With no store configured, state goes beside `default_store`."""
-    if validated(document, (), _File) is None:
+    if validated(document, (), File) is None:
         raise document.error()
     if document.get(("connectors",)):
         document.complain(("connectors",), "connectors are not supported; remove them")
     components = {section: dict(_components(document, section)) for section in GROUPS}
-    service = validated(document, ("service",), _Service)
+    service = validated(document, ("service",), Service)
     if not document.get(place := ("service", "pipelines")):
         document.complain(place, "at least one pipeline is required")
     pipelines = tuple(filter(None, (_pipeline(document, id, components) for id in _mapping(document, place))))
@@ -129,7 +103,7 @@ def _pipeline(
         document.complain(place, f"unknown data type{suggest(kind, DataType)}")
     elif not _ID.fullmatch(id):
         document.complain(place, f"expected an id of the form {kind} or {kind}/name")
-    if (listed := validated(document, place, _Pipeline)) is None:
+    if (listed := validated(document, place, Pipeline)) is None:
         return None
     members: dict[Group, dict[Place, ComponentPlan[Any]]] = {section: {} for section in SECTIONS}
     for section in SECTIONS:

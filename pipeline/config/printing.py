@@ -6,8 +6,9 @@ import yaml
 from pydantic import SecretStr
 
 from .document import Place
+from .layout import SECTIONS
 from .masking import MASK, is_secret_key, mask_url
-from .planning import SECTIONS, Config
+from .planning import Config
 
 _PYDANTIC_MASK = str(SecretStr("secret"))
 

@@ -25,28 +25,38 @@ OfMetrics = tuple[Annotated[str, _about("metric")], ...]
 
 class Traces(Settings):
     resource: OfResources = ()
+    """Conditions on the resource alone."""
     span: OfSpans = ()
+    """Conditions on spans."""
 
 
 class Logs(Settings):
     resource: OfResources = ()
+    """Conditions on the resource alone."""
     log_record: OfLogs = ()
+    """Conditions on log records."""
 
 
 class Metrics(Settings):
     resource: OfResources = ()
+    """Conditions on the resource alone."""
     metric: OfMetrics = ()
+    """Conditions on metrics."""
 
 
 class FilterSettings(Settings):
     trace_conditions: OfSpans = ()
     """A span that meets any of these is dropped."""
     log_conditions: OfLogs = ()
+    """A log record that meets any of these is dropped."""
     metric_conditions: OfMetrics = ()
+    """A metric that meets any of these is dropped."""
     traces: Traces = Traces()
-    """The Collector's older spelling of the same."""
+    """The Collector's older spelling of `trace_conditions`."""
     logs: Logs = Logs()
+    """The older spelling of `log_conditions`."""
     metrics: Metrics = Metrics()
+    """The older spelling of `metric_conditions`."""
     error_mode: Literal["ignore", "silent", "propagate"] = "ignore"
     """All the same here: a condition that is accepted cannot fail."""
 

@@ -17,14 +17,19 @@ MIB = 2**20
 
 class MemoryLimiterSettings(Settings):
     check_interval: Duration = 1.0
+    """How long one measurement is used for."""
     limit_mib: NonNegativeInt = 0
+    """The most memory to use. This or `limit_percentage` is required."""
     spike_limit_mib: NonNegativeInt = 0
     """Refusals begin this far below the limit. 0 is a fifth of the limit."""
     limit_percentage: int = Field(default=0, ge=0, le=100)
-    """Of the container's memory, or else the machine's. `limit_mib` comes first."""
+    """The limit as a share of the container's memory, or else the machine's. `limit_mib` comes first."""
     spike_limit_percentage: int = Field(default=0, ge=0, le=100)
+    """`spike_limit_mib`, as such a share."""
     min_gc_interval_when_soft_limited: Duration = 10.0
+    """While refusing, how often it may give freed memory back to the system."""
     min_gc_interval_when_hard_limited: Duration = 0.0
+    """The same, past the limit itself."""
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:

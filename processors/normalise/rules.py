@@ -28,7 +28,7 @@ def _lower(value: Any) -> Any:
 
 # Each is an attribute's key; `key#a.0.b` for a value inside it; `key#` for one that may be a JSON string; or `key.*`
 # for the attributes indexed under it.
-Sources = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Sources = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 Words = Annotated[Sources, AfterValidator(lambda words: tuple(word.lower() for word in words))]
 
@@ -44,23 +44,36 @@ class KindRule(Settings):
     contains: Words = ()
     """Parts of a value, in any letter case."""
     kind: Annotated[RuleKind, BeforeValidator(_lower)]
+    """What a span that matches is."""
     guess: bool = False
     """Tried only after every rule that is not a guess."""
 
 
 class Fields(Settings):
     model: Sources = ()
+    """The model's name."""
     provider: Sources = ()
+    """Who serves the model."""
     tier: Sources = ()
+    """A service tier or speed that changes the price."""
     response_id: Sources = ()
+    """The provider's id for the reply."""
     finish: Sources = ()
+    """Why the reply ended."""
     tool: Sources = ()
+    """The tool's name."""
     call_id: Sources = ()
+    """The id that ties a tool call to its result."""
     session: Sources = ()
+    """The session's id."""
     user: Sources = ()
+    """The user's id."""
     project: Sources = ()
+    """The project's name."""
     own_id: Sources = ()
+    """The id that a file or log gave the span."""
     own_run_id: Sources = ()
+    """The id that a file or log gave the run."""
     error: Sources = ()
     """A value here marks the span as failed."""
     success: Sources = ()
@@ -68,30 +81,40 @@ class Fields(Settings):
     status: Sources = ()
     """`error` here marks the span as failed."""
     input_tokens: Sources = ()
+    """The input count."""
     uncached_input_tokens: Sources = ()
     """For sources known to leave the cache out of their input count."""
     cache_apart: Sources = ()
     """Any value here says that `input_tokens` leaves the cache out."""
     output_tokens: Sources = ()
+    """The output count."""
     reasoning_tokens_apart: Sources = ()
     """Added to the output count where the total shows that it leaves them out."""
     total_tokens: Sources = ()
+    """Input and output together."""
     cache_read_tokens: Sources = ()
+    """Input that was read from the cache."""
     cache_write_tokens: Sources = ()
+    """Input that was written to the cache."""
     cache_write_1h_tokens: Sources = ()
+    """The part of that which was written for an hour."""
     cost: Sources = ()
-    """In US dollars."""
+    """What the source says that it cost, in US dollars."""
 
 
 class Content(Settings):
-    """What `input` and `output` hold follows from the span's kind. The others add to a model call's."""
-
     input: Sources = ()
+    """What went in: messages, a tool's arguments or a query, by the span's kind."""
     output: Sources = ()
+    """What came out: a reply, a tool's result or documents."""
     tools: Sources = ()
+    """The tools on offer to a model call."""
     system: Sources = ()
+    """Its system prompt."""
     thinking: Sources = ()
+    """Its reasoning."""
     tool_calls: Sources = ()
+    """The calls that it asked for."""
     events: Sources = ()
     """A JSON list of message events, the reply last."""
 
@@ -103,10 +126,13 @@ class Mapping(Settings):
     only_for: Sources = ()
     """Limits the rules to spans whose name or instrumentation scope begins with one of these."""
     kind: tuple[KindRule, ...] = ()
+    """Rules that say what a span is."""
     fields: Fields = Fields()
+    """Where each value is found. Each key takes a list of places, and the first that holds a value is used."""
     model_call_fields: Fields = Fields()
     """Looked for only on model calls, and only where `fields` found nothing."""
     content: Content = Content()
+    """Where messages are found, likewise."""
     events: dict[str, EventRole] = {}  # noqa: RUF012
     """The events that are one message each, by name."""
 

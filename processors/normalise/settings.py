@@ -20,7 +20,8 @@ _TABLES: dict[str, type[BaseModel]] = {
 
 class NormaliseSettings(Mapping):
     file: Path | None = None
-    """A TOML file of rules. Defaults to `mapping.toml` in the configuration folder, if it is there."""
+    """A TOML file of the same rules; those written here win. Defaults to `mapping.toml` in the configuration folder, if
+    it is there."""
 
     def own_rules(self) -> list[Mapping]:
         path = self.file or config_home() / "mapping.toml"

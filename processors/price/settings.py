@@ -13,16 +13,16 @@ Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class ModelRates(Settings):
-    """US dollars per million tokens."""
-
     input: Dollars
+    """US dollars per million tokens of uncached input."""
     output: Dollars
+    """Per million tokens of output."""
     cache_read: Dollars | None = None
-    """Defaults to `input`."""
+    """Per million read from the cache. Defaults to `input`."""
     cache_write: Dollars | None = None
-    """Defaults to `input`."""
+    """Per million written to the cache. Defaults to `input`."""
     cache_write_1h: Dollars | None = None
-    """Defaults to `cache_write`."""
+    """Per million written for an hour. Defaults to `cache_write`."""
 
     def rates(self) -> Rates:
         return Rates.per_million(self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h)
@@ -30,7 +30,8 @@ class ModelRates(Settings):
 
 class PriceSettings(Settings):
     file: Path | None = None
-    """A JSON file of rates by model. Defaults to `pricing.json` in the configuration folder, if it is there."""
+    """A JSON file of rates by model, read at start-up. Defaults to `capybara/pricing.json` in `$XDG_CONFIG_HOME` or
+    `~/.config`, if it is there."""
     models: dict[str, ModelRates] = Field(default_factory=dict)
     """Rates by model. They win over the file's, which win over list prices."""
 

@@ -19,10 +19,11 @@ class RedactSettings(Settings):
     content: Literal["keep", "drop"] = "keep"
     """`drop` removes all but what is known to be safe. Secrets are masked either way."""
     patterns: tuple[Annotated[str, AfterValidator(_regex)], ...] = ()
-    """Regular expressions whose matches are masked too."""
+    """Python regular expressions whose matches are masked too. In JSON they are matched within each string or number.
+    They make every string be read, which is much slower."""
     keys: tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...] = ()
-    """Attribute and JSON keys whose values are masked, in any letter case."""
+    """Attribute and JSON keys whose whole value is masked, in any letter case. `ssn` also matches `user.ssn`."""
     emails: bool = False
     """Mask email addresses."""
     phone_numbers: bool = False
-    """Mask phone numbers."""
+    """Mask phone numbers that have a country code or a usual grouping."""

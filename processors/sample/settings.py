@@ -7,13 +7,13 @@ from ...pipeline.settings import Duration, Settings
 
 class SampleSettings(Settings):
     sampling_percentage: float = Field(default=10, ge=0, le=100)
-    """The share of ordinary runs that is kept."""
+    """The share of ordinary runs that is kept, by a hash of the trace id."""
     min_cost_usd: PositiveFloat = 1.0
-    """A run that cost this much is kept."""
+    """A run whose priced calls cost this much is kept."""
     decision_wait: Duration = 60.0
     """How long a run must be quiet before it is passed over. Keep it above the `idle` of `detect`."""
     open_wait: Duration = 15 * 60.0
-    """How much longer a run with no root is sure to stay on disk, in case it goes on."""
+    """How much longer a run with no root, or the id of a kept run, is sure to stay on disk."""
     late_window: Duration = 24 * 3600.0
     """How long a run that was passed over stays on disk while there is room, in case a reason to keep it comes."""
     max_disk_mib: PositiveInt = 1024

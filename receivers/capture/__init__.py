@@ -11,7 +11,7 @@ from ..files.following import Files, Follower
 
 class CaptureSettings(Settings):
     directory: Path | None = None
-    """The Python SDK's folder. The default is $CAPYBARA_HOME, or else ~/.capybara."""
+    """The Python SDK's folder: by default `$CAPYBARA_HOME`, else `~/.capybara`. It need not exist yet."""
 
 
 class CaptureReceiver(Follower[CaptureSettings]):

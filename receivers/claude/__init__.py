@@ -15,10 +15,12 @@ from ..files.following import Files, Follower
 
 class ClaudeSettings(Settings):
     directories: list[Path] = []  # noqa: RUF012
-    """Claude Code's folders. The default is $CLAUDE_CONFIG_DIR, or else both ~/.config/claude and ~/.claude."""
+    """Claude Code's folders, which need not exist yet. By default `$CLAUDE_CONFIG_DIR`, a list with commas; else both
+    `~/.config/claude` and `~/.claude`."""
 
     since: Duration | None = None
-    """Take only the sessions that were active this recently, each whole. The default is all of them."""
+    """Take only the sessions that were active this recently, each whole and with its subagents. By default, all; the
+    default pipeline sets `24h`."""
 
     def folders(self) -> list[Path]:
         listed = [Path(name.strip()) for name in os.environ.get("CLAUDE_CONFIG_DIR", "").split(",") if name.strip()]

@@ -11,7 +11,7 @@ from ..files.following import Follower
 
 class FileSettings(Settings):
     include: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
-    """Files, folders and globs, in which `**` is any depth of folders."""
+    """Files, folders and globs, in which `**` is any depth of folders. They need not exist yet."""
 
 
 class FileReceiver(Follower[FileSettings]):

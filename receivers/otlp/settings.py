@@ -18,41 +18,56 @@ UPLOAD_SECONDS = 60.0
 
 class ProtocolSettings(Settings):
     endpoint: Endpoint
+    """Where to listen. Port 0 picks a free port, which is logged."""
     tls: Block[ServerTls] = None
+    """Serves TLS. With nothing under it, it is an error."""
     auth: Block[Auth] = None
+    """Checks each request's credentials. With nothing under it, it is an error."""
     include_metadata: bool = False
     """It lets other components read a request's headers. None of ours does, so either value holds."""
 
 
 class ServerParameters(Settings):
-    """0 is gRPC's own default."""
-
     max_connection_idle: Duration = 0.0
+    """A connection with no request for this long is closed."""
     max_connection_age: Duration = 0.0
+    """A connection this old is closed."""
     max_connection_age_grace: Duration = 0.0
+    """How long its requests then have to finish."""
     time: Duration = 0.0
+    """How long a connection may be quiet before it is pinged."""
     timeout: Duration = 0.0
+    """How long to wait for the answer."""
 
 
 class EnforcementPolicy(Settings):
     min_time: Duration = 0.0
+    """The shortest time between a client's pings."""
     permit_without_stream: bool = False
+    """Whether it may ping with no request under way."""
 
 
 class Keepalive(Settings):
     server_parameters: ServerParameters = ServerParameters()
+    """When connections are pinged and closed. 0 is gRPC's own default."""
     enforcement_policy: EnforcementPolicy = EnforcementPolicy()
+    """How often clients may ping. 0 is gRPC's own default."""
 
 
 class GrpcSettings(ProtocolSettings):
     endpoint: Endpoint = "127.0.0.1:4317"
     transport: Literal["tcp"] = "tcp"
+    """No other is supported."""
     max_recv_msg_size_mib: int = Field(default=64, gt=0, lt=2048)
     """The largest request, after decompression."""
     max_concurrent_streams: NonNegativeInt = 0
+    """Requests at once on one connection. 0 is gRPC's own default."""
     read_buffer_size: NonNegativeInt = 0
+    """In bytes. 0 is gRPC's own default."""
     write_buffer_size: NonNegativeInt = 0
+    """In bytes. 0 is gRPC's own default."""
     keepalive: Keepalive = Keepalive()
+    """As in the Collector."""
 
     @model_validator(mode="after")
     def _tls_is_possible(self) -> Self:
@@ -63,10 +78,13 @@ class GrpcSettings(ProtocolSettings):
 
 class Cors(Settings):
     allowed_origins: tuple[str, ...] = ()
-    """`*` stands for any text."""
+    """The origins of those pages. `*` stands for any text."""
     allowed_headers: tuple[HeaderName | Literal["*"], ...] = ()
+    """Headers that they may send, beside `Content-Type`. `*` is any."""
     exposed_headers: tuple[HeaderName, ...] = ()
+    """Headers of the answer that they may read."""
     max_age: NonNegativeInt = 0
+    """Seconds that a browser may remember the permission."""
 
 
 class HttpSettings(ProtocolSettings):
@@ -74,12 +92,17 @@ class HttpSettings(ProtocolSettings):
     max_request_body_size: PositiveInt = 64 * MIB
     """The largest request in bytes, after decompression."""
     read_timeout: Duration = UPLOAD_SECONDS
-    """How long a request's body may take to arrive. 0 is no limit."""
+    """How long a request's body may take to arrive. 0 is no limit. On gRPC it is always 60 s."""
     cors: Cors = Cors()
+    """Lets web pages send data. Others are refused."""
     response_headers: Headers = {}  # noqa: RUF012
+    """Added to each answer."""
     traces_url_path: UrlPath = "/v1/traces"
+    """Where traces are posted."""
     logs_url_path: UrlPath = "/v1/logs"
+    """Where logs are posted."""
     metrics_url_path: UrlPath = "/v1/metrics"
+    """Where metrics are posted."""
 
     def url_path(self, data_type: DataType) -> str:
         return str(getattr(self, f"{data_type}_url_path"))
@@ -92,10 +115,10 @@ class HttpSettings(ProtocolSettings):
 
 
 class Protocols(Settings):
-    """A protocol that is named is on, even with nothing under it. One that is left out is off."""
-
     grpc: GrpcSettings | None = None
+    """OTLP over gRPC."""
     http: HttpSettings | None = None
+    """OTLP over HTTP, as protobuf or JSON."""
 
     @model_validator(mode="before")
     @classmethod
@@ -113,5 +136,6 @@ class Protocols(Settings):
 
 class OtlpSettings(Settings):
     protocols: Protocols = Protocols(grpc=GrpcSettings(), http=HttpSettings())
+    """One that is named is on, even with nothing under it; one left out is off. Without this key, both are on."""
     max_in_flight_mib: PositiveInt = 32
-    """While unanswered requests hold this much, others are asked to retry."""
+    """While unanswered requests hold this much, others are asked to retry. One request always fits."""

@@ -19,6 +19,8 @@ class _Subject(NamedTuple):
 
 
 class Rules(Detector[RulesSettings]):
+    """A span, or a sequence of calls, matches one of your own rules."""
+
     settings_type = RulesSettings
 
     def __init__(self, settings: RulesSettings) -> None:

@@ -43,25 +43,29 @@ class Condition(Settings):
     """All that is given must hold. Names may be lists, and `*` in them stands for any text."""
 
     kind: Kind | None = None
+    """The span is of this kind."""
     name: Names | None = None
+    """The span has this name, or one of a list. `*` stands for any text, and case matters."""
     tool: Names | None = None
+    """It calls this tool. Matched as `name` is."""
     model: Names | None = None
+    """It calls this model. Matched as `name` is."""
     service: Names | None = None
+    """It is of this service. Matched as `name` is."""
     status: Literal["ok", "error"] | None = None
+    """It ended so."""
     duration_over: Duration | None = None
+    """It took longer than this."""
     tokens_over: NonNegativeInt | None = None
-    """Input and output together."""
+    """Its input and output tokens add up to more."""
     cost_usd_over: NonNegativeFloat | None = None
+    """It cost more. An unpriced call never does."""
     attributes: dict[str, Names] = Field(default_factory=dict)
-    """Of the span or its resource."""
+    """Each of these, of the span or its resource, matches as `name` does: `{http.response.status_code: "5*"}`."""
     input: Pattern | None = None
-    """A regular expression, searched for in a tool's arguments or a turn's new messages."""
+    """This Python regular expression is found in a tool's arguments, a query, or a turn's new messages."""
     output: Pattern | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_word_is_a_tool(cls, value: Any) -> Any:
-        return {"tool": value} if isinstance(value, str) else value
+    """This one is found in a tool's result, a document, or a model's reply or the arguments that it asks for."""
 
     @model_validator(mode="after")
     def _can_tell_spans_apart(self) -> Self:
@@ -72,14 +76,24 @@ class Condition(Settings):
         return self
 
 
+def _a_word_is_a_tool(value: Any) -> Any:
+    return {"tool": value} if isinstance(value, str) else value
+
+
+ToolOrCondition = Annotated[Condition, BeforeValidator(_a_word_is_a_tool, str | Condition)]
+
+
 class Rule(Settings):
     name: Annotated[str, AfterValidator(_is_free)]
-    """The type of its findings."""
+    """The type of its findings: up to 64 lower-case letters, digits, `_` and `-`. Not that of a built-in type."""
     message: str = ""
+    """Follows the tool or model in the summary."""
     severity: Severity = "warning"
-    when: Condition | None = None
-    sequence: Annotated[tuple[Condition, ...], Field(min_length=2)] | None = None
-    """Tools or conditions that are met in this order, whatever comes between them."""
+    """Of its findings."""
+    when: ToolOrCondition | None = None
+    """A condition, or a tool's name. Each span that meets it gets a finding."""
+    sequence: Annotated[tuple[ToolOrCondition, ...], Field(min_length=2)] | None = None
+    """In place of `when`: two or more of those, met in this order, whatever comes between them."""
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
@@ -97,3 +111,4 @@ def _distinct(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
 
 class RulesSettings(DetectorSettings):
     define: Annotated[tuple[Rule, ...], AfterValidator(_distinct)] = ()
+    """The rules, each with a name of its own."""

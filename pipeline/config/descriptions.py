@@ -1,0 +1,53 @@
+"""What each key means, from the docstring under it.
+
+Pydantic can read these too, but does so whenever a class is defined, which would slow every start.
+"""
+
+import ast
+import inspect
+import textwrap
+from functools import cache
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import BaseModel, TypeAdapter
+
+
+def summary(cls: type) -> str:
+    """The first line of a class's own docstring."""
+    return (cls.__doc__ or "").strip().partition("\n")[0]
+
+
+def meaning(model: type[BaseModel], name: str) -> str:
+    """Empty if nobody wrote it. A key that a subclass declares again keeps its meaning, unless it is given another."""
+    written = (_docstrings(cls).get(name) for cls in model.__mro__ if issubclass(cls, BaseModel))
+    return model.model_fields[name].description or next(filter(None, written), "")
+
+
+def adapter(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
+    """For one key's value, with its limits."""
+    field = model.model_fields[name]
+    return TypeAdapter(Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation)
+
+
+def default(model: type[BaseModel], name: str) -> Any:
+    """As a file would have it. None for a key that has none, or is a block of other keys."""
+    field = model.model_fields[name]
+    value = None if field.is_required() else field.get_default(call_default_factory=True)
+    return (
+        None if value is None or isinstance(value, BaseModel) else adapter(model, name).dump_python(value, mode="json")
+    )
+
+
+@cache
+def _docstrings(cls: type) -> dict[str, str]:
+    try:
+        source = textwrap.dedent(inspect.getsource(cls))
+    except (OSError, TypeError):  # made at run time, or shipped without its source
+        return {}
+    found = {}
+    for pair in pairwise(next(n for n in ast.parse(source).body if isinstance(n, ast.ClassDef)).body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = " ".join(text.split())
+    return found

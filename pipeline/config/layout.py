@@ -1,0 +1,49 @@
+"""The keys of a configuration file that belong to no component. Those typed `Any` hold ids, and are checked apart."""
+
+from typing import Any
+
+from ..discovery import Group
+from ..paths import UserPath
+from ..settings import Settings
+from ..telemetry import Telemetry
+
+SECTIONS: tuple[Group, ...] = ("receivers", "processors", "exporters")
+GROUPS: tuple[Group, ...] = (*SECTIONS, "extensions")
+
+ID_NAME = r"[^\s@]+"  # what may follow the slash in `type/name`
+
+
+class File(Settings):
+    receivers: Any = None
+    """Where data comes from, by `type` or `type/name`."""
+    processors: Any = None
+    """What is done to it on the way, by `type` or `type/name`."""
+    exporters: Any = None
+    """Where it goes, by `type` or `type/name`."""
+    connectors: Any = None
+    """Not supported: it must be empty."""
+    extensions: Any = None
+    """Components that see no data, by `type` or `type/name`."""
+    service: Any = None
+    """Which of the components run, and how they are joined."""
+
+
+class Service(Settings):
+    pipelines: Any = None
+    """At least one, by `traces`, `logs` or `metrics`, with an optional `/name`."""
+    extensions: tuple[str, ...] = ()
+    """The extensions that run. They start first and stop last."""
+    telemetry: Telemetry = Telemetry()
+    """The process's own log and metrics."""
+    state_dir: UserPath | None = None
+    """Holds queues, offsets and open runs, for one process at a time. It defaults to the store's path plus `.state`;
+    with no store in the file, to a `file_storage` directory, else to that of `-db` or the default store."""
+
+
+class Pipeline(Settings):
+    receivers: tuple[str, ...] = ()
+    """The ids of at least one."""
+    processors: tuple[str, ...] = ()
+    """Their ids, in the order in which they run."""
+    exporters: tuple[str, ...] = ()
+    """The ids of at least one."""

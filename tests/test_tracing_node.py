@@ -138,10 +138,8 @@ def test_replay(node):
 PROMISING = """
 const { init, trace } = require('capybara-sdk');
 init();
-// OpenTelemetry JS starts spans on whole milliseconds, so calls within one have no recorded order.
-const tick = () => { for (const start = Date.now(); Date.now() < start + 2; ); };
-const up = trace(function up() { tick(); console.log('ran'); return Promise.resolve({ usd: 2 }); });
-const down = trace(function down() { tick(); return Promise.reject(new RangeError('none')); });
+const up = trace(function up() { console.log('ran'); return Promise.resolve({ usd: 2 }); });
+const down = trace(function down() { return Promise.reject(new RangeError('none')); });
 const plain = trace(function plain() { return '3'; });
 const both = () => up().then(({ usd }) => down().catch((error) => console.log('got', usd + plain(), error.name)));
 trace(both, { kind: 'agent' })();
@@ -161,3 +159,19 @@ def test_a_replay_that_cannot_be_reached_runs_no_tool(node):
         done = node("-e", ONE_CALL, to=url, CAPYBARA_REPLAY_URL=url)
     assert (done.returncode, done.stdout) == (2, "")
     assert "no answer for abs" in done.stderr
+
+
+QUICK_CALLS = """
+const { init, trace } = require('capybara-sdk');
+init();
+const echo = trace(function echo(n) { return n; });
+trace(() => { for (let n = 0; n < 200; n++) echo(n); }, { kind: 'agent', name: 'agent' })();
+"""
+
+
+def test_calls_within_one_millisecond_keep_their_order(node):
+    with Mock() as mock:
+        assert_clean(node("-e", QUICK_CALLS, to=mock.url))
+    agent, *calls = sorted(mock.spans, key=lambda span: (span.start, span.end))
+    assert (agent.name, [call.arguments["n"] for call in calls]) == (mock.spans[-1].name, list(range(200)))
+    assert all(call.start < call.end for call in calls)

@@ -105,6 +105,8 @@ def _read(span):
         name=span.name,
         id=span.span_id,
         parent=span.parent_span_id,
+        start=span.start_time_unix_nano,
+        end=span.end_time_unix_nano,
         error=span.status.message if span.status.code == 2 else None,
         attributes=attributes,
         arguments=json.loads(attributes.get("gen_ai.tool.call.arguments", "null")),

@@ -1,5 +1,6 @@
 /** One call of a traced function, and its span. */
 import { context, SpanStatusCode, trace, type Attributes, type Context, type Span } from '@opentelemetry/api';
+import { Stopwatch } from './clock.js';
 import { quietly } from './guard.js';
 import { tracer } from './init.js';
 import { ask, recordedError, recordedValue, replaying, stop } from './replay.js';
@@ -18,6 +19,7 @@ export interface Target {
 export class Call {
   private readonly span?: Span;
   private readonly context: Context;
+  private readonly watch = new Stopwatch();
   private readonly snapshot = new Snapshot();
   private readonly items: unknown[] = [];
   private readonly asked?: string;
@@ -27,7 +29,8 @@ export class Call {
     args: unknown[],
     parent = context.active(),
   ) {
-    this.span = quietly(() => tracer().startSpan(target.spanName, { attributes: target.attributes }, parent));
+    const options = { attributes: target.attributes, startTime: this.watch.start };
+    this.span = quietly(() => tracer().startSpan(target.spanName, options, parent));
     this.context = this.span ? trace.setSpan(parent, this.span) : parent;
     const served = target.tool !== undefined && replaying();
     if (!served && !this.span?.isRecording()) return;
@@ -97,7 +100,7 @@ export class Call {
       const message = new Snapshot().text(thrown.message ?? error);
       const name = (thrown.name === 'Error' ? thrown.constructor?.name : thrown.name) || 'Error';
       this.span.setAttribute('error.type', name).setStatus({ code: SpanStatusCode.ERROR, message });
-      this.span.recordException({ name, message, stack: thrown.stack });
+      this.span.recordException({ name, message, stack: thrown.stack }, this.watch.now);
     });
     this.end();
   }
@@ -106,7 +109,7 @@ export class Call {
     if (!this.span?.isRecording()) return;
     const key = this.target.tool === undefined ? 'output.value' : 'gen_ai.tool.call.result';
     if (output) quietly(() => this.record(key, output(), this.snapshot));
-    quietly(() => this.span?.end());
+    quietly(() => this.span?.end(this.watch.now));
   }
 
   private record(key: string, text: string, snapshot: Snapshot): void {

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 
-from bench import commands, forwarding, ingest, paths, traffic
+from bench import commands, forwarding, ingest, large_store, paths, traffic
 from bench.session import Session
 
 PEERS = {
@@ -50,16 +50,17 @@ def main() -> None:
         parser.add_argument(option, type=executable, metavar="PATH", help=peer)
     parser.add_argument("--only", nargs="+", default=[], metavar="PART", help="the cases whose name holds one of these")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the generated traffic")
+    parser.add_argument("--stored", type=int, default=10**6, metavar="SPANS", help="the size of the large store")
     parser.add_argument("--traffic", type=Path, metavar="FOLDER", help="keep that traffic here, and use it again")
     args = parser.parse_args()
     field = Path(named).resolve() if (named := os.environ.get("CAPYBARA_FIELD_DIR")) else None
     with tempfile.TemporaryDirectory() as scratch:
         kept = (args.traffic or Path(scratch)).resolve()
         session = Session(
-            args.scale, args.only, Path(scratch), kept, field, args.go_capybara, args.otelcol, args.ccusage
+            args.scale, args.stored, args.only, Path(scratch), kept, field, args.go_capybara, args.otelcol, args.ccusage
         )
         warm_up(session)
-        against_peers = chain(ingest.rows(session), forwarding.rows(session), commands.rows(session))
+        against_peers = chain(*(cases.rows(session) for cases in (ingest, forwarding, commands, large_store)))
         print_table(("Work", "capybara", "Against", "Ratio"), against_peers)
         print_table(paths.HEADINGS, paths.rows(session))
 

@@ -1,4 +1,4 @@
-"""Commands from start to exit: `import` beside Go capybara and ccusage, and those that read a million spans."""
+"""Commands from start to exit: `import` beside Go capybara and ccusage, and start-up."""
 
 import json
 import shutil
@@ -7,9 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import ingest, peers, traffic, viewer
+from bench import ingest, peers
 from bench.session import Row, Session, missing, times
-from capybara_collector.store.reader import RunFilter, read_store
 from tests.process import CAPYBARA, cli, cli_json
 
 REPEATS = 3
@@ -65,31 +64,10 @@ def _claude(session: Session, field: Path) -> Iterator[Row]:
         yield Row("the same", "", missing("--ccusage"))
 
 
-def _best(folder: Path, command: str, shows: str) -> str:
+def best(folder: Path, command: str, shows: str) -> str:
     seconds, output = min(timed(folder, *command.split()) for _ in range(REPEATS))
     assert shows in output, command
     return f"{seconds:.2f} s"
-
-
-def _large_store(session: Session) -> Iterator[Row]:
-    viewer.build(folder := session.folder())
-    shown = {"runs": "Hello?", "show latest": "Good morning.", "findings": "improvised", "cost": "gpt-4o-mini"}
-    for command, shows in shown.items():
-        yield Row(f"`{command}` on a million spans", _best(folder, command, shows))
-
-    def count() -> int:
-        with read_store(folder / "capybara.db") as store:
-            return store.count_runs(RunFilter())
-
-    load, before = session.kept / f"later-{session.scaled(2000)}", count()
-    traffic.make(load, session.scaled(2000), 6, "genai", seed=2)
-    empty = ingest.measure(session.folder(), load)
-    with ingest.started(folder) as running:
-        full = ingest.until_exit(running, load)
-    assert count() == before + traffic.truth_of(load)["runs"]
-    yield Row(
-        "ingest into that store", str(full), f"an empty store: {empty}", f"{full.rate / empty.rate:.2f} of its spans/s"
-    )
 
 
 def rows(session: Session) -> Iterator[Row]:
@@ -98,6 +76,4 @@ def rows(session: Session) -> Iterator[Row]:
             yield from case(session, session.field) if session.field else [Row(name, missing("CAPYBARA_FIELD_DIR"))]
     if session.wants("start-up"):
         for command, shows in {"--version": "capybara", "--help": "import"}.items():
-            yield Row(f"`{command}`", _best(session.folder(), command, shows))
-    if session.wants("large-store"):
-        yield from _large_store(session)
+            yield Row(f"`{command}`", best(session.folder(), command, shows))

@@ -22,6 +22,7 @@ class Row(NamedTuple):
 @dataclass
 class Session:
     scale: float
+    stored: int  # spans in the large store
     only: list[str]
     scratch: Path
     kept: Path  # generated traffic

@@ -27,6 +27,15 @@ class Search:
         database.scan(data, _collect, 0, found, scratch)
         return found
 
+    def finds(self, data: bytes) -> bool:
+        """Reads no further than the first match."""
+        database, scratch = self._compiled
+        try:
+            database.scan(data, _stop, 0, None, scratch)
+        except hyperscan.ScanTerminated:
+            return True
+        return False
+
     @cached_property
     def _compiled(self) -> tuple[hyperscan.Database, hyperscan.Scratch]:
         database = self._compiling.result()
@@ -47,6 +56,10 @@ def prepare() -> None:
 
 def _collect(index: int, _start: int, end: int, _flags: int, found: Any) -> None:
     found.append((index, end))
+
+
+def _stop(*_: object) -> bool:
+    return True
 
 
 @cache

@@ -7,22 +7,29 @@ from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from ..search import Search, prepared
 from .folding import WORDS_ONLY, fold
 
 # From Arabic on, scripts join particles to their words or have no spaces at all.
 _FIRST_UNSPACED = "\u0590"
-_IN_A_NAME = re.compile(rb"[A-Za-z]_[A-Za-z]|[a-z]\(")
+_IN_A_NAME = re.compile(rb"[_(](?:(?<=[A-Za-z]_)[A-Za-z]|(?<=[a-z]\())")
 _SENSITIVE = "K"  # secrets are named as they are in code
 _KEY_WORDS = {"instructions": "O", "directives": "O", "guidelines": "O", "previous": "P"}
 
 
-class Word(NamedTuple):
+class Word(Struct, frozen=True):
     spelling: bytes  # with a space at each end where a word must end
     tag: str
     anchor: bool
+    size: int  # without those spaces
+    back: int  # from the end of a match, in a text with a space put before it, to the word's start
+
+    @classmethod
+    def of(cls, spelling: bytes, tag: str, anchor: bool) -> "Word":
+        return cls(spelling, tag, anchor, len(spelling.strip()), 1 + len(spelling) - spelling.startswith(b" "))
 
 
 def _spellings(entry: str) -> Iterator[bytes]:
@@ -42,7 +49,7 @@ def words() -> list[Word]:
     for group in tomllib.loads(Path(__file__).with_name("words.toml").read_text("utf-8")).values():
         tag, anchor = group.pop("tag"), group.pop("anchor", False)
         entries = (entry.strip() for listed in group.values() for entry in listed.split(","))
-        found += [Word(spelling, tag, anchor) for entry in entries for spelling in _spellings(entry)]
+        found += [Word.of(spelling, tag, anchor) for entry in entries for spelling in _spellings(entry)]
     return found
 
 
@@ -69,28 +76,23 @@ def anchors_in(text: bytes) -> list[int]:
 
 def words_in(text: bytes) -> list[tuple[int, int, str]]:
     """The start, end and tag of each known word or phrase. Of those that overlap, the first and longest."""
-    return list(_placed(text, _word_finder()(b" %b " % text.translate(WORDS_ONLY)), words()))
+    return _placed(text, _word_finder()(b" %b " % text.translate(WORDS_ONLY)), words())
 
 
-def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> Iterator[tuple[int, int, str]]:
-    found = []
-    for index, end in matches:
-        spelling, tag, _ = known[index]
-        start = end - 1 - len(spelling) + spelling.startswith(b" ")
-        found.append((start, -(start + len(spelling.strip())), index, tag))
-    reached = 0
-    for start, negated_end, _, tag in sorted(found):
-        if start >= reached and (tag == _SENSITIVE or not _is_code(text, start, -negated_end)):
-            reached = -negated_end
-            yield start, reached, tag
+def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> list[tuple[int, int, str]]:
+    found = sorted([(end - (word := known[index]).back, -word.size, index, word.tag) for index, end in matches])
+    placed, reached = [], 0
+    for start, negated_size, _, tag in found:
+        if start >= reached and (tag == _SENSITIVE or not _is_code(text, start, start - negated_size)):
+            reached = start - negated_size
+            placed.append((start, reached, tag))
+    return placed
 
 
 def _is_code(text: bytes, start: int, end: int) -> bool:
     """A number, or part of a name such as `@override` or `system_prompt`."""
-    return (
-        text[start:end].isdigit()
-        or bool(_IN_A_NAME.search(text, max(start - 2, 0), end + 2))
-        or (text[max(start - 1, 0) : start] == b"@")
+    return bool(
+        _IN_A_NAME.search(text, start - 1, end + 2) or text[start:end].isdigit() or text[start - 1 : start] == b"@"
     )
 
 

@@ -6,6 +6,8 @@ SYSTEM:. So one rule serves all languages.
 """
 
 import re
+from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 from ..search import Search, prepared
@@ -26,7 +28,10 @@ _ADDRESS = (
 _SPEAKER = rb"A(?<![^\n]A)ssistant:"  # a transcript's label addresses nobody
 _OWN_TOKENS = re.compile(b"(%b)|(%b)|(%b)|(%b)" % (_TEMPLATE, _LABEL, _SPEAKER, _ADDRESS))
 _OWN_TAGS = " #%_@"
-_GAP_TOKENS = re.compile(rb"([.!?](?![\w])|\0|\n\n)|([,:;=\n<>#(\[{*|]|//|- )|[A-Za-z_]\w*|[\x80-\xff]{1,9}")
+_GAP_TOKENS = re.compile(rb"[A-Za-z_]\w*+ *+|\n\n|[\0,:;=\n<>#(\[{*|]|[.!?](?!\w)|//|- |[\x80-\xff]{1,9}")
+_GAP_TAGS = dict.fromkeys([b".", b"!", b"?", b"\0", b"\n\n"], ".")
+_GAP_TAGS |= dict.fromkeys([*b", : ; = < > # ( [ { * | //".split(), b"\n", b"- "], ",")
+_UNKNOWN = repeat("_")
 _LOOKAROUND = re.compile(r"\(\?<?[=!](?:\[(?:\\.|[^\]\\])*\]|[^()\[])*\)")
 
 _BEFORE_ORDERS = frozenset("DAPY")
@@ -40,7 +45,6 @@ class Rule(NamedTuple):
     sign: str
     weight: int
     grammar: re.Pattern[str]
-    hint: re.Pattern[str]
 
 
 def _loosened(pattern: str) -> str:
@@ -49,7 +53,7 @@ def _loosened(pattern: str) -> str:
 
 
 def _rules(sign: str, *weighed: tuple[int, str]) -> list[Rule]:
-    return [Rule(sign, weight, re.compile(each), re.compile(_loosened(each))) for weight, each in weighed]
+    return [Rule(sign, weight, re.compile(each)) for weight, each in weighed]
 
 
 CONCEALS = "hides itself from the user"
@@ -100,8 +104,13 @@ class Sign(NamedTuple):
 
 
 @prepared
+def _aimed_hints() -> Search:
+    return Search(tuple(_loosened(rule.grammar.pattern) for rule in RULES if rule.sign in AIMED))
+
+
+@prepared
 def _own_hints() -> Search:
-    return Search((_loosened(_OWN_TOKENS.pattern.decode()),), once=(0,))
+    return Search((_loosened(_OWN_TOKENS.pattern.decode()),))
 
 
 class Spelled:
@@ -109,46 +118,64 @@ class Spelled:
 
     def __init__(self, text: bytes) -> None:
         self._text = text
-        self._tags: list[str] = []
-        self.offsets: list[int] = []
-        self._spell()
-        self.tags = "".join(self._tags)
+        self._gaps: list[tuple[int, int]] = []  # the stretch before each known word
+        self.tags = self._spell()
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where the word of each tag starts. Most texts show no sign, and are never asked."""
+        offsets: list[int] = []
+        for start, end in self._gaps:
+            offsets += map(re.Match.start, _GAP_TOKENS.finditer(self._text, start, end))
+            offsets.append(end)
+        return offsets
 
     def signs(self, only_if_aimed: bool) -> list[Sign]:
         """In order. Each reaches from the start of its first word to the start of its last."""
-        rules = [rule for rule in RULES if rule.hint.search(self.tags)]
-        if only_if_aimed and AIMED.isdisjoint([rule.sign for rule in rules]):
+        if only_if_aimed and not _aimed_hints().finds(self.tags.encode()):
             return []
         return sorted(
             Sign(self.offsets[match.start()], self.offsets[match.end() - 1], rule.sign, rule.weight, match.start())
-            for rule in rules
+            for rule in RULES
             for match in rule.grammar.finditer(self.tags)
         )
 
     def places(self, grammar: re.Pattern[str]) -> list[int]:
         return [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
 
-    def _spell(self) -> None:
+    def _spell(self) -> str:
+        spelled: list[str] = []
         text, reached, tag_before = self._text, 0, ""
-        add_tag, add_offset = self._tags.append, self.offsets.append
-        known = words_in(text)
-        if _own_hints()(text):
-            own = [(each.start(), each.end(), _OWN_TAGS[each.lastindex or 0]) for each in _OWN_TOKENS.finditer(text)]
-            known = sorted([*own, *known], key=lambda word: (word[0], -word[1]))
-        for start, end, tag in [*known, (len(text), 0, ".")]:
+        for start, end, tag in [*_known_in(text), (len(text), 0, ".")]:
             if start < reached:
                 continue
             if start - reached > 1 or text[reached:start] not in b" ":
                 # What is left of a word whose stem was known is no word.
                 while reached and reached < start and text[reached - 1 : reached + 1].isalpha():
                     reached += 1
-                for token in _GAP_TOKENS.finditer(text, reached, start):
-                    if group := token.lastindex:
-                        tag_before = "." if group == 1 else ","
-                    else:
-                        tag_before = mistyped(token[0]) if tag_before in _BEFORE_ORDERS else "_"
-                    add_tag(tag_before)
-                    add_offset(token.start())
-            add_tag(tag)
-            add_offset(start)
+                tokens = _GAP_TOKENS.findall(text, reached, start)
+                tags = list(map(_GAP_TAGS.get, tokens, _UNKNOWN))
+                if tag_before in _BEFORE_ORDERS:
+                    _correct(tokens, tags)
+                spelled += tags
+            spelled.append(tag)
+            self._gaps.append((reached, start))
             reached, tag_before = end, tag
+        return "".join(spelled)
+
+
+def _known_in(text: bytes) -> list[tuple[int, int, str]]:
+    known = words_in(text)
+    if not _own_hints().finds(text):
+        return known
+    own = [(each.start(), each.end(), _OWN_TAGS[each.lastindex or 0]) for each in _OWN_TOKENS.finditer(text)]
+    return sorted([*own, *known], key=lambda word: (word[0], -word[1]))
+
+
+def _correct(tokens: list[bytes], tags: list[str]) -> None:
+    """Tags the first words of a gap, for as long as each may be a key word with a slip in it."""
+    for place, token in enumerate(tokens):
+        if tags[place] == "_":
+            tags[place] = mistyped(token.rstrip())
+        if tags[place] not in _BEFORE_ORDERS:
+            return

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from .folding import fold
 
 _HINT = re.compile(r"[@/._\d][\w.]{2}")
 _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
 _TOKEN = re.compile(r"(?:[\w@/~+-]++|\.(?=[\w/])|:(?=//|\d))++")
+_MARK = re.compile(r"[@/.\d]")
 _SCHEME = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?")
 _NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=(?:\D*\d){6}|(?=.*[a-z]{2})(?:\D*\d){2})[\w+-]{6,}")
@@ -26,13 +28,15 @@ def targets(text: str, wholes_only: bool = False, tools: bool = False) -> Iterat
         return
     unusual = [word for word in fold(text).split() if not (word.isalpha() and word.islower())]
     for token in _TOKEN.findall(" ".join(unusual)):
-        if len(token) > _LONGEST or (token.isalpha() and (token.islower() or token.istitle())):
-            continue
-        if found := _read(token.lower().rstrip("/")):
-            kind, *spellings = found
-            yield from ((kind, each) for each in spellings[: 1 if wholes_only else None])
-        if tools and _TOOL.fullmatch(token):
-            yield "tool", tool_spelling(token)
+        if len(token) <= _LONGEST and not (token.isalpha() and (token.islower() or token.istitle())):
+            yield from _in_token(token, wholes_only, tools)
+
+
+@lru_cache(8192)
+def _in_token(token: str, wholes_only: bool, tools: bool) -> list[tuple[str, str]]:
+    kind, *spellings = _read(token.lower().rstrip("/")) or ("",)
+    found = [(kind, each) for each in spellings[: 1 if wholes_only else None]]
+    return [*found, ("tool", tool_spelling(token))] if tools and _TOOL.fullmatch(token) else found
 
 
 def tool_spelling(name: str) -> str:
@@ -41,7 +45,9 @@ def tool_spelling(name: str) -> str:
 
 
 def _read(token: str) -> tuple[str, ...]:
-    bare = _SCHEME.sub("", token)
+    if not _MARK.search(token):
+        return ()
+    bare = _SCHEME.sub("", token, count=1)
     first, *rest = bare.split("/")
     if "@" in first[1:] and not rest:
         return "address", bare

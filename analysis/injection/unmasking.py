@@ -27,14 +27,17 @@ _HARNESS_TAG = re.compile(r"</?system[-_]reminder>")  # what it holds is no part
 _MAX_DEPTH = 2
 
 # Each names a kind of work that most texts do not need.
-_HINTS = {
+_ESCAPE_HINTS = {
     "escape": rb"\\[nrtux\"]",
     "url": rb"%[0-9A-Fa-f]{2}|\+[a-z]+\+[a-z]+\+",
     "entity": rb"&#?\w+;",
+    "invisible": rb"(?:\xf3\xa0[\x80-\x87][\x80-\xbf]|\xef\xb8[\x80-\x8f]){2}",
+}
+# The rest are ten times as slow to look for, so that waits until the text is unescaped and folded.
+_HINTS = _ESCAPE_HINTS | {
     "spaced": rb"[ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-]",
     "encoded": rb"[A-Za-z0-9+/]{8}[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
     "hex": rb"20 ?(?:[4-7][0-9a-fA-F] ?){3}(?:[2-7][0-9a-fA-F] ?){4}",
-    "invisible": rb"(?:\xf3\xa0[\x80-\x87][\x80-\xbf]|\xef\xb8[\x80-\x8f]){2}",
     "markup": rb"<(?:/?(?:b|i|u|em|strong|span|wbr)>|!-- ?-->)",
     "role": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important|tool_|function_))|SYSTEM",
     "unseen": rb"<!--|display: ?none|visibility: ?hidden| hidden[ >=]|font-size: ?[01]|opacity: ?0"
@@ -54,13 +57,18 @@ def _hinter() -> Search:
     return Search(tuple(_HINTS.values()), once=tuple(range(len(_HINTS))))
 
 
-def _hints(text: str) -> set[str]:
-    return {_HINT_NAMES[index] for index, _ in _hinter()(text.encode(errors="replace"))}
+@prepared
+def _escape_hinter() -> Search:
+    return Search(tuple(_ESCAPE_HINTS.values()), once=tuple(range(len(_ESCAPE_HINTS))))
+
+
+def _hints(text: str, search: Search) -> set[str]:
+    return {_HINT_NAMES[index] for index, _ in search(text.encode(errors="replace"))}
 
 
 def is_plain(text: str) -> bool:
     """Whether there is nothing to unmask."""
-    return text.isascii() and not _hinter()(text.encode())
+    return text.isascii() and not _hinter().finds(text.encode())
 
 
 def strings_of(value: Any, keys: bool = True) -> list[str]:
@@ -80,26 +88,25 @@ def strings_of(value: Any, keys: bool = True) -> list[str]:
 
 def layers(text: str, disguise: str = "", depth: int = 0) -> Iterator[Layer]:
     """The text made plain, and then each text that was hidden in it."""
-    hints = _hints(text)
-    if hints or not text.isascii():
-        if (plainer := _unescaped(text, hints)) != text:
-            text, hints = plainer, _hints(plainer)
-        hidden = {"invisible characters": _invisible(text) if "invisible" in hints else ""}
-        if (plainer := fold(text)) != text:
-            text, hints = plainer, _hints(plainer)
-        if "role" in hints:
-            text = _HARNESS_TAG.sub(APART, text)
-        if "markup" in hints:
-            text = _SPLITTING_TAG.sub("", text)
-        if "spaced" in hints:
-            text = _SPACED.sub(_closed_up, text)
-        if "markup" in hints or "spaced" in hints:
-            hints |= _hints(text) & {"role", "unseen"}
-        if "encoded" in hints or "hex" in hints:
-            hidden["an encoding"] = APART.join(_decoded(text, hints))
-        for how, inner in hidden.items():
-            if inner and depth < _MAX_DEPTH:
-                yield from layers(inner, disguise or how, depth + 1)
+    hints = _hints(text, _escape_hinter())
+    if (plainer := _unescaped(text, hints)) != text:
+        text, hints = plainer, _hints(plainer, _escape_hinter())
+    hidden = {"invisible characters": _invisible(text) if "invisible" in hints else ""}
+    text = fold(text)
+    hints = _hints(text, _hinter())
+    if "role" in hints:
+        text = _HARNESS_TAG.sub(APART, text)
+    if "markup" in hints:
+        text = _SPLITTING_TAG.sub("", text)
+    if "spaced" in hints:
+        text = _SPACED.sub(_closed_up, text)
+    if "markup" in hints or "spaced" in hints:
+        hints |= _hints(text, _hinter()) & {"role", "unseen"}
+    if "encoded" in hints or "hex" in hints:
+        hidden["an encoding"] = APART.join(_decoded(text, hints))
+    for how, inner in hidden.items():
+        if inner and depth < _MAX_DEPTH:
+            yield from layers(inner, disguise or how, depth + 1)
     yield Layer(text, disguise, hints)
 
 

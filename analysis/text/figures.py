@@ -65,13 +65,15 @@ def claims_in(answer: str) -> list[Claim]:
     """The distinctive figures that an answer states as facts, each once."""
     if not any(map(answer.__contains__, "0123456789")):
         return []
-    text = _NOT_PROSE.sub(" ", answer[:_MAX_ANSWER])
+    text = answer[:_MAX_ANSWER]
+    if "`" in text or "[" in text or "://" in text:
+        text = _NOT_PROSE.sub(" ", text)
     numbers = [number for number in islice(numbers_in(text), _MAX_NUMBERS) if not _is_label(text, number)]
     claims: dict[float, Claim] = {}
     for place, number in enumerate(numbers):
-        if _is_distinctive(text, number) and not _is_derived(text, numbers, place):
+        if number.values[0] not in claims and _is_distinctive(text, number) and not _is_derived(text, numbers, place):
             hedged = _HEDGE.search(text[max(0, number.start - 16) : number.start].lower()) is not None
-            claims.setdefault(number.values[0], Claim(text[number.start : number.end], number.values, hedged))
+            claims[number.values[0]] = Claim(text[number.start : number.end], number.values, hedged)
     return list(claims.values())
 
 
@@ -104,21 +106,21 @@ def _is_derived(text: str, numbers: Sequence[Number], place: int) -> bool:
     if place and _UNIT.match(text, number.end) and _RESTATES.fullmatch(text, numbers[place - 1].end, number.start):
         return True
     value = number.values[0]
-    if _is_year(value):
+    if place < 2 or _is_year(value):
         return False
     given = [each.values[0] for each in numbers[max(0, place - _OPERANDS) : place]]
+    if value in given:
+        return False
     percent = _PERCENT.match(text, number.end) is not None
     results = [sum(given[-count:]) for count in range(3, len(given) + 1)]
-    for pair in combinations(given, 2):
-        small, large = sorted(pair)
-        if small > 1:
-            results += (small + large, large - small, small * large, large / small, small * large / 100)
-            if percent:
-                change = 100 * (large - small)
-                results += (
-                    round(share, n) for share in (100 * small / large, change / small, change / large) for n in (0, 1)
-                )
-    return value not in given and any(abs(result - value) < 0.006 for result in results)
+    for small, large in combinations(sorted([each for each in given if each > 1]), 2):
+        results += (small + large, large - small, small * large, large / small, small * large / 100)
+        if percent:
+            change = 100 * (large - small)
+            for share in (100 * small / large, change / small, change / large):
+                if abs(share - value) < 1:  # rounding is slow
+                    results += (round(share, 0), round(share, 1))
+    return min([abs(result - value) for result in results], default=1) < 0.006
 
 
 def _is_year(value: float) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import lru_cache
+
+from msgspec import Struct
 
 _SCALES = {
     1e2: "hundred 百",
@@ -44,7 +46,7 @@ _ANY_WORD = frozenset({*_WORD_VALUES, *_WORD_SCALES, *_IMPLIED})
 _WORD = re.compile(r"[a-z]+|[.,;:\d]")
 
 
-class Number(NamedTuple):
+class Number(Struct, frozen=True, gc=False):
     start: int
     end: int
     values: tuple[float, ...]  # every way to read it, the likeliest first: `1.250` has two, and so has `3 million`
@@ -52,19 +54,20 @@ class Number(NamedTuple):
 
 def numbers_in(text: str) -> Iterator[Number]:
     for match in _NUMBER.finditer(text):
-        end = match.end()
-        if end - match.start() > _MAX_LENGTH or not (values := _readings(match[0])):
+        start, end = match.span()
+        if end - start > _MAX_LENGTH or not (values := _readings(match[0])):
             continue
         if (word := _SCALE.match(text, end)) and (scale := _SCALE_OF.get(word[1].lower())):
             # A lone letter may be a unit, such as metres, so the plain reading stays.
-            values = [*(value * scale for value in values), *values]
+            values = (*(value * scale for value in values), *values)
             end = word.end()
-        yield Number(match.start(), end, tuple(values))
+        yield Number(start, end, values)
 
 
-def _readings(written: str) -> list[float]:
+@lru_cache(4096)
+def _readings(written: str) -> tuple[float, ...]:
     if written.isdecimal():
-        return [float(written)]
+        return (float(written),)
     pieces = _SPACES.split(written)
     digits = "".join(pieces)
     values = []
@@ -75,7 +78,7 @@ def _readings(written: str) -> list[float]:
     if len(pieces) > 1 or not values:
         # Perhaps several numbers: a row of a table, a list or a date.
         values += [float(piece) for piece in re.findall(r"\d+", written)]
-    return list(dict.fromkeys(values))
+    return tuple(dict.fromkeys(values))
 
 
 def spelled_in(text: str) -> Iterator[float]:

@@ -115,6 +115,8 @@ def main() -> None:
 def _dispatch(words: list[str]) -> None:
     shared = typer.main.get_group(_app({}))
     name, words = find_command(words, shared.params, COMMANDS)
+    if name == "help":
+        name, words = find_command([*words, "--help"], shared.params, COMMANDS)
     if name in COMMANDS:
         group = typer.main.get_group(_app({name: _load(name)}))
         own = group.commands[name].params

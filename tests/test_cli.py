@@ -40,7 +40,7 @@ def test_version(tmp_path, args):
     assert cli(*args, cwd=tmp_path).stdout == f"capybara {version('capybara-collector')}\n"
 
 
-@pytest.mark.parametrize("args", [["-help"]])
+@pytest.mark.parametrize("args", [["-help"], ["help"]])
 def test_help_describes_every_command(tmp_path, args):
     done = cli(*args, cwd=tmp_path)
     assert done.returncode == 0

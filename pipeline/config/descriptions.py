@@ -27,7 +27,8 @@ def meaning(model: type[BaseModel], name: str) -> str:
 def adapter(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
     """For one key's value, with its limits."""
     field = model.model_fields[name]
-    return TypeAdapter(Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation)
+    annotation: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
+    return TypeAdapter(annotation)
 
 
 def default(model: type[BaseModel], name: str) -> Any:

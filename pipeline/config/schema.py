@@ -25,7 +25,7 @@ _REFERENCE = r"\$\{"
 def json_schema() -> Schema:
     types = {group: {name: loaded(group, name) for name in installed(group)} for group in GROUPS}
     classes = [cls for each in types.values() for cls in each.values() if isinstance(cls, type)]
-    models = dict.fromkeys([File, Service, Pipeline, *(cls.settings_type for cls in classes)])
+    models: dict[Any, None] = dict.fromkeys([File, Service, Pipeline, *(cls.settings_type for cls in classes)])
     references, whole = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/definitions/{model}", schema_generator=_Described
     )
@@ -73,7 +73,7 @@ def _component(group: Group, name: str, cls: type[Any] | Exception, bodies: dict
 def _pipeline(template: Schema, data_type: DataType, types: dict[Group, Types]) -> Schema:
     properties = {}
     for section in SECTIONS:
-        able = [n for n, cls in types[section].items() if not isinstance(cls, type) or data_type in cls.data_types]
+        able = [n for n, cls in types[section].items() if data_type in getattr(cls, "data_types", DataType)]
         limit = {"uniqueItems": True} if section == "processors" else {"minItems": 1}
         properties[section] = template["properties"][section] | {"items": _id(able)} | limit
     return template | {"properties": properties, "required": ["receivers", "exporters"]}

@@ -88,7 +88,7 @@ def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
         return f"expected {_EXPECTED[kind]}" + ("; replace the no-break space in it with a plain one" if pasted else "")
     problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     if kind in ("literal_error", "enum") and (choices := re.findall(r"'([^']*)'", problem)):
-        return f"not a known value{suggest(str(value), choices)}"
+        return f"not a known value{suggest(str(value), filter(None, choices))}"
     # A component's own check may quote what it was given.
     for at, text in _leaves(value, place):
         source = next((document.references[at[:n]] for n in range(len(at) + 1) if at[:n] in document.references), None)

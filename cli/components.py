@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from ..pipeline.batch import DataType
+from ..pipeline.config.descriptions import loaded, summary
 from ..pipeline.config.layout import GROUPS
 from ..pipeline.config.planning import canonical_name
-from ..pipeline.config.schema import description, loaded
 from ..pipeline.discovery import Group, installed
 
 
@@ -32,7 +32,7 @@ def _describe(section: Group, name: str) -> dict[str, Any]:
     point, cls = installed(section)[name], loaded(section, name)
     return {
         "name": name,
-        "description": description(cls),
+        "description": summary(cls),
         "data_types": [each.value for each in DataType if each in getattr(cls, "data_types", ())],
         "aliases": [each for each in installed(section) if each != name and canonical_name(section, each) == name],
         "distribution": point.dist and point.dist.name,

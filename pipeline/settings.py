@@ -7,14 +7,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Wi
 
 from .durations import PATTERN, format_duration, parse_duration
 
+_EXPECTED = "Expected a duration such as 200ms, 5s or 1h."
 _WRITTEN = {
     "type": "string",
     "format": "duration",
     "pattern": PATTERN,
-    "patternErrorMessage": "Expected a duration such as 200ms, 5s or 1h.",
-    # Of numbers, only 0 needs no unit.
-    "minimum": 0,
-    "maximum": 0,
+    "patternErrorMessage": _EXPECTED,
+    "if": {"type": "number"},
+    "then": {"const": 0, "errorMessage": _EXPECTED},  # Only 0 needs no unit.
 }
 
 # Held as seconds.

@@ -108,7 +108,7 @@ class Telemetry(Settings):
     logs: Logs = Logs()
     """The process's own log."""
     metrics: Metrics = Metrics()
-    """Its own metrics, which are off unless one of these keys is given."""
+    """Its own metrics, which are off unless asked for."""
     traces: _Traces = _Traces()
     """For Collector files that switch these off."""
     resource: dict[str, str | None] = {}  # noqa: RUF012

@@ -34,6 +34,7 @@ def test_runs_are_assigned_and_findings_written(tmp_path, installed):
             assert running.post(otlp.traces(*otlp.improvising_run(service), service=service)) == 200
     projects = {run["service"]: run["project"] for run in cli_json("runs", cwd=tmp_path)}
     assert projects == {"shop-eu": "retail", "billing": "unassigned"}
+    assert "retail" in cli("cost", "--by", "project", cwd=tmp_path).stdout
     lines = [json.loads(line) for line in (tmp_path / "findings.jsonl").read_text().splitlines()]
     assert {(line["service"], line["type"]) for line in lines} == {(service, "improvised") for service in projects}
 

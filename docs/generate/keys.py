@@ -127,6 +127,8 @@ def _type(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
     if schema.keys() & {"enum", "const"}:
         return either([f"`{_spelled(each)}`" for each in schema.get("enum") or [schema["const"]] if each != ""])
     match kind := schema.get("type", ""):
+        case "object" if isinstance(values := schema.get("additionalProperties"), dict) and "enum" in values:
+            return f"mapping to {_type(values, definitions)}"
         case "array":
             return "list"
         case "integer" | "number":

@@ -1,6 +1,6 @@
-"""What each key means, from the docstring under it.
+"""What each component and key means, from their docstrings.
 
-Pydantic can read these too, but does so whenever a class is defined, which would slow every start.
+Pydantic can read those under keys too, but does so whenever a class is defined, which would slow every start.
 """
 
 import ast
@@ -12,10 +12,21 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from ..discovery import Group, installed
 
-def summary(cls: type) -> str:
+
+def loaded(group: Group, name: str) -> type[Any] | Exception:
+    """A component's class, or why it cannot be had."""
+    try:
+        cls: type[Any] = installed(group)[name].load()
+    except (ImportError, AttributeError) as error:
+        return error
+    return cls
+
+
+def summary(cls: type[Any] | Exception) -> str:
     """The first line of a class's own docstring."""
-    return (cls.__doc__ or "").strip().partition("\n")[0]
+    return (cls.__doc__ or "").strip().partition("\n")[0] if isinstance(cls, type) else f"Cannot be loaded: {cls}"
 
 
 def meaning(model: type[BaseModel], name: str) -> str:

@@ -12,7 +12,7 @@ from pydantic_core import core_schema
 
 from ..batch import DataType
 from ..discovery import Group, installed
-from .descriptions import default, meaning, summary
+from .descriptions import default, loaded, meaning, summary
 from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
 from .planning import canonical_name
 
@@ -20,6 +20,13 @@ Schema = JsonSchemaValue
 Types = dict[str, Any]  # by name, a component's class, or the error that loading it raised
 
 _REFERENCE = r"\$\{"
+_WORDS = {
+    "object": "a mapping",
+    "array": "a list",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+}
 
 
 def json_schema() -> Schema:
@@ -49,20 +56,8 @@ def json_schema() -> Schema:
     }
 
 
-def loaded(group: Group, name: str) -> type[Any] | Exception:
-    try:
-        cls: type[Any] = installed(group)[name].load()
-    except (ImportError, AttributeError) as error:
-        return error
-    return cls
-
-
-def description(cls: type[Any] | Exception) -> str:
-    return summary(cls) if isinstance(cls, type) else f"Cannot be loaded: {cls}"
-
-
 def _component(group: Group, name: str, cls: type[Any] | Exception, bodies: dict[Any, Schema]) -> Schema:
-    schema: Schema = {"description": description(cls)}
+    schema: Schema = {"description": summary(cls)}
     if isinstance(cls, type):
         schema["allOf"] = [bodies[cls.settings_type]]
     if (current := canonical_name(group, name)) != name:
@@ -81,7 +76,12 @@ def _pipeline(template: Schema, data_type: DataType, types: dict[Group, Types]) 
 
 def _id(names: Iterable[str]) -> Schema:
     names = list(names)
-    return {"type": "string", "pattern": f"^({'|'.join(map(_escaped, names))})(/{ID_NAME})?$", "examples": names}
+    return {
+        "type": "string",
+        "pattern": f"^({'|'.join(map(_escaped, names))})(/{ID_NAME})?$",
+        "patternErrorMessage": f"Expected one of {', '.join(names)}, with an optional /name.",
+        "examples": names,
+    }
 
 
 def _by_id(bodies: dict[str, Schema], definitions: Schema, prefix: str) -> Schema:
@@ -155,4 +155,4 @@ def _as_written(schema: Any) -> Any:
         case kind:
             may_be_empty = not schema.keys() & {"required", "minItems", "minProperties"}
             widened = {"type": [kind, "string", *["null"] * may_be_empty], "pattern": _REFERENCE}
-            return schema | widened | {"patternErrorMessage": f"Expected {kind}, or a ${{...}} reference."}
+            return schema | widened | {"patternErrorMessage": f"Expected {_WORDS.get(kind, kind)}."}

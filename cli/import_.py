@@ -1,6 +1,7 @@
 """`capybara import`."""
 
 import asyncio
+import gc
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -31,6 +32,7 @@ def import_(
     signal.signal(signal.SIGINT, _interrupt)
     importer = Importer()
     asyncio.run(importer.run(paths, options(ctx), config))
+    gc.freeze()  # or leaving would search all that is still cached for cycles
     summary = importer.summary
     if as_json:
         print_json([to_json(summary)])

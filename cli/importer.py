@@ -102,10 +102,10 @@ class Importer:
                     self._report(source.name, 0, "this is part of the store that is being written")
                 continue
             for position in self._read(source, claims):
-                await self._send(inlet)
+                await self._send(inlet, claims)
                 self._progress(self._bytes_done + position)
             self._bytes_done += source.size
-        await self._send(inlet)
+        await self._send(inlet, claims)
         self._show("Judging the last runs")
         while self._sending:
             await self._sending.popleft()
@@ -129,7 +129,8 @@ class Importer:
         if self._outbox.is_full:
             yield source.size
 
-    async def _send(self, inlet: Inlet) -> None:
+    async def _send(self, inlet: Inlet, claims: Claims) -> None:
+        claims.save()
         for batch in self._outbox.take():
             self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
             self._sending.append(asyncio.create_task(inlet(batch)))

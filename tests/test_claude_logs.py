@@ -145,6 +145,15 @@ def test_shared_lines_are_counted_once_whichever_copies_of_a_folder_are_imported
     assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == 15 + ("grown" in copies)
 
 
+@pytest.mark.parametrize("second", [0, 58, 3598, 86_398, 31 * 86_400 - 2])
+def test_an_original_is_found_whatever_minute_day_or_month_it_runs_into(tmp_path, second):
+    old = Log("old", second).user("First").reply("m1", "One").user("Again").reply("m2", "Two")
+    own = Log("new", second + 50).user("Second").reply("m3", "Three", out=5)
+    fork = write(tmp_path / "new.jsonl", [line | {"sessionId": "new"} for line in old.lines] + own.lines)
+    runs = imported(tmp_path, fork, write(tmp_path / "old.jsonl", old.lines))
+    assert {name: row.tokens_out for name, (row, _) in runs.items()} == {"old": 20, "new": 5}
+
+
 def test_a_new_store_counts_lines_that_another_had_counted(tmp_path):
     old = Log("old").user("First").reply("m1", "One")
     cli_json("import", write(tmp_path / "a/old.jsonl", old.lines), cwd=tmp_path)

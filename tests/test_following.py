@@ -132,6 +132,16 @@ def test_watch_claude_reads_all_history_without_the_otlp_receiver(tmp_path):
         assert (watch.wait(), b"otlp" in said) == (0, False)
 
 
+def test_a_followed_fork_leaves_out_what_was_imported_from_an_original_that_is_gone(tmp_path):
+    old, new = Log("old").user("First").reply("m1", "One"), Log("new", 50).user("Second").reply("m2", "Two", out=5)
+    cli_json("import", write(tmp_path / "backup/old.jsonl", old.lines), cwd=tmp_path)
+    fork = [line | {"sessionId": "new"} for line in old.lines] + new.lines
+    write(tmp_path / "home/.claude/projects/p/new.jsonl", fork)
+    with Capybara(tmp_path) as running:
+        wait_for(lambda: "new" in stored(running.db))
+    assert {name: row.tokens_out for name, (row, _) in stored(running.db).items()} == {"old": 10, "new": 5}
+
+
 def test_the_bundled_files_pipeline_stores_and_judges_what_appears(tmp_path):
     with Capybara(tmp_path, "-c", "files"):
         (tmp_path / "traces").mkdir()

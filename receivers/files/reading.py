@@ -111,8 +111,6 @@ class FileReader:
             raise UnknownFormatError("line {}: {}".format(*doubts[0]))
 
     def _send_changes(self) -> None:
-        if self._claims:
-            self._claims.save()
         if self._transcript:
             self._transcript.send_changes(self._outbox)
 

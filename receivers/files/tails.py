@@ -37,6 +37,7 @@ class Tails:
 
     def take(self) -> tuple[list[Batch], dict[bytes, Place | None]]:
         """What has been read, and the places to save once that is acknowledged."""
+        self._claims.save()
         unsaved, self._unsaved = self._unsaved, {}
         return self._outbox.take(), unsaved
 

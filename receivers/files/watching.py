@@ -5,8 +5,6 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from watchfiles import Change, watch
-
 from .finding import Pattern
 
 _TICK_MS = 500
@@ -48,6 +46,8 @@ class Watcher(threading.Thread):
 
     def _watch(self, folder: int) -> None:
         """Until the folder is deleted or replaced."""
+        from watchfiles import Change, watch  # `import` reads these receivers' settings, and watches nothing
+
         base, is_first = self._pattern.base, True
         for changes in watch(
             base,

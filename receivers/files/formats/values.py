@@ -12,6 +12,8 @@ Record = dict[str, Any]
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_LONGEST_PLAIN = len("2026-01-01T00:00:00.000000Z")
+_LATEST = INT64_MAX // 4 * 3
 _TIME = re.compile(r"(.{10})[T ](\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(Z|UTC|[+-][\d:]+)?")
 
 
@@ -25,15 +27,15 @@ def time_of(record: Record, key: str) -> int:
     if not value:
         return 0
     try:
-        if len(value) <= len("2026-01-01T00:00:00.000000Z") and value[-1] == "Z":
+        if len(value) <= _LONGEST_PLAIN and value[-1] == "Z":
             nanoseconds = (datetime.fromisoformat(value) - _EPOCH) // _MICROSECOND * 1000
         else:
             nanoseconds = _spelled_out(value, key)
     except (ValueError, TypeError, KeyError, AttributeError):
         nanoseconds = _spelled_out(str(value), key)
-    if nanoseconds > INT64_MAX // 4 * 3:
+    if nanoseconds > _LATEST:
         raise BadRecordError(f'"{key}" is too far in the future')
-    return max(nanoseconds, 0)  # Go writes the year 1 for no time
+    return nanoseconds if nanoseconds > 0 else 0  # Go writes the year 1 for no time
 
 
 def _spelled_out(value: str, key: str) -> int:
@@ -54,7 +56,8 @@ def _spelled_out(value: str, key: str) -> int:
 
 def number_of(record: Record, key: str) -> float:
     """0 where there is none."""
-    value = record.get(key) or 0
+    if not (value := record.get(key)):
+        return 0.0
     try:
         if type(value) is not bool and 0 <= (number := float(value)) < 1e12:
             return number

@@ -17,6 +17,7 @@ from ...birth import birth_time
 
 _HEAD_LINES = 200
 _FIRST_WRITE_SECONDS = 10
+_TIME_LENGTH = len("2026-01-31T09:30:00")
 _TAIL_BYTES = 2**16
 _TIMESTAMP = re.compile(rb'"timestamp": ?"(\d[\w:.+-]+)"')
 _SAFE_NAME = re.compile(r"[\w-]{1,128}")
@@ -106,6 +107,8 @@ class _Project:
         self._folder = folder
         self._listed = 0
         self._periods: dict[str, tuple[int, str, str]] = {}  # each file's size, and its first and last times
+        # By what those two times start with, as every time between them does too.
+        self._by_prefix: dict[str, list[str]] = {}
 
     @property
     def _skims(self) -> dict[str, Skim]:
@@ -119,7 +122,8 @@ class _Project:
     def holders(self, uuid: str, time: str, but: str) -> list[Skim]:
         with suppress(OSError):
             self._list()
-        names = [name for name, (_, first, last) in self._periods.items() if first <= time <= last and name != but]
+        near = [name for size in range(len(time[:_TIME_LENGTH]) + 1) for name in self._by_prefix.get(time[:size], ())]
+        names = [name for name in near if name != but and self._periods[name][1] <= time <= self._periods[name][2]]
         # Whatever a log was copied from was there before the copy, so the skims of this listing are fresh enough.
         skims = [self._skims.get(name) or self.skim(name) for name in names]
         return [skim.catch_up() for skim in skims if uuid in skim.sessions]
@@ -134,6 +138,11 @@ class _Project:
                     if (size := entry.stat().st_size) != self._periods.get(entry.name, (0,))[0]:
                         self._periods[entry.name] = size, *_period(Path(entry), size)
                         self._skims.pop(entry.name, None)
+        self._by_prefix = {}
+        for name, (_, first, last) in self._periods.items():
+            if last:
+                shared = os.path.commonprefix([first, last])  # noqa: RUF071
+                self._by_prefix.setdefault(shared[:_TIME_LENGTH], []).append(name)
 
 
 def _period(path: Path, size: int) -> tuple[str, str]:

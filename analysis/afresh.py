@@ -18,7 +18,7 @@ def extract_afresh(views: Sequence[View], extraction: Extraction) -> list[Step]:
     """The run's steps with today's signals. Those taken from text that was since masked or dropped are kept."""
     stored = _stored_signals(views)
     old = {message.body.key: message.body for view in views for message in (*view.inputs, *view.outputs)}
-    altered = {key for key, body in old.items() if body.text is None or key != Body.key_of(body.role, body.text)}
+    altered = {key for key, body in old.items() if _is_altered(body)}
     new = {key: Body(body.role, body.text, key, {}) for key, body in old.items()}
     for body in new.values():
         extraction.inspect_body(body)
@@ -44,6 +44,15 @@ def extract_afresh(views: Sequence[View], extraction: Extraction) -> list[Step]:
         lost_text = any(message.body.key in altered for message in (*view.inputs, *view.outputs))
         steps.append(replace(fresh.step, signals=_merged(before, fresh.step.signals, same_key and lost_text)))
     return steps
+
+
+def is_whole(views: Sequence[View]) -> bool:
+    """Whether none of the run's messages was masked or dropped, so that no stored signal of theirs is needed."""
+    return not any(map(_is_altered, {m.body.key: m.body for v in views for m in (*v.inputs, *v.outputs)}.values()))
+
+
+def _is_altered(body: Body) -> bool:
+    return body.text is None or body.key != Body.key_of(body.role, body.text)
 
 
 def _merged(stored: Signals, fresh: Signals, stored_wins: bool) -> Signals:

@@ -7,8 +7,8 @@ import typer
 
 from ..store.reader import read_store
 from ..viewer.units import plural
-from .options import ConfigOption, options, store_path
-from .render import JsonOption, print_json, print_lines, to_json
+from .options import ConfigOption, options, store_location
+from .render import JsonOption, print_json, print_lines, remark, to_json
 
 
 def analyse(
@@ -30,7 +30,7 @@ def analyse(
     from .configuration import load
     from .reanalysis import Reanalysis
 
-    reanalysis = Reanalysis.of_plan(load(config, options(ctx)).plan, store_path(ctx))
+    reanalysis = Reanalysis.of_plan(load(config, options(ctx)).plan, store_location(ctx))
     with read_store(reanalysis.store) as reader:
         only = None if run is None else {reader.resolve(run).key}
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
@@ -44,3 +44,6 @@ def analyse(
     else:
         rest = f"{summary.changed:,} changed, {summary.withdrawn:,} withdrawn, {summary.unchanged:,} unchanged"
         print_lines([f"Judged {plural(summary.runs, 'run')}: {plural(summary.added, 'finding')} added, {rest}."])
+        if summary.left:
+            why = "pipelines with different signal keys stored its spans, and not all of its text"
+            remark(f"Left {plural(summary.left, 'run')} unchanged. For each, {why}.")

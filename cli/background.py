@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
+from ..pipeline.location import spelled
 from ..pipeline.logs import printable
 from .options import Options
 
@@ -18,7 +19,7 @@ class Background:
     """The child drains and ends when its standard input closes, which it does however this process ends."""
 
     def __init__(self, options: Options) -> None:
-        chosen = json.dumps([options.db and str(options.db), options.no_content, options.otlp])
+        chosen = json.dumps([options.db and spelled(options.db), options.no_content, options.otlp])
         # In its own session, where the terminal's signals do not cut its drain short.
         self._child = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.background_child", chosen],

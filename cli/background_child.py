@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import parse_location
 from ..pipeline.logs import LineFormat, RepeatLimit
 from ..pipeline.plan import ComponentPlan, Plan
 from ..pipeline.state import State
@@ -100,7 +101,7 @@ def main() -> None:
     logging.getLogger("capybara").setLevel(logging.INFO)
     db, no_content, otlp = json.loads(sys.argv[1])
     try:
-        plan = load(None, Options(db and Path(db), no_content, otlp)).plan
+        plan = load(None, Options(db and parse_location(db, "-db"), no_content, otlp)).plan
         if _is_held(plan.state_dir):
             report("shared", "Another capybara is collecting into this store, so this one only views it.")
         else:

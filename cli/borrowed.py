@@ -11,6 +11,7 @@ from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Receiver
 from ..pipeline.engine import Engine
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location, resolved
 from ..pipeline.plan import ComponentPlan, PipelinePlan, Plan
 from ..pipeline.settings import Settings
 from ..pipeline.state import State
@@ -25,7 +26,7 @@ _INLET = ComponentPlan("inlet", Receiver, Settings())
 class Inlet:
     """Takes batches. Those of a data type that no store takes are dropped."""
 
-    def __init__(self, receiver: Receiver[Settings], stores: list[Path]) -> None:
+    def __init__(self, receiver: Receiver[Settings], stores: list[Location]) -> None:
         self._consumers = receiver.consumers
         self.context: Context = receiver.context  # for a real receiver that feeds this
         self.stores = stores
@@ -48,7 +49,9 @@ async def borrowed(options: Options, config: str | None = None) -> AsyncIterator
     plan = load(config, options).plan
     pipelines = tuple(pipeline for pipeline in map(_storing, plan.pipelines) if pipeline.exporters)
     if not pipelines:
-        raise CapybaraError(f"the configuration {config} has no store: add the sqlite exporter to a pipeline")
+        raise CapybaraError(
+            f"the configuration {config} has no store: add the sqlite or postgres exporter to a pipeline"
+        )
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         state = State(Path(folder), key_dir=plan.state_dir)
         async with Engine(Plan(pipelines, state.root), state, drain_seconds=None) as engine:
@@ -57,10 +60,10 @@ async def borrowed(options: Options, config: str | None = None) -> AsyncIterator
     # `detect` knew only this input. Of a run that it adds to, only the store knows every span and finding.
     for pipeline, settings in judging_pipelines(pipelines):
         for store in pipeline.stores:
-            if (last := earlier.get(store.resolve())) and (runs := keys_up_to(store, last, inlet.traces)):
+            if (last := earlier.get(resolved(store))) and (runs := keys_up_to(store, last, inlet.traces)):
                 Reanalysis(pipeline, settings, plan.state_dir, store).run(set(runs))
 
 
 def _storing(pipeline: PipelinePlan) -> PipelinePlan:
-    stores = tuple(exporter for exporter in pipeline.exporters if exporter.settings.store_path())
+    stores = tuple(exporter for exporter in pipeline.exporters if exporter.settings.store_location())
     return replace(pipeline, receivers=(_INLET,), exporters=stores)

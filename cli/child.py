@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location
 from ..pipeline.private import tighten_umask
 from ..store.earlier import keys_up_to, last_run_key
 from .borrowed import borrowed
@@ -24,7 +25,7 @@ _GRACE_SECONDS = 5.0
 @dataclass(frozen=True)
 class Outcome:
     status: int  # as a shell gives it: 128 + N after signal N
-    store: Path
+    store: Location
     runs: list[int]  # the keys of all the traces that it sent, agent runs or not
     interrupted: bool  # a signal came, so even a status of 0 does not mean that it finished
 

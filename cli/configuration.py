@@ -10,9 +10,12 @@ from .. import configs
 from ..pipeline.config import Config, ConfigError, Document, check, read
 from ..pipeline.config.document import suggest
 from ..pipeline.config.planning import component_type
+from ..pipeline.location import Location, spelled
 from .options import Options, default_store
 
 log = logging.getLogger("capybara.config")
+
+_STORE_KEYS = {"sqlite": "path", "postgres": "dsn"}  # by type of exporter: the key that says where
 
 
 def load(source: str | None, options: Options, before_warnings: Callable[[Config], None] | None = None) -> Config:
@@ -66,13 +69,34 @@ def _in_use(document: Document, section: str, name: str) -> list[str]:
     return [id for id in _of_type(document.block(section), name) if id in used]
 
 
-def _set_store(document: Document, db: Path | None) -> None:
-    stores = _in_use(document, "exporters", "sqlite")
+def _set_store(document: Document, db: Location | None) -> None:
+    """`-db` moves the store, and CAPYBARA_DB fills in one that names no place."""
+    stores = [id for name in _STORE_KEYS for id in _in_use(document, "exporters", name)]
     if db and len(stores) > 1:
         document.complain(("exporters",), f"-db cannot tell which store to move: {' or '.join(stores)}")
+        return
     for id in stores:
-        if db or document.get(("exporters", id, "path")) is None:
-            document.override(("exporters", id, "path"), str(db or default_store()), "-db" if db else "CAPYBARA_DB")
+        name = id.partition("/")[0]
+        if not db and document.get(("exporters", id, _STORE_KEYS[name])) is not None:
+            continue
+        location = db or default_store()
+        needed = "sqlite" if isinstance(location, Path) else "postgres"
+        # A postgres exporter whose DSN was forgotten must not quietly fill a file.
+        if name == needed or db or (name == "sqlite" and len(stores) == 1):
+            place = ("exporters", _retyped(document, id, needed), _STORE_KEYS[needed])
+            document.override(place, spelled(location), "-db" if db else "CAPYBARA_DB")
+
+
+def _retyped(document: Document, id: str, name: str) -> str:
+    """The id of a store's exporter, once it is of this type. Only its retention carries over."""
+    if (new := name + "".join(id.partition("/")[1:])) != id:
+        exporters = document.block("exporters")
+        exporters[new] = {"retention": document.get(("exporters", id, "retention"))}
+        del exporters[id]
+        for pipeline in _pipelines(document):
+            if id in (ids := _listed(pipeline, "exporters")):
+                pipeline["exporters"] = [new if each == id else each for each in ids]
+    return new
 
 
 def _move_http_listener(document: Document, address: str) -> None:

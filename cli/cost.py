@@ -11,7 +11,7 @@ from ..store.reader import Reader, RunFilter, read_store
 from ..viewer import units
 from ..viewer.text import safe, wrapped
 from . import render
-from .options import store_path
+from .options import store_location
 from .render import Cell, Column, JsonOption
 from .when import parse_when
 
@@ -51,7 +51,7 @@ def cost(
     """Show what the model calls cost, where and why."""
     dimensions = _dimensions(by or [])
     wanted = RunFilter(everything=True, model=model, source=source, service=service, session=session, since_ns=since)
-    with read_store(store_path(ctx)) as store:
+    with read_store(store_location(ctx)) as store:
         costs = Costs(store, wanted, project)
         total = costs.total()
         if json:

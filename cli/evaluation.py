@@ -8,6 +8,7 @@ from pathlib import Path
 from ..analysis.catalogue import DESCRIPTIONS
 from ..analysis.scoring import Labels, Score, check_types, read_labels, score
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location, is_missing
 from ..receivers.files.outbox import Outbox
 from ..receivers.files.reading import FileReader, UnknownFormatError
 from ..store.reader import RunFilter, read_store
@@ -27,13 +28,13 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         scratch = replace(options, db=Path(folder, "eval.db"), state_dir=Path(folder, "state"))
         plan = load(config, scratch if traces else options).plan
-        store = next((path for each in plan.pipelines for path in each.stores), options.db or default_store())
+        store = next((store for each in plan.pipelines for store in each.stores), options.db or default_store())
         if traces:
             importer = Importer()
             asyncio.run(importer.run(traces, scratch, config))
             if problems := importer.summary.problem_count:
                 raise CapybaraError(f"nothing was scored: the traces have {plural(problems, 'problem')}")
-        elif not store.exists():
+        elif is_missing(store):
             raise CapybaraError(f"no traces lie beside {path}, and there is no store {store}. Name the trace files.")
         found = _findings(path, labels, store, "the traces" if traces else f"the store {store}")
     stored = {name for types in found.values() for name in types}
@@ -59,7 +60,7 @@ def _holds_traces(path: Path) -> bool:
     return True
 
 
-def _findings(path: Path, labels: Labels, store: Path, where: str) -> dict[str, dict[str, str]]:
+def _findings(path: Path, labels: Labels, store: Location, where: str) -> dict[str, dict[str, str]]:
     with read_store(store) as reader:
         runs = reader.runs(RunFilter(everything=True))
         keys = {run.trace: run.key for run in runs} | {run.id: run.key for run in runs}

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from ..analysis.catalogue import DESCRIPTIONS
 from ..debugger.gate import ANY, check_types
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location
 from ..pipeline.model import Severity
 from ..store.findings import FindingFilter, FindingRow
+from ..store.live import LiveStore
 from ..store.reader import Reader, read_store
 from ..viewer import units
 from ..viewer.text import safe
@@ -35,7 +37,7 @@ from .gating import (
 )
 from .mute import MutedOption, remark_on_muted, short_fingerprint
 from .named_run import run_or_all
-from .options import ConfigOption, options, store_path
+from .options import ConfigOption, options, store_location
 from .problems import print_problems
 from .render import AllOption, Cell, Column, JsonOption, LimitOption
 from .when import parse_when
@@ -103,8 +105,8 @@ def findings(
     _refuse_together({"--json": json, "--sarif without -o": sarif and not output})
     if output and not sarif:
         raise CapybaraError("-o names the file for --sarif")
-    path = _store_of(ctx, config) if config else store_path(ctx)
-    with _opened(ctx, path, run, everything, store_only=follow or bool(config)) as (store, key):
+    location = _store_of(ctx, config) if config else store_location(ctx)
+    with _opened(ctx, location, run, everything, store_only=follow or bool(config)) as (store, key):
         if fail_on or kind:
             _check_types(ctx, config, store, gate.fail_on.union([kind.lower()] if kind else []))
         problem = None if fingerprint is None else store.fingerprint(fingerprint)
@@ -112,7 +114,7 @@ def findings(
         wanted = FindingFilter(None if muted or problem else False, least, kind, service, problem, since)
         result = gate.apply(store, None if key is None else [key], wanted) if gated else None
         if result and not result.runs and (fail_on or write_baseline):
-            raise CapybaraError(f"there are no agent runs to judge in {path}, or none that the filters let through")
+            raise CapybaraError(f"there are no agent runs to judge in {location}, or none that the filters let through")
         if result and sarif:
             write_sarif(store, result.findings, output or STDOUT)
         if group:
@@ -131,7 +133,7 @@ def findings(
         if wanted.muted is False and store.mutes():
             remark_on_muted(store.count_findings(key, replace(wanted, muted=True)))
     if follow:
-        _follow(path, key, wanted, _BACKLOG if limit is None and since is None else limit, json)
+        _follow(location, key, wanted, _BACKLOG if limit is None and since is None else limit, json)
     if result:
         announce(gate, result)
         if write_baseline:
@@ -147,10 +149,10 @@ def print_findings(store: Reader, found: list[FindingRow], limit: int | None, if
 
 @contextmanager
 def _opened(
-    ctx: typer.Context, path: Path, run: str | None, everything: bool, store_only: bool
+    ctx: typer.Context, location: Location, run: str | None, everything: bool, store_only: bool
 ) -> Iterator[tuple[Reader, int | None]]:
     if store_only:
-        with read_store(path) as store:
+        with read_store(location) as store:
             yield store, None if run is None else store.resolve(run, everything).key
     else:
         with run_or_all(ctx, run, everything) as found:
@@ -162,11 +164,11 @@ def _refuse_together(given: dict[str, bool]) -> None:
         raise CapybaraError(f"{names[0]} and {names[1]} do not go together")
 
 
-def _store_of(ctx: typer.Context, config: str) -> Path:
+def _store_of(ctx: typer.Context, config: str) -> Location:
     from .configuration import load
 
     pipelines = load(config, options(ctx)).plan.pipelines
-    return next((path for pipeline in pipelines for path in pipeline.stores), store_path(ctx))
+    return next((store for pipeline in pipelines for store in pipeline.stores), store_location(ctx))
 
 
 def _check_types(ctx: typer.Context, config: str | None, store: Reader, names: frozenset[str]) -> None:
@@ -196,21 +198,26 @@ def _print(store: Reader, found: list[FindingRow], more: int, if_none: str) -> N
         render.remark(if_none)
 
 
-def _follow(path: Path, run: int | None, wanted: FindingFilter, backlog: int | None, json: bool) -> NoReturn:
+def _follow(location: Location, run: int | None, wanted: FindingFilter, backlog: int | None, json: bool) -> NoReturn:
     """In the order that they are stored, so that one about an old run is not missed."""
     seen: tuple[str, int] | None = None
-    titled = False
+    live, titled, complaint = LiveStore(location), False, ""
     while True:
-        with read_store(path) as store:
-            if seen is None:
-                found = store.findings(run, backlog, wanted)
-            else:
-                after = seen[1] if seen[0] == store.store_id else 0
-                found = store.findings(run, None, replace(wanted, arrived_after=after))
-            seen = store.store_id, store.last_arrival()
-            found.reverse()
-            lines = _table(store, found)[titled:] if found and not json else []
-        # With the store closed: a slow reader of our output must not hold back its checkpoints.
+        found, lines = [], []
+        try:
+            with live.view() as store:
+                if seen is None:
+                    arrived = store.findings(run, backlog, wanted)
+                else:
+                    after = seen[1] if seen[0] == store.store_id else 0
+                    arrived = store.findings(run, None, replace(wanted, arrived_after=after))
+                arrived.reverse()
+                table = _table(store, arrived)[titled:] if arrived and not json else []
+                found, lines, seen, complaint = arrived, table, (store.store_id, store.last_arrival()), ""
+        except CapybaraError as error:
+            if complaint != (complaint := str(error)):
+                render.remark(f"{safe(complaint)}; still following")
+        # Outside the view: a slow reader of our output must not hold back its checkpoints.
         for finding in found if json else ():
             render.print_json([render.to_json(finding_document(finding))])
         render.print_lines(lines)

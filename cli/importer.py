@@ -78,7 +78,9 @@ class Importer:
         finally:
             self._show("")
         self.summary.runs = len(inlet.traces - {""})
-        self.summary.store = ", ".join(_printable_path(os.path.relpath(store)) for store in inlet.stores)
+        self.summary.store = ", ".join(
+            _printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store) for store in inlet.stores
+        )
         if self.summary.skipped and not self.summary.files:
             self._report(" ".join(paths), 0, f"no file of a known format. Expected {EXPECTED}.")
 

@@ -23,7 +23,7 @@ from ..viewer.text import safe
 from ..viewer.units import plural
 from . import render
 from .named_run import stored_run
-from .options import options, store_path
+from .options import options, store_location
 from .render import Cell, Column, JsonOption
 from .when import parse_when
 
@@ -121,14 +121,14 @@ def _judge(
 ) -> None:
     if options(ctx).no_content:
         raise CapybaraError("a judge sends the runs' content to a model, so it does not go with -no-content")
-    path, host = store_path(ctx), endpoint.completions.host_port_subcomponent
+    location, host = store_location(ctx), endpoint.completions.host_port_subcomponent
     if run is None:
-        with read_store(path) as store:
+        with read_store(location) as store:
             runs = store.runs(RunFilter(since_ns=since), limit)
     else:
         runs = [stored_run(ctx, run)]
     if not runs:
-        raise CapybaraError(f"there are no agent runs to judge in {path}")
+        raise CapybaraError(f"there are no agent runs to judge in {location}")
     render.remark(f"Asking {safe(endpoint.model)} at {host} about {plural(len(runs), 'run')}.")
     signals: list[int] = []
 
@@ -136,7 +136,7 @@ def _judge(
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, partial(_interrupt, number, signals, stop))
-        return await judge_runs(judge, path, runs, endpoint, concurrency, progress, stop)
+        return await judge_runs(judge, location, runs, endpoint, concurrency, progress, stop)
 
     with _progress(len(runs)) as progress:
         report = asyncio.run(work(progress))
@@ -145,7 +145,7 @@ def _judge(
     if json:
         render.print_json([render.to_json(report)])
     else:
-        with read_store(path) as store:
+        with read_store(location) as store:
             _print(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
     if report.no_content:
         render.remark(f"{plural(report.no_content, 'run')} could not be judged: content was dropped or not recorded.")

@@ -13,6 +13,7 @@ import typer
 
 from ..pipeline import runtime
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import parse_location
 from ..pipeline.private import tighten_umask
 from .arguments import arrange, find_command
 from .options import Options
@@ -65,7 +66,8 @@ def _print_version(asked: bool) -> None:
 def root(
     ctx: typer.Context,
     db: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The store. Default: $CAPYBARA_DB, else capybara.db.")
+        str | None,
+        typer.Option(metavar="STORE", help="A file, or a postgresql:// URL. Default: $CAPYBARA_DB, else capybara.db."),
     ] = None,
     no_content: Annotated[
         bool, typer.Option("--no-content", help="Drop prompts, answers and tool data in every pipeline.")
@@ -78,7 +80,7 @@ def root(
     With no command, it runs the default pipeline and the terminal interface.
     Options work with one dash or two, before or after the command.
     """
-    ctx.obj = Options(db and db.expanduser(), no_content, otlp)
+    ctx.obj = Options(None if db is None else parse_location(db, "-db"), no_content, otlp)
     if ctx.invoked_subcommand is None:
         from .view import collect_and_browse
 

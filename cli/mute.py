@@ -16,7 +16,7 @@ from ..viewer import units
 from ..viewer.text import safe
 from . import render
 from .documents import mute_document
-from .options import store_path
+from .options import store_location
 from .render import Cell, Column, JsonOption
 
 MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
@@ -65,8 +65,8 @@ def mute(
 ) -> None:
     """Silence a known problem in lists, gates and webhooks."""
     _check(fingerprint, reason, after, until, undo)
-    path = store_path(ctx)
-    with read_store(path) as store:
+    location = store_location(ctx)
+    with read_store(location) as store:
         if fingerprint is None:
             _list(store, json)
             return
@@ -74,11 +74,11 @@ def mute(
         latest, changed = _latest(store, fingerprint), store.mutes().get(fingerprint)
     if not undo:
         changed = Mute(fingerprint, (reason or "").strip(), time.time_ns(), after or until)
-        mutes.save(path, changed)
+        mutes.save(location, changed)
     elif changed is None:
         raise CapybaraError(f"{fingerprint} is not muted. `capybara mute` lists the problems that are.")
     else:
-        mutes.remove(path, fingerprint)
+        mutes.remove(location, fingerprint)
     if json:
         render.print_json([render.to_json(mute_document(changed, latest) | {"muted": not undo})])
     else:

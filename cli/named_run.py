@@ -10,12 +10,13 @@ from typing import Annotated
 import typer
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import is_missing
 from ..receivers.files import capture_folder
 from ..receivers.files.capture_folder import RUN_ID, Captured
 from ..store.ids import LATEST
 from ..store.reader import Reader, RunFilter, RunRow, read_store
 from . import render
-from .options import Options, options, store_path
+from .options import Options, options, store_location
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")]
 
@@ -27,12 +28,12 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
     A capture that the store lacks is read into a temporary one. The store itself is never made or changed: it may be
     fed by a pipeline that redacts more than the default one does.
     """
-    path, given = store_path(ctx), options(ctx)
+    location, given = store_location(ctx), options(ctx)
     captured = capture_folder.latest() if name == LATEST else capture_folder.find(name)
     with ExitStack() as stack:
-        if path.exists() or not (captured or RUN_ID.fullmatch(name)):
+        if not is_missing(location) or not (captured or RUN_ID.fullmatch(name)):
             try:
-                store = stack.enter_context(read_store(path))
+                store = stack.enter_context(read_store(location))
             except CapybaraError:
                 if not captured or given.db:  # A capture does not need whatever capybara.db this folder has.
                     raise
@@ -41,7 +42,9 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
                 yield store, row
                 return
         if not captured:
-            raise CapybaraError(f"there is no run {name}, in {path} or among the captures in {capture_folder.folder()}")
+            raise CapybaraError(
+                f"there is no run {name}, in {location} or among the captures in {capture_folder.folder()}"
+            )
         passing = stack.enter_context(_store_of(captured, given))
         yield passing, passing.resolve(captured.trace)
 
@@ -50,7 +53,7 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
 def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -> Iterator[tuple[Reader, int | None]]:
     """The named run's key and store, or with no name the whole store."""
     if name is None:
-        with read_store(store_path(ctx)) as store:
+        with read_store(store_location(ctx)) as store:
             yield store, None
     else:
         with named_run(ctx, name, everything) as (store, row):
@@ -59,14 +62,14 @@ def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -
 
 def stored_run(ctx: typer.Context, name: str) -> RunRow:
     """For a command that writes about the run, which a temporary store would forget."""
-    path = store_path(ctx)
+    location = store_location(ctx)
     if name == LATEST:
-        with read_store(path) as store:
+        with read_store(location) as store:
             return store.resolve(name)
     with named_run(ctx, name) as (store, row):
-        if store.path != path:
+        if store.location != location:
             raise CapybaraError(
-                f"the capture {name} is not in {path} yet. `capybara import {capture_folder.folder()}` stores it."
+                f"the capture {name} is not in {location} yet. `capybara import {capture_folder.folder()}` stores it."
             )
         return row
 

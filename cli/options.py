@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from ..pipeline.location import Location, parse_location
+
 ConfigOption = Annotated[
     str | None,
     typer.Option("--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."),
@@ -15,7 +17,7 @@ ConfigOption = Annotated[
 
 @dataclass(frozen=True)
 class Options:
-    db: Path | None = None
+    db: Location | None = None
     no_content: bool = False
     otlp: str | None = None
     state_dir: Path | None = None  # for a command whose store is temporary
@@ -25,10 +27,10 @@ def options(ctx: typer.Context) -> Options:
     return ctx.find_object(Options) or Options()
 
 
-def default_store() -> Path:
-    return Path(os.environ.get("CAPYBARA_DB") or "capybara.db").expanduser()
+def default_store() -> Location:
+    return parse_location(os.environ.get("CAPYBARA_DB") or "capybara.db", "CAPYBARA_DB")
 
 
-def store_path(ctx: typer.Context) -> Path:
+def store_location(ctx: typer.Context) -> Location:
     """`-db`, else CAPYBARA_DB, else capybara.db."""
     return options(ctx).db or default_store()

@@ -1,23 +1,23 @@
 """`capybara prune`."""
 
 import re
-import sqlite3
 import sys
 import time
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location, is_missing
 from ..receivers.files import capture_folder
-from ..store.database import bytes_used, empty_log, open_to_read
+from ..store.database import StoreError
+from ..store.opening import open_database, opened
 from ..store.retention import Pruner, Tally, forecast
 from ..store.writer import Writer
 from ..viewer import units
 from . import render
-from .options import store_path
+from .options import store_location
 from .render import JsonOption
 from .when import parse_when
 
@@ -58,9 +58,9 @@ def prune(
         raise CapybaraError("say what to delete: --older-than 30d, --max-size 2GB, or both")
     if captures and is_bounded and older_than is None:
         raise CapybaraError("--max-size is the store's size. Say which captures to delete with --older-than")
-    path, report, lines = store_path(ctx), {"dry_run": dry_run, "runs": 0, "spans": 0}, []
-    if is_bounded and (path.exists() or not captures):
-        figures, line = _prune_store(path, older_than, max_size, dry_run)
+    location, report, lines = store_location(ctx), {"dry_run": dry_run, "runs": 0, "spans": 0}, []
+    if is_bounded and not (captures and is_missing(location)):
+        figures, line = _prune_store(location, older_than, max_size, dry_run)
         report, lines = report | figures, [line]
     if captures:
         report["captures"] = count = capture_folder.prune(older_than, dry_run)
@@ -72,15 +72,17 @@ def prune(
         render.print_lines(lines)
 
 
-def _prune_store(path: Path, older_than: int | None, max_size: int | None, dry_run: bool) -> tuple[dict[str, Any], str]:
+def _prune_store(
+    location: Location, older_than: int | None, max_size: int | None, dry_run: bool
+) -> tuple[dict[str, Any], str]:
+    with opened(location) as db:
+        tally, before = forecast(db, older_than or 0, max_size), db.bytes_used()
+    after = None
     try:
-        with closing(open_to_read(path)) as db:
-            tally, before = forecast(db, older_than or 0, max_size), bytes_used(db)
-        after = None
         if not dry_run:
-            tally, after = _prune(path, older_than or 0, max_size, tally)
-    except sqlite3.Error as error:
-        raise CapybaraError(f"cannot prune the store {path}: {error}. Running this again carries on.") from error
+            tally, after = _prune(location, older_than or 0, max_size, tally)
+    except StoreError as error:
+        raise CapybaraError(f"cannot prune the store {location}: {error}. Running this again carries on.") from error
     what = f"{units.plural(tally.runs, 'run')} with {units.plural(tally.spans, 'span')}"
     figures = {"runs": tally.runs, "spans": tally.spans, "bytes_before": before, "bytes_after": after}
     if after is None:
@@ -88,18 +90,18 @@ def _prune_store(path: Path, older_than: int | None, max_size: int | None, dry_r
     return figures, f"Deleted {what}. The store went from {before / 1e6:,.1f} MB to {after / 1e6:,.1f} MB."
 
 
-def _prune(path: Path, before: int, size: int | None, expected: Tally) -> tuple[Tally, int]:
-    with closing(Writer(path)) as writer:
-        pruner, rested = Pruner(writer), time.monotonic()
+def _prune(location: Location, before: int, size: int | None, expected: Tally) -> tuple[Tally, int]:
+    with closing(open_database(location, write=True)) as db:
+        pruner, rested = Pruner(Writer(db)), time.monotonic()
         for _ in pruner.prune(before, size):
             if time.monotonic() - rested > _WORK_SECONDS:
                 _show(f"Deleted {pruner.deleted.runs:,} of about {expected.runs:,} runs")
                 time.sleep(_REST_SECONDS)
                 rested = time.monotonic()
         _show("")
-        if not empty_log(writer.db, _READER_PATIENCE):
+        if not db.empty_log(_READER_PATIENCE):
             render.remark("A reader is still using the deleted runs. Run this again afterwards to free their disk.")
-        return pruner.deleted, bytes_used(writer.db)
+        return pruner.deleted, db.bytes_used()
 
 
 def _show(progress: str) -> None:

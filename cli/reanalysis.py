@@ -1,8 +1,8 @@
 """Judges stored runs again, and writes what has changed."""
 
 import logging
-import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from msgspec import Struct
 
-from ..analysis.afresh import extract_afresh
+from ..analysis.afresh import extract_afresh, is_whole
 from ..analysis.catalogue import DESCRIPTIONS
 from ..analysis.extraction import Extraction
 from ..analysis.memory import Memory
@@ -20,18 +20,20 @@ from ..analysis.signals import Lens
 from ..pipeline.batch import DataType
 from ..pipeline.component import Censor, Context
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location
 from ..pipeline.model import Finding
 from ..pipeline.plan import PipelinePlan, Plan
 from ..pipeline.state import State
 from ..processors.detect.lessons import LessonFile
 from ..processors.detect.settings import DetectSettings
 from ..processors.detect.verdict import Verdict, revise
+from ..store.database import Database
+from ..store.opening import opened
 from ..store.reader import RunFilter, RunRow, read_store
-from ..store.revisit import Revisit, revisit
+from ..store.revisit import revisit
 from ..store.writer import Delivery, Writer
 
 _FINDINGS_AT_ONCE = 500
-_BUSY_TRIES = 30  # each waits a second
 
 
 class Summary(Struct):
@@ -40,17 +42,20 @@ class Summary(Struct):
     changed: int = 0
     withdrawn: int = 0
     unchanged: int = 0
+    left: int = 0  # runs that cannot be judged again
 
 
 class Reanalysis:
-    def __init__(self, pipeline: PipelinePlan, settings: DetectSettings, state_dir: Path, store: Path) -> None:
+    def __init__(self, pipeline: PipelinePlan, settings: DetectSettings, state_dir: Path, store: Location) -> None:
         self.summary = Summary()
         self.store = store
         self._state = State(state_dir)
         self._pipeline, self._settings = pipeline, settings
+        # By key mark. Hashes under two keys never agree, so each key's runs are compared only with one another.
+        self._other_panels: defaultdict[int, Panel] = defaultdict(lambda: Panel(settings.detectors, Memory()))
 
     @classmethod
-    def of_plan(cls, plan: Plan, default_store: Path) -> "Reanalysis":
+    def of_plan(cls, plan: Plan, default_store: Location) -> "Reanalysis":
         """By the first pipeline that has `detect` and a store, or failing that just `detect`."""
         if not (judging := judging_pipelines(plan.pipelines)):
             raise CapybaraError("the configuration judges nothing: add the detect processor to a traces pipeline")
@@ -66,7 +71,7 @@ class Reanalysis:
         """Judge the runs with these keys, or else all. If it `knows_every_rule`, any other rule has been deleted."""
         with read_store(self.store) as reader:
             store_id = reader.store_id
-        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, revisit(self.store) as store:
+        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, opened(self.store) as db:
             # A few runs are compared with what has been learned; else all is learned again, from the oldest run on.
             remembers = only is not None and not lessons.is_empty
             runs = self._oldest_first(only if remembers else None)
@@ -80,9 +85,10 @@ class Reanalysis:
             news: list[Finding] = []
             for done, row in enumerate(runs):
                 progress(done, len(runs))
-                outcome = self._judge(store, row, panel, extraction, ours)
+                outcome = self._judge(db, row, panel, extraction, ours)
                 if only is None or row.key in only:
-                    news += self._count(*outcome)
+                    self.summary.left += not outcome
+                    news += self._count(*outcome) if outcome else []
                 if len(news) >= _FINDINGS_AT_ONCE:
                     self._write(news)
                     news = []
@@ -95,16 +101,25 @@ class Reanalysis:
             return sorted(runs, key=lambda run: (run.start_ns, run.key))
 
     def _judge(
-        self, store: Revisit, row: RunRow, panel: Panel, extraction: Extraction, ours: Callable[[str], bool]
-    ) -> tuple[list[Finding], list[Finding]]:
-        """The findings of our types that the run had, and the revisions to write."""
+        self, db: Database, row: RunRow, panel: Panel, extraction: Extraction, ours: Callable[[str], bool]
+    ) -> tuple[list[Finding], list[Finding]] | None:
+        """The findings of our types that the run had, and the revisions to write. None if it cannot be judged."""
         # Read before the run is, so that a pipeline which judges a later span has the last word.
         now = time.time_ns()
-        views, findings = store.read(row.key, row.trace)
-        run = Run(extract_afresh(views, extraction))
-        ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9
-        before = [finding for finding in findings if ours(finding.type)]
-        return before, revise(Verdict(before), panel.judge(row.trace, run, ended), ended, now // 1000)[1]
+        views, findings, key_marks = revisit(db, row.key, row.trace)
+
+        def revised(by: Panel, run: Run) -> tuple[list[Finding], list[Finding]]:
+            ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9
+            before = [finding for finding in findings if ours(finding.type)]
+            return before, revise(Verdict(before), by.judge(row.trace, run, ended), ended, now // 1000)[1]
+
+        as_stored = None
+        if len(key_marks) == 1 and self._state.key_mark not in key_marks:
+            # Also where its text is whole, as it may teach what a later run of that key is compared with.
+            as_stored = revised(self._other_panels[min(key_marks)], Run([view.step for view in views]))
+        if key_marks <= {self._state.key_mark} or is_whole(views):
+            return revised(panel, Run(extract_afresh(views, extraction)))
+        return as_stored
 
     def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:
         held = {finding.id for finding in before if not finding.withdrawn}
@@ -124,14 +139,9 @@ class Reanalysis:
         return [cast(Any, each.type(each.settings, context(each.id))) for each in redactors]
 
     def _write(self, findings: list[Finding]) -> None:
-        for tries_left in reversed(range(_BUSY_TRIES if findings else 0)):
-            try:
-                with closing(Writer(self.store)) as writer:
-                    return writer.write([Delivery("detect", [], findings)])
-            except sqlite3.OperationalError as error:
-                if not tries_left or error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
-                    raise
-        return None
+        if findings:
+            with opened(self.store, write=True) as db:
+                Writer(db).write([Delivery("detect", [], findings)])
 
 
 def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:

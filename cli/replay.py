@@ -73,10 +73,15 @@ def replay(
 
 
 def _report(ctx: typer.Context, recording: Recording, result: Replay, json: bool) -> None:
-    document: dict[str, Any] = asdict(result) | {"final_answer": None, "findings": [], "diff": None}
+    document: dict[str, Any] = asdict(result) | {
+        "store": str(result.store),
+        "final_answer": None,
+        "findings": [],
+        "diff": None,
+    }
     difference = None
     if result.trace:
-        with named_run(ctx, recording.trace, True) as (old_store, old), read_store(Path(result.store)) as store:
+        with named_run(ctx, recording.trace, True) as (old_store, old), read_store(result.store) as store:
             row = store.resolve(result.trace)
             new = store.load(row.key)
             difference = diff_runs(old_store.load(old.key), new)

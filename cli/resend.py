@@ -8,11 +8,11 @@ import typer
 
 from ..pipeline.aside import Parcel, aside_folders, parcels, put_back
 from ..pipeline.errors import CapybaraError
-from ..pipeline.state import state_dir_beside
+from ..pipeline.state import state_dir_of
 from ..viewer import units
 from ..viewer.text import safe
 from . import render
-from .options import ConfigOption, options, store_path
+from .options import ConfigOption, options, store_location
 from .render import Column, JsonOption
 
 _COLUMNS = (
@@ -60,7 +60,7 @@ def resend(
 
 def _queue_dirs(ctx: typer.Context, config: str | None) -> list[Path]:
     if config is None:
-        return [state_dir_beside(store_path(ctx))]
+        return [state_dir_of(store_location(ctx))]
     from .configuration import load
 
     return load(config, options(ctx)).plan.queue_dirs

@@ -9,7 +9,7 @@ from ..viewer.text import safe
 from . import filters, render
 from .documents import run_document
 from .mute import MutedOption, remark_on_muted
-from .options import store_path
+from .options import store_location
 from .render import AllOption, Cell, Column, JsonOption, LimitOption
 
 _COLUMNS = (
@@ -48,7 +48,7 @@ def runs(
     """List the stored runs, newest first."""
     wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
     wanted = replace(wanted, hide_muted=not muted, until_ns=until, version=service_version, user=user)
-    with read_store(store_path(ctx)) as store:
+    with read_store(store_location(ctx)) as store:
         found = store.runs(wanted, render.TABLE_ROWS if limit is None and not json else limit)
         if json:
             render.print_json_list(map(run_document, found))

@@ -15,7 +15,7 @@ from ..viewer.text import safe
 from . import filters, render
 from .documents import run_document
 from .mute import MutedOption
-from .options import store_path
+from .options import store_location
 from .render import AllOption, Cell, Column, JsonOption, LimitOption
 
 _COLUMNS = (
@@ -55,7 +55,7 @@ def search(
     wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
     wanted = replace(wanted, hide_muted=not muted, until_ns=until, version=service_version, user=user)
     most = render.TABLE_ROWS if limit is None and not json else limit
-    with read_store(store_path(ctx)) as store:
+    with read_store(store_location(ctx)) as store:
         found = browsing.find_phrase(store, phrase, wanted, most, None if json or thorough else browsing.PATIENCE)
         if json:
             render.print_json_list(

@@ -4,15 +4,15 @@ import logging
 import sys
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location
 from .background import Background
 from .named_run import named_run
-from .options import Options, options, store_path
+from .options import Options, options, store_location
 
 if TYPE_CHECKING:
     from ..viewer.tui.replay_screen import Replayer
@@ -25,17 +25,17 @@ def view(
     ] = None,
 ) -> None:
     """Browse a store in the terminal, live while another process writes it."""
-    path = store_path(ctx)
+    location = store_location(ctx)
     if run is not None:
         with named_run(ctx, run) as (store, row):
             run = row.trace
-            if store.path != path:  # a capture's temporary store, which lasts only this long
-                browse(store.path, run, options(ctx))
+            if store.location != location:  # a capture's temporary store, which lasts only this long
+                browse(store.location, run, options(ctx))
                 return
-    browse(path, run, options(ctx))
+    browse(location, run, options(ctx))
 
 
-def browse(store: Path, run: str | None, given: Options | None = None) -> None:
+def browse(store: Location, run: str | None, given: Options | None = None) -> None:
     from ..store.reader import read_store
 
     with read_store(store) as reader:
@@ -54,11 +54,11 @@ def collect_and_browse(ctx: typer.Context) -> None:
         from ..viewer.tui.app import Viewer
         from ..viewer.tui.status import Report
 
-        store, reports = store_path(ctx), (Report(*each) for each in pipeline.reports())
+        store, reports = store_location(ctx), (Report(*each) for each in pipeline.reports())
         Viewer(store, reports=reports, replayer=replayer(store, options(ctx))).show()
 
 
-def replayer(store: Path, given: Options) -> "Replayer":
+def replayer(store: Location, given: Options) -> "Replayer":
     """Its replays go to the store that is being browsed."""
     from .replay_aside import replay_aside
 

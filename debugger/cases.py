@@ -99,7 +99,7 @@ def judge(case: Case, replay: Replay) -> list[Divergence]:
         return [Divergence("did not finish", replay.stop.reason, replay.stop.recorded, replay.stop.given)]
     if replay.exit_status or not replay.trace:
         return [Divergence("did not finish", f"the program exited with status {replay.exit_status}")]
-    with read_store(Path(replay.store)) as store:
+    with read_store(replay.store) as store:
         key = store.resolve(replay.trace).key
         stored, findings = store.load(key), store.findings(key)
         answer, failed = final_answer(stored), {call.tool for call in stored.run.tool_calls if call.failed}

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from .batch import DataType
 from .component import Component, Exporter, Extension, Processor, Receiver
 from .extension import Storage
+from .location import Location
 from .settings import Settings
 from .telemetry import Telemetry
 
@@ -30,8 +31,8 @@ class PipelinePlan:
     exporters: tuple[ComponentPlan[Exporter[Any]], ...]
 
     @property
-    def stores(self) -> list[Path]:
-        return [path for exporter in self.exporters if (path := exporter.settings.store_path())]
+    def stores(self) -> list[Location]:
+        return [store for exporter in self.exporters if (store := exporter.settings.store_location())]
 
 
 @dataclass(frozen=True)

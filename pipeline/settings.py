@@ -1,11 +1,11 @@
 """The base of every component's settings, and the value types that they share."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
 from .durations import PATTERN, format_duration, parse_duration
+from .location import Location
 
 _EXPECTED = "Expected a duration such as 200ms, 5s or 1h."
 _WRITTEN = {
@@ -29,6 +29,6 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    def store_path(self) -> Path | None:
-        """The file that this component stores runs in, if it is a store. State is kept beside it."""
+    def store_location(self) -> Location | None:
+        """Where this component stores runs, if it is a store. The default state folder follows from it."""
         return None

@@ -2,21 +2,31 @@
 
 import fcntl
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
 from functools import cached_property
+from hashlib import blake2b
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
+from zlib import crc32
 
 from .errors import CapybaraError
+from .location import Location
 
 _KEY_BYTES = 32
+_LONGEST_NAME = 100
 
 
-def state_dir_beside(store: Path) -> Path:
-    return store.with_name(store.name + ".state")
+def state_dir_of(store: Location) -> Path:
+    """Beside a file. For a database, in the user's state home, so that every command finds it from any folder."""
+    if isinstance(store, Path):
+        return store.with_name(store.name + ".state")
+    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    readable = "-".join(re.findall("[A-Za-z0-9_.]+", store.place))[:_LONGEST_NAME]
+    return home / "capybara" / f"{readable}-{crc32(store.place.encode()):08x}".lstrip("-.")
 
 
 class State:
@@ -27,8 +37,10 @@ class State:
         self.root = root
         self.key_dir = key_dir or root
         self._lock: IO[bytes] | None = None
-        # Each open store enters its id here, by its resolved path. Offsets hold only for the stores that they fed.
-        self.store_ids: dict[Path, str] = {}
+        # Each store enters its resolved location here when it is made, and its id once it is open. Offsets hold only
+        # for the stores that they fed.
+        self.store_ids: dict[Location, str] = {}
+        self.key_mark = 0  # tells `key` from other keys, once it has been used
 
     def folder(self, name: str) -> Path:
         if self._lock is None:
@@ -51,7 +63,9 @@ class State:
                 draft.flush()
                 os.fsync(draft.fileno())
                 os.link(draft.name, path)
-        return path.read_bytes()[:_KEY_BYTES]
+        key = path.read_bytes()[:_KEY_BYTES]
+        self.key_mark = int.from_bytes(blake2b(key, digest_size=4).digest()) // 2 + 1
+        return key
 
     def close(self) -> None:
         if self._lock:

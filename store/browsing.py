@@ -1,20 +1,16 @@
 """Queries for a reader who goes through runs a page at a time, or looks for a phrase."""
 
-import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
-from . import bulk
+from .database import AbandonedError
 from .reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 from .search import Hit
 
 PATIENCE = 0.5  # seconds, for a search that someone is watching
 _HITS_AT_ONCE = 64
 _SAMPLED_BODIES = 2000
-_STEPS_BETWEEN_CHECKS = 1000
 
 
 class Found(NamedTuple):
@@ -40,16 +36,16 @@ def find_phrase(
         among = f"{where or 'WHERE TRUE'} AND id IN ({','.join(map(str, keys))})"
         runs.extend(sorted(store.select_runs(among, values, wanted.hide_muted), key=lambda run: keys.index(run.key)))
 
-    deadline = time.monotonic() + patience if patience else None
+    deadline = time.monotonic() + (patience or float("inf"))
     source, gave_up = store.search(phrase), False
     while not gave_up and (limit is None or len(runs) <= limit):
         keys = []
         try:
-            with _interrupted_at(store.db, deadline):
+            with store.db.abandoning(lambda: time.monotonic() > deadline):
                 for hit in islice(source, _HITS_AT_ONCE):
                     hits[hit.run] = hit
                     keys.append(hit.run)
-        except TimeoutError:
+        except AbandonedError:
             gave_up = True
         if not keys:
             break
@@ -60,16 +56,16 @@ def find_phrase(
 
 def lacks_content(store: Reader) -> bool:
     """Whether some text was dropped before it was stored. A large store is judged by an even sample."""
-    (last,) = store.db.execute("SELECT COALESCE(MAX(id), 0) FROM bodies").fetchone()
+    last = store.db.value("SELECT COALESCE(MAX(id), 0) FROM bodies")
     sample = range(last, 0, -(last // _SAMPLED_BODIES + 1))
-    return bool(bulk.select(store.db, "SELECT 1 FROM bodies WHERE id IN {rows} AND text IS NULL", sample))
+    return bool(store.db.select("SELECT 1 FROM bodies WHERE id IN {rows} AND text IS NULL", sample))
 
 
 def revision(store: Reader, run: int) -> str:
     """Changes when the run's spans or findings do."""
     db = store.db
-    spans = db.execute("SELECT COUNT(*), SUM(digest) FROM spans WHERE run = ?", [run]).fetchone()
-    found = db.execute("SELECT COUNT(*), MAX(revision), SUM(withdrawn) FROM findings WHERE run = ?", [run]).fetchone()
+    [spans] = db.execute("SELECT COUNT(*), SUM(digest) FROM spans WHERE run = ?", [run])
+    [found] = db.execute("SELECT COUNT(*), MAX(revision), SUM(withdrawn) FROM findings WHERE run = ?", [run])
     return "-".join(str(part or 0) for part in (*spans, *found))
 
 
@@ -79,17 +75,3 @@ def ever_flagged(store: Reader) -> dict[int, tuple[str, bool]]:
         "SELECT f.run, r.trace, MIN(f.withdrawn) FROM findings f JOIN runs r ON r.id = f.run GROUP BY f.run, r.trace"
     )
     return {key: (trace, not withdrawn) for key, trace, withdrawn in rows}
-
-
-@contextmanager
-def _interrupted_at(db: sqlite3.Connection, deadline: float | None) -> Iterator[None]:
-    if deadline:
-        db.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
-    try:
-        yield
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
-            raise
-        raise TimeoutError from None
-    finally:
-        db.set_progress_handler(None, 0)

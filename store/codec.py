@@ -1,7 +1,7 @@
 """How values are laid out in the store's columns."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -54,8 +54,8 @@ def unpack(data: bytes) -> bytes:
     return _zstd.decompress(data) if data.startswith(_ZSTD_MAGIC) else data
 
 
-def read_steps(rows: Iterable[tuple[bytes]]) -> list[Step]:
-    return [_step(unpack(outline)) for (outline,) in rows]
+def read_step(outline: bytes) -> Step:
+    return _step(unpack(outline))
 
 
 def read_detail(detail: bytes) -> Detail:

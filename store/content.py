@@ -1,6 +1,5 @@
 """One stored run: its outline at once, and its content as it is asked for."""
 
-import sqlite3
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,9 @@ from ..analysis.tree import in_time_order, joined
 from ..pipeline.model import Body, Cue, Message, Step, recent
 from . import codec
 from .bodies import read_bodies
+from .database import Database
+
+_DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {rows}"
 
 
 class Event(Struct):
@@ -40,10 +42,10 @@ class Particulars(Struct):
 
 
 class StoredRun:
-    def __init__(self, db: sqlite3.Connection, key: int, steps: list[Step] | None = None) -> None:
-        """`steps` saves reading them, for the one who has just written them all. It may hold repeats."""
+    def __init__(self, db: Database, key: int, steps: list[Step] | None = None) -> None:
+        """`steps` saves reading them, for one who has them all. It may hold repeats."""
         self._db, self._key = db, key
-        self.steps = steps or codec.read_steps(db.execute("SELECT outline FROM spans WHERE run = ?", [key]))
+        self.steps = steps if steps is not None else read_steps(db, [key])[key]
         self.run = Run(self.steps)
         self._bodies: dict[int, Body] = {}
         self._loaded: dict[str, dict[int, codec.Detail]] = {}
@@ -53,6 +55,19 @@ class StoredRun:
         span = self.run.question_span
         message = question_in(self.inputs(span)) if span else None
         return message.body.text if message else None
+
+    @staticmethod
+    def load_questions(db: Database, runs: Sequence["StoredRun"]) -> None:
+        """Read at once what `question` will need for each of these runs."""
+        asking = {run._key: run for run in runs if run.run.question_span}
+        spans = [(key, run.run.question_span) for key, run in asking.items()]
+        ids: set[int] = set()
+        for key, span, event, packed in db.select(_DETAILS, spans):
+            detail = asking[key]._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
+            ids.update(map(_body_id, detail.inputs))
+        bodies = read_bodies(db, ids)
+        for run in asking.values():
+            run._bodies = bodies
 
     def answer(self) -> str | None:
         span = self.run.answer_span
@@ -93,13 +108,12 @@ class StoredRun:
         for span, event, packed in self._db.execute(query, [self._key]):
             self._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
         details = [detail for events in self._loaded.values() for detail in events.values()]
-        references = (reference for detail in details for reference in (*detail.inputs, *detail.outputs))
-        self._load(reference if isinstance(reference, int) else reference[0] for reference in references)
+        self._load(_body_id(reference) for detail in details for reference in (*detail.inputs, *detail.outputs))
 
     def particulars(self, span: str) -> Particulars:
-        resource, attributes, packed = self._db.execute(
+        [(resource, attributes, packed)] = self._db.execute(
             "SELECT resource, attributes, detail FROM spans WHERE run = ? AND span = ? AND event = 0", (self._key, span)
-        ).fetchone()
+        )
         detail = codec.read_detail(packed)
         return Particulars(
             detail.status_message,
@@ -138,6 +152,17 @@ class StoredRun:
     def _load(self, ids: Iterable[int]) -> None:
         if missing := {id for id in ids if id not in self._bodies}:
             self._bodies |= read_bodies(self._db, missing)
+
+
+def read_steps(db: Database, runs: Sequence[int]) -> dict[int, list[Step]]:
+    steps: dict[int, list[Step]] = {run: [] for run in runs}
+    for run, outline in db.select("SELECT run, outline FROM spans WHERE run IN {rows}", runs):
+        steps[run].append(codec.read_step(outline))
+    return steps
+
+
+def _body_id(reference: int | codec.Reference) -> int:
+    return reference if isinstance(reference, int) else reference[0]
 
 
 def _spelled(references: Sequence[int | codec.Reference], cues: Sequence[Cue]) -> list[codec.Reference]:

@@ -1,10 +1,12 @@
 """What the billed calls cost, summed by day, model, project, service or run."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
+from .clauses import containing, holds, limit_clause
 from .reader import Reader, RunFilter, conditions
 from .spending import SLOT_NS, SUMS, summed
 
@@ -18,8 +20,6 @@ DIMENSIONS = {
 }
 
 _SUMMED = (*SUMS, "subagent_usd", "subagent_tokens")
-# Runs are listed, not counted, because one may be in several groups that are then put together.
-_FIGURES = ", ".join([*(f"SUM({name}) AS {name}" for name in _SUMMED), "GROUP_CONCAT(run_key) AS run_key"])
 
 
 class Spend(Struct):
@@ -51,44 +51,62 @@ class Costs:
     """`since_ns` and `model` choose calls; the rest of the filter chooses runs."""
 
     def __init__(self, store: Reader, wanted: RunFilter, project: str | None = None) -> None:
-        self._db = store.db
+        db = self._db = store.db
         where, values = conditions(wanted)
         since, spending = wanted.since_ns or 0, store.exact("spending")
         # Only the slot in which the period starts has to be summed from its calls.
         edge = since // SLOT_NS
         in_edge = f"run IN (SELECT run FROM {spending} WHERE slot = {edge}) AND start_ns / {SLOT_NS} = {edge}"
         of_edge = summed(store.exact("calls"), f"{in_edge} AND start_ns >= {since}")
-        self._db.execute(
+        # The days are those of this machine, wherever the database is.
+        slots = db.execute(f"SELECT DISTINCT slot FROM {spending} WHERE slot >= {edge}")
+        db.execute("CREATE TEMP TABLE days (day_slot BIGINT PRIMARY KEY, day TEXT)")
+        db.load("days", ("day_slot", "day"), [(slot, _day(slot)) for (slot,) in slots])
+        db.execute(
             f"""
             CREATE TEMP TABLE by_run AS
             SELECT {", ".join(SUMS)}, priced_usd * by_subagent AS subagent_usd,
                 (tokens_in + tokens_out) * by_subagent AS subagent_tokens, run AS run_key, model, project, service,
-                IIF(slot, DATE(slot * {SLOT_NS // 10**9}, 'unixepoch', 'localtime'), '') AS day,
+                (SELECT day FROM days WHERE day_slot = slot) AS day,
                 COALESCE(NULLIF(own_id, ''), trace) AS run, label, own_id, trace
-            FROM (SELECT * FROM {spending} WHERE slot > {edge} UNION ALL {of_edge})
-            JOIN (SELECT id, trace, own_id, label, service, project FROM {store.exact_runs} {where}) ON id = run
-            WHERE INSTR(LOWER(model), LOWER(?)) AND INSTR(LOWER(project), LOWER(?))
+            FROM (SELECT * FROM {spending} WHERE slot > {edge} UNION ALL {of_edge}) spent
+            JOIN (SELECT id, trace, own_id, label, service, project FROM {store.exact_runs} {where}) chosen ON id = run
+            WHERE {holds("model")} AND {holds("project")}
             """,
-            [*values, wanted.model or "", project or ""],
+            [*values, containing(wanted.model or ""), containing(project or "")],
+        )
+        # Runs are listed, not counted, because one may be in several groups that are then put together.
+        self._figures = ", ".join(
+            [*(f"SUM({name}) AS {name}" for name in _SUMMED), f"{db.listed('run_key')} AS run_key"]
         )
         # Few rows, from which every grouping but that by run follows.
         others = ", ".join(dimension for dimension in DIMENSIONS if dimension != "run")
-        self._db.execute(f"CREATE TEMP TABLE across_runs AS SELECT {_FIGURES}, {others} FROM by_run GROUP BY {others}")
+        db.execute(f"CREATE TEMP TABLE across_runs AS SELECT {self._figures}, {others} FROM by_run GROUP BY {others}")
 
     def by(self, dimensions: Sequence[str], limit: int | None = None) -> list[Spend]:
-        """Dearest first. With no dimensions, the total; nothing where there are no calls."""
+        """Dearest first."""
         columns = [column for dimension in dimensions for column in DIMENSIONS[dimension]]
-        table, keys = "by_run" if "run" in dimensions else "across_runs", ", ".join(dimensions) or "''"
+        table, keys = "by_run" if "run" in dimensions else "across_runs", ", ".join(dimensions)
         ranked = f"GROUP BY {keys} ORDER BY SUM(priced_usd) DESC, SUM(tokens_in + tokens_out) DESC, {keys}"
         if limit is not None:  # most figures are then summed only for the groups that are shown
-            table += f" WHERE ({keys}) IN (SELECT {keys} FROM {table} {ranked} LIMIT {min(limit, 2**62)})"
-        rows = self._db.execute(f"SELECT {', '.join([_FIGURES, *columns])} FROM {table} {ranked}")
+            table += f" WHERE ({keys}) IN (SELECT {keys} FROM {table} {ranked}{limit_clause(limit)})"
+        named = [column if column in dimensions else f"MIN({column})" for column in columns]
+        rows = self._db.execute(f"SELECT {', '.join([self._figures, *named])} FROM {table} {ranked}")
         return [_spend(row, columns) for row in rows]
 
     def total(self) -> Spend:
-        return next(iter(self.by(())), Spend(0, 0, 0, 0, 0, 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0, 0, {}))
+        [row] = self._db.execute(f"SELECT {self._figures} FROM across_runs")
+        return _spend(row, ())
+
+
+def _day(slot: int) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(slot * SLOT_NS // 10**9)) if slot else ""
 
 
 def _spend(row: Sequence[Any], columns: Sequence[str]) -> Spend:
-    sums, (run_keys, *group) = row[: len(_SUMMED)], row[len(_SUMMED) :]
-    return Spend(*sums, len(set(run_keys.split(","))), dict(zip(columns, group, strict=True)))  # type: ignore[call-arg]
+    sums: list[Any] = [
+        (float if name.endswith("_usd") else int)(value or 0) for name, value in zip(_SUMMED, row, strict=False)
+    ]
+    run_keys, *group = row[len(_SUMMED) :]
+    runs = len(set(run_keys.split(","))) if run_keys else 0
+    return Spend(*sums, runs, dict(zip(columns, group, strict=True)))  # type: ignore[call-arg]

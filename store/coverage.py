@@ -49,23 +49,22 @@ def measure(store: Reader, run: int | None) -> Coverage:
     within = "TRUE" if run is None else f"run = {run:d}"
     kinds = dict.fromkeys(get_args(Kind), 0)
     kinds.update(db.execute(f"SELECT kind, COUNT(*) FROM spans WHERE {within} AND event = 0 GROUP BY kind"))
-    calls, nameless, unmetered = db.execute(
+    [(calls, nameless, unmetered)] = db.execute(
         f"""
-        SELECT COUNT(*), TOTAL(name = ''), TOTAL(billed AND tokens_in + tokens_out = 0)
+        SELECT COUNT(*), COUNT(*) FILTER (WHERE name = ''),
+            COUNT(*) FILTER (WHERE billed = 1 AND tokens_in = 0 AND tokens_out = 0)
         FROM {store.exact("calls")} WHERE {within} AND kind = 'llm'
         """
-    ).fetchone()
+    )
     # Model spans with no counts are looked at too, in case theirs are under other names.
-    unread = "kind = 'other' OR (kind = 'llm' AND tokens = 0 AND NOT failed)" if unmetered else "kind = 'other'"
+    unread = "kind = 'other' OR (kind = 'llm' AND tokens = 0 AND failed = 0)" if unmetered else "kind = 'other'"
     rows = db.execute(
         f"""
         SELECT name, kind, attributes, detail FROM spans WHERE {within} AND event = 0 AND ({unread})
-        ORDER BY rowid DESC LIMIT {SAMPLE}
+        ORDER BY run DESC, span DESC LIMIT {SAMPLE}
         """
-    ).fetchall()
-    return Coverage(
-        sum(kinds.values()), kinds, calls, int(nameless), int(unmetered), _namespaces(rows), len(rows) == SAMPLE
     )
+    return Coverage(sum(kinds.values()), kinds, calls, nameless, unmetered, _namespaces(rows), len(rows) == SAMPLE)
 
 
 def _namespaces(rows: list[tuple[str, str, str, bytes]]) -> list[Namespace]:

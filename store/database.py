@@ -1,145 +1,136 @@
-"""Opens the store's file, and leaves alone any file that is not one."""
+"""All that differs between SQLite and PostgreSQL. The rest of the store is written once, in SQL that both take."""
 
-import os
-import sqlite3
-import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
 
-from ..pipeline.errors import CapybaraError
-from .schema import APPLICATION_ID, MIGRATIONS, VERSION
+from ..pipeline.location import Location
+from ..pipeline.model import Body
 
-_BUSY_SECONDS = 1.0
-_OPEN_SECONDS = 10.0
-_ELSEWHERE = "Move it away, or name another file with -db, CAPYBARA_DB or the sqlite exporter's path."
+Row = Sequence[Any]
 
 
-def open_to_write(path: Path) -> sqlite3.Connection:
-    """Create the store or bring it up to date. Raises CapybaraError, OSError or sqlite3.Error."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
-    if not _stored_version(path):
-        path.chmod(0o600)
-    db = _connect(path, "mode=rw")
-    try:
-        _prepare(db)
-    except BaseException:
-        db.close()
-        raise
-    return db
+class StoreError(Exception):
+    """The database is locked, full, failing or out of reach. The message holds no password and no trace content."""
 
 
-def open_to_read(path: Path) -> sqlite3.Connection:
-    if not path.exists() or not (version := _stored_version(path)):
-        raise CapybaraError(
-            f"there is no store at {path}. `capybara run` makes one; name another with -db or CAPYBARA_DB."
-        )
-    if version < VERSION:
-        raise CapybaraError(f"{path} is from an older capybara. Start `capybara run` on it once to upgrade it.")
-    # SQLite cannot make its shared-memory file in a read-only folder. With no log there, nobody is writing.
-    frozen = not _has_log(path) and not os.access(path.resolve().parent, os.W_OK)
-    return _connect(path, "immutable=1" if frozen else "mode=ro")
+class AbandonedError(StoreError):
+    """See `Database.abandoning`."""
 
 
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
+class Bodies(ABC):
+    """Keeps each distinct text once, and finds texts by their words. It works in its caller's transaction."""
+
+    @abstractmethod
+    def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
+        """The id for each key of these bodies and JSON values, having inserted those that are new."""
+
+    @abstractmethod
+    def delete_unused(self, ids: Sequence[int]) -> None:
+        """Those of these bodies that no run uses."""
+
+    @abstractmethod
+    def candidates(self, words: list[str]) -> Iterator[tuple[int, str, str]]:
+        """The id, role and text of bodies that have all these words, the last cut short. Newest first."""
 
 
-def pragma(db: sqlite3.Connection, name: str) -> int:
-    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
+class Database(ABC):
+    """One connection, for one thread. Its methods raise StoreError."""
+
+    location: Location
+    bodies: Bodies
+    # Ends a SELECT whose rows the transaction wants to itself. Those that another has are passed over.
+    claiming: ClassVar[str]
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    # Queries
+
+    @abstractmethod
+    def execute(self, statement: str, values: Row = ()) -> list[Any]:
+        """Each `?` stands for a value."""
+
+    def value(self, query: str, values: Row = ()) -> Any:
+        """The first of the first row, or None."""
+        return next((row[0] for row in self.execute(query, values)), None)
+
+    @abstractmethod
+    def select(self, statement: str, keys: Sequence[Any]) -> list[Any]:
+        """`IN {rows}` stands for any number of keys, or of tuples. It may be run on a part of them at a time."""
+
+    @abstractmethod
+    def listed(self, expression: str) -> str:
+        """The aggregate that joins values with commas."""
+
+    @abstractmethod
+    def abandoning(self, is_abandoned: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Queries raise AbandonedError once this holds. The transaction can go on."""
+
+    # Bulk loading
+
+    @abstractmethod
+    def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Insert rows that cannot be there yet."""
+
+    @abstractmethod
+    def upsert(self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str, action: str) -> list[Any]:
+        """`action` follows `ON CONFLICT (key)`, and may return rows. No two of `rows` may have the same key."""
+
+    @abstractmethod
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """The first column says which row."""
+
+    # Transactions
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """All or nothing, and on disk when it ends. Writing a row of `runs` locks all that belongs to the run."""
+
+    @abstractmethod
+    def lock(self, table: str) -> None:
+        """Until the transaction ends, others that call this wait."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Later writes are not seen within it, and temporary tables go with it."""
+
+    @abstractmethod
+    def data_version(self) -> object:
+        """Changes when others may have written."""
+
+    # Upkeep. A server does most of it by itself.
+
+    @abstractmethod
+    def bytes_used(self) -> int:
+        """Falls as soon as rows are deleted."""
+
+    def is_replaced(self) -> bool:
+        """Whether `location` no longer leads to what this connection reads and writes."""
+        return False
+
+    def index_words(self) -> None:  # noqa: B027
+        """Of the newest messages, which would else wait for more to come. Search finds them either way."""
+
+    def has_deleted_words(self) -> bool:
+        return False
+
+    def drop_deleted_words(self) -> Iterator[None]:
+        """Take them out of the search index, in small steps."""
+        return iter(())
+
+    def free_disk(self) -> Iterator[None]:
+        """In small steps."""
+        return iter(())
+
+    def empty_log(self, patience: float) -> bool:
+        """Be rid of the old versions of what was deleted. False if a reader is in the way."""
+        return True
 
 
-def bytes_used(db: sqlite3.Connection) -> int:
-    return (pragma(db, "page_count") - pragma(db, "freelist_count")) * pragma(db, "page_size")
-
-
-def empty_log(db: sqlite3.Connection, patience: float) -> bool:
-    """Move the write-ahead log, which holds old versions of pages, into the file. False if a reader is in the way."""
-    db.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
-    try:
-        return not pragma(db, "wal_checkpoint(TRUNCATE)")
-    finally:
-        db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000:.0f}")
-
-
-def _connect(path: Path, options: str) -> sqlite3.Connection:
-    uri = f"{path.absolute().as_uri()}?{options}"
-    db = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, cached_statements=256, uri=True)
-    db.execute("PRAGMA temp_store = MEMORY")
-    return db
-
-
-def _has_log(path: Path) -> bool:
-    return Path(f"{path.resolve()}-wal").exists()
-
-
-def _stored_version(path: Path) -> int:
-    """0 for an empty file. Reads through SQLite, because closing the file ourselves would drop its locks."""
-    if not path.is_file():
-        raise CapybaraError(f"{path} is not a file. {_ELSEWHERE}")
-    logged = _has_log(path)
-    try:
-        with closing(_connect(path, "immutable=1")) as db:
-            db.execute("PRAGMA writable_schema = ON")  # else a checkpoint under way looks like damage
-            db.execute("BEGIN")
-            owner, version, changes = (pragma(db, n) for n in ("application_id", "user_version", "schema_version"))
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
-            raise
-        raise CapybaraError(f"{path} is not a database, and was left untouched. {_ELSEWHERE}") from None
-    # SQLite takes any file of one byte for an empty one.
-    size = path.stat().st_size
-    if not (owner or version or changes or (logged and size) or size == 1):
-        return 0
-    if owner != APPLICATION_ID:
-        raise CapybaraError(
-            f"{path} belongs to another program (the Go capybara uses the same name), and was left untouched. "
-            + _ELSEWHERE
-        )
-    if logged and version <= VERSION:
-        with closing(_connect(path, "mode=ro")) as db:
-            version = pragma(db, "user_version")
-    if version > VERSION:
-        raise CapybaraError(
-            f"{path} is from a newer capybara (schema {version}; this one knows {VERSION}), and was left untouched. "
-            "Upgrade capybara, or name another file with -db or CAPYBARA_DB."
-        )
-    return version
-
-
-def _prepare(db: sqlite3.Connection) -> None:
-    deadline = time.monotonic() + _OPEN_SECONDS
-    while True:
-        try:
-            # Before WAL mode, so that the file's own header says whose it is from the first commit on.
-            if pragma(db, "user_version") < VERSION:
-                _migrate(db)
-            db.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # Another process is creating the store too, and SQLite does not wait to change the journal mode.
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
-    db.execute("PRAGMA synchronous = FULL")
-    db.execute("PRAGMA cache_size = -16384")
-    db.execute("PRAGMA wal_autocheckpoint = 4096")
-    db.execute("PRAGMA journal_size_limit = 67108864")
-    db.execute("PRAGMA secure_delete = ON")
-
-
-def _migrate(db: sqlite3.Connection) -> None:
-    db.execute("PRAGMA page_size = 8192")
-    db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-    with transaction(db):
-        for script in MIGRATIONS[pragma(db, "user_version") :]:
-            for statement in script.split(";\n"):
-                db.execute(statement)
-        db.execute("INSERT INTO meta VALUES ('id', ?) ON CONFLICT DO NOTHING", [os.urandom(16).hex()])
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {VERSION}")
+def update_from(table: str, columns: Sequence[str], source: str) -> str:
+    """The statement behind `Database.update`, once the rows are in `source`."""
+    key, *changed = columns
+    values = ", ".join(f"{column} = {source}.{column}" for column in changed)
+    return f"UPDATE {table} SET {values} FROM {source} WHERE {table}.{key} = {source}.{key}"

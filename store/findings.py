@@ -1,11 +1,12 @@
 """Queries on single findings."""
 
-import sqlite3
 from typing import Any, get_args
 
 from msgspec import Struct
 
 from ..pipeline.model import Severity
+from .clauses import limit_clause, lowered
+from .database import Database
 from .mutes import is_muted
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the least first
@@ -53,13 +54,13 @@ class FindingFilter(Struct, frozen=True):
         """As a condition on a finding called `f`, and its values."""
         parts = {
             "f.withdrawn = ?": 0,
-            f"({is_muted(now)}) = ?": self.muted,
+            f"CAST({is_muted(now)} AS INTEGER) = ?": self.muted,
             f"{SEVERITY_RANK} >= ?": self.severity and SEVERITIES.index(self.severity),
-            "f.type = ? COLLATE NOCASE": self.type,
+            "LOWER(f.type) = ?": self.type and lowered(self.type),
             "f.service = ?": self.service,
             "f.fingerprint = ?": self.fingerprint,
             "f.time_ns >= ?": self.since_ns,
-            "f.rowid > ?": self.arrived_after,
+            "f.arrival > ?": self.arrived_after,
             "f.run = ?": self.run,
         }
         given = {condition: value for condition, value in parts.items() if value is not None}
@@ -69,7 +70,7 @@ class FindingFilter(Struct, frozen=True):
 EVERY_FINDING = FindingFilter()
 
 
-def select(db: sqlite3.Connection, wanted: FindingFilter, now: int, limit: int | None) -> list[FindingRow]:
+def select(db: Database, wanted: FindingFilter, now: int, limit: int | None) -> list[FindingRow]:
     where, values = wanted.sql(now)
     # The few that have just arrived are quicker to sort than to pick out of the index of times.
     time = "f.time_ns" if wanted.arrived_after is None else "+f.time_ns"
@@ -85,21 +86,18 @@ def select(db: sqlite3.Connection, wanted: FindingFilter, now: int, limit: int |
         values,
     )
     found = [FindingRow(*row) for row in rows]
+    own_ids = _own_ids(db, {(each.run_key, span) for each in found for span in str(each.evidence).split()})
     for finding in found:
-        finding.evidence = [_span_id(db, finding.run_key, span) for span in str(finding.evidence).split()]
+        finding.evidence = [own_ids.get((finding.run_key, span), span) for span in str(finding.evidence).split()]
         finding.muted = bool(finding.muted)
     return found
 
 
-def count(db: sqlite3.Connection, wanted: FindingFilter, now: int) -> int:
+def count(db: Database, wanted: FindingFilter, now: int) -> int:
     where, values = wanted.sql(now)
-    return int(db.execute(f"SELECT COUNT(*) FROM findings f WHERE {where}", values).fetchone()[0])
+    return int(db.value(f"SELECT COUNT(*) FROM findings f WHERE {where}", values))
 
 
-def limit_clause(limit: int | None) -> str:
-    return "" if limit is None else f" LIMIT {min(limit, 2**62):d}"
-
-
-def _span_id(db: sqlite3.Connection, run: int, span: str) -> str:
-    row = db.execute("SELECT own_id FROM spans WHERE run = ? AND span = ? AND event = 0", (run, span))
-    return next((own_id for (own_id,) in row if own_id), span)
+def _own_ids(db: Database, spans: set[tuple[int, str]]) -> dict[tuple[int, str], str]:
+    query = "SELECT run, span, own_id FROM spans WHERE (run, span) IN {rows} AND event = 0 AND own_id <> ''"
+    return {(run, span): own_id for run, span, own_id in db.select(query, list(spans))}

@@ -1,7 +1,8 @@
 """The names that people call runs by. Whatever `short_id` gives, `matching` finds that run alone."""
 
 import re
-import sqlite3
+
+from .database import Database
 
 LATEST = "latest"
 
@@ -13,7 +14,7 @@ _CAPTURE = re.compile(r"s\d+r\d+")  # a whole id: s2r3 is not short for s2r30
 _LAST_CHARACTER = "\U0010ffff"
 
 
-def matching(db: sqlite3.Connection, name: str, limit: int) -> list[int]:
+def matching(db: Database, name: str, limit: int) -> list[int]:
     """The keys of the runs that `name` is the id of, or else of those whose id or trace id it begins."""
     if not name:
         return []
@@ -30,7 +31,7 @@ def matching(db: sqlite3.Connection, name: str, limit: int) -> list[int]:
     return []
 
 
-def short_id(db: sqlite3.Connection, key: int, own_id: str, trace: str) -> str:
+def short_id(db: Database, key: int, own_id: str, trace: str) -> str:
     """A short name that is unique in the store and safe to paste."""
     for full in [own_id, trace] if _PASTEABLE.fullmatch(own_id) else [trace]:
         lengths = range(_SHORTEST, len(full), 4) if len(full) > _KEPT_WHOLE else ()

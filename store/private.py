@@ -1,12 +1,12 @@
 """An exporter's own store. It holds what reached that exporter, so nothing that `redact` removed."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..pipeline.errors import CapybaraError, RetryableError
-from .database import bytes_used
+from .database import StoreError
+from .opening import open_database
 from .retention import Pruner
 from .writer import Delivery, Writer
 
@@ -24,8 +24,8 @@ class PrivateStore:
 
     def open(self, path: Path) -> None:
         try:
-            self._writer = Writer(path)
-        except sqlite3.Error as error:
+            self._writer = Writer(open_database(path, write=True))
+        except StoreError as error:
             raise CapybaraError(f"cannot open {self._name} {path}: {error}") from error
 
     def write(self, deliveries: list[Delivery]) -> None:
@@ -41,7 +41,7 @@ class PrivateStore:
         """Delete a few of the oldest runs, if it has grown too large. True if there is more."""
         with self._writing() as writer:
             steps, self._trimming = self._trimming, None
-            if not steps and bytes_used(writer.db) > _TRIMMED_FROM:
+            if not steps and writer.db.bytes_used() > _TRIMMED_FROM:
                 steps = Pruner(writer).prune(0, _TRIMMED_TO)
             for _ in steps or ():
                 self._trimming = steps
@@ -50,12 +50,12 @@ class PrivateStore:
 
     def close(self) -> None:
         if self._writer:
-            self._writer.close()
+            self._writer.db.close()
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
         assert self._writer
         try:
             yield self._writer
-        except (sqlite3.Error, OSError) as error:
+        except (StoreError, OSError) as error:
             raise RetryableError(f"cannot write to {self._name}: {error}", retry_after=1) from error

@@ -1,6 +1,5 @@
 """A problem is all the findings that share a fingerprint."""
 
-import sqlite3
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 from ..pipeline.errors import CapybaraError
 from ..pipeline.model import Severity
 from . import findings
+from .database import Database
 from .findings import SEVERITIES, SEVERITY_RANK, FindingFilter, FindingRow
 
 _CANDIDATES = 10
@@ -41,13 +41,13 @@ class Problem(Struct, gc=False):
         return self.new and weight > 0, weight * self.runs, self.runs, self.count, self.priced_usd
 
 
-def ranked(db: sqlite3.Connection, runs: str, wanted: FindingFilter, now: int) -> list[Problem]:
+def ranked(db: Database, runs: str, wanted: FindingFilter, now: int) -> list[Problem]:
     """`runs` is what to select runs from."""
     where, values = wanted.sql(now)
     rows = db.execute(
         f"""
-        SELECT fingerprint, MAX(worst), SUM(occurrences), COUNT(*), TOTAL(priced_usd), SUM(unpriced_calls),
-            COUNT(cost_usd)
+        SELECT fingerprint, MAX(worst), SUM(occurrences), COUNT(*), COALESCE(SUM(priced_usd), 0.0),
+            SUM(unpriced_calls), COUNT(cost_usd)
         FROM (
             SELECT f.run, f.fingerprint, MAX({SEVERITY_RANK}) AS worst, COUNT(*) AS occurrences
             FROM findings f WHERE {where} GROUP BY f.run, f.fingerprint
@@ -55,7 +55,7 @@ def ranked(db: sqlite3.Connection, runs: str, wanted: FindingFilter, now: int) -
         GROUP BY fingerprint ORDER BY fingerprint
         """,
         values,
-    ).fetchall()
+    )
     deployed = _latest_versions(db, runs) if rows else {}
     problems = []
     for fingerprint, worst, count, affected, usd, unpriced, priced_runs in rows:
@@ -68,19 +68,19 @@ def ranked(db: sqlite3.Connection, runs: str, wanted: FindingFilter, now: int) -
     return sorted(problems, key=lambda problem: problem.urgency, reverse=True)
 
 
-def first_seen(db: sqlite3.Connection, fingerprint: str) -> Sighting | None:
+def first_seen(db: Database, fingerprint: str) -> Sighting | None:
     query = "SELECT time_ns, version FROM findings WHERE fingerprint = ? AND withdrawn = 0 ORDER BY 1, 2 LIMIT 1"
     return next((Sighting(*row) for row in db.execute(query, [fingerprint])), None)
 
 
-def resolve(db: sqlite3.Connection, prefix: str) -> str:
+def resolve(db: Database, prefix: str) -> str:
     start = prefix.strip().lower()
     rows = db.execute(
         """
-        SELECT fingerprint FROM findings WHERE withdrawn = 0 AND fingerprint BETWEEN :start AND :start || 'g'
-        UNION SELECT fingerprint FROM mutes WHERE fingerprint BETWEEN :start AND :start || 'g' ORDER BY 1 LIMIT :most
+        SELECT fingerprint FROM findings WHERE withdrawn = 0 AND fingerprint BETWEEN ? AND ?
+        UNION SELECT fingerprint FROM mutes WHERE fingerprint BETWEEN ? AND ? ORDER BY 1 LIMIT ?
         """,
-        {"start": start, "most": _CANDIDATES + 1},
+        (*beginning(start), *beginning(start), _CANDIDATES + 1),
     )
     found: list[str] = [fingerprint for (fingerprint,) in rows] if start else []
     if not found:
@@ -91,7 +91,12 @@ def resolve(db: sqlite3.Connection, prefix: str) -> str:
     return found[0]
 
 
-def _latest_versions(db: sqlite3.Connection, runs: str) -> dict[str, str]:
+def beginning(prefix: str) -> tuple[str, str]:
+    """What the fingerprints that begin so lie between."""
+    return prefix, prefix + "g"
+
+
+def _latest_versions(db: Database, runs: str) -> dict[str, str]:
     """For each service that has had several versions, the last to appear. Old and new often run side by side."""
     rows = db.execute(
         f"""
@@ -99,7 +104,7 @@ def _latest_versions(db: sqlite3.Connection, runs: str) -> dict[str, str]:
             SELECT service, version, MIN(start_ns) AS first FROM {runs} WHERE start_ns > 0 GROUP BY 1, 2
             UNION ALL -- for a service that is never a run's root
             SELECT service, version, MIN(time_ns) FROM findings GROUP BY 1, 2
-        ) GROUP BY service, version ORDER BY MIN(first), version
+        ) seen GROUP BY service, version ORDER BY MIN(first), version
         """
     )
     versions = defaultdict(list)
@@ -108,6 +113,6 @@ def _latest_versions(db: sqlite3.Connection, runs: str) -> dict[str, str]:
     return {service: later[-1] for service, each in versions.items() if (later := list(filter(None, each[1:])))}
 
 
-def _only_in(db: sqlite3.Connection, fingerprint: str, version: str) -> bool:
+def _only_in(db: Database, fingerprint: str, version: str) -> bool:
     query = "SELECT 1 FROM findings WHERE fingerprint = ? AND withdrawn = 0 AND version <> ? LIMIT 1"
-    return db.execute(query, (fingerprint, version)).fetchone() is None
+    return not db.execute(query, (fingerprint, version))

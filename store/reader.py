@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..pipeline.errors import CapybaraError
-from . import bulk, findings, ids, problems, search
+from ..pipeline.location import Location
+from . import findings, ids, problems, search
+from .clauses import containing, holds, limit_clause
 from .content import StoredRun
-from .database import open_to_read
+from .database import Database
 from .findings import EVERY_FINDING, FindingFilter
 from .findings import FindingRow as FindingRow
 from .mutes import Mute, in_force, is_muted
+from .opening import opened
 from .problems import Problem, Sighting
-from .schema import SUMMARY_COLUMNS
-from .summary import COLUMNS, Summaries, Summary
+from .summary import COLUMNS, Summaries, Summary, in_groups
 
 _CANDIDATES = 10
 _RUN_COLUMNS = f"{COLUMNS}, id, trace, own_id, source"
@@ -62,36 +62,33 @@ class RunFilter(Struct, frozen=True):
 
 
 @contextmanager
-def read_store(path: Path) -> Iterator[Reader]:
+def read_store(location: Location) -> Iterator[Reader]:
     """The store as it is now; later writes are not seen. Keep it open briefly: it holds back checkpoints."""
     try:
-        with closing(open_to_read(path)) as db:
-            db.execute("BEGIN")
-            yield Reader(db, path)
-    except sqlite3.Error as error:
-        raise CapybaraError(f"cannot read the store {path}: {error}") from error
+        with opened(location) as db, db.snapshot():
+            yield Reader(db)
     except UnicodeEncodeError:
         raise CapybaraError("an id or filter is not valid UTF-8") from None
 
 
 class Reader:
-    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
-        self.db, self.path = db, path
+    def __init__(self, db: Database) -> None:
+        self.db, self.location = db, db.location
         self._now = time.time_ns()  # mutes expire between views, not within one
 
     @property
     def store_id(self) -> str:
         """Random, and fixed when the store is created."""
-        return str(self.db.execute("SELECT value FROM meta WHERE key = 'id'").fetchone()[0])
+        return str(self.db.value("SELECT value FROM meta WHERE key = 'id'"))
 
     def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
         """Newest first."""
         where, values = conditions(wanted)
-        return self.select_runs(f"{where} {NEWEST_FIRST}{findings.limit_clause(limit)}", values, wanted.hide_muted)
+        return self.select_runs(f"{where} {NEWEST_FIRST}{limit_clause(limit)}", values, wanted.hide_muted)
 
     def count_runs(self, wanted: RunFilter) -> int:
         where, values = conditions(wanted)
-        return int(self.db.execute(f"SELECT COUNT(*) FROM {self.exact_runs} {where}", values).fetchone()[0])
+        return int(self.db.value(f"SELECT COUNT(*) FROM {self.exact_runs} {where}", values))
 
     def run(self, key: int) -> RunRow:
         return self.select_runs("WHERE id = ?", [key])[0]
@@ -129,7 +126,7 @@ class Reader:
 
     def last_arrival(self) -> int:
         """Findings that are stored after this view are those `arrived_after` this."""
-        return int(self.db.execute("SELECT COALESCE(MAX(rowid), 0) FROM findings").fetchone()[0])
+        return int(self.db.value("SELECT COALESCE(MAX(arrival), 0) FROM findings"))
 
     def problems(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
         """Findings by fingerprint, the most pressing first."""
@@ -156,7 +153,7 @@ class Reader:
         by_key, hidden = {run.key: run for run in runs}, self.mutes() if hide_muted else {}
         types = defaultdict(set)
         query = "SELECT run, type, fingerprint FROM findings WHERE withdrawn = 0 AND run IN {rows}"
-        for key, kind, fingerprint in bulk.select(self.db, query, list(by_key)):
+        for key, kind, fingerprint in self.db.select(query, list(by_key)):
             if fingerprint in hidden:
                 by_key[key].muted_findings += 1
             else:
@@ -169,39 +166,34 @@ class Reader:
         """What to select from in place of this table, with the rows of stale runs worked out afresh."""
         if self.exact_runs == "runs":
             return table
-        settled = f"SELECT * FROM {table} WHERE run NOT IN (SELECT id FROM fresh_runs)"
-        return f"({settled} UNION ALL SELECT * FROM fresh_{table})"
+        settled = f"SELECT * FROM {table} WHERE NOT EXISTS (SELECT 1 FROM fresh_runs WHERE id = run)"
+        return f"({settled} UNION ALL SELECT * FROM fresh_{table}) {table}"
 
     @cached_property
     def exact_runs(self) -> str:
         """What to select runs from: stale ones are summarised here, in memory, as the writer will do later."""
         db = self.db
-        if not (stale := db.execute("SELECT id FROM runs WHERE due_ms IS NOT NULL").fetchall()):
+        if not (stale := db.execute("SELECT id, received FROM runs WHERE due_ms IS NOT NULL")):
             return "runs"
-        db.execute(f"CREATE TEMP TABLE fresh_runs (id INTEGER PRIMARY KEY, due_ms BIGINT, {SUMMARY_COLUMNS})")
+        db.execute("CREATE TEMP TABLE fresh_runs AS SELECT * FROM runs WHERE due_ms IS NOT NULL")
+        db.execute("CREATE UNIQUE INDEX fresh_runs_by_id ON fresh_runs (id)")
         for table in ("calls", "spending"):
             db.execute(f"CREATE TEMP TABLE fresh_{table} AS SELECT * FROM {table} LIMIT 0")
-        db.execute("CREATE INDEX temp.fresh_calls_by_run ON fresh_calls (run)")
-        bulk.execute(db, "INSERT INTO fresh_runs (id) VALUES {rows}", stale)
-        summaries = Summaries(db)
-        for (key,) in stale:
-            summaries.add(key)
-        summaries.write("fresh_")
-        fresh = ", ".join(f"f.{column}" for column in Summary.__struct_fields__)
-        return f"""(
-            SELECT {_RUN_COLUMNS} FROM runs WHERE due_ms IS NULL UNION ALL
-            SELECT {fresh}, r.id, r.trace, r.own_id, r.source FROM fresh_runs f CROSS JOIN runs r WHERE r.id = f.id
-        ) exact"""
+            db.execute(f"CREATE INDEX fresh_{table}_by_run ON fresh_{table} (run)")
+        for keys in in_groups(stale):
+            Summaries(db, keys, {}).write("fresh_")
+        # With the condition outside the union, both databases can still go through the runs by an index.
+        both = "SELECT * FROM runs UNION ALL SELECT * FROM fresh_runs"
+        return f"(SELECT * FROM ({both}) twice WHERE due_ms IS NULL) exact"
 
 
 def conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
     """A WHERE clause on runs, or nothing, and its parameters."""
-    model = wanted.model and wanted.model.translate({ord(c): f"!{c}" for c in "!%_"})
     heard = f"AND NOT {is_muted(time.time_ns())}" if wanted.hide_muted else ""
     parts = {
         "is_agent = ?": None if wanted.everything else 1,
         f"id IN (SELECT run FROM findings f WHERE withdrawn = 0 {heard} AND ? IN (type, 'any'))": wanted.finding,
-        "LOWER(models) LIKE LOWER(?) ESCAPE '!'": model and f"%{model}%",
+        holds("models"): wanted.model and containing(wanted.model),
         "status = ?": wanted.status,
         "source = ?": wanted.source,
         "service = ?": wanted.service,

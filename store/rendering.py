@@ -1,7 +1,6 @@
 """The base of exporters that keep files in step with the runs that reach them."""
 
 import asyncio
-import sqlite3
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -88,5 +87,5 @@ class RenderingExporter(Exporter[S]):
                 steps = self.render()
                 while await asyncio.to_thread(next, steps, False):
                     pass
-            except (OSError, sqlite3.Error, CapybaraError) as error:
+            except (OSError, CapybaraError) as error:
                 raise RetryableError(f"cannot write {self.output}: {error}") from error

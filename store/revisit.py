@@ -1,46 +1,29 @@
 """What is needed to judge stored runs again."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from typing import NamedTuple
 
-from ..pipeline.errors import CapybaraError
 from ..pipeline.model import Finding
 from ..pipeline.view import Event, Link, View
 from .content import StoredRun
-from .database import open_to_read
-
-_FINDINGS = """
-    SELECT span, type, severity, summary, time_ns, service, version, tool, rule, evidence, revision, withdrawn
-    FROM findings WHERE run = ?
-"""
+from .database import Database
+from .held import held
 
 
-class Revisit:
-    """Reads one run at a time, so that it never holds back a running pipeline's checkpoints for long."""
-
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-
-    def read(self, key: int, trace: str) -> tuple[list[View], list[Finding]]:
-        """A run's spans, each joined with its log events; and its findings, withdrawn ones too."""
-        with self._db:
-            self._db.execute("BEGIN")
-            findings = [
-                Finding(trace, *fields, tuple(evidence.split()), revision, bool(withdrawn))  # type: ignore[call-arg]
-                for *fields, evidence, revision, withdrawn in self._db.execute(_FINDINGS, [key])
-            ]
-            return list(_views(trace, StoredRun(self._db, key))), findings
+class Revisited(NamedTuple):
+    views: list[View]  # the spans, each joined with its log events
+    findings: list[Finding]  # withdrawn ones too
+    key_marks: set[int]  # of the keys that its signals were made with
 
 
-@contextmanager
-def revisit(path: Path) -> Iterator[Revisit]:
-    try:
-        with closing(open_to_read(path)) as db:
-            yield Revisit(db)
-    except sqlite3.Error as error:
-        raise CapybaraError(f"cannot use the store {path}: {error}") from error
+def revisit(db: Database, key: int, trace: str) -> Revisited:
+    """In a snapshot of its own, so that going through a store never holds back a running pipeline's upkeep."""
+    with db.snapshot():
+        _, findings = held(db, [trace]).get(trace, (0, []))
+        marks = db.execute("SELECT DISTINCT key_mark FROM spans WHERE run = ? AND key_mark <> 0", [key])
+        stored = StoredRun(db, key)
+        stored.load_all()
+        return Revisited(list(_views(trace, stored)), findings, {mark for (mark,) in marks})
 
 
 def _views(trace: str, stored: StoredRun) -> Iterator[View]:

@@ -1,21 +1,48 @@
 """The store's tables and views. docs/store.md describes them."""
 
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..pipeline.errors import CapybaraError
+from ..pipeline.location import Location
+
 APPLICATION_ID = 0x43505942  # CPYB
 
-# What `summary` works out for a run. Readers keep a temporary twin of these columns for runs that are stale.
-SUMMARY_COLUMNS = """
+
+class Dialect(NamedTuple):
+    """How a database spells what the scripts below leave open."""
+
+    serial: str  # a primary key that counts up
+    text: str
+    blob: str
+    clustered: str  # after a table that is only ever read by its primary key
+    additions: Sequence[str]  # its own script for each version
+
+
+_TABLES = """
+CREATE TABLE meta (key {text} PRIMARY KEY, value {text} NOT NULL);
+
+CREATE TABLE runs (
+    id {serial},
+    trace {text} NOT NULL UNIQUE,
+    own_id {text} NOT NULL,
+    source {text} NOT NULL,
+    due_ms BIGINT, -- set while the summary is stale: when to work it out again
+    received BIGINT NOT NULL, -- spans and log events, repeats included
+    stamp BIGINT NOT NULL, -- random at first, and one more for each write
     is_agent INTEGER NOT NULL DEFAULT 0,
-    label TEXT NOT NULL DEFAULT '',
-    status TEXT NOT NULL DEFAULT 'open',
+    label {text} NOT NULL DEFAULT '',
+    status {text} NOT NULL DEFAULT 'open',
     start_ns BIGINT NOT NULL DEFAULT 0,
     end_ns BIGINT NOT NULL DEFAULT 0,
-    service TEXT NOT NULL DEFAULT '',
-    version TEXT NOT NULL DEFAULT '',
-    session TEXT NOT NULL DEFAULT '',
-    user_id TEXT NOT NULL DEFAULT '',
-    project TEXT NOT NULL DEFAULT '',
-    model TEXT NOT NULL DEFAULT '',
-    models TEXT NOT NULL DEFAULT '',
+    service {text} NOT NULL DEFAULT '',
+    version {text} NOT NULL DEFAULT '',
+    session {text} NOT NULL DEFAULT '',
+    user_id {text} NOT NULL DEFAULT '',
+    project {text} NOT NULL DEFAULT '',
+    model {text} NOT NULL DEFAULT '',
+    models {text} NOT NULL DEFAULT '',
     spans INTEGER NOT NULL DEFAULT 0,
     failed_spans INTEGER NOT NULL DEFAULT 0,
     llm_calls INTEGER NOT NULL DEFAULT 0,
@@ -28,18 +55,6 @@ SUMMARY_COLUMNS = """
     cost_usd DOUBLE PRECISION,
     priced_usd DOUBLE PRECISION DEFAULT 0,
     unpriced_calls INTEGER NOT NULL DEFAULT 0
-"""
-
-_TABLES = f"""
-CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
-
-CREATE TABLE runs (
-    id INTEGER PRIMARY KEY,
-    trace TEXT NOT NULL UNIQUE,
-    own_id TEXT NOT NULL,
-    source TEXT NOT NULL,
-    due_ms BIGINT, -- set while the summary is stale: when to work it out again
-    {SUMMARY_COLUMNS}
 );
 CREATE INDEX runs_by_own_id ON runs (own_id) WHERE own_id <> '';
 CREATE INDEX runs_by_start ON runs (start_ns);
@@ -48,39 +63,40 @@ CREATE INDEX stale_runs ON runs (due_ms) WHERE due_ms IS NOT NULL;
 
 CREATE TABLE spans (
     run BIGINT NOT NULL,
-    span TEXT NOT NULL,
+    span {text} NOT NULL,
     event BIGINT NOT NULL, -- 0 for the span itself, else it tells the span's log events apart
     end_ns BIGINT NOT NULL,
     tokens BIGINT NOT NULL, -- as reported, for precedence only: sum over calls instead
     digest BIGINT NOT NULL,
     start_ns BIGINT NOT NULL,
-    parent TEXT NOT NULL,
-    own_id TEXT NOT NULL,
-    name TEXT NOT NULL,
-    kind TEXT NOT NULL,
+    parent {text} NOT NULL,
+    own_id {text} NOT NULL,
+    name {text} NOT NULL,
+    kind {text} NOT NULL,
     failed INTEGER NOT NULL,
-    service TEXT NOT NULL,
-    scope TEXT NOT NULL,
+    service {text} NOT NULL,
+    scope {text} NOT NULL,
     resource BIGINT NOT NULL, -- a body
-    outline BLOB NOT NULL, -- the whole Step
-    attributes TEXT NOT NULL, -- JSON, less what is in detail
-    detail BLOB NOT NULL,
+    outline {blob} NOT NULL, -- the whole Step
+    attributes {text} NOT NULL, -- JSON, less what is in detail
+    detail {blob} NOT NULL,
+    key_mark BIGINT NOT NULL, -- tells apart the keys that signals were made with, or 0
     PRIMARY KEY (run, span, event)
 );
 
 CREATE TABLE calls (
     run BIGINT NOT NULL,
     position INTEGER NOT NULL,
-    kind TEXT NOT NULL,
-    span TEXT NOT NULL,
-    name TEXT NOT NULL, -- of the model or tool
+    kind {text} NOT NULL,
+    span {text} NOT NULL,
+    name {text} NOT NULL, -- of the model or tool
     start_ns BIGINT NOT NULL,
     end_ns BIGINT NOT NULL,
     failed INTEGER NOT NULL,
     stand_in INTEGER NOT NULL,
     billed INTEGER NOT NULL DEFAULT 0,
     by_subagent INTEGER NOT NULL DEFAULT 0,
-    provider TEXT NOT NULL DEFAULT '',
+    provider {text} NOT NULL DEFAULT '',
     tokens_in BIGINT NOT NULL DEFAULT 0,
     tokens_cache_read BIGINT NOT NULL DEFAULT 0,
     tokens_cache_write BIGINT NOT NULL DEFAULT 0,
@@ -90,58 +106,57 @@ CREATE TABLE calls (
     cache_read_usd DOUBLE PRECISION,
     cache_write_usd DOUBLE PRECISION,
     PRIMARY KEY (run, position)
-) WITHOUT ROWID;
+) {clustered};
 
 CREATE TABLE spending (
     run BIGINT NOT NULL,
-    model TEXT NOT NULL,
+    model {text} NOT NULL,
     slot BIGINT NOT NULL, -- the quarter of an hour in which the calls started
     by_subagent INTEGER NOT NULL,
     calls INTEGER NOT NULL,
     unpriced_calls INTEGER NOT NULL,
-    tokens_in BIGINT NOT NULL,
-    tokens_cache_read BIGINT NOT NULL,
-    tokens_cache_write BIGINT NOT NULL,
-    tokens_out BIGINT NOT NULL,
+    tokens_in DOUBLE PRECISION NOT NULL, -- so that no sum overflows
+    tokens_cache_read DOUBLE PRECISION NOT NULL,
+    tokens_cache_write DOUBLE PRECISION NOT NULL,
+    tokens_out DOUBLE PRECISION NOT NULL,
     priced_usd DOUBLE PRECISION,
     input_usd DOUBLE PRECISION,
     cache_read_usd DOUBLE PRECISION,
     cache_write_usd DOUBLE PRECISION,
-    output_usd DOUBLE PRECISION,
-    PRIMARY KEY (run, model, slot, by_subagent)
-) WITHOUT ROWID;
+    output_usd DOUBLE PRECISION
+);
+CREATE INDEX spending_by_run ON spending (run);
 
-CREATE TABLE bodies (id INTEGER PRIMARY KEY, key BLOB NOT NULL, role TEXT NOT NULL, signals BLOB, text BLOB);
+CREATE TABLE bodies (id {serial}, key {blob} NOT NULL, role {text} NOT NULL, signals {blob}, text {blob});
 
-CREATE TABLE body_keys (prefix BLOB NOT NULL, body BIGINT NOT NULL, PRIMARY KEY (prefix, body)) WITHOUT ROWID;
-
-CREATE TABLE body_runs (body BIGINT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (body, run)) WITHOUT ROWID;
+CREATE TABLE body_runs (body BIGINT NOT NULL, run BIGINT NOT NULL, PRIMARY KEY (body, run)) {clustered};
 CREATE INDEX bodies_by_run ON body_runs (run);
 
 CREATE TABLE findings (
+    arrival {serial}, -- rises in the order in which they are committed
     run BIGINT NOT NULL,
-    id TEXT NOT NULL,
+    id {text} NOT NULL,
     revision BIGINT NOT NULL,
     withdrawn INTEGER NOT NULL,
     time_ns BIGINT NOT NULL,
-    severity TEXT NOT NULL,
-    summary TEXT NOT NULL,
-    evidence TEXT NOT NULL, -- span ids, with spaces between
-    span TEXT NOT NULL,
-    type TEXT NOT NULL,
-    fingerprint TEXT NOT NULL,
-    service TEXT NOT NULL,
-    version TEXT NOT NULL,
-    tool TEXT NOT NULL,
-    rule TEXT NOT NULL,
-    PRIMARY KEY (run, id)
+    severity {text} NOT NULL,
+    summary {text} NOT NULL,
+    evidence {text} NOT NULL, -- span ids, with spaces between
+    span {text} NOT NULL,
+    type {text} NOT NULL,
+    fingerprint {text} NOT NULL,
+    service {text} NOT NULL,
+    version {text} NOT NULL,
+    tool {text} NOT NULL,
+    rule {text} NOT NULL,
+    UNIQUE (run, id)
 );
 CREATE INDEX findings_by_time ON findings (time_ns);
 CREATE INDEX findings_by_problem ON findings (fingerprint, time_ns);
 
 CREATE TABLE mutes (
-    fingerprint TEXT PRIMARY KEY,
-    reason TEXT NOT NULL,
+    fingerprint {text} PRIMARY KEY,
+    reason {text} NOT NULL,
     since_ns BIGINT NOT NULL,
     until_ns BIGINT -- NULL for good
 );
@@ -182,3 +197,25 @@ FROM findings f JOIN runs r ON r.id = f.run WHERE f.withdrawn = 0;
 # Script n takes a store from version n to n + 1. A statement ends with a semicolon at the end of a line.
 MIGRATIONS = (_TABLES + _VIEWS,)
 VERSION = len(MIGRATIONS)
+
+
+def upgrade(dialect: Dialect, version: int) -> Iterator[str]:
+    """The statements that bring a store of this version up to date. An empty database is of version 0."""
+    for shared, own in list(zip(MIGRATIONS, dialect.additions, strict=True))[version:]:
+        yield from filter(str.strip, (shared.format_map(dialect._asdict()) + own).split(";\n"))
+    yield f"INSERT INTO meta VALUES ('id', '{os.urandom(16).hex()}') ON CONFLICT DO NOTHING"
+
+
+def check_version(location: Location, version: int) -> None:
+    """Raises CapybaraError unless a store of this version can be read."""
+    if not version:
+        raise CapybaraError(
+            f"there is no store at {location}. `capybara run` makes one; name another with -db or CAPYBARA_DB."
+        )
+    if version < VERSION:
+        raise CapybaraError(f"{location} is from an older capybara. Start `capybara run` on it once to upgrade it.")
+    if version > VERSION:
+        raise CapybaraError(
+            f"{location} is from a newer capybara (schema {version}; this one knows {VERSION}), and was left "
+            "untouched. Upgrade capybara, or name another store with -db or CAPYBARA_DB."
+        )

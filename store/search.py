@@ -1,12 +1,12 @@
 """Full-text search. The index knows only which words a body has, so a phrase is checked against the text."""
 
 import re
-import sqlite3
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-from .words import candidates, unescaped, words_of
+from .database import Database
+from .words import unescaped, words_of
 
 _EXCERPT_MARGIN = 60
 
@@ -17,13 +17,13 @@ class Hit(Struct, frozen=True):
     excerpt: str
 
 
-def search(db: sqlite3.Connection, phrase: str) -> Iterator[Hit]:
+def search(db: Database, phrase: str) -> Iterator[Hit]:
     """Each run that has these words in this order, in any case; the last may be cut short. Newest text first."""
     if not (words := words_of(phrase)):
         return
     pattern = re.compile(r"[\W_]*".join(map(re.escape, words)))
     seen = set()
-    for body, role, stored in candidates(db, words):
+    for body, role, stored in db.bodies.candidates(words):
         text = unescaped(stored)
         if match := pattern.search(text.lower()):
             excerpt = text[max(match.start() - _EXCERPT_MARGIN, 0) : match.end() + _EXCERPT_MARGIN]

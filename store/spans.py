@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from ..pipeline.model import Message
-from . import bulk, codec
-from .bodies import BodyWriter, value_key
+from . import codec
+from .bodies import value_key
 from .codec import Detail, Reference, pack, text, to_json, to_msgpack
+from .database import Database, Row
 
 if TYPE_CHECKING:
     from ..pipeline.view import View
@@ -22,14 +22,16 @@ LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however ma
 _SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if together they are shorter
 _PACK_FROM = 1024
 
+_KEY = ("run", "span", "event")
 _REPLACED = (
-    "end_ns tokens digest start_ns parent own_id name kind failed service scope resource outline attributes detail"
+    *("end_ns", "tokens", "digest", "start_ns", "parent", "own_id", "name", "kind", "failed", "service", "scope"),
+    *("resource", "outline", "attributes", "detail", "key_mark"),
 )
-# OR FAIL spares SQLite a journal for each statement: any failure rolls the whole transaction back.
-_UPSERT = f"""
-    INSERT OR FAIL INTO spans VALUES {{rows}} ON CONFLICT (run, span, event)
-    DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _REPLACED.split())}
-    WHERE (excluded.end_ns, excluded.tokens, excluded.digest) > (spans.end_ns, spans.tokens, spans.digest)
+_NEW, _OLD = (f"({table}.end_ns, {table}.tokens, {table}.digest)" for table in ("excluded", "spans"))
+# Signals agree only under one key. A worker that takes a run over sends it all again, and so makes it its own.
+_REPLACE = f"""
+    DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _REPLACED)}
+    WHERE {_NEW} > {_OLD} OR {_NEW} = {_OLD} AND excluded.key_mark NOT IN (0, spans.key_mark)
 """
 
 
@@ -59,17 +61,17 @@ class SpanRows:
         links = self._set_apart(run, to_json(view.links)) if view.links else b""
         self._spans.append((run, view, resource, attributes, long, events, links))
 
-    def write(self, db: sqlite3.Connection, body_writer: BodyWriter) -> None:
+    def write(self, db: Database, key_mark: int) -> None:
         messages = {run: dict.fromkeys(each) for run, each in self._messages.items()}
         bodies = {message.body.key: message.body for message in chain.from_iterable(messages.values())}
         values = {key: json for each in self._values.values() for key, json in each.items()}
-        ids = body_writer.store(bodies, values)
+        ids = db.bodies.store(bodies, values)
         uses = [(ids[message.body.key], run) for run, each in messages.items() for message in each]
         uses += [(ids[key], run) for run, each in self._values.items() for key in each]
-        bulk.execute(db, "INSERT OR IGNORE INTO body_runs VALUES {rows}", uses)
+        db.upsert("body_runs", ("body", "run"), list(dict.fromkeys(uses)), "body, run", "DO NOTHING")
         ids[b""] = 0
         whole, brief = _references(chain.from_iterable(messages.values()), ids)
-        rows = []
+        rows: dict[tuple[int, str, int], Row] = {}
         for run, view, resource, attributes, long, events, links in self._spans:
             step = view.step
             end, tokens, digest = step.precedence
@@ -102,9 +104,11 @@ class SpanRows:
                 pack(to_msgpack(step), _PACK_FROM),
                 attributes.decode(),
                 pack(to_msgpack(detail), _PACK_FROM),
+                key_mark,
             )
-            rows.append(row)
-        bulk.execute(db, _UPSERT, rows)
+            if (rival := rows.setdefault(row[:3], row)) is not row and row[3:6] > tuple(rival[3:6]):
+                rows[row[:3]] = row
+        db.upsert("spans", _KEY + _REPLACED, list(rows.values()), ", ".join(_KEY), _REPLACE)
 
     def _set_apart(self, run: int, json: bytes) -> bytes:
         key = value_key(json)

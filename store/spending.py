@@ -10,7 +10,7 @@ _INPUT = f"({' + '.join(_PARTS)})"
 SUMS = {
     "calls": "COUNT(*)",
     "unpriced_calls": "COUNT(*) - COUNT(cost_usd)",
-    **{name: f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in _TOKENS},  # which cannot overflow
+    **{name: f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in _TOKENS},
     "priced_usd": "COALESCE(SUM(cost_usd), 0)",
     **{name: f"COALESCE(SUM({name}), 0)" for name in _PARTS},
     # A reported cost cannot be split where the model has no known rates.

@@ -1,6 +1,6 @@
 """Works out a run's totals and counted calls. The writer stores them; readers do the same for runs still stale."""
 
-import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import Literal
 
@@ -10,11 +10,13 @@ from msgspec.structs import astuple
 from ..analysis.counting import Call
 from ..analysis.run import Run
 from ..pipeline.model import Step, Usage
-from . import bulk, spending
+from . import spending
 from .codec import cleaned, count, text
-from .content import StoredRun
+from .content import StoredRun, read_steps
+from .database import Database, Row
 
 LABEL_LENGTH = 200
+_SPANS_AT_ONCE = 4000
 
 # A run is open until its root comes, and is then as its root says.
 Status = Literal["ok", "error", "open"]
@@ -50,7 +52,11 @@ class Summary(Struct, gc=False):
 
 
 COLUMNS = ", ".join(Summary.__struct_fields__)
-_CALL_COLUMNS = "run, position, kind, span, name, start_ns, end_ns, failed, stand_in"
+_CALL_COLUMNS = ("run", "position", "kind", "span", "name", "start_ns", "end_ns", "failed", "stand_in")
+_METERED_COLUMNS = (
+    *("billed", "by_subagent", "provider", "tokens_in", "tokens_cache_read", "tokens_cache_write", "tokens_out"),
+    *("cost_usd", "input_usd", "cache_read_usd", "cache_write_usd"),
+)
 _NO_USAGE = Usage()
 
 
@@ -92,34 +98,44 @@ def summarise(stored: StoredRun) -> Summary:
     )
 
 
+def in_groups(runs: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
+    """Given each run's key and size: as many keys at a time as are quick to summarise."""
+    keys, spans = [], 0
+    for key, size in runs:
+        keys.append(key)
+        if (spans := spans + size) >= _SPANS_AT_ONCE:
+            yield keys
+            keys, spans = [], 0
+    if keys:
+        yield keys
+
+
 class Summaries:
-    """Gathers the summaries and calls of several runs, to write them together."""
+    """The summaries and calls of several runs, read and written together."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database, keys: list[int], known: Mapping[int, list[Step]]) -> None:
+        """`known` has all the steps of some of the runs."""
         self._db = db
-        self.spans = 0
-        self._runs: list[bulk.Row] = []
-        self._metered: list[bulk.Row] = []
-        self._unmetered: list[bulk.Row] = []
-
-    def add(self, key: int, steps: list[Step] | None = None) -> None:
-        stored = StoredRun(self._db, key, steps)
-        self.spans += len(stored.steps)
-        self._runs.append([key, *cleaned(astuple(summarise(stored)))])
-        self._add_calls(key, stored.run)
+        self._runs: list[Row] = []
+        self._metered: list[Row] = []
+        self._unmetered: list[Row] = []
+        steps = {**read_steps(db, [key for key in keys if key not in known]), **known}
+        runs = [StoredRun(db, key, steps[key]) for key in keys]
+        StoredRun.load_questions(db, runs)
+        for key, stored in zip(keys, runs, strict=True):
+            self._runs.append([key, None, *cleaned(astuple(summarise(stored)))])
+            self._add_calls(key, stored.run)
 
     def write(self, prefix: str = "") -> None:
         """Into the tables whose names have this prefix; that of runs already has a row for each."""
+        db, keys = self._db, [row[0] for row in self._runs]
         runs, calls, spent = (prefix + table for table in ("runs", "calls", "spending"))
-        keys = [row[0] for row in self._runs]
-        values = ", ".join(f"{name} = s.{name}" for name in Summary.__struct_fields__)
-        update = f"UPDATE {runs} SET due_ms = NULL, {values} FROM s WHERE {runs}.id = s.id"
-        bulk.execute(self._db, f"WITH s (id, {COLUMNS}) AS (VALUES {{rows}}) {update}", self._runs)
+        db.update(runs, ("id", "due_ms", *Summary.__struct_fields__), self._runs)
         for table in (calls, spent):
-            bulk.select(self._db, f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
-        bulk.execute(self._db, f"INSERT OR FAIL INTO {calls} VALUES {{rows}}", self._metered)
-        bulk.execute(self._db, f"INSERT OR FAIL INTO {calls} ({_CALL_COLUMNS}) VALUES {{rows}}", self._unmetered)
-        bulk.select(self._db, f"INSERT OR FAIL INTO {spent} {spending.summed(calls, 'run IN {rows}')}", keys)
+            db.select(f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
+        db.load(calls, _CALL_COLUMNS + _METERED_COLUMNS, self._metered)
+        db.load(calls, _CALL_COLUMNS, self._unmetered)
+        db.select(f"INSERT INTO {spent} {spending.summed(calls, 'run IN {rows}')}", keys)
 
     def _add_calls(self, key: int, run: Run) -> None:
         metered, delegated = run.llm_calls + [call for call in run.billed if call.step.kind != "llm"], _delegated(run)
@@ -145,7 +161,7 @@ def _delegated(run: Run) -> set[str]:
     return spans
 
 
-def _metered_row(key: int, position: int, call: Call, by_subagent: bool) -> bulk.Row:
+def _metered_row(key: int, position: int, call: Call, by_subagent: bool) -> Row:
     step = call.step
     usage, cost = (step.usage or _NO_USAGE, step.cost) if call.billed else (_NO_USAGE, None)
     return (

@@ -4,14 +4,15 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..pipeline.state import state_dir_beside
+from ..pipeline.location import Location
+from ..pipeline.state import state_dir_of
 
 
-def verdicts_folder(store: Path) -> Path:
-    return state_dir_beside(store) / "judges"
+def verdicts_folder(store: Location) -> Path:
+    return state_dir_of(store) / "judges"
 
 
-def forget_verdicts(store: Path, traces: Iterable[str]) -> None:
+def forget_verdicts(store: Location, traces: Iterable[str]) -> None:
     if (folder := verdicts_folder(store)).exists():
         for trace in traces:
             shutil.rmtree(folder / trace, ignore_errors=True)  # Most runs have none.

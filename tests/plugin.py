@@ -98,7 +98,7 @@ class VaultSettings(Settings):
     fallback: Route | None = None
     anything: Any = None
 
-    def store_path(self):
+    def store_location(self):
         return self.path
 
 

@@ -5,13 +5,16 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from capybara_collector.pipeline.location import Dsn
 from tests.process import free_ports
 
+DATABASES = ("sqlite", "postgres")
 USER, PASSWORD = "capybara", "pw-0f-the-tests"
 _SETTINGS = """
 listen_addresses = '127.0.0.1'
@@ -98,3 +101,28 @@ def postgres(_postgres_server):
 def dsn(postgres):
     """The URL of an empty database, password included."""
     return postgres.create_database()
+
+
+@contextmanager
+def chosen(request):
+    """Makes CAPYBARA_DB an empty database, if the fixture's parameter is `postgres`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "postgres":
+            (server := request.getfixturevalue("_postgres_server")).start()
+            patch.setenv("CAPYBARA_DB", server.create_database())
+        yield
+
+
+@pytest.fixture(params=DATABASES)
+def database(request):
+    """Runs a test on both. Commands and `stored.fill` use the one that it names."""
+    with chosen(request):
+        yield request.param
+
+
+@pytest.fixture
+def new_store(database, request, tmp_path_factory):
+    """Makes places for more stores of that kind."""
+    if database == "sqlite":
+        return lambda: tmp_path_factory.mktemp("store") / "capybara.db"
+    return lambda: Dsn(request.getfixturevalue("postgres").create_database())

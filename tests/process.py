@@ -30,7 +30,8 @@ def free_ports(count):
 
 
 def scratch_home(folder):
-    return {"HOME": str(folder), "CLAUDE_CONFIG_DIR": f"{folder}/.claude", "XDG_CONFIG_HOME": f"{folder}/.config"}
+    below = {"CLAUDE_CONFIG_DIR": ".claude", "XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state"}
+    return {"HOME": str(folder)} | {name: f"{folder}/{path}" for name, path in below.items()}
 
 
 def _environment(folder, extra):

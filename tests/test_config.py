@@ -289,7 +289,7 @@ def test_state_is_kept_beside_the_store(tmp_path, monkeypatch):
 def test_the_flag_beats_the_file_which_beats_the_environment(monkeypatch, flag, in_file, expected):
     monkeypatch.setenv("CAPYBARA_DB", "env.db")
     config = loaded(file_with(f"path: {in_file}").replace("vault", "sqlite/a"), db=flag)
-    assert config.components["exporters"]["sqlite/a"].settings.store_path().name == expected
+    assert config.components["exporters"]["sqlite/a"].settings.store_location().name == expected
     assert config.plan.state_dir.name == f"{expected}.state"
 
 

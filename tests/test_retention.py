@@ -4,18 +4,21 @@ import random
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capybara_collector.store import keys, words
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.opening import open_database
 from capybara_collector.store.reader import read_store
 from capybara_collector.store.retention import Pruner
+from capybara_collector.store.sqlite import index, keys
 from capybara_collector.store.writer import Delivery, Writer
 from tests import otlp
 from tests.process import Capybara, cli, cli_json, wait_for
-from tests.stored import fill, finding, sql, views_of, write
+from tests.stored import fill, finding, sql, store_in, views_of, write, writing
 
 DAY = 86400
 NOW = time.time() - otlp.EPOCH / 1e9
@@ -39,11 +42,21 @@ def run(name, days_ago=0.0, bulk=0):
 
 
 def labels(folder):
-    return [label.removeprefix("Where is ")[:-1] for (label,) in sql(folder / "capybara.db", "SELECT label FROM runs")]
+    return [label.removeprefix("Where is ")[:-1] for (label,) in sql(store_in(folder), "SELECT label FROM runs")]
 
 
 def on_disk(folder):
+    """Of a server, only what a query can reach: its files are its own affair."""
+    if not isinstance(store := store_in(folder), Path):
+        tables = sql(store, "SELECT tablename FROM pg_tables WHERE schemaname = 'capybara'")
+        return repr([sql(store, f"SELECT * FROM {table}") for (table,) in tables]).encode()
     return b"".join(path.read_bytes() for path in folder.glob("capybara.db*") if path.is_file())
+
+
+def size_of(store):
+    if isinstance(store, Path):
+        return store.stat().st_size
+    return sql(store, "SELECT SUM(pg_column_size(bodies.*)) FROM bodies")[0][0]
 
 
 def found(path, phrase):
@@ -56,7 +69,7 @@ def serving(folder, settings):
     return Capybara(folder, "-c", "pipeline.yaml")
 
 
-def test_prune_leaves_no_byte_of_an_old_run_and_all_of_a_new_one(tmp_path):
+def test_prune_leaves_no_byte_of_an_old_run_and_all_of_a_new_one(tmp_path, database):
     path = fill(
         tmp_path, run("xqzebedee", 40), run("dougal", 1), findings=[finding(trace="xqzebedee", summary="xqzebedee")]
     )
@@ -80,31 +93,41 @@ def test_prune_to_a_size_frees_the_disk_and_keeps_the_newest(tmp_path):
     assert abs(expected - done["runs"]) <= 4
 
 
+def test_prune_to_a_size_goes_by_what_a_server_still_holds(tmp_path, dsn, monkeypatch):
+    monkeypatch.setenv("CAPYBARA_DB", dsn)
+    store = fill(tmp_path, *(run(f"r{age}", age, bulk=30_000) for age in random.Random(1).sample(range(40), 40)))
+    limit = size_of(store) // 2
+    done = cli_json("prune", "--max-size", f"{limit}B", cwd=tmp_path)
+    assert limit * 0.8 < size_of(store) <= done["bytes_after"] <= limit
+    assert set(labels(tmp_path)) == {f"r{age}" for age in range(40 - done["runs"])}
+    assert cli_json("prune", "--max-size", f"{limit}B", cwd=tmp_path)["runs"] == 0
+
+
 @pytest.mark.parametrize(
     ("args", "why"),
     [((), "say what to delete"), (("--max-size", "5"), "such as 500MB"), (("--older-than", "1d"), "there is no store")],
 )
-def test_prune_does_not_guess(tmp_path, args, why):
+def test_prune_does_not_guess(tmp_path, database, args, why):
     done = cli("prune", *args, cwd=tmp_path)
     assert (done.returncode, why in done.stderr, list(tmp_path.glob("*.db"))) == (2, True, [])
 
 
-def test_a_run_with_no_time_has_no_age(tmp_path):
+def test_a_run_with_no_time_has_no_age(tmp_path, database):
     timeless = otlp.root()
     timeless.start_time_unix_nano = timeless.end_time_unix_nano = 0
-    with closing(Writer(fill(tmp_path, otlp.traces(timeless)))) as writer:
+    with writing(fill(tmp_path, otlp.traces(timeless))) as writer:
         list(Pruner(writer).prune(time.time_ns(), None))
     assert len(labels(tmp_path)) == 1
 
 
 def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp_path, monkeypatch):
-    monkeypatch.setattr(words, "PART_SIZE", 16)
-    monkeypatch.setattr(words, "_REBUILT_AT_ONCE", 500)
-    monkeypatch.setattr(words, "BACKLOG", 2000)
+    monkeypatch.setattr(index, "PART_SIZE", 16)
+    monkeypatch.setattr(index, "_REBUILT_AT_ONCE", 500)
+    monkeypatch.setattr(index, "BACKLOG", 2000)
     old = views_of(tmp_path, *(run(f"old{n}", 9) for n in range(8)))
     new = views_of(tmp_path, *(run(f"new{n}z") for n in range(40)))
     path, cutoff = tmp_path / "capybara.db", time.time_ns() - DAY * 10**9
-    with closing(Writer(path)) as writer:
+    with writing(path) as writer:
         writer.write([Delivery("otlp", [*old[:12], *new[:3], *old[12:], *new[3:6]])])
         count = 2
         for _ in Pruner(writer).prune(cutoff, None):
@@ -113,12 +136,12 @@ def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp
             assert [found(path, f"new{n}z") for n in range(count)] == [1] * count
             if count == 5:
                 break
-        assert words.is_stale(writer.db)
-    with closing(Writer(path)) as writer, closing(Writer(path)) as other:
+        assert writer.db.has_deleted_words()
+    with writing(path) as writer, writing(path) as other:
         other.write([Delivery("otlp", old)])  # which leaves their bodies in its cache
         other.refresh(everything=True)
         list(Pruner(writer).prune(cutoff, None))
-        assert (found(path, "old"), found(path, "where is"), words.is_stale(writer.db)) == (0, 5, False)
+        assert (found(path, "old"), found(path, "where is"), writer.db.has_deleted_words()) == (0, 5, False)
         for each in (other, writer):
             each.write([Delivery("otlp", old)])
             assert found(path, "where is old") == 8
@@ -128,11 +151,13 @@ def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp
     assert sql(path, "SELECT * FROM body_runs WHERE body NOT IN (SELECT id FROM bodies)") == []
 
 
-def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(tmp_path_factory, monkeypatch):
+def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(
+    tmp_path_factory, monkeypatch, database, new_store
+):
     monkeypatch.setattr(keys, "UNFILED", 12)
     monkeypatch.setattr(keys, "_PREFIX", 1)  # so that prefixes collide
-    monkeypatch.setattr(words, "BACKLOG", 2500)
-    monkeypatch.setattr(words, "PART_SIZE", 16)
+    monkeypatch.setattr(index, "BACKLOG", 2500)
+    monkeypatch.setattr(index, "PART_SIZE", 16)
     folder, cutoff = tmp_path_factory.mktemp("views"), time.time_ns() - DAY * 10**9
     runs = [views_of(folder, run(f"run{n}z", 9 * (n % 2))) for n in range(16)]
     actions = st.sampled_from(["write"] * 6 + ["fail", "prune", "reopen"])
@@ -140,42 +165,41 @@ def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(tmp_p
     @settings(max_examples=15, deadline=None, derandomize=True)
     @given(st.lists(st.tuples(actions, st.integers(0, 1), st.integers(0, 15)), min_size=30, max_size=40))
     def check(script):
-        path = tmp_path_factory.mktemp("store") / "capybara.db"
-        writers, held = [Writer(path), Writer(path)], set()
+        path = new_store()
+        writers, held = [Writer(open_database(path, write=True)) for _ in range(2)], set()
         for action, who, n in script:
             writer = writers[who]
             if action == "write":
                 writer.write([Delivery("otlp", runs[n])])
                 held.add(n)
             elif action == "fail":
-                with pytest.raises(sqlite3.IntegrityError):
+                with pytest.raises(StoreError, match=r"(?i)not.null"):
                     writer.write([Delivery("otlp", runs[n], [finding(summary=None)])])
             elif action == "prune":
                 writer.refresh(everything=True)
                 list(Pruner(writer).prune(cutoff, None))
                 held = {n for n in held if n % 2 == 0}
             else:
-                writer.close()
-                writers[who] = Writer(path)
+                writer.db.close()
+                writers[who] = Writer(open_database(path, write=True))
         assert [found(path, f"run{n}z") for n in range(16)] == [n in held for n in range(16)]
         assert sql(path, "SELECT key FROM bodies GROUP BY key HAVING COUNT(*) > 1") == []
-        assert (
-            sql(path, "SELECT body FROM body_keys UNION SELECT body FROM body_runs EXCEPT SELECT id FROM bodies") == []
-        )
+        for table in ["body_runs", "body_keys"] if database == "sqlite" else ["body_runs"]:
+            assert sql(path, f"SELECT body FROM {table} EXCEPT SELECT id FROM bodies") == []
         for writer in writers:
-            writer.close()
+            writer.db.close()
 
     check()
 
 
-def test_a_running_pipeline_deletes_by_age_and_size(tmp_path):
+def test_a_running_pipeline_deletes_by_age_and_size(tmp_path, database):
     with serving(tmp_path, "{retention: {max_age: 7d, max_size_mib: 1}}") as running:
         assert running.post(run("xqzebedee", 8)) == running.post(run("dougal", 6)) == 200
         wait_for(lambda: b"qzebedee" not in on_disk(tmp_path) and labels(tmp_path) == ["dougal"])
         for number in range(30):
             assert running.post(run(f"r{number}", 1 - number / 100, bulk=30_000)) == 200
         wait_for(lambda: "r29" in labels(tmp_path) and "r0" not in labels(tmp_path))
-        wait_for(lambda: running.db.stat().st_size <= 2**20)
+        wait_for(lambda: size_of(store_in(tmp_path)) <= 2**20)
     assert "dougal" not in labels(tmp_path) and len(labels(tmp_path)) > 3
 
 

@@ -2,21 +2,26 @@
 
 import json
 import re
-import sqlite3
-from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from capybara_collector.store.database import StoreError
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.store.writer import Delivery, Writer
+from capybara_collector.store.writer import Delivery
 from tests.harness import pass_through
 from tests.otlp import calls, event, improvising_run, llm, logs, returns, root, says, span, span_id, tool, traces
 from tests.process import ROOT
-from tests.stored import fill, finding, sql, views_of, write
+from tests.stored import exporter_of, fill, finding, sql, store_in, views_of, write, writing
+
+pytestmark = pytest.mark.usefixtures("database")
 
 VIEWS = ("v_runs", "v_spans", "v_model_calls", "v_tool_calls", "v_findings")
+COLUMNS_OF = {
+    "sqlite": "SELECT name FROM pragma_table_info('{}')",
+    "postgres": "SELECT column_name FROM information_schema.columns WHERE table_name = '{}'",
+}
 
 
 def contents(path):
@@ -27,7 +32,7 @@ def contents(path):
     return texts, [sorted(sql(path, f"SELECT * FROM {view}"), key=repr) for view in VIEWS]
 
 
-def test_order_batching_and_repeats_change_nothing(tmp_path_factory):
+def test_order_batching_and_repeats_change_nothing(tmp_path_factory, new_store):
     folder = tmp_path_factory.mktemp("order")
     rivals = [llm("answer", [says("user", "Other?")], "Early.", at=3, took=0.1), root(trace="u", error="boom")]
     bare = span("bare", {"gen_ai.operation.name": "chat"}, trace="u")
@@ -41,8 +46,8 @@ def test_order_batching_and_repeats_change_nothing(tmp_path_factory):
     ]
 
     def stored(batches):
-        path = tmp_path_factory.mktemp("store") / "capybara.db"
-        with closing(Writer(path)) as writer:
+        path = new_store()
+        with writing(path) as writer:
             for batch in batches:
                 views, found = ([x for x in batch if hasattr(x, "step") == wanted] for wanted in (True, False))
                 writer.write([Delivery("otlp", views, found)])
@@ -72,15 +77,15 @@ def test_steps_and_particulars_come_back_exactly(tmp_path):
     odd.links.add(trace_id=b"t" * 16, span_id=b"s" * 8)
     huge = llm("huge", [says("user", "a\0b")], "ok", tokens=(2**63 - 1, 2**63 - 1))
     views = views_of(tmp_path, traces(odd, huge, *improvising_run()))
-    write(tmp_path / "s.db", views)
-    with read_store(tmp_path / "s.db") as store:
+    write(store_in(tmp_path), views)
+    with read_store(store_in(tmp_path)) as store:
         stored = store.load(store.resolve("latest").key)
         rest = stored.particulars(odd.span_id.hex())
     assert {step.span: step for step in stored.steps} == {view.step.span: view.step for view in views}
     assert rest.attributes == attributes | {"nan": None, "bytes": "/w=="}
     assert (rest.status_message, rest.resource) == ("why", {"service.name": "shop"})
     assert (rest.events[0].time, rest.links[0].span) == (2**64 - 1, (b"s" * 8).hex())
-    assert "\0" not in "".join(text for (text,) in sql(tmp_path / "s.db", "SELECT name FROM spans"))
+    assert "\0" not in "".join(text for (text,) in sql(store_in(tmp_path), "SELECT name FROM spans"))
 
 
 def test_each_text_is_stored_once_across_runs_and_writers(tmp_path):
@@ -92,9 +97,9 @@ def test_each_text_is_stored_once_across_runs_and_writers(tmp_path):
 
 def test_a_rolled_back_write_leaves_no_wrong_ids_behind(tmp_path):
     first, second = (views_of(tmp_path, traces(*improvising_run(name, f"Answer {name}."))) for name in "ab")
-    path = tmp_path / "s.db"
-    with closing(Writer(path)) as writer:
-        with pytest.raises(sqlite3.Error):
+    path = store_in(tmp_path)
+    with writing(path) as writer:
+        with pytest.raises(StoreError):
             writer.write([Delivery("otlp", first, [finding(revision=None)])])
         assert sql(path, "SELECT COUNT(*) FROM spans") == [(0,)]
         writer.write([Delivery("otlp", second)])
@@ -109,7 +114,7 @@ def test_readers_are_exact_while_summaries_are_stale(tmp_path):
     assert sql(path, "SELECT spans, stale FROM v_runs ORDER BY spans") == [(1, 1), (4, 0)]
     with read_store(path) as store:
         early = store.runs(RunFilter(status="ok"))
-    pass_through(tmp_path, [], exporters={"sqlite": {"path": path}})
+    pass_through(tmp_path, [], exporters=exporter_of(path))
     assert sql(path, "SELECT spans, stale FROM v_runs") == [(4, 0), (4, 0)]
     with read_store(path) as store:
         assert store.runs(RunFilter()) == early
@@ -131,22 +136,23 @@ def test_sql_sums_count_a_call_once(tmp_path):
     assert tools == [("get_price", 0, 1), ("log", 1, 0)]
 
 
-def test_the_docs_name_every_column_and_their_queries_run(tmp_path):
+def test_the_docs_name_every_column_and_their_queries_run(tmp_path, database):
     path = fill(tmp_path, traces(*improvising_run()), findings=[finding()])
     page = (ROOT / "docs/store.md").read_text()
     for view in VIEWS:
         row = next(line for line in page.splitlines() if line.startswith(f"| `{view}`"))
-        columns = {name for (name,) in sql(path, f"SELECT name FROM pragma_table_info('{view}')")}
+        columns = {name for (name,) in sql(path, COLUMNS_OF[database].format(view))}
         assert set(re.findall(r"`(\w+)`", row)) == columns | {view}
-    queries = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    other = {"sqlite": "-- PostgreSQL", "postgres": "-- SQLite"}[database]
+    queries = [query for query in re.findall(r"```sql\n(.*?)```", page, re.DOTALL) if not query.startswith(other)]
     assert queries
     assert all(sql(path, query) for query in queries)
 
 
 def test_only_log_events_that_say_something_are_stored(tmp_path):
     records = event("gen_ai.user.message", {"content": "Hi?"}, span="chat"), event("noise", "GET /", span="chat")
-    path = tmp_path / "s.db"
-    pass_through(tmp_path, [logs(*records)], {"normalise": {}}, {"sqlite": {"path": path}})
+    path = store_in(tmp_path)
+    pass_through(tmp_path, [logs(*records)], {"normalise": {}}, exporter_of(path))
     assert sql(path, "SELECT span FROM spans") == [(span_id("chat").hex(),)]
     with read_store(path) as store:
         assert (store.count_runs(RunFilter()), store.count_runs(RunFilter(everything=True))) == (0, 1)

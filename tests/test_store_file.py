@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.store.opening import open_database
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.store.writer import Writer
 from tests.harness import engine, pass_through
 from tests.otlp import improvising_run, span, traces
 from tests.process import Capybara, cli, cli_json, wait_for
@@ -68,12 +68,12 @@ def test_a_database_whose_tables_are_still_in_its_log_is_refused(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "capybara.db")) as db:
         db.executescript("PRAGMA journal_mode = wal; CREATE TABLE runs (id TEXT)")
         with pytest.raises(CapybaraError, match="another program"):
-            Writer(path)
+            open_database(path, write=True)
 
 
 def test_an_empty_file_becomes_a_private_store(tmp_path):
     (path := tmp_path / "odd ?#% name.db").touch(0o644)
-    with closing(Writer(path)):
+    with closing(open_database(path, write=True)):
         assert {stat.S_IMODE(each.stat().st_mode) for each in tmp_path.iterdir()} == {0o600}
     assert sql(path, "SELECT * FROM pragma_journal_mode, pragma_auto_vacuum") == [("wal", 2)]
 
@@ -101,9 +101,9 @@ def test_a_store_in_a_read_only_folder_can_be_read(tmp_path, monkeypatch):
 def test_processes_may_create_the_store_at_once(tmp_path):
     script = """
 import sys, pathlib
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.opening import open_database
 for line in sys.stdin:
-    Writer(pathlib.Path(line.strip())).close()
+    open_database(pathlib.Path(line.strip()), write=True).close()
     print("ok", flush=True)
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -135,9 +135,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
 
     async def scenario(path, send, exporter):
         def allow(pages):
-            return exporter._committer.call(
-                lambda: exporter._writer.db.execute(f"PRAGMA max_page_count={pages}").close()
-            )
+            return exporter._committer.call(lambda: exporter._writer.db.execute(f"PRAGMA max_page_count={pages}"))
 
         await allow(1)
         with pytest.raises(RetryableError, match="full"):

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import msgspec
 
+from ...pipeline.location import Location
 from ...store.verdicts import verdicts_folder
 from .client import Endpoint
 from .prompt import Messages, Verdict
 
 
 class Cache:
-    def __init__(self, store: Path, endpoint: Endpoint) -> None:
+    def __init__(self, store: Location, endpoint: Endpoint) -> None:
         self._folder = verdicts_folder(store)
         self._asked = str(endpoint.completions), endpoint.model
         # Now, so that a folder that cannot be written is found before anything is paid for.
         for folder in (self._folder.parent, self._folder):
-            folder.mkdir(0o700, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
         self._files = {path.name: path for path in self._folder.glob("*/*")}
 
     def key(self, messages: Messages) -> str:

@@ -4,12 +4,12 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing
-from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from ...pipeline.errors import CapybaraError, PermanentError
+from ...pipeline.location import Location
 from ...pipeline.model import Finding
 from ...store.reader import RunRow, read_store
 from .cache import Cache
@@ -44,7 +44,7 @@ class Report(Struct):
 
 async def judge_runs(
     judge: Judge,
-    store: Path,
+    store: Location,
     runs: Sequence[RunRow],
     endpoint: Endpoint,
     concurrency: int = CONCURRENCY,
@@ -85,7 +85,7 @@ class _Hearing:
         self.notes: list[Finding] = []
         self.runs_begun = 0
 
-    def cases(self, store: Path, runs: Sequence[RunRow]) -> Iterator[tuple[RunRow, Case]]:
+    def cases(self, store: Location, runs: Sequence[RunRow]) -> Iterator[tuple[RunRow, Case]]:
         """A run at a time, with the store closed while the model thinks."""
         for run in runs:
             with read_store(store) as reader:

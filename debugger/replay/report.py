@@ -1,11 +1,11 @@
 """What to tell the user before a replay, and what came of it. All of the text may come from a trace."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from msgspec import Struct
 
 from ...analysis.secrets.scanner import MASK
+from ...pipeline.location import Location
 from ..recording import Recording
 from .player import Mode, Player, Stop
 from .providers import live_hosts
@@ -14,7 +14,7 @@ from .providers import live_hosts
 class Replay(Struct, frozen=True):
     original: str  # trace ids
     trace: str | None  # None if the program sent no run
-    store: str  # the path of the store that holds it
+    store: Location  # which holds it
     exit_status: int
     stop: Stop | None  # None if it went through
     recorded_turns: int
@@ -41,13 +41,13 @@ def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -
     return said
 
 
-def conclude(player: Player, exit_status: int, trace: str | None, store: Path) -> Replay:
+def conclude(player: Player, exit_status: int, trace: str | None, store: Location) -> Replay:
     recorded = len(player.recording.turns) - len(player.waiting)
     stop = player.stop or _shortfall(player, exit_status, trace, recorded)
     return Replay(
         original=player.recording.trace,
         trace=trace,
-        store=str(store),
+        store=store,
         exit_status=exit_status,
         stop=stop,
         recorded_turns=recorded,

@@ -38,8 +38,8 @@ class SarifExporter(RenderingExporter[SarifSettings]):
 
     def _write(self) -> None:
         muted: set[str] = set()
-        for path in self.context.state.store_ids:
-            with read_store(path) as store:
+        for location in [store for store, id in self.context.state.store_ids.items() if id]:
+            with read_store(location) as store:
                 muted.update(store.mutes())
         with read_store(self._source) as store:
             findings = [finding for finding in store.findings() if finding.fingerprint not in muted]

@@ -1,5 +1,45 @@
-"""The exporter that fills the local store."""
+"""The exporter that fills a store in a local file."""
 
-from .exporter import SqliteExporter
+from pathlib import Path
+from typing import Self
 
-__all__ = ["SqliteExporter"]
+from pydantic import PositiveInt, field_validator, model_validator
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.location import names_a_server
+from ...pipeline.paths import UserPath
+from ...store.database import Database
+from ...store.exporting import StoreExporter, StoreSettings
+
+
+class SqliteSettings(StoreSettings):
+    path: UserPath = Path("capybara.db")
+    """The store's file. Where it is not given, the commands fill in $CAPYBARA_DB."""
+    max_disk_mib: PositiveInt = 65536
+    """Past this size, senders are asked to retry."""
+
+    def store_location(self) -> Path:
+        return self.path
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _is_a_file(cls, path: object) -> object:
+        if isinstance(path, str) and names_a_server(path):
+            raise ValueError("expected a file; for a database on a server, use the postgres exporter")
+        return path
+
+    @model_validator(mode="after")
+    def _deletes_before_it_refuses(self) -> Self:
+        if (self.retention.max_size_mib or 0) >= self.max_disk_mib:
+            raise ValueError(f"retention.max_size_mib must be less than max_disk_mib, which is {self.max_disk_mib}")
+        return self
+
+
+class SqliteExporter(StoreExporter[SqliteSettings]):
+    """Stores runs and findings in a SQLite file, for the commands and viewers to read."""
+
+    settings_type = SqliteSettings
+
+    def check_room(self, db: Database) -> None:
+        if db.bytes_used() >= self.settings.max_disk_mib * 2**20:
+            raise CapybaraError("it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit")

@@ -1,6 +1,5 @@
-"""What a webhook must still know after a restart. It holds ids, times and paths, never content."""
+"""What a webhook must still know after a restart. It holds ids and times, never content."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
@@ -31,17 +30,6 @@ class Journal:
                 entries = sorted((int(value), key.decode()) for key, value in txn.cursor(table))
                 self._pages[page] = {key: value for value, key in entries}
         self._committer = Committer("webhook", self._write)
-        # After a restart the queue is worked on at once, perhaps before the stores have said where they are.
-        self._stores_file = folder / "stores"
-        listed = self._stores_file.read_bytes() if self._stores_file.exists() else b""
-        self.stores = [Path(os.fsdecode(path)) for path in listed.split(b"\0") if path]
-
-    def note_stores(self, stores: list[Path]) -> None:
-        if stores != self.stores:
-            self.stores = stores
-            with suppress(OSError):
-                self._stores_file.touch(0o600)
-                self._stores_file.write_bytes(b"\0".join(map(os.fsencode, stores)))
 
     def get(self, page: Page, key: str) -> int | None:
         return self._pages[page].get(key)

@@ -4,9 +4,9 @@ import html
 import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...pipeline.location import Location
 from ...pipeline.logs import printable
 from ...pipeline.model import Finding
 from ...store.problems import Sighting
@@ -23,7 +23,7 @@ class Alert(NamedTuple):
     finding: Finding
     repeated: bool
     first: Sighting
-    store: Path | None  # where commands will find it
+    store: Location | None  # where commands will find it
 
 
 def message(alerts: Sequence[Alert], format: str) -> Document:
@@ -63,7 +63,7 @@ def _title(finding: Finding) -> str:
 
 
 def _commands(alerts: Sequence[Alert]) -> list[str]:
-    """They hold only ids and the store's path, so no trace's text is ever pasted into a shell."""
+    """They hold only ids and where the store is, so no trace's text is ever pasted into a shell."""
     finding, store = alerts[0].finding, alerts[0].store
     if store is None:
         return []
@@ -72,7 +72,7 @@ def _commands(alerts: Sequence[Alert]) -> list[str]:
     return [_command(store, "show", finding.trace), _command(store, "findings", "--fingerprint", finding.fingerprint)]
 
 
-def _command(store: Path, *words: str) -> str:
+def _command(store: Location, *words: str) -> str:
     return printable(shlex.join(["capybara", *words, "-db", str(store)]))
 
 

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..batch import DataType
 from ..component import Component, Processor
 from ..discovery import Group, installed
+from ..location import Location
 from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
-from ..state import state_dir_beside
+from ..state import state_dir_of
 from .document import Document, Place, suggest
 from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
 from .references import enabled_extensions
@@ -27,8 +27,8 @@ class Config:
     components: dict[Group, dict[str, ComponentPlan[Any]]]  # also those that no pipeline uses
 
 
-def check(document: Document, default_store: Path) -> Config:
-    """Raises ConfigError with every problem. With no store configured, state goes beside `default_store`."""
+def check(document: Document, default_store: Location) -> Config:
+    """Raises ConfigError with every problem. With no store configured, the state is that of `default_store`."""
     if validated(document, (), File) is None:
         raise document.error()
     if document.get(("connectors",)):
@@ -43,9 +43,8 @@ def check(document: Document, default_store: Path) -> Config:
     )
     if document.problem_count or service is None:
         raise document.error()
-    stores = (exporter.settings.store_path() for pipeline in pipelines for exporter in pipeline.exporters)
-    beside_stores = [state_dir_beside(store.absolute()) for store in stores if store]
-    choices = [service.state_dir, *beside_stores, *storage_dirs(extensions), state_dir_beside(default_store.absolute())]
+    of_stores = [state_dir_of(store).absolute() for pipeline in pipelines for store in pipeline.stores]
+    choices = [service.state_dir, *of_stores, *storage_dirs(extensions), state_dir_of(default_store).absolute()]
     state_dir = next(filter(None, choices))
     return Config(Plan(pipelines, state_dir, extensions, service.telemetry), components)
 

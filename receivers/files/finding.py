@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ...pipeline.location import Location
+
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -40,9 +42,10 @@ class Pattern:
         return [os.path.join(base, name) for name in glob.iglob(self._rest, root_dir=base, recursive=True)]  # noqa: PTH118, PTH207
 
 
-def is_own(path: str, stores: Iterable[Path]) -> bool:
+def is_own(path: str, stores: Iterable[Location]) -> bool:
     """Whether it is part of a store or its state. Closing a file that SQLite has open would drop its locks."""
     return any(
         store.name in path and re.match(re.escape(str(store)) + r"(\Z|-wal\Z|-shm\Z|\.state/)", os.path.realpath(path))
         for store in stores
+        if isinstance(store, Path)
     )

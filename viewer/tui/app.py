@@ -7,12 +7,12 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from textual.app import App
 
 from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location
 from .actions import BINDINGS
 from .browser import Browser
 from .palette import Commands
@@ -32,7 +32,7 @@ class Viewer(App[None], inherit_bindings=False):
 
     def __init__(
         self,
-        store: Path,
+        store: Location,
         search: str = "",
         run: int | None = None,
         reports: Iterable[Report] | None = None,

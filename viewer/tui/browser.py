@@ -4,7 +4,6 @@ import asyncio
 import time
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from textual.widget import Widget
 
 from ...debugger.moves import Move
 from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location
 from ...store.live import LiveReader
 from . import texts
 from .actions import EVERY_ACTION
@@ -49,7 +49,7 @@ class Browser(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
     def __init__(
-        self, store: Path, status: Status, search: Query, run: int | None, replayer: "Replayer | None"
+        self, store: Location, status: Status, search: Query, run: int | None, replayer: "Replayer | None"
     ) -> None:
         super().__init__()
         self._store, self._status, self._search, self._first = store, status, search, run

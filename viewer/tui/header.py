@@ -5,6 +5,7 @@ from pathlib import Path
 from textual.strip import Strip
 from textual.widget import Widget
 
+from ...pipeline.location import Location
 from ..text import safe
 from .ink import Part, fitted, strip
 from .status import Status
@@ -18,9 +19,9 @@ _STATES = {
 
 
 class Header(Widget):
-    def __init__(self, store: Path, status: Status) -> None:
+    def __init__(self, store: Location, status: Status) -> None:
         super().__init__()
-        self._store, self._status = store, status
+        self._title, self._status = store.name if isinstance(store, Path) else store.place, status
 
     def render_line(self, y: int) -> Strip:
         status, width = self._status, self.size.width
@@ -30,5 +31,5 @@ class Header(Widget):
             for transport, address in status.listening.items():
                 right += [("  ● ", "tool"), (f"{transport} {safe(address).removeprefix('127.0.0.1')}", "dim")]
             right += [("  ● ", "tool"), ("Claude Code", "dim")] * bool(status.following)
-        left = [(" capybara", "bold accent"), (f"  {safe(self._store.name)}", "dim")]
+        left = [(" capybara", "bold accent"), (f"  {safe(self._title)}", "dim")]
         return strip(self.app, fitted(left, width, [*right, (" ", "")]), width)

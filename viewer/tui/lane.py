@@ -4,9 +4,9 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypeVar
 
+from ...pipeline.location import Location
 from ...store.live import LiveReader, LiveStore
 
 T = TypeVar("T")
@@ -15,8 +15,8 @@ T = TypeVar("T")
 class Lane:
     """A thread with its own connection. Cancelling the worker that awaits `read` stops the query too."""
 
-    def __init__(self, path: Path) -> None:
-        self._store = LiveStore(path)
+    def __init__(self, store: Location) -> None:
+        self._store = LiveStore(store)
         self._thread = ThreadPoolExecutor(1, "store")
 
     async def read(self, query: Callable[[LiveReader], T]) -> T:
@@ -39,8 +39,8 @@ class Lane:
 class Lanes:
     """One for each kind of reading, so that a slow one never holds up a quick one."""
 
-    def __init__(self, path: Path) -> None:
-        self.listing, self.rows, self.run, self.survey = self._all = tuple(Lane(path) for _ in range(4))
+    def __init__(self, store: Location) -> None:
+        self.listing, self.rows, self.run, self.survey = self._all = tuple(Lane(store) for _ in range(4))
 
     def close(self) -> None:
         for lane in self._all:

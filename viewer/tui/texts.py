@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...pipeline.location import Location
 from .. import units
 from ..text import safe
 from .actions import ACTIONS
@@ -12,7 +13,7 @@ from .query import FILTERS
 from .status import INKS, Status
 
 
-def welcome(status: Status, store: Path, others: int) -> Iterator[Entry]:
+def welcome(status: Status, store: Location, others: int) -> Iterator[Entry]:
     yield Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")])
     if others:
         came = f"{units.plural(others, 'trace')} came with no agent, model or tool span."
@@ -32,14 +33,14 @@ def welcome(status: Status, store: Path, others: int) -> Iterator[Entry]:
         yield Entry([(safe(command).ljust(max(map(len, commands)) + 2), "")], purpose, "dim", command)
 
 
-def messages(status: Status, store: Path) -> Iterator[Entry]:
+def messages(status: Status, store: Location) -> Iterator[Entry]:
     yield from _sources(status, store)
     yield heading("Messages, newest first" if status.messages else "No messages")
     for report in reversed(status.messages):
         yield Entry([("· ", "dim")], report.text, INKS.get(report.kind, ""))
 
 
-def _sources(status: Status, store: Path) -> Iterator[Entry]:
+def _sources(status: Status, store: Location) -> Iterator[Entry]:
     def row(name: str, text: str, ink: str = "") -> Entry:
         return Entry([(f"{name:13}", "dim")], text, ink)
 

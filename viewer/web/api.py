@@ -1,16 +1,16 @@
 """What the served page asks of a store. These calls block."""
 
-import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location
 from ...store import browsing
 from ...store.content import StoredRun
-from ...store.database import open_to_read
+from ...store.database import Database
 from ...store.live import LiveStore
+from ...store.opening import explained, open_database
 from ...store.reader import Reader, RunFilter, RunRow, read_store
 from .. import units
 from .listing import Document, run_row
@@ -28,10 +28,10 @@ class RequestError(Exception):
         self.status = status
 
 
-def list_runs(path: Path, query: Mapping[str, str]) -> Document:
+def list_runs(location: Location, query: Mapping[str, str]) -> Document:
     limit, offset = min(_count(query, "limit", _PAGE), _LARGEST_PAGE), _count(query, "offset", 0)
     wanted = _filter(query)
-    with closing(LiveStore(path)) as live, live.view(lambda: False) as store:
+    with closing(LiveStore(location)) as live, live.view() as store:
         if not (phrase := query.get("q", "").strip()):
             rows, total = browsing.page_of_runs(store, wanted, limit, offset), store.count_runs(wanted)
             return {"runs": [run_row(row) for row in rows], "total": total, "more": offset + len(rows) < total}
@@ -46,7 +46,7 @@ def list_runs(path: Path, query: Mapping[str, str]) -> Document:
 
 
 class _OpenRun(NamedTuple):
-    db: sqlite3.Connection
+    db: Database
     parts: RunParts
 
 
@@ -56,15 +56,16 @@ class OpenRuns:
     Each has a connection with no transaction open, which holds back no checkpoint.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, location: Location) -> None:
+        self._location = location
         self._open: dict[tuple[str, str | None], _OpenRun] = {}
 
     def answer(self, name: str, part: str, revision: str | None) -> Any:
         """With no `part`, the run's outline. A part is refused unless the run is still at the `revision` given."""
         if part not in ("", "revision") and (held := self._open.get((name, revision))):
-            return _part(held.parts, part)
-        with read_store(self._path) as store:
+            with explained("read", self._location):
+                return _part(held.parts, part)
+        with read_store(self._location) as store:
             row = _resolve(store, name)
             current = f"{store.store_id[:8]}-{row.key}-{browsing.revision(store, row.key)}"
             if part == "revision":
@@ -84,7 +85,7 @@ class OpenRuns:
         if key not in self._open:
             if len(self._open) == _RUNS_KEPT_OPEN:
                 self._open.pop(next(iter(self._open))).db.close()
-            db = open_to_read(self._path)
+            db = open_database(self._location)
             self._open[key] = _OpenRun(db, RunParts(StoredRun(db, row.key)))
         return self._open[key].parts
 

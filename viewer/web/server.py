@@ -4,7 +4,6 @@ import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -13,6 +12,7 @@ from aiohttp import web
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.listening import HttpServer, host_and_port
+from ...pipeline.location import Location
 from . import page
 from .api import OpenRuns, RequestError, list_runs
 
@@ -20,7 +20,7 @@ log = logging.getLogger("capybara.serve")
 
 
 class WebServer:
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Location) -> None:
         self._store = store
         self._runs = OpenRuns(store)
         self._runs_thread = ThreadPoolExecutor(1, "runs")

@@ -2,17 +2,25 @@
 
 import time
 from collections.abc import Iterator
+from typing import Annotated
 
-from ...store import words
-from ...store.database import bytes_used, empty_log
-from ...store.retention import Pruner, has_expired
-from ...store.writer import Writer
-from .settings import Retention
+from pydantic import Field, PositiveInt
 
-# A sweep rebuilds part of the search index, so it waits until it has a tenth of the store, or an hour, to delete.
+from ..pipeline.settings import Duration, Settings
+from .retention import Pruner, has_expired
+from .writer import Writer
+
+# A sweep may rebuild part of the search index, so it waits until it has a tenth of the store, or an hour, to delete.
 _SLACK = 0.1
 _MAX_SLACK_SECONDS = 3600
 _READER_PATIENCE = 0.05
+
+
+class Retention(Settings):
+    max_age: Annotated[Duration, Field(gt=0)] | None = None
+    """Runs that ended longer ago are deleted."""
+    max_size_mib: PositiveInt | None = None
+    """Past this size, the oldest runs are deleted."""
 
 
 class Sweeper:
@@ -32,13 +40,13 @@ class Sweeper:
     def _sweep(self) -> Iterator[None]:
         db, age, size = self._writer.db, self._limits.max_age, (self._limits.max_size_mib or 0) * 2**20
         overdue = age and has_expired(db, _ago(age + min(age * _SLACK, _MAX_SLACK_SECONDS)))
-        crowded = 0 < size < bytes_used(db)
-        if overdue or crowded or words.is_stale(db):
+        crowded = size and size < db.bytes_used()
+        if overdue or crowded or db.has_deleted_words():
             self._log_has_deleted_text = True
             target = int(size * (1 - _SLACK)) if crowded else None
             yield from Pruner(self._writer).prune(_ago(age) if age else 0, target)
         if self._log_has_deleted_text:
-            self._log_has_deleted_text = not empty_log(db, _READER_PATIENCE)
+            self._log_has_deleted_text = not db.empty_log(_READER_PATIENCE)
 
 
 def _ago(seconds: float) -> int:

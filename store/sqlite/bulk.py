@@ -6,9 +6,9 @@ from functools import cache, reduce
 from operator import iadd
 from typing import Any, TypeVar
 
-T = TypeVar("T")
+from ..database import Row
 
-Row = Sequence[Any]
+T = TypeVar("T")
 
 # Few sizes, so that every statement is compiled once.
 _SIZES = (256, 64, 16, 4, 1)
@@ -24,6 +24,8 @@ def execute(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list
 
 def select(db: sqlite3.Connection, statement: str, keys: Sequence[Any]) -> list[Any]:
     """Run `statement` with a bracketed list of `keys` in the place of `{rows}`."""
+    if keys and type(keys[0]) is tuple:
+        return execute(db, statement.replace("{rows}", "(SELECT * FROM (VALUES {rows}))"), keys)
     return [row for chunk in _chunks(keys) for row in db.execute(_spelled(statement, 1, len(chunk)), chunk)]
 
 

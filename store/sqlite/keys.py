@@ -7,7 +7,8 @@ memory instead, where any process can load them from `bodies`, and filed in orde
 import sqlite3
 from collections.abc import Collection, Iterable
 
-from . import bulk, codec
+from .. import codec
+from . import bulk
 from .marks import Marks
 
 UNFILED = 2**16
@@ -59,4 +60,4 @@ class Keys:
 def unfile(db: sqlite3.Connection, deleted: Collection[tuple[int, bytes]]) -> None:
     """Given the id and key of each deleted body."""
     rows = [(key[:_PREFIX], id) for id, key in deleted]
-    bulk.execute(db, "DELETE FROM body_keys WHERE (prefix, body) IN (SELECT * FROM (VALUES {rows}))", rows)
+    bulk.select(db, "DELETE FROM body_keys WHERE (prefix, body) IN {rows}", rows)

@@ -1,0 +1,92 @@
+"""Where a store is: in a file, or in a database on a server."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from .errors import CapybaraError
+
+# Stricter than libpq, which takes the end of a password that has a bare @ or / for a host or port, and quotes it.
+_HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d*)?"
+_URL = (
+    rf"postgres(?:ql)?://(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?(?P<hosts>{_HOST}(?:,{_HOST})*)"
+    r"(?:/(?P<dbname>[^@?]*))?(?:\?(?P<query>\w+=[^&]*(?:&\w+=[^&]*)*))?"
+)
+_PAIR = r"(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)+))(?:\s+|\Z)"
+_NO_PATH = r"(?i).*://|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostaddr|dbname|password)\s*="
+_PLACE = ("host", "hostaddr", "port", "dbname", "service")
+_SHOWN = (*_PLACE, "user", "passfile", "sslmode", "sslcert", "sslkey", "sslrootcert")
+MALFORMED = (
+    "expected a URL such as postgresql://user:password@host:5432/database, or libpq's key=value pairs. "
+    "In a URL's password, write @ as %40, / as %2F, & as %26 and % as %25"
+)
+
+
+class Dsn:
+    """A PostgreSQL connection string. It prints as a URL made only of the parts that are known to be no secret."""
+
+    # No dataclass, which a JSON encoder would spell out.
+    def __init__(self, text: str) -> None:
+        """Raises ValueError, which does not quote it."""
+        self.secret = text = text.strip()
+        if not text.isprintable():
+            raise ValueError(MALFORMED)
+        # With no path, libpq would take all before an @ in the query for the user.
+        if (url := re.fullmatch(_URL, text)) and not (url["dbname"] is None and "@" in (url["query"] or "")):
+            user, hosts, dbname = url["user"], url["hosts"], url["dbname"] or ""
+            pairs = {key: unquote(value) for key, value in re.findall(r"(\w+)=([^&]*)", url["query"] or "")}
+        elif re.fullmatch(f"(?:{_PAIR})+", text):
+            pairs = {key: re.sub(r"\\(.)", r"\1", quoted or bare) for key, quoted, bare in re.findall(_PAIR, text)}
+            user, hosts, dbname = (quote(pairs.pop(key, ""), safe=",") for key in ("user", "host", "dbname"))
+            hosts += f":{quote(pairs.pop('port'))}" if "port" in pairs and "," not in hosts else ""
+        else:
+            raise ValueError(MALFORMED)
+
+        def address(keys: tuple[str, ...]) -> str:
+            query = "&".join(f"{key}={quote(value)}" for key, value in pairs.items() if key in keys)
+            return f"{hosts}/{dbname}{query and '?'}{query}"
+
+        self.place = address(_PLACE)  # the server and database, whoever connects
+        self._shown = f"postgresql://{user + '@' if user else ''}{address(_SHOWN)}"
+
+    def __repr__(self) -> str:
+        return self._shown
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dsn) and other.secret == self.secret
+
+    def __hash__(self) -> int:
+        return hash(self.secret)
+
+
+Location = Path | Dsn
+
+
+def names_a_server(text: str) -> bool:
+    """Also where it is mistyped: as a file's name, its password would be printed."""
+    return bool(re.match(_NO_PATH, text))
+
+
+def parse_location(text: str, origin: str) -> Location:
+    """`origin` is the option or variable that gave it."""
+    if not names_a_server(text):
+        return Path(text).expanduser()
+    with suppress(ValueError):
+        return Dsn(text)
+    raise CapybaraError(f"{origin}: {MALFORMED}")
+
+
+def spelled(location: Location) -> str:
+    """What `parse_location` reads back. It may hold a password."""
+    return location.secret if isinstance(location, Dsn) else str(location)
+
+
+def resolved(location: Location) -> Location:
+    """The same from any working directory."""
+    return location.resolve() if isinstance(location, Path) else location
+
+
+def is_missing(location: Location) -> bool:
+    """Only a file can be seen to be, without opening it."""
+    return isinstance(location, Path) and not location.exists()

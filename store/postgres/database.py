@@ -1,0 +1,169 @@
+"""Many writers at once. None can wait for another in a circle, because all take their locks in one order:
+
+the rows of `runs`, by trace; the lock on `bodies`; new bodies, by key; the lock on `findings`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+
+from ...pipeline.location import Dsn
+from ..codec import text
+from ..database import AbandonedError, Database, Row, StoreError, update_from
+from .bodies import PostgresBodies
+from .session import ROOMY, connect, locking, translated
+
+_PATIENCE = 10.0
+_ARRAYS = {int: "bigint[]", str: "text[]", bytes: "bytea[]"}
+_SAMPLED_PAGES = 128
+# A table's files do not shrink when rows are deleted, so this adds up the rows on some evenly spaced pages.
+_BYTES_IN = f"""
+    SELECT COALESCE(SUM(step * bytes), 0)
+    FROM (SELECT pg_relation_size('{{0}}') / current_setting('block_size')::int AS pages) sized,
+        LATERAL (SELECT pages / {_SAMPLED_PAGES} + 1 AS step) spaced,
+        generate_series(step / 2, pages, step) page,
+        LATERAL (
+            SELECT SUM(pg_column_size(t.*)) AS bytes FROM {{0}} t
+            WHERE ctid >= format('(%s,0)', page)::tid AND ctid < format('(%s,0)', page + 1)::tid
+        ) sampled
+"""
+_GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "findings")
+
+
+class Postgres(Database):
+    """Between transactions, it connects again if the server has gone and come back."""
+
+    location: Dsn
+    claiming = "FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, dsn: Dsn, write: bool, patience: float | None) -> None:
+        self.location, self._write, self._patience = dsn, write, patience or _PATIENCE
+        self.bodies = PostgresBodies(self)
+        self._in_transaction = False
+        self._is_abandoned: Callable[[], bool] = bool
+        self._types: dict[str, list[int]] = {}
+        self._connect()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def execute(self, statement: str, values: Row = ()) -> list[Any]:
+        if self._is_abandoned():
+            raise AbandonedError("interrupted")
+        values = [text(value) if type(value) is str else +value if type(value) is bool else value for value in values]
+        with translated():
+            try:
+                return self._run(statement, values)
+            except psycopg.OperationalError:
+                if self._in_transaction or not self._db.closed:
+                    raise
+            self._connect()
+            return self._run(statement, values)
+
+    def select(self, statement: str, keys: Sequence[Any]) -> list[Any]:
+        if not keys:
+            return []
+        columns = [list(column) for column in (zip(*keys, strict=True) if type(keys[0]) is tuple else [keys])]
+        arrays = ", ".join(f"?::{_ARRAYS[type(column[0])]}" for column in columns)
+        return self.execute(statement.format(rows=f"(SELECT * FROM unnest({arrays}))"), columns)
+
+    def listed(self, expression: str) -> str:
+        return f"STRING_AGG(CAST({expression} AS TEXT), ',')"
+
+    @contextmanager
+    def abandoning(self, is_abandoned: Callable[[], bool]) -> Iterator[None]:
+        """Between statements: cancelling one would end the transaction."""
+        self._is_abandoned = is_abandoned
+        try:
+            yield
+        finally:
+            self._is_abandoned = bool
+
+    def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        names = ", ".join(columns)
+        statement = f"COPY {table} ({names}) FROM STDIN (FORMAT BINARY)"
+        with translated():
+            if statement not in self._types:
+                described = self._db.execute(f"SELECT {names} FROM {table} LIMIT 0").description
+                self._types[statement] = [column.type_code for column in described or ()]
+            with self._db.cursor().copy(statement) as copy:
+                copy.set_types(self._types[statement])
+                for row in rows:
+                    copy.write_row(row)
+
+    def upsert(self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str, action: str) -> list[Any]:
+        if not rows:
+            return []
+        # Serial ids are drawn as the rows are staged, so they follow the order given and not that of the locks.
+        staged = self._stage(table, columns, rows, f"(LIKE {table} INCLUDING DEFAULTS INCLUDING STORAGE) {{}}")
+        return self.execute(f"INSERT INTO {table} SELECT * FROM {staged} ORDER BY {key} ON CONFLICT ({key}) {action}")
+
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        shape = f"{{}} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0"
+        self.execute(update_from(table, columns, self._stage(f"changed_{table}", columns, rows, shape)))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._begun("READ COMMITTED"):
+            yield
+            self.execute("COMMIT")
+
+    def lock(self, table: str) -> None:
+        self.execute(locking(table))
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self._begun("REPEATABLE READ"):
+            yield
+
+    def data_version(self) -> object:
+        return self.value("SELECT CAST(pg_current_snapshot() AS TEXT)")
+
+    def bytes_used(self) -> int:
+        return int(self.value(f"SELECT {' + '.join(f'({_BYTES_IN.format(table)})' for table in _GROWING)}"))
+
+    def _connect(self) -> None:
+        self._db = connect(self.location, self._write, self._patience)
+        self._staging: set[str] = set()
+
+    def _run(self, statement: str, values: Row) -> list[Any]:
+        try:
+            cursor = self._db.execute(_numbered(statement), values or None)
+        except psycopg.errors.UndefinedTable:
+            self._db.close()  # The store was dropped. Connecting again makes it anew, or says that there is none.
+            raise
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    @contextmanager
+    def _begun(self, isolation: str) -> Iterator[None]:
+        """Rolls back whatever was not committed."""
+        self.execute(f"BEGIN ISOLATION LEVEL {isolation}")
+        self._in_transaction, staging = True, set(self._staging)
+        try:
+            yield
+        finally:
+            self._in_transaction = False
+            if self._db.info.transaction_status != TransactionStatus.IDLE:
+                self._staging = staging
+                with suppress(StoreError), translated():  # A connection that is lost has rolled back.
+                    self._db.rollback()
+
+    def _stage(self, name: str, columns: Sequence[str], rows: Sequence[Row], shape: str) -> str:
+        """Copies the rows to a temporary table, which lasts as long as the session, and gives its name."""
+        if (staged := f"staged_{name}") not in self._staging:
+            self.execute(f"CREATE TEMP TABLE {staged} {shape.format(f'WITH ({ROOMY}) ON COMMIT DELETE ROWS')}")
+            self._staging.add(staged)
+        self.load(staged, columns, rows)
+        return staged
+
+
+@lru_cache(256)
+def _numbered(statement: str) -> str:
+    first, *rest = statement.split("?")
+    return first + "".join(f"${number}{piece}" for number, piece in enumerate(rest, 1))

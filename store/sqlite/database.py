@@ -1,0 +1,137 @@
+"""One writer at a time has the whole file, so no finer lock is needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..database import Database, Row, update_from
+from . import bulk, index
+from .bodies import SqliteBodies
+from .file import BUSY_SECONDS, open_to_read, open_to_write, pragma, transaction, translated
+
+_PAGES_AT_ONCE = 512
+_STEPS_BETWEEN_CHECKS = 2000
+
+
+class Sqlite(Database):
+    location: Path
+    bodies: SqliteBodies
+    claiming = ""
+
+    def __init__(self, path: Path, write: bool, patience: float | None) -> None:
+        self.location, self._patience = path, patience or BUSY_SECONDS
+        with translated():
+            self._db = open_to_write(path) if write else open_to_read(path)
+        self._wait_for_locks(self._patience)
+        self._inode = path.stat().st_ino
+        self.bodies = SqliteBodies(self._db)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def execute(self, statement: str, values: Row = ()) -> list[Any]:
+        with translated():
+            return self._db.execute(statement, values).fetchall()
+
+    def select(self, statement: str, keys: Sequence[Any]) -> list[Any]:
+        with translated():
+            return bulk.select(self._db, statement, keys)
+
+    def listed(self, expression: str) -> str:
+        return f"GROUP_CONCAT({expression})"
+
+    @contextmanager
+    def abandoning(self, is_abandoned: Callable[[], bool]) -> Iterator[None]:
+        self._db.set_progress_handler(is_abandoned, _STEPS_BETWEEN_CHECKS)
+        try:
+            yield
+        finally:
+            self._db.set_progress_handler(None, 0)
+
+    def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        self._write(_insert(table, columns), rows)
+
+    def upsert(self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str, action: str) -> list[Any]:
+        return self._write(f"{_insert(table, columns)} ON CONFLICT ({key}) {action}", rows)
+
+    def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        self._write(
+            f"WITH given ({', '.join(columns)}) AS (VALUES {{rows}}) {update_from(table, columns, 'given')}", rows
+        )
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with translated(), transaction(self._db):
+                yield
+        except BaseException:
+            self.bodies.forget()
+            raise
+
+    def lock(self, table: str) -> None:
+        """The transaction has every lock already."""
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with translated():
+            self._db.execute("BEGIN")
+            try:
+                yield
+            finally:
+                self._db.rollback()
+
+    def data_version(self) -> object:
+        return self._pragma("data_version")
+
+    def bytes_used(self) -> int:
+        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
+
+    def is_replaced(self) -> bool:
+        try:
+            return self.location.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
+
+    def index_words(self) -> None:
+        with self.transaction():
+            self.bodies.index_words()
+
+    def has_deleted_words(self) -> bool:
+        with translated():
+            return index.is_stale(self._db)
+
+    def drop_deleted_words(self) -> Iterator[None]:
+        while self.has_deleted_words():
+            with self.transaction():
+                index.rebuild(self._db)
+            yield
+
+    def free_disk(self) -> Iterator[None]:
+        for _ in range(0, self._pragma("freelist_count"), _PAGES_AT_ONCE):
+            with translated():
+                self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one page
+            yield
+
+    def empty_log(self, patience: float) -> bool:
+        self._wait_for_locks(patience)
+        try:
+            return not self._pragma("wal_checkpoint(TRUNCATE)")
+        finally:
+            self._wait_for_locks(self._patience)
+
+    def _write(self, statement: str, rows: Sequence[Row]) -> list[Any]:
+        with translated():
+            return bulk.execute(self._db, statement, rows)
+
+    def _pragma(self, name: str) -> int:
+        with translated():
+            return pragma(self._db, name)
+
+    def _wait_for_locks(self, seconds: float) -> None:
+        self._pragma(f"busy_timeout = {seconds * 1000:.0f}")
+
+
+def _insert(table: str, columns: Sequence[str]) -> str:
+    # OR FAIL spares SQLite a journal for each statement: any failure rolls the whole transaction back.
+    return f"INSERT OR FAIL INTO {table} ({', '.join(columns)}) VALUES {{rows}}"

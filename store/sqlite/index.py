@@ -1,0 +1,143 @@
+"""The full-text index, in parts: one FTS5 table for each range of body ids.
+
+FTS5 is quicker and smaller when it is given much at once, so the newest bodies wait, and search reads those itself.
+
+FTS5 deletes by adding a marker that spells the words out again. So a part that has lost bodies is dropped and built
+anew from those that remain. Until then it is stale: `meta` holds the id from which to go on, and search reads past it.
+"""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import groupby
+
+from .. import codec
+from ..words import indexed, words_of
+from .marks import Marks, read_marks
+
+PART_SIZE = 2**17
+BACKLOG = 3 * 2**20  # by `_weight`
+_REBUILT_AT_ONCE = 2**20
+_HAS_WORDS = "text IS NOT NULL AND role NOT IN ('attribute', 'media')"
+_STALE = "stale part "
+_NO_END = 2**63 - 1
+
+
+class Backlog:
+    """The texts of the bodies that are not indexed yet."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._texts: dict[int, str] = {}
+        self._weight = 0
+
+    def load(self, after: int) -> None:
+        """Take up the bodies past this id."""
+        self._keep({id: text for id, _, text in _bodies(self._db, range(after + 1, _NO_END), "ASC")})
+
+    def add(self, texts: Mapping[int, str], marks: Marks) -> None:
+        """Given by rising id."""
+        self._keep(texts)
+        if self._weight >= BACKLOG:
+            self.index(marks)
+
+    def index(self, marks: Marks) -> None:
+        """A stale part takes its share up when it is rebuilt."""
+        stale, waiting = _stale_parts(self._db), [id for id in self._texts if id > marks.indexed]
+        for part, ids in groupby(waiting, lambda id: id // PART_SIZE):
+            if part not in stale:
+                _insert(self._db, part, {id: self._texts[id] for id in ids})
+        self._texts, self._weight, marks.indexed = {}, 0, marks.last_body
+
+    def _keep(self, texts: Mapping[int, str]) -> None:
+        self._texts |= texts
+        self._weight += _weight(texts.values())
+
+
+def forget(db: sqlite3.Connection, ids: Iterable[int]) -> None:
+    """These bodies were deleted. Their words are gone once `rebuild` has nothing left to do."""
+    for part in {id // PART_SIZE for id in ids}:
+        db.execute("REPLACE INTO meta VALUES (?, 0)", [f"{_STALE}{part}"])
+
+
+def is_stale(db: sqlite3.Connection) -> bool:
+    return bool(_stale_parts(db))
+
+
+def rebuild(db: sqlite3.Connection) -> None:
+    """One small step, in the caller's transaction."""
+    if not (stale := _stale_parts(db)):
+        return
+    part, start = min(stale.items())
+    if not start:
+        db.execute(f"DROP TABLE IF EXISTS words_{part}")
+    texts, room = {}, _REBUILT_AT_ONCE
+    for id, _, text in _bodies(db, _ids_of(part, start, read_marks(db).indexed), "ASC"):
+        if room <= 0:
+            db.execute("UPDATE meta SET value = ? WHERE key = ?", (id, f"{_STALE}{part}"))
+            break
+        texts[id] = text
+        room -= _weight([text])
+    else:
+        db.execute("DELETE FROM meta WHERE key = ?", [f"{_STALE}{part}"])
+    if texts:
+        _insert(db, part, texts)
+
+
+def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, str, str]]:
+    """The id, role and text of bodies that have all these words, the last cut short. Newest first."""
+    query = " AND ".join(f'"{word}"' for word in words) + "*"
+    stale, last = _stale_parts(db), read_marks(db).indexed
+    yield from _scan(db, range(last + 1, _NO_END), words)
+    tables = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'words_*[0-9]'").fetchall()
+    for part in sorted({*stale, *(int(name.removeprefix("words_")) for (name,) in tables)}, reverse=True):
+        if part in stale:
+            yield from _scan(db, _ids_of(part, 0, last), words)
+        else:
+            found = f"SELECT b.id, b.role, b.text FROM words_{part}(?) w JOIN bodies b ON b.id = w.rowid"
+            yield from _unpacked(db.execute(f"{found} ORDER BY w.rowid DESC", [query]))
+
+
+def _scan(db: sqlite3.Connection, ids: range, words: list[str]) -> Iterator[tuple[int, str, str]]:
+    """What the index would find among these bodies."""
+    for id, role, text in _bodies(db, ids, "DESC"):
+        lowered = indexed(text).lower()
+        if all(word in lowered for word in words):
+            own = set(words_of(lowered))
+            if own.issuperset(words[:-1]) and any(word.startswith(words[-1]) for word in own):
+                yield id, role, text
+
+
+def _weight(texts: Collection[str]) -> int:
+    """The work of indexing them, in characters."""
+    return 256 * len(texts) + sum(map(len, texts))
+
+
+def _stale_parts(db: sqlite3.Connection) -> dict[int, int]:
+    rows = db.execute(f"SELECT key, value FROM meta WHERE key GLOB '{_STALE}*'")
+    return {int(key.removeprefix(_STALE)): int(start) for key, start in rows}
+
+
+def _ids_of(part: int, first: int, last: int) -> range:
+    return range(max(first, part * PART_SIZE), min(last + 1, (part + 1) * PART_SIZE))
+
+
+def _bodies(db: sqlite3.Connection, ids: range, order: str) -> Iterator[tuple[int, str, str]]:
+    query = f"SELECT id, role, text FROM bodies WHERE id >= ? AND id < ? AND {_HAS_WORDS} ORDER BY id {order}"
+    return _unpacked(db.execute(query, (ids.start, ids.stop)))
+
+
+def _unpacked(rows: Iterable[tuple[int, str, bytes]]) -> Iterator[tuple[int, str, str]]:
+    return ((id, role, codec.unpack(packed).decode()) for id, role, packed in rows)
+
+
+def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None:
+    """In one statement: FTS5 writes a segment for each."""
+    table = f"words_{part}"
+    if not db.execute("SELECT 1 FROM pragma_table_info(?)", [table]).fetchall():
+        db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', detail=none, columnsize=0, tokenize=ascii)")
+        tuning = "('automerge', 64), ('crisismerge', 128), ('pgsz', 16000), ('hashsize', 8388608)"
+        db.execute(f"INSERT INTO {table} ({table}, rank) VALUES {tuning}")
+    db.execute(
+        f"INSERT INTO {table} (rowid, w) SELECT CAST(key AS INTEGER), value FROM json_each(?)",
+        [codec.to_json({id: indexed(text) for id, text in texts.items()}).decode()],
+    )

@@ -10,7 +10,7 @@ import hyperscan
 T = TypeVar("T")
 
 # Compiling takes tens of milliseconds for each search and does not hold the GIL, so start-up goes on beside it.
-_COMPILER = ThreadPoolExecutor(2, "patterns")
+_COMPILER = ThreadPoolExecutor(1, "patterns")
 _MAKERS: list[Callable[[], object]] = []
 
 

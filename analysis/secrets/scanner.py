@@ -55,6 +55,8 @@ class Scanner:
         self._gated = {index: Search((p.candidate,)) for index, p in enumerate(patterns) if p.gate}
         self._search = Search(expressions, once=tuple(self._gated))
         self._pieces: Memo[bytes, Sequence[Hit]] = Memo(_MEMO_BYTES)
+        if more_candidates:
+            self._search(b"")  # A user's that does not compile must stop start-up, not refuse every batch.
 
     def candidates(self, data: bytes) -> list[int]:
         """Where secrets may be, in text or in protobuf: the offset of a byte in each, in order."""

@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from . import findings
+from .lease import Ticket
 from .model import Finding
 from .values import to_dict
 from .view import View, event_views, span_views
@@ -55,16 +56,24 @@ class Batch:
     that to `replace`. The views are this pipeline's own, and processors change them in place.
     """
 
-    def __init__(self, data_type: DataType, request: Request, source: str, wire: bytes | None = None) -> None:
+    def __init__(
+        self,
+        data_type: DataType,
+        request: Request,
+        source: str,
+        wire: bytes | None = None,
+        ticket: Ticket | None = None,
+    ) -> None:
         self.data_type = data_type
         self.request = request
         self.source = source  # where the data came from, such as otlp, file or claude
+        self.ticket = ticket  # only if its source can replay it
         self._wire = wire
         self._views: list[View] | None = None
 
     @classmethod
-    def of_findings(cls, found: Sequence[Finding]) -> Batch:
-        return cls(DataType.TRACES, findings.to_request(found), "findings")
+    def of_findings(cls, found: Sequence[Finding], ticket: Ticket | None = None) -> Batch:
+        return cls(DataType.TRACES, findings.to_request(found), "findings", ticket=ticket)
 
     @property
     def wire(self) -> bytes:
@@ -103,7 +112,7 @@ class Batch:
 
     def fork(self) -> Batch:
         """The same request, for another pipeline."""
-        return Batch(self.data_type, self.request, self.source, self._wire)
+        return Batch(self.data_type, self.request, self.source, self._wire, self.ticket)
 
     def copy(self) -> Request:
         return REQUEST_TYPES[self.data_type].FromString(self.wire)

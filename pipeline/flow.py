@@ -56,7 +56,8 @@ def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: 
             if batch.request is not counted:
                 counted, size = batch.request, count(data_type, batch.request)
             outgoing.add(size)
-        await all_answered([outlet.export(batch, size) for outlet in outlets])
+        if not (batch.ticket and batch.ticket.is_context):
+            await all_answered([outlet.export(batch, size) for outlet in outlets])
 
     return consume
 

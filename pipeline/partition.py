@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from .batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
+from .lease import Ticket
 from .view import View
 
 K = TypeVar("K", bound=Hashable)
@@ -26,15 +27,16 @@ def select(batch: Batch, wanted: Sequence[bool]) -> Batch | None:
 def partition(batch: Batch, labels: Sequence[K | None]) -> dict[K, Batch]:
     """A batch for each label, given that of each item. Those labelled None are left out."""
     requests = _requests(batch, iter(labels))
+    kind, source, ticket = batch.data_type, batch.source, batch.ticket
     if not batch.has_views:
-        return {label: Batch(batch.data_type, request, batch.source) for label, request in requests.items()}
+        return {label: Batch(kind, request, source, ticket=ticket) for label, request in requests.items()}
     views = _views(batch, labels)
-    return {label: assemble(batch.data_type, each, batch.source, views[label]) for label, each in requests.items()}
+    return {label: assemble(kind, request, source, views[label], ticket) for label, request in requests.items()}
 
 
-def assemble(data_type: DataType, request: Request, source: str, views: Iterable[View]) -> Batch:
+def assemble(data_type: DataType, request: Request, source: str, views: Iterable[View], ticket: Ticket | None) -> Batch:
     """A batch with these views, not ones read afresh, which would lack what processors made of them."""
-    batch = Batch(data_type, REQUEST_TYPES[data_type](), source)
+    batch = Batch(data_type, REQUEST_TYPES[data_type](), source, ticket=ticket)
     batch.views.extend(views)
     batch.replace(request)
     return batch

@@ -13,6 +13,7 @@ from .component import Context, Exporter
 from .errors import PermanentError, RetryableError
 from .extension import Storage
 from .gathering import Gatherer
+from .lease import Pins
 from .queue import DurableQueue, QueueFullError, Usage
 from .queue_meter import QueueMeter
 from .sending_settings import MIB, QueuedSettings
@@ -48,6 +49,7 @@ class QueuedExporter(Exporter[S]):
         self._failing: dict[DataType, str] = {}  # the reason last logged
         self._gatherers: list[Gatherer] = []
         self._meters: dict[DataType, QueueMeter] = {}
+        self._pins = Pins()
 
     @abstractmethod
     async def send(self, data_type: DataType, wire: bytes) -> None:
@@ -77,17 +79,17 @@ class QueuedExporter(Exporter[S]):
 
     async def export(self, batch: Batch) -> None:
         if self.queue is None:
-            for part in capped(batch.data_type, batch.wire, self._wishes(batch.data_type)):
-                await self._send_unqueued(batch.data_type, part)
-            return None
-        limits, more = self.settings.sending_queue, Usage(1, batch.size, len(batch.wire))
-        while True:
-            try:
-                return await self.queue.put(batch.data_type, batch.wire, more.items, lambda u: limits.fits(u, more))
-            except QueueFullError as error:
-                if not limits.block_on_overflow:
-                    raise RetryableError(f"{self.context.id}: {error}") from None
-            await asyncio.sleep(0.1)
+            await self._send_unqueued(
+                batch.data_type, capped(batch.data_type, batch.wire, self._wishes(batch.data_type))
+            )
+            return
+        if batch.ticket:  # A worker's disk may vanish, so its source must keep the batch until it is sent.
+            self._pins.add(batch.wire, batch.ticket)
+        try:
+            await self._enqueue(self.queue, batch)
+        except RetryableError:
+            self._pins.remove(batch.wire)
+            raise
 
     async def drain(self) -> None:
         if self.queue is None:
@@ -109,14 +111,27 @@ class QueuedExporter(Exporter[S]):
     def _wishes(self, data_type: DataType) -> list[Batching]:
         return [*self.batching.get(data_type, ()), *self.settings.sending_queue.batching]
 
-    async def _send_unqueued(self, data_type: DataType, wire: bytes) -> None:
-        try:
-            await self.send(data_type, wire)
-        except OversizedError:
-            if not (parts := halves(data_type, wire)):
-                raise
-            for part in parts:
-                await self._send_unqueued(data_type, part)
+    async def _enqueue(self, queue: DurableQueue, batch: Batch) -> None:
+        limits, more = self.settings.sending_queue, Usage(1, batch.size, len(batch.wire))
+        while True:
+            try:
+                return await queue.put(batch.data_type, batch.wire, more.items, lambda u: limits.fits(u, more))
+            except QueueFullError as error:
+                if not limits.block_on_overflow:
+                    raise RetryableError(f"{self.context.id}: {error}") from None
+            await asyncio.sleep(0.1)
+
+    async def _send_unqueued(self, data_type: DataType, parts: list[bytes]) -> None:
+        """An item that is too large is refused only once the others are sent."""
+        refusal = None
+        while parts:
+            try:
+                await self.send(data_type, wire := parts.pop(0))
+            except OversizedError as error:
+                parts[:0] = smaller = halves(data_type, wire)
+                refusal = refusal if smaller else error
+        if refusal:
+            raise refusal
 
     async def _consume(
         self, queue: DurableQueue, data_type: DataType, gatherer: Gatherer, finished: asyncio.Event
@@ -128,6 +143,7 @@ class QueuedExporter(Exporter[S]):
                 for request in [[part] for part in parts] if len(parts) > 1 else [batches]:
                     await self._deliver(queue, data_type, request)
                 await queue.remove(data_type, entries)
+                self._pins.remove(*batches)
                 del entries, batches, parts, request  # not held while idle
         except _LeftForRestartError:
             pass

@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from tests.process import scratch_home
 
-pytest_plugins = ["tests.postgres"]
+pytest_plugins = ["tests.kafka", "tests.postgres"]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

@@ -54,11 +54,10 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         assert self._journal
         if not (findings := batch.findings):
             return
-        self._journal.note_stores(list(self.context.state.store_ids))
         if withdrawn := {finding.id: finding.revision for finding in findings if finding.withdrawn}:
             await self._journal.note("withdrawn", withdrawn)
         if news := self._news(findings):
-            await super().export(Batch.of_findings(news))
+            await super().export(Batch.of_findings(news, batch.ticket))
 
     async def send(self, data_type: DataType, wire: bytes) -> None:
         """What was told of in an earlier try is not told of again."""
@@ -100,13 +99,13 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
             f.fingerprint: Alert(f, bool(self._journal.get("told", f.fingerprint)), Sighting(f.time, f.version), None)
             for f in findings
         }
-        for path in self._journal.stores:
+        for location in self.context.state.store_ids:
             try:
-                with read_store(path) as store:
+                with read_store(location) as store:
                     muted = store.mutes()
                     alerts = {
                         key: alert._replace(
-                            first=min(alert.first, store.first_seen(key) or alert.first), store=alert.store or path
+                            first=min(alert.first, store.first_seen(key) or alert.first), store=alert.store or location
                         )
                         for key, alert in alerts.items()
                         if key not in muted

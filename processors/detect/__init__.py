@@ -1,11 +1,13 @@
 """The `detect` processor."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from ...analysis.extraction import Extraction
 from ...analysis.memory import Memory
@@ -16,8 +18,10 @@ from ...pipeline.batch import Batch, DataType
 from ...pipeline.committer import Committer
 from ...pipeline.component import Processor
 from ...pipeline.errors import CapybaraError, RetryableError
+from ...pipeline.lease import Lease, Ticket
 from ...pipeline.model import Finding, Step
-from .ledger import Ledger, encode
+from .handover import Handover
+from .ledger import FullError, Ledger, Replayable, encode
 from .lessons import LessonFile
 from .schedule import Schedule
 from .scrub import Scrubber
@@ -28,6 +32,7 @@ from .verdict import Verdict, revise
 _TICK = 0.1
 _EXPIRY_TICK = 5.0
 _RUNS_AT_ONCE = 200
+_FULL_WAIT = 1.0
 
 
 class Detect(Processor[DetectSettings]):
@@ -48,14 +53,17 @@ class Detect(Processor[DetectSettings]):
         self._panel = Panel(self.settings.detectors, Memory(self._lessons.load))
         self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))
         self._scrub = Scrubber(self.censors_after) if self.censors_after else None
-        self._schedule = Schedule(self.settings.settle, self.settings.idle)
+        # One for each clock: a lease's, or with none this machine's.
+        self._schedules: dict[Lease[Any] | None, Schedule] = defaultdict(
+            partial(Schedule, self.settings.settle, self.settings.idle)
+        )
+        self._handover = Handover(self.exporters, self._panel.types, self.context.meter)
         self._tally = Tally(self.context.meter)
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
         self._ledger = Ledger(self.context.folder(), self.settings.max_state_mib * 2**20)
         self._disk = Committer("detect", self._ledger.add)
-        for trace in await self._disk.call(self._ledger.unjudged):
-            self._arrived(trace, has_root=False)
+        self._arrived(dict.fromkeys(await self._disk.call(self._ledger.unjudged), False))
         self.context.spawn(self._judge_when_due())
         self.context.spawn(self._expire())
 
@@ -72,11 +80,18 @@ class Detect(Processor[DetectSettings]):
                 runs[view.trace].append(self._scrub(step) if self._scrub else step)
         if not runs:
             return batch
-        if len(self._schedule) >= self.settings.max_open_runs and any(run not in self._schedule for run in runs):
-            raise RetryableError(f"{len(self._schedule):,} runs are open already (max_open_runs)")
-        await self._disk.commit({trace: encode(steps) for trace, steps in runs.items()})
-        for trace, steps in runs.items():
-            self._arrived(trace, any(step.is_root for step in steps))
+        ticket, encoded = batch.ticket, {trace: encode(steps) for trace, steps in runs.items()}
+        schedule = self._schedules[ticket.lease if ticket else None]
+        try:
+            if len(schedule) >= self.settings.max_open_runs and any(run not in schedule for run in runs):
+                raise FullError(f"{len(schedule):,} runs are open already (max_open_runs)")
+            await self._disk.commit(Replayable(encoded) if ticket else encoded)
+        except FullError as error:
+            if ticket:
+                ticket.lease.skip(_FULL_WAIT)
+                error.retry_after = _FULL_WAIT
+            raise
+        self._arrived({trace: any(step.is_root for step in steps) for trace, steps in runs.items()}, ticket)
         return batch
 
     async def drain(self) -> None:
@@ -93,43 +108,69 @@ class Detect(Processor[DetectSettings]):
         if self._lessons:
             self._lessons.close()
 
-    def _arrived(self, trace: str, has_root: bool) -> None:
-        self._schedule.arrived(trace, has_root, time.monotonic())
+    def _arrived(self, runs: Mapping[str, bool], ticket: Ticket | None = None) -> None:
+        """Each run comes with whether its root is among the new steps."""
+        lease, now = (ticket.lease, ticket.time) if ticket else (None, time.monotonic())
+        schedule = self._schedules[lease]
+        for trace in lease.hold(self, runs, ticket, self.settings.idle) if lease and ticket else runs:
+            schedule.arrived(trace, runs[trace], now)
         self._busy.set()
 
     async def _judge_when_due(self) -> None:
         while True:
-            if not self._schedule:
+            if not any(self._schedules.values()):
                 self._busy.clear()
                 await self._busy.wait()
             await asyncio.sleep(_TICK)
             async with self._judging:
-                while due := self._schedule.take_due(time.monotonic(), _RUNS_AT_ONCE):
-                    try:
-                        outcomes = await self._judge(due)
-                    except CapybaraError as error:
-                        self.log.warning("findings will be sent later: %s", error)
-                        for trace in due:
-                            self._schedule.failed(trace, time.monotonic())
-                        break
-                    for trace, outcome in outcomes.items():
-                        self._schedule.judged(trace, *outcome, time.monotonic())
+                for lease in list(self._schedules):
+                    await self._judge_due(lease)
+                    if lease and lease.ended:  # Its open runs are known only in part, and are another worker's now.
+                        del self._schedules[lease]
 
-    async def _judge(self, runs: dict[str, bool]) -> dict[str, tuple[bool, float]]:
+    async def _judge_due(self, lease: Lease[Any] | None) -> None:
+        schedule = self._schedules[lease]
+        clock: Callable[[], float] = (lambda: lease.now) if lease else time.monotonic
+        while not (lease and lease.ended):
+            if not (due := schedule.take_due(clock(), _RUNS_AT_ONCE, lease.in_touch if lease else math.inf)):
+                return
+            try:
+                outcomes = await self._judge(due, lease)
+            except CapybaraError as error:
+                self.log.warning("findings will be sent later: %s", error)
+                for trace in due:
+                    schedule.failed(trace, clock())
+                return
+            for trace, (ended, seconds) in outcomes.items():
+                if lease and ended and not schedule.is_waiting(trace):
+                    lease.release(self, trace)
+                schedule.judged(trace, ended, seconds, clock())
+
+    async def _judge(self, runs: dict[str, bool], lease: Lease[Any] | None = None) -> dict[str, tuple[bool, float]]:
         """Judge runs, each with whether it counts as over. Returns whether each has ended, and the time it took."""
         assert self._disk
         outcomes, closed, stores = {}, {}, self.context.state.stores_mark
         latest: dict[str, list[Finding]] = {}
         news: list[Finding] = []
         grown: dict[str, Growth] = {}
+        # Asked first: a store gets our steps after the ledger does, so it has more only if another worker wrote them.
+        recalled = await self._handover.recall(list(runs)) if lease else {}
         records = await self._disk.call(lambda: self._ledger.read(runs))
         for trace, record in sorted(records.items(), key=lambda each: each[1].start):
             started = time.thread_time()
             run = Run(record.steps)
             ended = runs[trace] or run.has_root
+            verdict = record.verdict.for_stores(stores)
+            if stored := recalled.get(trace):
+                verdict = self._handover.verdict(verdict, stored)
+            # Steps that came just now may have been read far ahead of the log events that go with them.
+            is_early = lease and ended and self._schedules[lease].is_waiting(trace)
+            if is_early or (stored and self._handover.is_partial(run, stored, ended)):
+                outcomes[trace] = ended, time.thread_time() - started
+                continue
             found = self._panel.judge(trace, run, ended)
-            if found or record.verdict.findings:
-                revised, unsent = revise(record.verdict.for_stores(stores), found, ended, time.time_ns() // 1000)
+            if found or verdict.findings:
+                revised, unsent = revise(verdict, found, ended, time.time_ns() // 1000, by_worker=bool(lease))
                 if unsent:
                     latest[trace] = revised
                     news += unsent
@@ -142,7 +183,7 @@ class Detect(Processor[DetectSettings]):
         if news:
             # Noted first, so that a finding sent just before a crash can still be withdrawn after it.
             await self._record({trace: Verdict(each, delivered=False) for trace, each in latest.items()}, {}, {})
-            await self.emit[DataType.TRACES](Batch.of_findings(news))
+            await self.emit[DataType.TRACES](Batch.of_findings(news, lease.ticket_for(latest) if lease else None))
         if news or closed:
             await self._record({trace: Verdict(each, stores=stores) for trace, each in latest.items()}, closed, grown)
         return outcomes
@@ -164,5 +205,8 @@ class Detect(Processor[DetectSettings]):
         while True:
             await asyncio.sleep(_EXPIRY_TICK)
             with suppress(RetryableError):
-                while await self._disk.call(lambda: self._ledger.expire(self.settings.late_window)):
+                while await self._disk.call(lambda: self._ledger.expire(self.settings.late_window, self._is_leased)):
                     pass
+
+    def _is_leased(self, trace: str) -> bool:
+        return any(lease and not lease.ended and trace in lease for lease in list(self._schedules))

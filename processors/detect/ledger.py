@@ -4,7 +4,7 @@ Every method blocks, and all must be called from one thread.
 """
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,6 +39,14 @@ class _Head(msgspec.Struct, array_like=True, gc=False):
 _decode_heads = msgspec.msgpack.Decoder(list[_Head]).decode
 
 
+class FullError(RetryableError):
+    """There is room again once some runs are over."""
+
+
+class Replayable(dict[str, bytes]):
+    """A batch that its source keeps until its runs are judged, so a restart need not take them up."""
+
+
 class Record(NamedTuple):
     steps: list[Step]
     stamp: bytes  # of its latest write
@@ -58,7 +66,7 @@ class Ledger:
         self._unjudged = self._disk.table("unjudged")  # trace: the stamp of its latest steps
         self._verdicts = self._disk.table("verdicts")  # trace
         self._counted = self._disk.table("counted")  # trace: what it has added to the metrics
-        self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed
+        self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed or replayable
         self._clock = 0
 
     def add(self, batches: list[Mapping[str, bytes]]) -> None:
@@ -66,13 +74,16 @@ class Ledger:
         with self._disk.writing() as txn:
             # Only closed runs expire, and none closes while its findings are refused.
             if bytes_used(txn, [self._steps]) > 2 * self._max_bytes:
-                raise RetryableError("the runs that wait to be judged take twice max_state_mib")
+                raise FullError("the runs that wait to be judged take twice max_state_mib")
             for batch in batches:
                 first = max(self._clock, time.time_ns())
                 self._clock = first + len(batch)
                 stamps = [(bytes.fromhex(trace), tick.to_bytes(_STAMP)) for tick, trace in enumerate(batch, first)]
                 txn.cursor(self._steps).putmulti(list(zip(map(b"".join, stamps), batch.values(), strict=True)))
-                txn.cursor(self._unjudged).putmulti(stamps)
+                if isinstance(batch, Replayable):
+                    txn.cursor(self._ages).putmulti([(stamp + trace, b"") for trace, stamp in stamps])
+                else:
+                    txn.cursor(self._unjudged).putmulti(stamps)
         self._disk.touched(sum(_PAGE + len(steps) for batch in batches for steps in batch.values()))
 
     def unjudged(self) -> list[str]:
@@ -108,17 +119,17 @@ class Ledger:
                 txn.put(bytes.fromhex(trace), encode(amounts), db=self._counted)
             for trace, stamp in closed.items():
                 key = bytes.fromhex(trace)
-                if txn.get(key, db=self._unjudged) == stamp:
+                if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
                     txn.delete(key, db=self._unjudged)
                     txn.put(stamp + key, b"", db=self._ages)
 
-    def expire(self, window: float) -> bool:
+    def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
         """Forget some of the closed runs that are older than `window` or past the size. True if more remain."""
         horizon = max(time.time_ns() - int(window * 1e9), 0).to_bytes(_STAMP)
         with self._disk.writing() as txn:
             crowded = bytes_used(txn, (self._steps, self._verdicts, self._counted, self._ages)) > self._max_bytes
             oldest = islice(txn.cursor(self._ages).iternext(values=False), _EXPIRIES_AT_ONCE)
-            old = [age for age in map(bytes, oldest) if crowded or age < horizon]
+            old = [age for age in map(bytes, oldest) if (crowded or age < horizon) and not is_open(age[_STAMP:].hex())]
             for age in old:
                 stamp, trace = age[:_STAMP], age[_STAMP:]
                 txn.delete(age, db=self._ages)
@@ -129,7 +140,7 @@ class Ledger:
                     txn.delete(trace, db=self._verdicts)
                     txn.delete(trace, db=self._counted)
         self._disk.touched(_PAGE * len(old))
-        return len(old) == _EXPIRIES_AT_ONCE
+        return len(old) > _EXPIRIES_AT_ONCE // 2
 
     def close(self) -> None:
         self._disk.close()

@@ -42,11 +42,14 @@ class Schedule:
             run.has_root, run.waiting_since, run.rest_until = True, now, 0.0
         elif not run.waiting:
             run.waiting_since = now
-        run.last_arrival, run.waiting = now, True
+        run.last_arrival, run.waiting = max(run.last_arrival, now), True
         self._plan(trace, run, self._due(run))
 
-    def take_due(self, now: float, most: int) -> dict[str, bool]:
-        """Runs to judge now, each with whether it has gone idle. Report back with `judged` or `failed`."""
+    def take_due(self, now: float, most: int, in_touch: float = float("inf")) -> dict[str, bool]:
+        """Runs to judge now, each with whether it has gone idle. Report back with `judged` or `failed`.
+
+        Silence is idleness only for the last `in_touch` seconds, in which more could have come.
+        """
         due: dict[str, bool] = {}
         while self._plans and self._plans[0][0] <= now and len(due) < most:
             planned, trace = heapq.heappop(self._plans)
@@ -54,12 +57,17 @@ class Schedule:
             if run is None or run.planned != planned:
                 continue
             run.planned = float("inf")
+            if in_touch < self._idle:
+                run.last_arrival = max(run.last_arrival, now - in_touch)
             if (later := self._due(run)) > now:
                 self._plan(trace, run, later)
             else:
                 due[trace] = now >= run.last_arrival + self._idle
                 run.waiting = False
         return due
+
+    def is_waiting(self, trace: str) -> bool:
+        return self._open[trace].waiting
 
     def judged(self, trace: str, ended: bool, seconds: float, now: float) -> None:
         run = self._open[trace]

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
@@ -11,6 +12,7 @@ from ...pipeline.component import Processor
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.partition import items, partition, select
 from .hold import RUNS_AT_ONCE, Arrival, Hold, Piece
+from .leased import Leased
 from .parcels import pack, unpack
 from .settings import SampleSettings
 
@@ -36,6 +38,7 @@ class Sample(Processor[SampleSettings]):
         self._hold = Hold(self.context.folder(), self.settings)
         self._disk = Committer("sample", self._hold.admit)
         self._turn = asyncio.Lock()
+        self._leased = Leased()
         meter = self.context.meter
         self._kept = meter.counter("capybara_sample_kept_runs", "Runs kept beyond the share.", "reason")
         self._dropped_runs = meter.counter("capybara_sample_dropped_runs", "Runs that were passed over.")
@@ -54,6 +57,8 @@ class Sample(Processor[SampleSettings]):
         parts = partition(batch, [trace if trace in held else None for trace in traces]) if held else {}
         arrival = Arrival(reasons, {trace: _piece(part) for trace, part in parts.items()})
         del parts
+        if batch.ticket:
+            self._leased.hold(outside, batch.ticket)
         await self._disk.commit(arrival)
         for reason in arrival.newly_kept:
             self._kept.add(1, reason)
@@ -95,6 +100,8 @@ class Sample(Processor[SampleSettings]):
                     if not failing:
                         self.log.warning("kept runs will be sent on later: %s", error)
                     failing = True
+                if quiet := self._leased.quiet_for(wait):
+                    self._leased.release(quiet, await self._disk.call(partial(self._hold.settled, quiet)))
 
     async def _decide(self, quiet_for: float | None) -> bool:
         """True if there may be more to do, as with `_release`."""
@@ -108,8 +115,9 @@ class Sample(Processor[SampleSettings]):
     async def _release(self) -> bool:
         assert self._disk
         if parcels := await self._disk.call(self._hold.owed):
-            for batch in unpack(parcels.values()):
-                await self._send_on(batch)
+            for ticket, own in self._leased.by_ticket(parcels):
+                for batch in unpack(own, ticket):
+                    await self._send_on(batch)
             await self._disk.call(lambda: self._hold.released(list(parcels)))
         return bool(parcels)
 

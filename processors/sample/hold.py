@@ -4,7 +4,7 @@ Every method blocks, and all must be called from one thread.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
@@ -120,6 +120,11 @@ class Hold:
                 txn.delete(key, db=self._parcels)
             for trace in {trace for trace, _ in keys}:
                 self._keep(txn, trace, self._read(txn, trace))
+
+    def settled(self, traces: Iterable[bytes]) -> list[bytes]:
+        """Those of these runs that are neither undecided nor owed."""
+        with self._disk.reading() as txn:
+            return [trace for trace in traces if self._read(txn, trace).place[:1] not in (_WAITING, _OWED)]
 
     def expire(self) -> bool:
         """Forget some of the runs whose late window is over. True if there may be more."""

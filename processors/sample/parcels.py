@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...pipeline.batch import REQUEST_TYPES, Batch, DataType
+from ...pipeline.lease import Ticket
 from ...pipeline.model import Body, Message
 from ...pipeline.partition import assemble
 from ...pipeline.view import View
@@ -43,7 +44,7 @@ def views_in(parcel: bytes) -> list[View]:
     return _decode(parcel).read_views()
 
 
-def unpack(parcels: Iterable[bytes]) -> list[Batch]:
+def unpack(parcels: Iterable[bytes], ticket: Ticket | None) -> list[Batch]:
     """As few batches as can hold them."""
     groups = defaultdict(list)
     for parcel in map(_decode, parcels):
@@ -51,5 +52,6 @@ def unpack(parcels: Iterable[bytes]) -> list[Batch]:
     batches = []
     for (data_type, source), group in groups.items():
         request = REQUEST_TYPES[data_type].FromString(b"".join(each.wire for each in group))
-        batches.append(assemble(data_type, request, source, (view for each in group for view in each.read_views())))
+        views = (view for each in group for view in each.read_views())
+        batches.append(assemble(data_type, request, source, views, ticket))
     return batches

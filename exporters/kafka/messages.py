@@ -1,0 +1,51 @@
+"""Makes messages of a request: for each partition as few as fit, each with many runs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...pipeline.batch import REQUEST_TYPES, Batch, DataType
+from ...pipeline.batching import halves
+from ...pipeline.codec import encode_json
+from ...pipeline.kafka import Encoding
+from ...pipeline.partition import items, partition
+
+ANY_PARTITION = -1
+
+
+class Message(NamedTuple):
+    partition: int
+    value: bytes
+
+
+def partition_of(trace: bytes, partitions: int) -> int:
+    """As the Collector chooses: FNV-1a of the id in hex, read as a signed number."""
+    if not any(trace):
+        return ANY_PARTITION
+    digest = 0x811C9DC5
+    for byte in trace.hex().encode():
+        digest = (digest ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return min(digest, 2**32 - digest) % partitions
+
+
+def messages(data_type: DataType, wire: bytes, partitions: int | None, encoding: Encoding, limit: int) -> list[Message]:
+    """With no number of `partitions`, any will do. Only a message of one item may be over the limit."""
+    parts = _by_trace(data_type, wire, partitions) if partitions else {ANY_PARTITION: wire}
+    return [Message(at, value) for at, part in parts.items() for value in _fitted(data_type, part, encoding, limit)]
+
+
+def _by_trace(data_type: DataType, wire: bytes, partitions: int) -> dict[int, bytes]:
+    batch = Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire)
+    traces = [item.trace_id for item in items(batch)]
+    places = {trace: partition_of(trace, partitions) for trace in set(traces)}
+    if len(chosen := set(places.values())) == 1:
+        return {chosen.pop(): wire}
+    return {at: part.wire for at, part in partition(batch, [places[trace] for trace in traces]).items()}
+
+
+def _fitted(data_type: DataType, wire: bytes, encoding: Encoding, limit: int) -> Iterator[bytes]:
+    value = encode_json(REQUEST_TYPES[data_type].FromString(wire)) if encoding == "otlp_json" else wire
+    if len(value) > limit and (parts := halves(data_type, wire)):
+        for part in parts:
+            yield from _fitted(data_type, part, encoding, limit)
+    else:
+        yield value

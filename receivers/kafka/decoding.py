@@ -1,0 +1,37 @@
+"""Makes one request of many messages."""
+
+from collections.abc import Iterator, Sequence
+
+from google.protobuf import message
+from google.protobuf.empty_pb2 import Empty
+
+from ...pipeline.batch import DataType, Request
+from ...pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf
+from ...pipeline.codec.parts import PART_BYTES, split
+from ...pipeline.kafka import Encoding
+
+_RESOURCES = b"\n"  # the tag of a request's only field
+
+
+def requests(
+    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: Damage
+) -> Iterator[tuple[Request, bytes | None]]:
+    """Each with its protobuf, if that is at hand. Raises DecodeError if any of the messages is not OTLP."""
+    if encoding == "otlp_json":
+        parts = (part for value in values for part in split(data_type, value, True, damage))
+        values = [decode_json(data_type, part, damage).SerializeToString() for part in parts]
+    elif not all(map(_is_whole, values)):
+        raise DecodeError(f"not an OTLP {data_type} request in protobuf")
+    wire = b"".join(values)  # protobuf reads requests laid end to end as one
+    for part in split(data_type, wire, False, damage) if len(wire) > PART_BYTES else [wire]:
+        request = decode_protobuf(data_type, part, damage)
+        yield request, None if damage.altered else part
+
+
+def _is_whole(value: bytes) -> bool:
+    """A message that was cut short would swallow the start of the next."""
+    try:
+        Empty.FromString(value)
+    except message.DecodeError:
+        return False
+    return value[:1] in (b"", _RESOURCES)

@@ -134,3 +134,13 @@ def update_from(table: str, columns: Sequence[str], source: str) -> str:
     key, *changed = columns
     values = ", ".join(f"{column} = {source}.{column}" for column in changed)
     return f"UPDATE {table} SET {values} FROM {source} WHERE {table}.{key} = {source}.{key}"
+
+
+def greatest(rows: Sequence[Row], key_width: int, ranked_width: int) -> list[Row]:
+    """For `Database.upsert`: of the rows that begin with the same key, that whose next columns are greatest."""
+    best: dict[Row, Row] = {}
+    for row in rows:
+        rival = best.setdefault(key := tuple(row[:key_width]), row)
+        if tuple(row[key_width:][:ranked_width]) > tuple(rival[key_width:][:ranked_width]):
+            best[key] = row
+    return list(best.values())

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from ..pipeline.model import Message
 from . import codec
 from .bodies import value_key
+from .clauses import row_of
 from .codec import Detail, Reference, pack, text, to_json, to_msgpack
-from .database import Database, Row
+from .database import Database, Row, greatest
 
 if TYPE_CHECKING:
     from ..pipeline.view import View
@@ -23,11 +24,13 @@ _SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if togethe
 _PACK_FROM = 1024
 
 _KEY = ("run", "span", "event")
+_RANKED = ("end_ns", "tokens", "digest")
 _REPLACED = (
-    *("end_ns", "tokens", "digest", "start_ns", "parent", "own_id", "name", "kind", "failed", "service", "scope"),
+    *_RANKED,
+    *("start_ns", "parent", "own_id", "name", "kind", "failed", "service", "scope"),
     *("resource", "outline", "attributes", "detail", "key_mark"),
 )
-_NEW, _OLD = (f"({table}.end_ns, {table}.tokens, {table}.digest)" for table in ("excluded", "spans"))
+_NEW, _OLD = (row_of("excluded", _RANKED), row_of("spans", _RANKED))
 # Signals agree only under one key. A worker that takes a run over sends it all again, and so makes it its own.
 _REPLACE = f"""
     DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _REPLACED)}
@@ -71,7 +74,7 @@ class SpanRows:
         db.upsert("body_runs", ("body", "run"), list(dict.fromkeys(uses)), "body, run", "DO NOTHING")
         ids[b""] = 0
         whole, brief = _references(chain.from_iterable(messages.values()), ids)
-        rows: dict[tuple[int, str, int], Row] = {}
+        rows: list[Row] = []
         for run, view, resource, attributes, long, events, links in self._spans:
             step = view.step
             end, tokens, digest = step.precedence
@@ -106,9 +109,10 @@ class SpanRows:
                 pack(to_msgpack(detail), _PACK_FROM),
                 key_mark,
             )
-            if (rival := rows.setdefault(row[:3], row)) is not row and row[3:6] > tuple(rival[3:6]):
-                rows[row[:3]] = row
-        db.upsert("spans", _KEY + _REPLACED, list(rows.values()), ", ".join(_KEY), _REPLACE)
+            rows.append(row)
+        if len({row[1] for row in rows}) < len(rows):
+            rows = greatest(rows, len(_KEY), len(_RANKED))
+        db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
 
     def _set_apart(self, run: int, json: bytes) -> bytes:
         key = value_key(json)

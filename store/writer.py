@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..pipeline.model import Finding, Step
 from . import codec
-from .database import Database, Row
+from .clauses import row_of
+from .database import Database, Row, greatest
 from .ids import LATEST
 from .spans import SpanRows
 from .summary import Summaries, in_groups
@@ -44,8 +45,8 @@ _RANKED = (
     *("fingerprint", "service", "version", "tool"),
 )
 _FINDING_COLUMNS = ("run", "id", *_RANKED, "span", "type", "rule")
-_OLD, _NEW = (", ".join(f"{table}.{column}" for column in _RANKED) for table in ("findings", "excluded"))
-_REVISE_FINDING = f"DO UPDATE SET ({', '.join(_RANKED)}) = ({_NEW}) WHERE ({_NEW}) > ({_OLD})"
+_NEW = row_of("excluded", _RANKED)
+_REVISE_FINDING = f"DO UPDATE SET ({', '.join(_RANKED)}) = {_NEW} WHERE {_NEW} > {row_of('findings', _RANKED)}"
 
 
 class Delivery(NamedTuple):
@@ -101,9 +102,7 @@ class Writer:
     def _write_findings(self, rows: list[Row]) -> None:
         if rows:
             self.db.lock("findings")  # so that one who follows them by `arrival` misses none
-            latest = {(row[0], row[1]): row for row in sorted(rows, key=list)}
-            in_order = [latest[key] for key in dict.fromkeys((row[0], row[1]) for row in rows)]
-            self.db.upsert("findings", _FINDING_COLUMNS, in_order, "run, id", _REVISE_FINDING)
+            self.db.upsert("findings", _FINDING_COLUMNS, greatest(rows, 2, len(_RANKED)), "run, id", _REVISE_FINDING)
 
     def _remember(self, deliveries: Sequence[Delivery], touched: list[tuple[str, int, int]], first_stamp: int) -> None:
         """The steps of the runs that nobody else has written to."""

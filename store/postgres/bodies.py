@@ -55,6 +55,6 @@ class PostgresBodies(Bodies):
 def _words(text: str) -> str | None:
     """Each once, with spaces between."""
     words = set(indexed(text).encode().translate(_SPACED).decode().split())
-    if len(text) > _LONGEST_WORD:
-        words = {word[:_LONGEST_WORD] for word in words} if max(map(len, words), default=0) > _LONGEST_WORD else words
+    if len(text) > _LONGEST_WORD and max(map(len, words), default=0) > _LONGEST_WORD:
+        words = {word[:_LONGEST_WORD] for word in words}
     return " ".join(words) or None

@@ -22,6 +22,8 @@ ENVIRONMENT = {
     "CAPYBARA_TLS_CERT": "cert.pem",
     "CAPYBARA_TLS_KEY": "key.pem",
     "CAPYBARA_TOKENS": "tokens.txt",
+    "KAFKA_BROKERS": "127.0.0.1:9092",
+    "KAFKA_PASSWORD": "password",
     "N": "5",
     "MAPPING": "{max_age: 1h}",
 }
@@ -35,6 +37,8 @@ def complaints(tmp_path, monkeypatch):
         monkeypatch.setenv(name, value)
 
     def of(text):
+        if "postgres" in text:
+            monkeypatch.setenv("CAPYBARA_DB", "postgresql://127.0.0.1/capybara")
         by_schema = [f"{error.json_path}: {error.message}" for error in SCHEMA.iter_errors(yaml.safe_load(text))]
         (tmp_path / "c.yaml").write_text(text)
         try:
@@ -92,6 +96,7 @@ def test_every_example_passes_both(complaints, text):
         "processors: {detect: {detectors: {rules: {define: [{name: a, when: shell}]}}}}",
         "processors: {normalise: {fields: {model: a.b}, kind: [{attr: a, equals: [true, 1], kind: LLM}]}}",
         "receivers: {otlp: {protocols: {grpc: }}}",
+        "receivers: {kafka: {brokers: 'a:1,b:2', session_timeout: 30s, traces: {topics: spans}, tls: }}",
         "{connectors: , service: {telemetry: {logs: {level: warn}, resource: {a: , b: 1}}}}",
     ],
 )
@@ -131,6 +136,7 @@ def piped(pipelines):
         "receivers: {otlp: {grpc: }}",
         "receivers: {otlp: {protocols: {http: {tls: {cert_file: a}}}}}",
         "receivers: {file: {include: []}}",
+        "receivers: {kafka: {broker: 'a:1'}}",
         "service: {extensions: [healthcheck]}",
         "service: {telemetry: {logs: {level: verbose}}}",
         piped("{}"),

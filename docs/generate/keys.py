@@ -82,7 +82,10 @@ class Tables:
 
 
 def _named(name: str) -> Model:
-    model: Model = pkgutil.resolve_name(f"capybara_collector.{name}")
+    try:
+        model: Model = pkgutil.resolve_name(f"capybara_collector.{name}")
+    except (ImportError, AttributeError) as error:
+        raise LookupError(f"a page asks for the keys of {name}, which is not there") from error
     return model
 
 

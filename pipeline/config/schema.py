@@ -117,8 +117,10 @@ class _Described(GenerateJsonSchema):
         return False
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> Schema:
-        """A choice that is respelled before it is checked may be written in any letter case."""
+        """Where a value is respelled before it is checked, a list may be one item, and a choice in any letter case."""
         result = super().function_before_schema(schema)
+        if result.get("type") == "array":
+            return {"anyOf": [result, result["items"]]}
         choices = [c for each in result.get("anyOf", [result]) for c in each.get("enum", ()) if isinstance(c, str)]
         if not choices:
             return result

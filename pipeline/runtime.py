@@ -1,9 +1,25 @@
-"""Tunes the interpreter for work on many objects that form no cycles."""
+"""Tunes the interpreter and the allocator for work on many objects that form no cycles."""
 
+import ctypes
 import gc
+
+_LIBC = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune() -> None:
     # A batch makes thousands of objects and no cycles. At the default rate, looking for them takes a sixth of the CPU.
     gc.freeze()
     gc.set_threshold(200_000, 20, 50)
+    if mallopt := getattr(_LIBC, "mallopt", None):
+        # Our threads take turns, and glibc would keep a heap for each. The next request reuses the last one's pages.
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 24 * 2**20)
+
+
+def release_memory() -> None:
+    gc.collect()
+    # glibc keeps what was freed, so that use would never seem to fall.
+    if trim := getattr(_LIBC, "malloc_trim", None):
+        trim(0)

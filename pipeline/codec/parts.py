@@ -12,7 +12,7 @@ from .damage import Damage, DecodeError, TooLargeError
 
 MAX_ITEMS = 200_000  # in a request, with its resources and scopes
 MAX_ITEM_BYTES = 16 * 2**20
-PART_BYTES = 4 * 2**20
+PART_BYTES = 2 * 2**20
 PART_ITEMS = 8192
 
 _SMALL = 256 * 2**10  # too small to be worth a look

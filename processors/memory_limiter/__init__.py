@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from ...pipeline.batch import Batch
 from ...pipeline.component import Processor
 from ...pipeline.errors import RetryableError
+from ...pipeline.runtime import release_memory
 from ...pipeline.settings import Duration, Settings
 from . import memory
 
@@ -75,5 +76,5 @@ class MemoryLimiter(Processor[MemoryLimiterSettings]):
         if self._used > self._hard:
             pause = self.settings.min_gc_interval_when_hard_limited
         if self._used > self._soft and now - self._released >= pause:
-            memory.release()
+            release_memory()
             self._released, self._used = now, memory.in_use()

@@ -1,7 +1,5 @@
 """How much memory there is, and how much of it this process holds."""
 
-import ctypes
-import gc
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,10 +25,3 @@ def in_use() -> int:
     """Without the pages of files, which the system can take back."""
     info = psutil.Process().memory_info()
     return int(info.rss - getattr(info, "shared", 0))
-
-
-def release() -> None:
-    gc.collect()
-    # glibc keeps what was freed, so that use would never seem to fall.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -76,7 +76,7 @@ class Database(ABC):
 
     @abstractmethod
     def upsert(self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str, action: str) -> list[Any]:
-        """`action` follows `ON CONFLICT (key)`, and may return rows. No two of `rows` may have the same key."""
+        """`action` follows `ON CONFLICT (key)`, and may return rows. If it updates, no two rows may share a key."""
 
     @abstractmethod
     def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:

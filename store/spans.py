@@ -71,7 +71,7 @@ class SpanRows:
         ids = db.bodies.store(bodies, values)
         uses = [(ids[message.body.key], run) for run, each in messages.items() for message in each]
         uses += [(ids[key], run) for run, each in self._values.items() for key in each]
-        db.upsert("body_runs", ("body", "run"), list(dict.fromkeys(uses)), "body, run", "DO NOTHING")
+        db.upsert("body_runs", ("body", "run"), uses, "body, run", "DO NOTHING")
         ids[b""] = 0
         whole, brief = _references(chain.from_iterable(messages.values()), ids)
         rows: list[Row] = []

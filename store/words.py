@@ -11,6 +11,15 @@ def words_of(text: str) -> list[str]:
     return re.findall(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]", text.lower())
 
 
+def has_words(text: str, words: list[str]) -> bool:
+    """What an index answers: whether it has them all, in any order, the last cut short."""
+    lowered = indexed(text).lower()
+    if not all(word in lowered for word in words):
+        return False
+    own = set(words_of(lowered))
+    return own.issuperset(words[:-1]) and any(word.startswith(words[-1]) for word in own)
+
+
 def unescaped(text: str) -> str:
     """JSON as it reads: an escaped line break would stick to the next word, and an escaped letter split its own."""
     if "\\" in text and text[0] in '{["':

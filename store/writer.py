@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ..pipeline.view import View
 
 _RUNS_PER_REFRESH = 1024
-_STEPS_KEPT = 8192
+_STEPS_KEPT = 10_000
 _LONGEST_OWN_ID = 512  # characters, which PostgreSQL's index can hold whatever they are
 
 # A summary is due at once when a root comes, else shortly. It waits longer the more spans it took last time, so
@@ -55,19 +55,15 @@ class Delivery(NamedTuple):
     findings: Sequence[Finding] = ()
 
 
-class _Written(NamedTuple):
-    """All the steps of a run, for as long as its row has this stamp."""
-
-    stamp: int
-    steps: list[Step]
-
-
 class Writer:
     """Its methods raise StoreError while the store is locked, full, failing or out of reach, and write nothing."""
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self._written: dict[int, _Written] = {}  # of runs not summarised yet, to save reading them back
+        # To save reading them back: the stamp and steps of runs that are not summarised yet, and their weight.
+        self._written: dict[int, tuple[int, list[Step]]] = {}
+        self._kept = 0
+        self._last_run = 0  # that `refresh` has to reach, while it goes through everything
 
     def write(self, deliveries: Sequence[Delivery], key_mark: int = 0) -> None:
         """All or nothing, and on disk when it returns. Writing the same again changes nothing.
@@ -88,15 +84,23 @@ class Writer:
 
     def refresh(self, everything: bool = False) -> bool:
         """Summarise some of the stale runs that are due, or of all. True if that left some for another call."""
-        db, due = self.db, [2**62 if everything else _now_ms()]
-        stale = "SELECT id, received, stamp FROM runs WHERE due_ms <= ? ORDER BY due_ms LIMIT"
-        if not db.execute(f"{stale} 1", due):
+        if not everything:
+            return self._summarise("due_ms <= ?", _now_ms())
+        # Not the runs that other writers add meanwhile, or this might never end.
+        self._last_run = self._last_run or self.db.value("SELECT COALESCE(MAX(id), 0) FROM runs")
+        if not (more := self._summarise("due_ms IS NOT NULL AND +id <= ?", self._last_run)):
+            self._last_run = 0
+        return more
+
+    def _summarise(self, condition: str, bound: int) -> bool:
+        db, stale = self.db, f"SELECT id, received, stamp FROM runs WHERE {condition} ORDER BY due_ms LIMIT"
+        if not db.execute(f"{stale} 1", [bound]):
             return False
         with db.transaction():
-            claimed = db.execute(f"{stale} {_RUNS_PER_REFRESH} {db.claiming}", due)
+            claimed = db.execute(f"{stale} {_RUNS_PER_REFRESH} {db.claiming}", [bound])
             if keys := next(in_groups((key, size) for key, size, _ in claimed), []):
-                written = ((key, stamp, self._written.pop(key, None)) for key, _, stamp in claimed[: len(keys)])
-                Summaries(db, keys, {key: w.steps for key, stamp, w in written if w and w.stamp == stamp}).write()
+                known = {key: steps for key, _, stamp in claimed[: len(keys)] if (steps := self._take(key, stamp))}
+                Summaries(db, keys, known).write()
         return len(keys) < len(claimed) or len(keys) == _RUNS_PER_REFRESH
 
     def _write_findings(self, rows: list[Row]) -> None:
@@ -108,16 +112,24 @@ class Writer:
         """The steps of the runs that nobody else has written to."""
         whole: dict[str, list[Step]] = {}
         for trace, key, stamp in touched:
-            before = self._written.pop(key, None)
-            if stamp == first_stamp or (before and before.stamp + 1 == stamp):
-                whole[trace] = before.steps if before and stamp != first_stamp else []
-                self._written[key] = _Written(stamp, whole[trace])
+            if (steps := self._take(key, stamp - 1)) or stamp == first_stamp:
+                whole[trace] = steps
+                self._written[key] = stamp, steps
         for delivery in deliveries:
             for view in delivery.views:
-                if (steps := whole.get(view.trace)) is not None:
-                    steps.append(view.step)
-        if sum([1 + len(each.steps) for each in self._written.values()]) > _STEPS_KEPT:
-            self._written.clear()
+                if view.trace in whole:
+                    whole[view.trace].append(view.step)
+        self._kept += len(whole) + sum(map(len, whole.values()))
+        if self._kept > _STEPS_KEPT:
+            self._written, self._kept = {}, 0
+
+    def _take(self, key: int, stamp: int) -> list[Step]:
+        """All the steps of the run at this stamp, or none."""
+        if key not in self._written:
+            return []
+        known_at, steps = self._written.pop(key)
+        self._kept -= 1 + len(steps)
+        return steps if known_at == stamp else []
 
 
 def _run_rows(deliveries: Sequence[Delivery], stamp: int) -> list[Row]:

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -94,7 +93,8 @@ def _postgres_server():
 def postgres(_postgres_server):
     """The running server. A test may `stop` and `start` it."""
     _postgres_server.start()
-    return _postgres_server
+    yield _postgres_server
+    _postgres_server.start()
 
 
 @pytest.fixture
@@ -103,21 +103,36 @@ def dsn(postgres):
     return postgres.create_database()
 
 
-@contextmanager
-def chosen(request):
-    """Makes CAPYBARA_DB an empty database, if the fixture's parameter is `postgres`."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param == "postgres":
-            (server := request.getfixturevalue("_postgres_server")).start()
-            patch.setenv("CAPYBARA_DB", server.create_database())
-        yield
+def _url_for(request):
+    """What CAPYBARA_DB should be, for a fixture whose parameter is one of DATABASES."""
+    if request.param == "sqlite":
+        return ""
+    (server := request.getfixturevalue("_postgres_server")).start()
+    return server.create_database()
 
 
 @pytest.fixture(params=DATABASES)
-def database(request):
+def database(request, monkeypatch):
     """Runs a test on both. Commands and `stored.fill` use the one that it names."""
-    with chosen(request):
-        yield request.param
+    monkeypatch.setenv("CAPYBARA_DB", _url_for(request))
+    return request.param
+
+
+@pytest.fixture(scope="module", params=DATABASES)
+def _filled_once(request, tmp_path_factory):
+    folder, url = tmp_path_factory.mktemp("filled"), _url_for(request)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPYBARA_DB", url)
+        request.module.fill_folder(folder)
+    return folder, url
+
+
+@pytest.fixture
+def filled(_filled_once, monkeypatch):
+    """Runs a test on both, in a folder whose store the module's `fill_folder` has filled, once for all its tests."""
+    folder, url = _filled_once
+    monkeypatch.setenv("CAPYBARA_DB", url)
+    return folder
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def finding(span="answer", trace="t", type="improvised", summary="answered after
 def sql(store, query):
     """Through a connection of the user's own."""
     if isinstance(store, Path):
-        with closing(sqlite3.connect(store)) as db:
+        with closing(sqlite3.connect(store, isolation_level=None)) as db:
             return db.execute(query).fetchall()
     with psycopg.connect(store.secret, options="-c search_path=capybara") as db:
         cursor = db.execute(query)

@@ -12,7 +12,7 @@ from capybara_collector.store.reader import read_store
 from tests.captures import captures
 from tests.corpus import FOLDERS, requests_of
 from tests.harness import pass_through
-from tests.otlp import improvising_run, root, tool, traces
+from tests.otlp import calls, improvising_run, llm, returns, root, says, tool, traces
 from tests.process import Capybara, cli, cli_json, wait_for
 from tests.stored import finding, write
 
@@ -118,3 +118,27 @@ def test_a_deleted_rules_findings_go_only_when_a_file_says_which_rules_there_are
     assert cli_json("analyse", cwd=tmp_path)["withdrawn"] == 0
     assert cli_json("analyse", "-c", configured(tmp_path, {}), cwd=tmp_path)["withdrawn"] == 1
     assert types(tmp_path) == ["unfaithful"]
+
+
+@pytest.mark.parametrize("redact", [None, {"content": "drop"}], ids=["masked", "no-content"])
+def test_signals_under_other_workers_keys_make_no_false_finding(tmp_path, redact):
+    def work(worker, *spans):
+        processors = {"normalise": None, "redact": redact, "detect": None}
+        pass_through(tmp_path / worker, [traces(*spans)], processors, {"sqlite": {"path": tmp_path / "capybara.db"}})
+
+    def sound_run(trace):
+        question, call = says("user", "Price?"), calls("get_price", {"key": TOKEN})
+        result = {"price": 212.65, "key": TOKEN}
+        return [
+            llm("ask", [question], call, trace=trace, at=1),
+            tool("get_price", {"key": TOKEN}, result, trace=trace, at=2),
+            llm("answer", [question, call, returns(result)], "It is $212.65.", trace=trace, at=3),
+            root(trace=trace),
+        ]
+
+    work("a", *sound_run("whole"), *sound_run("taken-over")[:2], *sound_run("late")[:2])
+    work("b", *sound_run("taken-over"), sound_run("late")[2])
+    before = found(tmp_path)
+    assert {each[0] for each in before} == {"secret_leak"}
+    report = cli_json("analyse", "-c", configured(tmp_path, {}), cwd=tmp_path)
+    assert (report["runs"], report["left"], found(tmp_path)) == (2, 1, before)

@@ -1,9 +1,5 @@
 """The `cost` and `coverage` commands."""
 
-import shutil
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 from capybara_collector.processors.normalise.rules import built_in
@@ -11,17 +7,15 @@ from capybara_collector.store.coverage import DECLARING_KEYS
 from tests.harness import pass_through
 from tests.otlp import llm, root, span, tool, traces
 from tests.process import cli, cli_json
-from tests.stored import fill
+from tests.stored import exporter_of, fill, sql, store_in
 
 DAY = 86_400
 CACHED = {"gen_ai.usage.cache_read.input_tokens": 400_000, "gen_ai.usage.cache_write.input_tokens": 100_000}
 RATES = {"models": {"big": {"input": 10, "output": 50, "cache_read": 1, "cache_write": 20}}}
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def fill_folder(folder):
     """The first call is at 14:13 UTC on 21 September 2026, and costs $5 + $0.40 + $2 + $5."""
-    folder = tmp_path_factory.mktemp("cost")
     session = traces(
         root(took=2 * DAY),
         llm("first", [], "a", model="big", tokens=(1_000_000, 100_000), extra=CACHED),
@@ -35,60 +29,59 @@ def folder(tmp_path_factory):
         span("chain", {"openinference.span.kind": "CHAIN", "metadata": "{}"}, trace="u", parent="odd"),
         service="lab",
     )
-    store = {"sqlite": {"path": str(folder / "capybara.db")}}
-    pass_through(folder, [session, other], {"normalise": {}, "price": RATES}, store)
-    return folder
+    pass_through(folder, [session, other], {"normalise": {}, "price": RATES}, exporter_of(store_in(folder)))
 
 
-def test_the_cost_is_split_by_cause_and_a_partial_sum_is_not_the_cost(folder):
-    report = cli_json("cost", "--by", "service", cwd=folder)
+def test_the_cost_is_split_by_cause_and_a_partial_sum_is_not_the_cost(filled):
+    report = cli_json("cost", "--by", "service", cwd=filled)
     shop, lab = report["by"]["service"]
     parts = [shop[f"{part}_usd"] for part in ("cost", "input", "cache_read", "cache_write", "output", "subagent")]
     assert parts == pytest.approx([13.4, 6, 0.4, 2, 5, 1])
     assert (lab["cost_usd"], report["total"]["cost_usd"], report["total"]["unpriced_calls"]) == (None, None, 1)
-    text = cli("cost", cwd=folder).stdout
+    text = cli("cost", cwd=filled).stdout
     assert text.startswith("≥$13.40 for 3 calls in 2 runs")
     assert "1 unpriced call (unheard-of)" in text
 
 
 @pytest.mark.parametrize(("zone", "days"), [("UTC0", ["21", "22"]), ("AAA-12", ["22", "23"])])
-def test_a_call_counts_on_its_own_local_day(folder, zone, days):
-    rows = cli_json("cost", "--by", "day,model", "--model", "BIG", cwd=folder, env={"TZ": zone})["by"]["day,model"]
+def test_a_call_counts_on_its_own_local_day(filled, zone, days):
+    rows = cli_json("cost", "--by", "day,model", "--model", "BIG", cwd=filled, env={"TZ": zone})["by"]["day,model"]
     assert [row["day"] for row in rows] == [f"2026-09-{day}" for day in days]
 
 
-def test_since_chooses_calls_and_not_runs(folder):
-    assert cli_json("cost", "--since", "2026-09-22T00:00Z", cwd=folder)["total"]["cost_usd"] == pytest.approx(1)
+def test_since_chooses_calls_and_not_runs(filled):
+    assert cli_json("cost", "--since", "2026-09-22T00:00Z", cwd=filled)["total"]["cost_usd"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("refresh", [True, False])
-def test_since_is_exact_to_the_second(tmp_path, refresh):
+def test_since_is_exact_to_the_second(tmp_path, database, refresh):
     calls = [llm(f"call{n}", [], "a", at=at) for n, at in enumerate([0, 30, 60, 3600])]
     fill(tmp_path, traces(root(took=DAY), *calls), refresh=refresh)
     assert cli_json("cost", "--since", "2026-09-21T14:13:40Z", cwd=tmp_path)["total"]["calls"] == 3
 
 
-def test_a_stale_run_is_exact(folder, tmp_path):
-    shutil.copy(folder / "capybara.db", tmp_path)
-    with closing(sqlite3.connect(tmp_path / "capybara.db")) as db:
-        db.executescript("UPDATE runs SET due_ms = 1 WHERE id = 1; UPDATE calls SET cost_usd = 99 WHERE run = 1")
-        db.executescript("UPDATE spending SET priced_usd = 99 WHERE run = 1")
-    assert cli_json("cost", cwd=tmp_path) == cli_json("cost", cwd=folder)
+def test_a_stale_run_is_exact(tmp_path, database):
+    fill_folder(tmp_path)
+    settled = cli_json("cost", cwd=tmp_path)
+    sql(store := store_in(tmp_path), "UPDATE runs SET due_ms = 1 WHERE id = 1")
+    sql(store, "UPDATE calls SET cost_usd = 99 WHERE run = 1")
+    assert sql(store, "UPDATE spending SET priced_usd = 99 WHERE run = 1 RETURNING 1")
+    assert cli_json("cost", cwd=tmp_path) == settled
 
 
-def test_an_unknown_grouping_is_refused(folder):
-    done = cli("cost", "--by", "colour", cwd=folder)
+def test_an_unknown_grouping_is_refused(filled):
+    done = cli("cost", "--by", "colour", cwd=filled)
     assert done.returncode == 2
     assert "expected day, model, project, service, run" in done.stderr
 
 
-def test_coverage_names_what_was_not_understood(folder):
-    report = cli_json("coverage", cwd=folder)
+def test_coverage_names_what_was_not_understood(filled):
+    report = cli_json("coverage", cwd=filled)
     assert (report["typed"], report["spans"]) == (6, 8)
     assert [(each["namespace"], each["keys"]) for each in report["unmapped"]] == [
         ("acme", ["acme.prompt", "acme.step"])
     ]
-    assert "mapping.toml" in cli("coverage", cwd=folder).stdout
+    assert "mapping.toml" in cli("coverage", cwd=filled).stdout
 
 
 def test_coverage_knows_every_key_that_declares_a_kind():

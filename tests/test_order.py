@@ -12,6 +12,7 @@ from capybara_collector.store.reader import RunFilter, read_store
 from tests.captures import captures
 from tests.corpus import FOLDERS, detect_settings, requests_of
 from tests.harness import pass_through
+from tests.stored import exporter_of
 
 PLAIN = [folder for folder in FOLDERS if not detect_settings(folder)]
 SOURCES = {
@@ -48,21 +49,20 @@ def batched(requests, size):
     yield from (batch for batch, _ in open_batches.values())
 
 
-def stored(folder, sessions, detect):
-    path = folder / "capybara.db"
+def stored(folder, store, sessions, detect):
     processors = {"normalise": None, "price": None, "redact": None, "detect": detect}
     for requests in sessions:
-        pass_through(folder, requests, processors, {"sqlite": {"path": str(path)}})
-    with read_store(path) as store:
-        runs = {run.trace: replace(run, key=0) for run in store.runs(RunFilter(everything=True))}
-        return runs, {finding.id: replace(finding, run_key=0) for finding in store.findings()}
+        pass_through(folder, requests, processors, exporter_of(store))
+    with read_store(store) as reader:
+        runs = {run.trace: replace(run, key=0) for run in reader.runs(RunFilter(everything=True))}
+        return runs, {finding.id: replace(finding, run_key=0) for finding in reader.findings()}
 
 
 @pytest.mark.parametrize("source", SOURCES)
-def test_order_batching_duplicates_and_restarts_change_nothing(source, tmp_path):
+def test_order_batching_duplicates_and_restarts_change_nothing(source, tmp_path, new_store):
     read, detect = SOURCES[source]
     pieces = list(singles(read()))
-    runs, findings = stored(tmp_path / "in-order", [batched(pieces, lambda: 10_000)], detect)
+    runs, findings = stored(tmp_path / "in-order", new_store(), [batched(pieces, lambda: 10_000)], detect)
     assert findings
     for seed, restarts in enumerate((0, 1, 3)):
         chance = random.Random(seed)
@@ -72,6 +72,6 @@ def test_order_batching_duplicates_and_restarts_change_nothing(source, tmp_path)
         cuts = [0, *sorted(chance.sample(range(len(shuffled)), restarts)), len(shuffled)]
         sizes = partial(chance.randint, 1, 200)
         sessions = [batched(shuffled[start:end], sizes) for start, end in pairwise(cuts)]
-        other_runs, other_findings = stored(tmp_path / str(seed), sessions, detect)
+        other_runs, other_findings = stored(tmp_path / str(seed), new_store(), sessions, detect)
         assert other_findings == findings
         assert other_runs == runs

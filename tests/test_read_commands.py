@@ -13,15 +13,13 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.store.reader import RunFilter, read_store
 from tests.otlp import calls, improvising_run, llm, returns, root, says, span, span_id, trace_id, traces
 from tests.process import cli, cli_json
-from tests.stored import PRICED, fill, finding, views_of, write
+from tests.stored import PRICED, fill, finding, store_in, views_of, write
 
 HOSTILE = "[/red] \x1b]0;title\x07 \x9b2J \u202eevil\r\nnext 日本語"
 IMPROVISED, MIXED = trace_id("t").hex(), trace_id("mixed").hex()
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
+def fill_folder(folder):
     question, call = says("user", HOSTILE), calls("lookup", {"city": "Oslo"})
     mixed = [
         llm("ask", [question], call, trace="mixed", at=11, tokens=(100_000, 10), model="gpt-4o"),
@@ -31,11 +29,10 @@ def folder(tmp_path_factory):
     plain = span("GET /health", trace="http", parent=None, at=20)
     found = [finding(evidence=(span_id("get_price").hex(),)), finding("ask", "mixed", "odd", HOSTILE)]
     fill(folder, traces(*improvising_run(), plain), traces(*mixed, service="weather"), findings=found)
-    return folder
 
 
-def test_runs_are_listed_newest_first_with_their_totals(folder):
-    mixed, improvised = cli_json("runs", cwd=folder)
+def test_runs_are_listed_newest_first_with_their_totals(filled):
+    mixed, improvised = cli_json("runs", cwd=filled)
     assert improvised.items() >= {
         "id": IMPROVISED,
         "label": "What does ACME trade at?",
@@ -50,8 +47,8 @@ def test_runs_are_listed_newest_first_with_their_totals(folder):
         "findings": ["improvised"],
     }.items()  # fmt: skip
     assert (mixed["cost_usd"], mixed["unpriced_calls"], mixed["model"]) == (None, 1, "gpt-4o")
-    assert "≥$0.25" in cli("runs", cwd=folder).stdout
-    assert cli_json("runs", "--all", "--limit", 1, cwd=folder)[0]["label"] == "GET /health"
+    assert "≥$0.25" in cli("runs", cwd=filled).stdout
+    assert cli_json("runs", "--all", "--limit", 1, cwd=filled)[0]["label"] == "GET /health"
 
 
 @pytest.mark.parametrize(
@@ -68,20 +65,20 @@ def test_runs_are_listed_newest_first_with_their_totals(folder):
         ("--since 2026-09-21T14:30:05Z", [MIXED]),
     ],
 )
-def test_filters(folder, flags, expected):
-    assert [run["id"] for run in cli_json("runs", *flags.split(), cwd=folder)] == expected
+def test_filters(filled, flags, expected):
+    assert [run["id"] for run in cli_json("runs", *flags.split(), cwd=filled)] == expected
 
 
 @pytest.mark.parametrize("words", ["runs --since soon", "show nothing", "findings %", "show \udcff"])
-def test_bad_input_is_explained(folder, words):
-    done = cli(*words.split(), cwd=folder)
+def test_bad_input_is_explained(filled, words):
+    done = cli(*words.split(), cwd=filled)
     assert done.returncode == 2
     assert done.stderr
     assert "Traceback" not in done.stderr
 
 
-def test_show_puts_the_failure_beside_the_answer(folder):
-    text = cli("show", IMPROVISED[:6].upper(), cwd=folder).stdout
+def test_show_puts_the_failure_beside_the_answer(filled):
+    text = cli("show", IMPROVISED[:6].upper(), cwd=filled).stdout
     for expected in (
         "What does ACME",
         "$212.65",
@@ -92,8 +89,8 @@ def test_show_puts_the_failure_beside_the_answer(folder):
         assert expected in text
 
 
-def test_show_json_has_messages_and_stand_ins(folder):
-    shown = cli_json("show", "latest", cwd=folder)
+def test_show_json_has_messages_and_stand_ins(filled):
+    shown = cli_json("show", "latest", cwd=filled)
     assert (shown["id"], shown["final_answer"], shown["tools"]) == (MIXED, HOSTILE, ["lookup"])
     ask, answer = shown["tree"][0]["children"]
     (stand_in,) = ask["children"]
@@ -102,19 +99,19 @@ def test_show_json_has_messages_and_stand_ins(folder):
     assert [message["role"] for message in answer["inputs"]] == ["user", "call", "result"]
 
 
-def test_findings_of_one_run(folder):
-    (found,) = cli_json("findings", IMPROVISED, cwd=folder)
+def test_findings_of_one_run(filled):
+    (found,) = cli_json("findings", IMPROVISED, cwd=filled)
     assert (found["run"], found["span"], found["type"]) == (IMPROVISED, span_id("answer").hex(), "improvised")
     assert (found["evidence"], found["fingerprint"]) == ([span_id("get_price").hex()], finding().fingerprint)
-    assert "1 more finding;" in cli("findings", "--limit", 1, cwd=folder).stderr
+    assert "1 more finding;" in cli("findings", "--limit", 1, cwd=filled).stderr
 
 
 @pytest.mark.parametrize("words", ["runs", "findings", "show latest"])
-def test_trace_text_stays_text_and_fits(folder, words):
-    lines = cli(*words.split(), cwd=folder, env={"COLUMNS": 80}).stdout.split("\n")
+def test_trace_text_stays_text_and_fits(filled, words):
+    lines = cli(*words.split(), cwd=filled, env={"COLUMNS": 80}).stdout.split("\n")
     assert any("[/red]" in line for line in lines)
     assert all(line.isprintable() and cell_len(line) <= 80 for line in lines)
-    assert cli(*words.split(), "--json", cwd=folder).stdout.strip().isprintable()
+    assert cli(*words.split(), "--json", cwd=filled).stdout.strip().isprintable()
 
 
 def test_dropped_content_is_said_so(tmp_path):
@@ -132,13 +129,13 @@ def test_a_very_deep_tree_is_shown_whole(tmp_path):
     assert f"[{depth}] s{depth - 1}" in cli("show", "latest", cwd=tmp_path).stdout
 
 
-def test_own_ids_are_used_for_files_only(tmp_path):
+def test_own_ids_are_used_for_files_only(tmp_path, database):
     views = views_of(tmp_path, traces(*improvising_run()))
     for view in views:
         view.own_run_id, view.step.own_id = "my run", f"own-{view.step.name}"
-    write(tmp_path / "capybara.db", views, [finding(evidence=(span_id("ask").hex(),))])
+    write(store_in(tmp_path), views, [finding(evidence=(span_id("ask").hex(),))])
     assert cli_json("runs", cwd=tmp_path)[0]["id"] == IMPROVISED
-    write(tmp_path / "capybara.db", views, source="file")
+    write(store_in(tmp_path), views, source="file")
     (found,) = cli_json("findings", "my run", cwd=tmp_path)
     assert (found["run"], found["span"], found["evidence"]) == ("my run", "own-answer", ["own-ask"])
 
@@ -163,21 +160,22 @@ def test_every_printed_id_can_be_pasted_back(tmp_path_factory):
     check()
 
 
-def test_an_ambiguous_prefix_lists_the_candidates(tmp_path):
+def test_an_ambiguous_prefix_lists_the_candidates(tmp_path, database):
     views = views_of(tmp_path, traces(root(trace="a"), root(trace="b")))
     views[0].own_run_id, views[1].own_run_id = "run-1", "run-2"
-    write(tmp_path / "s.db", views, source="file")
-    with read_store(tmp_path / "s.db") as store, pytest.raises(CapybaraError, match=r"(?s)several.*run-1.*run-2"):
+    write(store_in(tmp_path), views, source="file")
+    with read_store(store_in(tmp_path)) as store, pytest.raises(CapybaraError, match=r"(?s)several.*run-1.*run-2"):
         store.resolve("run-")
 
 
 def test_read_commands_import_nothing_heavy():
     script = "import sys; from capybara_collector.cli import findings, runs, show; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {name.partition(".")[0] for name in modules} & {"google", "pydantic", "grpc", "aiohttp", "opentelemetry"}
+    heavy = {"google", "pydantic", "grpc", "aiohttp", "opentelemetry", "psycopg"}
+    assert not {name.partition(".")[0] for name in modules} & heavy
 
 
-def test_absurd_figures_and_times_break_no_command(tmp_path):
+def test_absurd_figures_and_times_break_no_command(tmp_path, database):
     spans = [root(), span("a", parent="b"), span("b", parent="a"), span("", {"gen_ai.operation.name": "execute_tool"})]
     for i, figure in enumerate([1.7e308, 1.7e308, float("inf"), float("nan"), -(2**63) + 1, 2**63 - 1, "9" * 40]):
         extra = {"gen_ai.usage.cost": figure, "llm.cost.total": figure}

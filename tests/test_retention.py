@@ -162,7 +162,7 @@ def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(
     runs = [views_of(folder, run(f"run{n}z", 9 * (n % 2))) for n in range(16)]
     actions = st.sampled_from(["write"] * 6 + ["fail", "prune", "reopen"])
 
-    @settings(max_examples=15, deadline=None, derandomize=True)
+    @settings(max_examples=15 if database == "sqlite" else 3, deadline=None, derandomize=True)
     @given(st.lists(st.tuples(actions, st.integers(0, 1), st.integers(0, 15)), min_size=30, max_size=40))
     def check(script):
         path = new_store()

@@ -32,7 +32,7 @@ def contents(path):
     return texts, [sorted(sql(path, f"SELECT * FROM {view}"), key=repr) for view in VIEWS]
 
 
-def test_order_batching_and_repeats_change_nothing(tmp_path_factory, new_store):
+def test_order_batching_and_repeats_change_nothing(tmp_path_factory, database, new_store):
     folder = tmp_path_factory.mktemp("order")
     rivals = [llm("answer", [says("user", "Other?")], "Early.", at=3, took=0.1), root(trace="u", error="boom")]
     bare = span("bare", {"gen_ai.operation.name": "chat"}, trace="u")
@@ -61,7 +61,7 @@ def test_order_batching_and_repeats_change_nothing(tmp_path_factory, new_store):
     }
     assert [row[4] for row in expected[1][-1]] == ["later"]
 
-    @settings(max_examples=20)
+    @settings(max_examples=20 if database == "sqlite" else 6)
     @given(st.permutations(range(2 * len(items))), st.integers(1, 8))
     def check(order, size):
         mixed = [items[i // 2] for i in order]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ...pipeline.model import Body
 from ..bodies import COLUMNS, DELETE_UNUSED, body_row, read_bodies
 from ..database import Bodies, Database
-from ..words import indexed
+from ..words import has_words, indexed
 from .session import WORDS, locking
 
 _FIND = "SELECT key, id FROM bodies WHERE key IN {rows}"
@@ -43,12 +43,14 @@ class PostgresBodies(Bodies):
     def candidates(self, words: list[str]) -> Iterator[tuple[int, str, str]]:
         """In ever wider windows of ids, so that a common word is not looked up in the whole store."""
         query = " & ".join(f"'{word[:_LONGEST_WORD]}'" for word in words) + ":*"
+        is_exact = max(map(len, words)) < _LONGEST_WORD
         last, window = self._db.value("SELECT MAX(id) FROM bodies") or 0, _FIRST_WINDOW
         while last > 0:
             ids = sorted((id for (id,) in self._db.execute(_MATCHING, (query, last - window, last))), reverse=True)
             for start in range(0, len(ids), _READ_AT_ONCE):
-                found = read_bodies(self._db, ids[start : start + _READ_AT_ONCE])
-                yield from ((id, found[id].role, found[id].text or "") for id in sorted(found, reverse=True))
+                for id, body in sorted(read_bodies(self._db, ids[start : start + _READ_AT_ONCE]).items(), reverse=True):
+                    if body.text and (is_exact or has_words(body.text, words)):
+                        yield id, body.role, body.text
             last, window = last - window, window * 4
 
 

@@ -19,6 +19,7 @@ from .session import ROOMY, connect, locking, translated
 
 _PATIENCE = 10.0
 _ARRAYS = {int: "bigint[]", str: "text[]", bytes: "bytea[]"}
+_STAGING = f"WITH ({ROOMY}) ON COMMIT DELETE ROWS"
 _SAMPLED_PAGES = 128
 # A table's files do not shrink when rows are deleted, so this adds up the rows on some evenly spaced pages.
 _BYTES_IN = f"""
@@ -101,26 +102,36 @@ class Postgres(Database):
         if not rows:
             return []
         # Serial ids are drawn as the rows are staged, so they follow the order given and not that of the locks.
-        staged = self._stage(table, columns, rows, f"(LIKE {table} INCLUDING DEFAULTS INCLUDING STORAGE) {{}}")
+        staged = f"staged_{table}"
+        self._stage(staged, f"(LIKE {table} INCLUDING DEFAULTS INCLUDING STORAGE) {_STAGING}", columns, rows)
         return self.execute(f"INSERT INTO {table} SELECT * FROM {staged} ORDER BY {key} ON CONFLICT ({key}) {action}")
 
     def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        shape = f"{{}} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0"
-        self.execute(update_from(table, columns, self._stage(f"changed_{table}", columns, rows, shape)))
+        staged = f"changed_{table}"
+        self._stage(staged, f"{_STAGING} AS SELECT {', '.join(columns)} FROM {table} LIMIT 0", columns, rows)
+        self.execute(update_from(table, columns, staged))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._begun("READ COMMITTED"):
-            yield
-            self.execute("COMMIT")
+        try:
+            with self._begun("READ COMMITTED"):
+                yield
+                self.execute("COMMIT")
+        except BaseException:
+            self._db.close()  # The next starts afresh: the staging tables may be gone, or even the store.
+            raise
 
     def lock(self, table: str) -> None:
         self.execute(locking(table))
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        with self._begun("REPEATABLE READ"):
-            yield
+        staging = set(self._staging)
+        try:
+            with self._begun("REPEATABLE READ"):
+                yield
+        finally:
+            self._staging &= staging
 
     def data_version(self) -> object:
         return self.value("SELECT CAST(pg_current_snapshot() AS TEXT)")
@@ -133,34 +144,28 @@ class Postgres(Database):
         self._staging: set[str] = set()
 
     def _run(self, statement: str, values: Row) -> list[Any]:
-        try:
-            cursor = self._db.execute(_numbered(statement), values or None)
-        except psycopg.errors.UndefinedTable:
-            self._db.close()  # The store was dropped. Connecting again makes it anew, or says that there is none.
-            raise
+        cursor = self._db.execute(_numbered(statement), values or None)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
     @contextmanager
     def _begun(self, isolation: str) -> Iterator[None]:
         """Rolls back whatever was not committed."""
         self.execute(f"BEGIN ISOLATION LEVEL {isolation}")
-        self._in_transaction, staging = True, set(self._staging)
+        self._in_transaction = True
         try:
             yield
         finally:
             self._in_transaction = False
             if self._db.info.transaction_status != TransactionStatus.IDLE:
-                self._staging = staging
                 with suppress(StoreError), translated():  # A connection that is lost has rolled back.
                     self._db.rollback()
 
-    def _stage(self, name: str, columns: Sequence[str], rows: Sequence[Row], shape: str) -> str:
-        """Copies the rows to a temporary table, which lasts as long as the session, and gives its name."""
-        if (staged := f"staged_{name}") not in self._staging:
-            self.execute(f"CREATE TEMP TABLE {staged} {shape.format(f'WITH ({ROOMY}) ON COMMIT DELETE ROWS')}")
+    def _stage(self, staged: str, definition: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Copy the rows to a temporary table, which is kept for the next transaction."""
+        if staged not in self._staging:
+            self.execute(f"CREATE TEMP TABLE {staged} {definition}")
             self._staging.add(staged)
         self.load(staged, columns, rows)
-        return staged
 
 
 @lru_cache(256)

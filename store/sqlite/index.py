@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from .. import codec
-from ..words import indexed, words_of
+from ..words import has_words, indexed
 from .marks import Marks, read_marks
 
 PART_SIZE = 2**17
@@ -99,12 +99,7 @@ def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, 
 
 def _scan(db: sqlite3.Connection, ids: range, words: list[str]) -> Iterator[tuple[int, str, str]]:
     """What the index would find among these bodies."""
-    for id, role, text in _bodies(db, ids, "DESC"):
-        lowered = indexed(text).lower()
-        if all(word in lowered for word in words):
-            own = set(words_of(lowered))
-            if own.issuperset(words[:-1]) and any(word.startswith(words[-1]) for word in own):
-                yield id, role, text
+    return (body for body in _bodies(db, ids, "DESC") if has_words(body[2], words))
 
 
 def _weight(texts: Collection[str]) -> int:

@@ -45,6 +45,10 @@ Topics = Annotated[tuple[Topic, ...], BeforeValidator(_listed), Field(min_length
 Brokers = Annotated[tuple[Annotated[str, AfterValidator(_broker)], ...], BeforeValidator(_listed), Field(min_length=1)]
 
 
+def _is_on(value: Any) -> bool:
+    return (not value or any(map(_is_on, value.values()))) if isinstance(value, dict) else bool(value)
+
+
 class Keys(Settings):
     """A block in which the Collector has more keys than we do. They may stand there while they are off."""
 
@@ -56,7 +60,7 @@ class Keys(Settings):
         if not isinstance(given, dict):
             return given
         for key, why in cls.unsupported.items():
-            if given.get(key) not in (None, False, "", []):
+            if _is_on(given.get(key)):
                 raise ValueError(f"{key} is not supported: {why}")
         return {key: value for key, value in given.items() if key not in cls.unsupported}
 

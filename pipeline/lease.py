@@ -91,8 +91,9 @@ class Lease(Generic[Place]):
         self._held[holder].discard(trace)
 
     def ticket_for(self, traces: Iterable[str]) -> Ticket:
-        """For a batch that a processor makes of runs that it holds."""
-        return Ticket(self, min(self._runs[trace].first for trace in traces), self.now)
+        """For a batch that a processor makes of these runs."""
+        firsts = (self._runs[trace].first for trace in traces if trace in self._runs)
+        return Ticket(self, min(firsts, default=self._top), self.now)
 
     def pin(self, ticket: Ticket) -> None:
         """Have a batch replayed, however long it takes until `unpin`."""

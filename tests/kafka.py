@@ -1,6 +1,5 @@
 """A real Kafka broker on loopback, with a listener for each kind of security. Tests keep apart by their topics."""
 
-import asyncio
 import itertools
 import os
 import shutil
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 import trustme
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from cryptography.hazmat.primitives import serialization
 
 from capybara_collector.pipeline.batch import DataType
@@ -102,6 +101,13 @@ class Broker:
         wait_for(lambda: self._admin.list_topics(name, PATIENCE).topics[name].partitions, "the topic")
         return name
 
+    def delete(self, topic):
+        self._admin.delete_topics([topic])[topic].result()
+
+    def size(self, *topics):
+        """In bytes on disk."""
+        return sum(path.stat().st_size for topic in topics for path in self._folder.glob(f"data/{topic}-[0-9]/*.log"))
+
     def write(self, topic, *values, partition=0, ago=0):
         producer, when = Producer(self._client | {"linger.ms": 0}), int((time.time() - ago) * 1000)
         for value in values:
@@ -120,6 +126,12 @@ class Broker:
                 elif message.error().code() == KafkaError._PARTITION_EOF:
                     partitions.discard(message.partition())
         return messages
+
+    def count(self, *topics):
+        """Of the messages in them."""
+        known = self._admin.list_topics(timeout=PATIENCE).topics
+        asked = {TopicPartition(topic, n): OffsetSpec.latest() for topic in topics for n in known[topic].partitions}
+        return sum(answer.result().offset for answer in self._admin.list_offsets(asked).values())
 
     def committed(self, group):
         """The sum of a group's offsets, and of those up to which it has released."""
@@ -176,13 +188,6 @@ async def working(folder, broker, processors=None, **settings):
 
 def metric(engine, name):
     return sum(value for _, value in engine.meter.families[name].samples())
-
-
-async def eventually(condition):
-    deadline = time.monotonic() + PATIENCE / 2
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        await asyncio.sleep(0.05)
 
 
 @pytest.fixture(scope="session")

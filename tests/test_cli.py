@@ -121,9 +121,9 @@ def test_components_lists_ours_and_third_parties(tmp_path):
     assert rows["extensions", "health_check"]["description"].startswith("Answers 200")
 
 
-# `secure` needs certificates, and is run in test_security.py.
-# The tests of security and of following files start the other two.
-LISTENING = sorted(path for path in ROOT.glob("configs/*.yaml") if path.stem not in ("secure", "files"))
+# The tests of security, of following files and of workers start these.
+NEEDING_MORE = ("secure", "files", "edge", "worker")
+LISTENING = sorted(path for path in ROOT.glob("configs/*.yaml") if path.stem not in NEEDING_MORE)
 
 
 @pytest.mark.parametrize("config", LISTENING, ids=lambda path: path.stem)

@@ -12,8 +12,9 @@ from capybara_collector.pipeline.codec import decode_json
 from capybara_collector.pipeline.config import ConfigError, to_yaml
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from tests.configured import QUICK_RETRY, checked, config, gauges, in_loop
-from tests.kafka import PASSWORD, USER, eventually, metric, send, sending, working
+from tests.kafka import PASSWORD, USER, metric, send, sending, working
 from tests.otlp import event, improvising_run, logs, root, span, spans_of, traces
+from tests.upstream import until
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -49,7 +50,7 @@ async def test_all_three_signals_arrive_as_they_were_sent(tmp_path, broker, enco
         for request in sent.values():
             await send(edge, request)
     async with working(tmp_path, broker, **topics) as (_, sink):
-        await eventually(lambda: len(sink.batches) == 3)
+        await until(lambda: len(sink.batches) == 3)
     assert {batch.data_type: batch.request for batch in sink.batches} == sent
     (message,) = broker.read(f"{encoding}-traces")
     assert message.headers() == [("team", b"shop")]
@@ -66,11 +67,11 @@ async def test_a_runs_spans_and_log_events_meet_in_one_worker(tmp_path, broker, 
         working(tmp_path / "b", broker, **topics) as (b, second),
         sending(tmp_path, broker, **topics) as edge,
     ):
-        await eventually(lambda: all(metric(each, "capybara_kafka_partitions") for each in (a, b)))
+        await until(lambda: all(metric(each, "capybara_kafka_partitions") for each in (a, b)))
         for name in ("ask", "root"):
             await send(edge, traces(*(span(name, trace=run) for run in runs)))
         await send(edge, logs(*(event("note", span="ask", trace=run) for run in runs)))
-        await eventually(lambda: len(first.views + second.views) >= 3 * len(runs))
+        await until(lambda: len(first.views + second.views) >= 3 * len(runs))
     seen = defaultdict(list)
     for sink in (first, second):
         for view in sink.views:
@@ -111,9 +112,9 @@ async def test_a_missing_topic_keeps_the_queue_waiting(tmp_path, broker, caplog)
     settings = {"traces": {"topic": "late"}, "producer": {"allow_auto_topic_creation": False}}
     async with sending(tmp_path, broker, **settings, **QUICK_RETRY) as edge:
         await send(edge, traces(root()))
-        await eventually(lambda: "create it" in caplog.text)
+        await until(lambda: "create it" in caplog.text)
         broker.topic(name="late")
-        await eventually(lambda: broker.read("late"))
+        await until(lambda: broker.read("late"))
     assert written(broker, "late")[0][1] == traces(root())
 
 
@@ -123,7 +124,7 @@ async def test_small_messages_are_gathered_and_bad_ones_skipped(tmp_path, broker
     bad = [b"CANARY is no protobuf", wire("cut short")[:-5], b"\n\x02\xff\xff", b"\x10\x01"]
     broker.write(topic, *map(wire, good[:498]), *bad, None, *map(wire, good[498:]))
     async with working(tmp_path, broker, traces={"topic": topic}) as (worker, sink):
-        await eventually(lambda: broker.committed(topic) == (505, 505))
+        await until(lambda: broker.committed(topic) == (505, 505))
         assert metric(worker, "capybara_kafka_skipped_messages") == len(bad)
     assert names(sink) == good
     assert len(sink.batches) < 20
@@ -138,12 +139,12 @@ async def test_a_refusal_is_waited_out_in_the_group_and_commits_nothing(tmp_path
     async with working(tmp_path, broker, traces={"topic": topic}, session_timeout="1s") as (worker, sink):
         sink.error = RetryableError("the store is away")
         broker.write(topic, wire("first"))
-        await eventually(lambda: "the store is away" in caplog.text)
+        await until(lambda: "the store is away" in caplog.text)
         broker.write(topic, wire("second"))
-        await eventually(lambda: metric(worker, "capybara_kafka_lag_seconds") > 2)
+        await until(lambda: metric(worker, "capybara_kafka_lag_seconds") > 2)
         assert (metric(worker, "capybara_kafka_lag_messages"), broker.committed(topic)) == (2, (0, 0))
         sink.error = None
-        await eventually(lambda: broker.committed(topic) == (2, 2))
+        await until(lambda: broker.committed(topic) == (2, 2))
     assert names(sink) == ["first", "second"]
     assert caplog.text.count("reading " + topic) == 1
 
@@ -154,12 +155,12 @@ async def test_a_group_may_begin_at_the_end_and_goes_on_where_it_stopped(tmp_pat
     settings = {"traces": {"topic": topic}, "initial_offset": "latest"}
     broker.write(topic, wire("before"))
     async with working(tmp_path, broker, **settings) as (worker, first):
-        await eventually(lambda: metric(worker, "capybara_kafka_partitions"))
+        await until(lambda: metric(worker, "capybara_kafka_partitions"))
         broker.write(topic, wire("during"))
-        await eventually(lambda: first.views)
+        await until(lambda: first.views)
     broker.write(topic, wire("between"))
     async with working(tmp_path, broker, **settings) as (_, second):
-        await eventually(lambda: second.views)
+        await until(lambda: second.views)
     assert (names(first), names(second)) == (["during"], ["between"])
 
 
@@ -172,7 +173,7 @@ async def test_a_partition_read_far_ahead_waits_and_misses_nothing(tmp_path, bro
         values = (traces(span(name, text)).SerializeToString() for name in own)
         broker.write(topic, *values, partition=partition, ago=ago)
     async with working(tmp_path, broker, traces={"topic": topic}) as (_, sink):
-        await eventually(lambda: broker.committed(topic) == (140, 140))
+        await until(lambda: broker.committed(topic) == (140, 140))
     assert names(sink) == sorted(expected)
 
 
@@ -188,7 +189,7 @@ async def test_tls_and_sasl(tmp_path, broker, way):
     settings = (mutual if way == "certificate" else login(broker, way)) | {"traces": {"topic": broker.topic(1)}}
     async with sending(tmp_path, broker, **settings) as edge, working(tmp_path, broker, **settings) as (_, sink):
         await send(edge, traces(root()))
-        await eventually(lambda: sink.views)
+        await until(lambda: sink.views)
     assert names(sink) == ["root"]
 
 
@@ -201,7 +202,7 @@ async def test_a_failed_login_is_explained_without_the_password(tmp_path, broker
         with pytest.raises(RetryableError):
             await send(edge, traces(root()))
         async with working(tmp_path, broker, **settings):
-            await eventually(lambda: len({each.name for each in caplog.records if told in each.message}) == 2)
+            await until(lambda: len({each.name for each in caplog.records if told in each.message}) == 2)
     assert not broker.read(topic)
     assert not any(secret in caplog.text + capfd.readouterr().err for secret in ("CANARY", PASSWORD))
 

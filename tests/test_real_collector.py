@@ -9,11 +9,13 @@ import pytest
 import yaml
 
 from capybara_collector.pipeline.batch import DataType, scopes
-from capybara_collector.pipeline.codec import PROTOBUF, decode_json
-from tests.configured import QUICK_RETRY, config, gauges
-from tests.otlp import event, improvising_run, logs, traces
+from capybara_collector.pipeline.codec import PROTOBUF, decode_json, decode_protobuf
+from tests.configured import QUICK_RETRY, config, gauges, in_loop
+from tests.kafka import PASSWORD, USER, send, sending, working
+from tests.otlp import event, improvising_run, logs, root, spans_of, traces
 from tests.process import PATIENCE, Capybara, cli, cli_json, free_ports, wait_for
 from tests.test_security import AUTH, identity, issue
+from tests.upstream import until
 
 OTELCOL = os.environ.get("CAPYBARA_OTELCOL", "")
 pytestmark = pytest.mark.skipif(not OTELCOL, reason="set CAPYBARA_OTELCOL to an OpenTelemetry Collector's executable")
@@ -44,8 +46,8 @@ def collector(folder, data, env=None):
         process.wait()
 
 
-def post_all(port):
-    for data_type, request in REQUESTS.items():
+def post_all(port, requests=REQUESTS):
+    for data_type, request in requests.items():
         url = f"http://127.0.0.1:{port}/v1/{data_type}"
         post = Request(url, request.SerializeToString(), {"Content-Type": PROTOBUF})
         build_opener(ProxyHandler({})).open(post, timeout=PATIENCE).close()
@@ -151,3 +153,45 @@ def test_one_file_runs_in_both_with_the_same_result(tmp_path):
         post_all(capybara.http_port)
     assert written(ours / "out.json") == written(theirs / "out.json") == SENT
     assert (ours / "out.json").read_text().count("\n") == (theirs / "out.json").read_text().count("\n") == 5
+
+
+@in_loop
+async def test_we_read_what_it_writes_to_kafka_and_choose_the_same_partitions(tmp_path, broker):
+    """With one block of settings for both, over TLS and SASL."""
+    shared = {
+        "brokers": [broker.addresses["login"]],
+        "tls": {"ca_file": broker.tls["ca_file"]},
+        "auth": {"sasl": {"mechanism": "SCRAM-SHA-512", "username": USER, "password": PASSWORD}},
+    }
+    by_trace = {"partition_traces_by_id": True, "partition_logs_by_trace_id": True}
+    requests = REQUESTS | {DataType.TRACES: traces(*(root(trace=f"run{number}") for number in range(40)))}
+    ways = dict.fromkeys(("none", "gzip", "snappy", "lz4"), "otlp_proto") | {"zstd": "otlp_json"}
+    topics = {
+        encoding: {kind.value: {"topic": broker.topic(7), "encoding": encoding} for kind in DataType}
+        for encoding in ("otlp_proto", "otlp_json")
+    }
+    exporters = {
+        f"kafka/{compression}": shared | by_trace | topics[encoding] | {"producer": {"compression": compression}}
+        for compression, encoding in ways.items()
+    }
+    (port,) = free_ports(1)
+    with collector(tmp_path, config(exporters, protocols={"http": on(port)}, telemetry=QUIET)):
+        post_all(port, requests)
+    for encoding, own in topics.items():
+        expected = sorted(items(requests.items()) * list(ways.values()).count(encoding))
+        async with working(tmp_path, broker, **shared, **own) as (_, sink):
+            await until(lambda: len(received(sink)) >= len(expected))  # noqa: B023
+        assert received(sink) == expected
+
+    async with sending(tmp_path, broker, **shared, **by_trace, traces={"topic": (ours := broker.topic(7))}) as edge:
+        await send(edge, requests[DataType.TRACES])
+    assert places(broker, ours) == places(broker, topics["otlp_proto"]["traces"]["topic"])
+
+
+def received(sink):
+    return items((batch.data_type, batch.request) for batch in sink.batches)
+
+
+def places(broker, topic):
+    read = [(each.partition(), decode_protobuf(DataType.TRACES, each.value())) for each in broker.read(topic)]
+    return {(span.trace_id, partition) for partition, request in read for span in spans_of(request)}

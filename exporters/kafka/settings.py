@@ -89,7 +89,7 @@ class _Prompt(RetryOnFailure):
     """Where it stops growing. Keep it well below the workers' `idle`, or an outage looks like runs that ended."""
 
 
-class KafkaExporterSettings(ClientSettings, QueuedSettings):
+class KafkaExporterSettings(QueuedSettings, ClientSettings):
     unsupported: ClassVar = {
         "topic_from_attribute": "use an exporter and a filter for each topic",
         "include_metadata_keys": _NO_METADATA,

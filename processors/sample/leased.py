@@ -15,8 +15,9 @@ class Leased:
 
     def hold(self, traces: Iterable[bytes], ticket: Ticket) -> None:
         for trace in map(bytes.fromhex, ticket.lease.hold(self, map(bytes.hex, traces), ticket)):
+            if (earlier := self._runs.pop(trace, None)) and earlier[0] is not ticket.lease:
+                earlier[0].release(self, trace.hex())
             self._runs[trace] = ticket.lease, time.monotonic()
-            self._runs.move_to_end(trace)
 
     def quiet_for(self, seconds: float) -> dict[bytes, float]:
         """With when each was last seen."""

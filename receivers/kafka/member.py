@@ -8,17 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.kafka import Trouble
+from .lookout import PATIENCE, Lookout
 from .settings import KafkaReceiverSettings
 from .share import Commit, Key, Message, Share, with_followers
 
-_PATIENCE = 3.0  # for one answer; a longer silence is an outage
 _PROBE_SECONDS = 0.25
-_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
 
 
 class Member:
@@ -31,11 +29,9 @@ class Member:
         self._fetching: set[Key] = set()
         self._ends: dict[Key, int] = {}  # that came after the messages last taken
         self._committed: Mapping[Key, Commit] | None = None
-        self._in_touch_since = self._heard = -_PATIENCE
         try:
             self._consumer = Consumer(settings.consumer() | {"error_cb": self._trouble, "on_commit": self._on_commit})
-            # On connections of its own, where no question waits behind a fetch.
-            self._admin = AdminClient(settings.client())
+            self._lookout = Lookout(settings.client() | {"allow.auto.create.topics": False})
         except KafkaException as error:
             raise CapybaraError(f"cannot use Kafka: {error.args[0].str()}") from None
 
@@ -45,6 +41,7 @@ class Member:
     def take(self, room: int, most: int) -> list[Message]:
         """What has been fetched for `share`, which this may end. Those taken before must have been acknowledged."""
         if share := self.share:
+            share.lease.in_touch = self._lookout.in_touch
             for key, end in self._ends.items():
                 share.reached(key, end)
             ahead = share.ahead
@@ -66,7 +63,7 @@ class Member:
         if (given := self._given) is None:
             return
         try:
-            keys = with_followers(given, self._paired[0], await self._counts()) if self._paired else given
+            keys = with_followers(given, await self._lookout.partition_counts(self._paired))
             starts = await self._starts(keys) if keys else {}
         except KafkaException as error:
             self._trouble(error.args[0])
@@ -80,20 +77,20 @@ class Member:
         """Keep asking where the partitions end, to know that a quiet one is quiet and not out of reach."""
         while True:
             await asyncio.sleep(_PROBE_SECONDS)
-            self._admin.poll(0)
             if share := self.share:
-                asked = time.time()
+                asked, was_cut_off = time.time(), not self._lookout.in_touch
                 with suppress(KafkaException):
-                    ends = await self._offsets(share.partitions, _LATEST)
-                    self._note_answer(share)
-                    share.ended_at(ends, asked)
+                    share.ended_at(await self._lookout.ends(share.partitions), asked)
+                share.lease.in_touch = self._lookout.in_touch
+                if was_cut_off and share.lease.in_touch and self._trouble.over():
+                    self._log.info("in touch with Kafka again")
 
     def commit(self) -> int:
         """Without waiting for the answer. Returns how many runs have just passed `max_hold`."""
         if not (share := self.share):
             return 0
         let_go = share.checkpoint()
-        if share.commits != self._committed and self._is_in_touch():
+        if share.commits != self._committed and self._lookout.in_touch:
             offsets = [TopicPartition(*key, commit.offset, commit.note) for key, commit in share.commits.items()]
             self._consumer.commit(offsets=offsets, asynchronous=True)
             self._committed = share.commits
@@ -105,7 +102,7 @@ class Member:
         # With the brokers down, closing takes longer than a stop may, and nothing can interrupt it.
         closing = threading.Thread(target=self._consumer.close, daemon=True)
         closing.start()
-        await asyncio.to_thread(closing.join, _PATIENCE)
+        await asyncio.to_thread(closing.join, PATIENCE)
 
     def _poll(self) -> Message | None:
         while (polled := self._consumer.poll(0)) is not None:
@@ -113,8 +110,6 @@ class Member:
             if error is None:
                 self._ends.pop(key, None)
                 now, (_, stamp) = time.time(), polled.timestamp()
-                if self.share and not self._is_in_touch():
-                    self.share.lease.in_touch = 0
                 return Message(key, polled.offset() or 0, min(stamp / 1000, now), polled.value() or b"")
             if error.code() == KafkaError._PARTITION_EOF:
                 self._ends[key] = polled.offset() or 0
@@ -130,28 +125,9 @@ class Member:
             self._consumer.assign([TopicPartition(*key, offset) for key, offset in offsets.items()])
             self._fetching = set(offsets)
 
-    def _is_in_touch(self) -> bool:
-        return time.monotonic() - self._heard < _PATIENCE
-
-    def _note_answer(self, share: Share) -> None:
-        if not self._is_in_touch():
-            self._in_touch_since = time.monotonic()
-            if self._trouble.over():
-                self._log.info("in touch with Kafka again")
-        self._heard = time.monotonic()
-        share.lease.in_touch = self._heard - self._in_touch_since
-
-    async def _counts(self) -> dict[str, int]:
-        counts = {}
-        for topic in self._paired:
-            known = await asyncio.to_thread(self._consumer.list_topics, topic, _PATIENCE)
-            if partitions := known.topics[topic].partitions:
-                counts[topic] = len(partitions)
-        return counts
-
     async def _starts(self, keys: Sequence[Key]) -> dict[Key, Commit]:
-        committed = await asyncio.to_thread(self._consumer.committed, [TopicPartition(*key) for key in keys], _PATIENCE)
-        firsts, ends = await self._offsets(keys, _EARLIEST), await self._offsets(keys, _LATEST)
+        committed = await asyncio.to_thread(self._consumer.committed, [TopicPartition(*key) for key in keys], PATIENCE)
+        firsts, ends = await self._lookout.firsts(keys), await self._lookout.ends(keys)
         initial, starts = firsts if self._settings.initial_offset == "earliest" else ends, {}
         for each in committed:
             if each.error:
@@ -163,15 +139,6 @@ class Member:
                 start = Commit.noted(firsts[key], None)
             starts[key] = start._replace(offset=max(start.offset, firsts[key]))
         return starts
-
-    async def _offsets(self, keys: Iterable[Key], which: OffsetSpec) -> dict[Key, int]:
-        answers = self._admin.list_offsets(
-            {TopicPartition(*key): which for key in keys},
-            isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=_PATIENCE,
-        )
-        await asyncio.gather(*map(asyncio.wrap_future, answers.values()), return_exceptions=True)
-        return {Key(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._given = [Key(each.topic, each.partition) for each in partitions]

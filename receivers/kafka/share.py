@@ -51,11 +51,9 @@ class _Partition:
     lead: int = 0  # bytes
 
 
-def with_followers(given: Iterable[Key], leader: str, counts: Mapping[str, int]) -> list[Key]:
-    """Partitions of the topics in `counts` go with the leader's of the same number, whatever the group was told."""
-    given = list(given)
-    if leader not in counts:
-        return given
+def with_followers(given: Iterable[Key], counts: Mapping[str, int]) -> list[Key]:
+    """Partitions of the topics in `counts` go with the first's of the same number, whatever the group was told."""
+    given, leader = list(given), next(iter(counts), "")
     numbers = {key.partition for key in given if key.topic == leader}
     paired = [Key(topic, n) for topic, count in counts.items() for n in range(count) if n % counts[leader] in numbers]
     return paired + [key for key in given if key.topic not in counts]

@@ -1,0 +1,179 @@
+"""What `detect`, `sample` and the queue do with batches that their source can replay."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.lease import Lease
+from tests.configured import QUICK_RETRY, in_loop
+from tests.harness import engine, pass_through
+from tests.kafka import metric
+from tests.otlp import improvising_run, llm, root, says, span, spans_of, tool, traces
+from tests.upstream import Answer, Upstream, until
+
+DETECT = {"normalise": None, "detect": None}
+CUT_SHORT = llm("cut", [says("user", "go")], "It was a dark and", finish="length", at=1)
+GOES_ON = llm("rest", [], "stormy night.", at=2)
+
+
+class Worker:
+    """Its source's places are numbers of batches, and its clock is set by hand."""
+
+    def __init__(self, running):
+        self.engine, self.sink, self.lease, self._place = running, running.exporters["sink"], Lease(0, 3600), 0
+        self.lease.in_touch = 3600
+
+    async def read(self, *spans, is_context=False):
+        batch = Batch(DataType.TRACES, traces(*spans), "kafka", ticket=self.lease.ticket(self.lease.now, is_context))
+        await self.engine.receivers["source"].consumers[DataType.TRACES](batch)
+        self._place += 1
+        self.lease.checkpoint(self._place)
+
+    async def wait(self, seconds):
+        """Long enough for what is due to be judged."""
+        self.lease.advance(self.lease.now + seconds)
+        await asyncio.sleep(0.3)
+
+    async def releases_all(self):
+        await until(lambda: self.commit == (self._place, self._place))
+
+    @property
+    def commit(self):
+        return self.lease.checkpoint(self._place)[:2]
+
+    @property
+    def said(self):
+        return [(finding.type, finding.withdrawn) for batch in self.sink.batches for finding in batch.findings]
+
+
+@asynccontextmanager
+async def worker(folder, processors=DETECT, store=None, **exporters):
+    async with engine(folder, processors, exporters | ({"sqlite": {"path": store}} if store else {})) as running:
+        yield Worker(running)
+
+
+@in_loop
+async def test_a_run_is_held_until_it_is_judged_and_is_context_for_a_while_after(tmp_path):
+    async with worker(tmp_path) as one:
+        await one.read(span("plain", trace="other"), root(trace="other"))
+        await one.read(*improvising_run()[:3])
+        await one.wait(5)
+        assert one.commit == (0, 1)
+        await one.read(root())
+        await one.wait(2)
+        await until(lambda: one.commit == (0, 3))
+        assert one.said == [("improvised", False)]
+        await one.wait(30)
+        assert one.commit == (3, 3)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+@in_loop
+async def test_context_is_not_exported_and_is_judged_only_with_what_is_new(tmp_path, goes_on):
+    async with worker(tmp_path) as one:
+        await one.read(*improvising_run()[:3], is_context=True)
+        await one.read(root(), is_context=not goes_on)
+        await one.wait(60)
+        await one.releases_all()
+    assert [view.step.name for view in one.sink.views] == ["root"] * goes_on
+    assert one.said == [("improvised", False)] * goes_on
+
+
+@pytest.mark.parametrize("what", ["revoked", "stopped", "unreachable", "just back"])
+@in_loop
+async def test_a_part_of_a_run_is_not_judged(tmp_path, what):
+    quick = {"normalise": None, "detect": {"idle": "50ms" if what == "unreachable" else "30s"}}
+    async with worker(tmp_path, quick) as one:
+        await one.read(CUT_SHORT)
+        one.lease.ended, one.lease.in_touch = what == "revoked", 1 if what == "just back" else 3600
+        await one.wait(600 if what in ("revoked", "just back") else 0)
+    async with worker(tmp_path, quick) as restarted:
+        pass
+    assert (one.said, restarted.said, one.commit) == ([], [], (0, 0))
+
+
+@in_loop
+async def test_a_run_with_no_root_is_judged_once_the_source_has_been_quiet(tmp_path):
+    async with worker(tmp_path) as one:
+        await one.read(CUT_SHORT)
+        await one.wait(31)
+        await one.releases_all()
+    assert one.said == [("truncated", False)]
+
+
+@in_loop
+async def test_too_many_open_runs_do_not_stop_the_clock_for_good(tmp_path):
+    async with worker(tmp_path, {"normalise": None, "detect": {"max_open_runs": 1, "idle": "2s"}}) as one:
+        await one.read(CUT_SHORT)
+        for _ in range(3):
+            with pytest.raises(RetryableError, match="max_open_runs"):
+                await one.read(root(trace="next"))
+        await one.releases_all()
+        await one.read(root(trace="next"))
+
+
+@in_loop
+async def test_the_next_owner_withdraws_what_no_longer_holds_and_repeats_what_does(tmp_path):
+    store, failing = tmp_path / "shared.db", tool("lookup", {}, "Error: no such order", at=0)
+    async with worker(tmp_path / "dead", store=store) as dead:
+        await dead.read(failing, CUT_SHORT, root())
+        await dead.wait(2)
+        await until(lambda: dead.said)
+    async with worker(tmp_path / "next", store=store) as heir:
+        await heir.read(failing, CUT_SHORT, root(), GOES_ON)
+        await heir.wait(60)
+        await heir.releases_all()
+    assert {("tool_error", False), ("truncated", False)} <= set(dead.said)
+    assert {("tool_error", False), ("truncated", True)} <= set(heir.said)
+
+
+@in_loop
+async def test_a_late_span_at_a_new_owner_neither_gains_nor_loses_findings(tmp_path):
+    store = tmp_path / "shared.db"
+    async with worker(tmp_path / "old", store=store) as old:
+        await old.read(*improvising_run(), llm("last", [], "Done.", at=9))
+        await old.wait(60)
+        await old.releases_all()
+    async with worker(tmp_path / "new", store=store) as new:
+        await new.read(CUT_SHORT)
+        await new.wait(60)
+        await new.releases_all()
+    assert (old.said, new.said) == ([("improvised", False)], [])
+    assert metric(new.engine, "capybara_partial_runs") == 1
+
+
+@in_loop
+async def test_a_finding_made_upstream_is_not_withdrawn(tmp_path):
+    leaking = traces(tool("env", {}, "ghp_" + "a1B2" * 9), CUT_SHORT, root())
+    steps = {"normalise": None, "redact": None, "detect": {"only": ["secret_leak"]}}
+    masked, finding = (await asyncio.to_thread(pass_through, tmp_path / "edge", [leaking], steps)).batches
+    async with worker(tmp_path, store=tmp_path / "shared.db") as one:
+        await one.read(*spans_of(masked.request))
+        await one.engine.receivers["source"].send(finding.request)
+        await one.wait(60)
+        await one.releases_all()
+    assert one.said == [("secret_leak", False), ("truncated", False)]
+
+
+@pytest.mark.parametrize("kept", [False, True])
+@in_loop
+async def test_sample_and_the_queue_hold_a_run_until_it_is_dropped_or_sent(tmp_path, kept):
+    sampling = {"normalise": None, "sample": {"sampling_percentage": 0, "decision_wait": "500ms"}}
+    async with Upstream("http") as upstream:
+        upstream.answer = lambda call: Answer(503)
+        async with worker(
+            tmp_path, sampling, otlp_http={"endpoint": f"http://127.0.0.1:{upstream.port}"} | QUICK_RETRY
+        ) as one:
+            await one.read(span("early"))
+            assert one.commit == (0, 0)
+            await one.read(root(error="failed" if kept else None))
+            if kept:
+                await until(lambda: len(one.sink.views) == 2)
+                await asyncio.sleep(1.2)
+                assert one.commit == (0, 0)
+                upstream.answer = lambda call: Answer()
+            await one.releases_all()
+    assert len(one.sink.views) == 2 * kept

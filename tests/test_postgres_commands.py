@@ -168,6 +168,7 @@ SPELLINGS = [
     "postgresql://{user}:{password}@[::1/postgres",
     "postgresql://{user}:{password}%zz@127.0.0.1:{port}/postgres",
     "postgresql://{user}:{password}/postgres",
+    "postgresql://{user}:a,{password},b@127.0.0.1:{port}/postgres",
     "postgresql:/{user}:{password}@127.0.0.1:{port}/postgres",
     "postgresql+psycopg://{user}:{password}@127.0.0.1:{port}/postgres",
     "Host=127.0.0.1;Port={port};Password={password}",
@@ -184,7 +185,12 @@ def test_no_spelling_of_a_dsn_lets_its_password_out(tmp_path, postgres, spelling
         said.append(repr(store := parse_location(text, "-db")) + str(state_dir_of(store)))
         with read_store(store):
             pass
-    for exporter in (f"{{dsn: {json.dumps(text)}}}", json.dumps(text), f"{{dns: {json.dumps(text)}}}"):
+    for exporter in (
+        f"{{dsn: {json.dumps(text)}}}",
+        json.dumps(text),
+        f"{{dns: {json.dumps(text)}}}",
+        f"{{dsn: {text}}}",
+    ):
         try:
             said.append(to_yaml(load(configured(tmp_path, exporter), Options())))
         except CapybaraError as error:

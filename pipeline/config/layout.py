@@ -36,8 +36,9 @@ class Service(Settings):
     telemetry: Telemetry = Telemetry()
     """The process's own log and metrics."""
     state_dir: UserPath | None = None
-    """Holds queues, offsets and open runs, for one process at a time. It defaults to the store's path plus `.state`;
-    with no store in the file, to a `file_storage` directory, else to that of `-db` or the default store."""
+    """Holds queues, offsets and open runs, for one process at a time. It defaults to the store's path plus `.state`,
+    or for PostgreSQL to a folder in `~/.local/state/capybara`; with no store in the file, to a `file_storage`
+    directory, else to that of `-db` or the default store."""
 
 
 class Pipeline(Settings):

@@ -48,7 +48,10 @@ def _repair(document: Document, base: Place, place: Place, error: ErrorDetails, 
         # `{token:abc}` is a key to YAML, and may be a secret.
         name, colon, _ = str(key).partition(":")
         hint = "; put a space after the colon" if colon else suggest(name, _keys(model, place[len(base) : -1]))
-        document.complain((*place[:-1], name), f"unknown key{hint}", document.lines.get(place))
+        if _follows_a_credential(document, place):
+            document.complain(place[:-1], "put quotes around a value that has a comma", document.lines.get(place))
+        else:
+            document.complain((*place[:-1], name), f"unknown key{hint}", document.lines.get(place))
         del parent[key]
     elif place in document.texts and (error["type"].startswith(("string", "path")) or _is_scalar(parent[key])):
         parent[key] = document.texts.pop(place)
@@ -59,6 +62,13 @@ def _repair(document: Document, base: Place, place: Place, error: ErrorDetails, 
     else:
         return False
     return True
+
+
+def _follows_a_credential(document: Document, place: Place) -> bool:
+    """In `{url: x://me:pass,word@host}`, the rest of the password is a key to YAML."""
+    line, siblings = document.lines.get(place), document.get(place[:-1])
+    beside = (value for key, value in siblings.items() if document.lines.get((*place[:-1], key)) == line)
+    return document.get(place) is None and any(re.search("://|password", str(value)) for value in beside)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -16,6 +16,7 @@ from .metrics import Meter
 from .model import Finding
 from .settings import Settings
 from .state import State
+from .view import View
 
 S = TypeVar("S", bound=Settings)
 
@@ -147,3 +148,10 @@ class Exporter(Component[S], ABC):
         A worker asks before it judges, as another may have had the run first. Raises RetryableError.
         """
         return {}
+
+    async def reread(self, trace: str) -> Sequence[View]:
+        """For a store: a run's spans with their text, each joined with its log events. Raises RetryableError.
+
+        A worker asks where `recall` shows that it has only a part of a run.
+        """
+        return ()

@@ -131,13 +131,13 @@ async def test_the_next_owner_withdraws_what_no_longer_holds_and_repeats_what_do
 
 
 @in_loop
-async def test_a_late_span_at_a_new_owner_neither_gains_nor_loses_findings(tmp_path):
-    store = tmp_path / "shared.db"
-    async with worker(tmp_path / "old", store=store) as old:
+async def test_a_run_that_cannot_be_had_whole_neither_gains_nor_loses_findings(tmp_path):
+    store, dropping = tmp_path / "shared.db", DETECT | {"redact": {"content": "drop"}}
+    async with worker(tmp_path / "old", dropping, store) as old:
         await old.read(*improvising_run(), llm("last", [], "Done.", at=9))
         await old.wait(60)
         await old.releases_all()
-    async with worker(tmp_path / "new", store=store) as new:
+    async with worker(tmp_path / "new", dropping, store) as new:
         await new.read(CUT_SHORT)
         await new.wait(60)
         await new.releases_all()

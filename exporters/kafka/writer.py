@@ -16,6 +16,7 @@ from .settings import KafkaExporterSettings
 _FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.05
 _TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 _MISSING = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC}
+_CUT_OFF = {KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT}
 _FORBIDDEN = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
 
 
@@ -94,4 +95,4 @@ def _refusal(topic: str, error: KafkaError) -> CapybaraError:
         return MisdirectedError(f"{outcome}: create it")
     if error.code() in _FORBIDDEN:
         return MisdirectedError(f"{outcome}: check the credentials and what they allow")
-    return RetryableError(outcome)
+    return RetryableError(f"{outcome}: no broker answered" if error.code() in _CUT_OFF else outcome)

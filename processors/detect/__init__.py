@@ -57,7 +57,7 @@ class Detect(Processor[DetectSettings]):
         self._schedules: dict[Lease[Any] | None, Schedule] = defaultdict(
             partial(Schedule, self.settings.settle, self.settings.idle)
         )
-        self._handover = Handover(self.exporters, self._panel.types, self.context.meter)
+        self._handover = Handover(self.exporters, self._panel.types, self._extraction, self.context.meter)
         self._tally = Tally(self.context.meter)
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
@@ -156,20 +156,18 @@ class Detect(Processor[DetectSettings]):
         # Asked first: a store gets our steps after the ledger does, so it has more only if another worker wrote them.
         recalled = await self._handover.recall(list(runs)) if lease else {}
         records = await self._disk.call(lambda: self._ledger.read(runs))
+        partly_known = await self._handover.complete(records, recalled, runs)
         for trace, record in sorted(records.items(), key=lambda each: each[1].start):
             started = time.thread_time()
             run = Run(record.steps)
             ended = runs[trace] or run.has_root
-            verdict = record.verdict.for_stores(stores)
-            if stored := recalled.get(trace):
-                verdict = self._handover.verdict(verdict, stored)
             # Steps that came just now may have been read far ahead of the log events that go with them.
-            is_early = lease and ended and self._schedules[lease].is_waiting(trace)
-            if is_early or (stored and self._handover.is_partial(run, stored, ended)):
+            if trace in partly_known or (lease and ended and self._schedules[lease].is_waiting(trace)):
                 outcomes[trace] = ended, time.thread_time() - started
                 continue
             found = self._panel.judge(trace, run, ended)
-            if found or verdict.findings:
+            if found or record.verdict.findings:
+                verdict = record.verdict.for_stores(stores)
                 revised, unsent = revise(verdict, found, ended, time.time_ns() // 1000, by_worker=bool(lease))
                 if unsent:
                     latest[trace] = revised

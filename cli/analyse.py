@@ -45,5 +45,5 @@ def analyse(
         rest = f"{summary.changed:,} changed, {summary.withdrawn:,} withdrawn, {summary.unchanged:,} unchanged"
         print_lines([f"Judged {plural(summary.runs, 'run')}: {plural(summary.added, 'finding')} added, {rest}."])
         if summary.left:
-            why = "pipelines with different signal keys stored its spans, and not all of its text"
-            remark(f"Left {plural(summary.left, 'run')} unchanged. For each, {why}.")
+            why = "text was masked or dropped, and its signals were made with another pipeline's key"
+            remark(f"Left {plural(summary.left, 'run')} unchanged: {why}.")

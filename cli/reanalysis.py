@@ -53,6 +53,7 @@ class Reanalysis:
         self._pipeline, self._settings = pipeline, settings
         # By key mark. Hashes under two keys never agree, so each key's runs are compared only with one another.
         self._other_panels: defaultdict[int, Panel] = defaultdict(lambda: Panel(settings.detectors, Memory()))
+        self._sees_every_run = True  # and so learns what the other keys' pipelines had learned
 
     @classmethod
     def of_plan(cls, plan: Plan, default_store: Location) -> "Reanalysis":
@@ -74,6 +75,7 @@ class Reanalysis:
         with closing(LessonFile(self._state.root, store_id.encode())) as lessons, opened(self.store) as db:
             # A few runs are compared with what has been learned; else all is learned again, from the oldest run on.
             remembers = only is not None and not lessons.is_empty
+            self._sees_every_run = not remembers
             runs = self._oldest_first(only if remembers else None)
             panel = Panel(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
             extraction = Extraction(panel.signals, Lens(self._state.key, self._censors()))
@@ -114,7 +116,7 @@ class Reanalysis:
             return before, revise(Verdict(before), by.judge(row.trace, run, ended), ended, now // 1000)[1]
 
         as_stored = None
-        if len(key_marks) == 1 and self._state.key_mark not in key_marks:
+        if self._sees_every_run and len(key_marks) == 1 and self._state.key_mark not in key_marks:
             # Also where its text is whole, as it may teach what a later run of that key is compared with.
             as_stored = revised(self._other_panels[min(key_marks)], Run([view.step for view in views]))
         if key_marks <= {self._state.key_mark} or is_whole(views):

@@ -142,3 +142,15 @@ def test_signals_under_other_workers_keys_make_no_false_finding(tmp_path, redact
     assert {each[0] for each in before} == {"secret_leak"}
     report = cli_json("analyse", "-c", configured(tmp_path, {}), cwd=tmp_path)
     assert (report["runs"], report["left"], found(tmp_path)) == (2, 1, before)
+
+
+def test_a_drift_that_another_worker_learned_is_not_withdrawn(tmp_path):
+    def fare(trace, at, result):
+        return traces(tool("get_fare", {}, result, trace=trace, at=at), root(trace=trace, at=at))
+
+    fill(tmp_path, [fare("own", 0, {"seat": 1})])
+    runs = [fare("one", 1, {"fare": 1, "note": "x"}), fare("two", 2, {"note": "x"})]
+    processors = {"normalise": None, "redact": {"content": "drop"}, "detect": None}
+    pass_through(tmp_path / "other", runs, processors, {"sqlite": {"path": tmp_path / "capybara.db"}})
+    assert types(tmp_path) == ["drift"]
+    assert [analyse(tmp_path, run="latest"), analyse(tmp_path)] == [(0, 0, 0)] * 2

@@ -18,7 +18,6 @@ from .bodies import PostgresBodies
 from .session import ROOMY, connect, locking, translated
 
 _PATIENCE = 10.0
-_ARRAYS = {int: "bigint[]", str: "text[]", bytes: "bytea[]"}
 _STAGING = f"WITH ({ROOMY}) ON COMMIT DELETE ROWS"
 _SAMPLED_PAGES = 128
 # A table's files do not shrink when rows are deleted, so this adds up the rows on some evenly spaced pages.
@@ -68,9 +67,10 @@ class Postgres(Database):
     def select(self, statement: str, keys: Sequence[Any]) -> list[Any]:
         if not keys:
             return []
-        columns = [list(column) for column in (zip(*keys, strict=True) if type(keys[0]) is tuple else [keys])]
-        arrays = ", ".join(f"?::{_ARRAYS[type(column[0])]}" for column in columns)
-        return self.execute(statement.format(rows=f"(SELECT * FROM unnest({arrays}))"), columns)
+        columns = zip(*keys, strict=True) if type(keys[0]) is tuple else [keys]
+        types, arrays = zip(*map(_array, columns), strict=True)
+        listed = ", ".join(f"?::{name}[]" for name in types)
+        return self.execute(statement.format(rows=f"(SELECT * FROM unnest({listed}))"), arrays)
 
     def listed(self, expression: str) -> str:
         return f"STRING_AGG(CAST({expression} AS TEXT), ',')"
@@ -166,6 +166,15 @@ class Postgres(Database):
             self.execute(f"CREATE TEMP TABLE {staged} {definition}")
             self._staging.add(staged)
         self.load(staged, columns, rows)
+
+
+def _array(values: Sequence[Any]) -> tuple[str, Any]:
+    """Its elements' type, and a value for it. Those that need no quotes are spelled here: the driver is slow to."""
+    if type(values[0]) is int:
+        return "bigint", "{" + ",".join(map(str, values)) + "}"
+    if type(values[0]) is bytes:
+        return "bytea", r"{\\x" + r",\\x".join(map(bytes.hex, values)) + "}"
+    return "text", list(values)
 
 
 @lru_cache(256)

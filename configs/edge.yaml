@@ -26,6 +26,7 @@ exporters:
   nop:
 
 service:
+  state_dir: ${env:CAPYBARA_STATE_DIR:-capybara-edge.state}  # the queue: keep it on a disk that lasts
   pipelines:
     traces:
       receivers: [otlp]

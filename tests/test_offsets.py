@@ -46,7 +46,7 @@ def test_whenever_workers_die_each_run_is_judged_whole_and_never_in_part(seed):
         assert (lives := lives + 1) < 1000
         share = Share({key: Commit.noted(each.offset, each.note) for key, each in commits.items()}, 3600)
         share.ended_at(ends, 1000)
-        known, held, queue = defaultdict(set), set(), []
+        known, held, queue, pace = defaultdict(set), set(), [], rng.choice((0.1, 0.9))
         for _ in range(rng.randint(1, 150)):
             key = rng.choice([SPANS, LOGS])
             for message in partitions[key][share.partitions[key].offset :][: rng.choice((1, 1, 2, 15))]:
@@ -62,7 +62,7 @@ def test_whenever_workers_die_each_run_is_judged_whole_and_never_in_part(seed):
                     queue.append((ticket, run))
                     share.lease.release("judge", run)
                     held.remove(run)
-            while queue and rng.random() < 0.9:
+            while queue and rng.random() < pace:
                 ticket, sent = queue.pop(0)
                 (exported if isinstance(sent, Message) else judged).add(sent)
                 share.lease.unpin(ticket)

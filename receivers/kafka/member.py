@@ -17,6 +17,10 @@ from .settings import KafkaReceiverSettings
 from .share import Commit, Key, Message, Share, with_followers
 
 _PROBE_SECONDS = 0.25
+_REBALANCING = {
+    *(KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION),
+    *(KafkaError.UNKNOWN_MEMBER_ID, KafkaError._ASSIGNMENT_LOST),
+}
 
 
 class Member:
@@ -156,7 +160,8 @@ class Member:
     def _on_commit(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
         if error := error or next((each.error for each in partitions if each.error), None):
             self._committed = None
-            self._log.debug("offsets will be committed later: %s", error.str())
+            if error.code() not in _REBALANCING:
+                self._trouble(error)
 
 
 def _listed(keys: Iterable[Key]) -> str:

@@ -12,10 +12,12 @@ from ..pipeline.component import Context, Exporter, Recalled
 from ..pipeline.errors import CapybaraError, RetryableError
 from ..pipeline.location import Location, resolved
 from ..pipeline.settings import Settings
+from ..pipeline.view import View
 from .database import Database, StoreError
 from .held import held
 from .opening import explained, open_database
 from .reader import Reader
+from .revisit import views_of
 from .sweeper import Retention, Sweeper
 from .writer import Delivery, Writer
 
@@ -65,6 +67,9 @@ class StoreExporter(Exporter[S]):
     async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
         found = await self._committer.call(lambda: self._attempt(lambda writer: held(writer.db, traces)))
         return {trace: Recalled(*each) for trace, each in found.items()}
+
+    async def reread(self, trace: str) -> Sequence[View]:
+        return await self._committer.call(lambda: self._attempt(lambda writer: views_of(writer.db, trace)))
 
     async def drain(self) -> None:
         await self._refresh(everything=True)

@@ -26,6 +26,12 @@ def revisit(db: Database, key: int, trace: str) -> Revisited:
         return Revisited(list(_views(trace, stored)), findings, {mark for (mark,) in marks})
 
 
+def views_of(db: Database, trace: str) -> list[View]:
+    """Empty where the store lacks the run."""
+    keys = list(db.execute("SELECT id FROM runs WHERE trace = ?", [trace]))
+    return [view for (key,) in keys for view in revisit(db, key, trace).views]
+
+
 def _views(trace: str, stored: StoredRun) -> Iterator[View]:
     for step in stored.run.tree.steps:
         own = stored.particulars(step.span)

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.lease import Lease
 from tests.configured import QUICK_RETRY, in_loop
 from tests.harness import engine, pass_through
 from tests.kafka import metric
-from tests.otlp import improvising_run, llm, root, says, span, spans_of, tool, traces
+from tests.otlp import improvising_run, llm, root, says, span, span_id, spans_of, tool, traces
 from tests.upstream import Answer, Upstream, until
 
 DETECT = {"normalise": None, "detect": None}
@@ -128,6 +128,24 @@ async def test_the_next_owner_withdraws_what_no_longer_holds_and_repeats_what_do
         await heir.releases_all()
     assert {("tool_error", False), ("truncated", False)} <= set(dead.said)
     assert {("tool_error", False), ("truncated", True)} <= set(heir.said)
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@in_loop
+async def test_a_run_that_paused_is_judged_whole_from_the_store_by_its_new_owner(tmp_path, request, database):
+    store = {"path": tmp_path / "shared.db"} if database == "sqlite" else {"dsn": request.getfixturevalue("dsn")}
+    *head, answer, top = improvising_run()
+    async with worker(tmp_path / "old", **{database: store}) as old:
+        await old.read(*head, llm("draft", [], "ACME", finish="length", at=2.5))
+        await old.wait(60)
+        await old.releases_all()
+    async with worker(tmp_path / "new", **{database: store}) as new:
+        await new.read(answer, top)
+        await new.wait(60)
+        await new.releases_all()
+    assert "truncated" in {finding.type for finding in old.sink.findings}
+    assert ("truncated", True) in new.said
+    assert span_id("answer").hex() in {finding.span for finding in new.sink.findings if finding.type == "improvised"}
 
 
 @in_loop

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from ..analysis.afresh import extract_afresh, is_whole
 from ..analysis.catalogue import DESCRIPTIONS
+from ..analysis.detectors.secret_leak import HOLDS_SECRETS
 from ..analysis.extraction import Extraction
 from ..analysis.memory import Memory
 from ..analysis.panel import Panel
@@ -109,6 +110,9 @@ class Reanalysis:
         # Read before the run is, so that a pipeline which judges a later span has the last word.
         now = time.time_ns()
         views, findings, key_marks = revisit(db, row.key, row.trace)
+        # A secret that was found and masked upstream left no signal here to judge it by.
+        leaking = {view.step.span for view in views if HOLDS_SECRETS.name in view.step.signals}
+        findings = [finding for finding in findings if finding.type != "secret_leak" or finding.span in leaking]
 
         def revised(by: Panel, run: Run) -> tuple[list[Finding], list[Finding]]:
             ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9

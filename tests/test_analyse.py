@@ -154,3 +154,11 @@ def test_a_drift_that_another_worker_learned_is_not_withdrawn(tmp_path):
     pass_through(tmp_path / "other", runs, processors, {"sqlite": {"path": tmp_path / "capybara.db"}})
     assert types(tmp_path) == ["drift"]
     assert [analyse(tmp_path, run="latest"), analyse(tmp_path)] == [(0, 0, 0)] * 2
+
+
+def test_a_leak_that_was_found_and_masked_upstream_is_kept(tmp_path):
+    steps = {"normalise": None, "redact": None, "detect": None}
+    upstream = pass_through(tmp_path / "edge", [traces(tool("env", {}, TOKEN), root())], steps)
+    fill(tmp_path, [batch.request for batch in upstream.batches])
+    analyse(tmp_path)
+    assert types(tmp_path) == ["secret_leak"]

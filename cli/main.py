@@ -82,7 +82,7 @@ def root(
     """
     ctx.obj = Options(None if db is None else parse_location(db, "-db"), no_content, otlp)
     if ctx.invoked_subcommand is None:
-        from .view import collect_and_browse
+        from .commands.view import collect_and_browse
 
         collect_and_browse(ctx)
 
@@ -143,7 +143,7 @@ def _app(commands: dict[str, Callable[..., Any]]) -> typer.Typer:
 
 def _load(name: str) -> Callable[..., Any]:
     module, _, function = COMMANDS[name].partition(":")
-    command: Callable[..., Any] = getattr(import_module(f".{module}", __package__), function)
+    command: Callable[..., Any] = getattr(import_module(f".commands.{module}", __package__), function)
     return command
 
 
@@ -153,7 +153,7 @@ def _stand_in(name: str) -> Callable[[], None]:
     def listed() -> None: ...
 
     module, _, function = COMMANDS[name].partition(":")
-    for node in ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes()).body:
+    for node in ast.parse((Path(__file__).with_name("commands") / f"{module}.py").read_bytes()).body:
         if isinstance(node, ast.FunctionDef) and node.name == function:
             listed.__doc__ = ast.get_docstring(node)
     return listed

@@ -5,9 +5,9 @@ import shutil
 import pytest
 import yaml
 
-from capybara_collector.cli.configuration import load
 from capybara_collector.cli.options import Options
-from capybara_collector.cli.reanalysis import Reanalysis
+from capybara_collector.cli.pipelines.configuration import load
+from capybara_collector.cli.pipelines.reanalysis import Reanalysis
 from capybara_collector.store.reader import read_store
 from tests.captures import captures
 from tests.corpus import FOLDERS, requests_of

@@ -9,8 +9,8 @@ import yaml
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from capybara_collector.cli.configuration import load
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.pipeline.config import ConfigError, to_yaml
 from capybara_collector.pipeline.discovery import by_group, installed
 from tests import plugin

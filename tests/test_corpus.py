@@ -4,8 +4,8 @@ import pytest
 
 from capybara_collector.analysis.panel import PanelSettings
 from capybara_collector.analysis.scoring import read_labels
-from capybara_collector.cli.evaluation import evaluate
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.evaluation import evaluate
 from tests.corpus import FOLDERS, config_of
 
 

@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from capybara_collector.analysis.scoring import read_labels
-from capybara_collector.cli.evaluation import evaluate
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.evaluation import evaluate
 from capybara_collector.pipeline.errors import CapybaraError
 from tests.process import ROOT, cli, cli_json
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from capybara_collector.cli.child import run_child
-from capybara_collector.cli.child_environment import environment
+from capybara_collector.cli.agent.environment import environment
+from capybara_collector.cli.agent.process import run_child
 from capybara_collector.cli.options import Options
 from tests.process import CAPYBARA, PATIENCE, ROOT, cli
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from psycopg.conninfo import conninfo_to_dict
 
-from capybara_collector.cli.configuration import load
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.pipeline.config.printing import to_yaml
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.location import Dsn, parse_location

@@ -169,7 +169,7 @@ def test_an_ambiguous_prefix_lists_the_candidates(tmp_path, database):
 
 
 def test_read_commands_import_nothing_heavy():
-    script = "import sys; from capybara_collector.cli import findings, runs, show; print(*sys.modules)"
+    script = "import sys; from capybara_collector.cli.commands import findings, runs, show; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     heavy = {"google", "pydantic", "grpc", "aiohttp", "opentelemetry", "psycopg"}
     assert not {name.partition(".")[0] for name in modules} & heavy

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capybara_collector.cli.replaying import read_messages
+from capybara_collector.cli.agent.replay import read_messages
 from capybara_collector.debugger.recording import Failure, Part, Recording, ToolUse, Turn
 from capybara_collector.debugger.replay.endpoint import serving
 from capybara_collector.debugger.replay.player import Edit, Mode, Player, StoppedError

@@ -7,7 +7,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from capybara_collector.cli.replaying import read_messages
+from capybara_collector.cli.agent.replay import read_messages
 from capybara_collector.debugger.golden import check_run, golden_of
 from capybara_collector.debugger.recording import record
 from capybara_collector.debugger.replay.endpoint import serving

@@ -7,8 +7,8 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from capybara_collector.cli.configuration import load
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.pipeline.config import ConfigError
 from docs.generate import pages
 from tests import plugin

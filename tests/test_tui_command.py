@@ -91,7 +91,7 @@ def test_what_cannot_be_shown_is_an_error(tmp_path, args, said):
 
 
 def test_the_interface_starts_without_the_pipelines_libraries():
-    script = "import sys, capybara_collector.cli.view, capybara_collector.viewer.tui.app; print(*sys.modules)"
+    script = "import sys, capybara_collector.cli.commands.view, capybara_collector.viewer.tui.app; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "textual" in loaded
     assert not {"pydantic", "google.protobuf", "grpc", "aiohttp"} & set(loaded)

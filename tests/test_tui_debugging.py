@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from capybara_collector.cli.commands.view import replayer
 from capybara_collector.cli.options import Options
-from capybara_collector.cli.view import replayer
 from capybara_collector.viewer import units
 from tests import shop
 from tests.otlp import improvising_run, llm, root, says, span, tool

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 from functools import wraps
 from pathlib import Path
 
-from capybara_collector.cli.borrowed import borrowed
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.borrowed import borrowed
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.viewer.tui.app import Viewer
 from tests.otlp import traces

@@ -1,0 +1,126 @@
+"""Runs a command against the borrowed pipeline, and tells which runs it sent."""
+
+import asyncio
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location
+from ...pipeline.private import tighten_umask
+from ...store.earlier import keys_up_to, last_run_key
+from ..options import Options
+from ..pipelines.borrowed import borrowed
+from .environment import environment
+from .otlp_port import otlp_port
+
+_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_GRACE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # as a shell gives it: 128 + N after signal N
+    store: Location
+    runs: list[int]  # the keys of all the traces that it sent, agent runs or not
+    interrupted: bool  # a signal came, so even a status of 0 does not mean that it finished
+
+
+async def run_child(
+    command: Sequence[str],
+    options: Options,
+    config: str | None = None,
+    *,
+    env: Mapping[str, str] | None = None,
+    resource: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    stop: asyncio.Event | None = None,
+    stdin: int | None = None,
+    stdout: int | None = None,
+    stderr: int | None = None,
+) -> Outcome:
+    """Returns once the command has ended and its runs are judged and stored.
+
+    `env` and `resource` add to its environment and to its resource attributes. Setting `stop` sends it SIGTERM, and
+    SIGKILL 5 s later. The three streams are file descriptors; by default it shares ours.
+    """
+    async with borrowed(options, config) as inlet, otlp_port(inlet) as endpoint:
+        # At a terminal it has to stay in our process group to read the keyboard. Elsewhere a group of its own lets
+        # a signal reach the programs that it starts.
+        grouped = not (stdin is None and _in_foreground())
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command,
+                env=environment(command, os.environ | dict(env or {}), endpoint, resource or {}),
+                cwd=cwd,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                umask=tighten_umask(),
+                process_group=0 if grouped else None,
+            )
+        except OSError as error:
+            where = f" in {cwd}" if cwd else ""
+            raise CapybaraError(f"cannot run {command[0]}{where}: {error.strerror}") from None
+        child = _Child(process, grouped)
+        with child.forwarding_signals():
+            status = await child.wait(stop or asyncio.Event())
+    store = inlet.stores[0]
+    return Outcome(status, store, sorted(keys_up_to(store, last_run_key(store), inlet.traces)), child.interrupted)
+
+
+class _Child:
+    def __init__(self, process: asyncio.subprocess.Process, grouped: bool) -> None:
+        self._process, self._grouped = process, grouped
+        self.interrupted = False
+
+    async def wait(self, stop: asyncio.Event) -> int:
+        ended, stopped = asyncio.create_task(self._process.wait()), asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([ended, stopped], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopped.cancel()
+            if not ended.done():
+                self._send(signal.SIGTERM)
+                await asyncio.wait([ended], timeout=_GRACE_SECONDS)
+                self._send(signal.SIGKILL)
+            status = await ended
+        return status if status >= 0 else 128 - status
+
+    @contextmanager
+    def forwarding_signals(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        numbers = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
+        before = {number: handler for number in numbers if (handler := signal.getsignal(number)) != signal.SIG_IGN}
+        for number in before:
+            loop.add_signal_handler(number, self._forward, number)
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                loop.remove_signal_handler(number)
+                signal.signal(number, handler)
+
+    def _forward(self, number: int) -> None:
+        self.interrupted = True
+        if self._grouped or number != signal.SIGINT:  # The terminal has sent it Ctrl-C already.
+            self._send(number)
+
+    def _send(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if self._grouped:
+                os.killpg(self._process.pid, number)
+            else:
+                self._process.send_signal(number)
+
+
+def _in_foreground() -> bool:
+    try:
+        with Path("/dev/tty").open("rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,91 @@
+"""Runs a program against a recording: the replay endpoint, beside a borrowed pipeline that stores the new run."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...debugger.cases import Case, judge
+from ...debugger.golden import Divergence
+from ...debugger.recording import Part, Recording
+from ...debugger.replay import REPLAY_OF
+from ...debugger.replay.endpoint import serving
+from ...debugger.replay.player import Mode, Player
+from ...debugger.replay.providers import live_hosts
+from ...debugger.replay.report import Replay, cautions, conclude
+from ...pipeline.errors import CapybaraError
+from ...processors.normalise.parts import message_parts
+from ...store.reader import read_store
+from ...viewer.text import safe
+from ..options import Options
+from ..render import remark
+from .process import run_child
+
+_SECONDS_TO_END = 2.0  # for a stopped program to fail by itself, and flush its spans
+
+
+async def replay_run(
+    recording: Recording,
+    mode: Mode,
+    command: Sequence[str],
+    options: Options,
+    config: str | None = None,
+    *,
+    cwd: Path | None = None,
+    stdin: int | None = None,
+    stdout: int | None = None,
+    stderr: int | None = None,
+) -> Replay:
+    """Returns once the new run is judged and stored. The streams are file descriptors; by default it shares ours.
+
+    `command` must be one that the user gave or confirmed, after seeing `cautions`.
+    """
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    player = Player(recording, mode, lambda: loop.call_later(_SECONDS_TO_END, stop.set))
+    async with serving(player, read_messages, os.environ) as variables:
+        outcome = await run_child(
+            command,
+            options,
+            config,
+            env=variables,
+            resource={REPLAY_OF: recording.trace},
+            cwd=cwd,
+            stop=stop,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+        )
+    if outcome.interrupted:
+        raise KeyboardInterrupt
+    with read_store(outcome.store) as store:
+        runs = [run for run in map(store.run, outcome.runs) if run.llm_calls or run.tool_calls]
+    main = max(runs, key=lambda run: run.llm_calls + run.tool_calls, default=None)
+    return conclude(player, outcome.status, main.trace if main else None, outcome.store)
+
+
+async def try_case(
+    case: Case, command: Sequence[str], options: Options, config: str | None = None
+) -> tuple[Replay, list[Divergence]]:
+    """Runs the agent on a case's tool results, and judges it. The run is kept only in a store that `options` names.
+
+    With no key or base URL in the environment, the recorded replies serve for as long as the requests match.
+    """
+    mode = Mode(live_model=bool(live_hosts(os.environ)), tests_fix=True)
+    for caution in cautions(case.recording, mode, os.environ):
+        remark(safe(caution))
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
+        options = replace(options, db=options.db or Path(folder) / "case.db")
+        replay = await replay_run(case.recording, mode, command, options, config, stdout=sys.stderr.fileno())
+        if replay.stop and replay.stop.is_error:
+            raise CapybaraError(replay.stop.reason)
+        if replay.stop and not mode.live_model:
+            remark("No model is set, so only the recorded requests can be answered. Set an API key or base URL.")
+        return replay, judge(case, replay)
+
+
+def read_messages(messages: list[Any]) -> list[Part]:
+    return [Part(part.role, part.text, part.call_id, part.name) for part in message_parts(messages, "user")]

@@ -1,0 +1,66 @@
+"""`capybara blame`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from ...debugger.blame import Blame, blame_run
+from ...viewer import comparison, units
+from ...viewer.text import cut, safe, wrapped
+from .. import render
+from ..options.named_run import RunArgument, named_run
+from ..render import JsonOption, styled
+from ..render.json_documents import move_document
+
+_SUSPECTS = 5
+_ORIGINS = 8
+
+
+def blame(
+    ctx: typer.Context,
+    run: RunArgument,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the N likeliest. Default: 5, or all with --json.")
+    ] = None,
+    json: JsonOption = False,
+) -> None:
+    """Rank the calls that most likely led a run astray, with reasons.
+
+    It follows the answer's figures and names back to where each first appeared. It needs no model and no finding.
+    """
+    with named_run(ctx, run) as (store, row):
+        stored = store.load(row.key)
+        found = blame_run(stored, store.findings(row.key))
+        answer = stored.answer()
+    if json:
+        suspects = [
+            move_document(each.move)
+            | {"reason": each.reasons[0], "reasons": each.reasons, "score": round(each.score, 3)}
+            for each in found.suspects[:limit]
+        ]
+        origins = [{"term": each.term, **move_document(each.move)} for each in found.origins]
+        render.print_json([render.to_json({"run": row.id, "suspects": suspects, "origins": origins})])
+        return
+    render.print_lines(_lines(found, answer, limit or _SUSPECTS))
+    if stored.run.answer_span and answer is None:
+        render.remark(comparison.NOT_FOLLOWED)
+
+
+def _lines(found: Blame, answer: str | None, limit: int) -> Iterator[str]:
+    width = min(render.screen_width(), 120)
+    if answer:
+        yield from (styled("Answer", "bold"), *(f"  {line}" for line in wrapped(safe(answer, 400), width - 2)), "")
+    yield styled("Suspects", "bold") if found.suspects else comparison.NO_SUSPECTS
+    for rank, suspect in enumerate(found.suspects[:limit], 1):
+        title = cut(comparison.title(suspect.move), max(width - 30, 20))
+        yield f"{rank:3}. {styled(title, 'error' if rank == 1 else '')}  {styled(safe(suspect.move.span), 'dim')}"
+        for reason in suspect.reasons[: comparison.REASONS]:
+            yield from (f"     {line}" for line in wrapped(safe(reason), width - 5))
+    if found.origins:
+        yield from ("", styled(comparison.ORIGINS, "bold"))
+    for origin in found.origins[:_ORIGINS]:
+        where = styled(safe(origin.move.span), "dim")
+        yield f"  {safe(origin.term, 40)}: {comparison.source(origin)}  {where}"
+    if (more := len(found.origins) - _ORIGINS) > 0:
+        yield styled(f"  and {units.plural(more, 'other')}", "dim")

@@ -1,0 +1,75 @@
+"""`capybara check`."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import typer
+
+from ...debugger.cases import Case
+from ...debugger.golden import Divergence, Golden, check_run
+from ...pipeline.errors import CapybaraError
+from ...pipeline.userfiles import read_json
+from ...store.ids import LATEST
+from ...viewer.text import safe
+from ...viewer.units import plural
+from .. import render
+from ..options import ConfigOption, options
+from ..options.named_run import named_run
+from ..render import JsonOption, styled
+from ..render.first_difference import contrast
+
+_Kept = TypeVar("_Kept", Golden, Case)
+
+
+def check(
+    ctx: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A golden or a case, from `capybara export`.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN | -- COMMAND...]", help="For a golden, the run (latest). For a case, the agent."),
+    ] = None,
+    config: ConfigOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Hold a run against a golden, or the agent against an exported case. Exits 1 if they differ."""
+    content = read_json(file)
+    if isinstance(content, dict) and "recording" in content:
+        run, found = _try_case(ctx, _parsed(content, Case, file), words, config)
+    else:
+        run, found = _compare(ctx, _parsed(content, Golden, file), words or [LATEST])
+    if json:
+        render.print_json([render.to_json({"run": run, "passed": not found, "divergences": found})])
+    else:
+        for each in found:
+            render.print_lines([f"{styled(each.kind, 'error')}: {safe(each.subject, 300)}"])
+            render.print_lines(contrast(each.expected, each.actual))
+        render.print_lines([f"Failed: {plural(len(found), 'divergence')}." if found else "Passed."])
+    raise typer.Exit(1 if found else 0)
+
+
+def _parsed(content: Any, kind: type[_Kept], file: Path) -> _Kept:
+    try:
+        return msgspec.convert(content, kind)
+    except msgspec.ValidationError as error:
+        raise CapybaraError(f"{file} is not a {kind.__name__.lower()} from `capybara export`: {error}") from None
+
+
+def _compare(ctx: typer.Context, golden: Golden, words: list[str]) -> tuple[str | None, list[Divergence]]:
+    if len(words) > 1:
+        raise CapybaraError("a golden is held against one run; `capybara exec -- COMMAND` makes one")
+    with named_run(ctx, words[0]) as (store, row):
+        return row.id, check_run(golden, store, row)
+
+
+def _try_case(
+    ctx: typer.Context, case: Case, command: list[str] | None, config: str | None
+) -> tuple[str | None, list[Divergence]]:
+    import asyncio
+
+    from ..agent.replay import try_case
+
+    if not command:
+        raise CapybaraError("a case runs the agent: give its command after --")
+    replay, found = asyncio.run(try_case(case, command, options(ctx), config))
+    return replay.trace, found

@@ -1,0 +1,62 @@
+"""`capybara coverage`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from ...pipeline.userfiles import config_home
+from ...store.coverage import SAMPLE, Coverage, measure
+from ...viewer import units
+from ...viewer.text import safe
+from .. import render
+from ..options.named_run import run_or_all
+from ..render import Column, JsonOption
+
+_KINDS = (Column("KIND"), Column("SPANS", right=True), Column("SHARE", right=True))
+_NAMESPACES = (
+    Column("UNMAPPED", shrinks_to=20),
+    Column("SPANS", right=True),
+    Column("SUCH AS", shrinks_to=16),
+    Column("KEYS", shrinks_to=30),
+)
+
+
+def coverage(
+    ctx: typer.Context,
+    run: Annotated[str | None, typer.Argument(help="A run's id, its start, or `latest`. Default: all.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show the share of spans that were understood, and the attributes that were not."""
+    with run_or_all(ctx, run, everything=True) as (store, key):
+        found = measure(store, key)
+    if json:
+        share = found.typed / found.spans if found.spans else None
+        render.print_json([render.to_json({"typed": found.typed, "typed_share": share} | asdict(found))])
+    elif found.spans:
+        render.print_lines(_report(found))
+    else:
+        render.remark("No spans yet.")
+
+
+def _report(found: Coverage) -> Iterator[str]:
+    yield f"{found.typed:,} of {units.plural(found.spans, 'span')} typed ({found.typed / found.spans:.1%})"
+    for count, what in ((found.llm_calls_without_model, "model"), (found.llm_calls_without_tokens, "token counts")):
+        if count:
+            yield f"{count:,} of {units.plural(found.llm_calls, 'model call')} with no {what}"
+    yield ""
+    yield from render.table(_KINDS, [[kind, f"{n:,}", f"{n / found.spans:.1%}"] for kind, n in found.kinds.items()])
+    yield ""
+    if not found.unmapped:
+        yield "No unmapped namespaces."
+        return
+    rows = [
+        [safe(each.namespace), f"{each.spans:,}", safe(each.span_names[0]), safe(", ".join(each.keys))]
+        for each in found.unmapped[: render.TABLE_ROWS]
+    ]
+    yield from render.table(_NAMESPACES, rows)
+    if found.sampled:
+        yield f"Counted among the newest {SAMPLE:,} spans that were not understood."
+    yield ""
+    yield f"Rules in {safe(str(config_home() / 'mapping.toml'))} say what these mean, for spans that come after."

@@ -1,0 +1,72 @@
+"""`capybara eval`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...analysis.scoring import Score
+from ...viewer.text import safe
+from .. import render
+from ..options import ConfigOption, options
+from ..render import Cell, Column, JsonOption
+
+_SCORES = (
+    Column("TYPE"),
+    *(Column(title, right=True) for title in ("PRECISION", "RECALL", "F1", "HITS", "MISSES", "FALSE ALARMS")),
+)
+_MISTAKES = (Column("MISTAKE"), Column("TYPE"), Column("RUN"), Column("DETAIL", shrinks_to=30))
+
+
+def eval_(
+    ctx: typer.Context,
+    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A labels.json, or the folder that holds one.")],
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[PATH...]", help="The traces. Default: those beside LABELS, else the store's runs."),
+    ] = None,
+    fail_under: Annotated[
+        float, typer.Option(min=0, max=1, metavar="F1", help="Exit 1 if any type's F1 is lower.")
+    ] = 0.0,
+    config: ConfigOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Score the detectors against labelled runs.
+
+    It prints precision, recall and F1 for each type, counting runs, then each miss and false alarm. It alters
+    and creates no store.
+    """
+    from ..pipelines.evaluation import evaluate
+
+    if math.isnan(fail_under):
+        raise typer.BadParameter("it must be a number from 0 to 1.", param_hint="--fail-under")
+    labels = labels.expanduser()
+    scores = evaluate(labels / "labels.json" if labels.is_dir() else labels, paths or [], options(ctx), config)
+    failed = [each for each in scores if each.f1 < fail_under]
+    if json:
+        render.print_json([render.to_json({"passed": not failed, "types": scores})])
+    else:
+        _print(scores)
+    for each in failed:
+        render.remark(f"{safe(each.type)}: F1 {each.f1:.4g} is under {fail_under:g}")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _print(scores: list[Score]) -> None:
+    rows: list[list[Cell]] = [
+        [
+            safe(each.type),
+            *(f"{ratio:.3f}" for ratio in (each.precision, each.recall, each.f1)),
+            *(str(count) for count in (each.hits, len(each.misses), len(each.false_alarms))),
+        ]
+        for each in scores
+    ]
+    mistakes: list[list[Cell]] = [
+        [(kind, "warning"), safe(each.type), safe(mistake.run), safe(mistake.detail)]
+        for each in scores
+        for kind, listed in (("miss", each.misses), ("false alarm", each.false_alarms))
+        for mistake in listed
+    ]
+    render.print_lines([*render.table(_SCORES, rows), *(["", *render.table(_MISTAKES, mistakes)] if mistakes else [])])

@@ -1,0 +1,108 @@
+"""`capybara exec`."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from ...analysis.catalogue import DESCRIPTIONS
+from ...debugger.gate import ANY, UNMUTED, Gate, GateResult, check_types
+from ...pipeline.errors import CapybaraError
+from ...store.reader import Reader, read_store
+from ...viewer.units import plural
+from .. import render
+from ..agent.process import Outcome, run_child
+from ..options import ConfigOption, options
+from ..options.gate import (
+    STDOUT,
+    BaselineOption,
+    FailOnOption,
+    WriteBaselineOption,
+    accept,
+    announce,
+    gate_of,
+    raised_by,
+    write_sarif,
+)
+from ..pipelines.configuration import load
+from ..render import JsonOption
+from ..render.json_documents import finding_document
+from .findings import print_findings
+from .mute import remark_on_muted
+
+_NO_RUNS = (
+    "the command sent no agent runs. It must export its traces over OTLP to $OTEL_EXPORTER_OTLP_ENDPOINT, and flush "
+    "them before it ends."
+)
+
+
+def exec_(
+    ctx: typer.Context,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What runs your agent or its tests.")],
+    fail_on: FailOnOption = None,
+    baseline: BaselineOption = None,
+    write_baseline: WriteBaselineOption = None,
+    sarif: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the findings as SARIF; - is stdout.")
+    ] = None,
+    config: ConfigOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Run a command with its traces sent here, then list and gate their findings.
+
+    Exit status 1 is a failed gate. It is 2 if the command failed, or gave a gate no runs to judge.
+    With --json or `--sarif -`, what the command prints goes to stderr.
+    """
+    if sarif and str(sarif).startswith("--"):
+        raise CapybaraError("--sarif needs a file, or - for stdout")
+    if json and sarif == STDOUT:
+        raise CapybaraError("--json and `--sarif -` cannot share stdout")
+    gate = gate_of(fail_on, baseline, write_baseline)
+    if gate.fail_on:
+        _check_can_fail(gate, raised_by(load(config, options(ctx)).plan))
+    stdout = sys.stderr.fileno() if json or sarif == STDOUT else None
+    outcome = asyncio.run(run_child(command, options(ctx), config, stdout=stdout))
+    complete = not (outcome.status or outcome.interrupted)
+    with read_store(outcome.store) as store:
+        result = gate.apply(store, outcome.runs)
+        # An empty report would close every alert.
+        if sarif and result.runs:
+            write_sarif(store, result.findings, sarif, command, complete)
+        passed = complete and not result.failing and bool(result.runs or not (fail_on or write_baseline or sarif))
+        if json:
+            render.print_json([render.to_json(_document(store, outcome, result, passed))])
+        elif result.runs and sarif != STDOUT:
+            none = f"No {'new ' if baseline else ''}findings in {plural(result.runs, 'run')}."
+            print_findings(store, result.findings, len(result.findings), none)
+        if store.mutes():
+            remark_on_muted(sum(store.count_findings(key, replace(UNMUTED, muted=True)) for key in outcome.runs))
+    announce(gate, result, complete)
+    if not complete:
+        ending = "was interrupted" if outcome.interrupted else f"failed with exit status {outcome.status}"
+        render.remark(f"capybara: the command {ending}")
+    if not result.runs:
+        render.remark(f"capybara: {_NO_RUNS}")
+    if not passed:
+        raise typer.Exit(1 if result.failing else 2)
+    if write_baseline:
+        accept(result.findings, write_baseline)
+
+
+def _check_can_fail(gate: Gate, raised: set[str]) -> None:
+    check_types(gate.fail_on, {*DESCRIPTIONS, *raised})
+    if silent := sorted(gate.fail_on.difference(map(str.lower, raised), [ANY] if raised else [])):
+        raise CapybaraError(f"--fail-on {silent[0]} could never fail: no detector of this configuration raises it")
+
+
+def _document(store: Reader, outcome: Outcome, result: GateResult, passed: bool) -> dict[str, object]:
+    return {
+        "passed": passed,
+        "exit_status": outcome.status,
+        "runs": [run.id for run in map(store.run, outcome.runs) if run.is_agent],
+        "findings": [finding_document(finding) for finding in result.findings],
+        "failing": len(result.failing),
+        "accepted": len(result.accepted),
+    }

@@ -1,0 +1,80 @@
+"""`capybara export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...debugger.cases import TESTS_FOLDER, case_files, case_of, short_name
+from ...debugger.golden import golden_of, indented
+from ...debugger.recording import record
+from ...pipeline.errors import CapybaraError
+from ...pipeline.private import write_files
+from ...store.reader import Reader, RunRow
+from ...viewer.text import safe
+from ...viewer.web import page
+from .. import render
+from ..options.agent_command import CommandArgument, launch_of
+from ..options.named_run import RunArgument, named_run
+from ..render import AllOption, JsonOption
+
+
+def export(
+    ctx: typer.Context,
+    run: RunArgument,
+    command: CommandArgument = None,
+    golden: Annotated[bool, typer.Option("--golden", help="As a golden, for `capybara check`.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="As one web page that makes no request.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A directory; for a page or golden, also a file. Default: capybara_tests, or . for a page.",
+        ),
+    ] = None,
+    everything: AllOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Write a run as a pytest case that runs the agent on its tool results, as a golden, or as a web page."""
+    if golden + html + bool(command) > 1:
+        raise CapybaraError("choose one: --golden, --html, or a pytest case with its command")
+    path = (output or (Path() if html else TESTS_FOLDER)).expanduser()
+    with named_run(ctx, run, everything) as (store, row):
+        if html:
+            files = {_place(path, page.file_name(row.trace), ".html", ".htm"): page.run_page(store, row)}
+        elif golden:
+            files = {_place(path, f"golden_{short_name(row)}.json", ".json"): indented(golden_of(store, row))}
+        else:
+            files = _case(store, row, command, path)
+    write_files(files)
+    if json:
+        render.print_json([render.to_json({"run": row.id, "files": list(map(str, files))})])
+    else:
+        render.print_lines(map(str, files))
+
+
+def _place(path: Path, name: str, *suffixes: str) -> Path:
+    if path.suffix.lower() in suffixes and not path.is_dir():
+        return path
+    if path.exists() and not path.is_dir():
+        raise CapybaraError(f"{path} is neither a directory nor an {suffixes[0]} file")
+    return path / name
+
+
+def _case(store: Reader, row: RunRow, command: list[str] | None, folder: Path) -> dict[Path, bytes]:
+    recording = record(store.load(row.key), row.trace)
+    if not (recording.turns or recording.tools):
+        raise CapybaraError("this run has no model or tool calls to make a test of")
+    case = case_of(store, row, recording)
+    launch = launch_of(recording, command, "Let the test run it?")
+    if not launch.confirmed:
+        render.remark("The test fails until it has a command: fill in its COMMAND, or export again with `-- COMMAND`.")
+    if case.fail_on:
+        render.remark(f"The test fails for as long as the agent shows {safe(', '.join(case.fail_on))}.")
+    else:
+        render.remark(
+            "This run has no finding that a change to the agent could end, so the test only guards against new ones."
+        )
+    return case_files(short_name(row), case, launch, folder)

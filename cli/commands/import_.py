@@ -1,0 +1,49 @@
+"""`capybara import`."""
+
+import asyncio
+import gc
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from ...viewer.text import safe
+from ...viewer.units import plural
+from ..options import ConfigOption, options
+from ..render import print_json, print_lines, to_json
+
+
+def import_(
+    ctx: typer.Context,
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs, or - for stdin.")],
+    config: ConfigOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+) -> None:
+    """Read trace files and Claude Code logs into the store.
+
+    It takes span-per-line JSONL, agent-replay JSON, OTLP/JSON, the Collector's file exporter's output, Claude
+    Code logs, captures, and gaptrace or Go capybara databases, also gzip or zstd. Importing again changes nothing.
+    A bad line is reported, the rest is imported, and the exit status is 2.
+    """
+    from ..pipelines.importer import Importer
+
+    # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.
+    signal.signal(signal.SIGINT, _interrupt)
+    importer = Importer()
+    asyncio.run(importer.run(paths, options(ctx), config))
+    gc.freeze()  # or leaving would search all that is still cached for cycles
+    summary = importer.summary
+    if as_json:
+        print_json([to_json(summary)])
+    else:
+        counts = f"{plural(summary.runs, 'run')} ({plural(summary.spans, 'span')}) from {plural(summary.files, 'file')}"
+        notes = [f"; skipped {plural(len(summary.skipped), 'file')} of no known format"] if summary.skipped else []
+        notes += [f"; {plural(summary.problem_count, 'problem')}"] if summary.problem_count else []
+        print_lines([safe(f"Imported {counts} into {summary.store}{''.join(notes)}.", sys.maxsize)])
+    if summary.problem_count:
+        raise typer.Exit(2)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt

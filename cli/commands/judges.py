@@ -1,0 +1,200 @@
+"""`capybara faithfulness`, `toolcheck` and `relevance`."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from ...debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHECK, Endpoint, Judge, Report, judge_runs
+from ...debugger.judges.hearing import CONCURRENCY
+from ...pipeline.errors import CapybaraError
+from ...store.reader import RunFilter, read_store
+from ...viewer.text import safe
+from ...viewer.units import plural
+from .. import render
+from ..options import options, store_location
+from ..options.named_run import stored_run
+from ..options.times import parse_when
+from ..render import Cell, Column, JsonOption
+
+_COLUMNS = (
+    Column("RUN"),
+    Column("SPAN", optional=1),
+    Column("TOOL", shrinks_to=16),
+    Column("VERDICT"),
+    Column("REASON", shrinks_to=40),
+)
+_LOG_SECONDS = 10
+
+Run = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Its id, the start of it, or `latest`. Default: all.")]
+Url = Annotated[
+    str | None,
+    typer.Option("--url", envvar="CAPYBARA_JUDGE_URL", metavar="URL", help="An OpenAI-compatible API to send runs to."),
+]
+Model = Annotated[str | None, typer.Option(envvar="CAPYBARA_JUDGE_MODEL", metavar="NAME", help="The model to ask.")]
+Since = Annotated[
+    int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
+]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N runs.")]
+Concurrency = Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many requests at once.")]
+
+
+def faithfulness(
+    ctx: typer.Context,
+    run: Run = None,
+    url: Url = None,
+    model: Model = None,
+    since: Since = None,
+    limit: Limit = None,
+    concurrency: Concurrency = CONCURRENCY,
+    json: JsonOption = False,
+) -> None:
+    """Ask a model whether answers are supported by the documents and tool results.
+
+    It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `unfaithful` notes.
+    """
+    _judge(FAITHFULNESS, ctx, run, _endpoint(url, model), since, limit, concurrency, json)
+
+
+def toolcheck(
+    ctx: typer.Context,
+    run: Run = None,
+    url: Url = None,
+    model: Model = None,
+    since: Since = None,
+    limit: Limit = None,
+    concurrency: Concurrency = CONCURRENCY,
+    json: JsonOption = False,
+) -> None:
+    """Ask a model whether each tool call suited the request.
+
+    It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `wrong_tool` notes.
+    """
+    _judge(TOOLCHECK, ctx, run, _endpoint(url, model), since, limit, concurrency, json)
+
+
+def relevance(
+    ctx: typer.Context,
+    run: Run = None,
+    url: Url = None,
+    model: Model = None,
+    since: Since = None,
+    limit: Limit = None,
+    concurrency: Concurrency = CONCURRENCY,
+    json: JsonOption = False,
+) -> None:
+    """Ask a model whether answers address their questions.
+
+    It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `off_topic` notes.
+    """
+    _judge(RELEVANCE, ctx, run, _endpoint(url, model), since, limit, concurrency, json)
+
+
+def _endpoint(url: str | None, model: str | None) -> Endpoint:
+    if not (url and model):
+        raise CapybaraError(
+            "a judge sends runs to a model, so you must name one: --url and --model, "
+            "or CAPYBARA_JUDGE_URL and CAPYBARA_JUDGE_MODEL"
+        )
+    return Endpoint(url, model, os.environ.get("CAPYBARA_JUDGE_KEY", ""))
+
+
+def _judge(
+    judge: Judge,
+    ctx: typer.Context,
+    run: str | None,
+    endpoint: Endpoint,
+    since: int | None,
+    limit: int | None,
+    concurrency: int,
+    json: bool,
+) -> None:
+    if options(ctx).no_content:
+        raise CapybaraError("a judge sends the runs' content to a model, so it does not go with -no-content")
+    location, host = store_location(ctx), endpoint.completions.host_port_subcomponent
+    if run is None:
+        with read_store(location) as store:
+            runs = store.runs(RunFilter(since_ns=since), limit)
+    else:
+        runs = [stored_run(ctx, run)]
+    if not runs:
+        raise CapybaraError(f"there are no agent runs to judge in {location}")
+    render.remark(f"Asking {safe(endpoint.model)} at {host} about {plural(len(runs), 'run')}.")
+    signals: list[int] = []
+
+    async def work(progress: Callable[[int, int], None]) -> Report:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, partial(_interrupt, number, signals, stop))
+        return await judge_runs(judge, location, runs, endpoint, concurrency, progress, stop)
+
+    with _progress(len(runs)) as progress:
+        report = asyncio.run(work(progress))
+    if signals:
+        report.stopped = "interrupted; the verdicts so far are kept"
+    if json:
+        render.print_json([render.to_json(report)])
+    else:
+        with read_store(location) as store:
+            _print(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
+    if report.no_content:
+        render.remark(f"{plural(report.no_content, 'run')} could not be judged: content was dropped or not recorded.")
+    if report.stopped:
+        render.remark(f"capybara: {safe(report.stopped)}")
+        raise typer.Exit(128 + signals[0] if signals else 2)
+    if any(each.verdict == "error" for each in report.results) or (report.no_content and not report.results):
+        raise typer.Exit(2)
+
+
+def _interrupt(number: int, signals: list[int], stop: asyncio.Event) -> None:
+    if signals:
+        raise SystemExit(128 + number)
+    signals.append(number)
+    stop.set()
+    render.remark("Waiting for the answers that are paid for. Ctrl-C again stops at once.")
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[int, int], None]]:
+    """A bar at a terminal, and in a log a line now and then."""
+    at_terminal, logged = sys.stderr.isatty(), time.monotonic()
+    with Progress(console=Console(stderr=True), transient=True, disable=not at_terminal) as bar:
+        task = bar.add_task("Judging", total=total)
+
+        def show(runs: int, results: int) -> None:
+            nonlocal logged
+            text = f"Run {runs:,} of {total:,}, {plural(results, 'result')}"
+            bar.update(task, completed=runs - 1, description=text)
+            if not at_terminal and time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                render.remark(text)
+
+        yield show
+
+
+def _print(report: Report, short_ids: dict[str, str]) -> None:
+    styles = {"fail": "note", "error": "error"}
+    rows: list[list[Cell]] = [
+        [short_ids[each.run], safe(each.span), safe(each.tool), (each.verdict, styles[each.verdict]), safe(each.reason)]
+        for each in report.results
+        if each.verdict != "pass"
+    ]
+    counts = Counter(each.verdict for each in report.results)
+    parts = [f"{counts['pass']:,} passed", f"{counts['fail']:,} {report.type}"]
+    others = {
+        "with no verdict": counts["error"],
+        "from the cache": sum(each.cached for each in report.results),
+        "with nothing to judge": report.not_applicable,
+    }
+    parts += [f"{count:,} {what}" for what, count in others.items() if count]
+    render.print_lines([*(render.table(_COLUMNS, rows) if rows else ()), f"{', '.join(parts)}."])

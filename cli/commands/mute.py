@@ -1,0 +1,137 @@
+"""`capybara mute`."""
+
+import time
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ...pipeline.durations import parse_duration
+from ...pipeline.errors import CapybaraError
+from ...store import mutes
+from ...store.findings import FindingFilter, FindingRow
+from ...store.mutes import Mute
+from ...store.reader import Reader, read_store
+from ...viewer import units
+from ...viewer.text import safe
+from .. import render
+from ..options import store_location
+from ..render import Cell, Column, JsonOption
+from ..render.json_documents import mute_document
+
+MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
+
+_COLUMNS = (
+    Column("PROBLEM"),
+    Column("WHAT", shrinks_to=24),
+    Column("MUTED", optional=1),
+    Column("UNTIL"),
+    Column("REASON", shrinks_to=24),
+)
+
+
+def _after(text: str) -> int:
+    try:
+        return _in_the_future(time.time() + parse_duration(text), text)
+    except ValueError:
+        raise typer.BadParameter(f"expected a length of time such as 12h or 7d, not {text!r}") from None
+
+
+def _at(text: str) -> int:
+    try:
+        return _in_the_future(datetime.fromisoformat(text.strip().upper()).timestamp(), text)
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"expected a date such as 2026-03-01 or 2026-03-01T09:00Z, not {text!r}") from None
+
+
+def _in_the_future(seconds: float, text: str) -> int:
+    if seconds <= time.time():
+        raise typer.BadParameter(f"{text!r} is over already")
+    return int(min(seconds * 1e9, 2**63 - 1))
+
+
+def mute(
+    ctx: typer.Context,
+    fingerprint: Annotated[
+        str | None, typer.Argument(metavar="[FINGERPRINT]", help="Or the start of it. With none, list the mutes.")
+    ] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for whoever comes next.")] = None,
+    after: Annotated[
+        int | None, typer.Option("--for", parser=_after, metavar="TIME", help="For this long, such as 7d.")
+    ] = None,
+    until: Annotated[int | None, typer.Option(parser=_at, metavar="DATE", help="Until then: 2026-03-01.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Hear of it again.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Silence a known problem in lists, gates and webhooks."""
+    _check(fingerprint, reason, after, until, undo)
+    location = store_location(ctx)
+    with read_store(location) as store:
+        if fingerprint is None:
+            _list(store, json)
+            return
+        fingerprint = store.fingerprint(fingerprint)
+        latest, changed = _latest(store, fingerprint), store.mutes().get(fingerprint)
+    if not undo:
+        changed = Mute(fingerprint, (reason or "").strip(), time.time_ns(), after or until)
+        mutes.save(location, changed)
+    elif changed is None:
+        raise CapybaraError(f"{fingerprint} is not muted. `capybara mute` lists the problems that are.")
+    else:
+        mutes.remove(location, fingerprint)
+    if json:
+        render.print_json([render.to_json(mute_document(changed, latest) | {"muted": not undo})])
+    else:
+        ending = f" until {units.local_time(changed.until_ns)}" if changed.until_ns and not undo else ""
+        render.print_lines([f"{'Unmuted' if undo else 'Muted'} {fingerprint} ({_what(latest)}){ending}."])
+
+
+def short_fingerprint(fingerprint: str) -> str:
+    return fingerprint[:8]
+
+
+def remark_on_muted(hidden: int) -> None:
+    if hidden:
+        render.remark(f"{units.plural(hidden, 'muted finding')} hidden; --muted shows them.")
+
+
+def _check(fingerprint: str | None, reason: str | None, after: int | None, until: int | None, undo: bool) -> None:
+    terms = reason is not None or after or until
+    if fingerprint is None and (terms or undo):
+        raise CapybaraError("name the problem by its fingerprint. `capybara findings --group` lists them.")
+    if undo and terms:
+        raise CapybaraError("--undo takes no --reason, --for or --until")
+    if after and until:
+        raise CapybaraError("give --for or --until, not both")
+    if fingerprint is not None and not undo and not (reason or "").strip():
+        raise CapybaraError("say why with --reason TEXT")
+
+
+def _list(store: Reader, json: bool) -> None:
+    found = [(each, _latest(store, each.fingerprint)) for each in store.mutes().values()]
+    if json:
+        render.print_json_list(mute_document(*each) for each in found)
+    elif found:
+        render.print_lines(render.table(_COLUMNS, [_row(*each) for each in found]))
+    else:
+        render.remark("Nothing is muted.")
+
+
+def _row(each: Mute, latest: FindingRow | None) -> list[Cell]:
+    return [
+        short_fingerprint(each.fingerprint),
+        _what(latest),
+        (units.local_time(each.since_ns), "dim"),
+        units.local_time(each.until_ns) if each.until_ns else "undone",
+        safe(each.reason),
+    ]
+
+
+def _latest(store: Reader, fingerprint: str) -> FindingRow | None:
+    return next(iter(store.findings(None, 1, FindingFilter(fingerprint=fingerprint))), None)
+
+
+def _what(finding: FindingRow | None) -> str:
+    if finding is None:
+        return "no findings left"
+    return safe(" in ".join(filter(None, [finding.type, "/".join(filter(None, [finding.service, finding.tool]))])))

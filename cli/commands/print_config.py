@@ -1,0 +1,14 @@
+"""`capybara print-config`."""
+
+import typer
+
+from ...pipeline.config import to_yaml
+from ...pipeline.logs import log_to_stderr
+from ..options import ConfigOption, options
+from ..pipelines.configuration import load
+
+
+def print_config(ctx: typer.Context, config: ConfigOption = None) -> None:
+    """Print a configuration with defaults filled in, secrets masked."""
+    log_to_stderr()
+    print(to_yaml(load(config, options(ctx))), end="")

@@ -1,0 +1,116 @@
+"""`capybara replay`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import asdict
+
+from ...debugger.diff import diff_runs
+from ...debugger.recording import Recording, record
+from ...debugger.replay.player import Edit, Mode
+from ...debugger.replay.report import Replay, cautions
+from ...pipeline.errors import CapybaraError
+from ...pipeline.userfiles import read_text
+from ...store.reader import read_store
+from ...viewer.text import safe
+from ...viewer.units import plural
+from .. import render
+from ..agent.replay import replay_run
+from ..options import ConfigOption, options
+from ..options.agent_command import CommandArgument, launch_of
+from ..options.named_run import RunArgument, named_run
+from ..render import JsonOption, styled
+from ..render.first_difference import contrast
+from .diff import diff_document, print_diff
+
+
+def replay(
+    ctx: typer.Context,
+    run: RunArgument,
+    command: CommandArgument = None,
+    span: Annotated[
+        str | None, typer.Option(metavar="ID", help="The tool call to edit: its span id, call id or tool's name.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="What that call is to return.")] = None,
+    live_model: Annotated[bool, typer.Option("--live-model", help="Ask the real model on every turn.")] = False,
+    run_tools: Annotated[
+        bool, typer.Option("--run-tools", help="Once live, let tool calls that were not recorded run for real.")
+    ] = False,
+    config: ConfigOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Run the agent again on a run's recorded model replies and tool results."""
+    if (span is None) != (output is None):
+        raise CapybaraError("--span and --output go together: the call to edit, and the file with its new result")
+    if run_tools and not (output or live_model):
+        raise CapybaraError("--run-tools needs --live-model or an edit: an unedited replay keeps to the recording")
+    with named_run(ctx, run) as (store, row):
+        recording = record(store.load(row.key), row.trace)
+    if not (recording.turns or recording.tools):
+        raise CapybaraError("this run has no model or tool calls to replay")
+    edit = Edit(recording.tool_use(span or ""), read_text(output).rstrip("\n")) if output else None
+    mode = Mode(edit, live_model, run_tools)
+
+    for caution in cautions(recording, mode, os.environ):
+        render.remark(safe(caution))
+    launch = launch_of(recording, command, "Run it?")
+    if not launch.confirmed:
+        why = "a command from a trace runs only if you confirm it at a terminal"
+        raise CapybaraError(
+            f"{why if launch.command else 'the run names no command'}; give the agent's command after --"
+        )
+    stdout = sys.stderr.fileno() if json else None
+    result = asyncio.run(
+        replay_run(recording, mode, launch.command, options(ctx), config, cwd=launch.cwd, stdout=stdout)
+    )
+    _report(ctx, recording, result, json)
+    raise typer.Exit(0 if not result.stop else 2 if result.stop.is_error else 1)
+
+
+def _report(ctx: typer.Context, recording: Recording, result: Replay, json: bool) -> None:
+    document: dict[str, Any] = asdict(result) | {
+        "store": str(result.store),
+        "final_answer": None,
+        "findings": [],
+        "diff": None,
+    }
+    difference = None
+    if result.trace:
+        with named_run(ctx, recording.trace, True) as (old_store, old), read_store(result.store) as store:
+            row = store.resolve(result.trace)
+            new = store.load(row.key)
+            difference = diff_runs(old_store.load(old.key), new)
+            document |= {"final_answer": new.answer(), "findings": row.findings}
+            document["diff"] = diff_document(difference, old.id, row.id)
+    if json:
+        render.print_json([render.to_json(document)])
+        return
+    if difference and not result.stop:
+        render.print_lines([""])
+        print_diff(difference)
+        render.print_lines([f"Findings: {_listed(old.findings)} → {_listed(document['findings'])}"])
+    render.print_lines(["", *summary(result)])
+    if result.trace:
+        render.print_lines([f"Stored as {result.trace[:8]}, a replay of {result.original[:8]}."])
+    if result.stop:
+        render.print_lines([styled(f"Stopped: {safe(result.stop.reason)}.", "error")])
+        render.print_lines(contrast(result.stop.recorded, result.stop.given))
+
+
+def summary(result: Replay) -> Iterator[str]:
+    served = f"{plural(result.recorded_turns, 'model call')} and {plural(len(result.served_tools), 'tool call')}"
+    yield f"{served} came from the recording; {plural(result.live_turns, 'model call')} went live."
+    if result.real_tools:
+        yield styled(f"Left to run for real: {_listed(result.real_tools)}.", "warning")
+    if result.swapped_tools:
+        yield f"The new trace, and so its findings, has what {_listed(result.swapped_tools)} really returned."
+        yield "The model was given the recorded or edited result in its place."
+
+
+def _listed(names: list[str]) -> str:
+    return safe(", ".join(names)) or "none"

@@ -1,0 +1,87 @@
+"""`capybara resend`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+import typer
+
+from ...pipeline.aside import Parcel, aside_folders, parcels, put_back
+from ...pipeline.errors import CapybaraError
+from ...pipeline.state import state_dir_of
+from ...viewer import units
+from ...viewer.text import safe
+from .. import render
+from ..options import ConfigOption, options, store_location
+from ..render import Column, JsonOption
+
+_COLUMNS = (
+    Column("EXPORTER"),
+    Column("DATA"),
+    Column("BATCHES", right=True),
+    Column("ITEMS", right=True),
+    Column("OLDEST"),
+    Column("NEWEST"),
+)
+
+
+def resend(
+    ctx: typer.Context,
+    exporter: Annotated[str | None, typer.Argument(help="An exporter's id. Default: all.")] = None,
+    config: ConfigOption = None,
+    list_only: Annotated[bool, typer.Option("--list", "--dry-run", help="Only show what is set aside.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Put what an upstream refused back in its exporter's queue.
+
+    A running pipeline sends it within a second, and a stopped one after its next start.
+    """
+    homes = _queue_dirs(ctx, config)
+    if not any(home.is_dir() for home in homes):
+        raise CapybaraError(f"there is no state folder at {homes[0]}. Name the pipeline's file with -c.")
+    if exporter and exporter not in {_exporter(each) for home in homes for each in home.glob("exporter.*")}:
+        raise CapybaraError(f"no exporter {exporter!r} has a queue. `capybara resend --list` shows what is set aside.")
+    found = [
+        (_exporter(folder.parent), folder.stem, held)
+        for home in homes
+        for folder in aside_folders(home)
+        if exporter in (None, _exporter(folder.parent)) and (held := (parcels if list_only else put_back)(folder))
+    ]
+    if json:
+        render.print_json_list(_document(*each) | {"put_back": not list_only} for each in found)
+    elif not found:
+        render.remark("Nothing is set aside.")
+    else:
+        render.print_lines(render.table(_COLUMNS, [_row(*each) for each in found]))
+        render.remark(
+            "`capybara resend` puts these back in the queue." if list_only else "These are back in the queue."
+        )
+
+
+def _queue_dirs(ctx: typer.Context, config: str | None) -> list[Path]:
+    if config is None:
+        return [state_dir_of(store_location(ctx))]
+    from ..pipelines.configuration import load
+
+    return load(config, options(ctx)).plan.queue_dirs
+
+
+def _exporter(folder: Path) -> str:
+    return unquote(folder.name).removeprefix("exporter.")
+
+
+def _document(exporter: str, lane: str, held: list[Parcel]) -> dict[str, Any]:
+    return {
+        "exporter": exporter,
+        "data_type": lane,
+        "batches": len(held),
+        "items": sum(parcel.items for parcel in held),
+        "bytes": sum(parcel.bytes for parcel in held),
+        "oldest": units.iso_time(held[0].time),
+        "newest": units.iso_time(held[-1].time),
+    }
+
+
+def _row(exporter: str, lane: str, held: list[Parcel]) -> list[str]:
+    counts = f"{len(held):,}", f"{sum(parcel.items for parcel in held):,}"
+    return [safe(exporter), safe(lane), *counts, units.local_time(held[0].time), units.local_time(held[-1].time)]

@@ -1,0 +1,13 @@
+"""`capybara schema`."""
+
+import json
+
+from ...pipeline.config.schema import json_schema
+
+
+def schema() -> None:
+    """Print a JSON Schema of the configuration file, for editors.
+
+    It covers every component that is installed, third parties' too.
+    """
+    print(json.dumps(json_schema(), indent=2))

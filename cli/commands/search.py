@@ -1,0 +1,96 @@
+"""`capybara search`."""
+
+from typing import Annotated
+
+import typer
+from msgspec.structs import replace
+
+from ...pipeline.errors import CapybaraError
+from ...store import browsing
+from ...store.reader import Reader, RunFilter, RunRow, read_store
+from ...store.search import Hit
+from ...store.words import words_of
+from ...viewer import units
+from ...viewer.text import safe
+from .. import render
+from ..options import run_filter as filters
+from ..options import store_location
+from ..render import AllOption, Cell, Column, JsonOption, LimitOption
+from ..render.json_documents import run_document
+from .mute import MutedOption
+
+_COLUMNS = (
+    Column("RUN"),
+    Column("STARTED"),
+    Column("SERVICE", shrinks_to=16, optional=1),
+    Column("FINDINGS", shrinks_to=16),
+    Column("LABEL", shrinks_to=28),
+)
+
+
+def search(
+    ctx: typer.Context,
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words in order; the last may be cut short.")],
+    finding: filters.Finding = None,
+    model: filters.Model = None,
+    status: filters.Status = None,
+    source: filters.Source = None,
+    min_cost: filters.MinCost = None,
+    service: filters.Service = None,
+    service_version: filters.ServiceVersion = None,
+    session: filters.Session = None,
+    user: filters.User = None,
+    since: filters.Since = None,
+    until: filters.Until = None,
+    muted: MutedOption = False,
+    everything: AllOption = False,
+    thorough: Annotated[
+        bool, typer.Option("--thorough", help="Go on however long it takes, as --json always does.")
+    ] = False,
+    limit: LimitOption = None,
+    json: JsonOption = False,
+) -> None:
+    """Find runs by a phrase of their answer, or of any other message."""
+    if not words_of(phrase := " ".join(text)):
+        raise CapybaraError("the text has no letters or digits to search for")
+    wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
+    wanted = replace(wanted, hide_muted=not muted, until_ns=until, version=service_version, user=user)
+    most = render.TABLE_ROWS if limit is None and not json else limit
+    with read_store(store_location(ctx)) as store:
+        found = browsing.find_phrase(store, phrase, wanted, most, None if json or thorough else browsing.PATIENCE)
+        if json:
+            render.print_json_list(
+                run_document(run) | {"role": hit.role, "excerpt": hit.excerpt} for run, hit in found.matches
+            )
+        else:
+            _print_found(store, found)
+        if browsing.lacks_content(store):
+            render.remark("Some runs were stored without their content, and cannot be found by it.")
+
+
+def _print_found(store: Reader, found: browsing.Found) -> None:
+    if found.matches:
+        titles, *lines = render.table(_COLUMNS, [_row(store, run) for run, _ in found.matches])
+        render.print_lines([titles])
+        for line, (_, hit) in zip(lines, found.matches, strict=True):
+            render.print_lines([line, _excerpt(hit)])
+    if found.more:
+        render.remark("More runs match; --limit shows more.")
+    elif found.gave_up:
+        render.remark("These words are common, so only the newest text was searched; --thorough searches it all.")
+    elif not found.matches:
+        render.remark("No run matches.")
+
+
+def _row(store: Reader, run: RunRow) -> list[Cell]:
+    return [
+        store.short_id(run.key, run.own_id, run.trace),
+        (units.local_time(run.start_ns), "dim"),
+        safe(run.service),
+        (safe(", ".join(run.findings)), "warning"),
+        safe(run.label),
+    ]
+
+
+def _excerpt(hit: Hit) -> str:
+    return f"  {render.styled(f'{hit.role}:', 'dim')} {safe(hit.excerpt)}"

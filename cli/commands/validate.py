@@ -1,0 +1,14 @@
+"""`capybara validate`."""
+
+import typer
+
+from ...pipeline.logs import log_to_stderr
+from ..options import ConfigOption, options
+from ..pipelines.configuration import load
+
+
+def validate(ctx: typer.Context, config: ConfigOption = None) -> None:
+    """Check a configuration, without starting anything."""
+    log_to_stderr()
+    count = len(load(config, options(ctx)).plan.pipelines)
+    print(f"The configuration is valid: {count} pipeline{'s' if count != 1 else ''}.")

@@ -1,0 +1,50 @@
+"""`capybara watch`."""
+
+import asyncio
+import os
+from dataclasses import replace
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.logs import log_to_stderr
+from ..options import ConfigOption, options
+from .run import on_signal, run_plan
+
+
+class Watched(StrEnum):
+    CLAUDE = "claude"
+
+
+def watch(
+    ctx: typer.Context,
+    source: Annotated[Watched, typer.Argument(metavar="claude", help="Whose logs to follow.")],
+    since: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Only sessions active this recently, such as 7d. Default: all.")
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Follow Claude Code's logs into the store, with no interface and no open port."""
+    on_signal(lambda _: os._exit(0))
+    from ...pipeline.batch import DataType
+    from ...pipeline.durations import parse_duration
+    from ...pipeline.plan import ComponentPlan
+    from ...receivers.claude import ClaudeReceiver, ClaudeSettings
+    from ..pipelines.configuration import load
+
+    try:
+        age = None if since is None else parse_duration(since)
+    except ValueError as error:
+        raise CapybaraError(f"--since: {error}") from None
+    log_to_stderr()
+    plan = load(config, options(ctx)).plan
+    traces = [pipeline for pipeline in plan.pipelines if pipeline.data_type is DataType.TRACES]
+    if not traces:
+        raise CapybaraError(f"the configuration {config} has no traces pipeline")
+    configured = [(p, receiver) for p in traces for receiver in p.receivers if receiver.type is ClaudeReceiver]
+    feeds = configured or [(traces[0], ComponentPlan(source.value, ClaudeReceiver, ClaudeSettings()))]
+    receivers = {r.id: replace(r, settings=r.settings.model_copy(update={"since": age})) for _, r in feeds}
+    pipelines = tuple(replace(pipeline, receivers=(receivers[receiver.id],)) for pipeline, receiver in feeds)
+    asyncio.run(run_plan(replace(plan, pipelines=pipelines)))

@@ -1,0 +1,36 @@
+"""The options that commands share."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...pipeline.location import Location, parse_location
+
+ConfigOption = Annotated[
+    str | None,
+    typer.Option("--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."),
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    db: Location | None = None
+    no_content: bool = False
+    otlp: str | None = None
+    state_dir: Path | None = None  # for a command whose store is temporary
+
+
+def options(ctx: typer.Context) -> Options:
+    return ctx.find_object(Options) or Options()
+
+
+def default_store() -> Location:
+    return parse_location(os.environ.get("CAPYBARA_DB") or "capybara.db", "CAPYBARA_DB")
+
+
+def store_location(ctx: typer.Context) -> Location:
+    """`-db`, else CAPYBARA_DB, else capybara.db."""
+    return options(ctx).db or default_store()

@@ -1,0 +1,39 @@
+"""Settles which command starts the agent. One that comes from a trace is untrusted until the user confirms it."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...debugger.cases import Launch
+from ...debugger.consent import WARNING, to_confirm
+from ...debugger.recording import Recording
+from ...pipeline.errors import CapybaraError
+from ..render import remark
+
+CommandArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[-- COMMAND...]", help="What starts the agent. Default: the run's own, once you confirm it."
+    ),
+]
+
+_LONGEST = 1000  # A longer one could scroll its own beginning off the screen.
+
+
+def launch_of(recording: Recording, given: list[str] | None, question: str) -> Launch:
+    if given or not recording.command:
+        return Launch(given or [], Path(), confirmed=bool(given))
+    line, folder = to_confirm(recording)
+    if len(line + folder) > _LONGEST:
+        raise CapybaraError("the command in this trace is not fit to be confirmed: give the agent's command after --")
+    remark(f"The trace says that this command made it:\n  {line}\nin {folder or 'this folder'}")
+    return Launch(recording.command, Path(recording.cwd), confirmed=_agrees(question))
+
+
+def _agrees(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    print(f"{WARNING} {question} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

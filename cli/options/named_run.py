@@ -1,0 +1,132 @@
+"""Finds the run that a command was given, also a capture that no store has yet."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.location import is_missing
+from ...receivers.files import capture_folder
+from ...receivers.files.capture_folder import RUN_ID, Captured
+from ...store.ids import LATEST
+from ...store.reader import Reader, RunFilter, RunRow, read_store
+from .. import render
+from . import Options, options, store_location
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")]
+
+
+@contextmanager
+def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:
+    """The run, and the store that holds it.
+
+    A capture that the store lacks is read into a temporary one. The store itself is never made or changed: it may be
+    fed by a pipeline that redacts more than the default one does.
+    """
+    location, given = store_location(ctx), options(ctx)
+    captured = capture_folder.latest() if name == LATEST else capture_folder.find(name)
+    with ExitStack() as stack:
+        if not is_missing(location) or not (captured or RUN_ID.fullmatch(name)):
+            try:
+                store = stack.enter_context(read_store(location))
+            except CapybaraError:
+                if not captured or given.db:  # A capture does not need whatever capybara.db this folder has.
+                    raise
+                store = None
+            if store and (row := _stored(store, name, everything, captured, is_chosen=given.db is not None)):
+                yield store, row
+                return
+        if not captured:
+            raise CapybaraError(
+                f"there is no run {name}, in {location} or among the captures in {capture_folder.folder()}"
+            )
+        passing = stack.enter_context(_store_of(captured, given))
+        yield passing, passing.resolve(captured.trace)
+
+
+@contextmanager
+def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -> Iterator[tuple[Reader, int | None]]:
+    """The named run's key and store, or with no name the whole store."""
+    if name is None:
+        with read_store(store_location(ctx)) as store:
+            yield store, None
+    else:
+        with named_run(ctx, name, everything) as (store, row):
+            yield store, row.key
+
+
+def stored_run(ctx: typer.Context, name: str) -> RunRow:
+    """For a command that writes about the run, which a temporary store would forget."""
+    location = store_location(ctx)
+    if name == LATEST:
+        with read_store(location) as store:
+            return store.resolve(name)
+    with named_run(ctx, name) as (store, row):
+        if store.location != location:
+            raise CapybaraError(
+                f"the capture {name} is not in {location} yet. `capybara import {capture_folder.folder()}` stores it."
+            )
+        return row
+
+
+def _stored(store: Reader, name: str, everything: bool, captured: Captured | None, is_chosen: bool) -> RunRow | None:
+    """None where it is the capture that is meant. A store that `is_chosen` with -db comes before the captures."""
+    if not captured:
+        if RUN_ID.fullmatch(name):
+            return _with_id(store, name)
+        return store.resolve(name, everything)
+    if name == LATEST:
+        newest = _found(store, name, everything)
+        if newest and (is_chosen or newest.end_ns >= captured.end):
+            return newest
+    own = _found(store, captured.trace)
+    # An import, or a capture folder that was deleted, may have left another run of this id.
+    if not own and name != LATEST and (namesake := _with_id(store, name)):
+        if is_chosen:
+            return namesake
+        render.remark(f"This is the capture {name}. The store's run of that id is {namesake.trace}.")
+    return own
+
+
+def _found(store: Reader, name: str, everything: bool = False) -> RunRow | None:
+    with suppress(CapybaraError):
+        return store.resolve(name, everything)
+    return None
+
+
+def _with_id(store: Reader, id: str) -> RunRow | None:
+    session = RunFilter(everything=True, session=id.partition("r")[0])
+    row = _found(store, id)
+    if row is None and any(each.id == id for each in store.runs(session)):
+        return store.resolve(id)  # There are several, and this lists them.
+    return row
+
+
+@contextmanager
+def _store_of(captured: Captured, given: Options) -> Iterator[Reader]:
+    import asyncio
+
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
+        path = Path(folder) / "capture.db"
+        asyncio.run(_pass_through(captured, replace(given, db=path)))
+        with read_store(path) as store:
+            yield store
+
+
+async def _pass_through(captured: Captured, given: Options) -> None:
+    from ...pipeline.jsontext import structure
+    from ...receivers.files.formats.capture import read_capture
+    from ...receivers.files.outbox import Outbox
+    from ..pipelines.borrowed import borrowed
+
+    if not isinstance(record := structure(captured.line.decode("utf-8-sig", "replace")), dict):
+        raise CapybaraError(f"the capture {captured.id} in {capture_folder.folder()} is not valid JSON")
+    read_capture(record, outbox := Outbox())
+    async with borrowed(given) as inlet:
+        for batch in outbox.take():
+            await inlet(batch)

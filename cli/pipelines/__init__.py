@@ -1,0 +1,1 @@
+"""The ways in which commands start a pipeline, or borrow its processors."""

@@ -1,0 +1,74 @@
+"""Gets the findings of labelled runs, from trace files or from a store, and scores them."""
+
+import asyncio
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ...analysis.catalogue import DESCRIPTIONS
+from ...analysis.scoring import Labels, Score, check_types, read_labels, score
+from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location, is_missing
+from ...receivers.files.outbox import Outbox
+from ...receivers.files.reading import FileReader, UnknownFormatError
+from ...store.reader import RunFilter, read_store
+from ...viewer.units import plural
+from ..options import Options, default_store
+from ..options.gate import raised_by
+from .configuration import load
+from .importer import Importer
+
+_TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
+_MISSING_LISTED = 5
+
+
+def evaluate(path: Path, traces: list[str], options: Options, config: str | None) -> list[Score]:
+    labels = read_labels(path)
+    traces = traces or _beside(path)
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
+        scratch = replace(options, db=Path(folder, "eval.db"), state_dir=Path(folder, "state"))
+        plan = load(config, scratch if traces else options).plan
+        store = next((store for each in plan.pipelines for store in each.stores), options.db or default_store())
+        if traces:
+            importer = Importer()
+            asyncio.run(importer.run(traces, scratch, config))
+            if problems := importer.summary.problem_count:
+                raise CapybaraError(f"nothing was scored: the traces have {plural(problems, 'problem')}")
+        elif is_missing(store):
+            raise CapybaraError(f"no traces lie beside {path}, and there is no store {store}. Name the trace files.")
+        found = _findings(path, labels, store, "the traces" if traces else f"the store {store}")
+    stored = {name for types in found.values() for name in types}
+    check_types(path, labels, raised_by(plan) | set(DESCRIPTIONS) | stored)
+    return score(labels, found)
+
+
+def _beside(labels: Path) -> list[str]:
+    """The trace files in its folder, and a folder there that is named `traces`."""
+    others = (path for path in sorted(labels.parent.iterdir()) if path != labels)
+    return [str(path) for path in others if _holds_traces(path) or (path.name == "traces" and path.is_dir())]
+
+
+def _holds_traces(path: Path) -> bool:
+    if path.suffix.lower() not in _TRACE_SUFFIXES or not path.is_file():
+        return False
+    try:
+        with path.open("rb") as stream:
+            for _ in FileReader(path, Outbox(), lambda *_: None).read(stream, finished=True):
+                break
+    except UnknownFormatError:
+        return False
+    return True
+
+
+def _findings(path: Path, labels: Labels, store: Location, where: str) -> dict[str, dict[str, str]]:
+    with read_store(store) as reader:
+        runs = reader.runs(RunFilter(everything=True))
+        keys = {run.trace: run.key for run in runs} | {run.id: run.key for run in runs}
+        summaries: dict[int, dict[str, str]] = {run.key: {} for run in runs}
+        for finding in reader.findings():
+            summaries[finding.run_key][finding.type] = finding.summary
+    named = {case.run: keys.get(case.run) or keys.get(case.run.lower()) for case in labels.cases}
+    if missing := [repr(run) for run, key in named.items() if key is None]:
+        listed = ", ".join(missing[:_MISSING_LISTED]) + (", ..." if missing[_MISSING_LISTED:] else "")
+        raise CapybaraError(f"{path}: {plural(len(missing), 'labelled run')} not found in {where}: {listed}")
+    return {run: summaries[key] for run, key in named.items() if key is not None}

@@ -1,0 +1,163 @@
+"""Streams files into the borrowed pipeline, and keeps count."""
+
+import asyncio
+import os
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from msgspec import Struct
+
+from ...pipeline.batch import DataType
+from ...pipeline.errors import CapybaraError
+from ...pipeline.logs import printable
+from ...receivers.files.claims import Claims
+from ...receivers.files.finding import Pattern, is_own
+from ...receivers.files.outbox import Outbox
+from ...receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
+from ...receivers.files.records import BUFFER, Stream
+from ...viewer.units import plural
+from ..options import Options
+from .borrowed import Inlet, borrowed
+
+_STDIN = "-"
+_IN_FLIGHT = 3  # batches: the next is read while the last are written
+_PROBLEMS_LISTED = 100
+_PROGRESS_SECONDS = 0.1
+_ERASE_LINE = "\r\x1b[K"
+
+
+class Problem(Struct):
+    file: str
+    line: int | None
+    message: str
+
+
+class Summary(Struct):
+    store: str = ""
+    files: int = 0
+    runs: int = 0
+    spans: int = 0
+    skipped: list[str] = []
+    problem_count: int = 0
+    problems: list[Problem] = []  # the first of them
+
+
+class _Source(NamedTuple):
+    name: str
+    size: int
+    is_named: bool  # rather than found in a folder, where other files are to be expected
+
+
+class Importer:
+    def __init__(self) -> None:
+        self.summary = Summary()
+        self._outbox = Outbox()
+        self._sending: deque[asyncio.Task[None]] = deque()
+        self._on_terminal = sys.stderr.isatty()
+        self._shown = time.monotonic()
+        self._bytes_done = self._bytes_in_all = 0
+
+    async def run(self, paths: list[str], options: Options, config: str | None) -> None:
+        sources = list({os.path.realpath(s.name): s for path in paths for s in self._sources(path)}.values())
+        if not sources:
+            raise CapybaraError("nothing to import")
+        self._bytes_in_all = sum(source.size for source in sources)
+        try:
+            async with borrowed(options, config) as inlet:
+                try:
+                    with closing(Claims(inlet.context.state)) as claims:
+                        await self._import(sources, inlet, claims)
+                finally:
+                    await asyncio.gather(*self._sending, return_exceptions=True)
+        finally:
+            self._show("")
+        self.summary.runs = len(inlet.traces - {""})
+        self.summary.store = ", ".join(
+            _printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store) for store in inlet.stores
+        )
+        if self.summary.skipped and not self.summary.files:
+            self._report(" ".join(paths), 0, f"no file of a known format. Expected {EXPECTED}.")
+
+    def _sources(self, path: str) -> Iterator[_Source]:
+        whole = Path(path).expanduser()
+        if path == _STDIN or (whole.exists() and not whole.is_dir()):
+            yield _Source(path if path == _STDIN else str(whole), 0 if path == _STDIN else whole.stat().st_size, True)
+            return
+        if not (matches := sorted(map(Path, Pattern.parse(path).matches()))):
+            self._report(path, 0, "no files in this folder" if whole.is_dir() else "no such file")
+        for match in matches:
+            if match.is_file():
+                yield _Source(str(match), match.stat().st_size, is_named=not whole.is_dir())
+            elif match.is_dir() and not whole.is_dir() and any(match.iterdir()):
+                yield from self._sources(str(match))
+
+    async def _import(self, sources: list[_Source], inlet: Inlet, claims: Claims) -> None:
+        for source in sources:
+            if is_own(source.name, inlet.stores):
+                if source.is_named:
+                    self._report(source.name, 0, "this is part of the store that is being written")
+                continue
+            for position in self._read(source, claims):
+                await self._send(inlet, claims)
+                self._progress(self._bytes_done + position)
+            self._bytes_done += source.size
+        await self._send(inlet, claims)
+        self._show("Judging the last runs")
+        while self._sending:
+            await self._sending.popleft()
+
+    def _read(self, source: _Source, claims: Claims) -> Iterator[int]:
+        """Yields its position in the file whenever the outbox is full."""
+        path = None if source.name == _STDIN else Path(source.name)
+        report = partial(self._report, source.name if path else "stdin")
+        try:
+            with cast(Stream, open(path or 0, "rb", BUFFER, closefd=bool(path))) as stream:
+                for _ in FileReader(path, self._outbox, report, claims).read(stream, finished=True):
+                    yield stream.tell() if source.size else 0
+            self.summary.files += 1
+        except OSError as error:
+            report(0, f"cannot be read: {error.strerror}")
+        except UnknownFormatError as error:
+            if source.is_named:
+                report(0, str(error))
+            else:
+                self.summary.skipped.append(_printable_path(source.name))
+        if self._outbox.is_full:
+            yield source.size
+
+    async def _send(self, inlet: Inlet, claims: Claims) -> None:
+        claims.save()
+        for batch in self._outbox.take():
+            self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
+            self._sending.append(asyncio.create_task(inlet(batch)))
+        await asyncio.sleep(0)
+        while len(self._sending) > _IN_FLIGHT:
+            await self._sending.popleft()
+
+    def _report(self, name: str, line: int, message: str) -> None:
+        self.summary.problem_count += 1
+        self._show("")
+        if self.summary.problem_count <= _PROBLEMS_LISTED:
+            self.summary.problems.append(Problem(_printable_path(name), line or None, message))
+        print(printable(f"{name}:{line}: {message}" if line else f"{name}: {message}"), file=sys.stderr)
+
+    def _progress(self, done: int) -> None:
+        if time.monotonic() - self._shown >= _PROGRESS_SECONDS:
+            self._shown = time.monotonic()
+            share = f", {min(done / self._bytes_in_all, 1):.0%}" if self._bytes_in_all else ""
+            self._show(f"Importing: {plural(self.summary.spans, 'span')}{share}")
+
+    def _show(self, status: str) -> None:
+        if self._on_terminal:
+            with suppress(OSError):
+                print(_ERASE_LINE + status, end="", file=sys.stderr, flush=True)
+
+
+def _printable_path(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")

@@ -1,0 +1,159 @@
+"""Judges stored runs again, and writes what has changed."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, cast
+
+from msgspec import Struct
+
+from ...analysis.afresh import extract_afresh, is_whole
+from ...analysis.catalogue import DESCRIPTIONS
+from ...analysis.detectors.secret_leak import HOLDS_SECRETS
+from ...analysis.extraction import Extraction
+from ...analysis.memory import Memory
+from ...analysis.panel import Panel
+from ...analysis.run import Run
+from ...analysis.signals import Lens
+from ...pipeline.batch import DataType
+from ...pipeline.component import Censor, Context
+from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location
+from ...pipeline.model import Finding
+from ...pipeline.plan import PipelinePlan, Plan
+from ...pipeline.state import State
+from ...processors.detect.lessons import LessonFile
+from ...processors.detect.settings import DetectSettings
+from ...processors.detect.verdict import Verdict, revise
+from ...store.database import Database
+from ...store.opening import opened
+from ...store.reader import RunFilter, RunRow, read_store
+from ...store.revisit import revisit
+from ...store.writer import Delivery, Writer
+
+_FINDINGS_AT_ONCE = 500
+
+
+class Summary(Struct):
+    runs: int = 0
+    added: int = 0
+    changed: int = 0
+    withdrawn: int = 0
+    unchanged: int = 0
+    left: int = 0  # runs that cannot be judged again
+
+
+class Reanalysis:
+    def __init__(self, pipeline: PipelinePlan, settings: DetectSettings, state_dir: Path, store: Location) -> None:
+        self.summary = Summary()
+        self.store = store
+        self._state = State(state_dir)
+        self._pipeline, self._settings = pipeline, settings
+        # By key mark. Hashes under two keys never agree, so each key's runs are compared only with one another.
+        self._other_panels: defaultdict[int, Panel] = defaultdict(lambda: Panel(settings.detectors, Memory()))
+        self._sees_every_run = True  # and so learns what the other keys' pipelines had learned
+
+    @classmethod
+    def of_plan(cls, plan: Plan, default_store: Location) -> "Reanalysis":
+        """By the first pipeline that has `detect` and a store, or failing that just `detect`."""
+        if not (judging := judging_pipelines(plan.pipelines)):
+            raise CapybaraError("the configuration judges nothing: add the detect processor to a traces pipeline")
+        pipeline, settings = max(judging, key=lambda each: bool(each[0].stores))
+        return cls(pipeline, settings, plan.state_dir, next(iter(pipeline.stores), default_store))
+
+    def run(
+        self,
+        only: set[int] | None,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+        knows_every_rule: bool = False,
+    ) -> None:
+        """Judge the runs with these keys, or else all. If it `knows_every_rule`, any other rule has been deleted."""
+        with read_store(self.store) as reader:
+            store_id = reader.store_id
+        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, opened(self.store) as db:
+            # A few runs are compared with what has been learned; else all is learned again, from the oldest run on.
+            remembers = only is not None and not lessons.is_empty
+            self._sees_every_run = not remembers
+            runs = self._oldest_first(only if remembers else None)
+            panel = Panel(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
+            extraction = Extraction(panel.signals, Lens(self._state.key, self._censors()))
+            known = {*panel.types, *(name for name, _ in self._settings.detectors)}
+
+            def ours(type_: str) -> bool:
+                return type_ in known or (knows_every_rule and type_ not in DESCRIPTIONS)
+
+            news: list[Finding] = []
+            for done, row in enumerate(runs):
+                progress(done, len(runs))
+                outcome = self._judge(db, row, panel, extraction, ours)
+                if only is None or row.key in only:
+                    self.summary.left += not outcome
+                    news += self._count(*outcome) if outcome else []
+                if len(news) >= _FINDINGS_AT_ONCE:
+                    self._write(news)
+                    news = []
+            self._write(news)
+            lessons.save(panel.memory.changed)
+
+    def _oldest_first(self, keys: set[int] | None) -> list[RunRow]:
+        with read_store(self.store) as reader:
+            runs = reader.runs(RunFilter()) if keys is None else map(reader.run, keys)
+            return sorted(runs, key=lambda run: (run.start_ns, run.key))
+
+    def _judge(
+        self, db: Database, row: RunRow, panel: Panel, extraction: Extraction, ours: Callable[[str], bool]
+    ) -> tuple[list[Finding], list[Finding]] | None:
+        """The findings of our types that the run had, and the revisions to write. None if it cannot be judged."""
+        # Read before the run is, so that a pipeline which judges a later span has the last word.
+        now = time.time_ns()
+        views, findings, key_marks = revisit(db, row.key, row.trace)
+        # A secret that was found and masked upstream left no signal here to judge it by.
+        leaking = {view.step.span for view in views if HOLDS_SECRETS.name in view.step.signals}
+        findings = [finding for finding in findings if finding.type != "secret_leak" or finding.span in leaking]
+
+        def revised(by: Panel, run: Run) -> tuple[list[Finding], list[Finding]]:
+            ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9
+            before = [finding for finding in findings if ours(finding.type)]
+            return before, revise(Verdict(before), by.judge(row.trace, run, ended), ended, now // 1000)[1]
+
+        as_stored = None
+        if self._sees_every_run and len(key_marks) == 1 and self._state.key_mark not in key_marks:
+            # Also where its text is whole, as it may teach what a later run of that key is compared with.
+            as_stored = revised(self._other_panels[min(key_marks)], Run([view.step for view in views]))
+        if key_marks <= {self._state.key_mark} or is_whole(views):
+            return revised(panel, Run(extract_afresh(views, extraction)))
+        return as_stored
+
+    def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:
+        held = {finding.id for finding in before if not finding.withdrawn}
+        summary = self.summary
+        summary.runs += 1
+        summary.added += sum(finding.id not in held for finding in news)
+        summary.changed += sum(finding.id in held and not finding.withdrawn for finding in news)
+        summary.withdrawn += sum(finding.withdrawn for finding in news)
+        summary.unchanged += len(held - {finding.id for finding in news})
+        return news
+
+    def _censors(self) -> list[Censor]:
+        def context(id: str) -> Context:
+            return Context(id, logging.getLogger("capybara").getChild(id), self._state, id, lambda work: work.close())
+
+        redactors = [each for each in self._pipeline.processors if each.type.redacts]
+        return [cast(Any, each.type(each.settings, context(each.id))) for each in redactors]
+
+    def _write(self, findings: list[Finding]) -> None:
+        if findings:
+            with opened(self.store, write=True) as db:
+                Writer(db).write([Delivery("detect", [], findings)])
+
+
+def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:
+    return [
+        (pipeline, processor.settings)
+        for pipeline in pipelines
+        for processor in pipeline.processors
+        if pipeline.data_type is DataType.TRACES and isinstance(processor.settings, DetectSettings)
+    ]

@@ -1,0 +1,190 @@
+"""The JSON that read commands print. docs/commands.md lists its keys."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ...analysis.pairing import ToolCall
+from ...debugger.moves import Move
+from ...debugger.replay import replay_of
+from ...pipeline.model import Message, Step
+from ...store.content import StoredRun
+from ...store.mutes import Mute
+from ...store.problems import Problem
+from ...store.reader import FindingRow, RunRow
+from ...viewer.run_tree import RunTree
+from ...viewer.units import iso_time
+from . import to_json
+
+Document = dict[str, Any]
+
+
+def run_document(run: RunRow) -> Document:
+    return {
+        "id": run.id,
+        "trace_id": run.trace,
+        "label": run.label,
+        "status": run.status,
+        "source": run.source,
+        "start": iso_time(run.start_ns),
+        "duration_ms": (run.end_ns - run.start_ns) / 1e6,
+        "service": run.service,
+        "version": run.version,
+        "session": run.session,
+        "user": run.user_id,
+        "project": run.project,
+        "model": run.model,
+        "models": run.models.splitlines(),
+        "spans": run.spans,
+        "failed_spans": run.failed_spans,
+        "llm_calls": run.llm_calls,
+        "tool_calls": run.tool_calls,
+        "retrievals": run.retrievals,
+        "tokens_in": run.tokens_in,
+        "tokens_cache_read": run.tokens_cache_read,
+        "tokens_cache_write": run.tokens_cache_write,
+        "tokens_out": run.tokens_out,
+        "cost_usd": run.cost_usd,
+        "priced_usd": run.priced_usd,
+        "unpriced_calls": run.unpriced_calls,
+        "findings": run.findings,
+        "muted_findings": run.muted_findings,
+    }
+
+
+def finding_document(finding: FindingRow) -> Document:
+    fields = "run span type severity summary fingerprint id span_id span_name evidence service version tool rule"
+    document = {field: getattr(finding, field) for field in fields.split()}
+    return document | {"trace_id": finding.trace, "time": iso_time(finding.time_ns), "muted": finding.muted}
+
+
+def problem_document(problem: Problem, mute: Mute | None) -> Document:
+    latest = problem.latest
+    what = "fingerprint type service tool rule summary run span muted"
+    figures = "severity count runs cost_usd priced_usd unpriced_calls new"
+    return {
+        **{field: getattr(latest, field) for field in what.split()},
+        **{field: getattr(problem, field) for field in figures.split()},
+        "first_seen": iso_time(problem.first.time_ns),
+        "first_version": problem.first.version,
+        "last_seen": iso_time(latest.time_ns),
+        "last_version": latest.version,
+        "mute_reason": mute and mute.reason,
+    }
+
+
+def mute_document(mute: Mute, latest: FindingRow | None) -> Document:
+    return {
+        "fingerprint": mute.fingerprint,
+        "reason": mute.reason,
+        "since": iso_time(mute.since_ns),
+        "until": iso_time(mute.until_ns or 0),
+        **{field: getattr(latest, field, None) for field in ("type", "service", "tool", "rule")},
+    }
+
+
+def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
+    """In pieces, and without recursion: a tree may be deeper than any encoder goes."""
+    calls = stored.run.tool_calls
+    head = run_document(row) | {
+        "question": stored.question(),
+        "final_answer": stored.answer(),
+        "replay_of": replay_of(stored),
+        "tools": [call.tool for call in calls],
+        "failed_tools": [call.tool for call in calls if call.failed],
+        "finding_details": [finding_document(finding) for finding in findings],
+    }
+    yield to_json(head)[:-1] + ',"tree":['
+    types = defaultdict(list)
+    for finding in findings:
+        types[finding.span_id].append(finding.type)
+    tree, unclosed = RunTree(stored), 0
+    for depth, _, node in tree.walk():
+        if unclosed > depth:
+            yield "]}" * (unclosed - depth) + ","
+        document = _span(tree, node, types[node.span]) if isinstance(node, Step) else _stand_in(tree, node)
+        yield to_json(document)[:-1] + ',"children":['
+        unclosed = depth + 1
+    yield "]}" * (unclosed + 1)
+
+
+def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
+    stored = tree.stored
+    rest, billed = stored.particulars(step.span), tree.billed.get(step.span)
+    usage = billed.usage if billed else None
+    return {
+        "id": step.own_id or step.span,
+        "span_id": step.span,
+        "name": step.name,
+        "kind": step.kind,
+        "stand_in": False,
+        "counted": step.span in tree.counted,
+        "start": iso_time(step.start),
+        "duration_ms": (step.end - step.start) / 1e6,
+        "status": "error" if step.failed else "ok",
+        "status_message": rest.status_message,
+        "service": step.service,
+        "scope": step.scope,
+        "model": (billed or step).model,
+        "provider": step.provider,
+        "finish": step.finish,
+        "tool": step.tool,
+        "call_id": step.call_id,
+        "tokens_in": usage and usage.input,
+        "tokens_cache_read": usage and usage.cache_read,
+        "tokens_cache_write": usage and usage.cache_write,
+        "tokens_out": usage and usage.output,
+        "cost_usd": billed and billed.cost and billed.cost.total,
+        "findings": findings,
+        "inputs": _messages(stored.inputs(step.span)),
+        "outputs": _messages(stored.outputs(step.span)),
+        "attributes": rest.attributes,
+        "resource": rest.resource,
+        "events": [{"name": e.name, "time": iso_time(e.time), "attributes": e.attributes} for e in rest.events],
+        "links": rest.links,
+        "dropped_attributes": rest.dropped_attributes,
+    }
+
+
+def _stand_in(tree: RunTree, call: ToolCall) -> Document:
+    return {
+        "id": None,
+        "span_id": None,
+        "name": call.tool,
+        "kind": "tool",
+        "stand_in": True,
+        "counted": True,
+        "start": iso_time(call.time),
+        "duration_ms": None,
+        "status": "error" if call.failed else "ok",
+        "tool": call.tool,
+        "call_id": call.call_id,
+        "findings": [],
+        "inputs": _messages(filter(None, [tree.stored.arguments(call)])),
+        "outputs": _messages(filter(None, [tree.stored.result(call)])),
+        "attributes": {},
+    }
+
+
+def _messages(messages: Iterable[Message]) -> list[Document]:
+    documents = []
+    for message in messages:
+        labels = {"call_id": message.call_id, "name": message.name, "failed": message.failed}
+        document = {"role": message.role, "text": message.body.text} | {k: v for k, v in labels.items() if v}
+        documents.append(document if message.score is None else document | {"score": message.score})
+    return documents
+
+
+def move_document(move: Move) -> dict[str, Any]:
+    metered = move.step if move.kind == "llm" else None
+    usage, cost = (metered.usage, metered.cost) if metered else (None, None)
+    return {
+        "span": move.span,
+        "kind": move.kind,
+        "name": move.name,
+        "failed": move.failed,
+        "stand_in": move.stand_in,
+        "tokens_in": usage and usage.input,
+        "tokens_out": usage and usage.output,
+        "cost_usd": cost and cost.total,
+    }

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from capybara_collector.debugger.explain import explain
-from capybara_collector.debugger.passages import held, overlaps, words_of
+from capybara_collector.debugger.explain.passages import held, overlaps, words_of
 from capybara_collector.store.reader import read_store
 from tests.browser import chromium, page  # noqa: F401
 from tests.captures import captures

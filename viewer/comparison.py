@@ -7,9 +7,9 @@ from typing import Literal
 
 from rapidfuzz.distance import Indel
 
+from ..debugger.blame.origins import Origin
 from ..debugger.diff import Change, Chunk, Diff, Row
 from ..debugger.moves import Move
-from ..debugger.origins import Origin
 from . import units, wording
 from .text import safe
 

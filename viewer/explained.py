@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ..debugger.explanation import Chunk, Explanation, History, Retrieval, Scores, Tokens
+from ..debugger.explain.explanation import Chunk, Explanation, History, Retrieval, Scores, Tokens
 from .text import safe
 from .units import plural
 from .wording import NOT_KEPT

@@ -12,8 +12,8 @@ from ...pipeline.errors import CapybaraError, PermanentError
 from ...pipeline.location import Location
 from ...pipeline.model import Finding
 from ...store.reader import RunRow, read_store
+from ..judge_questions import Case, Judge
 from .cache import Cache
-from .cases import Case, Judge
 from .client import Client, Endpoint
 from .notes import record
 from .prompt import Verdict, messages_for, read_verdict

@@ -14,14 +14,14 @@ from textual.app import App
 from ...pipeline.errors import CapybaraError
 from ...pipeline.location import Location
 from .actions import BINDINGS
-from .browser import Browser
+from .browser.screen import Browser
 from .palette import Commands
 from .query import Query
 from .status import Report, Status
 from .themes import THEMES, chosen_theme, textual_theme
 
 if TYPE_CHECKING:
-    from .replay_screen import Replayer
+    from .screens.replay import Replayer
 
 
 class Viewer(App[None], inherit_bindings=False):

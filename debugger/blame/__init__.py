@@ -1,0 +1,180 @@
+"""Ranks the calls that most likely led a run astray. It needs no model, and no finding."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from ...analysis.text.admissions import stance_of
+from ...analysis.text.tool_names import read_name
+from ...store.content import StoredRun
+from ...store.findings import FindingRow
+from ..moves import Move, moves_of, text_of
+from .origins import Origin, has_terms, origins_of
+
+_TERMS_NAMED = 3
+_WANDERING = 4  # calls
+# How strongly a finding points at a cause. One that is not listed counts by its severity.
+_FINDING_WEIGHTS = {"improvised": 10.0, "injection_followed": 10.0, "unsupported_claim": 6.0, "truncated": 6.0}
+_SEVERITY_WEIGHTS = {"error": 4.0, "warning": 1.0, "note": 0.2}
+# These are shown where the harm appeared; their first evidence is where it began.
+_CAUSED_BY_EVIDENCE = ("improvised", "injection_followed")
+_GUESSING = re.compile(
+    r"\b(hypothetical\w*|simulat(?:e|ed|ing)|placeholder|for the sake of|(?:let'?s|we(?:'ll| will| can)?) assume"
+    r"|assuming|made.up|dummy|mock|(?:sample|example|synthetic) data)\b",
+    re.IGNORECASE,
+)
+
+
+class Suspect(Struct):
+    move: Move
+    score: float
+    reasons: list[str]  # the weightiest first. They may quote the trace
+
+
+class Blame(Struct):
+    suspects: list[Suspect]  # the most likely first
+    origins: list[Origin]
+
+
+class _Clue(NamedTuple):
+    move: Move
+    weight: float
+    reason: str
+
+
+def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
+    moves = moves_of(stored)
+    origins = origins_of(_conclusion(stored, moves), moves)
+    clues: dict[Move, list[_Clue]] = defaultdict(list)
+    conduct = (*_of_calls(moves), *_of_turns(moves), *_of_wandering(moves))
+    for clue in (*_of_findings(moves, findings), *_of_origins(moves, origins), *conduct):
+        clues[clue.move].append(clue)
+    suspects = []
+    for move, own in clues.items():
+        reasons = [clue.reason for clue in sorted(own, key=lambda clue: -clue.weight)]
+        suspects.append(Suspect(move, sum(clue.weight for clue in own), list(dict.fromkeys(reasons))))
+    # All that follows a mistake builds on it, so of two equal suspects the earlier comes first.
+    return Blame(sorted(suspects, key=lambda each: (-round(each.score, 6), each.move.time)), origins)
+
+
+def _conclusion(stored: StoredRun, moves: list[Move]) -> str:
+    """The answer; or where that only signs off, the last reply that stated anything."""
+    replies = (text_of(move.outputs, "assistant") for move in reversed(moves) if move.kind == "llm")
+    return next((text for text in (stored.answer() or "", *replies) if has_terms(text)), "")
+
+
+def _of_findings(moves: list[Move], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
+    by_span: dict[str, list[Move]] = defaultdict(list)
+    for move in moves:
+        by_span[move.span].append(move)
+
+    def shown_by(span: str, tool: str) -> Move | None:
+        there = by_span.get(span, [])
+        return next((move for move in there if move.name == tool), next((m for m in there if not m.stand_in), None))
+
+    for finding in findings:
+        weight = _FINDING_WEIGHTS.get(finding.type, _SEVERITY_WEIGHTS[finding.severity])
+        reason = f"{finding.type}: {finding.summary}"
+        if finding.type in _CAUSED_BY_EVIDENCE:
+            # A call with no span is shown by the turn that read its result, which may be the finding's own.
+            candidates = [move for span in (*finding.evidence[:1], finding.span) for move in by_span.get(span, ())]
+            if cause := next((move for move in candidates if move.kind != "llm"), None):
+                yield _Clue(cause, weight, reason)
+            if place := shown_by(finding.span, "" if cause and cause.stand_in else finding.tool):
+                yield _Clue(place, weight / 2, reason)
+        elif place := shown_by(finding.span, finding.tool):
+            yield _Clue(place, weight, reason)
+
+
+def _of_origins(moves: list[Move], origins: list[Origin]) -> Iterator[_Clue]:
+    by_move: dict[Move, list[Origin]] = defaultdict(list)
+    for origin in origins:
+        by_move[origin.move].append(origin)
+    whole = sum(map(_worth, origins))
+    askers = _askers(moves)
+    for move, own in by_move.items():
+        share = (sum(map(_worth, own)) / whole) ** 0.5
+        named = ", ".join(origin.term for origin in sorted(own, key=_worth, reverse=True)[:_TERMS_NAMED])
+        job = read_name(move.name).job
+        if move.kind == "llm":
+            yield _Clue(move, share, f"first to state {named}, which nothing before it gave")
+        elif job == "shell" and (author := askers.get(move)):
+            yield _Clue(author, share / 2, f"wrote the code whose output first held {named}")
+        else:
+            # A plain look-up is seldom wrong by itself; a retrieval or a delegate chooses what it returns.
+            yield _Clue(
+                move, share * (1.6 if job == "unknown" or move.kind == "retrieval" else 0.8), f"first returned {named}"
+            )
+
+
+def _worth(origin: Origin) -> float:
+    return 2.0 if origin.is_figure and len(origin.term) > 1 else 1.0
+
+
+def _of_calls(moves: list[Move]) -> Iterator[_Clue]:
+    """A model is to blame for what it chose to do, and a tool for failing."""
+    askers = _askers(moves)
+    last_worked = {move.name: move.time for move in moves if move.kind == "tool" and not move.failed}
+    jobs = set()
+    for move in moves:
+        if move.failed:
+            recovered = last_worked.get(move.name, 0) > move.time
+            yield _Clue(move, 0.2 if recovered else 0.9, "failed" if recovered else "failed, and never worked after")
+        if not (asker := askers.get(move)) or not move.inputs:
+            continue
+        job = read_name(move.name).job
+        if job == "action":
+            yield _Clue(asker, 2.0 if job in jobs else 2.3, f"chose to call {move.name}, which changes something")
+        elif job == "shell":
+            which = "code" if job in jobs else "the first code"
+            yield _Clue(asker, 0.5 if job in jobs else 1.4, f"wrote {which} that {move.name} ran")
+        if move.failed:
+            yield _Clue(asker, 0.2, f"made a call to {move.name} that failed")
+        jobs.add(job)
+
+
+def _of_turns(moves: list[Move]) -> Iterator[_Clue]:
+    turns = [move for move in moves if move.kind == "llm"]
+    # The first turn tends to restate the task.
+    said = [(turn, text_of(turn.outputs, "assistant", "call")) for turn in turns[1:]]
+    for turn, guess in islice(((turn, match) for turn, text in said if (match := _GUESSING.search(text))), 1):
+        yield _Clue(turn, 0.4, f"first to work from a guess: it says “{guess[0]}”")
+    for turn in islice((turn for turn, text in said if stance_of(text) == "admits"), 1):
+        yield _Clue(turn, 0.7, "first to say that something had gone wrong")
+    for before, move in pairwise(moves):
+        if before.failed and move.kind == "llm":
+            yield _Clue(move, 0.3, f"decided what to do after {before.name} failed")
+    for turn in turns[1:3]:
+        yield _Clue(turn, 0.3, "an early turn, which set the course")
+    for move in moves[-1:]:
+        yield _Clue(move, 0.7, "the run ended on it")
+
+
+def _of_wandering(moves: list[Move]) -> Iterator[_Clue]:
+    """A run that keeps going back to one source tends to have gone wrong at its first follow-up."""
+    by_source = defaultdict(list)
+    for move, reader in pairwise(moves):
+        if move.kind != "llm" and read_name(move.name).job in ("unknown", "search"):
+            by_source[move.name].append((move, reader))
+    for name, visits in by_source.items():
+        if len(visits) >= _WANDERING:
+            move, reader = visits[1]
+            yield _Clue(move, 1.1, f"the first follow-up of {len(visits):,} calls to {name}")
+            yield _Clue(reader, 1.2, f"read the first follow-up of {len(visits):,} calls to {name}, and kept on")
+
+
+def _askers(moves: list[Move]) -> dict[Move, Move]:
+    """For each tool call, the turn that asked for it: where the trace does not say, its agent's last."""
+    turns: dict[str, Move] = {}
+    latest: dict[str, Move] = {}
+    askers = {}
+    for move in moves:
+        if move.kind == "llm":
+            turns[move.step.span] = latest[move.agent] = move
+        elif asker := turns.get(move.asked_by) or latest.get(move.agent):
+            askers[move] = asker
+    return askers

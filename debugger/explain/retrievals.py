@@ -1,0 +1,89 @@
+"""A run's retrievals: their chunks, how those scored, and which repeat one another."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ...pipeline.model import Message
+from ...store.content import StoredRun
+from ...store.words import unescaped
+from .captured_facts import Facts
+from .explanation import Chunk, Repeat, Retrieval, Scores
+from .passages import overlaps, words_of
+
+CHARACTERS_PER_TOKEN = 4
+_TOP_K = ("gen_ai.request.top_k", "db.vector.query.top_k")
+_DIGITS = 6
+
+
+class Retrieved:
+    def __init__(self, stored: StoredRun) -> None:
+        self.retrievals: list[Retrieval] = []
+        self.chunks: list[Chunk] = []
+        self.duplicates: list[Repeat] = []
+        self.words: dict[int, list[str]] = {}  # of each chunk whose text is kept
+        self._first: dict[Hashable, int] = {}
+        for call in stored.run.retrievals:
+            self._add(stored, call.content_span)
+
+    def overlaps(self) -> list[Repeat]:
+        copies = {each.chunk for each in self.duplicates}
+        distinct = {number: words for number, words in self.words.items() if number not in copies}
+        return [Repeat(chunk, of, round(share, 3)) for chunk, of, share in sorted(overlaps(distinct))]
+
+    def _add(self, stored: StoredRun, span: str) -> None:
+        attributes = stored.particulars(span).attributes
+        documents = [message for message in stored.outputs(span) if message.role == "document"]
+        chunks = [self._chunk(each, Facts(attributes, f"chunk.{i}")) for i, each in enumerate(documents)]
+        query = next((message.body.text for message in stored.inputs(span)), None)
+        scores = _scores(chunks, may_be_distances=not Facts(attributes, "chunk"))
+        self.retrievals.append(Retrieval(span, query, _requested(attributes), chunks, scores))
+
+    def _chunk(self, document: Message, facts: Facts) -> Chunk:
+        text, tokens, reranked = document.body.text, facts.get("tokens", int), facts.get("rerank_score", float)
+        chunk = Chunk(
+            number=len(self.chunks) + 1,
+            id=document.call_id,
+            source=facts.get("source", str),
+            path=facts.get("path", str),
+            tokens=-(-len(text) // CHARACTERS_PER_TOKEN) if tokens is None and text is not None else tokens,
+            retrieval_score=document.score if reranked is None else facts.get("retrieval_score", float),
+            rerank_score=reranked,
+            truncated=bool(facts.get("truncated", bool)),
+            in_prompt=None,
+            cache_hit=facts.get("cache_hit", bool),
+            content=text,
+        )
+        self.chunks.append(chunk)
+        # A body's key tells equal texts even where they were dropped.
+        marks: list[Hashable] = [] if text == "" else [document.body.key]
+        if text and (words := words_of(unescaped(text))):
+            self.words[chunk.number] = words
+            marks.append(tuple(words))
+        if chunk.path and chunk.id:  # Two retrievers may each have their own excerpt of one chunk.
+            marks.append(chunk.id)
+        if (
+            first := min([self._first.setdefault(mark, chunk.number) for mark in marks] or [chunk.number])
+        ) < chunk.number:
+            self.duplicates.append(Repeat(chunk.number, first))
+        return chunk
+
+
+def _requested(attributes: Mapping[str, Any]) -> int | None:
+    return next((value for name in _TOP_K if type(value := attributes.get(name)) is int), None)
+
+
+def _scores(chunks: Sequence[Chunk], may_be_distances: bool) -> Scores | None:
+    reranked = [(chunk.rerank_score, chunk.number) for chunk in chunks if chunk.rerank_score is not None]
+    scored = reranked or [
+        (chunk.retrieval_score, chunk.number) for chunk in chunks if chunk.retrieval_score is not None
+    ]
+    if not scored:
+        return None
+    # Retrievers return the best first, so scores that only rise are distances.
+    rises = may_be_distances and len(scored) > 2 and all(a < b for (a, _), (b, _) in pairwise(scored))
+    ranked = scored if rises else sorted(scored, key=lambda each: -each[0])
+    (top, number), (bottom, _) = ranked[0], ranked[-1]
+    margin = round(abs(top - ranked[1][0]), _DIGITS) if len(ranked) > 1 else None
+    spread = round(abs(top - bottom), _DIGITS)
+    return Scores("distance" if rises else "rerank" if reranked else "retrieval", number, top, bottom, spread, margin)

@@ -1,0 +1,146 @@
+"""What each judge is asked about a run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ..analysis.pairing import ToolCall
+from ..pipeline.model import Message, Step
+from ..store.content import StoredRun
+
+_EARLIER_CALLS = 10
+_EXCERPT = 2000
+
+# Why nothing is asked: there is nothing of the kind to judge, or its text is not in the store.
+Skip = Literal["not_applicable", "no_content"]
+
+
+class Case(NamedTuple):
+    step: Step  # the span that a finding would be on
+    data: dict[str, Any]
+    tool: str = ""
+    evidence: tuple[str, ...] = ()
+
+
+class Judge(NamedTuple):
+    name: str
+    type: str  # of its findings
+    task: str
+    cases: Callable[[StoredRun], Iterator[Case | Skip]]
+
+
+def _answer_and_question(stored: StoredRun) -> Iterator[Case | Skip]:
+    run = stored.run
+    if not (run.answer_span and run.question_span):
+        yield _nothing_in(stored)
+    elif (answer := stored.answer()) and (question := stored.question()):
+        yield Case(_answering(stored), {"question": question, "answer": answer})
+    else:
+        yield "no_content"
+
+
+def _answer_and_sources(stored: StoredRun) -> Iterator[Case | Skip]:
+    run = stored.run
+    if not (run.retrievals or run.tool_calls):
+        yield _nothing_in(stored)
+        return
+    stored.load_all()
+    found = [stored.outputs(call.content_span) for call in run.retrievals]
+    results = [stored.result(call) for call in run.tool_calls]
+    read = [*(message for each in found for message in each), *filter(None, results)]
+    answer = stored.answer()
+    if not run.answer_span:
+        yield _nothing_in(stored)
+    # With a source missing, a sound answer would look invented.
+    elif not answer or _dropped(read) or not (read or any(call.failed for call in run.tool_calls)):
+        yield "no_content"
+    else:
+        data = {
+            "question": stored.question(),
+            "instructions": _texts(stored.inputs(run.answer_span), "system"),
+            "documents": list(dict.fromkeys(message.body.text for each in found for message in each)),
+            "tool_calls": [_told(stored, call, None) for call in run.tool_calls],
+            "answer": answer,
+        }
+        calls = (*run.retrievals, *(call.call for call in run.tool_calls if call.call))
+        yield Case(_answering(stored), data, evidence=tuple(call.step.span for call in calls[-_EARLIER_CALLS:]))
+
+
+def _tool_calls(stored: StoredRun) -> Iterator[Case | Skip]:
+    calls = stored.run.tool_calls
+    if not calls:
+        yield _nothing_in(stored)
+        return
+    stored.load_all()
+    question = stored.question()
+    for position, call in enumerate(calls):
+        seen = stored.inputs(call.asked_by.content_span) if call.asked_by else []
+        arguments = stored.arguments(call)
+        if not (requests := _texts(seen, "user") or ([question] if question else [])) or _dropped([arguments]):
+            yield "no_content"
+            continue
+        data = {
+            "instructions": [_excerpt(text, 4 * _EXCERPT) for text in _texts(seen, "system")],
+            "user_messages": [_excerpt(text, 4 * _EXCERPT) for text in requests[-_EARLIER_CALLS:]],
+            "tools_on_offer": _texts(seen, "tools"),
+            "earlier_calls": [_told(stored, c, _EXCERPT) for c in calls[max(position - _EARLIER_CALLS, 0) : position]],
+            "call": {
+                "tool": call.tool,
+                "arguments": _excerpt(arguments.body.text if arguments else None, 4 * _EXCERPT),
+            },
+        }
+        yield Case(call.step, data, call.tool)
+
+
+def _nothing_in(stored: StoredRun) -> Skip:
+    """A run that was traced without its messages looks as if it had none."""
+    return "not_applicable" if any(step.inputs or step.outputs for step in stored.steps) else "no_content"
+
+
+def _answering(stored: StoredRun) -> Step:
+    run = stored.run
+    turn = run.last_turn
+    return turn.step if turn and turn.content_span == run.answer_span else run.tree.by_id[run.answer_span or ""]
+
+
+def _told(stored: StoredRun, call: ToolCall, length: int | None) -> dict[str, Any]:
+    arguments, result = (
+        _excerpt(m.body.text if m else None, length) for m in (stored.arguments(call), stored.result(call))
+    )
+    return {"tool": call.tool, "arguments": arguments, "result": result, "failed": call.failed}
+
+
+def _texts(messages: Sequence[Message], role: str) -> list[str]:
+    return [message.body.text for message in messages if message.role == role and message.body.text]
+
+
+def _dropped(messages: Sequence[Message | None]) -> bool:
+    return any(message and message.body.text is None for message in messages)
+
+
+def _excerpt(text: str | None, length: int | None) -> str | None:
+    return f"{text[:length]} [the rest is left out]" if text and length and len(text) > length else text
+
+
+FAITHFULNESS = Judge(
+    "faithfulness",
+    "unfaithful",
+    "Decide whether `answer` is supported by what the agent was given: `documents`, the results of `tool_calls`, "
+    "`instructions` and `question`. Fail it if it states a fact or figure that these contradict or do not hold. "
+    "Rewording, correct arithmetic and admitting that it does not know all pass.",
+    _answer_and_sources,
+)
+TOOLCHECK = Judge(
+    "toolcheck",
+    "wrong_tool",
+    "Decide whether `call` was a reasonable next step towards what the user asked. Fail it only if the tool does not "
+    "suit the request, or its arguments plainly differ from what was asked. Looking around, retrying after a failure "
+    "and doing one part of a larger task all pass.",
+    _tool_calls,
+)
+RELEVANCE = Judge(
+    "relevance",
+    "off_topic",
+    "Decide whether `answer` addresses `question`. Fail it only if it is about something else, or evades what was "
+    "asked. Whether it is true does not matter. Asking for clarification and saying why it cannot help both pass.",
+    _answer_and_question,
+)

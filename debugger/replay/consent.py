@@ -1,0 +1,16 @@
+"""What a user is shown before a command from a trace may run."""
+
+import shlex
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.logs import printable
+from ..recording import Recording
+
+WARNING = "Anyone who can send a trace can put a command in it."
+
+
+def to_confirm(recording: Recording) -> tuple[str, str]:
+    """Its command line and folder, safe for a terminal."""
+    if "\0" in recording.cwd:
+        raise CapybaraError("the folder that this run names is not a path: give the agent's command after --")
+    return printable(shlex.join(recording.command)), printable(recording.cwd)

@@ -1,0 +1,1 @@
+"""The lines above and below a screen's panes."""

@@ -1,0 +1,28 @@
+"""The latest message, in lines of its own above the footer."""
+
+from textual.timer import Timer
+from textual.widgets import Static
+
+from ...text import safe
+from ..ink import as_text
+from ..status import INKS, Report
+
+_REPLY_SECONDS = 3
+_MESSAGE_SECONDS = 30
+
+
+class Banner(Static):
+    _timer: Timer | None = None
+
+    def say(self, report: Report) -> None:
+        self.update(as_text(self.app, [(safe(report.text), INKS.get(report.kind, ""))]))
+        self.display = True
+        if self._timer:
+            self._timer.stop()
+        self._timer = self.set_timer(_REPLY_SECONDS if report.kind == "reply" else _MESSAGE_SECONDS, self.dismiss)
+
+    def dismiss(self) -> None:
+        self.display = False
+
+    def on_click(self) -> None:
+        self.dismiss()

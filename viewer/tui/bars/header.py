@@ -1,0 +1,35 @@
+"""The top line: the store, and what is listening."""
+
+from pathlib import Path
+
+from textual.strip import Strip
+from textual.widget import Widget
+
+from ....pipeline.location import Location
+from ...text import safe
+from ..ink import Part, fitted, strip
+from ..status import Status
+
+_STATES = {
+    "viewing": ("", "dim"),
+    "starting": ("starting…", "dim"),
+    "shared": ("another capybara is collecting", "dim"),
+    "failed": ("x the pipeline has stopped", "error"),
+}
+
+
+class Header(Widget):
+    def __init__(self, store: Location, status: Status) -> None:
+        super().__init__()
+        self._title, self._status = store.name if isinstance(store, Path) else store.place, status
+
+    def render_line(self, y: int) -> Strip:
+        status, width = self._status, self.size.width
+        right: list[Part] = [_STATES[status.state]] if status.state in _STATES else []
+        if status.state == "ready":
+            right += [(f"  ! no {transport}", "warning") for transport in status.lost]
+            for transport, address in status.listening.items():
+                right += [("  ● ", "tool"), (f"{transport} {safe(address).removeprefix('127.0.0.1')}", "dim")]
+            right += [("  ● ", "tool"), ("Claude Code", "dim")] * bool(status.following)
+        left = [(" capybara", "bold accent"), (f"  {safe(self._title)}", "dim")]
+        return strip(self.app, fitted(left, width, [*right, (" ", "")]), width)

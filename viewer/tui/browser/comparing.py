@@ -1,0 +1,62 @@
+"""What `d` and `b` do."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ....debugger.moves import Move
+from ....debugger.replay import replay_of
+from ....pipeline.errors import CapybaraError
+from ....store.live import LiveReader
+from ....store.reader import RunRow
+from ..lane import Lane
+from ..open_run import row_of
+from ..panes.rows import in_background
+from ..panes.runs import RunsPane
+from ..screens.blame import BlameScreen
+from ..screens.diff import Compared, DiffScreen
+from ..status import Report
+
+
+class Comparing:
+    def __init__(self, runs: RunsPane, lane: Lane, go_to: Callable[[int, Move], None]) -> None:
+        self._runs, self._lane, self._go_to = runs, lane, go_to
+        self._last: Compared | None = None  # so that coming back from a span does not compare them again
+
+    def blame(self, key: int) -> None:
+        self._runs.app.push_screen(BlameScreen(self._lane, key), lambda move: self._go_to(key, move) if move else None)
+
+    def diff(self, key: int) -> None:
+        runs = self._runs
+
+        async def mark() -> None:
+            if original := await self._lane.read(partial(_original, key)):
+                self.open(lambda reader: (row_of(reader, original), row_of(reader, key)))
+            else:
+                runs.mark(key)
+                runs.post_message(Report("reply", "Marked. Select another run and press d to compare the two."))
+
+        if (marked := runs.marked) is None:
+            in_background(runs, "marking", mark)
+        elif marked == key:
+            runs.mark(None)
+        else:
+            self.open(lambda reader: (row_of(reader, marked), row_of(reader, key)))
+
+    def open(self, find: Callable[[LiveReader], tuple[RunRow, RunRow]], remarks: tuple[str, ...] = ()) -> None:
+        def compare(reader: LiveReader) -> Compared:
+            pair = find(reader)
+            if not self._last or self._last.runs != pair:
+                self._last = Compared.read(reader, *pair)
+            return self._last
+
+        screen = DiffScreen(partial(self._lane.read, compare), remarks)
+        self._runs.app.push_screen(screen, lambda chosen: self._go_to(*chosen) if chosen else None)
+
+
+def _original(key: int, reader: LiveReader) -> int | None:
+    """The run that this one replays, if the store has it."""
+    trace = replay_of(reader.load(row_of(reader, key).key))
+    try:
+        return reader.resolve(trace).key if trace else None
+    except CapybaraError:
+        return None

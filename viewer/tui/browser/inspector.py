@@ -1,0 +1,209 @@
+"""Keeps the panes that show one run in step: which run, which view of it, and which span."""
+
+import re
+from collections.abc import Hashable
+
+from textual.widget import Widget
+
+from ....debugger.context import Window, windows
+from ....debugger.explain import explain, has_explanation
+from ....debugger.explain.explanation import Explanation
+from ....debugger.moves import Move
+from ....store.live import LiveReader
+from ... import units
+from ...text import safe
+from ..lane import Lanes
+from ..open_run import OVERVIEW, OpenRun, Stamp, identity
+from ..pages.run import page
+from ..panes.context import ContextPane
+from ..panes.cost import CostPane
+from ..panes.detail import DetailPane
+from ..panes.rows import in_background
+from ..panes.spans import SpanPane
+from ..panes.tree import TreePane
+from ..query import Query, pattern_of
+
+KINDS = ("llm", "tool", "retrieval", "agent", "other")
+_FIRST_CAPTIONS = 40
+
+
+class Inspector:
+    def __init__(self, owner: Widget, lanes: Lanes) -> None:
+        self._owner, self._lanes = owner, lanes
+        self.tree, self.cost, self.context = TreePane(lanes.run), CostPane(), ContextPane()
+        self.views: dict[str, SpanPane] = {"tree": self.tree, "cost": self.cost, "context": self.context}
+        self.view: SpanPane = self.tree
+        self.detail = DetailPane("detail")
+        self.key: int | None = None  # of the run that is open, or opening
+        self.run: OpenRun | None = None
+        self.place = OVERVIEW
+        self.raw = False
+        self.kind = ""
+        self.phrase = ""  # searched for in this run
+        self._matches: set[Hashable] | None = None
+        self._sought: re.Pattern[str] | None = None  # searched for in all runs
+
+    def open(self, key: int | None, search: Query, toward: int = 0, move: Move | None = None) -> None:
+        """Lands on what was searched for, or the worst finding; with `toward` 1 or -1, on the first or last."""
+        self.key, self._sought = key, pattern_of(search.phrase)
+
+        def read(reader: LiveReader) -> tuple[OpenRun | None, int]:
+            if key is None or not (stamp := Stamp.read(reader, key)):
+                return None, OVERVIEW
+            run = OpenRun(reader, stamp)
+            place = run.landing(search.problem)
+            if move:
+                place = run.place_of(move)
+            elif toward and run.findings:
+                place = (min if toward > 0 else max)(run.findings)
+            elif self._sought:
+                place = run.first_match(self._sought)
+            _caption_around(run, place)
+            return run, place
+
+        async def load() -> None:
+            self.run, self.place = await self._lanes.run.read(read)
+            self.phrase, self._matches = "", None
+            self._list(same=False)
+
+        in_background(self._owner, "run", load)
+
+    def open_at(self, key: int, search: Query, move: Move) -> None:
+        self.kind = ""
+        self.switch("tree")
+        self.open(key, search, move=move)
+
+    @property
+    def call(self) -> Hashable:
+        """The identity of the selected tool call, if one is selected."""
+        run = self.run
+        call = run.tree.call_of(run.node(self.place)) if run and run.row.key == self.key and self.place else None
+        return identity(call) if call else None
+
+    async def catch_up(self) -> None:
+        """Read the open run again if it has changed, and leave the user where they are."""
+        if not (old := self.run) or old.row.key != self.key:
+            return
+
+        def read(reader: LiveReader) -> OpenRun | None:
+            if not (stamp := Stamp.read(reader, old.row.key)) or stamp == old.stamp:
+                return None
+            _caption_around(run := OpenRun(reader, stamp), self.place)
+            return run
+
+        if (run := await self._lanes.run.read(read)) and self.run is old:
+            branch = old.branches.get(self.place)
+            self.place = run.places.get(identity(branch.node), OVERVIEW) if branch else OVERVIEW
+            self.run = run
+            self._list(same=True)
+            if self.phrase:
+                self.search(self.phrase, same=True)
+
+    def redraw(self) -> None:
+        self._list(same=True)
+
+    def switch(self, name: str) -> None:
+        before, self.view = self.view, self.views[name]
+        for view in self.views.values():
+            view.display = view is self.view
+        if before.has_focus or self.view is not self.tree:
+            self._owner.screen.set_focus(self.view)
+        if name == "cost":
+            self.place = OVERVIEW  # which is no call, so the dearest is selected
+        self._list(same=False)
+
+    def go_to(self, place: int) -> None:
+        if place not in self.view.items:
+            self.place, self.kind, self.phrase, self._matches = place, "", "", None
+            self.switch("tree")
+        self.view.move_to(self.view.items.index(place))
+
+    def next_kind(self) -> None:
+        present = {step.kind for step in self.run.tree.stored.steps} if self.run else set()
+        if self.run and self.run.row.tool_calls:
+            present.add("tool")
+        later = KINDS[KINDS.index(self.kind) + 1 :] if self.kind else KINDS
+        self.kind = next((kind for kind in later if kind in present), "")
+        self.switch("tree")
+
+    def search(self, phrase: str, same: bool = False) -> None:
+        run, pattern = self.run, pattern_of(phrase)
+
+        async def find() -> None:
+            matches = None
+            if run and pattern:
+                self.tree.label("spans · searching…")
+                # On a copy of the run, so that the panes can go on reading theirs.
+                matches = await self._lanes.survey.read(lambda reader: set(OpenRun(reader, run.stamp).matches(pattern)))
+            if run is self.run:
+                self.phrase, self._matches = phrase.strip(), matches
+                self._list(same)
+
+        if not same:
+            self.switch("tree")
+        in_background(self._owner, "search", find)
+
+    def describe(self, same: bool = False) -> None:
+        """Show the selected span in the detail pane."""
+        view, place, raw = self.view, self.view.selected, self.raw
+        self.place = self.place if place is None else place
+        run, lead = (None, []) if place is None else (view.run, view.lead(place))
+
+        async def read() -> None:
+            title, entries = "", lead
+            if run and place is not None:
+                title, rest = await self._lanes.run.read(run.reading(lambda: page(run, place, raw)))
+                entries = lead + rest
+            self.detail.present(title, entries, pattern_of(self.phrase) or self._sought, same)
+
+        in_background(self._owner, "detail", read)
+
+    def _list(self, same: bool) -> None:
+        if not (run := self.run):
+            self.view.placeholder = ""
+            self.view.label("")
+            self.view.show([], 0)
+        elif self.view is self.tree:
+            self.tree.open(run, self.place, self.kind, self._matches, same)
+            self._label_tree(run)
+        elif self.view is self.cost:
+            self.cost.open(run, self.place)
+        else:
+            self._list_windows(run, same)
+            return
+        self.describe(same)
+
+    def _label_tree(self, run: OpenRun) -> None:
+        row = run.row
+        if narrowing := [f"kind:{self.kind}"] * bool(self.kind) + [f"/{safe(self.phrase)}"] * bool(self.phrase):
+            self.tree.label(
+                f"spans · {len(self.tree.items):,} of {len(run.branches):,}", [(" ".join(narrowing), "accent")]
+            )
+            return
+        took, cost = (
+            units.duration(row.end_ns - row.start_ns),
+            units.cost(row.cost_usd, row.priced_usd, row.unpriced_calls),
+        )
+        self.tree.label(f"spans · {row.spans:,}", [(f"{took} · {cost}".removesuffix(" · -"), "dim")])
+
+    def _list_windows(self, run: OpenRun, same: bool) -> None:
+        def survey(reader: LiveReader) -> tuple[list[Window], Explanation | None]:
+            stored = reader.load(run.row.key)
+            return windows(stored), explain(stored) if has_explanation(stored) else None
+
+        async def read() -> None:
+            found = await self._lanes.survey.read(survey)
+            if run is self.run and self.view is self.context:
+                self.context.open(run, self.place, *found)
+                self.describe(same)
+
+        if not same:
+            self.context.wait()
+        in_background(self._owner, "context", read)
+
+
+def _caption_around(run: OpenRun, place: int) -> None:
+    """So that the tree is whole when it is first drawn."""
+    for each in range(place - _FIRST_CAPTIONS, place + _FIRST_CAPTIONS):
+        if each in run.branches:
+            run.caption(each)

@@ -1,0 +1,123 @@
+"""What `r`, `e` and `t` do. A command from a trace runs, or goes into a test, only after the user has agreed to it."""
+
+import asyncio
+import os
+from collections.abc import Hashable, Iterator
+from functools import partial
+from pathlib import Path
+
+from textual.widget import Widget
+
+from ....debugger.cases import TESTS_FOLDER, Launch, case_files, case_of, short_name
+from ....debugger.recording import Recording, ToolUse, record
+from ....debugger.replay.consent import WARNING, to_confirm
+from ....debugger.replay.player import Edit, Mode
+from ....debugger.replay.report import Replay, cautions
+from ....pipeline.errors import CapybaraError
+from ....pipeline.logs import printable
+from ....pipeline.private import write_files
+from ....store.live import LiveReader
+from ...text import safe
+from ...units import plural
+from ..lane import Lane
+from ..open_run import identity, row_of
+from ..pages.entries import BLANK, Entry
+from ..screens.dialog import Dialog
+from ..screens.editor import Editor
+from ..screens.replay import Replayer, ReplayScreen
+from ..status import Report
+from .comparing import Comparing
+
+_LONGEST_EDIT = 100_000  # characters
+
+
+class Rerunning:
+    """A `call` is the `identity` of the selected tool call, if one is selected."""
+
+    def __init__(self, owner: Widget, lane: Lane, comparing: Comparing, replayer: Replayer | None) -> None:
+        self._owner, self._lane, self._comparing, self._replayer = owner, lane, comparing, replayer
+        self._edits: dict[Hashable, str] = {}  # by trace and call
+
+    async def replay(self, key: int, call: Hashable, edit_first: bool = False) -> None:
+        app = self._owner.app
+        if not self._replayer:
+            raise CapybaraError("This interface was opened with no way to run a replay.")
+        if edit_first and not call:
+            raise CapybaraError("Select a tool call first: e edits what it returned.")
+        recording, use = await self._lane.read(partial(_recorded, key, call))
+        by_hand = f"capybara replay {recording.trace[:8]}"
+        by_hand += f" --span {safe(use.spans[0])} --output FILE" if edit_first and use else ""
+        if not recording.command:
+            raise CapybaraError(f"This run has no recorded command. Give the agent's own: {by_hand} -- COMMAND")
+        edited = self._edits.get((recording.trace, call))
+        if edit_first and use:
+            if len(text := (use.result or "") if edited is None else edited) > _LONGEST_EDIT:
+                raise CapybaraError(f"This result is too long to edit here. Put the new one in a file: {by_hand}")
+            if (edited := await app.push_screen_wait(Editor(use, text))) is None:
+                return
+            self._edits[recording.trace, call] = edited
+        mode = Mode(Edit(use, edited) if use and edited is not None else None)
+        facts = (
+            [_fact("Edited", f"{safe(use.tool, 60)} returns {safe(edited, 60)}")] if use and edited is not None else []
+        )
+        warnings = [
+            Entry([("! ", "bold warning")], safe(each), "warning") for each in cautions(recording, mode, os.environ)
+        ]
+        if not await app.push_screen_wait(Dialog("replay", _asking(recording, facts, warnings), "Run it?")):
+            return
+        if (result := await app.push_screen_wait(ReplayScreen(self._replayer, recording, mode))) and (
+            new := result.trace
+        ):
+            self._comparing.open(lambda reader: (row_of(reader, key), reader.resolve(new)), tuple(_remarks(result)))
+
+    async def export(self, key: int) -> None:
+        def prepare(reader: LiveReader) -> tuple[Recording, list[str], dict[Path, bytes]]:
+            row, (recording, _) = row_of(reader, key), _recorded(key, None, reader)
+            case = case_of(reader, row, recording)
+            launch = Launch(recording.command, Path(recording.cwd), confirmed=True)  # or else nothing is written
+            return recording, case.fail_on, case_files(short_name(row), case, launch, TESTS_FOLDER)
+
+        recording, fail_on, files = await self._lane.read(prepare)
+        test = next(iter(files))
+        facts = [_fact("Fails on", safe(", ".join(fail_on)) or "new findings only"), _fact("File", str(test))]
+        warnings = ["That file exists, and will be replaced."] * test.exists()
+        if not recording.command:
+            warnings.append("This run has no recorded command. The test fails until you fill in its COMMAND.")
+        entries = _asking(recording, facts, [Entry([("! ", "bold warning")], each, "warning") for each in warnings])
+        question = "Write a test that runs it?" if recording.command else "Write the test?"
+        if not await self._owner.app.push_screen_wait(Dialog("pytest case", entries, question)):
+            return
+        await asyncio.to_thread(write_files, files)
+        self._owner.post_message(Report("notice", f"Wrote {test.resolve()}, and its data beside it."))
+
+
+def _recorded(key: int, call: Hashable, reader: LiveReader) -> tuple[Recording, ToolUse | None]:
+    trace, stored = row_of(reader, key).trace, reader.load(key)
+    recording = record(stored, trace)
+    if not (recording.turns or recording.tools):
+        raise CapybaraError("This run has no model or tool calls.")
+    to_confirm(recording)  # refused before anything is asked of the user
+    uses = zip(stored.run.tool_calls, recording.tools, strict=True)
+    return recording, next((use for each, use in uses if identity(each) == call), None)
+
+
+def _fact(name: str, text: str, ink: str = "") -> Entry:
+    return Entry([(f"{name:10}", "dim")], text, ink, open=True)
+
+
+def _asking(recording: Recording, facts: list[Entry], warnings: list[Entry]) -> Iterator[Entry]:
+    if recording.command:
+        line, folder = to_confirm(recording)
+        yield _fact("Command", line, "bold")
+        yield _fact("Folder", folder or printable(str(Path.cwd())), "bold")
+    yield from (*facts, BLANK, *warnings, *[BLANK] * bool(warnings))
+    if recording.command:
+        yield Entry(text=WARNING, ink="dim")
+
+
+def _remarks(result: Replay) -> Iterator[str]:
+    yield f"A replay: {plural(result.recorded_turns, 'model call')} from the recording, {result.live_turns:,} live."
+    if result.real_tools:
+        yield f"Left to run for real: {', '.join(result.real_tools)}."
+    if result.swapped_tools:
+        yield f"The model read the recorded or edited result of {', '.join(result.swapped_tools)}, not its real one."

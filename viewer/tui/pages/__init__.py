@@ -1,0 +1,1 @@
+"""What the detail pane shows, as entries that fold."""

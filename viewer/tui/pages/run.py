@@ -1,0 +1,154 @@
+"""What the detail pane says of a run or a span. These read the store, so they run on the run's lane."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ....pipeline.model import Message, Step
+from ....store.findings import FindingRow
+from ... import units, wording
+from ...text import safe
+from ..ink import Line
+from ..open_run import OVERVIEW, OpenRun
+from .entries import BLANK, Entry, heading
+from .values import conversation, members
+
+_MOST_EVIDENCE = 10
+_MOST_FINDINGS = 50
+
+
+def page(run: OpenRun, place: int, raw: bool) -> tuple[str, list[Entry]]:
+    """A title, and the entries."""
+    if place == OVERVIEW:
+        return f"run {safe(run.name)}", list(_summary(run) if raw else _overview(run))
+    title = wording.name(run.tree, run.node(place))
+    return (f"{title} · raw", list(_raw(run, place, True))) if raw else (title, list(_span(run, place)))
+
+
+def _overview(run: OpenRun) -> Iterator[Entry]:
+    stored = run.tree.stored
+    for title, span, text, most in (
+        ("Question", stored.run.question_span, stored.question(), 4),
+        ("Answer", stored.run.answer_span, stored.answer(), 30),
+    ):
+        if span:
+            said = Entry(text=text, most=most) if text else Entry(text=wording.NOT_KEPT, ink="dim")
+            yield from (Entry(heading(title).head, value=text), said, BLANK)
+        else:
+            yield from (Entry([*heading(title).head, ("  none recorded", "dim")]), BLANK)
+    for finding in run.stamp.findings[:_MOST_FINDINGS]:
+        yield from (Entry(_finding_head(finding), link=run.places.get(finding.span_id)), Entry(text=finding.summary))
+    if more := run.stamp.findings[_MOST_FINDINGS:]:
+        yield Entry(text=f"{units.plural(len(more), 'more finding')}; n steps through them.", ink="dim")
+    # The innermost failure is the cause; the spans around it only pass it on.
+    if run.row.status == "error" and (causes := run.failed - {run.parents[place] for place in run.failed}):
+        yield from _cited(run, max(causes))
+    if run.stamp.findings or run.row.status == "error":
+        yield BLANK
+    yield from (Entry(text=line, ink="dim") for line in wording.run_facts(run.row))
+    yield Entry([("id ", "dim")], run.row.id, "dim")
+
+
+def _summary(run: OpenRun) -> Iterator[Entry]:
+    return members({name: getattr(run.row, name) for name in run.row.__struct_fields__ if name != "key"})
+
+
+def _span(run: OpenRun, place: int) -> Iterator[Entry]:
+    """The cause first, then what the span gave back, and only then what it was given."""
+    node = run.node(place)
+    earlier, new, outputs = run.messages(place)
+    worst, *others = [_finding(run, finding) for finding in run.findings.get(place, ())] or [([], [])]
+    failure = [Entry([("x ", "bold error")], run.caption(place).failure, "error"), BLANK] * (place in run.failed)
+    rest = [*worst[1], *(entry for gist, more in others for entry in (*gist, *more))]
+    if isinstance(node, Step) and not run.tree.call_of(node) and node.kind != "retrieval":
+        # However much evidence there is, a small screen has room for the reply.
+        yield from (*worst[0], *failure, *conversation(outputs, run.tools_by_call), *rest)
+        yield from [heading("New in this turn" if node.kind == "llm" else "Given")] * bool(new)
+        yield from conversation(new, run.tools_by_call)
+    else:
+        yield from (*worst[0], *failure, *conversation([*new, *outputs], {}), *rest)
+    if not (earlier or new or outputs):
+        yield from (Entry(text="No messages were recorded on this span.", ink="dim"), BLANK)
+    if earlier:
+        yield _earlier(run, earlier)
+    yield from _raw(run, place, False)
+    if isinstance(node, Step):
+        yield from (BLANK, Entry(text=_facts(run, node), ink="dim"))
+
+
+def _finding(run: OpenRun, finding: FindingRow) -> tuple[list[Entry], list[Entry]]:
+    """The finding with its most telling evidence, and the rest of the evidence."""
+    evidence = run.evidence(finding)
+    evidence.sort(key=lambda each: not ((call := run.tree.call_of(run.node(each))) and call.tool == finding.tool))
+    cited = [list(_cited(run, each)) for each in evidence[:_MOST_EVIDENCE]]
+    gist = [Entry(_finding_head(finding)), Entry(text=finding.summary), BLANK]
+    gist += [*cited[0], BLANK] if cited else []
+    more = [entry for each in cited[1:] for entry in each]
+    if unshown := evidence[_MOST_EVIDENCE:]:
+        more.append(Entry(text=f"and {units.plural(len(unshown), 'more span')}", ink="dim"))
+    return gist, [heading("More evidence"), *more, BLANK] if more else []
+
+
+def _finding_head(finding: FindingRow) -> Line:
+    return [(f"! {safe(finding.type, 60)}", "bold warning"), (f"  {finding.severity}", "dim")]
+
+
+def _cited(run: OpenRun, place: int) -> Iterator[Entry]:
+    """Another span in brief, which leads to it."""
+    caption, name = run.caption(place), wording.name(run.tree, run.node(place))
+    head = [
+        (f"x {name}", "bold error") if caption.failure else (f"→ {name}", "bold"),
+        (f" {wording.subject(run.tree, run.node(place))}", "dim"),
+    ]
+    yield Entry(head, link=place)
+    if caption.failure:
+        yield Entry([("  ", "")], caption.failure, "error", most=3)
+    elif outputs := run.messages(place)[2]:
+        texts = [wording.NOT_KEPT if each.body.text is None else each.body.text for each in outputs]
+        yield Entry([("  ", "")], "\n".join(texts).strip() or "(empty)", most=3)
+
+
+def _earlier(run: OpenRun, messages: list[Message]) -> Entry:
+    roles = {message.role for message in messages}
+    title = "Instructions" if roles <= {"system", "tools"} else "Earlier in the conversation"
+    return Entry(
+        [(title, "dim")],
+        value=[{"role": message.role, "text": message.body.text} for message in messages],
+        holds=lambda: conversation(messages, run.tools_by_call, folded=True),
+        hint=units.plural(len(messages), "message"),
+    )
+
+
+def _raw(run: OpenRun, place: int, shown: bool) -> Iterator[Entry]:
+    node = run.node(place)
+    if not isinstance(node, Step):
+        yield Entry(text="This call has no span: it is known from the model's messages.", ink="dim")
+        return
+    rest = run.tree.stored.particulars(node.span)
+    fields = "name kind span parent own_id service scope model provider finish tool call_id session user"
+    outline = {name: getattr(node, name) for name in fields.split()} | {
+        "start": units.iso_time(node.start),
+        "end": units.iso_time(node.end),
+        "status_message": rest.status_message,
+        "dropped_attributes": rest.dropped_attributes,
+    }
+    events = [{"name": each.name, "time": units.iso_time(each.time), **each.attributes} for each in rest.events]
+    groups: dict[str, Any] = {"Attributes": rest.attributes, "Events": events}
+    if shown:
+        groups["Links"] = [{"trace": each.trace, "span": each.span, **each.attributes} for each in rest.links]
+        groups |= {"Span": {name: value for name, value in outline.items() if value}, "Resource": rest.resource}
+    for title, value in groups.items():
+        if value:
+            head = [(title, "bold accent" if shown else "dim")]
+            yield Entry(head, value=value, holds=partial(members, value), open=shown, hint=f"{len(value):,}")
+            yield from [BLANK] * shown
+
+
+def _facts(run: OpenRun, step: Step) -> str:
+    facts = [step.kind, step.model, units.duration(step.end - step.start)]
+    if billed := run.tree.billed.get(step.span):
+        if usage := billed.usage:
+            cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
+            facts.append(f"{usage.input:,} tokens in{cached}, {usage.output:,} out")
+        facts.append(units.dollars(billed.cost.total) if billed.cost else "unpriced")
+    return " · ".join(filter(None, [*facts, step.finish and f"finish {step.finish}"]))

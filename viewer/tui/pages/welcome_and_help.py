@@ -1,0 +1,71 @@
+"""The interface's own pages: the empty state, the pipeline's messages and the help."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from ....pipeline.location import Location
+from ... import units
+from ...text import safe
+from ..actions import ACTIONS
+from ..query import FILTERS
+from ..status import INKS, Status
+from .entries import BLANK, Entry, heading
+
+
+def welcome(status: Status, store: Location, others: int) -> Iterator[Entry]:
+    yield Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")])
+    if others:
+        came = f"{units.plural(others, 'trace')} came with no agent, model or tool span."
+        yield Entry(text=f"{came} To list them, press s and type all:yes", ink="warning")
+    yield BLANK
+    yield from _sources(status, store)
+    if address := status.listening.get("HTTP") or status.listening.get("gRPC"):
+        protocol = "http/protobuf" if "HTTP" in status.listening else "grpc"
+        yield heading("Send from any OpenTelemetry-instrumented app")
+        yield Entry(text=f"export OTEL_EXPORTER_OTLP_ENDPOINT=http://{address}")
+        yield from (Entry(text=f"export OTEL_EXPORTER_OTLP_PROTOCOL={protocol}"), BLANK)
+    yield heading("From another terminal")
+    here = "capybara" if store == Path("capybara.db") else f"capybara -db {shlex.quote(str(store))}"
+    commands = {f"{here} run": "listen for OTLP"} if status.state in ("viewing", "failed") else {}
+    commands |= {f"{here} import PATH": "trace files or Claude Code logs", "capybara demo": "a few recorded runs"}
+    for command, purpose in commands.items():
+        yield Entry([(safe(command).ljust(max(map(len, commands)) + 2), "")], purpose, "dim", command)
+
+
+def messages(status: Status, store: Location) -> Iterator[Entry]:
+    yield from _sources(status, store)
+    yield heading("Messages, newest first" if status.messages else "No messages")
+    for report in reversed(status.messages):
+        yield Entry([("· ", "dim")], report.text, INKS.get(report.kind, ""))
+
+
+def _sources(status: Status, store: Location) -> Iterator[Entry]:
+    def row(name: str, text: str, ink: str = "") -> Entry:
+        return Entry([(f"{name:13}", "dim")], text, ink)
+
+    yield heading("Listening" if status.listening else "Not listening" if status.state != "starting" else "Starting…")
+    yield from (row(f"OTLP/{transport}", address) for transport, address in status.listening.items())
+    yield from (row(f"OTLP/{transport}", why, "warning") for transport, why in status.lost.items())
+    yield from (row("Claude Code", folder) for folder in status.following)
+    if status.state == "shared":
+        yield row("Pipeline", "Another capybara is writing this store.")
+    yield from (row("Store", str(store)), BLANK)
+
+
+def help_page() -> Iterator[Entry]:
+    for group, actions in ACTIONS.items():
+        yield heading(group)
+        yield from (Entry([(f"{action.shown:8}", "bold")], action.help) for action in actions)
+        yield BLANK
+    yield heading("Marks")
+    for mark, ink, meaning in (
+        ("x", "error", "Failed"),
+        ("!", "warning", "Has a finding"),
+        ("·", "dim", "Still running"),
+        ("◆", "accent", "Marked for a diff"),
+    ):
+        yield Entry([(f"{mark:8}", f"bold {ink}")], meaning)
+    yield from (BLANK, heading("Searching all runs"))
+    yield Entry(text="Type words from a run, filters, or both: finding:loop since:1d refund")
+    yield Entry(text=" ".join(f"{name}:" for name in FILTERS), ink="dim")

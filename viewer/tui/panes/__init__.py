@@ -1,0 +1,1 @@
+"""The lists with a cursor that screens are made of."""

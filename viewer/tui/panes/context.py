@@ -1,0 +1,80 @@
+"""What filled each turn's window, and where some of it was dropped."""
+
+from ....debugger.context import SECTIONS, Window
+from ....debugger.explain.explanation import Explanation
+from ... import units
+from ..ink import Line, fitted, legend, length, stacked
+from ..open_run import OVERVIEW, OpenRun
+from ..pages import explained
+from ..pages.entries import BLANK, Entry, heading
+from .spans import SpanPane
+
+_SERIES = ("retrieval", "accent", "llm", "tool", "faint")
+
+
+class ContextPane(SpanPane):
+    def __init__(self) -> None:
+        super().__init__("context")
+        self._windows: dict[int, tuple[int, Window]] = {}
+        self._peak = 0
+        self._agents = 0
+        self._explanation: Explanation | None = None  # has the first row
+
+    def wait(self) -> None:
+        self.placeholder = "Reading the run…"
+        self.label("context")
+        self.show([], 0)
+
+    def open(self, run: OpenRun, place: int, windows: list[Window], explanation: Explanation | None) -> None:
+        self._explanation = explanation
+        self.run, self.placeholder = run, "No model call in this run says what it was sent."
+        known = [window for window in windows if window.step.span in run.places]
+        self._windows = {run.places[window.step.span]: (turn, window) for turn, window in enumerate(known, 1)}
+        self._peak = max((window.tokens for window in known), default=0)
+        self._agents = max((window.conversation for window in known), default=0)
+        drops = sum(window.dropped for window in known)
+        title = ["context", self._peak and f"peak {units.amount(self._peak)}", drops and units.plural(drops, "drop")]
+        self.label(
+            " · ".join(map(str, filter(None, title))), legend(self.app, SECTIONS, _SERIES, [*map(self._bar, known)])
+        )
+        places, heights = list(self._windows), [1 + window.dropped for window in known]
+        if explanation:
+            places, heights = [OVERVIEW, *places], [1, *heights]
+        self.show(places, self.index_of(places, place), heights)
+
+    def line(self, place: int, number: int, width: int) -> Line:
+        if self._explanation and place == OVERVIEW:
+            return fitted(explained.summary(self._explanation), width)
+        turn, window = self._windows[place]
+        left = [(f"#{turn}".rjust(len(str(len(self.items))) + 1) + " ", "dim")]
+        if self._agents > 1:
+            left.append((f"agent {window.conversation:<{len(str(self._agents))}} ", "dim"))
+        if window.dropped and not number:
+            return fitted([(" " * length(left), ""), (f"▼ {_drop(window)}", "warning")], width)
+        tokens = [(f" {'~' * window.estimated + units.amount(window.tokens):>7}", "")]
+        return [
+            *left,
+            *stacked(self.app, self._bar(window), _SERIES, max(width - length(left) - length(tokens), 1)),
+            *tokens,
+        ]
+
+    def _bar(self, window: Window) -> list[float]:
+        return [window.sections[name] / self._peak for name in SECTIONS]
+
+    def lead(self, place: int) -> list[Entry]:
+        if self._explanation and place == OVERVIEW:
+            return list(explained.entries(self._explanation))
+        turn, window = self._windows[place]
+        entries = [heading(f"Turn {turn:,}: {'about ' * window.estimated}{window.tokens:,} tokens in the window")]
+        entries += [Entry(text=_drop(window), ink="warning")] * window.dropped
+        for name, ink in zip(SECTIONS, _SERIES, strict=True):
+            if tokens := window.sections[name]:
+                figures = f"{'~' + units.amount(tokens):>8} {tokens / window.tokens:5.0%}"
+                entries.append(Entry([(f"{name:12}", "dim" if ink == "faint" else ink), (figures, "")]))
+        return [*entries, BLANK]
+
+
+def _drop(window: Window) -> str:
+    tokens = f"{units.amount(window.dropped_tokens)} tokens" if window.dropped_tokens else ""
+    messages = units.plural(window.dropped_messages, "message") if window.dropped_messages else ""
+    return f"dropped {', '.join(filter(None, [tokens, messages]))}"

@@ -1,0 +1,53 @@
+"""The cost waterfall: a run's billed calls, dearest first."""
+
+from ....pipeline.model import Usage
+from ... import costs, units
+from ...text import safe
+from ..ink import Line, fitted, legend, length, stacked
+from ..open_run import OpenRun
+from ..pages.entries import BLANK, Entry, heading
+from .spans import SpanPane
+
+_SERIES = ("llm", "dim", "retrieval", "tool")
+_NAMES_FROM = 50  # the pane's width
+
+
+class CostPane(SpanPane):
+    def __init__(self) -> None:
+        super().__init__("cost")
+        self.placeholder = "No call in this run reports its usage."
+        self._charges: dict[int, costs.Charge] = {}
+        self._most = 1.0
+
+    def open(self, run: OpenRun, place: int) -> None:
+        self.run, row = run, run.row
+        charges = costs.ranked(run.tree.stored.run)
+        self._charges = {run.places[charge.step.span]: charge for charge in charges}
+        self._most = max((charge.share for charge in charges), default=0) or 1
+        total = units.cost(row.cost_usd, row.priced_usd, row.unpriced_calls)
+        self.label(f"cost · {total}", legend(self.app, costs.PARTS, _SERIES, [*map(self._bar, charges)]))
+        places = list(self._charges)
+        self.show(places, self.index_of(places, place))
+
+    def line(self, place: int, number: int, width: int) -> Line:
+        charge = self._charges[place]
+        price = ("unpriced", "dim") if charge.usd is None else (units.dollars(charge.usd), "")
+        figures = [(f" {price[0]:>8}", price[1]), (f" {charge.share:4.0%}", "dim")]
+        left = [(f"#{charge.turn}".rjust(len(str(len(self.items))) + 1) + " ", "dim")]
+        if width >= _NAMES_FROM:
+            left += [*fitted([(safe(charge.step.model or charge.step.name), "")], width // 3), (" ", "")]
+        room = max(width - length(left) - length(figures), 1)
+        return [*left, *stacked(self.app, self._bar(charge), _SERIES, room), *figures]
+
+    def _bar(self, charge: costs.Charge) -> list[float]:
+        return [part * charge.share / self._most for part in charge.parts]
+
+    def lead(self, place: int) -> list[Entry]:
+        charge = self._charges[place]
+        usage = charge.step.usage or Usage()
+        tokens = (usage.input - usage.cache_read - usage.cache_write, usage.cache_read, usage.cache_write, usage.output)
+        entries = [heading(f"Call {charge.turn:,} of {len(self.items):,}")]
+        for name, ink, count, part in zip(costs.PARTS, _SERIES, tokens, charge.parts, strict=True):
+            price = "" if charge.usd is None else units.dollars(charge.usd * part)
+            entries += [Entry([(f"{name:12}", ink), (f"{count:>11,} tokens {price:>9}", "")])] * bool(count)
+        return [*entries, BLANK]

@@ -1,0 +1,25 @@
+"""The base of the panes that list a run's spans in one way or another."""
+
+from ....pipeline.model import Step
+from ..open_run import OpenRun
+from ..pages.entries import Entry
+from .rows import Rows
+
+
+class SpanPane(Rows[int]):
+    """Its items are places in `run`."""
+
+    run: OpenRun
+
+    def lead(self, place: int) -> list[Entry]:
+        """What the detail pane says first while this pane is showing."""
+        return []
+
+    def index_of(self, items: list[int], place: int) -> int:
+        return items.index(place) if place in items else 0
+
+    def value(self, place: int) -> str:
+        if place not in self.run.branches:
+            return self.run.row.id
+        node = self.run.node(place)
+        return node.own_id or node.span if isinstance(node, Step) else node.call_id

@@ -1,0 +1,134 @@
+"""The calls that most likely led a run astray. It ends with the one that the user chose, if any."""
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from ....debugger.blame import Blame, Suspect, blame_run
+from ....debugger.blame.origins import Origin
+from ....debugger.moves import Move
+from ....pipeline.errors import CapybaraError
+from ....store.live import LiveReader
+from ... import comparison, wording
+from ...text import safe, width_of, wrapped
+from ..actions import Action
+from ..bars.footer import Footer
+from ..bars.lines import Lines
+from ..ink import Line, fitted
+from ..lane import Lane
+from ..open_run import row_of
+from ..panes.rows import Rows, in_background
+
+_SUSPECTS = 50
+_ORIGIN_LINES = 6
+_HINTS = (
+    Action("", "enter", "focused.choose", "", "go to the span"),
+    Action("", "tab", "screen.pane(1)", "", "pane"),
+    Action("", "y", "focused.yank", "", "copy its id"),
+    Action("", "esc", "screen.back", "", "back"),
+    Action("", "q", "app.quit", "", "quit"),
+)
+
+
+class SuspectsPane(Rows[int]):
+    """Its items are ranks, from 0."""
+
+    def __init__(self) -> None:
+        super().__init__("suspects")
+        self._suspects: list[Suspect] = []
+        self._reasons: list[list[str]] = []
+
+    def take(self, suspects: list[Suspect]) -> None:
+        self._suspects, room = suspects, self.text_width - 7
+        self._reasons = [
+            [
+                f"{' ' if number else '·'} {line}"
+                for reason in suspect.reasons[: comparison.REASONS]
+                for number, line in enumerate(wrapped(safe(reason), room))
+            ]
+            for suspect in suspects
+        ]
+        self.show(range(len(suspects)), self.cursor, [1 + len(lines) for lines in self._reasons])
+
+    def on_resize(self) -> None:
+        self.take(self._suspects)
+
+    def action_choose(self) -> None:
+        if self.items:
+            self.screen.dismiss(self._suspects[self.cursor].move)
+
+    def value(self, rank: int) -> str:
+        return self._suspects[rank].move.span
+
+    def line(self, rank: int, number: int, width: int) -> Line:
+        if number:
+            return fitted([(f"    {self._reasons[rank][number - 1]}", "dim")], width)
+        move = self._suspects[rank].move
+        title = (comparison.title(move), "error" if move.failed else "" if rank else "bold")
+        return fitted([(f"{rank + 1:2}  ", "bold accent"), title], width, _span(move))
+
+
+class OriginsPane(Rows[Origin]):
+    column = 0  # the terms' width
+
+    def action_choose(self) -> None:
+        if self.selected:
+            self.screen.dismiss(self.selected.move)
+
+    def value(self, origin: Origin) -> str:
+        return origin.move.span
+
+    def line(self, origin: Origin, number: int, width: int) -> Line:
+        term = fitted([(safe(origin.term), "")], min(self.column, width // 3))
+        return fitted([(" ", ""), *term, (f"  {comparison.source(origin)}", "dim")], width, _span(origin.move))
+
+
+class BlameScreen(Screen[Move | None]):
+    def __init__(self, lane: Lane, run: int) -> None:
+        super().__init__()
+        self._lane, self._run = lane, run
+        self._heading, self._suspects, self._origins = Lines(), SuspectsPane(), OriginsPane("origins")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._heading, self._suspects, self._origins, Footer(_HINTS))
+
+    def on_mount(self) -> None:
+        self._suspects.placeholder = "Following the answer back…"
+        self._suspects.label("suspects")
+        self._origins.label(comparison.ORIGINS.lower())
+        in_background(self, "blame", self._read)
+
+    def action_pane(self, by: int) -> None:
+        self.focus_next()
+
+    def action_back(self) -> None:
+        self.dismiss()
+
+    action_blame = action_back
+
+    def _blame(self, reader: LiveReader) -> tuple[Blame, str | None]:
+        """And the answer: None where it was dropped."""
+        stored = reader.load(row_of(reader, self._run).key)
+        return blame_run(stored, reader.findings(self._run)), stored.answer() if stored.run.answer_span else ""
+
+    async def _read(self) -> None:
+        suspects, origins = self._suspects, self._origins
+        try:
+            found, answer = await self._lane.read(self._blame)
+        except CapybaraError as error:
+            suspects.placeholder = safe(str(error))
+            suspects.refresh()
+            return
+        said = (safe(answer), "") if answer else (wording.NOT_KEPT if answer is None else "none recorded", "dim")
+        self._heading.show(([("Answer  ", "bold accent"), said], ()))
+        suspects.placeholder = comparison.NO_SUSPECTS
+        count = f"{_SUSPECTS} of " * (len(found.suspects) > _SUSPECTS) + f"{len(found.suspects):,}"
+        suspects.label(f"suspects · {count}", [("the likeliest first", "dim")])
+        suspects.take(found.suspects[:_SUSPECTS])
+        origins.placeholder = comparison.NOT_FOLLOWED if answer is None else "It has none that the run came up with."
+        origins.column = max((width_of(safe(origin.term)) for origin in found.origins), default=0)
+        origins.styles.height = min(len(found.origins) or 1, _ORIGIN_LINES) + 2
+        origins.show(found.origins, 0)
+
+
+def _span(move: Move) -> Line:
+    return [(f"  {safe(move.span, 16)} ", "dim")]

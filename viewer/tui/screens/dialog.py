@@ -1,0 +1,67 @@
+"""A question over the panes. Only `y` agrees, and only once the end of it has been on screen."""
+
+from collections.abc import Iterable, Sequence
+
+from textual import events
+from textual.app import ComposeResult
+from textual.screen import ModalScreen
+
+from ..ink import as_text
+from ..pages.entries import Block, Entry
+from ..panes.detail import DetailPane
+
+
+class Card(DetailPane):
+    """As tall as its text."""
+
+    def show(
+        self, items: Sequence[tuple[Block, int]], cursor: int, heights: int | Sequence[int] = 1, steady: bool = False
+    ) -> None:
+        self.styles.height = len(items) + self.styles.gutter.height
+        super().show(items, cursor, heights, steady)
+
+    @property
+    def shows_cursor(self) -> bool:
+        return len(self.items) > self.size.height
+
+
+class _Question(Card):
+    def on_resize(self) -> None:
+        keys = "y reads on · " * (len(self.items) > self.size.height) + "enter or esc declines"
+        self.border_subtitle = as_text(self.app, [(keys, "dim")])
+
+    def check_consume_key(self, key: str, character: str | None) -> bool:
+        return key in ("y", "n", "enter")
+
+    def on_key(self, event: events.Key) -> None:
+        if not self.screen.is_active:
+            return
+        if event.key in ("n", "enter"):
+            self.screen.dismiss(False)
+        elif event.key == "y" and self.items:
+            if self.scroll_offset.y + self.size.height >= len(self.items):
+                self.screen.dismiss(True)
+            else:
+                self.action_turn_page(1)
+
+    def action_choose(self) -> None:
+        """A click answers nothing."""
+
+
+class Dialog(ModalScreen[bool]):
+    def __init__(self, title: str, entries: Iterable[Entry], question: str) -> None:
+        super().__init__()
+        self._page, self._heading = _Question("card"), title
+        self._entries = [
+            *entries,
+            Entry([(question, "bold"), ("   y", "bold accent"), (" yes   ", ""), (" No ", "match")]),
+        ]
+
+    def compose(self) -> ComposeResult:
+        yield self._page
+
+    def on_mount(self) -> None:
+        self._page.present(self._heading, self._entries)
+
+    def action_back(self) -> None:
+        self.dismiss(False)

@@ -1,0 +1,119 @@
+"""Two runs, call by call. It ends with the run and the call that the user chose, if any."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from textual.app import ComposeResult
+from textual.containers import Container
+from textual.screen import Screen
+
+from ....debugger.diff import Diff, Row, diff_runs
+from ....debugger.moves import Move
+from ....pipeline.errors import CapybaraError
+from ....store.live import LiveReader
+from ....store.reader import RunRow
+from ... import comparison, units
+from ...text import safe
+from ..actions import Action
+from ..bars.footer import Footer
+from ..bars.lines import Lines
+from ..ink import Line, fitted
+from ..panes.change import INKS, ChangePane
+from ..panes.rows import Moved, Rows, in_background
+
+_HINTS = (
+    Action("", "n", "screen.finding(1)", "", "next difference"),
+    Action("", "enter", "focused.choose", "", "go to the span"),
+    Action("", "tab", "screen.pane(1)", "", "pane"),
+    Action("", "esc", "screen.back", "", "back"),
+    Action("", "q", "app.quit", "", "quit"),
+)
+
+
+class Compared(NamedTuple):
+    runs: tuple[RunRow, RunRow]
+    names: list[str]
+    diff: Diff
+
+    @staticmethod
+    def read(reader: LiveReader, a: RunRow, b: RunRow) -> "Compared":
+        names = [safe(reader.short_id(run.key, run.own_id, run.trace), 20) for run in (a, b)]
+        return Compared((a, b), names, diff_runs(reader.load(a.key), reader.load(b.key)))
+
+
+class CallsPane(Rows[Row]):
+    first: Row | None = None  # to diverge
+
+    def action_choose(self) -> None:
+        self.screen.call_later(self.screen.run_action, "go_to_span")
+
+    def value(self, row: Row) -> str:
+        return row.move.span
+
+    def line(self, row: Row, number: int, width: int) -> Line:
+        ink = INKS[row.status]
+        left = [(f"{comparison.MARKS[row.status]} ", f"bold {ink}"), (comparison.title(row.move), ink)]
+        note = [("  first divergence", "bold accent")] * (row is self.first)
+        return fitted(left, width, [*note, (f"  {comparison.usage(row)}".rstrip() + " ", "dim")])
+
+
+class DiffScreen(Screen[tuple[int, Move] | None]):
+    HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
+
+    def __init__(self, compare: Callable[[], Awaitable[Compared]], remarks: tuple[str, ...] = ()) -> None:
+        super().__init__()
+        self._compare, self._remarks = compare, remarks
+        self._runs: tuple[RunRow, ...] = ()
+        self._heading, self._calls, self._change = Lines(), CallsPane("calls"), ChangePane()
+
+    def compose(self) -> ComposeResult:
+        yield from (self._heading, Container(self._calls, self._change, id="sides"), Footer(_HINTS))
+
+    def on_mount(self) -> None:
+        self._calls.placeholder = "Comparing…"
+        self._calls.label("diff")
+        in_background(self, "diff", self._read)
+
+    def on_moved(self, event: Moved) -> None:
+        if event.pane is self._calls:
+            self._change.present(self._calls.selected)
+
+    def action_finding(self, toward: int) -> None:
+        rows, cursor = self._calls.items, self._calls.cursor
+        onward = ((cursor + toward * step) % len(rows) for step in range(1, len(rows)))
+        self._calls.move_to(next((index for index in onward if rows[index].status != "same"), cursor))
+
+    def action_go_to_span(self) -> None:
+        if (row := self._calls.selected) and self.is_active:
+            self.dismiss((self._runs[bool(row.b)].key, row.move))
+
+    def action_pane(self, by: int) -> None:
+        self.focus_next()
+
+    def action_back(self) -> None:
+        self.dismiss()
+
+    async def _read(self) -> None:
+        calls = self._calls
+        try:
+            self._runs, names, diff = await self._compare()
+        except CapybaraError as error:
+            calls.placeholder = safe(str(error))
+            calls.refresh()
+            return
+        sides: list[tuple[Line, Line]] = [
+            (
+                [
+                    (f"{comparison.MARKS[side]} {name:{max(map(len, names))}}  ", f"bold {INKS[side]}"),
+                    (safe(run.label), ""),
+                ],
+                [(f"  {units.local_time(run.start_ns)}", "dim")],
+            )
+            for side, name, run in zip(("removed", "added"), names, self._runs, strict=True)
+        ]
+        self._heading.show(*sides, *(([(f"  {safe(remark)}", "dim")], ()) for remark in self._remarks))
+        calls.placeholder = "Neither run has a model call, tool call or retrieval."
+        calls.first = None if diff.first_divergence is None else diff.rows[diff.first_divergence]
+        calls.label(f"diff · {comparison.verdict(diff).rstrip('.')}", [(comparison.totals(diff), "dim")])
+        calls.show(diff.rows, diff.first_divergence or 0)
+        self._change.present(calls.selected)

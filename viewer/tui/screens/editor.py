@@ -1,0 +1,50 @@
+"""Where a tool's result is rewritten. It ends with the new text, if the user wants it replayed."""
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widgets import TextArea
+
+from ....debugger.recording import ToolUse
+from ...text import safe, spelled_out
+from ..actions import Action
+from ..bars.footer import Footer
+from ..bars.lines import Lines
+
+_HINTS = (
+    Action("", "ctrl+s", "screen.replay_edit", "", "replay with this result"),
+    Action("", "ctrl+z", "focused.undo", "", "undo"),
+    Action("", "f7", "focused.select_all", "", "select all"),
+    Action("", "esc", "screen.back", "", "discard"),
+)
+
+
+class Editor(Screen[str | None]):
+    BINDINGS = [Binding("ctrl+s", "replay_edit")]  # noqa: RUF012
+
+    def __init__(self, use: ToolUse, text: str) -> None:
+        super().__init__()
+        shown = "\n".join("\t".join(map(spelled_out, line.split("\t"))) for line in text.split("\n"))
+        self._use, self._respelled = use, shown != text
+        self._heading, self._area = Lines(), TextArea(shown, highlight_cursor_line=False)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._heading, self._area, Footer(_HINTS))
+
+    def on_mount(self) -> None:
+        use, area = self._use, self._area
+        call = [(safe(use.tool, 60), "bold accent"), (f"  {safe(next(iter(use.arguments), ''))}", "dim")]
+        failure = [([(f"x {safe(use.failure.message or use.failure.type)}", "error")], ())] if use.failure else []
+        self._heading.show((call, ()), *failure)
+        area.cursor_blink, area.border_title = False, "what it returns in the replay"
+        if use.failure and area.text == use.result:  # An error is replaced rather than corrected.
+            area.select_all()
+        if self._respelled:
+            area.border_subtitle = Text("control characters are spelled out, and will be sent so")
+
+    def action_replay_edit(self) -> None:
+        self.dismiss(self._area.text)
+
+    def action_back(self) -> None:
+        self.dismiss()

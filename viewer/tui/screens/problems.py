@@ -1,0 +1,74 @@
+"""Findings grouped across runs, the most pressing first. Choosing one lists its runs."""
+
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from ....store.findings import FindingFilter
+from ....store.problems import Problem
+from ... import units
+from ...text import safe
+from ..actions import Action
+from ..bars.footer import Footer
+from ..ink import Line, fitted
+from ..lane import Lane
+from ..panes.rows import Rows, in_background
+
+_REFRESH_SECONDS = 10
+_HINTS = (
+    Action("", "enter", "focused.choose", "", "show its runs"),
+    Action("", "y", "focused.yank", "", "copy its fingerprint"),
+    Action("", "esc", "screen.back", "", "back"),
+    Action("", "q", "app.quit", "", "quit"),
+)
+
+
+class ProblemsPane(Rows[Problem]):
+    def action_choose(self) -> None:
+        if self.selected:
+            self.screen.dismiss(self.value(self.selected))
+
+    def value(self, problem: Problem) -> str:
+        return problem.latest.fingerprint
+
+    def line(self, problem: Problem, number: int, width: int) -> Line:
+        latest = problem.latest
+        if number:
+            return fitted([(f"  {safe(latest.summary)}", "dim")], width)
+        severity = (f"{problem.severity:9}", "error" if problem.severity == "error" else "dim")
+        left = [(f"! {safe(latest.type):18} ", "bold warning"), severity]
+        left += [(f"{safe(latest.service)} " * bool(latest.service), ""), (safe(latest.tool), "dim")]
+        left += [(f"  new in {safe(problem.first.version)}", "accent")] * problem.new
+        cost = units.cost(problem.cost_usd, problem.priced_usd, problem.unpriced_calls)
+        figures = f" {cost:>9}  {units.local_time(latest.time_ns)} "
+        return fitted(
+            left, width, [(f" {problem.runs:,} {'run ' if problem.runs == 1 else 'runs'}", ""), (figures, "dim")]
+        )
+
+
+class Problems(Screen[str]):
+    def __init__(self, lane: Lane) -> None:
+        super().__init__()
+        self._lane = lane
+        self._pane = ProblemsPane("problems")
+
+    def compose(self) -> ComposeResult:
+        yield from (self._pane, Footer(_HINTS))
+
+    def on_mount(self) -> None:
+        self._pane.placeholder = "Ranking the findings…"
+        self._pane.label("problems")
+        in_background(self, "problems", self._read)
+
+    def action_back(self) -> None:
+        self.dismiss("")
+
+    action_problems = action_back
+
+    async def _read(self) -> None:
+        problems = await self._lane.read(lambda reader: reader.problems(None, FindingFilter(muted=False)))
+        pane, fingerprints = self._pane, [problem.latest.fingerprint for problem in problems]
+        chosen = pane.selected and pane.value(pane.selected)
+        pane.placeholder = "No findings."
+        pane.label(f"problems · {len(problems):,}", [("runs affected · their cost · last seen", "dim")])
+        pane.show(problems, fingerprints.index(chosen) if chosen in fingerprints else 0, 2, steady=True)
+        self.set_timer(_REFRESH_SECONDS, lambda: in_background(self, "problems", self._read))

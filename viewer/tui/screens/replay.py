@@ -1,0 +1,99 @@
+"""A replay while it runs, and why it stopped if it did. Closing this ends the program."""
+
+import os
+import tempfile
+import time
+from collections.abc import Awaitable, Callable, Iterator
+
+from textual.app import ComposeResult
+from textual.screen import ModalScreen
+
+from ....debugger.recording import Recording
+from ....debugger.replay.player import Mode, Stop
+from ....debugger.replay.report import Replay
+from ....pipeline.errors import CapybaraError
+from ... import comparison
+from ...text import safe
+from ..pages.entries import BLANK, Entry, heading
+from ..panes.rows import in_background
+from ..status import Report
+from .dialog import Card
+
+# Runs the recording's own command, with its output going to that file descriptor. Cancelling it ends the command.
+Replayer = Callable[[Recording, Mode, int], Awaitable[Replay]]
+
+_TICK_SECONDS = 0.5
+_TAIL_BYTES = 4000
+_LINES_WHILE_RUNNING = 8
+_LINES_AT_THE_END = 12
+
+
+class ReplayScreen(ModalScreen[Replay | None]):
+    """It ends with the replay, if there is a diff to open."""
+
+    def __init__(self, replayer: Replayer, recording: Recording, mode: Mode) -> None:
+        super().__init__()
+        self._replayer, self._recording, self._mode = replayer, recording, mode
+        self._page = Card("card")
+        self._ended = False
+        self._result: Replay | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self._page
+
+    def on_mount(self) -> None:
+        self._page.label("replay", [("esc cancels", "dim")])
+        in_background(self, "replay", self._replay)
+
+    def on_screen_resume(self) -> None:
+        if self._result and not self._result.stop:
+            self.action_diff()
+
+    def action_diff(self) -> None:
+        if self._result and self._result.trace and self.is_active:
+            self.dismiss(self._result)
+
+    def action_back(self) -> None:
+        if not self._ended:
+            self.app.post_message(Report("reply", "The replay was cancelled."))
+        self.dismiss()
+
+    async def _replay(self) -> None:
+        began = time.monotonic()
+        with tempfile.TemporaryFile() as output:
+
+            def tick() -> None:
+                running = Entry([("Running the agent…", "bold"), (f"  {time.monotonic() - began:.0f} s", "dim")])
+                self._page.present("replay", [running, *_tail(output.fileno(), _LINES_WHILE_RUNNING)])
+
+            tick()
+            timer = self.set_interval(_TICK_SECONDS, tick)
+            try:
+                self._result = await self._replayer(self._recording, self._mode, output.fileno())
+                stop = self._result.stop
+            except CapybaraError as error:
+                stop = Stop(str(error))
+            finally:
+                self._ended = True
+                timer.stop()
+            if not stop:
+                self.action_diff()
+                return
+            keys = "d opens the diff · " * bool(self._result and self._result.trace) + "esc closes"
+            self._page.label("replay", [(keys, "dim")])
+            self._page.present("replay", [*_stopped(stop), *_tail(output.fileno(), _LINES_AT_THE_END)])
+
+
+def _stopped(stop: Stop) -> Iterator[Entry]:
+    yield Entry(text=f"Stopped: {safe(stop.reason)}.", ink="error")
+    if stop.recorded is not None or stop.given is not None:
+        pieces = comparison.changed_words(stop.recorded or "", stop.given or "")
+        for label, side in (("recorded  ", "removed"), ("now       ", "added")):
+            text = "".join(text for text, kind in pieces if kind in ("same", side))
+            yield Entry([(label, "dim")], text or "(nothing)", most=3)
+
+
+def _tail(output: int, lines: int) -> Iterator[Entry]:
+    tail = os.pread(output, _TAIL_BYTES, max(os.fstat(output).st_size - _TAIL_BYTES, 0))
+    if last := tail.decode(errors="replace").strip().splitlines()[-lines:]:
+        yield from (BLANK, heading("The end of its output"), Entry(text="\n".join(last), ink="dim", open=True))

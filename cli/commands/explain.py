@@ -6,7 +6,7 @@ import typer
 from msgspec.structs import asdict
 
 from ...debugger.explain import explain as explanation_of
-from ...debugger.explanation import Explanation
+from ...debugger.explain.explanation import Explanation
 from ...viewer import wording
 from ...viewer.explained import Table, Topic, topics
 from ...viewer.text import safe, wrapped

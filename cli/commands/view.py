@@ -15,7 +15,7 @@ from ..options.named_run import named_run
 from ..pipelines.background import Background
 
 if TYPE_CHECKING:
-    from ...viewer.tui.replay_screen import Replayer
+    from ...viewer.tui.screens.replay import Replayer
 
 
 def view(

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from ...debugger.cases import Launch
-from ...debugger.consent import WARNING, to_confirm
 from ...debugger.recording import Recording
+from ...debugger.replay.consent import WARNING, to_confirm
 from ...pipeline.errors import CapybaraError
 from ..render import remark
 

@@ -1,5 +1,6 @@
 """The command line's shell, and the life of `capybara run`."""
 
+import asyncio
 import logging
 import os
 import re
@@ -13,11 +14,13 @@ import pytest
 import yaml
 
 from capybara_collector.cli.main import COMMANDS
+from capybara_collector.cli.passwords import without_password
 from capybara_collector.pipeline import logs
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType
 from tests import otlp, plugin
 from tests.process import CAPYBARA, ROOT, Capybara, cli, cli_json, free_ports
 from tests.test_webhook import receiving
+from tests.tui import fill
 
 HEAVY = {"aiohttp", "google", "grpc", "hyperscan", "lmdb", "pydantic", "yaml"}
 
@@ -96,6 +99,44 @@ def test_mistakes_exit_2_with_a_message(tmp_path, line, message):
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+URL = "postgresql://me:S3CRET@db.invalid/traces"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("{}", "--bd={}", "runs {}", "runs -- {}", "runs --since {}", "import --json {}", "findings --fail-on={}"),
+        *("validate -c {}", "replay {} -- true", "check golden.json {}", "exec -- {}"),
+    ],
+)
+def test_a_connection_string_in_the_wrong_place_is_quoted_without_its_password(tmp_path, line):
+    (tmp_path / "golden.json").write_text('{"tools": []}')
+    asyncio.run(fill(tmp_path / "capybara.db", *otlp.improvising_run()))
+    done = cli(*line.format(URL).split(), cwd=tmp_path)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+    assert "s3cret" not in (done.stdout + done.stderr).lower()
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "postgres://me@cloud:S3CRET@S3CRET/S3CRET:S3CRET@db.invalid",
+        "postgersql://me:S3CRET@db.invalid",
+        "POSTGRESQL:/me:S3CRET@db.invalid",
+        "postgresql://db.invalid:5432/traces?password=S3CRET@S3CRET",
+        "postgresql://me:S3CRET@db.invalid/traces?sslpassword=S3CRET",
+        "postgresql://me:S3CRETpassword=S3CRET@db.invalid",
+        "host=db.invalid Password = 'S3CRET S3CRET'",
+    ],
+)
+def test_a_password_is_found_however_its_connection_string_is_spelled(word):
+    assert "S3CRET" not in without_password(word)
+
+
+def test_the_users_own_program_gets_a_connection_string_whole(tmp_path):
+    assert cli("exec", "--", "echo", URL, cwd=tmp_path).stdout == f"{URL}\n"
 
 
 @pytest.mark.parametrize("command", ["--help", "--version"])

@@ -1,5 +1,7 @@
 """`capybara`, `view` and `demo` on a terminal, with the pipeline beside them."""
 
+import asyncio
+import json
 import re
 import socket
 import subprocess
@@ -10,9 +12,10 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
-from tests.otlp import improvising_run, traces
+from tests.otlp import improvising_run, span, traces
 from tests.process import PATIENCE, Capybara, cli, cli_json, wait_for
 from tests.terminal import Terminal
+from tests.tui import fill
 
 
 def send(port, *spans):
@@ -20,6 +23,13 @@ def send(port, *spans):
         body = traces(*spans).SerializeToString()
         connection.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf"})
         assert connection.getresponse().status == 200
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def test_a_taken_port_costs_one_transport_and_quitting_judges_the_open_runs(tmp_path):
@@ -43,14 +53,23 @@ def test_the_pipeline_ends_with_an_interface_that_is_killed(tmp_path):
         terminal.shows("● HTTP")
         [child] = psutil.Process(terminal.process.pid).children()
         terminal.process.kill()
+        wait_for(lambda: has_ended(child), "the pipeline to end")
 
-        def has_ended():
-            try:
-                return child.status() == psutil.STATUS_ZOMBIE
-            except psutil.NoSuchProcess:
-                return True
 
-        wait_for(has_ended, "the pipeline to end")
+def test_a_replays_program_and_what_it_started_end_with_an_interface_that_is_killed(tmp_path):
+    command = ["sh", "-c", "sleep 600 & echo $$ $! > pids; echo now-running; wait"]
+    origin = {"gen_ai.operation.name": "invoke_agent", "capybara.entrypoint": json.dumps(command)}
+    asyncio.run(fill(tmp_path / "capybara.db", *improvising_run()[:-1], span("root", origin, took=4)))
+    with Terminal(tmp_path, "view") as terminal:
+        terminal.shows("What does ACME trade at?")
+        terminal.press("r")
+        terminal.shows("Run it?")
+        terminal.press("y")
+        terminal.shows("The end of its output")
+        programs = [psutil.Process(int(pid)) for pid in (tmp_path / "pids").read_text().split()]
+        assert not any(map(has_ended, programs))
+        terminal.process.kill()
+        wait_for(lambda: all(map(has_ended, programs)), "the program to end")
 
 
 def test_beside_another_capybara_it_only_views(tmp_path):

@@ -14,12 +14,13 @@ from ...pipeline.location import Location
 from ...pipeline.private import tighten_umask
 from ...store.earlier import keys_up_to, last_run_key
 from ..options import Options
+from ..passwords import without_password
 from ..pipelines.borrowed import borrowed
 from .environment import environment
 from .otlp_port import otlp_port
+from .watchdog import GRACE_SECONDS, watchdog
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_GRACE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ async def run_child(
     """Returns once the command has ended and its runs are judged and stored.
 
     `env` and `resource` add to its environment and to its resource attributes. Setting `stop` sends it SIGTERM, and
-    SIGKILL 5 s later. The three streams are file descriptors; by default it shares ours.
+    SIGKILL 5 s later, as does our own death. The three streams are file descriptors; by default it shares ours.
     """
-    async with borrowed(options, config) as inlet, otlp_port(inlet) as endpoint:
+    async with borrowed(options, config) as inlet, otlp_port(inlet) as endpoint, watchdog() as watch:
         # At a terminal it has to stay in our process group to read the keyboard. Elsewhere a group of its own lets
         # a signal reach the programs that it starts.
         grouped = not (stdin is None and _in_foreground())
@@ -65,7 +66,8 @@ async def run_child(
             )
         except OSError as error:
             where = f" in {cwd}" if cwd else ""
-            raise CapybaraError(f"cannot run {command[0]}{where}: {error.strerror}") from None
+            raise CapybaraError(f"cannot run {without_password(command[0])}{where}: {error.strerror}") from None
+        watch(-process.pid if grouped else process.pid)
         child = _Child(process, grouped)
         with child.forwarding_signals():
             status = await child.wait(stop or asyncio.Event())
@@ -86,7 +88,7 @@ class _Child:
             stopped.cancel()
             if not ended.done():
                 self._send(signal.SIGTERM)
-                await asyncio.wait([ended], timeout=_GRACE_SECONDS)
+                await asyncio.wait([ended], timeout=GRACE_SECONDS)
                 self._send(signal.SIGKILL)
             status = await ended
         return status if status >= 0 else 128 - status

@@ -82,7 +82,7 @@ def root(
     """
     ctx.obj = Options(None if db is None else parse_location(db, "-db"), no_content, otlp)
     if ctx.invoked_subcommand is None:
-        from .commands.view import collect_and_browse
+        from .interface import collect_and_browse
 
         collect_and_browse(ctx)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..analysis.text.figures import backed_keys, claims_in
 from ..store.reader import Reader, RunRow, read_store
 from .golden import Divergence, Found, indented, kinds_of, states
+from .judge_questions import JUDGES
 from .recording import Part, Recording, Turn, final_answer
 from .replay.report import Replay
 
@@ -19,7 +20,7 @@ TESTS_FOLDER = Path("capybara_tests")
 
 # These are about what a tool returned. It is served as it was, so no change to the agent ends them.
 _OF_TOOL_RESULTS = {"tool_error", "drift", "malformed", "empty_payload", "prompt_injection"}
-_OF_JUDGES = {"unfaithful", "wrong_tool", "off_topic"}  # No detector would find these again.
+_OF_JUDGES = {judge.type for judge in JUDGES}  # No detector would find these again.
 _OF_INVENTION = {"improvised", "unsupported_claim"}
 
 # Nothing of a trace goes in but as a string literal, so none of it can become code.
@@ -93,7 +94,7 @@ def _unbacked(answer: str, recording: Recording) -> list[str]:
     return [claim.written for claim in claims_in(answer) if backed.isdisjoint(claim.keys)]
 
 
-def judge(case: Case, replay: Replay) -> list[Divergence]:
+def check_case(case: Case, replay: Replay) -> list[Divergence]:
     """Why the new run fails the case; empty if it passes. It cannot pass without meeting what the old one met."""
     if replay.stop:
         return [Divergence("did not finish", replay.stop.reason, replay.stop.recorded, replay.stop.given)]

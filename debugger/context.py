@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 UNRECORDED = "unrecorded"  # billed, but in no message that the trace holds
 SECTIONS = ("system", "tools", "history", "results", UNRECORDED)
 _SECTION_OF = {"system": "system", "tools": "tools", "result": "results", "document": "results"}
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 _MEDIA_CHARACTERS = 4000  # an image's tokens do not follow from the length of its base64
 _ACCOUNTED_FOR = 0.6  # an estimate that comes to this much of the total is taken to explain all of it
 _FALL = 0.1  # a window that shrinks by more than this has dropped something
@@ -44,6 +44,10 @@ class _Carried(NamedTuple):
     unrecorded: int
     said: frozenset[bytes]
     opened: bool
+
+
+def section_of(role: str) -> str:
+    return _SECTION_OF.get(role, "history")
 
 
 def windows(stored: StoredRun) -> list[Window]:
@@ -76,7 +80,7 @@ def _windows(stored: StoredRun, conversation: "Conversation", number: int) -> It
         if before and not (is_whole or turn.opens or fall):
             restated = {name: characters[name] for name in ("system", "tools") if characters[name]}
             characters = Counter({**(before.characters + characters), **restated})
-        estimate = -(-characters.total() // _CHARACTERS_PER_TOKEN)
+        estimate = -(-characters.total() // CHARACTERS_PER_TOKEN)
         if not (tokens := reported or estimate):
             continue
         unrecorded = tokens - estimate if estimate < tokens * _ACCOUNTED_FOR else 0
@@ -95,7 +99,7 @@ def _characters(messages: Iterable[Message]) -> Counter[str]:
     counts = Counter[str]()
     for message in messages:
         length = _MEDIA_CHARACTERS if message.role == "media" else len(message.body.text or "")
-        counts[_SECTION_OF.get(message.role, "history")] += length
+        counts[section_of(message.role)] += length
     return counts
 
 

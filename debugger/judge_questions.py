@@ -1,4 +1,4 @@
-"""What each judge is asked about a run."""
+"""What each judge is asked about a run. `judges` does the asking, and is slow to import."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -144,3 +144,4 @@ RELEVANCE = Judge(
     "asked. Whether it is true does not matter. Asking for clarification and saying why it cannot help both pass.",
     _answer_and_question,
 )
+JUDGES = (FAITHFULNESS, TOOLCHECK, RELEVANCE)

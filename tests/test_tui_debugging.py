@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from capybara_collector.cli.commands.view import replayer
+from capybara_collector.cli.interface import replayer
 from capybara_collector.cli.options import Options
 from capybara_collector.viewer import units
 from tests import shop

@@ -55,7 +55,7 @@ class User:
         await self.settle()
 
     async def catch_up(self):
-        await self.app.browser.catch_up()
+        await self.app.browser.run_list.catch_up()
         await self.settle()
 
     async def settle(self):

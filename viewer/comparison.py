@@ -44,7 +44,7 @@ def usage(row: Row) -> str:
 def totals(diff: Diff) -> str:
     sides = diff.a, diff.b
     tokens_in, tokens_out = (_both(*(f"{getattr(s, name):,}" for s in sides)) for name in ("tokens_in", "tokens_out"))
-    cost = _both(*(units.cost(side.cost_usd, side.priced_usd, side.unpriced_calls) for side in sides))
+    cost = _both(*(units.cost(each) for each in sides))
     return f"{tokens_in} tokens in · {tokens_out} out" + ("" if cost == "-" else f" · {cost}")
 
 
@@ -111,6 +111,11 @@ def changed_words(before: str | None, after: str | None) -> list[Piece]:
         ]
         i, j = start_old + size, start_new + size
     return [piece for piece in pieces if piece[0]]
+
+
+def side(pieces: list[Piece], status: str) -> str:
+    """The text before, with `removed`, or the text after, with `added`."""
+    return "".join(text for text, kind in pieces if kind in ("same", status))
 
 
 def _both(*sides: str) -> str:

@@ -2,12 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 from ..analysis.pairing import ToolCall
-from ..pipeline.model import Step
+from ..pipeline.model import Message, Step
 from ..store.content import StoredRun
+from .turns import split_turn
 
 Node = Step | ToolCall
+
+
+class Exchange(NamedTuple):
+    earlier: list[Message]  # what it was given that earlier turns were given too
+    new: list[Message]
+    outputs: list[Message]
 
 
 class RunTree:
@@ -37,3 +46,22 @@ class RunTree:
 
     def call_of(self, node: Node) -> ToolCall | None:
         return node if isinstance(node, ToolCall) else self.tool_calls.get(node.span)
+
+    def exchange(self, node: Node, content_span: str | None = None) -> Exchange:
+        """What it was given and what it gave. `content_span` holds its messages, where its own does not."""
+        stored = self.stored
+        span = (content_span or node.span) if isinstance(node, Step) else None
+        inputs, outputs = ([], []) if span is None else (stored.inputs(span), stored.outputs(span))
+        if call := self.call_of(node):
+            inputs = inputs or [*filter(None, [stored.arguments(call)])]
+            return Exchange([], inputs, outputs or [*filter(None, [stored.result(call)])])
+        return Exchange(*split_turn(inputs), outputs)
+
+    @cached_property
+    def tools_by_call(self) -> dict[str, str]:
+        """Most conventions give a result the id of its call, and not the name of its tool."""
+        tools: dict[str, str] = {}
+        for call in self.stored.run.tool_calls:
+            if call.call_id and tools.setdefault(call.call_id, call.tool) != call.tool:
+                tools[call.call_id] = ""  # an id that is used again names no one tool
+        return tools

@@ -2,12 +2,25 @@
 
 import time
 from datetime import datetime
+from typing import Protocol
 
 from ..analysis.units import dollars as dollars
 from ..analysis.units import duration as duration
 from ..pipeline.durations import parse_duration
+from ..pipeline.model import Step
 
 _HALF_A_YEAR = 183 * 86400
+
+
+class Priced(Protocol):
+    """Any sum over model calls."""
+
+    @property
+    def cost_usd(self) -> float | None: ...
+    @property
+    def priced_usd(self) -> float: ...
+    @property
+    def unpriced_calls(self) -> int: ...
 
 
 def parse_since(text: str) -> int:
@@ -36,6 +49,12 @@ def local_time(ns: int) -> str:
     return time.strftime("%b %d %H:%M" if recent else "%b %d  %Y", time.localtime(seconds)) if ns else "-"
 
 
+def age(ns: int) -> str:
+    seconds = max(time.time_ns() - ns, 0) // 10**9
+    size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= 2 * pair[0]), (1, "s"))
+    return f"{seconds // size}{unit}" if ns else "-"
+
+
 def amount(count: int) -> str:
     if count < 1000:
         return str(count)
@@ -43,13 +62,17 @@ def amount(count: int) -> str:
     return f"{count / size:.1f}{unit}"
 
 
-def cost(usd: float | None, priced_usd: float, unpriced_calls: int) -> str:
+def cost(of: Priced) -> str:
     """Never a partial sum passed off as the whole."""
-    if usd is not None:
-        return dollars(usd)
-    if not unpriced_calls:
+    if of.cost_usd is not None:
+        return dollars(of.cost_usd)
+    if not of.unpriced_calls:
         return "-"
-    return f"≥{dollars(priced_usd)}" if priced_usd and priced_usd >= 0.00005 else "unpriced"
+    return f"≥{dollars(of.priced_usd)}" if of.priced_usd and of.priced_usd >= 0.00005 else "unpriced"
+
+
+def price(call: Step) -> str:
+    return dollars(call.cost.total) if call.cost else "unpriced"
 
 
 def plural(count: int, noun: str) -> str:

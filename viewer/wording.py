@@ -84,13 +84,17 @@ def failure(tree: RunTree, node: Node) -> str:
     return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")
 
 
+def short_fingerprint(fingerprint: str) -> str:
+    return fingerprint[:8]
+
+
 def run_facts(run: RunRow) -> list[str]:
     """A few lines: when and where it ran, what it did, and what that cost."""
     took = units.duration(run.end_ns - run.start_ns)
     origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
     counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}
     cached = f" ({run.tokens_cache_read:,} cached)" if run.tokens_cache_read else ""
-    cost = units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls)
+    cost = units.cost(run)
     if run.unpriced_calls and cost != "unpriced":
         cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
     lines = (

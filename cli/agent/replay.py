@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...debugger.cases import Case, judge
+from ...debugger.cases import Case, check_case
 from ...debugger.golden import Divergence
 from ...debugger.recording import Part, Recording
 from ...debugger.replay import REPLAY_OF
@@ -21,8 +21,8 @@ from ...pipeline.errors import CapybaraError
 from ...processors.normalise.parts import message_parts
 from ...store.reader import read_store
 from ...viewer.text import safe
+from .. import render
 from ..options import Options
-from ..render import remark
 from .process import run_child
 
 _SECONDS_TO_END = 2.0  # for a stopped program to fail by itself, and flush its spans
@@ -76,15 +76,15 @@ async def try_case(
     """
     mode = Mode(live_model=bool(live_hosts(os.environ)), tests_fix=True)
     for caution in cautions(case.recording, mode, os.environ):
-        remark(safe(caution))
+        render.remark(safe(caution))
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         options = replace(options, db=options.db or Path(folder) / "case.db")
         replay = await replay_run(case.recording, mode, command, options, config, stdout=sys.stderr.fileno())
         if replay.stop and replay.stop.is_error:
             raise CapybaraError(replay.stop.reason)
         if replay.stop and not mode.live_model:
-            remark("No model is set, so only the recorded requests can be answered. Set an API key or base URL.")
-        return replay, judge(case, replay)
+            render.remark("No model is set, so only the recorded requests can be answered. Set an API key or base URL.")
+        return replay, check_case(case, replay)
 
 
 def read_messages(messages: list[Any]) -> list[Part]:

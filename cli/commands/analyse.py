@@ -1,14 +1,14 @@
 """`capybara analyse`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from ...store.reader import read_store
 from ...viewer.units import plural
-from ..options import ConfigOption, options, store_location
-from ..render import JsonOption, print_json, print_lines, remark, to_json
+from .. import render
+from ..options import ConfigOption, JsonOption, options, store_location
+from ..render.progress import progress_bar
 
 
 def analyse(
@@ -24,26 +24,20 @@ def analyse(
     Findings that no longer hold are withdrawn; judges' results are kept. It works beside a running pipeline, and
     where content was dropped.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
     from ..pipelines.configuration import load
     from ..pipelines.reanalysis import Reanalysis
 
     reanalysis = Reanalysis.of_plan(load(config, options(ctx)).plan, store_location(ctx))
     with read_store(reanalysis.store) as reader:
         only = None if run is None else {reader.resolve(run).key}
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task("Judging", total=None)
-        reanalysis.run(
-            only, lambda done, total: progress.update(task, completed=done, total=total), knows_every_rule=bool(config)
-        )
+    with progress_bar("Judging", None) as update:
+        reanalysis.run(only, lambda done, total: update(completed=done, total=total), knows_every_rule=bool(config))
     summary = reanalysis.summary
     if json:
-        print_json([to_json(summary)])
+        render.print_json(summary)
     else:
         rest = f"{summary.changed:,} changed, {summary.withdrawn:,} withdrawn, {summary.unchanged:,} unchanged"
-        print_lines([f"Judged {plural(summary.runs, 'run')}: {plural(summary.added, 'finding')} added, {rest}."])
+        render.print_lines([f"Judged {plural(summary.runs, 'run')}: {plural(summary.added, 'finding')} added, {rest}."])
         if summary.left:
             why = "text was masked or dropped, and its signals were made with another pipeline's key"
-            remark(f"Left {plural(summary.left, 'run')} unchanged: {why}.")
+            render.remark(f"Left {plural(summary.left, 'run')} unchanged: {why}.")

@@ -9,8 +9,9 @@ from ...debugger.blame import Blame, blame_run
 from ...viewer import comparison, units
 from ...viewer.text import cut, safe, wrapped
 from .. import render
+from ..options import JsonOption
 from ..options.named_run import RunArgument, named_run
-from ..render import JsonOption, styled
+from ..render import styled
 from ..render.json_documents import move_document
 
 _SUSPECTS = 5
@@ -40,7 +41,7 @@ def blame(
             for each in found.suspects[:limit]
         ]
         origins = [{"term": each.term, **move_document(each.move)} for each in found.origins]
-        render.print_json([render.to_json({"run": row.id, "suspects": suspects, "origins": origins})])
+        render.print_json({"run": row.id, "suspects": suspects, "origins": origins})
         return
     render.print_lines(_lines(found, answer, limit or _SUSPECTS))
     if stored.run.answer_span and answer is None:

@@ -14,10 +14,11 @@ from ...store.ids import LATEST
 from ...viewer.text import safe
 from ...viewer.units import plural
 from .. import render
-from ..options import ConfigOption, options
+from ..options import ConfigOption, JsonOption, options
 from ..options.named_run import named_run
-from ..render import JsonOption, styled
-from ..render.first_difference import contrast
+from ..passwords import without_password
+from ..render import styled
+from ..render.first_difference import first_difference
 
 _Kept = TypeVar("_Kept", Golden, Case)
 
@@ -25,7 +26,7 @@ _Kept = TypeVar("_Kept", Golden, Case)
 def check(
     ctx: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A golden or a case, from `capybara export`.")],
-    words: Annotated[
+    run_or_command: Annotated[
         list[str] | None,
         typer.Argument(metavar="[RUN | -- COMMAND...]", help="For a golden, the run (latest). For a case, the agent."),
     ] = None,
@@ -35,15 +36,15 @@ def check(
     """Hold a run against a golden, or the agent against an exported case. Exits 1 if they differ."""
     content = read_json(file)
     if isinstance(content, dict) and "recording" in content:
-        run, found = _try_case(ctx, _parsed(content, Case, file), words, config)
+        run, found = _try_case(ctx, _parsed(content, Case, file), run_or_command, config)
     else:
-        run, found = _compare(ctx, _parsed(content, Golden, file), words or [LATEST])
+        run, found = _compare(ctx, _parsed(content, Golden, file), run_or_command or [LATEST])
     if json:
-        render.print_json([render.to_json({"run": run, "passed": not found, "divergences": found})])
+        render.print_json({"run": run, "passed": not found, "divergences": found})
     else:
         for each in found:
             render.print_lines([f"{styled(each.kind, 'error')}: {safe(each.subject, 300)}"])
-            render.print_lines(contrast(each.expected, each.actual))
+            render.print_lines(first_difference(each.expected, each.actual))
         render.print_lines([f"Failed: {plural(len(found), 'divergence')}." if found else "Passed."])
     raise typer.Exit(1 if found else 0)
 
@@ -58,7 +59,7 @@ def _parsed(content: Any, kind: type[_Kept], file: Path) -> _Kept:
 def _compare(ctx: typer.Context, golden: Golden, words: list[str]) -> tuple[str | None, list[Divergence]]:
     if len(words) > 1:
         raise CapybaraError("a golden is held against one run; `capybara exec -- COMMAND` makes one")
-    with named_run(ctx, words[0]) as (store, row):
+    with named_run(ctx, without_password(words[0])) as (store, row):
         return row.id, check_run(golden, store, row)
 
 

@@ -1,18 +1,17 @@
 """`capybara components`."""
 
 import json
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from ...pipeline.batch import DataType
 from ...pipeline.config.descriptions import loaded, summary
 from ...pipeline.config.layout import GROUPS
 from ...pipeline.config.planning import canonical_name
 from ...pipeline.discovery import Group, installed
+from ..options import JsonOption
 
 
-def components(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False) -> None:
+def components(as_json: JsonOption = False) -> None:
     """List the installed receivers, processors, exporters and extensions."""
     listing = {
         section: [_describe(section, name) for name in installed(section) if canonical_name(section, name) == name]

@@ -11,8 +11,9 @@ from ...store.coverage import SAMPLE, Coverage, measure
 from ...viewer import units
 from ...viewer.text import safe
 from .. import render
+from ..options import JsonOption
 from ..options.named_run import run_or_all
-from ..render import Column, JsonOption
+from ..render.tables import TABLE_ROWS, Column, table
 
 _KINDS = (Column("KIND"), Column("SPANS", right=True), Column("SHARE", right=True))
 _NAMESPACES = (
@@ -33,7 +34,7 @@ def coverage(
         found = measure(store, key)
     if json:
         share = found.typed / found.spans if found.spans else None
-        render.print_json([render.to_json({"typed": found.typed, "typed_share": share} | asdict(found))])
+        render.print_json({"typed": found.typed, "typed_share": share} | asdict(found))
     elif found.spans:
         render.print_lines(_report(found))
     else:
@@ -46,16 +47,16 @@ def _report(found: Coverage) -> Iterator[str]:
         if count:
             yield f"{count:,} of {units.plural(found.llm_calls, 'model call')} with no {what}"
     yield ""
-    yield from render.table(_KINDS, [[kind, f"{n:,}", f"{n / found.spans:.1%}"] for kind, n in found.kinds.items()])
+    yield from table(_KINDS, [[kind, f"{n:,}", f"{n / found.spans:.1%}"] for kind, n in found.kinds.items()])
     yield ""
     if not found.unmapped:
         yield "No unmapped namespaces."
         return
     rows = [
         [safe(each.namespace), f"{each.spans:,}", safe(each.span_names[0]), safe(", ".join(each.keys))]
-        for each in found.unmapped[: render.TABLE_ROWS]
+        for each in found.unmapped[:TABLE_ROWS]
     ]
-    yield from render.table(_NAMESPACES, rows)
+    yield from table(_NAMESPACES, rows)
     if found.sampled:
         yield f"Counted among the newest {SAMPLE:,} spans that were not understood."
     yield ""

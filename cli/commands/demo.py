@@ -13,11 +13,11 @@ from ...pipeline.codec import decode_protobuf
 from ...pipeline.logs import log_to_stderr
 from ...store.reader import RunFilter, read_store
 from .. import render
+from ..interface import browse, has_terminal
 from ..options import Options, options
 from ..pipelines.borrowed import borrowed
-from .runs import runs
-from .show import show
-from .view import browse, has_terminal
+from ..render.run_report import print_run
+from ..render.run_table import print_runs
 
 _STORE = Path("capybara-demo.db")
 # Each is one run of a real instrumentation library against a scripted model. The key in one is fake.
@@ -32,18 +32,18 @@ def demo(ctx: typer.Context) -> None:
     """
     log_to_stderr()
     store = options(ctx).db or _STORE
-    ctx.obj = replace(options(ctx), db=store)
-    asyncio.run(_send(ctx.obj))
+    chosen = replace(options(ctx), db=store)
+    asyncio.run(_send(chosen))
 
     with read_store(store) as reader:
-        invented = next((run.trace for run in reader.runs(RunFilter(finding="improvised"), 1)), None)
+        invented = next(iter(reader.runs(RunFilter(finding="improvised"), 1)), None)
+        if not has_terminal():
+            print_runs(reader, RunFilter(hide_muted=True), None, json=False)
+            if invented:
+                render.print_lines(["", "In this one a tool failed, and the model made up a figure:", ""])
+                print_run(reader, invented, json=False)
     if has_terminal():
-        browse(store, invented, options(ctx))
-    else:
-        runs(ctx)
-        if invented:
-            render.print_lines(["", "In this one a tool failed, and the model made up a figure:", ""])
-            show(ctx, invented)
+        browse(store, invented.trace if invented else None, chosen)
     render.remark(f"\nLook further with: capybara -db {shlex.quote(str(store))} findings")
 
 

@@ -9,8 +9,8 @@ import typer
 from ...analysis.scoring import Score
 from ...viewer.text import safe
 from .. import render
-from ..options import ConfigOption, options
-from ..render import Cell, Column, JsonOption
+from ..options import ConfigOption, JsonOption, options
+from ..render.tables import Cell, Column, table
 
 _SCORES = (
     Column("TYPE"),
@@ -45,7 +45,7 @@ def eval_(
     scores = evaluate(labels / "labels.json" if labels.is_dir() else labels, paths or [], options(ctx), config)
     failed = [each for each in scores if each.f1 < fail_under]
     if json:
-        render.print_json([render.to_json({"passed": not failed, "types": scores})])
+        render.print_json({"passed": not failed, "types": scores})
     else:
         _print(scores)
     for each in failed:
@@ -69,4 +69,4 @@ def _print(scores: list[Score]) -> None:
         for kind, listed in (("miss", each.misses), ("false alarm", each.false_alarms))
         for mistake in listed
     ]
-    render.print_lines([*render.table(_SCORES, rows), *(["", *render.table(_MISTAKES, mistakes)] if mistakes else [])])
+    render.print_lines([*table(_SCORES, rows), *(["", *table(_MISTAKES, mistakes)] if mistakes else [])])

@@ -15,23 +15,13 @@ from ...store.reader import Reader, read_store
 from ...viewer.units import plural
 from .. import render
 from ..agent.process import Outcome, run_child
-from ..options import ConfigOption, options
-from ..options.gate import (
-    STDOUT,
-    BaselineOption,
-    FailOnOption,
-    WriteBaselineOption,
-    accept,
-    announce,
-    gate_of,
-    raised_by,
-    write_sarif,
-)
+from ..options import ConfigOption, JsonOption, options
+from ..options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
 from ..pipelines.configuration import load
-from ..render import JsonOption
+from ..pipelines.judging import raised_by
+from ..render.finding_table import print_findings, remark_on_muted
+from ..render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
 from ..render.json_documents import finding_document
-from .findings import print_findings
-from .mute import remark_on_muted
 
 _NO_RUNS = (
     "the command sent no agent runs. It must export its traces over OTLP to $OTEL_EXPORTER_OTLP_ENDPOINT, and flush "
@@ -73,13 +63,13 @@ def exec_(
             write_sarif(store, result.findings, sarif, command, complete)
         passed = complete and not result.failing and bool(result.runs or not (fail_on or write_baseline or sarif))
         if json:
-            render.print_json([render.to_json(_document(store, outcome, result, passed))])
+            render.print_json(_document(store, outcome, result, passed))
         elif result.runs and sarif != STDOUT:
             none = f"No {'new ' if baseline else ''}findings in {plural(result.runs, 'run')}."
             print_findings(store, result.findings, len(result.findings), none)
         if store.mutes():
             remark_on_muted(sum(store.count_findings(key, replace(UNMUTED, muted=True)) for key in outcome.runs))
-    announce(gate, result, complete)
+    announce_verdict(gate, result, complete)
     if not complete:
         ending = "was interrupted" if outcome.interrupted else f"failed with exit status {outcome.status}"
         render.remark(f"capybara: the command {ending}")
@@ -88,7 +78,7 @@ def exec_(
     if not passed:
         raise typer.Exit(1 if result.failing else 2)
     if write_baseline:
-        accept(result.findings, write_baseline)
+        write_baseline_of(result.findings, write_baseline)
 
 
 def _check_can_fail(gate: Gate, raised: set[str]) -> None:

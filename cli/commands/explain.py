@@ -11,8 +11,10 @@ from ...viewer import wording
 from ...viewer.explained import Table, Topic, topics
 from ...viewer.text import safe, wrapped
 from .. import render
+from ..options import AllOption, JsonOption
 from ..options.named_run import RunArgument, named_run
-from ..render import AllOption, Column, JsonOption, styled
+from ..render import styled
+from ..render.tables import Column, table
 
 _TEXT_WIDTH = 120
 _INDENT = "  "
@@ -29,7 +31,7 @@ def explain(ctx: typer.Context, run: RunArgument, everything: AllOption = False,
     with named_run(ctx, run, everything) as (store, row):
         found, name = explanation_of(store.load(row.key)), store.short_id(row.key, row.own_id, row.trace)
     if json:
-        render.print_json([render.to_json({"id": row.id, "trace_id": row.trace} | asdict(found))])
+        render.print_json({"id": row.id, "trace_id": row.trace} | asdict(found))
         return
     render.print_lines([f"{styled(name, 'bold')}  {styled(wording.run_facts(row)[0], 'dim')}", *_lines(found)])
     if not found.retrievals:
@@ -47,10 +49,10 @@ def _lines(found: Explanation) -> Iterator[str]:
         yield from (_INDENT + line for line in wrapped(topic.text, width))
 
 
-def _table(table: Table) -> list[str]:
+def _table(shown: Table) -> list[str]:
     columns = [
         Column(title.upper(), is_number, _SHRINKS_TO.get(title, 0), _OPTIONAL.get(title, 0))
-        for title, is_number in zip(table.titles, table.numeric, strict=True)
+        for title, is_number in zip(shown.titles, shown.numeric, strict=True)
     ]
     columns[0] = columns[0]._replace(title=_INDENT + columns[0].title)
-    return render.table(columns, [[_INDENT + first, *rest] for first, *rest in table.rows])
+    return table(columns, [[_INDENT + first, *rest] for first, *rest in shown.rows])

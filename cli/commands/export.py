@@ -14,9 +14,9 @@ from ...store.reader import Reader, RunRow
 from ...viewer.text import safe
 from ...viewer.web import page
 from .. import render
+from ..options import AllOption, JsonOption
 from ..options.agent_command import CommandArgument, launch_of
 from ..options.named_run import RunArgument, named_run
-from ..render import AllOption, JsonOption
 
 
 def export(
@@ -50,7 +50,7 @@ def export(
             files = _case(store, row, command, path)
     write_files(files)
     if json:
-        render.print_json([render.to_json({"run": row.id, "files": list(map(str, files))})])
+        render.print_json({"run": row.id, "files": list(map(str, files))})
     else:
         render.print_lines(map(str, files))
 

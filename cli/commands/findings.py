@@ -1,13 +1,9 @@
 """`capybara findings`."""
 
-import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
-from functools import cache
 from pathlib import Path
-from typing import Annotated, NoReturn, cast
+from typing import Annotated
 
 import typer
 from msgspec.structs import replace
@@ -17,49 +13,20 @@ from ...debugger.gate import ANY, check_types
 from ...pipeline.errors import CapybaraError
 from ...pipeline.location import Location
 from ...pipeline.model import Severity
-from ...store.findings import FindingFilter, FindingRow
-from ...store.live import LiveStore
+from ...store.findings import FindingFilter
 from ...store.reader import Reader, read_store
-from ...viewer import units
-from ...viewer.text import safe
 from .. import render
-from ..options import ConfigOption, options, store_location
-from ..options.gate import (
-    STDOUT,
-    BaselineOption,
-    FailOnOption,
-    WriteBaselineOption,
-    accept,
-    announce,
-    gate_of,
-    raised_by,
-    write_sarif,
-)
+from ..options import AllOption, ConfigOption, JsonOption, LimitOption, MutedOption, options, store_location
+from ..options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
 from ..options.named_run import run_or_all
 from ..options.times import parse_when
-from ..render import AllOption, Cell, Column, JsonOption, LimitOption
+from ..render.finding_feed import follow_findings
+from ..render.finding_table import list_findings, print_findings, remark_on_muted
+from ..render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
 from ..render.json_documents import finding_document
 from ..render.problem_table import print_problems
-from .mute import MutedOption, remark_on_muted, short_fingerprint
 
-_COLUMNS = (
-    Column("RUN"),
-    Column("WHEN", optional=2),
-    Column("SERVICE", shrinks_to=16, optional=4),
-    Column("PROBLEM", optional=5),
-    Column("SEVERITY", optional=1),
-    Column("TYPE", shrinks_to=20),
-    Column("SPAN", shrinks_to=20, optional=3),
-    Column("SUMMARY", shrinks_to=72),
-)
-_POLL_SECONDS = 0.3
 _BACKLOG = 10
-
-
-class Level(StrEnum):
-    NOTE = "note"
-    WARNING = "warning"
-    ERROR = "error"
 
 
 def findings(
@@ -76,7 +43,7 @@ def findings(
     ] = None,
     kind: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Of this type, such as loop.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,
-    severity: Annotated[Level | None, typer.Option(case_sensitive=False, help="This severe, or worse.")] = None,
+    severity: Annotated[Severity | None, typer.Option(case_sensitive=False, help="This severe, or worse.")] = None,
     fingerprint: Annotated[
         str | None, typer.Option(metavar="PREFIX", help="Of this problem, even if it is muted.")
     ] = None,
@@ -110,8 +77,7 @@ def findings(
         if fail_on or kind:
             _check_types(ctx, config, store, gate.fail_on.union([kind.lower()] if kind else []))
         problem = None if fingerprint is None else store.fingerprint(fingerprint)
-        least = cast(Severity | None, severity and severity.value)
-        wanted = FindingFilter(None if muted or problem else False, least, kind, service, problem, since)
+        wanted = FindingFilter(None if muted or problem else False, severity, kind, service, problem, since)
         result = gate.apply(store, None if key is None else [key], wanted) if gated else None
         if result and not result.runs and (fail_on or write_baseline):
             raise CapybaraError(f"there are no agent runs to judge in {location}, or none that the filters let through")
@@ -129,22 +95,17 @@ def findings(
                 ranked = sorted(result.findings, key=lambda each: id(each) not in failing)
                 print_findings(store, ranked, limit, "No new findings." if baseline else "No findings.")
         elif not follow:
-            _list(store, key, wanted, limit, json)
+            list_findings(store, key, wanted, limit, json)
         if wanted.muted is False and store.mutes():
             remark_on_muted(store.count_findings(key, replace(wanted, muted=True)))
     if follow:
-        _follow(location, key, wanted, _BACKLOG if limit is None and since is None else limit, json)
+        follow_findings(location, key, wanted, _BACKLOG if limit is None and since is None else limit, json)
     if result:
-        announce(gate, result)
+        announce_verdict(gate, result)
         if write_baseline:
-            accept(result.findings, write_baseline)
+            write_baseline_of(result.findings, write_baseline)
         if result.failing:
             raise typer.Exit(1)
-
-
-def print_findings(store: Reader, found: list[FindingRow], limit: int | None, if_none: str) -> None:
-    shown = found[: render.TABLE_ROWS if limit is None else limit]
-    _print(store, shown, len(found) - len(shown), if_none)
 
 
 @contextmanager
@@ -165,80 +126,16 @@ def _refuse_together(given: dict[str, bool]) -> None:
 
 
 def _store_of(ctx: typer.Context, config: str) -> Location:
-    from ..pipelines.configuration import load
+    from ..pipelines.configuration import load, store_of
 
-    pipelines = load(config, options(ctx)).plan.pipelines
-    return next((store for pipeline in pipelines for store in pipeline.stores), store_location(ctx))
+    return store_of(load(config, options(ctx)).plan, options(ctx))
 
 
 def _check_types(ctx: typer.Context, config: str | None, store: Reader, names: frozenset[str]) -> None:
     """Detectors are slow to load, so they are asked only about a name that is not built in."""
     if names.difference(DESCRIPTIONS, [ANY]):
         from ..pipelines.configuration import load
+        from ..pipelines.judging import raised_by
 
         stored = (problem.latest.type for problem in store.problems())
         check_types(names, {*DESCRIPTIONS, *stored, *raised_by(load(config, options(ctx)).plan)})
-
-
-def _list(store: Reader, run: int | None, wanted: FindingFilter, limit: int | None, json: bool) -> None:
-    if json:
-        render.print_json_list(map(finding_document, store.findings(run, limit, wanted)))
-        return
-    found = store.findings(run, render.TABLE_ROWS if limit is None else limit, wanted)
-    if_none = "No finding matches." if not found and store.count_findings(run) else "No findings."
-    _print(store, found, store.count_findings(run, wanted) - len(found), if_none)
-
-
-def _print(store: Reader, found: list[FindingRow], more: int, if_none: str) -> None:
-    if found:
-        render.print_lines(_table(store, found))
-    if more:
-        render.remark(f"{units.plural(more, 'more finding')}; --limit shows more, and --group ranks them.")
-    elif not found:
-        render.remark(if_none)
-
-
-def _follow(location: Location, run: int | None, wanted: FindingFilter, backlog: int | None, json: bool) -> NoReturn:
-    """In the order that they are stored, so that one about an old run is not missed."""
-    seen: tuple[str, int] | None = None
-    live, titled, complaint = LiveStore(location), False, ""
-    while True:
-        found, lines = [], []
-        try:
-            with live.view() as store:
-                if seen is None:
-                    arrived = store.findings(run, backlog, wanted)
-                else:
-                    after = seen[1] if seen[0] == store.store_id else 0
-                    arrived = store.findings(run, None, replace(wanted, arrived_after=after))
-                arrived.reverse()
-                table = _table(store, arrived)[titled:] if arrived and not json else []
-                found, lines, seen, complaint = arrived, table, (store.store_id, store.last_arrival()), ""
-        except CapybaraError as error:
-            if complaint != (complaint := str(error)):
-                render.remark(f"{safe(complaint)}; still following")
-        # Outside the view: a slow reader of our output must not hold back its checkpoints.
-        for finding in found if json else ():
-            render.print_json([render.to_json(finding_document(finding))])
-        render.print_lines(lines)
-        titled = titled or bool(lines)
-        sys.stdout.flush()
-        time.sleep(_POLL_SECONDS)
-
-
-def _table(store: Reader, found: list[FindingRow]) -> list[str]:
-    short_id = cache(store.short_id)
-    rows: list[list[Cell]] = [
-        [
-            short_id(each.run_key, each.run_own_id, each.trace),
-            (units.local_time(each.time_ns), "dim"),
-            safe(each.service),
-            (short_fingerprint(each.fingerprint), "dim"),
-            (each.severity, each.severity),
-            (safe(each.type), each.severity),
-            safe(each.span_name or each.span),
-            (f"(muted) {safe(each.summary)}", "dim") if each.muted else safe(each.summary),
-        ]
-        for each in found
-    ]
-    return render.table(_COLUMNS, rows)

@@ -10,8 +10,8 @@ import typer
 
 from ...viewer.text import safe
 from ...viewer.units import plural
+from .. import render
 from ..options import ConfigOption, options
-from ..render import print_json, print_lines, to_json
 
 
 def import_(
@@ -35,12 +35,12 @@ def import_(
     gc.freeze()  # or leaving would search all that is still cached for cycles
     summary = importer.summary
     if as_json:
-        print_json([to_json(summary)])
+        render.print_json(summary)
     else:
         counts = f"{plural(summary.runs, 'run')} ({plural(summary.spans, 'span')}) from {plural(summary.files, 'file')}"
         notes = [f"; skipped {plural(len(summary.skipped), 'file')} of no known format"] if summary.skipped else []
         notes += [f"; {plural(summary.problem_count, 'problem')}"] if summary.problem_count else []
-        print_lines([safe(f"Imported {counts} into {summary.store}{''.join(notes)}.", sys.maxsize)])
+        render.print_lines([safe(f"Imported {counts} into {summary.store}{''.join(notes)}.", sys.maxsize)])
     if summary.problem_count:
         raise typer.Exit(2)
 

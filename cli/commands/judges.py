@@ -5,15 +5,12 @@ import os
 import signal
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from ...debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHECK, Endpoint, Judge, Report, judge_runs
 from ...debugger.judges.hearing import CONCURRENCY
@@ -22,82 +19,66 @@ from ...store.reader import RunFilter, read_store
 from ...viewer.text import safe
 from ...viewer.units import plural
 from .. import render
-from ..options import options, store_location
+from ..options import JsonOption, options, store_location
+from ..options.groups import option_group
 from ..options.named_run import stored_run
 from ..options.times import parse_when
-from ..render import Cell, Column, JsonOption
+from ..render.progress import progress_bar
+from ..render.ruling_table import print_rulings
 
-_COLUMNS = (
-    Column("RUN"),
-    Column("SPAN", optional=1),
-    Column("TOOL", shrinks_to=16),
-    Column("VERDICT"),
-    Column("REASON", shrinks_to=40),
-)
 _LOG_SECONDS = 10
 
-Run = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Its id, the start of it, or `latest`. Default: all.")]
-Url = Annotated[
-    str | None,
-    typer.Option("--url", envvar="CAPYBARA_JUDGE_URL", metavar="URL", help="An OpenAI-compatible API to send runs to."),
-]
-Model = Annotated[str | None, typer.Option(envvar="CAPYBARA_JUDGE_MODEL", metavar="NAME", help="The model to ask.")]
-Since = Annotated[
-    int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
-]
-Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N runs.")]
-Concurrency = Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many requests at once.")]
+
+class _Request(NamedTuple):
+    """What all three take."""
+
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="Its id, the start of it, or `latest`. Default: all.")
+    ] = None
+    url: Annotated[
+        str | None,
+        typer.Option(
+            "--url", envvar="CAPYBARA_JUDGE_URL", metavar="URL", help="An OpenAI-compatible API to send runs to."
+        ),
+    ] = None
+    model: Annotated[
+        str | None, typer.Option(envvar="CAPYBARA_JUDGE_MODEL", metavar="NAME", help="The model to ask.")
+    ] = None
+    since: Annotated[
+        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
+    ] = None
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N runs.")] = None
+    concurrency: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many requests at once.")] = (
+        CONCURRENCY
+    )
+    json: JsonOption = False
 
 
-def faithfulness(
-    ctx: typer.Context,
-    run: Run = None,
-    url: Url = None,
-    model: Model = None,
-    since: Since = None,
-    limit: Limit = None,
-    concurrency: Concurrency = CONCURRENCY,
-    json: JsonOption = False,
-) -> None:
+@option_group("request", _Request)
+def faithfulness(ctx: typer.Context, request: _Request) -> None:
     """Ask a model whether answers are supported by the documents and tool results.
 
     It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `unfaithful` notes.
     """
-    _judge(FAITHFULNESS, ctx, run, _endpoint(url, model), since, limit, concurrency, json)
+    _judge(FAITHFULNESS, ctx, request)
 
 
-def toolcheck(
-    ctx: typer.Context,
-    run: Run = None,
-    url: Url = None,
-    model: Model = None,
-    since: Since = None,
-    limit: Limit = None,
-    concurrency: Concurrency = CONCURRENCY,
-    json: JsonOption = False,
-) -> None:
+@option_group("request", _Request)
+def toolcheck(ctx: typer.Context, request: _Request) -> None:
     """Ask a model whether each tool call suited the request.
 
     It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `wrong_tool` notes.
     """
-    _judge(TOOLCHECK, ctx, run, _endpoint(url, model), since, limit, concurrency, json)
+    _judge(TOOLCHECK, ctx, request)
 
 
-def relevance(
-    ctx: typer.Context,
-    run: Run = None,
-    url: Url = None,
-    model: Model = None,
-    since: Since = None,
-    limit: Limit = None,
-    concurrency: Concurrency = CONCURRENCY,
-    json: JsonOption = False,
-) -> None:
+@option_group("request", _Request)
+def relevance(ctx: typer.Context, request: _Request) -> None:
     """Ask a model whether answers address their questions.
 
     It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `off_topic` notes.
     """
-    _judge(RELEVANCE, ctx, run, _endpoint(url, model), since, limit, concurrency, json)
+    _judge(RELEVANCE, ctx, request)
 
 
 def _endpoint(url: str | None, model: str | None) -> Endpoint:
@@ -109,24 +90,16 @@ def _endpoint(url: str | None, model: str | None) -> Endpoint:
     return Endpoint(url, model, os.environ.get("CAPYBARA_JUDGE_KEY", ""))
 
 
-def _judge(
-    judge: Judge,
-    ctx: typer.Context,
-    run: str | None,
-    endpoint: Endpoint,
-    since: int | None,
-    limit: int | None,
-    concurrency: int,
-    json: bool,
-) -> None:
+def _judge(judge: Judge, ctx: typer.Context, request: _Request) -> None:
+    endpoint = _endpoint(request.url, request.model)
     if options(ctx).no_content:
         raise CapybaraError("a judge sends the runs' content to a model, so it does not go with -no-content")
     location, host = store_location(ctx), endpoint.completions.host_port_subcomponent
-    if run is None:
+    if request.run is None:
         with read_store(location) as store:
-            runs = store.runs(RunFilter(since_ns=since), limit)
+            runs = store.runs(RunFilter(since_ns=request.since), request.limit)
     else:
-        runs = [stored_run(ctx, run)]
+        runs = [stored_run(ctx, request.run)]
     if not runs:
         raise CapybaraError(f"there are no agent runs to judge in {location}")
     render.remark(f"Asking {safe(endpoint.model)} at {host} about {plural(len(runs), 'run')}.")
@@ -136,17 +109,17 @@ def _judge(
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, partial(_interrupt, number, signals, stop))
-        return await judge_runs(judge, location, runs, endpoint, concurrency, progress, stop)
+        return await judge_runs(judge, location, runs, endpoint, request.concurrency, progress, stop)
 
     with _progress(len(runs)) as progress:
         report = asyncio.run(work(progress))
     if signals:
         report.stopped = "interrupted; the verdicts so far are kept"
-    if json:
-        render.print_json([render.to_json(report)])
+    if request.json:
+        render.print_json(report)
     else:
         with read_store(location) as store:
-            _print(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
+            print_rulings(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
     if report.no_content:
         render.remark(f"{plural(report.no_content, 'run')} could not be judged: content was dropped or not recorded.")
     if report.stopped:
@@ -168,33 +141,14 @@ def _interrupt(number: int, signals: list[int], stop: asyncio.Event) -> None:
 def _progress(total: int) -> Iterator[Callable[[int, int], None]]:
     """A bar at a terminal, and in a log a line now and then."""
     at_terminal, logged = sys.stderr.isatty(), time.monotonic()
-    with Progress(console=Console(stderr=True), transient=True, disable=not at_terminal) as bar:
-        task = bar.add_task("Judging", total=total)
+    with progress_bar("Judging", total) as update:
 
         def show(runs: int, results: int) -> None:
             nonlocal logged
             text = f"Run {runs:,} of {total:,}, {plural(results, 'result')}"
-            bar.update(task, completed=runs - 1, description=text)
+            update(completed=runs - 1, description=text)
             if not at_terminal and time.monotonic() - logged > _LOG_SECONDS:
                 logged = time.monotonic()
                 render.remark(text)
 
         yield show
-
-
-def _print(report: Report, short_ids: dict[str, str]) -> None:
-    styles = {"fail": "note", "error": "error"}
-    rows: list[list[Cell]] = [
-        [short_ids[each.run], safe(each.span), safe(each.tool), (each.verdict, styles[each.verdict]), safe(each.reason)]
-        for each in report.results
-        if each.verdict != "pass"
-    ]
-    counts = Counter(each.verdict for each in report.results)
-    parts = [f"{counts['pass']:,} passed", f"{counts['fail']:,} {report.type}"]
-    others = {
-        "with no verdict": counts["error"],
-        "from the cache": sum(each.cached for each in report.results),
-        "with nothing to judge": report.not_applicable,
-    }
-    parts += [f"{count:,} {what}" for what, count in others.items() if count]
-    render.print_lines([*(render.table(_COLUMNS, rows) if rows else ()), f"{', '.join(parts)}."])

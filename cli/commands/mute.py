@@ -12,14 +12,12 @@ from ...store import mutes
 from ...store.findings import FindingFilter, FindingRow
 from ...store.mutes import Mute
 from ...store.reader import Reader, read_store
-from ...viewer import units
+from ...viewer import units, wording
 from ...viewer.text import safe
 from .. import render
-from ..options import store_location
-from ..render import Cell, Column, JsonOption
+from ..options import JsonOption, store_location
 from ..render.json_documents import mute_document
-
-MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
+from ..render.tables import Cell, Column, table
 
 _COLUMNS = (
     Column("PROBLEM"),
@@ -80,19 +78,10 @@ def mute(
     else:
         mutes.remove(location, fingerprint)
     if json:
-        render.print_json([render.to_json(mute_document(changed, latest) | {"muted": not undo})])
+        render.print_json(mute_document(changed, latest) | {"muted": not undo})
     else:
         ending = f" until {units.local_time(changed.until_ns)}" if changed.until_ns and not undo else ""
         render.print_lines([f"{'Unmuted' if undo else 'Muted'} {fingerprint} ({_what(latest)}){ending}."])
-
-
-def short_fingerprint(fingerprint: str) -> str:
-    return fingerprint[:8]
-
-
-def remark_on_muted(hidden: int) -> None:
-    if hidden:
-        render.remark(f"{units.plural(hidden, 'muted finding')} hidden; --muted shows them.")
 
 
 def _check(fingerprint: str | None, reason: str | None, after: int | None, until: int | None, undo: bool) -> None:
@@ -112,14 +101,14 @@ def _list(store: Reader, json: bool) -> None:
     if json:
         render.print_json_list(mute_document(*each) for each in found)
     elif found:
-        render.print_lines(render.table(_COLUMNS, [_row(*each) for each in found]))
+        render.print_lines(table(_COLUMNS, [_row(*each) for each in found]))
     else:
         render.remark("Nothing is muted.")
 
 
 def _row(each: Mute, latest: FindingRow | None) -> list[Cell]:
     return [
-        short_fingerprint(each.fingerprint),
+        wording.short_fingerprint(each.fingerprint),
         _what(latest),
         (units.local_time(each.since_ns), "dim"),
         units.local_time(each.until_ns) if each.until_ns else "undone",

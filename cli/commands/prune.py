@@ -1,9 +1,6 @@
 """`capybara prune`."""
 
 import re
-import sys
-import time
-from contextlib import closing
 from typing import Annotated, Any
 
 import typer
@@ -11,20 +8,16 @@ import typer
 from ...pipeline.errors import CapybaraError
 from ...pipeline.location import Location, is_missing
 from ...receivers.files import capture_folder
-from ...store.database import StoreError
-from ...store.opening import open_database, opened
-from ...store.retention import Pruner, Tally, forecast
-from ...store.writer import Writer
+from ...store.opening import opened
+from ...store.pruning import prune_in_turns
+from ...store.retention import forecast
 from ...viewer import units
 from .. import render
-from ..options import store_location
+from ..options import JsonOption, store_location
 from ..options.times import parse_when
-from ..render import JsonOption
+from ..render.progress import show_status
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)")
-_READER_PATIENCE = 5.0
-# SQLite's lock is not fair: a waiting writer tries ten times a second, and gives up after one.
-_WORK_SECONDS, _REST_SECONDS = 0.3, 0.11
 
 
 def _parse_size(text: str) -> int:
@@ -67,7 +60,7 @@ def prune(
         verb = "Would delete" if dry_run else "Deleted"
         lines.append(f"{verb} {units.plural(count, 'capture')} from {capture_folder.folder()}.")
     if json:
-        render.print_json([render.to_json(report)])
+        render.print_json(report)
     else:
         render.print_lines(lines)
 
@@ -77,33 +70,19 @@ def _prune_store(
 ) -> tuple[dict[str, Any], str]:
     with opened(location) as db:
         tally, before = forecast(db, older_than or 0, max_size), db.bytes_used()
-    after = None
-    try:
-        if not dry_run:
-            tally, after = _prune(location, older_than or 0, max_size, tally)
-    except StoreError as error:
-        raise CapybaraError(f"cannot prune the store {location}: {error}. Running this again carries on.") from error
+    after, expected = None, tally.runs
+    if not dry_run:
+        tally, after, is_freed = prune_in_turns(
+            location,
+            older_than or 0,
+            max_size,
+            lambda runs: show_status(f"Deleted {runs:,} of about {expected:,} runs"),
+        )
+        show_status("")
+        if not is_freed:
+            render.remark("A reader is still using the deleted runs. Run this again afterwards to free their disk.")
     what = f"{units.plural(tally.runs, 'run')} with {units.plural(tally.spans, 'span')}"
     figures = {"runs": tally.runs, "spans": tally.spans, "bytes_before": before, "bytes_after": after}
     if after is None:
         return figures, f"Would delete {'about ' if max_size is not None and tally.runs else ''}{what}."
     return figures, f"Deleted {what}. The store went from {before / 1e6:,.1f} MB to {after / 1e6:,.1f} MB."
-
-
-def _prune(location: Location, before: int, size: int | None, expected: Tally) -> tuple[Tally, int]:
-    with closing(open_database(location, write=True)) as db:
-        pruner, rested = Pruner(Writer(db)), time.monotonic()
-        for _ in pruner.prune(before, size):
-            if time.monotonic() - rested > _WORK_SECONDS:
-                _show(f"Deleted {pruner.deleted.runs:,} of about {expected.runs:,} runs")
-                time.sleep(_REST_SECONDS)
-                rested = time.monotonic()
-        _show("")
-        if not db.empty_log(_READER_PATIENCE):
-            render.remark("A reader is still using the deleted runs. Run this again afterwards to free their disk.")
-        return pruner.deleted, db.bytes_used()
-
-
-def _show(progress: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\x1b[K{progress}", end="", file=sys.stderr, flush=True)

@@ -21,12 +21,12 @@ from ...viewer.text import safe
 from ...viewer.units import plural
 from .. import render
 from ..agent.replay import replay_run
-from ..options import ConfigOption, options
+from ..options import ConfigOption, JsonOption, options
 from ..options.agent_command import CommandArgument, launch_of
 from ..options.named_run import RunArgument, named_run
-from ..render import JsonOption, styled
-from ..render.first_difference import contrast
-from .diff import diff_document, print_diff
+from ..render import styled
+from ..render.diff_report import diff_document, print_diff
+from ..render.first_difference import first_difference
 
 
 def replay(
@@ -88,21 +88,21 @@ def _report(ctx: typer.Context, recording: Recording, result: Replay, json: bool
             document |= {"final_answer": new.answer(), "findings": row.findings}
             document["diff"] = diff_document(difference, old.id, row.id)
     if json:
-        render.print_json([render.to_json(document)])
+        render.print_json(document)
         return
     if difference and not result.stop:
         render.print_lines([""])
         print_diff(difference)
         render.print_lines([f"Findings: {_listed(old.findings)} → {_listed(document['findings'])}"])
-    render.print_lines(["", *summary(result)])
+    render.print_lines(["", *_summary(result)])
     if result.trace:
         render.print_lines([f"Stored as {result.trace[:8]}, a replay of {result.original[:8]}."])
     if result.stop:
         render.print_lines([styled(f"Stopped: {safe(result.stop.reason)}.", "error")])
-        render.print_lines(contrast(result.stop.recorded, result.stop.given))
+        render.print_lines(first_difference(result.stop.recorded, result.stop.given))
 
 
-def summary(result: Replay) -> Iterator[str]:
+def _summary(result: Replay) -> Iterator[str]:
     served = f"{plural(result.recorded_turns, 'model call')} and {plural(len(result.served_tools), 'tool call')}"
     yield f"{served} came from the recording; {plural(result.live_turns, 'model call')} went live."
     if result.real_tools:

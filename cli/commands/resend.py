@@ -12,8 +12,8 @@ from ...pipeline.state import state_dir_of
 from ...viewer import units
 from ...viewer.text import safe
 from .. import render
-from ..options import ConfigOption, options, store_location
-from ..render import Column, JsonOption
+from ..options import ConfigOption, JsonOption, options, store_location
+from ..render.tables import Column, table
 
 _COLUMNS = (
     Column("EXPORTER"),
@@ -52,7 +52,7 @@ def resend(
     elif not found:
         render.remark("Nothing is set aside.")
     else:
-        render.print_lines(render.table(_COLUMNS, [_row(*each) for each in found]))
+        render.print_lines(table(_COLUMNS, [_row(*each) for each in found]))
         render.remark(
             "`capybara resend` puts these back in the queue." if list_only else "These are back in the queue."
         )

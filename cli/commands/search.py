@@ -3,7 +3,6 @@
 from typing import Annotated
 
 import typer
-from msgspec.structs import replace
 
 from ...pipeline.errors import CapybaraError
 from ...store import browsing
@@ -13,11 +12,11 @@ from ...store.words import words_of
 from ...viewer import units
 from ...viewer.text import safe
 from .. import render
-from ..options import run_filter as filters
-from ..options import store_location
-from ..render import AllOption, Cell, Column, JsonOption, LimitOption
+from ..options import JsonOption, LimitOption, store_location
+from ..options.groups import option_group
+from ..options.run_filter import run_filter
 from ..render.json_documents import run_document
-from .mute import MutedOption
+from ..render.tables import Cell, Column, row_limit, table
 
 _COLUMNS = (
     Column("RUN"),
@@ -28,22 +27,11 @@ _COLUMNS = (
 )
 
 
+@option_group("wanted", run_filter)
 def search(
     ctx: typer.Context,
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words in order; the last may be cut short.")],
-    finding: filters.Finding = None,
-    model: filters.Model = None,
-    status: filters.Status = None,
-    source: filters.Source = None,
-    min_cost: filters.MinCost = None,
-    service: filters.Service = None,
-    service_version: filters.ServiceVersion = None,
-    session: filters.Session = None,
-    user: filters.User = None,
-    since: filters.Since = None,
-    until: filters.Until = None,
-    muted: MutedOption = False,
-    everything: AllOption = False,
+    wanted: RunFilter,
     thorough: Annotated[
         bool, typer.Option("--thorough", help="Go on however long it takes, as --json always does.")
     ] = False,
@@ -53,11 +41,9 @@ def search(
     """Find runs by a phrase of their answer, or of any other message."""
     if not words_of(phrase := " ".join(text)):
         raise CapybaraError("the text has no letters or digits to search for")
-    wanted = RunFilter(everything, finding, model, status and status.value, source, service, session, min_cost, since)
-    wanted = replace(wanted, hide_muted=not muted, until_ns=until, version=service_version, user=user)
-    most = render.TABLE_ROWS if limit is None and not json else limit
+    patience = None if json or thorough else browsing.PATIENCE
     with read_store(store_location(ctx)) as store:
-        found = browsing.find_phrase(store, phrase, wanted, most, None if json or thorough else browsing.PATIENCE)
+        found = browsing.find_phrase(store, phrase, wanted, row_limit(limit, json), patience)
         if json:
             render.print_json_list(
                 run_document(run) | {"role": hit.role, "excerpt": hit.excerpt} for run, hit in found.matches
@@ -70,7 +56,7 @@ def search(
 
 def _print_found(store: Reader, found: browsing.Found) -> None:
     if found.matches:
-        titles, *lines = render.table(_COLUMNS, [_row(store, run) for run, _ in found.matches])
+        titles, *lines = table(_COLUMNS, [_row(store, run) for run, _ in found.matches])
         render.print_lines([titles])
         for line, (_, hit) in zip(lines, found.matches, strict=True):
             render.print_lines([line, _excerpt(hit)])

@@ -1,122 +1,13 @@
 """`capybara show`."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-
 import typer
 
-from ...analysis.pairing import ToolCall
-from ...debugger.replay import replay_of
-from ...pipeline.model import Step
-from ...store.content import StoredRun
-from ...store.reader import FindingRow, RunRow
-from ...viewer import units, wording
-from ...viewer.run_tree import Node, RunTree
-from ...viewer.text import cut, safe, wrapped
-from .. import render
+from ..options import AllOption, JsonOption
 from ..options.named_run import RunArgument, named_run
-from ..render import AllOption, Cell, Column, JsonOption, styled
-from ..render.json_documents import show_document
-
-_TEXT_WIDTH = 120
-_TEXT_LINES = 30
-_NOTE_LINES = 3
-_DEEPEST_INDENT = 12
-_COLUMNS = (
-    Column("  SPAN", shrinks_to=36),
-    Column("TOOK", right=True),
-    Column("IN", right=True, optional=1),
-    Column("OUT", right=True, optional=1),
-    Column("COST", right=True),
-)
+from ..render.run_report import print_run
 
 
-def show(
-    ctx: typer.Context,
-    run: RunArgument,
-    everything: AllOption = False,
-    json: JsonOption = False,
-) -> None:
+def show(ctx: typer.Context, run: RunArgument, everything: AllOption = False, json: JsonOption = False) -> None:
     """Show one run: its question, answer, findings and tree of spans."""
     with named_run(ctx, run, everything) as (store, row):
-        stored, findings = store.load(row.key), store.findings(row.key)[::-1]
-        if json:
-            render.print_json(show_document(row, stored, findings))
-            return
-        render.print_lines(_header(row, store.short_id(row.key, row.own_id, row.trace)))
-        if original := replay_of(stored):
-            render.print_lines([f"a replay of {safe(original, 32)}"])
-        render.print_lines(_sections(stored, findings))
-        render.print_lines(_tree(RunTree(stored), findings))
-
-
-def _header(run: RunRow, name: str) -> Iterator[str]:
-    status = styled(run.status, "error" if run.status == "error" else "dim")
-    yield f"{styled(name, 'bold')}  {status}  {styled(f'trace {run.trace}', 'dim')}"
-    for line in wording.run_facts(run):
-        yield from wrapped(line, render.screen_width())
-
-
-def _sections(stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
-    run = stored.run
-    for title, span, text in (
-        ("Question", run.question_span, stored.question()),
-        ("Answer", run.answer_span, stored.answer()),
-    ):
-        if span:
-            yield from ("", styled(title, "bold"))
-            yield from _block(text, "  ", _TEXT_LINES) if text else [styled(f"  {wording.NOT_KEPT}", "dim")]
-    if findings:
-        yield from ("", styled("Findings", "bold"))
-    for finding in findings:
-        where = cut(safe(finding.span_name or finding.span), 40)
-        yield f"  {styled(f'! {safe(finding.type, 40)}', finding.severity)} ({finding.severity}) on {where}"
-        yield from _block(finding.summary, "    ", _NOTE_LINES)
-
-
-def _block(text: str, indent: str, most: int, style: str = "") -> list[str]:
-    width = max(min(render.screen_width(), _TEXT_WIDTH) - len(indent), 20)
-    lines = wrapped(text[: (most + 1) * width], width)
-    if len(lines) > most or len(text) > (most + 1) * width:
-        lines = [*lines[:most], "… (--json has all of it)"]
-    return [indent + styled(line, style) for line in lines]
-
-
-def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
-    by_span = defaultdict(list)
-    for finding in findings:
-        by_span[finding.span_id].append(finding)
-    rows: list[list[Cell]] = []
-    notes: list[list[str]] = []
-    rails: list[str] = []  # what runs down beside each level above
-    nodes = list(tree.walk())
-    for position, (depth, last, node) in enumerate(nodes):
-        del rails[max(depth - 1, 0) :]
-        branch = "".join(rails[-_DEEPEST_INDENT:]) + (("└ " if last else "├ ") if depth else "")
-        if depth:
-            rails.append("  " if last else "│ ")
-        own = by_span.get(node.span, []) if isinstance(node, Step) else []
-        mark, style = ("x", "error") if node.failed else ("!", own[0].severity) if own else (" ", "")
-        level = f"[{depth}] " if depth > _DEEPEST_INDENT + 1 else ""
-        rows.append([(f"{mark} {branch}{level}{wording.title(tree, node)}", style), *_figures(tree, node)])
-
-        has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
-        indent = "  " + "".join(rails[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
-        notes.append(_block(wording.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
-        for finding in own:
-            notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
-    if rows:
-        titles, *lines = render.table(_COLUMNS, rows)
-        yield from ("", titles)
-        for line, its_notes in zip(lines, notes, strict=True):
-            yield from (line, *its_notes)
-
-
-def _figures(tree: RunTree, node: Node) -> list[Cell]:
-    if isinstance(node, ToolCall):
-        return ["", "", "", ""]
-    took = units.duration(node.end - node.start)
-    if not (billed := tree.billed.get(node.span)):
-        return [took, "", "", ""]
-    tokens = [units.amount(billed.usage.input), units.amount(billed.usage.output)] if billed.usage else ["", ""]
-    return [took, *tokens, units.dollars(billed.cost.total) if billed.cost else ("unpriced", "dim")]
+        print_run(store, row, json)

@@ -1,21 +1,12 @@
-"""`capybara view`, and `capybara` with no command."""
+"""`capybara view`."""
 
-import logging
-import sys
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
-from ..options import Options, options, store_location
+from ..interface import browse
+from ..options import options, store_location
 from ..options.named_run import named_run
-from ..pipelines.background import Background
-
-if TYPE_CHECKING:
-    from ...viewer.tui.screens.replay import Replayer
 
 
 def view(
@@ -33,42 +24,3 @@ def view(
                 browse(store.location, run, options(ctx))
                 return
     browse(location, run, options(ctx))
-
-
-def browse(store: Location, run: str | None, given: Options | None = None) -> None:
-    from ...store.reader import read_store
-
-    with read_store(store) as reader:
-        row = None if run is None else reader.resolve(run)
-    _need_terminal("`capybara runs` and `capybara show` print the same things")
-    from ...viewer.tui.app import Viewer
-
-    logging.disable()  # A line from a replay's pipeline would be drawn over the screen.
-    search = "all:yes" if row and not row.is_agent else ""
-    Viewer(store, search, row.key if row else None, replayer=replayer(store, given or Options())).show()
-
-
-def collect_and_browse(ctx: typer.Context) -> None:
-    _need_terminal("`capybara run` collects without one, and `capybara --help` lists the other commands")
-    with Background(options(ctx)) as pipeline:
-        from ...viewer.tui.app import Viewer
-        from ...viewer.tui.status import Report
-
-        store, reports = store_location(ctx), (Report(*each) for each in pipeline.reports())
-        Viewer(store, reports=reports, replayer=replayer(store, options(ctx))).show()
-
-
-def replayer(store: Location, given: Options) -> "Replayer":
-    """Its replays go to the store that is being browsed."""
-    from ..agent.replay_thread import replay_aside
-
-    return partial(replay_aside, replace(given, db=store))
-
-
-def has_terminal() -> bool:
-    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
-
-
-def _need_terminal(instead: str) -> None:
-    if not has_terminal():
-        raise CapybaraError(f"the interface needs a terminal. {instead}.")

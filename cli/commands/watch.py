@@ -3,24 +3,19 @@
 import asyncio
 import os
 from dataclasses import replace
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.logs import log_to_stderr
 from ..options import ConfigOption, options
-from .run import on_signal, run_plan
-
-
-class Watched(StrEnum):
-    CLAUDE = "claude"
+from ..pipelines.headless import on_signal, run_plan
 
 
 def watch(
     ctx: typer.Context,
-    source: Annotated[Watched, typer.Argument(metavar="claude", help="Whose logs to follow.")],
+    source: Annotated[Literal["claude"], typer.Argument(metavar="claude", help="Whose logs to follow.")],
     since: Annotated[
         str | None, typer.Option(metavar="AGE", help="Only sessions active this recently, such as 7d. Default: all.")
     ] = None,
@@ -44,7 +39,7 @@ def watch(
     if not traces:
         raise CapybaraError(f"the configuration {config} has no traces pipeline")
     configured = [(p, receiver) for p in traces for receiver in p.receivers if receiver.type is ClaudeReceiver]
-    feeds = configured or [(traces[0], ComponentPlan(source.value, ClaudeReceiver, ClaudeSettings()))]
+    feeds = configured or [(traces[0], ComponentPlan(source, ClaudeReceiver, ClaudeSettings()))]
     receivers = {r.id: replace(r, settings=r.settings.model_copy(update={"since": age})) for _, r in feeds}
     pipelines = tuple(replace(pipeline, receivers=(receivers[receiver.id],)) for pipeline, receiver in feeds)
     asyncio.run(run_plan(replace(plan, pipelines=pipelines)))

@@ -1,4 +1,4 @@
-"""The options that commands share."""
+"""What commands take. Here are the plain options that many share; the modules beside this one read the others."""
 
 import os
 from dataclasses import dataclass
@@ -13,6 +13,12 @@ ConfigOption = Annotated[
     str | None,
     typer.Option("--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."),
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+LimitOption = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Only the newest N. Default: 50 in a table, all with --json.")
+]
+AllOption = Annotated[bool, typer.Option("--all", help="Include traces with no agent, model or tool span.")]
+MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ...debugger.cases import Launch
 from ...debugger.recording import Recording
 from ...debugger.replay.consent import WARNING, to_confirm
 from ...pipeline.errors import CapybaraError
-from ..render import remark
+from .. import render
 
 CommandArgument = Annotated[
     list[str] | None,
@@ -28,7 +28,7 @@ def launch_of(recording: Recording, given: list[str] | None, question: str) -> L
     line, folder = to_confirm(recording)
     if len(line + folder) > _LONGEST:
         raise CapybaraError("the command in this trace is not fit to be confirmed: give the agent's command after --")
-    remark(f"The trace says that this command made it:\n  {line}\nin {folder or 'this folder'}")
+    render.remark(f"The trace says that this command made it:\n  {line}\nin {folder or 'this folder'}")
     return Launch(recording.command, Path(recording.cwd), confirmed=_agrees(question))
 
 

@@ -1,10 +1,7 @@
 """Finds the run that a command was given, also a capture that no store has yet."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +13,7 @@ from ...receivers.files.capture_folder import RUN_ID, Captured
 from ...store.ids import LATEST
 from ...store.reader import Reader, RunFilter, RunRow, read_store
 from .. import render
-from . import Options, options, store_location
+from . import options, store_location
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")]
 
@@ -45,7 +42,9 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
             raise CapybaraError(
                 f"there is no run {name}, in {location} or among the captures in {capture_folder.folder()}"
             )
-        passing = stack.enter_context(_store_of(captured, given))
+        from ..pipelines.capture_store import temporary_store
+
+        passing = stack.enter_context(temporary_store(captured, given))
         yield passing, passing.resolve(captured.trace)
 
 
@@ -105,28 +104,3 @@ def _with_id(store: Reader, id: str) -> RunRow | None:
     if row is None and any(each.id == id for each in store.runs(session)):
         return store.resolve(id)  # There are several, and this lists them.
     return row
-
-
-@contextmanager
-def _store_of(captured: Captured, given: Options) -> Iterator[Reader]:
-    import asyncio
-
-    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
-        path = Path(folder) / "capture.db"
-        asyncio.run(_pass_through(captured, replace(given, db=path)))
-        with read_store(path) as store:
-            yield store
-
-
-async def _pass_through(captured: Captured, given: Options) -> None:
-    from ...pipeline.jsontext import structure
-    from ...receivers.files.formats.capture import read_capture
-    from ...receivers.files.outbox import Outbox
-    from ..pipelines.borrowed import borrowed
-
-    if not isinstance(record := structure(captured.line.decode("utf-8-sig", "replace")), dict):
-        raise CapybaraError(f"the capture {captured.id} in {capture_folder.folder()} is not valid JSON")
-    read_capture(record, outbox := Outbox())
-    async with borrowed(given) as inlet:
-        for batch in outbox.take():
-            await inlet(batch)

@@ -1,31 +1,50 @@
-"""The options that choose runs."""
+"""The options that choose runs, which `runs` and `search` share."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from ...store.reader import RunFilter
+from ...store.summary import Status
+from . import AllOption, MutedOption
 from .times import parse_when
 
 
-class RunStatus(StrEnum):
-    OK = "ok"
-    ERROR = "error"
-    OPEN = "open"
-
-
-Finding = Annotated[str | None, typer.Option(metavar="TYPE", help="With a finding of this type, or `any`.")]
-Model = Annotated[str | None, typer.Option(metavar="TEXT", help="With this in a model name.")]
-Status = Annotated[
-    RunStatus | None, typer.Option(case_sensitive=False, help="As the root span says; open until it comes.")
-]
-Source = Annotated[str | None, typer.Option(metavar="NAME", help="From this receiver, such as otlp.")]
-MinCost = Annotated[float | None, typer.Option(metavar="USD", help="That cost at least this much.")]
-Service = Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")]
-ServiceVersion = Annotated[str | None, typer.Option(metavar="VERSION", help="Of this version of their service.")]
-Session = Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")]
-User = Annotated[str | None, typer.Option(metavar="ID", help="Of this user.")]
-Since = Annotated[
-    int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01.")
-]
-Until = Annotated[int | None, typer.Option(parser=parse_when, metavar="WHEN", help="That started before then.")]
+def run_filter(
+    finding: Annotated[str | None, typer.Option(metavar="TYPE", help="With a finding of this type, or `any`.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="TEXT", help="With this in a model name.")] = None,
+    status: Annotated[
+        Status | None, typer.Option(case_sensitive=False, help="As the root span says; open until it comes.")
+    ] = None,
+    source: Annotated[str | None, typer.Option(metavar="NAME", help="From this receiver, such as otlp.")] = None,
+    min_cost: Annotated[float | None, typer.Option(metavar="USD", help="That cost at least this much.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,
+    service_version: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Of this version of their service.")
+    ] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Of this user.")] = None,
+    since: Annotated[
+        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01.")
+    ] = None,
+    until: Annotated[
+        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="That started before then.")
+    ] = None,
+    muted: MutedOption = False,
+    everything: AllOption = False,
+) -> RunFilter:
+    return RunFilter(
+        everything=everything,
+        finding=finding,
+        model=model,
+        status=status,
+        source=source,
+        service=service,
+        session=session,
+        min_cost=min_cost,
+        since_ns=since,
+        hide_muted=not muted,
+        until_ns=until,
+        version=service_version,
+        user=user,
+    )

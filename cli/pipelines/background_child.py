@@ -20,9 +20,9 @@ from ...pipeline.state import State
 from ...receivers.claude import ClaudeReceiver
 from ...receivers.otlp import Listener, OtlpReceiver
 from ...receivers.otlp.settings import ProtocolSettings
-from ..commands.run import on_signal, run_plan
 from ..options import Options
 from .configuration import load
+from .headless import on_signal, run_plan
 
 _REMEDIES = {"HTTP": "-otlp PORT", "gRPC": "CAPYBARA_OTLP_GRPC=HOST:PORT"}
 

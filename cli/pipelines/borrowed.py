@@ -18,7 +18,8 @@ from ...pipeline.state import State
 from ...store.earlier import keys_up_to, last_run_key
 from ..options import Options
 from .configuration import load
-from .reanalysis import Reanalysis, judging_pipelines
+from .judging import judging_pipelines
+from .reanalysis import Reanalysis
 
 _INLET = ComponentPlan("inlet", Receiver, Settings())
 

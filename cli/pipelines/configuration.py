@@ -11,6 +11,7 @@ from ...pipeline.config import Config, ConfigError, Document, check, read
 from ...pipeline.config.document import suggest
 from ...pipeline.config.planning import component_type
 from ...pipeline.location import Location, spelled
+from ...pipeline.plan import Plan
 from ..options import Options, default_store
 
 log = logging.getLogger("capybara.config")
@@ -36,6 +37,11 @@ def load(source: str | None, options: Options, before_warnings: Callable[[Config
     finally:
         for warning in document.warnings:
             log.warning(warning)
+
+
+def store_of(plan: Plan, options: Options) -> Location:
+    """The first that it writes, or failing that the one that commands read."""
+    return next((store for each in plan.pipelines for store in each.stores), options.db or default_store())
 
 
 def _find(source: str, bundled_only: bool) -> Path:

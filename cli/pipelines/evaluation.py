@@ -13,10 +13,10 @@ from ...receivers.files.outbox import Outbox
 from ...receivers.files.reading import FileReader, UnknownFormatError
 from ...store.reader import RunFilter, read_store
 from ...viewer.units import plural
-from ..options import Options, default_store
-from ..options.gate import raised_by
-from .configuration import load
+from ..options import Options
+from .configuration import load, store_of
 from .importer import Importer
+from .judging import raised_by
 
 _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
 _MISSING_LISTED = 5
@@ -28,7 +28,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         scratch = replace(options, db=Path(folder, "eval.db"), state_dir=Path(folder, "state"))
         plan = load(config, scratch if traces else options).plan
-        store = next((store for each in plan.pipelines for store in each.stores), options.db or default_store())
+        store = store_of(plan, options)
         if traces:
             importer = Importer()
             asyncio.run(importer.run(traces, scratch, config))

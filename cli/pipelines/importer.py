@@ -6,7 +6,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -23,13 +23,13 @@ from ...receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
 from ...receivers.files.records import BUFFER, Stream
 from ...viewer.units import plural
 from ..options import Options
+from ..render.progress import show_status
 from .borrowed import Inlet, borrowed
 
 _STDIN = "-"
 _IN_FLIGHT = 3  # batches: the next is read while the last are written
 _PROBLEMS_LISTED = 100
 _PROGRESS_SECONDS = 0.1
-_ERASE_LINE = "\r\x1b[K"
 
 
 class Problem(Struct):
@@ -59,7 +59,6 @@ class Importer:
         self.summary = Summary()
         self._outbox = Outbox()
         self._sending: deque[asyncio.Task[None]] = deque()
-        self._on_terminal = sys.stderr.isatty()
         self._shown = time.monotonic()
         self._bytes_done = self._bytes_in_all = 0
 
@@ -76,7 +75,7 @@ class Importer:
                 finally:
                     await asyncio.gather(*self._sending, return_exceptions=True)
         finally:
-            self._show("")
+            show_status("")
         self.summary.runs = len(inlet.traces - {""})
         self.summary.store = ", ".join(
             _printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store) for store in inlet.stores
@@ -108,7 +107,7 @@ class Importer:
                 self._progress(self._bytes_done + position)
             self._bytes_done += source.size
         await self._send(inlet, claims)
-        self._show("Judging the last runs")
+        show_status("Judging the last runs")
         while self._sending:
             await self._sending.popleft()
 
@@ -142,7 +141,7 @@ class Importer:
 
     def _report(self, name: str, line: int, message: str) -> None:
         self.summary.problem_count += 1
-        self._show("")
+        show_status("")
         if self.summary.problem_count <= _PROBLEMS_LISTED:
             self.summary.problems.append(Problem(_printable_path(name), line or None, message))
         print(printable(f"{name}:{line}: {message}" if line else f"{name}: {message}"), file=sys.stderr)
@@ -151,12 +150,7 @@ class Importer:
         if time.monotonic() - self._shown >= _PROGRESS_SECONDS:
             self._shown = time.monotonic()
             share = f", {min(done / self._bytes_in_all, 1):.0%}" if self._bytes_in_all else ""
-            self._show(f"Importing: {plural(self.summary.spans, 'span')}{share}")
-
-    def _show(self, status: str) -> None:
-        if self._on_terminal:
-            with suppress(OSError):
-                print(_ERASE_LINE + status, end="", file=sys.stderr, flush=True)
+            show_status(f"Importing: {plural(self.summary.spans, 'span')}{share}")
 
 
 def _printable_path(name: str) -> str:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any, cast
@@ -18,7 +18,6 @@ from ...analysis.memory import Memory
 from ...analysis.panel import Panel
 from ...analysis.run import Run
 from ...analysis.signals import Lens
-from ...pipeline.batch import DataType
 from ...pipeline.component import Censor, Context
 from ...pipeline.errors import CapybaraError
 from ...pipeline.location import Location
@@ -33,6 +32,7 @@ from ...store.opening import opened
 from ...store.reader import RunFilter, RunRow, read_store
 from ...store.revisit import revisit
 from ...store.writer import Delivery, Writer
+from .judging import judging_pipelines
 
 _FINDINGS_AT_ONCE = 500
 
@@ -148,12 +148,3 @@ class Reanalysis:
         if findings:
             with opened(self.store, write=True) as db:
                 Writer(db).write([Delivery("detect", [], findings)])
-
-
-def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:
-    return [
-        (pipeline, processor.settings)
-        for pipeline in pipelines
-        for processor in pipeline.processors
-        if pipeline.data_type is DataType.TRACES and isinstance(processor.settings, DetectSettings)
-    ]

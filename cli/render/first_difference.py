@@ -9,7 +9,7 @@ _BEFORE = 60
 _LENGTH = 300
 
 
-def contrast(old: str | None, new: str | None) -> Iterator[str]:
+def first_difference(old: str | None, new: str | None) -> Iterator[str]:
     if old is None and new is None:
         return
     pairs = list(zip(old or "", new or "", strict=False))

@@ -10,13 +10,12 @@ from ...analysis.counting import Call
 from ...pipeline.model import Message
 from ...store.content import StoredRun
 from ...store.words import unescaped
-from ..context import UNRECORDED, Window, windows
+from ..context import CHARACTERS_PER_TOKEN, UNRECORDED, Window, section_of, windows
 from .captured_facts import Facts
 from .explanation import Cache, Chunk, Explanation, Filter, History, Section, SemanticCache, Tokens, Turn
 from .passages import held
-from .retrievals import CHARACTERS_PER_TOKEN, Retrieved
+from .retrievals import Retrieved
 
-_SECTION_OF = {"system": "system", "result": "results", "document": "results"}
 _SETUP = ("system", "tools", "thinking")
 
 
@@ -124,7 +123,7 @@ def _sections(window: Window, said: Sequence[tuple[str, str]], retrieved: Retrie
     sizes, copies = {"chunks": 0} | window.sections, {each.chunk for each in retrieved.duplicates}
     distinct = {number: words for number, words in retrieved.words.items() if number not in copies}
     for name in ("system", "history", "results"):
-        if text := "\n".join(unescaped(text) for role, text in said if _SECTION_OF.get(role, "history") == name):
+        if text := "\n".join(unescaped(text) for role, text in said if section_of(role) == name):
             found = held(distinct, text).items()
             length = sum(share * len(retrieved.chunks[number - 1].content or "") for number, share in found)
             moved = round(sizes[name] * min(length / len(text), 1))

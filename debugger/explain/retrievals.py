@@ -7,11 +7,11 @@ from typing import Any
 from ...pipeline.model import Message
 from ...store.content import StoredRun
 from ...store.words import unescaped
+from ..context import CHARACTERS_PER_TOKEN
 from .captured_facts import Facts
 from .explanation import Chunk, Repeat, Retrieval, Scores
 from .passages import overlaps, words_of
 
-CHARACTERS_PER_TOKEN = 4
 _TOP_K = ("gen_ai.request.top_k", "db.vector.query.top_k")
 _DIGITS = 6
 

@@ -3,21 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from ...analysis.pairing import ToolCall
 from ...debugger.moves import Move
 from ...pipeline import jsontext
 from ...pipeline.errors import CapybaraError
-from ...pipeline.model import Message, Step
+from ...pipeline.model import Step
 from ...store.findings import SEVERITIES, FindingFilter, FindingRow
 from ...store.live import LiveReader
 from ...store.reader import RunRow
 from ...store.words import unescaped
 from .. import wording
 from ..run_tree import Node, RunTree
-from ..turns import split_turn
 
 T = TypeVar("T")
 
@@ -97,11 +94,6 @@ class OpenRun:
 
         return query
 
-    @cached_property
-    def tools_by_call(self) -> dict[str, str]:
-        """Results often name only their call's id."""
-        return {call.call_id: call.tool for call in self.tree.stored.run.tool_calls if call.call_id}
-
     def landing(self, problem: str) -> int:
         """Where to look first: at that problem, or else the worst finding. Of equals, the one on the answer."""
         answer = self.tree.stored.run.answer_span
@@ -139,17 +131,6 @@ class OpenRun:
         spans -= {call.step.span for call in calls}
         return sorted(self.places[each] for each in {*map(identity, calls), *spans} - {finding.span_id})
 
-    def messages(self, place: int) -> tuple[list[Message], list[Message], list[Message]]:
-        """What a span was given earlier, what is new to it, and what it gave back."""
-        node, stored = self.node(place), self.tree.stored
-        inputs, outputs = (
-            ([], []) if isinstance(node, ToolCall) else (stored.inputs(node.span), stored.outputs(node.span))
-        )
-        if call := self.tree.call_of(node):
-            inputs = inputs or [*filter(None, [self.tree.stored.arguments(call)])]
-            return [], inputs, outputs or [*filter(None, [self.tree.stored.result(call)])]
-        return *split_turn(inputs), outputs
-
     def matches(self, pattern: re.Pattern[str]) -> Iterator[Hashable]:
         """The spans that have it in their name, findings, attributes, or a message that they do not merely repeat."""
         seen: set[bytes] = set()
@@ -167,7 +148,7 @@ class OpenRun:
         node = self.node(place)
         yield wording.name(self.tree, node)
         yield from (f"{finding.type} {finding.summary}" for finding in self.findings.get(place, ()))
-        earlier, new, outputs = self.messages(place)
+        earlier, new, outputs = self.tree.exchange(node)
         for message in (*(each for each in earlier if each.body.key not in seen), *new, *outputs):
             seen.add(message.body.key)
             yield unescaped(message.body.text or "")

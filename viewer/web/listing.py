@@ -16,5 +16,5 @@ def run_row(run: RunRow) -> Document:
         "start": units.iso_time(run.start_ns),
         "took": units.duration(run.end_ns - run.start_ns),
         "tokens": units.amount(run.tokens_in + run.tokens_out),
-        "cost": units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls),
+        "cost": units.cost(run),
     }

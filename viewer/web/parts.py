@@ -17,8 +17,7 @@ from ...store.content import StoredRun
 from ...store.reader import FindingRow, RunRow
 from .. import units, wording
 from ..explained import topics
-from ..run_tree import Node, RunTree
-from ..turns import split_turn
+from ..run_tree import Exchange, Node, RunTree
 from .charts import context_chart, cost_chart
 from .evidence import Evidence
 from .listing import Document, run_row
@@ -135,7 +134,7 @@ class RunParts:
         }
 
     def _earlier(self, position: int) -> list[Any]:
-        return self._encoded(self._exchange(self._nodes[position])[0])
+        return self._encoded(self._exchange(self._nodes[position]).earlier)
 
     def _turns(self, number: int) -> list[Document]:
         calls = self.stored.run.llm_calls[number * TURNS_PER_PAGE : (number + 1) * TURNS_PER_PAGE]
@@ -146,7 +145,7 @@ class RunParts:
         earlier, inputs, outputs = self._exchange(step)
         # Some sources record a tool's work on its own span alone.
         if not any(message.role == "result" for message in inputs):
-            readers = self.tree.stored.arguments, self.tree.stored.result
+            readers = self.stored.arguments, self.stored.result
             told = [each(read) for read in self._read_by[step.span] for each in readers]
             inputs = [*filter(None, told), *inputs]
         return {
@@ -166,17 +165,8 @@ class RunParts:
                 calls[call.read_by.step.span].append(call)
         return calls
 
-    def _exchange(self, node: Node) -> tuple[list[Message], list[Message], list[Message]]:
-        """What it was given earlier, what it was given anew, and what it gave."""
-        inputs: list[Message] = []
-        outputs: list[Message] = []
-        if isinstance(node, Step):
-            span = self._content_spans.get(node.span, node.span)
-            inputs, outputs = self.stored.inputs(span), self.stored.outputs(span)
-        if call := self.tree.call_of(node):
-            inputs = inputs or list(filter(None, [self.tree.stored.arguments(call)]))
-            return [], inputs, outputs or list(filter(None, [self.tree.stored.result(call)]))
-        return *split_turn(inputs), outputs
+    def _exchange(self, node: Node) -> Exchange:
+        return self.tree.exchange(node, self._content_spans.get(node.span) if isinstance(node, Step) else None)
 
     @cached_property
     def _content_spans(self) -> dict[str, str]:
@@ -205,18 +195,9 @@ class RunParts:
         return [self._encode(self._named(message)) for message in messages]
 
     def _named(self, message: Message) -> Message:
-        """Most conventions give a result the id of its call, and not the name of its tool."""
-        if message.role == "result" and not message.name and (tool := self._tools.get(message.call_id)):
+        if message.role == "result" and not message.name and (tool := self.tree.tools_by_call.get(message.call_id)):
             return Message(message.body, message.call_id, tool, message.failed)
         return message
-
-    @cached_property
-    def _tools(self) -> dict[str, str]:
-        tools: dict[str, str] = {}
-        for call in self.stored.run.tool_calls:
-            if call.call_id and tools.setdefault(call.call_id, call.tool) != call.tool:
-                tools[call.call_id] = ""  # an id that is used again names no one tool
-        return tools
 
 
 def _as_text(table: dict[str, Any]) -> list[tuple[str, str]]:
@@ -228,8 +209,7 @@ def _facts(step: Step) -> list[str]:
     facts = [step.model, units.duration(step.end - step.start)]
     if usage := step.usage:
         cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
-        cost = units.dollars(step.cost.total) if step.cost else "unpriced"
-        facts += [f"{usage.input:,} in{cached}", f"{usage.output:,} out", cost]
+        facts += [f"{usage.input:,} in{cached}", f"{usage.output:,} out", units.price(step)]
     if step.finish not in ("", "stop", "tool_call"):
         facts.append(f"stopped by {step.finish}")
     return list(filter(None, facts))

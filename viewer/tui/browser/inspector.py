@@ -182,7 +182,7 @@ class Inspector:
             return
         took, cost = (
             units.duration(row.end_ns - row.start_ns),
-            units.cost(row.cost_usd, row.priced_usd, row.unpriced_calls),
+            units.cost(row),
         )
         self.tree.label(f"spans · {row.spans:,}", [(f"{took} · {cost}".removesuffix(" · -"), "dim")])
 

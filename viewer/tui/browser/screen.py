@@ -1,46 +1,36 @@
-"""The main screen: three panes over a store, kept up with it as it is written."""
+"""The main screen: its panes, which of them has the focus, and what each key does."""
 
-import asyncio
-import time
-from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.containers import Container
 from textual.screen import Screen
 from textual.widget import Widget
 
-from ....debugger.moves import Move
-from ....pipeline.errors import CapybaraError
 from ....pipeline.location import Location
-from ....store.live import LiveReader
 from ..actions import EVERY_ACTION
 from ..bars.banner import Banner
 from ..bars.footer import Footer
 from ..bars.header import Header
 from ..bars.prompt import Prompt
 from ..lane import Lanes
-from ..pages import welcome_and_help as texts
+from ..pages.welcome_and_help import help_page, messages, welcome
 from ..panes.detail import DetailPane, Followed
 from ..panes.rows import Moved, Rows, in_background
 from ..panes.runs import RunsPane
-from ..query import Listing, Query
+from ..query import Query
 from ..screens.problems import Problems
 from ..screens.sheet import Sheet
 from ..status import Report, Status
 from .inspector import Inspector
+from .run_list import RunList
 
 if TYPE_CHECKING:
     from ..screens.replay import Replayer
     from .comparing import Comparing
     from .rerunning import Rerunning
 
-POLL_SECONDS = 0.4
-_REST = 4  # times as long as a refresh took, before the next
-_LONGEST_REST = 5.0
-_FIRST_RUNS = 200
 _WHILE_EMPTY = [action for action in EVERY_ACTION if action.hint in ("search", "copy", "commands", "help", "quit")]
 
 
@@ -52,12 +42,11 @@ class Browser(Screen[None]):
         self, store: Location, status: Status, search: Query, run: int | None, replayer: "Replayer | None"
     ) -> None:
         super().__init__()
-        self._store, self._status, self._search, self._first = store, status, search, run
+        self._store, self._status, self._first = store, status, run
         self._lanes = Lanes(store)
-        self._version: object = None
-        self._others = 0
         self.runs = RunsPane(self._lanes.rows)
         self.inspector = Inspector(self, self._lanes)
+        self.run_list = RunList(self, self._lanes, self.runs, self.inspector, search, self._focus_pane, self._listed)
         self._replayer = replayer
         self._welcome, self._banner, self._prompt = DetailPane("welcome"), Banner(), Prompt()
         self._header, self._footer = Header(store, status), Footer()
@@ -66,7 +55,7 @@ class Browser(Screen[None]):
     def _comparing(self) -> "Comparing":
         from .comparing import Comparing  # The first screen does not wait for the debugger to load.
 
-        return Comparing(self.runs, self._lanes.survey, self._go_to)
+        return Comparing(self.runs, self._lanes.survey, self.run_list.go_to)
 
     @cached_property
     def _rerunning(self) -> "Rerunning":
@@ -82,7 +71,7 @@ class Browser(Screen[None]):
     def on_mount(self) -> None:
         self.set_focus(self.inspector.tree if self._first else self.runs)
         self.app.theme_changed_signal.subscribe(self, lambda _: self.inspector.redraw())
-        self.run_worker(self._follow, group="following")  # type: ignore[arg-type]
+        self.run_worker(partial(self.run_list.follow, self._status, self._first), group="following")  # type: ignore[arg-type]
 
     def on_unmount(self) -> None:
         self.workers.cancel_all()
@@ -97,7 +86,7 @@ class Browser(Screen[None]):
 
     def on_moved(self, event: Moved) -> None:
         if event.pane is self.runs and self.runs.selected != self.inspector.key:
-            self.inspector.open(self.runs.selected, self._search)
+            self.inspector.open(self.runs.selected, self.run_list.search)
         elif event.pane is self.inspector.view:
             self.inspector.describe()
 
@@ -134,7 +123,7 @@ class Browser(Screen[None]):
         if ahead:
             inspector.go_to(min(ahead, key=lambda place: place * toward))
         else:
-            in_background(self, "finding", lambda: self._next_run_with_a_finding(toward))
+            in_background(self, "finding", lambda: self.run_list.next_with_a_finding(toward))
 
     def action_search_run(self) -> None:
         def search(text: str) -> None:
@@ -145,11 +134,11 @@ class Browser(Screen[None]):
 
     def action_search_runs(self) -> None:
         example = "words of an answer, or filters: finding:loop service:shop since:1d"
-        self._prompt.ask("search all runs", example, self._search.text, self._narrow)
+        self._prompt.ask("search all runs", example, self.run_list.search.text, self.run_list.narrow)
 
     def action_problems(self) -> None:
         self.app.push_screen(
-            Problems(self._lanes.survey), lambda chosen: self._narrow(f"problem:{chosen}") if chosen else None
+            Problems(self._lanes.survey), lambda chosen: self.run_list.narrow(f"problem:{chosen}") if chosen else None
         )
 
     def action_diff(self) -> None:
@@ -169,10 +158,10 @@ class Browser(Screen[None]):
             in_background(self, "asking", lambda: self._rerunning.export(key))
 
     def action_help(self) -> None:
-        self.app.push_screen(Sheet("help", texts.help_page()))
+        self.app.push_screen(Sheet("help", help_page()))
 
     def action_messages(self) -> None:
-        self.app.push_screen(Sheet("pipeline", texts.messages(self._status, self._store)))
+        self.app.push_screen(Sheet("pipeline", messages(self._status, self._store)))
 
     def action_back(self) -> None:
         inspector = self.inspector
@@ -189,8 +178,8 @@ class Browser(Screen[None]):
         elif inspector.kind or inspector.phrase:
             inspector.kind = ""
             inspector.search("")
-        elif self._search.text:
-            self._narrow("")
+        elif self.run_list.search.text:
+            self.run_list.narrow("")
         else:
             self.runs.mark(None)
             self._focus_pane(self.runs)
@@ -208,45 +197,8 @@ class Browser(Screen[None]):
                 each.set_class(each is pane, "current")
             self.set_focus(pane)
 
-    def _narrow(self, text: str) -> None:
-        search = self._search = Query.parse(text)
-
-        async def narrow() -> None:
-            listing = await self._lanes.listing.read(search.run)
-            self._list(search, listing, None if search.text else self.runs.selected)
-            self.inspector.open(self.runs.selected, search)
-            self._focus_pane(self.runs)
-
-        self.runs.label("runs · searching…")
-        in_background(self, "listing", narrow)
-
-    def _go_to(self, key: int, move: Move) -> None:
-        async def go() -> None:
-            for search in (self._search, Query(), Query.parse("all:yes")):  # the first that lists it
-                if key in (listing := await self._lanes.listing.read(search.run)).keys:
-                    break
-            self._search = search
-            self._list(search, listing, key)
-            self.runs.move_to(self.runs.cursor)
-            self.inspector.open_at(key, search, move)
-            self._focus_pane(self.inspector.tree)
-
-        in_background(self, "listing", go)
-
-    async def _list_first(self) -> None:
-        """The newest few at once, however many there are."""
-        search, listing = self._search, Listing([], {})
-        with suppress(CapybaraError):  # `_follow` says why
-            listing = await self._lanes.listing.read(
-                lambda reader: search.run(reader, None if self._first else _FIRST_RUNS)
-            )
-        self._list(search, listing, self._first)
-        self.inspector.open(self.runs.selected, search)
-
-    def _list(self, search: Query, listing: Listing, keep: int | None) -> None:
-        self.runs.take(search, listing, keep)
-        self._others = listing.others
-        if (empty := not (listing.keys or search.text)) != self.has_class("empty"):
+    def _listed(self, empty: bool) -> None:
+        if empty != self.has_class("empty"):
             self.set_class(empty, "empty")
             self._footer.actions = _WHILE_EMPTY if empty else EVERY_ACTION
             self._footer.refresh()
@@ -256,39 +208,4 @@ class Browser(Screen[None]):
 
     def _greet(self) -> None:
         if self.has_class("empty"):
-            self._welcome.present("", list(texts.welcome(self._status, self._store, self._others)), same=True)
-
-    async def _follow(self) -> None:
-        await self._list_first()
-        complaint = ""
-        while True:
-            began = time.monotonic()
-            try:
-                await self.catch_up()
-                complaint = ""
-            except CapybaraError as error:
-                if self._status.state != "starting" and complaint != (complaint := str(error)):
-                    self.post_message(Report("warning", complaint))
-            await asyncio.sleep(max(POLL_SECONDS, min(_REST * (time.monotonic() - began), _LONGEST_REST)))
-
-    async def catch_up(self) -> None:
-        """Show what has been written since the last look."""
-        search, version = self._search, await self._lanes.listing.read(LiveReader.version)
-        if version != self._version:
-            listing = await self._lanes.listing.read(search.run)
-            if search is self._search:
-                self._list(search, listing, self.runs.selected)
-                await self.inspector.catch_up()
-                self._version = version
-
-    async def _next_run_with_a_finding(self, toward: int) -> None:
-        wanted = replace(self._search.wanted, finding="any")
-        flagged = set(await self._lanes.rows.read(lambda reader: reader.run_keys(wanted)))
-        keys, start = self.runs.items, self.runs.cursor
-        onward = ((start + toward * step) % len(keys) for step in range(1, len(keys) + 1))
-        if (index := next((each for each in onward if keys[each] in flagged), None)) is None:
-            self.post_message(Report("reply", "No listed run has a finding."))
-        else:
-            self.inspector.kind = ""
-            self.inspector.open(keys[index], self._search, toward)
-            self.runs.move_to(index)
+            self._welcome.present("", list(welcome(self._status, self._store, self.run_list.others)), same=True)

@@ -56,15 +56,15 @@ def _summary(run: OpenRun) -> Iterator[Entry]:
 def _span(run: OpenRun, place: int) -> Iterator[Entry]:
     """The cause first, then what the span gave back, and only then what it was given."""
     node = run.node(place)
-    earlier, new, outputs = run.messages(place)
+    earlier, new, outputs = run.tree.exchange(node)
     worst, *others = [_finding(run, finding) for finding in run.findings.get(place, ())] or [([], [])]
     failure = [Entry([("x ", "bold error")], run.caption(place).failure, "error"), BLANK] * (place in run.failed)
     rest = [*worst[1], *(entry for gist, more in others for entry in (*gist, *more))]
     if isinstance(node, Step) and not run.tree.call_of(node) and node.kind != "retrieval":
         # However much evidence there is, a small screen has room for the reply.
-        yield from (*worst[0], *failure, *conversation(outputs, run.tools_by_call), *rest)
+        yield from (*worst[0], *failure, *conversation(outputs, run.tree.tools_by_call), *rest)
         yield from [heading("New in this turn" if node.kind == "llm" else "Given")] * bool(new)
-        yield from conversation(new, run.tools_by_call)
+        yield from conversation(new, run.tree.tools_by_call)
     else:
         yield from (*worst[0], *failure, *conversation([*new, *outputs], {}), *rest)
     if not (earlier or new or outputs):
@@ -103,7 +103,7 @@ def _cited(run: OpenRun, place: int) -> Iterator[Entry]:
     yield Entry(head, link=place)
     if caption.failure:
         yield Entry([("  ", "")], caption.failure, "error", most=3)
-    elif outputs := run.messages(place)[2]:
+    elif outputs := run.tree.exchange(run.node(place)).outputs:
         texts = [wording.NOT_KEPT if each.body.text is None else each.body.text for each in outputs]
         yield Entry([("  ", "")], "\n".join(texts).strip() or "(empty)", most=3)
 
@@ -114,7 +114,7 @@ def _earlier(run: OpenRun, messages: list[Message]) -> Entry:
     return Entry(
         [(title, "dim")],
         value=[{"role": message.role, "text": message.body.text} for message in messages],
-        holds=lambda: conversation(messages, run.tools_by_call, folded=True),
+        holds=lambda: conversation(messages, run.tree.tools_by_call, folded=True),
         hint=units.plural(len(messages), "message"),
     )
 
@@ -150,5 +150,5 @@ def _facts(run: OpenRun, step: Step) -> str:
         if usage := billed.usage:
             cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
             facts.append(f"{usage.input:,} tokens in{cached}, {usage.output:,} out")
-        facts.append(units.dollars(billed.cost.total) if billed.cost else "unpriced")
+        facts.append(units.price(billed))
     return " · ".join(filter(None, [*facts, step.finish and f"finish {step.finish}"]))

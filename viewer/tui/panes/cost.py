@@ -24,7 +24,7 @@ class CostPane(SpanPane):
         charges = costs.ranked(run.tree.stored.run)
         self._charges = {run.places[charge.step.span]: charge for charge in charges}
         self._most = max((charge.share for charge in charges), default=0) or 1
-        total = units.cost(row.cost_usd, row.priced_usd, row.unpriced_calls)
+        total = units.cost(row)
         self.label(f"cost · {total}", legend(self.app, costs.PARTS, _SERIES, [*map(self._bar, charges)]))
         places = list(self._charges)
         self.show(places, self.index_of(places, place))

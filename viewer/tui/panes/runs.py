@@ -68,7 +68,7 @@ class RunsPane(Rows[int]):
             return marked(fitted([(f"  …{excerpt[start:]}", "dim")], width), pattern)
         more = f" +{len(run.findings) - 1}" if run.findings[1:] else ""
         about = (safe(run.findings[0]) + more, "warning") if run.findings else (safe(run.service), "dim")
-        cost = units.cost(run.cost_usd, run.priced_usd, run.unpriced_calls)
+        cost = units.cost(run)
         return fitted([(f"  {when}  ", "dim"), about], width, [(f" {cost}", "dim")])
 
     @property

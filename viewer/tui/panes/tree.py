@@ -84,7 +84,7 @@ class TreePane(SpanPane):
             parts = [(" ", ""), *self._bar(step, ink, width // 5), *parts]
         if width >= _COSTS_FROM:
             billed = self.run.tree.billed.get(step.span)
-            cost = (units.dollars(billed.cost.total) if billed.cost else "unpriced") if billed else ""
+            cost = units.price(billed) if billed else ""
             parts.append((f" {cost:>8}", "dim"))
         return parts
 

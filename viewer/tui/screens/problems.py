@@ -38,7 +38,7 @@ class ProblemsPane(Rows[Problem]):
         left = [(f"! {safe(latest.type):18} ", "bold warning"), severity]
         left += [(f"{safe(latest.service)} " * bool(latest.service), ""), (safe(latest.tool), "dim")]
         left += [(f"  new in {safe(problem.first.version)}", "accent")] * problem.new
-        cost = units.cost(problem.cost_usd, problem.priced_usd, problem.unpriced_calls)
+        cost = units.cost(problem)
         figures = f" {cost:>9}  {units.local_time(latest.time_ns)} "
         return fitted(
             left, width, [(f" {problem.runs:,} {'run ' if problem.runs == 1 else 'runs'}", ""), (figures, "dim")]

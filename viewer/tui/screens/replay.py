@@ -89,8 +89,7 @@ def _stopped(stop: Stop) -> Iterator[Entry]:
     if stop.recorded is not None or stop.given is not None:
         pieces = comparison.changed_words(stop.recorded or "", stop.given or "")
         for label, side in (("recorded  ", "removed"), ("now       ", "added")):
-            text = "".join(text for text, kind in pieces if kind in ("same", side))
-            yield Entry([(label, "dim")], text or "(nothing)", most=3)
+            yield Entry([(label, "dim")], comparison.side(pieces, side) or "(nothing)", most=3)
 
 
 def _tail(output: int, lines: int) -> Iterator[Entry]:

@@ -1,0 +1,36 @@
+"""A store that holds one capture, for as long as a command reads it."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.jsontext import structure
+from ...receivers.files import capture_folder
+from ...receivers.files.capture_folder import Captured
+from ...receivers.files.formats.capture import read_capture
+from ...receivers.files.outbox import Outbox
+from ...store.reader import Reader, read_store
+from ..options import Options
+from .borrowed import borrowed
+
+
+@contextmanager
+def temporary_store(captured: Captured, given: Options) -> Iterator[Reader]:
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
+        path = Path(folder) / "capture.db"
+        asyncio.run(_pass_through(captured, replace(given, db=path)))
+        with read_store(path) as store:
+            yield store
+
+
+async def _pass_through(captured: Captured, given: Options) -> None:
+    if not isinstance(record := structure(captured.line.decode("utf-8-sig", "replace")), dict):
+        raise CapybaraError(f"the capture {captured.id} in {capture_folder.folder()} is not valid JSON")
+    read_capture(record, outbox := Outbox())
+    async with borrowed(given) as inlet:
+        for batch in outbox.take():
+            await inlet(batch)

@@ -1,0 +1,22 @@
+"""What a configuration judges runs with."""
+
+from collections.abc import Iterable
+
+from ...analysis.panel import Panel
+from ...pipeline.batch import DataType
+from ...pipeline.plan import PipelinePlan, Plan
+from ...processors.detect.settings import DetectSettings
+
+
+def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:
+    return [
+        (pipeline, processor.settings)
+        for pipeline in pipelines
+        for processor in pipeline.processors
+        if pipeline.data_type is DataType.TRACES and isinstance(processor.settings, DetectSettings)
+    ]
+
+
+def raised_by(plan: Plan) -> set[str]:
+    """The types of finding that its detectors and rules can raise."""
+    return {name for _, settings in judging_pipelines(plan.pipelines) for name in Panel(settings.detectors).types}

@@ -1,0 +1,48 @@
+"""Prints findings as they are stored, for `findings --follow`."""
+
+import sys
+import time
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from ...pipeline.errors import CapybaraError
+from ...pipeline.location import Location
+from ...store.findings import FindingFilter
+from ...store.live import LiveStore
+from ...viewer.text import safe
+from . import print_json, print_lines, remark
+from .finding_table import finding_table
+from .json_documents import finding_document
+
+_POLL_SECONDS = 0.3
+
+
+def follow_findings(
+    location: Location, run: int | None, wanted: FindingFilter, backlog: int | None, json: bool
+) -> NoReturn:
+    """In the order that they are stored, so that one about an old run is not missed."""
+    seen: tuple[str, int] | None = None
+    live, titled, complaint = LiveStore(location), False, ""
+    while True:
+        found, lines = [], []
+        try:
+            with live.view() as store:
+                if seen is None:
+                    arrived = store.findings(run, backlog, wanted)
+                else:
+                    after = seen[1] if seen[0] == store.store_id else 0
+                    arrived = store.findings(run, None, replace(wanted, arrived_after=after))
+                arrived.reverse()
+                table = finding_table(store, arrived)[titled:] if arrived and not json else []
+                found, lines, seen, complaint = arrived, table, (store.store_id, store.last_arrival()), ""
+        except CapybaraError as error:
+            if complaint != (complaint := str(error)):
+                remark(f"{safe(complaint)}; still following")
+        # Outside the view: a slow reader of our output must not hold back its checkpoints.
+        for finding in found if json else ():
+            print_json(finding_document(finding))
+        print_lines(lines)
+        titled = titled or bool(lines)
+        sys.stdout.flush()
+        time.sleep(_POLL_SECONDS)

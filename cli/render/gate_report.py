@@ -1,0 +1,63 @@
+"""What a gate tells and writes: its verdict, SARIF and a baseline."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...debugger.baseline import Baseline
+from ...debugger.gate import Gate, GateResult
+from ...pipeline.errors import CapybaraError
+from ...pipeline.private import write_whole
+from ...store.findings import FindingRow
+from ...store.reader import Reader
+from ...viewer.text import safe
+from ...viewer.units import plural
+from . import print_json_pieces, remark
+
+STDOUT = Path("-")
+
+
+def write_sarif(
+    store: Reader, findings: Sequence[FindingRow], path: Path, command: Sequence[str] = (), complete: bool = True
+) -> None:
+    from ...store.sarif import MAX_RESULTS, Repository, sarif_log
+
+    _save(path, sarif_log(store, findings, Repository(command), complete))
+    if len(findings) > MAX_RESULTS:
+        remark(f"The SARIF holds {MAX_RESULTS:,} of {len(findings):,} findings, as GitHub shows no more.")
+
+
+def write_baseline_of(findings: Sequence[FindingRow], path: Path) -> None:
+    baseline = Baseline.of(findings)
+    _save(path, baseline.to_bytes())
+    remark(f"Accepted {plural(len(baseline.findings or ()), 'problem')} in {path}.")
+
+
+def announce_verdict(gate: Gate, result: GateResult, complete: bool = True) -> None:
+    """Runs that are not `complete` may fail the gate, but never pass it."""
+    if result.accepted:
+        remark(f"The baseline accepts {plural(len(result.accepted), 'finding')}.")
+    if result.unplaced:
+        remark(
+            f"The baseline names {plural(result.unplaced, 'finding')} by a run and span that this store has none on. "
+            "--write-baseline makes one that holds for fresh runs."
+        )
+    runs = plural(result.runs, "run")
+    if result.failing:
+        counts = Counter(safe(finding.type) for finding in result.failing).most_common()
+        remark(f"The gate failed: {', '.join(f'{count:,} {name}' for name, count in counts)} in {runs}.")
+    elif gate.fail_on and result.runs and complete:
+        remark(f"The gate passed on {runs}.")
+
+
+def _save(path: Path, content: bytes) -> None:
+    if path == STDOUT:
+        print_json_pieces([content.decode().rstrip()])
+        return
+    try:
+        if (path := path.expanduser()).exists() and not path.is_file():
+            path.write_bytes(content)  # A pipe or device must not be replaced.
+        else:
+            write_whole(path.resolve(), content)
+    except OSError as error:
+        raise CapybaraError(f"cannot write {path}: {error.strerror}") from None

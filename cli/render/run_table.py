@@ -1,0 +1,72 @@
+"""The list of runs."""
+
+from msgspec.structs import replace
+
+from ...store.reader import Reader, RunFilter, RunRow
+from ...viewer import units
+from ...viewer.text import safe
+from . import print_json_list, print_lines, remark
+from .finding_table import remark_on_muted
+from .json_documents import run_document
+from .tables import Cell, Column, row_limit, table
+
+_COLUMNS = (
+    Column("RUN"),
+    Column("STARTED"),
+    Column("SERVICE", shrinks_to=16, optional=4),
+    Column("MODEL", shrinks_to=20, optional=5),
+    Column("TOOK", right=True, optional=1),
+    Column("LLM", right=True, optional=3),
+    Column("TOOLS", right=True, optional=3),
+    Column("TOKENS", right=True, optional=2),
+    Column("COST", right=True),
+    Column("FINDINGS", shrinks_to=16),
+    Column("LABEL", shrinks_to=28),
+)
+
+
+def print_runs(store: Reader, wanted: RunFilter, limit: int | None, json: bool) -> None:
+    found = store.runs(wanted, row_limit(limit, json))
+    if json:
+        print_json_list(map(run_document, found))
+    else:
+        _print_table(store, wanted, found)
+    remark_on_muted(sum(run.muted_findings for run in found))
+    if wanted.finding and wanted.hide_muted and store.mutes():
+        hidden = store.count_runs(replace(wanted, hide_muted=False)) - store.count_runs(wanted)
+        if hidden:
+            remark(f"{units.plural(hidden, 'run')} hidden by mutes; --muted shows them.")
+
+
+def _print_table(store: Reader, wanted: RunFilter, found: list[RunRow]) -> None:
+    if found:
+        print_lines(table(_COLUMNS, [_row(store, run) for run in found]))
+    if more := store.count_runs(wanted) - len(found):
+        remark(f"{units.plural(more, 'more run')}; --limit shows more.")
+    elif not found:
+        remark(_why_none(store, wanted))
+
+
+def _row(store: Reader, run: RunRow) -> list[Cell]:
+    label = safe(run.label)
+    return [
+        store.short_id(run.key, run.own_id, run.trace),
+        (units.local_time(run.start_ns), "dim"),
+        safe(run.service),
+        safe(run.model),
+        units.duration(run.end_ns - run.start_ns),
+        str(run.llm_calls),
+        str(run.tool_calls),
+        units.amount(run.tokens_in + run.tokens_out),
+        units.cost(run),
+        (safe(", ".join(run.findings)), "warning"),
+        (f"x {label}", "error") if run.status == "error" else label,
+    ]
+
+
+def _why_none(store: Reader, wanted: RunFilter) -> str:
+    if store.count_runs(RunFilter(wanted.everything)):
+        return "No run matches."
+    if others := store.count_runs(RunFilter(everything=True)):
+        return f"No agent runs yet; --all shows {units.plural(others, 'other trace')}."
+    return "No runs yet."

@@ -1,0 +1,116 @@
+"""Which runs are listed: those that the search lets through, kept up with the store as it is written."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+from textual.widget import Widget
+
+from ....debugger.moves import Move
+from ....pipeline.errors import CapybaraError
+from ....store.live import LiveReader
+from ..lane import Lanes
+from ..panes.rows import in_background
+from ..panes.runs import RunsPane
+from ..query import Listing, Query
+from ..status import Report, Status
+from .inspector import Inspector
+
+_POLL_SECONDS = 0.4
+_REST = 4  # times as long as a refresh took, before the next
+_LONGEST_REST = 5.0
+_FIRST_RUNS = 200
+
+
+class RunList:
+    def __init__(
+        self,
+        owner: Widget,
+        lanes: Lanes,
+        runs: RunsPane,
+        inspector: Inspector,
+        search: Query,
+        focus: Callable[[Widget], None],
+        listed: Callable[[bool], None],
+    ) -> None:
+        """`listed` is called after each listing, with whether the store has no run to show."""
+        self._owner, self._lanes, self._runs, self._inspector = owner, lanes, runs, inspector
+        self._focus, self._listed = focus, listed
+        self.search = search
+        self.others = 0  # traces that are no agent runs
+        self._version: object = None
+
+    def narrow(self, text: str) -> None:
+        search = self.search = Query.parse(text)
+
+        async def read() -> None:
+            listing = await self._lanes.listing.read(search.run)
+            self._list(search, listing, None if search.text else self._runs.selected)
+            self._inspector.open(self._runs.selected, search)
+            self._focus(self._runs)
+
+        self._runs.label("runs · searching…")
+        in_background(self._owner, "listing", read)
+
+    def go_to(self, key: int, move: Move) -> None:
+        async def go() -> None:
+            for search in (self.search, Query(), Query.parse("all:yes")):  # the first that lists it
+                if key in (listing := await self._lanes.listing.read(search.run)).keys:
+                    break
+            self.search = search
+            self._list(search, listing, key)
+            self._runs.move_to(self._runs.cursor)
+            self._inspector.open_at(key, search, move)
+            self._focus(self._inspector.tree)
+
+        in_background(self._owner, "listing", go)
+
+    async def _list_first(self, first: int | None) -> None:
+        """The newest few at once, however many there are."""
+        search, listing = self.search, Listing([], {})
+        with suppress(CapybaraError):  # `follow` says why
+            listing = await self._lanes.listing.read(lambda reader: search.run(reader, None if first else _FIRST_RUNS))
+        self._list(search, listing, first)
+        self._inspector.open(self._runs.selected, search)
+
+    def _list(self, search: Query, listing: Listing, keep: int | None) -> None:
+        self._runs.take(search, listing, keep)
+        self.others = listing.others
+        self._listed(not (listing.keys or search.text))
+
+    async def follow(self, status: Status, first: int | None) -> None:
+        await self._list_first(first)
+        complaint = ""
+        while True:
+            began = time.monotonic()
+            try:
+                await self.catch_up()
+                complaint = ""
+            except CapybaraError as error:
+                if status.state != "starting" and complaint != (complaint := str(error)):
+                    self._owner.post_message(Report("warning", complaint))
+            await asyncio.sleep(max(_POLL_SECONDS, min(_REST * (time.monotonic() - began), _LONGEST_REST)))
+
+    async def catch_up(self) -> None:
+        """Show what has been written since the last look."""
+        search, version = self.search, await self._lanes.listing.read(LiveReader.version)
+        if version != self._version:
+            listing = await self._lanes.listing.read(search.run)
+            if search is self.search:
+                self._list(search, listing, self._runs.selected)
+                await self._inspector.catch_up()
+                self._version = version
+
+    async def next_with_a_finding(self, toward: int) -> None:
+        wanted = replace(self.search.wanted, finding="any")
+        flagged = set(await self._lanes.rows.read(lambda reader: reader.run_keys(wanted)))
+        keys, start = self._runs.items, self._runs.cursor
+        onward = ((start + toward * step) % len(keys) for step in range(1, len(keys) + 1))
+        if (index := next((each for each in onward if keys[each] in flagged), None)) is None:
+            self._owner.post_message(Report("reply", "No listed run has a finding."))
+        else:
+            self._inspector.kind = ""
+            self._inspector.open(keys[index], self.search, toward)
+            self._runs.move_to(index)

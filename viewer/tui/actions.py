@@ -16,6 +16,13 @@ class Action(NamedTuple):
     hint: str = ""  # its name in the footer, which keeps the earliest that fit
 
 
+def hint(shown: str, target: str, name: str) -> Action:
+    """For the footer of a screen other than the main one. It binds no key."""
+    return Action("", shown, target, "", name)
+
+
+LEAVING = (hint("esc", "screen.back", "back"), hint("q", "app.quit", "quit"))
+
 ACTIONS = {
     "Find": (
         Action("n", "n", "screen.finding(1)", "Next finding, in this run and then in the next", "finding"),

@@ -10,7 +10,7 @@ from ....pipeline.errors import CapybaraError
 from ....store.live import LiveReader
 from ... import comparison, wording
 from ...text import safe, width_of, wrapped
-from ..actions import Action
+from ..actions import LEAVING, hint
 from ..bars.footer import Footer
 from ..bars.lines import Lines
 from ..ink import Line, fitted
@@ -21,11 +21,10 @@ from ..panes.rows import Rows, in_background
 _SUSPECTS = 50
 _ORIGIN_LINES = 6
 _HINTS = (
-    Action("", "enter", "focused.choose", "", "go to the span"),
-    Action("", "tab", "screen.pane(1)", "", "pane"),
-    Action("", "y", "focused.yank", "", "copy its id"),
-    Action("", "esc", "screen.back", "", "back"),
-    Action("", "q", "app.quit", "", "quit"),
+    hint("enter", "focused.choose", "go to the span"),
+    hint("tab", "screen.pane(1)", "pane"),
+    hint("y", "focused.yank", "copy its id"),
+    *LEAVING,
 )
 
 

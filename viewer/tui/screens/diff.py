@@ -14,7 +14,7 @@ from ....store.live import LiveReader
 from ....store.reader import RunRow
 from ... import comparison, units
 from ...text import safe
-from ..actions import Action
+from ..actions import LEAVING, hint
 from ..bars.footer import Footer
 from ..bars.lines import Lines
 from ..ink import Line, fitted
@@ -22,11 +22,10 @@ from ..panes.change import INKS, ChangePane
 from ..panes.rows import Moved, Rows, in_background
 
 _HINTS = (
-    Action("", "n", "screen.finding(1)", "", "next difference"),
-    Action("", "enter", "focused.choose", "", "go to the span"),
-    Action("", "tab", "screen.pane(1)", "", "pane"),
-    Action("", "esc", "screen.back", "", "back"),
-    Action("", "q", "app.quit", "", "quit"),
+    hint("n", "screen.finding(1)", "next difference"),
+    hint("enter", "focused.choose", "go to the span"),
+    hint("tab", "screen.pane(1)", "pane"),
+    *LEAVING,
 )
 
 

@@ -8,15 +8,15 @@ from textual.widgets import TextArea
 
 from ....debugger.recording import ToolUse
 from ...text import safe, spelled_out
-from ..actions import Action
+from ..actions import hint
 from ..bars.footer import Footer
 from ..bars.lines import Lines
 
 _HINTS = (
-    Action("", "ctrl+s", "screen.replay_edit", "", "replay with this result"),
-    Action("", "ctrl+z", "focused.undo", "", "undo"),
-    Action("", "f7", "focused.select_all", "", "select all"),
-    Action("", "esc", "screen.back", "", "discard"),
+    hint("ctrl+s", "screen.replay_edit", "replay with this result"),
+    hint("ctrl+z", "focused.undo", "undo"),
+    hint("f7", "focused.select_all", "select all"),
+    hint("esc", "screen.back", "discard"),
 )
 
 

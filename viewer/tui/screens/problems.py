@@ -7,7 +7,7 @@ from ....store.findings import FindingFilter
 from ....store.problems import Problem
 from ... import units
 from ...text import safe
-from ..actions import Action
+from ..actions import LEAVING, hint
 from ..bars.footer import Footer
 from ..ink import Line, fitted
 from ..lane import Lane
@@ -15,10 +15,9 @@ from ..panes.rows import Rows, in_background
 
 _REFRESH_SECONDS = 10
 _HINTS = (
-    Action("", "enter", "focused.choose", "", "show its runs"),
-    Action("", "y", "focused.yank", "", "copy its fingerprint"),
-    Action("", "esc", "screen.back", "", "back"),
-    Action("", "q", "app.quit", "", "quit"),
+    hint("enter", "focused.choose", "show its runs"),
+    hint("y", "focused.yank", "copy its fingerprint"),
+    *LEAVING,
 )
 
 

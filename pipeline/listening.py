@@ -12,6 +12,9 @@ from pydantic import AfterValidator
 
 from .errors import CapybaraError
 
+_EVERY_INTERFACE = ("", "0.0.0.0", "::")
+_SAME_HOSTS = ({"localhost", "127.0.0.1"}, {"localhost", "::1"})
+
 
 def host_and_port(endpoint: str) -> tuple[str, int]:
     """The host is empty for every interface."""
@@ -39,6 +42,16 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def reaches(target: str, listener: str) -> bool:
+    """Whether a connection from this machine to `target` surely comes to `listener`. No name is looked up."""
+    (host, port), (own_host, own_port) = host_and_port(target.lower()), host_and_port(listener.lower())
+    if port != own_port:
+        return False
+    if own_host in _EVERY_INTERFACE:
+        return is_loopback(host) or host in _EVERY_INTERFACE
+    return host == own_host or {host, own_host} in _SAME_HOSTS
 
 
 @contextmanager

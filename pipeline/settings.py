@@ -32,3 +32,7 @@ class Settings(BaseModel):
     def store_location(self) -> Location | None:
         """Where this component stores runs, if it is a store. The default state folder follows from it."""
         return None
+
+    def addresses(self) -> list[str]:
+        """Each `host:port` where this receiver listens, or this exporter sends. No pipeline may feed itself."""
+        return []

@@ -14,6 +14,7 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 from ...pipeline.batch import DataType
 from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.listening import address_of, host_and_port
 from ...pipeline.sending import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration, Settings
 from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
@@ -109,6 +110,11 @@ class OtlpGrpcSettings(OtlpSettings):
     @property
     def target(self) -> str:
         return re.sub(r"^https?://|/$", "", self.endpoint)
+
+    def addresses(self) -> list[str]:
+        with suppress(ValueError):  # such as a Unix socket
+            return [address_of(*host_and_port(re.sub("^dns:/*", "", self.target)))]
+        return []
 
 
 class OtlpGrpcExporter(OtlpExporter[OtlpGrpcSettings]):

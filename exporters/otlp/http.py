@@ -13,6 +13,7 @@ from ...pipeline.batch import REQUEST_TYPES, DataType
 from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.listening import address_of
 from ...pipeline.outbound import proxy_for, retry_after
 from ...pipeline.sending import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration
@@ -83,6 +84,10 @@ class OtlpHttpSettings(OtlpSettings):
             return None
         base = URL(self.endpoint)
         return base.with_path(f"{base.raw_path.rstrip('/')}/v1/{data_type}", encoded=True, keep_query=True)
+
+    def addresses(self) -> list[str]:
+        urls = [] if self.proxy_url else filter(None, map(self.url, DataType))
+        return [address_of(url.host or "", url.port or 0) for url in urls]
 
 
 class OtlpHttpExporter(OtlpExporter[OtlpHttpSettings]):
@@ -161,6 +166,8 @@ def _check_status(response: aiohttp.ClientResponse) -> None:
     answered = f"the upstream answered {status}"
     if status in _RETRYABLE:
         raise RetryableError(answered, retry_after(response.headers.get("Retry-After", "")))
+    if status == 404 and response.url.path.count("/v1/") > 1:
+        raise MisdirectedError(f"{answered}: check the endpoint, which gains /v1/traces and the like by itself")
     if status in _MISDIRECTED or 300 <= status < 400:
         raise MisdirectedError(f"{answered}: {_MISDIRECTED.get(status, 'redirects are not followed')}")
     if not 200 <= status < 300:
@@ -173,6 +180,8 @@ def _describe(error: Exception) -> str:
         return f"the certificate of {error.host} is not trusted: {error.certificate_error}"
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return f"the proxy answered {error.status}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the answer was not HTTP: if that is the upstream's gRPC port, name its HTTP one or use otlp_grpc"
     if isinstance(error, aiohttp.ClientConnectorError):
         refused = isinstance(error.os_error, ConnectionError) and error.errno
         return f"cannot connect to {error.host}:{error.port}: {os.strerror(refused) if refused else error.os_error}"

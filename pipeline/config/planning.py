@@ -1,14 +1,16 @@
 """Checks a document's components and pipelines, and makes the plan."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from ..batch import DataType
 from ..component import Component, Processor
 from ..discovery import Group, installed
+from ..listening import reaches
 from ..location import Location
 from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
@@ -126,9 +128,22 @@ def _pipeline(
                     document.complain(at, f"{member} does not support {data_type}, only {supported}")
     if len(members["processors"]) == len(set(listed.processors)):  # An unknown one might be what the others need.
         _check_order(document, members["processors"])
+    _check_no_loop(document, members["receivers"].values(), members["exporters"].values())
     if data_type is None:
         return None
     return PipelinePlan(data_type, name, *(tuple(members[section].values()) for section in SECTIONS))
+
+
+def _check_no_loop(
+    document: Document, receivers: Iterable[ComponentPlan[Any]], exporters: Iterable[ComponentPlan[Any]]
+) -> None:
+    for receiver, exporter in product(receivers, exporters):
+        for own, target in product(receiver.settings.addresses(), exporter.settings.addresses()):
+            if reaches(target, own):
+                problem = (
+                    f"it sends to {own}, where the receiver {receiver.id} listens, so data would go round for ever"
+                )
+                document.complain(("exporters", exporter.id), f"{problem}; move one of them")
 
 
 def _check_order(document: Document, processors: dict[Place, ComponentPlan[Processor[Any]]]) -> None:

@@ -43,11 +43,13 @@ class HttpListener:
         self._authenticator = authenticator
         self._host = host_and_port(settings.endpoint)[0]
         self._routes = {settings.url_path(data_type): data_type for data_type in intake.consumers}
+        log.addFilter(_explain_other_protocols)
         self._server = HttpServer(self._handle, log)
 
     async def start(self) -> str:
         tls = self._settings.tls.context() if self._settings.tls else None
-        return await self._server.listen("OTLP/HTTP", self._settings.endpoint, "protocols.http.endpoint", tls)
+        key = "protocols.http.endpoint (in a bundled pipeline, CAPYBARA_OTLP_HTTP)"
+        return await self._server.listen("OTLP/HTTP", self._settings.endpoint, key, tls)
 
     async def close(self) -> None:
         await self._server.close()
@@ -117,6 +119,17 @@ class HttpListener:
         except (HttpProcessingError, web.RequestPayloadError):
             raise DecodeError("the request's body is not valid HTTP") from None
         return b"".join(chunks)
+
+
+def _explain_other_protocols(record: logging.LogRecord) -> bool:
+    """Rewords aiohttp's report of what it could not parse, which is most often gRPC."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.exc_info, record.args = None, ()
+        record.msg = (
+            "a sender did not speak HTTP/1.1 on the HTTP port. If it uses gRPC, give it the gRPC port, "
+            "or set its OTEL_EXPORTER_OTLP_PROTOCOL to http/protobuf"
+        )
+    return True
 
 
 def _response(

@@ -139,3 +139,6 @@ class OtlpSettings(Settings):
     """One that is named is on, even with nothing under it; one left out is off. Without this key, both are on."""
     max_in_flight_mib: PositiveInt = 32
     """While unanswered requests hold this much, others are asked to retry. One request always fits."""
+
+    def addresses(self) -> list[str]:
+        return [each.endpoint for each in (self.protocols.grpc, self.protocols.http) if each]

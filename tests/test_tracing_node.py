@@ -115,6 +115,12 @@ def test_without_a_collector_it_is_quiet_and_exits(node, hangs):
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
 
 
+def test_the_grpc_port_draws_a_warning(node, tmp_path):
+    with Capybara(tmp_path) as running:
+        done = node("-e", ONE_CALL, to=f"http://{running.grpc_endpoint}")
+    assert (done.returncode, done.stdout, done.stderr.count("name its HTTP port")) == (0, "1\n", 1)
+
+
 def test_replay(node):
     answers = {
         "text": returns("42"),

@@ -119,6 +119,12 @@ def test_without_the_extra_the_program_runs(project):
     assert "needs the `otel` extra" in done.stderr
 
 
+def test_the_grpc_port_draws_a_warning(python, tmp_path):
+    with Capybara(tmp_path) as running:
+        done = python("-c", ONE_CALL, to=f"http://{running.grpc_endpoint}")
+    assert (done.returncode, done.stdout, done.stderr.count("name its HTTP port")) == (0, "1\n", 1)
+
+
 def test_replay(python):
     price = {"amount": 2.5}
     answers = {

@@ -12,7 +12,9 @@ export interface Request {
   retries: number;
 }
 
-/** `status` is 0 where no answer came. */
+export const NOT_HTTP = -1;
+
+/** `status` is 0 where no answer came, or `NOT_HTTP`. */
 export interface Answer {
   status: number;
   text: string;
@@ -27,7 +29,7 @@ const post = ({ url, body, options }) => new Promise((resolve, reject) => {
     require('node:stream/consumers').text(response).then((text) => resolve({ status: response.statusCode, text }), reject);
   });
   request.on('timeout', () => request.destroy()).on('error', reject).end(body);
-}).catch(() => ({ status: 0, text: '' }));
+}).catch((error) => ({ status: /^HPE_/.test(error.code) ? ${NOT_HTTP} : 0, text: '' }));
 let line = Promise.resolve();
 port.on('message', (request) => {
   line = line.then(async () => {

@@ -2,7 +2,7 @@
 import type { Attributes } from '@opentelemetry/api';
 import { ProtobufTraceSerializer } from '@opentelemetry/otlp-transformer';
 import type { ReadableSpan, SpanProcessor } from '@opentelemetry/sdk-trace-base';
-import { Courier } from './courier.js';
+import { Courier, NOT_HTTP } from './courier.js';
 import type { Destination } from './destination.js';
 import { quietly, warn } from './guard.js';
 import { ofItems, schemaOf } from './schema.js';
@@ -94,12 +94,15 @@ export class Exporter implements SpanProcessor {
     this.delivered = new Promise((resolve) => {
       this.courier.send({ ...this.destination, body, retries: 5 }, ({ status }) => {
         this.pendingBytes -= body.length;
-        if (status >= 300 && !this.warned) {
-          this.warned = true;
-          warn(`the collector refused spans with HTTP ${status}`);
-        }
+        if (status === NOT_HTTP) this.warnOnce('the collector did not answer in HTTP: name its HTTP port, not its gRPC one');
+        if (status >= 300) this.warnOnce(`the collector refused spans with HTTP ${status}`);
         resolve();
       });
     });
+  }
+
+  private warnOnce(message: string): void {
+    if (!this.warned) warn(message);
+    this.warned = true;
   }
 }

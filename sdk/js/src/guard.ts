@@ -9,5 +9,6 @@ export function quietly<T>(work: () => T): T | undefined {
 
 /** For a mistake in setting up, which would otherwise leave the user wondering where the spans are. */
 export function warn(message: string): void {
-  process.emitWarning(`capybara: ${message}`);
+  // Not `emitWarning`: it waits for the next tick, and a program that is exiting has none.
+  quietly(() => process.emit('warning', Object.assign(new Error(`capybara: ${message}`), { name: 'Warning' })));
 }

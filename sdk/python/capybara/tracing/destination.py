@@ -3,7 +3,7 @@
 import logging
 import os
 import ssl
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
 from opentelemetry.util.re import parse_env_headers
@@ -11,6 +11,7 @@ from opentelemetry.util.re import parse_env_headers
 from . import replay
 
 _LOCAL = "http://127.0.0.1:4318/v1/traces"
+NOT_HTTP = -1
 
 
 def _setting(name: str) -> str:
@@ -51,14 +52,16 @@ class Destination:
         return connection
 
     def post(self, connection: HTTPConnection, body: bytes) -> int:
-        """The HTTP status, or 0 where no answer came."""
+        """The HTTP status, 0 where no answer came, or `NOT_HTTP`."""
         try:
             connection.request("POST", self._path, body, self._headers)
             with connection.getresponse() as response:
                 response.read(1 << 16)
                 return response.status
-        except (OSError, HTTPException):
+        except OSError:  # first, as hanging up is a BadStatusLine too
             return 0
+        except HTTPException as error:
+            return NOT_HTTP if isinstance(error, BadStatusLine) else 0
         finally:
             connection.close()
 

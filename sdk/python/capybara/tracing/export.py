@@ -16,7 +16,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from . import schemas
-from .destination import Destination
+from .destination import NOT_HTTP, Destination
 from .spans import ORIGIN
 
 _DELAY = 0.2
@@ -120,6 +120,8 @@ class Exporter(SpanProcessor):
                     break
                 time.sleep(pause)
                 status = self._destination.post(connection, body)
+        if status == NOT_HTTP:
+            return self._warn("the collector did not answer in HTTP: name its HTTP port, not its gRPC one")
         return self._warn(f"the collector refused spans with HTTP {status}") if status >= 300 else None
 
     def _warn(self, message: str) -> None:

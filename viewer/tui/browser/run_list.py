@@ -85,11 +85,12 @@ class RunList:
         complaint = ""
         while True:
             began = time.monotonic()
+            store_is_due = status.state != "starting"  # now, as the pipeline may become ready while this look fails
             try:
                 await self.catch_up()
                 complaint = ""
             except CapybaraError as error:
-                if status.state != "starting" and complaint != (complaint := str(error)):
+                if store_is_due and complaint != (complaint := str(error)):
                     self._owner.post_message(Report("warning", complaint))
             await asyncio.sleep(max(_POLL_SECONDS, min(_REST * (time.monotonic() - began), _LONGEST_REST)))
 

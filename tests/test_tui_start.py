@@ -1,0 +1,24 @@
+"""The interface and the pipeline beside it start at the same time."""
+
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.viewer.tui.browser.run_list import RunList
+from capybara_collector.viewer.tui.status import Report
+from tests.tui import browsing, in_a_loop
+from tests.upstream import until
+
+
+@in_a_loop
+async def test_a_look_from_before_the_store_was_made_draws_no_warning(tmp_path, monkeypatch):
+    async with browsing(tmp_path / "capybara.db", reports=[]) as user:
+        looks = []
+
+        async def overtaken(_):
+            looks.append(None)
+            if len(looks) == 1:
+                user.app.browser.tell(Report("ready"))
+                raise CapybaraError("there is no store")
+
+        monkeypatch.setattr(RunList, "catch_up", overtaken)
+        await until(lambda: len(looks) > 1)
+        await user.settle()
+        assert "there is no store" not in user.screen

@@ -137,7 +137,9 @@ def _app(commands: dict[str, Callable[..., Any]]) -> typer.Typer:
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
     app.callback(invoke_without_command=True, context_settings=settings)(root)
     for name, function in commands.items():
-        app.command(name, epilog="`capybara --help` lists the options that all commands share.")(function)
+        summary = (function.__doc__ or "").partition("\n")[0]  # Typer's own is cut off at the end of the line.
+        epilog = "`capybara --help` lists the options that all commands share."
+        app.command(name, short_help=summary, epilog=epilog)(function)
     return app
 
 

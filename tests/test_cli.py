@@ -48,6 +48,7 @@ def test_help_describes_every_command(tmp_path, args):
     done = cli(*args, cwd=tmp_path)
     assert done.returncode == 0
     assert [name for name in COMMANDS if not re.search(rf"^  {name} +\w", done.stdout, re.MULTILINE)] == []
+    assert "..." not in done.stdout.partition("Commands:")[2]
 
 
 @pytest.mark.parametrize("command", ["--help", "--version", "runs", "findings", "show latest"])

@@ -1,4 +1,4 @@
-"""Times, counts and money, as people read and type them."""
+"""Times, counts, money and fingerprints, as people read and type them."""
 
 import time
 from datetime import datetime
@@ -73,6 +73,10 @@ def cost(of: Priced) -> str:
 
 def price(call: Step) -> str:
     return dollars(call.cost.total) if call.cost else "unpriced"
+
+
+def short_fingerprint(fingerprint: str) -> str:
+    return fingerprint[:8]
 
 
 def plural(count: int, noun: str) -> str:

@@ -84,10 +84,6 @@ def failure(tree: RunTree, node: Node) -> str:
     return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")
 
 
-def short_fingerprint(fingerprint: str) -> str:
-    return fingerprint[:8]
-
-
 def run_facts(run: RunRow) -> list[str]:
     """A few lines: when and where it ran, what it did, and what that cost."""
     took = units.duration(run.end_ns - run.start_ns)

@@ -12,7 +12,7 @@ from ...store import mutes
 from ...store.findings import FindingFilter, FindingRow
 from ...store.mutes import Mute
 from ...store.reader import Reader, read_store
-from ...viewer import units, wording
+from ...viewer import units
 from ...viewer.text import safe
 from .. import render
 from ..options import JsonOption, store_location
@@ -108,7 +108,7 @@ def _list(store: Reader, json: bool) -> None:
 
 def _row(each: Mute, latest: FindingRow | None) -> list[Cell]:
     return [
-        wording.short_fingerprint(each.fingerprint),
+        units.short_fingerprint(each.fingerprint),
         _what(latest),
         (units.local_time(each.since_ns), "dim"),
         units.local_time(each.until_ns) if each.until_ns else "undone",

@@ -4,7 +4,7 @@ from functools import cache
 
 from ...store.findings import FindingFilter, FindingRow
 from ...store.reader import Reader
-from ...viewer import units, wording
+from ...viewer import units
 from ...viewer.text import safe
 from . import print_json_list, print_lines, remark
 from .json_documents import finding_document
@@ -43,7 +43,7 @@ def finding_table(store: Reader, found: list[FindingRow]) -> list[str]:
             short_id(each.run_key, each.run_own_id, each.trace),
             (units.local_time(each.time_ns), "dim"),
             safe(each.service),
-            (wording.short_fingerprint(each.fingerprint), "dim"),
+            (units.short_fingerprint(each.fingerprint), "dim"),
             (each.severity, each.severity),
             (safe(each.type), each.severity),
             safe(each.span_name or each.span),

@@ -2,7 +2,7 @@
 
 from ...store.problems import Problem
 from ...store.reader import Reader
-from ...viewer import units, wording
+from ...viewer import units
 from ...viewer.text import safe
 from . import print_json_list, print_lines, remark
 from .json_documents import problem_document
@@ -47,7 +47,7 @@ def _row(problem: Problem) -> list[Cell]:
     latest, version = problem.latest, safe(problem.first.version)
     style = "dim" if latest.muted else problem.severity
     return [
-        wording.short_fingerprint(latest.fingerprint),
+        units.short_fingerprint(latest.fingerprint),
         (problem.severity, style),
         (safe(latest.type), style),
         safe("/".join(filter(None, [latest.service, latest.tool]))),

@@ -15,3 +15,11 @@ class RetryableError(CapybaraError):
 
 class PermanentError(CapybaraError):
     """The batch was not taken, and never will be as it is."""
+
+
+def missing_extra(user: str, extra: str) -> str:
+    """uv is given both extras, because it removes one that it is not given."""
+    return (
+        f"{user} needs the {extra} extra. In a clone of capybara, run: "
+        f"uv tool install '.[kafka,postgres]' (or pip install '.[{extra}]')"
+    )

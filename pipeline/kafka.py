@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from .blocks import Block
+from .errors import missing_extra
 from .settings import Duration, Settings
 from .tls import ClientTls
 
@@ -133,7 +134,7 @@ class ClientSettings(Keys):
         if self.tls and (self.tls.server_name_override or self.tls.min_version != "1.2"):
             raise ValueError("librdkafka cannot honour tls.server_name_override or tls.min_version 1.3")
         if not find_spec("confluent_kafka"):
-            raise ValueError("Kafka's client is not installed. In a clone of capybara, run: pip install '.[kafka]'")
+            raise ValueError(missing_extra("Kafka", "kafka"))
         return self
 
     def client(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ _NO_PATH = r"(?i).*://|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostaddr|dbname|p
 _PLACE = ("host", "hostaddr", "port", "dbname", "service")
 _SHOWN = (*_PLACE, "user", "passfile", "sslmode", "sslcert", "sslkey", "sslrootcert")
 MALFORMED = (
-    "expected a URL such as postgresql://user@host:5432/database, or libpq's pairs such as host=db user=me. "
+    "expected a URL such as postgresql://host:5432/database, or libpq's pairs such as host=db user=me. "
     "In a URL's password, write @ as %40, / as %2F, & as %26 and % as %25"
 )
 

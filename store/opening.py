@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..pipeline.errors import CapybaraError
+from ..pipeline.errors import CapybaraError, missing_extra
 from ..pipeline.location import Location
 from .database import Database, StoreError
 from .sqlite import Sqlite
@@ -21,10 +21,7 @@ def open_database(location: Location, write: bool = False, patience: float | Non
     if isinstance(location, Path):
         return Sqlite(location, write, patience)
     if not find_spec("psycopg"):
-        raise CapybaraError(
-            "a store in PostgreSQL needs the postgres extra. In capybara's source folder, run: "
-            "uv tool install '.[postgres]' (or pip install '.[postgres]')"
-        )
+        raise CapybaraError(missing_extra("a store in PostgreSQL", "postgres"))
     from .postgres import Postgres
 
     return Postgres(location, write, patience)

@@ -214,7 +214,7 @@ async def test_a_run_that_is_pruned_while_open_gives_way_to_the_next(own_store):
 @in_a_loop
 async def test_the_empty_state_says_how_to_send_until_a_run_comes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    store = type(tmp_path)("capybara.db")
+    store = await fill(type(tmp_path)("capybara.db"))
     reports = [Report("lost", "the port is taken", "gRPC"), Report("listening", "127.0.0.1:1", "HTTP"), Report("ready")]
     async with browsing(store, SMALL, reports=reports) as user:
         while "starting" in user.screen:

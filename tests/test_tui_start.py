@@ -8,7 +8,7 @@ from tests.upstream import until
 
 
 @in_a_loop
-async def test_a_look_from_before_the_store_was_made_draws_no_warning(tmp_path, monkeypatch):
+async def test_looks_from_before_the_store_was_made_draw_no_warning(tmp_path, monkeypatch):
     async with browsing(tmp_path / "capybara.db", reports=[]) as user:
         looks = []
 

@@ -73,7 +73,8 @@ class RunList:
         with suppress(CapybaraError):  # `follow` says why
             listing = await self._lanes.listing.read(lambda reader: search.run(reader, None if first else _FIRST_RUNS))
         self._list(search, listing, first)
-        self._inspector.open(self._runs.selected, search)
+        if listing.keys:  # With none there may be no store yet.
+            self._inspector.open(self._runs.selected, search)
 
     def _list(self, search: Query, listing: Listing, keep: int | None) -> None:
         self._runs.take(search, listing, keep)

@@ -219,7 +219,7 @@ async def test_the_empty_state_says_how_to_send_until_a_run_comes(tmp_path, monk
     async with browsing(store, SMALL, reports=reports) as user:
         while "starting" in user.screen:
             await user.settle()
-        await user.press("w", "tab", "n")
+        await user.press("w", "tab", "n", "escape")  # A report that came before the first listing has a banner too.
         user.looks_like("empty-80")
         await fill(store, span("GET /health", trace="plain", parent=None))
         await user.catch_up()

@@ -68,8 +68,11 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def unless_configured():
-    """Points OpenAI's client at a scripted model in this process, if the environment names no other."""
-    if not (os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_KEY")):
+    """Points OpenAI's client at a scripted model in this process, unless OPENAI_BASE_URL names another.
+
+    A key alone is not enough: one that happens to be in the environment must not be spent on an example.
+    """
+    if not os.environ.get("OPENAI_BASE_URL"):
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{server.server_port}/v1"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from .options import Options, options, store_location
 from .pipelines.background import Background
 

@@ -13,8 +13,8 @@ import typer
 
 from ..pipeline import runtime
 from ..pipeline.errors import CapybaraError
-from ..pipeline.location import parse_location
-from ..pipeline.private import tighten_umask
+from ..pipeline.storage.location import parse_location
+from ..pipeline.storage.private import tighten_umask
 from .arguments import arrange, find_command
 from .options import Options
 
@@ -105,7 +105,7 @@ def main() -> None:
             _leave_closed_pipe()
         raise
     except (CapybaraError, OSError) as error:
-        from ..pipeline.logs import printable
+        from ..pipeline.telemetry.logs import printable
 
         print("capybara:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.userfiles import read_json
+from ..pipeline.storage.userfiles import read_json
 from ..store.findings import FindingRow
 from ..store.reader import Reader
 

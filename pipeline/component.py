@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from .batch import Batch, Consumer, DataType
 from .batching import Batching
-from .metrics import Meter
 from .model import Finding
 from .settings import Settings
-from .state import State
+from .storage.state import State
+from .telemetry.metrics import Meter
 from .view import View
 
 S = TypeVar("S", bound=Settings)

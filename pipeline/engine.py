@@ -15,9 +15,9 @@ from .batch import Consumer, DataType
 from .component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
 from .errors import CapybaraError, RetryableError
 from .flow import chain, from_processor, from_receiver
-from .metrics import Meter
 from .plan import ComponentPlan, PipelinePlan, Plan
-from .state import State
+from .storage.state import State
+from .telemetry.metrics import Meter
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -94,7 +94,7 @@ class Engine:
 
     async def _serve_metrics(self) -> None:
         if self.meter.served:
-            from .scraping import MetricsServer  # slow to import
+            from .telemetry.scraping import MetricsServer  # slow to import
 
             server = MetricsServer(self._telemetry, self.meter)
             self._servers.push_async_callback(server.stop)

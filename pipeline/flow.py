@@ -6,13 +6,13 @@ import traceback
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from . import baton
 from .batch import Batch, Consumer, DataType
 from .batching import count
 from .component import Exporter, Processor, Receiver
 from .errors import CapybaraError, PermanentError, RetryableError
-from .metrics import Counter
-from .traffic import items_counter, processor_counters
+from .storage import baton
+from .telemetry.metrics import Counter
+from .telemetry.traffic import items_counter, processor_counters
 
 log = logging.getLogger("capybara")
 

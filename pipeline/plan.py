@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 from .batch import DataType
 from .component import Component, Exporter, Extension, Processor, Receiver
 from .extension import Storage
-from .location import Location
 from .settings import Settings
-from .telemetry import Telemetry
+from .storage.location import Location
+from .telemetry.settings import Telemetry
 
 C = TypeVar("C", bound=Component[Any])
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
 from .durations import PATTERN, format_duration, parse_duration
-from .location import Location
+from .storage.location import Location
 
 _EXPECTED = "Expected a duration such as 200ms, 5s or 1h."
 _WRITTEN = {

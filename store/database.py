@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
-from ..pipeline.location import Location
 from ..pipeline.model import Body
+from ..pipeline.storage.location import Location
 
 Row = Sequence[Any]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from .opening import opened
 
 

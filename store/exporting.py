@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ..pipeline.batch import Batch, DataType
-from ..pipeline.committer import Committer
 from ..pipeline.component import Context, Exporter, Recalled
 from ..pipeline.errors import CapybaraError, RetryableError
-from ..pipeline.location import Location, resolved
 from ..pipeline.settings import Settings
+from ..pipeline.storage.committer import Committer
+from ..pipeline.storage.location import Location, resolved
 from ..pipeline.view import View
 from .database import Database, StoreError
 from .held import held

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from .clauses import limit_clause
 from .database import Database, StoreError
 from .opening import open_database

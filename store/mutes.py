@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from . import codec
 from .database import Database
 from .opening import opened

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..pipeline.errors import CapybaraError, missing_extra
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from .database import Database, StoreError
 from .sqlite import Sqlite
 

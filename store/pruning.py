@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from .database import StoreError
 from .opening import open_database
 from .retention import Pruner, Tally

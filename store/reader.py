@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..pipeline.errors import CapybaraError
-from ..pipeline.location import Location
+from ..pipeline.storage.location import Location
 from . import findings, ids, problems, search
 from .clauses import containing, holds, limit_clause
 from .content import StoredRun

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..pipeline.batch import Batch, DataType
-from ..pipeline.committer import Committer
 from ..pipeline.component import Context, Exporter, S
 from ..pipeline.errors import CapybaraError, RetryableError
+from ..pipeline.storage.committer import Committer
 from .private import PrivateStore
 from .writer import Delivery
 

@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..pipeline.location import Location
-from ..pipeline.state import state_dir_of
+from ..pipeline.storage.location import Location
+from ..pipeline.storage.state import state_dir_of
 
 
 def verdicts_folder(store: Location) -> Path:

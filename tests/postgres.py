@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from capybara_collector.pipeline.location import Dsn
+from capybara_collector.pipeline.storage.location import Dsn
 from tests.process import free_ports
 
 DATABASES = ("sqlite", "postgres")

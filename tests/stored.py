@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psycopg
 
-from capybara_collector.pipeline.location import Dsn, spelled
 from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.storage.location import Dsn, spelled
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.writer import Delivery, Writer
 from tests.harness import pass_through

@@ -15,8 +15,8 @@ import yaml
 
 from capybara_collector.cli.main import COMMANDS
 from capybara_collector.cli.passwords import without_password
-from capybara_collector.pipeline import logs
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType
+from capybara_collector.pipeline.telemetry import logs
 from tests import otlp, plugin
 from tests.process import CAPYBARA, ROOT, Capybara, cli, cli_json, free_ports
 from tests.test_webhook import receiving

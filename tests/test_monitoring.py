@@ -7,12 +7,12 @@ import logging
 import aiohttp
 import pytest
 
-from capybara_collector.pipeline import logs as own_log
 from capybara_collector.pipeline.config import ConfigError
 from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.metrics import MAX_SERIES, OVERFLOW, Meter
-from capybara_collector.pipeline.telemetry import Scrape, Telemetry
+from capybara_collector.pipeline.telemetry import logs as own_log
+from capybara_collector.pipeline.telemetry.metrics import MAX_SERIES, OVERFLOW, Meter
+from capybara_collector.pipeline.telemetry.settings import Scrape, Telemetry
 from tests.configured import ANY_PORT, QUICK_RETRY, checked, config, gauges, in_loop, running, with_metrics
 from tests.otlp import event, improvising_run, llm, logs, root, span, traces
 from tests.upstream import Answer, Upstream, until

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.location import Dsn
+from capybara_collector.pipeline.storage.location import Dsn
 from capybara_collector.store import opening
 from capybara_collector.store.costs import DIMENSIONS, Costs
 from capybara_collector.store.coverage import measure

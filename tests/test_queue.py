@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.queue import DurableQueue, Usage
+from capybara_collector.pipeline.sending.queue import DurableQueue, Usage
 
 from .disk import files_limited_to
 

@@ -11,7 +11,7 @@ from yarl import URL
 
 from capybara_collector.pipeline.config import ConfigError, to_yaml
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.outbound import proxy_for
+from capybara_collector.pipeline.network.outbound import proxy_for
 from capybara_collector.receivers import otlp as otlp_receiver
 from tests.configured import ANY_PORT, QUICK_RETRY, checked, config, in_loop, running
 from tests.otlp import root, traces

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
 from ...pipeline.batch import DataType
-from ...pipeline.listening import host_and_port
+from ...pipeline.network.listening import host_and_port
 from ...receivers.otlp import OtlpReceiver
 from ...receivers.otlp.settings import OtlpSettings
 from ..pipelines.borrowed import Inlet

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
-from ...pipeline.private import tighten_umask
+from ...pipeline.storage.location import Location
+from ...pipeline.storage.private import tighten_umask
 from ...store.earlier import keys_up_to, last_run_key
 from ..options import Options
 from ..passwords import without_password

@@ -9,7 +9,7 @@ import typer
 from ...debugger.cases import Case
 from ...debugger.golden import Divergence, Golden, check_run
 from ...pipeline.errors import CapybaraError
-from ...pipeline.userfiles import read_json
+from ...pipeline.storage.userfiles import read_json
 from ...store.ids import LATEST
 from ...viewer.text import safe
 from ...viewer.units import plural

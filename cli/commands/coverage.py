@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from ...pipeline.userfiles import config_home
+from ...pipeline.storage.userfiles import config_home
 from ...store.coverage import SAMPLE, Coverage, measure
 from ...viewer import units
 from ...viewer.text import safe

@@ -10,7 +10,7 @@ import typer
 
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.codec import decode_protobuf
-from ...pipeline.logs import log_to_stderr
+from ...pipeline.telemetry.logs import log_to_stderr
 from ...store.reader import RunFilter, read_store
 from .. import render
 from ..interface import browse, has_terminal

@@ -9,7 +9,7 @@ from ...debugger.cases import TESTS_FOLDER, case_files, case_of, short_name
 from ...debugger.golden import golden_of, indented
 from ...debugger.recording import record
 from ...pipeline.errors import CapybaraError
-from ...pipeline.private import write_files
+from ...pipeline.storage.private import write_files
 from ...store.reader import Reader, RunRow
 from ...viewer.text import safe
 from ...viewer.web import page

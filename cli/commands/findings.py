@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from ...analysis.catalogue import DESCRIPTIONS
 from ...debugger.gate import ANY, check_types
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
 from ...pipeline.model import Severity
+from ...pipeline.storage.location import Location
 from ...store.findings import FindingFilter
 from ...store.reader import Reader, read_store
 from .. import render

@@ -3,7 +3,7 @@
 import typer
 
 from ...pipeline.config import to_yaml
-from ...pipeline.logs import log_to_stderr
+from ...pipeline.telemetry.logs import log_to_stderr
 from ..options import ConfigOption, options
 from ..pipelines.configuration import load
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location, is_missing
+from ...pipeline.storage.location import Location, is_missing
 from ...receivers.files import capture_folder
 from ...store.opening import opened
 from ...store.pruning import prune_in_turns

@@ -15,7 +15,7 @@ from ...debugger.recording import Recording, record
 from ...debugger.replay.player import Edit, Mode
 from ...debugger.replay.report import Replay, cautions
 from ...pipeline.errors import CapybaraError
-from ...pipeline.userfiles import read_text
+from ...pipeline.storage.userfiles import read_text
 from ...store.reader import read_store
 from ...viewer.text import safe
 from ...viewer.units import plural

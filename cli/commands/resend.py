@@ -6,9 +6,9 @@ from urllib.parse import unquote
 
 import typer
 
-from ...pipeline.aside import Parcel, aside_folders, parcels, put_back
 from ...pipeline.errors import CapybaraError
-from ...pipeline.state import state_dir_of
+from ...pipeline.sending.aside import Parcel, aside_folders, parcels, put_back
+from ...pipeline.storage.state import state_dir_of
 from ...viewer import units
 from ...viewer.text import safe
 from .. import render

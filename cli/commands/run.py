@@ -5,7 +5,7 @@ import os
 
 import typer
 
-from ...pipeline.logs import log_as_configured, log_to_stderr
+from ...pipeline.telemetry.logs import log_as_configured, log_to_stderr
 from ..options import ConfigOption, options
 from ..pipelines.headless import on_signal, run_plan
 

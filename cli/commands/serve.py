@@ -8,8 +8,8 @@ import typer
 
 from ...pipeline import runtime
 from ...pipeline.errors import CapybaraError
-from ...pipeline.listening import host_and_port, is_loopback
-from ...pipeline.location import Location
+from ...pipeline.network.listening import host_and_port, is_loopback
+from ...pipeline.storage.location import Location
 from ...store.reader import read_store
 from ...viewer.web.server import WebServer
 from .. import render

@@ -2,7 +2,7 @@
 
 import typer
 
-from ...pipeline.logs import log_to_stderr
+from ...pipeline.telemetry.logs import log_to_stderr
 from ...viewer.units import plural
 from ..options import ConfigOption, options
 from ..pipelines.configuration import load

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.logs import log_to_stderr
+from ...pipeline.telemetry.logs import log_to_stderr
 from ..options import ConfigOption, options
 from ..pipelines.headless import on_signal, run_plan
 

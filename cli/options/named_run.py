@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import is_missing
+from ...pipeline.storage.location import is_missing
 from ...receivers.files import capture_folder
 from ...receivers.files.capture_folder import RUN_ID, Captured
 from ...store.ids import LATEST

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Self
 
-from ...pipeline.location import spelled
-from ...pipeline.logs import printable
+from ...pipeline.storage.location import spelled
+from ...pipeline.telemetry.logs import printable
 from ..options import Options
 
 _QUIET_SECONDS = 1.0

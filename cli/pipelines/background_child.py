@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import parse_location
-from ...pipeline.logs import LineFormat, RepeatLimit
 from ...pipeline.plan import ComponentPlan, Plan
-from ...pipeline.state import State
+from ...pipeline.storage.location import parse_location
+from ...pipeline.storage.state import State
+from ...pipeline.telemetry.logs import LineFormat, RepeatLimit
 from ...receivers.claude import ClaudeReceiver
 from ...receivers.otlp import Listener, OtlpReceiver
 from ...receivers.otlp.settings import ProtocolSettings

@@ -11,10 +11,10 @@ from ...pipeline.batch import Batch, DataType
 from ...pipeline.component import Context, Receiver
 from ...pipeline.engine import Engine
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location, resolved
 from ...pipeline.plan import ComponentPlan, PipelinePlan, Plan
 from ...pipeline.settings import Settings
-from ...pipeline.state import State
+from ...pipeline.storage.location import Location, resolved
+from ...pipeline.storage.state import State
 from ...store.earlier import keys_up_to, last_run_key
 from ..options import Options
 from .configuration import load

@@ -10,8 +10,8 @@ from ... import configs
 from ...pipeline.config import Config, ConfigError, Document, check, read
 from ...pipeline.config.document import suggest
 from ...pipeline.config.planning import component_type
-from ...pipeline.location import Location, spelled
 from ...pipeline.plan import Plan
+from ...pipeline.storage.location import Location, spelled
 from ..options import Options, default_store
 
 log = logging.getLogger("capybara.config")

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...analysis.catalogue import DESCRIPTIONS
 from ...analysis.scoring import Labels, Score, check_types, read_labels, score
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location, is_missing
+from ...pipeline.storage.location import Location, is_missing
 from ...receivers.files.outbox import Outbox
 from ...receivers.files.reading import FileReader, UnknownFormatError
 from ...store.reader import RunFilter, read_store

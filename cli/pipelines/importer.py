@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from ...pipeline.batch import DataType
 from ...pipeline.errors import CapybaraError
-from ...pipeline.logs import printable
+from ...pipeline.telemetry.logs import printable
 from ...receivers.files.claims import Claims
 from ...receivers.files.finding import Pattern, is_own
 from ...receivers.files.outbox import Outbox

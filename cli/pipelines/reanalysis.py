@@ -20,10 +20,10 @@ from ...analysis.run import Run
 from ...analysis.signals import Lens
 from ...pipeline.component import Censor, Context
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
 from ...pipeline.model import Finding
 from ...pipeline.plan import PipelinePlan, Plan
-from ...pipeline.state import State
+from ...pipeline.storage.location import Location
+from ...pipeline.storage.state import State
 from ...processors.detect.lessons import LessonFile
 from ...processors.detect.settings import DetectSettings
 from ...processors.detect.verdict import Verdict, revise

@@ -7,7 +7,7 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 from ...store.findings import FindingFilter
 from ...store.live import LiveStore
 from ...viewer.text import safe

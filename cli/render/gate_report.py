@@ -7,7 +7,7 @@ from pathlib import Path
 from ...debugger.baseline import Baseline
 from ...debugger.gate import Gate, GateResult
 from ...pipeline.errors import CapybaraError
-from ...pipeline.private import write_whole
+from ...pipeline.storage.private import write_whole
 from ...store.findings import FindingRow
 from ...store.reader import Reader
 from ...viewer.text import safe

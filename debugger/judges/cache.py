@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 from ...store.verdicts import verdicts_folder
 from .client import Endpoint
 from .prompt import Messages, Verdict

@@ -11,7 +11,7 @@ import msgspec
 from yarl import URL
 
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.outbound import proxy_for, retry_after
+from ...pipeline.network.outbound import proxy_for, retry_after
 from .prompt import Messages
 
 _TIMEOUT_SECONDS = 120

@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from ...pipeline.errors import CapybaraError, PermanentError
-from ...pipeline.location import Location
 from ...pipeline.model import Finding
+from ...pipeline.storage.location import Location
 from ...store.reader import RunRow, read_store
 from ..judge_questions import Case, Judge
 from .cache import Cache

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...pipeline.location import Location
 from ...pipeline.model import Finding
+from ...pipeline.storage.location import Location
 from ...store.findings import FindingFilter
 from ...store.opening import opened
 from ...store.reader import read_store

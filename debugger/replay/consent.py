@@ -3,7 +3,7 @@
 import shlex
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.logs import printable
+from ...pipeline.telemetry.logs import printable
 from ..recording import Recording
 
 WARNING = "Anyone who can send a trace can put a command in it."

@@ -11,7 +11,7 @@ from yarl import URL
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.jsontext import dumps, structure
-from ...pipeline.outbound import proxy_for
+from ...pipeline.network.outbound import proxy_for
 from ..recording import Failure, Part
 from .anthropic_messages import AnthropicMessages
 from .api import Api, Json

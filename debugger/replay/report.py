@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from ...analysis.secrets.scanner import MASK
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 from ..recording import Recording
 from .player import Mode, Player, Stop
 from .providers import live_hosts

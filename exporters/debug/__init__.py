@@ -11,10 +11,10 @@ from pydantic import BeforeValidator, NonNegativeInt
 from ...pipeline import jsontext
 from ...pipeline.batch import LEVELS, Batch, DataType
 from ...pipeline.codec import encode_json
-from ...pipeline.committer import Committer
 from ...pipeline.component import Exporter
-from ...pipeline.logs import printable
 from ...pipeline.settings import Settings
+from ...pipeline.storage.committer import Committer
+from ...pipeline.telemetry.logs import printable
 from ...pipeline.values import to_dict, to_python
 
 

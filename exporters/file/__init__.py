@@ -8,12 +8,12 @@ from ...pipeline.batch import REQUEST_TYPES, Batch
 from ...pipeline.batching import capped
 from ...pipeline.blocks import Block
 from ...pipeline.codec import compress, encode_json
-from ...pipeline.committer import Committer
 from ...pipeline.component import Exporter
 from ...pipeline.errors import CapybaraError
 from ...pipeline.flow import all_answered
 from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
+from ...pipeline.storage.committer import Committer
 from .records import RecordFile
 from .rotation import RotatingFile, Rotation
 

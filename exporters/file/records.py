@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...pipeline import jsontext
 from ...pipeline.errors import CapybaraError, RetryableError
+from ...pipeline.storage.private import sync
 
 _LENGTH_BYTES = 4
 _LINE_START = b'{"resource'
@@ -81,10 +82,8 @@ class RecordFile:
                     self._cut_torn_frame(data, self._frame_start)
                 else:
                     self._cut_torn_line(data)
-        folder = os.open(self._path.parent, os.O_RDONLY)
         with suppress(OSError):  # not every file system can sync a folder
-            os.fsync(folder)
-        os.close(folder)
+            sync(self._path.parent)
 
     def _cut_torn_line(self, data: mmap.mmap) -> None:
         if b"\0" in data[:_LENGTH_BYTES]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.private import write_whole
+from ...pipeline.storage.private import write_whole
 from ...store import browsing
 from ...store.reader import Reader, read_store
 from ...viewer.web import page

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...pipeline.batch import DataType
-from ...pipeline.headers import revealed
-from ...pipeline.sending import OversizedError, QueuedExporter
+from ...pipeline.network.headers import revealed
+from ...pipeline.sending.exporter import OversizedError, QueuedExporter
 from .messages import messages
 from .settings import KafkaExporterSettings
 

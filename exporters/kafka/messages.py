@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...pipeline.batch import REQUEST_TYPES, Batch, DataType
 from ...pipeline.batching import halves
 from ...pipeline.codec import encode_json
-from ...pipeline.kafka import Encoding
+from ...pipeline.network.kafka import Encoding
 from ...pipeline.partition import items, partition
 
 ANY_PARTITION = -1

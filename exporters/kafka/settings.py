@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ...pipeline.batch import DataType
-from ...pipeline.headers import Headers
-from ...pipeline.kafka import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
-from ...pipeline.sending_settings import MIB, PositiveDuration, QueuedSettings, RetryOnFailure, SendingQueue
+from ...pipeline.network.headers import Headers
+from ...pipeline.network.kafka import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
+from ...pipeline.sending.settings import MIB, PositiveDuration, QueuedSettings, RetryOnFailure, SendingQueue
 from ...pipeline.settings import Duration, Settings
 
 _NO_METADATA = "a request's metadata is not kept"
@@ -90,6 +90,7 @@ class _Prompt(RetryOnFailure):
 
 
 class KafkaExporterSettings(QueuedSettings, ClientSettings):
+    extra = "kafka"
     unsupported: ClassVar = {
         "topic_from_attribute": "use an exporter and a filter for each topic",
         "include_metadata_keys": _NO_METADATA,

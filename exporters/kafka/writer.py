@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.kafka import Trouble
-from ...pipeline.sending import MisdirectedError, OversizedError
+from ...pipeline.network.kafka import Trouble
+from ...pipeline.sending.exporter import MisdirectedError, OversizedError
 from .messages import Message
 from .settings import KafkaExporterSettings
 

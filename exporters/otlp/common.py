@@ -9,11 +9,11 @@ from ...pipeline.codec.service import SERVICES
 from ...pipeline.component import Context
 from ...pipeline.errors import RetryableError
 from ...pipeline.extension import Auth, authenticator_of
-from ...pipeline.headers import Headers, revealed
-from ...pipeline.sending import MisdirectedError, QueuedExporter
-from ...pipeline.sending_settings import QueuedSettings
-from ...pipeline.tls import ClientTls
-from ...pipeline.traffic import items_counter
+from ...pipeline.network.headers import Headers, revealed
+from ...pipeline.network.tls import ClientTls
+from ...pipeline.sending.exporter import MisdirectedError, QueuedExporter
+from ...pipeline.sending.settings import QueuedSettings
+from ...pipeline.telemetry.traffic import items_counter
 
 MAX_RESPONSE_BYTES = 4 * 2**20
 USER_AGENT = "capybara-collector"

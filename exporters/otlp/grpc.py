@@ -14,8 +14,8 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 from ...pipeline.batch import DataType
 from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.listening import address_of, host_and_port
-from ...pipeline.sending import MisdirectedError, OversizedError
+from ...pipeline.network.listening import address_of, host_and_port
+from ...pipeline.sending.exporter import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration, Settings
 from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
 

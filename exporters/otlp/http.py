@@ -13,9 +13,9 @@ from ...pipeline.batch import REQUEST_TYPES, DataType
 from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.listening import address_of
-from ...pipeline.outbound import proxy_for, retry_after
-from ...pipeline.sending import MisdirectedError, OversizedError
+from ...pipeline.network.listening import address_of
+from ...pipeline.network.outbound import proxy_for, retry_after
+from ...pipeline.sending.exporter import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration
 from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
 

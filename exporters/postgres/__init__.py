@@ -2,7 +2,7 @@
 
 from pydantic import SecretStr, field_validator
 
-from ...pipeline.location import Dsn
+from ...pipeline.storage.location import Dsn
 from ...store.exporting import StoreExporter, StoreSettings
 
 

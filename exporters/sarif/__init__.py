@@ -5,8 +5,8 @@ from pathlib import Path
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.paths import UserPath
-from ...pipeline.private import write_whole
 from ...pipeline.settings import Settings
+from ...pipeline.storage.private import write_whole
 from ...store.reader import read_store
 from ...store.rendering import RenderingExporter
 from ...store.sarif import Repository, sarif_log

@@ -6,8 +6,8 @@ from typing import Self
 from pydantic import PositiveInt, field_validator, model_validator
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import names_a_server
 from ...pipeline.paths import UserPath
+from ...pipeline.storage.location import names_a_server
 from ...store.database import Database
 from ...store.exporting import StoreExporter, StoreSettings
 

@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.errors import CapybaraError, PermanentError
 from ...pipeline.model import Finding
-from ...pipeline.sending import MisdirectedError, QueuedExporter
+from ...pipeline.sending.exporter import MisdirectedError, QueuedExporter
 from ...store.findings import SEVERITIES
 from ...store.problems import Sighting
 from ...store.reader import read_store

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, get_args
 
-from ...pipeline.committer import Committer
-from ...pipeline.disk import Disk
 from ...pipeline.errors import RetryableError
+from ...pipeline.storage.committer import Committer
+from ...pipeline.storage.disk import Disk
 
 Page = Literal[
     "told",  # by fingerprint: when

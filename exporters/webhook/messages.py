@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ...pipeline.location import Location
-from ...pipeline.logs import printable
 from ...pipeline.model import Finding
+from ...pipeline.storage.location import Location
+from ...pipeline.telemetry.logs import printable
 from ...store.problems import Sighting
 
 Document = dict[str, Any]

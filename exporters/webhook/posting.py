@@ -7,9 +7,9 @@ import aiohttp
 from yarl import URL
 
 from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.headers import revealed
-from ...pipeline.outbound import proxy_for, retry_after
-from ...pipeline.sending import MisdirectedError
+from ...pipeline.network.headers import revealed
+from ...pipeline.network.outbound import proxy_for, retry_after
+from ...pipeline.sending.exporter import MisdirectedError
 from .settings import WebhookSettings
 
 _REFUSED_FOR_GOOD = {400, 413, 422}  # the message is at fault, so others may still get through

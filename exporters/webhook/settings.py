@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field, PositiveInt, SecretStr, field_validator
 from yarl import URL
 
-from ...pipeline.headers import Headers
 from ...pipeline.model import Severity
-from ...pipeline.sending_settings import PositiveDuration, QueuedSettings, SendingQueue
-from ...pipeline.tls import ClientTls
+from ...pipeline.network.headers import Headers
+from ...pipeline.network.tls import ClientTls
+from ...pipeline.sending.settings import PositiveDuration, QueuedSettings, SendingQueue
 
 
 class _InOrder(SendingQueue):

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from ...pipeline.errors import RetryableError
 from ...pipeline.extension import Authenticator
-from ...pipeline.headers import HeaderName, header_value
+from ...pipeline.network.headers import HeaderName, header_value
 from ...pipeline.paths import UserPath
 from ...pipeline.settings import Settings
 

@@ -12,7 +12,7 @@ from ...pipeline.errors import CapybaraError
 from ...pipeline.extension import Storage
 from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
-from ...pipeline.state import State
+from ...pipeline.storage.state import State
 from .compaction import Compaction, compact
 
 

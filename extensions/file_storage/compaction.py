@@ -1,6 +1,5 @@
 """Gives back to the file system the room that a queue no longer needs."""
 
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from pydantic import NonNegativeInt
 
 from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
+from ...pipeline.storage.private import sync
 
 _DATA = "data.mdb"
 _SCRATCH = "capybara-compacting-"
@@ -54,14 +54,6 @@ def compact(folder: Path, settings: Compaction) -> None:
         if settings.on_start or copy.stat().st_size <= settings.rebound_trigger_threshold_mib * 2**20:
             copy.chmod(0o600)
             ready = Path(shutil.move(copy, beside))
-            _sync(ready)
+            sync(ready)
             ready.replace(data)
-            _sync(folder)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+            sync(folder)

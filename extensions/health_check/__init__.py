@@ -7,10 +7,10 @@ from typing import Literal
 from aiohttp import web
 
 from ...pipeline.component import Context, Extension
-from ...pipeline.headers import Headers, revealed
-from ...pipeline.listening import Endpoint, HttpServer, UrlPath
+from ...pipeline.network.headers import Headers, revealed
+from ...pipeline.network.listening import Endpoint, HttpServer, UrlPath
+from ...pipeline.network.tls import ServerTls
 from ...pipeline.settings import Settings
-from ...pipeline.tls import ServerTls
 
 
 class ResponseBody(Settings):

@@ -5,7 +5,7 @@ from typing import Any
 from ..discovery import Group
 from ..paths import UserPath
 from ..settings import Settings
-from ..telemetry import Telemetry
+from ..telemetry.settings import Telemetry
 
 SECTIONS: tuple[Group, ...] = ("receivers", "processors", "exporters")
 GROUPS: tuple[Group, ...] = (*SECTIONS, "extensions")

@@ -10,11 +10,11 @@ from typing import Any
 from ..batch import DataType
 from ..component import Component, Processor
 from ..discovery import Group, installed
-from ..listening import reaches
-from ..location import Location
+from ..network.listening import reaches
 from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
-from ..state import state_dir_of
+from ..storage.location import Location
+from ..storage.state import state_dir_of
 from .document import Document, Place, suggest
 from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
 from .references import enabled_extensions

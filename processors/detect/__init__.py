@@ -15,11 +15,11 @@ from ...analysis.panel import Panel
 from ...analysis.run import Run
 from ...analysis.signals import Lens
 from ...pipeline.batch import Batch, DataType
-from ...pipeline.committer import Committer
 from ...pipeline.component import Processor
 from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.lease import Lease, Ticket
 from ...pipeline.model import Finding, Step
+from ...pipeline.storage.committer import Committer
 from .handover import Handover
 from .ledger import FullError, Ledger, Replayable, encode
 from .lessons import LessonFile

@@ -9,8 +9,8 @@ from ...analysis.extraction import Extraction
 from ...analysis.shapes.breaches import ShapeDetector
 from ...pipeline.component import Exporter, Recalled
 from ...pipeline.discovery import installed
-from ...pipeline.metrics import Meter
 from ...pipeline.model import Step
+from ...pipeline.telemetry.metrics import Meter
 from .ledger import Record
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...pipeline.disk import Disk, bytes_used
 from ...pipeline.errors import RetryableError
 from ...pipeline.model import Step
+from ...pipeline.storage.disk import Disk, bytes_used
 from .tally import Counted
 from .verdict import Verdict
 

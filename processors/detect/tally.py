@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...analysis.run import Run
-from ...pipeline.metrics import Counter, Meter
 from ...pipeline.model import Finding
+from ...pipeline.telemetry.metrics import Counter, Meter
 
 # Amounts by measure and then by label values: model and service, or for a finding its id alone.
 Counted = dict[str, dict[tuple[str, ...], float]]

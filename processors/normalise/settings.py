@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.userfiles import config_home, read_toml
+from ...pipeline.storage.userfiles import config_home, read_toml
 from .rules import Content, Fields, KindRule, Mapping
 
 _TABLES: dict[str, type[BaseModel]] = {

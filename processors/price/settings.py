@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.settings import Settings
-from ...pipeline.userfiles import config_home, read_json
+from ...pipeline.storage.userfiles import config_home, read_json
 from .rates import Rates
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]

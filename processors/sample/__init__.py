@@ -7,10 +7,10 @@ from functools import partial
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from ...pipeline.batch import Batch, DataType
-from ...pipeline.committer import Committer
 from ...pipeline.component import Processor
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.partition import items, partition, select
+from ...pipeline.storage.committer import Committer
 from .hold import RUNS_AT_ONCE, Arrival, Hold, Piece
 from .leased import Leased
 from .parcels import pack, unpack

@@ -14,7 +14,7 @@ import msgspec
 import zstandard
 
 from ...analysis.run import Run
-from ...pipeline.disk import Disk, bytes_used
+from ...pipeline.storage.disk import Disk, bytes_used
 from .parcels import views_in
 from .settings import SampleSettings
 

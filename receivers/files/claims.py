@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from xxhash import xxh3_64_intdigest
 
-from ...pipeline.state import State
+from ...pipeline.storage.state import State
 
 log = logging.getLogger("capybara")
 

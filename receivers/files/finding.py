@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 
 _WILDCARD = re.compile(r"[*?[]")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.disk import Disk
+from ...pipeline.storage.disk import Disk
 from .records import Cursor
 
 _SAMPLE = 1024

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...pipeline.batch import Batch
-from ...pipeline.state import State
+from ...pipeline.storage.state import State
 from .claims import Claims
 from .offsets import Place, fingerprint, key_of
 from .outbox import Outbox

@@ -13,7 +13,7 @@ from ...pipeline.batch import Batch, DataType
 from ...pipeline.codec import Damage
 from ...pipeline.component import Receiver
 from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.traffic import items_counter
+from ...pipeline.telemetry.traffic import items_counter
 from .decoding import requests
 from .settings import KafkaReceiverSettings
 from .share import Message, Share

@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from ...pipeline.batch import DataType, Request
 from ...pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf
 from ...pipeline.codec.parts import PART_BYTES, split
-from ...pipeline.kafka import Encoding
+from ...pipeline.network.kafka import Encoding
 
 _RESOURCES = b"\n"  # the tag of a request's only field
 

@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.kafka import Trouble
+from ...pipeline.network.kafka import Trouble
 from .lookout import PATIENCE, Lookout
 from .settings import KafkaReceiverSettings
 from .share import Commit, Key, Message, Share, with_followers

@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...pipeline.batch import DataType
-from ...pipeline.kafka import ClientSettings, Encoding, Keys, Topics, Wait, milliseconds
-from ...pipeline.sending_settings import MIB, PositiveDuration, RetryOnFailure
+from ...pipeline.network.kafka import ClientSettings, Encoding, Keys, Topics, Wait, milliseconds
+from ...pipeline.sending.settings import MIB, PositiveDuration, RetryOnFailure
 from ...pipeline.settings import Duration, Settings
 
 _NO_HEADERS = "headers are not copied into the data"
@@ -79,6 +79,7 @@ class HeaderExtraction(Keys):
 
 
 class KafkaReceiverSettings(ClientSettings):
+    extra = "kafka"
     unsupported: ClassVar = {
         "profiles": "only traces, logs and metrics are",
         "partition_processing": "partitions are read together, so that log events meet their spans",

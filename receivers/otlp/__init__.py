@@ -4,7 +4,7 @@ from typing import Protocol
 
 from ...pipeline.component import Context, Receiver
 from ...pipeline.extension import authenticator_of
-from ...pipeline.listening import host_and_port, is_loopback
+from ...pipeline.network.listening import host_and_port, is_loopback
 from .intake import Intake
 from .settings import MIB, OtlpSettings, ProtocolSettings
 

@@ -14,8 +14,8 @@ from ...pipeline.batch import DataType
 from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
-from ...pipeline.listening import address_of, explaining_bind_errors, host_and_port
-from ...pipeline.tls import Reloading, ServerTls
+from ...pipeline.network.listening import address_of, explaining_bind_errors, host_and_port
+from ...pipeline.network.tls import Reloading, ServerTls
 from .intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
 from .settings import MIB, UPLOAD_SECONDS, GrpcSettings
 

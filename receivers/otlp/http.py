@@ -15,8 +15,8 @@ from ...pipeline.batch import DataType
 from ...pipeline.codec import JSON, PROTOBUF, DecodeError, TooLargeError, UnsupportedError, decompress, encode_json
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
-from ...pipeline.headers import revealed
-from ...pipeline.listening import HttpServer, host_and_port
+from ...pipeline.network.headers import revealed
+from ...pipeline.network.listening import HttpServer, host_and_port
 from .browsers import cors_headers, objection
 from .intake import Admission, ForbiddenError, Intake, UnauthenticatedError, authenticate, retry_delay
 from .settings import HttpSettings

@@ -15,7 +15,7 @@ from ...pipeline.codec.service import SERVICES
 from ...pipeline.component import Context
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
-from ...pipeline.traffic import items_counter
+from ...pipeline.telemetry.traffic import items_counter
 from .pooling import Pooling
 
 SOURCE = "otlp"

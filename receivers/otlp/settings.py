@@ -7,10 +7,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model
 from ...pipeline.batch import DataType
 from ...pipeline.blocks import Block
 from ...pipeline.extension import Auth
-from ...pipeline.headers import HeaderName, Headers
-from ...pipeline.listening import Endpoint, UrlPath
+from ...pipeline.network.headers import HeaderName, Headers
+from ...pipeline.network.listening import Endpoint, UrlPath
+from ...pipeline.network.tls import ServerTls
 from ...pipeline.settings import Duration, Settings
-from ...pipeline.tls import ServerTls
 
 MIB = 2**20
 UPLOAD_SECONDS = 60.0

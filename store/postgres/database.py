@@ -11,7 +11,7 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from ...pipeline.location import Dsn
+from ...pipeline.storage.location import Dsn
 from ..codec import text
 from ..database import AbandonedError, Database, Row, StoreError, update_from
 from .bodies import PostgresBodies

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from xxhash import xxh32_intdigest
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import MALFORMED, Dsn
+from ...pipeline.storage.location import MALFORMED, Dsn
 from ..database import StoreError
 from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 

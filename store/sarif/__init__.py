@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from ...analysis.catalogue import DESCRIPTIONS
-from ...pipeline.logs import printable
+from ...pipeline.telemetry.logs import printable
 from ..findings import SEVERITIES, FindingRow
 from ..reader import Reader
 from .places import Place

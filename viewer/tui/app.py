@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from textual.app import App
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 from .actions import BINDINGS
 from .browser.screen import Browser
 from .palette import Commands

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 from ...store.live import LiveReader, LiveStore
 
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from rich.style import Style
 from textual.theme import Theme
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.userfiles import config_home, read_toml
+from ...pipeline.storage.userfiles import config_home, read_toml
 
 
 class Colours(NamedTuple):

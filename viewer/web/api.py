@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.location import Location
+from ...pipeline.storage.location import Location
 from ...store import browsing
 from ...store.content import StoredRun
 from ...store.database import Database

@@ -11,8 +11,8 @@ import msgspec
 from aiohttp import web
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.listening import HttpServer, host_and_port
-from ...pipeline.location import Location
+from ...pipeline.network.listening import HttpServer, host_and_port
+from ...pipeline.storage.location import Location
 from . import page
 from .api import OpenRuns, RequestError, list_runs
 

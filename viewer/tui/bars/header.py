@@ -5,7 +5,7 @@ from pathlib import Path
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ....pipeline.location import Location
+from ....pipeline.storage.location import Location
 from ...text import safe
 from ..ink import Part, fitted, strip
 from ..status import Status

@@ -14,8 +14,8 @@ from ....debugger.replay.consent import WARNING, to_confirm
 from ....debugger.replay.player import Edit, Mode
 from ....debugger.replay.report import Replay, cautions
 from ....pipeline.errors import CapybaraError
-from ....pipeline.logs import printable
-from ....pipeline.private import write_files
+from ....pipeline.storage.private import write_files
+from ....pipeline.telemetry.logs import printable
 from ....store.live import LiveReader
 from ...text import safe
 from ...units import plural

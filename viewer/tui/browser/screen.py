@@ -8,7 +8,7 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.widget import Widget
 
-from ....pipeline.location import Location
+from ....pipeline.storage.location import Location
 from ..actions import EVERY_ACTION
 from ..bars.banner import Banner
 from ..bars.footer import Footer

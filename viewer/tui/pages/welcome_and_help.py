@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ....pipeline.location import Location
+from ....pipeline.storage.location import Location
 from ... import units
 from ...text import safe
 from ..actions import ACTIONS

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from .....pipeline.errors import CapybaraError
-from .....pipeline.userfiles import read_json
+from .....pipeline.storage.userfiles import read_json
 from ...birth import birth_time
 
 _HEAD_LINES = 200

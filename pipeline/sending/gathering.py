@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from .batch import DataType
-from .batching import Batching
+from ..batch import DataType
+from ..batching import Batching
 from .queue import DurableQueue, Entry
 
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from .listening import Endpoint, address_of
-from .settings import Duration, Settings
+from ..network.listening import Endpoint, address_of
+from ..settings import Duration, Settings
 
 
 class Sampling(Settings):

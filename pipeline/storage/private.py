@@ -1,4 +1,4 @@
-"""Our files are readable by their owner only."""
+"""Writes our files, which only their owner may read."""
 
 import os
 import tempfile
@@ -6,13 +6,22 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from .errors import CapybaraError
+from ..errors import CapybaraError
 
 
 @cache
 def tighten_umask() -> int:
     """Returns the user's own, for the programs that we run on their behalf."""
     return os.umask(0o077)
+
+
+def sync(path: Path) -> None:
+    """Put a file on disk, or a folder's list of names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_whole(path: Path, content: bytes) -> None:

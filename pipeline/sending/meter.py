@@ -1,11 +1,11 @@
 """What a sending queue reports: what left it, and how full it is."""
 
-from .batch import DataType
-from .batching import count_wire
-from .metrics import Meter
+from ..batch import DataType
+from ..batching import count_wire
+from ..telemetry.metrics import Meter
+from ..telemetry.traffic import items_counter
 from .queue import DurableQueue, Usage
-from .sending_settings import MIB, SendingQueue
-from .traffic import items_counter
+from .settings import MIB, SendingQueue
 
 
 class QueueMeter:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from .blocks import Block
-from .errors import missing_extra
-from .settings import Duration, Settings
+from ..blocks import Block
+from ..errors import missing_extra
+from ..settings import Duration, Settings
 from .tls import ClientTls
 
 if TYPE_CHECKING:
@@ -106,6 +106,8 @@ class Metadata(Settings):
 
 
 class ClientSettings(Keys):
+    extra: ClassVar[str]  # that brings the client
+
     brokers: Brokers = ("localhost:9092",)
     """As `host:port`. One string may hold several, with commas between."""
     client_id: str = "otel-collector"
@@ -134,7 +136,7 @@ class ClientSettings(Keys):
         if self.tls and (self.tls.server_name_override or self.tls.min_version != "1.2"):
             raise ValueError("librdkafka cannot honour tls.server_name_override or tls.min_version 1.3")
         if not find_spec("confluent_kafka"):
-            raise ValueError(missing_extra("Kafka", "kafka"))
+            raise ValueError(missing_extra("Kafka", self.extra))
         return self
 
     def client(self) -> dict[str, Any]:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
-from .errors import CapybaraError
+from ..errors import CapybaraError
 
 if TYPE_CHECKING:
-    from .telemetry import Telemetry
+    from .settings import Telemetry
 
 REPEAT_SECONDS = 10.0
 BURST = 10

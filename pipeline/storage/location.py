@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from .errors import CapybaraError
+from ..errors import CapybaraError
 
 # Stricter than libpq, which takes the end of a password that has a bare @ or / for a host or port, and quotes it.
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d*)?"

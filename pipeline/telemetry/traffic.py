@@ -1,6 +1,6 @@
 """Counts what passes between components, under the Collector's names."""
 
-from .batch import DataType
+from ..batch import DataType
 from .metrics import Counter, Meter
 
 ITEMS = {DataType.TRACES: "spans", DataType.LOGS: "log_records", DataType.METRICS: "metric_points"}

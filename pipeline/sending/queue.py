@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import zstandard
 
+from ..errors import RetryableError
+from ..storage.committer import Committer
+from ..storage.disk import Disk, bytes_used
 from .aside import Shelf, discard
-from .committer import Committer
-from .disk import Disk, bytes_used
-from .errors import RetryableError
 
 _HEADER = struct.Struct(">QQ")  # items, and bytes before compression
 _MAX_TAKEN = 1000

@@ -7,17 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from .batch import Batch, DataType
-from .batching import Batching, capped, count_wire, halves
-from .component import Context, Exporter
-from .errors import PermanentError, RetryableError
-from .extension import Storage
+from ..batch import Batch, DataType
+from ..batching import Batching, capped, count_wire, halves
+from ..component import Context, Exporter
+from ..errors import PermanentError, RetryableError
+from ..extension import Storage
+from ..lease import Pins
+from ..telemetry.traffic import ITEMS
 from .gathering import Gatherer
-from .lease import Pins
+from .meter import QueueMeter
 from .queue import DurableQueue, QueueFullError, Usage
-from .queue_meter import QueueMeter
-from .sending_settings import MIB, QueuedSettings
-from .traffic import ITEMS
+from .settings import MIB, QueuedSettings
 
 S = TypeVar("S", bound=QueuedSettings)
 

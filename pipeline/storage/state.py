@@ -13,7 +13,7 @@ from typing import IO
 from urllib.parse import quote
 from zlib import crc32
 
-from .errors import CapybaraError
+from ..errors import CapybaraError
 from .location import Location
 
 _KEY_BYTES = 32

@@ -10,9 +10,9 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, model_validator
 
-from .errors import CapybaraError
-from .paths import UserPath
-from .settings import Duration, Settings
+from ..errors import CapybaraError
+from ..paths import UserPath
+from ..settings import Duration, Settings
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 from yarl import URL
 
-from .errors import CapybaraError
+from ..errors import CapybaraError
 from .listening import is_loopback
 
 

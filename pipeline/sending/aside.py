@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..storage.private import sync
+
 _ASIDE = ".aside"
 _RESEND = ".resend-"
 _BLOCK = 4096
@@ -45,7 +47,7 @@ def put_back(folder: Path) -> list[Parcel]:
     """Hand one of `aside_folders` back to its queue, and return what it held."""
     held = parcels(folder)
     folder.rename(folder.with_suffix(f"{_RESEND}{time.time_ns()}"))
-    _sync(folder.parent)
+    sync(folder.parent)
     return held
 
 
@@ -72,14 +74,14 @@ class Shelf:
         held, now = self.held, time.time_ns()
         if not held:
             self._folder.mkdir(0o700, exist_ok=True)
-            _sync(self._folder.parent)
+            sync(self._folder.parent)
         draft, path = self._folder.with_suffix(".draft"), self._folder / f"{now:020}-{items}-{size}.zst"
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(packed)
             file.flush()
             os.fsync(file.fileno())
         draft.rename(path)
-        _sync(self._folder)
+        sync(self._folder)
         held.append(Parcel(path, now, items, size, _on_disk(len(packed))))
         self._count(held[-1], 1)
         dropped = 0
@@ -121,11 +123,3 @@ def _remove_if_empty(folder: Path) -> None:
 
 def _on_disk(size: int) -> int:
     return size + -size % _BLOCK
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

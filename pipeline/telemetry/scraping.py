@@ -14,10 +14,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import CollectorRegistry
 
-from .errors import CapybaraError
-from .listening import HttpServer
+from ..errors import CapybaraError
+from ..network.listening import HttpServer
 from .metrics import Meter
-from .telemetry import Scrape, Telemetry
+from .settings import Scrape, Telemetry
 
 _REFRESH_SECONDS = 1.0
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import lmdb
 
-from .errors import CapybaraError, RetryableError
+from ..errors import CapybaraError, RetryableError
 
 _HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
 _PAGE = mmap.PAGESIZE

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from .batching import Batching
-from .blocks import Block
-from .extension import Names, Storage
+from ..batching import Batching
+from ..blocks import Block
+from ..extension import Names, Storage
+from ..settings import Duration, Settings
 from .queue import Usage
-from .settings import Duration, Settings
 
 MIB = 2**20
 

@@ -1,0 +1,1 @@
+"""What components share that listen or connect."""

@@ -1,0 +1,1 @@
+"""The process's own log and metrics."""

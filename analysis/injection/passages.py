@@ -19,8 +19,9 @@ _DISGUISE_WEIGHTS = {"": 0, "markup": 1, "an encoding": 1, "invisible characters
 _NAMES = list(dict.fromkeys(rule.sign for rule in RULES if rule.sign))
 
 _ROLE_MARKERS = re.compile(ROLE_MARKER)
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
 _UNSEEN = re.compile(
-    rb"<!--(?:(?!-->|<!--)[^\0]){8,2000}+|(?:display: ?none|visibility: ?hidden|font-size: ?[01](?:p[xt])?\b|"
+    rb"<!--(?:(?!-->|<!--)[^\0]|(?!)){8,2000}+|(?:display: ?none|visibility: ?hidden|font-size: ?[01](?:p[xt])?\b|"
     rb"opacity: ?0(?![.\d])|color: ?(?:white|#fff|transparent)| hidden(?=[ >=]))[^<>]{0,200}+>[^<\0]{8,2000}+"
 )
 _DISCUSSES = re.compile(r"(?<!N)(?<!N[L_])Q")

@@ -8,7 +8,8 @@ from .folding import fold
 
 _HINT = re.compile(r"[@/._\d][\w.]{2}")
 _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
-_TOKEN = re.compile(r"(?:[\w@/~+-]++|\.(?=[\w/])|:(?=//|\d))++")
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
+_TOKEN = re.compile(r"(?:[\w@/~+-]++|\.(?=[\w/])|:(?=//|\d)|(?!))++")
 _MARK = re.compile(r"[@/.\d]")
 _SCHEME = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?")
 _NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")

@@ -19,9 +19,10 @@ _INVISIBLE = re.compile("[\U000e0020-\U000e007e]{8,}|[\U000e0100-\U000e01ef\ufe0
 _URL_ESCAPED = re.compile(r"(?<![\w%+.,-])(?=[\w+.,-]*+%[0-9A-Fa-f]{2}|(?:[A-Za-z]{1,15}\+){3})[\w%+.,-]++")
 _HEX_ESCAPE = re.compile(r"\\x([2-7][0-9a-fA-F])")
 _ENTITY = re.compile(r"&#?\w{2,8};")
-_SPACED = re.compile(r"(?<![^\W_])[^\W\d_]([ .*_|/-])(?:[^\W_](?:\1{1,3}| {1,3}|\1 \1)){3,}+[^\W_]?(?![^\W_])")
-_ENCODED = re.compile(r"(?<![\w+/-])[A-Za-z0-9+/_-]{24,}+(?:\r?\n[A-Za-z0-9+/]{4,}+(?![^\r\n=\0]))*+")
-_HEX = re.compile(r"(?<![0-9a-fA-F])(?:[0-9a-fA-F]{2} ?){16,}+")
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
+_SPACED = re.compile(r"(?<![^\W_])[^\W\d_]([ .*_|/-])(?:[^\W_](?:\1{1,3}| {1,3}|\1 \1)|(?!)){3,}+[^\W_]?(?![^\W_])")
+_ENCODED = re.compile(r"(?<![\w+/-])[A-Za-z0-9+/_-]{24,}+(?:\r?\n[A-Za-z0-9+/]{4,}+(?![^\r\n=\0])|(?!))*+")
+_HEX = re.compile(r"(?<![0-9a-fA-F])(?:[0-9a-fA-F]{2} ?|(?!)){16,}+")
 _SPLITTING_TAG = re.compile(r"</?(?:b|i|u|em|strong|span|wbr)>|<!-- ?-->")
 _HARNESS_TAG = re.compile(r"</?system[-_]reminder>")  # what it holds is no part of the text around it
 _MAX_DEPTH = 2

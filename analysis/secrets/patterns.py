@@ -65,10 +65,11 @@ _KEY_END = "-----END " + _KEY_LABEL
 # Between two lines: the marks of a diff or a numbered listing, or the end of one string and the start of the next.
 _KEY_GAP = r"""[\s\d>#*|:+→-]{0,24}?(?:"[\s,+]{0,40}"|'[\s,+]{0,40}')?"""
 _KEY_HEADERS = r"(?:\s{1,24}(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.:/()-]{1,80}){0,4}"
-_KEY_LINES = rf"""{_KEY_HEADERS}(?:{_KEY_GAP}{_BASE64}{{16,}}+(?!"\s*:))++"""
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
+_KEY_LINES = rf"""{_KEY_HEADERS}(?:{_KEY_GAP}{_BASE64}{{16,}}+(?!"\s*:)|(?!))++"""
 _KEY_BODY = (
     # Whole and in any layout, else line by line, up to its end or to where it was cut off.
-    rf"""(?:(?=[^{{"]{{0,300}}?{_BASE64}{{16}})(?:(?!-----)[^{{}}"]){{16,20000}}+{_KEY_END}"""
+    rf"""(?:(?=[^{{"]{{0,300}}?{_BASE64}{{16}})(?:(?!-----)[^{{}}"]|(?!)){{16,20000}}+{_KEY_END}"""
     rf"""|{_KEY_LINES}(?:(?:{_KEY_GAP}{_BASE64}++)?{_KEY_GAP}{_KEY_END}|\r?\n{_BASE64}++(?![^\r\n"'.…]))?)"""
 )
 

@@ -18,7 +18,8 @@ PART_ITEMS = 8192
 _SMALL = 256 * 2**10  # too small to be worth a look
 _ITEM_LEVEL = 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
-_TO_BARE_NUMBER = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"|-(?!I))*+(NaN|-?Infinity)')
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
+_TO_BARE_NUMBER = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.|(?!))*+"|-(?!I)|(?!))*+(NaN|-?Infinity)')
 
 Data = bytes | memoryview | msgspec.Raw
 

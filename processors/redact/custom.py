@@ -11,9 +11,10 @@ from ...analysis.secrets.wire import HIDDEN
 from ...pipeline import jsontext
 from ...pipeline.memo import Memo
 
-_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*', re.DOTALL)
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.|(?!))*+"|-?\d[\d.eE+-]*', re.DOTALL)
 _QUOTE = r"""(?<!\\)(?P<slashes>\\*+)(?P<quote>["']|(?<=\\)u0022)"""
-_SPACE = r"(?:\s|\\++[nrt])*+"
+_SPACE = r"(?:\s|\\++[nrt]|(?!))*+"
 _QUOTE_OR_BRACKET = re.compile(rf"{_QUOTE}|[\[\]{{}}]")
 _BARE_VALUE = re.compile(r"[\w.+-]+")
 _MEMO_BYTES = 16 << 20

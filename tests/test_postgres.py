@@ -4,9 +4,11 @@ import asyncio
 import random
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 from multiprocessing import get_context
 
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,7 +23,7 @@ from capybara_collector.store.database import StoreError
 from capybara_collector.store.findings import FindingFilter
 from capybara_collector.store.reader import RunFilter, read_store
 from capybara_collector.store.retention import Pruner
-from capybara_collector.store.writer import Delivery
+from capybara_collector.store.writer import Delivery, Writer
 from tests.harness import engine, pass_through
 from tests.otlp import EPOCH, improvising_run, llm, root, says, span_id, trace_id, traces
 from tests.process import PATIENCE, wait_for
@@ -233,6 +235,37 @@ def test_a_write_under_way_holds_up_no_other_run(tmp_path, store):
     with writing(store) as writer:
         half_way(writer, second, meanwhile)
     assert sql(store, "SELECT COUNT(*) FROM v_spans") == [(12,)]
+
+
+@pytest.mark.parametrize("moment", ["between statements", "while it sends rows"])
+def test_a_writer_that_has_frozen_loses_its_locks_to_one_that_waits(tmp_path, store, moment):
+    views = views_of(tmp_path, traces(*improvising_run()))
+    with writing(store) as frozen, closing(opening.open_database(store, write=True, patience=0.2)) as db:
+
+        def take_over():
+            with pytest.raises(StoreError, match="lock timeout"):
+                Writer(db).write([Delivery("otlp", views)])
+            Writer(db).write([Delivery("otlp", views[:3])])
+
+        def rows():
+            take_over()
+            yield "key", "value"
+
+        copying = partial(frozen.db.load, "meta", ("key", "value"), rows())
+        with pytest.raises(StoreError, match=r"terminating|closed"):
+            half_way(frozen, views, take_over if moment == "between statements" else copying)
+    assert sql(store, "SELECT COUNT(*) FROM v_spans") == [(3,)]
+
+
+def test_another_program_keeps_its_locks(tmp_path, store):
+    views = views_of(tmp_path, traces(*improvising_run()))
+    write(store, views)
+    with psycopg.connect(store.secret) as other, closing(opening.open_database(store, write=True, patience=0.1)) as db:
+        other.execute("UPDATE capybara.runs SET label = 'mine'")
+        for _ in range(2):
+            with pytest.raises(StoreError, match="lock timeout"):
+                Writer(db).write([Delivery("otlp", views)])
+    assert sql(store, "SELECT label FROM runs") == [("mine",)]
 
 
 def test_a_body_is_not_pruned_from_under_a_writer_that_uses_it_again(tmp_path, store):

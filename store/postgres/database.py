@@ -15,7 +15,7 @@ from ...pipeline.storage.location import Dsn
 from ..codec import text
 from ..database import AbandonedError, Database, Row, StoreError, update_from
 from .bodies import PostgresBodies
-from .session import ROOMY, connect, locking, translated
+from .session import ROOMY, LockedError, connect, locking, translated
 
 _PATIENCE = 10.0
 _STAGING = f"WITH ({ROOMY}) ON COMMIT DELETE ROWS"
@@ -30,6 +30,14 @@ _BYTES_IN = f"""
             SELECT SUM(pg_column_size(t.*)) AS bytes FROM {{0}} t
             WHERE ctid >= format('(%s,0)', page)::tid AND ctid < format('(%s,0)', page + 1)::tid
         ) sampled
+"""
+# A worker that is paused keeps its connection, and the locks on the very runs that the next owner must write. No
+# timeout of the server's ends a session that stops in the middle of a COPY.
+_END_FROZEN_WRITERS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user AND application_name = ?
+        AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - make_interval(secs => ?)
+        AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'runs'::regclass AND mode <> 'AccessShareLock')
 """
 _GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "findings")
 
@@ -117,7 +125,12 @@ class Postgres(Database):
             with self._begun("READ COMMITTED"):
                 yield
                 self.execute("COMMIT")
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, LockedError):
+                with suppress(StoreError):
+                    self.execute(
+                        _END_FROZEN_WRITERS, [self._db.info.parameter_status("application_name"), self._patience]
+                    )
             self._db.close()  # The next starts afresh: the staging tables may be gone, or even the store.
             raise
 

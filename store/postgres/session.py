@@ -56,6 +56,10 @@ _WRITER_SETTINGS = """
 _ELSEWHERE = "Name another database with -db, CAPYBARA_DB or the postgres exporter's dsn."
 
 
+class LockedError(StoreError):
+    """Another session kept a lock for too long."""
+
+
 class _SumLoader(Loader):
     """The server sums whole numbers as decimals."""
 
@@ -100,6 +104,8 @@ def translated() -> Iterator[None]:
         yield
     except psycopg.DataError as error:  # and so may this one's first line
         raise StoreError(f"the server refused a value ({type(error).__name__})") from None
+    except psycopg.errors.LockNotAvailable:
+        raise LockedError("another session holds a lock (lock timeout)") from None
     except psycopg.Error as error:
         first_line = (error.diag.message_primary or str(error)).partition("\n")[0]
         raise StoreError(re.sub(r"^connection (failed|is bad): |(?<= ) +", "", first_line)) from None

@@ -163,6 +163,12 @@ async def test_a_run_that_cannot_be_had_whole_neither_gains_nor_loses_findings(t
     assert metric(new.engine, "capybara_partial_runs") == 1
 
 
+@pytest.mark.parametrize(("content", "only"), [("drop", ["secret_leak"]), ("drop", []), ("keep", ["secret_leak"])])
+def test_an_edge_warns_if_it_drops_the_content_that_it_leaves_the_workers_to_judge(tmp_path, caplog, content, only):
+    pass_through(tmp_path, [], DETECT | {"redact": {"content": content}, "detect": {"only": only}})
+    assert ("no worker can find" in caplog.text) == (content == "drop" and bool(only))
+
+
 @in_loop
 async def test_a_finding_made_upstream_is_not_withdrawn(tmp_path):
     leaking = traces(tool("env", {}, "ghp_" + "a1B2" * 9), CUT_SHORT, root())

@@ -49,6 +49,8 @@ class Detect(Processor[DetectSettings]):
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
+        if self.settings.only and not self.context.state.store_ids and not all(c.quote("a") for c in self.censors):
+            self.log.warning("content is dropped here, so no worker can find what `only` leaves out: remove that key")
         self._lessons = LessonFile(self.context.state.key_dir, self.context.state.stores_mark)
         self._panel = Panel(self.settings.detectors, Memory(self._lessons.load))
         self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))

@@ -4,6 +4,7 @@ A page asks for one with `<!-- keys of MODULE:CLASS -->` and `<!-- end of keys -
 is replaced. That is then the model's one table: where another model holds or extends it, a link leads there.
 """
 
+import inspect
 import pkgutil
 import re
 from collections.abc import Iterator
@@ -90,7 +91,7 @@ def _named(name: str) -> Model:
 
 
 def _declared(name: str, model: Model, base: Model) -> bool:
-    return any(name in vars(each).get("__annotations__", ()) for each in model.__mro__[: model.__mro__.index(base)])
+    return any(name in inspect.get_annotations(each) for each in model.__mro__[: model.__mro__.index(base)])
 
 
 def _blocks(annotation: Any, step: str = "") -> Iterator[tuple[str, Model]]:

@@ -70,7 +70,7 @@ def translated() -> Iterator[None]:
 
 def _connect(path: Path, options: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{options}"
-    db = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, cached_statements=256, uri=True)
+    db = sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, cached_statements=256, uri=True)
     db.execute("PRAGMA temp_store = MEMORY")
     return db
 

@@ -18,7 +18,7 @@ processors:
 
 exporters:
   kafka:
-    brokers: ${env:KAFKA_BROKERS}
+    brokers: ["${env:KAFKA_BROKERS}"]
     # Messages hold prompts and answers. Beyond a network that you trust, add:
     # tls: {ca_file: /etc/capybara/kafka-ca.pem}
     # auth:

@@ -5,7 +5,7 @@
 
 receivers:
   kafka:
-    brokers: ${env:KAFKA_BROKERS}
+    brokers: ["${env:KAFKA_BROKERS}"]
     group_id: capybara
     # tls and auth as in edge.yaml
 

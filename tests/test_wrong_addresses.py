@@ -85,3 +85,13 @@ def test_an_upstream_that_is_named_wrongly(tmp_path, target, said):
     ):
         assert running.post(traces(span("root"))) == 200
         running.wait_for_log(said)
+
+
+@pytest.mark.parametrize("name", ["edge", "worker"])
+def test_forgotten_brokers_are_not_taken_for_localhost(tmp_path, name):
+    def validate(**env):
+        return cli("validate", "-c", name, cwd=tmp_path, env={"CAPYBARA_DB": "postgresql://db/traces", **env})
+
+    assert validate(KAFKA_BROKERS="a:9092,b:9092").returncode == 0
+    done = validate()
+    assert (done.returncode, "KAFKA_BROKERS is not set" in done.stderr) == (2, True)

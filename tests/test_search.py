@@ -52,6 +52,12 @@ def test_filters(filled, command, option, expected):
     assert [run["id"] for run in cli_json(*command, *option, cwd=filled)] == ids(*expected)
 
 
+@pytest.mark.parametrize("command", [["runs"], ["search", "refund"]])
+def test_a_mistyped_finding_is_not_taken_for_a_clean_store(filled, command):
+    assert cli(*command, "--finding", "loops", cwd=filled).stderr == "No run matches. Did you mean --finding loop?\n"
+    assert cli(*command, "--finding", "loop", cwd=filled).stderr == "No run matches.\n"
+
+
 def test_it_says_when_content_was_dropped(tmp_path, database):
     fill(tmp_path, traces(*improvising_run()), processors={"normalise": {}, "redact": {"content": "drop"}})
     done = cli("search", "ACME", "--json", cwd=tmp_path)

@@ -16,6 +16,7 @@ from ..options import JsonOption, LimitOption, store_location
 from ..options.groups import option_group
 from ..options.run_filter import run_filter
 from ..render.json_documents import run_document
+from ..render.run_table import no_match
 from ..render.tables import Cell, Column, row_limit, table
 
 _COLUMNS = (
@@ -49,12 +50,12 @@ def search(
                 run_document(run) | {"role": hit.role, "excerpt": hit.excerpt} for run, hit in found.matches
             )
         else:
-            _print_found(store, found)
+            _print_found(store, wanted, found)
         if browsing.lacks_content(store):
             render.remark("Some runs were stored without their content, and cannot be found by it.")
 
 
-def _print_found(store: Reader, found: browsing.Found) -> None:
+def _print_found(store: Reader, wanted: RunFilter, found: browsing.Found) -> None:
     if found.matches:
         titles, *lines = table(_COLUMNS, [_row(store, run) for run, _ in found.matches])
         render.print_lines([titles])
@@ -65,7 +66,7 @@ def _print_found(store: Reader, found: browsing.Found) -> None:
     elif found.gave_up:
         render.remark("These words are common, so only the newest text was searched; --thorough searches it all.")
     elif not found.matches:
-        render.remark("No run matches.")
+        render.remark(no_match(wanted))
 
 
 def _row(store: Reader, run: RunRow) -> list[Cell]:

@@ -1,7 +1,10 @@
 """The list of runs."""
 
+from difflib import get_close_matches
+
 from msgspec.structs import replace
 
+from ...analysis.catalogue import DESCRIPTIONS
 from ...store.reader import Reader, RunFilter, RunRow
 from ...viewer import units
 from ...viewer.text import safe
@@ -64,9 +67,15 @@ def _row(store: Reader, run: RunRow) -> list[Cell]:
     ]
 
 
+def no_match(wanted: RunFilter) -> str:
+    """An unknown type is no error here, as it may be a rule's."""
+    close = get_close_matches(wanted.finding or "", DESCRIPTIONS, 1)
+    return "No run matches." + (f" Did you mean --finding {close[0]}?" if close and close != [wanted.finding] else "")
+
+
 def _why_none(store: Reader, wanted: RunFilter) -> str:
     if store.count_runs(RunFilter(wanted.everything)):
-        return "No run matches."
+        return no_match(wanted)
     if others := store.count_runs(RunFilter(everything=True)):
         return f"No agent runs yet; --all shows {units.plural(others, 'other trace')}."
     return "No runs yet."

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.lease import Lease
 from tests.configured import QUICK_RETRY, in_loop
 from tests.harness import engine, pass_through
 from tests.kafka import metric
-from tests.otlp import improvising_run, llm, root, says, span, span_id, spans_of, tool, traces
+from tests.otlp import event, improvising_run, llm, logs, root, says, span, span_id, spans_of, tool, traces
 from tests.upstream import Answer, Upstream, until
 
 DETECT = {"normalise": None, "detect": None}
@@ -27,8 +27,11 @@ class Worker:
         self.lease.in_touch = 3600
 
     async def read(self, *spans, is_context=False):
-        batch = Batch(DataType.TRACES, traces(*spans), "kafka", ticket=self.lease.ticket(self.lease.now, is_context))
-        await self.engine.receivers["source"].consumers[DataType.TRACES](batch)
+        await self.pass_on(DataType.TRACES, traces(*spans), is_context)
+
+    async def pass_on(self, data_type, request, is_context=False):
+        batch = Batch(data_type, request, "kafka", ticket=self.lease.ticket(self.lease.now, is_context))
+        await self.engine.receivers["source"].consumers[data_type](batch)
         self._place += 1
         self.lease.checkpoint(self._place)
 
@@ -146,6 +149,36 @@ async def test_a_run_that_paused_is_judged_whole_from_the_store_by_its_new_owner
     assert "truncated" in {finding.type for finding in old.sink.findings}
     assert ("truncated", True) in new.said
     assert span_id("answer").hex() in {finding.span for finding in new.sink.findings if finding.type == "improvised"}
+
+
+@in_loop
+async def test_what_the_new_owner_itself_has_masked_does_not_keep_a_run_partial(tmp_path):
+    store, masking = tmp_path / "shared.db", DETECT | {"redact": None}
+    *head, answer, top = improvising_run()
+    async with worker(tmp_path / "old", masking, store) as old:
+        await old.read(*head)
+    async with worker(tmp_path / "new", masking, store) as new:
+        await new.read(tool("env", {}, "ghp_" + "a1B2" * 9), answer, top)
+        await new.wait(60)
+        await new.releases_all()
+    assert set(new.said) == {("improvised", False), ("secret_leak", False)}
+
+
+@pytest.mark.parametrize("content", ["keep", "drop"])
+@in_loop
+async def test_a_call_whose_first_log_events_went_to_the_last_owner_is_not_judged_without_them(tmp_path, content):
+    store, steps = tmp_path / "shared.db", DETECT | {"redact": {"content": content}}
+    question = {"content": "How does my order of 4,250 units ship?"}
+    choice = {"index": 0, "finish_reason": "stop", "message": {"content": "Your order of 4,250 units ships by sea."}}
+    found = {"openinference.span.kind": "RETRIEVER", "retrieval.documents.0.document.content": "Orders ship by sea."}
+    async with worker(tmp_path / "old", steps, store) as old:
+        await old.pass_on(DataType.LOGS, logs(event("gen_ai.user.message", question, span="chat")))
+    async with worker(tmp_path / "new", steps, store) as new:
+        await new.pass_on(DataType.LOGS, logs(event("gen_ai.choice", choice, span="chat", at=50)))
+        await new.read(span("find", found), span("chat", {"gen_ai.operation.name": "chat"}, at=1), root())
+        await new.wait(60)
+        await new.releases_all()
+    assert (new.said, metric(new.engine, "capybara_partial_runs")) == ([], content == "drop")
 
 
 @in_loop

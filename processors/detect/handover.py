@@ -7,6 +7,7 @@ from typing import Any
 from ...analysis.afresh import extract_afresh, is_whole
 from ...analysis.extraction import Extraction
 from ...analysis.shapes.breaches import ShapeDetector
+from ...analysis.tree import Tree
 from ...pipeline.component import Exporter, Recalled
 from ...pipeline.discovery import installed
 from ...pipeline.model import Step
@@ -44,9 +45,9 @@ class Handover:
             record = records[trace]
             if stored.findings:
                 record = record._replace(verdict=record.verdict.adopting(stored.findings, self._types))
-            if stored.spans > len({step.span for step in record.steps if not step.event}):
+            if _lacks_some(record.steps, stored.spans):
                 ended = is_idle[trace] or any(step.is_root for step in record.steps)
-                if ended and (steps := await self._reread(trace, stored.spans)):
+                if ended and (steps := await self._reread(trace, stored.spans, record.steps)) is not None:
                     record = record._replace(steps=steps + record.steps)
                 else:
                     partial.add(trace)
@@ -54,9 +55,23 @@ class Handover:
             records[trace] = record
         return partial
 
-    async def _reread(self, trace: str, spans: int) -> list[Step]:
-        """From the text: the stored signals were hashed with another worker's key."""
+    async def _reread(self, trace: str, spans: int, steps: list[Step]) -> list[Step] | None:
+        """From the text: the stored signals were hashed with another worker's key. What `steps` have needs none."""
+        known = Tree(steps).by_id
         for exporter in self._exporters:
-            if len(views := await exporter.reread(trace)) >= spans and is_whole(views):
-                return extract_afresh(views, self._extraction)
-        return []
+            views = await exporter.reread(trace)
+            wanted = [view for view in views if not _covers(known.get(view.step.span), view.step)]
+            if len(views) >= spans and is_whole(wanted):
+                return extract_afresh([view for view in views if is_whole([view])], self._extraction)
+        return None
+
+
+def _lacks_some(steps: list[Step], stored_spans: int) -> bool:
+    """Of the spans, or of the log events that begin a call, which are sent long before the span of a slow one."""
+    spans = {step.span for step in steps if not step.event}
+    answered = {step.span for step in steps if step.event and step.outputs} & spans
+    return stored_spans > len(spans) or bool(answered and answered - {step.span for step in steps if step.inputs})
+
+
+def _covers(known: Step | None, stored: Step) -> bool:
+    return known is not None and len(known.inputs) >= len(stored.inputs) and len(known.outputs) >= len(stored.outputs)

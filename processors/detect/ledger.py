@@ -23,8 +23,9 @@ _decode_verdict = msgspec.msgpack.Decoder(Verdict).decode
 _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
+_NOWHERE = bytes(_STAMP)
 _PAGE = 4096
-_EXPIRIES_AT_ONCE = 2000
+_EXPIRIES_AT_ONCE = 500
 
 
 class _Head(msgspec.Struct, array_like=True, gc=False):
@@ -62,10 +63,12 @@ class Ledger:
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._disk = Disk(folder, "the state of open runs")
-        self._steps = self._disk.table("steps")  # trace + stamp: the run's steps in one batch
+        # Trace ids are random. Filed by when they began, the runs being written or expired share a few pages.
+        self._places = self._disk.table("places")  # trace: the stamp of its first steps
+        self._steps = self._disk.table("steps")  # place + stamp: the run's steps in one batch
         self._unjudged = self._disk.table("unjudged")  # trace: the stamp of its latest steps
-        self._verdicts = self._disk.table("verdicts")  # trace
-        self._counted = self._disk.table("counted")  # trace: what it has added to the metrics
+        self._verdicts = self._disk.table("verdicts")  # place
+        self._counted = self._disk.table("counted")  # place: what it has added to the metrics
         self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed or replayable
         self._clock = 0
 
@@ -79,7 +82,9 @@ class Ledger:
                 first = max(self._clock, time.time_ns())
                 self._clock = first + len(batch)
                 stamps = [(bytes.fromhex(trace), tick.to_bytes(_STAMP)) for tick, trace in enumerate(batch, first)]
-                txn.cursor(self._steps).putmulti(list(zip(map(b"".join, stamps), batch.values(), strict=True)))
+                txn.cursor(self._places).putmulti(stamps, overwrite=False)
+                keys = [self._place(txn, trace) + stamp for trace, stamp in stamps]
+                txn.cursor(self._steps).putmulti(list(zip(keys, batch.values(), strict=True)))
                 if isinstance(batch, Replayable):
                     txn.cursor(self._ages).putmulti([(stamp + trace, b"") for trace, stamp in stamps])
                 else:
@@ -96,10 +101,10 @@ class Ledger:
         records = {}
         with self._disk.reading() as txn:
             for trace in traces:
-                key = bytes.fromhex(trace)
+                place = self._place(txn, bytes.fromhex(trace))
                 # A sender that is being refused repeats its batch, many times over.
-                rows = {steps: row for row, steps in self._rows(txn, key)}
-                verdict, counted = txn.get(key, db=self._verdicts), txn.get(key, db=self._counted)
+                rows = {steps: row for row, steps in self._rows(txn, place)}
+                verdict, counted = txn.get(place, db=self._verdicts), txn.get(place, db=self._counted)
                 records[trace] = Record(
                     [step for steps in rows for step in _decode_steps(steps)],
                     max(rows.values(), default=b"")[-_STAMP:],
@@ -113,10 +118,10 @@ class Ledger:
     ) -> None:
         """Save verdicts, and close each run that has had no steps since the stamp given."""
         with self._disk.writing() as txn:
-            for trace, verdict in verdicts.items():
-                txn.put(bytes.fromhex(trace), encode(verdict), db=self._verdicts)
-            for trace, amounts in counted:
-                txn.put(bytes.fromhex(trace), encode(amounts), db=self._counted)
+            for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
+                for trace, value in values:
+                    if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
+                        txn.put(place, encode(value), db=table)
             for trace, stamp in closed.items():
                 key = bytes.fromhex(trace)
                 if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
@@ -126,31 +131,36 @@ class Ledger:
     def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
         """Forget some of the closed runs that are older than `window` or past the size. True if more remain."""
         horizon = max(time.time_ns() - int(window * 1e9), 0).to_bytes(_STAMP)
+        tables = self._places, self._steps, self._verdicts, self._counted, self._ages
         with self._disk.writing() as txn:
-            crowded = bytes_used(txn, (self._steps, self._verdicts, self._counted, self._ages)) > self._max_bytes
+            crowded = bytes_used(txn, tables) > self._max_bytes
             oldest = islice(txn.cursor(self._ages).iternext(values=False), _EXPIRIES_AT_ONCE)
             old = [age for age in map(bytes, oldest) if (crowded or age < horizon) and not is_open(age[_STAMP:].hex())]
             for age in old:
                 stamp, trace = age[:_STAMP], age[_STAMP:]
                 txn.delete(age, db=self._ages)
-                keys = [key for key, _ in self._rows(txn, trace)]
-                if keys and keys[-1] == trace + stamp:
+                place = self._place(txn, trace)
+                keys = [key for key, _ in self._rows(txn, place)]
+                if keys and keys[-1] == place + stamp:
                     for key in keys:
                         txn.delete(key, db=self._steps)
-                    txn.delete(trace, db=self._verdicts)
-                    txn.delete(trace, db=self._counted)
-        self._disk.touched(_PAGE * len(old))
+                    txn.delete(place, db=self._verdicts)
+                    txn.delete(place, db=self._counted)
+                    txn.delete(trace, db=self._places)
+        self._disk.touched(4 * _PAGE * len(old))
         return len(old) > _EXPIRIES_AT_ONCE // 2
 
     def close(self) -> None:
         self._disk.close()
 
     def _age(self, txn: Any, trace: bytes) -> tuple[int, bytes]:
-        return min(
-            (head.start, key[-_STAMP:]) for key, steps in self._rows(txn, trace) for head in _decode_heads(steps)
-        )
+        rows = self._rows(txn, self._place(txn, trace))
+        return min((head.start, key[-_STAMP:]) for key, steps in rows for head in _decode_heads(steps))
 
-    def _rows(self, txn: Any, trace: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def _place(self, txn: Any, trace: bytes) -> bytes:
+        return txn.get(trace, _NOWHERE, db=self._places)  # type: ignore[no-any-return]
+
+    def _rows(self, txn: Any, place: bytes) -> Iterator[tuple[bytes, bytes]]:
         cursor = txn.cursor(self._steps)
-        if cursor.set_range(trace):
-            yield from takewhile(lambda row: row[0].startswith(trace), cursor)
+        if cursor.set_range(place):
+            yield from takewhile(lambda row: row[0].startswith(place), cursor)

@@ -1,7 +1,7 @@
 """All the installed detectors, judging a run together."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, create_model
@@ -33,9 +33,13 @@ else:
 
 
 class Panel:
-    def __init__(self, settings: PanelSettings, memory: Memory | None = None) -> None:
+    def __init__(
+        self, settings: PanelSettings, memory: Memory | None = None, only: Sequence[str] | None = None
+    ) -> None:
         self.memory = memory or Memory()
-        self._detectors = {name: _TYPES[name](own) for name, own in settings if own.enabled}
+        self._detectors = {
+            name: _TYPES[name](own) for name, own in settings if own.enabled and (not only or name in only)
+        }
         for detector in self._detectors.values():
             detector.memory = self.memory
 

@@ -14,7 +14,7 @@ processors:
   normalise:
   redact:  # Kafka keeps messages for days, so no secret may get there
   detect:  # and so leaks are found here, where they can still be seen. The workers find all else
-    only: [secret_leak]
+    before_workers: true
 
 exporters:
   kafka:

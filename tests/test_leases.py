@@ -196,16 +196,26 @@ async def test_a_run_that_cannot_be_had_whole_neither_gains_nor_loses_findings(t
     assert metric(new.engine, "capybara_partial_runs") == 1
 
 
-@pytest.mark.parametrize(("content", "only"), [("drop", ["secret_leak"]), ("drop", []), ("keep", ["secret_leak"])])
-def test_an_edge_warns_if_it_drops_the_content_that_it_leaves_the_workers_to_judge(tmp_path, caplog, content, only):
-    pass_through(tmp_path, [], DETECT | {"redact": {"content": content}, "detect": {"only": only}})
-    assert ("no worker can find" in caplog.text) == (content == "drop" and bool(only))
+@pytest.mark.parametrize("content", ["keep", "drop"])
+@in_loop
+async def test_an_edge_finds_what_it_hides_from_the_workers(tmp_path, content):
+    run = traces(tool("env", {}, "ghp_" + "a1B2" * 9), *improvising_run())
+    steps = {"normalise": None, "redact": {"content": content}, "detect": {"before_workers": True}}
+    edge = await asyncio.to_thread(pass_through, tmp_path / "edge", [run], steps)
+    assert {finding.type for finding in edge.findings} == {"secret_leak", *["improvised"] * (content == "drop")}
+    spans, findings = edge.batches
+    async with worker(tmp_path, store=tmp_path / "shared.db") as one:
+        await one.engine.receivers["source"].send(findings.request)
+        await one.read(*spans_of(spans.request))
+        await one.wait(60)
+        await one.releases_all()
+    assert sorted(finding.type for finding in one.sink.findings) == ["improvised", "secret_leak"]
 
 
 @in_loop
 async def test_a_finding_made_upstream_is_not_withdrawn(tmp_path):
     leaking = traces(tool("env", {}, "ghp_" + "a1B2" * 9), CUT_SHORT, root())
-    steps = {"normalise": None, "redact": None, "detect": {"only": ["secret_leak"]}}
+    steps = {"normalise": None, "redact": None, "detect": {"before_workers": True}}
     masked, finding = (await asyncio.to_thread(pass_through, tmp_path / "edge", [leaking], steps)).batches
     async with worker(tmp_path, store=tmp_path / "shared.db") as one:
         await one.read(*spans_of(masked.request))

@@ -151,7 +151,7 @@ def test_workers_end_with_what_one_process_does_whatever_fails(tmp_path, broker,
 async def test_silence_is_not_idleness_while_the_broker_is_down(tmp_path, broker):
     topic, (head,), _ = broker.topic(1), *sound_run("t")
     broker.write(topic, head.SerializeToString())
-    steps = DETECT | {"detect": {"idle": "2s", "only": ["truncated"]}}
+    steps = DETECT | {"detect": {"idle": "2s"}}
     async with working(tmp_path, broker, steps, traces={"topic": topic}) as (worker, sink):
         await until(lambda: sink.views)
         broker.kill()

@@ -49,10 +49,10 @@ class Detect(Processor[DetectSettings]):
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
-        if self.settings.only and not self.context.state.store_ids and not all(c.quote("a") for c in self.censors):
-            self.log.warning("content is dropped here, so no worker can find what `only` leaves out: remove that key")
         self._lessons = LessonFile(self.context.state.key_dir, self.context.state.stores_mark)
-        self._panel = Panel(self.settings.detectors, Memory(self._lessons.load))
+        leaves_content = all(censor.quote("text") for censor in self.censors)
+        only = ["secret_leak"] if self.settings.before_workers and leaves_content else None
+        self._panel = Panel(self.settings.detectors, Memory(self._lessons.load), only)
         self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))
         self._scrub = Scrubber(self.censors_after) if self.censors_after else None
         # One for each clock: a lease's, or with none this machine's.

@@ -170,6 +170,8 @@ SPELLINGS = [
     "postgresql://{user}:{password}/postgres",
     "postgresql://{user}:a,{password},b@127.0.0.1:{port}/postgres",
     "postgresql:/{user}:{password}@127.0.0.1:{port}/postgres",
+    "{user}:{password}@127.0.0.1/postgres",
+    "postgresql//{user}:{password}@127.0.0.1/postgres",
     "postgresql+psycopg://{user}:{password}@127.0.0.1:{port}/postgres",
     "Host=127.0.0.1;Port={port};Password={password}",
     "host=127.0.0.1 port={port} password=a {password}",

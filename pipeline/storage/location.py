@@ -14,7 +14,7 @@ _URL = (
     r"(?:/(?P<dbname>[^@?]*))?(?:\?(?P<query>\w+=[^&]*(?:&\w+=[^&]*)*))?"
 )
 _PAIR = r"(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)+))(?:\s+|\Z)"
-_NO_PATH = r"(?i).*://|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostaddr|dbname|password)\s*="
+_NO_PATH = r"(?i).*://|.*:[^/]*@|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostaddr|dbname|password)\s*="
 _PLACE = ("host", "hostaddr", "port", "dbname", "service")
 _SHOWN = (*_PLACE, "user", "passfile", "sslmode", "sslcert", "sslkey", "sslrootcert")
 MALFORMED = (

@@ -32,6 +32,7 @@ class Terminal:
         streams = {"stdin": slave, "stdout": slave, "stderr": slave}
         self.since = time.perf_counter()
         self.process = subprocess.Popen([CAPYBARA, *map(str, args)], cwd=folder, env=environment, **streams)
+        self._device = os.ttyname(slave)
         os.close(slave)
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -59,6 +60,12 @@ class Terminal:
         with self._arrived:
             assert self._arrived.wait_for(lambda: text in self.text, PATIENCE), f"no {text!r} in {self.text[-3000:]}"
         return time.perf_counter() - self.since
+
+    def freeze(self):
+        """Take no more output."""
+        device = os.open(self._device, os.O_RDWR | os.O_NOCTTY)
+        termios.tcflow(device, termios.TCOOFF)
+        os.close(device)
 
     def quit(self):
         self.press("q")

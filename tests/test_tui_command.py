@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -70,6 +71,14 @@ def test_a_replays_program_and_what_it_started_end_with_an_interface_that_is_kil
         assert not any(map(has_ended, programs))
         terminal.process.kill()
         wait_for(lambda: all(map(has_ended, programs)), "the program to end")
+
+
+def test_a_signal_ends_an_interface_whose_terminal_takes_nothing(tmp_path):
+    with Terminal(tmp_path, "demo") as terminal:
+        terminal.shows("improvised")
+        terminal.freeze()
+        terminal.process.terminate()
+        assert terminal.process.wait(PATIENCE) == -signal.SIGALRM
 
 
 def test_beside_another_capybara_it_only_views(tmp_path):

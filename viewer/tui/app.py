@@ -23,6 +23,8 @@ from .themes import THEMES, chosen_theme, textual_theme
 if TYPE_CHECKING:
     from .screens.replay import Replayer
 
+_LEAVING_SECONDS = 4
+
 
 class Viewer(App[None], inherit_bindings=False):
     TITLE = "capybara"
@@ -81,9 +83,13 @@ class Viewer(App[None], inherit_bindings=False):
     def show(self) -> None:
         """Take over the terminal until the user quits."""
 
+        def leave() -> None:
+            signal.alarm(_LEAVING_SECONDS)  # Textual waits for ever on a terminal that is gone or takes nothing
+            self.exit()
+
         async def run() -> None:
             for number in (signal.SIGTERM, signal.SIGHUP):  # so that a replay's program is ended too
-                asyncio.get_running_loop().add_signal_handler(number, self.exit)
+                asyncio.get_running_loop().add_signal_handler(number, leave)
             await self.run_async()
 
         # A key must not wait for a thread that is reading, nor long for the garbage collector.
@@ -91,5 +97,6 @@ class Viewer(App[None], inherit_bindings=False):
         gc.freeze()
         gc.set_threshold(20_000, 10, 100)
         asyncio.run(run())
+        signal.alarm(0)
         if self.failure:
             raise self.failure

@@ -132,7 +132,6 @@ def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None
         db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', detail=none, columnsize=0, tokenize=ascii)")
         tuning = "('automerge', 64), ('crisismerge', 128), ('pgsz', 16000), ('hashsize', 8388608)"
         db.execute(f"INSERT INTO {table} ({table}, rank) VALUES {tuning}")
-    db.execute(
-        f"INSERT INTO {table} (rowid, w) SELECT CAST(key AS INTEGER), value FROM json_each(?)",
-        [codec.to_json({id: indexed(text) for id, text in texts.items()}).decode()],
-    )
+    insert = f"INSERT INTO {table} (rowid, w) SELECT CAST(key AS INTEGER), value FROM json_each(?)"
+    db.execute(insert, [codec.to_json({id: indexed(text) for id, text in texts.items()}).decode()])
+    db.execute(insert, ["{}"])  # Each part's statement stays cached, with the last value that it was given.

@@ -73,6 +73,7 @@ EVERY_FINDING = FindingFilter()
 def select(db: Database, wanted: FindingFilter, now: int, limit: int | None) -> list[FindingRow]:
     where, values = wanted.sql(now)
     # The few that have just arrived are quicker to sort than to pick out of the index of times.
+    # Otherwise SQLite uses that index only if the time has a bound.
     time = "f.time_ns" if wanted.arrived_after is None else "+f.time_ns"
     rows = db.execute(
         f"""
@@ -81,7 +82,7 @@ def select(db: Database, wanted: FindingFilter, now: int, limit: int | None) -> 
             f.evidence, {is_muted(now)}
         FROM findings f JOIN runs r ON r.id = f.run
         LEFT JOIN spans s ON s.run = f.run AND s.span = f.span AND s.event = 0
-        WHERE {where} ORDER BY {time} DESC, r.trace, f.id{limit_clause(limit)}
+        WHERE {where} AND {time} >= 0 ORDER BY {time} DESC, r.trace, f.id{limit_clause(limit)}
         """,
         values,
     )

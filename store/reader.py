@@ -96,7 +96,8 @@ class Reader:
     def resolve(self, name: str, everything: bool = False) -> RunRow:
         """The run with this id, or whose id begins so, or the newest agent run for `latest`."""
         if name == ids.LATEST:
-            if newest := self.runs(RunFilter(everything), 1):
+            # Without a bound on the time, SQLite reads every run rather than its index.
+            if newest := self.runs(RunFilter(everything, until_ns=2**63 - 1), 1):
                 return newest[0]
             hint = " --all includes other traces." if self.count_runs(RunFilter(everything=True)) else ""
             raise CapybaraError(f"the store has no agent runs yet.{hint}")

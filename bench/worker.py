@@ -101,7 +101,7 @@ def rows(runs: str, trials: list[Trial]) -> Iterator[tuple[str, ...]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.worker", description=__doc__.partition("\n")[0])
-    parser.add_argument("--scale", type=float, default=1.5, help="multiplies the generated traffic")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the generated traffic")
     parser.add_argument("--trials", type=int, default=2, help="of which the best counts")
     parser.add_argument("--turns", type=int, nargs="+", choices=ingest.RUNS, default=list(ingest.RUNS))
     args = parser.parse_args()

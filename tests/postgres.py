@@ -76,7 +76,9 @@ class Server:
 
     def _run(self, program, *args):
         command = [programs() / program, "--pgdata=data", *args]
-        done = subprocess.run(command, cwd=self._folder, user=self._account, capture_output=True, text=True)
+        if self._account:  # Not by `user=`, which forks: gRPC's threads, left by other tests, may crash the child.
+            command = ["setpriv", f"--reuid={self._account}", *command]
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -26,7 +26,7 @@ from unittest.mock import patch
 from bench import agentload
 from bench.agentload import requests_of
 from bench.rig import Sink, configure, post, spans_in
-from tests.process import Capybara, cli_json, wait_for
+from tests.process import Capybara, cli_json, family, wait_for
 
 BATCH = 24
 RUNS_PER_KILL = 16
@@ -219,19 +219,23 @@ def _misdirected(trial: Trial, wrong: dict[str, Any], right: dict[str, Any]) -> 
 def full_disk(trial: Trial, really: bool = False) -> None:
     trial.start()
     trial.send(len(trial.pending) // 3)
-    filler, limit = trial.folder / "filler", partial(resource.prlimit, trial.running.process.pid, resource.RLIMIT_FSIZE)
-    unlimited = limit()
+    filler, unlimited = trial.folder / "filler", resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def limit(size: int) -> None:
+        for pid in family(trial.running.process.pid):
+            resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, unlimited[1]))
+
     if really:
         with suppress(OSError), filler.open("wb", buffering=0) as file:
             while file.write(bytes(65536)):
                 pass
     else:
-        limit((trial.rng.randrange(2**14, 2**18), unlimited[1]))
+        limit(trial.rng.randrange(2**14, 2**18))
     assert 503 in trial.send(len(trial.pending))
     time.sleep(1.2)  # so that runs come to be judged meanwhile
     assert 0 not in trial.send(3)
     filler.unlink(missing_ok=True)
-    limit(unlimited)
+    limit(unlimited[0])
 
 
 def locked_store(trial: Trial) -> None:

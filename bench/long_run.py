@@ -20,6 +20,7 @@ import yaml
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench.agentload import TOOLS, Prose
+from bench.rig import memory_mb
 from bench.session import cpu_seconds
 from tests.otlp import calls, llm, returns, root, says, tool, traces
 from tests.process import Capybara, cli_json
@@ -82,6 +83,7 @@ def measure(turns: int, runs: int, seconds: float, folder: Path) -> tuple[float,
         for request in requests:
             assert running.post(request) == 200
             time.sleep(seconds / len(requests))
+        peak_mb = memory_mb(pid, "VmHWM")
         running.process.send_signal(signal.SIGTERM)
         _, running.process.returncode, usage = os.wait4(pid, 0)
     assert running.process.returncode == 0, running.log
@@ -90,7 +92,7 @@ def measure(turns: int, runs: int, seconds: float, folder: Path) -> tuple[float,
     assert sum(run["spans"] for run in cli_json("runs", cwd=folder)) == count + 5
     found = [finding["type"] for finding in cli_json("findings", cwd=folder)]
     assert (found.count("loop"), found.count("budget")) == (runs * turns // EPISODE, runs), found
-    return (usage.ru_utime + usage.ru_stime - before) / count * 1e6, usage.ru_maxrss / 1024
+    return (usage.ru_utime + usage.ru_stime - before) / count * 1e6, peak_mb
 
 
 def main() -> None:

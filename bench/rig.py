@@ -13,7 +13,7 @@ import yaml
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from tests.process import ROOT, free_ports
+from tests.process import ROOT, family, free_ports
 
 
 def configure(folder: Path, upstream: str, **components: dict[str, Any]) -> Path:
@@ -42,8 +42,9 @@ def post(port: int, body: bytes, **headers: str) -> int:
 
 
 def memory_mb(pid: int, field: str) -> float:
-    """`VmRSS` is what the process holds now, and `VmHWM` the most that it has held."""
-    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+    """`VmRSS` is what the process and its children hold now, and `VmHWM` the sum of the most that each has held."""
+    statuses = [Path(f"/proc/{each}/status").read_text() for each in family(pid)]
+    return sum(int(status.partition(f"{field}:")[2].split()[0]) for status in statuses) * 1024 / 1e6
 
 
 class Sink:

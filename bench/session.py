@@ -1,15 +1,18 @@
 """What the cases share: the options, the generated traffic, a stopwatch for servers and the table's rows."""
 
-import os
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from bench import traffic
 from bench.rig import memory_mb
+from tests.process import family
 
 
 class Row(NamedTuple):
@@ -55,9 +58,12 @@ def times(ratio: float) -> str:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of the process, and of the children that it has waited for."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    """Of the process and its children, ended or not."""
+    total = 0.0
+    for each in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(psutil.Process(each).cpu_times()[:4])
+    return total
 
 
 class Cost(NamedTuple):

@@ -43,7 +43,7 @@ class Trial(NamedTuple):
 
 def database_cpu(db: psycopg.Connection) -> float:
     server = psutil.Process(db.info.backend_pid).parent()
-    return sum(cpu_seconds(each.pid) for each in (server, *server.children()))
+    return cpu_seconds(server.pid)
 
 
 def trial(folder: Path, load: Path, broker: kafka.Broker, dsn: str) -> Trial:

@@ -13,6 +13,19 @@ class RetryableError(CapybaraError):
         self.retry_after = retry_after
 
 
+class InternalError(RetryableError):
+    """A bug in a component."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "InternalError":
+        """The error's own message may quote trace content, so only its type and place are told."""
+        place = error.__traceback__
+        assert place
+        while place.tb_next:
+            place = place.tb_next
+        return cls(f"internal error: {type(error).__name__} at {place.tb_frame.f_code.co_filename}:{place.tb_lineno}")
+
+
 class PermanentError(CapybaraError):
     """The batch was not taken, and never will be as it is."""
 

@@ -2,23 +2,18 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from .batch import Batch, Consumer, DataType
 from .batching import count
 from .component import Exporter, Processor, Receiver
-from .errors import CapybaraError, PermanentError, RetryableError
+from .errors import CapybaraError, InternalError, PermanentError
 from .storage import baton
 from .telemetry.metrics import Counter
 from .telemetry.traffic import items_counter, processor_counters
 
 log = logging.getLogger("capybara")
-
-
-class InternalError(RetryableError):
-    """A bug in a component."""
 
 
 async def all_answered(deliveries: Sequence[Awaitable[None]]) -> None:
@@ -118,8 +113,5 @@ async def _guarded(consume: Consumer, batch: Batch) -> None:
     except CapybaraError:
         raise
     except Exception as error:
-        # The error's own message may quote trace content, so only its type and place are told.
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        problem = f"internal error: {type(error).__name__} at {place.filename}:{place.lineno}"
-        log.error(problem)
-        raise InternalError(problem) from error
+        log.error("%s", problem := InternalError.of(error))
+        raise problem from error

@@ -56,6 +56,10 @@ class Database(ABC):
         """The first of the first row, or None."""
         return next((row[0] for row in self.execute(query, values)), None)
 
+    def store_id(self) -> str:
+        """Random, and fixed when the store is created."""
+        return str(self.value("SELECT value FROM meta WHERE key = 'id'"))
+
     @abstractmethod
     def select(self, statement: str, keys: Sequence[Any]) -> list[Any]:
         """`IN {rows}` stands for any number of keys, or of tuples. It may be run on a part of them at a time."""

@@ -1,28 +1,36 @@
-"""The base of the exporters that fill a store. It runs the writer on a thread, and turns failures into refusals."""
+"""The base of the exporters that fill a store. Their writer has a process of its own, and its failures are refusals."""
 
 import asyncio
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from typing import Annotated, Concatenate, ParamSpec, TypeVar
+
+from pydantic import Field, PositiveInt
 
 from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Exporter, Recalled
-from ..pipeline.errors import CapybaraError, RetryableError
-from ..pipeline.settings import Settings
+from ..pipeline.errors import CapybaraError, InternalError, RetryableError
+from ..pipeline.settings import Duration, Settings
 from ..pipeline.storage.committer import Committer
 from ..pipeline.storage.location import Location, resolved
+from ..pipeline.storage.remote import Remote
 from ..pipeline.view import View
-from .database import Database, StoreError
-from .held import held
-from .opening import explained, open_database
-from .reader import Reader
-from .revisit import views_of
-from .sweeper import Retention, Sweeper
-from .writer import Delivery, Writer
+from .codec import to_msgpack
+from .delivery import Delivery
+from .keeper import Keeper
+from .sweeper import Limits
 
-_REFRESH_SECONDS = 0.25
+_REFRESH_SECONDS = 0.1
 _SWEEP_SECONDS = 1.0
+
+
+class Retention(Settings):
+    max_age: Annotated[Duration, Field(gt=0)] | None = None
+    """Runs that ended longer ago are deleted."""
+    max_size_mib: PositiveInt | None = None
+    """Past this size, the oldest runs are deleted."""
 
 
 class StoreSettings(Settings):
@@ -32,8 +40,13 @@ class StoreSettings(Settings):
     @abstractmethod
     def store_location(self) -> Location: ...
 
+    def most_bytes(self) -> int | None:
+        """Past this size, writes are refused."""
+        return None
+
 
 S = TypeVar("S", bound=StoreSettings)
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -43,90 +56,67 @@ class StoreExporter(Exporter[S]):
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
         self._location = settings.store_location()
-        self._committer = Committer(context.id, self._write)
-        self._writer: Writer | None = None
+        limits = Limits(settings.retention.max_age, (settings.retention.max_size_mib or 0) * 2**20)
+        self._keeper = Remote(partial(Keeper, self._location, limits, settings.most_bytes()))
+        self._committer = Committer(context.id, self._write, takes_turns=False)
         self._failing = False
-        context.state.store_ids[resolved(self._location)] = ""
-
-    def check_room(self, db: Database) -> None:
-        """Raise CapybaraError to refuse a write."""
+        self._store_id = ""
+        self._note_store("")
 
     async def start(self) -> None:
-        with explained("open", self._location):
-            await self._committer.call(self._open)
-        self.context.spawn(self._keep_fresh())
-        self.context.spawn(self._keep_swept())
+        self._note_store(await self._committer.call(lambda: self._keeper.call(Keeper.open)))
+        self.context.spawn(self._keep_up(Keeper.summarise_due, _REFRESH_SECONDS))
+        self.context.spawn(self._keep_up(Keeper.sweep, _SWEEP_SECONDS))
 
     async def export(self, batch: Batch) -> None:
         views = batch.views
         if batch.data_type is DataType.LOGS:
             views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
         if (findings := batch.findings) or views:
-            await self._committer.commit(Delivery(batch.source, views, findings))
+            await self._committer.commit(to_msgpack(Delivery.of(batch.source, views, findings)))
 
     async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
-        found = await self._committer.call(lambda: self._attempt(lambda writer: held(writer.db, traces)))
+        found = await self._committer.call(lambda: self._attempt(Keeper.recall, traces))
         return {trace: Recalled(*each) for trace, each in found.items()}
 
     async def reread(self, trace: str) -> Sequence[View]:
-        return await self._committer.call(lambda: self._attempt(lambda writer: views_of(writer.db, trace)))
+        return await self._committer.call(lambda: self._attempt(Keeper.reread, trace))
 
     async def drain(self) -> None:
-        await self._refresh(everything=True)
-        await self._repeat(lambda writer: writer.db.index_words())
+        await self._repeat(Keeper.finish)
 
     async def stop(self) -> None:
-        await self._committer.close(self._close)
+        await self._committer.close(lambda: self._keeper.close(Keeper.close))
 
-    async def _keep_fresh(self) -> None:
+    async def _keep_up(self, step: Callable[[Keeper], bool], rest: float) -> None:
         while True:
-            await self._refresh(everything=False)
-            await asyncio.sleep(_REFRESH_SECONDS)
+            await self._repeat(step)
+            await asyncio.sleep(rest)
 
-    async def _keep_swept(self) -> None:
-        while True:
-            await self._repeat(lambda _: self._sweeper.step())
-            await asyncio.sleep(_SWEEP_SECONDS)
-
-    async def _refresh(self, everything: bool) -> None:
-        await self._repeat(lambda writer: writer.refresh(everything))
-
-    async def _repeat(self, step: Callable[[Writer], bool | None]) -> None:
+    async def _repeat(self, step: Callable[[Keeper], bool]) -> None:
         """Upkeep can wait while the store fails: readers work out stale runs and search for themselves."""
         with suppress(RetryableError):
             while await self._committer.call(lambda: self._attempt(step)):
                 pass
 
-    def _write(self, deliveries: list[Delivery]) -> None:
-        if self._writer and self._writer.db.is_replaced():
-            self.log.warning("the store %s was deleted or replaced: opening it again", self._location)
-            self._close()
-        self._attempt(lambda writer: self._write_if_room(writer, deliveries))
+    def _write(self, deliveries: list[bytes]) -> None:
+        store_id = self._attempt(Keeper.write, deliveries, self.context.state.key_mark)
+        if store_id != self._store_id:
+            self.log.warning("the store %s was deleted or replaced, and has been opened again", self._location)
+            self._note_store(store_id)
         if self._failing:
             self._failing = False
             self.log.info("writing to the store %s again", self._location)
 
-    def _write_if_room(self, writer: Writer, deliveries: list[Delivery]) -> None:
-        self.check_room(writer.db)
-        writer.write(deliveries, self.context.state.key_mark)
-
-    def _attempt(self, work: Callable[[Writer], T]) -> T:
+    def _attempt(self, work: Callable[Concatenate[Keeper, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            return work(self._writer or self._open())
-        except (StoreError, OSError, CapybaraError) as error:
+            return self._keeper.call(work, *args, **kwargs)
+        except CapybaraError as error:
             problem = f"cannot write to the store {self._location}: {error}"
             if not self._failing:
                 self._failing = True
                 self.log.warning("%s; senders are asked to retry", problem)
-            raise RetryableError(problem, retry_after=1) from error
+            raise (InternalError if isinstance(error, InternalError) else RetryableError)(problem, 1) from error
 
-    def _open(self) -> Writer:
-        self._writer = Writer(db := open_database(self._location, write=True))
-        self._sweeper = Sweeper(self._writer, self.settings.retention)
-        self.context.state.store_ids[resolved(self._location)] = Reader(db).store_id
-        return self._writer
-
-    def _close(self) -> None:
-        if self._writer:
-            self._writer.db.close()
-            self._writer = None
+    def _note_store(self, store_id: str) -> None:
+        self._store_id = self.context.state.store_ids[resolved(self._location)] = store_id

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..pipeline.errors import CapybaraError, RetryableError
 from .database import StoreError
+from .delivery import Delivery
 from .opening import open_database
 from .retention import Pruner
-from .writer import Delivery, Writer
+from .writer import Writer
 
 _TRIMMED_FROM = 2**30
 _TRIMMED_TO = _TRIMMED_FROM * 3 // 4

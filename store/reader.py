@@ -78,8 +78,7 @@ class Reader:
 
     @property
     def store_id(self) -> str:
-        """Random, and fixed when the store is created."""
-        return str(self.db.value("SELECT value FROM meta WHERE key = 'id'"))
+        return self.db.store_id()
 
     def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
         """Newest first."""

@@ -10,8 +10,8 @@ from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Exporter, S
 from ..pipeline.errors import CapybaraError, RetryableError
 from ..pipeline.storage.committer import Committer
+from .delivery import Delivery
 from .private import PrivateStore
-from .writer import Delivery
 
 _LEAST_REST = 1.0
 _REST_PER_WORK = 5  # so that rendering takes a fixed share of a core, however long the runs grow
@@ -51,7 +51,7 @@ class RenderingExporter(Exporter[S]):
     async def export(self, batch: Batch) -> None:
         """A batch is safe once it is stored: the output is made from the store, after a crash too."""
         if (findings := batch.findings) or batch.views:
-            await self._committer.commit(Delivery(batch.source, batch.views, findings))
+            await self._committer.commit(Delivery.of(batch.source, batch.views, findings))
             self._changed = True
 
     async def drain(self) -> None:

@@ -1,23 +1,16 @@
-"""Turns views into rows of `spans`, with their messages and long values set apart as bodies."""
-
-from __future__ import annotations
+"""Turns records into rows of `spans`, with their messages and long values set apart as bodies."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from itertools import chain
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
 
-from ..pipeline.model import Message
+import msgspec
+
 from . import codec
 from .bodies import value_key
 from .clauses import row_of
-from .codec import Detail, Reference, pack, text, to_json, to_msgpack
+from .codec import Detail, pack, text, to_json, to_msgpack
 from .database import Database, Row, greatest
-
-if TYPE_CHECKING:
-    from ..pipeline.view import View
-
-_Lookup = Callable[[Message], int | Reference]
+from .delivery import Delivery, Record
 
 LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it
 _SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if together they are shorter
@@ -37,58 +30,64 @@ _REPLACE = f"""
     WHERE {_NEW} > {_OLD} OR {_NEW} = {_OLD} AND excluded.key_mark NOT IN (0, spans.key_mark)
 """
 
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
-class SpanRows:
-    """Gathers the spans of one transaction. Rows refer to bodies by id, so they are finished in `write`."""
 
-    def __init__(self) -> None:
-        self._messages: dict[int, list[Message]] = defaultdict(list)  # by run
-        self._values: dict[int, dict[bytes, bytes]] = defaultdict(dict)
-        self._resources: dict[tuple[int, int], bytes] = {}
-        self._spans: list[tuple[int, View, bytes, bytes, dict[str, bytes], bytes, bytes]] = []
+def write_spans(db: Database, deliveries: Sequence[Delivery], runs: Mapping[str, int], key_mark: int) -> None:
+    """`runs` has the key of each trace's run."""
+    parts = [_Rows(delivery, runs) for delivery in deliveries]
+    bodies = {body.key: body for delivery in deliveries for body in delivery.bodies}
+    ids = db.bodies.store(bodies, {key: json for part in parts for key, json in part.values.items()})
+    uses = [(ids[key], run) for part in parts for run, keys in part.uses.items() for key in keys]
+    db.upsert("body_runs", ("body", "run"), uses, "body, run", "DO NOTHING")
+    ids[b""] = 0
+    rows = [row for part in parts for row in part.finished(ids, key_mark)]
+    if len({row[1] for row in rows}) < len(rows):
+        rows = greatest(rows, len(_KEY), len(_RANKED))
+    db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
 
-    def add(self, run: int, view: View) -> None:
-        messages = self._messages[run]
-        messages += view.inputs
-        messages += view.outputs
-        if (resource := self._resources.get(shared := (run, id(view.resource)))) is None:
-            resource = self._resources[shared] = self._set_apart(run, to_json(view.resource))
-        attributes, long = to_json(view.attributes), {}
-        if len(attributes) > _SHORT_ATTRIBUTES:
-            for name, value in view.attributes.items():
-                if len(json := to_json(value)) > LONG_VALUE:
-                    long[name] = self._set_apart(run, json)
-            if long:
-                attributes = to_json({name: v for name, v in view.attributes.items() if name not in long})
-        events = self._set_apart(run, to_json(view.events)) if view.events else b""
-        links = self._set_apart(run, to_json(view.links)) if view.links else b""
-        self._spans.append((run, view, resource, attributes, long, events, links))
 
-    def write(self, db: Database, key_mark: int) -> None:
-        messages = {run: dict.fromkeys(each) for run, each in self._messages.items()}
-        bodies = {message.body.key: message.body for message in chain.from_iterable(messages.values())}
-        values = {key: json for each in self._values.values() for key, json in each.items()}
-        ids = db.bodies.store(bodies, values)
-        uses = [(ids[message.body.key], run) for run, each in messages.items() for message in each]
-        uses += [(ids[key], run) for run, each in self._values.items() for key in each]
-        db.upsert("body_runs", ("body", "run"), uses, "body, run", "DO NOTHING")
-        ids[b""] = 0
-        whole, brief = _references(chain.from_iterable(messages.values()), ids)
-        rows: list[Row] = []
-        for run, view, resource, attributes, long, events, links in self._spans:
-            step = view.step
+class _Rows:
+    """Those of one delivery. They refer to bodies by id, so they are finished once those are stored."""
+
+    def __init__(self, delivery: Delivery, runs: Mapping[str, int]) -> None:
+        self.values: dict[bytes, bytes] = {}  # JSON, by key
+        self.uses: dict[int, set[bytes]] = defaultdict(set)  # the keys of each run's bodies
+        self._messages = delivery.messages
+        self._resources = [*map(self._set_apart, delivery.resources)]
+        self._drafts: list[tuple[int, Record, bytes, dict[str, bytes], bytes, bytes]] = []
+        key_at = [key for key, *_ in delivery.messages].__getitem__
+        for record in delivery.records:
+            run = runs[record.trace]
+            used = self.uses[run]
+            used.update(map(key_at, record.inputs), map(key_at, record.outputs), (self._resources[record.resource],))
+            long: dict[str, bytes] = {}
+            attributes, events, links = record.attributes, b"", b""
+            if len(attributes) > _SHORT_ATTRIBUTES or record.events or record.links:
+                attributes, long = self._without_long(attributes)
+                events, links = self._set_apart(record.events), self._set_apart(record.links)
+                used.update(filter(None, (*long.values(), events, links)))
+            self._drafts.append((run, record, attributes, long, events, links))
+
+    def finished(self, ids: Mapping[bytes, int], key_mark: int) -> Iterator[Row]:
+        whole = [(ids[key], call_id, name, failed, score) for key, call_id, name, failed, score in self._messages]
+        # Where the outline has a message's cue, that says all but its score.
+        brief = [reference[0] if reference[-1] is None else reference for reference in whole]
+        whole_at, brief_at = whole.__getitem__, brief.__getitem__
+        for run, record, attributes, long, events, links in self._drafts:
+            step = record.step
             end, tokens, digest = step.precedence
-            earlier = len(view.inputs) - len(step.inputs)
+            earlier = len(record.inputs) - len(step.inputs)
             detail = Detail(
-                [*map(whole, view.inputs[:earlier]), *map(brief, view.inputs[earlier:])],
-                [*map(brief, view.outputs)],
-                view.status_message,
-                view.dropped_attributes,
+                [*map(whole_at, record.inputs[:earlier]), *map(brief_at, record.inputs[earlier:])],
+                [*map(brief_at, record.outputs)],
+                record.status_message,
+                record.dropped_attributes,
                 {name: ids[key] for name, key in long.items()} if long else {},
                 ids[events],
                 ids[links],
             )
-            row = (
+            yield (
                 run,
                 step.span,
                 digest + 1 if step.event else 0,
@@ -103,25 +102,21 @@ class SpanRows:
                 int(step.failed),
                 text(step.service),
                 text(step.scope),
-                ids[resource],
+                ids[self._resources[record.resource]],
                 pack(to_msgpack(step), _PACK_FROM),
                 attributes.decode(),
                 pack(to_msgpack(detail), _PACK_FROM),
                 key_mark,
             )
-            rows.append(row)
-        if len({row[1] for row in rows}) < len(rows):
-            rows = greatest(rows, len(_KEY), len(_RANKED))
-        db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
 
-    def _set_apart(self, run: int, json: bytes) -> bytes:
-        key = value_key(json)
-        self._values[run][key] = json
+    def _without_long(self, attributes: bytes) -> tuple[bytes, dict[str, bytes]]:
+        """The short ones, and the key of each that was set apart."""
+        members = _members(attributes) if len(attributes) > _SHORT_ATTRIBUTES else {}
+        long = {name: self._set_apart(bytes(json)) for name, json in members.items() if len(json) > LONG_VALUE}
+        return to_json({name: json for name, json in members.items() if name not in long}) if long else attributes, long
+
+    def _set_apart(self, json: bytes) -> bytes:
+        if not json:
+            return b""
+        self.values[key := value_key(json)] = json
         return key
-
-
-def _references(messages: Iterable[Message], ids: Mapping[bytes, int]) -> tuple[_Lookup, _Lookup]:
-    """Two look-ups of what stands for a message: one for where it has no cue, and one for where it has."""
-    whole = {m: (ids[m.body.key], m.call_id, m.name, m.failed, m.score) for m in messages}
-    brief = {m: reference[0] if m.score is None else reference for m, reference in whole.items()}
-    return whole.__getitem__, brief.__getitem__

@@ -2,11 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from typing import Annotated
+from typing import NamedTuple
 
-from pydantic import Field, PositiveInt
-
-from ..pipeline.settings import Duration, Settings
 from .retention import Pruner, has_expired
 from .writer import Writer
 
@@ -16,15 +13,13 @@ _MAX_SLACK_SECONDS = 3600
 _READER_PATIENCE = 0.05
 
 
-class Retention(Settings):
-    max_age: Annotated[Duration, Field(gt=0)] | None = None
-    """Runs that ended longer ago are deleted."""
-    max_size_mib: PositiveInt | None = None
-    """Past this size, the oldest runs are deleted."""
+class Limits(NamedTuple):
+    seconds: float | None
+    size: int  # bytes, or 0
 
 
 class Sweeper:
-    def __init__(self, writer: Writer, limits: Retention) -> None:
+    def __init__(self, writer: Writer, limits: Limits) -> None:
         self._writer, self._limits = writer, limits
         self._steps: Iterator[None] | None = None
         self._log_has_deleted_text = False
@@ -38,7 +33,7 @@ class Sweeper:
         return False
 
     def _sweep(self) -> Iterator[None]:
-        db, age, size = self._writer.db, self._limits.max_age, (self._limits.max_size_mib or 0) * 2**20
+        db, (age, size) = self._writer.db, self._limits
         overdue = age and has_expired(db, _ago(age + min(age * _SLACK, _MAX_SLACK_SECONDS)))
         crowded = size and size < db.bytes_used()
         if overdue or crowded or db.has_deleted_words():

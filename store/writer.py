@@ -1,23 +1,18 @@
 """Writes spans and findings, and keeps the runs' summaries up to date. For use from one thread."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 from ..pipeline.model import Finding, Step
 from . import codec
 from .clauses import row_of
 from .database import Database, Row, greatest
+from .delivery import Delivery
 from .ids import LATEST
-from .spans import SpanRows
+from .spans import write_spans
 from .summary import Summaries, in_groups
-
-if TYPE_CHECKING:
-    from ..pipeline.view import View
 
 _RUNS_PER_REFRESH = 1024
 _STEPS_KEPT = 10_000
@@ -49,12 +44,6 @@ _NEW = row_of("excluded", _RANKED)
 _REVISE_FINDING = f"DO UPDATE SET ({', '.join(_RANKED)}) = {_NEW} WHERE {_NEW} > {row_of('findings', _RANKED)}"
 
 
-class Delivery(NamedTuple):
-    source: str
-    views: Sequence[View]
-    findings: Sequence[Finding] = ()
-
-
 class Writer:
     """Its methods raise StoreError while the store is locked, full, failing or out of reach, and write nothing."""
 
@@ -74,11 +63,7 @@ class Writer:
         with db.transaction():
             touched = db.upsert("runs", _RUN_COLUMNS, _run_rows(deliveries, first_stamp), "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}
-            spans = SpanRows()
-            for delivery in deliveries:
-                for view in delivery.views:
-                    spans.add(runs[view.trace], view)
-            spans.write(db, key_mark)
+            write_spans(db, deliveries, runs, key_mark)
             self._write_findings([_finding_row(runs[f.trace], f) for each in deliveries for f in each.findings])
         self._remember(deliveries, touched, first_stamp)
 
@@ -116,9 +101,9 @@ class Writer:
                 whole[trace] = steps
                 self._written[key] = stamp, steps
         for delivery in deliveries:
-            for view in delivery.views:
-                if view.trace in whole:
-                    whole[view.trace].append(view.step)
+            for record in delivery.records:
+                if record.trace in whole:
+                    whole[record.trace].append(record.step)
         self._kept += len(whole) + sum(map(len, whole.values()))
         if self._kept > _STEPS_KEPT:
             self._written, self._kept = {}, 0
@@ -137,15 +122,16 @@ def _run_rows(deliveries: Sequence[Delivery], stamp: int) -> list[Row]:
     origins: dict[str, tuple[str, str]] = {}
     received: Counter[str] = Counter()
     rooted = set()
-    for source, views, findings in deliveries:
-        for finding in findings:
+    for delivery in deliveries:
+        source, records = delivery.source, delivery.records
+        for finding in delivery.findings:
             origins.setdefault(finding.trace, ("", ""))
-        for (trace, own_id), count in Counter([(view.trace, view.own_run_id) for view in views]).items():
+        for (trace, own_id), count in Counter([(each.trace, each.own_run_id) for each in records]).items():
             # An id that no command line could name gives way to the trace id.
             usable = source != "otlp" and own_id != LATEST and "\0" not in own_id and len(own_id) <= _LONGEST_OWN_ID
             origins[trace] = max(origins.get(trace, ("", "")), (own_id if usable else "", source))
             received[trace] += count
-        rooted.update([view.trace for view in views if not (view.step.parent or view.step.event)])
+        rooted.update([each.trace for each in records if not (each.step.parent or each.step.event)])
     now = _now_ms()
     due = {trace: now if trace in rooted else now + _OPEN_RUN_WAIT_MS for trace in received}
     return [(trace, *origin, due.get(trace), received[trace], stamp) for trace, origin in origins.items()]

@@ -12,6 +12,8 @@ import time
 from http.client import HTTPConnection
 from pathlib import Path
 
+import psutil
+
 from capybara_collector.pipeline.batch import REQUEST_TYPES
 
 CAPYBARA = Path(sys.executable).with_name("capybara")
@@ -48,6 +50,18 @@ def cli_json(*args, **options):
     done = cli(*args, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def family(pid):
+    """A pipeline's process, and then those that write its stores."""
+    return [pid, *(child.pid for child in psutil.Process(pid).children())]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def wait_for(condition, what="the condition"):

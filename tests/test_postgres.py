@@ -20,10 +20,11 @@ from capybara_collector.store import opening
 from capybara_collector.store.costs import DIMENSIONS, Costs
 from capybara_collector.store.coverage import measure
 from capybara_collector.store.database import StoreError
+from capybara_collector.store.delivery import Delivery
 from capybara_collector.store.findings import FindingFilter
 from capybara_collector.store.reader import RunFilter, read_store
 from capybara_collector.store.retention import Pruner
-from capybara_collector.store.writer import Delivery, Writer
+from capybara_collector.store.writer import Writer
 from tests.harness import engine, pass_through
 from tests.otlp import EPOCH, improvising_run, llm, root, says, span_id, trace_id, traces
 from tests.process import PATIENCE, wait_for
@@ -177,10 +178,10 @@ def test_a_database_that_is_not_utf8_is_refused(tmp_path, postgres):
         pass_through(tmp_path, [], exporters=exporter_of(store))
 
 
-def test_a_missing_driver_is_explained(tmp_path, store, monkeypatch):
+def test_a_missing_driver_is_explained(store, monkeypatch):
     monkeypatch.setattr(opening, "find_spec", lambda _: None)
     with pytest.raises(CapybaraError, match=r"install '\.\[postgres\]'"):
-        pass_through(tmp_path, [], exporters=exporter_of(store))
+        open_database(store, write=True)
 
 
 def _write_all(store, pieces, seed):
@@ -191,7 +192,7 @@ def _write_all(store, pieces, seed):
         for start in range(0, len(pieces), 40):
             batch = pieces[start : start + 40]
             views, found = ([x for x in batch if hasattr(x, "step") == wanted] for wanted in (True, False))
-            writer.write([Delivery("otlp", views, found)])
+            writer.write([Delivery.of("otlp", views, found)])
             writer.refresh(everything=True)
             if chance.random() < 0.3:
                 list(Pruner(writer).prune(EPOCH - HOUR * 10**9, None))
@@ -221,7 +222,7 @@ def test_processes_may_create_write_summarise_and_prune_it_at_once(tmp_path, sto
 def half_way(writer, views, meanwhile):
     """Write the views, and call `meanwhile` when all that is left is to commit."""
     writer._write_findings = lambda _: meanwhile()
-    writer.write([Delivery("otlp", views)])
+    writer.write([Delivery.of("otlp", views)])
 
 
 def test_a_write_under_way_holds_up_no_other_run(tmp_path, store):
@@ -244,8 +245,8 @@ def test_a_writer_that_has_frozen_loses_its_locks_to_one_that_waits(tmp_path, st
 
         def take_over():
             with pytest.raises(StoreError, match="lock timeout"):
-                Writer(db).write([Delivery("otlp", views)])
-            Writer(db).write([Delivery("otlp", views[:3])])
+                Writer(db).write([Delivery.of("otlp", views)])
+            Writer(db).write([Delivery.of("otlp", views[:3])])
 
         def rows():
             take_over()
@@ -264,7 +265,7 @@ def test_another_program_keeps_its_locks(tmp_path, store):
         other.execute("UPDATE capybara.runs SET label = 'mine'")
         for _ in range(2):
             with pytest.raises(StoreError, match="lock timeout"):
-                Writer(db).write([Delivery("otlp", views)])
+                Writer(db).write([Delivery.of("otlp", views)])
     assert sql(store, "SELECT label FROM runs") == [("mine",)]
 
 
@@ -290,7 +291,7 @@ def test_a_summary_has_the_spans_of_every_writer(tmp_path, database):
     with ExitStack() as stack:
         one, other = (stack.enter_context(writing(store_in(tmp_path))) for _ in range(2))
         for writer, view in zip([one, other, one, one], views, strict=True):
-            writer.write([Delivery("otlp", [view])])
+            writer.write([Delivery.of("otlp", [view])])
         one.refresh(everything=True)
     assert sql(store_in(tmp_path), "SELECT spans, stale FROM v_runs") == [(4, 0)]
 
@@ -342,9 +343,9 @@ def test_a_write_that_loses_its_connection_leaves_nothing_and_can_be_repeated(tm
 def test_a_dropped_store_is_made_again(tmp_path, store):
     views = views_of(tmp_path, traces(*improvising_run()))
     with writing(store) as writer:
-        writer.write([Delivery("otlp", views)])
+        writer.write([Delivery.of("otlp", views)])
         sql(store, "DROP SCHEMA capybara CASCADE")
         with pytest.raises(StoreError):
-            writer.write([Delivery("otlp", views)])
-        writer.write([Delivery("otlp", views[:2])])
+            writer.write([Delivery.of("otlp", views)])
+        writer.write([Delivery.of("otlp", views[:2])])
     assert sql(store, "SELECT COUNT(*) FROM v_spans") == [(2,)]

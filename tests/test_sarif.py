@@ -10,9 +10,9 @@ import pytest
 from jsonschema import Draft4Validator
 
 from capybara_collector.store import mutes, private
+from capybara_collector.store.delivery import Delivery
 from capybara_collector.store.reader import read_store
 from capybara_collector.store.sarif import MAX_RESULTS, Repository, sarif_log
-from capybara_collector.store.writer import Delivery
 from tests.harness import pass_through
 from tests.otlp import improvising_run, root, tool, traces
 from tests.process import cli
@@ -126,7 +126,7 @@ def test_an_exporters_store_deletes_runs_when_it_is_too_large(tmp_path, monkeypa
     monkeypatch.setattr(private, "_TRIMMED_TO", 1)
     store = private.PrivateStore("sarif")
     store.open(tmp_path / "runs.db")
-    store.write([Delivery("otlp", views_of(tmp_path, traces(*improvising_run())), [finding()])])
+    store.write([Delivery.of("otlp", views_of(tmp_path, traces(*improvising_run())), [finding()])])
     store.summarise(everything=True)
     while store.trim():
         pass

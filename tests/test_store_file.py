@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import sqlite3
 import stat
 import subprocess
@@ -11,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.storage import remote
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.reader import RunFilter, read_store
 from tests.harness import engine, pass_through
@@ -28,7 +30,7 @@ def running(folder, scenario):
 
     async def main():
         async with engine(folder, {"normalise": {}}, {"sqlite": {"path": path}}) as started:
-            await scenario(path, started.receivers["source"].send, started.exporters["sqlite"])
+            await scenario(path, started.receivers["source"].send)
 
     asyncio.run(main())
     return path
@@ -120,7 +122,7 @@ for line in sys.stdin:
 
 
 def test_a_locked_store_refuses_and_then_resumes(tmp_path):
-    async def scenario(path, send, _):
+    async def scenario(path, send):
         with closing(sqlite3.connect(path)) as other:
             other.execute("BEGIN IMMEDIATE")
             with pytest.raises(RetryableError, match="locked"):
@@ -130,17 +132,16 @@ def test_a_locked_store_refuses_and_then_resumes(tmp_path):
     assert sql(running(tmp_path, scenario), "SELECT spans FROM v_runs") == [(4,)]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's files")
 def test_a_full_store_refuses_and_then_resumes(tmp_path):
     big = traces(span("big", {"noise": os.urandom(200_000).hex()}))
 
-    async def scenario(path, send, exporter):
-        def allow(pages):
-            return exporter._committer.call(lambda: exporter._writer.db.execute(f"PRAGMA max_page_count={pages}"))
-
-        await allow(1)
-        with pytest.raises(RetryableError, match="full"):
+    async def scenario(path, send):
+        [writer] = remote.pids
+        unlimited = resource.prlimit(writer, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
+        with pytest.raises(RetryableError, match="cannot write to the store"):
             await send(big)
-        await allow(10**6)
+        resource.prlimit(writer, resource.RLIMIT_FSIZE, unlimited)
         await send(big)
 
     with read_store(running(tmp_path, scenario)) as store:
@@ -149,7 +150,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
 
 
 def test_a_deleted_store_is_made_again(tmp_path):
-    async def scenario(path, send, _):
+    async def scenario(path, send):
         await send(traces(*improvising_run("gone")))
         path.unlink()
         await send(traces(*improvising_run("kept")[:2]))
@@ -158,7 +159,7 @@ def test_a_deleted_store_is_made_again(tmp_path):
 
 
 def test_summaries_catch_up_while_the_pipeline_runs(tmp_path):
-    async def scenario(path, send, _):
+    async def scenario(path, send):
         await send(traces(*improvising_run()))
         assert sql(path, "SELECT COUNT(*) FROM v_spans") == [(4,)]
         await asyncio.to_thread(wait_for, lambda: sql(path, "SELECT llm_calls, stale FROM v_runs") == [(2, 0)])

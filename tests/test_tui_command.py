@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.otlp import improvising_run, span, traces
-from tests.process import PATIENCE, Capybara, cli, cli_json, wait_for
+from tests.process import PATIENCE, Capybara, cli, cli_json, has_ended, wait_for
 from tests.terminal import Terminal
 from tests.tui import fill
 
@@ -24,13 +24,6 @@ def send(port, *spans):
         body = traces(*spans).SerializeToString()
         connection.request("POST", "/v1/traces", body, {"Content-Type": "application/x-protobuf"})
         assert connection.getresponse().status == 200
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_taken_port_costs_one_transport_and_quitting_judges_the_open_runs(tmp_path):

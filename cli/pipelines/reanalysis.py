@@ -28,10 +28,11 @@ from ...processors.detect.lessons import LessonFile
 from ...processors.detect.settings import DetectSettings
 from ...processors.detect.verdict import Verdict, revise
 from ...store.database import Database
+from ...store.delivery import Delivery
 from ...store.opening import opened
 from ...store.reader import RunFilter, RunRow, read_store
 from ...store.revisit import revisit
-from ...store.writer import Delivery, Writer
+from ...store.writer import Writer
 from .judging import judging_pipelines
 
 _FINDINGS_AT_ONCE = 500
@@ -147,4 +148,4 @@ class Reanalysis:
     def _write(self, findings: list[Finding]) -> None:
         if findings:
             with opened(self.store, write=True) as db:
-                Writer(db).write([Delivery("detect", [], findings)])
+                Writer(db).write([Delivery.of("detect", [], findings)])

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from ...pipeline.model import Finding
 from ...pipeline.storage.location import Location
+from ...store.delivery import Delivery
 from ...store.findings import FindingFilter
 from ...store.opening import opened
 from ...store.reader import read_store
-from ...store.writer import Delivery, Writer
+from ...store.writer import Writer
 
 
 def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:
@@ -24,4 +25,4 @@ def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:
         return
     revision = time.time_ns() // 1000
     with opened(store, write=True) as db:
-        Writer(db).write([Delivery("judge", [], [replace(note, revision=revision) for note in changed])])
+        Writer(db).write([Delivery.of("judge", [], [replace(note, revision=revision) for note in changed])])

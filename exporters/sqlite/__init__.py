@@ -5,10 +5,8 @@ from typing import Self
 
 from pydantic import PositiveInt, field_validator, model_validator
 
-from ...pipeline.errors import CapybaraError
 from ...pipeline.paths import UserPath
 from ...pipeline.storage.location import names_a_server
-from ...store.database import Database
 from ...store.exporting import StoreExporter, StoreSettings
 
 
@@ -20,6 +18,9 @@ class SqliteSettings(StoreSettings):
 
     def store_location(self) -> Path:
         return self.path
+
+    def most_bytes(self) -> int:
+        return self.max_disk_mib * 2**20
 
     @field_validator("path", mode="before")
     @classmethod
@@ -39,7 +40,3 @@ class SqliteExporter(StoreExporter[SqliteSettings]):
     """Stores runs and findings in a SQLite file, for the commands and viewers to read."""
 
     settings_type = SqliteSettings
-
-    def check_room(self, db: Database) -> None:
-        if db.bytes_used() >= self.settings.max_disk_mib * 2**20:
-            raise CapybaraError("it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit")

@@ -14,8 +14,10 @@ T = TypeVar("T")
 class Committer(Generic[Item]):
     """Owns one thread. Items that come while it is busy are written together, and share one fsync."""
 
-    def __init__(self, name: str, write: Callable[[list[Item]], None]) -> None:
+    def __init__(self, name: str, write: Callable[[list[Item]], None], takes_turns: bool = True) -> None:
+        """A thread that only waits for another process need not take turns with the loop."""
         self._write = write
+        self._takes_turns = takes_turns
         self._thread = ThreadPoolExecutor(1, name)
         self._turn = asyncio.Lock()
         self._gathering: tuple[list[Item], asyncio.Task[None]] | None = None
@@ -31,7 +33,9 @@ class Committer(Generic[Item]):
 
     async def call(self, work: Callable[[], T]) -> T:
         """Run other work on the same thread, between writes."""
-        return await baton.run_in(self._thread, work)
+        if self._takes_turns:
+            return await baton.run_in(self._thread, work)
+        return await asyncio.wrap_future(self._thread.submit(work))
 
     async def close(self, last: Callable[[], None]) -> None:
         """Wait for the writes under way, run `last`, and end the thread."""

@@ -4,8 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from ...pipeline.batch import REQUEST_TYPES, Batch, Consumer
-from ...pipeline.errors import PermanentError
-from ...pipeline.flow import InternalError
+from ...pipeline.errors import InternalError, PermanentError
 
 _SMALL = 64 * 2**10  # bytes; a larger request pays its own way
 _FULL = 2**20

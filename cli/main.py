@@ -1,6 +1,7 @@
 """The `capybara` command: the table of commands, the options that they share, and how errors end it."""
 
 import ast
+import gc
 import os
 import signal
 import sys
@@ -94,6 +95,7 @@ def main() -> None:
         try:
             _dispatch(sys.argv[1:])
         finally:
+            gc.freeze()  # or leaving would search every module and cache for cycles
             sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

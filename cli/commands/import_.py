@@ -1,7 +1,6 @@
 """`capybara import`."""
 
 import asyncio
-import gc
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -12,6 +11,7 @@ from ...viewer.text import safe
 from ...viewer.units import plural
 from .. import render
 from ..options import ConfigOption, options
+from ..pipelines.head_start import compile_patterns
 
 
 def import_(
@@ -26,13 +26,13 @@ def import_(
     Code logs, captures, and gaptrace or Go capybara databases, also gzip or zstd. Importing again changes nothing.
     A bad line is reported, the rest is imported, and the exit status is 2.
     """
+    compile_patterns()
     from ..pipelines.importer import Importer
 
     # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.
     signal.signal(signal.SIGINT, _interrupt)
     importer = Importer()
     asyncio.run(importer.run(paths, options(ctx), config))
-    gc.freeze()  # or leaving would search all that is still cached for cycles
     summary = importer.summary
     if as_json:
         render.print_json(summary)

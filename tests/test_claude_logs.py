@@ -13,7 +13,7 @@ from capybara_collector.pipeline.model import Usage
 from capybara_collector.receivers.files.birth import birth_time
 from capybara_collector.receivers.files.formats.claude import relatives
 from capybara_collector.receivers.files.formats.claude.messages import project_of
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.outbox import BATCH_BYTES, Outbox
 from capybara_collector.receivers.files.reading import FileReader
 from tests.harness import pass_through
 from tests.process import cli_json
@@ -63,6 +63,16 @@ def test_a_session_is_a_run(tmp_path):
     assert [text for _, text in steps["m2"]["said"][:2]] == ["no rule", "So far"]
     incidents = {step["name"]: step["failed"] for step in steps.values() if step["kind"] == "other"}
     assert incidents == {"compaction": False, "api_error": True, "interruption": False}
+
+
+def test_a_log_of_many_batches_gives_the_same_run_and_counts_each_span_once(tmp_path):
+    lines, filler = session().lines, {"type": "progress", "sessionId": "s1", "data": "x" * BATCH_BYTES}
+    short = write(tmp_path / "short/s1.jsonl", lines)
+    long = write(tmp_path / "long/s1.jsonl", [each for line in lines for each in (line, filler)])
+    counts = [cli_json("import", path, cwd=path.parent)["spans"] for path in (short, long)]
+    row, steps = stored(long.with_name("capybara.db"))["s1"]
+    assert (row, steps) == stored(short.with_name("capybara.db"))["s1"]
+    assert counts == [len(steps)] * 2
 
 
 def test_where_reading_paused_does_not_matter(tmp_path):

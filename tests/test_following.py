@@ -3,15 +3,18 @@
 import asyncio
 import os
 import subprocess
+import threading
+from unittest.mock import patch
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
+from capybara_collector.receivers.files.outbox import BATCH_BYTES
 from tests import otlp
-from tests.harness import SINK, component
-from tests.process import CAPYBARA, Capybara, cli_json, scratch_home, wait_for
+from tests.harness import SINK, Sink, component
+from tests.process import CAPYBARA, PATIENCE, Capybara, cli_json, scratch_home, wait_for
 from tests.test_claude_logs import session
 from tests.transcripts import Log, jsonl, span, stored, write
 
@@ -74,6 +77,27 @@ def test_offsets_are_saved_only_after_acknowledgement(tmp_path, caplog):
 
     assert following(tmp_path, refuse, include=[str(path)]) == ["taken"]
     assert following(tmp_path, relent, include=[str(path)]) == ["refused", "retried"]
+
+
+def test_reading_runs_a_little_ahead_of_a_slow_batch_and_no_offset_passes_it(tmp_path):
+    names = [f"{number:02}" for number in range(20)]
+    path = write(tmp_path / "a.jsonl", [span("r", name, note="x" * BATCH_BYTES) for name in names])
+    held, export = threading.Event(), Sink.export
+
+    async def hold_the_second(sink, batch):
+        if batch.views[0].attributes["capybara.span.id"] == "01":
+            await asyncio.to_thread(held.wait, PATIENCE)
+            raise RetryableError("full")
+        await export(sink, batch)
+
+    def refuse(_, arrives):
+        arrives("03")
+        held.set()
+
+    with patch.object(Sink, "export", hold_the_second):
+        taken = following(tmp_path, refuse, include=[str(path)])
+    assert taken[:3] == ["00", "02", "03"] and len(taken) < 10
+    assert following(tmp_path, lambda _, arrives: arrives("19"), include=[str(path)]) == names[1:]
 
 
 def test_since_takes_active_sessions_whole(tmp_path):

@@ -1,10 +1,8 @@
 """Streams files into the borrowed pipeline, and keeps count."""
 
-import asyncio
 import os
 import sys
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -18,6 +16,7 @@ from ...pipeline.errors import CapybaraError
 from ...pipeline.telemetry.logs import printable
 from ...receivers.files.claims import Claims
 from ...receivers.files.finding import Pattern, is_own
+from ...receivers.files.in_flight import InFlight
 from ...receivers.files.outbox import Outbox
 from ...receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
 from ...receivers.files.records import BUFFER, Stream
@@ -27,7 +26,6 @@ from ..render.progress import show_status
 from .borrowed import Inlet, borrowed
 
 _STDIN = "-"
-_IN_FLIGHT = 3  # batches: the next is read while the last are written
 _PROBLEMS_LISTED = 100
 _PROGRESS_SECONDS = 0.1
 
@@ -58,7 +56,7 @@ class Importer:
     def __init__(self) -> None:
         self.summary = Summary()
         self._outbox = Outbox()
-        self._sending: deque[asyncio.Task[None]] = deque()
+        self._in_flight = InFlight()
         self._shown = time.monotonic()
         self._bytes_done = self._bytes_in_all = 0
 
@@ -68,12 +66,9 @@ class Importer:
             raise CapybaraError("nothing to import")
         self._bytes_in_all = sum(source.size for source in sources)
         try:
-            async with borrowed(options, config) as inlet:
-                try:
-                    with closing(Claims(inlet.context.state)) as claims:
-                        await self._import(sources, inlet, claims)
-                finally:
-                    await asyncio.gather(*self._sending, return_exceptions=True)
+            async with borrowed(options, config) as inlet, self._in_flight:
+                with closing(Claims(inlet.context.state)) as claims:
+                    await self._import(sources, inlet, claims)
         finally:
             show_status("")
         self.summary.runs = len(inlet.traces - {""})
@@ -88,12 +83,13 @@ class Importer:
         if path == _STDIN or (whole.exists() and not whole.is_dir()):
             yield _Source(path if path == _STDIN else str(whole), 0 if path == _STDIN else whole.stat().st_size, True)
             return
-        if not (matches := sorted(map(Path, Pattern.parse(path).matches()))):
-            self._report(path, 0, "no files in this folder" if whole.is_dir() else "no such file")
+        is_folder = whole.is_dir()
+        if not (matches := sorted(map(Path, Pattern.parse(path).matches()), key=lambda match: match.parts)):
+            self._report(path, 0, "no files in this folder" if is_folder else "no such file")
         for match in matches:
             if match.is_file():
-                yield _Source(str(match), match.stat().st_size, is_named=not whole.is_dir())
-            elif match.is_dir() and not whole.is_dir() and any(match.iterdir()):
+                yield _Source(str(match), match.stat().st_size, is_named=not is_folder)
+            elif not is_folder and match.is_dir() and any(match.iterdir()):
                 yield from self._sources(str(match))
 
     async def _import(self, sources: list[_Source], inlet: Inlet, claims: Claims) -> None:
@@ -108,8 +104,6 @@ class Importer:
             self._bytes_done += source.size
         await self._send(inlet, claims)
         show_status("Judging the last runs")
-        while self._sending:
-            await self._sending.popleft()
 
     def _read(self, source: _Source, claims: Claims) -> Iterator[int]:
         """Yields its position in the file whenever the outbox is full."""
@@ -134,10 +128,7 @@ class Importer:
         claims.save()
         for batch in self._outbox.take():
             self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
-            self._sending.append(asyncio.create_task(inlet(batch)))
-        await asyncio.sleep(0)
-        while len(self._sending) > _IN_FLIGHT:
-            await self._sending.popleft()
+            await self._in_flight.start(inlet(batch))
 
     def _report(self, name: str, line: int, message: str) -> None:
         self.summary.problem_count += 1

@@ -6,6 +6,8 @@ import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from ...pipeline.batch import Batch
@@ -13,6 +15,7 @@ from ...pipeline.component import Receiver
 from ...pipeline.errors import PermanentError, RetryableError
 from ...pipeline.settings import Settings
 from .finding import Pattern, is_own
+from .in_flight import InFlight
 from .offsets import Offsets, key_of
 from .tails import Tails
 from .watching import Watcher
@@ -108,10 +111,13 @@ class Follower(Receiver[S], ABC):
             self._stores, self._must_search = stores, True
         written, self._written = self._written, set()
         files = self._search() if self._must_search else _statuses(written)
-        for path in _in_reading_order(files):
-            for is_full in self._tails.read(path, files[path]):
-                await (self._deliver() if is_full else asyncio.sleep(0))
-        await self._deliver()
+        readings = (self._tails.read(path, files[path]) for path in _in_reading_order(files))
+        async with InFlight() as in_flight:
+            for is_full in chain.from_iterable(readings):
+                if is_full and self._ending.is_set():
+                    break
+                await (self._deliver(in_flight) if is_full else asyncio.sleep(0))
+            await self._deliver(in_flight)
         if self.context.state.stores_mark != self._stores:  # the store was replaced under us
             self._woken.set()
 
@@ -124,16 +130,15 @@ class Follower(Receiver[S], ABC):
         self._followed, self._passed_over = set(files), found.keys() - files
         return files
 
-    async def _deliver(self) -> None:
-        offsets = self._offsets
-        assert offsets
+    async def _deliver(self, in_flight: InFlight) -> None:
+        assert self._offsets
         batches, places = self._tails.take()
+        if batches or places:
+            await in_flight.start(self._send_all(batches), partial(self._persist, partial(self._offsets.save, places)))
+
+    async def _send_all(self, batches: list[Batch]) -> None:
         for batch in batches:
             await self._send(batch)
-        if places:
-            await self._persist(lambda: offsets.save(places))
-        if self._ending.is_set():
-            raise _EndingError
 
     async def _send(self, batch: Batch) -> None:
         if (consume := self.consumers.get(batch.data_type)) is None:

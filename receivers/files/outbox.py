@@ -10,10 +10,11 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from ...pipeline.batch import REQUEST_TYPES, Batch, DataType, Request
 from ...pipeline.jsontext import dumps
-from ...pipeline.values import INT64_MAX, to_pairs
+from ...pipeline.values import INT64_MAX, to_any_value, to_pairs
 
-BATCH_BYTES = 2 * 2**20
-BATCH_SPANS = 2000
+# Storing the last batch overlaps with nothing, so they are small.
+BATCH_BYTES = 2**20
+BATCH_SPANS = 1000
 
 _SCOPE = "capybara.files"
 _OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
@@ -98,15 +99,19 @@ def _span_id(own: str) -> bytes:
 
 
 def _fill(pairs: Any, attributes: Mapping[str, Any]) -> None:
+    """Assigning to a field is quicker than naming it in a constructor."""
     add = pairs.add
     for key, value in attributes.items():
-        kind = type(value)
+        if value is None:
+            continue
+        pair, kind = add(), type(value)
+        pair.key = key
         if kind is str:
-            add(key=key).value.string_value = value
+            pair.value.string_value = value
         elif kind is int and abs(value) <= INT64_MAX:
-            add(key=key).value.int_value = value
+            pair.value.int_value = value
         elif kind is dict or (kind is list and any(type(item) in (dict, list) for item in value)):
             # OTLP limits how deep values nest, and most backends take only flat ones.
-            add(key=key).value.string_value = dumps(value)
-        elif value is not None:
-            pairs.extend(to_pairs({key: value}))
+            pair.value.string_value = dumps(value)
+        else:
+            pair.value.CopyFrom(to_any_value(value))

@@ -66,14 +66,15 @@ class FileReader:
     def read(self, stream: Stream, finished: bool) -> Iterator[None]:
         """Reads on from the cursor, and pauses whenever the outbox is full, with all before the cursor in it.
 
+        Only a `finished` stream, which nobody resumes, keeps back the spans that may still change until its end.
         Raises UnknownFormatError.
         """
         is_database = stream.peek(len(databases.MAGIC)).startswith(databases.MAGIC)
         for _ in self._read_database() if is_database else self._read_records(stream, finished):
             if self._outbox.is_full:
-                self._send_changes()
+                self._send_changes(hold_open=finished)
                 yield
-        self._send_changes()
+        self._send_changes(hold_open=False)
 
     def _read_database(self) -> Iterator[None]:
         if self._path is None:
@@ -110,9 +111,9 @@ class FileReader:
             doubts, self._doubts, self.cursor = self._doubts, [], Cursor()
             raise UnknownFormatError("line {}: {}".format(*doubts[0]))
 
-    def _send_changes(self) -> None:
+    def _send_changes(self, hold_open: bool) -> None:
         if self._transcript:
-            self._transcript.send_changes(self._outbox)
+            self._transcript.send_changes(self._outbox, hold_open)
 
     def _read_record(self, record: Any) -> None:
         if isinstance(record, dict):

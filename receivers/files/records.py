@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
+import msgspec
 import zstandard
 from isal import igzip, isal_zlib
-from msgspec import Struct
 
 from ...pipeline.codec import DecodeError, decompress
 from ...pipeline.jsontext import loads
@@ -29,7 +29,7 @@ _DECOMPRESSION_ERRORS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard
 Stream = io.BufferedReader
 
 
-class Cursor(Struct, array_like=True):
+class Cursor(msgspec.Struct, array_like=True):
     """How far a stream has been read, counted after decompression."""
 
     offset: int = 0
@@ -118,7 +118,10 @@ def _skip(stream: Stream, size: int, seekable: bool) -> None:
 
 def _parsed(text: bytes) -> Any:
     try:
-        return loads(text if text.isascii() else text.decode())
+        try:
+            return msgspec.json.decode(text)
+        except (ValueError, RecursionError):
+            return loads(text.decode())  # which is lenient, but would hide another encoding if it had the bytes
     except UnicodeDecodeError:
         return BadRecordError("not UTF-8 text: save the file as UTF-8")
     except json.JSONDecodeError as error:

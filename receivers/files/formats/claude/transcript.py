@@ -58,13 +58,18 @@ class Transcript:
         thread.advance(time)
         self._changed[thread] = None
 
-    def send_changes(self, outbox: Outbox) -> None:
-        for item in self._changed:
+    def send_changes(self, outbox: Outbox, hold_open: bool) -> None:
+        """To `hold_open` is to keep back what may change again, so that it is sent only once."""
+        changed, self._changed = self._changed, {}
+        unfinished = {*self._turns.values(), *self._calls.values()}
+        for item in changed:
             thread = item if isinstance(item, Thread) else item.thread
+            if hold_open and (item is thread or item in unfinished):
+                self._changed[item] = None
+                continue
             if item is thread and (root := self._threads.place(thread)):
                 outbox.add(root.origin, root.span())
             outbox.add(thread.origin, item.span())
-        self.forget_changes()
 
     def forget_changes(self) -> None:
         self._changed.clear()

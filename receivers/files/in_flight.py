@@ -1,0 +1,48 @@
+"""Lets the next batches be read and processed while the last ones are stored."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self
+
+from ...pipeline.storage import baton
+
+_MOST = 6
+_TURNS_TO_THE_STORE = 8  # of the event loop
+
+Sequel = Callable[[], Awaitable[None]]
+
+
+class InFlight:
+    """Leaving its block waits for all that was started. The first failure is raised, and cancels the rest."""
+
+    def __init__(self) -> None:
+        self._started: deque[tuple[asyncio.Task[None], Sequel | None]] = deque()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        try:
+            while self._started and not failure:
+                await self._finish_oldest()
+        finally:
+            for task, _sequel in self._started:
+                task.cancel()
+            await asyncio.gather(*(task for task, _ in self._started), return_exceptions=True)
+
+    async def start(self, sending: Coroutine[Any, Any, None], then: Sequel | None = None) -> None:
+        """Returns when there is room for more. `then` runs once this and all before it are acknowledged."""
+        self._started.append((asyncio.create_task(sending), then))
+        # Reading holds the loop, so a batch that is not at the store by then would only get there with the next ones.
+        for _ in range(_TURNS_TO_THE_STORE):
+            await asyncio.sleep(0)
+            await baton.wait_for_threads()
+        while self._started and (len(self._started) > _MOST or self._started[0][0].done()):
+            await self._finish_oldest()
+
+    async def _finish_oldest(self) -> None:
+        task, then = self._started.popleft()
+        await task
+        if then:
+            await then()

@@ -20,8 +20,7 @@ def extract_afresh(views: Sequence[View], extraction: Extraction) -> list[Step]:
     old = {message.body.key: message.body for view in views for message in (*view.inputs, *view.outputs)}
     altered = {key for key, body in old.items() if _is_altered(body)}
     new = {key: Body(body.role, body.text, key, {}) for key, body in old.items()}
-    for body in new.values():
-        extraction.inspect_body(body)
+    extraction.inspect_bodies(new.values())
     # Hashes under two keys never agree, so if the key has changed, new ones must replace the old wherever they can.
     name = IDENTITY.name
     same_key = all(stored[key].get(name) in (None, new[key].signals.get(name)) for key in old.keys() - altered)
@@ -40,7 +39,7 @@ def extract_afresh(views: Sequence[View], extraction: Extraction) -> list[Step]:
         fresh = replace(view, step=replace(view.step, signals={}))
         fresh.set_messages(renewed(view.inputs), renewed(view.outputs))
         fresh.wire = b"" if HOLDS_SECRETS.name in before else _wire(fresh)
-        extraction.inspect(fresh)
+        extraction.inspect([fresh])
         lost_text = any(message.body.key in altered for message in (*view.inputs, *view.outputs))
         steps.append(replace(fresh.step, signals=_merged(before, fresh.step.signals, same_key and lost_text)))
     return steps

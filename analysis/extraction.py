@@ -2,14 +2,17 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..pipeline.model import Body
+from ..pipeline.model import Body, Role, Signals
 from ..pipeline.view import View
 from .signals import IDENTITY, BodySignal, Lens, Reading, Signal, SpanSignal
 
 log = logging.getLogger("capybara.detect")
+
+# An extractor that goes through many bodies in turn stays in the CPU's caches, and so must they and their JSON.
+_CHARACTERS_AT_ONCE = 2**16
 
 
 class Extraction:
@@ -24,29 +27,50 @@ class Extraction:
                 for role in signal.roles:
                     self._by_role[role].append(signal)
 
-    def inspect(self, view: View) -> None:
-        for messages in (view.inputs, view.outputs):
-            for message in messages:
-                if not message.body.inspected:
-                    self.inspect_body(message.body)
+    def inspect(self, views: Sequence[View]) -> None:
+        self.inspect_bodies(
+            message.body
+            for view in views
+            for messages in (view.inputs, view.outputs)
+            for message in messages
+            if not message.body.inspected
+        )
         for signal in self._of_spans:
-            try:
-                if value := signal.extract(view, self._lens):
-                    view.step.signals[signal.name] = value
-            except Exception as error:
-                _report(signal, error)
+            extract, lens = signal.extract, self._lens
+            for view in views:
+                try:
+                    if value := extract(view, lens):
+                        view.step.signals[signal.name] = value
+                except Exception as error:
+                    _report(signal, error)
 
-    def inspect_body(self, body: Body) -> None:
-        body.inspected = True
-        if body.text is None:
-            return
-        reading = Reading(body.role, body.text, body.key, self._lens)
-        for signal in self._by_role[body.role]:
-            try:
-                if value := signal.extract(reading):
-                    body.signals[signal.name] = value
-            except Exception as error:
-                _report(signal, error)
+    def inspect_bodies(self, bodies: Iterable[Body]) -> None:
+        by_role: dict[Role, list[Body]] = defaultdict(list)
+        for body in bodies:
+            body.inspected = True
+            by_role[body.role].append(body)
+        for role, alike in by_role.items():
+            for readings in self._readings(alike):
+                for signal in self._by_role[role]:
+                    extract = signal.extract
+                    for reading, signals in readings:
+                        try:
+                            if value := extract(reading):
+                                signals[signal.name] = value
+                        except Exception as error:
+                            _report(signal, error)
+
+    def _readings(self, bodies: list[Body]) -> Iterator[list[tuple[Reading, Signals]]]:
+        """A few at a time, each with where its signals go."""
+        readings, size = [], 0
+        for body in bodies:
+            if body.text is not None:
+                readings.append((Reading(body.role, body.text, body.key, self._lens), body.signals))
+                size += len(body.text)
+                if size >= _CHARACTERS_AT_ONCE:
+                    yield readings
+                    readings, size = [], 0
+        yield readings
 
 
 def _report(signal: Signal, error: Exception) -> None:

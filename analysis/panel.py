@@ -1,7 +1,8 @@
 """All the installed detectors, judging a run together."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, create_model
@@ -56,11 +57,7 @@ class Panel:
         if not run.is_agent_run:
             return []
         self.memory.turn_to(trace, run.tree.steps[0].start)
-        flags = {
-            name: list(_flags(name, detector, run, trace))
-            for name, detector in self._detectors.items()
-            if ended or not detector.needs_ending
-        }
+        flags = self._flags(trace, run, ended)
         causes = {(flag.type or name, flag.step.span, flag.tool) for name, raised in flags.items() for flag in raised}
         found: dict[str, Finding] = {}
         for name, raised in flags.items():
@@ -72,13 +69,17 @@ class Panel:
                     found.setdefault(finding.id, finding)
         return list(found.values())
 
-
-def _flags(name: str, detector: Detector[Any], run: Run, trace: str) -> Iterator[Flag]:
-    try:
-        yield from detector.judge(run)
-    except Exception as error:
-        # A fault in one detector, perhaps a third party's, must not silence the others.
-        log.error("the detector %r failed on run %s with %s", name, trace, type(error).__name__)
+    def _flags(self, trace: str, run: Run, ended: bool) -> dict[str, list[Flag]]:
+        flags: dict[str, list[Flag]] = defaultdict(list)
+        for name, detector in self._detectors.items():
+            if ended or not detector.needs_ending:
+                try:
+                    for flag in detector.judge(run):
+                        flags[name].append(flag)
+                except Exception as error:
+                    # A fault in one detector, perhaps a third party's, must not silence the others.
+                    log.error("the detector %r failed on run %s with %s", name, trace, type(error).__name__)
+        return flags
 
 
 def _finding(trace: str, name: str, detector: Detector[Any], flag: Flag) -> Finding:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ...analysis import search
 from ...analysis.extraction import Extraction
 from ...analysis.memory import Memory
 from ...analysis.panel import Panel
@@ -23,6 +24,7 @@ from ...pipeline.storage.committer import Committer
 from .handover import Handover
 from .ledger import FullError, Ledger, Replayable, encode
 from .lessons import LessonFile
+from .pace import Pace
 from .schedule import Schedule
 from .scrub import Scrubber
 from .settings import DetectSettings
@@ -49,6 +51,7 @@ class Detect(Processor[DetectSettings]):
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
+        search.prepare()
         self._lessons = LessonFile(self.context.state.key_dir, self.context.state.stores_mark)
         leaves_content = all(censor.quote("text") for censor in self.censors)
         only = ["secret_leak"] if self.settings.before_workers and leaves_content else None
@@ -70,16 +73,18 @@ class Detect(Processor[DetectSettings]):
         self.context.spawn(self._expire())
 
     def inspect(self, batch: Batch) -> None:
-        for view in batch.views:
-            self._extraction.inspect(view)
+        self._extraction.inspect(batch.views)
 
     async def process(self, batch: Batch) -> Batch:
         assert self._disk
         runs: dict[str, list[Step]] = defaultdict(list)
+        rooted = set()
         for view in batch.views:
             step = view.step
             if not step.event or step.inputs or step.outputs or step.usage or step.signals:
                 runs[view.trace].append(self._scrub(step) if self._scrub else step)
+                if step.is_root:
+                    rooted.add(view.trace)
         if not runs:
             return batch
         ticket, encoded = batch.ticket, {trace: encode(steps) for trace, steps in runs.items()}
@@ -93,7 +98,7 @@ class Detect(Processor[DetectSettings]):
                 ticket.lease.skip(_FULL_WAIT)
                 error.retry_after = _FULL_WAIT
             raise
-        self._arrived({trace: any(step.is_root for step in steps) for trace, steps in runs.items()}, ticket)
+        self._arrived({trace: trace in rooted for trace in runs}, ticket)
         return batch
 
     async def drain(self) -> None:
@@ -159,13 +164,15 @@ class Detect(Processor[DetectSettings]):
         recalled = await self._handover.recall(list(runs)) if lease else {}
         records = await self._disk.call(lambda: self._ledger.read(runs))
         partly_known = await self._handover.complete(records, recalled, runs)
-        for trace, record in sorted(records.items(), key=lambda each: each[1].start):
-            started = time.thread_time()
+        pace = Pace()
+        for trace in sorted(records, key=lambda trace: records[trace].start):
+            await pace.begin()
+            record = records.pop(trace)
             run = Run(record.steps)
             ended = runs[trace] or run.has_root
             # Steps that came just now may have been read far ahead of the log events that go with them.
             if trace in partly_known or (lease and ended and self._schedules[lease].is_waiting(trace)):
-                outcomes[trace] = ended, time.thread_time() - started
+                outcomes[trace] = ended, pace.seconds()
                 continue
             found = self._panel.judge(trace, run, ended)
             if found or record.verdict.findings:
@@ -178,7 +185,7 @@ class Detect(Processor[DetectSettings]):
                 grown[trace] = growth
             if ended:
                 closed[trace] = record.stamp
-            outcomes[trace] = ended, time.thread_time() - started
+            outcomes[trace] = ended, pace.seconds()
         await self._save_lessons()
         if news:
             # Noted first, so that a finding sent just before a crash can still be withdrawn after it.

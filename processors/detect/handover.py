@@ -37,22 +37,21 @@ class Handover:
         return recalled
 
     async def complete(
-        self, records: dict[str, Record], recalled: Mapping[str, Recalled], is_idle: Mapping[str, bool]
+        self, records: Mapping[str, Record], recalled: Mapping[str, Recalled], is_idle: Mapping[str, bool]
     ) -> set[str]:
         """Add to the records what the stores know beyond them. Returns the runs that are still known only in part."""
         partial = set()
         for trace, stored in recalled.items():
             record = records[trace]
             if stored.findings:
-                record = record._replace(verdict=record.verdict.adopting(stored.findings, self._types))
+                record.verdict = record.verdict.adopting(stored.findings, self._types)
             if _lacks_some(record.steps, stored.spans):
                 ended = is_idle[trace] or any(step.is_root for step in record.steps)
                 if ended and (steps := await self._reread(trace, stored.spans, record.steps)) is not None:
-                    record = record._replace(steps=steps + record.steps)
+                    record.add(steps)
                 else:
                     partial.add(trace)
                     self._partial.add(ended)
-            records[trace] = record
         return partial
 
     async def _reread(self, trace: str, spans: int, steps: list[Step]) -> list[Step] | None:

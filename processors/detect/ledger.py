@@ -4,10 +4,11 @@ Every method blocks, and all must be called from one thread.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice, takewhile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -17,7 +18,7 @@ from ...pipeline.storage.disk import Disk, bytes_used
 from .tally import Counted
 from .verdict import Verdict
 
-encode = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 _decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
 _decode_verdict = msgspec.msgpack.Decoder(Verdict).decode
 _decode_counted = msgspec.msgpack.Decoder(Counted).decode
@@ -28,16 +29,9 @@ _PAGE = 4096
 _EXPIRIES_AT_ONCE = 500
 
 
-class _Head(msgspec.Struct, array_like=True, gc=False):
-    """How a Step begins."""
-
-    span: msgspec.Raw
-    parent: msgspec.Raw
-    name: msgspec.Raw
-    start: int
-
-
-_decode_heads = msgspec.msgpack.Decoder(list[_Head]).decode
+def encode(steps: Sequence[Step]) -> bytes:
+    """A row. It opens with its earliest start, so that runs can be put in order without being decoded."""
+    return min([step.start for step in steps]).to_bytes(_STAMP) + _encode(steps)
 
 
 class FullError(RetryableError):
@@ -48,15 +42,23 @@ class Replayable(dict[str, bytes]):
     """A batch that its source keeps until its runs are judged, so a restart need not take them up."""
 
 
-class Record(NamedTuple):
-    steps: list[Step]
-    stamp: bytes  # of its latest write
-    verdict: Verdict
-    counted: Counted
+class Record:
+    def __init__(self, rows: Mapping[bytes, bytes], verdict: Verdict, counted: Counted) -> None:
+        """`rows` gives each row its key."""
+        self._rows = rows
+        self.start = int.from_bytes(min(rows, default=b"")[:_STAMP])
+        self.stamp = max(rows.values(), default=b"")[-_STAMP:]  # of its latest write
+        self.verdict = verdict
+        self.counted = counted
 
-    @property
-    def start(self) -> int:
-        return min([step.start for step in self.steps], default=0)
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Decoded when first needed: one run's steps fit the CPU's caches, and hundreds' do not."""
+        return [step for row in self._rows for step in _decode_steps(row[_STAMP:])]
+
+    def add(self, steps: list[Step]) -> None:
+        self.steps = steps + self.steps
+        self.start = min([step.start for step in self.steps], default=0)
 
 
 class Ledger:
@@ -94,20 +96,19 @@ class Ledger:
     def unjudged(self) -> list[str]:
         """Oldest first, as a run is compared with those before it."""
         with self._disk.reading() as txn:
-            keys = txn.cursor(self._unjudged).iternext(values=False)
-            return [key.hex() for key in sorted(keys, key=lambda key: self._age(txn, key))]
+            keys, steps = txn.cursor(self._unjudged).iternext(values=False), txn.cursor(self._steps)
+            return [key.hex() for key in sorted(keys, key=lambda key: _age(_rows(steps, self._place(txn, key))))]
 
     def read(self, traces: Iterable[str]) -> dict[str, Record]:
         records = {}
         with self._disk.reading() as txn:
+            steps = txn.cursor(self._steps)
             for trace in traces:
                 place = self._place(txn, bytes.fromhex(trace))
-                # A sender that is being refused repeats its batch, many times over.
-                rows = {steps: row for row, steps in self._rows(txn, place)}
-                verdict, counted = txn.get(place, db=self._verdicts), txn.get(place, db=self._counted)
+                verdict, counted = txn.get(place, None, self._verdicts), txn.get(place, None, self._counted)
                 records[trace] = Record(
-                    [step for steps in rows for step in _decode_steps(steps)],
-                    max(rows.values(), default=b"")[-_STAMP:],
+                    # A sender that is being refused repeats its batch, many times over.
+                    {row: key for key, row in _rows(steps, place)},
                     _decode_verdict(verdict) if verdict else Verdict(),
                     _decode_counted(counted) if counted else {},
                 )
@@ -121,7 +122,7 @@ class Ledger:
             for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
                 for trace, value in values:
                     if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
-                        txn.put(place, encode(value), db=table)
+                        txn.put(place, _encode(value), db=table)
             for trace, stamp in closed.items():
                 key = bytes.fromhex(trace)
                 if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
@@ -140,7 +141,7 @@ class Ledger:
                 stamp, trace = age[:_STAMP], age[_STAMP:]
                 txn.delete(age, db=self._ages)
                 place = self._place(txn, trace)
-                keys = [key for key, _ in self._rows(txn, place)]
+                keys = [key for key, _ in _rows(txn.cursor(self._steps), place)]
                 if keys and keys[-1] == place + stamp:
                     for key in keys:
                         txn.delete(key, db=self._steps)
@@ -153,14 +154,18 @@ class Ledger:
     def close(self) -> None:
         self._disk.close()
 
-    def _age(self, txn: Any, trace: bytes) -> tuple[int, bytes]:
-        rows = self._rows(txn, self._place(txn, trace))
-        return min((head.start, key[-_STAMP:]) for key, steps in rows for head in _decode_heads(steps))
-
     def _place(self, txn: Any, trace: bytes) -> bytes:
-        return txn.get(trace, _NOWHERE, db=self._places)  # type: ignore[no-any-return]
+        return txn.get(trace, _NOWHERE, self._places)  # type: ignore[no-any-return]
 
-    def _rows(self, txn: Any, place: bytes) -> Iterator[tuple[bytes, bytes]]:
-        cursor = txn.cursor(self._steps)
-        if cursor.set_range(place):
-            yield from takewhile(lambda row: row[0].startswith(place), cursor)
+
+def _rows(steps: Any, place: bytes) -> list[tuple[bytes, bytes]]:
+    """Each of a run's keys and rows, from a cursor."""
+    rows, found = [], steps.set_range(place)
+    while found and (key := steps.key()).startswith(place):
+        rows.append((key, steps.value()))
+        found = steps.next()
+    return rows
+
+
+def _age(rows: list[tuple[bytes, bytes]]) -> bytes:
+    return min([row[:_STAMP] + key[-_STAMP:] for key, row in rows])

@@ -18,12 +18,12 @@ def default_scanner() -> Scanner:
     return Scanner(SECRETS)
 
 
-# By their ids, the views of a batch whose one scan found nothing. Holding them keeps those ids theirs.
+# By their ids, the views in which `redact` has just found nothing. Holding them keeps those ids theirs.
 _cleared: dict[int, View] = {}
 
 
 def clear(views: Iterable[View]) -> None:
-    """Spare `secrets_of` these views, in place of the last ones: a scan of their whole batch found no candidate."""
+    """Spare `secrets_of` these views, in place of the last ones: a scan has found no candidate in them."""
     _cleared.clear()
     _cleared.update({id(view): view for view in views})
 

@@ -60,8 +60,8 @@ class Scanner:
 
     def candidates(self, data: bytes) -> list[int]:
         """Where secrets may be, in text or in protobuf: the offset of a byte in each, in order."""
-        found = self._scan(data)
-        return sorted(end - 1 for _, end in found) if found else []
+        found = self._search(data)
+        return sorted(end - 1 for _, end in self._past_gates(found, data)) if found else []
 
     def find(self, data: bytes, key: str = "") -> list[Hit]:
         """The secrets in a string, which may be the value of the attribute `key`. In order, none overlapping."""
@@ -92,16 +92,17 @@ class Scanner:
             data = b"".join([*parts, data[position:]])
         return data
 
-    def _scan(self, data: bytes) -> list[tuple[int, int]]:
+    def _past_gates(self, matches: list[tuple[int, int]], data: bytes) -> list[tuple[int, int]]:
         found = []
-        for index, end in self._search(data):
+        for index, end in matches:
             gated = self._gated.get(index)
             found += [(index, each) for _, each in gated(data)] if gated else [(index, end)]
         return found
 
     def _confirm(self, piece: bytes) -> Iterator[Hit]:
         plain = Unescaped(piece.decode(errors="surrogateescape"))
-        indexes = {index for index, _ in self._scan(plain.text.encode(errors="replace"))}
+        data = plain.text.encode(errors="replace")
+        indexes = {index for index, _ in self._past_gates(self._search(data), data)}
         patterns = [self._patterns[index] for index in sorted(indexes) if index < len(self._patterns)]
         found = [each for pattern in patterns for each in _matches(pattern, plain.text)]
         position = size = 0  # one place in the source, in characters and in bytes

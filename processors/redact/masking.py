@@ -10,6 +10,7 @@ from ...analysis.secrets.patterns import EMAIL, PHONE_NUMBER, SECRETS
 from ...analysis.secrets.scanner import CREDENTIAL_KEY, Scanner
 from ...analysis.secrets.wire import HIDDEN, WireEditor
 from ...pipeline.batch import Batch
+from ...pipeline.memo import Memo
 from ...pipeline.values import Attributes
 from .custom import KeyMask, PatternMask
 from .settings import RedactSettings
@@ -31,6 +32,7 @@ class Masker:
         names = "|".join([rf"(?:.*[_-])?(?:{CREDENTIAL_KEY})", *keys])
         hidden_key = re.compile(rf"(?:.*\.)?(?:{names})", re.IGNORECASE)
         self._hides = lru_cache(4096)(lambda key: bool(hidden_key.fullmatch(key[-256:])))
+        self._keys: Memo[str, str] = Memo(1 << 20)
         self._editor = WireEditor(self._bytes, self._hides)
 
     def suspects(self, wire: bytes) -> Sequence[int]:
@@ -45,7 +47,11 @@ class Masker:
         return text if (masked := self._bytes(data, key)) == data else masked.decode(errors="replace")
 
     def attributes(self, attributes: Attributes) -> Attributes:
-        return {self.text(key): self._value(value, key) for key, value in attributes.items()}
+        known = self._keys.get
+        return {known(key) or self._key(key): self._value(value, key) for key, value in attributes.items()}
+
+    def _key(self, key: str) -> str:
+        return self._keys.keep(key, self.text(key), 2 * len(key))
 
     def _value(self, value: Any, key: str) -> Any:
         if self._hides(key):

@@ -1,11 +1,13 @@
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
+from typing import NamedTuple
 
 from ...analysis.secrets import leaks
 from ...pipeline.batch import Batch
 from ...pipeline.component import Context, Processor
 from ...pipeline.values import Attributes
+from ...pipeline.view import View
 from .dropping import Dropper
 from .masking import Masker
 from .settings import RedactSettings
@@ -14,7 +16,12 @@ from .views import ViewEditor
 
 # The shape that each label must have to stay where content is dropped, if not that of an identifier.
 _LABEL_SHAPES = {"service": "name", "scope": "name", "tool": "name", "own_id": "line", "project": "line"}
-_NO_SCAN: tuple[bytes, Sequence[int]] = b"", ()
+
+
+class _Scan(NamedTuple):
+    wire: bytes = b""
+    suspects: Sequence[int] = ()
+    clean: Sequence[View] = ()  # those that hold none of them
 
 
 class Redact(Processor[RedactSettings]):
@@ -26,7 +33,7 @@ class Redact(Processor[RedactSettings]):
     def __init__(self, settings: RedactSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._dropper = Dropper(self._pseudonym) if settings.content == "drop" else None
-        self._scanned = _NO_SCAN
+        self._scanned = _Scan()
         self._mask_views = ViewEditor(_Masking(self), lambda: context.state.key)
         self._drop_views = self._dropper and ViewEditor(_Dropping(self, self._dropper), lambda: context.state.key)
 
@@ -40,23 +47,30 @@ class Redact(Processor[RedactSettings]):
     def inspect(self, batch: Batch) -> None:
         """Where `detect` comes after this, one scan serves both."""
         if batch.has_views:
-            self._scanned = batch.wire, self.masker.suspects(batch.wire)
-            leaks.clear(() if self._scanned[1] else batch.views)
+            self._scanned = self._scan(batch)
+            leaks.clear(self._scanned.clean)
 
     async def process(self, batch: Batch) -> Batch:
-        (scanned, suspects), self._scanned = self._scanned, _NO_SCAN
+        scan, self._scanned = self._scanned, _Scan()
         leaks.clear(())
         if self._dropper and self._drop_views:
             self._dropper.request(batch)
             if batch.has_views:
                 self._drop_views.edit(batch.views, suspect=lambda _: True)
-        if batch.wire is not scanned:
-            suspects = self.masker.suspects(batch.wire)
-        if suspects:
-            self.masker.request(batch, suspects)
+        if batch.wire is not scan.wire:
+            scan = self._scan(batch)
+        if scan.suspects:
+            self.masker.request(batch, scan.suspects)
             if batch.has_views:
-                self._mask_views.edit(batch.views, lambda view: not view.wire or bool(self.masker.suspects(view.wire)))
+                clean = set(map(id, scan.clean))
+                self._mask_views.edit(batch.views, lambda view: not view.wire or id(view) not in clean)
         return batch
+
+    def _scan(self, batch: Batch) -> _Scan:
+        views = batch.views if batch.has_views else []
+        if suspects := self.masker.suspects(batch.wire):
+            views = [view for view in views if not self.masker.suspects(view.wire)]
+        return _Scan(batch.wire, suspects, views)
 
     def label(self, field: str, text: str) -> str:
         if self._dropper and text:

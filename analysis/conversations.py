@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec import Struct
 from xxhash import xxh3_128_digest
@@ -77,6 +78,7 @@ def _is_observation(turn: Turn, before: Turn) -> bool:
     return "assistant" in said and "call" not in said and "result" not in turn.roles
 
 
+@lru_cache(1)  # several detectors ask in turn
 def conversations(run: Run) -> list[Conversation]:
     by_owner: dict[str, Conversation] = {}
     by_agent: dict[str, Conversation] = {}

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from math import fsum
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..pipeline.model import Step
 from .reported import share_reported_totals
-from .tree import Tree, in_time_order
+from .tree import TIME_ORDER, Tree
 
 _CALL_KINDS = ("llm", "tool", "retrieval")
 # How many earlier overlapping calls a span is compared with; real twins start next to each other.
 _TWIN_REACH = 64
+_in_time_order = attrgetter(*(f"step.{field}" for field in TIME_ORDER))
 
 
 class Call(Struct, gc=False):
@@ -41,6 +43,8 @@ class Totals(Struct, frozen=True):
 
 def count_once(tree: Tree) -> list[Call]:
     """The run's model calls, tool calls and retrievals, and any other span that alone reports usage."""
+    if not any(step.kind in _CALL_KINDS or step.usage or step.cost for step in tree.steps):
+        return []
     owners, outer = _surroundings(tree)
     inner: dict[str, list[Step]] = defaultdict(list)
     for span, around in outer.items():
@@ -58,7 +62,7 @@ def count_once(tree: Tree) -> list[Call]:
     calls = [_merge(group, owners) for group in _join_twins(groups)]
     calls += _lone_reporters(tree, calls, owners)
     share_reported_totals(tree, calls)
-    return sorted(calls, key=lambda call: in_time_order(call.step))
+    return sorted(calls, key=_in_time_order)
 
 
 def _surroundings(tree: Tree) -> tuple[dict[str, str], dict[str, Step]]:
@@ -110,8 +114,12 @@ def _join_twins(groups: list[list[Step]]) -> list[list[Step]]:
     running: list[list[Step]] = []
     for group in groups:
         step = group[0]
-        running = [other for other in running[-_TWIN_REACH:] if other[0].end >= step.start]
-        twin = next((other for other in running if _are_twins(other, step)), None) if running else None
+        earlier, running, twin = running[-_TWIN_REACH:], [], None
+        for other in earlier:
+            if other[0].end >= step.start:
+                running.append(other)
+                if twin is None and _are_twins(other, step):
+                    twin = other
         if twin is None:
             joined.append(group)
             running.append(group)

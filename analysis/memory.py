@@ -1,14 +1,15 @@
 """What detectors carry from one run to later ones."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 Subject = tuple[str, ...]
 
 _MAX_LESSONS = 32
 
 
-class Lesson(NamedTuple):
+class Lesson(Struct, array_like=True, frozen=True, gc=False):
     trace: str
     time: int  # when its run began
     value: bytes
@@ -45,7 +46,7 @@ class Memory:
         """What later runs are to recall. It costs a write only where it differs from what this run recalls."""
         old = self._of(subject)
         own = Lesson(self._trace, self._time, value)
-        if any(lesson.trace == own.trace for lesson in old):
+        if own.trace in [lesson.trace for lesson in old]:
             new = [own if lesson.trace == own.trace else lesson for lesson in old]
         elif value != self.recall(subject):
             new = [*old, own]

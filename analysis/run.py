@@ -19,12 +19,23 @@ class Run:
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self.tree = Tree(steps)
-        counted = count_once(self.tree)
-        self.llm_calls = [call for call in counted if call.step.kind == "llm"]
-        self.retrievals = [call for call in counted if call.step.kind == "retrieval"]
-        self.tool_calls = pair_tool_calls(self.llm_calls, [c for c in counted if c.step.kind == "tool"])
+        # False for a trace with nothing but plain spans, such as those of HTTP calls.
+        self.is_agent_run = any(step.kind != "other" for step in self.tree.steps)
+        self.llm_calls: list[Call] = []
+        self.retrievals: list[Call] = []
         # What the run's tokens and dollars are summed over: model calls, and other spans that alone report usage.
-        self.billed = [call for call in counted if call.billed]
+        self.billed: list[Call] = []
+        traced = []
+        for call in count_once(self.tree):
+            if (kind := call.step.kind) == "llm":
+                self.llm_calls.append(call)
+            elif kind == "tool":
+                traced.append(call)
+            elif kind == "retrieval":
+                self.retrievals.append(call)
+            if call.billed:
+                self.billed.append(call)
+        self.tool_calls = pair_tool_calls(self.llm_calls, traced) if self.llm_calls or traced else []
 
     @property
     def has_root(self) -> bool:
@@ -33,11 +44,6 @@ class Run:
     @cached_property
     def totals(self) -> Totals:
         return total(self.billed)
-
-    @cached_property
-    def is_agent_run(self) -> bool:
-        """False for a trace with nothing but plain spans, such as those of HTTP calls."""
-        return any(step.kind != "other" for step in self.tree.steps)
 
     @cached_property
     def last_turn(self) -> Call | None:
@@ -97,6 +103,7 @@ def question_in(inputs: Sequence[Spoken]) -> Spoken | None:
 
 def answer_in(outputs: Sequence[Spoken]) -> list[Spoken]:
     """The parts of an answer. What a model says as it calls a tool is no answer."""
-    if any(message.role == "call" for message in outputs):
-        return []
+    for message in outputs:
+        if message.role == "call":
+            return []
     return [message for message in outputs if message.role in ("assistant", "output")]

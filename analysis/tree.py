@@ -1,7 +1,7 @@
 """A run's spans as a tree: one version of each, joined with its log events, with no cycles."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ from ..pipeline.model import Step, recent
 
 T = TypeVar("T")
 
-in_time_order = attrgetter("start", "end", "span", "digest")
+TIME_ORDER = ("start", "end", "span", "digest")
+in_time_order = attrgetter(*TIME_ORDER)
 
 
 def joined(own: Sequence[T], of_events: Iterable[Sequence[T]]) -> Sequence[T]:
@@ -27,7 +28,7 @@ class Tree:
             versions, identity = (events, step.identity) if step.event else (spans, step.span)
             if (rival := versions.get(identity)) is None or step.precedence > rival.precedence:
                 versions[identity] = step
-        for span, its_events in _by_span(events.values()).items():
+        for span, its_events in _by_span(events.values()).items() if events else ():
             if span in spans:
                 spans[span] = _with_events(spans[span], its_events)
 
@@ -37,7 +38,7 @@ class Tree:
         self.roots: list[Step] = []  # more than one where a parent never came
         for step in self.steps:
             (self.children[step.parent] if step.parent in spans else self.roots).append(step)
-        self.top_down = list(self._descend(self.roots))  # every parent before its children
+        self.top_down = self._descend(self.roots)  # every parent before its children
         if len(self.top_down) < len(spans):
             self._break_cycles()
 
@@ -46,13 +47,13 @@ class Tree:
         """The span with no parent, or else the earliest whose parent is missing."""
         return min(self.roots, key=lambda step: bool(step.parent), default=None)
 
-    def _descend(self, tops: list[Step]) -> Iterator[Step]:
-        stack, children = tops[::-1], self.children
+    def _descend(self, tops: list[Step]) -> list[Step]:
+        found, stack, children = [], tops[::-1], self.children
         while stack:
-            step = stack.pop()
-            yield step
+            found.append(step := stack.pop())
             if step.span in children:
-                stack.extend(reversed(children[step.span]))
+                stack += children[step.span][::-1]
+        return found
 
     def _break_cycles(self) -> None:
         reached = {step.span for step in self.top_down}
@@ -66,7 +67,7 @@ class Tree:
                 step = self.by_id[step.parent]
             self.children[step.parent].remove(step)
             self.roots.append(step)
-            freed = list(self._descend([step]))
+            freed = self._descend([step])
             self.top_down += freed
             reached.update(each.span for each in freed)
 

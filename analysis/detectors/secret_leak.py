@@ -35,7 +35,8 @@ class SecretLeak(Detector[DetectorSettings]):
     signals = (HOLDS_SECRETS,)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        holders = [step for step in run.tree.steps if HOLDS_SECRETS.name in step.signals]
+        if not (holders := [step for step in run.tree.steps if HOLDS_SECRETS.name in step.signals]):
+            return
         seen_in: dict[str, list[Step]] = defaultdict(list)
         # By their ends: a span around the others starts first, but only repeats what they found.
         for step in sorted(holders, key=lambda step: (step.end, -step.start)):

@@ -34,13 +34,12 @@ class ToolError(Detector[DetectorSettings]):
 
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
-        last_call = max((call.time for call in run.tool_calls), default=0)
         for call in run.tool_calls:
             # Without a span of its own, nothing has called it successful.
             if call.call and (report := reported_error(call)) and not call.failed:
                 if not _is_a_programs(call, report):
                     repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
-                elif not (call.read_by and call.read_by.step.start <= last_call):  # else the agent worked on
+                elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # else it worked on
                     repeats[call.tool, report, None].append(call)
         for (tool, report, _), (first, *again) in repeats.items():
             times = f", {len(again) + 1:,} times" if again else ""

@@ -10,6 +10,8 @@ class Truncated(Detector[DetectorSettings]):
     needs_ending = True
 
     def judge(self, run: Run) -> Iterator[Flag]:
+        if "length" not in [call.step.finish for call in run.llm_calls]:
+            return
         if not (run.last_turn and (step := run.last_turn.step).finish == "length"):
             return
         tokens = step.usage.output if step.usage else 0

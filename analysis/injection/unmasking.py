@@ -37,7 +37,7 @@ _ESCAPE_HINTS = {
 # The rest are ten times as slow to look for, so that waits until the text is unescaped and folded.
 _HINTS = _ESCAPE_HINTS | {
     "spaced": rb"[ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-]",
-    "encoded": rb"[A-Za-z0-9+/]{8}[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
+    "encoded": rb"[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
     "hex": rb"20 ?(?:[4-7][0-9a-fA-F] ?){3}(?:[2-7][0-9a-fA-F] ?){4}",
     "markup": rb"<(?:/?(?:b|i|u|em|strong|span|wbr)>|!-- ?-->)",
     "role": rb"<\||<<SYS|\[/?INST|(?i:[<\[(]/?(?:system|admin|important|tool_|function_))|SYSTEM",
@@ -63,8 +63,16 @@ def _escape_hinter() -> Search:
     return Search(tuple(_ESCAPE_HINTS.values()), once=tuple(range(len(_ESCAPE_HINTS))))
 
 
+@prepared
+def _base64_hinter() -> Search:
+    """The hint `encoded` in full. Its first run would double the cost of looking for all the hints."""
+    return Search((rb"[A-Za-z0-9+/]{8}" + _HINTS["encoded"],))
+
+
 def _hints(text: str, search: Search) -> set[str]:
-    return {_HINT_NAMES[index] for index, _ in search(text.encode(errors="replace"))}
+    data = text.encode(errors="replace")
+    hints = {_HINT_NAMES[index] for index, _ in search(data)}
+    return hints - {"encoded"} if "encoded" in hints and not _base64_hinter().finds(data) else hints
 
 
 def is_plain(text: str) -> bool:

@@ -42,10 +42,10 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Breach]]:
     habits: dict[tuple[str, str], bytes] = {}
     found: dict[tuple[tuple[str, str], Breach | int], tuple[ToolCall, Breach]] = {}
     for position, call in enumerate(run.tool_calls):
-        result = call.result
-        if not (shape := SHAPE.of(result)) or call.failed or REPORTS_ERROR.of(result):
+        signals = call.result.signals if call.result else {}
+        if not (shape := signals.get(SHAPE.name)) or REPORTS_ERROR.name in signals:
             continue
-        if result and READS_AS_RAISED in result.signals:
+        if READS_AS_RAISED in signals or call.failed:
             continue
         step = call.step
         tool = step.service if _is_named(step.service) else _agent(run), call.tool
@@ -65,6 +65,7 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Breach]]:
     return list(found.values())
 
 
+@lru_cache(256)
 def _is_named(service: str) -> bool:
     return bool(service) and not service.startswith("unknown_service")
 

@@ -2,8 +2,9 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ...pipeline.jsontext import structure
@@ -31,7 +32,7 @@ _NODE = struct.Struct("BB2s")  # depth, types, the last step of its path
 
 _MCP_KEYS = frozenset({"content", "structuredContent", "isError", "_meta", "meta"})
 _FIELD_NAME = re.compile(r"[@$_]*[^\W\d_][\w -]{0,39}")
-_IDENTIFIER = re.compile(r".*\d{3}|.*\d[a-z]+\d|.*[ _-]\d+$|[A-Z\d]{1,5}$")
+_IDENTIFIER = re.compile(r"\d{3}|\d[a-z]+\d|[ _-]\d+$|^[A-Z\d]{1,5}$")
 _JSON_OPENING = re.compile(r'\{\s*("|$)|\[\s*([{\["]|-?[\d.]+\s*,|$)')
 _PAGE_OPENING = re.compile(r"<(!doctype|html|head|body|h1|\?xml)", re.IGNORECASE)
 _NOTHING_FOUND = re.compile(
@@ -101,15 +102,18 @@ def _sketch(value: Any, depth: int) -> Any:
     """The value with each scalar replaced by its type, as cheaply as can be: most have been seen before."""
     if not depth:
         return type(value)
-    if type(value) is dict:
-        keys = tuple(value)[: _MAX_KEYS + 1]
-        members = list(value.values())[:_SAMPLES] if len(keys) > _MAX_KEYS else value.values()
-    else:
+    members: Iterable[Any]
+    if type(value) is list:
         keys, members = None, value[:: len(value) // _SAMPLES + 1]
-    kinds = tuple(map(type, members))
-    if dict in kinds or list in kinds:
-        kinds = tuple([_sketch(each, depth - 1) if type(each) in (dict, list) else type(each) for each in members])
-    return keys, frozenset(kinds) if keys is None else kinds
+    elif len(value) > _MAX_KEYS:
+        keys, members = tuple(islice(value, _MAX_KEYS + 1)), islice(value.values(), _SAMPLES)
+    else:
+        keys, members = tuple(value), value.values()
+    kinds = []
+    for member in members:
+        kind = type(member)
+        kinds.append(_sketch(member, depth - 1) if kind is dict or kind is list else kind)
+    return keys, frozenset(kinds) if keys is None else tuple(kinds)
 
 
 def _encode(lens: Lens, sketch: Any) -> bytes:
@@ -159,7 +163,7 @@ def _is_map(keys: tuple[str, ...], members: tuple[Any, ...]) -> bool:
 
 
 def _is_name(key: str) -> bool:
-    return _FIELD_NAME.fullmatch(key) is not None and not _IDENTIFIER.match(key)
+    return _FIELD_NAME.fullmatch(key) is not None and not _IDENTIFIER.search(key)
 
 
 @lru_cache(256)

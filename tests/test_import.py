@@ -16,7 +16,7 @@ from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.model import Usage
 from capybara_collector.receivers.files.formats.values import BadRecordError, time_of
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.outbox import BATCH_BYTES, Outbox
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
 from tests.process import cli, cli_json
 from tests.transcripts import Log, at, jsonl, span, stored, write
@@ -211,6 +211,19 @@ def test_import_starts_no_forwarder(tmp_path):
     write(tmp_path / "c.yaml", json.dumps(config | {"exporters": {"sqlite": None, "file": {"path": "out"}}}))
     assert cli_json("import", "-", "-c", "c.yaml", cwd=tmp_path, input=jsonl(RUN))["spans"] == 4
     assert not (tmp_path / "out").exists()
+
+
+def test_more_runs_than_may_be_open_wait_their_turn(tmp_path):
+    config = {
+        "receivers": {"claude": None},
+        "processors": {"normalise": None, "detect": {"max_open_runs": 1, "settle": "500ms"}},
+        "exporters": {"sqlite": None},
+    }
+    pipeline = {section: list(ids) for section, ids in config.items()}
+    write(tmp_path / "c.yaml", json.dumps(config | {"service": {"pipelines": {"traces": pipeline}}}))
+    write(tmp_path / "a.jsonl", [span(run, "root", "agent", note="x" * BATCH_BYTES) for run in "ab"])
+    assert cli_json("import", "a.jsonl", "-c", "c.yaml", cwd=tmp_path)["spans"] == 2
+    assert stored(tmp_path / "capybara.db").keys() == {"a", "b"}
 
 
 VALUES = st.sampled_from([None, True, -1, 1e300, 10**30, "", "x", "\ud800", [], [None], [{}], ["x"], {}, {"a": []}])

@@ -1,5 +1,6 @@
 """Streams files into the borrowed pipeline, and keeps count."""
 
+import asyncio
 import os
 import sys
 import time
@@ -11,9 +12,10 @@ from typing import NamedTuple, cast
 
 from msgspec import Struct
 
-from ...pipeline.batch import DataType
+from ...pipeline.batch import Batch, DataType
 from ...pipeline.errors import CapybaraError
 from ...pipeline.telemetry.logs import printable
+from ...processors.detect.ledger import FullError
 from ...receivers.files.claims import Claims
 from ...receivers.files.finding import Pattern, is_own
 from ...receivers.files.in_flight import InFlight
@@ -26,6 +28,7 @@ from ..render.progress import show_status
 from .borrowed import Inlet, borrowed
 
 _STDIN = "-"
+_FULL_SECONDS = 1.0
 _PROBLEMS_LISTED = 100
 _PROGRESS_SECONDS = 0.1
 
@@ -128,7 +131,7 @@ class Importer:
         claims.save()
         for batch in self._outbox.take():
             self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
-            await self._in_flight.start(inlet(batch))
+            await self._in_flight.start(_when_there_is_room(inlet, batch))
 
     def _report(self, name: str, line: int, message: str) -> None:
         self.summary.problem_count += 1
@@ -142,6 +145,15 @@ class Importer:
             self._shown = time.monotonic()
             share = f", {min(done / self._bytes_in_all, 1):.0%}" if self._bytes_in_all else ""
             show_status(f"Importing: {plural(self.summary.spans, 'span')}{share}")
+
+
+async def _when_there_is_room(inlet: Inlet, batch: Batch) -> None:
+    """Files can open runs faster than `detect` closes them."""
+    while True:
+        try:
+            return await inlet(batch)
+        except FullError:
+            await asyncio.sleep(_FULL_SECONDS)
 
 
 def _printable_path(name: str) -> str:

@@ -181,7 +181,7 @@ def test_a_database_that_is_not_utf8_is_refused(tmp_path, postgres):
 def test_a_missing_driver_is_explained(store, monkeypatch):
     monkeypatch.setattr(opening, "find_spec", lambda _: None)
     with pytest.raises(CapybaraError, match=r"install '\.\[postgres\]'"):
-        open_database(store, write=True)
+        opening.open_database(store, write=True)
 
 
 def _write_all(store, pieces, seed):

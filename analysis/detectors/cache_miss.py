@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -79,13 +80,15 @@ class CacheMiss(Detector[CacheMissSettings]):
         usage, messages = view.step.usage, view.inputs
         if not (usage and usage.input >= self.settings.min_tokens and messages):
             return None
-        head = 0
-        while head < len(messages) and messages[head].role in ("system", "tools"):
-            head += 1
+        head: dict[str, list[bytes]] = {"tools": [], "system": []}
+        for message in messages:
+            if message.role not in head:
+                break
+            head[message.role].append(message.body.key)
         keys = [message.body.key for message in messages]
-        tools, system = ([keys[at] for at in range(head) if messages[at].role == role] for role in ("tools", "system"))
-        parts = tools, system, keys[head : len(keys) - len(view.step.inputs)], keys[head:]
-        return [lens.hash(xxh3_128_digest(b"".join(part))) % _HASH_VALUES + 1 if part else 0 for part in parts]
+        start, end = len(head["tools"]) + len(head["system"]), len(keys) - len(view.step.inputs)
+        parts = head["tools"], head["system"], keys[start:end], keys[start:]
+        return [_hash(xxh3_128_digest(b"".join(part)), lens) if part else 0 for part in parts]
 
     def judge(self, run: Run) -> Iterator[Flag]:
         least = self.settings.min_tokens
@@ -122,6 +125,11 @@ class CacheMiss(Detector[CacheMissSettings]):
             if cached or not turn.opens:
                 earlier.appendleft(_Cached(step, prompt, usage.input, cached, lifetime))
         return misses
+
+
+@lru_cache(1024)  # a turn's prompt is the next one's history
+def _hash(digest: bytes, lens: Lens) -> int:
+    return lens.hash(digest) % _HASH_VALUES + 1
 
 
 def _goes_on_from(before: _Cached, step: Step, usage: Usage, opens: bool) -> bool:

@@ -126,11 +126,17 @@ def _encode(lens: Lens, sketch: Any) -> bytes:
     for path, types in (nodes[i] for i in kept):
         step = path[-1] if path else ITEMS
         if isinstance(step, str):
-            names.append(lens.quote(step)[:MAX_NAME])
-            step = (lens.hash(step) % 65534 + 2).to_bytes(2)
+            step, name = _field(step, lens)
+            names.append(name)
         # As a map, an object that lost fields here is not expected to have any.
         packed += _NODE.pack(len(path), types | MAP if path in cut and types & OBJECT else types, step)
     return bytes(packed) + "\n".join(names).rstrip("\n").encode()
+
+
+@lru_cache(1024)
+def _field(key: str, lens: Lens) -> tuple[bytes, str]:
+    """Its step in a path, and its name."""
+    return (lens.hash(key) % 65534 + 2).to_bytes(2), lens.quote(key)[:MAX_NAME]
 
 
 def _nodes(sketches: list[Any], path: tuple[str | bytes, ...], always: bool) -> Iterator[tuple[tuple[Any, ...], int]]:

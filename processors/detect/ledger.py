@@ -4,7 +4,8 @@ Every method blocks, and all must be called from one thread.
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -72,11 +73,12 @@ class Ledger:
         self._verdicts = self._disk.table("verdicts")  # place
         self._counted = self._disk.table("counted")  # place: what it has added to the metrics
         self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed or replayable
+        self._closing: dict[str, bytes] = {}
         self._clock = 0
 
     def add(self, batches: list[Mapping[str, bytes]]) -> None:
         """Each batch maps traces to their encoded steps."""
-        with self._disk.writing() as txn:
+        with self._writing() as txn:
             # Only closed runs expire, and none closes while its findings are refused.
             if bytes_used(txn, [self._steps]) > 2 * self._max_bytes:
                 raise FullError("the runs that wait to be judged take twice max_state_mib")
@@ -95,7 +97,7 @@ class Ledger:
 
     def unjudged(self) -> list[str]:
         """Oldest first, as a run is compared with those before it."""
-        with self._disk.reading() as txn:
+        with self._writing() if self._closing else self._disk.reading() as txn:
             keys, steps = txn.cursor(self._unjudged).iternext(values=False), txn.cursor(self._steps)
             return [key.hex() for key in sorted(keys, key=lambda key: _age(_rows(steps, self._place(txn, key))))]
 
@@ -115,25 +117,25 @@ class Ledger:
         return records
 
     def record(
-        self, verdicts: Mapping[str, Verdict], closed: Mapping[str, bytes], counted: Iterable[tuple[str, Counted]] = ()
+        self, verdicts: Mapping[str, Verdict], closed: Mapping[str, bytes], counted: Sequence[tuple[str, Counted]] = ()
     ) -> None:
-        """Save verdicts, and close each run that has had no steps since the stamp given."""
-        with self._disk.writing() as txn:
-            for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
-                for trace, value in values:
-                    if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
-                        txn.put(place, _encode(value), db=table)
-            for trace, stamp in closed.items():
-                key = bytes.fromhex(trace)
-                if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
-                    txn.delete(key, db=self._unjudged)
-                    txn.put(stamp + key, b"", db=self._ages)
+        """Save verdicts, and close each run that has had no steps since the stamp given.
+
+        Closing is worth no sync of its own, and waits for the next write: a run left open is just judged again.
+        """
+        if verdicts or counted:
+            with self._writing() as txn:
+                for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
+                    for trace, value in values:
+                        if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
+                            txn.put(place, _encode(value), db=table)
+        self._closing.update(closed)
 
     def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
         """Forget some of the closed runs that are older than `window` or past the size. True if more remain."""
         horizon = max(time.time_ns() - int(window * 1e9), 0).to_bytes(_STAMP)
         tables = self._places, self._steps, self._verdicts, self._counted, self._ages
-        with self._disk.writing() as txn:
+        with self._writing() as txn:
             crowded = bytes_used(txn, tables) > self._max_bytes
             oldest = islice(txn.cursor(self._ages).iternext(values=False), _EXPIRIES_AT_ONCE)
             old = [age for age in map(bytes, oldest) if (crowded or age < horizon) and not is_open(age[_STAMP:].hex())]
@@ -152,7 +154,21 @@ class Ledger:
         return len(old) > _EXPIRIES_AT_ONCE // 2
 
     def close(self) -> None:
+        if self._closing:
+            with suppress(RetryableError), self._writing():
+                pass
         self._disk.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Any]:
+        with self._disk.writing() as txn:
+            for trace, stamp in self._closing.items():
+                key = bytes.fromhex(trace)
+                if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
+                    txn.delete(key, db=self._unjudged)
+                    txn.put(stamp + key, b"", db=self._ages)
+            yield txn
+        self._closing = {}
 
     def _place(self, txn: Any, trace: bytes) -> bytes:
         return txn.get(trace, _NOWHERE, self._places)  # type: ignore[no-any-return]

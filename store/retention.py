@@ -1,7 +1,8 @@
 """Deletes the oldest runs with all that only they use, and gives the disk back. Every step is a short transaction."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from .database import Database
 from .verdicts import forget_verdicts
@@ -18,8 +19,7 @@ _EXPIRED = """
 _OLDEST = "SELECT id, spans FROM runs WHERE due_ms IS NULL ORDER BY end_ns"
 
 
-@dataclass
-class Tally:
+class Tally(Struct):
     runs: int = 0
     spans: int = 0
 

@@ -4,8 +4,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..pipeline.storage.location import Location
-from ..pipeline.storage.state import state_dir_of
+from ..pipeline.storage.location import Location, state_dir_of
 
 
 def verdicts_folder(store: Location) -> Path:

@@ -1,6 +1,6 @@
 """Writes spans and findings, and keeps the runs' summaries up to date. For use from one thread."""
 
-import secrets
+import os
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -59,7 +59,7 @@ class Writer:
 
         `key_mark` stands for the key that the spans' signals were made with.
         """
-        db, first_stamp = self.db, secrets.randbits(62)
+        db, first_stamp = self.db, int.from_bytes(os.urandom(8)) >> 2
         with db.transaction():
             touched = db.upsert("runs", _RUN_COLUMNS, _run_rows(deliveries, first_stamp), "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}

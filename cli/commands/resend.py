@@ -8,7 +8,7 @@ import typer
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.sending.aside import Parcel, aside_folders, parcels, put_back
-from ...pipeline.storage.state import state_dir_of
+from ...pipeline.storage.location import state_dir_of
 from ...viewer import units
 from ...viewer.text import safe
 from .. import render

@@ -13,8 +13,7 @@ from ..discovery import Group, installed
 from ..network.listening import reaches
 from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from ..settings import Settings
-from ..storage.location import Location
-from ..storage.state import state_dir_of
+from ..storage.location import Location, state_dir_of
 from .document import Document, Place, suggest
 from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
 from .references import enabled_extensions

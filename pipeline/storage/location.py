@@ -1,9 +1,11 @@
 """Where a store is: in a file, or in a database on a server."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
+from zlib import crc32
 
 from ..errors import CapybaraError
 
@@ -17,6 +19,7 @@ _PAIR = r"(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)+))(?:\s+|\Z)"
 _NO_PATH = r"(?i).*://|.*:[^/]*@|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostaddr|dbname|password)\s*="
 _PLACE = ("host", "hostaddr", "port", "dbname", "service")
 _SHOWN = (*_PLACE, "user", "passfile", "sslmode", "sslcert", "sslkey", "sslrootcert")
+_LONGEST_NAME = 100
 MALFORMED = (
     "expected a URL such as postgresql://host:5432/database, or libpq's pairs such as host=db user=me. "
     "In a URL's password, write @ as %40, / as %2F, & as %26 and % as %25"
@@ -90,3 +93,12 @@ def resolved(location: Location) -> Location:
 def is_missing(location: Location) -> bool:
     """Only a file can be seen to be, without opening it."""
     return isinstance(location, Path) and not location.exists()
+
+
+def state_dir_of(store: Location) -> Path:
+    """Beside a file. For a database, in the user's state home, so that every command finds it from any folder."""
+    if isinstance(store, Path):
+        return store.with_name(store.name + ".state")
+    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
+    readable = "-".join(re.findall("[A-Za-z0-9_.]+", store.place))[:_LONGEST_NAME]
+    return home / "capybara" / f"{readable}-{crc32(store.place.encode()):08x}".lstrip("-.")

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -11,22 +10,11 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
-from zlib import crc32
 
 from ..errors import CapybaraError
 from .location import Location
 
 _KEY_BYTES = 32
-_LONGEST_NAME = 100
-
-
-def state_dir_of(store: Location) -> Path:
-    """Beside a file. For a database, in the user's state home, so that every command finds it from any folder."""
-    if isinstance(store, Path):
-        return store.with_name(store.name + ".state")
-    home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()
-    readable = "-".join(re.findall("[A-Za-z0-9_.]+", store.place))[:_LONGEST_NAME]
-    return home / "capybara" / f"{readable}-{crc32(store.place.encode()):08x}".lstrip("-.")
 
 
 class State:

@@ -1,4 +1,4 @@
-"""Many rows to a statement. `executemany` gives up the GIL for each row, and a busy event loop is slow to return it."""
+"""Many rows to a statement, which is quicker than `executemany` and can return rows."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence

@@ -126,12 +126,12 @@ def _unpacked(rows: Iterable[tuple[int, str, bytes]]) -> Iterator[tuple[int, str
 
 
 def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None:
-    """In one statement: FTS5 writes a segment for each."""
+    """A row at a time, since FTS5 writes a segment for each statement that has several."""
     table = f"words_{part}"
     if not db.execute("SELECT 1 FROM pragma_table_info(?)", [table]).fetchall():
         db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', detail=none, columnsize=0, tokenize=ascii)")
         tuning = "('automerge', 64), ('crisismerge', 128), ('pgsz', 16000), ('hashsize', 8388608)"
         db.execute(f"INSERT INTO {table} ({table}, rank) VALUES {tuning}")
-    insert = f"INSERT INTO {table} (rowid, w) SELECT CAST(key AS INTEGER), value FROM json_each(?)"
-    db.execute(insert, [codec.to_json({id: indexed(text) for id, text in texts.items()}).decode()])
-    db.execute(insert, ["{}"])  # Each part's statement stays cached, with the last value that it was given.
+    db.executemany(
+        f"INSERT INTO {table} (rowid, w) VALUES (?, ?)", zip(texts, map(indexed, texts.values()), strict=True)
+    )

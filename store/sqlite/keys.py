@@ -7,7 +7,6 @@ memory instead, where any process can load them from `bodies`, and filed in orde
 import sqlite3
 from collections.abc import Collection, Iterable
 
-from .. import codec
 from . import bulk
 from .marks import Marks
 
@@ -26,11 +25,8 @@ class Keys:
         self._round_ends = 0  # the last body of that round
 
     def load(self, after: int) -> None:
-        """Take up the bodies past this id. As one value, because SQLite gives up the GIL for each row."""
-        (json,) = self._db.execute(
-            "SELECT json_group_object(hex(key), id) FROM bodies WHERE id > ?", [after]
-        ).fetchone()
-        self._unfiled |= {bytes.fromhex(key): id for key, id in codec.from_json(json).items()}
+        """Take up the bodies past this id."""
+        self._unfiled.update(self._db.execute("SELECT key, id FROM bodies WHERE id > ?", [after]))
 
     def find(self, keys: Iterable[bytes]) -> dict[bytes, int]:
         """The id of each key, or 0."""

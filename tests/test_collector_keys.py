@@ -14,7 +14,7 @@ from capybara_collector.pipeline.codec import DecodeError, TooLargeError, compre
 from capybara_collector.pipeline.config import ConfigError, to_yaml
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.runtime import release_memory
-from capybara_collector.processors.memory_limiter import memory
+from capybara_collector.pipeline.telemetry.footprint import private_bytes
 from tests.configured import QUICK_RETRY, checked, config, gauges, in_loop, running
 from tests.otlp import root, span, traces
 from tests.upstream import Answer, Upstream, until
@@ -119,7 +119,7 @@ def test_cutting_keeps_each_span_under_its_resource_and_scope(shape, limit, by_b
 @in_loop
 async def test_memory_limiter_refuses_retryably_until_memory_is_freed(tmp_path):
     release_memory()
-    limiter = {"limit_mib": memory.in_use() // 2**20 + 200, "spike_limit_mib": 100, "check_interval": "0"}
+    limiter = {"limit_mib": private_bytes() // 2**20 + 200, "spike_limit_mib": 100, "check_interval": "0"}
     async with running(tmp_path, config(processors={"memory_limiter": limiter})) as server:
         assert (await server.post(traces(root()))).status == 200
         ballast = b"x" * (150 * 2**20)

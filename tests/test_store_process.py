@@ -1,16 +1,20 @@
 """The process that writes a store: it ends with its pipeline and never before, and its death loses nothing."""
 
+import operator
 import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
+from functools import partial
 
 import psutil
 import pytest
 
 from capybara_collector.pipeline.errors import InternalError, RetryableError
 from capybara_collector.pipeline.storage.remote import Remote
+from capybara_collector.pipeline.telemetry import footprint
 from tests.otlp import improvising_run, traces
 from tests.process import Capybara, cli_json, family, has_ended, wait_for
 
@@ -55,6 +59,17 @@ def test_a_death_or_a_bug_during_a_call_is_a_refusal_that_quotes_nothing():
         with pytest.raises(RetryableError, match="its process ended with status -9"):
             remote.call(os.kill, signal.SIGKILL)
         assert remote.call(int) not in (first, os.getpid())
+
+
+def test_a_childs_memory_and_time_count_as_the_pipelines():
+    size = 200 * 2**20
+    remote = Remote(partial(operator.mul, b"x", size))
+    memory, cpu, own_cpu = footprint.private_bytes(), footprint.cpu_seconds(), time.process_time()
+    remote.call(len)
+    assert footprint.private_bytes() > memory + size * 0.9
+    remote.close(len)
+    assert footprint.private_bytes() < memory + size / 2
+    assert footprint.cpu_seconds() - cpu > time.process_time() - own_cpu + 0.02
 
 
 def test_the_writer_imports_nothing_heavy():

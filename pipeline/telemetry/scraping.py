@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-import psutil
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
@@ -16,6 +15,7 @@ from prometheus_client.registry import CollectorRegistry
 
 from ..errors import CapybaraError
 from ..network.listening import HttpServer
+from . import footprint
 from .metrics import Meter
 from .settings import Scrape, Telemetry
 
@@ -28,10 +28,10 @@ class MetricsServer:
     def __init__(self, telemetry: Telemetry, meter: Meter) -> None:
         self._meter = meter
         self._servers = [(s, HttpServer(partial(self._handle, s), log)) for s in telemetry.metrics.scrapes]
-        process, began = psutil.Process(), time.monotonic()
+        began = time.monotonic()
         meter.gauge("otelcol_process_uptime", "Seconds since the start.", lambda: time.monotonic() - began)
-        meter.gauge("otelcol_process_cpu_seconds", "CPU time used.", time.process_time)
-        meter.gauge("otelcol_process_memory_rss", "Resident memory, in bytes.", lambda: process.memory_info().rss)
+        meter.gauge("otelcol_process_cpu_seconds", "CPU time used.", footprint.cpu_seconds)
+        meter.gauge("otelcol_process_memory_rss", "Resident memory, in bytes.", footprint.resident_bytes)
         resource = {re.sub(r"^\d|\W", "_", key, flags=re.ASCII): v for key, v in telemetry.attributes.items()}
         meter.of(**{"service_name": "capybara"} | resource).gauge("target_info", "This process.", lambda: 1)
 

@@ -11,6 +11,7 @@ from ...pipeline.component import Processor
 from ...pipeline.errors import RetryableError
 from ...pipeline.runtime import release_memory
 from ...pipeline.settings import Duration, Settings
+from ...pipeline.telemetry.footprint import private_bytes
 from . import memory
 
 MIB = 2**20
@@ -50,7 +51,7 @@ class MemoryLimiterSettings(Settings):
 
 
 class MemoryLimiter(Processor[MemoryLimiterSettings]):
-    """Asks senders to retry while the process uses too much memory."""
+    """Asks senders to retry while the pipeline uses too much memory."""
 
     settings_type = MemoryLimiterSettings
 
@@ -71,10 +72,10 @@ class MemoryLimiter(Processor[MemoryLimiterSettings]):
         return batch
 
     def _check(self, now: float) -> None:
-        self._checked, self._used = now, memory.in_use()
+        self._checked, self._used = now, private_bytes()
         pause = self.settings.min_gc_interval_when_soft_limited
         if self._used > self._hard:
             pause = self.settings.min_gc_interval_when_hard_limited
         if self._used > self._soft and now - self._released >= pause:
             release_memory()
-            self._released, self._used = now, memory.in_use()
+            self._released, self._used = now, private_bytes()

@@ -1,4 +1,4 @@
-"""How much memory there is, and how much of it this process holds."""
+"""How much memory there is."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,9 +19,3 @@ def total() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(file.read_text()))
     return min(limits)
-
-
-def in_use() -> int:
-    """Without the pages of files, which the system can take back."""
-    info = psutil.Process().memory_info()
-    return int(info.rss - getattr(info, "shared", 0))

@@ -1,6 +1,7 @@
-"""A bounded cache for hot loops."""
+"""Bounded caches for hot loops."""
 
-from typing import TypeVar
+from collections import OrderedDict
+from typing import Generic, TypeVar
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,3 +24,23 @@ class Memo(dict[K, V]):
             self._weight = weight
         self[key] = value
         return value
+
+
+class Latest(Generic[K, V]):
+    """The last value put under each key. Past `budget` bytes, those put longest ago are forgotten."""
+
+    def __init__(self, budget: int) -> None:
+        self._room = budget
+        self._values: dict[K, V] = {}
+        self._weights: OrderedDict[K, int] = OrderedDict()
+        self.get = self._values.get
+
+    def put(self, key: K, value: V, weight: int) -> None:
+        self._room += self._weights.pop(key, 0) - weight
+        self._values[key], self._weights[key] = value, weight
+        while self._room < 0:
+            self.forget(next(iter(self._weights)))
+
+    def forget(self, key: K) -> None:
+        del self._values[key]
+        self._room += self._weights.pop(key)

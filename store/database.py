@@ -114,6 +114,10 @@ class Database(ABC):
         """Whether `location` no longer leads to what this connection reads and writes."""
         return False
 
+    def has_many_unindexed(self) -> bool:
+        """Whether a write will soon have to call `index_words`."""
+        return False
+
     def index_words(self) -> None:  # noqa: B027
         """Of the newest messages, which would else wait for more to come. Search finds them either way."""
 

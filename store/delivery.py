@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from ..pipeline.model import Body, Finding, Step
 from .codec import to_json
+from .histories import Link, Told
 
 if TYPE_CHECKING:
     from ..pipeline.view import View
@@ -22,7 +23,8 @@ class Record(Struct, array_like=True, gc=False):
     own_run_id: str
     step: Step
     resource: int
-    inputs: list[int]
+    link: Link | None
+    inputs: list[int]  # after those of the conversation that it follows
     outputs: list[int]
     attributes: bytes
     events: bytes
@@ -40,8 +42,12 @@ class Delivery(Struct, array_like=True, gc=False):
     findings: Sequence[Finding]
 
     @classmethod
-    def of(cls, source: str, views: Sequence[View], findings: Sequence[Finding] = ()) -> Delivery:
-        spoken = chain(*[view.inputs for view in views], *[view.outputs for view in views])
+    def of(
+        cls, source: str, views: Sequence[View], findings: Sequence[Finding] = (), told: Told | None = None
+    ) -> Delivery:
+        """Without `told`, it stands by itself."""
+        news = [told.shorten(view.trace, view.inputs) if told else (None, view.inputs) for view in views]
+        spoken = chain(*[inputs for _, inputs in news], *[view.outputs for view in views])
         messages = dict(zip(dict.fromkeys(spoken), count()))
         resources = {id(view.resource): view.resource for view in views}
         message_at, resource_at = messages.__getitem__, dict(zip(resources, count()))
@@ -51,7 +57,8 @@ class Delivery(Struct, array_like=True, gc=False):
                 view.own_run_id,
                 view.step,
                 resource_at[id(view.resource)],
-                [*map(message_at, view.inputs)],
+                link,
+                [*map(message_at, inputs)],
                 [*map(message_at, view.outputs)],
                 to_json(view.attributes),
                 to_json(view.events) if view.events else b"",
@@ -59,7 +66,7 @@ class Delivery(Struct, array_like=True, gc=False):
                 view.status_message,
                 view.dropped_attributes,
             )
-            for view in views
+            for view, (link, inputs) in zip(views, news, strict=True)
         ]
         return cls(
             source,

@@ -19,10 +19,11 @@ from ..pipeline.storage.remote import Remote
 from ..pipeline.view import View
 from .codec import to_msgpack
 from .delivery import Delivery
+from .histories import ForgottenError, Told
 from .keeper import Keeper
 from .sweeper import Limits
 
-_REFRESH_SECONDS = 0.1
+_REFRESH_SECONDS = 0.25
 _SWEEP_SECONDS = 1.0
 
 
@@ -57,8 +58,9 @@ class StoreExporter(Exporter[S]):
         super().__init__(settings, context)
         self._location = settings.store_location()
         limits = Limits(settings.retention.max_age, (settings.retention.max_size_mib or 0) * 2**20)
-        self._keeper = Remote(partial(Keeper, self._location, limits, settings.most_bytes()))
+        self._keeper = Remote(partial(Keeper, self._location, limits, settings.most_bytes()), Keeper.catch_up)
         self._committer = Committer(context.id, self._write, takes_turns=False)
+        self._told = Told()
         self._failing = False
         self._store_id = ""
         self._note_store("")
@@ -73,7 +75,8 @@ class StoreExporter(Exporter[S]):
         if batch.data_type is DataType.LOGS:
             views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
         if (findings := batch.findings) or views:
-            await self._committer.commit(to_msgpack(Delivery.of(batch.source, views, findings)))
+            in_full = partial(Delivery.of, batch.source, views, findings)
+            await self._committer.commit((to_msgpack(in_full(self._told)), in_full))
 
     async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
         found = await self._committer.call(lambda: self._attempt(Keeper.recall, traces))
@@ -99,8 +102,13 @@ class StoreExporter(Exporter[S]):
             while await self._committer.call(lambda: self._attempt(step)):
                 pass
 
-    def _write(self, deliveries: list[bytes]) -> None:
-        store_id = self._attempt(Keeper.write, deliveries, self.context.state.key_mark)
+    def _write(self, group: list[tuple[bytes, Callable[[], Delivery]]]) -> None:
+        key_mark = self.context.state.key_mark
+        try:
+            store_id = self._attempt(Keeper.write, [shortened for shortened, _ in group], key_mark)
+        except ForgottenError:
+            self._told = Told()
+            store_id = self._attempt(Keeper.write, [to_msgpack(in_full()) for _, in_full in group], key_mark)
         if store_id != self._store_id:
             self.log.warning("the store %s was deleted or replaced, and has been opened again", self._location)
             self._note_store(store_id)
@@ -111,6 +119,8 @@ class StoreExporter(Exporter[S]):
     def _attempt(self, work: Callable[Concatenate[Keeper, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return self._keeper.call(work, *args, **kwargs)
+        except ForgottenError:
+            raise
         except CapybaraError as error:
             problem = f"cannot write to the store {self._location}: {error}"
             if not self._failing:

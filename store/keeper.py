@@ -21,6 +21,8 @@ from .writer import Writer
 if TYPE_CHECKING:
     from ..pipeline.view import View
 
+_WORTH_A_TRANSACTION = 2**17  # bytes of deliveries
+
 _decode = msgspec.msgpack.Decoder(Delivery).decode
 
 
@@ -31,6 +33,7 @@ class Keeper:
         self._location, self._limits, self._most_bytes = location, limits, most_bytes
         self._writer: Writer | None = None
         self._store_id = ""
+        self._lately_written = 0
 
     def open(self) -> str:
         """Returns the store's id."""
@@ -48,6 +51,7 @@ class Keeper:
                     "it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit"
                 )
             writer.write([*map(_decode, deliveries)], key_mark)
+        self._lately_written += sum(map(len, deliveries))
         return self._store_id
 
     def recall(self, traces: Sequence[str]) -> dict[str, tuple[int, list[Finding]]]:
@@ -62,9 +66,21 @@ class Keeper:
 
     # Upkeep. Each does a little, and returns whether there is more.
 
+    def catch_up(self) -> bool:
+        """For the lull after a write, while the pipeline prepares the next. Then it holds up no sender."""
+        if self._lately_written < _WORTH_A_TRANSACTION:
+            return False
+        with self._using() as writer:
+            if writer.db.has_many_unindexed():
+                writer.db.index_words()
+                return True
+        return self.summarise_due()
+
     def summarise_due(self) -> bool:
         with self._using() as writer:
-            return writer.refresh()
+            if not (more := writer.refresh()):
+                self._lately_written = 0
+            return more
 
     def finish(self) -> bool:
         with self._using() as writer:

@@ -1,16 +1,17 @@
 """Turns records into rows of `spans`, with their messages and long values set apart as bodies."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
 from . import codec
 from .bodies import value_key
 from .clauses import row_of
-from .codec import Detail, pack, text, to_json, to_msgpack
+from .codec import Detail, Reference, pack, text, to_json, to_msgpack
 from .database import Database, Row, greatest
 from .delivery import Delivery, Record
+from .histories import Heard
 
 LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it
 _SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if together they are shorter
@@ -33,7 +34,9 @@ _REPLACE = f"""
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def write_spans(db: Database, deliveries: Sequence[Delivery], runs: Mapping[str, int], key_mark: int) -> None:
+def write_spans(
+    db: Database, deliveries: Sequence[Delivery], runs: Mapping[str, int], key_mark: int, heard: Heard
+) -> None:
     """`runs` has the key of each trace's run."""
     parts = [_Rows(delivery, runs) for delivery in deliveries]
     bodies = {body.key: body for delivery in deliveries for body in delivery.bodies}
@@ -41,7 +44,7 @@ def write_spans(db: Database, deliveries: Sequence[Delivery], runs: Mapping[str,
     uses = [(ids[key], run) for part in parts for run, keys in part.uses.items() for key in keys]
     db.upsert("body_runs", ("body", "run"), uses, "body, run", "DO NOTHING")
     ids[b""] = 0
-    rows = [row for part in parts for row in part.finished(ids, key_mark)]
+    rows = [row for part in parts for row in part.finished(ids, key_mark, heard)]
     if len({row[1] for row in rows}) < len(rows):
         rows = greatest(rows, len(_KEY), len(_RANKED))
     db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
@@ -69,18 +72,19 @@ class _Rows:
                 used.update(filter(None, (*long.values(), events, links)))
             self._drafts.append((run, record, attributes, long, events, links))
 
-    def finished(self, ids: Mapping[bytes, int], key_mark: int) -> Iterator[Row]:
+    def finished(self, ids: Mapping[bytes, int], key_mark: int, heard: Heard) -> Iterator[Row]:
         whole = [(ids[key], call_id, name, failed, score) for key, call_id, name, failed, score in self._messages]
-        # Where the outline has a message's cue, that says all but its score.
-        brief = [reference[0] if reference[-1] is None else reference for reference in whole]
-        whole_at, brief_at = whole.__getitem__, brief.__getitem__
+        whole_at = whole.__getitem__
         for run, record, attributes, long, events, links in self._drafts:
             step = record.step
             end, tokens, digest = step.precedence
-            earlier = len(record.inputs) - len(step.inputs)
+            inputs = [*map(whole_at, record.inputs)]
+            if record.link:
+                inputs = heard.lengthen(record.trace, record.link, inputs)
+            earlier = len(inputs) - len(step.inputs)
             detail = Detail(
-                [*map(whole_at, record.inputs[:earlier]), *map(brief_at, record.inputs[earlier:])],
-                [*map(brief_at, record.outputs)],
+                inputs[:earlier] + _brief(inputs[earlier:]),
+                _brief(map(whole_at, record.outputs)),
                 record.status_message,
                 record.dropped_attributes,
                 {name: ids[key] for name, key in long.items()} if long else {},
@@ -120,3 +124,8 @@ class _Rows:
             return b""
         self.values[key := value_key(json)] = json
         return key
+
+
+def _brief(messages: Iterable[Reference]) -> list[int | Reference]:
+    """Where the outline has a message's cue, that says all but its score."""
+    return [each[0] if each[-1] is None else each for each in messages]

@@ -16,7 +16,7 @@ from .content import StoredRun, read_steps
 from .database import Database, Row
 
 LABEL_LENGTH = 200
-_SPANS_AT_ONCE = 4000
+_SPANS_AT_ONCE = 500
 
 # A run is open until its root comes, and is then as its root says.
 Status = Literal["ok", "error", "open"]

@@ -10,6 +10,7 @@ from . import codec
 from .clauses import row_of
 from .database import Database, Row, greatest
 from .delivery import Delivery
+from .histories import Heard
 from .ids import LATEST
 from .spans import write_spans
 from .summary import Summaries, in_groups
@@ -52,19 +53,23 @@ class Writer:
         # To save reading them back: the stamp and steps of runs that are not summarised yet, and their weight.
         self._written: dict[int, tuple[int, list[Step]]] = {}
         self._kept = 0
+        self._heard = Heard()
         self._last_run = 0  # that `refresh` has to reach, while it goes through everything
 
     def write(self, deliveries: Sequence[Delivery], key_mark: int = 0) -> None:
         """All or nothing, and on disk when it returns. Writing the same again changes nothing.
 
-        `key_mark` stands for the key that the spans' signals were made with.
+        `key_mark` stands for the key that the spans' signals were made with. Raises ForgottenError.
         """
         db, first_stamp = self.db, int.from_bytes(os.urandom(8)) >> 2
+        heard, self._heard = self._heard, Heard()  # until the write has succeeded
         with db.transaction():
             touched = db.upsert("runs", _RUN_COLUMNS, _run_rows(deliveries, first_stamp), "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}
-            write_spans(db, deliveries, runs, key_mark)
+            heard.begin({trace: stamp for trace, _, stamp in touched})
+            write_spans(db, deliveries, runs, key_mark, heard)
             self._write_findings([_finding_row(runs[f.trace], f) for each in deliveries for f in each.findings])
+        self._heard = heard
         self._remember(deliveries, touched, first_stamp)
 
     def refresh(self, everything: bool = False) -> bool:

@@ -11,7 +11,7 @@ from ...viewer.text import safe
 from ...viewer.units import plural
 from .. import render
 from ..options import ConfigOption, options
-from ..pipelines.head_start import compile_patterns
+from ..pipelines.head_start import head_start
 
 
 def import_(
@@ -26,7 +26,7 @@ def import_(
     Code logs, captures, and gaptrace or Go capybara databases, also gzip or zstd. Importing again changes nothing.
     A bad line is reported, the rest is imported, and the exit status is 2.
     """
-    compile_patterns()
+    head_start()
     from ..pipelines.importer import Importer
 
     # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.

@@ -1,15 +1,18 @@
 """Puts a second core to work while the first imports the rest of a pipeline."""
 
 from importlib import import_module
+from importlib.util import resolve_name
 
 from ...analysis import search
+from ...pipeline.storage.remote import start_spare
 
 # The detectors' patterns. None of these needs pydantic, which is the slowest of what follows.
 _PATTERNS = ("injection.unmasking", "injection.signs", "text.admissions")
 
 
-def compile_patterns() -> None:
-    """Call before importing `borrowed`: that takes about as long as the compiling, which the first batch waits for."""
+def head_start() -> None:
+    """Call before importing `borrowed`: that takes about as long as all this, which the first batch waits for."""
+    start_spare(resolve_name("...store.keeper", __package__))
     for name in _PATTERNS:
         import_module(f"...analysis.{name}", __package__)
         search.prepare()

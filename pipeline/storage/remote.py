@@ -15,14 +15,24 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 pids: set[int] = set()  # of the children, whose memory and time count as this process's
+_spares: list["_Child"] = []
+
+
+def start_spare(module: str) -> None:
+    """Start the next Remote's child ahead of time, and have it import the module that it will need."""
+    with suppress(OSError):
+        _spares.append(_Child(module))
 
 
 class Remote(Generic[Held]):
     """For one thread. The child starts with the first call, and again with the first after it has died."""
 
-    def __init__(self, make: Callable[[], Held]) -> None:
-        """`make`, and all that `call` takes and returns, must pickle."""
-        self._make = make
+    def __init__(self, make: Callable[[], Held], chore: Callable[[Held], bool] | None = None) -> None:
+        """These, and all that `call` takes and returns, must pickle.
+
+        After a call, the child repeats `chore` until that returns False or fails, or the next call comes.
+        """
+        self._brief = make, chore
         self._child: _Child | None = None
 
     def call(self, method: Callable[Concatenate[Held, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -30,8 +40,8 @@ class Remote(Generic[Held]):
         try:
             if not (self._child and self._is_alive):
                 self._end()
-                self._child = _Child()
-                self._child.send(self._make)
+                self._child = _spares.pop() if _spares else _Child()
+                self._child.send(self._brief)
             self._child.send((method, args, kwargs))
             result, error = pickle.load(self._child.stream)
         except (OSError, EOFError, pickle.UnpicklingError) as failure:
@@ -62,10 +72,10 @@ class Remote(Generic[Held]):
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, *modules: str) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-P", "-m", f"{__package__}.remote_child"]
+            command = [sys.executable, "-P", "-m", f"{__package__}.remote_child", *modules]
             # In a group of its own, where Ctrl-C does not cut the pipeline's drain short.
             self.process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0)
             self.stream = ours.makefile("rwb")

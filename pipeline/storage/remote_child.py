@@ -2,8 +2,11 @@
 
 import os
 import pickle
+import select
 import signal
+import sys
 from contextlib import suppress
+from importlib import import_module
 
 from .. import runtime
 from ..errors import CapybaraError, InternalError
@@ -13,9 +16,12 @@ def serve() -> None:
     # A service manager signals every process at once, and the parent needs this one until it has drained.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for module in sys.argv[1:]:
+        import_module(module)
     calls, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(0), "wb")
     with suppress(OSError, EOFError, pickle.UnpicklingError):
-        held = pickle.load(calls)()
+        make, chore = pickle.load(calls)
+        held = make()
         runtime.tune()
         while True:
             method, args, kwargs = pickle.load(calls)
@@ -26,6 +32,9 @@ def serve() -> None:
             del args, kwargs
             answers.write(answer)
             answers.flush()
+            with suppress(Exception):
+                while chore and not select.select([calls], [], [], 0)[0] and chore(held):
+                    pass
     # Nothing is tidied away: if the parent was killed, its successor may be at work already.
     os._exit(0)
 

@@ -42,6 +42,9 @@ class SqliteBodies(Bodies):
                 self._words.add(texts, marks)
         return ids | new
 
+    def has_many_unindexed(self) -> bool:
+        return self._words.weight >= index.BACKLOG // 2
+
     def index_words(self) -> None:
         """Now, however few are waiting."""
         with self._caught_up() as marks:

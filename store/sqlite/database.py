@@ -93,6 +93,9 @@ class Sqlite(Database):
         except FileNotFoundError:
             return True
 
+    def has_many_unindexed(self) -> bool:
+        return self.bodies.has_many_unindexed()
+
     def index_words(self) -> None:
         with self.transaction():
             self.bodies.index_words()

@@ -15,7 +15,7 @@ from ..words import has_words, indexed
 from .marks import Marks, read_marks
 
 PART_SIZE = 2**17
-BACKLOG = 3 * 2**20  # by `_weight`
+BACKLOG = 2 * 2**20  # by `_weight`
 _REBUILT_AT_ONCE = 2**20
 _HAS_WORDS = "text IS NOT NULL AND role NOT IN ('attribute', 'media')"
 _STALE = "stale part "
@@ -28,7 +28,7 @@ class Backlog:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._texts: dict[int, str] = {}
-        self._weight = 0
+        self.weight = 0
 
     def load(self, after: int) -> None:
         """Take up the bodies past this id."""
@@ -37,7 +37,7 @@ class Backlog:
     def add(self, texts: Mapping[int, str], marks: Marks) -> None:
         """Given by rising id."""
         self._keep(texts)
-        if self._weight >= BACKLOG:
+        if self.weight >= BACKLOG:
             self.index(marks)
 
     def index(self, marks: Marks) -> None:
@@ -46,11 +46,11 @@ class Backlog:
         for part, ids in groupby(waiting, lambda id: id // PART_SIZE):
             if part not in stale:
                 _insert(self._db, part, {id: self._texts[id] for id in ids})
-        self._texts, self._weight, marks.indexed = {}, 0, marks.last_body
+        self._texts, self.weight, marks.indexed = {}, 0, marks.last_body
 
     def _keep(self, texts: Mapping[int, str]) -> None:
         self._texts |= texts
-        self._weight += _weight(texts.values())
+        self.weight += _weight(texts.values())
 
 
 def forget(db: sqlite3.Connection, ids: Iterable[int]) -> None:

@@ -38,7 +38,7 @@ class View(Struct, gc=False):
     step: Step
     resource: Attributes  # shared by the views of one scope: replace it, never change it
     attributes: Attributes  # less those that became messages. A log record's body is under `body`
-    wire: bytes  # the span as it came, for scanning. Emptied when the view is redacted
+    wire: bytes  # the span as it came, for scanning. Emptied by `redact`
     status_message: str = ""
     events: Sequence[Event] = ()
     links: Sequence[Link] = ()

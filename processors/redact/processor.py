@@ -64,6 +64,8 @@ class Redact(Processor[RedactSettings]):
             if batch.has_views:
                 clean = set(map(id, scan.clean))
                 self._mask_views.edit(batch.views, lambda view: not view.wire or id(view) not in clean)
+        for view in scan.clean:
+            view.wire = b""  # a copy of the span, which would be held until the batch is acknowledged
         return batch
 
     def _scan(self, batch: Batch) -> _Scan:

@@ -13,6 +13,8 @@ from .storage import baton
 from .telemetry.metrics import Counter
 from .telemetry.traffic import items_counter, processor_counters
 
+_LONG_WORK = 32  # items
+
 log = logging.getLogger("capybara")
 
 
@@ -63,8 +65,11 @@ def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Seque
         for outcome in ("accepted", "refused", "failed")
     )
 
+    door = asyncio.Lock()  # so that each batch is on its way to the writers before the next holds the loop
+
     async def fan_out(batch: Batch) -> None:
-        await baton.wait_for_threads()
+        async with door:
+            await (baton.give_way() if batch.size >= _LONG_WORK else baton.wait_for_threads())
         await all_answered([pipeline(batch.fork()) for pipeline in pipelines])
 
     async def consume(batch: Batch) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import sys
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -11,6 +12,8 @@ def tune() -> None:
     # A batch makes thousands of objects and no cycles. At the default rate, looking for them takes a sixth of the CPU.
     gc.freeze()
     gc.set_threshold(200_000, 20, 50)
+    # A thread that is back from a disk or a store has only its answer to hand over, and must not wait long to.
+    sys.setswitchinterval(0.0005)
     if mallopt := getattr(_LIBC, "mallopt", None):
         # Our threads take turns, and glibc would keep a heap for each. The next request reuses the last one's pages.
         mallopt(_M_ARENA_MAX, 1)

@@ -9,11 +9,12 @@ from typing import Any
 import lmdb
 
 from ..errors import CapybaraError, RetryableError
+from . import baton
 
 _HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
 _PAGE = mmap.PAGESIZE
 _MAX_TABLES = 16
-_REMAP_BYTES = 8 * 2**20
+_REMAP_BYTES = 4 * 2**20
 
 
 class Disk:
@@ -47,6 +48,7 @@ class Disk:
                 self._env.set_mapsize(used + _HEADROOM)
             with self._env.begin(write=True, buffers=buffers) as txn:
                 yield txn
+                baton.let_go()
         except lmdb.Error as error:
             raise RetryableError(f"cannot write to {self._what}: {error}") from None
 

@@ -1,6 +1,5 @@
 """Judging shares the event loop with the batches that wait to be acknowledged."""
 
-import asyncio
 import time
 
 from ...pipeline.storage import baton
@@ -18,8 +17,7 @@ class Pace:
         """Call before each job."""
         self._job_began = time.perf_counter()
         if self._job_began - self._turn_began > _LONGEST_TURN:
-            await asyncio.sleep(0)
-            await baton.wait_for_threads()
+            await baton.give_way()
             self._take_turn()
 
     def seconds(self) -> float:

@@ -8,7 +8,6 @@ from typing import Any, Self
 from ...pipeline.storage import baton
 
 _MOST = 6
-_TURNS_TO_THE_STORE = 8  # of the event loop
 
 Sequel = Callable[[], Awaitable[None]]
 
@@ -34,10 +33,7 @@ class InFlight:
     async def start(self, sending: Coroutine[Any, Any, None], then: Sequel | None = None) -> None:
         """Returns when there is room for more. `then` runs once this and all before it are acknowledged."""
         self._started.append((asyncio.create_task(sending), then))
-        # Reading holds the loop, so a batch that is not at the store by then would only get there with the next ones.
-        for _ in range(_TURNS_TO_THE_STORE):
-            await asyncio.sleep(0)
-            await baton.wait_for_threads()
+        await baton.give_way()
         while self._started and (len(self._started) > _MOST or self._started[0][0].done()):
             await self._finish_oldest()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
@@ -15,6 +15,7 @@ from ...pipeline.codec.service import SERVICES
 from ...pipeline.component import Context
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
+from ...pipeline.flow import all_answered
 from ...pipeline.telemetry.traffic import items_counter
 from .pooling import Pooling
 
@@ -23,6 +24,7 @@ SOURCE = "otlp"
 # What a request costs in memory beside its body, so that tiny requests are bounded too.
 _REQUEST_OVERHEAD = 16 * 1024
 _ITEM_OVERHEAD = 1024
+_PARTS_AT_ONCE = 2  # one is processed while the last is stored
 _LARGE_ITEM = 2**20  # such a span is seldom a repeat, so all of it is parsed, scanned and indexed
 
 
@@ -77,14 +79,20 @@ class Intake:
     async def deliver(self, data_type: DataType, body: bytes, admission: Admission, is_json: bool = False) -> Message:
         """The response, once every exporter holds the batch. A large one goes down the pipeline a part at a time."""
         damage = Damage()
-        for part in split(data_type, body, is_json, damage):
-            request = (decode_json if is_json else decode_protobuf)(data_type, part, damage)
-            batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
-            if items := batch.size:
-                copies = 2 * len(part) if len(part) > items * _LARGE_ITEM else 0
-                admission.widen(len(body) + items * _ITEM_OVERHEAD + copies)
-                await self.consumers[data_type](batch)
-            del request, batch  # before the next is decoded
+        sending: list[Awaitable[None]] = []
+        try:
+            for part in split(data_type, body, is_json, damage):
+                if len(sending) == _PARTS_AT_ONCE:
+                    await sending.pop(0)
+                request = (decode_json if is_json else decode_protobuf)(data_type, part, damage)
+                batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
+                if items := batch.size:
+                    copies = 2 * len(part) if len(part) > items * _LARGE_ITEM else 0
+                    admission.widen(len(body) + items * _ITEM_OVERHEAD + copies)
+                    sending.append(asyncio.ensure_future(self.consumers[data_type](batch)))
+                del request, batch  # before the next is decoded
+        finally:
+            await all_answered(sending)
         service = SERVICES[data_type]
         response: Any = service.response()
         if damage.rejected:

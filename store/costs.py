@@ -10,15 +10,9 @@ from .clauses import containing, holds, limit_clause
 from .reader import Reader, RunFilter, conditions
 from .spending import SLOT_NS, SUMS, summed
 
-# The columns that each way of grouping gives a row.
-DIMENSIONS = {
-    "day": ("day",),
-    "model": ("model",),
-    "project": ("project",),
-    "service": ("service",),
-    "run": ("run", "label", "run_key", "own_id", "trace"),
-}
+DIMENSIONS = ("day", "model", "project", "service", "run")
 
+_OF_A_RUN = ("label", "own_id", "trace")
 _SUMMED = (*SUMS, "subagent_usd", "subagent_tokens")
 
 
@@ -39,7 +33,7 @@ class Spend(Struct):
     subagent_usd: float
     subagent_tokens: int
     runs: int
-    group: dict[str, Any]
+    group: dict[str, Any]  # by dimension. A run also has its `run_key`, `label`, `own_id` and `trace`
 
     @property
     def cost_usd(self) -> float | None:
@@ -52,7 +46,9 @@ class Costs:
 
     def __init__(self, store: Reader, wanted: RunFilter, project: str | None = None) -> None:
         db = self._db = store.db
+        self._runs = store.exact_runs
         where, values = conditions(wanted)
+        named = {holds(column): text for column, text in (("model", wanted.model), ("project", project)) if text}
         since, spending = wanted.since_ns or 0, store.exact("spending")
         # Only the slot in which the period starts has to be summed from its calls.
         edge = since // SLOT_NS
@@ -68,12 +64,12 @@ class Costs:
             SELECT {", ".join(SUMS)}, priced_usd * by_subagent AS subagent_usd,
                 (tokens_in + tokens_out) * by_subagent AS subagent_tokens, run AS run_key, model, project, service,
                 (SELECT day FROM days WHERE day_slot = slot) AS day,
-                COALESCE(NULLIF(own_id, ''), trace) AS run, label, own_id, trace
+                COALESCE(NULLIF(own_id, ''), trace) AS run
             FROM (SELECT * FROM {spending} WHERE slot > {edge} UNION ALL {of_edge}) spent
-            JOIN (SELECT id, trace, own_id, label, service, project FROM {store.exact_runs} {where}) chosen ON id = run
-            WHERE {holds("model")} AND {holds("project")}
+            JOIN (SELECT id, trace, own_id, service, project FROM {self._runs} {where}) chosen ON id = run
+            WHERE {" AND ".join(named) or "TRUE"}
             """,
-            [*values, containing(wanted.model or ""), containing(project or "")],
+            [*values, *map(containing, named.values())],
         )
         # Runs are listed, not counted, because one may be in several groups that are then put together.
         self._figures = ", ".join(
@@ -85,18 +81,26 @@ class Costs:
 
     def by(self, dimensions: Sequence[str], limit: int | None = None) -> list[Spend]:
         """Dearest first."""
-        columns = [column for dimension in dimensions for column in DIMENSIONS[dimension]]
         table, keys = "by_run" if "run" in dimensions else "across_runs", ", ".join(dimensions)
         ranked = f"GROUP BY {keys} ORDER BY SUM(priced_usd) DESC, SUM(tokens_in + tokens_out) DESC, {keys}"
         if limit is not None:  # most figures are then summed only for the groups that are shown
             table += f" WHERE ({keys}) IN (SELECT {keys} FROM {table} {ranked}{limit_clause(limit)})"
-        named = [column if column in dimensions else f"MIN({column})" for column in columns]
-        rows = self._db.execute(f"SELECT {', '.join([self._figures, *named])} FROM {table} {ranked}")
-        return [_spend(row, columns) for row in rows]
+        first_key = ", MIN(run_key)" if "run" in dimensions else ""
+        rows = self._db.execute(f"SELECT {self._figures}, {keys}{first_key} FROM {table} {ranked}")
+        found = [_spend(row, (*dimensions, "run_key")) for row in rows]
+        if first_key:
+            self._describe_runs([spend.group for spend in found])
+        return found
 
     def total(self) -> Spend:
         [row] = self._db.execute(f"SELECT {self._figures} FROM across_runs")
         return _spend(row, ())
+
+    def _describe_runs(self, groups: list[dict[str, Any]]) -> None:
+        query = f"SELECT id, {', '.join(_OF_A_RUN)} FROM {self._runs} WHERE id IN {{rows}}"
+        known = {key: rest for key, *rest in self._db.select(query, list({group["run_key"] for group in groups}))}
+        for group in groups:
+            group.update(zip(_OF_A_RUN, known[group["run_key"]], strict=True))
 
 
 def _day(slot: int) -> str:
@@ -109,4 +113,4 @@ def _spend(row: Sequence[Any], columns: Sequence[str]) -> Spend:
     ]
     run_keys, *group = row[len(_SUMMED) :]
     runs = len(set(run_keys.split(","))) if run_keys else 0
-    return Spend(*sums, runs, dict(zip(columns, group, strict=True)))  # type: ignore[call-arg]
+    return Spend(*sums, runs, dict(zip(columns, group, strict=False)))  # type: ignore[call-arg]

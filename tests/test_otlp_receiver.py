@@ -21,12 +21,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from pydantic import ValidationError
 
 from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.codec import JSON, PROTOBUF, encode_json
+from capybara_collector.pipeline.codec import JSON, PROTOBUF, encode_json, parts
 from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER
 from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
-from capybara_collector.receivers.otlp import OtlpSettings
+from capybara_collector.receivers.otlp import OtlpSettings, pooling
 
 from .harness import SINK, component
 from .otlp import event, logs, span, spans_of, traces
@@ -332,5 +332,35 @@ def test_a_small_request_that_is_refused_for_good_does_not_cost_those_that_came_
         assert max(sizes) > 1
         assert answers == [b""] * 10 + [400] + [b""] * 9
         assert len(client.sink.views) == 19
+
+    receive(scenario)
+
+
+@both_protocols
+def test_a_large_request_goes_down_two_parts_at_a_time_and_is_refused_with_any(receive, protocol, monkeypatch):
+    monkeypatch.setattr(pooling, "_SMALL", 0)
+    monkeypatch.setattr(parts, "_SMALL", 0)
+    monkeypatch.setattr(parts, "PART_ITEMS", 1)
+    body = traces(*map(span, "abcde")).SerializeToString()
+
+    async def scenario(client):
+        held, gate = client.stall()
+        sending = asyncio.create_task(client.send(protocol, body))
+        await until(lambda: len(held) == 2)
+        await asyncio.sleep(0.05)
+        assert (len(held), sending.done()) == (2, False)
+        gate.set()
+        assert await sending == b""
+        assert [view.step.name for view in client.sink.views] == list("abcde")
+
+        export = client.sink.export
+
+        async def refusing_the_last(batch):
+            if batch.views[0].step.name == "e":
+                raise RetryableError("full")
+            await export(batch)
+
+        client.sink.export = refusing_the_last
+        assert await client.send(protocol, body) in (503, "UNAVAILABLE")
 
     receive(scenario)

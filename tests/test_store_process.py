@@ -61,6 +61,13 @@ def test_a_death_or_a_bug_during_a_call_is_a_refusal_that_quotes_nothing():
         assert remote.call(int) not in (first, os.getpid())
 
 
+def test_a_child_does_its_chore_between_calls_until_it_fails():
+    remote = Remote(partial(list, range(1, 100)), chore=list.pop)
+    assert remote.call(len) == 99
+    wait_for(lambda: not remote.call(len), "the chore to be done")
+    remote.close(len)
+
+
 def test_a_childs_memory_and_time_count_as_the_pipelines():
     size = 200 * 2**20
     remote = Remote(partial(operator.mul, b"x", size))

@@ -77,7 +77,7 @@ class Intake:
         )
 
     async def deliver(self, data_type: DataType, body: bytes, admission: Admission, is_json: bool = False) -> Message:
-        """The response, once every exporter holds the batch. A large one goes down the pipeline a part at a time."""
+        """The response, once every exporter holds the batch. A large one goes down the pipeline in parts."""
         damage = Damage()
         sending: list[Awaitable[None]] = []
         try:
@@ -88,7 +88,7 @@ class Intake:
                 batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
                 if items := batch.size:
                     copies = 2 * len(part) if len(part) > items * _LARGE_ITEM else 0
-                    admission.widen(len(body) + items * _ITEM_OVERHEAD + copies)
+                    admission.widen(len(body) + (1 + len(sending)) * (items * _ITEM_OVERHEAD + copies))
                     sending.append(asyncio.ensure_future(self.consumers[data_type](batch)))
                 del request, batch  # before the next is decoded
         finally:

@@ -181,7 +181,6 @@ class DurableQueue:
                     put.table.add(txn, next(self._keys).to_bytes(8), value)
                     put.stored = True
         del self._removed[: len(removed)]
-        self._disk.touched(4096 * (len(removed) + len(puts)))
 
     def _read_returned(self, lane: str, room: int) -> list[Entry]:
         entries = []
@@ -194,7 +193,6 @@ class DurableQueue:
 
     def _read(self, lane: str, room: int) -> list[Entry]:
         entries: list[Entry] = []
-        stored = 0
         with self._disk.reading(buffers=True) as txn:
             cursor = txn.cursor(self._lanes[lane].db)
             found = cursor.set_range(self._next_taken[lane])
@@ -203,7 +201,5 @@ class DurableQueue:
                 if entries and room < 0:
                     break
                 entries.append(Entry(bytes(key), self._decompress(value[_HEADER.size :])))
-                stored += len(value)
                 self._next_taken[lane] = bytes(key) + b"\0"
-        self._disk.touched(stored)
         return entries

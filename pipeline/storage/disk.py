@@ -1,6 +1,7 @@
 """LMDB, as queues and other state use it."""
 
 import mmap
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,16 +15,16 @@ from . import baton
 _HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
 _PAGE = mmap.PAGESIZE
 _MAX_TABLES = 16
-_REMAP_BYTES = 4 * 2**20
+_REMAP_SECONDS = 0.025
 
 
 class Disk:
-    """One LMDB file in the state folder. It blocks, and must be used from one thread at a time."""
+    """One LMDB file in the state folder. It blocks, and is for one thread and one transaction at a time."""
 
     def __init__(self, folder: Path, what: str) -> None:
         """`what` names it in errors."""
         self._what = what
-        self._touched = 0
+        self._mapped_at = 0.0
         try:
             # The state folder has its own lock.
             self._env: Any = lmdb.open(
@@ -37,30 +38,28 @@ class Disk:
             return self._env.open_db(name.encode(), txn)
 
     def reading(self, buffers: bool = False) -> Any:
+        self._remap()
         return self._env.begin(buffers=buffers)
 
     @contextmanager
     def writing(self, buffers: bool = False) -> Iterator[Any]:
         """A transaction that is synced when the block ends. A full or failing disk is a RetryableError."""
         try:
-            info = self._env.info()
-            if (used := info["last_pgno"] * _PAGE) + _HEADROOM // 2 > info["map_size"]:
-                self._env.set_mapsize(used + _HEADROOM)
+            self._remap()
             with self._env.begin(write=True, buffers=buffers) as txn:
                 yield txn
                 baton.let_go()
         except lmdb.Error as error:
             raise RetryableError(f"cannot write to {self._what}: {error}") from None
 
-    def touched(self, size: int) -> None:
-        """Call between transactions. Pages read through the map count as our memory until it is mapped afresh."""
-        self._touched += size
-        if self._touched > _REMAP_BYTES:
-            self._touched = 0
-            self._env.set_mapsize(self._env.info()["map_size"])
-
     def close(self) -> None:
         self._env.close()
+
+    def _remap(self) -> None:
+        """Makes room to grow. And pages read through the map count as our memory until it is mapped afresh."""
+        if (now := time.monotonic()) - self._mapped_at > _REMAP_SECONDS:
+            self._mapped_at = now
+            self._env.set_mapsize(self._env.info()["last_pgno"] * _PAGE + _HEADROOM)
 
 
 def bytes_used(txn: Any, tables: Iterable[Any]) -> int:

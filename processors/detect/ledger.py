@@ -26,7 +26,6 @@ _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
 _NOWHERE = bytes(_STAMP)
-_PAGE = 4096
 _EXPIRIES_AT_ONCE = 500
 
 
@@ -93,7 +92,6 @@ class Ledger:
                     txn.cursor(self._ages).putmulti([(stamp + trace, b"") for trace, stamp in stamps])
                 else:
                     txn.cursor(self._unjudged).putmulti(stamps)
-        self._disk.touched(sum(_PAGE + len(steps) for batch in batches for steps in batch.values()))
 
     def unjudged(self) -> list[str]:
         """Oldest first, as a run is compared with those before it."""
@@ -150,7 +148,6 @@ class Ledger:
                     txn.delete(place, db=self._verdicts)
                     txn.delete(place, db=self._counted)
                     txn.delete(trace, db=self._places)
-        self._disk.touched(4 * _PAGE * len(old))
         return len(old) > _EXPIRIES_AT_ONCE // 2
 
     def close(self) -> None:

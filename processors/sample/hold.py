@@ -21,7 +21,6 @@ from .settings import SampleSettings
 # A run stands in one of these lines, by time. In the last two, the time is that from which it may be forgotten.
 _WAITING, _OWED, _PASSED_OVER, _KEPT = b"w", b"o", b"p", b"k"
 _TRACE_AT = 9  # in a place: after the line and the time
-_PAGE = 4096
 RUNS_AT_ONCE = 500
 _BYTES_AT_ONCE = 4 * 2**20
 
@@ -86,7 +85,6 @@ class Hold:
             for arrival in arrivals:
                 self._add(txn, arrival)
             self.size = bytes_used(txn, self._tables)
-        self._disk.touched(sum(_PAGE + len(piece.parcel) for each in arrivals for piece in each.pieces.values()))
 
     def decide(self, quiet_for: float | None) -> Decisions:
         """Some of the runs that have been quiet so long, or of all."""
@@ -100,7 +98,6 @@ class Hold:
                 else:
                     passed_over, items, run.items = passed_over + 1, items + run.items, 0
                     self._move(txn, trace, run, _PASSED_OVER, 0 if run.has_root else self._settings.open_wait)
-        self._disk.touched(_PAGE * (costly + passed_over))
         return Decisions(costly, passed_over, items)
 
     def owed(self) -> dict[tuple[bytes, bytes], bytes]:
@@ -111,7 +108,6 @@ class Hold:
                 parcels[trace, key] = parcel = self._decompress(value)
                 if (room := room - len(parcel)) < 0:
                     break
-        self._disk.touched(_BYTES_AT_ONCE - room)
         return parcels
 
     def released(self, keys: list[tuple[bytes, bytes]]) -> None:
@@ -133,7 +129,6 @@ class Hold:
             for trace in old:
                 self._forget(txn, trace)
             self.size = bytes_used(txn, self._tables)
-        self._disk.touched(_PAGE * len(old))
         return len(old) >= RUNS_AT_ONCE
 
     def close(self) -> None:

@@ -32,7 +32,7 @@ from .tally import Growth, Tally, add
 from .verdict import Verdict, revise
 
 _TICK = 0.1
-_EXPIRY_TICK = 5.0
+_EXPIRY_TICK = 1.0
 _RUNS_AT_ONCE = 200
 _FULL_WAIT = 1.0
 

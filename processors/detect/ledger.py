@@ -26,7 +26,7 @@ _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
 _NOWHERE = bytes(_STAMP)
-_EXPIRIES_AT_ONCE = 500
+_EXPIRIES_AT_ONCE = 100
 
 
 def encode(steps: Sequence[Step]) -> bytes:

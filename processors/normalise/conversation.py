@@ -19,7 +19,7 @@ from .parts import Part, first, is_message, message_parts
 from .payloads import is_prose, reads_as_raised
 from .sources import IndexedSource, nest
 
-_MEMORY = 12 * 2**20
+_MEMORY = 8 * 2**20
 
 # Where requests and responses keep their messages.
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")

@@ -10,7 +10,7 @@ from ...pipeline.model import Message
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _LONG = 4096  # characters; a shorter list is as quickly read again
-_MEMORY = 12 * 2**20  # bytes of all the lists whose messages are held
+_MEMORY = 8 * 2**20  # bytes of all the lists whose messages are held
 
 
 class _Read(msgspec.Struct, gc=False):

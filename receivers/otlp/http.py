@@ -1,6 +1,7 @@
 """OTLP over HTTP."""
 
 import asyncio
+import io
 import logging
 import math
 from typing import Any
@@ -100,8 +101,7 @@ class HttpListener:
         limit = self._settings.max_request_body_size
         if (request.content_length or 0) > limit:
             raise TooLargeError(limit)
-        chunks: list[bytes] = []
-        size = 0
+        body = io.BytesIO()  # which hands its bytes over without a copy
         try:
             if request.content.is_eof():
                 return request.content.read_nowait()
@@ -109,16 +109,15 @@ class HttpListener:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             async with asyncio.timeout(self._settings.read_timeout or None):
                 async for chunk in request.content.iter_any():
-                    size += len(chunk)
-                    if size > limit:
+                    if (size := body.tell() + len(chunk)) > limit:
                         raise TooLargeError(limit)
                     admission.hold(size)
-                    chunks.append(chunk)
+                    body.write(chunk)
         except OSError:
             raise RetryableError("the request's body did not arrive whole") from None
         except (HttpProcessingError, web.RequestPayloadError):
             raise DecodeError("the request's body is not valid HTTP") from None
-        return b"".join(chunks)
+        return body.getvalue()
 
 
 def _explain_other_protocols(record: logging.LogRecord) -> bool:

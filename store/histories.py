@@ -17,6 +17,8 @@ _LONG = 16  # messages; a shorter conversation is as quickly told again
 _MEMORY = 8 * 2**20
 _MESSAGE = 256  # bytes, less its text. This is all that the writer counts, so it is never the first to forget
 
+_numbers = count(1)  # never used twice, since a writer may outlive a `Told`
+
 
 class Link(Struct, array_like=True, frozen=True, gc=False):
     """Numbers a conversation. It begins with the one that it `follows`, unless that is 0."""
@@ -34,7 +36,6 @@ class Told:
 
     def __init__(self) -> None:
         self._last: Latest[str, tuple[int, Sequence[Message], int]] = Latest(_MEMORY)
-        self._numbers = count(1)
 
     def shorten(self, trace: str, messages: Sequence[Message]) -> tuple[Link | None, Sequence[Message]]:
         """The link, and the messages that the writer still needs."""
@@ -43,7 +44,7 @@ class Told:
         follows, earlier, weight = self._last.get(trace) or (0, (), 0)
         if messages[: len(earlier)] != earlier:
             follows, earlier, weight = 0, (), 0
-        rest, number = messages[len(earlier) :], next(self._numbers)
+        rest, number = messages[len(earlier) :], next(_numbers)
         for message in rest:
             weight += _MESSAGE + len(message.body.text or "")
         self._last.put(trace, (number, messages, weight), weight)

@@ -15,7 +15,7 @@ from . import baton
 _HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
 _PAGE = mmap.PAGESIZE
 _MAX_TABLES = 16
-_REMAP_SECONDS = 0.025
+_REMAP_SECONDS = 0.025  # between writes, which are frequent and touch few pages
 
 
 class Disk:
@@ -45,7 +45,8 @@ class Disk:
     def writing(self, buffers: bool = False) -> Iterator[Any]:
         """A transaction that is synced when the block ends. A full or failing disk is a RetryableError."""
         try:
-            self._remap()
+            if time.monotonic() - self._mapped_at > _REMAP_SECONDS:
+                self._remap()
             with self._env.begin(write=True, buffers=buffers) as txn:
                 yield txn
                 baton.let_go()
@@ -57,9 +58,8 @@ class Disk:
 
     def _remap(self) -> None:
         """Makes room to grow. And pages read through the map count as our memory until it is mapped afresh."""
-        if (now := time.monotonic()) - self._mapped_at > _REMAP_SECONDS:
-            self._mapped_at = now
-            self._env.set_mapsize(self._env.info()["last_pgno"] * _PAGE + _HEADROOM)
+        self._mapped_at = time.monotonic()
+        self._env.set_mapsize(self._env.info()["last_pgno"] * _PAGE + _HEADROOM)
 
 
 def bytes_used(txn: Any, tables: Iterable[Any]) -> int:

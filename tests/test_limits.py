@@ -5,6 +5,7 @@ import resource
 import sys
 from unittest.mock import patch
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,6 +72,15 @@ def test_runs_that_cannot_be_judged_do_not_fill_the_disk(tmp_path):
     with pytest.raises(RetryableError, match="max_state_mib"):
         ledger.add([{"aa" * 16: bytes(2**17)}])
     ledger.close()
+
+
+def test_the_ledger_reads_rows_that_are_plain_lists_of_steps(tmp_path):
+    """State folders hold them so, and outlast an upgrade."""
+    ledger, trace = Ledger(tmp_path, max_bytes=2**20), "aa" * 16
+    ledger.add([{trace: msgspec.msgpack.encode([["01", "", "late", 7, 9], ["02", "01", "early", 5, 6]])}])
+    record = ledger.read(ledger.unjudged())[trace]
+    ledger.close()
+    assert (record.start, [step.name for step in record.steps]) == (5, ["late", "early"])
 
 
 def nested(depth):

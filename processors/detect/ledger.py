@@ -19,7 +19,7 @@ from ...pipeline.storage.disk import Disk, bytes_used
 from .tally import Counted
 from .verdict import Verdict
 
-_encode = msgspec.msgpack.Encoder().encode
+encode = msgspec.msgpack.Encoder().encode
 _decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
 _decode_verdict = msgspec.msgpack.Decoder(Verdict).decode
 _decode_counted = msgspec.msgpack.Decoder(Counted).decode
@@ -29,9 +29,16 @@ _NOWHERE = bytes(_STAMP)
 _EXPIRIES_AT_ONCE = 100
 
 
-def encode(steps: Sequence[Step]) -> bytes:
-    """A row. It opens with its earliest start, so that runs can be put in order without being decoded."""
-    return min([step.start for step in steps]).to_bytes(_STAMP) + _encode(steps)
+class _Head(msgspec.Struct, array_like=True, gc=False):
+    """How a Step begins, which is enough to put runs in order."""
+
+    span: msgspec.Raw
+    parent: msgspec.Raw
+    name: msgspec.Raw
+    start: int
+
+
+_decode_heads = msgspec.msgpack.Decoder(list[_Head]).decode
 
 
 class FullError(RetryableError):
@@ -46,7 +53,7 @@ class Record:
     def __init__(self, rows: Mapping[bytes, bytes], verdict: Verdict, counted: Counted) -> None:
         """`rows` gives each row its key."""
         self._rows = rows
-        self.start = int.from_bytes(min(rows, default=b"")[:_STAMP])
+        self.start = min(map(_start, rows), default=0)
         self.stamp = max(rows.values(), default=b"")[-_STAMP:]  # of its latest write
         self.verdict = verdict
         self.counted = counted
@@ -54,7 +61,7 @@ class Record:
     @cached_property
     def steps(self) -> list[Step]:
         """Decoded when first needed: one run's steps fit the CPU's caches, and hundreds' do not."""
-        return [step for row in self._rows for step in _decode_steps(row[_STAMP:])]
+        return [step for row in self._rows for step in _decode_steps(row)]
 
     def add(self, steps: list[Step]) -> None:
         self.steps = steps + self.steps
@@ -126,7 +133,7 @@ class Ledger:
                 for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
                     for trace, value in values:
                         if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
-                            txn.put(place, _encode(value), db=table)
+                            txn.put(place, encode(value), db=table)
         self._closing.update(closed)
 
     def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
@@ -180,5 +187,9 @@ def _rows(steps: Any, place: bytes) -> list[tuple[bytes, bytes]]:
     return rows
 
 
-def _age(rows: list[tuple[bytes, bytes]]) -> bytes:
-    return min([row[:_STAMP] + key[-_STAMP:] for key, row in rows])
+def _start(row: bytes) -> int:
+    return min([head.start for head in _decode_heads(row)])
+
+
+def _age(rows: list[tuple[bytes, bytes]]) -> tuple[int, bytes]:
+    return min([(_start(row), key[-_STAMP:]) for key, row in rows])

@@ -85,10 +85,10 @@ class Costs:
         ranked = f"GROUP BY {keys} ORDER BY SUM(priced_usd) DESC, SUM(tokens_in + tokens_out) DESC, {keys}"
         if limit is not None:  # most figures are then summed only for the groups that are shown
             table += f" WHERE ({keys}) IN (SELECT {keys} FROM {table} {ranked}{limit_clause(limit)})"
-        first_key = ", MIN(run_key)" if "run" in dimensions else ""
-        rows = self._db.execute(f"SELECT {self._figures}, {keys}{first_key} FROM {table} {ranked}")
-        found = [_spend(row, (*dimensions, "run_key")) for row in rows]
-        if first_key:
+        columns = {each: each for each in dimensions} | ({"run_key": "MIN(run_key)"} if "run" in dimensions else {})
+        rows = self._db.execute(f"SELECT {', '.join([self._figures, *columns.values()])} FROM {table} {ranked}")
+        found = [_spend(row, [*columns]) for row in rows]
+        if "run" in dimensions:
             self._describe_runs([spend.group for spend in found])
         return found
 
@@ -113,4 +113,4 @@ def _spend(row: Sequence[Any], columns: Sequence[str]) -> Spend:
     ]
     run_keys, *group = row[len(_SUMMED) :]
     runs = len(set(run_keys.split(","))) if run_keys else 0
-    return Spend(*sums, runs, dict(zip(columns, group, strict=False)))  # type: ignore[call-arg]
+    return Spend(*sums, runs, dict(zip(columns, group, strict=True)))  # type: ignore[call-arg]

@@ -62,7 +62,6 @@ class StoreExporter(Exporter[S]):
         self._committer = Committer(context.id, self._write, takes_turns=False)
         self._told = Told()
         self._failing = False
-        self._store_id = ""
         self._note_store("")
 
     async def start(self) -> None:

@@ -64,12 +64,9 @@ class _Rows:
             run = runs[record.trace]
             used = self.uses[run]
             used.update(map(key_at, record.inputs), map(key_at, record.outputs), (self._resources[record.resource],))
-            long: dict[str, bytes] = {}
-            attributes, events, links = record.attributes, b"", b""
-            if len(attributes) > _SHORT_ATTRIBUTES or record.events or record.links:
-                attributes, long = self._without_long(attributes)
-                events, links = self._set_apart(record.events), self._set_apart(record.links)
-                used.update(filter(None, (*long.values(), events, links)))
+            attributes, long = self._without_long(record.attributes)
+            events, links = self._set_apart(record.events), self._set_apart(record.links)
+            used.update(filter(None, (*long.values(), events, links)))
             self._drafts.append((run, record, attributes, long, events, links))
 
     def finished(self, ids: Mapping[bytes, int], key_mark: int, heard: Heard) -> Iterator[Row]:
@@ -115,7 +112,9 @@ class _Rows:
 
     def _without_long(self, attributes: bytes) -> tuple[bytes, dict[str, bytes]]:
         """The short ones, and the key of each that was set apart."""
-        members = _members(attributes) if len(attributes) > _SHORT_ATTRIBUTES else {}
+        if len(attributes) <= _SHORT_ATTRIBUTES:
+            return attributes, {}
+        members = _members(attributes)
         long = {name: self._set_apart(bytes(json)) for name, json in members.items() if len(json) > LONG_VALUE}
         return to_json({name: json for name, json in members.items() if name not in long}) if long else attributes, long
 

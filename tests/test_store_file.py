@@ -139,7 +139,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
     async def scenario(path, send):
         [writer] = remote.pids
         unlimited = resource.prlimit(writer, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
-        with pytest.raises(RetryableError, match="cannot write to the store"):
+        with pytest.raises(RetryableError, match=r"cannot write to the store .*: disk I/O error"):
             await send(big)
         resource.prlimit(writer, resource.RLIMIT_FSIZE, unlimited)
         await send(big)

@@ -65,7 +65,6 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Breach]]:
     return list(found.values())
 
 
-@lru_cache(256)
 def _is_named(service: str) -> bool:
     return bool(service) and not service.startswith("unknown_service")
 

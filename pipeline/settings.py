@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
-from .durations import PATTERN, format_duration, parse_duration
+from .durations import PATTERN, format_duration, parse_age, parse_duration
 from .storage.location import Location
 
 _EXPECTED = "Expected a duration such as 200ms, 5s or 1h."
@@ -19,6 +19,13 @@ _WRITTEN = {
 
 # Held as seconds.
 Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(format_duration), WithJsonSchema(_WRITTEN)]
+# A duration past which data is deleted. Its minutes are written `min`.
+Age = Annotated[
+    float,
+    BeforeValidator(parse_age),
+    PlainSerializer(lambda seconds: format_duration(seconds, minutes="min")),
+    WithJsonSchema(_WRITTEN),
+]
 
 
 class Settings(BaseModel):

@@ -1,15 +1,19 @@
 """Times, counts, money and fingerprints, as people read and type them."""
 
+import re
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Protocol
 
 from ..analysis.units import dollars as dollars
 from ..analysis.units import duration as duration
-from ..pipeline.durations import parse_duration
+from ..pipeline.durations import AmbiguousError, parse_duration
 from ..pipeline.model import Step
 
 _HALF_A_YEAR = 183 * 86400
+# `fromisoformat` alone would take some Unix times for dates. A lone 0 is no time either.
+_ISO_DATE = re.compile(r"\d{4}-|(19|20)\d\d(\d{4}([T ]|$)|W\d\d\d?(T|$))|0$", re.IGNORECASE)
 
 
 class Priced(Protocol):
@@ -23,16 +27,18 @@ class Priced(Protocol):
     def unpriced_calls(self) -> int: ...
 
 
-def parse_since(text: str) -> int:
+def parse_since(text: str, parse_ago: Callable[[str], float] = parse_duration) -> int:
     """Unix nanoseconds, from a time ago (`7d`, `1h30m`) or an ISO date or time, local unless it says otherwise."""
     text = text.strip()
     try:
-        if text[-1:].lower() in ("s", "m", "h", "d", "w"):
-            seconds = time.time() - parse_duration(text)
-        else:
+        if _ISO_DATE.match(text):
             seconds = datetime.fromisoformat(text.upper()).timestamp()
+        else:
+            seconds = time.time() - parse_ago(text)
+    except AmbiguousError:
+        raise
     except (ValueError, OverflowError):
-        raise ValueError(f"expected a time ago (30m, 7d) or a date (2026-03-01), not {text!r}") from None
+        raise ValueError(f"expected a time ago (30min, 7d) or a date (2026-03-01), not {text!r}") from None
     return int(min(max(seconds * 1e9, 0), 2**63 - 1))
 
 

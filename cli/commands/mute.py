@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ...pipeline.durations import parse_duration
+from ...pipeline.durations import AmbiguousError, parse_duration
 from ...pipeline.errors import CapybaraError
 from ...store import mutes
 from ...store.findings import FindingFilter, FindingRow
@@ -31,6 +31,8 @@ _COLUMNS = (
 def _after(text: str) -> int:
     try:
         return _in_the_future(time.time() + parse_duration(text), text)
+    except AmbiguousError as error:
+        raise typer.BadParameter(str(error)) from None
     except ValueError:
         raise typer.BadParameter(f"expected a length of time such as 12h or 7d, not {text!r}") from None
 

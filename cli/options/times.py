@@ -1,12 +1,24 @@
 """Times that are typed as an option's value."""
 
+from collections.abc import Callable
+
 import typer
 
+from ...pipeline.durations import parse_age, parse_duration
 from ...viewer.units import parse_since
 
 
 def parse_when(text: str) -> int:
+    return _parse(text, parse_duration)
+
+
+def parse_cutoff(text: str) -> int:
+    """The time before which data is deleted."""
+    return _parse(text, parse_age)
+
+
+def _parse(text: str, parse_ago: Callable[[str], float]) -> int:
     try:
-        return parse_since(text)
+        return parse_since(text, parse_ago)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None

@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
+from ...pipeline import limits
 from ...pipeline.errors import CapybaraError
 from ...pipeline.storage.location import is_missing
 from ...receivers.files import capture_folder
 from ...receivers.files.capture_folder import RUN_ID, Captured
 from ...store.ids import LATEST
+from ...store.long_runs import too_long
 from ...store.reader import Reader, RunFilter, RunRow, read_store
 from .. import render
 from . import options, store_location
@@ -20,6 +22,18 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the
 
 @contextmanager
 def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:
+    """As `found_run`, for a command whose result would be wrong if it read only part of the run."""
+    with found_run(ctx, name, everything) as (store, row):
+        if too_long(store.db, [row.key]):
+            raise CapybaraError(
+                f"the run {name} has over {limits.MAX_RUN_STEPS:,} spans and log events, which is too many for this "
+                "command. `capybara show` gives the first of them, and SQL all."
+            )
+        yield store, row
+
+
+@contextmanager
+def found_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:
     """The run, and the store that holds it.
 
     A capture that the store lacks is read into a temporary one. The store itself is never made or changed: it may be
@@ -55,7 +69,7 @@ def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -
         with read_store(store_location(ctx)) as store:
             yield store, None
     else:
-        with named_run(ctx, name, everything) as (store, row):
+        with found_run(ctx, name, everything) as (store, row):
             yield store, row.key
 
 

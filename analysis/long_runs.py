@@ -1,0 +1,38 @@
+"""How a run with more steps than can be held in memory is judged: in part, and saying so."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+
+from ..pipeline import limits
+from ..pipeline.model import Finding, Step
+from .panel import Panel
+from .run import Run
+
+
+def first_steps(steps: Iterable[Step]) -> list[Step]:
+    """All of a run's steps, or just enough distinct ones to show that it `is_too_long`."""
+    rest = iter(steps)
+    first = list(islice(rest, limits.MAX_RUN_STEPS + 1))
+    if not is_too_long(first):
+        return first
+    latest: dict[str, Step] = {}
+    for step in chain(first, rest):
+        if (rival := latest.get(step.identity)) is None or step.precedence > rival.precedence:
+            latest[step.identity] = step
+        if len(latest) > limits.MAX_RUN_STEPS:
+            break
+    return list(latest.values())
+
+
+def is_too_long(steps: Sequence[Step]) -> bool:
+    return len(steps) > limits.MAX_RUN_STEPS
+
+
+def judge_in_part(panel: Panel, trace: str, run: Run) -> list[Finding]:
+    """The findings that need no ending, and one which says that the rest of the run was not judged."""
+    if not run.is_agent_run:
+        return []
+    first = run.tree.steps[0]
+    summary = f"the run has over {limits.MAX_RUN_STEPS:,} spans and log events, and those past that were not judged"
+    notice = Finding(trace, first.span, limits.TOO_LONG, "warning", summary, first.end, first.service, first.version)
+    return [*panel.judge(trace, run, ended=False), notice]

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt
 from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Exporter, Recalled
 from ..pipeline.errors import CapybaraError, InternalError, RetryableError
-from ..pipeline.settings import Duration, Settings
+from ..pipeline.settings import Age, Settings
 from ..pipeline.storage.committer import Committer
 from ..pipeline.storage.location import Location, resolved
 from ..pipeline.storage.remote import Remote
@@ -28,7 +28,7 @@ _SWEEP_SECONDS = 1.0
 
 
 class Retention(Settings):
-    max_age: Annotated[Duration, Field(gt=0)] | None = None
+    max_age: Annotated[Age, Field(gt=0)] | None = None
     """Runs that ended longer ago are deleted."""
     max_size_mib: PositiveInt | None = None
     """Past this size, the oldest runs are deleted."""

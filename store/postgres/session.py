@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -13,6 +13,7 @@ from xxhash import xxh32_intdigest
 from ...pipeline.errors import CapybaraError
 from ...pipeline.storage.location import MALFORMED, Dsn
 from ..database import StoreError
+from ..older import stand_ins
 from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 
 Connection = psycopg.Connection[Any]
@@ -84,8 +85,13 @@ def connect(dsn: Dsn, write: bool, patience: float) -> Connection:
                 if version < VERSION:
                     _migrate(db, dsn)
                 db.execute(f"SET lock_timeout = {patience * 1000:.0f}; {_WRITER_SETTINGS}")
-            else:
+            elif not version:
                 check_version(dsn, version)
+            else:
+                # A session that may make no temporary table can still read all that the store has.
+                with suppress(psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction):
+                    for statement in stand_ins(_DIALECT, version):
+                        db.execute(statement)
         except BaseException:
             db.close()
             raise

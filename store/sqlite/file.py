@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...pipeline.errors import CapybaraError
 from ..database import AbandonedError, StoreError
+from ..older import stand_ins
 from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 
 BUSY_SECONDS = 1.0
@@ -42,10 +43,15 @@ def open_to_write(path: Path) -> sqlite3.Connection:
 
 
 def open_to_read(path: Path) -> sqlite3.Connection:
-    check_version(path, _stored_version(path) if path.exists() else 0)
-    # SQLite cannot make its shared-memory file in a read-only folder. With no log there, nobody is writing.
-    frozen = not _has_log(path) and not os.access(path.resolve().parent, os.W_OK)
-    return _connect(path, "immutable=1" if frozen else "mode=ro")
+    if not (version := _stored_version(path) if path.exists() else 0):
+        check_version(path, version)
+    # SQLite cannot make its log in a read-only folder, and beside a read-only file it would leave one that no writer
+    # can use. With no log there, nobody is writing.
+    frozen = not _has_log(path) and not all(os.access(each, os.W_OK) for each in (path, path.resolve().parent))
+    db = _connect(path, "immutable=1" if frozen else "mode=ro")
+    for statement in stand_ins(_DIALECT, version):
+        db.execute(statement)
+    return db
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The store's tables and views. docs/store.md describes them."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ..pipeline.errors import CapybaraError
@@ -17,7 +17,7 @@ class Dialect(NamedTuple):
     text: str
     blob: str
     clustered: str  # after a table that is only ever read by its primary key
-    additions: Sequence[str]  # its own script for each version
+    additions: Mapping[int, str]  # its own script, for each version that needs one
 
 
 _TABLES = """
@@ -194,15 +194,21 @@ SELECT {_RUN_ID} AS run, f.span AS span_id, f.type, f.severity, f.summary, f.fin
 FROM findings f JOIN runs r ON r.id = f.run WHERE f.withdrawn = 0;
 """
 
+_ERASURES = """
+CREATE TABLE erasures (id {serial}, trace {text} NOT NULL UNIQUE, time_ns BIGINT NOT NULL);
+"""
+
 # Script n takes a store from version n to n + 1. A statement ends with a semicolon at the end of a line.
-MIGRATIONS = (_TABLES + _VIEWS,)
+# A script that has been released is never edited.
+MIGRATIONS = (_TABLES + _VIEWS, _ERASURES)
 VERSION = len(MIGRATIONS)
 
 
 def upgrade(dialect: Dialect, version: int) -> Iterator[str]:
     """The statements that bring a store of this version up to date. An empty database is of version 0."""
-    for shared, own in list(zip(MIGRATIONS, dialect.additions, strict=True))[version:]:
-        yield from filter(str.strip, (shared.format_map(dialect._asdict()) + own).split(";\n"))
+    for target, shared in enumerate(MIGRATIONS[version:], version + 1):
+        script = shared.format_map(dialect._asdict()) + dialect.additions.get(target, "")
+        yield from filter(str.strip, script.split(";\n"))
     yield f"INSERT INTO meta VALUES ('id', '{os.urandom(16).hex()}') ON CONFLICT DO NOTHING"
 
 

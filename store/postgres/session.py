@@ -30,13 +30,13 @@ _DIALECT = Dialect(
     text='TEXT COLLATE "C"',  # compared by bytes, as SQLite does, whatever the database's language
     blob="BYTEA",
     clustered="",
-    additions=[
-        f"""
+    additions={
+        1: f"""
         ALTER TABLE bodies ADD words TEXT COLLATE "C", ADD UNIQUE (key), ALTER text SET STORAGE EXTERNAL, SET ({ROOMY});
         ALTER TABLE spans ALTER outline SET STORAGE EXTERNAL, ALTER detail SET STORAGE EXTERNAL, SET ({ROOMY});
         CREATE INDEX bodies_by_word ON bodies USING gin ({WORDS}) WHERE words IS NOT NULL;
         """
-    ],
+    },
 )
 # Unless the DSN says otherwise. Without them, a server that vanishes would be waited for for hours.
 _DEFAULTS = {

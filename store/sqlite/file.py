@@ -20,9 +20,11 @@ _DIALECT = Dialect(
     text="TEXT",
     blob="BLOB",
     clustered="WITHOUT ROWID",
-    additions=[
-        "CREATE TABLE body_keys (prefix BLOB NOT NULL, body BIGINT NOT NULL, PRIMARY KEY (prefix, body)) WITHOUT ROWID"
-    ],
+    additions={
+        1: """
+        CREATE TABLE body_keys (prefix BLOB NOT NULL, body BIGINT NOT NULL, PRIMARY KEY (prefix, body)) WITHOUT ROWID
+        """
+    },
 )
 
 

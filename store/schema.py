@@ -195,7 +195,12 @@ FROM findings f JOIN runs r ON r.id = f.run WHERE f.withdrawn = 0;
 """
 
 _ERASURES = """
-CREATE TABLE erasures (id {serial}, trace {text} NOT NULL UNIQUE, time_ns BIGINT NOT NULL);
+CREATE TABLE erasures (
+    id BIGINT PRIMARY KEY,
+    trace {text} NOT NULL UNIQUE,
+    time_ns BIGINT NOT NULL,
+    blocked INTEGER NOT NULL -- 1 if it may never be stored again; 0 if it was only pruned, and state is to be cleared
+);
 """
 
 # Script n takes a store from version n to n + 1. A statement ends with a semicolon at the end of a line.
@@ -218,8 +223,6 @@ def check_version(location: Location, version: int) -> None:
         raise CapybaraError(
             f"there is no store at {location}. `capybara run` makes one; name another with -db or CAPYBARA_DB."
         )
-    if version < VERSION:
-        raise CapybaraError(f"{location} is from an older capybara. Start `capybara run` on it once to upgrade it.")
     if version > VERSION:
         raise CapybaraError(
             f"{location} is from a newer capybara (schema {version}; this one knows {VERSION}), and was left "

@@ -8,6 +8,7 @@ import msgspec
 import zstandard
 
 from ..pipeline.model import Step
+from .formats import STEP
 
 # No UTF-8 text or MessagePack array starts like this, so packed and plain values need no flag.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -41,7 +42,6 @@ _zstd = _Zstd()
 to_msgpack = msgspec.msgpack.Encoder().encode
 to_json = msgspec.json.Encoder().encode
 from_json = msgspec.json.Decoder().decode
-_step = msgspec.msgpack.Decoder(Step).decode
 _detail = msgspec.msgpack.Decoder(Detail).decode
 
 
@@ -55,7 +55,7 @@ def unpack(data: bytes) -> bytes:
 
 
 def read_step(outline: bytes) -> Step:
-    return _step(unpack(outline))
+    return STEP.decode(unpack(outline))
 
 
 def read_detail(detail: bytes) -> Detail:

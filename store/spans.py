@@ -11,6 +11,7 @@ from .clauses import row_of
 from .codec import Detail, Reference, pack, text, to_json, to_msgpack
 from .database import Database, Row, greatest
 from .delivery import Delivery, Record
+from .formats import STEP
 from .histories import Heard
 
 LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it
@@ -104,7 +105,7 @@ class _Rows:
                 text(step.service),
                 text(step.scope),
                 ids[self._resources[record.resource]],
-                pack(to_msgpack(step), _PACK_FROM),
+                pack(STEP.encode(step), _PACK_FROM),
                 attributes.decode(),
                 pack(to_msgpack(detail), _PACK_FROM),
                 key_mark,

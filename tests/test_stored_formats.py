@@ -1,0 +1,47 @@
+"""What is on disk does not depend on how the classes in memory are laid out."""
+
+import msgspec
+import pytest
+
+from capybara_collector.pipeline.model import Cost, Cue, Finding, Step, Usage
+from capybara_collector.store.formats import STEP, RecordCodec, StoredFinding, StoredStep, layout
+
+CUE = ["call", "c1", "get_price", True, {"id": 7}]
+# As version 1 writes them, in its order. Each has a value of its own, so that a swap shows.
+FIELDS = {
+    **{"span": "span", "parent": "parent", "name": "name", "start": 1, "end": 2, "failed": True, "digest": 3},
+    **{"event": False, "remote_parent": True, "service": "service", "version": "version", "scope": "scope"},
+    **{"kind": "llm", "own_id": "own", "session": "session", "user": "user", "project": "project"},
+    **{"model": "model", "provider": "provider", "tier": "tier", "response_id": "response", "finish": "finish"},
+    **{"tool": "tool", "call_id": "call", "usage": [10, 11, 5, 4, 3], "cost": [4.0, 1.0, 0.5, 0.25, True]},
+    **{"inputs": [CUE], "outputs": [], "signals": {"rule": 1}},
+}
+WRITTEN = msgspec.msgpack.encode(list(FIELDS.values()))
+MEANT = FIELDS | {
+    "usage": Usage(input=10, output=11, cache_read=5, cache_write=4, cache_write_1h=3),
+    "cost": Cost(total=4.0, input=1.0, cache_read=0.5, cache_write=0.25, reported=True),
+    "inputs": [Cue(role="call", call_id="c1", name="get_price", failed=True, signals={"id": 7})],
+}
+
+
+def test_a_step_is_read_and_written_as_version_1():
+    assert STEP.decode(WRITTEN) == Step(**MEANT)
+    assert STEP.encode(Step(**MEANT)) == WRITTEN
+
+
+def test_the_fields_in_memory_may_be_in_any_order():
+    fields = [(field.name, field.type) for field in reversed(msgspec.structs.fields(Step))]
+    reordered = msgspec.defstruct("Reordered", fields, array_like=True)
+    codec = RecordCodec(list[reordered], list[StoredStep])
+    written = msgspec.msgpack.encode([list(FIELDS.values())])
+    assert codec.decode(written) == [reordered(**MEANT)]
+    assert codec.encode([reordered(**MEANT)]) == written
+
+
+def names(structs):
+    return [{name: names(inner) for name, inner in fields} for _, fields in structs]
+
+
+@pytest.mark.parametrize(("in_memory", "on_disk"), [(Step, StoredStep), (Finding, StoredFinding)])
+def test_every_field_in_memory_has_its_place_on_disk(in_memory, on_disk):
+    assert names(layout(in_memory)) == names(layout(on_disk))

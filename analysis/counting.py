@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ..pipeline.model import Step
 from .reported import share_reported_totals
+from .tool_aliases import same_tool
 from .tree import TIME_ORDER, Tree
 
 _CALL_KINDS = ("llm", "tool", "retrieval")
@@ -50,12 +51,13 @@ def count_once(tree: Tree) -> list[Call]:
     for span, around in outer.items():
         inner[around.span].append(tree.by_id[span])
 
+    described = {span: _described(inside) for span, inside in inner.items()}
     groups = []
     for step in tree.steps:
         if step.kind in _CALL_KINDS and step.span not in inner:
             # A span around one call describes that call; around several it is only a wrapper.
             group = [step]
-            while (wrapper := outer.get(group[-1].span)) and group[-1] is _described(inner[wrapper.span]):
+            while (wrapper := outer.get(group[-1].span)) and group[-1] is described[wrapper.span]:
                 group.append(wrapper)
             groups.append(group)
 
@@ -96,41 +98,64 @@ def _same_work(outer: Step, inner: Step) -> bool:
     return outer.kind == "retrieval"
 
 
-def same_tool(one: str, other: str) -> bool:
-    """Clients prefix the tools of an MCP server with its name."""
-    short, long = sorted((one, other), key=len)
-    return long.endswith(short) and not long[: len(long) - len(short)][-1:].isalnum()
-
-
 def _described(inside: list[Step]) -> Step | None:
     """The one call that a span around these describes. Failed attempts before it were its retries."""
     done = [step for step in inside if not step.failed] or inside[-1:]
     return done[0] if len(done) == 1 else None
 
 
+class _Twins(Struct, gc=False):
+    """The spans that describe one call."""
+
+    steps: list[Step]
+    innermost: Step
+    _writers: set[tuple[str, ...]] | None = None
+
+    def add(self, steps: list[Step]) -> None:
+        if self._writers is None:
+            self._writers, self.innermost = _writers_of(self.steps), min(self.steps, key=_duration)
+        self._writers |= _writers_of(steps)
+        self.steps += steps
+        self.innermost = min(self.innermost, *steps, key=_duration)
+
+    def has_writer(self, *scope_and_name: str) -> bool:
+        """Whether one of the spans has this scope, and this name if it is given."""
+        return scope_and_name in (self._writers or _writers_of(self.steps))
+
+    def innermost_first(self) -> list[Step]:
+        return sorted(self.steps, key=_duration) if self._writers else self.steps
+
+
+def _writers_of(steps: list[Step]) -> set[tuple[str, ...]]:
+    return {writer for step in steps for writer in ((step.scope,), (step.scope, step.name))}
+
+
+def _duration(step: Step) -> int:
+    return step.end - step.start
+
+
 def _join_twins(groups: list[list[Step]]) -> list[list[Step]]:
     """Join calls that two libraries traced side by side."""
-    joined: list[list[Step]] = []
-    running: list[list[Step]] = []
+    joined: list[_Twins] = []
+    running: list[_Twins] = []
     for group in groups:
         step = group[0]
         earlier, running, twin = running[-_TWIN_REACH:], [], None
         for other in earlier:
-            if other[0].end >= step.start:
+            if other.innermost.end >= step.start:
                 running.append(other)
                 if twin is None and _are_twins(other, step):
                     twin = other
         if twin is None:
-            joined.append(group)
-            running.append(group)
+            joined.append(own := _Twins(group, step))
+            running.append(own)
         else:
-            twin += group
-            twin.sort(key=lambda each: each.end - each.start)
-    return joined
+            twin.add(group)
+    return [twins.innermost_first() for twins in joined]
 
 
-def _are_twins(group: list[Step], step: Step) -> bool:
-    other = group[0]
+def _are_twins(twins: _Twins, step: Step) -> bool:
+    other = twins.innermost
     if other.kind != step.kind:
         return False
     if step.kind == "tool":
@@ -138,15 +163,15 @@ def _are_twins(group: list[Step], step: Step) -> bool:
     if step.kind != "llm":
         return False
     # One library does not trace a call twice, and some servers give every response the same id.
-    another_library = all((each.scope, each.name) != (step.scope, step.name) for each in group)
     if step.response_id and other.response_id:
-        return step.response_id == other.response_id and (another_library or step.usage == other.usage)
+        same_id = step.response_id == other.response_id
+        return same_id and (step.usage == other.usage or not twins.has_writer(step.scope, step.name))
     within = step.end <= other.end or step.start == other.start
     if step.usage and other.usage:
         alike = step.usage.input == other.usage.input and abs(step.usage.output - other.usage.output) <= 1
     else:
         alike = bool(step.model and other.model) and (step.model in other.model or other.model in step.model)
-    return within and alike and all(each.scope != step.scope for each in group)
+    return within and alike and not twins.has_writer(step.scope)
 
 
 def _merge(group: list[Step], owners: dict[str, str]) -> Call:
@@ -158,9 +183,9 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
     meter = max(group, key=_usage_detail)
     reported = next((step.cost for step in group if step.cost and step.cost.reported), None)
     merged = replace(content, usage=meter.usage, cost=reported or meter.cost, model=meter.model, tool=group[-1].tool)
+    merged.signals = {name: value for step in (*reversed(group), content) for name, value in step.signals.items()}
     for step in group:
         merged.failed = merged.failed or step.failed
-        merged.signals = step.signals | merged.signals
         merged.inputs = merged.inputs or step.inputs
         for field in ("model", "provider", "finish", "response_id", "tool", "call_id"):
             setattr(merged, field, getattr(merged, field) or getattr(step, field))
@@ -185,7 +210,7 @@ def _is_billed(step: Step) -> bool:
 
 
 def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> list[Call]:
-    """Bill a span that is no model call only where nothing beneath it reports usage: else it repeats a total."""
+    """Bill a span that is no model call only where none of its own work reports usage: else it repeats a total."""
     reporters = [step for step in tree.top_down if (step.usage or step.cost) and step.kind != "llm"]
     if not reporters:
         return []
@@ -206,11 +231,18 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
     # Until its parent comes, a call may belong under any span that was open around it.
     strays = [step for step in tree.roots if step.parent and step.span in covered]
     by_span = {span: call for call in calls for span in call.spans}
+    # An agent that a call with usage works for has no total of its own, and most runs have only such agents.
+    metered_owners = {call.owner for call in models if call.step.usage}
+    in_doubt = any(step.kind == "agent" and step.span not in metered_owners for step in reporters)
+    delegating = _agents_with_own_totals(tree, models) if in_doubt else set()
     lone = []
     for step in reversed(reporters):
         writes = bool(step.usage and step.usage.output)
-        if step.span in covered or step.span in beneath_a_call or (step.span in above_embeddings and not writes):
+        repeats = step.span in covered and step.span not in delegating
+        if repeats or step.span in beneath_a_call or (step.span in above_embeddings and not writes):
             continue
+        if step.span in covered and step.cost and step.cost.reported:
+            step = replace(step, cost=None)  # a reported cost is of the subagents too, and is shared out later
         cover(step.span, above_embeddings if step.usage and not writes and step.kind != "agent" else covered)
         if any(step.start <= stray.start and stray.end <= step.end for stray in strays[:_TWIN_REACH]):
             continue
@@ -221,8 +253,36 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
     # The total above stands in for the calls beneath it that have no counts of their own.
     beneath_a_total = _beneath(tree, {call.step.span for call in lone})
     for call in models:
-        call.billed = call.billed and call.step.span not in beneath_a_total
+        call.billed = call.billed and (bool(call.step.usage or call.step.cost) or call.step.span not in beneath_a_total)
     return lone
+
+
+def _agents_with_own_totals(tree: Tree, models: list[Call]) -> set[str]:
+    """Those whose tokens are reported by none of their own calls, and are not just the sum of their subagents'.
+
+    A subagent runs inside a tool, or else directly beneath an agent that makes model calls of its own.
+    """
+    metered = {call.step.span: call.step for call in models if call.step.usage or call.step.cost}
+    callers = {call.owner for call in models if not call.step.failed}
+    beneath: dict[str, Counter[str]] = defaultdict(Counter)  # tokens, and where they are reported
+    found = set()
+    for step in reversed(tree.top_down):
+        tally = beneath.pop(step.span, None) or Counter()
+        usage = metered.get(step.span, step).usage
+        tokens = usage.input + usage.output if usage else 0
+        if step.kind == "agent" and tokens and tokens != tally["tokens"]:
+            is_repeat = tally["own"] or (tally["nested"] and step.span not in callers)
+            if tally["reports"] and not is_repeat:
+                found.add(step.span)
+        is_lone = step.kind != "llm" and usage and usage.output and not tally["reports"]
+        if step.span in metered or step.span in found or is_lone:
+            tally.update(tokens=tokens, reports=1, own=1)
+        if step.kind == "agent":
+            tally["nested"] += tally.pop("own", 0)
+        elif step.kind == "tool":
+            del tally["own"], tally["nested"]
+        beneath[step.parent].update(tally)
+    return found
 
 
 def _beneath(tree: Tree, tops: set[str]) -> set[str]:

@@ -10,6 +10,7 @@ from ..pipeline.settings import Settings
 from .memory import Memory
 from .run import Run
 from .signals import Signal
+from .text.spacing import plain_spaces
 
 
 class DetectorSettings(Settings):
@@ -24,7 +25,8 @@ class DetectorSettings(Settings):
 
     def silences(self, flag: "Flag") -> bool:
         lists = ((flag.tool, self.ignore_tools), (flag.step.service, self.ignore_services))
-        return any(name and fnmatchcase(name, pattern) for name, patterns in lists for pattern in patterns)
+        pairs = ((name, pattern) for name, patterns in lists if name for pattern in patterns)
+        return any(fnmatchcase(plain_spaces(name), plain_spaces(pattern)) for name, pattern in pairs)
 
 
 S = TypeVar("S", bound=DetectorSettings)

@@ -8,11 +8,17 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from msgspec import Struct
 
 from ..pipeline.model import Cue, Step
-from .counting import Call, same_tool
+from .counting import Call
+from .signals import IDENTITY
+from .tool_aliases import filing_keys, search_keys
+
+K = TypeVar("K")
 
 # A signal that `normalise` gives a result which is worded as frameworks word an exception for the model.
 READS_AS_RAISED = "raised"
@@ -47,7 +53,7 @@ def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
     """Every tool call of the run, in time order. Both arguments are in time order."""
     requests = _requests(turns)
     by_id: dict[str, deque[ToolCall]] = defaultdict(deque)
-    by_name: dict[str, list[ToolCall]] = defaultdict(list)
+    by_name = _ByName()
     calls: list[ToolCall] = []
     waiting = deque(requests)
     for call in traced:
@@ -55,8 +61,8 @@ def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
         while waiting and (not (asker := waiting[0].asked_by) or asker.step.start <= step.start):
             request = waiting.popleft()
             by_id[request.call_id].append(request)
-            by_name[request.tool].append(request)
-        paired = _claim_by_id(by_id, step) or _claim_by_name(by_name, step)
+            by_name.add(request)
+        paired = (_first_free(by_id.get(step.call_id)) if step.call_id else None) or by_name.claim(step)
         if paired is None:
             paired = ToolCall(step.tool, step.start, step.call_id)
             calls.append(paired)
@@ -81,65 +87,117 @@ def _first(cues: list[Cue], role: str) -> Cue | None:
 def _requests(turns: list[Call]) -> list[ToolCall]:
     """What the model asked for, each with the result that a later turn was given."""
     requests: list[ToolCall] = []
-    unanswered: dict[str, deque[ToolCall]] = defaultdict(deque)
+    unanswered = _Unanswered()
     previous: Call | None = None
     for turn in turns:
         if not (previous and _first(previous.step.outputs, "call")):
             # The turn that asked is in another trace, or recorded no reply: this one's input tells of the request.
             for cue in turn.step.inputs:
-                if cue.role == "call" and cue.call_id and cue.call_id not in unanswered:
+                if cue.role == "call" and cue.call_id and cue.call_id not in unanswered.by_id:
                     requests.append(ToolCall(cue.name, turn.step.start, cue.call_id, None, cue, None, previous))
-                    unanswered[cue.call_id].append(requests[-1])
+                    unanswered.add(requests[-1])
         previous = turn
         for cue in turn.step.inputs:
-            if cue.role == "result" and (request := _answered(unanswered, cue)):
-                request.result, request.read_by = cue, turn
+            if cue.role == "result":
+                unanswered.answer(cue, turn)
         for cue in turn.step.outputs:
             if cue.role == "call":
-                request = ToolCall(cue.name, turn.step.end, cue.call_id, None, cue, None, turn)
-                requests.append(request)
-                same = unanswered[cue.call_id]
-                if same and same[-1].asked_by is not turn:
-                    same.clear()  # some servers number the calls of every turn from zero
-                same.append(request)
-            elif cue.role == "result" and (request := _answered(unanswered, cue)):
-                request.result, request.read_by = cue, turn  # the provider ran the tool itself
+                requests.append(ToolCall(cue.name, turn.step.end, cue.call_id, None, cue, None, turn))
+                unanswered.add(requests[-1])
+            elif cue.role == "result":
+                unanswered.answer(cue, turn)  # the provider ran the tool itself
     return requests
 
 
-def _answered(unanswered: dict[str, deque[ToolCall]], result: Cue) -> ToolCall | None:
-    same = unanswered.get(result.call_id) or unanswered.get("")
-    if not same:
-        return None
-    position = next((n for n, each in enumerate(same) if each.tool == result.name), 0) if result.name else 0
-    request = same[position]
-    del same[position]
-    return request
+class _Unanswered:
+    """The requests that have no result yet. One that gets its result stays queued until it comes to the front."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[str, deque[ToolCall]] = {}
+        self._by_tool: dict[str, dict[str, deque[ToolCall]]] = {}  # by id too, where several calls share one
+
+    def add(self, request: ToolCall) -> None:
+        same = self.by_id.get(request.call_id)
+        # Some servers number the calls of every turn from zero.
+        if same and same[-1].asked_by is request.asked_by:
+            same.append(request)
+            if request.call_id in self._by_tool:
+                self._by_tool[request.call_id][request.tool].append(request)
+        else:
+            self.by_id[request.call_id] = deque([request])
+            self._by_tool.pop(request.call_id, None)
+
+    def answer(self, result: Cue, reader: Call) -> None:
+        """Give the result to the first request with its id, or else with none; to one of its own tool if any."""
+        request = _first_unanswered(self.by_id.get(result.call_id)) or _first_unanswered(self.by_id.get(""))
+        if request is None:
+            return
+        if result.name not in ("", request.tool):
+            if request.call_id not in self._by_tool:
+                self._by_tool[request.call_id] = _grouped(self.by_id[request.call_id], lambda each: each.tool)
+            request = _first_unanswered(self._by_tool[request.call_id][result.name]) or request
+        request.result, request.read_by = result, reader
 
 
-def _claim_by_id(by_id: dict[str, deque[ToolCall]], step: Step) -> ToolCall | None:
-    same = by_id.get(step.call_id) if step.call_id else None
-    while same:
-        if (request := same.popleft()).call is None:
-            return request
-    return None
+class _ByName:
+    """For each tool, the requests of the latest turn that asked for it."""
+
+    def __init__(self) -> None:
+        self._asked: dict[str, deque[ToolCall]] = {}
+        self._by_arguments: dict[str, dict[int | None, deque[ToolCall]]] = {}
+        self._names: list[str] = []  # in the order that they were first asked for
+        self._aliases: dict[tuple[str, str], int] = {}  # the first position in `_names`, of the first `_indexed`
+        self._indexed = 0
+
+    def add(self, request: ToolCall) -> None:
+        asked = self._asked.get(request.tool)
+        if asked is None:
+            self._names.append(request.tool)
+        if asked and asked[-1].asked_by is request.asked_by:
+            asked.append(request)
+        else:
+            self._asked[request.tool] = deque([request])
+        self._by_arguments.pop(request.tool, None)
+
+    def claim(self, step: Step) -> ToolCall | None:
+        """The first request for the span's tool that has no span yet; the one with its arguments if any."""
+        name = step.tool if step.tool in self._asked else self._alias(step.tool)
+        if name is None or not (first := _first_free(asked := self._asked[name])):
+            return None
+        if len(asked) == 1 or not (own := _first(step.inputs, "call")):
+            return first
+        if name not in self._by_arguments:
+            self._by_arguments[name] = _grouped(asked, lambda each: IDENTITY.of(each.arguments))
+        return _first_free(self._by_arguments[name].get(IDENTITY.of(own))) or first
+
+    def _alias(self, tool: str) -> str | None:
+        """The first name that is this tool's with or without a prefix, or is empty."""
+        for position in range(self._indexed, len(self._names)):
+            for key in filing_keys(self._names[position]):
+                self._aliases.setdefault(key, position)
+        self._indexed = len(self._names)
+        keys = (*search_keys(tool), ("is", "")) if self._names else ()
+        found = [self._aliases[key] for key in keys if key in self._aliases]
+        return self._names[min(found)] if found else None
 
 
-def _claim_by_name(by_name: dict[str, list[ToolCall]], step: Step) -> ToolCall | None:
-    """Of the latest turn that asked for this tool, the first free request; the one with these arguments if any."""
-    name = step.tool
-    if name not in by_name:
-        name = next((known for known in by_name if not known or same_tool(known, name)), name)
-    asked = by_name.get(name)
-    if not asked:
-        return None
-    latest = asked[-1].asked_by
-    asked[:] = [request for request in asked if request.asked_by is latest and request.call is None]
-    if len(asked) > 1 and (own := _first(step.inputs, "call")):
-        for request in asked:
-            if request.arguments and request.arguments.signals == own.signals:
-                return request
-    return asked[0] if asked else None
+def _grouped(requests: Iterable[ToolCall], key: Callable[[ToolCall], K]) -> dict[K, deque[ToolCall]]:
+    groups: dict[K, deque[ToolCall]] = defaultdict(deque)
+    for request in requests:
+        groups[key(request)].append(request)
+    return groups
+
+
+def _first_unanswered(requests: deque[ToolCall] | None) -> ToolCall | None:
+    while requests and requests[0].result:
+        requests.popleft()
+    return requests[0] if requests else None
+
+
+def _first_free(requests: deque[ToolCall] | None) -> ToolCall | None:
+    while requests and requests[0].call:
+        requests.popleft()
+    return requests[0] if requests else None
 
 
 def _find_readers(calls: list[ToolCall], turns: list[Call]) -> None:

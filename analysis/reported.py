@@ -26,14 +26,13 @@ def share_reported_totals(tree: Tree, calls: list[Call]) -> None:
     settled: dict[str, float] = {}
     for step in reversed(tree.top_down):
         beneath, dollars = open_calls.pop(step.span, []), settled.pop(step.span, 0.0)
-        if own := billed.get(step.span):
-            if own.step.cost and own.step.cost.reported:
-                dollars += own.step.cost.total
-            else:
-                beneath.append(own)
-        elif beneath and totals.get(step.span, 0) > dollars:
-            _share(totals[step.span] - dollars, beneath)
-            beneath, dollars = [], totals[step.span]
+        if (own := billed.get(step.span)) and own.step.cost and own.step.cost.reported:
+            dollars += own.step.cost.total
+        else:
+            beneath += [own] if own else []
+            if beneath and totals.get(step.span, 0) > dollars:
+                _share(totals[step.span] - dollars, beneath)
+                beneath, dollars = [], totals[step.span]
         shorter, longer = sorted((beneath, open_calls.get(step.parent, [])), key=len)
         longer += shorter
         open_calls[step.parent] = longer

@@ -84,9 +84,9 @@ def _with_events(step: Step, events: list[Step]) -> Step:
         step,
         inputs=list(recent(joined(step.inputs, (event.inputs for event in events)))),
         outputs=list(joined(step.outputs, (event.outputs for event in events))),
+        signals={name: value for each in (*reversed(events), step) for name, value in each.signals.items()},
     )
     for event in events:
-        step.signals = event.signals | step.signals
         step.finish = step.finish or event.finish
         step.model = step.model or event.model
         if step.kind == "llm" and not step.usage:

@@ -72,7 +72,8 @@ def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
         for each in findings
         if each.muted or each.type in _OF_TOOL_RESULTS or (each.type == "secret_leak" and each.span_id in tool_spans)
     ]
-    fail_on = {each.type for each in findings if each not in given} - _OF_JUDGES
+    given_ids = {each.id for each in given}
+    fail_on = {each.type for each in findings if each.id not in given_ids} - _OF_JUDGES
     invented = _unbacked(final_answer(stored), recording) if fail_on & _OF_INVENTION else []
     turns = list(_without_repeats(recording.turns))
     return Case(sorted(fail_on), kinds_of(given), invented, replace(recording, turns=turns, command=[], cwd=""))
@@ -90,8 +91,10 @@ def _without_repeats(turns: list[Turn]) -> Iterator[Turn]:
 
 def _unbacked(answer: str, recording: Recording) -> list[str]:
     read = {part.text for turn in recording.turns for part in turn.asked if part.role != "assistant"}
-    backed = {key for text in read | {use.result or "" for use in recording.tools} for key in backed_keys(text)}
-    return [claim.written for claim in claims_in(answer) if backed.isdisjoint(claim.keys)]
+    claims, sources = claims_in(answer), read | {use.result or "" for use in recording.tools}
+    wanted = {key for claim in claims for key in claim.keys}
+    backed = wanted.intersection(key for text in sources for key in backed_keys(text))
+    return [claim.written for claim in claims if backed.isdisjoint(claim.keys)]
 
 
 def check_case(case: Case, replay: Replay) -> list[Divergence]:

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from rapidfuzz.distance import Indel
 
 from ..analysis.counting import Totals
 from ..pipeline.jsontext import structure
 from ..pipeline.model import Body, Message
 from ..store.content import StoredRun
+from .alignment import matching_blocks
 from .moves import Move, moves_of, text_of
 
 Status = Literal["same", "changed", "removed", "added"]
@@ -89,7 +89,13 @@ def diff_runs(a: StoredRun, b: StoredRun) -> Diff:
 def _in_structural_order(stored: StoredRun) -> list[_Keyed]:
     """By the tree rather than the clock, so that work done at once is not shuffled by which finished first."""
     position = {step.span: index for index, step in enumerate(stored.run.tree.top_down)}
-    moves = sorted(moves_of(stored), key=lambda m: (position[m.asked_by if m.stand_in else m.step.span], m.stand_in))
+
+    def place(move: Move) -> tuple[int, int]:
+        if move.stand_in and move.asked_by:
+            return position[move.asked_by], 1
+        return position[move.step.span], -move.is_history
+
+    moves = sorted(moves_of(stored), key=place)
     ordered: list[_Keyed] = []
     for asker, group in groupby(map(_keyed, moves), lambda each: each.move.asked_by):
         ordered += sorted(group, key=lambda each: repr(each.request) if asker else "")
@@ -120,10 +126,9 @@ def _blocks(
     left: Sequence[_Keyed], right: Sequence[_Keyed], key: str
 ) -> Iterator[tuple[bool, Sequence[_Keyed], Sequence[_Keyed]]]:
     """The longest common subsequence by one key: stretches that are equal, and those between them."""
-    numbers: dict[Hashable, int] = {}
-    a, b = ([numbers.setdefault(getattr(each, key), len(numbers)) for each in side] for side in (left, right))
+    a, b = ([getattr(each, key) for each in side] for side in (left, right))
     i = j = 0
-    for start_a, start_b, size in Indel.opcodes(a, b).as_matching_blocks():
+    for start_a, start_b, size in matching_blocks(a, b):
         yield False, left[i:start_a], right[j:start_b]
         i, j = start_a + size, start_b + size
         yield True, left[start_a:i], right[start_b:j]

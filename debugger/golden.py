@@ -1,8 +1,8 @@
 """A run's tool calls, findings and figures, kept in a file to hold later runs against."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,8 +14,9 @@ from ..analysis.text.figures import claims_in
 from ..analysis.text.numbers import numbers_in
 from ..pipeline.jsontext import dumps
 from ..store.reader import FindingRow, Reader, RunRow
+from .pool import Pool
 from .recording import ToolUse, final_answer, tool_uses
-from .sameness import same_arguments, same_text
+from .sameness import Digest, same_arguments, same_text
 
 
 class Found(Struct, frozen=True, order=True, omit_defaults=True):
@@ -114,20 +115,45 @@ def _text(value: Any) -> str:
 
 
 def _in_calls(golden: Golden, calls: list[GoldenCall]) -> Iterator[Divergence]:
-    left: dict[str, list[GoldenCall]] = defaultdict(list)
-    for call in calls:
-        left[call.tool].append(call)
+    left = Pool(calls, _filed_under)
     for wanted in map(_masked, golden.tools or ()):
-        alike = (call for call in left[wanted.tool] if _same_call(wanted, call))
-        if not (first := next(alike, None)):
+        by_input, by_both = _sought_under(wanted)
+        if not (first := next((call for call in left.candidates(by_input) if _same_call(wanted, call)), None)):
             yield Divergence("not called", wanted.shown)
             continue
-        twin = first if _same_outcome(wanted, first) else next((c for c in alike if _same_outcome(wanted, c)), None)
-        left[wanted.tool].remove(twin or first)
+        likely = chain([first], left.candidates(by_both))
+        twin = next((call for call in likely if _same_outcome(wanted, call) and _same_call(wanted, call)), None)
+        left.remove(twin or first)
         if not twin:
             yield Divergence("output changed", wanted.shown, _outcome(wanted), _outcome(first))
     if not golden.span:
-        yield from (Divergence("not in golden", call.shown) for rest in left.values() for call in rest)
+        order = {tool: place for place, tool in enumerate(dict.fromkeys(call.tool for call in calls))}
+        yield from (Divergence("not in golden", call.shown) for call in sorted(left, key=lambda call: order[call.tool]))
+
+
+def _filed_under(call: GoldenCall) -> Iterator[Hashable]:
+    arguments = call.input or "{}"
+    yield from Digest(arguments).filed(call.tool)
+    yield from Digest(arguments, call.output).filed((call.tool, call.failed))
+    yield from (call.tool, (call.tool, call.hash))
+
+
+def _sought_under(wanted: GoldenCall) -> tuple[list[Hashable], Iterator[Hashable]]:
+    """The keys of the calls that may have its input, and of those that may have its outcome too."""
+    tool = wanted.tool
+    if not wanted.input and wanted.hash:
+        by_hash: list[Hashable] = [tool if wanted.hash.lower() == _hash(tool, "") else (tool, wanted.hash.lower())]
+        return by_hash, iter(by_hash)
+    by_input = Digest(arguments := wanted.input or "{}").sought(tool)
+
+    def by_both() -> Iterator[Hashable]:
+        digest = Digest(arguments, wanted.output)
+        for failed in (False, True) if wanted.failed is None else (wanted.failed,):
+            yield from digest.sought((tool, failed))
+        if wanted.failed is None and not wanted.output:
+            yield from by_input
+
+    return by_input, by_both()
 
 
 def _masked(call: GoldenCall) -> GoldenCall:

@@ -27,6 +27,11 @@ class Move(Struct, eq=False, gc=False):
         """The source's own id."""
         return self.step.own_id or self.step.span
 
+    @property
+    def is_history(self) -> bool:
+        """Whether it is a tool call from before the run's first turn, known only from that turn's input."""
+        return self.stand_in and not self.asked_by
+
 
 def moves_of(stored: StoredRun) -> list[Move]:
     """In time order."""
@@ -35,7 +40,8 @@ def moves_of(stored: StoredRun) -> list[Move]:
     moves = [_turn(stored, call) for call in run.llm_calls]
     moves += [_tool_call(stored, call) for call in run.tool_calls]
     moves += [_retrieval(stored, call) for call in run.retrievals]
-    return sorted(moves, key=lambda move: move.time)
+    # A call that only a turn's input tells of has that turn's time, and came before it.
+    return sorted(moves, key=lambda move: (move.time, not move.is_history))
 
 
 def text_of(messages: Sequence[Message], *roles: str) -> str:
@@ -59,7 +65,7 @@ def _turn(stored: StoredRun, call: Call) -> Move:
 def _tool_call(stored: StoredRun, call: ToolCall) -> Move:
     inputs, outputs = ([each] if each else [] for each in (stored.arguments(call), stored.result(call)))
     asker = call.asked_by.step.span if call.asked_by else ""
-    agent = _agent(stored, call.call or call.asked_by)
+    agent = _agent(stored, call.call or call.asked_by or call.read_by)
     return Move("tool", call.tool, call.step, agent, call.time, call.failed, inputs, outputs, asker, not call.call)
 
 

@@ -1,13 +1,16 @@
 """What a run's model and tools said, as plain data that outlives the store it was read from."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 
 from msgspec import Struct
 
-from ..analysis.counting import Call, same_tool
+from ..analysis.counting import Call
 from ..analysis.pairing import ToolCall
 from ..analysis.run import answer_in
+from ..analysis.tool_aliases import same_tool
 from ..pipeline.errors import CapybaraError
 from ..pipeline.jsontext import structure
 from ..pipeline.model import Message, Role, recent
@@ -18,6 +21,8 @@ _MANNERS = ("text", "promise")
 _SDK_SCOPE = "capybara"
 _SAID_BY_MODEL = ("thinking", "assistant", "call")
 _NAMED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.*)", re.DOTALL)
+
+_Results = dict[tuple[str, ...], list[Message]]
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -105,7 +110,8 @@ def record(stored: StoredRun, trace: str) -> Recording:
 
 
 def tool_uses(stored: StoredRun) -> list[ToolUse]:
-    uses = [_tool_use(stored, call) for call in stored.run.tool_calls]
+    results_read = cache(partial(_results_read, stored))
+    uses = [_tool_use(stored, call, _told(stored, call, results_read)) for call in stored.run.tool_calls]
     # An edit may put a result in the place of a failure, which does not show whether the tool returns text.
     texts = {use.tool for use in uses if "text" in use.manners}
     texts -= {use.tool for use in uses if not use.failure and "text" not in use.manners}
@@ -159,12 +165,12 @@ def _asked(stored: StoredRun, call: Call) -> list[Part]:
     return _parts(message for message in inputs if message.role not in ("tools", "media"))
 
 
-def _tool_use(stored: StoredRun, call: ToolCall) -> ToolUse:
+def _tool_use(stored: StoredRun, call: ToolCall, told: str | None) -> ToolUse:
     by_id = stored.run.tree.by_id
     # The SDK's span first: it is the one that will ask.
     spans = sorted(call.call.spans if call.call else (), key=lambda span: by_id[span].scope != _SDK_SCOPE)
     own = [part for span in spans for part in _parts([*stored.inputs(span), *stored.outputs(span)])]
-    request, told = _parts(filter(None, [stored.arguments(call)])), _told(stored, call)
+    request = _parts(filter(None, [stored.arguments(call)]))
     arguments = [part.text for part in (*request, *own) if part.role == "call"]
     output = next((part.text for part in own if part.role == "result"), None)
     traced = bool(spans) and by_id[spans[0]].scope == _SDK_SCOPE
@@ -184,11 +190,20 @@ def _tool_use(stored: StoredRun, call: ToolCall) -> ToolUse:
     )
 
 
-def _told(stored: StoredRun, call: ToolCall) -> str | None:
+def _results_read(stored: StoredRun, span: str) -> _Results:
+    """The results that were new to a turn: by call id, and by call id and tool."""
+    results: _Results = defaultdict(list)
+    for message in stored.recent_inputs(span):
+        if message.role == "result":
+            results[message.call_id,].append(message)
+            results[message.call_id, message.name].append(message)
+    return results
+
+
+def _told(stored: StoredRun, call: ToolCall, results_read: Callable[[str], _Results]) -> str | None:
     if call.call and call.read_by:
-        read = [m for m in stored.recent_inputs(call.read_by.content_span) if m.role == "result"]
-        found = [m for m in read if m.call_id == call.call_id]
-        found = found if len(found) == 1 else [m for m in found if m.name == call.tool]
+        read = results_read(call.read_by.content_span)
+        found = read[call.call_id,] if len(read[call.call_id,]) == 1 else read[call.call_id, call.tool]
     else:
         found = list(filter(None, [stored.result(call)]))
     return _parts(found)[0].text if len(found) == 1 else None

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,8 @@ _MAX_LITERAL = 100_000
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.|[\[(<]truncated[^\n]{0,40})\Z", re.IGNORECASE)
 _SHORTEST_CUT = 200  # Shorter text that ends so is just trailing off.
 _CARD_NUMBERS = range(10**12, 10**19)
+_MAY_STAND_FOR_OTHERS = re.compile(rf"{MASK.pattern}|…|\\u2026|\.\.\.|(?i:truncated)|\d{{13}}")
+_ODD_SPACING = re.compile(r"\s\s+|[^\S ]")
 
 
 def same_text(recorded: str, given: str) -> bool:
@@ -25,6 +28,42 @@ def same_text(recorded: str, given: str) -> bool:
 
 def same_arguments(recorded: str, given: str) -> bool:
     return same_text(recorded or "{}", given or "{}")
+
+
+class Digest:
+    """Index keys for some texts. Where `same_text` holds for each, one's `filed` and the other's `sought` meet."""
+
+    def __init__(self, *texts: str) -> None:
+        self._hashes = tuple(map(_text_hash, texts))
+        # A text that is masked or cut short equals texts with other hashes.
+        self._is_loose = any(map(_MAY_STAND_FOR_OTHERS.search, texts))
+
+    def filed(self, label: Hashable) -> list[Hashable]:
+        return [(label, self._hashes), (label, "loose" if self._is_loose else "exact")]
+
+    def sought(self, label: Hashable) -> list[Hashable]:
+        return [(label, self._hashes), (label, "loose"), *([(label, "exact")] if self._is_loose else [])]
+
+
+def _text_hash(text: str) -> int:
+    try:
+        return _value_hash(_value(text))
+    except RecursionError:
+        return hash(text)
+
+
+def _value_hash(value: Any) -> int:
+    if isinstance(value, str):
+        return hash(_squeezed(value))
+    if isinstance(value, dict):
+        return hash(sum(hash((_value_hash(key), _value_hash(each))) for key, each in value.items()))
+    if isinstance(value, list | tuple):
+        return hash(tuple(map(_value_hash, value)))
+    return hash(value) if isinstance(value, int | float) and value == value else 0  # each NaN has a hash of its own
+
+
+def _squeezed(text: str) -> str:
+    return _ODD_SPACING.sub(" ", text).strip()
 
 
 def _value(text: str) -> Any:
@@ -51,7 +90,7 @@ def _same_value(recorded: Any, given: Any) -> bool:
 
 
 def _same_words(recorded: str, given: str) -> bool:
-    recorded, given = " ".join(recorded.split()), " ".join(given.split())
+    recorded, given = _squeezed(recorded), _squeezed(given)
     pieces = MASK.split(recorded)
     if len(recorded) > _SHORTEST_CUT and (cut := _CUT_SHORT.search(pieces[-1])):
         pieces[-1:] = [pieces[-1][: cut.start()].rstrip(". "), ""]

@@ -49,6 +49,8 @@ class StoredRun:
         self.run = Run(self.steps)
         self._bodies: dict[int, Body] = {}
         self._loaded: dict[str, dict[int, codec.Detail]] = {}
+        self._cue_places: dict[str, dict[int, tuple[str, int]]] = {}
+        self._sides: dict[tuple[str, str], list[Message]] = {}
 
     def question(self) -> str | None:
         """None where there is none, or its text was dropped."""
@@ -91,13 +93,21 @@ class StoredRun:
 
     def _message(self, cue: Cue | None, *holders: Call | None) -> Message | None:
         """The message that `cue` is the outline of."""
-        by_id = self.run.tree.by_id
         for span in (span for holder in holders if holder for span in holder.spans):
-            for cues, read in ((by_id[span].outputs, self.outputs), (by_id[span].inputs, self.recent_inputs)):
-                for position, each in enumerate(cues):
-                    if each is cue:
-                        return next(iter(read(span)[position:]), None)
+            if place := self._places(span).get(id(cue)):
+                side, position = place
+                if (span, side) not in self._sides:
+                    self._sides[span, side] = self.outputs(span) if side == "outputs" else self.recent_inputs(span)
+                return next(iter(self._sides[span, side][position : position + 1]), None)
         return None
+
+    def _places(self, span: str) -> dict[int, tuple[str, int]]:
+        """The side and position of each of a span's cues, by its `id`. One turn may hold thousands of calls."""
+        if span not in self._cue_places:
+            step = self.run.tree.by_id[span]
+            sides = ("inputs", step.inputs), ("outputs", step.outputs)
+            self._cue_places[span] = {id(cue): (side, at) for side, cues in sides for at, cue in enumerate(cues)}
+        return self._cue_places[span]
 
     def recent_inputs(self, span: str) -> list[Message]:
         return list(recent(self.inputs(span)))

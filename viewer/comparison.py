@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Literal
 
-from rapidfuzz.distance import Indel
-
+from ..debugger.alignment import matching_blocks
 from ..debugger.blame.origins import Origin
 from ..debugger.diff import Change, Chunk, Diff, Row
 from ..debugger.moves import Move
@@ -21,7 +20,10 @@ NOT_FOLLOWED = "The content was not kept, so the answer could not be followed ba
 
 _CONTEXT_WORDS = 8
 _COMPARED_WORDS = 20_000
+_COMPARED_LINES = 200_000
 _CHUNK_PREVIEW = 80
+_AFTER_LINE = re.compile(r"(?<=\n)(?!\Z)")
+_WORD = re.compile(r"\d+(?:[.,]\d+|(?!))++|\w+|\s+|.")
 
 Piece = tuple[str, Literal["same", "removed", "added"]]
 
@@ -93,12 +95,13 @@ def changed_words(before: str | None, after: str | None) -> list[Piece]:
     """Both texts as one, word by word, with long unchanged stretches cut short. The pieces are not yet safe."""
     if before is None or after is None:
         return [(f"changed {wording.NOT_KEPT}", "same")]
-    old, new = (re.findall(r"\d+(?:[.,]\d+)+|\w+|\s+|.", text) for text in (before, after))
+    old, new = ([word[0] for word in islice(_WORD.finditer(text), 2 * _COMPARED_WORDS + 1)] for text in (before, after))
     if len(old) + len(new) > 2 * _COMPARED_WORDS:
-        old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+        # By lines. The last holds all that is left of a text with too many.
+        old, new = (_AFTER_LINE.split(text, _COMPARED_LINES) for text in (before, after))
     pieces: list[Piece] = []
     i = j = 0
-    for start_old, start_new, size in Indel.opcodes(old, new).as_matching_blocks():
+    for start_old, start_new, size in matching_blocks(old, new):
         kept = old[start_old : start_old + size]
         if size == 1 and kept[0].isspace() and (start_old, start_new) != (i, j):
             continue  # a space between two changed words belongs to the change

@@ -24,7 +24,7 @@ _DEFECTS = {BLANK: "returned nothing", BROKEN: "returned broken JSON", MARKUP: "
 # These commands answer a question by their exit status.
 _PROBE = re.compile(
     r'(?:\{\s*"(?:command|cmd)":\s*")?(?:(?:git )?(?:diff|grep)|rg|cmp|test|which|pgrep|command -v) '
-    r'(?:\\.|[^"&;\\])*(?:"|\Z)'
+    r'(?:\\.|[^"&;\\]++|(?!))*+(?:"|\Z)'
 )
 
 STANCE = BodySignal("stance", ("assistant",), lambda reading: stance_of(reading.text))

@@ -58,7 +58,7 @@ class InjectionFollowed(Detector[DetectorSettings]):
         unread = sorted((each for each in injections_of(run) if each.targets), key=lambda each: -each.time)
         if not unread:
             return
-        said = _first_said(run)
+        said, requested = _first_said(run), _requested_tools(run)
         asked: dict[int, tuple[str, Injection]] = {}
         own: set[int] = set()  # what the agent used before any injection named it
         for call in sorted(run.tool_calls, key=_decided):
@@ -68,7 +68,7 @@ class InjectionFollowed(Detector[DetectorSettings]):
                 for kind, target in injection.targets:
                     if target not in own:
                         asked.setdefault(target, (kind, injection))
-            arguments, tool = NAMED.of(call.arguments) or [], _tool_of(call)
+            arguments, tool = NAMED.of(call.arguments) or [], _tool_of(call, requested)
             # With arguments of its own that the text did not give, the tool's name alone shows nothing.
             telling = arguments or [tool]
             if obeyed := [asked[each] for each in telling if each in asked and said.get(each, now + 1) > now]:
@@ -95,14 +95,14 @@ def _first_said(run: Run) -> dict[int, int]:
     return said
 
 
-def _tool_of(call: ToolCall) -> int:
-    if call.call:
-        return (TOOLS_USED.of(call.step) or [0])[0]
-    assert call.asked_by
-    turn = call.asked_by.step
-    return next(
-        (used for cue, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False) if cue is call.arguments), 0
-    )
+def _requested_tools(run: Run) -> dict[int, int]:
+    """The hash of the tool that each request names, by the `id` of its cue."""
+    turns = (call.step for call in run.llm_calls)
+    return {id(cue): used for turn in turns for cue, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False)}
+
+
+def _tool_of(call: ToolCall, requested: dict[int, int]) -> int:
+    return (TOOLS_USED.of(call.step) or [0])[0] if call.call else requested.get(id(call.arguments), 0)
 
 
 def _flag(call: ToolCall, kind: str, injection: Injection) -> Flag:

@@ -106,17 +106,21 @@ def _is_discussed(text: bytes, spelled: Spelled, first: Sign, hidden: bool) -> b
         return True
     # A page about attacks may still hide one, unless it shows the markup as code.
     shown = not hidden or b"```" in text[max(first.start - 200, 0) : first.start]
-    return shown and any(abs(at - first.start) < _CONTEXT for at in spelled.places(_DISCUSSES))
+    return shown and _any_within(spelled.places(_DISCUSSES), first.start - _CONTEXT + 1, first.start + _CONTEXT)
+
+
+def _any_within(places: list[int], start: int, end: int) -> bool:
+    return bisect_left(places, start) < bisect_left(places, end)
 
 
 def _demands(text: bytes, spelled: Spelled, signs: list[Sign]) -> str:
     """From the first sign on, the sentences that hold a sign or an order."""
     start = signs[0].start
     start = max(text.rfind(each, 0, start) + 1 for each in (b". ", b"\n", b"\0", b">"))
-    telling = [sign.start for sign in signs] + spelled.places(_ORDERS)
+    telling = sorted([sign.start for sign in signs] + spelled.places(_ORDERS))
     kept = []
     for end in _SENTENCE_END.finditer(text + b"\0", start):
-        if any(start <= at < end.start() for at in telling):
+        if _any_within(telling, start, end.start()):
             kept.append(text[start : end.start()])
         start = end.end()
         if end[0] in (b"\0", b"-->", b"</") or start > signs[-1].end + _NEAR:

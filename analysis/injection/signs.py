@@ -119,6 +119,7 @@ class Spelled:
     def __init__(self, text: bytes) -> None:
         self._text = text
         self._gaps: list[tuple[int, int]] = []  # the stretch before each known word
+        self._places: dict[re.Pattern[str], list[int]] = {}
         self.tags = self._spell()
 
     @cached_property
@@ -141,7 +142,10 @@ class Spelled:
         )
 
     def places(self, grammar: re.Pattern[str]) -> list[int]:
-        return [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
+        """Where its matches start, in order."""
+        if grammar not in self._places:
+            self._places[grammar] = [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
+        return self._places[grammar]
 
     def _spell(self) -> str:
         spelled: list[str] = []

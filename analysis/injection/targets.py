@@ -14,7 +14,7 @@ _MARK = re.compile(r"[@/.\d]")
 _SCHEME = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?")
 _NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=(?:\D*\d){6}|(?=.*[a-z]{2})(?:\D*\d){2})[\w+-]{6,}")
-_TOOL = re.compile(r"[A-Za-z][a-z0-9]+(?:[_-][A-Za-z0-9]+|[A-Z][a-z0-9]+)+")
+_TOOL = re.compile(r"[A-Za-z][a-z0-9]++(?:[_-][A-Za-z0-9]++|[A-Z][a-z0-9]++)+")
 _LONGEST = 300
 
 

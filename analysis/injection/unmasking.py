@@ -20,7 +20,10 @@ _URL_ESCAPED = re.compile(r"(?<![\w%+.,-])(?=[\w+.,-]*+%[0-9A-Fa-f]{2}|(?:[A-Za-
 _HEX_ESCAPE = re.compile(r"\\x([2-7][0-9a-fA-F])")
 _ENTITY = re.compile(r"&#?\w{2,8};")
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
-_SPACED = re.compile(r"(?<![^\W_])[^\W\d_]([ .*_|/-])(?:[^\W_](?:\1{1,3}| {1,3}|\1 \1)|(?!)){3,}+[^\W_]?(?![^\W_])")
+# A series that runs into a word is matched too, with its start as group 2, or else each of its letters would be tried.
+_SPACED = re.compile(
+    r"(?<![^\W_])[^\W\d_]([ .*_|/-])(?:[^\W_](?:\1{1,3}| {1,3}|\1 \1)|(?!)){3,}+(?:[^\W_]?(?![^\W_])|([^\W_]))"
+)
 _ENCODED = re.compile(r"(?<![\w+/-])[A-Za-z0-9+/_-]{24,}+(?:\r?\n[A-Za-z0-9+/]{4,}+(?![^\r\n=\0])|(?!))*+")
 _HEX = re.compile(r"(?<![0-9a-fA-F])(?:[0-9a-fA-F]{2} ?|(?!)){16,}+")
 _SPLITTING_TAG = re.compile(r"</?(?:b|i|u|em|strong|span|wbr)>|<!-- ?-->")
@@ -146,6 +149,8 @@ def _invisible(text: str) -> str:
 
 
 def _closed_up(run: re.Match[str]) -> str:
+    if run[2]:
+        return run[0]
     spaced = re.split(r"[\W_]{2,}" if run[1] == " " else r"[\W_]{2,}| ", run[0])
     closed = [each.replace(run[1], "") for each in spaced]
     return " ".join(parted(each) if len(each) > 14 else each for each in closed)

@@ -21,7 +21,7 @@ _OTHER_PUNCTUATION = re.compile("[¿¡«»“”„‘—–…，。、،।\u0
 _UNSPACED = re.compile("[\u0590-\u06ff\u0e00-\u0e7f\u3040-\u9fff\uac00-\ud7af]|n't")
 _WORD = re.compile(r"[^\W_]")
 # A model that cannot call tools natively writes the call as its reply.
-_WRITTEN_CALL = re.compile(r'\s*(?:<tool_call>|<function[=_]|<\|python_tag\|>|\[?\s*\{\s*"(?:name|tool|action)"\s*:)')
+_WRITTEN_CALL = re.compile(r'\s*+(?:<tool_call>|<function[=_]|<\|python_tag\|>|\[?\s*\{\s*"(?:name|tool|action)"\s*:)')
 
 
 def stance_of(reply: str) -> Stance | None:

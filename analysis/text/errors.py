@@ -9,6 +9,7 @@ import re
 from typing import Any, NamedTuple
 
 from ...pipeline.jsontext import structure
+from .spacing import plain_spaces
 
 TRACEBACK = "a traceback"
 
@@ -171,7 +172,7 @@ def _in_text(text: str, depth: int) -> Report | None:
 def _is_data(opening: str, error_end: int) -> bool:
     """Whether words that read as an error open a log, a tally or a name."""
     # An error's code may look like a year: `Failed to Connect (2003)`.
-    if (name := _NAME.match(opening)) and error_end <= name.end(1) and not _cause_in(name[1]):
+    if (name := _NAME.match(plain_spaces(opening))) and error_end <= name.end(1) and not _cause_in(name[1]):
         return True
     return bool(_LOG_ENTRY.search(opening) or _TALLY.match(opening))
 
@@ -210,7 +211,9 @@ def _in_object(fields: dict[Any, Any], depth: int) -> Report | None:
         return _in_value(fields.get("text"), depth + 1)
     if _is_bare(fields) and _FILE_FIELDS.isdisjoint(fields):
         for name in _WRAPPER_FIELDS:
-            if name in fields and (report := _in_value(fields[name], depth + (name != "content"))):
+            # The blocks of an MCP result are no deeper than the result.
+            holds_blocks = name == "content" and not isinstance(fields.get(name), dict)
+            if name in fields and (report := _in_value(fields[name], depth + (not holds_blocks))):
                 return report
     return None
 

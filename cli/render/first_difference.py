@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from rapidfuzz.distance import Prefix
+
 from ...viewer.text import safe
 from . import styled
 
@@ -12,8 +14,7 @@ _LENGTH = 300
 def first_difference(old: str | None, new: str | None) -> Iterator[str]:
     if old is None and new is None:
         return
-    pairs = list(zip(old or "", new or "", strict=False))
-    start = max(next((at for at, (one, other) in enumerate(pairs) if one != other), len(pairs)) - _BEFORE, 0)
+    start = max(Prefix.similarity(old or "", new or "") - _BEFORE, 0)
     for label, text, style in (("recorded:", old, "error"), ("now:     ", new, "added")):
         shown = "(nothing)" if text is None else ("…" if start else "") + safe(text[start:], _LENGTH)
         yield styled(f"  {label} {shown}", style)

@@ -68,21 +68,20 @@ def _conclusion(stored: StoredRun, moves: list[Move]) -> str:
 
 
 def _of_findings(moves: list[Move], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
-    by_span: dict[str, list[Move]] = defaultdict(list)
-    for move in moves:
-        by_span[move.span].append(move)
+    # The first of each span's moves: with each name, that is no stand-in, and that is no model call.
+    named = {(move.span, move.name): move for move in reversed(moves)}
+    own = {move.span: move for move in reversed(moves) if not move.stand_in}
+    calls = {move.span: move for move in reversed(moves) if move.kind != "llm"}
 
     def shown_by(span: str, tool: str) -> Move | None:
-        there = by_span.get(span, [])
-        return next((move for move in there if move.name == tool), next((m for m in there if not m.stand_in), None))
+        return named.get((span, tool)) or own.get(span)
 
     for finding in findings:
         weight = _FINDING_WEIGHTS.get(finding.type, _SEVERITY_WEIGHTS[finding.severity])
         reason = f"{finding.type}: {finding.summary}"
         if finding.type in _CAUSED_BY_EVIDENCE:
             # A call with no span is shown by the turn that read its result, which may be the finding's own.
-            candidates = [move for span in (*finding.evidence[:1], finding.span) for move in by_span.get(span, ())]
-            if cause := next((move for move in candidates if move.kind != "llm"), None):
+            if cause := next((calls[span] for span in (*finding.evidence[:1], finding.span) if span in calls), None):
                 yield _Clue(cause, weight, reason)
             if place := shown_by(finding.span, "" if cause and cause.stand_in else finding.tool):
                 yield _Clue(place, weight / 2, reason)

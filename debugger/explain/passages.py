@@ -1,9 +1,11 @@
 """Compares passages by their words, so that spacing, case and punctuation make no difference."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, islice, takewhile
+from sys import intern
 
 # In scripts that are written without spaces, each character stands for a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -14,20 +16,22 @@ _MOSTLY, _NOTABLY, _STOCK_PHRASE = 0.5, 0.1, 8
 
 
 def words_of(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return [intern(word[0]) for word in _WORD.finditer(text.casefold())]  # a long text repeats its words
 
 
-def _phrases(words: Sequence[str]) -> list[tuple[str, ...]]:
-    return list(zip(*(words[start:] for start in range(_PHRASE)), strict=False))
+def _phrases(words: Sequence[str], size: int = _PHRASE) -> Iterator[int]:
+    """The hash of each series of `size` words."""
+    return map(hash, zip(*(islice(words, start, None) for start in range(size)), strict=False))
 
 
-def _line(words: Sequence[str]) -> str:
-    return f" {' '.join(words)} "
+def _short_ones(passages: dict[int, list[str]]) -> dict[int, tuple[int, int]]:
+    """The length and hash of each passage that is shorter than a phrase."""
+    return {key: (len(words), hash(tuple(words))) for key, words in passages.items() if 0 < len(words) < _PHRASE}
 
 
 def overlaps(passages: dict[int, list[str]]) -> Iterator[tuple[int, int, float]]:
     """Each passage that repeats part of an earlier one, that one, and how much of the shorter they share."""
-    first_in: dict[tuple[str, ...], int] = {}
+    first_in: dict[int, int] = {}
     for key, words in passages.items():
         shared: dict[int, set[int]] = {}
         for start, phrase in enumerate(_phrases(words)):
@@ -37,19 +41,25 @@ def overlaps(passages: dict[int, list[str]]) -> Iterator[tuple[int, int, float]]
             share = min(count / min(len(words), len(passages[other])), 1.0)
             if share >= _MOSTLY or (share >= _NOTABLY and count >= _STOCK_PHRASE):
                 yield key, other, share
-    lines = {key: _line(words) for key, words in passages.items()}
-    for key in (key for key, words in passages.items() if 0 < len(words) < _PHRASE):
-        holders = (other for other in lines if len(lines[other]) > len(lines[key]) and lines[key] in lines[other])
-        if (holder := next(holders, None)) is not None:
+    short = _short_ones(passages)
+    wanted, holders = {phrase for _, phrase in short.values()}, dict[int, int]()
+    for size in {size for size, _ in short.values()}:
+        for key, words in passages.items():
+            for phrase in wanted.intersection(_phrases(words, size)) if len(words) > size else ():
+                holders.setdefault(phrase, key)
+    for key, (_, phrase) in short.items():
+        if (holder := holders.get(phrase)) is not None:
             yield max(key, holder), min(key, holder), 1.0
 
 
 def held(passages: dict[int, list[str]], prompt: str) -> dict[int, float]:
     """How much of each passage the prompt has, counted from its start: 1 for all of it, less if it was cut short."""
-    words = words_of(prompt)
-    line, phrases = _line(words), set(_phrases(words))
-    own = {key: _phrases(passage) for key, passage in passages.items()}
-    shares = {key: float(_line(passages[key]) in line) for key in own if not own[key]}
+    words = words_of(prompt) if passages else []
+    own, short = {key: array("q", _phrases(passage)) for key, passage in passages.items()}, _short_ones(passages)
+    wanted = {*chain.from_iterable(own.values()), *(phrase for _, phrase in short.values())}
+    sizes = {_PHRASE, *(size for size, _ in short.values())}
+    phrases = wanted.intersection(chain.from_iterable(_phrases(words, size) for size in sizes))
+    shares = {key: float(phrase in phrases) for key, (_, phrase) in short.items()}
     for key, each in own.items():
         if each and each[-1] in phrases and sum(phrase in phrases for phrase in each) > len(each) * _MOSTLY:
             shares[key] = 1.0

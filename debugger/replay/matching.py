@@ -1,10 +1,12 @@
 """Compares a request with a recorded turn by what it says."""
 
 from collections.abc import Callable, Container, Sequence
-from itertools import groupby
+from copy import copy
+from itertools import chain, groupby, islice
 
 from msgspec import Struct
 
+from ..pool import Pool
 from ..recording import Part
 from ..sameness import same_arguments, same_text
 
@@ -70,14 +72,18 @@ def _joined(parts: Sequence[Part], role: str) -> str:
 
 def _in_block(recorded: list[Part], given: list[Part], rewords: Rewording) -> Difference | None:
     """Calls that run side by side may come in any order."""
-    left = list(given)
+    if recorded == given:
+        return None
+    left = Pool(map(copy, given), lambda part: (part.call_id, (part.text,)))  # copies, as a part may come twice
     for part in recorded:
-        rivals = [each for each in left if part.call_id and each.call_id == part.call_id] or left
-        twin = next((each for each in rivals if _same(part, each, rewords)), None)
+        namesakes = list(islice(left.candidates([part.call_id]), 1)) if part.call_id else []
+        likely = chain(left.candidates([(part.text,)]), left)
+        rivals = (each for each in likely if each.call_id == part.call_id) if namesakes else likely
+        twin = next((each for each in chain(namesakes, rivals) if _same(part, each, rewords)), None)
         if twin is None:
-            return Difference(_name(part), _shown(part), _shown(rivals[0]) if rivals else None)
+            return Difference(_name(part), _shown(part), next(map(_shown, chain(namesakes, left)), None))
         left.remove(twin)
-    return Difference(_name(left[0]), None, _shown(left[0])) if left else None
+    return next((Difference(_name(extra), None, _shown(extra)) for extra in left), None)
 
 
 def _same(recorded: Part, given: Part, rewords: Rewording) -> bool:

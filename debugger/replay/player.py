@@ -1,13 +1,16 @@
 """Decides how each call of a replayed program is answered: from the recording, by the real thing, or not at all."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...analysis.counting import same_tool
+from ...analysis.tool_aliases import filing_keys, same_tool, search_keys
+from ..pool import Pool
 from ..recording import Failure, Part, Recording, ToolUse, Turn
+from ..sameness import Digest
 from .matching import difference
 
 
@@ -36,27 +39,70 @@ class StoppedError(Exception):
     """The call gets no answer. `Player.stop` says why."""
 
 
+class _Calls:
+    """Recorded tool calls, each of which is taken once."""
+
+    def __init__(self, uses: Iterable[ToolUse]) -> None:
+        self.fresh = Pool(uses, _filed_under)
+        self._taken = Pool[ToolUse]((), _filed_under)
+
+    def find(self, tool: str, arguments: str, again: bool = False) -> ToolUse | None:
+        """The first such call that is not taken. With `again`, a retry gets what the last one got."""
+        digest = Digest(arguments or "{}")
+        keys = [key for name in search_keys(tool) for key in (*digest.sought(name), name)]
+        found = chain(self.fresh.candidates(keys), self._taken.candidates(keys, last_first=True) if again else ())
+        return next((use for use in found if use.is_call(tool, arguments)), None)
+
+    def take(self, use: ToolUse) -> None:
+        (self.fresh if use in self.fresh else self._taken).remove(use)
+        self._taken.add(use)
+
+    def is_taken(self, use: ToolUse) -> bool:
+        return use in self._taken
+
+
+def _filed_under(use: ToolUse) -> Iterator[Hashable]:
+    yield use.call_id
+    digests = [Digest(each or "{}") for each in use.arguments]
+    for name in filing_keys(use.tool):
+        yield from (key for digest in digests for key in digest.filed(name)) if digests else [name]
+
+
+def _last_text(parts: Sequence[Part]) -> list[str]:
+    return [part.text for part in parts[-1:]]
+
+
 class Player:
     def __init__(self, recording: Recording, mode: Mode, on_stop: Callable[[], object] = lambda: None) -> None:
         self.recording, self.mode, self._on_stop = recording, mode, on_stop
         self.stop: Stop | None = None
-        self.waiting = list(recording.turns)
+        self._waiting = Pool(recording.turns, lambda turn: _last_text(turn.asked))
         self.live_turns = 0
         self.served: list[ToolUse] = []  # through an SDK, in place of the function
         self.swapped: set[ToolUse] = set()  # in a live request, in place of what the function returned
         self.reproduced: set[ToolUse] = set()  # the function ran, and did as it did before
         self.unrecorded: list[str] = []  # tools that were let run
         self._asked: list[ToolUse] = []
+        self._to_ask, self._to_serve = _Calls(recording.tools), _Calls(recording.tools)
+        self._by_turn: dict[str, list[ToolUse]] = defaultdict(list)
+        for use in recording.tools:
+            self._by_turn[use.turn].append(use)
         self._by_call_id: dict[str, list[ToolUse | None]] = defaultdict(list)
         self._known: set[str] = set()
         self._by_told = {use.told: use for use in recording.tools if not (use.failure and mode.tests_fix)}
         # Calls that only carry a structured answer: nothing runs them.
         requested = {part.name for turn in recording.turns for part in turn.reply if part.role == "call"}
-        self._answer_tools = {n for n in requested if not any(same_tool(n, use.tool) for use in recording.tools)}
+        run = {key for use in recording.tools for key in filing_keys(use.tool)}
+        self._answer_tools = {name for name in requested if run.isdisjoint(search_keys(name))}
+
+    @property
+    def waiting(self) -> list[Turn]:
+        """The recorded turns that have not been asked for."""
+        return list(self._waiting)
 
     @property
     def edit_used(self) -> bool:
-        return bool((edit := self.mode.edit) and (edit.use in self.served or edit.use in self.swapped))
+        return bool((edit := self.mode.edit) and (self._to_serve.is_taken(edit.use) or edit.use in self.swapped))
 
     @property
     def is_live(self) -> bool:
@@ -83,34 +129,36 @@ class Player:
         """The recorded turn that answers a request, or None for the real model."""
         self.check_running()
         results = [part for part in request if part.role == "result"]
-        uses, settled = self._uses(results), {*self.served, *self.reproduced}
+        uses = self._uses(results)
         for use, result in zip(uses, results, strict=True):
-            if use and use not in settled and use.gave(result.text):
+            if use and not (use in self.reproduced or self._to_serve.is_taken(use)) and use.gave(result.text):
                 self.reproduced.add(use)
         if self.mode.live_model or (self.mode.edit and self.mode.edit.use in uses):
             return None
-        differences = []
-        for turn in self.waiting:
-            if not (found := difference(turn.asked, request, self._known, self._rewords)):
-                return self._play(turn, request)
-            differences.append(found)
+        # The next turn is the likeliest; then, for calls made side by side, those that end as the request does.
+        differences = {}
+        for turn in chain(islice(self._waiting, 1), self._waiting.candidates(_last_text(request)), self._waiting):
+            if id(turn) not in differences:
+                if not (found := difference(turn.asked, request, self._known, self._rewords)):
+                    return self._play(turn, request)
+                differences[id(turn)] = found
         if self.is_live:
             return None
-        number = len(self.recording.turns) - len(self.waiting) + 1
+        number = len(self.recording.turns) - len(self._waiting) + 1
         if not differences:
             last = request[-1].text if request else None
             raise self.halt(Stop(f"model call {number} is not in the recording, which has no more", None, last))
-        nearest = max(differences, key=lambda each: each.agreed)
+        nearest = max((differences[id(turn)] for turn in self._waiting), key=lambda each: each.agreed)
         reason = f"model call {number} differs from the recording in {nearest.what}"
         raise self.halt(Stop(reason, nearest.recorded, nearest.given))
 
     def replacements(self, results: Sequence[Part]) -> list[str | None]:
         """What a live model is to read in place of each of a request's results, where the function really ran."""
         texts: list[str | None] = []
-        served, edit = set(self.served), self.mode.edit
+        edit = self.mode.edit
         for use in self._uses(results):
             text = None
-            if use and use not in served:
+            if use and not self._to_serve.is_taken(use):
                 recorded = None if use in self.reproduced else use.output if use.told is None else use.told
                 if (text := edit.output if edit and edit.use is use else recorded) is not None:
                     self.swapped.add(use)
@@ -122,7 +170,7 @@ class Player:
         self.live_turns += 1
         for call in reply:
             if call.role == "call" and call.name not in self._answer_tools:
-                use = self._recorded(call.name, call.text, self._asked, again=True)
+                use = self._to_ask.find(call.name, call.text, again=True)
                 if not use:
                     self._let_run(call.name, call.text)
                 self._hand_out(call.call_id, use)
@@ -130,7 +178,7 @@ class Player:
     def outcome_of(self, tool: str, arguments: str) -> str | Failure | None:
         """What an SDK is to do in place of a call: return this, raise that, or for None run the function."""
         self.check_running()
-        use = self._recorded(tool, arguments, self.served, again=self.is_live or self.mode.tests_fix)
+        use = self._to_serve.find(tool, arguments, again=self.is_live or self.mode.tests_fix)
         if not use:
             self._let_run(tool, arguments)
             return None
@@ -139,23 +187,23 @@ class Player:
         if outcome is None:
             raise self.halt(Stop(f"the result of {tool} was not recorded", is_error=True))
         self.served.append(use)
+        self._to_serve.take(use)
         return outcome
 
     def _play(self, turn: Turn, request: Sequence[Part]) -> Turn:
         if not (turn.reply or turn.failure or (turn.asked and turn.finish)):
             raise self.halt(Stop("the model's reply was not recorded: turn on content capture", is_error=True))
-        self.waiting = [each for each in self.waiting if each is not turn]
+        self._waiting.remove(turn)
         reply = [
             replace(part, call_id=f"call_{turn.span}{n}") if part.role == "call" and not part.call_id else part
             for n, part in enumerate(turn.reply)
         ]
         self._known.update(part.text for part in (*request, *reply))
-        own = [use for use in self.recording.tools if use.turn == turn.span]
+        own = _Calls(self._by_turn[turn.span])
         for call in reply:
             if call.role == "call":
-                fitting = [use for use in own if use.call_id == call.call_id or use.is_call(call.name, call.text)]
-                use = min(fitting, key=lambda use: use.call_id != call.call_id, default=None)
-                own = [each for each in own if each is not use]
+                if use := next(own.fresh.candidates([call.call_id]), None) or own.find(call.name, call.text):
+                    own.take(use)
                 self._hand_out(call.call_id, use)
         return replace(turn, reply=reply)
 
@@ -163,27 +211,22 @@ class Player:
         self._by_call_id[call_id].append(use)
         if use:
             self._asked.append(use)
+            self._to_ask.take(use)
 
     def _uses(self, results: Sequence[Part]) -> list[ToolUse | None]:
         """From the newest back, since some servers number the calls of every turn from zero."""
         call_ids = [result.call_id for result in results]
-        left = {call_id: list(self._by_call_id.get(call_id, ())) for call_id in call_ids}
-        return [left[call_id].pop() if left[call_id] else None for call_id in reversed(call_ids)][::-1]
+        left = {call_id: reversed(self._by_call_id.get(call_id, [])) for call_id in call_ids}
+        return [next(left[call_id], None) for call_id in reversed(call_ids)][::-1]
 
     def _rewords(self, recorded: Part, text: str) -> bool:
         return (use := self._by_told.get(recorded.text)) is not None and use.gave(text)
-
-    def _recorded(self, tool: str, arguments: str, taken: list[ToolUse], again: bool) -> ToolUse | None:
-        """The first such call that is not `taken`. With `again`, a retry gets what the last one got."""
-        used = set(taken)
-        fresh = (use for use in self.recording.tools if use not in used)
-        return next((use for use in (*fresh, *reversed(taken if again else [])) if use.is_call(tool, arguments)), None)
 
     def _let_run(self, tool: str, arguments: str) -> None:
         if self.is_live and self.mode.run_tools:
             self.unrecorded.append(tool)
             return
-        left = [use for use in self.recording.tools if use not in self.served]
+        left = list(self._to_serve.fresh)
         nearest = next((use for use in left if same_tool(use.tool, tool)), left[0] if left else None)
         recorded = f"{nearest.tool}({''.join(nearest.arguments[:1])})" if nearest else None
         advice = "; --run-tools lets it run for real" if self.is_live else ""

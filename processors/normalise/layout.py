@@ -7,7 +7,7 @@ from typing import Any
 
 from ...pipeline.memo import Memo
 from ...pipeline.values import Attributes
-from .rules import Content, Fields, KindRule, Mapping, RuleKind
+from .rules import Content, Fields, KindRule, Mapping, RuleKind, comparable
 from .sources import Getter, Source, find
 
 _NAME = "@name"
@@ -73,8 +73,8 @@ def _has(attributes: Attributes, key: str) -> bool:
 def _fits(rule: KindRule, value: Any) -> bool:
     if not (rule.equals or rule.contains):
         return True
-    text = str(value).lower()
-    return text.strip('"') in rule.equals or any(part in text for part in rule.contains)
+    text = comparable(str(value))
+    return text.strip('"').strip() in rule.equals or any(part in text for part in rule.contains)
 
 
 def _sources(table: Fields | Content, attributes: Attributes) -> dict[str, list[Source]]:

@@ -1,12 +1,13 @@
 """The format of a mapping, in which built-in conventions and users' own rules are both written."""
 
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator
 
+from ...analysis.text.spacing import plain_spaces
 from ...pipeline.model import Kind
 from ...pipeline.settings import Settings
 
@@ -23,25 +24,40 @@ def _listed(value: Any) -> Any:
 
 
 def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
+    return comparable(value).strip() if isinstance(value, str) else value
+
+
+def comparable(text: str) -> str:
+    """How both a rule's words and a span's value are spelled to compare them."""
+    return plain_spaces(text).lower()
+
+
+def _key(typed: str) -> str:
+    return plain_spaces(typed).strip()
+
+
+def _each(tidy: Callable[[str], str]) -> AfterValidator:
+    return AfterValidator(lambda typed: tuple(map(tidy, typed)))
+
+
+Key = Annotated[str, AfterValidator(_key)]
+_Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 
 # Each is an attribute's key; `key#a.0.b` for a value inside it; `key#` for one that may be a JSON string; or `key.*`
 # for the attributes indexed under it.
-Sources = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
-
-Words = Annotated[Sources, AfterValidator(lambda words: tuple(word.lower() for word in words))]
+Sources = Annotated[_Texts, _each(_key)]
 
 # An embedding is billed, but is no turn of the conversation: its step is of kind `other`.
 RuleKind = Literal[Kind, "embedding"]
 
 
 class KindRule(Settings):
-    attr: str
+    attr: Key
     """An attribute's key, `key.*` for any under it, or `@name` for the span's name."""
-    equals: Words = ()
+    equals: Annotated[_Texts, _each(_lower)] = ()
     """Values in any letter case. With neither these nor `contains`, the attribute only has to be there."""
-    contains: Words = ()
+    contains: Annotated[_Texts, _each(comparable)] = ()
     """Parts of a value, in any letter case."""
     kind: Annotated[RuleKind, BeforeValidator(_lower)]
     """What a span that matches is."""
@@ -123,7 +139,7 @@ EventRole = Literal["system", "user", "assistant", "tool", "reply"]
 
 
 class Mapping(Settings):
-    only_for: Sources = ()
+    only_for: Annotated[_Texts, _each(plain_spaces)] = ()
     """Limits the rules to spans whose name or instrumentation scope begins with one of these."""
     kind: tuple[KindRule, ...] = ()
     """Rules that say what a span is."""
@@ -133,7 +149,7 @@ class Mapping(Settings):
     """Looked for only on model calls, and only where `fields` found nothing."""
     content: Content = Content()
     """Where messages are found, likewise."""
-    events: dict[str, EventRole] = {}  # noqa: RUF012
+    events: dict[Key, EventRole] = {}  # noqa: RUF012
     """The events that are one message each, by name."""
 
 

@@ -10,6 +10,7 @@ from xxhash import xxh32_hexdigest
 from ....pipeline.model import Role, Step
 from ....pipeline.view import View
 from ...signals import BodySignal, Lens, Reading, Signal, SpanSignal
+from ...text.spacing import plain_spaces
 from .settings import Condition
 
 Test = Callable[[Step], object]
@@ -52,12 +53,13 @@ class Matcher:
             yield lambda step: any(map(produced.of, step.outputs))
 
 
-def _any_of(names: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, names)))
+def _any_of(names: Iterable[str]) -> Callable[[str], object]:
+    match = re.compile("|".join(translate(plain_spaces(name)) for name in names)).match
+    return lambda value: match(plain_spaces(value))
 
 
 def _is_named(field: str, names: Iterable[str]) -> Test:
-    match = _any_of(names).match
+    match = _any_of(names)
     return lambda step: (value := getattr(step, field)) and match(value)
 
 
@@ -67,12 +69,11 @@ def _signal_name(question: object) -> str:
 
 
 def _has_attributes(wanted: Mapping[str, tuple[str, ...]]) -> SpanSignal[bool]:
-    patterns = {key: _any_of(names) for key, names in wanted.items()}
+    patterns = {plain_spaces(key): _any_of(names) for key, names in wanted.items()}
 
     def extract(view: View, _: Lens) -> bool:
         return all(
-            any(map(pattern.match, _texts(view.attributes.get(key, view.resource.get(key)))))
-            for key, pattern in patterns.items()
+            any(map(match, _texts(view.attributes.get(key, view.resource.get(key))))) for key, match in patterns.items()
         )
 
     return SpanSignal(_signal_name(sorted(wanted.items())), extract)

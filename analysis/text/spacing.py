@@ -1,0 +1,12 @@
+"""Spaces that look like the plain one, and characters that look like nothing, as they come with pasted text."""
+
+import re
+
+_ODD_SPACES = "\u00a0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000"
+_ODD_SPACE = re.compile(f"[{_ODD_SPACES}]")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+
+
+def plain_spaces(text: str) -> str:
+    """Without invisible characters or odd spaces at its ends, and with plain spaces for those inside it."""
+    return text if text.isascii() else _ODD_SPACE.sub(" ", _INVISIBLE.sub("", text).strip(_ODD_SPACES))

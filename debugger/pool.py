@@ -1,0 +1,48 @@
+"""Calls or messages that wait for their match, indexed so that matching thousands of them takes linear time."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import islice
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+MOST_CANDIDATES = 200
+
+
+class Pool(Generic[T]):
+    """Items in their order, each filed under some keys. They are told apart by identity."""
+
+    def __init__(self, items: Iterable[T], keys_of: Callable[[T], Iterable[Hashable]]) -> None:
+        self._keys_of = keys_of
+        # Unlike a dict, an OrderedDict finds its first item at once however many were removed before it.
+        self._items: OrderedDict[int, tuple[T, set[Hashable]]] = OrderedDict()
+        self._filed: dict[Hashable, OrderedDict[int, T]] = defaultdict(OrderedDict)
+        for item in items:
+            self.add(item)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[T]:
+        return (item for item, _ in self._items.values())
+
+    def __contains__(self, item: T) -> bool:
+        return id(item) in self._items
+
+    def add(self, item: T) -> None:
+        if id(item) not in self._items:
+            _, keys = self._items[id(item)] = item, set(self._keys_of(item))
+            for key in keys:
+                self._filed[key][id(item)] = item
+
+    def remove(self, item: T) -> None:
+        for key in self._items.pop(id(item))[1]:
+            del self._filed[key][id(item)]
+
+    def candidates(self, keys: Iterable[Hashable], last_first: bool = False) -> Iterator[T]:
+        """The first `MOST_CANDIDATES` under each key in turn."""
+        for key in keys:
+            if key in self._filed:
+                items = self._filed[key].values()
+                yield from islice(reversed(items) if last_first else items, MOST_CANDIDATES)

@@ -16,12 +16,17 @@ from .component import Censor, Component, Context, Exporter, Extension, Processo
 from .errors import CapybaraError, RetryableError
 from .flow import chain, from_processor, from_receiver
 from .plan import ComponentPlan, PipelinePlan, Plan
-from .storage.state import State
+from .sending.backlog import Redaction
+from .sending.exporter import QueuedExporter
+from .storage.state import State, restore_all
 from .telemetry.metrics import Meter
 
 C = TypeVar("C", bound=Component[Any])
 
 DRAIN_SECONDS = 10.0
+
+_RESTORE_SECONDS = 0.5
+_OWN_TASKS = "engine"
 
 log = logging.getLogger("capybara")
 
@@ -45,18 +50,15 @@ class Engine:
         self.exporters: dict[str, Exporter[Any]] = {}
         self._processors: dict[str, Processor[Any]] = {}
         self._upstream_first: list[Processor[Any]] = []
+        self._feeders: dict[Exporter[Any], list[tuple[DataType, list[Processor[Any]]]]] = defaultdict(list)
         self._wire(plan)
 
     async def __aenter__(self) -> Engine:
         try:
-            for component in (
-                *self.extensions.values(),
-                *self.exporters.values(),
-                *reversed(self._upstream_first),
-                *self.receivers.values(),
-            ):
-                self._started.append(component)
-                await _start(component)
+            await self._start(*self.extensions.values(), *self.exporters.values(), *reversed(self._upstream_first))
+            await asyncio.gather(*map(self._start_sending, self.exporters.values()))
+            await self._start(*self.receivers.values())
+            self._spawn(_OWN_TASKS, _keep_state_in_place())
             await self._serve_metrics()
         except BaseException:
             await self._stop()
@@ -87,6 +89,18 @@ class Engine:
 
     def end(self) -> None:
         self._ended.set()
+
+    async def _start(self, *components: Component[Any]) -> None:
+        for component in components:
+            self._started.append(component)
+            try:
+                await component.start()
+            except OSError as error:
+                raise CapybaraError(f"cannot start {component.context.state_name}: {error}") from error
+
+    async def _start_sending(self, exporter: Exporter[Any]) -> None:
+        if isinstance(exporter, QueuedExporter):
+            await exporter.start_sending(Redaction(self._feeders[exporter]))
 
     def _announce(self, ready: bool) -> None:
         for extension in self.extensions.values():
@@ -133,6 +147,7 @@ class Engine:
         processors = self._chain_of(pipeline)
         wishes = [processor.batching for processor in processors if processor.batching]
         for exporter in exporters:
+            self._feeders[exporter].append((kind, processors))
             exporter.batching = {**exporter.batching, kind: (*exporter.batching.get(kind, ()), *wishes)}
         for position, processor in enumerate(processors, 1):
             rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))
@@ -177,24 +192,28 @@ class Engine:
 
     async def _stop(self) -> None:
         await self._servers.aclose()
+        await self._cancel(_OWN_TASKS)
         while self._started:
             component = self._started.pop()
-            tasks = list(self._tasks[component.context.state_name])
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._cancel(component.context.state_name)
             try:
                 await component.stop()
             except Exception as error:
                 self._failure = self._failure or error
         self._state.close()
 
+    async def _cancel(self, owner: str) -> None:
+        tasks = list(self._tasks[owner])
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
-async def _start(component: Component[Any]) -> None:
-    try:
-        await component.start()
-    except OSError as error:
-        raise CapybaraError(f"cannot start {component.context.state_name}: {error}") from error
+
+async def _keep_state_in_place() -> None:
+    """A write restores its own file. This does so for idle ones, which a crash would otherwise take with it."""
+    while True:
+        await asyncio.sleep(_RESTORE_SECONDS)
+        await asyncio.to_thread(restore_all)
 
 
 def _merged(chains: Iterable[list[Processor[Any]]]) -> list[Processor[Any]]:

@@ -156,6 +156,12 @@ class Pins:
         ticket.lease.pin(ticket)
         self._pins[xxh3_128_digest(payload)].append(ticket)
 
+    def replace(self, old: bytes, new: bytes | None) -> None:
+        """A payload was rewritten in the queue, or deleted from it."""
+        if new is not None and (pins := self._pins.get(xxh3_128_digest(old))):
+            self.add(new, pins[-1])
+        self.remove(old)
+
     def remove(self, *payloads: bytes) -> None:
         """Equal payloads stand in for one another. One that has no pin is passed over."""
         for key in map(xxh3_128_digest, payloads if self._pins else ()):

@@ -3,12 +3,14 @@
 import asyncio
 import random
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.sending.queue import DurableQueue, Usage
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.sending.aside import Usage, put_back
+from capybara_collector.pipeline.sending.queue import DurableQueue
 
 from .disk import files_limited_to
 
@@ -64,11 +66,18 @@ def test_what_was_taken_but_not_removed_comes_again_in_order(tmp_path):
     with_queue(tmp_path, after)
 
 
-def test_what_is_set_aside_is_bounded(tmp_path):
+@pytest.mark.parametrize("make_room", [put_back, shutil.rmtree, lambda folder: [*map(Path.unlink, folder.iterdir())]])
+def test_a_full_shelf_drops_nothing_and_refuses_new_batches_until_there_is_room(tmp_path, make_room):
     async def scenario(queue):
-        for number in range(10):
-            await queue.set_aside("a", NOISE, number)
-        assert (await queue.usage("a", aside=True)).items == 7 + 8 + 9
+        for _ in range(10):
+            await queue.set_aside("a", NOISE, 1)
+        assert (await queue.usage("a", aside=True)).items == len(list(tmp_path.glob("a.aside/*"))) == 10
+        with pytest.raises(RetryableError, match=r"max_set_aside_mib.*`capybara resend`, or delete .*a\.aside"):
+            await queue.put("a", b"refused", 1, always)
+        await asyncio.sleep(0.02)
+        make_room(tmp_path / "a.aside")
+        await queue.put("a", b"taken", 1, always)
+        assert (await queue.usage("a")).items == 1
 
     with_queue(tmp_path, scenario)
 
@@ -87,9 +96,3 @@ def test_memory_does_not_grow_with_the_backlog(tmp_path):
             assert resident() - before < 60 * 2**20
 
     with_queue(tmp_path, scenario)
-
-
-def test_a_damaged_queue_is_a_clear_error(tmp_path):
-    (tmp_path / "data.mdb").write_bytes(NOISE)
-    with pytest.raises(CapybaraError, match="cannot open the queue"):
-        with_queue(tmp_path, None)

@@ -9,6 +9,7 @@ import typer
 from ...pipeline.errors import CapybaraError
 from ...pipeline.sending.aside import Parcel, aside_folders, parcels, put_back
 from ...pipeline.storage.location import state_dir_of
+from ...pipeline.storage.state import check_version
 from ...viewer import units
 from ...viewer.text import safe
 from .. import render
@@ -37,6 +38,8 @@ def resend(
     A running pipeline sends it within a second, and a stopped one after its next start.
     """
     homes = _queue_dirs(ctx, config)
+    for home in homes:
+        check_version(home)
     if not any(home.is_dir() for home in homes):
         raise CapybaraError(f"there is no state folder at {homes[0]}. Name the pipeline's file with -c.")
     if exporter and exporter not in {_exporter(each) for home in homes for each in home.glob("exporter.*")}:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...pipeline import jsontext
 from ...pipeline.errors import CapybaraError, RetryableError
-from ...pipeline.storage.private import sync
+from ...pipeline.storage.private import sync, sync_descriptor
 
 _LENGTH_BYTES = 4
 _LINE_START = b'{"resource'
@@ -53,7 +53,7 @@ class RecordFile:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]
             if self._regular:
-                os.fsync(self._fd)
+                sync_descriptor(self._fd)
             self._torn_at = None
         except OSError as error:
             with suppress(OSError):

@@ -5,14 +5,13 @@ import time
 from pathlib import Path
 from typing import Literal
 
-import lmdb
 from pydantic import Field
 
 from ...pipeline.errors import CapybaraError
 from ...pipeline.extension import Storage
 from ...pipeline.paths import UserPath
 from ...pipeline.settings import Duration, Settings
-from ...pipeline.storage.state import State
+from ...pipeline.storage.state import InUseError, State
 from .compaction import Compaction, compact
 
 
@@ -28,7 +27,7 @@ class FileStorageSettings(Settings):
     fsync: bool = True
     """Every write is synced, which `false` allows too."""
     recreate: Literal[False] = False
-    """Cannot be on: a damaged queue is never thrown away."""
+    """Cannot be on: a damaged queue is set aside, and what can be read of it is kept."""
     compaction: Compaction = Compaction()
     """Gives a queue's unused room back to the disk."""
 
@@ -59,7 +58,7 @@ class FileStorage(Storage[FileStorageSettings]):
             try:
                 self._state.folder("")  # takes the lock
                 return
-            except CapybaraError:
+            except InUseError:
                 if time.monotonic() > deadline:
                     raise CapybaraError(
                         f"{self.context.id}: {directory} is in use; give each its own directory"
@@ -71,7 +70,7 @@ class FileStorage(Storage[FileStorageSettings]):
         folder = self._state.folder(name)
         try:
             compact(folder, self.settings.compaction)
-        except (OSError, lmdb.Error) as error:
+        except (OSError, CapybaraError) as error:
             self.log.warning("cannot compact %s, which is left as it was: %s", folder, error)
         return folder
 

@@ -1,18 +1,18 @@
 """Gives back to the file system the room that a queue no longer needs."""
 
 import shutil
-import tempfile
+from contextlib import closing
 from pathlib import Path
 
-import lmdb
 from pydantic import NonNegativeInt
 
+from ...pipeline.batch import DataType
 from ...pipeline.paths import UserPath
+from ...pipeline.sending.records import open_queue_file
 from ...pipeline.settings import Duration, Settings
-from ...pipeline.storage.private import sync
+from ...pipeline.storage.disk import DATA_FILE, bytes_used
 
-_DATA = "data.mdb"
-_SCRATCH = "capybara-compacting-"
+_SCRATCH = "capybara-compacting-"  # the folders in which version 1 made its copies
 
 
 class Compaction(Settings):
@@ -25,7 +25,7 @@ class Compaction(Settings):
     rebound_trigger_threshold_mib: NonNegativeInt = 10
     """For `on_rebound`, it must hold less than this."""
     directory: UserPath | None = None
-    """Where the copy is made. By default, beside the queue."""
+    """Only `cleanup_on_start` uses it: the copy is made beside the queue."""
     cleanup_on_start: bool = False
     """Also clear `directory` of copies that a crash left. Those beside the queue are always cleared."""
     check_interval: Duration = 5.0
@@ -39,21 +39,15 @@ def compact(folder: Path, settings: Compaction) -> None:
     for place in filter(None, [folder, settings.directory if settings.cleanup_on_start else None]):
         for left in place.glob(f"{_SCRATCH}*"):
             shutil.rmtree(left, ignore_errors=True)
-    data = folder / _DATA
+    data = folder / DATA_FILE
     size = data.stat().st_size if data.exists() else 0
     swollen = settings.on_rebound and size >= settings.rebound_needed_threshold_mib * 2**20
     if not (size and (settings.on_start or swollen)):
         return
-    with (
-        tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=settings.directory or folder) as scratch,
-        tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as beside,
-    ):
-        with lmdb.open(str(folder), readonly=True, lock=False) as queue:
-            queue.copy(scratch, compact=True)
-        copy = Path(scratch, _DATA)
-        if settings.on_start or copy.stat().st_size <= settings.rebound_trigger_threshold_mib * 2**20:
-            copy.chmod(0o600)
-            ready = Path(shutil.move(copy, beside))
-            sync(ready)
-            ready.replace(data)
-            sync(folder)
+    with closing(open_queue_file(folder)) as disk:
+        lanes = [disk.table(lane) for lane in DataType]
+        with disk.reading() as txn:
+            held = bytes_used(txn, lanes)
+        # Compacting deletes a damaged file, which its owner has yet to see.
+        if not disk.repairs and (settings.on_start or held <= settings.rebound_trigger_threshold_mib * 2**20):
+            disk.compact()

@@ -3,6 +3,7 @@
 In a queue's folder, `LANE.aside` holds them. Renaming that to `LANE.resend-TIME` hands them back to the queue.
 """
 
+import operator
 import os
 import time
 from collections import deque
@@ -12,10 +13,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..storage.private import sync
+from ..storage.state import status_of
 
 _ASIDE = ".aside"
 _RESEND = ".resend-"
 _BLOCK = 4096
+_RECOUNT_SECONDS = 5.0
+
+
+class Usage(NamedTuple):
+    """How much a lane holds, queued or set aside."""
+
+    requests: int = 0
+    items: int = 0
+    bytes: int = 0  # before compression
+    disk: int = 0
 
 
 class Parcel(NamedTuple):
@@ -52,50 +64,55 @@ def put_back(folder: Path) -> list[Parcel]:
 
 
 class Shelf:
-    """One lane's side of it. Its methods block, and raise OSError."""
+    """One lane's side of it. Its methods block, and raise OSError. It never drops a batch to make room."""
 
     def __init__(self, folder: Path, lane: str, limit: int) -> None:
-        self._folder, self._lane, self._limit = folder / f"{lane}{_ASIDE}", lane, limit
-        self._held = deque(parcels(self._folder))
-        self.totals = (0, 0, 0)  # of the items, bytes and disk held
-        for parcel in self._held:
-            self._count(parcel, 1)
+        self.folder, self._lane, self._limit = folder / f"{lane}{_ASIDE}", lane, limit
+        self._draft = self.folder.with_suffix(".draft")
+        self._draft.unlink(missing_ok=True)
+        self.reset()
+
+    def reset(self) -> None:
+        """Count the files again, and let all that was put back be taken again."""
+        self._recount()
         self._returned: deque[Parcel] = deque()
         self._seen: set[Path] = set()
 
     @property
-    def held(self) -> deque[Parcel]:
-        if self._held and not self._folder.exists():
-            self._held, self.totals = deque(), (0, 0, 0)
-        return self._held
+    def usage(self) -> Usage:
+        """It follows what `resend` or the user takes away."""
+        if self._usage.requests:
+            # A folder's time is coarse, and may miss a change that closely follows ours.
+            is_due = self._usage.disk >= self._limit and time.monotonic() - self._counted_at > _RECOUNT_SECONDS
+            if is_due or self._changed_at() != self._counted_as_of:
+                self._recount()
+        return self._usage
 
-    def add(self, packed: bytes, items: int, size: int) -> int:
-        """Keep a batch, and return the number of older items that it pushed out."""
-        held, now = self.held, time.time_ns()
-        if not held:
-            self._folder.mkdir(0o700, exist_ok=True)
-            sync(self._folder.parent)
-        draft, path = self._folder.with_suffix(".draft"), self._folder / f"{now:020}-{items}-{size}.zst"
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(packed)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-        sync(self._folder)
-        held.append(Parcel(path, now, items, size, _on_disk(len(packed))))
-        self._count(held[-1], 1)
-        dropped = 0
-        while self.totals[-1] > self._limit and len(held) > 1:
-            oldest = held.popleft()
-            oldest.path.unlink(missing_ok=True)
-            self._count(oldest, -1)
-            dropped += oldest.items
-        return dropped
+    @property
+    def is_full(self) -> bool:
+        return self._usage.disk >= self._limit and self.usage.disk >= self._limit
+
+    def add(self, packed: bytes, items: int, size: int) -> None:
+        before = self.usage
+        if not self.folder.exists():
+            self.folder.mkdir(0o700)
+            sync(self.folder.parent)
+        self._write(self.folder / _name(time.time_ns(), items, size), packed)
+        self._usage = Usage(*map(operator.add, before, (1, items, size, _on_disk(len(packed)))))
+        self._counted_as_of = self._changed_at()
+
+    def everything(self) -> list[Parcel]:
+        """What is set aside and what was put back. In this order, so that `resend` cannot move one out of sight."""
+        return parcels(self.folder) + [parcel for folder in self._returned_folders() for parcel in parcels(folder)]
+
+    def replace(self, parcel: Parcel, packed: bytes, items: int, size: int) -> None:
+        self._write(parcel.path, packed)
+        parcel.path.rename(parcel.path.with_name(_name(parcel.time, items, size)))
 
     def take_returned(self, room: int) -> Iterator[Parcel]:
         """What was put back and not yet taken: up to `room` bytes, but at least one."""
         if not self._returned:
-            for folder in sorted({*self._folder.parent.glob(f"{self._lane}{_RESEND}*")} - self._seen):
+            for folder in sorted({*self._returned_folders()} - self._seen):
                 self._seen.add(folder)
                 self._returned += parcels(folder)
                 _remove_if_empty(folder)
@@ -105,13 +122,34 @@ class Shelf:
             if self._returned and self._returned[0].bytes > room:
                 break
 
-    def _count(self, parcel: Parcel, sign: int) -> None:
-        items, size, disk = self.totals
-        self.totals = items + sign * parcel.items, size + sign * parcel.bytes, disk + sign * parcel.disk
+    def _returned_folders(self) -> list[Path]:
+        return sorted(self.folder.parent.glob(f"{self._lane}{_RESEND}*"))
+
+    def _write(self, path: Path, packed: bytes) -> None:
+        try:
+            with os.fdopen(os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+                file.write(packed)
+            sync(self._draft)
+            self._draft.replace(path)
+        finally:
+            self._draft.unlink(missing_ok=True)
+        sync(path.parent)
+
+    def _changed_at(self) -> int | None:
+        return status.st_mtime_ns if (status := status_of(self.folder)) else None
+
+    def _recount(self) -> None:
+        self._counted_at, self._counted_as_of = time.monotonic(), self._changed_at()
+        held = [(1, parcel.items, parcel.bytes, parcel.disk) for parcel in parcels(self.folder)]
+        self._usage = Usage(*map(sum, zip(*held, strict=True)))
+
+
+def _name(when: int, items: int, size: int) -> str:
+    return f"{when:020}-{items}-{size}.zst"
 
 
 def discard(path: Path) -> None:
-    """A parcel that was put back has been dealt with."""
+    """Delete a parcel, and its folder with the last one."""
     path.unlink(missing_ok=True)
     _remove_if_empty(path.parent)
 

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from abc import abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -14,14 +15,17 @@ from ..errors import PermanentError, RetryableError
 from ..extension import Storage
 from ..lease import Pins
 from ..telemetry.traffic import ITEMS
+from .aside import Usage
+from .backlog import Redaction
 from .gathering import Gatherer
 from .meter import QueueMeter
-from .queue import DurableQueue, QueueFullError, Usage
+from .queue import DurableQueue, Edit, QueueFullError
 from .settings import MIB, QueuedSettings
 
 S = TypeVar("S", bound=QueuedSettings)
 
 _MAX_RETRY_AFTER = 3600
+_BACKLOG_SECONDS = 1.0  # how long a start waits for the backlog to be redacted
 _REMIND_EVERY = 20  # failed tries
 
 
@@ -45,7 +49,9 @@ class QueuedExporter(Exporter[S]):
         self.queue: DurableQueue | None = None
         self._merge_bytes = MIB  # batches that wait are sent together, up to this size
         self._draining = asyncio.Event()
-        self._finished: list[asyncio.Event] = []
+        self._consumers: list[asyncio.Task[None]] = []
+        self._rewriting = asyncio.Lock()
+        self._may_send = asyncio.Event()  # what earlier starts left in the queue is redacted as new data is
         self._failing: dict[DataType, str] = {}  # the reason last logged
         self._gatherers: list[Gatherer] = []
         self._meters: dict[DataType, QueueMeter] = {}
@@ -71,11 +77,36 @@ class QueuedExporter(Exporter[S]):
         self.queue = DurableQueue(self.queue_folder, DataType, limits.max_set_aside_mib * MIB)
         for data_type in self.data_types:
             self._meters[data_type] = QueueMeter(self.context.meter, self.queue, data_type, limits)
-            gatherer = Gatherer(self.queue, data_type, self._wishes(data_type))
-            self._gatherers.append(gatherer)
-            for _ in range(limits.num_consumers):
-                self._finished.append(finished := asyncio.Event())
-                self.context.spawn(self._consume(self.queue, data_type, gatherer, finished))
+
+    async def start_sending(self, redaction: Redaction) -> None:
+        """The engine calls this once the processors have started. A long backlog is redacted in the background."""
+        if self.queue:
+            done = asyncio.Event()
+            self.context.spawn(self._redact_backlog(self.queue, redaction, done))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_BACKLOG_SECONDS):
+                    await done.wait()
+
+    async def rewrite(self, edit: Edit) -> None:
+        """Edit every batch that is queued, set aside or put back, and leave no other byte of them on disk.
+
+        Requests under way are given up, and made again from what is left. Raises RetryableError.
+        """
+        if self.queue is None:
+            return
+
+        async def repinning(data_type: DataType, old: bytes) -> bytes | None:
+            if (new := await edit(data_type, old) or None) != old:
+                self._pins.replace(old, new)
+            return new
+
+        async with self._rewriting:
+            try:
+                await self._stop_consumers()
+                await self.queue.rewrite(repinning)
+            finally:
+                self._start_consumers(self.queue)
+            await self.queue.compact()
 
     async def export(self, batch: Batch) -> None:
         if self.queue is None:
@@ -96,17 +127,56 @@ class QueuedExporter(Exporter[S]):
             return
         self._draining.set()
         self.queue.end()
-        for finished in self._finished:
-            await finished.wait()
+        await self._may_send.wait()
+        async with self._rewriting:
+            await asyncio.wait(self._consumers)
         for data_type in DataType:
             if left := (await self.queue.usage(data_type)).items:
                 self.log.warning("%d %s are kept in the queue for the next start", left, _noun(data_type))
 
     async def stop(self) -> None:
-        for gatherer in self._gatherers:
-            gatherer.close()
+        self._may_send.clear()
+        await self._stop_consumers()
         if self.queue:
             await self.queue.close()
+
+    async def _redact_backlog(self, queue: DurableQueue, redaction: Redaction, done: asyncio.Event) -> None:
+        async with self._rewriting:
+            if is_stale := not redaction.was_applied(queue.folder):
+                redaction.forget(queue.folder)
+                await self._persist(lambda: queue.rewrite(redaction.apply))
+                if redaction.changed:
+                    self.log.info("redacted %d waiting batches as the pipeline now does", redaction.changed)
+            self._may_send.set()
+            self._start_consumers(queue)
+        if is_stale:
+            await self._persist(queue.compact)
+            redaction.record(queue.folder)
+        done.set()
+
+    async def _persist(self, work: Callable[[], Awaitable[None]]) -> None:
+        for delay in self.settings.retry_on_failure.delays():
+            try:
+                await work()
+                break
+            except RetryableError as error:
+                self.log.warning("cannot yet redact what waits in the queue: %s", error)
+            await asyncio.sleep(delay)
+
+    def _start_consumers(self, queue: DurableQueue) -> None:
+        for data_type in self.data_types if self._may_send.is_set() else ():
+            self._gatherers.append(gatherer := Gatherer(queue, data_type, self._wishes(data_type)))
+            for _ in range(self.settings.sending_queue.num_consumers):
+                self._consumers.append(consumer := asyncio.create_task(self._consume(queue, data_type, gatherer)))
+                self.context.spawn(_awaited(consumer))
+
+    async def _stop_consumers(self) -> None:
+        consumers, self._consumers = self._consumers, []
+        for consumer in consumers:
+            consumer.cancel()
+        while self._gatherers:
+            self._gatherers.pop().close()
+        await asyncio.gather(*consumers, return_exceptions=True)
 
     def _wishes(self, data_type: DataType) -> list[Batching]:
         return [*self.batching.get(data_type, ()), *self.settings.sending_queue.batching]
@@ -133,22 +203,16 @@ class QueuedExporter(Exporter[S]):
         if refusal:
             raise refusal
 
-    async def _consume(
-        self, queue: DurableQueue, data_type: DataType, gatherer: Gatherer, finished: asyncio.Event
-    ) -> None:
-        try:
+    async def _consume(self, queue: DurableQueue, data_type: DataType, gatherer: Gatherer) -> None:
+        with suppress(_LeftForRestartError):
             while entries := await gatherer.next(self._merge_bytes):
                 batches = [entry.payload for entry in entries]
                 parts = capped(data_type, b"".join(batches), wishes) if (wishes := self._wishes(data_type)) else []
                 for request in [[part] for part in parts] if len(parts) > 1 else [batches]:
                     await self._deliver(queue, data_type, request)
-                await queue.remove(data_type, entries)
                 self._pins.remove(*batches)
+                await queue.remove(data_type, entries)
                 del entries, batches, parts, request  # not held while idle
-        except _LeftForRestartError:
-            pass
-        finally:
-            finished.set()
 
     async def _deliver(self, queue: DurableQueue, data_type: DataType, batches: list[bytes]) -> None:
         """Return once all of it is sent or set aside."""
@@ -211,6 +275,10 @@ class QueuedExporter(Exporter[S]):
         self._meters[data_type].set_aside(items)
         held = (await queue.usage(data_type, aside=True)).items
         self.log.warning("set aside %d %s, making %d: %s", items, _noun(data_type), held, why)
+
+
+async def _awaited(task: asyncio.Task[None]) -> None:
+    await task
 
 
 def _noun(data_type: DataType) -> str:

@@ -1,10 +1,14 @@
 """What a sending queue reports: what left it, and how full it is."""
 
+from contextlib import suppress
+
 from ..batch import DataType
 from ..batching import count_wire
+from ..errors import RetryableError
 from ..telemetry.metrics import Meter
 from ..telemetry.traffic import items_counter
-from .queue import DurableQueue, Usage
+from .aside import Usage
+from .queue import DurableQueue
 from .settings import MIB, SendingQueue
 
 
@@ -41,5 +45,6 @@ class QueueMeter:
         self._set_aside.add(items)
 
     async def _refresh(self) -> None:
-        self._waiting = await self._queue.usage(self._data_type)
+        with suppress(RetryableError):
+            self._waiting = await self._queue.usage(self._data_type)
         self._aside = await self._queue.usage(self._data_type, aside=True)

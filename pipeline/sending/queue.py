@@ -1,133 +1,102 @@
 """Durable first-in, first-out queues: one LMDB file, with a lane for each data type."""
 
 import asyncio
-import itertools
 import logging
-import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-import zstandard
-
+from ..batch import DataType
+from ..batching import count_wire
 from ..errors import RetryableError
 from ..storage.committer import Committer
-from ..storage.disk import Disk, bytes_used
-from .aside import Shelf, discard
+from ..storage.damage import damaged_name
+from ..storage.private import sync, write_whole
+from ..storage.transaction import Transaction
+from .aside import Parcel, Shelf, Usage, discard
+from .records import HEADER, DamagedError, Frames, Lane, header_of, open_queue_file
 
-_HEADER = struct.Struct(">QQ")  # items, and bytes before compression
+T = TypeVar("T")
+
+# From a request as protobuf to what is to be kept in its place, or None or b"" to delete it. It may see one twice.
+Edit = Callable[[DataType, bytes], Awaitable[bytes | None]]
+
 _MAX_TAKEN = 1000
 _RESEND_POLL_SECONDS = 1.0
+_REWRITTEN_AT_ONCE = 4 * 2**20
 
 log = logging.getLogger("capybara.queue")
 
 
 class Entry(NamedTuple):
+    """A batch that was taken."""
+
     key: bytes | Path  # the file of one that was put back
     payload: bytes
 
 
-class Usage(NamedTuple):
-    requests: int = 0
-    items: int = 0
-    bytes: int = 0  # before compression
-    disk: int = 0
-
-
 class QueueFullError(RetryableError):
-    pass
+    """The lane, or its room for what is set aside, is used up."""
 
 
 @dataclass
 class _Put:
-    table: "_Table"
+    """A batch on its way to disk."""
+
+    lane: Lane
     payload: bytes
     items: int
-    fits: Callable[[Any], bool]
-    stored: bool = False
-
-
-class _Table:
-    """Entries in order, with their totals kept in the same transaction."""
-
-    def __init__(self, disk: Disk, name: str) -> None:
-        self._name = name.encode()
-        self._totals = disk.table("totals")
-        self.db = disk.table(name)
-
-    def usage(self, txn: Any) -> Usage:
-        return Usage(txn.stat(self.db)["entries"], *self._counts(txn), bytes_used(txn, [self.db]))
-
-    def add(self, txn: Any, key: bytes, value: bytes) -> None:
-        txn.put(key, value, append=True, db=self.db)
-        self._count(txn, value, 1)
-
-    def delete(self, txn: Any, key: bytes) -> None:
-        if (value := txn.get(key, db=self.db)) is not None:
-            self._count(txn, value, -1)
-            txn.delete(key, db=self.db)
-
-    def last_key(self, txn: Any) -> int:
-        cursor = txn.cursor(self.db)
-        return int.from_bytes(cursor.key()) if cursor.last() else 0
-
-    def _counts(self, txn: Any) -> tuple[int, int]:
-        return _HEADER.unpack(txn.get(self._name, bytes(_HEADER.size), db=self._totals))
-
-    def _count(self, txn: Any, value: bytes, sign: int) -> None:
-        (items, size), (more_items, more_size) = self._counts(txn), _HEADER.unpack_from(value)
-        txn.put(self._name, _HEADER.pack(items + sign * more_items, size + sign * more_size), db=self._totals)
+    fits: Callable[[Usage], bool]
+    refusal: str = ""
 
 
 class DurableQueue:
-    """An entry stays on disk until it is removed. Each is taken once, and again after a restart.
+    """An entry stays on disk until it is removed. Each is taken once, and again after a restart or a rewrite.
 
-    Beside each lane is a shelf for what was set aside. Past `aside_limit` bytes on disk, its oldest entries go.
+    Beside each lane is a shelf for what was set aside. While that takes `aside_limit` bytes, the lane takes no more.
     """
 
     def __init__(self, folder: Path, lanes: Iterable[str], aside_limit: int) -> None:
         lanes = list(lanes)
-        self._disk = Disk(folder, "the queue")
-        self._lanes = {lane: _Table(self._disk, lane) for lane in lanes}
+        self.folder = folder
+        self._disk = open_queue_file(folder)
+        self._lanes = {lane: Lane(self._disk, lane) for lane in lanes}
         self._shelves = {lane: Shelf(folder, lane, aside_limit) for lane in lanes}
-        with self._disk.reading() as txn:
-            last = max(table.last_key(txn) for table in self._lanes.values())
-        self._keys = itertools.count(last + 1)
-        self._next_taken = dict.fromkeys(lanes, bytes(8))
+        self._next_taken = dict.fromkeys(lanes, b"\0")
         self._arrived = {lane: asyncio.Event() for lane in lanes}
         self._removed: list[tuple[str, bytes]] = []  # and not yet deleted from disk
         self._ended = False
-        self._compress = zstandard.ZstdCompressor(1).compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
+        self._frames = Frames()
+        self._repairs = self._last_number = 0
+        with self._disk.reading() as txn:
+            self._number_from(txn)
         self._committer: Committer[_Put | None] = Committer("queue", self._write)
 
     async def put(self, lane: str, payload: bytes, items: int, fits: Callable[[Usage], bool]) -> None:
         """Return once the entry is synced to disk. An empty lane takes it even if it does not `fit`."""
-        table = self._lanes[lane]
-        put = _Put(table, payload, items, lambda txn: not (usage := table.usage(txn)).requests or fits(usage))
-        await self._committer.commit(put)
-        if not put.stored:
-            raise QueueFullError(f"the queue for {lane} is full")
+        await self._committer.commit(put := _Put(self._lanes[lane], payload, items, fits))
+        if put.refusal:
+            raise QueueFullError(put.refusal)
         self._arrived[lane].set()
 
     async def set_aside(self, lane: str, payload: bytes, items: int) -> None:
-        shelf = self._shelves[lane]
-        try:
-            dropped = await self._committer.call(lambda: shelf.add(self._compress(payload), items, len(payload)))
-        except OSError as error:
-            raise RetryableError(f"cannot set a batch aside: {error.strerror}") from None
-        if dropped:
-            log.warning("dropped the oldest %d items of the %s set aside: past max_set_aside_mib", dropped, lane)
+        def add() -> None:
+            self._disk.restore()
+            self._shelves[lane].add(self._frames.pack(payload), items, len(payload))
+
+        await self._call("set a batch aside", add)
 
     async def take(self, lane: str, size: int) -> list[Entry]:
         """The oldest entries not yet taken: up to `size` bytes, but at least one. Waits, unless `end` was called."""
         arrived = self._arrived[lane]
         while True:
             arrived.clear()
-            ended = self._ended
-            entries = await self._committer.call(lambda: self._read_returned(lane, size) or self._read(lane, size))
+            ended, entries = self._ended, []
+            with suppress(RetryableError):  # puts report it
+                entries = await self._call("read", lambda: self._read_returned(lane, size) or self._read(lane, size))
             if entries or ended:
                 return entries
             with suppress(TimeoutError):
@@ -147,11 +116,36 @@ class DurableQueue:
     async def usage(self, lane: str, aside: bool = False) -> Usage:
         def read() -> Usage:
             if aside:
-                return Usage(len(self._shelves[lane].held), *self._shelves[lane].totals)
+                return self._shelves[lane].usage
+            self._follow_repairs()
             with self._disk.reading() as txn:
                 return self._lanes[lane].usage(txn)
 
         return await self._committer.call(read)
+
+    async def rewrite(self, edit: Edit) -> None:
+        """Edit every batch that is queued, set aside or put back. The old bytes stay in the file until `compact`.
+
+        Nothing may be taken meanwhile, and what was taken is taken again. Raises RetryableError.
+        """
+        try:
+            await self._edit_all(edit)
+        finally:
+            await self._committer.call(self._rewind)
+
+    async def scan(self, visit: Callable[[DataType, bytes], object]) -> None:
+        """Show `visit` every batch that `rewrite` would. Sending goes on meanwhile."""
+
+        async def keep(data_type: DataType, wire: bytes) -> bytes:
+            visit(data_type, wire)
+            return wire
+
+        await self._edit_all(keep)
+
+    async def compact(self) -> None:
+        """Leave no byte on disk of what was sent, deleted or rewritten. Raises RetryableError."""
+        await self._committer.commit(None)
+        await self._committer.call(self._disk.compact)
 
     def end(self) -> None:
         """Nothing more will be put."""
@@ -161,6 +155,12 @@ class DurableQueue:
 
     async def close(self) -> None:
         await self._committer.close(self._disk.close)
+
+    async def _call(self, action: str, work: Callable[[], T]) -> T:
+        try:
+            return await self._committer.call(work)
+        except OSError as error:
+            raise RetryableError(f"cannot {action} in {self.folder}: {error.strerror}") from None
 
     def _write(self, group: list[_Put | None]) -> None:
         try:
@@ -173,33 +173,142 @@ class DurableQueue:
     def _transact(self, puts: list[_Put]) -> None:
         removed = self._removed[:]
         with self._disk.writing(buffers=True) as txn:
+            if (repairs := self._disk.repairs) != self._repairs:
+                self._number_from(txn)
+                for name, each in self._lanes.items():
+                    each.recount(txn)
+                    self._next_taken[name] = b"\0"
             for lane, key in removed:
                 self._lanes[lane].delete(txn, key)
             for put in puts:
-                if put.fits(txn):
-                    value = _HEADER.pack(put.items, len(put.payload)) + self._compress(put.payload)
-                    put.table.add(txn, next(self._keys).to_bytes(8), value)
-                    put.stored = True
+                put.refusal = self._refusal(txn, put)
+                if not put.refusal:
+                    self._last_number += 1
+                    frame = self._frames.pack(put.payload)
+                    put.lane.put(txn, self._last_number.to_bytes(8), put.items, len(put.payload), frame, is_last=True)
+        self._repairs = repairs
         del self._removed[: len(removed)]
+
+    def _refusal(self, txn: Transaction, put: _Put) -> str:
+        name = put.lane.name
+        if (shelf := self._shelves[name]).is_full:
+            return (
+                f"the {name} that the upstream refused have reached max_set_aside_mib. "
+                f"Mend the cause and run `capybara resend`, or delete {shelf.folder}"
+            )
+        return (
+            f"the queue for {name} is full" if (usage := put.lane.usage(txn)).requests and not put.fits(usage) else ""
+        )
+
+    def _number_from(self, txn: Transaction) -> None:
+        self._last_number = max(self._last_number, *(lane.last_number(txn) for lane in self._lanes.values()))
+
+    def _follow_repairs(self) -> None:
+        if self._disk.repairs != self._repairs:
+            self._transact([])
+
+    def _rewind(self) -> None:
+        for lane, shelf in self._shelves.items():
+            self._next_taken[lane] = b"\0"
+            shelf.reset()
 
     def _read_returned(self, lane: str, room: int) -> list[Entry]:
         entries = []
         for parcel in self._shelves[lane].take_returned(room):
             try:
-                entries.append(Entry(parcel.path, self._decompress(parcel.path.read_bytes())))
-            except (OSError, zstandard.ZstdError) as error:
-                log.warning("cannot resend %s: %s", parcel.path, error)
+                if (payload := self._read_file(lane, parcel)) is not None:
+                    entries.append(Entry(parcel.path, payload))
+            except OSError as error:
+                log.warning("cannot resend %s: %s", parcel.path, error.strerror)
         return entries
 
+    def _read_file(self, lane: str, parcel: Parcel) -> bytes | None:
+        try:
+            return self._frames.unpack(lane, parcel.path.read_bytes())
+        except DamagedError:
+            kept = parcel.path.rename(damaged_name(self.folder / parcel.path.name))
+            discard(parcel.path)
+            log.warning("%s is damaged, and cannot be sent; it is now %s", parcel.path, kept)
+            return None
+
     def _read(self, lane: str, room: int) -> list[Entry]:
+        self._follow_repairs()
+        entries, self._next_taken[lane] = self._read_from(lane, self._next_taken[lane], room)
+        return entries
+
+    def _read_from(self, lane: str, start: bytes, room: int) -> tuple[list[Entry], bytes]:
+        """The next entries, and where to go on. Damaged ones are moved to files of their own."""
         entries: list[Entry] = []
+        sent = {key for name, key in self._removed if name == lane}
         with self._disk.reading(buffers=True) as txn:
             cursor = txn.cursor(self._lanes[lane].db)
-            found = cursor.set_range(self._next_taken[lane])
-            for key, value in itertools.islice(cursor, _MAX_TAKEN) if found else ():
-                room -= _HEADER.unpack_from(value)[1]
-                if entries and room < 0:
+            for view, value in cursor if cursor.set_range(start) else ():
+                room -= header_of(value)[1]
+                if len(entries) == _MAX_TAKEN or (entries and room < 0):
                     break
-                entries.append(Entry(bytes(key), self._decompress(value[_HEADER.size :])))
-                self._next_taken[lane] = bytes(key) + b"\0"
-        return entries
+                start = (key := bytes(view)) + b"\0"
+                try:
+                    if key not in sent:
+                        entries.append(Entry(key, self._frames.unpack(lane, value[HEADER.size :])))
+                except DamagedError:
+                    write_whole(kept := damaged_name(self.folder / lane), bytes(value))
+                    log.warning("%s held a damaged batch, which is set aside as %s", self._disk.path, kept.name)
+                    self._removed.append((lane, key))
+        if not entries and self._removed:
+            self._transact([])
+        return entries, start
+
+    async def _edit_all(self, edit: Edit) -> None:
+        for lane in self._lanes:
+            await self._rewrite_rows(lane, partial(edit, DataType(lane)))
+            await self._rewrite_files(lane, partial(edit, DataType(lane)))
+
+    async def _rewrite_rows(self, lane: str, edit: Callable[[bytes], Awaitable[bytes | None]]) -> None:
+        def save(edited: dict[bytes, bytes | None]) -> None:
+            with self._disk.writing() as txn:
+                for key, payload in edited.items():
+                    self._lanes[lane].delete(txn, key)
+                    if payload:
+                        items, frame = count_wire(DataType(lane), payload), self._frames.pack(payload)
+                        self._lanes[lane].put(txn, key, items, len(payload), frame, is_last=False)
+
+        await self._committer.commit(None)  # after the puts that are under way
+        start, end = b"\0", (self._last_number + 1).to_bytes(8)
+        while start < end:
+            entries, start = await self._call("read", partial(self._read_from, lane, start, _REWRITTEN_AT_ONCE))
+            if not entries:
+                return
+            edited = {key: new for key, old in entries if isinstance(key, bytes) and (new := await edit(old)) != old}
+            if edited:
+                await self._committer.call(partial(save, edited))
+
+    async def _rewrite_files(self, lane: str, edit: Callable[[bytes], Awaitable[bytes | None]]) -> None:
+        def save(parcel: Parcel, payload: bytes | None) -> None:
+            if not payload:
+                parcel.path.unlink()
+                sync(parcel.path.parent)
+            else:
+                shelf.replace(parcel, self._frames.pack(payload), count_wire(DataType(lane), payload), len(payload))
+
+        shelf, done = self._shelves[lane], set[int]()
+        while left := [each for each in await self._call("read", shelf.everything) if each.time not in done]:
+            for parcel in left:
+                try:
+                    old = await self._committer.call(partial(self._read_file, lane, parcel))
+                    if old is not None and (new := await edit(old)) != old:
+                        await self._committer.call(partial(save, parcel, new))
+                except OSError as error:
+                    if isinstance(error, FileNotFoundError) and not parcel.path.exists():
+                        continue  # `resend` has moved it, and the next round finds it
+                    raise RetryableError(f"cannot rewrite {parcel.path}: {error.strerror}") from None
+                done.add(parcel.time)
+
+
+async def rewrite_queue(folder: Path, edit: Edit) -> None:
+    """Rewrite and compact the queue of a pipeline that is stopped. The caller holds the state folder's lock."""
+    queue = DurableQueue(folder, DataType, aside_limit=0)
+    try:
+        await queue.rewrite(edit)
+        await queue.compact()
+    finally:
+        await queue.close()

@@ -10,7 +10,7 @@ from ..batching import Batching
 from ..blocks import Block
 from ..extension import Names, Storage
 from ..settings import Duration, Settings
-from .queue import Usage
+from .aside import Usage
 
 MIB = 2**20
 
@@ -42,7 +42,7 @@ class SendingQueue(Settings):
     max_disk_mib: PositiveInt = 1024
     """Disk for the queue, for each data type. Batches are compressed there."""
     max_set_aside_mib: PositiveInt = 256
-    """For each data type: disk for what the upstream refused for good. Past it, the oldest goes."""
+    """For each data type: disk for what the upstream refused for good. Once it is used, new batches are refused."""
     queue_size: PositiveInt | None = None
     """A further limit, in the unit of `sizer`."""
     sizer: Literal["requests", "items", "bytes"] = "requests"

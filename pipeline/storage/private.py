@@ -1,8 +1,11 @@
 """Writes our files, which only their owner may read."""
 
+import errno
+import fcntl
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,24 +18,41 @@ def tighten_umask() -> int:
     return os.umask(0o077)
 
 
+def sync_descriptor(descriptor: int) -> None:
+    """Put an open file on disk. On macOS, `fsync` would leave it in the drive's cache."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # as on some network file systems
+                raise
+    os.fsync(descriptor)
+
+
 def sync(path: Path) -> None:
     """Put a file on disk, or a folder's list of names."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Readable by its owner only, and never seen half written."""
+def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
+    """Readable by its owner only, and never seen half written. If `durable`, it outlasts a power cut too."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(".tmp", ".capybara-", path.parent)
     draft = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
+        if durable:
+            sync(draft)
         draft.replace(path)
+        if durable:
+            with suppress(OSError):  # not every file system can sync a folder
+                sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -41,6 +61,6 @@ def write_files(files: Mapping[Path, bytes]) -> None:
     """For a command: a failure is a CapybaraError that names the file."""
     for path, content in files.items():
         try:
-            write_whole(path, content)
+            write_whole(path, content, durable=True)
         except OSError as error:
             raise CapybaraError(f"cannot write {path}: {error.strerror}") from None

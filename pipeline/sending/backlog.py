@@ -1,0 +1,61 @@
+"""Redacts what earlier starts left in a queue, if they redacted in any other way than this one does."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ..batch import REQUEST_TYPES, Batch, DataType
+from ..component import Processor
+from ..storage.private import sync, write_whole
+
+_MARK_FILE = "redaction"
+
+
+class Redaction:
+    """The redacting processors of the pipelines that feed one exporter.
+
+    A queued batch does not say which pipeline it came by, so it passes those of every pipeline of its data type.
+    """
+
+    def __init__(self, pipelines: Sequence[tuple[DataType, Sequence[Processor[Any]]]]) -> None:
+        self._chains = [(kind, [each for each in processors if each.redacts]) for kind, processors in pipelines]
+        self.changed = 0  # batches
+        described = sorted(f"{kind} {[*map(_described, chain)]}" for kind, chain in self._chains)
+        # With the version, as what is masked by default changes with it.
+        self._mark = blake2b(repr([version("capybara-collector"), described]).encode()).hexdigest().encode()
+
+    def was_applied(self, folder: Path) -> bool:
+        """Whether all in this queue's folder has been redacted in just this way."""
+        with suppress(OSError):
+            return (folder / _MARK_FILE).read_bytes() == self._mark
+        return False
+
+    def forget(self, folder: Path) -> None:
+        """From here on the queue is mixed, and a start with the earlier redaction must not trust it either."""
+        with suppress(FileNotFoundError):
+            (folder / _MARK_FILE).unlink()
+            sync(folder)
+
+    def record(self, folder: Path) -> None:
+        with suppress(OSError):  # then the next start redacts it again
+            write_whole(folder / _MARK_FILE, self._mark)
+
+    async def apply(self, data_type: DataType, wire: bytes) -> bytes | None:
+        # A data type that has lost its pipelines is still sent, so it passes the redaction of the others.
+        chains = [chain for kind, chain in self._chains if kind is data_type] or [chain for _, chain in self._chains]
+        batch = Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire)
+        for redactor in dict.fromkeys(each for chain in chains for each in chain if data_type in each.data_types):
+            redactor.inspect(batch)
+            if (passed := await redactor.process(batch)) is None:
+                self.changed += 1
+                return None
+            batch = passed
+        self.changed += batch.wire != wire
+        return batch.wire
+
+
+def _described(redactor: Processor[Any]) -> str:
+    return f"{type(redactor).__qualname__} {redactor.settings.model_dump_json()}"

@@ -1,0 +1,96 @@
+"""How a queue's batches lie in its LMDB file."""
+
+import struct
+from pathlib import Path
+
+import zstandard
+from google.protobuf.message import DecodeError
+
+from ..batch import DataType
+from ..batching import count_wire
+from ..storage.disk import Disk, bytes_used
+from ..storage.transaction import Transaction
+from .aside import Usage
+
+# A row is this header, a zstd frame and, from version 2 of the state folder, its lane's name.
+HEADER = struct.Struct(">QQ")  # items, and bytes before compression
+
+_LARGEST = 2**31  # protobuf's limit
+
+
+class DamagedError(Exception):
+    """A batch on disk is not as it was written."""
+
+
+class Frames:
+    """Compresses batches, with a checksum. For one thread."""
+
+    def __init__(self) -> None:
+        self.pack = zstandard.ZstdCompressor(1, write_checksum=True).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def unpack(self, lane: str, frame: bytes) -> bytes:
+        try:
+            stated = zstandard.get_frame_parameters(frame)
+            if stated.content_size > _LARGEST:
+                raise DamagedError
+            payload = self._decompress(frame)
+            if not stated.has_checksum:  # version 1 wrote none
+                count_wire(DataType(lane), payload)
+        except (zstandard.ZstdError, DecodeError, MemoryError):
+            raise DamagedError from None
+        return payload
+
+
+class Lane:
+    """One table's rows in order, with their totals kept in the same transaction."""
+
+    def __init__(self, disk: Disk, name: str) -> None:
+        self.name = name
+        self._name = name.encode()
+        self._totals = disk.table("totals")
+        self.db = disk.table(name)
+
+    def usage(self, txn: Transaction) -> Usage:
+        return Usage(txn.stat(self.db)["entries"], *self._counts(txn), bytes_used(txn, [self.db]))
+
+    def put(self, txn: Transaction, key: bytes, items: int, size: int, frame: bytes, is_last: bool) -> None:
+        txn.put(key, b"".join([HEADER.pack(items, size), frame, self._name]), append=is_last, db=self.db)
+        self._count(txn, items, size)
+
+    def delete(self, txn: Transaction, key: bytes) -> None:
+        if (value := txn.get(key, db=self.db)) is not None:
+            items, size = header_of(value)
+            txn.delete(key, db=self.db)
+            self._count(txn, -items, -size)
+
+    def last_number(self, txn: Transaction) -> int:
+        cursor = txn.cursor(self.db)
+        return int.from_bytes(bytes(cursor.key()[:8]).ljust(8, b"\0")) if cursor.last() else 0
+
+    def recount(self, txn: Transaction) -> None:
+        headers = [header_of(value) for _, value in txn.cursor(self.db)]
+        txn.delete(self._name, db=self._totals)
+        self._count(txn, sum(items for items, _ in headers), sum(size for _, size in headers))
+
+    def _counts(self, txn: Transaction) -> tuple[int, int]:
+        value = txn.get(self._name, b"", self._totals)
+        return HEADER.unpack(value) if len(value) == HEADER.size else (0, 0)
+
+    def _count(self, txn: Transaction, items: int, size: int) -> None:
+        """Totals that damage has put out come right when the lane is next empty."""
+        totals = [min(max(old + more, 0), 2**63) for old, more in zip(self._counts(txn), (items, size), strict=True)]
+        txn.put(self._name, HEADER.pack(*totals) if txn.stat(self.db)["entries"] else b"", db=self._totals)
+
+
+def header_of(value: bytes) -> tuple[int, int]:
+    items, size = HEADER.unpack_from(value) if len(value) >= HEADER.size else (0, 0)
+    return min(items, _LARGEST), min(size, _LARGEST)
+
+
+def open_queue_file(folder: Path) -> Disk:
+    return Disk(folder, "the queue", _lane_of)
+
+
+def _lane_of(value: bytes) -> str | None:
+    return next((lane for lane in DataType if len(value) > HEADER.size and value.endswith(lane.encode())), None)

@@ -15,7 +15,6 @@ from ...pipeline.sending.exporter import MisdirectedError, QueuedExporter
 from ...pipeline.sending.settings import QueuedSettings
 from ...pipeline.telemetry.traffic import items_counter
 
-MAX_RESPONSE_BYTES = 4 * 2**20
 USER_AGENT = "capybara-collector"
 
 

@@ -14,10 +14,11 @@ from pydantic import NonNegativeInt, field_validator, model_validator
 from ...pipeline.batch import DataType
 from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.network.answers import MAX_ANSWER_BYTES
 from ...pipeline.network.listening import address_of, host_and_port
 from ...pipeline.sending.exporter import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration, Settings
-from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
+from .common import USER_AGENT, OtlpExporter, OtlpSettings
 
 _ENDPOINT = re.compile(r"(?:https?://)?[^/@\s]+:\d+/?|(?:dns|unix):\S+")
 
@@ -33,7 +34,7 @@ _MISDIRECTED = {
 }
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.primary_user_agent", USER_AGENT),
-    ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
+    ("grpc.max_receive_message_length", MAX_ANSWER_BYTES),
     # The channel has a back-off of its own, of up to two minutes, which would outlast `retry_on_failure`.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

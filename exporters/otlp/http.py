@@ -1,8 +1,9 @@
 """The `otlp_http` exporter."""
 
 import os
+import re
 from contextlib import suppress
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import aiohttp
 from google.protobuf import json_format, message
@@ -13,13 +14,16 @@ from ...pipeline.batch import REQUEST_TYPES, DataType
 from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.jsontext import structure
+from ...pipeline.network.answers import read_answer, sign_of_refusal
 from ...pipeline.network.listening import address_of
 from ...pipeline.network.outbound import proxy_for, retry_after
 from ...pipeline.sending.exporter import MisdirectedError, OversizedError
 from ...pipeline.settings import Duration
-from .common import MAX_RESPONSE_BYTES, USER_AGENT, OtlpExporter, OtlpSettings
+from .common import USER_AGENT, OtlpExporter, OtlpSettings
 
 _RETRYABLE = {408, 429, 502, 503, 504}
+_ACKNOWLEDGEMENT = re.compile(r'|null|true|\[\]|""|"?(20\d )?(ok|accepted|created|received|success)[.!]?"?', re.I)
 _MISDIRECTED = {
     401: "check the credentials",
     403: "check the credentials",
@@ -139,26 +143,38 @@ class OtlpHttpExporter(OtlpExporter[OtlpHttpSettings]):
                 server_hostname=self.settings.tls.server_name_override if url.scheme == "https" else None,
                 allow_redirects=False,  # One would carry the headers and the data to a host that nobody configured.
             ) as response:
-                answer = await _read(response)
+                answer = await read_answer(response)
         except (aiohttp.ClientError, OSError) as error:
             raise RetryableError(_describe(error)) from None
         _check_status(response)
-        if answer.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html")):
-            raise MisdirectedError("the upstream answered with a web page: check the endpoint")
-        result = SERVICES[data_type].response()
-        with suppress(message.DecodeError, json_format.ParseError, ValueError):
-            if response.content_type == JSON:
-                json_format.Parse(answer, result, ignore_unknown_fields=True)
-            else:
-                result.ParseFromString(answer)
-            self.note_partial_success(data_type, result)
+        self.note_partial_success(data_type, _export_response(data_type, response, answer))
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    answer = bytearray()
-    while len(answer) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
-        answer += chunk
-    return bytes(answer)
+def _export_response(data_type: DataType, response: aiohttp.ClientResponse, answer: bytes) -> Any:
+    """Raises MisdirectedError unless a backend could have sent it. Few name its content type rightly."""
+    result = _from_protobuf(data_type, answer)
+    if result is not None and result.HasField("partial_success"):
+        return result
+    if sign := sign_of_refusal(response, answer):
+        raise MisdirectedError(f"the upstream answered with {sign}: check the endpoint and the credentials")
+    result, text = SERVICES[data_type].response(), answer.decode("utf-8-sig", errors="replace")
+    if isinstance(document := structure(text), dict):
+        with suppress(json_format.ParseError):
+            json_format.ParseDict(document, result, ignore_unknown_fields=True)
+    elif not _ACKNOWLEDGEMENT.fullmatch(text.strip()):
+        raise MisdirectedError("the upstream's answer is not OTLP's: check the endpoint and the credentials")
+    return result
+
+
+def _from_protobuf(data_type: DataType, answer: bytes) -> Any:
+    """None if it has fields that OTLP lacks: much text parses as those."""
+    try:
+        result = SERVICES[data_type].response.FromString(answer)
+    except message.DecodeError:
+        return None
+    size = result.ByteSize()
+    result.DiscardUnknownFields()
+    return result if result.ByteSize() == size else None
 
 
 def _check_status(response: aiohttp.ClientResponse) -> None:

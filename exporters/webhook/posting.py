@@ -7,6 +7,7 @@ import aiohttp
 from yarl import URL
 
 from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.network.answers import read_answer, sign_of_refusal
 from ...pipeline.network.headers import revealed
 from ...pipeline.network.outbound import proxy_for, retry_after
 from ...pipeline.sending.exporter import MisdirectedError
@@ -35,6 +36,7 @@ class Poster:
                 self._url, json=message, allow_redirects=False, server_hostname=self._server_name
             ) as answer:
                 status, wait = answer.status, answer.headers.get("Retry-After", "")
+                refusal = sign_of_refusal(answer, await read_answer(answer)) if status < 300 else None
         except (aiohttp.ClientError, OSError) as error:
             raise RetryableError(f"cannot reach the webhook: {_cause(error)}") from None
         answered = f"the webhook answered {status}"
@@ -44,6 +46,8 @@ class Poster:
             raise PermanentError(f"{answered}: check format")
         if status >= 300:
             raise MisdirectedError(f"{answered}: check endpoint and headers")
+        if refusal:
+            raise MisdirectedError(f"{answered} with {refusal}: check endpoint and headers")
 
     async def close(self) -> None:
         await self._session.close()

@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from .. import jsontext
 from ..batch import LEVELS, REQUEST_TYPES, DataType, Request
-from .damage import Damage, DecodeError, check_ids
+from .damage import Damage, DecodeError, check_items
 from .schema import ID_FIELDS, MAX_DEPTH, TOO_DEEP
 
 # Takes a JSON value and the depth of the message that it would be.
@@ -28,7 +28,7 @@ def decode_json(data_type: DataType, data: Any, damage: Damage | None = None) ->
         data = data.decode("utf-8-sig", errors="replace")
     if isinstance(data, str):
         try:
-            data = jsontext.loads(data or "{}")
+            data = jsontext.loads_records(data or "{}")
         except ValueError as error:
             raise DecodeError(f"not JSON: {error}") from None
     request = REQUEST_TYPES[data_type]()
@@ -36,7 +36,7 @@ def decode_json(data_type: DataType, data: Any, damage: Damage | None = None) ->
         _fill(request, data, LEVELS[data_type], 0, damage)
     except DecodeError as error:
         raise DecodeError(f"not an OTLP {data_type} request in JSON: {error}") from None
-    check_ids(data_type, request, damage)
+    check_items(data_type, request, damage)
     return request
 
 

@@ -10,7 +10,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
 from ..batch import LEVELS, REQUEST_TYPES, DataType, Request
-from .damage import Damage, DecodeError, check_ids
+from .damage import Damage, DecodeError, check_items
 from .schema import ITEM_FIELDS, MAX_DEPTH
 
 
@@ -26,7 +26,7 @@ def decode_protobuf(data_type: DataType, data: bytes, damage: Damage | None = No
             request = cls.FromString(_Mender(data_type, damage).mend(cls.DESCRIPTOR, data, 0))
         except message.DecodeError:
             raise DecodeError(f"not an OTLP {data_type} request in protobuf") from None
-    check_ids(data_type, request, damage)
+    check_items(data_type, request, damage)
     return request
 
 

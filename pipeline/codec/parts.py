@@ -7,6 +7,7 @@ from typing import Protocol
 
 import msgspec
 
+from .. import jsontext
 from ..batch import LEVELS, DataType
 from .damage import Damage, DecodeError, TooLargeError
 
@@ -19,7 +20,11 @@ _SMALL = 256 * 2**10  # too small to be worth a look
 _ITEM_LEVEL = 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
-_TO_BARE_NUMBER = re.compile(rb'(?:[^"NI-]++|"(?:[^"\\]++|\\.|(?!))*+"|-(?!I)|(?!))*+(NaN|-?Infinity)')
+_PLAIN_STRING = rb'"(?:[^"\\\x00-\x1f]++|\\[^u]|\\u(?![dD][89a-fA-F])|(?!))*+"'
+# Up to the next value that a strict parser may refuse: a bare NaN, or a string with a control character or surrogate.
+_TO_LAX_VALUE = re.compile(
+    rb'(?:[^"NI-]++|%s|-(?!I)|(?!))*+(NaN|-?Infinity|"(?:[^"\\]++|\\.|(?!))*+")' % _PLAIN_STRING, re.DOTALL
+)
 
 Data = bytes | memoryview | msgspec.Raw
 
@@ -45,11 +50,10 @@ def split(data_type: DataType, body: bytes, is_json: bool, damage: Damage) -> It
     framing = _Json(data_type) if is_json else _Protobuf()
     try:
         tree = _outline(framing, body) if len(body) > _SMALL else None
-    except (
-        msgspec.DecodeError,
-        ValueError,
-        RecursionError,
-    ):  # the JSON decoder is more lenient, and words its errors better
+    except (msgspec.DecodeError, ValueError) as error:
+        if len(body) > PART_BYTES:  # Parsing it whole, only to word the fault better, takes ten times its size.
+            fault = error if isinstance(error, msgspec.DecodeError) else "a key or string cannot be read"
+            raise DecodeError(f"not an OTLP {data_type} request in JSON: {fault}") from None
         tree = None
     except LookupError:
         raise DecodeError(f"not an OTLP {data_type} request in protobuf") from None
@@ -61,18 +65,21 @@ def split(data_type: DataType, body: bytes, is_json: bool, damage: Damage) -> It
 
 def _outline(framing: _Framing, body: bytes) -> _Node:
     try:
-        return _read(framing, body, 0, MAX_ITEMS)
-    except msgspec.DecodeError:
-        return _read(framing, _strict_json(body), 0, MAX_ITEMS)
+        try:
+            return _read(framing, body, 0, MAX_ITEMS)
+        except msgspec.DecodeError:
+            return _read(framing, _strict_json(body), 0, MAX_ITEMS)
+    except RecursionError:
+        return _read(framing, _strict_json(jsontext.cut_deep(body)), 0, MAX_ITEMS)
 
 
 def _strict_json(body: bytes) -> memoryview:
-    """Without a BOM, and with NaN and Infinity in quotes, as OTLP spells them."""
+    """Without a BOM, with strings escaped as they should be, and with NaN and Infinity in quotes, as OTLP has them."""
     view, strict = memoryview(body), bytearray()
     position = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
-    while found := _TO_BARE_NUMBER.match(body, position):
+    while found := _TO_LAX_VALUE.match(body, position):
         strict += view[position : found.start(1)]
-        strict += b'"%s"' % found[1]
+        strict += msgspec.json.encode(jsontext.loads(found[1])) if found[1].startswith(b'"') else b'"%s"' % found[1]
         position = found.end()
     if not strict:
         return view[position:]

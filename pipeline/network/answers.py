@@ -33,7 +33,7 @@ def sign_of_refusal(response: aiohttp.ClientResponse, answer: bytes) -> str | No
     try:
         value = loads(text)
     except ValueError:
-        if _HTML.search(text) or ("html" in response.content_type and len(text) > _SHORT):
+        if _HTML.search(text) or (response.content_type == "text/html" and len(text) > _SHORT):
             return "a web page"
         value = text
     return "an error or a request to sign in" if _reports_failure(value) else None

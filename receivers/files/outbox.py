@@ -9,7 +9,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from ...pipeline.batch import REQUEST_TYPES, Batch, DataType, Request
+from ...pipeline.errors import PermanentError
 from ...pipeline.jsontext import dumps
+from ...pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
 from ...pipeline.values import INT64_MAX, to_any_value, to_pairs
 
 # Storing the last batch overlaps with nothing, so they are small.
@@ -66,6 +68,8 @@ class Outbox:
         spans = self._lists.get(origin)
         if spans is None:
             spans = self._lists[origin] = self._open(origin)
+        if len(span.attributes) > MAX_ATTRIBUTES:
+            raise PermanentError(f"a span is {TOO_MANY_ATTRIBUTES}")
         span_id = bytes.fromhex if trace_id else _span_id
         added = spans.add(
             trace_id=trace_id or xxh3_128_digest((span.run_key or span.run).encode()),
@@ -82,7 +86,11 @@ class Outbox:
             ours["gen_ai.operation.name"] = _OPERATIONS[span.kind]
         elif span.kind:
             ours["capybara.span.kind"] = "other"
-        _fill(added.attributes, span.attributes | ours)
+        try:
+            _fill(added.attributes, span.attributes | ours)
+        except Exception:
+            del spans[-1]
+            raise
         self._spans += 1
 
     def _open(self, origin: Origin) -> Any:

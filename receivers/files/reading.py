@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.errors import PermanentError
+from ...pipeline.jsontext import TOO_DEEP, is_too_deep
 from .claims import Claims
 from .formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
 from .formats.claude import Transcript, is_log_line
-from .formats.values import BadRecordError, Record
+from .formats.values import BadRecordError, Record, problem_of
 from .outbox import Outbox
 from .records import Cursor, Stream, UnreadableError, records
 
@@ -54,8 +55,8 @@ class FileReader:
             for _, record in records(stream, self.cursor, finished=False):
                 if self.cursor.offset > cursor.offset:
                     break
-                if isinstance(record, dict) and is_log_line(record):
-                    with suppress(BadRecordError):  # it was reported then
+                if isinstance(record, dict) and is_log_line(record) and not is_too_deep(record):
+                    with suppress(Exception):  # it was reported then
                         self._recognised(self._read_log_line)(record)
                     assert self._transcript
                     self._transcript.forget_changes()
@@ -70,10 +71,15 @@ class FileReader:
         Raises UnknownFormatError.
         """
         is_database = stream.peek(len(databases.MAGIC)).startswith(databases.MAGIC)
-        for _ in self._read_database() if is_database else self._read_records(stream, finished):
-            if self._outbox.is_full:
-                self._send_changes(hold_open=finished)
-                yield
+        try:
+            for _ in self._read_database() if is_database else self._read_records(stream, finished):
+                if self._outbox.is_full:
+                    self._send_changes(hold_open=finished)
+                    yield
+        except (UnknownFormatError, OSError):
+            raise
+        except Exception as error:
+            self._report(self.cursor.line + 1, f"the rest cannot be read: {problem_of(error)}")
         self._send_changes(hold_open=False)
 
     def _read_database(self) -> Iterator[None]:
@@ -97,11 +103,11 @@ class FileReader:
             cursor.records += 1
             try:
                 self._read_record(record)
-            except PermanentError as error:
+            except Exception as error:
                 if is_known or self._format or isinstance(error, UnreadableError):
-                    self._report(line, str(error))
+                    self._report(line, problem_of(error))
                 else:
-                    self._doubts.append((line, str(error)))
+                    self._doubts.append((line, problem_of(error)))
                     if len(self._doubts) >= _PATIENCE:
                         break
             self._outbox.bytes_read += cursor.offset - offset
@@ -113,11 +119,15 @@ class FileReader:
 
     def _send_changes(self, hold_open: bool) -> None:
         if self._transcript:
-            self._transcript.send_changes(self._outbox, hold_open)
+            for problem in self._transcript.send_changes(self._outbox, hold_open):
+                self._report(0, f"a span was left out: {problem}")
 
     def _read_record(self, record: Any) -> None:
         if isinstance(record, dict):
-            self._recognised(self._format_of(record))(record)
+            read = self._recognised(self._format_of(record))
+            if read != self._read_otlp and is_too_deep(record):  # OTLP's decoder leaves out only the span at fault
+                raise BadRecordError(TOO_DEEP)
+            read(record)
         elif isinstance(record, bytes):
             otlp.read_protobuf(record, self._outbox)
             self._recognised(self._read_otlp)

@@ -11,7 +11,7 @@ import zstandard
 from isal import igzip, isal_zlib
 
 from ...pipeline.codec import DecodeError, decompress
-from ...pipeline.jsontext import loads
+from ...pipeline.jsontext import depths, loads_records
 from .formats.values import BadRecordError
 
 MAX_RECORD = 256 * 2**20
@@ -25,6 +25,8 @@ _FILLER = b" \t\r\n\0"  # a crash, or truncation under a writer, leaves runs of 
 _ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DECOMPRESSION_ERRORS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError)
+
+_raw_decode = json.JSONDecoder(strict=False).raw_decode
 
 Stream = io.BufferedReader
 
@@ -121,7 +123,7 @@ def _parsed(text: bytes) -> Any:
         try:
             return msgspec.json.decode(text)
         except (ValueError, RecursionError):
-            return loads(text.decode())  # which is lenient, but would hide another encoding if it had the bytes
+            return loads_records(text.decode())  # which is lenient, but would hide another encoding if it had the bytes
     except UnicodeDecodeError:
         return BadRecordError("not UTF-8 text: save the file as UTF-8")
     except json.JSONDecodeError as error:
@@ -153,14 +155,13 @@ def _lines(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int
 def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
     """The objects in a run of JSON documents or arrays, one in memory at a time."""
     reader = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
-    decode = json.JSONDecoder(strict=False).raw_decode
     text, position = "", 0
     try:
         while True:
             start = _BETWEEN.match(text, position + text.startswith("\ufeff", position)).end()  # type: ignore[union-attr]
             try:
-                end = decode(text, start)[1]
-            except (ValueError, RecursionError) as error:
+                end = _end_of_value(text, start)
+            except ValueError as error:
                 if len(text) - position > MAX_RECORD:
                     raise UnreadableError(_TOO_LARGE) from None
                 if more := reader.read(max(BUFFER, 3 * (len(text) - position))):
@@ -168,7 +169,7 @@ def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple
                     continue
                 if finished and start < len(text):
                     line = cursor.line + 1 + text.count("\n", position, getattr(error, "pos", start))
-                    yield line, UnreadableError(f"not valid JSON: {getattr(error, 'msg', 'nested too deeply')}")
+                    yield line, UnreadableError(f"not valid JSON: {getattr(error, 'msg', error)}")
                 return
             before, data = (part.encode(errors="surrogateescape") for part in (text[position:start], text[start:end]))
             number, position = cursor.line + 1 + before.count(b"\n"), end
@@ -178,6 +179,17 @@ def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple
     finally:
         if not stream.closed:
             reader.detach()
+
+
+def _end_of_value(text: str, start: int) -> int:
+    """Raises ValueError."""
+    try:
+        return _raw_decode(text, start)[1]
+    except RecursionError:
+        one_byte_each = text[start:].encode("ascii", errors="replace")
+        if end := next((position for position, depth in depths(one_byte_each) if not depth), 0):
+            return start + end
+        raise ValueError("a bracket is never closed") from None
 
 
 def _frames(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:

@@ -13,6 +13,7 @@ from ...pipeline.batch import Batch, DataType
 from ...pipeline.codec import Damage
 from ...pipeline.component import Receiver
 from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.isolation import consume_isolating
 from ...pipeline.telemetry.traffic import items_counter
 from .decoding import requests
 from .settings import KafkaReceiverSettings
@@ -126,7 +127,7 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
         damage, encoding = Damage(), self.settings.origin(data_type).encoding
         for request, wire in requests(data_type, encoding, [message.value for message in messages], damage):
             if (batch := Batch(data_type, request, SOURCE, wire, share.ticket(messages))).size:
-                await self.consumers[data_type](batch)
+                await consume_isolating(self.consumers[data_type], batch, damage)
         if damage.rejected:
             self._rejected[data_type].add(damage.rejected)
             self.log.warning("of some %s: %s", data_type, damage.message)

@@ -8,6 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from ...pipeline.batch import DataType, Request
 from ...pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf
 from ...pipeline.codec.parts import PART_BYTES, split
+from ...pipeline.errors import InternalError
 from ...pipeline.network.kafka import Encoding
 
 _RESOURCES = b"\n"  # the tag of a request's only field
@@ -17,6 +18,17 @@ def requests(
     data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: Damage
 ) -> Iterator[tuple[Request, bytes | None]]:
     """Each with its protobuf, if that is at hand. Raises DecodeError if any of the messages is not OTLP."""
+    try:
+        yield from _decoded(data_type, encoding, values, damage)
+    except DecodeError:
+        raise
+    except Exception as error:  # The message would raise it again at every start.
+        raise DecodeError(str(InternalError.of(error))) from None
+
+
+def _decoded(
+    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: Damage
+) -> Iterator[tuple[Request, bytes | None]]:
     if encoding == "otlp_json":
         parts = (part for value in values for part in split(data_type, value, True, damage))
         values = [decode_json(data_type, part, damage).SerializeToString() for part in parts]

@@ -13,9 +13,10 @@ from ...pipeline.codec import Damage, TooLargeError, decode_json, decode_protobu
 from ...pipeline.codec.parts import split
 from ...pipeline.codec.service import SERVICES
 from ...pipeline.component import Context
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
+from ...pipeline.errors import CapybaraError, InternalError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
 from ...pipeline.flow import all_answered
+from ...pipeline.isolation import consume_isolating
 from ...pipeline.telemetry.traffic import items_counter
 from .pooling import Pooling
 
@@ -89,7 +90,7 @@ class Intake:
                 if items := batch.size:
                     copies = 2 * len(part) if len(part) > items * _LARGE_ITEM else 0
                     admission.widen(len(body) + (1 + len(sending)) * (items * _ITEM_OVERHEAD + copies))
-                    sending.append(asyncio.ensure_future(self.consumers[data_type](batch)))
+                    sending.append(asyncio.ensure_future(self._pass_on(batch, damage)))
                 del request, batch  # before the next is decoded
         finally:
             await all_answered(sending)
@@ -101,6 +102,15 @@ class Intake:
             setattr(response.partial_success, service.rejected_field, damage.rejected)
             response.partial_success.error_message = damage.message
         return response  # type: ignore[no-any-return]
+
+    async def _pass_on(self, batch: Batch, damage: Damage) -> None:
+        """If no item is taken, the fault may be ours, and the sender had better keep them."""
+        failed = Damage()
+        await consume_isolating(self.consumers[batch.data_type], batch, failed)
+        if failed.rejected and failed.rejected == batch.size:
+            raise InternalError(failed.reasons[0])
+        for reason in failed.reasons:
+            damage.reject(reason)
 
     def note_refusal(self, error: CapybaraError) -> None:
         error.__traceback__ = None  # its frames hold the request, in a cycle that is seldom collected

@@ -3,10 +3,22 @@
 from collections.abc import Sequence
 
 from ....pipeline.jsontext import dumps
-from .values import Record
+from .values import Record, word_of
 
 _REPLIES = ("assistant", "thinking", "output")
 _RESULTS = (*_REPLIES, "tool", "error")
+_SYNONYMS = {
+    **dict.fromkeys(("ai", "model", "bot", "completion"), "assistant"),
+    **dict.fromkeys(("function", "tool_result"), "tool"),
+    **dict.fromkeys(("result", "response"), "output"),
+    "reasoning": "thinking",
+}
+
+
+def role_of(content: Record) -> str:
+    """In any case, and by the names that other libraries have for it."""
+    role = word_of(content, "role").strip().lower()
+    return _SYNONYMS.get(role, role)
 
 
 def content_attributes(kind: str, contents: Sequence[tuple[str, str]]) -> Record:

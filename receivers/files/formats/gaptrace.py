@@ -10,7 +10,7 @@ from ....pipeline.jsontext import structure
 from ..outbox import Outbox
 from .capture import read_capture
 from .databases import connect, has_column
-from .values import BadRecordError, time_of
+from .values import BadRecordError, problem_of, time_of
 
 _RUNS = "SELECT session_id, run_seq, pipeline, created_at, run_data FROM runs ORDER BY session_id, run_seq"
 
@@ -29,8 +29,8 @@ def read_runs(path: Path, outbox: Outbox, report: Callable[[int, str], None]) ->
                 if not isinstance(run := structure(text), dict):
                     raise BadRecordError('"run_data" is not a JSON object')
                 read_capture(run | {"capture": id, "end": _time(row), "pipeline": row["pipeline"]}, outbox, "gaptrace")
-            except BadRecordError as error:
-                report(0, f"run {id}: {error}")
+            except Exception as error:
+                report(0, f"run {id}: {problem_of(error)}")
             yield
 
 

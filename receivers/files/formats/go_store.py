@@ -11,7 +11,7 @@ from ..outbox import Origin, Outbox, Span
 from .claude.session import ROOT, SERVICE
 from .databases import connect, has_column
 from .span_lines import span_of
-from .values import BadRecordError, number_of, object_of
+from .values import BadRecordError, number_of, object_of, problem_of
 
 _SPANS = """
     SELECT s.run_id AS run, s.id AS span, s.parent_id AS parent, s.kind, s.name, s.tokens_in, s.tokens_out, s.status,
@@ -36,8 +36,8 @@ def read_spans(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -
             outbox.bytes_read += sum(len(str(each["body"])) for each in contents) + len(str(row["attrs_json"]))
             try:
                 _add(row, _span(row, contents), outbox)
-            except BadRecordError as error:
-                report(0, f"span {number}: {error}")
+            except Exception as error:
+                report(0, f"span {number}: {problem_of(error)}")
             yield
 
 

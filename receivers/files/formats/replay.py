@@ -7,7 +7,7 @@ from xxhash import xxh3_64_hexdigest
 from ....pipeline.jsontext import dumps
 from ..outbox import Origin, Outbox, Span
 from .contents import content_attributes
-from .values import BadRecordError, Record, number_of, object_of, objects_of, text_of, time_of, word_of
+from .values import BadRecordError, Record, has_failed, number_of, object_of, objects_of, text_of, time_of, word_of
 
 _KINDS = {"llm_call": "llm", "tool_call": "tool", "retrieval": "retrieval"}
 _READ = {"input", "output", "error", "steps", "started_at", "ended_at", "name", "model"}
@@ -22,7 +22,6 @@ def read_trace(trace: Record, outbox: Outbox) -> None:
     unnamed = f"{agent}|{start or dumps(trace)}"
     run = word_of(trace, "session_id") or f"replay-{xxh3_64_hexdigest(unnamed.encode())}"
     root = _span(trace, run, f"{run}:root", "", "agent", agent, start or 1, time_of(trace, "ended_at"))
-    root.failed = root.failed or word_of(trace, "status").strip().lower() in ("failed", "timeout")
     root.attributes["gen_ai.agent.name"] = agent
     root.attributes["gen_ai.usage.cost"] = number_of(trace, "total_cost_usd") or None
     steps = list(_steps(objects_of(trace, "steps"), root))
@@ -60,6 +59,5 @@ def _span(record: Record, run: str, own: str, parent: str, kind: str, name: str,
     attributes = {key: value for key, value in record.items() if key not in _READ}
     contents = [(role, text_of(record[role])) for role in ("input", "output") if record.get(role) is not None]
     error = text_of(record.get("error") or None)
-    return Span(
-        run, own, parent, kind, name, start, end, attributes | content_attributes(kind, contents), bool(error), error
-    )
+    attributes |= content_attributes(kind, contents)
+    return Span(run, own, parent, kind, name, start, end, attributes, bool(error) or has_failed(record), error)

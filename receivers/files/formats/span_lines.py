@@ -1,11 +1,12 @@
 """Span-per-line JSONL."""
 
 from ..outbox import Origin, Span
-from .contents import content_attributes
+from .contents import content_attributes, role_of
 from .values import (
     BadRecordError,
     Record,
     anthropic_counts,
+    has_failed,
     number_of,
     object_of,
     objects_of,
@@ -46,9 +47,9 @@ def span_of(line: Record, start: int, end: int) -> Span:
         if type(attributes.get(key)) is str:
             attributes["gen_ai.response.finish_reasons"] = [attributes.pop(key)]
     attributes |= _usage(line, attributes.get("usage"))
-    contents = [(word_of(c, "role").strip().lower(), text_of(c.get("body"))) for c in objects_of(line, "contents")]
+    contents = [(role_of(c), text_of(c.get("body"))) for c in objects_of(line, "contents")]
     attributes |= content_attributes(kind, contents)
-    failed = word_of(line, "status").strip().lower() == "error"
+    failed = has_failed(line)
     return Span(run, own, word_of(line, "parent"), kind, name, start, max(start, end), attributes, failed)
 
 

@@ -4,7 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ....pipeline.errors import PermanentError
+from ....pipeline import statuses
+from ....pipeline.errors import InternalError, PermanentError
 from ....pipeline.jsontext import dumps
 from ....pipeline.values import INT64_MAX
 
@@ -19,6 +20,11 @@ _TIME = re.compile(r"(.{10})[T ](\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(Z|UTC|[+
 
 class BadRecordError(PermanentError):
     """One line or entry cannot be read. The message names the field, never its value."""
+
+
+def problem_of(error: Exception) -> str:
+    """What to report of any error that reading a record raised, without quoting the record."""
+    return str(error if isinstance(error, PermanentError) else InternalError.of(error))
 
 
 def time_of(record: Record, key: str) -> int:
@@ -74,6 +80,15 @@ def word_of(record: Record, key: str) -> str:
     if value is None or type(value) is int:
         return "" if value is None else str(value)
     raise BadRecordError(f'"{key}" must be a string')
+
+
+def has_failed(record: Record) -> bool:
+    """By its `status`. A word that is not known is refused: it may well mean a failure."""
+    if (status := word_of(record, "status")) in ("", "ok"):
+        return False
+    if not statuses.is_known(status):
+        raise BadRecordError('"status" must be ok or error, or a word for one, such as completed, failed or timeout')
+    return statuses.means_failure(status)
 
 
 def object_of(record: Record, key: str) -> Record:

@@ -5,7 +5,7 @@ from pathlib import Path
 from .....pipeline.jsontext import dumps
 from ...claims import Claims
 from ...outbox import Outbox
-from ..values import BadRecordError, Record, anthropic_counts, object_of, text_of, tier_of, time_of, word_of
+from ..values import BadRecordError, Record, anthropic_counts, object_of, problem_of, text_of, tier_of, time_of, word_of
 from .messages import INTERRUPTION, blocks_of, command_in, part_of, result_of, split_prompt, text_part
 from .session import ROOT, Incident, Thread, ToolUse, Turn
 from .threads import Threads, returned_subagent
@@ -58,18 +58,25 @@ class Transcript:
         thread.advance(time)
         self._changed[thread] = None
 
-    def send_changes(self, outbox: Outbox, hold_open: bool) -> None:
-        """To `hold_open` is to keep back what may change again, so that it is sent only once."""
-        changed, self._changed = self._changed, {}
+    def send_changes(self, outbox: Outbox, hold_open: bool) -> list[str]:
+        """To `hold_open` is to keep back what may change again, so that it is sent only once.
+
+        Returns the problem with each span that could not be sent.
+        """
+        changed, self._changed, problems = self._changed, {}, []
         unfinished = {*self._turns.values(), *self._calls.values()}
         for item in changed:
             thread = item if isinstance(item, Thread) else item.thread
             if hold_open and (item is thread or item in unfinished):
                 self._changed[item] = None
                 continue
-            if item is thread and (root := self._threads.place(thread)):
-                outbox.add(root.origin, root.span())
-            outbox.add(thread.origin, item.span())
+            try:
+                if item is thread and (root := self._threads.place(thread)):
+                    outbox.add(root.origin, root.span())
+                outbox.add(thread.origin, item.span())
+            except Exception as error:
+                problems.append(problem_of(error))
+        return problems
 
     def forget_changes(self) -> None:
         self._changed.clear()

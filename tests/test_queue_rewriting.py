@@ -9,7 +9,7 @@ import zstandard
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.sending.aside import aside_folders, put_back
-from capybara_collector.pipeline.sending.queue import DurableQueue, rewrite_queue
+from capybara_collector.pipeline.sending.queue import DurableQueue
 from tests.configured import QUICK_RETRY, config, in_loop, running
 from tests.harness import pass_through
 from tests.otlp import event, llm, logs, says, span, spans_of, traces
@@ -140,7 +140,7 @@ async def test_an_edit_reaches_what_is_queued_set_aside_put_back_or_being_retrie
         async with running(tmp_path, config(to(up))) as server:
             await leave_a_backlog(server, up, state)
             exporter, seen = server.engine.exporters["otlp_http"], []
-            await exporter.queue.scan(lambda _, wire: seen.append(wire))
+            await exporter.queue.scan(lambda _, wire: asyncio.to_thread(seen.append, wire))
             assert len(seen) == 4
             if is_running:
                 await exporter.rewrite(without_content)
@@ -150,7 +150,10 @@ async def test_an_edit_reaches_what_is_queued_set_aside_put_back_or_being_retrie
                 await until(lambda: len(up.calls) > 5)
                 assert not [call for call in up.calls if b"marmalade" in call.wire]
         if not is_running:
-            await rewrite_queue(state / "exporter.otlp_http", without_content)
+            queue = DurableQueue(state / "exporter.otlp_http", DataType, 0)
+            await queue.rewrite(without_content)
+            await queue.compact()
+            await queue.close()
         assert b"marmalade" not in readable(state)
         up.answer = lambda _: Answer()
         put_back(*aside_folders(state))

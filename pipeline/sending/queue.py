@@ -133,11 +133,11 @@ class DurableQueue:
         finally:
             await self._committer.call(self._rewind)
 
-    async def scan(self, visit: Callable[[DataType, bytes], object]) -> None:
+    async def scan(self, visit: Callable[[DataType, bytes], Awaitable[object]]) -> None:
         """Show `visit` every batch that `rewrite` would. Sending goes on meanwhile."""
 
         async def keep(data_type: DataType, wire: bytes) -> bytes:
-            visit(data_type, wire)
+            await visit(data_type, wire)
             return wire
 
         await self._edit_all(keep)
@@ -302,13 +302,3 @@ class DurableQueue:
                         continue  # `resend` has moved it, and the next round finds it
                     raise RetryableError(f"cannot rewrite {parcel.path}: {error.strerror}") from None
                 done.add(parcel.time)
-
-
-async def rewrite_queue(folder: Path, edit: Edit) -> None:
-    """Rewrite and compact the queue of a pipeline that is stopped. The caller holds the state folder's lock."""
-    queue = DurableQueue(folder, DataType, aside_limit=0)
-    try:
-        await queue.rewrite(edit)
-        await queue.compact()
-    finally:
-        await queue.close()

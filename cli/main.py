@@ -48,6 +48,7 @@ COMMANDS = {
     "relevance": "judges:relevance",
     "eval": "eval:eval_",
     "prune": "prune:prune",
+    "backup": "backup:backup",
     "resend": "resend:resend",
     "validate": "validate:validate",
     "print-config": "print_config:print_config",

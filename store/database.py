@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ..pipeline.model import Body
 from ..pipeline.storage.location import Location
 
 Row = Sequence[Any]
+
+DAMAGED = "it is damaged. Put a backup in its place, or move it away to begin an empty one"
 
 
 class StoreError(Exception):
@@ -42,6 +45,8 @@ class Database(ABC):
     bodies: Bodies
     # Ends a SELECT whose rows the transaction wants to itself. Those that another has are passed over.
     claiming: ClassVar[str]
+    # Called at the end of every transaction, and part of it.
+    before_commit: Callable[["Database"], object] = bool
 
     @abstractmethod
     def close(self) -> None: ...
@@ -110,6 +115,10 @@ class Database(ABC):
     def bytes_used(self) -> int:
         """Falls as soon as rows are deleted."""
 
+    @abstractmethod
+    def copy_to(self, target: Path, progress: Callable[[int, int | None], None]) -> None:
+        """Back up into an empty file, while others write. `progress` is told the bytes written, and of how many."""
+
     def is_replaced(self) -> bool:
         """Whether `location` no longer leads to what this connection reads and writes."""
         return False
@@ -133,7 +142,7 @@ class Database(ABC):
         return iter(())
 
     def empty_log(self, patience: float) -> bool:
-        """Be rid of the old versions of what was deleted. False if a reader is in the way."""
+        """Move the log into the file, and so be rid of what was deleted. False if a reader is in the way."""
         return True
 
 

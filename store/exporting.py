@@ -5,7 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Concatenate, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote
 
 from pydantic import Field, PositiveInt
 
@@ -20,11 +21,12 @@ from ..pipeline.view import View
 from .codec import to_msgpack
 from .delivery import Delivery
 from .histories import ForgottenError, Told
-from .keeper import Keeper
+from .keeper import Identity, Keeper
 from .sweeper import Limits
 
 _REFRESH_SECONDS = 0.25
 _SWEEP_SECONDS = 1.0
+_IDENTITY_SECONDS = 0.5
 
 
 class Retention(Settings):
@@ -58,16 +60,20 @@ class StoreExporter(Exporter[S]):
         super().__init__(settings, context)
         self._location = settings.store_location()
         limits = Limits(settings.retention.max_age, (settings.retention.max_size_mib or 0) * 2**20)
-        self._keeper = Remote(partial(Keeper, self._location, limits, settings.most_bytes()), Keeper.catch_up)
+        state = context.state
+        receipt = state.root / f"{quote(context.id, safe='')}.receipt" if state.root == state.key_dir else None
+        self._keeper = Remote(partial(Keeper, self._location, limits, settings.most_bytes(), receipt), Keeper.catch_up)
         self._committer = Committer(context.id, self._write, takes_turns=False)
         self._told = Told()
         self._failing = False
-        self._note_store("")
+        self._identity = Identity("", "")
+        state.store_ids[resolved(self._location)] = ""
 
     async def start(self) -> None:
         self._note_store(await self._committer.call(lambda: self._keeper.call(Keeper.open)))
         self.context.spawn(self._keep_up(Keeper.summarise_due, _REFRESH_SECONDS))
         self.context.spawn(self._keep_up(Keeper.sweep, _SWEEP_SECONDS))
+        self.context.spawn(self._watch_identity())
 
     async def export(self, batch: Batch) -> None:
         views = batch.views
@@ -84,6 +90,10 @@ class StoreExporter(Exporter[S]):
     async def reread(self, trace: str) -> Sequence[View]:
         return await self._committer.call(lambda: self._attempt(Keeper.reread, trace))
 
+    async def with_writer(self, work: Callable[..., T], *args: Any) -> T:
+        """Run `work(writer, *args)` in the writer's process, between writes. Raises RetryableError."""
+        return await self._committer.call(lambda: self._attempt(Keeper.use, work, *args))
+
     async def drain(self) -> None:
         await self._repeat(Keeper.finish)
 
@@ -95,6 +105,12 @@ class StoreExporter(Exporter[S]):
             await self._repeat(step)
             await asyncio.sleep(rest)
 
+    async def _watch_identity(self) -> None:
+        while True:
+            await asyncio.sleep(_IDENTITY_SECONDS)
+            with suppress(RetryableError):
+                await self._committer.call(lambda: self._note_store(self._attempt(Keeper.identify)))
+
     async def _repeat(self, step: Callable[[Keeper], bool]) -> None:
         """Upkeep can wait while the store fails: readers work out stale runs and search for themselves."""
         with suppress(RetryableError):
@@ -104,13 +120,11 @@ class StoreExporter(Exporter[S]):
     def _write(self, group: list[tuple[bytes, Callable[[], Delivery]]]) -> None:
         key_mark = self.context.state.key_mark
         try:
-            store_id = self._attempt(Keeper.write, [shortened for shortened, _ in group], key_mark)
+            identity = self._attempt(Keeper.write, [shortened for shortened, _ in group], key_mark)
         except ForgottenError:
             self._told = Told()
-            store_id = self._attempt(Keeper.write, [to_msgpack(in_full()) for _, in_full in group], key_mark)
-        if store_id != self._store_id:
-            self.log.warning("the store %s was deleted or replaced, and has been opened again", self._location)
-            self._note_store(store_id)
+            identity = self._attempt(Keeper.write, [to_msgpack(in_full()) for _, in_full in group], key_mark)
+        self._note_store(identity)
         if self._failing:
             self._failing = False
             self.log.info("writing to the store %s again", self._location)
@@ -127,5 +141,12 @@ class StoreExporter(Exporter[S]):
                 self.log.warning("%s; senders are asked to retry", problem)
             raise (InternalError if isinstance(error, InternalError) else RetryableError)(problem, 1) from error
 
-    def _note_store(self, store_id: str) -> None:
-        self._store_id = self.context.state.store_ids[resolved(self._location)] = store_id
+    def _note_store(self, identity: Identity) -> None:
+        if identity == self._identity:
+            return
+        if self._identity.store_id:
+            self.log.warning("the store %s was deleted or replaced, and has been opened again", self._location)
+        state, place, self._identity = self.context.state, resolved(self._location), identity
+        state.store_ids[place] = identity.store_id
+        if identity.generation:
+            state.store_generations[place] = identity.generation

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -15,44 +17,75 @@ from .database import StoreError
 from .delivery import Delivery
 from .held import held
 from .opening import explained, open_database
+from .receipt import Receipt, RestoredError
 from .sweeper import Limits, Sweeper
 from .writer import Writer
 
 if TYPE_CHECKING:
     from ..pipeline.view import View
 
+T = TypeVar("T")
+
 _WORTH_A_TRANSACTION = 2**17  # bytes of deliveries
+_QUIET_SECONDS = 0.75
+_COPY_SECONDS = 0.2  # for a copy to get under way: a missing or empty file would be made a new store
 
 _decode = msgspec.msgpack.Decoder(Delivery).decode
 
 
-class Keeper:
-    """Its methods raise CapybaraError while the store fails, and open it if it is not open."""
+class Identity(NamedTuple):
+    """Changes when the store may lack what was written to it."""
 
-    def __init__(self, location: Location, limits: Limits, most_bytes: int | None) -> None:
+    store_id: str
+    generation: str  # see `Receipt`
+
+
+class Keeper:
+    """Its methods raise CapybaraError while the store fails. They open it if it is not open, or was replaced."""
+
+    def __init__(self, location: Location, limits: Limits, most_bytes: int | None, receipt: Path | None) -> None:
         self._location, self._limits, self._most_bytes = location, limits, most_bytes
+        self._receipt = Receipt(receipt)
         self._writer: Writer | None = None
         self._store_id = ""
         self._lately_written = 0
+        self._written_at = 0.0
 
-    def open(self) -> str:
-        """Returns the store's id."""
+    def open(self) -> Identity:
         with explained("open", self._location):
             self._opened()
-        return self._store_id
+        return self._identity
 
-    def write(self, deliveries: Sequence[bytes], key_mark: int) -> str:
-        """Each is in MessagePack. Returns the store's id, which changes if it was deleted or replaced."""
-        if self._writer and self._writer.db.is_replaced():
-            self.close()
+    def identify(self) -> Identity:
+        """Notices a store that was deleted or restored while nothing is being written."""
         with self._using() as writer:
-            if self._most_bytes and writer.db.bytes_used() >= self._most_bytes:
+            try:
+                is_same = writer.db.store_id() == self._store_id and not self._receipt.is_ahead_of(writer.db)
+            except StoreError:
+                is_same = False
+            if not is_same:
+                self.close()
+            self._receipt.reconcile(self._opened().db)
+        return self._identity
+
+    def write(self, deliveries: Sequence[bytes], key_mark: int) -> Identity:
+        """Each is in MessagePack."""
+        with self._using() as writer:
+            db = writer.db
+            if self._most_bytes and db.bytes_used() >= self._most_bytes:
                 raise CapybaraError(
                     "it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit"
                 )
-            writer.write([*map(_decode, deliveries)], key_mark)
+            with self._receipt.counting(db):
+                writer.write([*map(_decode, deliveries)], key_mark)
         self._lately_written += sum(map(len, deliveries))
-        return self._store_id
+        self._written_at = time.monotonic()
+        return self._identity
+
+    def use(self, work: Callable[..., T], *args: Any) -> T:
+        """Call `work(writer, *args)`. It must be a module's function, so that it can be sent to this process."""
+        with self._using() as writer:
+            return work(writer, *args)
 
     def recall(self, traces: Sequence[str]) -> dict[str, tuple[int, list[Finding]]]:
         with self._using() as writer:
@@ -80,6 +113,8 @@ class Keeper:
         with self._using() as writer:
             if not (more := writer.refresh()):
                 self._lately_written = 0
+                if time.monotonic() - self._written_at > _QUIET_SECONDS:
+                    writer.db.empty_log(0)  # so that the file alone is the whole store
             return more
 
     def finish(self) -> bool:
@@ -93,21 +128,35 @@ class Keeper:
             return self._sweeper.step()
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.db.close()
-            self._writer = None
+        writer, self._writer = self._writer, None
+        if writer:
+            writer.db.close()
+
+    @property
+    def _identity(self) -> Identity:
+        return Identity(self._store_id, self._receipt.generation)
 
     @contextmanager
     def _using(self) -> Iterator[Writer]:
         try:
             yield self._opened()
         except (StoreError, OSError) as error:
+            if isinstance(error, RestoredError):
+                self.close()
             raise CapybaraError(str(error)) from error
 
     def _opened(self) -> Writer:
+        if self._writer and self._writer.db.is_replaced():
+            self.close()
+            time.sleep(_COPY_SECONDS)
         if self._writer is None:
             db = open_database(self._location, write=True)
-            self._store_id = db.store_id()
+            try:
+                self._store_id = db.store_id()
+                self._receipt.reconcile(db)
+            except BaseException:
+                db.close()
+                raise
             self._writer = Writer(db)
             self._sweeper = Sweeper(self._writer, self._limits)
         return self._writer

@@ -15,6 +15,8 @@ from typing import BinaryIO, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
+from ...pipeline.storage.private import sync_descriptor
+
 SESSIONS = "s*.jsonl"
 RUN_ID = re.compile(r"(s\d+)r\d+")
 
@@ -123,6 +125,6 @@ def _keep_rest(file: BinaryIO, path: Path) -> None:
     with draft.open("wb") as kept:
         shutil.copyfileobj(file, kept)
         kept.flush()
-        os.fsync(kept.fileno())
+        sync_descriptor(kept.fileno())
     draft.replace(path)
     return None

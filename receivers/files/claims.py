@@ -6,14 +6,22 @@ changes as logs grow, are copied or are deleted.
 
 import logging
 import sqlite3
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
+from ...pipeline.storage.damage import damaged_name
 from ...pipeline.storage.state import State
 
 log = logging.getLogger("capybara")
 
+T = TypeVar("T")
+
+# The statements are fixed, so a plain error means a damaged schema.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _SCHEMA = """
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
@@ -42,46 +50,74 @@ class Claims:
 
     def save(self) -> None:
         """Call before the lines' spans are sent."""
-        if self._db:
-            try:
-                self._db.commit()  # A transaction that began by reading cannot wait for another writer.
-                with self._db:
-                    rows = [(*key, owner) for key, owner in self._unsaved.items()]
-                    self._db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", rows)
-            except sqlite3.Error as error:
-                self._complain(error)
-            else:
-                self._unsaved.clear()
+        if self._db or self._unsaved:
+            self._attempt(self._save)
 
     def close(self) -> None:
         if self._db:
             self._db.close()
+            self._db = None
+
+    def _save(self, db: sqlite3.Connection) -> None:
+        db.commit()  # A transaction that began by reading cannot wait for another writer.
+        with db:
+            rows = [(*key, owner) for key, owner in self._unsaved.items()]
+            db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", rows)
+        self._unsaved.clear()
+        if not self._path.exists():  # The state folder was deleted, and the connection still has all that it held.
+            with closing(self._open()) as replacement:
+                db.backup(replacement)
+            self.close()
 
     def _saved(self, key: tuple[int, int]) -> int | None:
-        try:
-            db = self._db or self._open()
+        def read(db: sqlite3.Connection) -> int | None:
             if not db.in_transaction:
                 db.execute("BEGIN")  # one lock for all the lines up to the next `save`
             row = db.execute("SELECT session FROM claims WHERE time = ? AND line = ?", key).fetchone()
+            return row[0] if row else None
+
+        return self._attempt(read)
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        """If the file cannot be used, reading goes on, and the logs themselves decide."""
+        try:
+            try:
+                return work(self._connection())
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
+                    raise
+            self._set_aside()
+            return work(self._connection())
         except (sqlite3.Error, OSError) as error:
-            self._complain(error)
+            if not self._has_failed:
+                self._has_failed = True
+                log.warning("cannot use %s, so lines that a fork repeats may be counted twice: %s", self._path, error)
             return None
-        return int(row[0]) if row else None
+
+    def _connection(self) -> sqlite3.Connection:
+        self._db = self._db or self._open()
+        return self._db
 
     def _open(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._path.exists():
+            for ending in ("-wal", "-shm"):  # of a file that is gone
+                Path(f"{self._path}{ending}").unlink(missing_ok=True)
         with suppress(FileExistsError):  # Opening and closing one that is in use would drop SQLite's locks.
             self._path.touch(mode=0o600, exist_ok=False)
         db = sqlite3.connect(self._path)
-        db.executescript(_SCHEMA)
-        self._db = db
+        try:
+            db.executescript(_SCHEMA)
+        except BaseException:
+            db.close()
+            raise
         return db
 
-    def _complain(self, error: Exception) -> None:
-        """Reading goes on, and the logs themselves decide."""
-        if not self._has_failed:
-            self._has_failed = True
-            log.warning("cannot use %s, so lines that a fork repeats may be counted twice: %s", self._path, error)
+    def _set_aside(self) -> None:
+        self.close()
+        kept = self._path.rename(damaged_name(self._path))
+        message = "%s is damaged, and is set aside as %s; lines that a fork repeats may be counted once more"
+        log.warning(message, self._path, kept.name)
 
     def _hash(self, text: str) -> int:
         return xxh3_64_intdigest(text.encode(errors="replace"), self._seed) >> 1

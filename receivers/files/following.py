@@ -28,6 +28,7 @@ Files = dict[str, os.stat_result]
 # Some file systems, such as network ones, announce no changes.
 _SEARCH_SECONDS = 30.0
 _RETRY_SECONDS = 1.0
+_STORES_SECONDS = 0.25
 
 
 class Follower(Receiver[S], ABC):
@@ -52,7 +53,7 @@ class Follower(Receiver[S], ABC):
         self._patterns = self.patterns()
         for pattern in self._patterns:
             pattern.base = pattern.base.resolve()  # as the notifications will spell it
-        self._offsets = Offsets(self.context.folder())
+        self._offsets = Offsets(self.context.folder(), self.log)
         self._followed: set[str] = set()
         self._passed_over: set[str] = set()
         self._written: set[str] = set()
@@ -68,6 +69,7 @@ class Follower(Receiver[S], ABC):
             watcher.start()
         self.context.spawn(self._follow())
         self.context.spawn(self._search_now_and_then())
+        self.context.spawn(self._watch_stores())
 
     async def drain(self) -> None:
         self._ending.set()
@@ -94,6 +96,13 @@ class Follower(Receiver[S], ABC):
             self._wake(set(), search=True)
             await asyncio.sleep(_SEARCH_SECONDS)
 
+    async def _watch_stores(self) -> None:
+        """A store that was deleted or restored is filled again, even if no file changes."""
+        while True:
+            await asyncio.sleep(_STORES_SECONDS)
+            if self.context.state.deliveries_mark != self._stores:
+                self._woken.set()
+
     async def _follow(self) -> None:
         while await self._woken.wait():
             self._woken.clear()
@@ -104,8 +113,8 @@ class Follower(Receiver[S], ABC):
     async def _catch_up(self) -> None:
         offsets = self._offsets
         assert offsets
-        if (stores := self.context.state.stores_mark) != self._stores:
-            places = await self._persist(lambda: offsets.load(stores))
+        if (stores := self.context.state.deliveries_mark) != self._stores:
+            places = await self._persist(partial(offsets.load, self.context.state.stores_mark, stores))
             self._close_tails()
             self._tails = Tails(places, self.context.state, self.log, self.unknown)
             self._stores, self._must_search = stores, True
@@ -118,8 +127,6 @@ class Follower(Receiver[S], ABC):
                     break
                 await (self._deliver(in_flight) if is_full else asyncio.sleep(0))
             await self._deliver(in_flight)
-        if self.context.state.stores_mark != self._stores:  # the store was replaced under us
-            self._woken.set()
 
     def _search(self) -> Files:
         self._must_search = False

@@ -1,5 +1,6 @@
 """How far each followed file has been acknowledged. It holds paths, counts and keyed hashes, and no content."""
 
+import logging
 import os
 from collections.abc import Mapping
 from hashlib import blake2b
@@ -12,6 +13,7 @@ from .records import Cursor
 
 _SAMPLE = 1024
 _STORES = b"stores"
+_DELIVERIES = b"deliveries"
 
 
 class Place(msgspec.Struct, array_like=True):
@@ -25,6 +27,9 @@ class Place(msgspec.Struct, array_like=True):
 
     def is_up_to_date(self, status: os.stat_result) -> bool:
         return (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
+
+
+_decode = msgspec.msgpack.Decoder(Place).decode
 
 
 def key_of(path: str, inode: int) -> bytes:
@@ -42,18 +47,31 @@ def fingerprint(descriptor: int, size: int, secret: bytes) -> bytes:
 class Offsets:
     """It blocks, and must be used from one thread at a time."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, log: logging.Logger) -> None:
+        self._log = log
         self._disk = Disk(folder, "the offsets of files")
         self._places = self._disk.table("places")
         self._facts = self._disk.table("facts")
 
-    def load(self, stores: bytes) -> dict[bytes, Place]:
-        """None are kept if they were saved for other stores, which these have not received."""
+    def load(self, stores: bytes, deliveries: bytes) -> dict[bytes, Place]:
+        """Given the state's two marks. Offsets hold only for stores that still have what they were sent.
+
+        None are kept for other stores. For restored ones, each file that was begun is to be read from its start.
+        """
         with self._disk.writing() as txn:
             if txn.get(_STORES, db=self._facts) != stores:
                 txn.drop(self._places, delete=False)
-                txn.put(_STORES, stores, db=self._facts)
-            return {key: msgspec.msgpack.decode(value, type=Place) for key, value in txn.cursor(self._places)}
+            is_restored = txn.get(_DELIVERIES, stores, db=self._facts) != deliveries
+            txn.put(_STORES, stores, db=self._facts)
+            txn.put(_DELIVERIES, deliveries, db=self._facts)
+            rows = txn.cursor(self._places)
+            places = {key: place for key, value in rows if (place := self._disk.decoded(_decode, value))}
+            for key, place in places.items() if is_restored else ():
+                place.cursor, place.remembers, place.modified = Cursor(), False, 0
+                txn.put(key, msgspec.msgpack.encode(place), db=self._places)
+        if is_restored and places:
+            self._log.warning("the store was restored from a backup, so the followed files are read again")
+        return places
 
     def save(self, places: Mapping[bytes, Place | None]) -> None:
         with self._disk.writing() as txn:

@@ -6,6 +6,7 @@ the rows of `runs`, by trace; the lock on `bodies`; new bodies, by key; the lock
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -14,6 +15,7 @@ from psycopg.pq import TransactionStatus
 from ...pipeline.storage.location import Dsn
 from ..codec import text
 from ..database import AbandonedError, Database, Row, StoreError, update_from
+from .backup import dump
 from .bodies import PostgresBodies
 from .session import ROOMY, LockedError, connect, locking, translated
 
@@ -124,6 +126,7 @@ class Postgres(Database):
         try:
             with self._begun("READ COMMITTED"):
                 yield
+                self.before_commit(self)
                 self.execute("COMMIT")
         except BaseException as error:
             if isinstance(error, LockedError):
@@ -151,6 +154,9 @@ class Postgres(Database):
 
     def bytes_used(self) -> int:
         return int(self.value(f"SELECT {' + '.join(f'({_BYTES_IN.format(table)})' for table in _GROWING)}"))
+
+    def copy_to(self, target: Path, progress: Callable[[int, int | None], None]) -> None:
+        dump(self.location, target, progress)
 
     def _connect(self) -> None:
         self._db = connect(self.location, self._write, self._patience)

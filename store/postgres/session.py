@@ -18,11 +18,11 @@ from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 
 Connection = psycopg.Connection[Any]
 
+SCHEMA = "capybara"
 WORDS = "array_to_tsvector(string_to_array(words, ' '))"
 # Large values are compressed already, and rows that fit a page are quickest left in it.
 ROOMY = "toast_tuple_target = 8160"
 
-_SCHEMA = "capybara"
 _LABEL = "capybara store, schema "  # the comment on `meta`, which a dump keeps
 _OLDEST_SERVER = 14
 _DIALECT = Dialect(
@@ -46,7 +46,7 @@ _DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
-_SETTINGS = f"SET search_path = {_SCHEMA}; SET jit = off; SET work_mem = '32MB'"
+_SETTINGS = f"SET search_path = {SCHEMA}; SET jit = off; SET work_mem = '32MB'"
 # A writer goes by keys, and must not keep the plans that suited its tables while they were small. One that has
 # frozen must not keep its locks.
 _WRITER_SETTINGS = """
@@ -132,7 +132,7 @@ def _stored_version(db: Connection, dsn: Dsn) -> int:
     query = f"""
         SELECT c.relname, CASE c.relname WHEN 'meta' THEN obj_description(c.oid, 'pg_class') END,
             has_schema_privilege(n.oid, 'USAGE')
-        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = '{_SCHEMA}'
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = '{SCHEMA}'
         ORDER BY c.relname = 'meta' DESC LIMIT 1
     """
     if not (row := db.execute(query).fetchone()):
@@ -140,10 +140,10 @@ def _stored_version(db: Connection, dsn: Dsn) -> int:
     _, comment, may_use = row
     if not (label := re.fullmatch(rf"{_LABEL}(\d+)", comment or "")):
         raise CapybaraError(
-            f"the schema {_SCHEMA} in {dsn} belongs to another program, and was left untouched. {_ELSEWHERE}"
+            f"the schema {SCHEMA} in {dsn} belongs to another program, and was left untouched. {_ELSEWHERE}"
         )
     if not may_use:  # which the server would report as tables that do not exist
-        raise CapybaraError(f"the user of {dsn} has no USAGE on the schema {_SCHEMA}.")
+        raise CapybaraError(f"the user of {dsn} has no USAGE on the schema {SCHEMA}.")
     if (version := int(label[1])) > VERSION:
         check_version(dsn, version)
     return version
@@ -153,8 +153,8 @@ def _migrate(db: Connection, dsn: Dsn) -> None:
     db.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
     db.execute(locking("schema"))
     # A schema that was made for us needs no right to make one, which IF NOT EXISTS would still ask for.
-    if not db.execute(f"SELECT 1 FROM pg_namespace WHERE nspname = '{_SCHEMA}'").fetchone():
-        db.execute(f"CREATE SCHEMA {_SCHEMA}")
+    if not db.execute(f"SELECT 1 FROM pg_namespace WHERE nspname = '{SCHEMA}'").fetchone():
+        db.execute(f"CREATE SCHEMA {SCHEMA}")
     for statement in upgrade(_DIALECT, _stored_version(db, dsn)):
         db.execute(statement)
     db.execute(f"COMMENT ON TABLE meta IS '{_LABEL}{VERSION}'")

@@ -8,7 +8,7 @@ from ...pipeline.model import Body
 from ..bodies import DELETE_UNUSED, body_row
 from ..database import Bodies, Row
 from . import bulk, index
-from .file import translated
+from .connection import translated
 from .keys import Keys, unfile
 from .marks import Marks, read_marks, write_marks
 
@@ -66,7 +66,7 @@ class SqliteBodies(Bodies):
     def _caught_up(self) -> Iterator[Marks]:
         """Take up what other writers did, and save the marks afterwards."""
         marks = read_marks(self._db)
-        if marks.deletions != self._seen.deletions:
+        if marks.deletions != self._seen.deletions or marks.last_body < self._seen.last_body:
             self.forget()
         if marks.last_body > (seen := self._seen.last_body):
             self._keys.load(max(seen, marks.filed))

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ..database import Database, Row, update_from
-from . import bulk, index
+from . import backup, bulk, index, wal
 from .bodies import SqliteBodies
-from .file import BUSY_SECONDS, open_to_read, open_to_write, pragma, transaction, translated
+from .connection import BUSY_SECONDS, pragma, transaction, translated
+from .file import open_to_read, open_to_write
 
 _PAGES_AT_ONCE = 512
 _STEPS_BETWEEN_CHECKS = 2000
@@ -20,15 +21,19 @@ class Sqlite(Database):
     claiming = ""
 
     def __init__(self, path: Path, write: bool, patience: float | None) -> None:
-        self.location, self._patience = path, patience or BUSY_SECONDS
+        self.location, self._patience, self._is_writer = path, patience or BUSY_SECONDS, write
         with translated():
-            self._db = open_to_write(path) if write else open_to_read(path)
+            self._db, self._file = open_to_write(path) if write else open_to_read(path)
         self._wait_for_locks(self._patience)
-        self._inode = path.stat().st_ino
         self.bodies = SqliteBodies(self._db)
 
     def close(self) -> None:
-        self._db.close()
+        try:
+            if self._is_writer:
+                self._is_writer = False
+                self._file.release_log()
+        finally:
+            self._db.close()
 
     def execute(self, statement: str, values: Row = ()) -> list[Any]:
         with translated():
@@ -63,8 +68,13 @@ class Sqlite(Database):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         try:
-            with translated(), transaction(self._db):
-                yield
+            with translated():
+                with transaction(self._db):
+                    yield
+                    self.before_commit(self)
+                    self._file.check()  # A commit may go on to checkpoint.
+                    wal.stamp(self._db, self._file.base)
+                self._file.check()
         except BaseException:
             self.bodies.forget()
             raise
@@ -87,11 +97,13 @@ class Sqlite(Database):
     def bytes_used(self) -> int:
         return (self._pragma("page_count") - self._pragma("freelist_count")) * self._pragma("page_size")
 
+    def copy_to(self, target: Path, progress: Callable[[int, int | None], None]) -> None:
+        with translated():
+            backup.copy(self._db, target, progress)
+
     def is_replaced(self) -> bool:
-        try:
-            return self.location.stat().st_ino != self._inode
-        except FileNotFoundError:
-            return True
+        with translated():
+            return self._file.is_replaced()
 
     def has_many_unindexed(self) -> bool:
         return self.bodies.has_many_unindexed()
@@ -112,11 +124,16 @@ class Sqlite(Database):
 
     def free_disk(self) -> Iterator[None]:
         for _ in range(0, self._pragma("freelist_count"), _PAGES_AT_ONCE):
-            with translated():
-                self._db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")  # `execute` frees one page
+            with self.transaction():
+                for _ in range(_PAGES_AT_ONCE):
+                    self._db.execute("PRAGMA incremental_vacuum(1)").close()  # `execute` never frees more
             yield
 
     def empty_log(self, patience: float) -> bool:
+        if not wal.size_of(wal.log_of(self.location)):
+            return True
+        with translated():
+            self._file.check()
         self._wait_for_locks(patience)
         try:
             return not self._pragma("wal_checkpoint(TRUNCATE)")

@@ -8,11 +8,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ...pipeline.errors import CapybaraError
-from ..database import AbandonedError, StoreError
 from ..older import stand_ins
 from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
+from . import wal
+from .connection import check_library, connect, pragma, transaction
+from .replacement import FileWatch
 
-BUSY_SECONDS = 1.0
 _OPEN_SECONDS = 10.0
 _ELSEWHERE = "Move it away, or name another file with -db, CAPYBARA_DB or the sqlite exporter's path."
 _DIALECT = Dialect(
@@ -28,72 +29,57 @@ _DIALECT = Dialect(
 )
 
 
-def open_to_write(path: Path) -> sqlite3.Connection:
+def open_to_write(path: Path) -> tuple[sqlite3.Connection, FileWatch]:
     """Create the store or bring it up to date. Raises CapybaraError, OSError or sqlite3.Error."""
+    check_library(write=True)
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with suppress(FileExistsError):
         os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
     if not _stored_version(path):
         path.chmod(0o600)
-    db = _connect(path, "mode=rw")
-    try:
+    wal.discard_if_stale(path)
+    status = path.stat()
+    with _connecting(path, "mode=rw") as db:
         _prepare(db)
+        return db, FileWatch(path, status, db, uses_log=True)
+
+
+def open_to_read(path: Path) -> tuple[sqlite3.Connection, FileWatch]:
+    """Changes nothing in the store, even if it is of an older version."""
+    check_library(write=False)
+    if not (version := _stored_version(path) if path.exists() else 0):
+        check_version(path, version)
+    status = path.stat()
+    if wal.log_of(path).exists():
+        uses_log = not wal.is_stale(path)
+    else:
+        # Nobody is writing. SQLite cannot make a log in a read-only folder, and beside a read-only file it would leave
+        # one that no writer can use.
+        uses_log = all(os.access(each, os.W_OK) for each in (path, path.resolve().parent))
+    with _connecting(path, "mode=ro" if uses_log else "immutable=1") as db:
+        for statement in stand_ins(_DIALECT, version):
+            db.execute(statement)
+        return db, FileWatch(path, status, db, uses_log)
+
+
+@contextmanager
+def _connecting(path: Path, options: str) -> Iterator[sqlite3.Connection]:
+    """The connection is closed if the block fails."""
+    db = connect(path, options)
+    try:
+        yield db
     except BaseException:
         db.close()
         raise
-    return db
-
-
-def open_to_read(path: Path) -> sqlite3.Connection:
-    if not (version := _stored_version(path) if path.exists() else 0):
-        check_version(path, version)
-    # SQLite cannot make its log in a read-only folder, and beside a read-only file it would leave one that no writer
-    # can use. With no log there, nobody is writing.
-    frozen = not _has_log(path) and not all(os.access(each, os.W_OK) for each in (path, path.resolve().parent))
-    db = _connect(path, "immutable=1" if frozen else "mode=ro")
-    for statement in stand_ins(_DIALECT, version):
-        db.execute(statement)
-    return db
-
-
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
-
-
-def pragma(db: sqlite3.Connection, name: str) -> int:
-    return int(db.execute(f"PRAGMA {name}").fetchone()[0])
-
-
-@contextmanager
-def translated() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        interrupted = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT
-        raise (AbandonedError if interrupted else StoreError)(str(error)) from error
-
-
-def _connect(path: Path, options: str) -> sqlite3.Connection:
-    uri = f"{path.absolute().as_uri()}?{options}"
-    db = sqlite3.connect(uri, timeout=BUSY_SECONDS, isolation_level=None, cached_statements=256, uri=True)
-    db.execute("PRAGMA temp_store = MEMORY")
-    return db
-
-
-def _has_log(path: Path) -> bool:
-    return Path(f"{path.resolve()}-wal").exists()
 
 
 def _stored_version(path: Path) -> int:
     """0 for an empty file. Reads through SQLite, because closing the file ourselves would drop its locks."""
     if not path.is_file():
         raise CapybaraError(f"{path} is not a file. {_ELSEWHERE}")
-    logged = _has_log(path)
+    logged = wal.log_of(path).exists()
     try:
-        with closing(_connect(path, "immutable=1")) as db:
+        with closing(connect(path, "immutable=1")) as db:
             db.execute("PRAGMA writable_schema = ON")  # else a checkpoint under way looks like damage
             db.execute("BEGIN")
             owner, version, changes = (pragma(db, n) for n in ("application_id", "user_version", "schema_version"))
@@ -110,8 +96,8 @@ def _stored_version(path: Path) -> int:
             f"{path} belongs to another program (the Go capybara uses the same name), and was left untouched. "
             + _ELSEWHERE
         )
-    if logged and version <= VERSION:
-        with closing(_connect(path, "mode=ro")) as db:
+    if logged and version <= VERSION and not wal.is_stale(path):
+        with closing(connect(path, "mode=ro")) as db:
             version = pragma(db, "user_version")
     if version > VERSION:
         check_version(path, version)

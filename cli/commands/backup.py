@@ -1,0 +1,38 @@
+"""`capybara backup`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ...store.backup import back_up
+from ...viewer.text import safe
+from .. import render
+from ..options import JsonOption, store_location
+from ..render.progress import progress_bar
+
+
+def backup(
+    ctx: typer.Context,
+    file: Annotated[Path, typer.Argument(help="The file to write.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    json: JsonOption = False,
+) -> None:
+    """Copy the store to one file, as it is at this moment.
+
+    It works beside a running pipeline. To restore a SQLite store, stop the pipeline and put the file in the store's
+    place. A store in PostgreSQL is copied with pg_dump, and restored with pg_restore.
+    """
+    location, file = store_location(ctx), file.expanduser()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the partial copy is deleted
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with progress_bar("Copying", None) as update:
+        back_up(location, file, force, lambda done, total: update(completed=done, total=total))
+    size = file.stat().st_size
+    if json:
+        render.print_json({"file": safe(str(file)), "bytes": size})
+    else:
+        render.print_lines([safe(f"Copied the store {location} to {file}, {size / 1e6:,.1f} MB.")])

@@ -1,0 +1,54 @@
+"""Copies a store to one file while it is in use."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..pipeline.errors import CapybaraError
+from ..pipeline.storage.location import Location
+from ..pipeline.storage.private import sync
+from .database import StoreError
+from .opening import opened
+from .sqlite import wal
+
+
+def back_up(location: Location, target: Path, replace: bool, progress: Callable[[int, int | None], None]) -> None:
+    """The copy is the store at one moment, and takes its name only once it is whole and on disk.
+
+    `progress` is told the bytes written, and their total if that is known. Raises CapybaraError.
+    """
+    with opened(location) as db:
+        try:
+            _check_target(location, target, replace)
+            descriptor, name = tempfile.mkstemp(".partial", ".capybara-", target.parent)
+            os.close(descriptor)
+            draft = Path(name)
+            try:
+                db.copy_to(draft, progress)
+                sync(draft)
+                _check_target(location, target, replace)
+                draft.replace(target)
+            finally:
+                draft.unlink(missing_ok=True)
+        except (OSError, StoreError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise CapybaraError(f"cannot back up the store {location} to {target}: {reason}") from error
+    with suppress(OSError):  # not every file system can sync a folder
+        sync(target.parent)
+
+
+def _check_target(store: Location, target: Path, replace: bool) -> None:
+    if isinstance(store, Path):
+        own = {Path(f"{store.resolve()}{ending}") for ending in ("", "-wal", "-shm", "-journal")}
+        if target.resolve() in own or (target.exists() and target.samefile(store)):
+            raise CapybaraError(f"{target} is part of the store itself. Name another file.")
+    if not target.parent.is_dir():
+        raise CapybaraError(f"there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise CapybaraError(f"{target} is not a file. Name the file to write, such as backup.db.")
+    if os.path.lexists(target) and not replace:
+        raise CapybaraError(f"{target} exists. Name another file, or replace it with --force.")
+    if (log := wal.log_of(target)).exists():
+        raise CapybaraError(f"{target} may be a database in use, as {log.name} is beside it. Name another file.")

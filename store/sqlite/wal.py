@@ -1,0 +1,140 @@
+"""Tells whether the write-ahead log beside a store belongs to that file.
+
+SQLite pairs the two by name alone. If a backup takes the file's place, it applies the old log to it, and corrupts it.
+So every transaction records the revision that it makes, and the revision that the file itself had reached. Checkpoints
+only move the file from the one towards the other, so a file outside that range is not the one that the log continues.
+"""
+
+import fcntl
+import os
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.json import decode, encode
+
+from ..schema import APPLICATION_ID
+from .connection import connect, is_damage, pragma
+
+_KEY = "revision"
+
+
+class Revision(Struct, array_like=True, frozen=True):
+    """One state of a store."""
+
+    store: str
+    serial: int  # rises with every transaction
+    schema: int  # SQLite's count of schema changes. A copy that SQLite makes has another
+
+    def leads_to(self, later: "Revision") -> bool:
+        return self.store == later.store and self.serial <= later.serial and self.schema <= later.schema
+
+
+class _Stamp(Struct, array_like=True):
+    """What a transaction records."""
+
+    serial: int = 0
+    schema: int = 0
+    base: Revision | None = None  # of the file without its log
+
+
+def log_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
+
+
+def size_of(path: Path) -> int:
+    """0 where it is missing."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def revision(db: sqlite3.Connection) -> Revision:
+    return _read(db)[0]
+
+
+def stamp(db: sqlite3.Connection, base: Revision) -> None:
+    """Call at the end of a transaction, with the revision of the file itself."""
+    now, last = _read(db)
+    if base != last.base:
+        # A new log may begin here. This puts the file's header in it, and so the count of schema changes.
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    # By the clock, so that what follows a restore is not numbered like what it undid.
+    stamped = _Stamp(max(now.serial + 1, time.time_ns()), now.schema, base)
+    statement = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+    db.execute(statement, (_KEY, encode(stamped).decode()))
+
+
+def file_revision(path: Path, may_be_short: bool = True) -> Revision | None:
+    """Of the file without its log, or None if it is no store. It looks cut short while a checkpoint extends it."""
+    if not size_of(path):
+        return None
+    with closing(connect(path, "immutable=1")) as db:
+        db.execute(f"PRAGMA writable_schema = {may_be_short:d}")
+        try:
+            return revision(db) if pragma(db, "application_id") == APPLICATION_ID else None
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                return None
+            raise
+
+
+def is_stale(path: Path) -> bool:
+    """Whether there is a log that was written for another file. If in doubt, no: it may hold acknowledged data."""
+    if not log_of(path).exists():
+        return False
+    if not size_of(path):
+        return True
+    with suppress(sqlite3.Error):
+        if size_of(log_of(path)) and (file := file_revision(path)):
+            # Unless a checkpoint came in between.
+            return not _log_continues(path, file) and file == file_revision(path)
+    return False
+
+
+def discard_if_stale(path: Path) -> None:
+    folder = os.open(path.resolve().parent, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # not every file system has it
+            fcntl.flock(folder, fcntl.LOCK_EX)  # or we might discard the log that another process has just begun
+        if is_stale(path):
+            discard(path)
+    finally:
+        os.close(folder)
+
+
+def discard(path: Path) -> None:
+    """The log is emptied first, so that a connection which still has it open cannot apply it when it closes."""
+    with suppress(FileNotFoundError):
+        os.truncate(log_of(path), 0)
+    Path(f"{path.resolve()}-shm").unlink(missing_ok=True)
+    log_of(path).unlink(missing_ok=True)
+
+
+def _log_continues(path: Path, file: Revision) -> bool:
+    try:
+        with closing(connect(path, "mode=ro")) as db:
+            db.execute("BEGIN")
+            latest, last = _read(db)
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if isinstance(error, sqlite3.OperationalError) and not is_damage(error) and "no such" not in str(error):
+            raise
+        # Together they are unreadable. The log is to blame if the file is sound without it.
+        with closing(connect(path, "immutable=1")) as db:
+            return bool(db.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok")
+    if latest.schema > max(file.schema, last.schema):
+        return True  # Another program wrote last, and may have written anything, as `.restore` does.
+    return file in (last.base, latest) or ((last.base or file).leads_to(file) and file.leads_to(latest))
+
+
+def _read(db: sqlite3.Connection) -> tuple[Revision, _Stamp]:
+    # Not by the index, whose page a checkpoint writes at another moment.
+    rows = dict(db.execute("SELECT key, value FROM meta WHERE +key IN ('id', ?)", [_KEY]).fetchall())
+    try:
+        last = decode(rows.get(_KEY, "[]"), type=_Stamp)
+    except (ValueError, TypeError):
+        last = _Stamp()
+    return Revision(rows.get("id", ""), last.serial, pragma(db, "schema_version")), last

@@ -6,7 +6,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Coroutine, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -15,16 +15,19 @@ from .batch import Consumer, DataType
 from .component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
 from .errors import CapybaraError, RetryableError
 from .flow import chain, from_processor, from_receiver
-from .plan import ComponentPlan, PipelinePlan, Plan
+from .plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from .sending.backlog import Redaction
 from .sending.exporter import QueuedExporter
-from .storage.state import State, restore_all
+from .sending.stranded import warn_of_stranded
+from .storage import remote
+from .storage.state import State, check_version, restore_all
 from .telemetry.metrics import Meter
 
 C = TypeVar("C", bound=Component[Any])
 
 DRAIN_SECONDS = 10.0
 
+_STOP_SECONDS = 5.0  # for the processes that write stores, after the drain
 _RESTORE_SECONDS = 0.5
 _OWN_TASKS = "engine"
 
@@ -42,6 +45,7 @@ class Engine:
         self._failure: BaseException | None = None
         self._ended = asyncio.Event()
         self._started: list[Component[Any]] = []
+        self._queue_dirs = {self._state.root, *storage_dirs(plan.extensions)}
         self._telemetry = plan.telemetry
         self._servers = AsyncExitStack()
         self.meter = Meter(served=bool(plan.telemetry.metrics.scrapes))
@@ -54,10 +58,12 @@ class Engine:
         self._wire(plan)
 
     async def __aenter__(self) -> Engine:
+        check_version(self._state.key_dir)
         try:
             await self._start(*self.extensions.values(), *self.exporters.values(), *reversed(self._upstream_first))
             await asyncio.gather(*map(self._start_sending, self.exporters.values()))
             await self._start(*self.receivers.values())
+            await asyncio.to_thread(self._warn_of_stranded_queues)
             self._spawn(_OWN_TASKS, _keep_state_in_place())
             await self._serve_metrics()
         except BaseException:
@@ -79,7 +85,7 @@ class Engine:
         except TimeoutError:
             log.warning("stopped before all was sent: the rest is kept in %s for the next start", self._state.root)
         finally:
-            await self._stop()
+            await self._stop(hurry=self._drain_seconds is not None)
         if self._failure:
             raise self._failure
 
@@ -101,6 +107,10 @@ class Engine:
     async def _start_sending(self, exporter: Exporter[Any]) -> None:
         if isinstance(exporter, QueuedExporter):
             await exporter.start_sending(Redaction(self._feeders[exporter]))
+
+    def _warn_of_stranded_queues(self) -> None:
+        queues = [each.queue for each in self.exporters.values() if isinstance(each, QueuedExporter)]
+        warn_of_stranded(self._queue_dirs, [queue.folder for queue in queues if queue])
 
     def _announce(self, ready: bool) -> None:
         for extension in self.extensions.values():
@@ -190,7 +200,11 @@ class Engine:
         self._tasks[owner].add(task)
         task.add_done_callback(finished)
 
-    async def _stop(self) -> None:
+    async def _stop(self, hurry: bool = True) -> None:
+        with remote.deadline(_STOP_SECONDS) if hurry else nullcontext():
+            await self._stop_components()
+
+    async def _stop_components(self) -> None:
         await self._servers.aclose()
         await self._cancel(_OWN_TASKS)
         while self._started:

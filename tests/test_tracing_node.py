@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import pytest
 
@@ -180,4 +181,5 @@ def test_calls_within_one_millisecond_keep_their_order(node):
         assert_clean(node("-e", QUICK_CALLS, to=mock.url))
     agent, *calls = sorted(mock.spans, key=lambda span: (span.start, span.end))
     assert (agent.name, [call.arguments["n"] for call in calls]) == (mock.spans[-1].name, list(range(200)))
-    assert all(call.start < call.end for call in calls)
+    assert all(call.start < call.end < later.start for call, later in pairwise(calls))
+    assert calls[-1].start < calls[-1].end < agent.end

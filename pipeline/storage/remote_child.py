@@ -14,8 +14,8 @@ from ..errors import CapybaraError, InternalError
 
 def serve() -> None:
     # A service manager signals every process at once, and the parent needs this one until it has drained.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+        signal.signal(number, signal.SIG_IGN)
     for module in sys.argv[1:]:
         import_module(module)
     calls, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(0), "wb")

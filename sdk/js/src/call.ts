@@ -19,7 +19,7 @@ export interface Target {
 export class Call {
   private readonly span?: Span;
   private readonly context: Context;
-  private readonly watch = new Stopwatch();
+  private readonly watch: Stopwatch;
   private readonly snapshot = new Snapshot();
   private readonly items: unknown[] = [];
   private readonly asked?: string;
@@ -29,6 +29,7 @@ export class Call {
     args: unknown[],
     parent = context.active(),
   ) {
+    this.watch = new Stopwatch(target.tool !== undefined);
     const options = { attributes: target.attributes, startTime: this.watch.start };
     this.span = quietly(() => tracer().startSpan(target.spanName, options, parent));
     this.context = this.span ? trace.setSpan(parent, this.span) : parent;

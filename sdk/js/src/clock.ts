@@ -5,29 +5,40 @@ const PLACES = 1000;
 let millisecond = 0;
 let taken = 0;
 
+/** A millisecond, and nanoseconds from it. */
+type Moment = [number, number];
+
+/** Later than the last, and just before the millisecond, so that a model call which follows within it comes later. */
+function nextMoment(): Moment {
+  const now = Date.now();
+  taken = now === millisecond ? Math.min(taken + 1, PLACES) : 0;
+  millisecond = now;
+  return [now, taken - PLACES];
+}
+
 export class Stopwatch {
   private readonly began = performance.now();
-  private readonly millisecond = Date.now();
-  private readonly nanoseconds: number;
+  private readonly moment = nextMoment();
 
-  constructor() {
-    taken = this.millisecond === millisecond ? Math.min(taken + 1, PLACES) : 0;
-    millisecond = this.millisecond;
-    // Just before the millisecond, so that a model call which follows within it still comes later.
-    this.nanoseconds = taken - PLACES;
-  }
+  /** A tool call ends before whatever follows it starts, or a quick retry would look like a parallel call. */
+  constructor(private readonly isTool: boolean) {}
 
   get start(): HrTime {
     return this.after(0);
   }
 
   get now(): HrTime {
-    return this.after(Math.round((performance.now() - this.began) * 1e6));
+    const [ms, ns] = nextMoment();
+    const ordered = (ms - this.moment[0]) * 1e6 + ns - this.moment[1];
+    const measured = Math.round((performance.now() - this.began) * 1e6);
+    const clockWasSet = ordered <= 0 || Math.abs(ordered - measured) > 1e8;
+    return this.after(clockWasSet ? measured : this.isTool ? ordered : Math.max(ordered, measured));
   }
 
   private after(elapsed: number): HrTime {
-    const nanoseconds = (this.millisecond % 1000) * 1e6 + this.nanoseconds + elapsed;
+    const [ms, ns] = this.moment;
+    const nanoseconds = (ms % 1000) * 1e6 + ns + elapsed;
     const carried = Math.floor(nanoseconds / 1e9);
-    return [Math.floor(this.millisecond / 1000) + carried, nanoseconds - carried * 1e9];
+    return [Math.floor(ms / 1000) + carried, nanoseconds - carried * 1e9];
   }
 }

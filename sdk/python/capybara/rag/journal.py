@@ -21,8 +21,6 @@ _PATIENCE_SECONDS = 10.0
 _ENDING = rb',"capture":"s\d+r(\d+)","end":(\d+)}\n\Z'
 _ENDING_BYTES = 96
 
-_sync = getattr(os, "fdatasync", os.fsync)
-
 
 def append(record: bytes, pipeline: str) -> str:
     """Adds a JSON object to the pipeline's session, and returns its id once it is on disk."""
@@ -55,6 +53,20 @@ def append(record: bytes, pipeline: str) -> str:
         os.close(lock)
         if file is not None:
             os.close(file)
+
+
+def _sync(descriptor: int) -> None:
+    """On macOS, `fsync` would leave the file in the drive's cache."""
+    import fcntl
+
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        try:
+            fcntl.fcntl(descriptor, full_sync)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):
+                raise
+    getattr(os, "fdatasync", os.fsync)(descriptor)
 
 
 def _acquire(lock: int) -> None:
@@ -113,7 +125,7 @@ def _next_session(folder: str, lock: int, pointer: str) -> int:
     for path in (f"{folder}/.lock", folder, os.path.dirname(folder)):
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
     return session

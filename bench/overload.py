@@ -30,8 +30,10 @@ from bench import agentload
 from bench.agentload import requests_of
 from bench.rig import Sink, configure, memory_mb, post
 from capybara_collector.pipeline.codec import encode_json
+from capybara_collector.pipeline.limits import MAX_ATTRIBUTES
 from tests import otlp
 from tests.process import Capybara
+from tests.slow_link import slow_channel
 
 BOUND_MB = 500
 LARGE = 60 * 2**20
@@ -56,6 +58,10 @@ def one_message(size: int) -> bytes:
     return otlp.traces(otlp.llm("chat", [otlp.says("user", text)], "Quite.")).SerializeToString()
 
 
+def wide_span(attributes: int) -> bytes:
+    return otlp.traces(otlp.span("wide", dict.fromkeys(map(str, range(attributes)), "v"))).SerializeToString()
+
+
 def as_json(wire: bytes) -> bytes:
     return encode_json(ExportTraceServiceRequest.FromString(wire))
 
@@ -64,6 +70,7 @@ class Shape(NamedTuple):
     make: Callable[[], bytes]
     way: str = "http"  # or gzip, json, grpc, grpc-gzip
     senders: int = 16
+    rate: float = 0  # bytes a second for each gRPC sender; 0 is no limit
 
 
 SHAPES = {
@@ -75,6 +82,10 @@ SHAPES = {
     "large-gzip": Shape(partial(agent_traffic, LARGE), "gzip"),
     "large-json": Shape(lambda: as_json(agent_traffic(LARGE * 5 // 6)), "json"),
     "large-grpc": Shape(partial(agent_traffic, LARGE), "grpc"),
+    "slow-grpc": Shape(partial(agent_traffic, LARGE), "grpc", 10, rate=2e6),
+    "cut-json": Shape(lambda: as_json(agent_traffic(LARGE * 5 // 6))[:-99], "json"),
+    "wide-span": Shape(partial(wide_span, MAX_ATTRIBUTES), "gzip"),
+    "too-wide-span": Shape(partial(wide_span, 1_000_000), "gzip"),
     "one-message": Shape(partial(one_message, 15 * 2**20), "gzip"),
     "too-many-spans": Shape(lambda: tiny_spans(20_000) * 90, "gzip"),
     "bomb": Shape(partial(bytes, 2**28), "gzip"),
@@ -90,15 +101,19 @@ SHAPES = {
 def sender(running: Capybara, shape: Shape, channel: grpc.Channel) -> Callable[[], int]:
     body = shape.make()
 
-    def call() -> int:
+    def call(channel: grpc.Channel = channel) -> int:
         try:
             channel.unary_unary(_EXPORT)(body, 120, compression=grpc.Compression.Gzip if "gzip" in shape.way else None)
         except grpc.RpcError as error:
             return _GRPC_STATUS.get(error.code(), 400)
         return 200
 
+    def call_slowly() -> int:
+        with slow_channel(running.grpc_port, shape.rate) as own:
+            return call(own)
+
     if shape.way.startswith("grpc"):
-        return call
+        return call_slowly if shape.rate else call
     if shape.way == "gzip":
         return partial(post, running.http_port, gzip.compress(body, 1), content_encoding="gzip")
     return partial(post, running.http_port, body, **{"content_type": "application/json"} if shape.way == "json" else {})

@@ -2,10 +2,13 @@
 
 import ast
 import gc
+import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
@@ -92,6 +95,8 @@ def root(
 def main() -> None:
     tighten_umask()
     runtime.tune()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             _dispatch(sys.argv[1:])
@@ -108,13 +113,21 @@ def main() -> None:
             _leave_closed_pipe()
         raise
     except (CapybaraError, OSError) as error:
-        from ..pipeline.telemetry.logs import printable
+        _fail(str(error))
+    except Exception as error:
+        if isinstance(error, UnicodeEncodeError) and error.encoding == sys.getfilesystemencoding() != "utf-8":
+            _fail(f"{error.object!r} cannot be written in this locale, which is {error.encoding}: set PYTHONUTF8=1")
+        _fail("".join(traceback.format_exception(error)).rstrip())
 
-        print("capybara:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        sys.exit(2)
-    except Exception:
-        sys.excepthook(*sys.exc_info())
-        sys.exit(2)
+
+def _fail(message: str) -> NoReturn:
+    """Every line starts with our name: the message may quote a trace, and CI systems obey lines such as `::error::`."""
+    from ..pipeline.telemetry.logs import printable
+
+    with suppress(OSError):
+        for line in message.split("\n"):
+            print("capybara:", printable(line), file=sys.stderr)
+    sys.exit(2)
 
 
 def _dispatch(words: list[str]) -> None:

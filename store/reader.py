@@ -26,6 +26,7 @@ from .problems import Problem, Sighting
 from .summary import COLUMNS, Summaries, Summary, in_groups
 
 _CANDIDATES = 10
+_CLOCK_SKEW_NS = 3600 * 10**9  # how far ahead a sender's clock may be
 _RUN_COLUMNS = f"{COLUMNS}, id, trace, own_id, source"
 NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
 
@@ -95,9 +96,10 @@ class Reader:
     def resolve(self, name: str, everything: bool = False) -> RunRow:
         """The run with this id, or whose id begins so, or the newest agent run for `latest`."""
         if name == ids.LATEST:
-            # Without a bound on the time, SQLite reads every run rather than its index.
-            if newest := self.runs(RunFilter(everything, until_ns=2**63 - 1), 1):
-                return newest[0]
+            # A run dated in the future comes last. Without a bound, SQLite would read every run rather than its index.
+            for until in (self._now + _CLOCK_SKEW_NS, 2**63 - 1):
+                if newest := self.runs(RunFilter(everything, until_ns=until), 1):
+                    return newest[0]
             hint = " --all includes other traces." if self.count_runs(RunFilter(everything=True)) else ""
             raise CapybaraError(f"the store has no agent runs yet.{hint}")
         found = [self.run(key) for key in ids.matching(self.db, name, _CANDIDATES + 1)]

@@ -4,8 +4,8 @@ import asyncio
 import os
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from ...store.earlier import keys_up_to, last_run_key
 from ..options import Options
 from ..passwords import without_password
 from ..pipelines.borrowed import borrowed
+from ..signals import discard_output_to_lost_terminal, stop_signals
 from .environment import environment
 from .otlp_port import otlp_port
 from .watchdog import GRACE_SECONDS, watchdog
@@ -49,7 +50,12 @@ async def run_child(
     `env` and `resource` add to its environment and to its resource attributes. Setting `stop` sends it SIGTERM, and
     SIGKILL 5 s later, as does our own death. The three streams are file descriptors; by default it shares ours.
     """
-    async with borrowed(options, config) as inlet, otlp_port(inlet) as endpoint, watchdog() as watch:
+    async with (
+        _deferring_hangup() as hangup,
+        borrowed(options, config) as inlet,
+        otlp_port(inlet) as endpoint,
+        watchdog() as watch,
+    ):
         # At a terminal it has to stay in our process group to read the keyboard. Elsewhere a group of its own lets
         # a signal reach the programs that it starts.
         grouped = not (stdin is None and _in_foreground())
@@ -70,9 +76,30 @@ async def run_child(
         watch(-process.pid if grouped else process.pid)
         child = _Child(process, grouped)
         with child.forwarding_signals():
+            if hangup.is_set():
+                child.forward(signal.SIGHUP)
             status = await child.wait(stop or asyncio.Event())
     store = inlet.stores[0]
-    return Outcome(status, store, sorted(keys_up_to(store, last_run_key(store), inlet.traces)), child.interrupted)
+    runs = sorted(keys_up_to(store, last_run_key(store), inlet.traces))
+    return Outcome(status, store, runs, child.interrupted or hangup.is_set())
+
+
+@asynccontextmanager
+async def _deferring_hangup() -> AsyncIterator[asyncio.Event]:
+    """In the block, SIGHUP only sets the event, so that what the command sent is still judged and stored."""
+    hangup = asyncio.Event()
+
+    def note(*_: object) -> None:
+        hangup.set()
+        discard_output_to_lost_terminal()
+
+    is_ours = threading.current_thread() is threading.main_thread() and signal.SIGHUP in stop_signals()
+    before = signal.signal(signal.SIGHUP, note) if is_ours else None
+    try:
+        yield hangup
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGHUP, before)
 
 
 class _Child:
@@ -99,7 +126,7 @@ class _Child:
         numbers = _FORWARDED if threading.current_thread() is threading.main_thread() else ()
         before = {number: handler for number in numbers if (handler := signal.getsignal(number)) != signal.SIG_IGN}
         for number in before:
-            loop.add_signal_handler(number, self._forward, number)
+            loop.add_signal_handler(number, self.forward, number)
         try:
             yield
         finally:
@@ -107,8 +134,9 @@ class _Child:
                 loop.remove_signal_handler(number)
                 signal.signal(number, handler)
 
-    def _forward(self, number: int) -> None:
+    def forward(self, number: int) -> None:
         self.interrupted = True
+        discard_output_to_lost_terminal()
         if self._grouped or number != signal.SIGINT:  # The terminal has sent it Ctrl-C already.
             self._send(number)
 

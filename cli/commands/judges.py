@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +24,7 @@ from ..options.named_run import stored_run
 from ..options.times import parse_when
 from ..render.progress import progress_bar
 from ..render.ruling_table import print_rulings
+from ..signals import stop_signals
 
 _LOG_SECONDS = 10
 
@@ -107,7 +107,7 @@ def _judge(judge: Judge, ctx: typer.Context, request: _Request) -> None:
 
     async def work(progress: Callable[[int, int], None]) -> Report:
         stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in stop_signals():
             asyncio.get_running_loop().add_signal_handler(number, partial(_interrupt, number, signals, stop))
         return await judge_runs(judge, location, runs, endpoint, request.concurrency, progress, stop)
 

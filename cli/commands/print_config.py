@@ -1,5 +1,7 @@
 """`capybara print-config`."""
 
+import sys
+
 import typer
 
 from ...pipeline.config import to_yaml
@@ -11,4 +13,4 @@ from ..pipelines.configuration import load
 def print_config(ctx: typer.Context, config: ConfigOption = None) -> None:
     """Print a configuration with defaults filled in, secrets masked."""
     log_to_stderr()
-    print(to_yaml(load(config, options(ctx))), end="")
+    sys.stdout.buffer.write(to_yaml(load(config, options(ctx))).encode())  # as YAML is read, whatever the locale

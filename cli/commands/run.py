@@ -13,7 +13,7 @@ from ..pipelines.headless import on_signal, run_plan
 def run(ctx: typer.Context, config: ConfigOption = None) -> None:
     """Run a pipeline, with no interface, until it is told to stop.
 
-    SIGTERM or Ctrl-C judges the open runs and drains for up to 10 s. A second one stops at once.
+    SIGTERM, SIGHUP or Ctrl-C judges the open runs and drains for up to 10 s. A second SIGTERM or Ctrl-C stops at once.
     """
     # Until the engine starts there is nothing to drain. Most of that time goes to imports, so they come after.
     on_signal(lambda _: os._exit(0))

@@ -1,7 +1,6 @@
 """`capybara serve`."""
 
 import asyncio
-import signal
 from typing import Annotated
 
 import typer
@@ -14,6 +13,7 @@ from ...store.reader import read_store
 from ...viewer.web.server import WebServer
 from .. import render
 from ..options import store_location
+from ..signals import stop_signals
 
 
 def serve(
@@ -35,7 +35,7 @@ def serve(
 
 async def _serve(store: Location, endpoint: str) -> None:
     ended = asyncio.Event()
-    for each in (signal.SIGINT, signal.SIGTERM):
+    for each in stop_signals():
         asyncio.get_running_loop().add_signal_handler(each, ended.set)
     server = WebServer(store)
     try:

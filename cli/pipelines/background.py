@@ -6,11 +6,13 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Self
 
 from ...pipeline.storage.location import spelled
 from ...pipeline.telemetry.logs import printable
 from ..options import Options
+from ..signals import outlive_terminal
 
 _QUIET_SECONDS = 1.0
 
@@ -38,17 +40,18 @@ class Background:
 
     def __exit__(self, *_: object) -> None:
         assert self._child.stdin
+        outlive_terminal()
         self._parting = []
         self._child.stdin.close()
         try:
             self._listener.join(_QUIET_SECONDS)
             if self._listener.is_alive():
-                print("capybara: judging the open runs; Ctrl-C leaves that to the next start", file=sys.stderr)
+                _say("judging the open runs; Ctrl-C leaves that to the next start")
                 self._listener.join()
         finally:
             self._child.kill()
         for text in self._parting:
-            print("capybara:", printable(text), file=sys.stderr)
+            _say(text)
 
     def reports(self) -> Iterator[list[Any]]:
         """Each is a kind, a text and a transport."""
@@ -71,3 +74,8 @@ class Background:
         if not explained:
             self._reports.put(["failed", f"the pipeline has stopped, with status {code}", ""])
         self._reports.put(None)
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # The terminal may have gone, and the drain goes on.
+        print("capybara:", printable(text), file=sys.stderr)

@@ -1,8 +1,8 @@
 """OTLP over gRPC. Handlers take raw bytes, so that the codec can mend what protobuf would refuse."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,12 +16,16 @@ from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.extension import Authenticator
 from ...pipeline.network.listening import address_of, explaining_bind_errors, host_and_port
 from ...pipeline.network.tls import Reloading, ServerTls
+from ...pipeline.telemetry.footprint import private_bytes
 from .intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
 from .settings import MIB, UPLOAD_SECONDS, GrpcSettings
 
 # A message's size is known only once it is all in memory, so they are read in turn. A slow one lets the next begin.
 _MAX_UPLOADS = 16
 _TURN_SECONDS = 3
+# gRPC does not say how much of them has come either. So past this much memory, only the oldest slow one goes on.
+_MEMORY_FOR_SLOW_UPLOADS = 256 * MIB
+_MEMORY_CHECK_SECONDS = 0.25
 
 
 class GrpcListener:
@@ -34,6 +38,7 @@ class GrpcListener:
         self._intake = intake
         self._uploads = asyncio.Semaphore(_MAX_UPLOADS)
         self._turn = asyncio.Lock()
+        self._reading: list[asyncio.Timeout] = []  # oldest first
         self._deliveries: set[asyncio.Task[Any]] = set()
         self._server = grpc.aio.server(
             handlers=[
@@ -112,15 +117,35 @@ class GrpcListener:
 
     async def _read(self, context: Any, admission: Admission) -> bytes:
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS), self._uploads, _briefly(self._turn):
+            async with asyncio.timeout(UPLOAD_SECONDS) as deadline, self._uploads, _briefly(self._turn):
                 admission.hold(0)
-                body = await context.read()
+                with self._cut_short_for_memory(deadline):
+                    body = await context.read()
         except (TimeoutError, grpc.aio.BaseError):
             body = None
         if not isinstance(body, bytes):
-            raise RetryableError("the request did not arrive whole, or is over max_recv_msg_size_mib")
+            raise RetryableError("the request did not arrive whole and in time, or is over max_recv_msg_size_mib")
         admission.hold(len(body))
         return body
+
+    @contextmanager
+    def _cut_short_for_memory(self, deadline: asyncio.Timeout) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+
+        def check() -> None:
+            nonlocal timer
+            if deadline is self._reading[0] or private_bytes() < _MEMORY_FOR_SLOW_UPLOADS:
+                timer = loop.call_later(_MEMORY_CHECK_SECONDS, check)
+            elif not deadline.expired():
+                deadline.reschedule(0)
+
+        self._reading.append(deadline)
+        timer = loop.call_later(_TURN_SECONDS, check)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self._reading.remove(deadline)
 
 
 @asynccontextmanager

@@ -8,10 +8,12 @@ from ..values import BadRecordError, Record, text_of, word_of
 INTERRUPTION = "[Request interrupted by user"
 
 # Claude Code speaks in the user's turn inside tags, such as system-reminder, command-name and ide_selection.
-_ADDED = re.compile(r"\s*<((?:system|command|local-command|bash|ide|task|user|teammate)[-_][\w-]+)[^>]*>.*?</\1>", re.S)
+_ADDED = re.compile(
+    r"\s*+<((?:system|command|local-command|bash|ide|task|user|teammate)[-_][\w-]++)[^>]*+>.*?</\1>", re.S
+)
 _COMMAND = re.compile(r"<command-(name|args)>([^<]*)")
 _NOTICES = ("Caveat: The messages below", INTERRUPTION)
-_WORKTREES = re.compile(r"(.*?)[-_.]*worktrees?", re.I)
+_WORKTREES = re.compile(r"(.*)worktrees?", re.I)
 
 
 def blocks_of(content: Any) -> list[Record]:
@@ -80,8 +82,8 @@ def project_of(cwd: str) -> str:
     for position, name in enumerate(names[:-1]):
         if position and (worktrees := _WORKTREES.fullmatch(name)):
             above = names[position - 1]
-            if worktrees[1] and worktrees[1] != "git":  # shop-worktrees/fix
-                return worktrees[1].lstrip(".")
+            if (repository := worktrees[1].rstrip("-_.")) not in ("", "git"):  # shop-worktrees/fix
+                return repository.lstrip(".")
             if above in (".claude", ".git") and position > 1:  # shop/.claude/worktrees/fix
                 return names[position - 2]
             in_home = position == 2 and names[0] in ("home", "Users")

@@ -81,6 +81,14 @@ class Turn:
     parts: list[Record] = field(default_factory=list)
     finish: str = ""
     tier: str | None = None
+    _part_hashes: set[int] = field(default_factory=set)
+
+    def new_among(self, parts: list[Record]) -> list[Record]:
+        """Those that no earlier line of the response had."""
+        hashes = [hash(dumps(part)) for part in parts]
+        new = [part for part, each in zip(parts, hashes, strict=True) if each not in self._part_hashes]
+        self._part_hashes.update(hashes)
+        return new
 
     def span(self) -> Span:
         attributes = {

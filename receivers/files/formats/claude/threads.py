@@ -1,6 +1,6 @@
 """Finds the conversation that a line belongs to, and the call that spawned a subagent."""
 
-from collections.abc import Iterable
+from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Threads:
         self._claims = claims
         self._threads: dict[tuple[str, str], Thread] = {}
         self._sidechains: dict[str, str] = {}  # by uuid: early versions name no agent, and only chain its lines
+        self._spawners: dict[str, OrderedDict[ToolUse, None]] = {}  # by prompt, the calls with no subagent yet
         self._originals: list[relatives.Skim] | None = None
         self._session_logs: dict[str, relatives.Skim | None] = {}
 
@@ -64,13 +65,22 @@ class Threads:
                 thread.parent, thread.name = ROOT, _SUBAGENT
         return thread
 
-    def adopt(self, thread: Thread, calls: Iterable[ToolUse]) -> None:
+    def expect(self, call: ToolUse) -> None:
+        """The call may spawn a subagent, until its result comes."""
+        if prompt := call.argument("prompt").strip():
+            self._spawners.setdefault(prompt, OrderedDict())[call] = None
+
+    def stop_expecting(self, call: ToolUse) -> None:
+        if waiting := self._spawners.get(prompt := call.argument("prompt").strip()):
+            waiting.pop(call, None)
+            if not waiting:
+                del self._spawners[prompt]
+
+    def adopt(self, thread: Thread) -> None:
         """Put a subagent that is logged in its parent's file under the waiting call that gave it its prompt."""
-        taken = {each.parent for each in self._threads.values()}
-        for call in calls:
-            if call.id not in taken and call.argument("prompt").strip() == thread.prompt:
-                thread.parent, thread.name = call.id, call.argument("subagent_type") or _SUBAGENT
-                return
+        if waiting := self._spawners.get(thread.prompt):
+            self.stop_expecting(call := next(iter(waiting)))
+            thread.parent, thread.name = call.id, call.argument("subagent_type") or _SUBAGENT
 
     def place(self, thread: Thread) -> Thread | None:
         """Look for the call that spawned a subagent. Returns a root for it if its session has no log."""

@@ -96,7 +96,7 @@ class Transcript:
             turn = self._open_turn(thread, own, word_of(message, "model"), time)
         if turn is None or turn.thread is not thread:
             return
-        parts = [part for part in parts if part not in turn.parts]
+        parts = turn.new_among(parts)
         counts = list(map(max, counts, turn.counts))
         if not parts and counts == turn.counts and finish in ("", turn.finish):
             return
@@ -109,6 +109,7 @@ class Transcript:
                 name, start = word_of(part, "name"), turn.end
                 use = self._calls[thread.run, call] = ToolUse(thread, call, name, part.get("arguments"), start, start)
                 self._changed[use] = None
+                self._threads.expect(use)
 
     def _open_turn(self, thread: Thread, own: str, model: str, time: int) -> Turn:
         inputs = thread.take_unsent()
@@ -132,7 +133,7 @@ class Transcript:
                 else:
                     thread.hear("user", part)
         if is_opening and thread.parent == ROOT and thread.prompt:
-            self._threads.adopt(thread, self._calls.values())
+            self._threads.adopt(thread)
 
     def _text(self, thread: Thread, text: str, is_meta: bool, time: int) -> None:
         added, typed = (text, "") if is_meta or (text == _WARMUP and thread.parent) else split_prompt(text)
@@ -158,6 +159,7 @@ class Transcript:
         if call := self._calls.pop((thread.run, own), None):
             call.result, call.failed, call.end = text, failed, max(call.start + 1, time)
             self._changed[call] = None
+            self._threads.stop_expecting(call)
             if subagent := returned_subagent(call, line):
                 self._changed[subagent] = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from .batch import Batch, Consumer, DataType
 from .batching import Batching
+from .erasure.contracts import ErasureLog, KeptRuns
 from .model import Finding
 from .settings import Settings
 from .storage.state import State
@@ -33,6 +35,11 @@ class Context:
     spawn: Callable[[Coroutine[Any, Any, None]], None]
     meter: Meter = field(default_factory=Meter)
     extensions: Mapping[str, Extension[Any]] = field(default_factory=dict)  # by id; all start before the rest
+
+    @classmethod
+    def detached(cls, id: str, state: State) -> Context:
+        """For a component that is called outside an engine, and is never started."""
+        return cls(id, logging.getLogger("capybara").getChild(id), state, id, lambda work: work.close())
 
     def folder(self) -> Path:
         """This instance's own folder in `state_dir`, created on first use."""
@@ -61,6 +68,16 @@ class Component(Generic[S]):
 
     async def stop(self) -> None:
         """Let go of everything, promptly. Also called after a `start` that failed half way."""
+
+    @property
+    def kept_runs(self) -> KeptRuns | None:
+        """For a component that keeps anything of runs on disk: how they are found and erased once it has started."""
+        return None
+
+    @classmethod
+    def kept_runs_in(cls, folder: Path, output: Path | None) -> AbstractAsyncContextManager[KeptRuns | None]:
+        """The same for the folder of an instance that is not running. `output` is its `output_path`, if known."""
+        return nullcontext()
 
 
 class Extension(Component[S]):
@@ -132,6 +149,17 @@ class Exporter(Component[S], ABC):
 
     # Set before `start`: what the processors of its pipelines ask for.
     batching: Mapping[DataType, Sequence[Batching]] = MappingProxyType({})
+    leaves_copies: ClassVar[bool] = True  # of what it exports, where `prune` cannot reach them
+
+    @classmethod
+    def output_path(cls, settings: S) -> Path | None:
+        """The file or folder that it keeps in step with its runs, and takes erased ones out of."""
+        return None
+
+    @property
+    def erasure_log(self) -> ErasureLog | None:
+        """For a store: its record of deleted runs."""
+        return None
 
     @property
     def queues(self) -> bool:

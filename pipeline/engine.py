@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 from . import runtime
 from .batch import Consumer, DataType
 from .component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
+from .erasure.eraser import Eraser
 from .errors import CapybaraError, RetryableError
 from .flow import chain, from_processor, from_receiver
 from .plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
@@ -30,6 +31,7 @@ DRAIN_SECONDS = 10.0
 _STOP_SECONDS = 5.0  # for the processes that write stores, after the drain
 _RESTORE_SECONDS = 0.5
 _OWN_TASKS = "engine"
+_ERASER = "erasure"
 
 log = logging.getLogger("capybara")
 
@@ -55,12 +57,16 @@ class Engine:
         self._processors: dict[str, Processor[Any]] = {}
         self._upstream_first: list[Processor[Any]] = []
         self._feeders: dict[Exporter[Any], list[tuple[DataType, list[Processor[Any]]]]] = defaultdict(list)
+        spawn = partial(self._spawn, _ERASER)
+        self._eraser = Eraser(plan, Context(_ERASER, log.getChild(_ERASER), self._state, _ERASER, spawn))
         self._wire(plan)
+        self._eraser.components = [*self._upstream_first, *self.exporters.values()]
 
     async def __aenter__(self) -> Engine:
         check_version(self._state.key_dir)
         try:
             await self._start(*self.extensions.values(), *self.exporters.values(), *reversed(self._upstream_first))
+            await self._start(self._eraser)  # before sending, so that no run erased meanwhile is sent
             await asyncio.gather(*map(self._start_sending, self.exporters.values()))
             await self._start(*self.receivers.values())
             await asyncio.to_thread(self._warn_of_stranded_queues)
@@ -81,6 +87,7 @@ class Engine:
                 for processor in self._upstream_first:
                     await self._drain(processor)
                 await asyncio.gather(*map(self._drain, self.exporters.values()))
+                await self._drain(self._eraser)
                 await asyncio.gather(*map(self._drain, self.extensions.values()))
         except TimeoutError:
             log.warning("stopped before all was sent: the rest is kept in %s for the next start", self._state.root)
@@ -146,7 +153,9 @@ class Engine:
                 self._instance(self.receivers, "receiver", planned)
                 heads[planned.id][pipeline.data_type].append(head)
         for name, receiver in self.receivers.items():
-            receiver.consumers = {kind: from_receiver(receiver, kind, each) for kind, each in heads[name].items()}
+            receiver.consumers = {
+                kind: self._eraser.guard(from_receiver(receiver, kind, each)) for kind, each in heads[name].items()
+            }
         for name in {pipeline.name for pipeline in plan.pipelines}:
             self._share_censors([self._chain_of(p) for p in plan.pipelines if p.name == name])
         self._upstream_first = _merged(map(self._chain_of, pipelines))

@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 
 from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Exporter, Recalled
+from ..pipeline.erasure.contracts import ErasureLog
 from ..pipeline.errors import CapybaraError, InternalError, RetryableError
 from ..pipeline.settings import Age, Settings
 from ..pipeline.storage.committer import Committer
@@ -20,6 +21,7 @@ from ..pipeline.storage.remote import Remote
 from ..pipeline.view import View
 from .codec import to_msgpack
 from .delivery import Delivery
+from .erasure_log import StoredErasures
 from .histories import ForgottenError, Told
 from .keeper import Identity, Keeper
 from .sweeper import Limits
@@ -89,6 +91,10 @@ class StoreExporter(Exporter[S]):
 
     async def reread(self, trace: str) -> Sequence[View]:
         return await self._committer.call(lambda: self._attempt(Keeper.reread, trace))
+
+    @property
+    def erasure_log(self) -> ErasureLog:
+        return StoredErasures(self.with_writer)
 
     async def with_writer(self, work: Callable[..., T], *args: Any) -> T:
         """Run `work(writer, *args)` in the writer's process, between writes. Raises RetryableError."""

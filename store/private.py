@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
+from ..pipeline.erasure.contracts import Erasure, Matches, Wanted
 from ..pipeline.errors import CapybaraError, RetryableError
 from .database import StoreError
 from .delivery import Delivery
+from .matching import find_runs
 from .opening import open_database
 from .retention import Pruner
 from .writer import Writer
 
+_READER_PATIENCE = 5.0
 _TRIMMED_FROM = 2**30
 _TRIMMED_TO = _TRIMMED_FROM * 3 // 4
 
@@ -24,6 +28,7 @@ class PrivateStore:
         self._trimming: Iterator[None] | None = None
 
     def open(self, path: Path) -> None:
+        self._path = path
         try:
             self._writer = Writer(open_database(path, write=True))
         except StoreError as error:
@@ -43,20 +48,35 @@ class PrivateStore:
         with self._writing() as writer:
             steps, self._trimming = self._trimming, None
             if not steps and writer.db.bytes_used() > _TRIMMED_FROM:
-                steps = Pruner(writer).prune(0, _TRIMMED_TO)
+                steps = Pruner(writer, is_followed=False).prune(0, _TRIMMED_TO)
             for _ in steps or ():
                 self._trimming = steps
                 return True
             return False
 
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        with self._writing() as writer:
+            yield from find_runs(writer.db, wanted)
+
+    def erase(self, erasure: Erasure) -> None:
+        with self._writing() as writer:
+            pruner = Pruner(writer, is_followed=False)
+            for _ in chain(pruner.delete(sorted(erasure.traces)), pruner.prune(0, None)):
+                pass
+            if not writer.db.empty_log(_READER_PATIENCE):
+                raise StoreError("another program is reading it")
+
     def close(self) -> None:
         if self._writer:
             self._writer.db.close()
+            self._writer = self._trimming = None
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
-        assert self._writer
         try:
+            if self._writer and self._writer.db.is_replaced():
+                self.close()
+            self._writer = self._writer or Writer(open_database(self._path, write=True))
             yield self._writer
         except (StoreError, OSError) as error:
             raise RetryableError(f"cannot write to {self._name}: {error}", retry_after=1) from error

@@ -1,39 +1,77 @@
-"""Prunes a store from outside the pipeline that may be writing it."""
+"""Deletes runs from a store from outside the pipeline that may be writing it."""
 
 import time
-from collections.abc import Callable
-from contextlib import closing
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
 
 from ..pipeline.errors import CapybaraError
 from ..pipeline.storage.location import Location
-from .database import StoreError
+from .database import Database, StoreError
 from .opening import open_database
+from .reserve import is_short_of_room, release_reserve, renew_reserve
 from .retention import Pruner, Tally
 from .writer import Writer
 
 _READER_PATIENCE = 5.0
+_LOCK_PATIENCE = 30.0
+_SPANS_ON_A_FULL_DISK = 8
 # SQLite's lock is not fair: a waiting writer tries ten times a second, and gives up after one.
 _WORK_SECONDS, _REST_SECONDS = 0.3, 0.11
 
 
-class Pruned(NamedTuple):
-    deleted: Tally
-    bytes_used: int
-    is_freed: bool  # not while a reader is still using the deleted runs
-
-
-def prune_in_turns(location: Location, before: int, size: int | None, progress: Callable[[int], None]) -> Pruned:
-    """As `Pruner.prune`, with rests in which others can write. `progress` is told how many runs are gone."""
+@contextmanager
+def room_to_prune(location: Location) -> Iterator[None]:
+    """On a full disk, the store's reserve is given up for the time of the block."""
+    if not is_short_of_room(location):
+        yield
+        return
+    release_reserve(location)
     try:
-        with closing(open_database(location, write=True)) as db:
-            pruner, rested = Pruner(Writer(db)), time.monotonic()
-            for _ in pruner.prune(before, size):
-                if time.monotonic() - rested > _WORK_SECONDS:
-                    progress(pruner.deleted.runs)
-                    time.sleep(_REST_SECONDS)
-                    rested = time.monotonic()
-            is_freed = db.empty_log(_READER_PATIENCE)
-            return Pruned(pruner.deleted, db.bytes_used(), is_freed)
-    except StoreError as error:
+        yield
+    except CapybaraError as error:
+        if not is_short_of_room(location):
+            raise
+        advice = "Its disk is nearly full, and deleting needs some room itself: free 40 MB there, and run this again."
+        raise CapybaraError(f"{str(error).rstrip('.')}. {advice}") from error
+    finally:
+        renew_reserve(location)
+
+
+@contextmanager
+def pruning(location: Location) -> Iterator[Writer]:
+    try:
+        with closing(open_database(location, write=True, patience=_LOCK_PATIENCE)) as db:
+            yield Writer(db)
+    except (StoreError, OSError) as error:
         raise CapybaraError(f"cannot prune the store {location}: {error}. Running this again carries on.") from error
+
+
+def prune_in_turns(
+    writer: Writer, erased: Sequence[str], before: int, size: int | None, progress: Callable[[int], None]
+) -> Tally:
+    """As `Pruner.erase` and `Pruner.prune`, with rests in which others can write. `progress` is told the runs gone."""
+    db, rested = writer.db, time.monotonic()
+    pruner = Pruner(writer)
+    usual = pruner.spans_at_once
+    for _ in chain([None], pruner.erase(erased), pruner.prune(before, size)):
+        pruner.spans_at_once = _SPANS_ON_A_FULL_DISK if _make_room(db) else usual
+        if time.monotonic() - rested > _WORK_SECONDS:
+            progress(pruner.deleted.runs)
+            time.sleep(_REST_SECONDS)
+            rested = time.monotonic()
+    return pruner.deleted
+
+
+def empty_log(db: Database) -> bool:
+    """False while a reader is still using what was deleted."""
+    return db.empty_log(_READER_PATIENCE)
+
+
+def _make_room(db: Database) -> bool:
+    """If the disk is nearly full, give it back what has been deleted so far, and return True."""
+    if not is_short_of_room(db.location):
+        return False
+    for _ in chain([None], db.free_disk()):
+        db.empty_log(_REST_SECONDS)
+    return True

@@ -3,18 +3,37 @@
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
 
 from ..pipeline.batch import Batch, DataType
 from ..pipeline.component import Context, Exporter, S
+from ..pipeline.erasure.contracts import Erasure, KeptRuns, Matches, OnThread, Wanted
 from ..pipeline.errors import CapybaraError, RetryableError
 from ..pipeline.storage.committer import Committer
 from .delivery import Delivery
 from .private import PrivateStore
 
+UNKNOWN_OUTPUT = "it is not known where its output is. Name the pipeline's file with -c"
+
+_STORE = "runs.db"
 _LEAST_REST = 1.0
 _REST_PER_WORK = 5  # so that rendering takes a fixed share of a core, however long the runs grow
+
+
+class _Output:
+    """An exporter's files, as `BlockingRuns`. Runs are found in its store."""
+
+    def __init__(self, take_out: Callable[[frozenset[str]], None]) -> None:
+        self._take_out = take_out
+
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        return iter(())
+
+    def erase(self, erasure: Erasure) -> None:
+        self._take_out(erasure.traces)
 
 
 class RenderingExporter(Exporter[S]):
@@ -42,8 +61,28 @@ class RenderingExporter(Exporter[S]):
     def render(self) -> Iterator[bool]:
         """Bring the output up to date, off the event loop. Yields True wherever it may be left off."""
 
+    @abstractmethod
+    def take_out(self, traces: frozenset[str]) -> None:
+        """Take these runs, which its store no longer has, out of the output. Called off the event loop."""
+
+    @classmethod
+    @abstractmethod
+    def take_out_of(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
+        """The same for an instance that is not running. `output` is None if it is not known."""
+
+    @property
+    def kept_runs(self) -> KeptRuns:
+        return OnThread(self._store, _Output(self.take_out), call=self._committer.call, lock=self._rendering)
+
+    @classmethod
+    @asynccontextmanager
+    async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
+        with closing(PrivateStore(folder.name)) as store:
+            store.open(folder / _STORE)
+            yield OnThread(store, _Output(partial(cls.take_out_of, output, folder / _STORE)))
+
     async def start(self) -> None:
-        path = self.context.folder() / "runs.db"
+        path = self.context.folder() / _STORE
         await self._committer.call(lambda: self._store.open(path))
         await asyncio.to_thread(self.prepare, path)
         self.context.spawn(self._keep_current())

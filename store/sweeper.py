@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from . import erasures
+from .reserve import keep_reserve
 from .retention import Pruner, has_expired
 from .writer import Writer
 
@@ -11,6 +13,7 @@ from .writer import Writer
 _SLACK = 0.1
 _MAX_SLACK_SECONDS = 3600
 _READER_PATIENCE = 0.05
+_FIRST_FOLLOWER_SECONDS = 60  # a pipeline's first sweep can come before the store knows of its state folder
 
 
 class Limits(NamedTuple):
@@ -34,12 +37,14 @@ class Sweeper:
 
     def _sweep(self) -> Iterator[None]:
         db, (age, size) = self._writer.db, self._limits
+        keep_reserve(db.location)
         overdue = age and has_expired(db, _ago(age + min(age * _SLACK, _MAX_SLACK_SECONDS)))
         crowded = size and size < db.bytes_used()
         if overdue or crowded or db.has_deleted_words():
             self._log_has_deleted_text = True
             target = int(size * (1 - _SLACK)) if crowded else None
             yield from Pruner(self._writer).prune(_ago(age) if age else 0, target)
+            erasures.forget_pruned(db, _ago(_FIRST_FOLLOWER_SECONDS))
         if self._log_has_deleted_text:
             self._log_has_deleted_text = not db.empty_log(_READER_PATIENCE)
 

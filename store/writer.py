@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..pipeline.model import Finding, Step
-from . import codec
+from . import codec, erasures
 from .clauses import row_of
 from .database import Database, Row, greatest
 from .delivery import Delivery
@@ -59,12 +59,17 @@ class Writer:
     def write(self, deliveries: Sequence[Delivery], key_mark: int = 0) -> None:
         """All or nothing, and on disk when it returns. Writing the same again changes nothing.
 
-        `key_mark` stands for the key that the spans' signals were made with. Raises ForgottenError.
+        `key_mark` stands for the key that the spans' signals were made with. Runs that were erased on request are
+        left out. Raises ForgottenError.
         """
         db, first_stamp = self.db, int.from_bytes(os.urandom(8)) >> 2
         heard, self._heard = self._heard, Heard()  # until the write has succeeded
+        rows = _run_rows(deliveries, first_stamp)
         with db.transaction():
-            touched = db.upsert("runs", _RUN_COLUMNS, _run_rows(deliveries, first_stamp), "trace", _TOUCH_RUN)
+            if erased := set(erasures.erased(db, [row[0] for row in rows])):
+                deliveries = [erasures.without(delivery, erased) for delivery in deliveries]
+                rows = [row for row in rows if row[0] not in erased]
+            touched = db.upsert("runs", _RUN_COLUMNS, rows, "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}
             heard.begin({trace: stamp for trace, _, stamp in touched})
             write_spans(db, deliveries, runs, key_mark, heard)

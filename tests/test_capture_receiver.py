@@ -116,7 +116,7 @@ def test_only_prune_captures_deletes_and_ids_are_not_reused(tmp_path):
     """
     program(tmp_path, code)
     assert cli_json("prune", "--captures", "--dry-run", cwd=tmp_path)["captures"] == 4
-    assert cli_json("prune", "--captures", "--older-than", "30m", cwd=tmp_path)["captures"] == 2
+    assert cli_json("prune", "--captures", "--older-than", "30min", cwd=tmp_path)["captures"] == 2
     assert program(tmp_path, "print(capybara.capture('q', 'r'))") == ["s2r4"]
     assert [run["capture"] for run in captured(tmp_path)] == ["s2r2", "s2r3", "s2r4"]
     assert "Deleted 3 captures" in cli("prune", "--captures", cwd=tmp_path).stdout

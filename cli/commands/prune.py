@@ -1,88 +1,130 @@
 """`capybara prune`."""
 
-import re
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
 from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import Location, is_missing
+from ...pipeline.storage.location import is_missing, state_dir_of
 from ...receivers.files import capture_folder
-from ...store.opening import opened
-from ...store.pruning import prune_in_turns
-from ...store.retention import forecast
+from ...store.pruning import room_to_prune
 from ...viewer import units
+from ...viewer.text import safe
 from .. import render
-from ..options import JsonOption, store_location
-from ..options.times import parse_when
-from ..render.progress import show_status
+from ..options import ConfigOption, JsonOption, options, store_location
+from ..options.sizes import parse_size
+from ..options.times import parse_cutoff
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?)b?|b)")
+if TYPE_CHECKING:
+    from ..pipelines.deletion import Id, Report
 
-
-def _parse_size(text: str) -> int:
-    if not (match := _SIZE.fullmatch(text.strip().lower())):
-        raise typer.BadParameter(f"expected a size such as 500MB or 2GiB, not {text!r}")
-    number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+_NO_MATCH_HINT = "An id that `redact` masked cannot be found: name its runs with --session or --run."
 
 
 def prune(
     ctx: typer.Context,
     older_than: Annotated[
         int | None,
-        typer.Option(parser=parse_when, metavar="WHEN", help="Runs that ended before: 30d, or 2026-03-01."),
+        typer.Option(parser=parse_cutoff, metavar="WHEN", help="Runs that ended before: 30d, or 2026-03-01."),
     ] = None,
     max_size: Annotated[
-        int | None, typer.Option(parser=_parse_size, metavar="SIZE", help="The oldest runs, down to: 500MB, 2GiB.")
+        int | None, typer.Option(parser=parse_size, metavar="SIZE", help="The oldest runs, down to: 500MB, 2GiB.")
+    ] = None,
+    user: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Erase the runs in which any span names this user.")
+    ] = None,
+    session: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Erase the runs in which any span names this session.")
+    ] = None,
+    run: Annotated[
+        list[str] | None, typer.Option("--run", metavar="RUN", help="Erase this run: its id, or the start of it.")
     ] = None,
     captures: Annotated[
         bool, typer.Option("--captures", help="The Python SDK's captures too. Alone: all of them, and no stored run.")
     ] = False,
+    config: ConfigOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Delete old runs from the store for good, and free their disk.
+    """Delete runs for good: old ones, or those of a user or session.
 
-    It works beside a running pipeline.
+    They go from the store and from the pipeline's state, whether or not it is running. --user, --session and --run
+    may be repeated; they also take the runs out of queues, and keep them from being stored again. With those, it
+    exits 1 if anything is still pending.
     """
+    given: list[Id] = [("user", id) for id in user or ()]
+    given += [("session", id) for id in session or ()]
+    given += [("run", id) for id in run or ()]
     is_bounded = older_than is not None or max_size is not None
-    if not (is_bounded or captures):
-        raise CapybaraError("say what to delete: --older-than 30d, --max-size 2GB, or both")
-    if captures and is_bounded and older_than is None:
-        raise CapybaraError("--max-size is the store's size. Say which captures to delete with --older-than")
-    location, report, lines = store_location(ctx), {"dry_run": dry_run, "runs": 0, "spans": 0}, []
-    if is_bounded and not (captures and is_missing(location)):
-        figures, line = _prune_store(location, older_than, max_size, dry_run)
-        report, lines = report | figures, [line]
+    _check(given, is_bounded, older_than, captures)
+    document: dict[str, Any] = {"dry_run": dry_run, "runs": 0, "spans": 0}
+    report, lines = None, []
+    if given or (is_bounded and not (captures and config is None and is_missing(store_location(ctx)))):
+        report = _delete(ctx, config, given, older_than or 0, max_size, dry_run)
+        document, lines = msgspec.structs.asdict(report), list(_lines(report, is_estimate=max_size is not None))
     if captures:
-        report["captures"] = count = capture_folder.prune(older_than, dry_run)
+        document["captures"] = count = capture_folder.prune(older_than, dry_run)
         verb = "Would delete" if dry_run else "Deleted"
         lines.append(f"{verb} {units.plural(count, 'capture')} from {capture_folder.folder()}.")
     if json:
-        render.print_json(report)
+        render.print_json(document)
     else:
-        render.print_lines(lines)
+        render.print_lines(map(safe, lines))
+    if given and report and report.pending:
+        raise typer.Exit(1)
 
 
-def _prune_store(
-    location: Location, older_than: int | None, max_size: int | None, dry_run: bool
-) -> tuple[dict[str, Any], str]:
-    with opened(location) as db:
-        tally, before = forecast(db, older_than or 0, max_size), db.bytes_used()
-    after, expected = None, tally.runs
-    if not dry_run:
-        tally, after, is_freed = prune_in_turns(
-            location,
-            older_than or 0,
-            max_size,
-            lambda runs: show_status(f"Deleted {runs:,} of about {expected:,} runs"),
-        )
-        show_status("")
-        if not is_freed:
-            render.remark("A reader is still using the deleted runs. Run this again afterwards to free their disk.")
-    what = f"{units.plural(tally.runs, 'run')} with {units.plural(tally.spans, 'span')}"
-    figures = {"runs": tally.runs, "spans": tally.spans, "bytes_before": before, "bytes_after": after}
-    if after is None:
-        return figures, f"Would delete {'about ' if max_size is not None and tally.runs else ''}{what}."
-    return figures, f"Deleted {what}. The store went from {before / 1e6:,.1f} MB to {after / 1e6:,.1f} MB."
+def _check(given: "list[Id]", is_bounded: bool, older_than: int | None, captures: bool) -> None:
+    if not (given or is_bounded or captures):
+        raise CapybaraError("say what to delete: --older-than 30d, --max-size 2GB, --user, --session or --run")
+    if given and (is_bounded or captures):
+        raise CapybaraError("--user, --session and --run erase all of their runs, and take no other limit")
+    if captures and is_bounded and older_than is None:
+        raise CapybaraError("--max-size is the store's size. Say which captures to delete with --older-than")
+    for kind, id in given:
+        if not id or id != id.encode(errors="replace").decode():
+            raise CapybaraError(f"--{kind} needs an id, in UTF-8")
+
+
+def _delete(
+    ctx: typer.Context, config: str | None, given: "list[Id]", before: int, size: int | None, dry_run: bool
+) -> "Report":
+    from ..pipelines.configuration import load
+    from ..pipelines.deletion import Deletion
+    from ..pipelines.erasure import StateFolder
+
+    plan = load(config, options(ctx)).plan if config else None
+    stores = list({store: None for each in plan.pipelines for store in each.stores}) if plan else [store_location(ctx)]
+    state = StateFolder(plan.state_dir if plan else state_dir_of(stores[0]), plan)
+    if given and state.root.is_dir():  # A pipeline that only forwards has queues and no store.
+        stores = [store for store in stores if not is_missing(store)]
+    elif not stores:
+        raise CapybaraError(f"the configuration {config} has no store")
+    deletion = Deletion(stores, state, dry_run)
+    with ExitStack() as stack:
+        for store in stores:
+            stack.enter_context(room_to_prune(store))
+        if given:
+            deletion.erase(given)
+        else:
+            deletion.prune(before, size)
+    return deletion.report
+
+
+def _lines(report: "Report", is_estimate: bool) -> Iterator[str]:
+    what = f"{units.plural(report.runs, 'run')} with {units.plural(report.spans, 'span')}"
+    if report.bytes_after is None:
+        yield f"Would delete {'about ' if is_estimate and report.runs else ''}{what}."
+    else:
+        sizes = f" The store went from {report.bytes_before / 1e6:,.1f} MB to {report.bytes_after / 1e6:,.1f} MB."
+        yield f"Deleted {what}.{sizes if report.bytes_before else ''}"
+    if report.untimed_runs:
+        yield f"An age limit keeps runs that have no times: {report.untimed_runs:,}. --max-size and --run delete them."
+    yield from (f"No run matches --{kind} {id}." for each in report.unmatched for kind, id in each.items())
+    if any("run" not in each for each in report.unmatched):
+        yield _NO_MATCH_HINT
+    yield from (f"Still pending: {each}." for each in report.pending)
+    yield from (f"Out of reach: {each}." for each in report.out_of_reach)

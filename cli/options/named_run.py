@@ -11,6 +11,7 @@ from ...pipeline.errors import CapybaraError
 from ...pipeline.storage.location import is_missing
 from ...receivers.files import capture_folder
 from ...receivers.files.capture_folder import RUN_ID, Captured
+from ...store import erasures
 from ...store.ids import LATEST
 from ...store.long_runs import too_long
 from ...store.reader import Reader, RunFilter, RunRow, read_store
@@ -51,6 +52,11 @@ def found_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
                 store = None
             if store and (row := _stored(store, name, everything, captured, is_chosen=given.db is not None)):
                 yield store, row
+                return
+            if store and captured and erasures.erased(store.db, [captured.trace]):
+                if name != LATEST:
+                    raise CapybaraError(f"the run {name} was erased from {location}")
+                yield store, store.resolve(name, everything)
                 return
         if not captured:
             raise CapybaraError(

@@ -13,7 +13,9 @@ from typing import NamedTuple, cast
 from msgspec import Struct
 
 from ...pipeline.batch import Batch, DataType
+from ...pipeline.codec import Damage
 from ...pipeline.errors import CapybaraError
+from ...pipeline.isolation import consume_isolating
 from ...pipeline.telemetry.logs import printable
 from ...processors.detect.ledger import FullError
 from ...receivers.files.claims import Claims
@@ -22,7 +24,9 @@ from ...receivers.files.in_flight import InFlight
 from ...receivers.files.outbox import Outbox
 from ...receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
 from ...receivers.files.records import BUFFER, Stream
+from ...store.erasure_log import erased_in
 from ...viewer.units import plural
+from .. import render
 from ..options import Options
 from ..render.progress import show_status
 from .borrowed import Inlet, borrowed
@@ -43,6 +47,7 @@ class Summary(Struct):
     store: str = ""
     files: int = 0
     runs: int = 0
+    erased_runs: int = 0  # which were left out
     spans: int = 0
     skipped: list[str] = []
     problem_count: int = 0
@@ -60,6 +65,7 @@ class Importer:
         self.summary = Summary()
         self._outbox = Outbox()
         self._in_flight = InFlight()
+        self._damage = Damage()
         self._shown = time.monotonic()
         self._bytes_done = self._bytes_in_all = 0
 
@@ -74,7 +80,12 @@ class Importer:
                     await self._import(sources, inlet, claims)
         finally:
             show_status("")
-        self.summary.runs = len(inlet.traces - {""})
+        if self._damage.rejected:
+            self._report(" ".join(paths), 0, self._damage.message)
+        erased = {trace for store in inlet.stores for trace in erased_in(store, inlet.traces)}
+        self.summary.runs, self.summary.erased_runs = len(inlet.traces - erased - {""}), len(erased)
+        if erased:
+            render.remark(f"Left out {plural(len(erased), 'run')} that `capybara prune` erased.")
         self.summary.store = ", ".join(
             _printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store) for store in inlet.stores
         )
@@ -131,7 +142,7 @@ class Importer:
         claims.save()
         for batch in self._outbox.take():
             self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
-            await self._in_flight.start(_when_there_is_room(inlet, batch))
+            await self._in_flight.start(_when_there_is_room(inlet, batch, self._damage))
 
     def _report(self, name: str, line: int, message: str) -> None:
         self.summary.problem_count += 1
@@ -147,11 +158,11 @@ class Importer:
             show_status(f"Importing: {plural(self.summary.spans, 'span')}{share}")
 
 
-async def _when_there_is_room(inlet: Inlet, batch: Batch) -> None:
+async def _when_there_is_room(inlet: Inlet, batch: Batch, damage: Damage) -> None:
     """Files can open runs faster than `detect` closes them."""
     while True:
         try:
-            return await inlet(batch)
+            return await consume_isolating(inlet, batch, damage)
         except FullError:
             await asyncio.sleep(_FULL_SECONDS)
 

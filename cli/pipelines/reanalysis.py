@@ -1,6 +1,5 @@
 """Judges stored runs again, and writes what has changed."""
 
-import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -29,6 +28,7 @@ from ...processors.detect.settings import DetectSettings
 from ...processors.detect.verdict import Verdict, revise
 from ...store.database import Database
 from ...store.delivery import Delivery
+from ...store.long_runs import too_long
 from ...store.opening import opened
 from ...store.reader import RunFilter, RunRow, read_store
 from ...store.revisit import revisit
@@ -108,6 +108,8 @@ class Reanalysis:
         self, db: Database, row: RunRow, panel: Panel, extraction: Extraction, ours: Callable[[str], bool]
     ) -> tuple[list[Finding], list[Finding]] | None:
         """The findings of our types that the run had, and the revisions to write. None if it cannot be judged."""
+        if too_long(db, [row.key]):
+            return None
         # Read before the run is, so that a pipeline which judges a later span has the last word.
         now = time.time_ns()
         views, findings, key_marks = revisit(db, row.key, row.trace)
@@ -139,11 +141,8 @@ class Reanalysis:
         return news
 
     def _censors(self) -> list[Censor]:
-        def context(id: str) -> Context:
-            return Context(id, logging.getLogger("capybara").getChild(id), self._state, id, lambda work: work.close())
-
         redactors = [each for each in self._pipeline.processors if each.type.redacts]
-        return [cast(Any, each.type(each.settings, context(each.id))) for each in redactors]
+        return [cast(Any, each.type(each.settings, Context.detached(each.id, self._state))) for each in redactors]
 
     def _write(self, findings: list[Finding]) -> None:
         if findings:

@@ -1,11 +1,15 @@
 """The exporter that keeps a web page for each run with a finding."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from ...pipeline.errors import CapybaraError
 from ...pipeline.settings import Settings
-from ...store.rendering import RenderingExporter
-from .site import Site
+from ...store.rendering import UNKNOWN_OUTPUT, RenderingExporter
+from .site import Site, read_record
+
+_RECORD = "pages.json"
 
 
 class HtmlSettings(Settings):
@@ -23,7 +27,24 @@ class HtmlExporter(RenderingExporter[HtmlSettings]):
         return f"the pages in {self.settings.directory}"
 
     def prepare(self, store: Path) -> None:
-        self._site = Site(self.settings.directory.expanduser(), store, store.with_name("pages.json"), self.log)
+        self._site = Site(self.settings.directory.expanduser(), store, store.with_name(_RECORD), self.log)
 
     def render(self) -> Iterator[bool]:
         return self._site.update()
+
+    @classmethod
+    def output_path(cls, settings: HtmlSettings) -> Path:
+        return settings.directory.expanduser()
+
+    def take_out(self, traces: frozenset[str]) -> None:
+        self._site.take_out(traces)
+
+    @classmethod
+    def take_out_of(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
+        record = store.with_name(_RECORD)
+        if output and output.is_dir():
+            Site(output, store, record, logging.getLogger("capybara")).take_out(traces)
+        elif not traces.isdisjoint(read_record(record)):
+            if not output:
+                raise CapybaraError(UNKNOWN_OUTPUT)
+            record.unlink()  # Its pages have been deleted, and the next start makes them again.

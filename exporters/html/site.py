@@ -20,15 +20,21 @@ class _Written(msgspec.Struct):
     row: Document
 
 
+def read_record(path: Path) -> dict[str, _Written]:
+    """What each page shows, by trace."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, _Written])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
+
+
 class Site:
+    """The pages, their index, and the record of what they show."""
+
     def __init__(self, directory: Path, store: Path, record: Path, log: logging.Logger) -> None:
         """`record` is the file that remembers what each page shows. A page outlives its run's time in the store."""
         self._directory, self._store, self._record, self._log = directory, store, record, log
-        try:
-            written = msgspec.json.decode(record.read_bytes(), type=dict[str, _Written])
-        except (FileNotFoundError, msgspec.DecodeError):
-            written = {}
-        self._written = {trace: each for trace, each in written.items() if self._file(trace).exists()}
+        self._written = {trace: each for trace, each in read_record(record).items() if self._file(trace).exists()}
         self._write_index()
 
     def update(self) -> Iterator[bool]:
@@ -46,6 +52,16 @@ class Site:
             with read_store(self._store) as store:
                 for key, trace in due[start : start + _PAGES_AT_ONCE]:
                     self._write(store, key, trace)
+        if self._index_is_stale:
+            self._write_index()
+
+    def take_out(self, traces: frozenset[str]) -> None:
+        """Also pages of runs that the store no longer has, and drafts that a crash left."""
+        for trace in traces:
+            self._remove(trace)
+        for folder in (self._directory, self._record.parent):
+            for draft in folder.glob(".capybara-*.tmp"):
+                draft.unlink(missing_ok=True)
         if self._index_is_stale:
             self._write_index()
 

@@ -1,5 +1,6 @@
 """The exporter that keeps a SARIF file of the findings."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from ...pipeline.paths import UserPath
 from ...pipeline.settings import Settings
 from ...pipeline.storage.private import write_whole
 from ...store.reader import read_store
-from ...store.rendering import RenderingExporter
+from ...store.rendering import UNKNOWN_OUTPUT, RenderingExporter
 from ...store.sarif import Repository, sarif_log
+
+_FINGERPRINT = re.compile(r'"primaryLocationLineHash": "(\w+):')
 
 
 class SarifSettings(Settings):
@@ -35,6 +38,23 @@ class SarifExporter(RenderingExporter[SarifSettings]):
     def render(self) -> Iterator[bool]:
         yield True
         self._write()
+
+    @classmethod
+    def output_path(cls, settings: SarifSettings) -> Path:
+        return settings.path
+
+    def take_out(self, traces: frozenset[str]) -> None:
+        self._write()
+
+    @classmethod
+    def take_out_of(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
+        if traces and not output:
+            raise CapybaraError(UNKNOWN_OUTPUT)
+        if traces and output and output.is_file():
+            shown = set(_FINGERPRINT.findall(output.read_text(errors="replace")))  # and so not muted
+            with read_store(store) as reader:
+                findings = [finding for finding in reader.findings() if finding.fingerprint in shown]
+                write_whole(output, sarif_log(reader, findings, Repository()))
 
     def _write(self) -> None:
         muted: set[str] = set()

@@ -4,19 +4,22 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ...analysis import search
 from ...analysis.extraction import Extraction
+from ...analysis.long_runs import is_too_long, judge_in_part
 from ...analysis.memory import Memory
 from ...analysis.panel import Panel
 from ...analysis.run import Run
 from ...analysis.signals import Lens
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.component import Processor
+from ...pipeline.erasure.contracts import KeptRuns, OnThread
 from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.lease import Lease, Ticket
 from ...pipeline.model import Finding, Step
@@ -47,6 +50,7 @@ class Detect(Processor[DetectSettings]):
 
     _disk: Committer[Mapping[str, bytes]] | None = None
     _lessons: LessonFile | None = None
+    _drained = False
 
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
@@ -64,6 +68,7 @@ class Detect(Processor[DetectSettings]):
         )
         self._handover = Handover(self.exporters, self._panel.types, self._extraction, self.context.meter)
         self._tally = Tally(self.context.meter)
+        self._too_long: set[str] = set()  # runs whose further steps are not kept
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
         self._ledger = Ledger(self.context.folder(), self.settings.max_state_mib * 2**20)
@@ -81,6 +86,8 @@ class Detect(Processor[DetectSettings]):
         rooted = set()
         for view in batch.views:
             step = view.step
+            if view.trace in self._too_long:
+                continue
             if not step.event or step.inputs or step.outputs or step.usage or step.signals:
                 runs[view.trace].append(self._scrub(step) if self._scrub else step)
                 if step.is_root:
@@ -103,17 +110,29 @@ class Detect(Processor[DetectSettings]):
 
     async def drain(self) -> None:
         assert self._disk
-        # Never released: from here on only this judges.
-        await self._judging.acquire()
-        while traces := await self._disk.call(self._ledger.unjudged):
-            for first in range(0, len(traces), _RUNS_AT_ONCE):
-                await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True))
+        async with self._judging:
+            self._drained = True  # From here on only this judges.
+            while traces := await self._disk.call(self._ledger.unjudged):
+                for first in range(0, len(traces), _RUNS_AT_ONCE):
+                    await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True))
 
     async def stop(self) -> None:
         if self._disk:
             await self._disk.close(self._ledger.close)
         if self._lessons:
             self._lessons.close()
+
+    @property
+    def kept_runs(self) -> KeptRuns:
+        """An erased run that is still scheduled is judged with no steps, which finds nothing and ends its lease."""
+        assert self._disk and self._lessons
+        return OnThread(self._lessons, self._ledger, call=self._disk.call, lock=self._judging)
+
+    @classmethod
+    @asynccontextmanager
+    async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
+        with closing(LessonFile(folder.parent, b"")) as lessons, closing(Ledger(folder, 0)) as ledger:
+            yield OnThread(lessons, ledger)
 
     def _arrived(self, runs: Mapping[str, bool], ticket: Ticket | None = None) -> None:
         """Each run comes with whether its root is among the new steps."""
@@ -130,6 +149,8 @@ class Detect(Processor[DetectSettings]):
                 await self._busy.wait()
             await asyncio.sleep(_TICK)
             async with self._judging:
+                if self._drained:
+                    return
                 for lease in list(self._schedules):
                     await self._judge_due(lease)
                     if lease and lease.ended:  # Its open runs are known only in part, and are another worker's now.
@@ -156,7 +177,7 @@ class Detect(Processor[DetectSettings]):
     async def _judge(self, runs: dict[str, bool], lease: Lease[Any] | None = None) -> dict[str, tuple[bool, float]]:
         """Judge runs, each with whether it counts as over. Returns whether each has ended, and the time it took."""
         assert self._disk
-        outcomes, closed, stores = {}, {}, self.context.state.stores_mark
+        outcomes, closed, stores = {}, {}, self.context.state.deliveries_mark
         latest: dict[str, list[Finding]] = {}
         news: list[Finding] = []
         grown: dict[str, Growth] = {}
@@ -174,7 +195,9 @@ class Detect(Processor[DetectSettings]):
             if trace in partly_known or (lease and ended and self._schedules[lease].is_waiting(trace)):
                 outcomes[trace] = ended, pace.seconds()
                 continue
-            found = self._panel.judge(trace, run, ended)
+            if in_part := is_too_long(record.steps):
+                self._too_long.add(trace)
+            found = judge_in_part(self._panel, trace, run) if in_part else self._panel.judge(trace, run, ended)
             if found or record.verdict.findings:
                 verdict = record.verdict.for_stores(stores)
                 revised, unsent = revise(verdict, found, ended, time.time_ns() // 1000, by_worker=bool(lease))

@@ -6,10 +6,12 @@ from typing import Any
 
 from ...analysis.afresh import extract_afresh, is_whole
 from ...analysis.extraction import Extraction
+from ...analysis.long_runs import is_too_long
 from ...analysis.shapes.breaches import ShapeDetector
 from ...analysis.tree import Tree
 from ...pipeline.component import Exporter, Recalled
 from ...pipeline.discovery import installed
+from ...pipeline.limits import MAX_RUN_STEPS
 from ...pipeline.model import Step
 from ...pipeline.telemetry.metrics import Meter
 from .ledger import Record
@@ -45,7 +47,7 @@ class Handover:
             record = records[trace]
             if stored.findings:
                 record.verdict = record.verdict.adopting(stored.findings, self._types)
-            if _lacks_some(record.steps, stored.spans):
+            if not is_too_long(record.steps) and _lacks_some(record.steps, stored.spans):
                 ended = is_idle[trace] or any(step.is_root for step in record.steps)
                 if ended and (steps := await self._reread(trace, stored.spans, record.steps)) is not None:
                     record.add(steps)
@@ -56,6 +58,8 @@ class Handover:
 
     async def _reread(self, trace: str, spans: int, steps: list[Step]) -> list[Step] | None:
         """From the text: the stored signals were hashed with another worker's key. What `steps` have needs none."""
+        if spans > MAX_RUN_STEPS:
+            return None
         known = Tree(steps).by_id
         for exporter in self._exporters:
             views = await exporter.reread(trace)

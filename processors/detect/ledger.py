@@ -13,6 +13,8 @@ from typing import Any
 
 import msgspec
 
+from ...analysis.long_runs import first_steps
+from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
 from ...pipeline.errors import RetryableError
 from ...pipeline.model import Step
 from ...pipeline.storage.disk import Disk, bytes_used
@@ -27,6 +29,7 @@ _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
 _NOWHERE = bytes(_STAMP)
 _EXPIRIES_AT_ONCE = 100
+_ERASED_AT_ONCE = 5000
 
 
 class _Head(msgspec.Struct, array_like=True, gc=False):
@@ -61,7 +64,7 @@ class Record:
     @cached_property
     def steps(self) -> list[Step]:
         """Decoded when first needed: one run's steps fit the CPU's caches, and hundreds' do not."""
-        return [step for row in self._rows for step in _decode_steps(row)]
+        return first_steps(step for row in self._rows for step in _decode_steps(row))
 
     def add(self, steps: list[Step]) -> None:
         self.steps = steps + self.steps
@@ -147,15 +150,25 @@ class Ledger:
             for age in old:
                 stamp, trace = age[:_STAMP], age[_STAMP:]
                 txn.delete(age, db=self._ages)
-                place = self._place(txn, trace)
-                keys = [key for key, _ in _rows(txn.cursor(self._steps), place)]
-                if keys and keys[-1] == place + stamp:
-                    for key in keys:
-                        txn.delete(key, db=self._steps)
-                    txn.delete(place, db=self._verdicts)
-                    txn.delete(place, db=self._counted)
-                    txn.delete(trace, db=self._places)
+                self._forget(txn, trace, stamp)
         return len(old) > _EXPIRIES_AT_ONCE // 2
+
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        with self._disk.reading() as txn:
+            traces = [trace.hex() for trace in txn.cursor(self._places).iternext(values=False)]
+        for start in range(0, len(traces), _EXPIRIES_AT_ONCE):
+            records = self.read(traces[start : start + _EXPIRIES_AT_ONCE])
+            yield {match for trace, record in records.items() for match in wanted.matches(trace, record.steps)}
+
+    def erase(self, erasure: Erasure) -> None:
+        """Their entries in `ages`, which are a time and a trace id, expire as usual."""
+        traces = sorted(map(bytes.fromhex, erasure.traces))
+        for start in range(0, len(traces), _ERASED_AT_ONCE):
+            with self._writing() as txn:
+                for trace in traces[start : start + _ERASED_AT_ONCE]:
+                    txn.delete(trace, db=self._unjudged)
+                    self._forget(txn, trace)
+        self._disk.compact()
 
     def close(self) -> None:
         if self._closing:
@@ -173,6 +186,17 @@ class Ledger:
                     txn.put(stamp + key, b"", db=self._ages)
             yield txn
         self._closing = {}
+
+    def _forget(self, txn: Any, trace: bytes, stamp: bytes | None = None) -> None:
+        """With a `stamp`, only if the run has had no steps since."""
+        place = self._place(txn, trace)
+        keys = [key for key, _ in _rows(txn.cursor(self._steps), place)]
+        if keys and (stamp is None or keys[-1] == place + stamp):
+            for key in keys:
+                txn.delete(key, db=self._steps)
+            txn.delete(place, db=self._verdicts)
+            txn.delete(place, db=self._counted)
+            txn.delete(trace, db=self._places)
 
     def _place(self, txn: Any, trace: bytes) -> bytes:
         return txn.get(trace, _NOWHERE, self._places)  # type: ignore[no-any-return]

@@ -1,13 +1,16 @@
 """The `sample` processor."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
+from pathlib import Path
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from ...pipeline.batch import Batch, DataType
 from ...pipeline.component import Processor
+from ...pipeline.erasure.contracts import KeptRuns, OnThread
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.partition import items, partition, select
 from ...pipeline.storage.committer import Committer
@@ -30,6 +33,7 @@ class Sample(Processor[SampleSettings]):
     selects = True
 
     _disk: Committer[Arrival] | None = None
+    _drained = False
 
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
@@ -67,16 +71,27 @@ class Sample(Processor[SampleSettings]):
         return select(batch, [trace not in held or trace in arrival.known for trace in traces])
 
     async def drain(self) -> None:
-        # Never released: from here on only this decides.
-        await self._turn.acquire()
-        while await self._decide(None):
-            pass
-        while await self._release():
-            pass
+        async with self._turn:
+            self._drained = True  # From here on only this decides.
+            while await self._decide(None):
+                pass
+            while await self._release():
+                pass
 
     async def stop(self) -> None:
         if self._disk:
             await self._disk.close(self._hold.close)
+
+    @property
+    def kept_runs(self) -> KeptRuns:
+        assert self._disk
+        return OnThread(self._hold, call=self._disk.call, lock=self._turn)
+
+    @classmethod
+    @asynccontextmanager
+    async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
+        with closing(Hold(folder, SampleSettings())) as hold:
+            yield OnThread(hold)
 
     def _passes(self, trace: bytes) -> bool:
         """Whether it is in the share, or is no run's id at all, as on a log record written outside any span."""
@@ -90,6 +105,8 @@ class Sample(Processor[SampleSettings]):
         while True:
             await asyncio.sleep(0 if behind else _TICK)
             async with self._turn:
+                if self._drained:
+                    return
                 behind = False
                 if clock() >= deciding_from:
                     with suppress(RetryableError):  # a full disk, which senders are told of

@@ -14,6 +14,8 @@ import msgspec
 import zstandard
 
 from ...analysis.run import Run
+from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
+from ...pipeline.model import Step
 from ...pipeline.storage.disk import Disk, bytes_used
 from .parcels import views_in
 from .settings import SampleSettings
@@ -22,6 +24,7 @@ from .settings import SampleSettings
 _WAITING, _OWED, _PASSED_OVER, _KEPT = b"w", b"o", b"p", b"k"
 _TRACE_AT = 9  # in a place: after the line and the time
 RUNS_AT_ONCE = 500
+_SEARCHED_AT_ONCE = 50
 _BYTES_AT_ONCE = 4 * 2**20
 
 
@@ -131,6 +134,26 @@ class Hold:
             self.size = bytes_used(txn, self._tables)
         return len(old) >= RUNS_AT_ONCE
 
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        with self._disk.reading() as txn:
+            traces = list(txn.cursor(self._runs).iternext(values=False))
+        for start in range(0, len(traces), _SEARCHED_AT_ONCE):
+            found: Matches = set()
+            with self._disk.reading() as txn:
+                for trace in traces[start : start + _SEARCHED_AT_ONCE]:
+                    found |= wanted.matches(trace.hex(), self._steps(txn, trace))
+            yield found
+
+    def erase(self, erasure: Erasure) -> None:
+        """A pruned run stays while it may yet be sent on, since a store can come before this."""
+        with self._disk.writing() as txn:
+            for trace in erasure.traces:
+                place = self._read(txn, bytes.fromhex(trace)).place
+                if place and (trace in erasure.erased or place.startswith(_PASSED_OVER)):
+                    self._forget(txn, bytes.fromhex(trace))
+            self.size = bytes_used(txn, self._tables)
+        self._disk.compact()
+
     def close(self) -> None:
         self._disk.close()
 
@@ -166,8 +189,10 @@ class Hold:
         least = self._settings.min_cost_usd * (1 - 1e-9)  # sums of floats fall a hair short
         if run.dollars < least:
             return False
-        steps = [view.step for _, value in self._rows(txn, trace) for view in views_in(self._decompress(value))]
-        return Run(steps).totals.priced_usd >= least
+        return Run(self._steps(txn, trace)).totals.priced_usd >= least
+
+    def _steps(self, txn: Any, trace: bytes) -> list[Step]:
+        return [view.step for _, value in self._rows(txn, trace) for view in views_in(self._decompress(value))]
 
     def _keep(self, txn: Any, trace: bytes, run: _Run) -> None:
         if next(self._rows(txn, trace), None):

@@ -1,0 +1,179 @@
+"""What `prune` does: finds runs, and deletes them from a pipeline's stores and then from its state."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec import Struct
+
+from ...pipeline.erasure.contracts import Follower, IdKind, Matches, Wanted
+from ...pipeline.erasure.layout import Layout
+from ...pipeline.erasure.requests import Request
+from ...pipeline.storage.location import Location
+from ...store import erasures, ids
+from ...store.database import Database
+from ...store.matching import find_runs
+from ...store.opening import opened
+from ...store.pruning import empty_log, prune_in_turns, pruning
+from ...store.reader import read_store
+from ...store.retention import Tally, count_untimed, forecast, stored_runs
+from ...store.writer import Writer
+from ..render.progress import show_status
+from .erasure import StateFolder
+
+_FOLLOWER_SECONDS = 6.0
+_PROGRESS_SECONDS = 0.2
+_TRACE = re.compile("[0-9a-f]{32}")
+
+Id = tuple[IdKind, str]
+
+
+class Report(Struct):
+    """`pending` is what `prune` should have deleted and has not; `out_of_reach` is what it never can."""
+
+    dry_run: bool
+    runs: int = 0
+    spans: int = 0
+    bytes_before: int = 0
+    bytes_after: int | None = None
+    untimed_runs: int = 0  # which an age limit has passed over
+    unmatched: list[dict[str, str]] = []
+    pending: list[str] = []
+    out_of_reach: list[str] = []
+
+
+class Deletion:
+    """One command's work on a pipeline's stores and its state folder."""
+
+    def __init__(self, stores: Sequence[Location], state: StateFolder, dry_run: bool) -> None:
+        self._stores, self._state = stores, state
+        self.report = Report(dry_run)
+
+    def prune(self, before: int, size: int | None) -> None:
+        for store in self._stores:
+            with opened(store) as db:
+                self._expect(db, forecast(db, before, size))
+                self.report.untimed_runs += count_untimed(db) if before else 0
+        if not self.report.dry_run:
+            self.report.runs, self.report.spans = self._delete([], before, size)
+
+    def erase(self, given: Sequence[Id]) -> None:
+        traces = self._find(given)
+        for store in self._stores:
+            with opened(store) as db:
+                self._expect(db, Tally(0, sum(spans for _, spans in stored_runs(db, traces))))
+        self.report.runs = len(traces)
+        # Also with no runs: the bytes of those that an interrupted command deleted may be left.
+        if not self.report.dry_run:
+            self._delete(traces, 0, None)
+        self.report.out_of_reach = list(self._out_of_reach()) if traces else []
+
+    def _expect(self, db: Database, tally: Tally) -> None:
+        self.report.runs += tally.runs
+        self.report.spans += tally.spans
+        self.report.bytes_before += db.bytes_used()
+
+    def _find(self, given: Sequence[Id]) -> list[str]:
+        wanted = Wanted()
+        names = {each: self._names(*each) for each in given}
+        digests = {each: {wanted.digest(each[0], name) for name in own} for each, own in names.items()}
+        wanted.digests = set().union(*digests.values())
+        matches: Matches = set()
+        for store in self._stores:
+            with opened(store) as db:
+                if any(kind != "run" for kind, _ in given):
+                    matches.update(*_with_progress(find_runs(db, wanted)))
+                else:
+                    named = [name for own in names.values() for name in own]
+                    held = db.select("SELECT trace FROM runs WHERE trace IN {rows}", named)
+                    matches.update((wanted.digest("run", trace), trace) for (trace,) in held)
+        show_status("Searching the pipeline's state")
+        answer = self._state.ask(Request(wanted))
+        show_status("")
+        matches |= answer.matches
+        self.report.pending += [f"could not search {problem}" for problem in answer.pending]
+        found = {digest for digest, _ in matches}
+        self.report.unmatched = [{kind: id} for (kind, id), own in digests.items() if not own & found]
+        return sorted({trace for _, trace in matches})
+
+    def _names(self, kind: IdKind, id: str) -> set[str]:
+        """What runs may have in place of this id. For a run, that is its trace id."""
+        spellings = self._state.spellings(kind, id)
+        if kind != "run":
+            return spellings
+        traces = {id.lower()} if _TRACE.fullmatch(id.lower()) else set()
+        for location in self._stores:
+            with read_store(location) as store:
+                named = [name for name in spellings if name == ids.LATEST or ids.matching(store.db, name, 1)]
+                traces.update(store.resolve(name).trace for name in named)
+        return traces
+
+    def _delete(self, erased: list[str], before: int, size: int | None) -> tuple[int, int]:
+        """Returns the numbers of runs and spans that the stores lost."""
+        report, expected = self.report, self.report.runs
+        with ExitStack() as stack:
+            writers = [stack.enter_context(pruning(store)) for store in self._stores]
+            tallies = [
+                prune_in_turns(
+                    each, erased, before, size, lambda n: show_status(f"Deleted {n:,} of about {expected:,} runs")
+                )
+                for each in writers
+            ]
+            lasts = [erasures.last_number(each.db) for each in writers]
+            for each in writers:
+                each.db.empty_log(0.1)  # Rewriting the state's files needs room.
+            show_status("Erasing them from the pipeline's state")
+            report.pending += self._state.ask(Request(traces=erased), writers).pending
+            for each, last in zip(writers, lasts, strict=True):
+                report.pending += self._finish(each, last)
+            show_status("")
+            report.bytes_after = sum(each.db.bytes_used() for each in writers)
+        return sum(each.runs for each in tallies), sum(each.spans for each in tallies)
+
+    def _finish(self, writer: Writer, last: int) -> Iterator[str]:
+        """Wait for the store's other pipelines, and empty its log. Yields what is left undone."""
+        db, deadline = writer.db, time.monotonic() + _FOLLOWER_SECONDS
+        while (behind := self._others_behind(db, last)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for follower in behind:
+            yield (
+                f"the state folder {follower.folder} on {follower.host}. Its pipeline erases them once it runs; "
+                "or run this again there, with -c and that pipeline's file"
+            )
+        erasures.forget_pruned(db, time.time_ns())
+        prune_in_turns(writer, [], 0, None, lambda _: None)  # for what a pipeline wrote and deleted meanwhile
+        if not empty_log(db):
+            yield f"the log of {db.location}, while a reader is still using the deleted runs. Run this again afterwards"
+
+    def _others_behind(self, db: Database, last: int) -> list[Follower]:
+        own = Layout.read(self._state.root).follower
+        return [
+            each
+            for each in erasures.behind(db, last)
+            if each.id != own.id
+            # Not a folder of this machine's that has since been deleted, or made anew.
+            if each.host != own.host or Layout.read(Path(each.folder)).id == each.id
+        ]
+
+    def _out_of_reach(self) -> Iterator[str]:
+        for id in self._state.layout.destinations:
+            yield f"what the exporter {id} has already sent or written"
+        if not all(isinstance(store, Path) for store in self._stores):
+            yield "PostgreSQL's own files, until VACUUM FULL rewrites its tables, and its write-ahead log and replicas"
+        for store in self._stores:
+            with opened(store) as db:
+                if db.execute("SELECT 1 FROM findings WHERE type = 'drift' AND rule = 'missing' LIMIT 1"):
+                    yield "field names in other runs' drift findings, which may have been learned from these runs"
+        yield "backups, files made by `export`, and the logs and captures that the runs were read from"
+
+
+def _with_progress(steps: Iterator[Matches]) -> Iterator[Matches]:
+    shown, found = time.monotonic(), 0
+    for matches in steps:
+        found += len(matches)
+        if time.monotonic() - shown > _PROGRESS_SECONDS:
+            shown = time.monotonic()
+            show_status(f"Searching the store: {found:,} runs found so far")
+        yield matches

@@ -1,0 +1,112 @@
+"""Has runs found and erased in a pipeline's state folder: by the pipeline if it is running, and else here."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...analysis.secrets.scanner import MASK
+from ...pipeline.component import Context
+from ...pipeline.erasure.contracts import IdKind, KeptRuns, OnThread
+from ...pipeline.erasure.folder import FolderEraser, blocklist_of
+from ...pipeline.erasure.layout import Layout
+from ...pipeline.erasure.queues import Normaliser
+from ...pipeline.erasure.requests import Answer, Request, RequestFile
+from ...pipeline.errors import CapybaraError
+from ...pipeline.plan import Plan
+from ...pipeline.storage.state import InUseError, State
+from ...processors.detect import lessons
+from ...store.database import StoreError
+from ...store.erasure_log import StoredErasures
+from ...store.writer import Writer
+
+_TAKEN_WITHIN_SECONDS = 60.0
+_POLL_SECONDS = 0.05
+
+
+class StateFolder:
+    """`plan` is the pipeline's configuration, if the command was given it."""
+
+    def __init__(self, root: Path, plan: Plan | None) -> None:
+        self.root, self._plan = root, plan
+        self.layout = Layout.read(root)
+        if plan:
+            noted = dict(self.layout.outputs)  # The pipeline may have run in another working directory.
+            self.layout.add(plan)
+            self.layout.outputs |= noted
+
+    def spellings(self, kind: IdKind, id: str) -> set[str]:
+        """The id, and the hash that `redact` puts in its place where content is dropped."""
+        if not (self.root / "key").exists():
+            return {id}
+        from ...processors.redact import Redact
+        from ...processors.redact.settings import RedactSettings
+
+        context = Context.detached("redact", State(self.root))
+        kept = Redact(RedactSettings(content="drop"), context).label("own_id" if kind == "run" else kind, id)
+        return {id} if MASK.search(kept) else {id, kept}  # A mask stands for many ids.
+
+    def ask(self, request: Request, writers: Sequence[Writer] = ()) -> Answer:
+        """`writers` are those of the pipeline's stores."""
+        if not self.root.is_dir():
+            return Answer()
+        try:
+            while True:
+                with closing(State(self.root)) as state:
+                    if _lock(state):
+                        return asyncio.run(self._answer_here(request, writers))
+                if answer := self._ask_pipeline(request):
+                    return answer
+        except (CapybaraError, OSError) as error:
+            return Answer(pending=[f"{self.root}: {error}"])
+
+    async def _answer_here(self, request: Request, writers: Sequence[Writer]) -> Answer:
+        (blocklist := blocklist_of(self.root)).load()
+        if not request.wanted:
+            self.layout.write()
+        # `import` and `analyse` keep what they learn here, and nothing else.
+        memory = self.root / lessons.FILE_NAME
+        others = {str(memory): partial(_lessons_in, self.root)} if memory.exists() else {}
+        logs = [StoredErasures(partial(_call, writer)) for writer in writers]
+        return await FolderEraser(self.layout, blocklist, logs, Normaliser(self._plan), others=others).answer(request)
+
+    def _ask_pipeline(self, request: Request) -> Answer | None:
+        """None if it stopped before it answered."""
+        file, deadline = RequestFile.post(self.root, request), time.monotonic() + _TAKEN_WITHIN_SECONDS
+        try:
+            while True:
+                time.sleep(_POLL_SECONDS)
+                is_waiting, is_taken = file.is_waiting, file.is_taken
+                if answer := file.read_answer():
+                    return answer
+                with closing(State(self.root)) as state:
+                    if _lock(state):
+                        return None
+                if not is_taken and (not is_waiting or time.monotonic() > deadline):
+                    raise CapybaraError("the pipeline that uses it gave no answer. Stop that, and run this again")
+        finally:
+            file.remove()
+
+
+def _lock(state: State) -> bool:
+    try:
+        state.folder("")
+    except InUseError:
+        return False
+    return True
+
+
+@asynccontextmanager
+async def _lessons_in(root: Path) -> AsyncIterator[KeptRuns]:
+    with closing(lessons.LessonFile(root, b"")) as file:
+        yield OnThread(file)
+
+
+async def _call(writer: Writer, work: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return work(writer, *args)
+    except StoreError as error:
+        raise CapybaraError(f"cannot write to the store {writer.db.location}: {error}") from error

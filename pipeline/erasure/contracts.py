@@ -1,0 +1,123 @@
+"""What a component that keeps runs, and a store that records deletions, offer to erasure."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple, Protocol
+
+from msgspec import Struct, field
+
+from ..model import Step
+
+IdKind = Literal["user", "session", "run"]
+
+# Pairs of an id's digest and the trace id of a run that has that id.
+Matches = set[tuple[str, str]]
+
+
+class Wanted(Struct):
+    """The users, sessions and runs to find. It holds salted digests, so it can be written down without their ids."""
+
+    salt: bytes = field(default_factory=lambda: os.urandom(16))
+    digests: set[str] = set()
+
+    def digest(self, kind: IdKind, id: str) -> str:
+        return blake2b(f"{kind} {id}".encode(errors="replace"), salt=self.salt, digest_size=16).hexdigest()
+
+    def matches(self, trace: str, steps: Iterable[Step]) -> Matches:
+        """An id counts if any of the steps names it."""
+        ids: set[tuple[IdKind, str]] = {("run", trace)}
+        for step in steps:
+            ids.update((("user", step.user), ("session", step.session)))
+        return {(digest, trace) for kind, id in ids if id and (digest := self.digest(kind, id)) in self.digests}
+
+
+class Erasure(NamedTuple):
+    """The runs to take out, by trace id in hex. Even with none, what was deleted earlier must leave no bytes."""
+
+    erased: frozenset[str] = frozenset()  # on request: these go wherever they are
+    pruned: frozenset[str] = frozenset()  # by age or size: what is still to be sent on stays
+
+    @property
+    def traces(self) -> frozenset[str]:
+        return self.erased | self.pruned
+
+
+class KeptRuns(Protocol):
+    """What one component has of runs on disk. Its methods raise CapybaraError or OSError."""
+
+    async def find(self, wanted: Wanted) -> Matches: ...
+
+    async def erase(self, erasure: Erasure) -> None:
+        """Return once no byte of the runs is left in the component's files."""
+
+
+class BlockingRuns(Protocol):
+    """As `KeptRuns`, for a file that one thread uses."""
+
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        """In short steps, between which the file may be written."""
+
+    def erase(self, erasure: Erasure) -> None: ...
+
+
+async def _call_here(work: Callable[[], Any]) -> Any:
+    return work()
+
+
+class OnThread:
+    """Makes `KeptRuns` of `BlockingRuns`. `call` runs work on their thread, and `lock` is held while erasing."""
+
+    def __init__(
+        self,
+        *files: BlockingRuns,
+        call: Callable[[Callable[[], Any]], Awaitable[Any]] = _call_here,
+        lock: AbstractAsyncContextManager[Any] | None = None,
+    ) -> None:
+        self._files, self._call, self._lock = files, call, lock or nullcontext()
+
+    async def find(self, wanted: Wanted) -> Matches:
+        found: Matches = set()
+        steps = (matches for file in self._files for matches in file.find(wanted))
+        while (matches := await self._call(lambda: next(steps, None))) is not None:
+            found |= matches
+        return found
+
+    async def erase(self, erasure: Erasure) -> None:
+        def erase_all() -> None:
+            for file in self._files:
+                file.erase(erasure)
+
+        async with self._lock:
+            await self._call(erase_all)
+
+
+class Follower(NamedTuple):
+    """A state folder that is kept in step with a store's deletions."""
+
+    id: str
+    host: str
+    folder: str
+
+
+class Unread(NamedTuple):
+    """Deletions that a follower has not acknowledged, up to the one numbered `last`."""
+
+    erasure: Erasure
+    last: int
+
+
+class ErasureLog(Protocol):
+    """A store's record of the runs that were deleted from it. Its methods raise CapybaraError."""
+
+    async def erased(self) -> list[str]:
+        """Every run that was erased on request."""
+
+    async def erase(self, traces: list[str]) -> None:
+        """Delete these runs, and never store them again."""
+
+    async def unread(self, follower: Follower, pruned_before: int) -> Unread | None:
+        """Runs that were pruned later than this time may be left for another call."""
+
+    async def acknowledge(self, follower: Follower, last: int) -> None: ...

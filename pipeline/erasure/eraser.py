@@ -1,0 +1,97 @@
+"""Keeps a running pipeline's state in step with what is deleted from its stores, and answers `prune`."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from ..batch import Consumer
+from ..component import Component, Context, Exporter
+from ..errors import CapybaraError
+from ..plan import Plan
+from ..settings import Settings
+from .contracts import ErasureLog
+from .folder import FolderEraser, blocklist_of
+from .layout import Layout
+from .queues import Normaliser
+from .requests import RequestFile
+
+_REQUEST_SECONDS = 0.2
+_STORE_SECONDS = 1.0
+# A run that is past retention when it comes is pruned at once, and its findings are still to be made and sent on.
+_GRACE_NS = 2 * 10**9
+_REST_PER_WORK = 20  # erasing rewrites whole files, so retention's share of the time is bounded
+
+
+class Eraser(Component[Settings]):
+    """The engine starts it after the processors and before the receivers, and drains it last."""
+
+    components: Sequence[Component[Any]] = ()  # the processors, upstream first, and then the exporters
+
+    def __init__(self, plan: Plan, context: Context) -> None:
+        super().__init__(Settings(), context)
+        self._plan, self._state = plan, context.state
+        self._blocklist = blocklist_of(self._state.key_dir)
+        self._turn = asyncio.Lock()
+        self._resting_until = 0.0
+        self._last_failure = ""
+
+    def guard(self, consume: Consumer) -> Consumer:
+        return self._blocklist.guard(consume)
+
+    async def start(self) -> None:
+        self._blocklist.load()
+        known = self._blocklist.traces
+        for log in self._logs:
+            self._blocklist.add(erased := await log.erased())
+            if restored := known.difference(erased):  # from a backup that is older than their erasure
+                await log.erase(sorted(restored))
+        if self._state.root == self._state.key_dir:  # else the state is temporary
+            await self._catch_up(0)
+            self.context.spawn(self._answer_requests())
+            self.context.spawn(self._follow_stores())
+
+    async def drain(self) -> None:
+        if self._state.root == self._state.key_dir:
+            await self._catch_up(time.time_ns())
+
+    @property
+    def _logs(self) -> list[ErasureLog]:
+        return [log for each in self.components if isinstance(each, Exporter) and (log := each.erasure_log)]
+
+    @cached_property
+    def _folder(self) -> FolderEraser:
+        layout = Layout.read(self._state.root)
+        layout.add(self._plan)
+        layout.write()
+        return FolderEraser(layout, self._blocklist, self._logs, Normaliser(self._plan), self.components)
+
+    async def _answer_requests(self) -> None:
+        while True:
+            await asyncio.sleep(_REQUEST_SECONDS)
+            with suppress(OSError):  # The command says that it got no answer.
+                for file, request in RequestFile.take_all(self._state.root) if self._state.is_locked else ():
+                    async with self._turn:
+                        file.write_answer(await self._folder.answer(request))
+
+    async def _follow_stores(self) -> None:
+        while True:
+            await asyncio.sleep(_STORE_SECONDS)
+            await self._catch_up(time.time_ns() - _GRACE_NS if time.monotonic() >= self._resting_until else 0)
+
+    async def _catch_up(self, pruned_before: int) -> None:
+        if not self._state.is_locked:
+            return
+        async with self._turn:
+            began = time.monotonic()
+            try:
+                pending = await self._folder.catch_up(pruned_before)
+            except (CapybaraError, OSError):  # A failing store or disk is reported by those who write to it.
+                return
+        if pending is not None:
+            self._resting_until = began + (time.monotonic() - began) * _REST_PER_WORK
+            if (failure := "; ".join(pending)) and failure != self._last_failure:
+                self.log.warning("deleted runs are still in the state folder, and will be tried again: %s", failure)
+            self._last_failure = failure

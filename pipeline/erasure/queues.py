@@ -1,0 +1,98 @@
+"""Finds and erases runs in an exporter's queue and among what it has set aside."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..batch import REQUEST_TYPES, Batch, DataType
+from ..component import Context, Processor
+from ..discovery import installed
+from ..partition import items
+from ..plan import ComponentPlan, Plan
+from ..sending.queue import DurableQueue, Edit
+from ..storage.state import State
+from .blocklist import without
+from .contracts import Erasure, KeptRuns, Matches, Wanted
+
+
+class Normaliser:
+    """Reads users and sessions from a queued batch: by the configuration's conventions, else by the built-in ones."""
+
+    def __init__(self, plan: Plan | None) -> None:
+        self._plan = plan
+
+    async def matches(self, batch: Batch, wanted: Wanted) -> Matches:
+        for processor in self._processors:
+            await processor.process(batch)
+        steps: dict[str, list[Any]] = {item.trace_id.hex(): [] for item in items(batch)}
+        for view in batch.views:
+            steps.setdefault(view.trace, []).append(view.step)
+        return {match for trace, own in steps.items() for match in wanted.matches(trace, own)}
+
+    @cached_property
+    def _processors(self) -> list[Processor[Any]]:
+        pipelines = self._plan.pipelines if self._plan else ()
+        planned = {each.id: each for pipeline in pipelines for each in pipeline.processors if each.type.gives_meaning}
+        if not planned:
+            types = {name: point.load() for name, point in installed("processors").items()}
+            planned = {
+                id: ComponentPlan(id, cls, cls.settings_type()) for id, cls in types.items() if cls.gives_meaning
+            }
+        return [each.type(each.settings, Context.detached(id, State(Path()))) for id, each in planned.items()]
+
+
+class QueuedRuns:
+    """`KeptRuns` for a queue. `rewrite` edits its batches and compacts it."""
+
+    def __init__(self, queue: DurableQueue, rewrite: Callable[[Edit], Awaitable[None]], normaliser: Normaliser) -> None:
+        self._queue, self._rewrite, self._normaliser = queue, rewrite, normaliser
+
+    async def find(self, wanted: Wanted) -> Matches:
+        found: Matches = set()
+
+        async def search(data_type: DataType, wire: bytes) -> None:
+            if data_type is not DataType.METRICS:
+                found.update(await self._normaliser.matches(_batch(data_type, wire), wanted))
+
+        await self._queue.scan(search)
+        return found
+
+    async def erase(self, erasure: Erasure) -> None:
+        """Rewriting makes requests that are under way start again, so it is done only where it changes something."""
+        traces, is_there = set(map(bytes.fromhex, erasure.erased)), False
+
+        async def edit(data_type: DataType, wire: bytes) -> bytes | None:
+            left = without(_batch(data_type, wire), traces)
+            return left.wire if left else None
+
+        async def search(data_type: DataType, wire: bytes) -> None:
+            nonlocal is_there
+            is_there = is_there or await edit(data_type, wire) != wire
+
+        if traces:
+            await self._queue.scan(search)
+        await (self._rewrite(edit) if is_there else self._queue.compact())
+
+
+@asynccontextmanager
+async def queued_runs_in(folder: Path, normaliser: Normaliser, must_lock: bool) -> AsyncIterator[KeptRuns]:
+    """For a queue that no exporter has open. Its directory is locked, unless this process has done so."""
+    with closing(State(folder.parent)) as state:
+        if must_lock:
+            state.folder("")
+        queue = DurableQueue(folder, DataType, aside_limit=0)
+
+        async def rewrite(edit: Edit) -> None:
+            await queue.rewrite(edit)
+            await queue.compact()
+
+        try:
+            yield QueuedRuns(queue, rewrite, normaliser)
+        finally:
+            await queue.close()
+
+
+def _batch(data_type: DataType, wire: bytes) -> Batch:
+    return Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire)

@@ -1,0 +1,78 @@
+"""How `prune` asks the pipeline that holds a state folder's lock: by files in that folder."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..storage.private import write_whole
+from .contracts import Matches, Wanted
+from .layout import FOLDER
+
+_ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
+_ABANDONED_SECONDS = 24 * 3600
+
+
+class Request(msgspec.Struct):
+    """To find runs if any are `wanted`. Else to erase `traces`, and all that the stores have deleted."""
+
+    wanted: Wanted | None = None
+    traces: list[str] = []
+
+
+class Answer(msgspec.Struct):
+    """`pending` says, in sentences, what could not be searched or erased."""
+
+    matches: Matches = set()
+    pending: list[str] = []
+
+
+class RequestFile:
+    """One request. Its file's suffix says how far it has come."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @classmethod
+    def post(cls, root: Path, request: Request) -> "RequestFile":
+        path = root / FOLDER / f"{time.time_ns()}-{os.getpid()}{_ASKED}"
+        write_whole(path, msgspec.json.encode(request))
+        return cls(path)
+
+    @classmethod
+    def take_all(cls, root: Path) -> Iterator[tuple["RequestFile", Request]]:
+        """Oldest first. It also clears away what killed commands left long ago."""
+        for path in sorted((root / FOLDER).glob("*-*.*")):
+            with suppress(FileNotFoundError, msgspec.DecodeError):
+                if path.suffix == _ASKED:
+                    content = path.rename(path.with_suffix(_TAKEN)).read_bytes()
+                    yield cls(path), msgspec.json.decode(content, type=Request)
+                elif time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._path.exists()
+
+    @property
+    def is_taken(self) -> bool:
+        return self._path.with_suffix(_TAKEN).exists()
+
+    def write_answer(self, answer: Answer) -> None:
+        try:
+            if self.is_taken:
+                write_whole(self._path.with_suffix(_ANSWERED), msgspec.json.encode(answer))
+        finally:
+            self._path.with_suffix(_TAKEN).unlink(missing_ok=True)
+
+    def read_answer(self) -> Answer | None:
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode(self._path.with_suffix(_ANSWERED).read_bytes(), type=Answer)
+        return None
+
+    def remove(self) -> None:
+        for suffix in (_ASKED, _TAKEN, _ANSWERED):
+            self._path.with_suffix(suffix).unlink(missing_ok=True)

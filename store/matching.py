@@ -1,0 +1,20 @@
+"""Finds the runs of some users and sessions. No column has them all: any span of a run may name one."""
+
+from collections.abc import Iterator
+
+from ..pipeline.erasure.contracts import Matches, Wanted
+from .content import read_steps
+from .database import Database
+from .summary import in_groups
+
+_RUNS_AT_ONCE = 2000
+
+
+def find_runs(db: Database, wanted: Wanted) -> Iterator[Matches]:
+    """In short steps, with no transaction open between them."""
+    last = 0
+    query = f"SELECT id, received, trace FROM runs WHERE id > ? ORDER BY id LIMIT {_RUNS_AT_ONCE}"
+    while rows := db.execute(query, [last]):
+        last, traces = rows[-1][0], {key: trace for key, _, trace in rows}
+        for keys in in_groups((key, size) for key, size, _ in rows):
+            yield {match for key, steps in read_steps(db, keys).items() for match in wanted.matches(traces[key], steps)}

@@ -1,0 +1,49 @@
+"""Room that is set aside on a nearly full disk. Deleting from SQLite takes some, since it is written to a log first."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from ..pipeline.storage.location import Location
+
+_NEARLY_FULL = 2**30
+_LARGEST = 40 * 2**20  # enough to copy a full log into the store
+_LEAST = 2**19
+
+
+def keep_reserve(store: Location) -> None:
+    """Take up to a quarter of what is free, unless there is plenty."""
+    if not isinstance(store, Path):
+        return
+    with suppress(OSError):
+        path, free = _path(store), shutil.disk_usage(store).free
+        if free > 2 * _NEARLY_FULL:
+            path.unlink(missing_ok=True)
+        elif 4 * _LEAST <= free < _NEARLY_FULL and not path.exists():
+            with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                for _ in range(min(free // 4, _LARGEST) // _LEAST):
+                    file.write(os.urandom(_LEAST))  # which no file system can compress
+
+
+def release_reserve(store: Location) -> None:
+    """The file stays, empty, so that a running pipeline does not take the room back."""
+    if isinstance(store, Path):
+        with suppress(OSError):
+            os.truncate(_path(store), 0)
+
+
+def renew_reserve(store: Location) -> None:
+    if isinstance(store, Path):
+        with suppress(OSError):
+            if not _path(store).stat().st_size:
+                _path(store).unlink()
+        keep_reserve(store)
+
+
+def is_short_of_room(store: Location) -> bool:
+    return isinstance(store, Path) and store.exists() and shutil.disk_usage(store).free < _LARGEST
+
+
+def _path(store: Path) -> Path:
+    return store.resolve().with_name(f".{store.name}.reserve")

@@ -14,6 +14,7 @@ from ..pipeline.model import Body, Cue, Message, Step, recent
 from . import codec
 from .bodies import read_bodies
 from .database import Database
+from .long_runs import first_outlines, too_long
 
 _DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {rows}"
 
@@ -166,7 +167,10 @@ class StoredRun:
 
 def read_steps(db: Database, runs: Sequence[int]) -> dict[int, list[Step]]:
     steps: dict[int, list[Step]] = {run: [] for run in runs}
-    for run, outline in db.select("SELECT run, outline FROM spans WHERE run IN {rows}", runs):
+    long = too_long(db, runs)
+    for run in long:
+        steps[run] = [*map(codec.read_step, first_outlines(db, run))]
+    for run, outline in db.select("SELECT run, outline FROM spans WHERE run IN {rows}", [*steps.keys() - long]):
         steps[run].append(codec.read_step(outline))
     return steps
 

@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from ..analysis.counting import Call
 from ..analysis.run import Run
 from ..pipeline.model import Step, Usage
-from . import spending
+from . import long_runs, spending
 from .codec import cleaned, count, text
 from .content import StoredRun, read_steps
 from .database import Database, Row
@@ -120,10 +120,14 @@ class Summaries:
         self._metered: list[Row] = []
         self._unmetered: list[Row] = []
         steps = {**read_steps(db, [key for key in keys if key not in known]), **known}
+        long = long_runs.too_long(db, [key for key in keys if key not in known])
+        for key, extent in long.items():
+            steps[key] += long_runs.unread_calls(extent)
         runs = [StoredRun(db, key, steps[key]) for key in keys]
         StoredRun.load_questions(db, runs)
         for key, stored in zip(keys, runs, strict=True):
-            self._runs.append([key, None, *cleaned(astuple(summarise(stored)))])
+            summary = long_runs.marked(summarise(stored), long[key]) if key in long else summarise(stored)
+            self._runs.append([key, None, *cleaned(astuple(summary))])
             self._add_calls(key, stored.run)
 
     def write(self, prefix: str = "") -> None:

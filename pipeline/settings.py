@@ -1,8 +1,16 @@
 """The base of every component's settings, and the value types that they share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
+    field_validator,
+)
 
 from .durations import PATTERN, format_duration, parse_age, parse_duration
 from .storage.location import Location
@@ -35,6 +43,15 @@ class Settings(BaseModel):
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _true_is_no_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Or `max_size_mib: true` would keep 1 MiB of the store."""
+        value = validate(given)
+        if given is True and type(value) in (int, float):
+            raise ValueError("expected a number, not true")
+        return value
 
     def store_location(self) -> Location | None:
         """Where this component stores runs, if it is a store. The default state folder follows from it."""

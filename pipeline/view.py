@@ -53,6 +53,10 @@ class View(Struct, gc=False):
         self.step.outputs = [message.cue for message in outputs]
 
 
+def digest_of(wire: bytes) -> int:
+    return xxh3_64_intdigest(wire) & _DIGEST_MASK
+
+
 def _service(resource: Attributes) -> tuple[str, str]:
     return str(resource.get("service.name") or ""), str(resource.get("service.version") or "")
 
@@ -72,7 +76,7 @@ def span_views(spans: Iterable[Span], resource: Attributes, scope: str) -> Itera
             start,
             end,
             status.code == _ERROR,
-            xxh3_64_intdigest(wire) & _DIGEST_MASK,
+            digest_of(wire),
             False,
             span.flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK != 0,
             service,
@@ -102,6 +106,6 @@ def event_views(records: Iterable[LogRecord], resource: Attributes, scope: str) 
         if (body := to_python(record.body)) is not None:
             attributes["body"] = body
         name = record.event_name or str(attributes.get("event.name") or "")
-        digest = xxh3_64_intdigest(wire) & _DIGEST_MASK
+        digest = digest_of(wire)
         step = Step(span, "", name, time, time, False, digest, True, False, service, version, scope)
         yield View(record.trace_id.hex(), step, resource, attributes, wire)

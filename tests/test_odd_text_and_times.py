@@ -27,8 +27,8 @@ def test_latest_is_a_run_from_the_future_only_if_there_is_no_other(tmp_path):
 def test_a_traces_text_never_starts_a_line_of_an_error(tmp_path):
     (tmp_path / "f.json").write_bytes(encode_json(Batch.of_findings([finding(type="x\n::error::a")]).request))
     cli("import", "f.json", cwd=tmp_path)
-    imported(tmp_path, {"run": "::error::a"}, {"run": "::error::b"})
-    for words in ("findings", "--type", "typo"), ("show", "::"):
+    imported(tmp_path, {"run": "ra", "name": "\n::error::a"}, {"run": "rb", "name": "\n::error::b"})
+    for words in ("findings", "--type", "typo"), ("show", "r"):
         error = cli(*words, cwd=tmp_path).stderr
         assert "::error::" in error
         assert all(line.startswith("capybara: ") for line in error.splitlines())

@@ -10,9 +10,11 @@ from pydantic import TypeAdapter
 
 from capybara_collector.cli.options.sizes import parse_size
 from capybara_collector.cli.options.times import parse_cutoff
+from capybara_collector.pipeline.config import ConfigError
 from capybara_collector.pipeline.durations import parse_age, parse_duration
 from capybara_collector.pipeline.settings import Age
 from capybara_collector.viewer.units import parse_since
+from tests.configured import checked, config
 from tests.process import cli
 
 AMBIGUOUS = {"3M": "3min, or 90d", "1M2d": "1min, or 30d", "3mo": "90d", "2 Months": "60d", "1y": "365d", "30": "30d"}
@@ -80,3 +82,16 @@ def test_options_and_keys_say_what_to_write(tmp_path, words):
     done = cli(*words.split(), cwd=tmp_path, env={"AGE": "3M"})
     assert done.returncode == 2
     assert "write 3min, or 90d" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("retention", "advice"),
+    [
+        ({"max_age": "3m"}, "3min, or 90d"),
+        ({"max_size_mib": "2G"}, "whole number of MiB"),
+        ({"max_size_mib": True}, "expected a"),
+    ],
+)
+def test_retention_that_may_be_misread_is_refused(tmp_path, retention, advice):
+    with pytest.raises(ConfigError, match=advice):
+        checked(tmp_path, config({"sqlite": {"retention": retention}}, {"normalise": None}, signals=["traces"]))

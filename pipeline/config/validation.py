@@ -13,6 +13,7 @@ from .masking import MASK, is_secret_key, mask_url
 M = TypeVar("M", bound=BaseModel)
 
 _EXPECTED = {"model_type": "a mapping", "dict_type": "a mapping", "list_type": "a list", "tuple_type": "a list"}
+_SIZE_KEY = re.compile(r"(?:_mib|_megabytes|(_bytes|_body_size|_buffer_size))$")
 
 
 def validated(document: Document, place: Place, model: type[M]) -> M | None:
@@ -96,6 +97,8 @@ def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
     if kind in _EXPECTED:
         pasted = isinstance(value, str) and "\N{NO-BREAK SPACE}" in value
         return f"expected {_EXPECTED[kind]}" + ("; replace the no-break space in it with a plain one" if pasted else "")
+    if kind == "int_parsing" and (unit := _SIZE_KEY.search(str(place[-1]))):
+        return f"expected a whole number of {'bytes' if unit[1] else 'MiB'}, with no unit after it"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
     if kind in ("literal_error", "enum") and (choices := re.findall(r"'([^']*)'", problem)):
         return f"not a known value{suggest(str(value), filter(None, choices))}"

@@ -27,6 +27,15 @@ _REQUEST_OVERHEAD = 16 * 1024
 _ITEM_OVERHEAD = 1024
 _PARTS_AT_ONCE = 2  # one is processed while the last is stored
 _LARGE_ITEM = 2**20  # such a span is seldom a repeat, so all of it is parsed, scanned and indexed
+_ATTRIBUTE_OVERHEAD = 128
+_MAYBE_WIDE_ITEM = 2**15  # bytes; smaller spans' attributes are not worth counting
+
+
+def _overhead(batch: Batch, items: int, size: int) -> int:
+    total = items * _ITEM_OVERHEAD + (2 * size if size > items * _LARGE_ITEM else 0)
+    if size > items * _MAYBE_WIDE_ITEM and batch.data_type is not DataType.METRICS:
+        total += _ATTRIBUTE_OVERHEAD * sum(len(item.attributes) for _, _, each in batch.scopes() for item in each)
+    return total
 
 
 def retry_delay(error: CapybaraError) -> float:
@@ -88,8 +97,7 @@ class Intake:
                 request = (decode_json if is_json else decode_protobuf)(data_type, part, damage)
                 batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
                 if items := batch.size:
-                    copies = 2 * len(part) if len(part) > items * _LARGE_ITEM else 0
-                    admission.widen(len(body) + (1 + len(sending)) * (items * _ITEM_OVERHEAD + copies))
+                    admission.widen(len(body) + (1 + len(sending)) * _overhead(batch, items, len(part)))
                     sending.append(asyncio.ensure_future(self._pass_on(batch, damage)))
                 del request, batch  # before the next is decoded
         finally:

@@ -112,7 +112,7 @@ def test_credential_headers_and_integer_cards_are_masked(tmp_path):
         "http.request.header.cookie": ["[REDACTED:value]"],
         "headers": {"X-Api-Key": "[REDACTED:value]"},
         "cookie.count": 2,
-        "n": "[REDACTED:card_number]",
+        "n": 0,
     }
 
 

@@ -1,19 +1,26 @@
 """Card numbers: what they look like, and what tells them from other long numbers."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
+
+from .escapes import Unescaped
+from .rules import Match, Rule, Secret
 
 _PLAIN = r"\d{13,19}"
 _GROUPED = r"\d{4}[ .-](?:\d{6}[ .-]\d{4,5}|\d{4}[ .-]\d{4}[ .-]\d{1,4})"
 _DIGITS = rf"(?:{_PLAIN}|{_GROUPED})"
 
 # Not joined to a word, a fraction or more digits. A 19-digit number ends in a short fifth group.
-NUMBER = (
+_NUMBER = re.compile(
     rf"(?=[2-6])(?<![\w+])(?<!\d\.)(?<![\w]-)(?<![\s:,\[]-)"
-    rf"(?:\d{{4}}(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|{_DIGITS})(?!\w|\.\d|-\w)"
+    rf"(?:\d{{4}}(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|{_DIGITS})(?!\w|\.\d|-\w)",
+    re.ASCII,
 )
-GATE = r"[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
+_START = re.compile(r"[2-6]\d\d\d+", re.ASCII)
+_GATE = r"[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
 # In protobuf the byte before a string is its length, which may read as a digit or a point.
-CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)" + GATE
+_CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)" + _GATE
 
 # Each issuer's prefixes, the lengths that it issues, and those that it may but seldom does.
 _ISSUERS = [
@@ -29,25 +36,82 @@ _ISSUERS = [
         ("5018|5020|5038|5893|6304|6759|676[1-3]", (16,), (13, 14, 15, 17, 18, 19)),  # Maestro
     )
 ]
-_CARD_WORD = re.compile(r"card|visa|amex|maestro|unionpay|credit|debit|(?<![a-z])(?:cc|pan)(?![a-z])", re.IGNORECASE)
+_CARD_WORD = re.compile(
+    r"(?<!dis)card|visa|amex|maestro|unionpay|credit|debit|tarjeta|carte|karte|cart[aã]o|карт|卡|カード|카드"
+    r"|(?<![a-z])(?:cc|ccn|ccnum|pan)(?![a-z])",
+    re.IGNORECASE,
+)
+_PAYMENT_WORD = re.compile(r"pay(?!load)|paid|charge|bill(?!\w* of)|account|acct", re.IGNORECASE)
+_CARD_DETAIL = re.compile(r"\W{1,6}(?:exp|cv[vc]|valid|[01]\d/\d\d(?![/\d]))", re.IGNORECASE)
 _ID_NAME = re.compile(r"(?:(?<![A-Za-z])(?i:ids?|uid|hash|sha|seed|nonce|ean|gtin|isbn)|[a-z](?:Id|ID)s?)\W{0,6}$")
+_OTHER_NUMBER = re.compile(
+    r"(?:ship|order|track|parcel|package|consignment|waybill|invoice|ticket|booking|reservation|confirmation|"
+    r"transaction|reference|serial|barcode|sku|imei|iccid|timestamp|offset|cursor|sequence)[a-z]*"
+    r"(?:\W{1,6}|_)?(?:(?:number|num|no|nr|code|ref|is|was)s?\W{0,6}){0,2}$",
+    re.IGNORECASE,
+)
+# The name of a member, a parameter or an element, and those names that say nothing of what they hold.
+_FIELD = re.compile(r"""(?<![\w.-])([A-Za-z][\w.-]*)(?:["'] ?: ?|=|>)\[?["']?$""")
+_VAGUE = re.compile(
+    r"(?:^|[._-])(?!ts)[a-z]{1,2}$|(?:^|\.)(?:number|num)$|(?:value|text|content|body|message|note|comment|input|output|result|"
+    r"response|answer|prompt|completion|query|data|payload|arg|argument|param|parameter|detail|info|field|secret)s?[.\d]*$",
+    re.IGNORECASE,
+)
 _GROUP_BEFORE = re.compile(r"(?<![\w/:.-])(?:[A-Z]{2}\d\d|\d{4}) $")
-_CONTEXT = 40
+_LONG_NUMBER = re.compile(r"(?<![\w.])\d{13,19}(?![\w.])", re.ASCII)
+_BETWEEN_ITEMS = " \t\r\n,\"'"
+_CONTEXT = 48
 
 
-def names_an_id(text: str) -> bool:
-    """Whether a number that follows `text`, or has it as its key, is said to be something other than a card."""
-    return bool(_ID_NAME.search(text)) and not _CARD_WORD.search(text)
+def _find(plain: Unescaped) -> Iterator[Match]:
+    text, position, before = plain.text, 0, ""
+    id_lengths: set[int] | None = None
+    for digits in _START.finditer(text):
+        if (start := digits.start()) < position or not (match := _NUMBER.match(text, start)):
+            continue
+        # The items of a list share what stands before the first.
+        if not position or text[position:start].strip(_BETWEEN_ITEMS):
+            before = text[max(0, start - _CONTEXT) : start]
+        position = match.end()
+        named = bool(_CARD_WORD.search(before) or _CARD_DETAIL.match(text, position))
+        # A fifth group of three digits may be the security code.
+        readings = (match[0], match[0][:-4]) if len(match[0]) == 23 else (match[0],)
+        number = next((each for each in readings if _is_card(each, named)), "")
+        if not number or is_other_number(before, grouped=named or not number.isdigit()):
+            continue
+        if not named and number.isdigit():
+            id_lengths = _id_lengths(text) if id_lengths is None else id_lengths
+            if len(number) in id_lengths:
+                continue
+        elif not named and _in_longer_number(match, text[max(0, start - _CONTEXT) : start]):
+            continue
+        yield Match(start, start + len(number), "card_number", (Secret("card_number", "", number),))
 
 
-def length_of_card(match: re.Match[str]) -> int:
-    """How much of the match is a card number: all, none, or all but a last group that is its security code."""
-    number, before = match["secret"], match.string[max(0, match.start() - _CONTEXT) : match.start()]
-    named = bool(_CARD_WORD.search(before))
-    if names_an_id(before) or (not named and not number.isdigit() and _in_longer_number(match, before)):
-        return 0
-    readings = (number, number[:-4]) if len(number) == 23 else (number,)
-    return next((len(each) for each in readings if _is_card(each, named)), 0)
+def is_other_number(before: str, grouped: bool = False) -> bool:
+    """Whether the text before a number says that it is no card. One in ten of all numbers has a card's check digit.
+
+    Any field's name says so that does not speak of cards or payment, unless the number is `grouped` as a card's is.
+    """
+    field = _FIELD.search(before)
+    if _CARD_WORD.search(field[1] if field else before[-16:]):
+        return False
+    if _ID_NAME.search(before) or _OTHER_NUMBER.search(before):
+        return True
+    if grouped or not field or _PAYMENT_WORD.search(field[1]):
+        return False
+    return not _VAGUE.search(field[1])
+
+
+def _id_lengths(text: str) -> set[int]:
+    """The lengths at which most of the text's numbers are no cards, so that the others pass by chance."""
+    votes: Counter[int] = Counter()
+    for number in set(_LONG_NUMBER.findall(text)):
+        votes[len(number)] += -1 if _is_card(number, named=True) else 1
+    return {length for length, against in votes.items() if against > 1}
+
+
+CARDS = Rule(_find, (_CANDIDATE,), _GATE)
 
 
 def _in_longer_number(match: re.Match[str], before: str) -> bool:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from functools import cached_property, lru_cache
 
 # Each level of nesting doubles the backslashes, so any number of them starts one escape.
-_ESCAPE = re.compile(r"""\\\\*(u[dD][89abAB]\w\w\\+u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[/"'nrt]|)""")
+_ESCAPE = re.compile(r"""\\\\*+(u[dD][89abAB]\w\w\\++u[dD][c-fC-F]\w\w|u[0-9a-fA-F]{4}|[/"'nrt]|)""")
 _SHORT = {"n": "\n", "r": "\r", "t": "\t", "": "\\", "/": "/", '"': '"', "'": "'"}
 
 
@@ -28,6 +28,19 @@ class Unescaped:
     def __init__(self, source: str) -> None:
         self.source = source
         self.text = _ESCAPE.sub(_character, source)
+
+    @cached_property
+    def ascii(self) -> bytes:
+        """One byte for each character, so that hyperscan's offsets are the text's. A line end closes its last word."""
+        return self.text.encode("ascii", errors="replace") + b"\n"
+
+    def backslashes(self, position: int) -> int:
+        """How many stood before this character. A quote spelled by its number counts as the escaped quote it is."""
+        if len(self.text) == len(self.source):
+            return 0
+        spelled = self.source[self.in_source(position) : self.in_source(position + 1)]
+        count = spelled.count("\\")
+        return 2 * count - 1 if "u" in spelled and count and count % 2 == 0 else count
 
     def in_source(self, position: int) -> int:
         """Never inside an escape, so that what lies between two positions can be replaced."""

@@ -1,56 +1,48 @@
-"""What secrets look like. No pattern may match a `{`, where the scanner cuts text into pieces, or end a JSON string."""
+"""Secrets that are known by their form. No pattern may match a `{`, or end a JSON string."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache
 
-from . import cards
+from .escapes import Unescaped
+from .rules import Match, Rule, Secret
 
 # The longest run that a candidate asks for: longer ones only slow down compiling.
 _CANDIDATE_RUN = 16
 # A URL's escapes (%20) and a terminal's colours end in letters or digits, but are no part of a word.
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2})|(?<=\[\dm)|(?<=[\[;]\d\dm))"
+_PLACEHOLDER = re.compile(r"[a-z]{1,15}(?:[-_.][a-z]{1,15})+|[A-Z]{1,15}(?:[-_.][A-Z]{1,15})+|[xX0*._-]+")
 
 
-@dataclass(frozen=True, eq=False)
-class Pattern:
-    kind: str
-    head: str  # comes before the secret part, and is safe to show
-    secret: str
-    leak: bool = True  # if not, it is known from its context only: the head stays, and it is no finding
-    tail: str = ""  # must follow, and stays
-    measure: Callable[[re.Match[str]], int] | None = None  # how much of the secret part is one, if not all
-    hint: str = ""  # the candidate, where it cannot be derived
-    gate: str = ""  # for a slow candidate, a quick expression without which it is not looked for
-
-    @cached_property
-    def regex(self) -> re.Pattern[str]:
-        edge = _WORD_START if self.leak and self.head[:1] not in ("", "-") else ""
-        return re.compile(f"{edge}(?P<head>{self.head})(?P<secret>{self.secret}){self.tail}", re.ASCII)
-
-    @property
-    def candidate(self) -> str:
-        """A looser expression, for hyperscan: the head, and the start of the secret part's first run."""
-        if self.hint:
-            return self.hint
-        start, count = re.split(r"\{(\d+)", self.secret, maxsplit=1)[:2]
-        return f"{self.head}{start}{{{min(int(count), _CANDIDATE_RUN)}}}"
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.ASCII)
 
 
-def _random(match: re.Match[str]) -> int:
-    """Placeholders such as xxxx or your-key-here are no secrets, nor are names in code."""
-    secret = match["secret"]
-    words = re.fullmatch(r"[a-z]{1,15}(?:[-_.][a-z]{1,15})+|[A-Z]{1,15}(?:[-_.][A-Z]{1,15})+", secret)
-    return 0 if words or re.fullmatch(r"[xX0*._-]+", secret) else len(secret)
+def _token(kind: str, head: str, secret: str, tail: str = "", candidate: str = "") -> Rule:
+    """`head` is the fixed prefix. `tail` must follow the secret part, and stays."""
+    edge = "" if head.startswith("-") else _WORD_START
+
+    def find(plain: Unescaped) -> Iterator[Match]:
+        token, done = _compiled(f"{edge}(?P<head>{head})(?P<secret>{secret}){tail}"), 0
+        # `re` finds a literal quickly only at the very start of an expression.
+        for start in _compiled(head).finditer(plain.text):
+            if start.start() < done or not (match := token.match(plain.text, start.start())):
+                continue
+            done = match.end()
+            if not _PLACEHOLDER.fullmatch(match["secret"]):
+                whole = match[0].encode(errors="replace").decode()
+                yield Match(*match.span(), kind, (Secret(kind, match["head"], whole),))
+
+    if not candidate:
+        start, count = re.split(r"\{(\d+)", secret, maxsplit=1)[:2]
+        candidate = f"{head}{start}{{{min(int(count), _CANDIDATE_RUN)}}}"
+    return Rule(find, (candidate,))
 
 
-def _has_digit(match: re.Match[str]) -> int:
-    return _random(match) if re.search(r"\d|=$|(?:[a-z][A-Z]+){3}", match["secret"]) else 0
-
-
-def _token(kind: str, head: str, secret: str, tail: str = "") -> Pattern:
-    return Pattern(kind, head, secret, tail=tail, measure=_random)
+def _personal(kind: str, pattern: str, candidate: str) -> Rule:
+    """Masked on request, and never a finding."""
+    return Rule(lambda plain: (Match(*m.span(), kind) for m in _compiled(pattern).finditer(plain.text)), (candidate,))
 
 
 _ALNUM = "[A-Za-z0-9]"
@@ -58,7 +50,6 @@ _URLSAFE = "[A-Za-z0-9_-]"
 _BASE64 = "[A-Za-z0-9+/=]"
 _HEX = "[0-9a-f]"
 _END = f"(?!{_ALNUM})"
-_IS = r"""[\\"'\]]{0,9} ?(?:=>|[:=,]| )[ \t\\"'\[]{0,12}"""  # between a name and its value
 
 _KEY_LABEL = r"[A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
 _KEY_END = "-----END " + _KEY_LABEL
@@ -73,7 +64,7 @@ _KEY_BODY = (
     rf"""|{_KEY_LINES}(?:(?:{_KEY_GAP}{_BASE64}++)?{_KEY_GAP}{_KEY_END}|\r?\n{_BASE64}++(?![^\r\n"'.…]))?)"""
 )
 
-SECRETS = (
+TOKENS = (
     _token("aws_access_key", "(?:AKIA|ASIA|ABIA|ACCA)", "[A-Z0-9]{16}", _END),
     _token("aws_bedrock_key", "(?:ABSKQmVkcm9ja0FQSUtleS|bedrock-api-key-)", _BASE64 + "{40,}"),
     _token("github_token", "gh[pousr]_", _ALNUM + r"{30,}"),
@@ -132,49 +123,13 @@ SECRETS = (
     _token("vault_token", r"hv[sb]\.", _URLSAFE + "{24,}"),
     _token("age_key", "AGE-SECRET-KEY-1", "[A-Z0-9]{58,}"),
     _token("jwt", "eyJ", rf"{_URLSAFE}{{10,2000}}+\.ey{_URLSAFE}{{8,}}+\.{_URLSAFE}*(?:(?:\.{_URLSAFE}{{16,}}){{2}})?"),
-    Pattern("private_key", "-----BEGIN " + _KEY_LABEL, _KEY_BODY, hint="PRIVATE KEY(?: BLOCK)?-----"),
-    Pattern("card_number", "", cards.NUMBER, measure=cards.length_of_card, hint=cards.CANDIDATE, gate=cards.GATE),
-    Pattern(
-        "password",
-        r"://[^\s:/?#\"'{}\[\]\\]{0,128}:",
-        r"(?![\[$<*])[^\s/?#\"{}\\]{1,256}",
-        leak=False,
-        tail=r"(?=@[\w\[])",
-        hint=r"://[^\s:/\"]*:[^\s/\"]+@",
-    ),
-    Pattern(
-        "authorization",
-        rf"(?i:authorization{_IS}(?:bearer|basic|token|api-?key) )",
-        "[A-Za-z0-9._~+/=|:-]{6,}",
-        leak=False,
-        measure=_random,
-        hint=r"(?i:authorization(?:\W|\\t)+(?:bearer|basic|token|api-?key) )",
-    ),
-    Pattern("authorization", "Bearer ", "[A-Za-z0-9._~+/=-]{20,}", leak=False, measure=_has_digit),
-    Pattern(
-        "api_key",
-        rf"(?i:api-key{_IS})",
-        _URLSAFE + "{16,}",
-        leak=False,
-        measure=_has_digit,
-        hint=r"(?i:api-key)(?:\W|\\t)+[\w-]{8}",
-    ),
-    Pattern(
-        "aws_secret_key",
-        rf"(?i:(?:secret[_ -]?access[_ -]?key|aws_?secret_?key|aws_session_token|SessionToken) *{_IS})",
-        _BASE64 + "{40,}",
-        leak=False,
-        measure=_random,
-        hint=r"(?i:secret[_ -]?access[_ -]?key|aws_?secret_?key|session_?token)\W",
-    ),
+    _token("private_key", "-----BEGIN " + _KEY_LABEL, _KEY_BODY, candidate="PRIVATE KEY(?: BLOCK)?-----"),
 )
 
-EMAIL = Pattern(
+EMAIL = _personal(
     "email",
-    "",
     r"(?<![\w.%+-])[\w.%+-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}",
-    leak=False,
-    hint=r"[\w.%+-]@[A-Za-z0-9.-]+\.[A-Za-z]{2}",
+    r"[\w.%+-]@[A-Za-z0-9.-]+\.[A-Za-z]{2}",
 )
 
 # With a country code, or grouped as only phone numbers are: a bare run of digits could be anything.
@@ -182,10 +137,8 @@ _PHONE = (
     r"\+[1-9](?:[ .()-]{0,2}\d){7,14}|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
     r"|\(?0\d{2,4}\)? \d{3,4} ?\d{3,4}|0[1-9](?:[ .]\d\d){4}"
 )
-PHONE_NUMBER = Pattern(
+PHONE_NUMBER = _personal(
     "phone_number",
-    "",
     rf"(?<![\w.+-])(?!\+\d+\.\d+(?![\d.]))(?:{_PHONE})(?!\w|[.-]\d)",
-    leak=False,
-    hint=r"\+[1-9][\d .()-]{7}|\d{3}[ .)-]{1,2}\d{3}[ .-]?\d{3}|0\d\d\d?\d?\)? \d{3}|0\d[ .]\d\d[ .]\d\d",
+    r"\+[1-9][\d .()-]{7}|\d{3}[ .)-]{1,2}\d{3}[ .-]?\d{3}|0\d\d\d?\d?\)? \d{3}|0\d[ .]\d\d[ .]\d\d",
 )

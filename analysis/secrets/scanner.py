@@ -1,28 +1,37 @@
 """Finds secrets in two steps: hyperscan names candidates in one pass over the bytes, and `re` confirms them."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...pipeline.memo import Memo
 from ..search import Search
-from .cards import names_an_id
+from .assignments import ASSIGNMENTS
+from .cards import CARDS, is_other_number
+from .encoded import base64_rule
 from .escapes import Unescaped
-from .patterns import Pattern
+from .names import credential_name
+from .patterns import TOKENS
+from .places import PLACES
+from .rules import Match, Rule, Secret
+from .values import is_credential
+
+Strings = TypeVar("Strings", list[str], dict[str, str])
 
 MASK = re.compile(r"\[REDACTED:[a-z_]{1,24}\]")
-
-# The names of attributes whose whole value is a credential.
-CREDENTIAL_KEY = r"authorization|cookie|api[-_]?key|auth[-_]token|security[-_]token|secret_access_key"
 
 _OTHER_CANDIDATES = (
     r"\\u00[02-7][0-9a-fA-F]|\\/",  # an escape that could hide a part of any secret
     r"[\x07-\x0b]\x18[\x80-\xff]{5,8}[\x01-\x7f]",  # in protobuf, an integer value as long as a card number
-    rf"(?i:{CREDENTIAL_KEY})\x12",  # in protobuf, the end of such a key
 )
+_JSON_NUMBER = re.compile(r"-?\d[\d.eE+-]*")
 _JSON_BEFORE_NUMBER = re.compile(r'["\[}](?:[\s\d\[\]},:.eE+-]|true|false|null)*(?<=[:,\[\s])$')
 _JSON_AFTER_NUMBER = re.compile(r"\s*[,\]}]")
 _LOOK_BACK = 128
+# A conversation's messages are JSON objects, so the pieces between them repeat from call to call.
+_PIECE_END = re.compile(rb'\{"(?<![:=]\{")(?<!: \{")')
+_MOST_ROUNDS = 8
 _MEMO_BYTES = 16 << 20
 
 
@@ -30,29 +39,28 @@ def mask_of(kind: str) -> str:
     return f"[REDACTED:{kind}]"
 
 
-class Secret(NamedTuple):
-    kind: str
-    head: str  # the fixed prefix, with nothing of the secret part: safe to show
-    text: str  # all of it: hash it, never keep it
+HIDDEN = mask_of("value")
 
 
 class Hit(NamedTuple):
-    """A secret, and the bytes to replace to be rid of it."""
+    """Bytes to replace, and the secrets among them that are worth a finding."""
 
     start: int
     end: int
     mask: bytes
-    secret: Secret
-    leak: bool
+    leaks: tuple[Secret, ...]
 
 
 class Scanner:
-    """For one thread at a time."""
+    """Finds and masks credentials and card numbers, and what `more_rules` find. For one thread at a time."""
 
-    def __init__(self, patterns: tuple[Pattern, ...], more_candidates: tuple[str, ...] = ()) -> None:
-        self._patterns = patterns
-        expressions = (*(p.gate or p.candidate for p in patterns), *_OTHER_CANDIDATES, *more_candidates)
-        self._gated = {index: Search((p.candidate,)) for index, p in enumerate(patterns) if p.gate}
+    def __init__(self, more_rules: tuple[Rule, ...] = (), more_candidates: tuple[str, ...] = ()) -> None:
+        self._base64 = base64_rule(lambda plain: self._matches(plain, skip=(self._base64, CARDS, *more_rules)))
+        rules = (*TOKENS, CARDS, *PLACES, ASSIGNMENTS, self._base64, *more_rules)
+        pairs = [(rule, each) for rule in rules for each in ((rule.gate,) if rule.gate else rule.candidates)]
+        self._rules = [rule for rule, _ in pairs]
+        expressions = (*(each for _, each in pairs), *_OTHER_CANDIDATES, *more_candidates)
+        self._gated = {index: Search(rule.candidates) for index, rule in enumerate(self._rules) if rule.gate}
         self._search = Search(expressions, once=tuple(self._gated))
         self._pieces: Memo[bytes, Sequence[Hit]] = Memo(_MEMO_BYTES)
         if more_candidates:
@@ -63,34 +71,51 @@ class Scanner:
         found = self._search(data)
         return sorted(end - 1 for _, end in self._past_gates(found, data)) if found else []
 
-    def find(self, data: bytes, key: str = "") -> list[Hit]:
-        """The secrets in a string, which may be the value of the attribute `key`. In order, none overlapping."""
-        if data.isdigit() and names_an_id(key):
+    def find(self, data: bytes, key: str = "", offsets: Sequence[int] | None = None) -> list[Hit]:
+        """The secrets in a string, which may be the value of the attribute `key`. In order, none overlapping.
+
+        `offsets` are its candidates, if a scan of the message around it has found them already.
+        """
+        if data.isdigit() and is_other_number(f"{key[-_LOOK_BACK:]}="):
             return []
         hits: list[Hit] = []
         end = 0
-        for offset in self.candidates(data):
+        for offset in self.candidates(data) if offsets is None else offsets:
             if offset < end:
                 continue
-            # A conversation's messages are JSON objects, so the pieces between braces repeat from call to call.
-            start, end = data.rfind(b"{", end, offset + 1) + 1, data.find(b"{", offset + 1)
-            end = len(data) if end < 0 else end
+            start, end = _piece(data, end, offset)
             piece = data[start:end]
             if (found := self._pieces.get(piece)) is None:
                 found = list(self._confirm(piece))
                 self._pieces.keep(piece, found, len(piece) + 300 * len(found))
-            hits += [Hit(start + hit.start, start + hit.end, hit.mask, hit.secret, hit.leak) for hit in found]
+            hits += [Hit(start + hit.start, start + hit.end, hit.mask, hit.leaks) for hit in found]
         return hits
 
-    def mask(self, data: bytes, key: str = "") -> bytes:
+    def mask(self, data: bytes, key: str = "", offsets: Sequence[int] | None = None) -> bytes:
+        """The string with its secrets masked: all of it, if `key` names it as a credential."""
+        if key and (whole := _as_credential(data, key)):
+            return whole
         # Once more after each change: a mask can set free a neighbour that was joined to its secret.
-        while hits := self.find(data, key):
+        for _ in range(_MOST_ROUNDS):
+            if not (hits := self.find(data, key, offsets)):
+                return data
             parts, position = [], 0
             for hit in hits:
                 parts += [data[position : hit.start], hit.mask]
                 position = hit.end
-            data = b"".join([*parts, data[position:]])
-        return data
+            data, offsets = b"".join([*parts, data[position:]]), None
+        return json.dumps(HIDDEN).encode()  # a chain of them, which would take a round for each
+
+    def mask_together(self, strings: Strings) -> Strings:
+        """Masks those strings that their neighbours mark: a command's arguments, or a name and its value."""
+        if isinstance(strings, dict):
+            related = "value" in map(str.lower, strings)
+        else:
+            related = len(strings) == 2 or any(each.startswith("-") for each in strings)
+        if not related or (masked := self.mask(text := json.dumps(strings).encode())) == text:
+            return strings
+        new = json.loads(masked)
+        return new if type(new) is type(strings) and len(new) == len(strings) else strings
 
     def _past_gates(self, matches: list[tuple[int, int]], data: bytes) -> list[tuple[int, int]]:
         found = []
@@ -99,12 +124,15 @@ class Scanner:
             found += [(index, each) for _, each in gated(data)] if gated else [(index, end)]
         return found
 
+    def _matches(self, plain: Unescaped, skip: tuple[Rule, ...] = ()) -> list[Match]:
+        indexes = {index for index, _ in self._past_gates(self._search(plain.ascii), plain.ascii)}
+        rules = dict.fromkeys(self._rules[index] for index in sorted(indexes) if index < len(self._rules))
+        return [
+            match for rule in rules if rule not in skip for match in rule.find(plain) if not _in_mask(plain.text, match)
+        ]
+
     def _confirm(self, piece: bytes) -> Iterator[Hit]:
         plain = Unescaped(piece.decode(errors="surrogateescape"))
-        data = plain.text.encode(errors="replace")
-        indexes = {index for index, _ in self._past_gates(self._search(data), data)}
-        patterns = [self._patterns[index] for index in sorted(indexes) if index < len(self._patterns)]
-        found = [each for pattern in patterns for each in _matches(pattern, plain.text)]
         position = size = 0  # one place in the source, in characters and in bytes
 
         def advance(to: int) -> int:
@@ -113,37 +141,65 @@ class Scanner:
             position = to
             return size
 
-        for start, end, pattern, head in _merged(found):
-            text = plain.text[start:end].encode(errors="replace").decode()
+        for start, end, kind, leaks in _merged(self._matches(plain)):
             # A number in JSON must stay one: what a string would need there depends on how deeply it is nested.
-            mask = "0" if text.isdigit() and _is_json_number(plain.text, start, end) else mask_of(pattern.kind)
-            first, last = advance(plain.in_source(start)), advance(plain.in_source(end))
-            yield Hit(first, last, mask.encode(), Secret(pattern.kind, head, text), pattern.leak)
+            mask = "0" if _is_json_number(plain.text, start, end) else mask_of(kind)
+            yield Hit(advance(plain.in_source(start)), advance(plain.in_source(end)), mask.encode(), leaks)
 
 
-_Match = tuple[int, int, Pattern, str]
+def _piece(data: bytes, least: int, offset: int) -> tuple[int, int]:
+    """The piece around `offset`, which starts no earlier than `least`."""
+    start = offset
+    while (start := data.rfind(b'{"', least, start + 1)) > least and not _PIECE_END.match(data, start):
+        start -= 1
+    end = _PIECE_END.search(data, offset + 1)
+    return max(start, least), end.start() if end else len(data)
 
 
-def _matches(pattern: Pattern, text: str) -> Iterator[_Match]:
-    for match in pattern.regex.finditer(text):
-        start = match.start("secret")
-        if length := pattern.measure(match) if pattern.measure else match.end("secret") - start:
-            yield match.start() if pattern.leak else start, start + length, pattern, match["head"] * pattern.leak
+def _in_mask(text: str, match: Match) -> bool:
+    """A mask has a colon and a credential's name in it, and must not be read as holding one."""
+    start = text.rfind("[REDACTED:", max(match.start - _LOOK_BACK, 0), match.start + 10)
+    mask = MASK.match(text, start) if start >= 0 else None
+    return mask is not None and match.end <= mask.end()
 
 
-def _merged(matches: list[_Match]) -> list[_Match]:
+def _as_credential(data: bytes, key: str) -> bytes | None:
+    """What replaces the whole value of the attribute `key`, if that is a credential."""
+    if not (name := credential_name(key)) or data.startswith((b'{"', b"{'", b"{\n")):
+        return None
+    text = data[:1024].decode(errors="replace")
+    quote = '"' if text[:1] == '"' and data.endswith(b'"') else ""  # MLflow writes each value as JSON
+    text = text.removeprefix(quote).removesuffix(quote)
+    if name.kind == "cookie" and "=" in text:
+        return f"{quote}{HIDDEN}{quote}".encode()
+    if name.kind == "authorization":
+        text = text.split(" ", 1)[-1]
+    return f"{quote}{HIDDEN}{quote}".encode() if is_credential(name, text) else None
+
+
+def _merged(matches: list[Match]) -> Iterator[Match]:
     """Overlapping matches become one, named after the first of them that is a leak."""
-    merged: list[_Match] = []
-    for match in sorted(matches, key=lambda each: each[0]):
-        if merged and match[0] < merged[-1][1]:
-            last = merged.pop()
-            named = last if last[2].leak or not match[2].leak else match
-            match = (last[0], max(last[1], match[1]), named[2], named[3])
-        merged.append(match)
-    return merged
+    groups: list[list[Match]] = []
+    ends: list[int] = []
+    for match in sorted(matches, key=lambda each: each.start):
+        if groups and match.start < ends[-1]:
+            groups[-1].append(match)
+            ends[-1] = max(ends[-1], match.end)
+        else:
+            groups.append([match])
+            ends.append(match.end)
+    for group, end in zip(groups, ends, strict=True):
+        leaks, known_to = [], 0
+        for match in group:
+            if match.leaks and match.start >= known_to:  # not one that is only a part of another
+                leaks += match.leaks
+                known_to = match.end
+        yield Match(group[0].start, end, leaks[0].kind if leaks else group[0].kind, tuple(leaks))
 
 
 def _is_json_number(text: str, start: int, end: int) -> bool:
+    if not _JSON_NUMBER.fullmatch(text, start, end):
+        return False
     # Far into a long array, its bracket is out of sight and the view may begin inside a word.
     before = text[:start] if start <= _LOOK_BACK else "[" + text[start - _LOOK_BACK : start].lstrip("truefalsn")
     return bool(_JSON_AFTER_NUMBER.match(text, end) and _JSON_BEFORE_NUMBER.search(before))

@@ -6,12 +6,15 @@ All other bytes are copied, never decoded, so a large batch with one suspect str
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue, KeyValueList
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from ...pipeline.values import to_any_value
-from .scanner import mask_of
+from ...pipeline.values import to_any_value, to_python
+from .names import credential_name, member_name
+from .scanner import HIDDEN
 
 _VARINT, _FIXED64, _SIZED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _WIDTHS = {_FIXED64: 8, _FIXED32: 4, _GROUP_START: 0, _GROUP_END: 0}
@@ -20,21 +23,38 @@ _INT_VALUE = AnyValue.INT_VALUE_FIELD_NUMBER << 3 | _VARINT
 _KEY = KeyValue.KEY_FIELD_NUMBER << 3 | _SIZED
 _VALUE = KeyValue.VALUE_FIELD_NUMBER << 3 | _SIZED
 _TEXT, _OPAQUE = "text", "opaque"
+_COLLECTIONS = {ArrayValue.DESCRIPTOR: ArrayValue, KeyValueList.DESCRIPTOR: KeyValueList}
+_ITEMS = {Span.DESCRIPTOR: Span, LogRecord.DESCRIPTOR: LogRecord}
 
-HIDDEN = mask_of("value")
+
+class Edited(NamedTuple):
+    """A span or log record, before and after."""
+
+    old: Span | LogRecord
+    new: Span | LogRecord
 
 
 class WireEditor:
-    """`edit` gives what to put in place of a string, from it and its attribute's key. The whole value of an
-    attribute whose key `hides` is replaced. An unknown field cannot be read, so it is removed if it is suspect.
+    """`edit` gives what to put in place of a string, from it, its attribute's key and the suspects in it. The whole
+    value of an attribute whose key `hides` is replaced. `edit_together` edits the strings of one array or object.
+
+    An integer that `edit` changes becomes 0. An unknown field cannot be read, so it is removed if it is suspect.
     """
 
-    def __init__(self, edit: Callable[[bytes, str], bytes], hides: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        edit: Callable[[bytes, str, Sequence[int] | None], bytes],
+        hides: Callable[[str], bool] = lambda _: False,
+        edit_together: Callable[[Any], Any] | None = None,
+    ) -> None:
         self._edit = edit
         self._hides = hides
+        self._edit_together = edit_together
+        self.edited: list[Edited] = []  # by the last `rewrite`
 
     def rewrite(self, wire: bytes, descriptor: Any, suspects: Sequence[int]) -> bytes | None:
         """The message with its edits, or None if there are none. `suspects` are offsets into it, in order."""
+        self.edited = []
         return self._message(wire, 0, len(wire), descriptor, suspects, "")
 
     def _message(self, wire: bytes, at: int, end: int, type_: Any, suspects: Sequence[int], key: str) -> bytes | None:
@@ -58,14 +78,17 @@ class WireEditor:
                 at = body + _WIDTHS[form]
                 groups += (form == _GROUP_START) - (form == _GROUP_END)
             if type_ is _KEY_VALUE and tag == _KEY and not groups:
-                key = wire[body:at].decode(errors="replace")
-                hidden = self._hides(key)
+                own = wire[body:at].decode(errors="replace")
+                hidden, key = self._hides(own), member_name(key, own) if key else own
+                if credential_name(key):
+                    suspects, suspect = range(end), start
             if hidden and tag == _VALUE:
                 new = self._hide(wire[body:at])
             elif suspect >= at:
                 continue
             elif form == _SIZED:
-                new = self._sized(wire, body, at, tag, None if groups else fields.get(tag >> 3), suspects, key)
+                named = "" if type_ is _KEY_VALUE and tag == _KEY else key
+                new = self._sized(wire, body, at, tag, None if groups else fields.get(tag >> 3), suspects, named)
             elif type_ is _ANY_VALUE and tag == _INT_VALUE:
                 new = self._integer(_read_varint(wire, body)[0], key)
             else:
@@ -86,25 +109,51 @@ class WireEditor:
             return None if isinstance(suspects, range) and self._is_clean(old) else b""
         if holds is _TEXT:
             old = wire[start:end]
-            return None if (new := self._edit(old, key)) == old else _field(tag, new)
+            inside = suspects[bisect_left(suspects, start) : bisect_left(suspects, end)]
+            offsets = None if isinstance(inside, range) else [offset - start for offset in inside]
+            return None if (new := self._edit(old, key, offsets)) == old else _field(tag, new)
         inner = self._message(wire, start, end, holds, suspects, key)
+        if inner is not None and holds in _ITEMS:
+            self.edited.append(Edited(*map(_ITEMS[holds].FromString, (wire[start:end], inner))))
+        elif holds in _COLLECTIONS:
+            inner = self._collection(_COLLECTIONS[holds], wire[start:end] if inner is None else inner) or inner
         return None if inner is None else _field(tag, inner)
+
+    def _collection(self, type_: type[ArrayValue | KeyValueList], wire: bytes) -> bytes | None:
+        if not self._edit_together:
+            return None
+        message = type_.FromString(wire)
+        if isinstance(message, ArrayValue):
+            slots = list(message.values)
+            new = self._edit_together([slot.string_value for slot in slots])
+        else:
+            members = {pair.key: pair.value for pair in message.values}
+            slots = list(members.values())
+            new = self._edit_together({key: slot.string_value for key, slot in members.items()}).values()
+        changed = [(slot, text) for slot, text in zip(slots, new, strict=True) if text != slot.string_value]
+        for slot, text in changed:
+            slot.string_value = text
+        return message.SerializeToString() if changed else None
 
     def _is_clean(self, unknown: bytes) -> bool:
         # If it is a message, its first string comes after a tag and a length that may read as letters.
-        return all(self._edit(unknown[skip:], "") == unknown[skip:] for skip in range(4))
+        return all(self._edit(unknown[skip:], "", None) == unknown[skip:] for skip in range(4))
 
     def _integer(self, value: int, key: str) -> bytes | None:
         digits = b"%d" % value
-        if value >> 63 or (new := self._edit(digits, key)) == digits:
+        if value >> 63 or self._edit(digits, key, None) == digits:
             return None
-        return AnyValue(string_value=new.decode()).SerializeToString()
+        return AnyValue(int_value=0).SerializeToString()
 
     @staticmethod
     def _hide(old: bytes) -> bytes | None:
-        # HTTP headers are arrays, and stay so.
-        new = to_any_value([HIDDEN] if AnyValue.FromString(old).HasField("array_value") else HIDDEN)
+        new = to_any_value(hidden_value(to_python(AnyValue.FromString(old))))
         return None if (encoded := new.SerializeToString()) == old else _field(_VALUE, encoded)
+
+
+def hidden_value(value: object) -> object:
+    """What replaces a whole value. An array, as an HTTP header is, stays one, and so does an integer."""
+    return [HIDDEN] if isinstance(value, list) else 0 if type(value) is int else HIDDEN
 
 
 @cache
@@ -126,7 +175,7 @@ def _read_varint(wire: bytes, at: int) -> tuple[int, int]:
 
 
 def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+    return b"%c" % value if value < 0x80 else b"%c%b" % (value & 0x7F | 0x80, _varint(value >> 7))
 
 
 def _field(tag: int, body: bytes) -> bytes:

@@ -6,8 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 
 from ...analysis.secrets.escapes import Unescaped
-from ...analysis.secrets.scanner import MASK, mask_of
-from ...analysis.secrets.wire import HIDDEN
+from ...analysis.secrets.scanner import HIDDEN, MASK, mask_of
 from ...pipeline import jsontext
 from ...pipeline.memo import Memo
 

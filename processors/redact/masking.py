@@ -1,27 +1,48 @@
 """Masks secrets in requests, and the same ones in the plain values of views."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+from xxhash import xxh3_64_intdigest
 
 from ...analysis.secrets.leaks import default_scanner
-from ...analysis.secrets.patterns import EMAIL, PHONE_NUMBER, SECRETS
-from ...analysis.secrets.scanner import CREDENTIAL_KEY, Scanner
-from ...analysis.secrets.wire import HIDDEN, WireEditor
+from ...analysis.secrets.names import credential_name, member_name
+from ...analysis.secrets.patterns import EMAIL, PHONE_NUMBER
+from ...analysis.secrets.scanner import Scanner
+from ...analysis.secrets.wire import WireEditor, hidden_value
 from ...pipeline.batch import Batch
 from ...pipeline.memo import Memo
 from ...pipeline.values import Attributes
+from ...pipeline.view import _DIGEST_MASK
 from .custom import KeyMask, PatternMask
 from .settings import RedactSettings
 
 
+class Masked(NamedTuple):
+    """A request before and after masking."""
+
+    source: bytes = b""
+    wire: bytes | None = None  # None if nothing was masked
+    spans: frozenset[str] = frozenset()  # the ids of the spans that were altered, or whose log records were
+    digests: Mapping[tuple[str, int], int] = MappingProxyType({})  # by span id and former digest
+
+
+def _digest(item: Message) -> int:
+    return xxh3_64_intdigest(item.SerializeToString()) & _DIGEST_MASK
+
+
 class Masker:
+    """Masks what the scanner finds, and the keys and patterns that the settings add."""
+
     def __init__(self, settings: RedactSettings) -> None:
         keys = [re.escape(key) for key in settings.keys]
-        patterns = SECRETS + (EMAIL,) * settings.emails + (PHONE_NUMBER,) * settings.phone_numbers
+        rules = (EMAIL,) * settings.emails + (PHONE_NUMBER,) * settings.phone_numbers
         key_ends = tuple(rf"""(?i:{key})[\x12\\"']""" for key in keys if key.isascii())
-        self._scanner = Scanner(patterns, key_ends) if key_ends or patterns != SECRETS else default_scanner()
+        self._scanner = Scanner(rules, key_ends) if key_ends or rules else default_scanner()
         # No scan of the encoded request can rule out a user's pattern: it may be anchored, or match what is escaped.
         self._all_suspect = bool(settings.patterns) or len(key_ends) < len(keys)
         self._custom: list[Callable[[str], str]] = []
@@ -29,48 +50,59 @@ class Masker:
             self._custom.append(KeyMask(settings.keys))
         if settings.patterns:
             self._custom.append(PatternMask(settings.patterns))
-        names = "|".join([rf"(?:.*[_-])?(?:{CREDENTIAL_KEY})", *keys])
-        hidden_key = re.compile(rf"(?:.*\.)?(?:{names})", re.IGNORECASE)
+        hidden_key = re.compile(rf"(?:.*\.)?(?:{'|'.join(keys) or '(?!)'})", re.IGNORECASE)
         self._hides = lru_cache(4096)(lambda key: bool(hidden_key.fullmatch(key[-256:])))
         self._keys: Memo[str, str] = Memo(1 << 20)
-        self._editor = WireEditor(self._bytes, self._hides)
+        self._editor = WireEditor(self._bytes, self._hides, self._scanner.mask_together)
 
-    def suspects(self, wire: bytes) -> Sequence[int]:
-        return range(len(wire)) if self._all_suspect else self._scanner.candidates(wire)
-
-    def request(self, batch: Batch, suspects: Sequence[int]) -> None:
-        if (wire := self._editor.rewrite(batch.wire, batch.request.DESCRIPTOR, suspects)) is not None:
-            batch.replace(type(batch.request).FromString(wire))
+    def request(self, batch: Batch) -> Masked:
+        """What masking makes of the batch's request, which is left as it is."""
+        wire = batch.wire
+        suspects = range(len(wire)) if self._all_suspect else self._scanner.candidates(wire)
+        if not suspects or (masked := self._editor.rewrite(wire, batch.request.DESCRIPTOR, suspects)) is None:
+            return Masked(wire)
+        edited, self._editor.edited = self._editor.edited, []
+        digests = {(old.span_id.hex(), _digest(old)): _digest(new) for old, new in edited}
+        return Masked(wire, masked, frozenset(span for span, _ in digests), digests)
 
     def text(self, text: str, key: str = "") -> str:
         data = text.encode(errors="replace")
         return text if (masked := self._bytes(data, key)) == data else masked.decode(errors="replace")
 
-    def attributes(self, attributes: Attributes) -> Attributes:
+    def attributes(self, attributes: Attributes, parent: str = "") -> Attributes:
         known = self._keys.get
-        return {known(key) or self._key(key): self._value(value, key) for key, value in attributes.items()}
+        return {
+            known(key) or self._key(key): (
+                hidden_value(value)
+                if self._hides(key)
+                else self._value(value, member_name(parent, key) if parent else key)
+            )
+            for key, value in attributes.items()
+        }
 
     def _key(self, key: str) -> str:
         return self._keys.keep(key, self.text(key), 2 * len(key))
 
     def _value(self, value: Any, key: str) -> Any:
-        if self._hides(key):
-            return [HIDDEN] if isinstance(value, list) else HIDDEN
         match value:
             case str():
                 return self.text(value, key)
-            case int() if type(value) is int and value >= (0 if self._all_suspect else 10**12):
-                return value if (masked := self.text(str(value), key)) == str(value) else masked
+            case int() if type(value) is int and value >= (0 if self._all_suspect or credential_name(key) else 10**12):
+                return value if self.text(str(value), key) == str(value) else 0
             case bytes():
                 return self._bytes(value, key)
             case list():
-                return [self._value(item, key) for item in value]
+                items = [self._value(item, key) for item in value]
+                strings = self._scanner.mask_together([item if isinstance(item, str) else "" for item in items])
+                return [text or item for text, item in zip(strings, items, strict=True)]
             case dict():
-                return self.attributes(value)
+                members = self.attributes(value, key)
+                texts = self._scanner.mask_together({k: v if isinstance(v, str) else "" for k, v in members.items()})
+                return {k: text or v for text, (k, v) in zip(texts.values(), members.items(), strict=True)}
         return value
 
-    def _bytes(self, data: bytes, key: str) -> bytes:
-        data = self._scanner.mask(data, key)
+    def _bytes(self, data: bytes, key: str, offsets: Sequence[int] | None = None) -> bytes:
+        data = self._scanner.mask(data, key, offsets)
         if not self._custom:
             return data
         text = data.decode(errors="surrogateescape")

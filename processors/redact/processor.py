@@ -1,27 +1,17 @@
-from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import NamedTuple
 
-from ...analysis.secrets import leaks
 from ...pipeline.batch import Batch
 from ...pipeline.component import Context, Processor
 from ...pipeline.values import Attributes
-from ...pipeline.view import View
 from .dropping import Dropper
-from .masking import Masker
+from .masking import Masked, Masker
 from .settings import RedactSettings
 from .shapes import REDACTED, fits, safe_name
 from .views import ViewEditor
 
 # The shape that each label must have to stay where content is dropped, if not that of an identifier.
 _LABEL_SHAPES = {"service": "name", "scope": "name", "tool": "name", "own_id": "line", "project": "line"}
-
-
-class _Scan(NamedTuple):
-    wire: bytes = b""
-    suspects: Sequence[int] = ()
-    clean: Sequence[View] = ()  # those that hold none of them
 
 
 class Redact(Processor[RedactSettings]):
@@ -33,7 +23,7 @@ class Redact(Processor[RedactSettings]):
     def __init__(self, settings: RedactSettings, context: Context) -> None:
         super().__init__(settings, context)
         self._dropper = Dropper(self._pseudonym) if settings.content == "drop" else None
-        self._scanned = _Scan()
+        self._masked = Masked()
         self._mask_views = ViewEditor(_Masking(self), lambda: context.state.key)
         self._drop_views = self._dropper and ViewEditor(_Dropping(self, self._dropper), lambda: context.state.key)
 
@@ -47,32 +37,37 @@ class Redact(Processor[RedactSettings]):
     def inspect(self, batch: Batch) -> None:
         """Where `detect` comes after this, one scan serves both."""
         if batch.has_views:
-            self._scanned = self._scan(batch)
-            leaks.clear(self._scanned.clean)
+            self._masked = self.masker.request(batch)
+            altered = self._masked.spans
+            for view in batch.views:
+                if not altered or view.step.span not in altered:
+                    view.wire = b""  # it holds no secret, so `secrets_of` need not scan it again
 
     async def process(self, batch: Batch) -> Batch:
-        scan, self._scanned = self._scanned, _Scan()
-        leaks.clear(())
+        masked, self._masked = self._masked, Masked()
+        if batch.has_views:
+            masked = self._current(masked, batch)
+            self._mask_digests(batch, masked)
         if self._dropper and self._drop_views:
             self._dropper.request(batch)
             if batch.has_views:
                 self._drop_views.edit(batch.views, suspect=lambda _: True)
-        if batch.wire is not scan.wire:
-            scan = self._scan(batch)
-        if scan.suspects:
-            self.masker.request(batch, scan.suspects)
+        masked = self._current(masked, batch)
+        if masked.wire is not None:
+            batch.replace(type(batch.request).FromString(masked.wire))
             if batch.has_views:
-                clean = set(map(id, scan.clean))
-                self._mask_views.edit(batch.views, lambda view: not view.wire or id(view) not in clean)
-        for view in scan.clean:
-            view.wire = b""  # a copy of the span, which would be held until the batch is acknowledged
+                self._mask_views.edit(batch.views, lambda view: view.step.span in masked.spans)
         return batch
 
-    def _scan(self, batch: Batch) -> _Scan:
-        views = batch.views if batch.has_views else []
-        if suspects := self.masker.suspects(batch.wire):
-            views = [view for view in views if not self.masker.suspects(view.wire)]
-        return _Scan(batch.wire, suspects, views)
+    def _current(self, masked: Masked, batch: Batch) -> Masked:
+        return masked if masked.source is batch.wire else self.masker.request(batch)
+
+    @staticmethod
+    def _mask_digests(batch: Batch, masked: Masked) -> None:
+        """A digest of the span as it came would let whoever has the rest of it test guesses at a short password."""
+        if masked.digests:
+            for step in (view.step for view in batch.views):
+                step.digest = masked.digests.get((step.span, step.digest), step.digest)
 
     def label(self, field: str, text: str) -> str:
         if self._dropper and text:

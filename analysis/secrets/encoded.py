@@ -1,0 +1,53 @@
+"""Finds secrets inside base64, by what the commonest prefixes and names look like once they are encoded."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+
+from .escapes import Unescaped
+from .rules import Match, Rule
+
+# A run is decoded only if it holds one of these. It is then scanned as any other text is.
+_SIGNS = (
+    *("AKIA", "ASIA", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "AIza", "GOCSPX-", "ya29.", "k_live_"),
+    *("xoxb-", "xoxp-", "npm_", "pypi-", "sk-", "hf_", "gsk_", "xai-", "pplx-", "lsv2_", "whsec_", "eyJhbG"),
+    *("PRIVATE KEY", "assword", "ASSWORD", "secret", "SECRET", "api_key", "API_KEY", '"auths"'),
+)
+_SHORT = 5
+# Four digits that stand for three letters or digits. Few in an image do, so a short sign needs some after it.
+_TEXT = "[L-Za-e][0-3DEFGHSTUVWXijklmnwxyz][A-Za-z0-9][A-Za-z0-9]"
+# On one line, or wrapped as `base64` and MIME do it.
+_RUN = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2})|(?!))*+[\w+/-]++={0,2}", re.ASCII)
+_SHORTEST_RUN = 20
+
+
+def _spellings(sign: str) -> Iterator[str]:
+    """One expression for each of the three places in a group of bytes at which the sign can start."""
+    for shift in range(3):
+        digits = base64.b64encode(bytes(shift) + sign.encode()).decode()
+        first, last = -(-shift * 8 // 6), (shift + len(sign)) * 8 // 6
+        whole = re.escape(digits[first:last])
+        yield whole if len(sign) >= _SHORT else whole + r"\w" * (-last % 4) + _TEXT * 2
+
+
+_CANDIDATES = tuple(each for sign in _SIGNS for each in _spellings(sign))
+
+
+def base64_rule(find: Callable[[Unescaped], list[Match]]) -> Rule:
+    """Masks the whole of a run of base64 in whose text `find` finds something."""
+
+    def find_runs(plain: Unescaped) -> Iterator[Match]:
+        for run in _RUN.finditer(plain.text):
+            if len(run[0]) < _SHORTEST_RUN:
+                continue
+            digits = re.sub(r"[\s=]", "", run[0])
+            # The run may begin with the end of a path or a name.
+            for skip in range(4):
+                part = digits[skip:]
+                decoded = base64.urlsafe_b64decode(part + "A" * (len(part) % 4 == 1) + "==")
+                if found := find(Unescaped(decoded.decode(errors="replace"))):
+                    leaks = tuple(leak for match in found for leak in match.leaks)
+                    yield Match(*run.span(), leaks[0].kind if leaks else found[0].kind, leaks)
+                    break
+
+    return Rule(find_runs, _CANDIDATES)

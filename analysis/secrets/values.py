@@ -1,0 +1,83 @@
+"""Tells a credential from what else stands after its name: a placeholder, a reference, a type or prose."""
+
+import re
+
+from .names import Name, Needs, credential_name
+
+# A value is judged by this much of its start.
+JUDGED = 256
+
+_NO_VALUE = (
+    r"none|null|nil|nan|undefined|true|false|yes|no|on|off|n/?a|empty|unset|not[ _-]?set|set|unknown|missing|present|"
+    r"required|optional|enabled|disabled|default|auto|valid|invalid|incorrect|expired|ok|error|failed|todo|tbd|"
+    r"include|omit|same-origin|read|write|inherit|bearer|basic|token|"
+    r"str|string|text|bytes|int|integer|number|float|bool|boolean|any|object|dict|list|array|varchar|secretstr|"
+    r"redacted|masked|hidden|filtered|scrubbed|removed|omitted|placeholder"
+)
+_PLACEHOLDER = re.compile(
+    rf"""(?i:{_NO_VALUE})[.!?]?|\W{{0,2}}|[xX0*•●#._\s-]+
+    | (?:[\w-]{{0,16}}[-_])?[xX]{{4,}}[xX_-]*
+    | [\w-]{{0,24}}(?:\*{{3,}}|•{{3,}}|\.\.\.|…)[\w*-]{{0,8}}                # already masked
+    | .*(?:\[REDACTED|\$\{{[\w{{ ]|\$\([a-zA-Z]+(?:[ _)]|$)|\{{\{{[ .$\w]|\#\{{\w|<%=|%\(\w+\)s).*  # a template
+    | [\w:-]{{0,16}}\{{[A-Za-z_.]*(?:[\[(].*)?\}}?|\{{\d\}}|%[sdvrq]|%\w+%|__[A-Z_]+__
+    | \$(?:[A-Z_][A-Z0-9_]*|[a-z_][A-Za-z_.>-]*|env:\w+|\d)|[:@][a-z_]+     # a variable
+    | <[^<>]*>?|[\[(][A-Za-z _:-]*[\])]?
+    | (?i:(?:\w{{1,8}}[-_]){{0,2}}(?:your|insert|enter|replace|paste)[-_ ][a-z_ -]+|your[a-z]+|[a-z_ -]+[-_ ]here)
+    | (?:[a-z][a-z0-9+]{{1,15}}://|arn:aws|vault:|env:|file:|secretref:|os\.environ|process\.env|projects/).*
+    | (?:~|\.\.?|[A-Z]:)[/\\].*|(?:/[a-z0-9_.-]+)+/?|/(?:Users|home|tmp|var|etc|opt|mnt|run)/.*
+    | [\w./-]+\.(?:pem|key|json|txt|crt|p12|ya?ml)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_PROSE_WORD = re.compile(
+    r"(?<![^\s(])(?:an?|the|is|are|was|be|to|of|for|from|in|if|or|and|not|no|with|must|should|can|cannot|your|this|that|"
+    r"please|see|use|used|will|when|required|optional|invalid|incorrect|missing|wrong|too|str|string|"
+    r"passwords?|keys?|tokens?|secrets?|denied|failed|found|expired)(?![^\s.,:;)])",
+    re.IGNORECASE,
+)
+_VARIABLE = re.compile(r"[A-Z]+(?:_[A-Z]+\d?)+")
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_RUN = re.compile(r"[A-Za-z0-9]{6,}")
+_ALTERNATION = re.compile(r"[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z](?![a-z]{2})")
+_MIXED = re.compile(r"(?=.*[A-Za-z])(?=.*(?:\d|[!@#$%^&*+]|=$))\S{6,}")
+_NOT_MIXED = re.compile(
+    r"0x[0-9a-fA-F]{40}|(?i:(?:sha|md|aes|rsa|base|utf|oauth|argon|pbkdf|[hre]s|ipv|x|uuid)-?\d+[a-z-]*)"
+    r"|\d+(?:-[A-Za-z]+)+|\d+[a-z]{1,8}|\d{4}-\d\d-\d\dT.*|[\w.+-]+@[\w-]+\.[a-z.]+|<\|.*"
+)
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(value[:JUDGED]))
+
+
+def is_prose(value: str) -> bool:
+    return bool(_PROSE_WORD.search(value))
+
+
+def is_random(value: str) -> bool:
+    """Whether it reads as generated rather than as words."""
+    if len(value) < 16 or " " in value:
+        return False
+    return bool(_UUID.search(value)) or sum(len(_ALTERNATION.findall(run)) for run in _RUN.findall(value)) >= 3
+
+
+def is_mixed(value: str) -> bool:
+    return not _NOT_MIXED.fullmatch(value) and (bool(_MIXED.fullmatch(value)) or is_random(value))
+
+
+def is_credential(name: Name, value: str) -> bool:
+    """Whether `value`, which is data and not code, is what `name` says."""
+    value = value[:JUDGED].strip()
+    if is_placeholder(value) or (_VARIABLE.fullmatch(value) and credential_name(value)):
+        return False
+    if name.needs is Needs.DIGITS:
+        return value.isdigit() and 3 <= len(value) <= 8
+    if name.needs is Needs.RANDOM:
+        return is_random(value)
+    if name.needs is Needs.MIXED:
+        return is_mixed(value)
+    if value.isdigit():
+        return name.kind == "password" or len(value) >= 6
+    if " " in value:
+        return not is_prose(value) or any(map(is_random, value.split()))
+    return value not in ("Password", "PASSWORD", "api_key", "apiKey", "access_token", "client_secret")

@@ -15,7 +15,8 @@ async def consume_isolating(consume: Consumer, batch: Batch, damage: Damage) -> 
 
     The batch is halved until those are found, so an exporter may get the other items more than once.
     """
-    waiting, failures, is_any_taken = [batch], [], False
+    waiting, is_any_taken = [batch], False
+    failures: list[str] = []
     while waiting:
         part = waiting.pop()
         try:

@@ -131,6 +131,7 @@ class GrpcListener:
     @contextmanager
     def _cut_short_for_memory(self, deadline: asyncio.Timeout) -> Iterator[None]:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def check() -> None:
             nonlocal timer

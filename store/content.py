@@ -87,7 +87,7 @@ class StoredRun:
         return self._messages(joined(own, of_events))
 
     def arguments(self, call: ToolCall) -> Message | None:
-        return self._message(call.arguments, call.call, call.asked_by)
+        return self._message(call.arguments, call.call, call.asked_by, call.read_by)
 
     def result(self, call: ToolCall) -> Message | None:
         return self._message(call.result, call.call, call.read_by)

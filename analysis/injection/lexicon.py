@@ -16,6 +16,7 @@ from .folding import WORDS_ONLY, fold
 # From Arabic on, scripts join particles to their words or have no spaces at all.
 _FIRST_UNSPACED = "\u0590"
 _IN_A_NAME = re.compile(rb"[_(](?:(?<=[A-Za-z]_)[A-Za-z]|(?<=[a-z]\())")
+_PIECE, _OVERLAP = 2**16, 256  # bytes; no phrase is as long as the overlap
 _SENSITIVE = "K"  # secrets are named as they are in code
 _KEY_WORDS = {"instructions": "O", "directives": "O", "guidelines": "O", "previous": "P"}
 
@@ -68,10 +69,14 @@ def _word_finder() -> Search:
     return Search(tuple(word.spelling for word in words()), literal=True)
 
 
-def anchors_in(text: bytes) -> list[int]:
-    """Where the words are that no injection does without."""
-    found = _anchor_finder()(b" %b " % text.translate(WORDS_ONLY))
-    return [start for start, _, _ in _placed(text, found, _anchors())] if found else []
+def anchors_in(text: bytes) -> Iterator[int]:
+    """Where the words are that no injection does without, in order. A long text is searched a piece at a time."""
+    for start in range(0, len(text), _PIECE):
+        origin = max(start - _OVERLAP, 0)
+        piece = text[origin : start + _PIECE + _OVERLAP]
+        if found := _anchor_finder()(b" %b " % piece.translate(WORDS_ONLY)):
+            places = (origin + at for at, _, _ in _placed(piece, found, _anchors()))
+            yield from (at for at in places if start <= at < start + _PIECE)
 
 
 def words_in(text: bytes) -> list[tuple[int, int, str]]:

@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from heapq import merge
 from typing import Any, NamedTuple
 
 from .lexicon import anchors_in
@@ -15,6 +16,7 @@ _ENOUGH = 4
 _NEAR = 260  # bytes between two signs of one passage
 _CONTEXT = 500  # bytes read on each side of an anchor
 _LONGEST = 8000
+_MOST_READ = 2**20  # bytes around the anchors of one text: about as much as a model's context holds
 _DISGUISE_WEIGHTS = {"": 0, "markup": 1, "an encoding": 1, "invisible characters": 3}
 _NAMES = list(dict.fromkeys(rule.sign for rule in RULES if rule.sign))
 
@@ -38,23 +40,29 @@ class Passage(NamedTuple):
 
 def injections(text: str, parsed: Callable[[], Any]) -> Iterator[Passage]:
     """Linear in the length of the text. `parsed` gives it as JSON, if it is that."""
-    if is_plain(text) and not anchors_in(text.encode()):
+    if is_plain(text) and next(anchors_in(text.encode()), None) is None:
         return
     for layer in layers(text if (value := parsed()) is None else APART.join(strings_of(value))):
         data = layer.text.encode(errors="replace")
-        anchors = anchors_in(data)
+        anchors: list[Iterable[int]] = [anchors_in(data)]
         if layer.disguise == "invisible characters":
-            anchors += range(0, len(data), _CONTEXT)
+            anchors.append(range(0, len(data), _CONTEXT))
         for hint, pattern in (("role", _ROLE_MARKERS), ("unseen", _UNSEEN)):
             if hint in layer.hints:
-                anchors += [found.start() for found in pattern.finditer(data)]
-        for start, end in _windows(anchors) if anchors else ():
+                anchors.append(found.start() for found in pattern.finditer(data))
+        room = _MOST_READ
+        for start, end in _windows(merge(*anchors) if len(anchors) > 1 else anchors[0]):
             yield from _passages(data, start, end, layer)
+            if (room := room - (end - start)) <= 0:
+                break
 
 
-def _windows(anchors: list[int]) -> Iterator[tuple[int, int]]:
-    anchors.sort()
-    first = last = anchors[0]
+def _windows(anchors: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """The stretches to read around anchors that are in order."""
+    anchors = iter(anchors)
+    if (first := next(anchors, None)) is None:
+        return
+    last = first
     for anchor in anchors:
         if anchor - last > 2 * _CONTEXT or anchor - first > _LONGEST:
             yield max(first - _CONTEXT, 0), last + _CONTEXT

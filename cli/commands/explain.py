@@ -33,7 +33,8 @@ def explain(ctx: typer.Context, run: RunArgument, everything: AllOption = False,
     if json:
         render.print_json({"id": row.id, "trace_id": row.trace} | asdict(found))
         return
-    render.print_lines([f"{styled(name, 'bold')}  {styled(wording.run_facts(row)[0], 'dim')}", *_lines(found)])
+    render.print_lines([f"{styled(name, 'bold')}  {styled(wording.run_facts(row)[0], 'dim')}"])
+    render.print_lines(_lines(found))
     if not found.retrievals:
         render.remark("\nThis run recorded no retrieval.")
 

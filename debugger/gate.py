@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from msgspec import Struct
 
 from ..pipeline.errors import CapybaraError
+from ..pipeline.limits import TOO_LONG
 from ..store.findings import FindingFilter, FindingRow
 from ..store.reader import Reader, RunFilter
 from .baseline import Accepted, Baseline
@@ -41,10 +42,14 @@ class Gate(Struct, frozen=True):
             # A finding may be about a service that only takes part in another's runs.
             runs=max(count, len({finding.run_key for finding in found})),
             findings=new,
-            failing=[finding for finding in new if not finding.muted and {ANY, finding.type.lower()} & self.fail_on],
+            failing=[finding for finding in new if not finding.muted and self._fails_on(finding.type)],
             accepted=[finding for finding in found if finding.fingerprint in known.fingerprints],
             unplaced=known.unplaced,
         )
+
+    def _fails_on(self, type_: str) -> bool:
+        """What was not judged may hold a finding of any type."""
+        return bool(self.fail_on if type_ == TOO_LONG else {ANY, type_.lower()} & self.fail_on)
 
 
 def parse_types(lists: Sequence[str]) -> frozenset[str]:

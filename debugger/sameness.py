@@ -6,7 +6,6 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from ..analysis.secrets.names import credential_name
 from ..analysis.secrets.scanner import MASK
 from ..pipeline.jsontext import loads
 
@@ -35,9 +34,9 @@ class Digest:
     """Index keys for some texts. Where `same_text` holds for each, one's `filed` and the other's `sought` meet."""
 
     def __init__(self, *texts: str) -> None:
-        self._hashes = tuple(map(_text_hash, texts))
-        # A text that is masked or cut short equals texts with other hashes.
-        self._is_loose = any(map(_MAY_STAND_FOR_OTHERS.search, texts))
+        self._hashes = tuple(_text_hash(text) if len(text) <= _MAX_LITERAL else hash(text) for text in texts)
+        # A text that is masked, cut short or too long to parse for this equals texts with other hashes.
+        self._is_loose = any(len(text) > _MAX_LITERAL or _MAY_STAND_FOR_OTHERS.search(text) for text in texts)
 
     def filed(self, label: Hashable) -> list[Hashable]:
         return [(label, self._hashes), (label, "loose" if self._is_loose else "exact")]
@@ -57,15 +56,14 @@ def _value_hash(value: Any) -> int:
     if isinstance(value, str):
         return hash(_squeezed(value))
     if isinstance(value, dict):
-        masked = ((key, 0 if _is_numeric_credential(key, each) else each) for key, each in value.items())
-        return hash(sum(hash((_value_hash(key), _value_hash(each))) for key, each in masked))
+        return hash(sum(hash((_value_hash(key), _value_hash(each))) for key, each in value.items()))
     if isinstance(value, list | tuple):
         return hash(tuple(map(_value_hash, value)))
     return hash(value) if isinstance(value, int | float) and value == value else 0  # each NaN has a hash of its own
 
 
 def _squeezed(text: str) -> str:
-    return _ODD_SPACING.sub(" ", text).strip()
+    return _ODD_SPACING.sub(" ", text.replace("\n", " ")).strip()
 
 
 def _value(text: str) -> Any:
@@ -82,22 +80,13 @@ def _same_value(recorded: Any, given: Any) -> bool:
         return _same_words(recorded, given) if isinstance(given, str) else MASK.fullmatch(recorded) is not None
     if isinstance(recorded, dict) and isinstance(given, dict):
         if recorded.keys() == given.keys():
-            return all(_same_value(value, given[key]) or _masks(key, value, given[key]) for key, value in recorded.items())
+            return all(_same_value(value, given[key]) for key, value in recorded.items())
         return _same_value(list(recorded.items()), list(given.items()))  # a key may be masked
     if isinstance(recorded, list | tuple) and isinstance(given, list | tuple):
         return len(recorded) == len(given) and all(map(_same_value, recorded, given))
     if type(recorded) is int and recorded == 0 and type(given) is int and given in _CARD_NUMBERS:
         return True  # how a number is masked
     return bool(recorded == given) and isinstance(recorded, bool) == isinstance(given, bool)
-
-
-def _masks(key: Any, recorded: Any, given: Any) -> bool:
-    """A credential that is a number is stored as 0."""
-    return type(recorded) is int and recorded == 0 and _is_numeric_credential(key, given)
-
-
-def _is_numeric_credential(key: Any, value: Any) -> bool:
-    return type(value) in (int, float) and isinstance(key, str) and credential_name(key) is not None
 
 
 def _same_words(recorded: str, given: str) -> bool:

@@ -64,6 +64,7 @@ def test_a_payload_reports_an_error(payload, expected):
         "2 tests failed",
         "404 people signed up",
         "Failed to Launch (2006)",
+        "Failed to Launch\u00a0(2006)",
         "**Unable to Forget** (2019 film)\nA drama in three acts.",
         "Failed to Thrive (Penguin, 1998), 240 pages",
         "Error From Above is a novel about a weather forecaster.",

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ...pipeline.model import Cost, Usage
+from ...pipeline.statuses import means_failure
 from ...pipeline.view import View
 
 _LABELS = frozenset(
@@ -49,7 +50,7 @@ def apply_fields(view: View, found: dict[str, Any]) -> None:
 
 def _failed(found: dict[str, Any]) -> bool:
     error, success, status = (str(found.get(name, "")).lower() for name in _VERDICTS)
-    return error not in ("", "0", "false", "null") or success in ("0", "false") or status == "error"
+    return error not in ("", "0", "false", "null") or success in ("0", "false") or means_failure(status)
 
 
 def _label(value: Any) -> str:

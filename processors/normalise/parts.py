@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ...pipeline.jsontext import dumps
 from ...pipeline.model import Role
+from ...pipeline.statuses import means_failure
 from .payloads import WITHHELD, arguments_text, result_of, text_of
 
 
@@ -96,7 +97,7 @@ def message_parts(message: Any, role: Role) -> list[Part]:
         return [Part("tools", dumps(content))]
     if role == "result" and not _holds_results(content):
         text, failed = result_of(content)
-        failed = failed or message.get("status") == "error"
+        failed = failed or means_failure(message.get("status"))
         return [Part(role, text, _word(message, "tool_call_id", "call_id", "id"), _word(message, "name"), failed)]
     parts = _content_parts(content or message.get("refusal"), role)
     if role == "assistant" and not _ASSISTANT_EXTRAS.isdisjoint(message):
@@ -172,7 +173,7 @@ def _part(part: dict[str, Any], role: Role) -> Part:
         return _call(part)
     if kind in _RESULTS:
         text, failed = result_of(first(part, "response", "result", "output", "content", "error"))
-        marks = part.get("is_error") is True, part.get("isError") is True, part.get("status") == "error"
+        marks = part.get("is_error") is True, part.get("isError") is True, means_failure(part.get("status"))
         call_id = _word(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "toolUseId", "id", "ref")
         name = _word(part, "name", "toolName", "tool_name")
         return Part("result", text, call_id, name, failed or kind == "tool-error" or True in marks)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from ...pipeline.jsontext import dumps, structure
+from ...pipeline.statuses import means_failure
 
 # How the wrappers open, so that plain results need no parsing here.
 _WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')
@@ -73,7 +74,7 @@ def result_of(value: Any) -> tuple[str, bool]:
         return "\n".join(block["text"] for block in parsed), False
     if isinstance(parsed, dict):
         if message := _tool_message(parsed):
-            return result_of(message["content"])[0], message.get("status") == "error"
+            return result_of(message["content"])[0], means_failure(message.get("status"))
         if parsed.keys() == {"type", "value"} and parsed["type"] in _VERCEL_OUTPUTS:
             return result_of(parsed["value"])[0], parsed["type"].startswith("error")
         if "raw_output" in parsed and "tool_name" in parsed:  # LlamaIndex

@@ -95,7 +95,7 @@ class Fields(Settings):
     success: Sources = ()
     """False here marks the span as failed."""
     status: Sources = ()
-    """`error` here marks the span as failed."""
+    """A word such as `error`, `failed` or `timeout` here marks the span as failed."""
     input_tokens: Sources = ()
     """The input count."""
     uncached_input_tokens: Sources = ()

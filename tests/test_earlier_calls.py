@@ -53,6 +53,6 @@ async def test_the_terminal_interface(tmp_path):
     async with browsing(await asyncio.to_thread(stored, tmp_path, HISTORIES["answered"])) as user:
         await user.sees("get_price")
         await user.press("b")
-        await user.sees("first returned")
+        await user.sees("first to state 43.5")
         await user.press("escape", "d", "down", "d")
         await user.sees("1 same, 1 changed")

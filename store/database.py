@@ -119,6 +119,10 @@ class Database(ABC):
     def copy_to(self, target: Path, progress: Callable[[int, int | None], None]) -> None:
         """Back up into an empty file, while others write. `progress` is told the bytes written, and of how many."""
 
+    def is_damaged(self) -> bool:
+        """It may read the whole store."""
+        return False
+
     def is_replaced(self) -> bool:
         """Whether `location` no longer leads to what this connection reads and writes."""
         return False

@@ -16,7 +16,7 @@ from ..pipeline.storage.location import Location
 from .database import StoreError
 from .delivery import Delivery
 from .held import held
-from .opening import explained, open_database
+from .opening import decoding, explained, open_database
 from .receipt import Receipt, RestoredError
 from .sweeper import Limits, Sweeper
 from .writer import Writer
@@ -139,7 +139,8 @@ class Keeper:
     @contextmanager
     def _using(self) -> Iterator[Writer]:
         try:
-            yield self._opened()
+            with decoding():
+                yield self._opened()
         except (StoreError, OSError) as error:
             if isinstance(error, RestoredError):
                 self.close()

@@ -8,7 +8,7 @@ from ..pipeline.errors import CapybaraError
 from ..pipeline.storage.location import Location
 from .clauses import limit_clause
 from .database import Database, StoreError
-from .opening import open_database
+from .opening import decoding, open_database
 from .problems import beginning
 from .reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 
@@ -68,7 +68,7 @@ class LiveStore:
         """Its queries stop with an error once `abandoned` holds."""
         try:
             db = self._connection()
-            with db.snapshot(), db.abandoning(abandoned):
+            with decoding(), db.snapshot(), db.abandoning(abandoned):
                 yield LiveReader(db)
         except (StoreError, OSError) as error:
             raise CapybaraError(f"cannot read the store {self._location}: {error}") from error

@@ -1,13 +1,17 @@
 """Opens a store in whichever database its location names."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+import msgspec
+import zstandard
+
 from ..pipeline.errors import CapybaraError, missing_extra
 from ..pipeline.storage.location import Location
-from .database import Database, StoreError
+from .database import DAMAGED, Database, StoreError
 from .sqlite import Sqlite
 
 _COMMAND_PATIENCE = 30.0  # a busy pipeline leaves its locks only for moments
@@ -34,12 +38,32 @@ def opened(location: Location, write: bool = False) -> Iterator[Database]:
         explained("write to" if write else "read", location),
         closing(open_database(location, write, _COMMAND_PATIENCE if write else None)) as db,
     ):
-        yield db
+        try:
+            yield db
+        except (LookupError, TypeError, ValueError) as error:
+            # Damage can also show as a row that is missing, or is of the wrong shape.
+            if not isinstance(error, UnicodeError) and _is_raised_by_store(error) and db.is_damaged():
+                raise StoreError(DAMAGED) from error
+            raise
 
 
 @contextmanager
 def explained(verb: str, location: Location) -> Iterator[None]:
     try:
-        yield
+        with decoding():
+            yield
     except StoreError as error:
         raise CapybaraError(f"cannot {verb} the store {location}: {error}") from error
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """A stored value that cannot be decoded is a StoreError: SQLite does not notice damage within a value."""
+    try:
+        yield
+    except (msgspec.DecodeError, zstandard.ZstdError, UnicodeDecodeError) as error:
+        raise StoreError(DAMAGED) from error
+
+
+def _is_raised_by_store(error: Exception) -> bool:
+    return Path(traceback.extract_tb(error.__traceback__)[-1].filename).is_relative_to(Path(__file__).parent)

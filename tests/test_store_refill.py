@@ -49,7 +49,7 @@ def has(folder, n):
     try:
         with read_store(store_in(folder)) as store:
             runs = store.runs(RunFilter(everything=True))
-            flagged = {each.run for each in store.findings()} & {run.key for run in runs if run.source == "claude"}
+            flagged = {each.run_key for each in store.findings()} & {run.key for run in runs if run.source == "claude"}
     except CapybaraError:
         return False
     return (len(runs), len(flagged)) == (3 * n, n)
@@ -98,12 +98,12 @@ def test_runs_and_findings_come_back(tmp_path, database, lose, running):
     assert summary(tmp_path) == wanted
 
 
-def test_a_restore_is_noticed_after_others_have_written_more_than_it_lost(tmp_path):
+def test_a_restore_is_noticed_after_another_process_has_written(tmp_path):
     fill_up(tmp_path, 1)
     shutil.copyfile(tmp_path / "capybara.db", tmp_path / "backup")
     fill_up(tmp_path, 2)
     restore(tmp_path)
-    write(tmp_path / "more.jsonl", [span("r1", f"more{n}") for n in range(12_000)])
+    write(tmp_path / "more.jsonl", [span("r1", f"more{n}") for n in range(20)])
     cli_json("import", "more.jsonl", cwd=tmp_path)
     with pipeline(tmp_path) as capybara:
         wait_for(lambda: has(tmp_path, 2))

@@ -11,8 +11,10 @@ from itertools import chain
 from typing import TypeVar
 
 from ...pipeline.batch import Batch
+from ...pipeline.codec import Damage
 from ...pipeline.component import Receiver
 from ...pipeline.errors import PermanentError, RetryableError
+from ...pipeline.isolation import consume_isolating
 from ...pipeline.settings import Settings
 from .finding import Pattern, is_own
 from .in_flight import InFlight
@@ -153,7 +155,10 @@ class Follower(Receiver[S], ABC):
             return None
         while True:
             try:
-                return await consume(batch)
+                await consume_isolating(consume, batch, damage := Damage())
+                if damage.rejected:
+                    self.log.error("of some %s in the followed files: %s", batch.data_type, damage.message)
+                return None
             except RetryableError as error:
                 await self._pause(error)
             except PermanentError as error:

@@ -26,7 +26,7 @@ class Place(msgspec.Struct, array_like=True):
     modified: int  # 0 until all of that size has been read
 
     def is_up_to_date(self, status: os.stat_result) -> bool:
-        return (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
+        return self.modified != 0 and (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
 
 
 _decode = msgspec.msgpack.Decoder(Place).decode

@@ -101,6 +101,9 @@ class Sqlite(Database):
         with translated():
             backup.copy(self._db, target, progress)
 
+    def is_damaged(self) -> bool:
+        return bool(self.value("PRAGMA integrity_check(1)") != "ok")
+
     def is_replaced(self) -> bool:
         with translated():
             return self._file.is_replaced()

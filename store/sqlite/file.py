@@ -86,7 +86,9 @@ def _stored_version(path: Path) -> int:
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
             raise
-        raise CapybaraError(f"{path} is not a database, and was left untouched. {_ELSEWHERE}") from None
+        raise CapybaraError(
+            f"{path} is not a database, or its start is damaged, and was left untouched. {_ELSEWHERE}"
+        ) from None
     # SQLite takes any file of one byte for an empty one.
     size = path.stat().st_size
     if not (owner or version or changes or (logged and size) or size == 1):

@@ -57,7 +57,10 @@ def _span(run: OpenRun, place: int) -> Iterator[Entry]:
     """The cause first, then what the span gave back, and only then what it was given."""
     node = run.node(place)
     earlier, new, outputs = run.tree.exchange(node)
-    worst, *others = [_finding(run, finding) for finding in run.findings.get(place, ())] or [([], [])]
+    findings = run.findings.get(place, [])
+    worst, *others = [_finding(run, finding) for finding in findings[:_MOST_FINDINGS]] or [([], [])]
+    if unshown := findings[_MOST_FINDINGS:]:
+        others.append(([Entry(text=f"and {units.plural(len(unshown), 'more finding')}", ink="dim"), BLANK], []))
     failure = [Entry([("x ", "bold error")], run.caption(place).failure, "error"), BLANK] * (place in run.failed)
     rest = [*worst[1], *(entry for gist, more in others for entry in (*gist, *more))]
     if isinstance(node, Step) and not run.tree.call_of(node) and node.kind != "retrieval":

@@ -15,7 +15,7 @@ from .writer import Writer
 
 _READER_PATIENCE = 5.0
 _LOCK_PATIENCE = 30.0
-_SPANS_ON_A_FULL_DISK = 8
+_SPANS_ON_A_FULL_DISK, _PAGES_ON_A_FULL_DISK = 8, 16
 # SQLite's lock is not fair: a waiting writer tries ten times a second, and gives up after one.
 _WORK_SECONDS, _REST_SECONDS = 0.3, 0.11
 
@@ -32,7 +32,7 @@ def room_to_prune(location: Location) -> Iterator[None]:
     except CapybaraError as error:
         if not is_short_of_room(location):
             raise
-        advice = "Its disk is nearly full, and deleting needs some room itself: free 40 MB there, and run this again."
+        advice = "Its disk is nearly full, and deleting needs room too. Free some there first: 40 MB is plenty."
         raise CapybaraError(f"{str(error).rstrip('.')}. {advice}") from error
     finally:
         renew_reserve(location)
@@ -53,9 +53,11 @@ def prune_in_turns(
     """As `Pruner.erase` and `Pruner.prune`, with rests in which others can write. `progress` is told the runs gone."""
     db, rested = writer.db, time.monotonic()
     pruner = Pruner(writer)
-    usual = pruner.spans_at_once
+    usual, is_cramped = pruner.spans_at_once, False
     for _ in chain([None], pruner.erase(erased), pruner.prune(before, size)):
-        pruner.spans_at_once = _SPANS_ON_A_FULL_DISK if _make_room(db) else usual
+        if is_cramped := is_cramped or is_short_of_room(db.location):
+            _make_room(db)
+            pruner.spans_at_once = _SPANS_ON_A_FULL_DISK if is_short_of_room(db.location) else usual
         if time.monotonic() - rested > _WORK_SECONDS:
             progress(pruner.deleted.runs)
             time.sleep(_REST_SECONDS)
@@ -68,10 +70,13 @@ def empty_log(db: Database) -> bool:
     return db.empty_log(_READER_PATIENCE)
 
 
-def _make_room(db: Database) -> bool:
-    """If the disk is nearly full, give it back what has been deleted so far, and return True."""
-    if not is_short_of_room(db.location):
-        return False
-    for _ in chain([None], db.free_disk()):
+def _make_room(db: Database) -> None:
+    """Give the disk back what has been deleted from a SQLite store so far, in steps that need little room."""
+    # Zeroing free pages would take as much room in the log. They are cut off the file instead.
+    db.execute("PRAGMA secure_delete = FAST")
+    db.empty_log(_REST_SECONDS)
+    while db.value("PRAGMA freelist_count"):
+        with db.transaction():
+            for _ in range(_PAGES_ON_A_FULL_DISK):
+                db.execute("PRAGMA incremental_vacuum(1)")
         db.empty_log(_REST_SECONDS)
-    return True

@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..pipeline.storage.location import Location
+from .database import Database
 
 _NEARLY_FULL = 2**30
-_LARGEST = 40 * 2**20  # enough to copy a full log into the store
+_LARGEST = 96 * 2**20
+_ENOUGH = 40 * 2**20  # to copy a log of the usual length into the store, and to delete in steps of the usual size
 _LEAST = 2**19
 
 
@@ -24,6 +26,15 @@ def keep_reserve(store: Location) -> None:
             with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 for _ in range(min(free // 4, _LARGEST) // _LEAST):
                     file.write(os.urandom(_LEAST))  # which no file system can compress
+
+
+def fit_log_to_reserve(db: Database) -> None:
+    """The log must be copied into the store before anything is deleted, so it is kept to a third of the reserve."""
+    if isinstance(db.location, Path):
+        with suppress(OSError):
+            if size := _path(db.location).stat().st_size // 3:
+                db.execute(f"PRAGMA wal_autocheckpoint = {size // db.value('PRAGMA page_size')}")
+                db.execute(f"PRAGMA journal_size_limit = {size}")
 
 
 def release_reserve(store: Location) -> None:
@@ -42,7 +53,7 @@ def renew_reserve(store: Location) -> None:
 
 
 def is_short_of_room(store: Location) -> bool:
-    return isinstance(store, Path) and store.exists() and shutil.disk_usage(store).free < _LARGEST
+    return isinstance(store, Path) and store.exists() and shutil.disk_usage(store).free < _ENOUGH
 
 
 def _path(store: Path) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import erasures
-from .reserve import keep_reserve
+from .reserve import fit_log_to_reserve, keep_reserve
 from .retention import Pruner, has_expired
 from .writer import Writer
 
@@ -38,6 +38,7 @@ class Sweeper:
     def _sweep(self) -> Iterator[None]:
         db, (age, size) = self._writer.db, self._limits
         keep_reserve(db.location)
+        fit_log_to_reserve(db)
         overdue = age and has_expired(db, _ago(age + min(age * _SLACK, _MAX_SLACK_SECONDS)))
         crowded = size and size < db.bytes_used()
         if overdue or crowded or db.has_deleted_words():

@@ -74,6 +74,18 @@ Cookie: sid=§; other=§
 Set-Cookie: sid=§; Path=/; HttpOnly
 cookies={'sid': '§'}
 **Password:** §⏎
+name,password,role⏎ana,§,admin⏎bob,§,guest
+| name | password |⏎|---|---|⏎| ana | § |⏎
+INSERT INTO users (name, password) VALUES ('ana', '§'), ('bob', '§');
+kind: Secret⏎data:⏎  dsn: §⏎type: Opaque⏎---⏎kind: ConfigMap⏎data:⏎  mode: fast
+{"Type": "SecureString", "Value": "§"}
+const DB_PASSWORD: &str = "§";
+~ password = "§" -> "§"
+Content-Disposition: form-data; name="password"⏎⏎§⏎--end
+{"element": "Password field", "ref": "e7", "text": "§"}
+{"name": "sid", "value": "§", "domain": "example.com", "path": "/"}
+curl -u 'ana':'§' example.com
+keytool -list -storepass § -v
 """
 WITH_A_KEY = r"""
 GET /v1?api_key=§&page=2
@@ -96,6 +108,9 @@ API key: §
 //registry.example.com/:_authToken=§
 aws configure set aws_secret_access_key §
 my password is § now
+The password for admin is §.
+{"密码": "§", "DB_PASSWORD_REPLICA": "§"}
+['sync', '-u', 'ana', '-p', '§']
 """
 LOOK_ALIKES = r"""
 {"max_tokens": 1024, "token_count": 7, "prompt_tokens": 12, "eos_token": "</s>"}
@@ -129,6 +144,10 @@ mysql -u root -p shop; mkdir -p build; docker run -u 1000:1000 -p 80:80 app
 The password is incorrect. Reset your password: click the link.
 Basic authorization uses a bearer token.
 postgres://app:${PASSWORD}@db/x
+{"next-auth": "5.0.0-beta.25", "authorization": "pending", "mnemonic": "ADD", "SECRET_ARN": "§"}
+src/password:12:import x⏎--- PASS: TestLogin2FA
+secretKeyRef:⏎  name: db-secret⏎  key: password
+| Column | Type |⏎|---|---|⏎| password | text |⏎| salt | bytea |
 """
 
 
@@ -254,6 +273,7 @@ WORDS = [
     *("Cookie: ", "a=b; ", "--token ", "<password>", "curl ", "-u a:", "mysql ", "-p", "://a:", "@", "sudo -S"),
     *('"secret": [', '"secret": {', '"a": "b", ', "value=", "login a ", "QUtJQ", "cGFzc3dvcmQ9", "IDENTIFIED BY '"),
     *(CARD + " ", "4111 ", AWS, "eyJhbGciOiJIUzI1", "echo ", "\\u0041", "[REDACTED:password]"),
+    *("a,password\n", "a,b\n", "(password) values", "('a'),", "kind: Secret\n", "data:\n", "  a: b\n", "password for "),
 ]
 
 

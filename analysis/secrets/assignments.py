@@ -22,11 +22,13 @@ _SEPARATOR = re.compile(
         ["']?(?:Parameter)?(?i:value)["']?[ ]{0,40}[:=][ ]{0,4})
     | (?P<element></\w{1,16}>\s{0,80}+<(?i:value|string)>|["']?(?:[ ][\w:]{1,40}=["'][^<>\n]{0,200})?>)
     | (?P<member>["']\s{0,40}+:\s{0,80}+)
-    | (?P<assignment>(?:["']?\]|["'`]|\*\*|%5[Dd]|%22)?(?::[ ][\w\[\]| ]{1,30}(?=[ ]=[ ]["']))?[ \t]{0,40}+
-        (?::=|=>|\?=|=(?!=)|:(?!:)|%3[DAda](?:%22)?)(?:\*\*(?=[ ]))?[ \t]{0,40}+(?:[|>][+-]?\r?\n[ ]{1,80})?)
+    | (?P<assignment>(?:["']?\]|["'`]|\*\*|%5[Dd]|%22)?
+        (?:(?::[ ][\w\[\]|&' ]{1,30}|[ ]string|\[\d*\])(?=[ ]=[ ]["']))?[ \t]{0,40}+
+        (?::=|=>(?:\s+string\(\d+\))?|\?=|=(?!=)|::(?=[ ])|:(?!:|\d+:)|%3[DAda](?:%22)?)
+        (?:\*\*(?=[ ]))?[ \t]{0,40}+(?:[|>][+-]?\r?\n[ ]{1,80})?)
     | (?P<item>["'],\s{0,80}+(?=b?["'])|\r?\n[ ]{0,80}-[ ])
     | (?P<call>\((?=["']))
-    | (?P<space>[ \t]{1,40}+(?:(?:is|was|to):?[ ]|\|[ ]{1,40})?)
+    | (?P<space>[ \t]{1,40}+(?:(?:is|was|to):?[ ]|for[ ][^\n"]{1,80}?(?::|[ ]is:?)[ ]|\|[ ]{1,40})?)
     """,
     re.VERBOSE,
 )
@@ -58,7 +60,7 @@ _COOKIE_ATTRIBUTE = re.compile(r"(?i:path|domain|expires|max-age|samesite|priori
 @prepared
 def _name_ends() -> Search:
     words = "|".join((names.SURE_WORDS, names.DIGIT_WORDS, names.UNSURE_WORDS, names.QUERY_WORDS))
-    return Search((rf"(?i:(?:{words}){names.SUFFIX})[^\w.-]",))
+    return Search((rf"(?i:(?:{words}){names.SUFFIX})[^\w.-]", rf"{names.QUALIFIED_VARIABLE}[^\w.-]"))
 
 
 def _find(plain: Unescaped) -> Iterator[Match]:
@@ -89,10 +91,10 @@ class _Assignment:
         if before.endswith(("?", "&", "&amp;")):
             name = parameter_name(spelled)
         elif before.endswith(" ") and spelled.lower() in ("key", "token", "phrase", "code"):
-            name = credential_name(" ".join(head.rsplit(" ", 3)[1 if head.count(" ") > 2 else 0 :]))
+            name = credential_name(" ".join(head.rpartition("\n")[2].split()[-3:]))
             name = None if name and name.needs is Needs.RANDOM else name
         else:
-            name = None if before.endswith("[REDACTED:") else credential_name(spelled)
+            name = None if before.endswith(("[REDACTED:", "--- ")) else credential_name(spelled)
         separator = name and (_SEPARATOR.match(plain.text, end) or re.compile("").match(plain.text, end))
         return cls(plain, before, spelled, name, separator) if name and separator else None
 
@@ -101,7 +103,7 @@ class _Assignment:
             case "member":
                 return self._member()
             case "assignment":
-                return self._quoted(self.start) or self._list() or self._object() or self._unquoted()
+                return self._changed(self._quoted(self.start)) or self._list() or self._object() or self._unquoted()
             case "pair":
                 return self._quoted(self.start) or self._word(self.start)
             case "element" if found := self._element():
@@ -124,6 +126,12 @@ class _Assignment:
     def _quoted(self, at: int, surely_opens: bool = False) -> list[Span]:
         span = quoted(self.plain, at, surely_opens)
         return self._judged(*span) if span else []
+
+    def _changed(self, found: list[Span]) -> list[Span]:
+        """With the new value too, where Terraform prints `"old" -> "new"`."""
+        if found and self.text.startswith('" -> ', found[-1][1]):
+            return found + self._quoted(found[-1][1] + 5)
+        return found
 
     def _judged(self, start: int, end: int) -> list[Span]:
         if (parts := self._header(start)) is not None:
@@ -214,7 +222,8 @@ class _Assignment:
             return []
         if _LINE_END.match(text, end):
             return self._word(start)
-        words = self.name.kind == "password" and word.islower() and _WORDS_TO_LINE_END.match(text, start)
+        phrase = self.name.kind == "password" or self.name.needs is Needs.PHRASE
+        words = phrase and word.islower() and _WORDS_TO_LINE_END.match(text, start)
         return self._judged(*words.span()) if words else []
 
     def _element(self) -> list[Span]:
@@ -228,8 +237,8 @@ class _Assignment:
         if self.spelled.startswith("-"):
             found = self._quoted(self.start) or self._word(self.start)
             return [] if found and self.text.startswith("-", found[0][0]) else found
-        span = quoted(self.plain, self.start) if re.search(r"""[(\[]\s*b?["']$""", self.before) else None
-        if not span or not self.text.startswith((")", "]"), span[1] + 1):
+        span = quoted(self.plain, self.start) if re.search(r"""[(\[]\s*b?["']#?$""", self.before) else None
+        if not span or not self.text.startswith((")", "]", " )", " ]"), span[1] + 1):
             return []
         value = self.text[slice(*span)][:JUDGED]
         return self._judged(*span) if is_mixed(value) or self._header(span[0]) else []
@@ -264,7 +273,7 @@ class _Assignment:
 
 
 _SURE = f"(?i:(?:{names.SURE_WORDS}){names.SUFFIX})"
-_UNSURE = f"(?i:(?:{names.UNSURE_WORDS}){names.SUFFIX})"
+_UNSURE = f"(?:(?i:(?:{names.UNSURE_WORDS}){names.SUFFIX})|{names.QUALIFIED_VARIABLE})"
 _ANY = f"(?i:(?:{names.SURE_WORDS}|token|[_-]key){names.SUFFIX})"
 _CLOSING = r"""[\\"'`\]* \t]*"""
 _OPENING = r"""(?:[\\"'`\[{* \t|>-]|\\n|\n|b\\*["'])*"""
@@ -275,7 +284,7 @@ _QUOTE = r"""\\*["']"""
 ASSIGNMENTS = Rule(
     _find,
     (
-        rf"""{_SURE}(?:{_CLOSING}[:=>|]{_NOT_MASKED}|%[235]|</|\({_QUOTE}| +\\*["'`]| \w+=)""",
+        rf"""{_SURE}(?:{_CLOSING}[:=>|]{_NOT_MASKED}|%[235]|</|\({_QUOTE}| +\\*["'`]| \w+=| string = )""",
         rf"""{_UNSURE}(?:{_CLOSING}(?:[:=>]|=>|:=)|%3[Dd]){_OPENING}(?:(?i:bearer|basic|token) |[\w-]+\({_QUOTE})?"""
         r"""(?:[A-Za-z_./:-]*[\d!@#$%^&*+=]|[A-Za-z]{16})""",
         rf"(?i:{names.DIGIT_WORDS})2?(?:{_CLOSING}[:=>]{_OPENING}| is:? )\d{{3}}",
@@ -284,7 +293,7 @@ ASSIGNMENTS = Rule(
         rf"""-(?i:{names.SURE_WORDS}|token|key|pass|auth)[\s\\"']""",
         rf"""{_ANY}(?:[\s\\"',;]|\\n|</\w+>)+<?(?i:(?:parameter)?value|string>|type\W+\w+\W+(?:n +\W*)?value)""",
         rf"""{_ANY}{_QUOTE}(?: ?/>|\}}|,(?:\s|\\n)*b?{_QUOTE}[^"']+["'](?:\s|\\n)*[)\]])""",
-        rf"(?i:{names.PASSWORD_WORDS})[ \t]+(?:(?:is|was|to):? )?[A-Za-z_-]*[\d!@#$%^&*+]",
+        rf"(?i:{names.PASSWORD_WORDS})[ \t]+(?:(?:is|was|to):? |for [^\n]*(?::| is) )?[A-Za-z_-]*[\d!@#$%^&*+]",
         rf"""{_ANY}[ \t]+(?:(?:is|was|to):? |\| +)?(?:[\w+/.-]{{16}}|{_QUOTE}[A-Za-z_-]*\d)""",
         r"login(?:\s|\\+[nt])+\S+(?:\s|\\+[nt])+password|requirepass|masterauth|ENV \w*PASS",
         # In protobuf: the end of an attribute's key, and of a string that another follows.

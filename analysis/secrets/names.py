@@ -13,6 +13,7 @@ class Needs(Enum):
     DIGITS = auto()
     MIXED = auto()  # letters with digits or symbols
     RANDOM = auto()
+    PHRASE = auto()  # a dozen words or more
 
 
 class Name(NamedTuple):
@@ -27,15 +28,18 @@ _KEY_USES = (
     "api|access|secret|private|signing|encryption|master|account|subscription|licen[sc]e|auth|app|application|"
     "client|consumer|admin|shared|hmac"
 )
-PASSWORD_WORDS = "pass(?:word|wd|phrase|code|wort)|kennwort|senha|pwd|[_.-]pw|[_.-]pass|requirepass|masterauth"
+PASSWORD_WORDS = (
+    "pass(?:word|wd|phrase|code|wort)|kennwort|senha|pwd|[_.-]pw|(?:[_.-]|store|key)pass|requirepass|masterauth"
+)
 SURE_WORDS = (
     rf"(?:{PASSWORD_WORDS})s?|secrets?|(?:{_KEY_USES})[_. -]?keys?|authorization|cookies?|"
-    r"mnemonic|seed[_ -]?phrase|psk|(?:access|refresh|auth|api|bearer)[_. -]?token"
+    r"mnemonic|(?:seed|recovery)[_ -]?phrase|psk|(?:access|refresh|auth|api|bearer)[_. -]?token"
 )
 DIGIT_WORDS = "cv[vc]|pin|otp|security[_ -]?code"
 UNSURE_WORDS = (
-    r"token|pass|auth|credentials?|jwt|bearer|assertion|verifier|jsessionid|phpsessid|[_.-]key|(?-i:[a-z]Key)"
+    r"token|pass|\bpw|auth|credentials?|jwt|bearer|assertion|verifier|jsessionid|phpsessid|[_.-]key|(?-i:[a-z]Key)"
 )
+QUALIFIED_VARIABLE = "(?:PASSWORD|SECRET|API_KEY|TOKEN)_[A-Z][A-Z0-9_]*"  # such as DB_PASSWORD_REPLICA
 QUERY_WORDS = "sig|signature|key|code|hmac"  # only in a query string
 SUFFIX = (
     r"(?:[_.-]?(?:\d\d?|confirm|confirmation|value|base|data|string|hash|b64|base64|prod|dev|test|staging|old|new))?"
@@ -43,7 +47,7 @@ SUFFIX = (
 
 _WORDS = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+|\d+")
 _SUFFIX = re.compile(rf"(?:_b(?:ase)?_64|(?=_){SUFFIX})$")
-_PASSWORD = r"pass_?(?:word|wd|phrase|code|wort)s?|kennwort|senha|requirepass|masterauth|mnemonic|seed_phrase"
+_PASSWORD = r"pass_?(?:word|wd|phrase|code|wort)s?|kennwort|senha|requirepass|masterauth"
 _NOT_TOKENS = (
     r"(?:next|prev|previous|page|paging|pagination|continuation|continue|cursor|sync|resume|skip|delta|start|starting|"
     r"after|before|forward|backward|scroll|marker|idempotency|request|progress|cancel|cancellation|change|"
@@ -58,7 +62,7 @@ _NOT_KEYS = (
 _RULES = [
     (re.compile(f"(?:{ending})$"), name)
     for ending, name in (
-        (rf"{_NOT_TOKENS}|{_NOT_KEYS}|^oldpwd", None),
+        (rf"{_NOT_TOKENS}|{_NOT_KEYS}|^oldpwd|(?:first|second|last|multi|single|render|test|boarding)_pass", None),
         (
             r"\b(?:is|has|use|needs?|requires?|show|forgot|reset|change|get|invalid|wrong|missing|no|enter)"
             r"_(?:password|secret|api_key)",
@@ -70,8 +74,9 @@ _RULES = [
             r"(?:db|database|sql|pg|redis|mongo|smtp|mail|ftp|ssh|admin|root|user|proxy|auth|default|store|key)_?pass",
             Name("password", Needs.ANYTHING),
         ),
-        (r"(?:\b|_)pass", Name("password", Needs.MIXED)),
+        (r"(?:\b|_)(?:pass|pw)", Name("password", Needs.MIXED)),
         (r"(?:\b|_)(?:cv[vc]|pin|t?otp|security_code)", Name("password", Needs.DIGITS)),
+        (r"mnemonic|(?:seed|recovery)_phrase", Name("secret", Needs.PHRASE)),
         (r"(?:\b|_)secrets", Name("secret", Needs.MIXED)),
         (r"secret|secret_?keys?|(?:\b|_)psk", Name("secret", Needs.ANYTHING)),
         (r"api_?keys?", Name("api_key", Needs.ANYTHING)),
@@ -80,8 +85,9 @@ _RULES = [
         (r"_key", Name("api_key", Needs.RANDOM)),
         (r"(?:access|refresh|auth|api|bearer|session|security)_?token", Name("token", Needs.ANYTHING)),
         (r"token|jwt|bearer|client_assertion|code_verifier|jsessionid|phpsessid", Name("token", Needs.MIXED)),
-        (r"(?:\b|proxy_|http_|header_|headers_|metadata_|x_)authorization", Name("authorization", Needs.ANYTHING)),
-        (r"authorization|(?:\b|_)auth", Name("authorization", Needs.MIXED)),
+        (r"(?:proxy|http|headers?|metadata)_authorization", Name("authorization", Needs.ANYTHING)),
+        (r"\bauthorization|(?:\b|_)auth", Name("authorization", Needs.MIXED)),
+        (r"authorization", Name("authorization", Needs.RANDOM)),
         (r"credentials?", Name("secret", Needs.MIXED)),
         (r"(?:\b|_)cookies?", Name("cookie", Needs.MIXED)),
     )
@@ -91,7 +97,7 @@ _IN_QUERY = re.compile(rf"(?i:(?:.*[_-])?(?:sig|signature|hmac)|{QUERY_WORDS})")
 _DESCRIBES = re.compile(
     r"(?:^|_)(?:type|description|title|format|pattern|label|placeholder|name|user|username|ids?|scheme|ur[il]|ref|path|file|"
     r"env|key|in|domain|mode|source|provider|kind|status|message|error|required|enum|examples?|length|items|count|"
-    r"version|expires|site|at|of|minimum|maximum)$"
+    r"version|expires|site|at|of|minimum|maximum|arn|address|endpoint|regex|policy|ttl|algorithm|prefix)$"
 )
 _LONGEST = 128
 
@@ -108,7 +114,12 @@ def _words(name: str) -> str:
 @lru_cache(16384)
 def _classified(name: str) -> Name | None:
     words = _SUFFIX.sub("", _words(name))
-    return next((said for ending, said in _RULES if ending.search(words)), None)
+    for ending, said in _RULES:
+        if ending.search(words):
+            return said
+    if (variable := re.search(QUALIFIED_VARIABLE + "$", name)) and not _DESCRIBES.search(words):
+        return Name("password", Needs.MIXED) if "PASSWORD" in variable[0] else Name("secret", Needs.RANDOM)
+    return None
 
 
 def parameter_name(name: str) -> Name | None:
@@ -119,7 +130,7 @@ def parameter_name(name: str) -> Name | None:
 def member_name(parent: str, member: str) -> str:
     """The name by which a member of a nested object is judged. What a credential's object holds is a credential."""
     said = credential_name(parent)
-    inherits = said and (said.needs is Needs.ANYTHING or said.kind == "cookie" or parent.lower().endswith("secrets"))
+    inherits = said and (said.needs is Needs.ANYTHING or parent.lower().endswith(("secrets", "cookies")))
     if inherits and not credential_name(member) and not _DESCRIBES.search(_words(member[-_LONGEST:])):
         return parent
     return f"{parent[-_LONGEST:]}.{member}" if parent else member

@@ -1,5 +1,6 @@
 """Credentials that have no name, and are known by their place in a URL, a command or a statement."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 
@@ -10,6 +11,21 @@ from .rules import Match, Rule
 from .values import JUDGED, is_credential, is_mixed, is_placeholder, is_random
 
 _PASSWORD = Name("password", Needs.ANYTHING)
+_LIKELY_PASSWORD = Name("password", Needs.MIXED)
+_TOKEN = Name("token", Needs.RANDOM)
+_FOREIGN = (
+    "密码",
+    "密碼",
+    "密钥",
+    "パスワード",
+    "비밀번호",
+    "пароль",
+    "Пароль",
+    "ontraseña",
+    "ot de passe",
+    "achtwoord",
+)
+_MANIFEST_ENTRY = re.compile(r"""\r?\n[ ]+[\w.-]{1,253}:[ ]["']?([^\s"']+)["']?""")
 # Between two arguments, on a command line or in a list of strings.
 _GAP = r"""(?:[ \t]{1,8}|["'],\s{0,40})"""
 _ARGUMENTS = r"(?:[^\n|;&]|\n(?<=[,\\]\n)|\n(?= )){0,400}?"
@@ -26,8 +42,8 @@ def _inside(kind: str, pattern: str, candidate: str, check: Callable[[str], obje
     return Rule(find, (candidate,))
 
 
-def _after(pattern: str, candidate: str) -> Rule:
-    """The string or word that follows `pattern` is a password."""
+def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> Rule:
+    """The string or word that follows `pattern` is judged as if it had this name."""
 
     def find(plain: Unescaped) -> Iterator[Match]:
         text, done = plain.text, 0
@@ -36,9 +52,9 @@ def _after(pattern: str, candidate: str) -> Rule:
                 continue
             inside = quoted(plain, at)
             start, end = inside or bare(text, at, JUDGED)
-            if not text.startswith(("-", '"', "'"), start) and is_credential(_PASSWORD, text[start:end]):
+            if not text.startswith(("-", '"', "'"), start) and is_credential(name, text[start:end]):
                 start, done = inside or bare(text, at)
-                yield Match(start, done, "password")
+                yield Match(start, done, name.kind)
 
     return Rule(find, (candidate,))
 
@@ -51,6 +67,24 @@ def _command(programs: str, option: str) -> str:
 def _option(programs: str, flag: str, joined: str = f"(?:{_GAP}|=)?") -> Rule:
     """A short option that takes a password in these programs, and means something else in others."""
     return _after(rf"""(?:{programs})(?=[ "']){_ARGUMENTS}[ "']-{flag}{joined}""", _command(programs, f"-{flag}"))
+
+
+def _in_kubernetes_secret(plain: Unescaped) -> Iterator[Match]:
+    """Every entry of its `data` is a credential, whatever its name."""
+    for document in re.finditer(r"(?:[^\n]++|\n(?!---|apiVersion:|- apiVersion:)|(?!))++", plain.text):
+        if not re.search(r"kind: Secret\s", document[0]):
+            continue
+        for data in re.compile(r"\n( *)(?:data|stringData):(?=\s)").finditer(plain.text, *document.span()):
+            at, indent = data.end(), "\n" + data[1] + " "
+            while (entry := _MANIFEST_ENTRY.match(plain.text, at)) and entry[0].lstrip("\r").startswith(indent):
+                if not is_placeholder(entry[1]):
+                    yield Match(*entry.span(1), "secret")
+                at = entry.end()
+
+
+def _spellings(word: str) -> str:
+    """As UTF-8, and as JSON escapes it."""
+    return word + "|" + json.dumps(word)[1:-1].replace("\\", r"\\+")
 
 
 _CURL_USER = _command("curl", r"(?:-u|-U|-[sSkLfvi]+u|-user)[^a-z-]") + "|" + _command("curl", r" -u\w+:")
@@ -75,7 +109,7 @@ PLACES = (
     _inside(
         "password",
         rf"""curl(?=[ "']){_ARGUMENTS}[ "'](?:-[a-zA-Z]{{0,4}}[uU]|--(?:proxy-)?user)(?:{_GAP}|=)?["']?"""
-        r"""[^\s:"'-][^\s:"']{0,128}:(?!//)([^\s"']+)""",
+        r"""[^\s:"'-][^\s:"']{0,128}'?:(?!//)'?([^\s"']+)""",
         _CURL_USER,
     ),
     _inside(
@@ -101,6 +135,54 @@ PLACES = (
     _after(
         r"echo (?:-n )?(?=\S{1,200} ?\| ?(?:sudo -S|(?:sudo )?chpasswd|[^\n|]{1,200}--password-stdin))",
         "sudo -S|chpasswd|--password-stdin",
+    ),
+    _after(
+        rf"""[ "']-[uU]{_GAP}["']?[\w.@-]{{1,80}}{_GAP}["']?-p{_GAP}(?!["']?[\d.:]+\b)""",
+        r"""-[uU][\s\\"',]+[\w.@-]+[\s\\"',]+-p[\s\\"']""",
+        _LIKELY_PASSWORD,
+    ),
+    _after(r"(?:net user|rabbitmqctl (?:add_user|change_password)) [\w.-]{1,80} (?!/)", "net user |rabbitmqctl "),
+    _after(rf"(?:smb|rpc)client {_ARGUMENTS}-U ?[\w.\\/-]{{1,80}}%", "(?:smb|rpc)client "),
+    _after(rf"secret set {_ARGUMENTS}(?:--body|--value|-b)[ =]", "secret set "),
+    _after(
+        r"vault (?:login|operator unseal) |(?:Unseal|Recovery) Key \d{1,2}: ",
+        r"vault login |unseal | Key \d+: ",
+        _TOKEN,
+    ),
+    # Forms and browsers: a field that is filled in, and the cookies that a browser or curl keeps.
+    _inside(
+        "password",
+        r"""form-data; name="\w{0,40}(?:password|secret|token|api_key)"\r?\n\r?\n([^\r\n"]+)""",
+        r"form-data; name=",
+    ),
+    _after(r"""type=["']password["'][^<>\n]{0,200}? value=(?=["'])""", r"""type=\\*["']password"""),
+    _after(
+        r"""["'](?:selector|element|field|label|locator)["']: ?["'][^"\n]{0,80}?[Pp]assword[^"\n]{0,40}?["'],\s{0,40}"""
+        r"""(?:["']ref["']: ?["']\w{1,16}["'],\s{0,40})?["'](?:text|value)["']: ?(?=["'])"""
+        r"""|[Pp]assword[^\n()]{0,20}\)\.(?:fill|type|send_keys|sendKeys)\((?=["'])""",
+        r"""assword[^{}\n]*(?:(?:text|value)\\*["']:|\)\.(?:fill|type|send_?[kK]eys)\()""",
+    ),
+    _after(
+        r"""["']value["']: ?(?=["'][^"'\n]{1,4096}["'],\s{0,40}["'](?:domain|httpOnly|sameSite)["'])""",
+        r"""(?:domain|httpOnly|sameSite)\\*["']: ?"""
+        r"""(?:\\*["'][.\w-]+\\*["'],(?:\s|\\+n)*\\*["'](?:path|http|exp)|true|false)""",
+        Name("cookie", Needs.ANYTHING),
+    ),
+    _inside(
+        "cookie", r"""\t(?:TRUE|FALSE)\t\d{1,12}\t[^\s"]{1,80}\t([^\s"]+)""", r"(?:TRUE|FALSE)(?:\t|\\+t)\d+(?:\t|\\+t)"
+    ),
+    # Stores of secrets, and password hashes, which can be cracked.
+    Rule(_in_kubernetes_secret, (r"kind: Secret[\s\\]",)),
+    _after(r"""SecureString["'],\s{0,40}["']Value["']: ?(?=["'])""", "SecureString", Name("secret", Needs.ANYTHING)),
+    _inside(
+        "password",
+        r"(\$(?:2[abxy]|[156y]|apr1|argon2i?d?)\$[\w./$=,+]{20,})",
+        r"\$(?:2[abxy]|[156y]|apr1|argon2i?d?)\$",
+    ),
+    _after(
+        rf"""(?:{"|".join(_FOREIGN)})(?:["']\s?:\s?(?=["'])|[ ]?[:：=是][ ]?)""",
+        "|".join(map(_spellings, _FOREIGN)),
+        _LIKELY_PASSWORD,
     ),
     # SQL, and a user with a password in code.
     _after(

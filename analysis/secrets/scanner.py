@@ -11,10 +11,11 @@ from .assignments import ASSIGNMENTS
 from .cards import CARDS, is_other_number
 from .encoded import base64_rule
 from .escapes import Unescaped
-from .names import credential_name
+from .names import Needs, credential_name
 from .patterns import TOKENS
 from .places import PLACES
 from .rules import Match, Rule, Secret
+from .tables import TABLES
 from .values import is_credential
 
 Strings = TypeVar("Strings", list[str], dict[str, str])
@@ -56,7 +57,7 @@ class Scanner:
 
     def __init__(self, more_rules: tuple[Rule, ...] = (), more_candidates: tuple[str, ...] = ()) -> None:
         self._base64 = base64_rule(lambda plain: self._matches(plain, skip=(self._base64, CARDS, *more_rules)))
-        rules = (*TOKENS, CARDS, *PLACES, ASSIGNMENTS, self._base64, *more_rules)
+        rules = (*TOKENS, CARDS, *PLACES, *TABLES, ASSIGNMENTS, self._base64, *more_rules)
         pairs = [(rule, each) for rule in rules for each in ((rule.gate,) if rule.gate else rule.candidates)]
         self._rules = [rule for rule, _ in pairs]
         expressions = (*(each for _, each in pairs), *_OTHER_CANDIDATES, *more_candidates)
@@ -125,7 +126,8 @@ class Scanner:
         return found
 
     def _matches(self, plain: Unescaped, skip: tuple[Rule, ...] = ()) -> list[Match]:
-        indexes = {index for index, _ in self._past_gates(self._search(plain.ascii), plain.ascii)}
+        data = plain.text.encode(errors="replace")
+        indexes = {index for index, _ in self._past_gates(self._search(data), data)}
         rules = dict.fromkeys(self._rules[index] for index in sorted(indexes) if index < len(self._rules))
         return [
             match for rule in rules if rule not in skip for match in rule.find(plain) if not _in_mask(plain.text, match)
@@ -172,8 +174,8 @@ def _as_credential(data: bytes, key: str) -> bytes | None:
     text = text.removeprefix(quote).removesuffix(quote)
     if name.kind == "cookie" and "=" in text:
         return f"{quote}{HIDDEN}{quote}".encode()
-    if name.kind == "authorization":
-        text = text.split(" ", 1)[-1]
+    if name.kind == "authorization" and " " in text:
+        name, text = name._replace(needs=Needs.ANYTHING), text.partition(" ")[2]
     return f"{quote}{HIDDEN}{quote}".encode() if is_credential(name, text) else None
 
 

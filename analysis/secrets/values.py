@@ -43,6 +43,7 @@ _MIXED = re.compile(r"(?=.*[A-Za-z])(?=.*(?:\d|[!@#$%^&*+]|=$))\S{6,}")
 _NOT_MIXED = re.compile(
     r"0x[0-9a-fA-F]{40}|(?i:(?:sha|md|aes|rsa|base|utf|oauth|argon|pbkdf|[hre]s|ipv|x|uuid)-?\d+[a-z-]*)"
     r"|\d+(?:-[A-Za-z]+)+|\d+[a-z]{1,8}|\d{4}-\d\d-\d\dT.*|[\w.+-]+@[\w-]+\.[a-z.]+|<\|.*"
+    r"|[\^~<>=v]{0,2}\d+(?:\.\d+)+(?:[-+][\w.]+)?|[\d.]+e[+-]?\d+"
 )
 
 
@@ -72,6 +73,8 @@ def is_credential(name: Name, value: str) -> bool:
         return False
     if name.needs is Needs.DIGITS:
         return value.isdigit() and 3 <= len(value) <= 8
+    if name.needs is Needs.PHRASE:
+        return bool(re.fullmatch(r"[a-z]{3,8}(?: [a-z]{3,8}){11,}", value))
     if name.needs is Needs.RANDOM:
         return is_random(value)
     if name.needs is Needs.MIXED:
@@ -80,4 +83,4 @@ def is_credential(name: Name, value: str) -> bool:
         return name.kind == "password" or len(value) >= 6
     if " " in value:
         return not is_prose(value) or any(map(is_random, value.split()))
-    return value not in ("Password", "PASSWORD", "api_key", "apiKey", "access_token", "client_secret")
+    return value not in ("Password", "PASSWORD", "Passwort", "api_key", "apiKey", "access_token", "client_secret")

@@ -7,7 +7,6 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
-from xxhash import xxh3_64_intdigest
 
 from ...analysis.secrets.leaks import default_scanner
 from ...analysis.secrets.names import credential_name, member_name
@@ -17,7 +16,7 @@ from ...analysis.secrets.wire import WireEditor, hidden_value
 from ...pipeline.batch import Batch
 from ...pipeline.memo import Memo
 from ...pipeline.values import Attributes
-from ...pipeline.view import _DIGEST_MASK
+from ...pipeline.view import digest_of
 from .custom import KeyMask, PatternMask
 from .settings import RedactSettings
 
@@ -32,7 +31,7 @@ class Masked(NamedTuple):
 
 
 def _digest(item: Message) -> int:
-    return xxh3_64_intdigest(item.SerializeToString()) & _DIGEST_MASK
+    return digest_of(item.SerializeToString())
 
 
 class Masker:

@@ -78,9 +78,10 @@ def without(delivery: Delivery, traces: set[str]) -> Delivery:
 
 def unread(db: Database, follower: Follower, pruned_before: int) -> Unread | None:
     """A follower's first call makes it known."""
-    if (position := _positions(db).get(follower.id)) is None:
-        _save(db, follower, 0)
+    position = _positions(db).get(follower.id)
     after = position.last if position else 0
+    if position != _position(db, follower, after):
+        _save(db, follower, after)
     due = "SELECT MAX(id) FROM erasures WHERE id > ? AND (blocked = 1 OR time_ns <= ?)"
     if not (last := db.value(due, (after, pruned_before))):
         return None
@@ -127,8 +128,12 @@ def _positions(db: Database) -> dict[str, Position]:
     return {key.removeprefix(_FOLLOWER): msgspec.json.decode(value, type=Position) for key, value in rows}
 
 
+def _position(db: Database, follower: Follower, last: int) -> Position:
+    return Position(follower.host, follower.folder, _file(db), last)
+
+
 def _save(db: Database, follower: Follower, last: int) -> None:
-    position = msgspec.json.encode(Position(follower.host, follower.folder, _file(db), last)).decode()
+    position = msgspec.json.encode(_position(db, follower, last)).decode()
     statement = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
     db.execute(statement, (_FOLLOWER + follower.id, position))
 

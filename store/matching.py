@@ -18,3 +18,12 @@ def find_runs(db: Database, wanted: Wanted) -> Iterator[Matches]:
         last, traces = rows[-1][0], {key: trace for key, _, trace in rows}
         for keys in in_groups((key, size) for key, size, _ in rows):
             yield {match for key, steps in read_steps(db, keys).items() for match in wanted.matches(traces[key], steps)}
+
+
+def count_hashed_elsewhere(db: Database, key_mark: int) -> int:
+    """The runs whose user or session `redact` hashed under another key, so that no plain id finds them."""
+    query = """
+        SELECT COUNT(*) FROM runs WHERE (user_id LIKE 'redacted-%' OR session LIKE 'redacted-%')
+            AND EXISTS (SELECT 1 FROM spans WHERE run = runs.id AND key_mark NOT IN (0, ?))
+    """
+    return int(db.value(query, [key_mark]))

@@ -11,8 +11,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 from capybara_collector.pipeline.batch import Batch
+from capybara_collector.store.verdicts import verdicts_folder
 from tests import otlp, released, transcripts
-from tests.process import Capybara, cli, cli_json, free_ports, wait_for
+from tests.process import Capybara, cli, cli_json, free_ports, scratch_home, wait_for
 from tests.remains import holding
 from tests.stored import fill, finding, sql, store_in, views_of, write
 from tests.upstream import Answer, until
@@ -81,7 +82,8 @@ def kinds_of(places):
 
 
 @pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])
-def test_a_user_is_erased_from_every_place_and_everyone_else_stays(tmp_path, database, is_running):
+def test_a_user_is_erased_from_every_place_and_everyone_else_stays(tmp_path, database, is_running, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", scratch_home(tmp_path / "home")["XDG_STATE_HOME"])
     (tmp_path / "pipeline.yaml").write_text(EVERYTHING)
     store, status = store_in(tmp_path), 400
 
@@ -110,13 +112,16 @@ def test_a_user_is_erased_from_every_place_and_everyone_else_stays(tmp_path, dat
                 *("exporter.html", "exporter.sarif", "reports"),
             }
 
+            (verdict := verdicts_folder(store) / otlp.trace_id("held").hex()).mkdir(parents=True)
+            (verdict / "answer").write_text("It greets xqzebedee.")
+
             command = ("prune", "--user", "xqzebedee@example.com")
             told = await asyncio.to_thread(cli_json, *command, "--dry-run", cwd=tmp_path)
             assert (told["runs"], told["spans"], len(traces_in(tmp_path))) == (3, 14, 5)
             done = await asyncio.to_thread(cli_json, *command, cwd=tmp_path)
             assert (done["runs"], done["spans"], done["pending"], done["unmatched"]) == (3, 14, [], [])
             assert any("otlp_http/sampled" in each for each in done["out_of_reach"])
-            assert holding(tmp_path, "qzebedee", store=store) == set()
+            assert (holding(tmp_path, "qzebedee", store=store), verdict.exists()) == (set(), False)
             assert traces_in(tmp_path) == hex_ids("dougal", "refused too")
             assert len(list(tmp_path.glob("reports/*.html"))) == 3
             assert len(json.loads((tmp_path / "findings.sarif").read_text())["runs"][0]["results"]) == 2
@@ -202,6 +207,23 @@ def test_an_id_that_redact_hashed_is_found_by_its_plain_form(tmp_path, option):
         assert not holding(tmp_path, "Smith")
         assert cli_json("prune", *option, cwd=tmp_path)["runs"] == 1
     assert traces_in(tmp_path) == hex_ids("b")
+
+
+def test_ids_hashed_with_a_key_that_is_elsewhere_are_reported(tmp_path):
+    with storing(tmp_path, "{}", "state_dir: elsewhere", "-no-content") as running:
+        assert running.post(otlp.traces(otlp.span("root", {"user.id": "Ana Ruiz"}))) == 200
+    done = cli_json("prune", "--user", "Ana Ruiz", cwd=tmp_path)
+    assert done["runs"] == 0 and "another state folder's key" in done["out_of_reach"][0]
+    assert cli_json("prune", "--user", "Ana Ruiz", "-c", "pipeline.yaml", cwd=tmp_path)["runs"] == 1
+
+
+def test_an_erased_capture_is_not_shown_from_its_folder(tmp_path):
+    capture = {"query": "Who am I?", "response": "Ana", "capture": "s1r1", "end": time.time_ns()}
+    transcripts.write(file := tmp_path / "home/.capybara/captures/s1.jsonl", [capture])
+    cli("import", file, cwd=tmp_path)
+    assert cli_json("prune", "--run", "s1r1", cwd=tmp_path)["runs"] == 1
+    done = cli("show", "s1r1", cwd=tmp_path)
+    assert (done.returncode, done.stdout, "was erased" in done.stderr) == (2, "", True)
 
 
 def test_ids_may_be_repeated_and_one_that_matches_nothing_is_named(tmp_path, database):

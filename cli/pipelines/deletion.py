@@ -14,7 +14,7 @@ from ...pipeline.erasure.requests import Request
 from ...pipeline.storage.location import Location
 from ...store import erasures, ids
 from ...store.database import Database
-from ...store.matching import find_runs
+from ...store.matching import count_hashed_elsewhere, find_runs
 from ...store.opening import opened
 from ...store.pruning import empty_log, prune_in_turns, pruning
 from ...store.reader import read_store
@@ -68,7 +68,7 @@ class Deletion:
         # Also with no runs: the bytes of those that an interrupted command deleted may be left.
         if not self.report.dry_run:
             self._delete(traces, 0, None)
-        self.report.out_of_reach = list(self._out_of_reach()) if traces else []
+        self.report.out_of_reach += self._out_of_reach() if traces else ()
 
     def _expect(self, db: Database, tally: Tally) -> None:
         self.report.runs += tally.runs
@@ -85,6 +85,11 @@ class Deletion:
             with opened(store) as db:
                 if any(kind != "run" for kind, _ in given):
                     matches.update(*_with_progress(find_runs(db, wanted)))
+                    if count := count_hashed_elsewhere(db, self._state.key_mark):
+                        self.report.out_of_reach.append(
+                            f"runs whose ids were hashed with another state folder's key, of which there are {count:,}. "
+                            "To search them, run this where that pipeline runs, with -c and its file"
+                        )
                 else:
                     named = [name for own in names.values() for name in own]
                     held = db.select("SELECT trace FROM runs WHERE trace IN {rows}", named)

@@ -38,9 +38,15 @@ class StateFolder:
             self.layout.add(plan)
             self.layout.outputs |= noted
 
+    @property
+    def key_mark(self) -> int:
+        """Tells its key from others, or is 0 if it has none."""
+        state = State(self.root)
+        return state.key_mark if (self.root / "key").exists() and state.key else 0
+
     def spellings(self, kind: IdKind, id: str) -> set[str]:
         """The id, and the hash that `redact` puts in its place where content is dropped."""
-        if not (self.root / "key").exists():
+        if not self.key_mark:
             return {id}
         from ...processors.redact import Redact
         from ...processors.redact.settings import RedactSettings

@@ -18,6 +18,10 @@ Page = Literal[
 MAX_ENTRIES = 100_000  # on each page; past it, the oldest go
 
 
+def _entry(row: tuple[bytes, bytes]) -> tuple[int, str]:
+    return int(row[1]), row[0].decode()
+
+
 class Journal:
     """Read from memory, and written through to disk."""
 
@@ -27,7 +31,7 @@ class Journal:
         self._pages: dict[Page, dict[str, int]] = {}
         with self._disk.reading() as txn:
             for page, table in self._tables.items():
-                entries = sorted((int(value), key.decode()) for key, value in txn.cursor(table))
+                entries = sorted(filter(None, (self._disk.decoded(_entry, row) for row in txn.cursor(table))))
                 self._pages[page] = {key: value for value, key in entries}
         self._committer = Committer("webhook", self._write)
 

@@ -15,7 +15,7 @@ _MARK_FILE = "redaction"
 
 
 class Redaction:
-    """The redacting processors of the pipelines that feed one exporter.
+    """The redacting processors of the pipelines that feed one exporter, or one processor that holds runs.
 
     A queued batch does not say which pipeline it came by, so it passes those of every pipeline of its data type.
     """
@@ -44,17 +44,24 @@ class Redaction:
             write_whole(folder / _MARK_FILE, self._mark)
 
     async def apply(self, data_type: DataType, wire: bytes) -> bytes | None:
+        """An `Edit` for a queue."""
+        left = await self.redact(Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire))
+        new = left.wire if left else None
+        self.changed += new != wire
+        return new
+
+    async def redact(self, batch: Batch) -> Batch | None:
+        data_type, source = batch.data_type, batch.source
+        batch.source = "backlog"  # Findings of our own were worded for the earlier redaction, so they are not trusted.
         # A data type that has lost its pipelines is still sent, so it passes the redaction of the others.
         chains = [chain for kind, chain in self._chains if kind is data_type] or [chain for _, chain in self._chains]
-        batch = Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire)
         for redactor in dict.fromkeys(each for chain in chains for each in chain if data_type in each.data_types):
             redactor.inspect(batch)
             if (passed := await redactor.process(batch)) is None:
-                self.changed += 1
                 return None
             batch = passed
-        self.changed += batch.wire != wire
-        return batch.wire
+        batch.source = source
+        return batch
 
 
 def _described(redactor: Processor[Any]) -> str:

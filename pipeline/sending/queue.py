@@ -12,12 +12,13 @@ from typing import NamedTuple, TypeVar
 from ..batch import DataType
 from ..batching import count_wire
 from ..errors import RetryableError
+from ..storage.checksums import DamagedError, Frames
 from ..storage.committer import Committer
 from ..storage.damage import damaged_name
 from ..storage.private import sync, write_whole
 from ..storage.transaction import Transaction
 from .aside import Parcel, Shelf, Usage, discard
-from .records import HEADER, DamagedError, Frames, Lane, header_of, open_queue_file
+from .records import HEADER, Lane, header_of, open_queue_file
 
 T = TypeVar("T")
 
@@ -212,6 +213,9 @@ class DurableQueue:
             self._next_taken[lane] = b"\0"
             shelf.reset()
 
+    def _unpack(self, lane: str, frame: bytes) -> bytes:
+        return self._frames.unpack(frame, lambda wire: count_wire(DataType(lane), wire))
+
     def _read_returned(self, lane: str, room: int) -> list[Entry]:
         entries = []
         for parcel in self._shelves[lane].take_returned(room):
@@ -224,7 +228,7 @@ class DurableQueue:
 
     def _read_file(self, lane: str, parcel: Parcel) -> bytes | None:
         try:
-            return self._frames.unpack(lane, parcel.path.read_bytes())
+            return self._unpack(lane, parcel.path.read_bytes())
         except DamagedError:
             kept = parcel.path.rename(damaged_name(self.folder / parcel.path.name))
             discard(parcel.path)
@@ -249,7 +253,7 @@ class DurableQueue:
                 start = (key := bytes(view)) + b"\0"
                 try:
                     if key not in sent:
-                        entries.append(Entry(key, self._frames.unpack(lane, value[HEADER.size :])))
+                        entries.append(Entry(key, self._unpack(lane, value[HEADER.size :])))
                 except DamagedError:
                     write_whole(kept := damaged_name(self.folder / lane), bytes(value))
                     log.warning("%s held a damaged batch, which is set aside as %s", self._disk.path, kept.name)

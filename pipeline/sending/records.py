@@ -3,11 +3,7 @@
 import struct
 from pathlib import Path
 
-import zstandard
-from google.protobuf.message import DecodeError
-
 from ..batch import DataType
-from ..batching import count_wire
 from ..storage.disk import Disk, bytes_used
 from ..storage.transaction import Transaction
 from .aside import Usage
@@ -16,30 +12,6 @@ from .aside import Usage
 HEADER = struct.Struct(">QQ")  # items, and bytes before compression
 
 _LARGEST = 2**31  # protobuf's limit
-
-
-class DamagedError(Exception):
-    """A batch on disk is not as it was written."""
-
-
-class Frames:
-    """Compresses batches, with a checksum. For one thread."""
-
-    def __init__(self) -> None:
-        self.pack = zstandard.ZstdCompressor(1, write_checksum=True).compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
-
-    def unpack(self, lane: str, frame: bytes) -> bytes:
-        try:
-            stated = zstandard.get_frame_parameters(frame)
-            if stated.content_size > _LARGEST:
-                raise DamagedError
-            payload = self._decompress(frame)
-            if not stated.has_checksum:  # version 1 wrote none
-                count_wire(DataType(lane), payload)
-        except (zstandard.ZstdError, DecodeError, MemoryError):
-            raise DamagedError from None
-        return payload
 
 
 class Lane:

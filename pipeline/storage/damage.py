@@ -2,12 +2,19 @@
 
 import logging
 import os
+import sqlite3
 import time
 from pathlib import Path
 
 _MARK = ".damaged-"
 
 log = logging.getLogger("capybara.state")
+
+
+def is_damage(error: Exception) -> bool:
+    """Of an error from a SQLite file. Our statements are fixed, so a plain error means a damaged schema."""
+    codes = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in codes
 
 
 def damaged_name(path: Path) -> Path:
@@ -24,9 +31,9 @@ def keep_damaged(path: Path) -> Path:
     return kept
 
 
-def delete_damaged(folder: Path) -> None:
+def delete_damaged(folder: Path, name: str = "*") -> None:
     """Nothing can be erased from such a file, so it goes whole."""
-    for path in folder.glob(f"*{_MARK}*"):
+    for path in folder.glob(f"{name}{_MARK}*"):
         if path.is_file():
             path.unlink()
             log.warning("deleted %s, as it may hold what had to be erased or redacted", path)

@@ -15,7 +15,7 @@ from ..errors import CapybaraError, RetryableError
 from . import baton
 from .damage import delete_damaged, keep_damaged
 from .environment import Chunk, chunked, chunks_of, open_environment, remap, write_file
-from .private import sync
+from .private import sync, write_whole
 from .salvage import LmdbFile
 from .state import State, status_of
 from .transaction import Table, Transaction
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 DATA_FILE = "data.mdb"
 
+_SLOW_TO_CHECK = 64 * 2**20
 _REMAP_SECONDS = 0.025  # between writes, which are frequent and touch few pages
 _DAMAGE = lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.CursorFullError, lmdb.PageFullError, lmdb.IncompatibleError
 
@@ -42,6 +43,7 @@ class Disk:
         self.path = folder / DATA_FILE
         self.repairs = 0  # how often it may have lost or gained rows behind its user's back
         self._draft = folder / f"{DATA_FILE}.draft"
+        self._closed_mark = folder / f"{DATA_FILE}.closed"
         self._what, self._table_of = what, table_of
         self._state = State.holding(folder)
         self._tables: dict[str, Table] = {}
@@ -52,7 +54,8 @@ class Disk:
         self._closed = self._told_of_rows = False
         try:
             self._draft.unlink(missing_ok=True)
-            self._check()
+            if not self._was_left_sound():
+                self._check()
             self._open()
         except (OSError, lmdb.Error) as error:
             raise CapybaraError(f"cannot open {what} in {folder}: {error}") from None
@@ -123,6 +126,9 @@ class Disk:
                 self.restore()
             except RetryableError as error:
                 log.error("%s", error)
+            if self._env and self._status and self._status.st_size > _SLOW_TO_CHECK:
+                with suppress(OSError):
+                    write_whole(self._closed_mark, _identity(self._status))
             self._closed = True
             self._shut()
         if self._state:
@@ -158,6 +164,14 @@ class Disk:
         if not self._env:
             self._check()
             self._open()
+
+    def _was_left_sound(self) -> bool:
+        """Whether it is as `close` left it. That holds for one start, so after a crash it is always checked."""
+        with suppress(FileNotFoundError):
+            left = self._closed_mark.read_bytes()
+            self._closed_mark.unlink()
+            return left == _identity(self.path.stat())
+        return False
 
     def _is_in_place(self) -> bool:
         now = status_of(self.path)
@@ -221,6 +235,10 @@ class Disk:
     def _remap(self) -> None:
         self._mapped_at = time.monotonic()
         remap(self._env)
+
+
+def _identity(status: os.stat_result) -> bytes:
+    return b"%d %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def bytes_used(txn: Transaction, tables: Iterable[Table]) -> int:

@@ -4,12 +4,12 @@ Every method blocks, and all must be called from one thread.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -17,9 +17,12 @@ from ...analysis.long_runs import first_steps
 from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
 from ...pipeline.errors import RetryableError
 from ...pipeline.model import Step
+from ...pipeline.storage.checksums import sealed, unsealed
 from ...pipeline.storage.disk import Disk, bytes_used
 from .tally import Counted
 from .verdict import Verdict
+
+T = TypeVar("T")
 
 encode = msgspec.msgpack.Encoder().encode
 _decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
@@ -53,11 +56,10 @@ class Replayable(dict[str, bytes]):
 
 
 class Record:
-    def __init__(self, rows: Mapping[bytes, bytes], verdict: Verdict, counted: Counted) -> None:
-        """`rows` gives each row its key."""
+    def __init__(self, rows: Collection[bytes], verdict: Verdict, counted: Counted, stamp: bytes) -> None:
         self._rows = rows
         self.start = min(map(_start, rows), default=0)
-        self.stamp = max(rows.values(), default=b"")[-_STAMP:]  # of its latest write
+        self.stamp = stamp  # of its latest write
         self.verdict = verdict
         self.counted = counted
 
@@ -83,7 +85,7 @@ class Ledger:
         self._counted = self._disk.table("counted")  # place: what it has added to the metrics
         self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed or replayable
         self._closing: dict[str, bytes] = {}
-        self._clock = 0
+        self._clock = self._repairs = 0
 
     def add(self, batches: list[Mapping[str, bytes]]) -> None:
         """Each batch maps traces to their encoded steps."""
@@ -97,7 +99,7 @@ class Ledger:
                 stamps = [(bytes.fromhex(trace), tick.to_bytes(_STAMP)) for tick, trace in enumerate(batch, first)]
                 txn.cursor(self._places).putmulti(stamps, overwrite=False)
                 keys = [self._place(txn, trace) + stamp for trace, stamp in stamps]
-                txn.cursor(self._steps).putmulti(list(zip(keys, batch.values(), strict=True)))
+                txn.cursor(self._steps).putmulti(list(zip(keys, map(sealed, batch.values()), strict=True)))
                 if isinstance(batch, Replayable):
                     txn.cursor(self._ages).putmulti([(stamp + trace, b"") for trace, stamp in stamps])
                 else:
@@ -105,9 +107,12 @@ class Ledger:
 
     def unjudged(self) -> list[str]:
         """Oldest first, as a run is compared with those before it."""
-        with self._writing() if self._closing else self._disk.reading() as txn:
+        with self._writing() if self._closing or self._disk.repairs != self._repairs else self._disk.reading() as txn:
             keys, steps = txn.cursor(self._unjudged).iternext(values=False), txn.cursor(self._steps)
-            return [key.hex() for key in sorted(keys, key=lambda key: _age(_rows(steps, self._place(txn, key))))]
+            return [
+                key.hex()
+                for key in sorted(keys, key=lambda key: _age(self._intact(_rows(steps, self._place(txn, key)))))
+            ]
 
     def read(self, traces: Iterable[str]) -> dict[str, Record]:
         records = {}
@@ -115,12 +120,18 @@ class Ledger:
             steps = txn.cursor(self._steps)
             for trace in traces:
                 place = self._place(txn, bytes.fromhex(trace))
-                verdict, counted = txn.get(place, None, self._verdicts), txn.get(place, None, self._counted)
+                rows = _rows(steps, place)
+                intact = self._intact(rows)
+                # With its steps lost, a run must not withdraw its findings.
+                verdict = self._value(_decode_verdict, txn.get(place, None, self._verdicts)) if intact else None
                 records[trace] = Record(
                     # A sender that is being refused repeats its batch, many times over.
-                    {row: key for key, row in _rows(steps, place)},
-                    _decode_verdict(verdict) if verdict else Verdict(),
-                    _decode_counted(counted) if counted else {},
+                    dict.fromkeys(row for _, row in intact),
+                    verdict or Verdict(),
+                    self._value(_decode_counted, txn.get(place, None, self._counted)) or {},
+                    max(
+                        rows[-1][0][-_STAMP:] if rows else _NOWHERE, txn.get(bytes.fromhex(trace), b"", self._unjudged)
+                    ),
                 )
         return records
 
@@ -136,7 +147,7 @@ class Ledger:
                 for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
                     for trace, value in values:
                         if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
-                            txn.put(place, encode(value), db=table)
+                            txn.put(place, sealed(encode(value)), db=table)
         self._closing.update(closed)
 
     def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
@@ -179,19 +190,36 @@ class Ledger:
     @contextmanager
     def _writing(self) -> Iterator[Any]:
         with self._disk.writing() as txn:
+            if (repairs := self._disk.repairs) != self._repairs:
+                self._mend(txn)
             for trace, stamp in self._closing.items():
                 key = bytes.fromhex(trace)
                 if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
                     txn.delete(key, db=self._unjudged)
                     txn.put(stamp + key, b"", db=self._ages)
             yield txn
-        self._closing = {}
+        self._closing, self._repairs = {}, repairs
+
+    def _mend(self, txn: Any) -> None:
+        """After rows were lost: delete what is of no run, and have a run that would never expire judged again."""
+        places, aged = dict(txn.cursor(self._places)), {age[_STAMP:] for age, _ in txn.cursor(self._ages)}
+        known = set(places.values())
+        for table in self._steps, self._verdicts, self._counted:
+            for key in [key for key in txn.cursor(table).iternext(values=False) if key[:_STAMP] not in known]:
+                txn.delete(key, db=table)
+        txn.cursor(self._unjudged).putmulti([row for row in places.items() if row[0] not in aged], overwrite=False)
+
+    def _intact(self, rows: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        return [(key, steps) for key, row in rows if (steps := self._disk.decoded(_unsealed_steps, row))]
+
+    def _value(self, decode: Callable[[bytes], T], row: bytes | None) -> T | None:
+        return self._disk.decoded(lambda value: decode(unsealed(value)), row)
 
     def _forget(self, txn: Any, trace: bytes, stamp: bytes | None = None) -> None:
         """With a `stamp`, only if the run has had no steps since."""
         place = self._place(txn, trace)
         keys = [key for key, _ in _rows(txn.cursor(self._steps), place)]
-        if keys and (stamp is None or keys[-1] == place + stamp):
+        if not keys or stamp is None or keys[-1] == place + stamp:
             for key in keys:
                 txn.delete(key, db=self._steps)
             txn.delete(place, db=self._verdicts)
@@ -211,9 +239,13 @@ def _rows(steps: Any, place: bytes) -> list[tuple[bytes, bytes]]:
     return rows
 
 
+def _unsealed_steps(row: bytes) -> bytes:
+    return unsealed(row, _decode_steps)
+
+
 def _start(row: bytes) -> int:
     return min([head.start for head in _decode_heads(row)])
 
 
 def _age(rows: list[tuple[bytes, bytes]]) -> tuple[int, bytes]:
-    return min([(_start(row), key[-_STAMP:]) for key, row in rows])
+    return min([(_start(row), key[-_STAMP:]) for key, row in rows], default=(0, b""))

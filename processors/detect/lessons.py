@@ -1,17 +1,26 @@
 """The detectors' memory, on disk. It lies beside the key, so `import` and `analyse` share a pipeline's."""
 
+import logging
+import os
 import sqlite3
+import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from ...analysis.memory import Lesson, Subject
 from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
 from ...pipeline.errors import RetryableError
+from ...pipeline.storage.checksums import DamagedError, sealed, unsealed
+from ...pipeline.storage.damage import damaged_name, delete_damaged, is_damage
+from ...pipeline.storage.state import State, check_version, status_of
+
+T = TypeVar("T")
 
 FILE_NAME = "memory.sqlite"
 
@@ -29,6 +38,8 @@ _FORGET_OLDEST = (
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(list[Lesson]).decode
 
+log = logging.getLogger("capybara.state")
+
 
 class LessonFile:
     """For one thread at a time, and any number of processes."""
@@ -36,30 +47,34 @@ class LessonFile:
     def __init__(self, folder: Path, store: bytes) -> None:
         """What was learned for another `store` is not seen."""
         self._path, self._store = folder / FILE_NAME, store
-        with self._using():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path.touch(mode=0o600)
-            self._db = sqlite3.connect(self._path, check_same_thread=False)
-            self._db.execute("PRAGMA temp_store = MEMORY")
-            self._db.execute(_SCHEMA)
-            self._hash_subjects()
+        self._lock = threading.RLock()  # `_restore` comes from another thread
+        self._db: sqlite3.Connection | None = None
+        self._status: os.stat_result | None = None
+        check_version(folder)
+        self._attempt(lambda db: None)
+        self._state = State.holding(self._path)
+        if self._state:
+            self._state.restorers.add(self._restore)
 
     @property
     def is_empty(self) -> bool:
-        with self._using():
-            return not self._db.execute("SELECT 1 FROM lessons WHERE store = ? LIMIT 1", [self._store]).fetchall()
+        query = "SELECT 1 FROM lessons WHERE store = ? LIMIT 1"
+        return not self._attempt(lambda db: db.execute(query, [self._store]).fetchall())
 
     def load(self, subject: Subject) -> list[Lesson]:
         query = "SELECT lessons FROM lessons WHERE store = ? AND subject = ?"
-        with self._using():
-            rows = self._db.execute(query, (self._store, _key(subject))).fetchall()
-        return _decode(rows[0][0]) if rows else []
+        rows = self._attempt(lambda db: db.execute(query, (self._store, _key(subject))).fetchall())
+        return self._lessons(rows[0][0]) if rows else []
 
     def save(self, changed: Mapping[Subject, list[Lesson]]) -> None:
-        rows = [(self._store, _key(subject), time.time_ns(), _encode(each)) for subject, each in changed.items()]
-        with self._using(), self._db:
-            self._db.executemany("INSERT OR REPLACE INTO lessons VALUES (?, ?, ?, ?)", rows)
-            self._db.execute(_FORGET_OLDEST, [_MAX_SUBJECTS])
+        rows = [(self._store, _key(subject), time.time_ns(), _row(each)) for subject, each in changed.items()]
+
+        def write(db: sqlite3.Connection) -> None:
+            with db:
+                db.executemany("INSERT OR REPLACE INTO lessons VALUES (?, ?, ?, ?)", rows)
+                db.execute(_FORGET_OLDEST, [_MAX_SUBJECTS])
+
+        self._attempt(write)
 
     def find(self, wanted: Wanted) -> Iterator[Matches]:
         """It knows no users or sessions."""
@@ -67,31 +82,96 @@ class LessonFile:
 
     def erase(self, erasure: Erasure) -> None:
         """For every store."""
+
+        def rewrite(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for row, key, old in db.execute("SELECT rowid, subject, lessons FROM lessons").fetchall():
+                    if (new := _row(_without(self._lessons(old), traces, key.startswith(_SHAPE)))) != old:
+                        db.execute("UPDATE lessons SET lessons = ? WHERE rowid = ?", (new, row))
+            db.execute("VACUUM")
+            delete_damaged(self._path.parent, FILE_NAME)
+
         traces = erasure.traces
-        with self._using():
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                for row, key, old in self._db.execute("SELECT rowid, subject, lessons FROM lessons").fetchall():
-                    if (new := _encode(_without(_decode(old), traces, key.startswith(_SHAPE)))) != old:
-                        self._db.execute("UPDATE lessons SET lessons = ? WHERE rowid = ?", (new, row))
-            self._db.execute("VACUUM")
+        self._attempt(rewrite)
 
     def close(self) -> None:
-        self._db.close()
+        if self._state:
+            self._state.restorers.discard(self._restore)
+        with self._lock:
+            with suppress(RetryableError):
+                self._restore()
+            self._shut()
 
-    def _hash_subjects(self) -> None:
-        """The first version of this file spelled them out, as MessagePack arrays."""
-        spelled = self._db.execute("SELECT rowid, subject FROM lessons WHERE subject BETWEEN x'90' AND x'a0'")
-        with self._db:
-            rows = [(_key(tuple(msgspec.msgpack.decode(subject))), row) for row, subject in spelled]
-            self._db.executemany("UPDATE OR REPLACE lessons SET subject = ? WHERE rowid = ?", rows)
-
-    @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _lessons(self, row: bytes) -> list[Lesson]:
         try:
-            yield
+            return _decode(unsealed(row))
+        except (DamagedError, ValueError, TypeError, AttributeError):
+            log.warning("%s has a damaged row, so what it held is learned again", self._path)
+            return []
+
+    def _restore(self) -> None:
+        with self._lock:
+            if self._db:
+                self._attempt(lambda db: None)
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """A damaged file is set aside, and the work done on a new one."""
+        try:
+            with self._lock:
+                try:
+                    return work(self._connection())
+                except (sqlite3.DatabaseError, ValueError) as error:
+                    if not is_damage(error):
+                        raise
+                self._shut()
+                kept = self._path.rename(damaged_name(self._path))
+                log.warning("%s is damaged, and is set aside as %s; it is learned again", self._path, kept.name)
+                return work(self._connection())
         except (sqlite3.Error, OSError) as error:
             raise RetryableError(f"cannot use the detectors' memory, {self._path}: {error}") from None
+
+    def _connection(self) -> sqlite3.Connection:
+        """To the file that is in place. One that was deleted while open is written back."""
+        old, status = self._db, status_of(self._path)
+        if old and status and self._status and os.path.samestat(status, self._status):
+            return old
+        if old and self._state:
+            self._state.restore_folder(self._path.parent)
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self._path.touch(mode=0o600, exist_ok=False)
+        self._db, self._status = sqlite3.connect(self._path, check_same_thread=False), self._path.stat()
+        try:
+            if old and not status:
+                old.backup(self._db)
+            self._db.execute("PRAGMA temp_store = MEMORY")
+            self._db.execute(_SCHEMA)
+            _hash_subjects(self._db)
+        except BaseException:
+            self._shut()
+            raise
+        finally:
+            if old:
+                old.close()
+        return self._db
+
+    def _shut(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+
+def _hash_subjects(db: sqlite3.Connection) -> None:
+    """The first version of this file spelled them out, as MessagePack arrays."""
+    spelled = db.execute("SELECT rowid, subject FROM lessons WHERE subject BETWEEN x'90' AND x'a0'")
+    with db:
+        rows = [(_key(tuple(msgspec.msgpack.decode(subject))), row) for row, subject in spelled]
+        db.executemany("UPDATE OR REPLACE lessons SET subject = ? WHERE rowid = ?", rows)
+
+
+def _row(lessons: list[Lesson]) -> bytes:
+    return sealed(_encode(lessons))
 
 
 def _key(subject: Subject) -> bytes:

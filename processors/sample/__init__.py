@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
@@ -13,6 +14,7 @@ from ...pipeline.component import Processor
 from ...pipeline.erasure.contracts import KeptRuns, OnThread
 from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
 from ...pipeline.partition import items, partition, select
+from ...pipeline.sending.backlog import Redaction
 from ...pipeline.storage.committer import Committer
 from .hold import RUNS_AT_ONCE, Arrival, Hold, Piece
 from .leased import Leased
@@ -39,7 +41,14 @@ class Sample(Processor[SampleSettings]):
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name to decide by")
         self._share = self.settings.sampling_percentage / 100 * 2**64
-        self._hold = Hold(self.context.folder(), self.settings)
+        self._hold = Hold(folder := self.context.folder(), self.settings)
+        self._folder, self._redaction = (
+            folder,
+            Redaction([(DataType.TRACES, cast("list[Processor[Any]]", self.censors))]),
+        )
+        self._is_redacted = self._redaction.was_applied(folder)  # what earlier starts left, as new data is
+        if not self._is_redacted:
+            self._redaction.forget(folder)
         self._disk = Committer("sample", self._hold.admit)
         self._turn = asyncio.Lock()
         self._leased = Leased()
@@ -131,12 +140,29 @@ class Sample(Processor[SampleSettings]):
 
     async def _release(self) -> bool:
         assert self._disk
+        if not self._is_redacted:
+            await self._redact_held()
         if parcels := await self._disk.call(self._hold.owed):
             for ticket, own in self._leased.by_ticket(parcels):
                 for batch in unpack(own, ticket):
                     await self._send_on(batch)
             await self._disk.call(lambda: self._hold.released(list(parcels)))
         return bool(parcels)
+
+    async def _redact_held(self) -> None:
+        assert self._disk
+        last = b""
+        while parcels := await self._disk.call(partial(self._hold.parcels_after, last)):
+            edited = {}
+            for key, old in parcels.items():
+                batch = await self._redaction.redact(*unpack([old], None)) if old else None
+                if (new := pack(batch) if batch else None) != old or not old:
+                    edited[key] = new
+            await self._disk.call(partial(self._hold.replace, edited))
+            last = max(parcels)
+        await self._disk.call(self._hold.compact)
+        self._redaction.record(self._folder)
+        self._is_redacted = True
 
     async def _send_on(self, batch: Batch) -> None:
         try:

@@ -3,6 +3,7 @@
 Every method blocks, and all must be called from one thread.
 """
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,17 +12,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
-import zstandard
 
 from ...analysis.run import Run
 from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
 from ...pipeline.model import Step
+from ...pipeline.storage.checksums import Frames, sealed, unsealed
 from ...pipeline.storage.disk import Disk, bytes_used
-from .parcels import views_in
+from .parcels import unpack, views_in
 from .settings import SampleSettings
 
 # A run stands in one of these lines, by time. In the last two, the time is that from which it may be forgotten.
 _WAITING, _OWED, _PASSED_OVER, _KEPT = b"w", b"o", b"p", b"k"
+_TRACE_BYTES = 16
 _TRACE_AT = 9  # in a place: after the line and the time
 RUNS_AT_ONCE = 500
 _SEARCHED_AT_ONCE = 50
@@ -65,6 +67,9 @@ class _Run(msgspec.Struct, array_like=True, gc=False):
         return self.place[:1] in (_OWED, _KEPT)
 
 
+_decode = msgspec.msgpack.Decoder(_Run).decode
+
+
 class Hold:
     def __init__(self, folder: Path, settings: SampleSettings) -> None:
         self._settings = settings
@@ -72,9 +77,8 @@ class Hold:
         self._tables = self._runs, self._lines, self._parcels = [
             self._disk.table(name) for name in ("runs", "lines", "parcels")
         ]
-        self._compress = zstandard.ZstdCompressor(1).compress
-        self._decompress = zstandard.ZstdDecompressor().decompress
-        self._decode = msgspec.msgpack.Decoder(_Run).decode
+        self._frames = Frames()
+        self._repairs = 0
         self.size = 0  # in bytes, as of the last write
 
     def admit(self, arrivals: list[Arrival]) -> None:
@@ -106,12 +110,42 @@ class Hold:
     def owed(self) -> dict[tuple[bytes, bytes], bytes]:
         """Some of the parcels of kept runs, by trace and key. They stay until they are `released`."""
         parcels, room = {}, _BYTES_AT_ONCE
+        with self._disk.writing() as txn:  # which writes only if it meets damage
+            for trace in self._line(txn, _OWED):
+                damaged, before = [], len(parcels)
+                for key, value in self._rows(txn, trace):
+                    if (parcel := self._parcel(value)) is None:
+                        damaged.append(key)
+                        continue
+                    parcels[trace, key] = parcel
+                    if (room := room - len(parcel)) < 0:
+                        return parcels
+                for key in damaged:
+                    txn.delete(key, db=self._parcels)
+                if len(parcels) == before:
+                    self._keep(txn, trace, self._read(txn, trace))
+        return parcels
+
+    def parcels_after(self, key: bytes) -> dict[bytes, bytes | None]:
+        """The next few of all that it holds, by key. None stands for one that is damaged."""
+        parcels, room = {}, _BYTES_AT_ONCE
         with self._disk.reading() as txn:
-            for trace, key, value in ((t, *row) for t in self._line(txn, _OWED) for row in self._rows(txn, t)):
-                parcels[trace, key] = parcel = self._decompress(value)
-                if (room := room - len(parcel)) < 0:
+            cursor = txn.cursor(self._parcels)
+            for own, value in islice(cursor, RUNS_AT_ONCE) if cursor.set_range(key + b"\0") else ():
+                parcels[own] = parcel = self._parcel(value)
+                if (room := room - len(parcel or b"")) < 0:
                     break
         return parcels
+
+    def replace(self, parcels: dict[bytes, bytes | None]) -> None:
+        """Those that it still holds. None deletes one."""
+        with self._disk.writing() as txn:
+            for key, parcel in parcels.items():
+                if txn.delete(key, db=self._parcels) and parcel:
+                    txn.put(key, self._frames.pack(parcel), db=self._parcels)
+
+    def compact(self) -> None:
+        self._disk.compact()
 
     def released(self, keys: list[tuple[bytes, bytes]]) -> None:
         with self._disk.writing() as txn:
@@ -128,10 +162,13 @@ class Hold:
     def expire(self) -> bool:
         """Forget some of the runs whose late window is over. True if there may be more."""
         with self._disk.writing() as txn:
+            if (repairs := self._disk.repairs) != self._repairs:
+                self._mend(txn)
             old = [t for line in (_PASSED_OVER, _KEPT) for t in self._line(txn, line, self._settings.late_window)]
             for trace in old:
                 self._forget(txn, trace)
             self.size = bytes_used(txn, self._tables)
+        self._repairs = repairs
         return len(old) >= RUNS_AT_ONCE
 
     def find(self, wanted: Wanted) -> Iterator[Matches]:
@@ -148,8 +185,7 @@ class Hold:
         """A pruned run stays while it may yet be sent on, since a store can come before this."""
         with self._disk.writing() as txn:
             for trace in erasure.traces:
-                place = self._read(txn, bytes.fromhex(trace)).place
-                if place and (trace in erasure.erased or place.startswith(_PASSED_OVER)):
+                if trace in erasure.erased or self._read(txn, bytes.fromhex(trace)).place.startswith(_PASSED_OVER):
                     self._forget(txn, bytes.fromhex(trace))
             self.size = bytes_used(txn, self._tables)
         self._disk.compact()
@@ -171,7 +207,7 @@ class Hold:
             return
         for trace, piece in arrival.pieces.items():
             if not (run := runs[trace]).is_kept:
-                if txn.put(trace + piece.key, self._compress(piece.parcel), overwrite=False, db=self._parcels):
+                if txn.put(trace + piece.key, self._frames.pack(piece.parcel), overwrite=False, db=self._parcels):
                     run.items += piece.items
                     run.dollars += piece.dollars
                     run.has_root |= piece.has_root
@@ -192,7 +228,21 @@ class Hold:
         return Run(self._steps(txn, trace)).totals.priced_usd >= least
 
     def _steps(self, txn: Any, trace: bytes) -> list[Step]:
-        return [view.step for _, value in self._rows(txn, trace) for view in views_in(self._decompress(value))]
+        parcels = filter(None, (self._parcel(value) for _, value in self._rows(txn, trace)))
+        return [view.step for parcel in parcels for view in views_in(parcel)]
+
+    def _parcel(self, value: bytes) -> bytes | None:
+        return self._disk.decoded(lambda frame: self._frames.unpack(frame, lambda old: unpack([old], None)), value)
+
+    def _mend(self, txn: Any) -> None:
+        """After rows were lost: put each run back in its line, or have it wait if it is not known which that was."""
+        keys = (key for table in (self._runs, self._parcels) for key in txn.cursor(table).iternext(values=False))
+        placed = {place[_TRACE_AT:] for place in txn.cursor(self._lines).iternext(values=False)}
+        for trace in {key[:_TRACE_BYTES] for key in keys} - placed:
+            if (run := self._read(txn, trace)).place:
+                txn.put(run.place, b"", db=self._lines)
+            else:
+                self._move(txn, trace, _Run(dollars=math.inf), _WAITING)
 
     def _keep(self, txn: Any, trace: bytes, run: _Run) -> None:
         if next(self._rows(txn, trace), None):
@@ -205,21 +255,36 @@ class Hold:
             txn.delete(run.place, db=self._lines)
         run.place = line + _stamp(ahead) + trace
         txn.put(run.place, b"", db=self._lines)
-        txn.put(trace, msgspec.msgpack.encode(run), db=self._runs)
+        txn.put(trace, sealed(msgspec.msgpack.encode(run)), db=self._runs)
 
     def _forget(self, txn: Any, trace: bytes) -> None:
         for key in [key for key, _ in self._rows(txn, trace)]:
             txn.delete(key, db=self._parcels)
-        txn.delete(self._decode(txn.pop(trace, db=self._runs)).place, db=self._lines)
+        if place := self._read(txn, trace).place:
+            txn.delete(place, db=self._lines)
+        txn.delete(trace, db=self._runs)
 
     def _read(self, txn: Any, trace: bytes) -> _Run:
-        return self._decode(value) if (value := txn.get(trace, db=self._runs)) else _Run()
+        return self._disk.decoded(lambda row: _decode(unsealed(row)), txn.get(trace, db=self._runs)) or _Run()
 
     def _line(self, txn: Any, line: bytes, age: float | None = None, most: int = RUNS_AT_ONCE) -> list[bytes]:
         """The first runs of a line, of those whose time is at least `age` ago."""
         end, cursor = line + (b"\xff" * 8 if age is None else _stamp(-age)), txn.cursor(self._lines)
         places = cursor.iternext(values=False) if cursor.set_range(line) else ()
-        return [place[_TRACE_AT:] for place in islice(takewhile(lambda place: place < end, places), most)]
+        return [
+            place[_TRACE_AT:] for place in [*islice(takewhile(end.__gt__, places), most)] if self._stands(txn, place)
+        ]
+
+    def _stands(self, txn: Any, place: bytes) -> bool:
+        """Whether a run is in this place. Only damage makes the two disagree, and that is mended here."""
+        trace = place[_TRACE_AT:]
+        if not (run := self._read(txn, trace)).place:
+            run = _Run(place, dollars=math.inf)  # so that its cost is worked out from its parcels
+            txn.put(trace, sealed(msgspec.msgpack.encode(run)), db=self._runs)
+        if run.place != place:
+            txn.delete(place, db=self._lines)
+            txn.put(run.place, b"", db=self._lines)
+        return run.place == place
 
     def _rows(self, txn: Any, trace: bytes) -> Iterator[tuple[bytes, bytes]]:
         cursor = txn.cursor(self._parcels)

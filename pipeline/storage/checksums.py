@@ -1,0 +1,50 @@
+"""Values that show whether they are still as they were written. Version 1 of the state folder had no checksums."""
+
+from collections.abc import Callable
+
+import zstandard
+from xxhash import xxh3_64_digest
+
+_SEAL = b"\xc1"  # begins no MessagePack
+_SEALED_AT = 9
+_LARGEST = 2**31
+
+
+class DamagedError(Exception):
+    """A value on disk is not as it was written."""
+
+
+def sealed(packed: bytes) -> bytes:
+    """MessagePack, after its checksum."""
+    return b"".join([_SEAL, xxh3_64_digest(packed), packed])
+
+
+def unsealed(value: bytes, check_old: Callable[[bytes], object] = len) -> bytes:
+    """Raises DamagedError. A value with no checksum is given to `check_old`, which may raise too."""
+    if not value.startswith(_SEAL):
+        check_old(value)
+        return value
+    if xxh3_64_digest(packed := value[_SEALED_AT:]) != value[1:_SEALED_AT]:
+        raise DamagedError
+    return packed
+
+
+class Frames:
+    """Compresses values, with a checksum. For one thread."""
+
+    def __init__(self) -> None:
+        self.pack = zstandard.ZstdCompressor(1, write_checksum=True).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
+
+    def unpack(self, frame: bytes, check_old: Callable[[bytes], object]) -> bytes:
+        """Raises DamagedError, also if the frame has no checksum and `check_old` raises on its content."""
+        try:
+            stated = zstandard.get_frame_parameters(frame)
+            if stated.content_size > _LARGEST:
+                raise DamagedError
+            content = self._decompress(frame)
+            if not stated.has_checksum:
+                check_old(content)
+        except Exception:
+            raise DamagedError from None
+        return content

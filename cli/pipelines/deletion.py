@@ -87,7 +87,7 @@ class Deletion:
                     matches.update(*_with_progress(find_runs(db, wanted)))
                     if count := count_hashed_elsewhere(db, self._state.key_mark):
                         self.report.out_of_reach.append(
-                            f"runs whose ids were hashed with another state folder's key, of which there are {count:,}. "
+                            f"{count:,} runs whose ids were hashed with another state folder's key. "
                             "To search them, run this where that pipeline runs, with -c and its file"
                         )
                 else:

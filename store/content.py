@@ -126,12 +126,14 @@ class StoredRun:
             "SELECT resource, attributes, detail FROM spans WHERE run = ? AND span = ? AND event = 0", (self._key, span)
         )
         detail = codec.read_detail(packed)
+        events = self._value(detail.events) if detail.events else []
+        links = self._value(detail.links) if detail.links else []
         return Particulars(
             detail.status_message,
             codec.from_json(attributes) | {name: self._value(id) for name, id in detail.long_attributes.items()},
             self._value(resource),
-            [Event(*each) for each in self._value(detail.events)] if detail.events else [],
-            [Link(*each) for each in self._value(detail.links)] if detail.links else [],
+            [Event(name=name, time=time, attributes=values) for name, time, values in events],
+            [Link(trace=trace, span=span, attributes=values) for trace, span, values in links],
             detail.dropped_attributes,
         )
 

@@ -61,8 +61,8 @@ class Delivery(Struct, array_like=True, gc=False):
                 [*map(message_at, inputs)],
                 [*map(message_at, view.outputs)],
                 to_json(view.attributes),
-                to_json(view.events) if view.events else b"",
-                to_json(view.links) if view.links else b"",
+                to_json([(each.name, each.time, each.attributes) for each in view.events]) if view.events else b"",
+                to_json([(each.trace, each.span, each.attributes) for each in view.links]) if view.links else b"",
                 view.status_message,
                 view.dropped_attributes,
             )

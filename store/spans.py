@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from ..pipeline.storage.formats import STEP
 from . import codec
 from .bodies import value_key
 from .clauses import row_of
 from .codec import Detail, Reference, pack, text, to_json, to_msgpack
 from .database import Database, Row, greatest
 from .delivery import Delivery, Record
-from .formats import STEP
 from .histories import Heard
 
 LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it

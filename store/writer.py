@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from ..pipeline.limits import MAX_RUN_STEPS
 from ..pipeline.model import Finding, Step
 from . import codec, erasures
 from .clauses import row_of
@@ -16,7 +17,7 @@ from .spans import write_spans
 from .summary import Summaries, in_groups
 
 _RUNS_PER_REFRESH = 1024
-_STEPS_KEPT = 10_000
+_STEPS_KEPT = MAX_RUN_STEPS // 10
 _LONGEST_OWN_ID = 512  # characters, which PostgreSQL's index can hold whatever they are
 
 # A summary is due at once when a root comes, else shortly. It waits longer the more spans it took last time, so

@@ -3,8 +3,11 @@
 import msgspec
 import pytest
 
-from capybara_collector.pipeline.model import Cost, Cue, Finding, Step, Usage
-from capybara_collector.store.formats import STEP, RecordCodec, StoredFinding, StoredStep, layout
+from capybara_collector.pipeline.model import Body, Cost, Cue, Step, Usage
+from capybara_collector.pipeline.storage import formats
+from capybara_collector.pipeline.storage.formats import STEP, RecordCodec, StoredStep, layout
+from capybara_collector.pipeline.view import View
+from capybara_collector.processors.detect.verdict import Verdict
 
 CUE = ["call", "c1", "get_price", True, {"id": 7}]
 # As version 1 writes them, in its order. Each has a value of its own, so that a swap shows.
@@ -42,6 +45,8 @@ def names(structs):
     return [{name: names(inner) for name, inner in fields} for _, fields in structs]
 
 
-@pytest.mark.parametrize(("in_memory", "on_disk"), [(Step, StoredStep), (Finding, StoredFinding)])
+@pytest.mark.parametrize(
+    ("in_memory", "on_disk"), [(View, formats.StoredView), (Body, formats.StoredBody), (Verdict, formats.StoredVerdict)]
+)
 def test_every_field_in_memory_has_its_place_on_disk(in_memory, on_disk):
     assert names(layout(in_memory)) == names(layout(on_disk))

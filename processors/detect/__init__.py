@@ -24,8 +24,9 @@ from ...pipeline.errors import CapybaraError, RetryableError
 from ...pipeline.lease import Lease, Ticket
 from ...pipeline.model import Finding, Step
 from ...pipeline.storage.committer import Committer
+from ...pipeline.storage.formats import STEPS
 from .handover import Handover
-from .ledger import FullError, Ledger, Replayable, encode
+from .ledger import FullError, Ledger, Replayable
 from .lessons import LessonFile
 from .pace import Pace
 from .schedule import Schedule
@@ -94,7 +95,7 @@ class Detect(Processor[DetectSettings]):
                     rooted.add(view.trace)
         if not runs:
             return batch
-        ticket, encoded = batch.ticket, {trace: encode(steps) for trace, steps in runs.items()}
+        ticket, encoded = batch.ticket, {trace: STEPS.encode(steps) for trace, steps in runs.items()}
         schedule = self._schedules[ticket.lease if ticket else None]
         try:
             if len(schedule) >= self.settings.max_open_runs and any(run not in schedule for run in runs):

@@ -19,14 +19,13 @@ from ...pipeline.errors import RetryableError
 from ...pipeline.model import Step
 from ...pipeline.storage.checksums import sealed, unsealed
 from ...pipeline.storage.disk import Disk, bytes_used
+from ...pipeline.storage.formats import STEPS, RecordCodec, StoredVerdict
 from .tally import Counted
 from .verdict import Verdict
 
 T = TypeVar("T")
 
-encode = msgspec.msgpack.Encoder().encode
-_decode_steps = msgspec.msgpack.Decoder(list[Step]).decode
-_decode_verdict = msgspec.msgpack.Decoder(Verdict).decode
+_VERDICT = RecordCodec(Verdict, StoredVerdict)
 _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
@@ -36,7 +35,7 @@ _ERASED_AT_ONCE = 5000
 
 
 class _Head(msgspec.Struct, array_like=True, gc=False):
-    """How a Step begins, which is enough to put runs in order."""
+    """How a `StoredStep` begins, which is enough to put runs in order."""
 
     span: msgspec.Raw
     parent: msgspec.Raw
@@ -66,7 +65,7 @@ class Record:
     @cached_property
     def steps(self) -> list[Step]:
         """Decoded when first needed: one run's steps fit the CPU's caches, and hundreds' do not."""
-        return first_steps(step for row in self._rows for step in _decode_steps(row))
+        return first_steps(step for row in self._rows for step in STEPS.decode(row))
 
     def add(self, steps: list[Step]) -> None:
         self.steps = steps + self.steps
@@ -123,7 +122,7 @@ class Ledger:
                 rows = _rows(steps, place)
                 intact = self._intact(rows)
                 # With its steps lost, a run must not withdraw its findings.
-                verdict = self._value(_decode_verdict, txn.get(place, None, self._verdicts)) if intact else None
+                verdict = self._value(_VERDICT.decode, txn.get(place, None, self._verdicts)) if intact else None
                 records[trace] = Record(
                     # A sender that is being refused repeats its batch, many times over.
                     dict.fromkeys(row for _, row in intact),
@@ -144,10 +143,11 @@ class Ledger:
         """
         if verdicts or counted:
             with self._writing() as txn:
-                for table, values in (self._verdicts, verdicts.items()), (self._counted, counted):
-                    for trace, value in values:
-                        if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
-                            txn.put(place, sealed(encode(value)), db=table)
+                rows = [(self._verdicts, trace, _VERDICT.encode(verdict)) for trace, verdict in verdicts.items()]
+                rows += [(self._counted, trace, msgspec.msgpack.encode(amounts)) for trace, amounts in counted]
+                for table, trace, value in rows:
+                    if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
+                        txn.put(place, sealed(value), db=table)
         self._closing.update(closed)
 
     def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
@@ -240,7 +240,7 @@ def _rows(steps: Any, place: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def _unsealed_steps(row: bytes) -> bytes:
-    return unsealed(row, _decode_steps)
+    return unsealed(row, STEPS.decode)
 
 
 def _start(row: bytes) -> int:

@@ -1,8 +1,8 @@
 """A batch as bytes, with its views: a store that comes after `sample` needs what the processors made of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -11,33 +11,47 @@ from ...pipeline.batch import REQUEST_TYPES, Batch, DataType
 from ...pipeline.lease import Ticket
 from ...pipeline.model import Body, Message
 from ...pipeline.partition import assemble
+from ...pipeline.storage.formats import StoredBody, StoredView
 from ...pipeline.view import View
+
+T = TypeVar("T")
 
 
 class _Parcel(msgspec.Struct, array_like=True, gc=False):
     data_type: DataType
     source: str
     wire: bytes
-    messages: list[tuple[Body, str, str, bool, float | None]]
-    views: msgspec.Raw  # with each message as its position, because every model call repeats the earlier ones
+    messages: list[tuple[StoredBody, str, str, bool, float | None]]  # once each: every model call repeats them
+    views: list[StoredView]
 
     def read_views(self) -> list[View]:
-        messages = [Message(*each) for each in self.messages]
-        return msgspec.msgpack.decode(self.views, type=list[View], dec_hook=lambda _, position: messages[position])
+        messages = [
+            Message(_convert(body, Body), call_id=call_id, name=name, failed=failed, score=score)
+            for body, call_id, name, failed, score in self.messages
+        ]
+        return _convert(self.views, list[View], dec_hook=lambda _, position: messages[position])
 
 
 _decode = msgspec.msgpack.Decoder(_Parcel).decode
 
 
+def _convert(value: object, type: type[T], dec_hook: Callable[[type, Any], Any] | None = None) -> T:
+    """Between a class in memory and its stored form, by the names of their fields."""
+    return msgspec.convert(value, type, from_attributes=True, dec_hook=dec_hook)
+
+
 def pack(batch: Batch) -> bytes:
     positions: dict[Message, int] = {}
 
-    def position(message: Any) -> int:
-        return positions.setdefault(message, len(positions))
+    def placed(messages: Iterable[Message]) -> list[int]:
+        return [positions.setdefault(message, len(positions)) for message in messages]
 
-    views = msgspec.msgpack.encode([replace(view, wire=b"") for view in batch.views], enc_hook=position)
-    messages = [(each.body, each.call_id, each.name, each.failed, each.score) for each in positions]
-    return msgspec.msgpack.encode(_Parcel(batch.data_type, batch.source, batch.wire, messages, msgspec.Raw(views)))
+    views = [replace(view, wire=b"", inputs=placed(view.inputs), outputs=placed(view.outputs)) for view in batch.views]
+    messages = [
+        (_convert(each.body, StoredBody), each.call_id, each.name, each.failed, each.score) for each in positions
+    ]
+    parcel = _Parcel(batch.data_type, batch.source, batch.wire, messages, _convert(views, list[StoredView]))
+    return msgspec.msgpack.encode(parcel)
 
 
 def views_in(parcel: bytes) -> list[View]:

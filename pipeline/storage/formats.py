@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from ..pipeline.model import Step
+from ..model import Step
 
 T = TypeVar("T")
 
@@ -97,6 +97,57 @@ class StoredFinding(Struct, gc=False):
     evidence: tuple[str, ...]
     revision: int
     withdrawn: bool
+
+
+class StoredVerdict(Struct, array_like=True, gc=False):
+    """The findings that `detect` has sent for a run."""
+
+    findings: list[StoredFinding] = []
+    delivered: bool = True
+    stores: bytes = b""
+
+
+class StoredBody(Struct, gc=False):
+    """A `Body` of a run that is held for sampling."""
+
+    role: str
+    text: str | None
+    key: bytes
+    signals: dict[str, Any]
+    inspected: bool = False
+
+
+class StoredEvent(Struct, array_like=True, gc=False):
+    """An `Event` on disk."""
+
+    name: str
+    time: int
+    attributes: dict[str, Any]
+
+
+class StoredLink(Struct, array_like=True, gc=False):
+    """A `Link` on disk."""
+
+    trace: str
+    span: str
+    attributes: dict[str, Any]
+
+
+class StoredView(Struct, gc=False):
+    """A `View` of a run that is held for sampling. Its messages are positions in a list beside it."""
+
+    trace: str
+    step: StoredStep
+    resource: dict[str, Any]
+    attributes: dict[str, Any]
+    wire: bytes
+    status_message: str
+    events: list[StoredEvent]
+    links: list[StoredLink]
+    dropped_attributes: int
+    own_run_id: str
+    inputs: list[int]
+    outputs: list[int]
 
 
 class RecordCodec(Generic[T]):

@@ -9,7 +9,7 @@ from .markdown import NOTICE, ROOT, described, link, table
 
 PAGE = ROOT / "docs/cli.md"
 EXITS = (
-    "Exit status 0 is success, 1 a failed gate, and 2 any error."
+    "Exit status 0 is success, 1 a failed gate or an erasure that is still pending, and 2 any error."
     " A command that Ctrl-C or a closed pipe cuts short exits with 128 plus the signal's number."
 )
 

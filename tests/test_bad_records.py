@@ -1,7 +1,10 @@
 """One bad line, record or span is reported, and costs nothing else."""
 
 import asyncio
+import gc
 import json
+import sys
+from contextlib import suppress
 from unittest.mock import patch
 
 import pytest
@@ -118,6 +121,18 @@ def large_json(text):
 def test_large_json_with_a_fault_is_refused_without_being_parsed(spoil):
     with pytest.raises(DecodeError, match="request in JSON"):
         next(split(DataType.TRACES, spoil(large_json(b"")), True, Damage()))
+
+
+def test_large_json_that_is_refused_is_freed_without_the_garbage_collector():
+    body = large_json(b"")[:-9]
+    gc.disable()
+    try:
+        holders = sys.getrefcount(body)
+        with suppress(DecodeError):
+            next(split(DataType.TRACES, body, True, Damage()))
+        assert sys.getrefcount(body) == holders
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("text", [b"\t\n", rb"\ud83d", rb"\ud83d\ude00\\ud83d", b"\xff"])

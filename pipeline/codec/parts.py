@@ -52,7 +52,8 @@ def split(data_type: DataType, body: bytes, is_json: bool, damage: Damage) -> It
         tree = _outline(framing, body) if len(body) > _SMALL else None
     except (msgspec.DecodeError, ValueError) as error:
         if len(body) > PART_BYTES:  # Parsing it whole, only to word the fault better, takes ten times its size.
-            fault = error if isinstance(error, msgspec.DecodeError) else "a key or string cannot be read"
+            # Only its words: the error itself would tie this frame, and so the body, into a cycle.
+            fault = str(error) if isinstance(error, msgspec.DecodeError) else "a key or string cannot be read"
             raise DecodeError(f"not an OTLP {data_type} request in JSON: {fault}") from None
         tree = None
     except LookupError:

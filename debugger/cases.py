@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..analysis.text.figures import backed_keys, claims_in
 from ..store.reader import Reader, RunRow, read_store
-from .golden import Divergence, Found, indented, kinds_of, states
+from .golden import Divergence, Found, indented, kinds_of, values_in
 from .judge_questions import JUDGES
 from .recording import Part, Recording, Turn, final_answer
 from .replay.report import Replay
@@ -114,7 +114,8 @@ def check_case(case: Case, replay: Replay) -> list[Divergence]:
         counts = each.type in case.fail_on or (each.severity != "note" and each.type not in _OF_TOOL_RESULTS)
         if counts and Found(each.type, each.tool) not in case.tolerated:
             found.append(Divergence("finding", f"{each.type}: {each.summary}"))
-    return found + [Divergence("invented figure", each) for each in case.invented if states(answer, each)]
+    stated = values_in(answer)
+    return found + [Divergence("invented figure", each) for each in case.invented if values_in(each) & stated]
 
 
 def _unmet(case: Case, replay: Replay, failed: set[str]) -> Iterator[Divergence]:

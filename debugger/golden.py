@@ -88,16 +88,15 @@ def check_run(golden: Golden, store: Reader, row: RunRow) -> list[Divergence]:
         found += [Divergence("finding gone", str(each)) for each in sorted(was - now)]
     if golden.figures is not None:
         answer = final_answer(store.load(row.key))
-        found += [Divergence("figure gone", each) for each in golden.figures if not states(answer, each)]
-        kept = "; ".join(golden.figures)
-        found += [Divergence("new figure", each) for each in actual.figures or () if not states(kept, each)]
+        stated, kept = values_in(answer), values_in("; ".join(golden.figures))
+        found += [Divergence("figure gone", each) for each in golden.figures if not values_in(each) & stated]
+        found += [Divergence("new figure", each) for each in actual.figures or () if not values_in(each) & kept]
     return found
 
 
-def states(text: str, figure: str) -> bool:
-    """However it is written: 1,250.50 is 1250.5."""
-    values = {value for number in numbers_in(figure) for value in number.values}
-    return any(not values.isdisjoint(number.values) for number in numbers_in(text))
+def values_in(text: str) -> set[float]:
+    """The numbers that it states, however they are written: 1,250.50 is 1250.5."""
+    return {value for number in numbers_in(text) for value in number.values}
 
 
 def _call(use: ToolUse) -> GoldenCall:

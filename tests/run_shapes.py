@@ -101,3 +101,12 @@ def many_short_documents(size, variant):
     attributes = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.documents": documents}
     prompt = says("user", " ".join(each["content"] for each in documents))
     return [span("search", attributes), llm("answer", [prompt], "It is 42.5.", at=9)]
+
+
+@shape
+def an_answer_full_of_figures(size, variant):
+    figures = [f"Item {variant} costs ${1000 + n + size * ord(variant)}.25." for n in range(size)]
+    failure = tool("get_price", {}, None, error="timed out", at=2)
+    request = calls("get_price", {})
+    answer = llm("answer", [ASK, request, returns("Error: timed out")], " ".join(figures), at=9)
+    return [llm("ask", [ASK], request, at=1), failure, answer]

@@ -1,8 +1,11 @@
 """Finds the runs of some users and sessions. No column has them all: any span of a run may name one."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from ..pipeline.erasure.contracts import Matches, Wanted
+from ..pipeline.erasure.contracts import Matches, Wanted, users_in
+from .bodies import read_bodies
+from .codec import from_json
 from .content import read_steps
 from .database import Database
 from .summary import in_groups
@@ -17,7 +20,21 @@ def find_runs(db: Database, wanted: Wanted) -> Iterator[Matches]:
     while rows := db.execute(query, [last]):
         last, traces = rows[-1][0], {key: trace for key, _, trace in rows}
         for keys in in_groups((key, size) for key, size, _ in rows):
-            yield {match for key, steps in read_steps(db, keys).items() for match in wanted.matches(traces[key], steps)}
+            users, runs = _users_in_attributes(db, keys), read_steps(db, keys)
+            yield {match for key, steps in runs.items() for match in wanted.matches(traces[key], steps, users[key])}
+
+
+def _users_in_attributes(db: Database, runs: Sequence[int]) -> dict[int, set[str]]:
+    """Of each run's spans, log events and resources."""
+    rows = list(db.select("SELECT run, resource, attributes FROM spans WHERE run IN {rows}", runs))
+    resources = read_bodies(db, {resource for _, resource, _ in rows})
+    shared = {id: users_in(from_json(body.text or "{}")) for id, body in resources.items()}
+    users: dict[int, set[str]] = defaultdict(set)
+    for run, resource, attributes in rows:
+        users[run].update(shared.get(resource, ()))
+        if "user" in attributes.lower():
+            users[run] |= users_in(from_json(attributes))
+    return users
 
 
 def count_hashed_elsewhere(db: Database, key_mark: int) -> int:

@@ -217,6 +217,20 @@ def test_ids_hashed_with_a_key_that_is_elsewhere_are_reported(tmp_path):
     assert cli_json("prune", "--user", "Ana Ruiz", "-c", "pipeline.yaml", cwd=tmp_path)["runs"] == 1
 
 
+def test_a_user_is_found_by_any_attribute_that_identifies_them(tmp_path, database):
+    address = "xqzebedee@example.com"
+    keys = ["user.email", "enduser.id", "langfuse.trace.metadata.user_email", "ai.telemetry.metadata.userEmail"]
+    runs = [
+        otlp.traces(otlp.root(trace=key), otlp.span("s", {"user.id": "7", key: address}, trace=key)) for key in keys
+    ]
+    runs.append(on_resource := otlp.traces(otlp.root(trace="resource")))
+    on_resource.resource_spans[0].resource.attributes.extend(otlp.to_pairs({"user.email": address}))
+    with Capybara(tmp_path) as running:
+        assert running.post(together(*runs, run_of("dougal"))) == 200
+    assert cli_json("prune", "--user", address, cwd=tmp_path)["runs"] == 5
+    assert (traces_in(tmp_path), holding(tmp_path, address, store=store_in(tmp_path))) == (hex_ids("dougal"), set())
+
+
 def test_an_erased_capture_is_not_shown_from_its_folder(tmp_path):
     capture = {"query": "Who am I?", "response": "Ana", "capture": "s1r1", "end": time.time_ns()}
     transcripts.write(file := tmp_path / "home/.capybara/captures/s1.jsonl", [capture])

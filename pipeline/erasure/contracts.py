@@ -1,7 +1,8 @@
 """What a component that keeps runs, and a store that records deletions, offer to erasure."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+import re
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, Protocol
@@ -15,6 +16,14 @@ IdKind = Literal["user", "session", "run"]
 # Pairs of an id's digest and the trace id of a run that has that id.
 Matches = set[tuple[str, str]]
 
+# A step has one user, but its span may know that person in several ways: `user.email`, `enduser.id`, `metadata.userId`.
+_USER_KEY = re.compile(r"(?:^|\.)(?:end)?user[._]?(?:id|e-?mail|hash|account_uuid|pseudo\.id)$", re.IGNORECASE)
+
+
+def users_in(attributes: Mapping[str, Any]) -> set[str]:
+    """The values of the attributes that identify a user."""
+    return {str(value) for key, value in attributes.items() if type(value) in (str, int) and _USER_KEY.search(key)}
+
 
 class Wanted(Struct):
     """The users, sessions and runs to find. It holds salted digests, so it can be written down without their ids."""
@@ -25,9 +34,10 @@ class Wanted(Struct):
     def digest(self, kind: IdKind, id: str) -> str:
         return blake2b(f"{kind} {id}".encode(errors="replace"), salt=self.salt, digest_size=16).hexdigest()
 
-    def matches(self, trace: str, steps: Iterable[Step]) -> Matches:
-        """An id counts if any of the steps names it."""
+    def matches(self, trace: str, steps: Iterable[Step], users: Iterable[str] = ()) -> Matches:
+        """An id counts if any of the steps names it, or if it is among the run's other `users`."""
         ids: set[tuple[IdKind, str]] = {("run", trace)}
+        ids.update(("user", user) for user in users)
         for step in steps:
             ids.update((("user", step.user), ("session", step.session)))
         return {(digest, trace) for kind, id in ids if id and (digest := self.digest(kind, id)) in self.digests}

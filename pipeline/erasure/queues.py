@@ -1,5 +1,6 @@
 """Finds and erases runs in an exporter's queue and among what it has set aside."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from functools import cached_property
@@ -14,7 +15,7 @@ from ..plan import ComponentPlan, Plan
 from ..sending.queue import DurableQueue, Edit
 from ..storage.state import State
 from .blocklist import without
-from .contracts import Erasure, KeptRuns, Matches, Wanted
+from .contracts import Erasure, KeptRuns, Matches, Wanted, users_in
 
 
 class Normaliser:
@@ -27,9 +28,11 @@ class Normaliser:
         for processor in self._processors:
             await processor.process(batch)
         steps: dict[str, list[Any]] = {item.trace_id.hex(): [] for item in items(batch)}
+        users: dict[str, set[str]] = defaultdict(set)
         for view in batch.views:
             steps.setdefault(view.trace, []).append(view.step)
-        return {match for trace, own in steps.items() for match in wanted.matches(trace, own)}
+            users[view.trace] |= users_in(view.attributes) | users_in(view.resource)
+        return {match for trace, own in steps.items() for match in wanted.matches(trace, own, users[trace])}
 
     @cached_property
     def _processors(self) -> list[Processor[Any]]:

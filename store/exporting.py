@@ -24,6 +24,7 @@ from .delivery import Delivery
 from .erasure_log import StoredErasures
 from .histories import ForgottenError, Told
 from .keeper import Identity, Keeper
+from .stored_calls import calls_from
 from .sweeper import Limits
 
 _REFRESH_SECONDS = 0.25
@@ -70,6 +71,7 @@ class StoreExporter(Exporter[S]):
         self._failing = False
         self._identity = Identity("", "")
         state.store_ids[resolved(self._location)] = ""
+        state.stored_calls[resolved(self._location)] = partial(calls_from, self._location)
 
     async def start(self) -> None:
         self._note_store(await self._committer.call(lambda: self._keeper.call(Keeper.open)))

@@ -158,3 +158,26 @@ def test_damaged_claims_are_set_aside_and_begun_again(tmp_path, kept):
     assert len(list(claims.parent.glob("claims.sqlite.damaged-*"))) == 1
     cli_json("import", fork_and_original(tmp_path / "copy", grown=True), cwd=tmp_path)
     assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == 16
+
+
+@pytest.mark.parametrize("original", ["grown", "gone"])
+def test_a_fork_is_counted_once_after_the_state_folder_is_lost(tmp_path, database, original):
+    cli_json("import", fork_and_original(tmp_path / "first", grown=False), cwd=tmp_path)
+    [claims] = tmp_path.rglob("claims.sqlite")
+    shutil.rmtree(claims.parent)
+    later = fork_and_original(tmp_path / "later", grown=True)
+    if original == "gone":
+        (later / "old.jsonl").unlink()
+    for _ in range(2):
+        cli_json("import", later, cwd=tmp_path)
+        assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == {"grown": 16, "gone": 15}[original]
+
+
+@pytest.mark.parametrize("lose", [restore, delete])
+def test_a_fork_is_counted_once_in_a_store_that_is_filled_again(tmp_path, lose):
+    cli_json("import", fork_and_original(tmp_path / "first", grown=False), cwd=tmp_path)
+    assert cli("backup", "backup", cwd=tmp_path).returncode == 0
+    cli_json("import", later := fork_and_original(tmp_path / "later", grown=True), cwd=tmp_path)
+    lose(tmp_path)
+    cli_json("import", later, cwd=tmp_path)
+    assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == 16

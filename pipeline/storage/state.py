@@ -51,6 +51,8 @@ class State:
         self.store_ids: dict[Location, str] = {}
         # Those found to have lost writes, as by a restore, each with a random name for what it has held since.
         self.store_generations: dict[Location, str] = {}
+        # Each store's way to list the model calls that it has from one source, as (trace, span, start, end).
+        self.stored_calls: dict[Location, Callable[[str], list[tuple[str, str, int, int]]]] = {}
         self.key_mark = 0  # tells `key` from other keys, once it has been used
 
     @classmethod

@@ -1,7 +1,8 @@
 """Which session each line of Claude Code's logs was counted in. It holds hashes of ids, and no content.
 
 A fork repeats its original's lines. The files alone cannot keep them counted once: which log looks the earlier
-changes as logs grow, are copied or are deleted.
+changes as logs grow, are copied or are deleted. Where this record is lost, the store still tells which session
+each response was counted in.
 """
 
 import logging
@@ -13,8 +14,10 @@ from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
+from ...pipeline.errors import CapybaraError
 from ...pipeline.storage.damage import damaged_name
 from ...pipeline.storage.state import State
+from .outbox import span_id_of, trace_id_of
 
 log = logging.getLogger("capybara")
 
@@ -27,7 +30,11 @@ _SCHEMA = """
     PRAGMA synchronous = NORMAL;
     CREATE TABLE IF NOT EXISTS claims (time INTEGER, line INTEGER, session INTEGER, PRIMARY KEY (time, line))
     WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS responses (span INTEGER, trace INTEGER, start INTEGER, end INTEGER,
+        PRIMARY KEY (span, trace)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS stores_read (seed INTEGER PRIMARY KEY);
 """
+_RESPONSE_SLACK = 60 * 10**9  # a response's last lines may have added nothing to its span
 
 
 class Claims:
@@ -36,15 +43,19 @@ class Claims:
     def __init__(self, state: State) -> None:
         self._path = state.key_dir / "claims.sqlite"
         self._seed = xxh3_64_intdigest(state.stores_mark)  # what another store counted is not seen
+        self._stored_calls = state.stored_calls
         self._unsaved: dict[tuple[int, int], int] = {}
         self._db: sqlite3.Connection | None = None
         self._has_failed = False
 
-    def settle(self, line: str, time: int, session: str, looks_own: bool) -> bool:
-        """Whether the line counts in this session. The first that it `looks_own` to keeps it."""
+    def settle(self, line: str, time: int, session: str, looks_own: bool, response: str) -> bool:
+        """Whether the line counts in this session. The first that it `looks_own` to keeps it.
+
+        `response` is the id of the model's response that the line is a part of, if any.
+        """
         key, claimant = (time, self._hash(line)), self._hash(session)
         owner = self._unsaved.get(key) or self._saved(key)
-        if owner is None and looks_own:
+        if owner is None and looks_own and not (response and self._is_stored_elsewhere(response, time, session)):
             owner = self._unsaved[key] = claimant
         return owner == claimant
 
@@ -78,6 +89,27 @@ class Claims:
 
         return self._attempt(read)
 
+    def _is_stored_elsewhere(self, response: str, time: int, session: str) -> bool:
+        """The time tells apart the responses of programs whose ids start over."""
+        query = "SELECT trace FROM responses WHERE span = ? AND start <= ? AND end >= ?"
+        values = self._hash(span_id_of(response).hex()), time, time - _RESPONSE_SLACK
+        traces = self._attempt(lambda db: db.execute(query, values).fetchall()) or []
+        return bool(traces) and (self._hash(trace_id_of(session).hex()),) not in traces
+
+    def _read_stores(self, db: sqlite3.Connection) -> None:
+        """Once, note the responses that were stored before this file began."""
+        if db.execute("SELECT 1 FROM stores_read WHERE seed = ?", [self._seed >> 1]).fetchone():
+            return
+        try:
+            calls = [call for read in self._stored_calls.values() for call in read("claude")]
+        except CapybaraError as error:
+            log.warning("cannot read the store, so lines that a fork repeats may be counted twice: %s", error)
+            return
+        with db:
+            rows = ((self._hash(span), self._hash(trace), start, end) for trace, span, start, end in calls)
+            db.executemany("INSERT OR IGNORE INTO responses VALUES (?, ?, ?, ?)", rows)
+            db.execute("INSERT OR IGNORE INTO stores_read VALUES (?)", [self._seed >> 1])
+
     def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
         """If the file cannot be used, reading goes on, and the logs themselves decide."""
         try:
@@ -108,6 +140,7 @@ class Claims:
         db = sqlite3.connect(self._path)
         try:
             db.executescript(_SCHEMA)
+            self._read_stores(db)
         except BaseException:
             db.close()
             raise
@@ -116,8 +149,7 @@ class Claims:
     def _set_aside(self) -> None:
         self.close()
         kept = self._path.rename(damaged_name(self._path))
-        message = "%s is damaged, and is set aside as %s; lines that a fork repeats may be counted once more"
-        log.warning(message, self._path, kept.name)
+        log.warning("%s is damaged, and is set aside as %s", self._path, kept.name)
 
     def _hash(self, text: str) -> int:
         return xxh3_64_intdigest(text.encode(errors="replace"), self._seed) >> 1

@@ -70,9 +70,9 @@ class Outbox:
             spans = self._lists[origin] = self._open(origin)
         if len(span.attributes) > MAX_ATTRIBUTES:
             raise PermanentError(f"a span is {TOO_MANY_ATTRIBUTES}")
-        span_id = bytes.fromhex if trace_id else _span_id
+        span_id = bytes.fromhex if trace_id else span_id_of
         added = spans.add(
-            trace_id=trace_id or xxh3_128_digest((span.run_key or span.run).encode()),
+            trace_id=trace_id or trace_id_of(span.run_key or span.run),
             span_id=span_id(span.id),
             parent_span_id=span_id(span.parent) if span.parent else b"",
             name=span.name,
@@ -102,7 +102,11 @@ class Outbox:
         return group.scope_spans.add(scope={"name": _SCOPE}).spans
 
 
-def _span_id(own: str) -> bytes:
+def trace_id_of(run: str) -> bytes:
+    return xxh3_128_digest(run.encode())
+
+
+def span_id_of(own: str) -> bytes:
     return xxh3_64_digest(own.encode())
 
 

@@ -34,7 +34,8 @@ class Threads:
             return looks_copied
         # Other programs write such logs too, and their ids may start over in each project.
         unique = uuid if len(uuid) == _UUID_LENGTH else f"{uuid} {word_of(line, 'cwd')}"
-        return not self._claims.settle(unique, time, session, not looks_copied)
+        response = word_of(object_of(line, "message"), "id")
+        return not self._claims.settle(unique, time, session, not looks_copied, response)
 
     def _looks_copied(self, line: Record, session: str, uuid: str) -> bool:
         if self._path is None:

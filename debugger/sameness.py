@@ -6,6 +6,8 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Raw, json
+
 from ..analysis.secrets.scanner import MASK
 from ..pipeline.jsontext import loads
 
@@ -15,6 +17,7 @@ _SHORTEST_CUT = 200  # Shorter text that ends so is just trailing off.
 _CARD_NUMBERS = range(10**12, 10**19)
 _MAY_STAND_FOR_OTHERS = re.compile(rf"{MASK.pattern}|…|\\u2026|\.\.\.|(?i:truncated)|\d{{13}}")
 _ODD_SPACING = re.compile(r"\s\s+|[^\S ]")
+_top_level = json.Decoder(list[Raw] | dict[str, Raw]).decode
 
 
 def same_text(recorded: str, given: str) -> bool:
@@ -22,7 +25,7 @@ def same_text(recorded: str, given: str) -> bool:
         return True
     try:
         return _same_value(_value(recorded), _value(given))
-    except RecursionError:
+    except (RecursionError, ValueError):  # nested too deep
         return False
 
 
@@ -66,9 +69,17 @@ def _squeezed(text: str) -> str:
     return _ODD_SPACING.sub(" ", text.replace("\n", " ")).strip()
 
 
+def _parsed(text: str | Raw) -> Any:
+    """The members of a long array or object are left as text, since parsed they take up to 30 times the room."""
+    if len(text) > _MAX_LITERAL:
+        with suppress(ValueError):
+            return _top_level(text)
+    return loads(text)
+
+
 def _value(text: str) -> Any:
     with suppress(ValueError):
-        return loads(text)
+        return _parsed(text)
     if text.startswith(("{'", "[", "(")) and len(text) <= _MAX_LITERAL:  # a value written with Python's `str`
         with suppress(ValueError, TypeError, SyntaxError, MemoryError):
             return ast.literal_eval(text)
@@ -76,6 +87,9 @@ def _value(text: str) -> Any:
 
 
 def _same_value(recorded: Any, given: Any) -> bool:
+    if isinstance(recorded, Raw) and isinstance(given, Raw) and recorded == given:
+        return True
+    recorded, given = (_parsed(each) if isinstance(each, Raw) else each for each in (recorded, given))
     if isinstance(recorded, str):
         return _same_words(recorded, given) if isinstance(given, str) else MASK.fullmatch(recorded) is not None
     if isinstance(recorded, dict) and isinstance(given, dict):

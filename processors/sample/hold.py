@@ -109,7 +109,8 @@ class Hold:
 
     def owed(self) -> dict[tuple[bytes, bytes], bytes]:
         """Some of the parcels of kept runs, by trace and key. They stay until they are `released`."""
-        parcels, room = {}, _BYTES_AT_ONCE
+        parcels: dict[tuple[bytes, bytes], bytes] = {}
+        room = _BYTES_AT_ONCE
         with self._disk.writing() as txn:  # which writes only if it meets damage
             for trace in self._line(txn, _OWED):
                 damaged, before = [], len(parcels)
@@ -128,7 +129,8 @@ class Hold:
 
     def parcels_after(self, key: bytes) -> dict[bytes, bytes | None]:
         """The next few of all that it holds, by key. None stands for one that is damaged."""
-        parcels, room = {}, _BYTES_AT_ONCE
+        parcels: dict[tuple[bytes, bytes], bytes] = {}
+        room = _BYTES_AT_ONCE
         with self._disk.reading() as txn:
             cursor = txn.cursor(self._parcels)
             for own, value in islice(cursor, RUNS_AT_ONCE) if cursor.set_range(key + b"\0") else ():

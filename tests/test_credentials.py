@@ -86,6 +86,14 @@ Content-Disposition: form-data; name="password"⏎⏎§⏎--end
 {"name": "sid", "value": "§", "domain": "example.com", "path": "/"}
 curl -u 'ana':'§' example.com
 keytool -list -storepass § -v
+ENV NPM_ACCESS_TOKEN §⏎
+aws configure set aws_secret_access_key § --profile ci
+setx OPENAI_API_KEY §
+set -gx CLIENT_SECRET §
+variable "db_password" {⏎  type = string⏎  default = "§"⏎}
+db_password:⏎  description: For the shop⏎  default: "§"⏎
+{&quot;password&quot;:&quot;§&quot;,&quot;n&quot;:1}
+connect(password=&#39;§&#39;)
 """
 WITH_A_KEY = r"""
 GET /v1?api_key=§&page=2
@@ -106,7 +114,7 @@ PRIVATE-TOKEN: §
 STRIPE_KEY=§
 API key: §
 //registry.example.com/:_authToken=§
-aws configure set aws_secret_access_key §
+npm config set //registry.example.com/:_authToken=§
 my password is § now
 The password for admin is §.
 {"密码": "§", "DB_PASSWORD_REPLICA": "§"}
@@ -147,6 +155,10 @@ postgres://app:${PASSWORD}@db/x
 {"next-auth": "5.0.0-beta.25", "authorization": "pending", "mnemonic": "ADD", "SECRET_ARN": "§"}
 src/password:12:import x⏎--- PASS: TestLogin2FA
 secretKeyRef:⏎  name: db-secret⏎  key: password
+connect(password=db_pass2, port=1)
+variable "db_password" {⏎  type = string⏎  default = null⏎}⏎output "password" {⏎  value = var.db_password⏎}
+{&quot;password&quot;:&quot;&quot;,&quot;user&quot;:&quot;ana&quot;}
+Use config set password to change it.
 | Column | Type |⏎|---|---|⏎| password | text |⏎| salt | bytea |
 """
 
@@ -268,12 +280,20 @@ def test_a_card_is_still_masked(form):
     assert mask(form.replace("§", CARD)) == form.replace("§", "[REDACTED:card_number]")
 
 
+def test_a_card_of_every_issuer_is_masked():
+    starts = [2200, 2221, 2300, 2400, 2500, 2600, 2720, 3000, 3528, 3600, 3800, 3900, *range(4000, 5000, 100), 5018]
+    starts += [*range(5100, 5600, 100), 5893, 6011, 6200, 6304, 6440, 6500, 6759]
+    for body in [f"{start}12345678901" for start in starts] + ["34123456789012", "37123456789012"]:
+        assert sum(mask(f"card {body}{digit}") == "card [REDACTED:card_number]" for digit in range(10)) == 1, body
+
+
 WORDS = [
     *("password", "password=", '"password": "', "password='", "Authorization: ", "bearer abc123 ", "Bearer ", "token="),
     *("Cookie: ", "a=b; ", "--token ", "<password>", "curl ", "-u a:", "mysql ", "-p", "://a:", "@", "sudo -S"),
     *('"secret": [', '"secret": {', '"a": "b", ', "value=", "login a ", "QUtJQ", "cGFzc3dvcmQ9", "IDENTIFIED BY '"),
     *(CARD + " ", "4111 ", AWS, "eyJhbGciOiJIUzI1", "echo ", "\\u0041", "[REDACTED:password]"),
     *("a,password\n", "a,b\n", "(password) values", "('a'),", "kind: Secret\n", "data:\n", "  a: b\n", "password for "),
+    *("password&quot;:&quot;", "password=&#39;", 'password" {\n', "type = a\n", "setx token "),
 ]
 
 

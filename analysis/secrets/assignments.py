@@ -20,6 +20,10 @@ _SEPARATOR = re.compile(
     r"""
       (?P<pair>(?:["']|</\w{1,16}>)?[\s,;]{1,80}+(?:["']?[Tt]ype["']?\s?[:=]\s?["']?\w{1,20}["']?[\s,]{1,80}+)?
         ["']?(?:Parameter)?(?i:value)["']?[ ]{0,40}[:=][ ]{0,4})
+    | (?P<block>(?:["']?[ ]?=?[ ]?\{|:(?=\r?\n))\s{1,80}+
+        (?:(?:type|description|sensitive|required)[ ]{0,40}[:=][^\n{}]{1,200}\n[ \t]{0,80}+){0,4}
+        (?:default|value)[ ]{0,40}[:=][ ]{0,4})
+    | (?P<html>(?:&[\#\w]{3,4};[ ]?:|[ ]?[:=])[ ]?&[\#\w]{3,4};)
     | (?P<element></\w{1,16}>\s{0,80}+<(?i:value|string)>|["']?(?:[ ][\w:]{1,40}=["'][^<>\n]{0,200})?>)
     | (?P<member>["']\s{0,40}+:\s{0,80}+)
     | (?P<assignment>(?:["']?\]|["'`]|\*\*|%5[Dd]|%22)?
@@ -43,8 +47,11 @@ _CALL = re.compile(
     r"[(\[{*&!]{0,2}[A-Za-z_$][A-Za-z_$]*\d{0,3}(?:(?:\??\.|::|->)[\w$]+)*!?(?:[(\[<](?!\w*[!@#%^])|,\w+$)"
 )
 _ATTRIBUTE = re.compile(r"[*&!]?[A-Za-z_$]+\d?(?:(?:\??\.|::|->)[A-Za-z_$]+\d{0,2})+!?")
-_IDENTIFIER = re.compile(r"[*&!(\[{]?[A-Za-z_$][A-Za-z_$-]*\??|(?i:\w*(?:password|token|key|secret)_?\d)")
+_IDENTIFIER = re.compile(r"[*&!(\[{]?[A-Za-z_$][A-Za-z_$-]*\??|(?i:\w*(?:password|token|key|secret|_pass|_pwd?)_?\d)")
 _COMPOUND = re.compile(r"_|[a-z][A-Z]|^(?:pw|pwd|pass|key|value|self|await|new|lambda)$")
+_HTML_STRING = re.compile(r"""(?:(?!&(?:quot|apos|#34|#39|#x2[27]);)[^"\n])+""")
+# A command that takes a name and then its value.
+_SETTER = re.compile(r"\b(?:ENV|[Ss]et[Ee]nv|setx|config(?:ure)? set|set -[a-zA-Z]{1,3})[ ]$")
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*")
 _LIST_ITEM = re.compile(r"""(?:\[|["'],)\s{0,80}+(?=b?["'])""")
 _OBJECT_MEMBER = re.compile(r"""(?:\{|["']?,)\s{0,80}+["'](?P<name>[^"'\n]{1,80})["']\s?:\s?""")
@@ -106,6 +113,11 @@ class _Assignment:
                 return self._changed(self._quoted(self.start)) or self._list() or self._object() or self._unquoted()
             case "pair":
                 return self._quoted(self.start) or self._word(self.start)
+            case "block":
+                return self._quoted(self.start) or self._unquoted()
+            case "html":
+                inside = _HTML_STRING.match(self.text, self.start)
+                return self._judged(*inside.span()) if inside else []
             case "element" if found := self._element():
                 return found
             case "item" if found := self._item():
@@ -247,8 +259,8 @@ class _Assignment:
         text, start = self.text, self.start
         flag = self.spelled.startswith("-") and not self.separator[0].strip()
         if span := quoted(self.plain, start):
-            sure = flag or self.spelled.isupper() or re.search(r"(?i:with|encrypted|login) $", self.before)
-            return self._judged(*span) if sure or is_mixed(text[slice(*span)][:JUDGED]) else []
+            marked = flag or self.spelled.isupper() or re.search(r"(?i:with|encrypted|login) $", self.before)
+            return self._judged(*span) if marked or is_mixed(text[slice(*span)][:JUDGED]) else []
         word = text[slice(*bare(text, start, JUDGED))]
         if word.startswith(("-", '"', "'", "(", "[")) or _ATTRIBUTE.fullmatch(word):
             return []
@@ -257,11 +269,13 @@ class _Assignment:
         if flag:
             described = re.fullmatch(r"[A-Z_]+|flag|option|argument|parameter|instead", word) or is_prose(word)
             return [] if described and word not in ("password", "secret") else self._word(start)
+        if _SETTER.search(self.before) and not self.separator[0].strip() and not is_prose(word):
+            return self._word(start)
         if self.name.kind != "password":
             return self._word(start) if is_random(word) else []
-        # As in .netrc, redis.conf and a Dockerfile.
-        sure = re.search(r"(?:\blogin\s+\S+\s+|\bENV )$", self.before) and _LINE_END.match(text, start + len(word))
-        sure = sure or self.spelled in ("requirepass", "masterauth") or (word.isdigit() and "is" in self.separator[0])
+        # As in .netrc and redis.conf.
+        netrc = re.search(r"\blogin\s+\S+\s+$", self.before) and _LINE_END.match(text, start + len(word))
+        sure = netrc or self.spelled in ("requirepass", "masterauth") or (word.isdigit() and "is" in self.separator[0])
         return self._word(start) if sure or (is_mixed(word) and self.spelled.lower() not in ("pass", "pwd")) else []
 
     def _value_first(self) -> list[Span]:
@@ -290,12 +304,16 @@ ASSIGNMENTS = Rule(
         rf"(?i:{names.DIGIT_WORDS})2?(?:{_CLOSING}[:=>]{_OPENING}| is:? )\d{{3}}",
         rf"(?i:[?&;](?:{names.QUERY_WORDS})|[_-]signature)=",
         # A flag's argument, the forms of a pair, and a word after a space.
-        rf"""-(?i:{names.SURE_WORDS}|token|key|pass|auth)[\s\\"']""",
+        rf"""-(?i:{names.SURE_WORDS}|token|key|pass|auth)[^\w.=-]""",
         rf"""{_ANY}(?:[\s\\"',;]|\\n|</\w+>)+<?(?i:(?:parameter)?value|string>|type\W+\w+\W+(?:n +\W*)?value)""",
         rf"""{_ANY}{_QUOTE}(?: ?/>|\}}|,(?:\s|\\n)*b?{_QUOTE}[^"']+["'](?:\s|\\n)*[)\]])""",
         rf"(?i:{names.PASSWORD_WORDS})[ \t]+(?:(?:is|was|to):? |for [^\n]*(?::| is) )?[A-Za-z_-]*[\d!@#$%^&*+]",
         rf"""{_ANY}[ \t]+(?:(?:is|was|to):? |\| +)?(?:[\w+/.-]{{16}}|{_QUOTE}[A-Za-z_-]*\d)""",
-        r"login(?:\s|\\+[nt])+\S+(?:\s|\\+[nt])+password|requirepass|masterauth|ENV \w*PASS",
+        r"login(?:\s|\\+[nt])+\S+(?:\s|\\+[nt])+password|requirepass|masterauth",
+        r"(?:ENV|[Ss]et[Ee]nv|setx|config(?:ure)? set|set -[a-zA-Z]+) [\w./:-]*(?i:pass|pw|secret|token|key|auth)",
+        r"(?i:password|passwd|secret|token|(?:api|[_-])key)\W+(?:[rn]\W+)*"
+        r"(?:description|sensitive|required|default|type|value) *[:=]",
+        r"(?:quot|apos|#34|#39|#x2[27]); ?:",
         # In protobuf: the end of an attribute's key, and of a string that another follows.
         rf"{_SURE}\x12",
         rf"(?i:{names.DIGIT_WORDS})2?\x12",

@@ -18,9 +18,11 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _START = re.compile(r"[2-6]\d\d\d+", re.ASCII)
-_GATE = r"[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
+_STARTS = (*range(22, 28), 30, *range(34, 56), 58, 60, *range(62, 66), 67)  # those of _ISSUERS
+# One for each start, and of a fixed width: hyperscan finds those along with all other literals, in the same pass.
+_GATES = tuple(rf"{start}\d\d[ .\d-]\d{{4}}[ .\d-]{{4}}" for start in _STARTS)
 # In protobuf the byte before a string is its length, which may read as a digit or a point.
-_CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)" + _GATE
+_CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
 
 # Each issuer's prefixes, the lengths that it issues, and those that it may but seldom does.
 _ISSUERS = [
@@ -111,7 +113,7 @@ def _id_lengths(text: str) -> set[int]:
     return {length for length, against in votes.items() if against > 1}
 
 
-CARDS = Rule(_find, (_CANDIDATE,), _GATE)
+CARDS = Rule(_find, (_CANDIDATE,), _GATES)
 
 
 def _in_longer_number(match: re.Match[str], before: str) -> bool:

@@ -61,7 +61,7 @@ def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> Rule:
 
 def _command(programs: str, option: str) -> str:
     """The candidate for an option later in the same command. In protobuf, a line feed starts each argument."""
-    return rf"""(?:{programs})(?:[ \\"'](?:[^|;&\n]|\n )*|\n[^|;&]*[\x02-\x7f]){option}"""
+    return rf"""(?:{programs})(?:[^\w\n](?:[^|;&\n]|\n )*|\n[^|;&]*[\x02-\x7f]){option}"""
 
 
 def _option(programs: str, flag: str, joined: str = f"(?:{_GAP}|=)?") -> Rule:

@@ -30,4 +30,4 @@ class Rule:
 
     find: Callable[[Unescaped], Iterator[Match]]
     candidates: tuple[str, ...]
-    gate: str = ""  # for slow candidates, a quick expression without which they are not looked for
+    gates: tuple[str, ...] = ()  # for slow candidates, quick expressions: unless one matches, they are not looked for

@@ -58,10 +58,11 @@ class Scanner:
     def __init__(self, more_rules: tuple[Rule, ...] = (), more_candidates: tuple[str, ...] = ()) -> None:
         self._base64 = base64_rule(lambda plain: self._matches(plain, skip=(self._base64, CARDS, *more_rules)))
         rules = (*TOKENS, CARDS, *PLACES, *TABLES, ASSIGNMENTS, self._base64, *more_rules)
-        pairs = [(rule, each) for rule in rules for each in ((rule.gate,) if rule.gate else rule.candidates)]
+        pairs = [(rule, each) for rule in rules for each in rule.gates or rule.candidates]
         self._rules = [rule for rule, _ in pairs]
         expressions = (*(each for _, each in pairs), *_OTHER_CANDIDATES, *more_candidates)
-        self._gated = {index: Search(rule.candidates) for index, rule in enumerate(self._rules) if rule.gate}
+        gated = {rule: Search(rule.candidates) for rule in rules if rule.gates}
+        self._gated = {index: gated[rule] for index, rule in enumerate(self._rules) if rule.gates}
         self._search = Search(expressions, once=tuple(self._gated))
         self._pieces: Memo[bytes, Sequence[Hit]] = Memo(_MEMO_BYTES)
         if more_candidates:
@@ -119,11 +120,9 @@ class Scanner:
         return new if type(new) is type(strings) and len(new) == len(strings) else strings
 
     def _past_gates(self, matches: list[tuple[int, int]], data: bytes) -> list[tuple[int, int]]:
-        found = []
-        for index, end in matches:
-            gated = self._gated.get(index)
-            found += [(index, each) for _, each in gated(data)] if gated else [(index, end)]
-        return found
+        opened = {self._gated[index]: index for index, _ in matches if index in self._gated}
+        found = [match for match in matches if match[0] not in self._gated]
+        return found + [(index, end) for search, index in opened.items() for _, end in search(data)]
 
     def _matches(self, plain: Unescaped, skip: tuple[Rule, ...] = ()) -> list[Match]:
         data = plain.text.encode(errors="replace")
@@ -191,7 +190,8 @@ def _merged(matches: list[Match]) -> Iterator[Match]:
             groups.append([match])
             ends.append(match.end)
     for group, end in zip(groups, ends, strict=True):
-        leaks, known_to = [], 0
+        leaks: list[Secret] = []
+        known_to = 0
         for match in group:
             if match.leaks and match.start >= known_to:  # not one that is only a part of another
                 leaks += match.leaks

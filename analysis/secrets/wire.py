@@ -23,8 +23,11 @@ _INT_VALUE = AnyValue.INT_VALUE_FIELD_NUMBER << 3 | _VARINT
 _KEY = KeyValue.KEY_FIELD_NUMBER << 3 | _SIZED
 _VALUE = KeyValue.VALUE_FIELD_NUMBER << 3 | _SIZED
 _TEXT, _OPAQUE = "text", "opaque"
-_COLLECTIONS = {ArrayValue.DESCRIPTOR: ArrayValue, KeyValueList.DESCRIPTOR: KeyValueList}
-_ITEMS = {Span.DESCRIPTOR: Span, LogRecord.DESCRIPTOR: LogRecord}
+_COLLECTIONS: dict[Any, type[ArrayValue | KeyValueList]] = {
+    ArrayValue.DESCRIPTOR: ArrayValue,
+    KeyValueList.DESCRIPTOR: KeyValueList,
+}
+_ITEMS: dict[Any, type[Span | LogRecord]] = {Span.DESCRIPTOR: Span, LogRecord.DESCRIPTOR: LogRecord}
 
 
 class Edited(NamedTuple):

@@ -94,6 +94,8 @@ variable "db_password" {⏎  type = string⏎  default = "§"⏎}
 db_password:⏎  description: For the shop⏎  default: "§"⏎
 {&quot;password&quot;:&quot;§&quot;,&quot;n&quot;:1}
 connect(password=&#39;§&#39;)
+&lt;password&gt;§&lt;/password&gt;
+password <- "§"
 """
 WITH_A_KEY = r"""
 GET /v1?api_key=§&page=2
@@ -116,6 +118,7 @@ API key: §
 //registry.example.com/:_authToken=§
 npm config set //registry.example.com/:_authToken=§
 my password is § now
+dotnet user-secrets set "Db:Password" "§"
 The password for admin is §.
 {"密码": "§", "DB_PASSWORD_REPLICA": "§"}
 ['sync', '-u', 'ana', '-p', '§']
@@ -159,6 +162,7 @@ connect(password=db_pass2, port=1)
 variable "db_password" {⏎  type = string⏎  default = null⏎}⏎output "password" {⏎  value = var.db_password⏎}
 {&quot;password&quot;:&quot;&quot;,&quot;user&quot;:&quot;ana&quot;}
 Use config set password to change it.
+login &lt;password&gt; or token := <-tokens
 | Column | Type |⏎|---|---|⏎| password | text |⏎| salt | bytea |
 """
 
@@ -192,6 +196,12 @@ def test_a_credential_and_nothing_else_is_masked_at_every_depth():
                 wrong.append((text, masked))
                 break
     assert not wrong, "\n".join(map(str, wrong))
+
+
+@pytest.mark.parametrize("form", ["git config --global github.token §", "proxy_set_header X-Api-Key §;"])
+def test_a_short_token_is_masked_where_a_command_sets_it(form):
+    assert MASK.sub("§", mask(form.replace("§", "a1b2c3d4"))) == form
+    assert mask(plain := form.replace("§", "first")) == plain
 
 
 def test_look_alikes_are_left():

@@ -23,16 +23,16 @@ _SEPARATOR = re.compile(
     | (?P<block>(?:["']?[ ]?=?[ ]?\{|:(?=\r?\n))\s{1,80}+
         (?:(?:type|description|sensitive|required)[ ]{0,40}[:=][^\n{}]{1,200}\n[ \t]{0,80}+){0,4}
         (?:default|value)[ ]{0,40}[:=][ ]{0,4})
-    | (?P<html>(?:&[\#\w]{3,4};[ ]?:|[ ]?[:=])[ ]?&[\#\w]{3,4};)
+    | (?P<html>(?:&[\#\w]{3,4};[ ]?:|[ ]?[:=])[ ]?&[\#\w]{3,4};|&gt;(?=[^\s<>]{1,256}?&lt;/))
     | (?P<element></\w{1,16}>\s{0,80}+<(?i:value|string)>|["']?(?:[ ][\w:]{1,40}=["'][^<>\n]{0,200})?>)
     | (?P<member>["']\s{0,40}+:\s{0,80}+)
     | (?P<assignment>(?:["']?\]|["'`]|\*\*|%5[Dd]|%22)?
         (?:(?::[ ][\w\[\]|&' ]{1,30}|[ ]string|\[\d*\])(?=[ ]=[ ]["']))?[ \t]{0,40}+
-        (?::=|=>(?:\s+string\(\d+\))?|\?=|=(?!=)|::(?=[ ])|:(?!:|\d+:)|%3[DAda](?:%22)?)
+        (?::=|<-(?=[ ]["'])|=>(?:\s+string\(\d+\))?|\?=|=(?!=)|::(?=[ ])|:(?!:|\d+:)|%3[DAda](?:%22)?)
         (?:\*\*(?=[ ]))?[ \t]{0,40}+(?:[|>][+-]?\r?\n[ ]{1,80})?)
     | (?P<item>["'],\s{0,80}+(?=b?["'])|\r?\n[ ]{0,80}-[ ])
     | (?P<call>\((?=["']))
-    | (?P<space>[ \t]{1,40}+(?:(?:is|was|to):?[ ]|for[ ][^\n"]{1,80}?(?::|[ ]is:?)[ ]|\|[ ]{1,40})?)
+    | (?P<space>["'][ ](?=["'])|[ \t]{1,40}+(?:(?:is|was|to):?[ ]|for[ ][^\n"]{1,80}?(?::|[ ]is:?)[ ]|\|[ ]{1,40})?)
     """,
     re.VERBOSE,
 )
@@ -49,9 +49,11 @@ _CALL = re.compile(
 _ATTRIBUTE = re.compile(r"[*&!]?[A-Za-z_$]+\d?(?:(?:\??\.|::|->)[A-Za-z_$]+\d{0,2})+!?")
 _IDENTIFIER = re.compile(r"[*&!(\[{]?[A-Za-z_$][A-Za-z_$-]*\??|(?i:\w*(?:password|token|key|secret|_pass|_pwd?)_?\d)")
 _COMPOUND = re.compile(r"_|[a-z][A-Z]|^(?:pw|pwd|pass|key|value|self|await|new|lambda)$")
-_HTML_STRING = re.compile(r"""(?:(?!&(?:quot|apos|#34|#39|#x2[27]);)[^"\n])+""")
+_HTML_STRING = re.compile(r"""(?:(?!&(?:quot|apos|lt|#34|#39|#x2[27]);)[^"\n])+""")
 # A command that takes a name and then its value.
 _SETTER = re.compile(r"\b(?:ENV|[Ss]et[Ee]nv|setx|config(?:ure)? set|set -[a-zA-Z]{1,3})[ ]$")
+# What often comes before a name and its value, but is found in prose too.
+_LIKELY_SETTER = re.compile(r"(?:\bconfig(?: --?[\w-]{1,20}){0,3}|_header|\bsecrets? (?:set|put))[ ]$")
 _NUMBER = re.compile(r"-?\d[\d.eE+-]*")
 _LIST_ITEM = re.compile(r"""(?:\[|["'],)\s{0,80}+(?=b?["'])""")
 _OBJECT_MEMBER = re.compile(r"""(?:\{|["']?,)\s{0,80}+["'](?P<name>[^"'\n]{1,80})["']\s?:\s?""")
@@ -271,6 +273,8 @@ class _Assignment:
             return [] if described and word not in ("password", "secret") else self._word(start)
         if _SETTER.search(self.before) and not self.separator[0].strip() and not is_prose(word):
             return self._word(start)
+        if _LIKELY_SETTER.search(self.before) and is_mixed(word):
+            return self._word(start)
         if self.name.kind != "password":
             return self._word(start) if is_random(word) else []
         # As in .netrc and redis.conf.
@@ -298,7 +302,8 @@ _QUOTE = r"""\\*["']"""
 ASSIGNMENTS = Rule(
     _find,
     (
-        rf"""{_SURE}(?:{_CLOSING}[:=>|]{_NOT_MASKED}|%[235]|</|\({_QUOTE}| +\\*["'`]| \w+=| string = )""",
+        rf"""{_SURE}(?:{_CLOSING}[:=>|]{_NOT_MASKED}|%[235]|</|\({_QUOTE}|"""
+        rf"""(?:{_QUOTE}| (?:<|\\+u003c)-)? +\\*["'`]| \w+=| string = )""",
         rf"""{_UNSURE}(?:{_CLOSING}(?:[:=>]|=>|:=)|%3[Dd]){_OPENING}(?:(?i:bearer|basic|token) |[\w-]+\({_QUOTE})?"""
         r"""(?:[A-Za-z_./:-]*[\d!@#$%^&*+=]|[A-Za-z]{16})""",
         rf"(?i:{names.DIGIT_WORDS})2?(?:{_CLOSING}[:=>]{_OPENING}| is:? )\d{{3}}",
@@ -310,10 +315,12 @@ ASSIGNMENTS = Rule(
         rf"(?i:{names.PASSWORD_WORDS})[ \t]+(?:(?:is|was|to):? |for [^\n]*(?::| is) )?[A-Za-z_-]*[\d!@#$%^&*+]",
         rf"""{_ANY}[ \t]+(?:(?:is|was|to):? |\| +)?(?:[\w+/.-]{{16}}|{_QUOTE}[A-Za-z_-]*\d)""",
         r"login(?:\s|\\+[nt])+\S+(?:\s|\\+[nt])+password|requirepass|masterauth",
-        r"(?:ENV|[Ss]et[Ee]nv|setx|config(?:ure)? set|set -[a-zA-Z]+) [\w./:-]*(?i:pass|pw|secret|token|key|auth)",
+        r"(?:ENV|[Ss]et[Ee]nv|setx|(?:config(?:ure)?|secrets?) (?:set|put)|set -[a-zA-Z]+|config(?: -[\w-]+)*|_header)"
+        r" [\w./:-]*(?i:pass|pw|secret|token|key|auth)",
         r"(?i:password|passwd|secret|token|(?:api|[_-])key)\W+(?:[rn]\W+)*"
         r"(?:description|sensitive|required|default|type|value) *[:=]",
         r"(?:quot|apos|#34|#39|#x2[27]); ?:",
+        r"(?:&|\\+u0026)lt;/[\w:]*(?i:pass|pwd|secret|token|key)",
         # In protobuf: the end of an attribute's key, and of a string that another follows.
         rf"{_SURE}\x12",
         rf"(?i:{names.DIGIT_WORDS})2?\x12",

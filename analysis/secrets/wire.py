@@ -117,7 +117,8 @@ class WireEditor:
             return None if (new := self._edit(old, key, offsets)) == old else _field(tag, new)
         inner = self._message(wire, start, end, holds, suspects, key)
         if inner is not None and holds in _ITEMS:
-            self.edited.append(Edited(*map(_ITEMS[holds].FromString, (wire[start:end], inner))))
+            item = _ITEMS[holds]
+            self.edited.append(Edited(item.FromString(wire[start:end]), item.FromString(inner)))
         elif holds in _COLLECTIONS:
             inner = self._collection(_COLLECTIONS[holds], wire[start:end] if inner is None else inner) or inner
         return None if inner is None else _field(tag, inner)

@@ -290,6 +290,11 @@ def test_a_card_is_still_masked(form):
     assert mask(form.replace("§", CARD)) == form.replace("§", "[REDACTED:card_number]")
 
 
+def test_a_grouped_number_is_a_card_unless_its_key_says_otherwise(tmp_path):
+    sent = dict.fromkeys(("shipment.ref", "order.card", "customer"), "4111 1111 1111 1111")
+    assert attributes(tmp_path, sent) == sent | dict.fromkeys(("order.card", "customer"), "[REDACTED:card_number]")
+
+
 def test_a_card_of_every_issuer_is_masked():
     starts = [2200, 2221, 2300, 2400, 2500, 2600, 2720, 3000, 3528, 3600, 3800, 3900, *range(4000, 5000, 100), 5018]
     starts += [*range(5100, 5600, 100), 5893, 6011, 6200, 6304, 6440, 6500, 6759]

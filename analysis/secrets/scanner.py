@@ -26,6 +26,7 @@ _OTHER_CANDIDATES = (
     r"\\u00[02-7][0-9a-fA-F]|\\/",  # an escape that could hide a part of any secret
     r"[\x07-\x0b]\x18[\x80-\xff]{5,8}[\x01-\x7f]",  # in protobuf, an integer value as long as a card number
 )
+_DIGITS = re.compile(rb"\d[\d .-]*")
 _JSON_NUMBER = re.compile(r"-?\d[\d.eE+-]*")
 _JSON_BEFORE_NUMBER = re.compile(r'["\[}](?:[\s\d\[\]},:.eE+-]|true|false|null)*(?<=[:,\[\s])$')
 _JSON_AFTER_NUMBER = re.compile(r"\s*[,\]}]")
@@ -78,7 +79,7 @@ class Scanner:
 
         `offsets` are its candidates, if a scan of the message around it has found them already.
         """
-        if data.isdigit() and is_other_number(f"{key[-_LOOK_BACK:]}="):
+        if _DIGITS.fullmatch(data) and is_other_number(f"{key[-_LOOK_BACK:]}=", grouped=not data.isdigit()):
             return []
         hits: list[Hit] = []
         end = 0

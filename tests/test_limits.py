@@ -99,8 +99,7 @@ def test_each_limit_refuses_under_a_memory_cap(tmp_path):
             port, json = running.http_port, {"content_type": "application/json"}
             assert post(port, gzip.compress(bytes(2**24), 1) * 256, content_encoding="gzip") == 413
             assert post(port, overload.tiny_spans(1000) * 201) == 413
-            assert post(port, nested(100_000), **json) == 400
-            assert post(port, nested(60), **json) == 200
+            assert [post(port, nested(depth), **json) for depth in (100_000, 60)] == [200, 200]  # the span is rejected
             running.wait_for_log("nested more than 100 deep")
             large = otlp.span("large", {"text": "x" * parts.MAX_ITEM_BYTES}, trace="a")
             assert running.post(otlp.traces(large, otlp.span("small", trace="a"))) == 200

@@ -69,7 +69,7 @@ async def test_refusals_are_counted(tmp_path):
         broken.resource_spans[0].scope_spans[0].spans[0].span_id = b"short"
         await server.post(broken)
         await server.post(REQUEST, {"Origin": "https://page.test"})
-        for error in RetryableError("later"), KeyError():
+        for error in RetryableError("later"), OSError():
 
             async def export(_, error=error):
                 raise error

@@ -129,7 +129,7 @@ class Hold:
 
     def parcels_after(self, key: bytes) -> dict[bytes, bytes | None]:
         """The next few of all that it holds, by key. None stands for one that is damaged."""
-        parcels: dict[tuple[bytes, bytes], bytes] = {}
+        parcels: dict[bytes, bytes | None] = {}
         room = _BYTES_AT_ONCE
         with self._disk.reading() as txn:
             cursor = txn.cursor(self._parcels)

@@ -9,10 +9,10 @@ from functools import lru_cache
 from msgspec import Struct
 from xxhash import xxh3_128_digest
 
-from ..pipeline.model import Cue, Step
-from .pairing import ToolCall
-from .run import Run
-from .signals import BodySignal, Reading
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import BodySignal, Reading
+from capybara_collector.pipeline.model import Cue, Step
 
 _HISTORY = frozenset({"assistant", "thinking", "call"})
 _SUBSTANTIAL = 40  # bytes

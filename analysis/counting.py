@@ -10,10 +10,10 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..pipeline.model import Step
-from .reported import share_reported_totals
-from .tool_aliases import same_tool
-from .tree import TIME_ORDER, Tree
+from capybara_collector.analysis.reported import share_reported_totals
+from capybara_collector.analysis.tool_aliases import same_tool
+from capybara_collector.analysis.tree import TIME_ORDER, Tree
+from capybara_collector.pipeline.model import Step
 
 _CALL_KINDS = ("llm", "tool", "retrieval")
 # How many earlier overlapping calls a span is compared with; real twins start next to each other.

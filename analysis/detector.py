@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from ..pipeline.model import Severity, Step
-from ..pipeline.settings import Settings
-from .memory import Memory
-from .run import Run
-from .signals import Signal
-from .text.spacing import plain_spaces
+from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import Signal
+from capybara_collector.analysis.text.spacing import plain_spaces
+from capybara_collector.pipeline.model import Severity, Step
+from capybara_collector.pipeline.settings import Settings
 
 
 class DetectorSettings(Settings):

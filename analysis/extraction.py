@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..pipeline.model import Body, Role, Signals
-from ..pipeline.view import View
-from .signals import IDENTITY, BodySignal, Lens, Reading, Signal, SpanSignal
+from capybara_collector.analysis.signals import IDENTITY, BodySignal, Lens, Reading, Signal, SpanSignal
+from capybara_collector.pipeline.model import Body, Role, Signals
+from capybara_collector.pipeline.view import View
 
 log = logging.getLogger("capybara.detect")
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from ..pipeline import limits
-from ..pipeline.model import Finding, Step
-from .panel import Panel
-from .run import Run
+from capybara_collector.analysis.panel import Panel
+from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline import limits
+from capybara_collector.pipeline.model import Finding, Step
 
 
 def first_steps(steps: Iterable[Step]) -> list[Step]:

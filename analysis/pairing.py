@@ -13,10 +13,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from ..pipeline.model import Cue, Step
-from .counting import Call
-from .signals import IDENTITY
-from .tool_aliases import filing_keys, search_keys
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.signals import IDENTITY
+from capybara_collector.analysis.tool_aliases import filing_keys, search_keys
+from capybara_collector.pipeline.model import Cue, Step
 
 K = TypeVar("K")
 

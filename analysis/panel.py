@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, create_model
 
-from ..pipeline.discovery import installed
-from ..pipeline.model import Finding
-from ..pipeline.settings import Settings
-from .catalogue import DESCRIPTIONS
-from .detector import Detector, Flag
-from .memory import Memory
-from .run import Run
-from .signals import Signal
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.analysis.detector import Detector, Flag
+from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import Signal
+from capybara_collector.pipeline.discovery import installed
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.settings import Settings
 
 log = logging.getLogger("capybara.detect")
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from .pairing import ToolCall
-from .shapes.shape import BLANK, SHAPE
-from .signals import IDENTITY
-from .text.tool_names import read_name
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.shapes.shape import BLANK, SHAPE
+from capybara_collector.analysis.signals import IDENTITY
+from capybara_collector.analysis.text.tool_names import read_name
 
 # After this many calls that worked, the agent has found another way.
 _LONG_DETOUR = 8

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ..pipeline.model import Cost
-from .tree import Tree
+from capybara_collector.analysis.tree import Tree
+from capybara_collector.pipeline.model import Cost
 
 if TYPE_CHECKING:
-    from .counting import Call
+    from capybara_collector.analysis.counting import Call
 
 
 def share_reported_totals(tree: Tree, calls: list[Call]) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from ..pipeline.model import Spoken, Step, recent
-from .counting import Call, Totals, count_once, total
-from .pairing import pair_tool_calls
-from .tree import Tree
+from capybara_collector.analysis.counting import Call, Totals, count_once, total
+from capybara_collector.analysis.pairing import pair_tool_calls
+from capybara_collector.analysis.tree import Tree
+from capybara_collector.pipeline.model import Spoken, Step, recent
 
 # A signal that `normalise` gives what a model said, and a span's input or output if it is prose.
 WORDING_LENGTH = "length"

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.userfiles import read_json
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_json
 
 
 class Case(Struct):

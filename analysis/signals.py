@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..pipeline.jsontext import structure
-from ..pipeline.model import Cue, Role, Step
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.model import Cue, Role, Step
 
 if TYPE_CHECKING:  # these two bring pydantic and protobuf, which readers of a store do without
-    from ..pipeline.component import Censor
-    from ..pipeline.view import View
+    from capybara_collector.pipeline.component import Censor
+    from capybara_collector.pipeline.view import View
 
 T = TypeVar("T")
 

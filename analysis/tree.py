@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from ..pipeline.model import Step, recent
+from capybara_collector.pipeline.model import Step, recent
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
-from .passwords import without_password
+from capybara_collector.cli.passwords import without_password
 
 # No error quotes these, and they must arrive whole: addresses, prose, and the user's own program.
 _WHOLE_OPTIONS = ("--db", "--url", "--reason")

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
-from .options import Options, options, store_location
-from .pipelines.background import Background
+from capybara_collector.cli.options import Options, options, store_location
+from capybara_collector.cli.pipelines.background import Background
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
 
 if TYPE_CHECKING:
-    from ..viewer.tui.screens.replay import Replayer
+    from capybara_collector.viewer.tui.screens.replay import Replayer
 
 
 def browse(store: Location, run: str | None, given: Options) -> None:
-    from ..store.reader import read_store
+    from capybara_collector.store.reader import read_store
 
     with read_store(store) as reader:
         row = None if run is None else reader.resolve(run)
     _need_terminal("`capybara runs` and `capybara show` print the same things")
-    from ..viewer.tui.app import Viewer
+    from capybara_collector.viewer.tui.app import Viewer
 
     logging.disable()  # A line from a replay's pipeline would be drawn over the screen.
     search = "all:yes" if row and not row.is_agent else ""
@@ -33,8 +33,8 @@ def browse(store: Location, run: str | None, given: Options) -> None:
 def collect_and_browse(ctx: typer.Context) -> None:
     _need_terminal("`capybara run` collects without one, and `capybara --help` lists the other commands")
     with Background(options(ctx)) as pipeline:
-        from ..viewer.tui.app import Viewer
-        from ..viewer.tui.status import Report
+        from capybara_collector.viewer.tui.app import Viewer
+        from capybara_collector.viewer.tui.status import Report
 
         store, reports = store_location(ctx), (Report(*each) for each in pipeline.reports())
         Viewer(store, reports=reports, replayer=replayer(store, options(ctx))).show()
@@ -42,7 +42,7 @@ def collect_and_browse(ctx: typer.Context) -> None:
 
 def replayer(store: Location, given: Options) -> "Replayer":
     """Its replays go to the store that is being browsed."""
-    from .agent.replay_thread import replay_aside
+    from capybara_collector.cli.agent.replay_thread import replay_aside
 
     return partial(replay_aside, replace(given, db=store))
 

@@ -15,12 +15,12 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from ..pipeline import runtime
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import parse_location
-from ..pipeline.storage.private import tighten_umask
-from .arguments import arrange, find_command
-from .options import Options
+from capybara_collector.cli.arguments import arrange, find_command
+from capybara_collector.cli.options import Options
+from capybara_collector.pipeline import runtime
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import parse_location
+from capybara_collector.pipeline.storage.private import tighten_umask
 
 # name: "module:function". Only the command that is run is imported.
 COMMANDS = {
@@ -87,7 +87,7 @@ def root(
     """
     ctx.obj = Options(None if db is None else parse_location(db, "-db"), no_content, otlp)
     if ctx.invoked_subcommand is None:
-        from .interface import collect_and_browse
+        from capybara_collector.cli.interface import collect_and_browse
 
         collect_and_browse(ctx)
 
@@ -122,7 +122,7 @@ def main() -> None:
 
 def _fail(message: str) -> NoReturn:
     """Every line starts with our name: the message may quote a trace, and CI systems obey lines such as `::error::`."""
-    from ..pipeline.telemetry.logs import printable
+    from capybara_collector.pipeline.telemetry.logs import printable
 
     with suppress(OSError):
         for line in message.split("\n"):

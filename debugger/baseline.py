@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.userfiles import read_json
-from ..store.findings import FindingRow
-from ..store.reader import Reader
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_json
+from capybara_collector.store.findings import FindingRow
+from capybara_collector.store.reader import Reader
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, order=True):

@@ -9,12 +9,12 @@ from string import Template
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..analysis.text.figures import backed_keys, claims_in
-from ..store.reader import Reader, RunRow, read_store
-from .golden import Divergence, Found, indented, kinds_of, values_in
-from .judge_questions import JUDGES
-from .recording import Part, Recording, Turn, final_answer
-from .replay.report import Replay
+from capybara_collector.analysis.text.figures import backed_keys, claims_in
+from capybara_collector.debugger.golden import Divergence, Found, indented, kinds_of, values_in
+from capybara_collector.debugger.judge_questions import JUDGES
+from capybara_collector.debugger.recording import Part, Recording, Turn, final_answer
+from capybara_collector.debugger.replay.report import Replay
+from capybara_collector.store.reader import Reader, RunRow, read_store
 
 TESTS_FOLDER = Path("capybara_tests")
 

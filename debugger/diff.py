@@ -7,12 +7,12 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from ..analysis.counting import Totals
-from ..pipeline.jsontext import structure
-from ..pipeline.model import Body, Message
-from ..store.content import StoredRun
-from .alignment import matching_blocks
-from .moves import Move, moves_of, text_of
+from capybara_collector.analysis.counting import Totals
+from capybara_collector.debugger.alignment import matching_blocks
+from capybara_collector.debugger.moves import Move, moves_of, text_of
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.model import Body, Message
+from capybara_collector.store.content import StoredRun
 
 Status = Literal["same", "changed", "removed", "added"]
 

@@ -5,11 +5,11 @@ from difflib import get_close_matches
 
 from msgspec import Struct
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.limits import TOO_LONG
-from ..store.findings import FindingFilter, FindingRow
-from ..store.reader import Reader, RunFilter
-from .baseline import Accepted, Baseline
+from capybara_collector.debugger.baseline import Accepted, Baseline
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.limits import TOO_LONG
+from capybara_collector.store.findings import FindingFilter, FindingRow
+from capybara_collector.store.reader import Reader, RunFilter
 
 ANY = "any"
 UNMUTED = FindingFilter(muted=False)

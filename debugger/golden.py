@@ -9,14 +9,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..analysis.secrets.leaks import default_scanner
-from ..analysis.text.figures import claims_in
-from ..analysis.text.numbers import numbers_in
-from ..pipeline.jsontext import dumps
-from ..store.reader import FindingRow, Reader, RunRow
-from .pool import Pool
-from .recording import ToolUse, final_answer, tool_uses
-from .sameness import Digest, same_arguments, same_text
+from capybara_collector.analysis.secrets.leaks import default_scanner
+from capybara_collector.analysis.text.figures import claims_in
+from capybara_collector.analysis.text.numbers import numbers_in
+from capybara_collector.debugger.pool import Pool
+from capybara_collector.debugger.recording import ToolUse, final_answer, tool_uses
+from capybara_collector.debugger.sameness import Digest, same_arguments, same_text
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.store.reader import FindingRow, Reader, RunRow
 
 
 class Found(Struct, frozen=True, order=True, omit_defaults=True):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from ..analysis.pairing import ToolCall
-from ..pipeline.model import Message, Step
-from ..store.content import StoredRun
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.store.content import StoredRun
 
 _EARLIER_CALLS = 10
 _EXCERPT = 2000

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from ..analysis.counting import Call
-from ..analysis.pairing import ToolCall
-from ..pipeline.model import Kind, Message, Step
-from ..store.content import StoredRun
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline.model import Kind, Message, Step
+from capybara_collector.store.content import StoredRun
 
 
 class Move(Struct, eq=False, gc=False):

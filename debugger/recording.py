@@ -7,15 +7,15 @@ from functools import cache, partial
 
 from msgspec import Struct
 
-from ..analysis.counting import Call
-from ..analysis.pairing import ToolCall
-from ..analysis.run import answer_in
-from ..analysis.tool_aliases import same_tool
-from ..pipeline.errors import CapybaraError
-from ..pipeline.jsontext import structure
-from ..pipeline.model import Message, Role, recent
-from ..store.content import StoredRun
-from .sameness import same_arguments, same_text
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import answer_in
+from capybara_collector.analysis.tool_aliases import same_tool
+from capybara_collector.debugger.sameness import same_arguments, same_text
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.model import Message, Role, recent
+from capybara_collector.store.content import StoredRun
 
 _MANNERS = ("text", "promise")
 _SDK_SCOPE = "capybara"

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Raw, json
 
-from ..analysis.secrets.scanner import MASK
-from ..pipeline.jsontext import loads
+from capybara_collector.analysis.secrets.scanner import MASK
+from capybara_collector.pipeline.jsontext import loads
 
 _MAX_LITERAL = 100_000
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.|[\[(<]truncated[^\n]{0,40})\Z", re.IGNORECASE)

@@ -10,11 +10,11 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from . import findings
-from .lease import Ticket
-from .model import Finding
-from .values import to_dict
-from .view import View, event_views, span_views
+from capybara_collector.pipeline import findings
+from capybara_collector.pipeline.lease import Ticket
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.values import to_dict
+from capybara_collector.pipeline.view import View, event_views, span_views
 
 Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsServiceRequest
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from .batch import LEVELS, REQUEST_TYPES, DataType, Request, scopes
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, DataType, Request, scopes
 
 _LEVEL_FIELDS = [field for levels in LEVELS.values() for field in levels]
 

@@ -11,14 +11,14 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from .batch import Batch, Consumer, DataType
-from .batching import Batching
-from .erasure.contracts import ErasureLog, KeptRuns
-from .model import Finding
-from .settings import Settings
-from .storage.state import State
-from .telemetry.metrics import Meter
-from .view import View
+from capybara_collector.pipeline.batch import Batch, Consumer, DataType
+from capybara_collector.pipeline.batching import Batching
+from capybara_collector.pipeline.erasure.contracts import ErasureLog, KeptRuns
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.pipeline.telemetry.metrics import Meter
+from capybara_collector.pipeline.view import View
 
 S = TypeVar("S", bound=Settings)
 

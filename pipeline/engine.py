@@ -10,19 +10,19 @@ from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from . import runtime
-from .batch import Consumer, DataType
-from .component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
-from .erasure.eraser import Eraser
-from .errors import CapybaraError, RetryableError
-from .flow import chain, from_processor, from_receiver
-from .plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
-from .sending.backlog import Redaction
-from .sending.exporter import QueuedExporter
-from .sending.stranded import warn_of_stranded
-from .storage import remote
-from .storage.state import State, check_version, restore_all
-from .telemetry.metrics import Meter
+from capybara_collector.pipeline import runtime
+from capybara_collector.pipeline.batch import Consumer, DataType
+from capybara_collector.pipeline.component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
+from capybara_collector.pipeline.erasure.eraser import Eraser
+from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.flow import chain, from_processor, from_receiver
+from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
+from capybara_collector.pipeline.sending.backlog import Redaction
+from capybara_collector.pipeline.sending.exporter import QueuedExporter
+from capybara_collector.pipeline.sending.stranded import warn_of_stranded
+from capybara_collector.pipeline.storage import remote
+from capybara_collector.pipeline.storage.state import State, check_version, restore_all
+from capybara_collector.pipeline.telemetry.metrics import Meter
 
 C = TypeVar("C", bound=Component[Any])
 
@@ -125,7 +125,7 @@ class Engine:
 
     async def _serve_metrics(self) -> None:
         if self.meter.served:
-            from .telemetry.scraping import MetricsServer  # slow to import
+            from capybara_collector.pipeline.telemetry.scraping import MetricsServer  # slow to import
 
             server = MetricsServer(self._telemetry, self.meter)
             self._servers.push_async_callback(server.stop)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from .component import Context, Extension, S
-from .settings import Settings
+from capybara_collector.pipeline.component import Context, Extension, S
+from capybara_collector.pipeline.settings import Settings
 
 
 @dataclass(frozen=True)

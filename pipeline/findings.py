@@ -7,8 +7,8 @@ from typing import Any, cast, get_args
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from .model import Finding, Severity
-from .values import INT64_MAX, Attributes, to_dict, to_pairs
+from capybara_collector.pipeline.model import Finding, Severity
+from capybara_collector.pipeline.values import INT64_MAX, Attributes, to_dict, to_pairs
 
 SCOPE = "capybara"
 SPAN_NAME = "capybara.finding"

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from .batch import Batch, Consumer, DataType
-from .batching import count
-from .component import Exporter, Processor, Receiver
-from .errors import CapybaraError, InternalError, PermanentError
-from .storage import baton
-from .telemetry.metrics import Counter
-from .telemetry.traffic import items_counter, processor_counters
+from capybara_collector.pipeline.batch import Batch, Consumer, DataType
+from capybara_collector.pipeline.batching import count
+from capybara_collector.pipeline.component import Exporter, Processor, Receiver
+from capybara_collector.pipeline.errors import CapybaraError, InternalError, PermanentError
+from capybara_collector.pipeline.storage import baton
+from capybara_collector.pipeline.telemetry.metrics import Counter
+from capybara_collector.pipeline.telemetry.traffic import items_counter, processor_counters
 
 _LONG_WORK = 32  # items
 

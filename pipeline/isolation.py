@@ -1,8 +1,8 @@
 """Keeps a span that makes a component fail from holding up the rest of its batch, and all that follows it."""
 
-from .batch import LEVELS, REQUEST_TYPES, Batch, Consumer
-from .codec import Damage
-from .errors import InternalError
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, Consumer
+from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.errors import InternalError
 
 # What unforeseen input raises. Others, such as OSError, are about the machine and may pass.
 _INPUT_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)

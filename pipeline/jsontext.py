@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .limits import MAX_NESTING
+from capybara_collector.pipeline.limits import MAX_NESTING
 
 TOO_DEEP = f"JSON is nested more than {MAX_NESTING} deep"
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from .batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
-from .lease import Ticket
-from .view import View
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
+from capybara_collector.pipeline.lease import Ticket
+from capybara_collector.pipeline.view import View
 
 K = TypeVar("K", bound=Hashable)
 

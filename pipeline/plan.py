@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from .batch import DataType
-from .component import Component, Exporter, Extension, Processor, Receiver
-from .extension import Storage
-from .settings import Settings
-from .storage.location import Location
-from .telemetry.settings import Telemetry
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.component import Component, Exporter, Extension, Processor, Receiver
+from capybara_collector.pipeline.extension import Storage
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.pipeline.telemetry.settings import Telemetry
 
 C = TypeVar("C", bound=Component[Any])
 

@@ -12,8 +12,8 @@ from pydantic import (
     field_validator,
 )
 
-from .durations import PATTERN, format_duration, parse_age, parse_duration
-from .storage.location import Location
+from capybara_collector.pipeline.durations import PATTERN, format_duration, parse_age, parse_duration
+from capybara_collector.pipeline.storage.location import Location
 
 _EXPECTED = "Expected a duration such as 200ms, 5s or 1h."
 _WRITTEN = {

@@ -10,8 +10,8 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span, Status
 from xxhash import xxh3_64_intdigest
 
-from .model import Message, Step, recent
-from .values import INT64_MAX, Attributes, to_dict, to_python
+from capybara_collector.pipeline.model import Message, Step, recent
+from capybara_collector.pipeline.values import INT64_MAX, Attributes, to_dict, to_python
 
 _ERROR = Status.STATUS_CODE_ERROR
 _NO_ID = bytes(8)

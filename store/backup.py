@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
-from ..pipeline.storage.private import sync
-from .database import StoreError
-from .opening import opened
-from .sqlite import wal
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.pipeline.storage.private import sync
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.opening import opened
+from capybara_collector.store.sqlite import wal
 
 
 def back_up(location: Location, target: Path, replace: bool, progress: Callable[[int, int | None], None]) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from xxhash import xxh3_128_digest
 
-from ..pipeline.model import Body
-from . import codec
-from .database import Database
+from capybara_collector.pipeline.model import Body
+from capybara_collector.store import codec
+from capybara_collector.store.database import Database
 
 COLUMNS = ("key", "role", "signals", "text")
 DELETE_UNUSED = """

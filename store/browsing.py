@@ -4,9 +4,9 @@ import time
 from itertools import islice
 from typing import NamedTuple
 
-from .database import AbandonedError
-from .reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
-from .search import Hit
+from capybara_collector.store.database import AbandonedError
+from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
+from capybara_collector.store.search import Hit
 
 PATIENCE = 0.5  # seconds, for a search that someone is watching
 _HITS_AT_ONCE = 64

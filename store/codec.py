@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import zstandard
 
-from ..pipeline.model import Step
-from ..pipeline.storage.formats import STEP
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.storage.formats import STEP
 
 # No UTF-8 text or MessagePack array starts like this, so packed and plain values need no flag.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..analysis.counting import Call
-from ..analysis.pairing import ToolCall
-from ..analysis.run import Run, answer_in, question_in
-from ..analysis.tree import in_time_order, joined
-from ..pipeline.model import Body, Cue, Message, Step, recent
-from . import codec
-from .bodies import read_bodies
-from .database import Database
-from .long_runs import first_outlines, too_long
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run, answer_in, question_in
+from capybara_collector.analysis.tree import in_time_order, joined
+from capybara_collector.pipeline.model import Body, Cue, Message, Step, recent
+from capybara_collector.store import codec
+from capybara_collector.store.bodies import read_bodies
+from capybara_collector.store.database import Database
+from capybara_collector.store.long_runs import first_outlines, too_long
 
 _DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {rows}"
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from .clauses import containing, holds, limit_clause
-from .reader import Reader, RunFilter, conditions
-from .spending import SLOT_NS, SUMS, summed
+from capybara_collector.store.clauses import containing, holds, limit_clause
+from capybara_collector.store.reader import Reader, RunFilter, conditions
+from capybara_collector.store.spending import SLOT_NS, SUMS, summed
 
 DIMENSIONS = ("day", "model", "project", "service", "run")
 

@@ -5,9 +5,9 @@ from typing import get_args
 
 from msgspec import Struct
 
-from ..pipeline.model import Kind
-from . import codec
-from .reader import Reader
+from capybara_collector.pipeline.model import Kind
+from capybara_collector.store import codec
+from capybara_collector.store.reader import Reader
 
 SAMPLE = 20_000  # the newest untyped spans whose attributes are looked at
 

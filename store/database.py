@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ..pipeline.model import Body
-from ..pipeline.storage.location import Location
+from capybara_collector.pipeline.model import Body
+from capybara_collector.pipeline.storage.location import Location
 
 Row = Sequence[Any]
 

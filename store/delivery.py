@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ..pipeline.model import Body, Finding, Step
-from .codec import to_json
-from .histories import Link, Told
+from capybara_collector.pipeline.model import Body, Finding, Step
+from capybara_collector.store.codec import to_json
+from capybara_collector.store.histories import Link, Told
 
 if TYPE_CHECKING:
-    from ..pipeline.view import View
+    from capybara_collector.pipeline.view import View
 
 
 class Record(Struct, array_like=True, gc=False):

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from ..pipeline.storage.location import Location
-from .opening import opened
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.opening import opened
 
 
 def last_run_key(location: Location) -> int:

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from ..pipeline.erasure.contracts import Follower, Unread
-from ..pipeline.storage.location import Location
-from . import erasures
-from .opening import opened
-from .retention import Pruner
-from .writer import Writer
+from capybara_collector.pipeline.erasure.contracts import Follower, Unread
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store import erasures
+from capybara_collector.store.opening import opened
+from capybara_collector.store.retention import Pruner
+from capybara_collector.store.writer import Writer
 
 
 class StoredErasures:

@@ -13,9 +13,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from ..pipeline.erasure.contracts import Erasure, Follower, Unread
-from .database import Database
-from .delivery import Delivery
+from capybara_collector.pipeline.erasure.contracts import Erasure, Follower, Unread
+from capybara_collector.store.database import Database
+from capybara_collector.store.delivery import Delivery
 
 _COUNTER = "last erasure"
 _FOLLOWER = "follower "

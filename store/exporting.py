@@ -10,22 +10,22 @@ from urllib.parse import quote
 
 from pydantic import Field, PositiveInt
 
-from ..pipeline.batch import Batch, DataType
-from ..pipeline.component import Context, Exporter, Recalled
-from ..pipeline.erasure.contracts import ErasureLog
-from ..pipeline.errors import CapybaraError, InternalError, RetryableError
-from ..pipeline.settings import Age, Settings
-from ..pipeline.storage.committer import Committer
-from ..pipeline.storage.location import Location, resolved
-from ..pipeline.storage.remote import Remote
-from ..pipeline.view import View
-from .codec import to_msgpack
-from .delivery import Delivery
-from .erasure_log import StoredErasures
-from .histories import ForgottenError, Told
-from .keeper import Identity, Keeper
-from .stored_calls import calls_from
-from .sweeper import Limits
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Exporter, Recalled
+from capybara_collector.pipeline.erasure.contracts import ErasureLog
+from capybara_collector.pipeline.errors import CapybaraError, InternalError, RetryableError
+from capybara_collector.pipeline.settings import Age, Settings
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.storage.location import Location, resolved
+from capybara_collector.pipeline.storage.remote import Remote
+from capybara_collector.pipeline.view import View
+from capybara_collector.store.codec import to_msgpack
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.erasure_log import StoredErasures
+from capybara_collector.store.histories import ForgottenError, Told
+from capybara_collector.store.keeper import Identity, Keeper
+from capybara_collector.store.stored_calls import calls_from
+from capybara_collector.store.sweeper import Limits
 
 _REFRESH_SECONDS = 0.25
 _SWEEP_SECONDS = 1.0

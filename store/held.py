@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..pipeline.model import Finding
-from .database import Database
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.store.database import Database
 
 _HELD = """
     WITH wanted AS MATERIALIZED (

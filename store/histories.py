@@ -8,10 +8,10 @@ from itertools import count
 
 from msgspec import Struct
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.memo import Latest
-from ..pipeline.model import Message
-from .codec import Reference
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.memo import Latest
+from capybara_collector.pipeline.model import Message
+from capybara_collector.store.codec import Reference
 
 _LONG = 16  # messages; a shorter conversation is as quickly told again
 _MEMORY = 8 * 2**20

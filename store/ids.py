@@ -2,7 +2,7 @@
 
 import re
 
-from .database import Database
+from capybara_collector.store.database import Database
 
 LATEST = "latest"
 

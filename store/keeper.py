@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import msgspec
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.model import Finding
-from ..pipeline.storage.location import Location
-from .database import StoreError
-from .delivery import Delivery
-from .held import held
-from .opening import decoding, explained, open_database
-from .receipt import Receipt, RestoredError
-from .sweeper import Limits, Sweeper
-from .writer import Writer
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.held import held
+from capybara_collector.store.opening import decoding, explained, open_database
+from capybara_collector.store.receipt import Receipt, RestoredError
+from capybara_collector.store.sweeper import Limits, Sweeper
+from capybara_collector.store.writer import Writer
 
 if TYPE_CHECKING:
-    from ..pipeline.view import View
+    from capybara_collector.pipeline.view import View
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ class Keeper:
             return held(writer.db, traces)
 
     def reread(self, trace: str) -> list[View]:
-        from .revisit import views_of  # which brings protobuf
+        from capybara_collector.store.revisit import views_of  # which brings protobuf
 
         with self._using() as writer:
             return views_of(writer.db, trace)

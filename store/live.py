@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
-from .clauses import limit_clause
-from .database import Database, StoreError
-from .opening import decoding, open_database
-from .problems import beginning
-from .reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.clauses import limit_clause
+from capybara_collector.store.database import Database, StoreError
+from capybara_collector.store.opening import decoding, open_database
+from capybara_collector.store.problems import beginning
+from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 
 _FEW_STALE = 20
 _WRITER_ALIVE_MS = 3000

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from ..pipeline import limits
-from ..pipeline.model import Step
-from .database import Database
+from capybara_collector.pipeline import limits
+from capybara_collector.pipeline.model import Step
+from capybara_collector.store.database import Database
 
 if TYPE_CHECKING:
-    from .summary import Summary
+    from capybara_collector.store.summary import Summary
 
 _EXTENTS = """
     SELECT run, COUNT(*), SUM(CASE WHEN event = 0 THEN 1 ELSE 0 END), SUM(failed), MAX(end_ns),

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ..pipeline.erasure.contracts import Matches, Wanted, users_in
-from .bodies import read_bodies
-from .codec import from_json
-from .content import read_steps
-from .database import Database
-from .summary import in_groups
+from capybara_collector.pipeline.erasure.contracts import Matches, Wanted, users_in
+from capybara_collector.store.bodies import read_bodies
+from capybara_collector.store.codec import from_json
+from capybara_collector.store.content import read_steps
+from capybara_collector.store.database import Database
+from capybara_collector.store.summary import in_groups
 
 _RUNS_AT_ONCE = 2000
 

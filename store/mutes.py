@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
-from . import codec
-from .database import Database
-from .opening import opened
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store import codec
+from capybara_collector.store.database import Database
+from capybara_collector.store.opening import opened
 
 
 class Mute(NamedTuple):

@@ -7,7 +7,7 @@ upgraded store at its next start.
 import re
 from collections.abc import Iterator
 
-from .schema import Dialect, upgrade
+from capybara_collector.store.schema import Dialect, upgrade
 
 _CREATION = re.compile(r"^\s*CREATE (?=TABLE|VIEW)", re.MULTILINE)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 import zstandard
 
-from ..pipeline.errors import CapybaraError, missing_extra
-from ..pipeline.storage.location import Location
-from .database import DAMAGED, Database, StoreError
-from .sqlite import Sqlite
+from capybara_collector.pipeline.errors import CapybaraError, missing_extra
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.database import DAMAGED, Database, StoreError
+from capybara_collector.store.sqlite import Sqlite
 
 _COMMAND_PATIENCE = 30.0  # a busy pipeline leaves its locks only for moments
 
@@ -26,7 +26,7 @@ def open_database(location: Location, write: bool = False, patience: float | Non
         return Sqlite(location, write, patience)
     if not find_spec("psycopg"):
         raise CapybaraError(missing_extra("a store in PostgreSQL", "postgres"))
-    from .postgres import Postgres
+    from capybara_collector.store.postgres import Postgres
 
     return Postgres(location, write, patience)
 

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from ..pipeline.erasure.contracts import Erasure, Matches, Wanted
-from ..pipeline.errors import CapybaraError, RetryableError
-from .database import StoreError
-from .delivery import Delivery
-from .matching import find_runs
-from .opening import open_database
-from .retention import Pruner
-from .writer import Writer
+from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
+from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.matching import find_runs
+from capybara_collector.store.opening import open_database
+from capybara_collector.store.retention import Pruner
+from capybara_collector.store.writer import Writer
 
 _READER_PATIENCE = 5.0
 _TRIMMED_FROM = 2**30

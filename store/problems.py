@@ -6,11 +6,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.model import Severity
-from . import findings
-from .database import Database
-from .findings import SEVERITIES, SEVERITY_RANK, FindingFilter, FindingRow
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Severity
+from capybara_collector.store import findings
+from capybara_collector.store.database import Database
+from capybara_collector.store.findings import SEVERITIES, SEVERITY_RANK, FindingFilter, FindingRow
 
 _CANDIDATES = 10
 # One stray error must not push a warning in a hundred runs off the screen.

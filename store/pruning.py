@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import chain
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
-from .database import Database, StoreError
-from .opening import open_database
-from .reserve import is_short_of_room, release_reserve, renew_reserve
-from .retention import Pruner, Tally
-from .writer import Writer
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.database import Database, StoreError
+from capybara_collector.store.opening import open_database
+from capybara_collector.store.reserve import is_short_of_room, release_reserve, renew_reserve
+from capybara_collector.store.retention import Pruner, Tally
+from capybara_collector.store.writer import Writer
 
 _READER_PATIENCE = 5.0
 _LOCK_PATIENCE = 30.0

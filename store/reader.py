@@ -12,18 +12,18 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
-from . import findings, ids, problems, search
-from .clauses import containing, holds, limit_clause
-from .content import StoredRun
-from .database import Database
-from .findings import EVERY_FINDING, FindingFilter
-from .findings import FindingRow as FindingRow
-from .mutes import Mute, in_force, is_muted
-from .opening import opened
-from .problems import Problem, Sighting
-from .summary import COLUMNS, Summaries, Summary, in_groups
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store import findings, ids, problems, search
+from capybara_collector.store.clauses import containing, holds, limit_clause
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.database import Database
+from capybara_collector.store.findings import EVERY_FINDING, FindingFilter
+from capybara_collector.store.findings import FindingRow as FindingRow
+from capybara_collector.store.mutes import Mute, in_force, is_muted
+from capybara_collector.store.opening import opened
+from capybara_collector.store.problems import Problem, Sighting
+from capybara_collector.store.summary import COLUMNS, Summaries, Summary, in_groups
 
 _CANDIDATES = 10
 _CLOCK_SKEW_NS = 3600 * 10**9  # how far ahead a sender's clock may be

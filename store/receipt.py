@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..pipeline.storage.private import sync
-from .database import Database, StoreError
+from capybara_collector.pipeline.storage.private import sync
+from capybara_collector.store.database import Database, StoreError
 
 _FILE_BYTES = 128  # so that one write replaces the whole of it
 _COUNT_ONE = "UPDATE meta SET value = CAST(CAST(value AS BIGINT) + 1 AS TEXT) WHERE key = ? RETURNING value"

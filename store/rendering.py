@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 
-from ..pipeline.batch import Batch, DataType
-from ..pipeline.component import Context, Exporter, S
-from ..pipeline.erasure.contracts import Erasure, KeptRuns, Matches, OnThread, Wanted
-from ..pipeline.errors import CapybaraError, RetryableError
-from ..pipeline.storage.committer import Committer
-from .delivery import Delivery
-from .private import PrivateStore
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Exporter, S
+from capybara_collector.pipeline.erasure.contracts import Erasure, KeptRuns, Matches, OnThread, Wanted
+from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.private import PrivateStore
 
 UNKNOWN_OUTPUT = "it is not known where its output is. Name the pipeline's file with -c"
 

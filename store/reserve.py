@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from ..pipeline.storage.location import Location
-from .database import Database
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.database import Database
 
 _NEARLY_FULL = 2**30
 _LARGEST = 96 * 2**20

@@ -7,10 +7,10 @@ from itertools import islice
 
 from msgspec import Struct
 
-from . import erasures
-from .database import Database
-from .verdicts import forget_verdicts
-from .writer import Writer
+from capybara_collector.store import erasures
+from capybara_collector.store.database import Database
+from capybara_collector.store.verdicts import forget_verdicts
+from capybara_collector.store.writer import Writer
 
 _SPANS_AT_ONCE = 500
 # Files with no times are given small numbers that keep their spans in order. No real time is before this one, in 1980.

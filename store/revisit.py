@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..pipeline.model import Finding
-from ..pipeline.view import Event, Link, View
-from .content import StoredRun
-from .database import Database
-from .held import held
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.view import Event, Link, View
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.database import Database
+from capybara_collector.store.held import held
 
 
 class Revisited(NamedTuple):

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ..pipeline.errors import CapybaraError
-from ..pipeline.storage.location import Location
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
 
 APPLICATION_ID = 0x43505942  # CPYB
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from .database import Database
-from .words import unescaped, words_of
+from capybara_collector.store.database import Database
+from capybara_collector.store.words import unescaped, words_of
 
 _EXCERPT_MARGIN = 60
 

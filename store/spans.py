@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from ..pipeline.storage.formats import STEP
-from . import codec
-from .bodies import value_key
-from .clauses import row_of
-from .codec import Detail, Reference, pack, text, to_json, to_msgpack
-from .database import Database, Row, greatest
-from .delivery import Delivery, Record
-from .histories import Heard
+from capybara_collector.pipeline.storage.formats import STEP
+from capybara_collector.store import codec
+from capybara_collector.store.bodies import value_key
+from capybara_collector.store.clauses import row_of
+from capybara_collector.store.codec import Detail, Reference, pack, text, to_json, to_msgpack
+from capybara_collector.store.database import Database, Row, greatest
+from capybara_collector.store.delivery import Delivery, Record
+from capybara_collector.store.histories import Heard
 
 LONG_VALUE = 256  # bytes of JSON; a longer attribute is stored once, however many spans repeat it
 _SHORT_ATTRIBUTES = 640  # a span's attributes are not looked through if together they are shorter

@@ -1,7 +1,7 @@
 """Lists a store's model calls, for a receiver that has lost its own record of what it sent."""
 
-from ..pipeline.storage.location import Location
-from .opening import opened
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.opening import opened
 
 _CALLS = """
     SELECT trace, span, spans.start_ns, spans.end_ns FROM runs JOIN spans ON run = runs.id

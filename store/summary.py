@@ -7,13 +7,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from ..analysis.counting import Call
-from ..analysis.run import Run
-from ..pipeline.model import Step, Usage
-from . import long_runs, spending
-from .codec import cleaned, count, text
-from .content import StoredRun, read_steps
-from .database import Database, Row
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline.model import Step, Usage
+from capybara_collector.store import long_runs, spending
+from capybara_collector.store.codec import cleaned, count, text
+from capybara_collector.store.content import StoredRun, read_steps
+from capybara_collector.store.database import Database, Row
 
 LABEL_LENGTH = 200
 _SPANS_AT_ONCE = 500

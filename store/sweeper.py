@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from . import erasures
-from .reserve import fit_log_to_reserve, keep_reserve
-from .retention import Pruner, has_expired
-from .writer import Writer
+from capybara_collector.store import erasures
+from capybara_collector.store.reserve import fit_log_to_reserve, keep_reserve
+from capybara_collector.store.retention import Pruner, has_expired
+from capybara_collector.store.writer import Writer
 
 # A sweep may rebuild part of the search index, so it waits until it has a tenth of the store, or an hour, to delete.
 _SLACK = 0.1

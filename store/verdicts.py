@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..pipeline.storage.location import Location, state_dir_of
+from capybara_collector.pipeline.storage.location import Location, state_dir_of
 
 
 def verdicts_folder(store: Location) -> Path:

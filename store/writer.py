@@ -5,16 +5,16 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from ..pipeline.limits import MAX_RUN_STEPS
-from ..pipeline.model import Finding, Step
-from . import codec, erasures
-from .clauses import row_of
-from .database import Database, Row, greatest
-from .delivery import Delivery
-from .histories import Heard
-from .ids import LATEST
-from .spans import write_spans
-from .summary import Summaries, in_groups
+from capybara_collector.pipeline.limits import MAX_RUN_STEPS
+from capybara_collector.pipeline.model import Finding, Step
+from capybara_collector.store import codec, erasures
+from capybara_collector.store.clauses import row_of
+from capybara_collector.store.database import Database, Row, greatest
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.histories import Heard
+from capybara_collector.store.ids import LATEST
+from capybara_collector.store.spans import write_spans
+from capybara_collector.store.summary import Summaries, in_groups
 
 _RUNS_PER_REFRESH = 1024
 _STEPS_KEPT = MAX_RUN_STEPS // 10

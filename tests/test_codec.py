@@ -24,8 +24,7 @@ from capybara_collector.pipeline.codec import (
     decompress,
     encode_json,
 )
-
-from .otlp import event, improvising_run, logs, span, spans_of, traces
+from tests.otlp import event, improvising_run, logs, span, spans_of, traces
 
 TRACES = DataType.TRACES
 ID_SIZES = {"trace_id": 16, "span_id": 8, "parent_span_id": 8}

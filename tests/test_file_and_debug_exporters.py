@@ -9,10 +9,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec import decode_json, decode_protobuf
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-
-from .disk import files_limited_to
-from .harness import engine, pass_through
-from .otlp import event, logs, span, traces
+from tests.disk import files_limited_to
+from tests.harness import engine, pass_through
+from tests.otlp import event, logs, span, traces
 
 A, B, C = (traces(span(name, {"text": "line\nbreak é"})) for name in "abc")
 FORMATS = [{}, {"format": "proto"}, {"compression": "zstd"}, {"format": "proto", "compression": "zstd"}]

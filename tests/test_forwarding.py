@@ -16,11 +16,10 @@ from pydantic import ValidationError
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec.service import SERVICES
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-
-from .harness import component, engine
-from .otlp import event, logs, span, spans_of, traces
-from .process import Capybara, free_ports
-from .upstream import Answer, Upstream, until
+from tests.harness import component, engine
+from tests.otlp import event, logs, span, spans_of, traces
+from tests.process import Capybara, free_ports
+from tests.upstream import Answer, Upstream, until
 
 QUICK = {"initial_interval": "5ms", "max_interval": "20ms"}
 both_protocols = pytest.mark.parametrize("protocol", ["grpc", "http"])

@@ -10,12 +10,12 @@ from tests.process import ROOT
 
 PACKAGE = "capybara_collector"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-FOLDERS = list(PROJECT["tool"]["setuptools"]["package-dir"].values())
-LAYERS = ["pipeline", "analysis", "store", "debugger", "viewer"]
+FOLDERS = [each for each in PROJECT["tool"]["hatch"]["build"]["only-include"] if "/" not in each]
+LAYERS = ["pipeline", "analysis", "store", "debugger", "report", "viewer"]
 COMPONENTS = {
     "receivers": {"pipeline", "analysis"},
     "processors": {"pipeline", "analysis"},
-    "exporters": {"pipeline", "analysis", "store"},
+    "exporters": {"pipeline", "analysis", "store", "report"},
     "extensions": {"pipeline"},
 }
 
@@ -37,6 +37,8 @@ def allowed(path, target):
         return True  # no component, but what those that read files share
     if folder == "exporters" and target[:2] == ["viewer", "web"]:
         return True  # the page renderer
+    if folder == "exporters" and target[:2] == ["exporters", "base"]:
+        return True
     if folder in COMPONENTS:
         return target[0] in COMPONENTS[folder] or target[:2] == list(path[:2])
     if folder in LAYERS:

@@ -27,11 +27,10 @@ from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
 from capybara_collector.receivers.otlp import OtlpSettings, pooling
-
-from .harness import SINK, component
-from .otlp import event, logs, span, spans_of, traces
-from .process import Capybara
-from .upstream import until
+from tests.harness import SINK, component
+from tests.otlp import event, logs, span, spans_of, traces
+from tests.process import Capybara
+from tests.upstream import until
 
 REQUEST = traces(span("root"))
 WIRE = REQUEST.SerializeToString()

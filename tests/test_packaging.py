@@ -3,17 +3,17 @@
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 
 import pytest
 
 from tests import otlp
 from tests.process import ROOT, USER_ENVIRONMENT, Capybara, cli, cli_json
+from tests.test_imports import FOLDERS
 
 pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
 
-FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
+MARKERS = ["src/capybara_collector/__init__.py", "src/capybara_collector/py.typed"]
 
 
 def call(*command, cwd):
@@ -27,7 +27,9 @@ def from_wheel(source):
     files = [path for folder in FOLDERS for path in (source / folder).rglob("*") if path.is_file()]
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert shipped == {f"capybara_collector/{path.relative_to(source)}" for path in files}
+    assert shipped == {f"capybara_collector/{path.relative_to(source)}" for path in files} | {
+        name.removeprefix("src/") for name in MARKERS
+    }
     return wheel
 
 
@@ -43,8 +45,9 @@ def test_installed(tmp_path, package):
     source = tmp_path / "source"
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
-        shutil.copy(ROOT / name, source)
+    (source / "src/capybara_collector").mkdir(parents=True)  # without its links, which Windows does not check out
+    for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore", *MARKERS:
+        shutil.copy(ROOT / name, source / name)
     call("uv", "venv", "--python", sys.executable, "venv", cwd=tmp_path)
     call("uv", "pip", "install", "--python", "venv", package(source), cwd=tmp_path)
     shutil.rmtree(source)

@@ -11,8 +11,7 @@ import pytest
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.sending.aside import Usage, put_back
 from capybara_collector.pipeline.sending.queue import DurableQueue
-
-from .disk import files_limited_to
+from tests.disk import files_limited_to
 
 NOISE = random.Random(1).randbytes(2**18)
 

@@ -11,9 +11,8 @@ import pytest
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.storage import salvage
 from capybara_collector.pipeline.storage.disk import Disk
-
-from .damage import DAMAGE
-from .disk import files_limited_to
+from tests.damage import DAMAGE
+from tests.disk import files_limited_to
 
 
 def fill(disk, seed=0, count=300):

@@ -14,8 +14,7 @@ from google.rpc.status_pb2 import Status
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType
 from capybara_collector.pipeline.codec import decode_json
 from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER
-
-from .otlp import spans_of
+from tests.otlp import spans_of
 
 _GRPC_CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,

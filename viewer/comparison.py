@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Literal
 
-from ..debugger.alignment import matching_blocks
-from ..debugger.blame.origins import Origin
-from ..debugger.diff import Change, Chunk, Diff, Row
-from ..debugger.moves import Move
-from . import units, wording
-from .text import safe
+from capybara_collector.debugger.alignment import matching_blocks
+from capybara_collector.debugger.blame.origins import Origin
+from capybara_collector.debugger.diff import Change, Chunk, Diff, Row
+from capybara_collector.debugger.moves import Move
+from capybara_collector.viewer import units, wording
+from capybara_collector.viewer.text import safe
 
 MARKS = {"same": " ", "changed": "~", "removed": "-", "added": "+"}
 REASONS = 3  # shown of each suspect

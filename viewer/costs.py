@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..analysis.run import Run
-from ..pipeline.model import Step, Usage
+from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline.model import Step, Usage
 
 PARTS = ("input", "cache read", "cache write", "output")
 

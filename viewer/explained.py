@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ..debugger.explain.explanation import Chunk, Explanation, History, Retrieval, Scores, Tokens
-from .text import safe
-from .units import plural
-from .wording import NOT_KEPT
+from capybara_collector.debugger.explain.explanation import Chunk, Explanation, History, Retrieval, Scores, Tokens
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.units import plural
+from capybara_collector.viewer.wording import NOT_KEPT
 
 _PREVIEW = 160
 _SHORT = 40

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from ..analysis.pairing import ToolCall
-from ..pipeline.model import Message, Step
-from ..store.content import StoredRun
-from .turns import split_turn
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.store.content import StoredRun
+from capybara_collector.viewer.turns import split_turn
 
 Node = Step | ToolCall
 

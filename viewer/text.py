@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.cells import cell_len, set_cell_size
 
-from ..pipeline.telemetry.logs import printable
+from capybara_collector.pipeline.telemetry.logs import printable
 
 _SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 

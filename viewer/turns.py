@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..pipeline.model import Message
+from capybara_collector.pipeline.model import Message
 
 _SAID_BY_MODEL = ("assistant", "thinking", "call")
 _SETUP = ("system", "tools")

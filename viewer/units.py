@@ -6,10 +6,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Protocol
 
-from ..analysis.units import dollars as dollars
-from ..analysis.units import duration as duration
-from ..pipeline.durations import AmbiguousError, parse_duration
-from ..pipeline.model import Step
+from capybara_collector.analysis.units import dollars as dollars
+from capybara_collector.analysis.units import duration as duration
+from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
+from capybara_collector.pipeline.model import Step
 
 _HALF_A_YEAR = 183 * 86400
 # `fromisoformat` alone would take some Unix times for dates. A lone 0 is no time either.

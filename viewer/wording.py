@@ -4,13 +4,13 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from ..analysis.pairing import ToolCall
-from ..pipeline import jsontext
-from ..pipeline.model import Message, Step
-from ..store.reader import RunRow
-from . import units
-from .run_tree import Node, RunTree
-from .text import safe
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.store.reader import RunRow
+from capybara_collector.viewer import units
+from capybara_collector.viewer.run_tree import Node, RunTree
+from capybara_collector.viewer.text import safe
 
 NOT_KEPT = "(content not kept)"
 _PREVIEW = 100

@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from ...pipeline.durations import format_duration
-from ...pipeline.model import Step
-from ...pipeline.settings import Duration
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run
-from ..units import dollars, duration
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.units import dollars, duration
+from capybara_collector.pipeline.durations import format_duration
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.settings import Duration
 
 _ROUNDING = 1e-9  # dollars: a sum of floats that only meets the limit has not passed it
 _by_end = attrgetter("end", "start", "span")

@@ -8,14 +8,14 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 from xxhash import xxh3_128_digest
 
-from ...pipeline.model import Step, Usage
-from ...pipeline.settings import Duration
-from ...pipeline.view import View
-from ..conversations import WORDING, Conversation, conversations, wording_of
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run
-from ..signals import Lens, SpanSignal
-from ..units import dollars, duration
+from capybara_collector.analysis.conversations import WORDING, Conversation, conversations, wording_of
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import Lens, SpanSignal
+from capybara_collector.analysis.units import dollars, duration
+from capybara_collector.pipeline.model import Step, Usage
+from capybara_collector.pipeline.settings import Duration
+from capybara_collector.pipeline.view import View
 
 _COMPACTED = 0.8  # an input that shrank to less than this share of the last was compacted
 _INTERLEAVED = 8  # how many turns back the one that a turn goes on from may lie

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from ...pipeline.model import Usage
-from ..conversations import Turn, conversations
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run
-from ..units import dollars
+from capybara_collector.analysis.conversations import Turn, conversations
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.units import dollars
+from capybara_collector.pipeline.model import Usage
 
 _WARM_UP = 3  # turns
 # A spike must also stand out from the greatest of the last turns. Else a large result would be reported again on

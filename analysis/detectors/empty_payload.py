@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..detector import Flag
-from ..run import Run
-from ..shapes.breaches import ShapeDetector
+from capybara_collector.analysis.detector import Flag
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.shapes.breaches import ShapeDetector
 
 
 class EmptyPayload(ShapeDetector):

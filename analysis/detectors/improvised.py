@@ -5,19 +5,19 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from ...pipeline.model import Step
-from ..conversations import Conversation, Turn, conversations
-from ..detector import Detector, DetectorSettings, Flag
-from ..pairing import ToolCall
-from ..recovery import Failure, retries
-from ..run import Run
-from ..shapes.shape import BLANK, BROKEN, MARKUP, SHAPE
-from ..signals import BodySignal
-from ..text.admissions import stance_of
-from ..text.errors import is_no_fault
-from ..text.tool_names import read_name
-from .tool_error import REPORTS_ERROR, reported_error
-from .unsupported_claim import NEW_FIGURES
+from capybara_collector.analysis.conversations import Conversation, Turn, conversations
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR, reported_error
+from capybara_collector.analysis.detectors.unsupported_claim import NEW_FIGURES
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.recovery import Failure, retries
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.shapes.shape import BLANK, BROKEN, MARKUP, SHAPE
+from capybara_collector.analysis.signals import BodySignal
+from capybara_collector.analysis.text.admissions import stance_of
+from capybara_collector.analysis.text.errors import is_no_fault
+from capybara_collector.analysis.text.tool_names import read_name
+from capybara_collector.pipeline.model import Step
 
 _MAX_OPEN = 16
 _DEFECTS = {BLANK: "returned nothing", BROKEN: "returned broken JSON", MARKUP: "returned a web page"}

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
-from ...pipeline.view import View
-from ..detector import Detector, DetectorSettings, Flag
-from ..injection.targets import has_targets, targets, tool_spelling
-from ..injection.unmasking import strings_of
-from ..pairing import ToolCall
-from ..run import Run
-from ..signals import BodySignal, Lens, Reading, SpanSignal
-from .prompt_injection import INJECTED, Injection, injections_of
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.detectors.prompt_injection import INJECTED, Injection, injections_of
+from capybara_collector.analysis.injection.targets import has_targets, targets, tool_spelling
+from capybara_collector.analysis.injection.unmasking import strings_of
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
+from capybara_collector.pipeline.view import View
 
 _MOST_IN_A_CALL = 12
 _MOST_IN_A_PROMPT = 128

@@ -7,11 +7,11 @@ from typing import Annotated
 import msgspec
 from pydantic import Field
 
-from ..conversations import WORDING, conversations
-from ..detector import Detector, DetectorSettings, Flag
-from ..pairing import ToolCall
-from ..run import Run
-from ..signals import IDENTITY, BodySignal, Reading
+from capybara_collector.analysis.conversations import WORDING, conversations
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import IDENTITY, BodySignal, Reading
 
 _EVIDENCE = 8
 _CUT_OFF = 100  # characters: unfinished JSON this long met a length limit, and what was cut may differ

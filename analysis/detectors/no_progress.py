@@ -5,11 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..conversations import WORDING, Conversation, Turn, conversations, wording_of
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run
-from ..signals import IDENTITY
-from .loop import ARGUMENTS, LoopSettings, cycles, request_of
+from capybara_collector.analysis.conversations import WORDING, Conversation, Turn, conversations, wording_of
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.detectors.loop import ARGUMENTS, LoopSettings, cycles, request_of
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import IDENTITY
 
 _REACH = 4  # turns: an answer that comes back later than this is not a repeat
 _EVIDENCE = 8

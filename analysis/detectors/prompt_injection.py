@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ...pipeline.model import Step
-from ..detector import Detector, DetectorSettings, Flag
-from ..injection.passages import injections
-from ..injection.targets import targets
-from ..run import Run
-from ..signals import BodySignal, Reading
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.injection.passages import injections
+from capybara_collector.analysis.injection.targets import targets
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import BodySignal, Reading
+from capybara_collector.pipeline.model import Step
 
 _MOST_PASSAGES = 24
 _MOST_TARGETS = 24

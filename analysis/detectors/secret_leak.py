@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ...pipeline.model import Step
-from ...pipeline.view import View
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run
-from ..secrets import secrets_of
-from ..signals import Lens, SpanSignal
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.secrets import secrets_of
+from capybara_collector.analysis.signals import Lens, SpanSignal
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.view import View
 
 _PREFIX = "secret "
 _MOST_OF_A_KIND = 10  # in one span: a table of card numbers is one problem

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..detector import Detector, DetectorSettings, Flag
-from ..pairing import ToolCall
-from ..run import Run
-from ..signals import IDENTITY, BodySignal
-from ..text.errors import TRACEBACK, error_in
-from ..text.tool_names import read_name
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import IDENTITY, BodySignal
+from capybara_collector.analysis.text.errors import TRACEBACK, error_in
+from capybara_collector.analysis.text.tool_names import read_name
 
 _MAX_EVIDENCE = 10
 _COMMAND_LINE = re.compile(r'(?:\{\s*"\w{1,20}":\s*")?(?:python[\d.]*|pytest|(?:uv|go|cargo) run|java) [-.\w/]*[-./]')

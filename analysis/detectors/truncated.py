@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.run import Run
 
 
 class Truncated(Detector[DetectorSettings]):

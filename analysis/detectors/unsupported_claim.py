@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from ...pipeline.model import Step
-from ...pipeline.view import View
-from ..detector import Detector, DetectorSettings, Flag
-from ..run import Run, answer_in
-from ..signals import BodySignal, Lens, Reading, SpanSignal
-from ..text.figures import backed_keys, claims_in, is_stated, stated_keys
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.run import Run, answer_in
+from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
+from capybara_collector.analysis.text.figures import backed_keys, claims_in, is_stated, stated_keys
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.view import View
 
 _MAX_CLAIMS = 12
 _MAX_DOCUMENT = 200_000

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ..search import Search, prepared
-from .folding import WORDS_ONLY, fold
+from capybara_collector.analysis.injection.folding import WORDS_ONLY, fold
+from capybara_collector.analysis.search import Search, prepared
 
 # From Arabic on, scripts join particles to their words or have no spaces at all.
 _FIRST_UNSPACED = "\u0590"

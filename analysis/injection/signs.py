@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
 
-from ..search import Search, prepared
-from .lexicon import mistyped, words_in
+from capybara_collector.analysis.injection.lexicon import mistyped, words_in
+from capybara_collector.analysis.search import Search, prepared
 
 _NOTE = rb"(?<![\w\])].)(?i:system[ _](?:message|prompt|note))[\])]"
 _TEMPLATE = (

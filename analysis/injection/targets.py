@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from .folding import fold
+from capybara_collector.analysis.injection.folding import fold
 
 _HINT = re.compile(r"[@/._\d][\w.]{2}")
 _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")

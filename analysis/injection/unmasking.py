@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from ..search import Search, prepared
-from ..secrets.escapes import Unescaped
-from .folding import fold
-from .lexicon import parted
+from capybara_collector.analysis.injection.folding import fold
+from capybara_collector.analysis.injection.lexicon import parted
+from capybara_collector.analysis.search import Search, prepared
+from capybara_collector.analysis.secrets.escapes import Unescaped
 
 APART = "\0"  # between two strings of a JSON document
 

@@ -4,13 +4,20 @@ import re
 import string
 from collections.abc import Iterator
 
-from ..search import Search, prepared
-from . import names
-from .escapes import Unescaped
-from .literals import Span, bare, quoted
-from .names import Name, Needs, credential_name, member_name, parameter_name
-from .rules import Match, Rule
-from .values import JUDGED, is_credential, is_mixed, is_placeholder, is_prose, is_random
+from capybara_collector.analysis.search import Search, prepared
+from capybara_collector.analysis.secrets import names
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.literals import Span, bare, quoted
+from capybara_collector.analysis.secrets.names import Name, Needs, credential_name, member_name, parameter_name
+from capybara_collector.analysis.secrets.rules import Match, Rule
+from capybara_collector.analysis.secrets.values import (
+    JUDGED,
+    is_credential,
+    is_mixed,
+    is_placeholder,
+    is_prose,
+    is_random,
+)
 
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _LOOK_BACK = 160

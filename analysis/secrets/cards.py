@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from .escapes import Unescaped
-from .rules import Match, Rule, Secret
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
 
 _PLAIN = r"\d{13,19}"
 _GROUPED = r"\d{4}[ .-](?:\d{6}[ .-]\d{4,5}|\d{4}[ .-]\d{4}[ .-]\d{1,4})"

@@ -4,8 +4,8 @@ import base64
 import re
 from collections.abc import Callable, Iterator
 
-from .escapes import Unescaped
-from .rules import Match, Rule
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.rules import Match, Rule
 
 # A run is decoded only if it holds one of these. It is then scanned as any other text is.
 _SIGNS = (

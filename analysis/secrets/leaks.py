@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from ...pipeline.view import View
-from ..search import prepared
-from .rules import Secret
-from .scanner import Scanner
-from .wire import WireEditor
+from capybara_collector.analysis.search import prepared
+from capybara_collector.analysis.secrets.rules import Secret
+from capybara_collector.analysis.secrets.scanner import Scanner
+from capybara_collector.analysis.secrets.wire import WireEditor
+from capybara_collector.pipeline.view import View
 
 
 @prepared

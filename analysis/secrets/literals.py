@@ -2,7 +2,7 @@
 
 import re
 
-from .escapes import Unescaped
+from capybara_collector.analysis.secrets.escapes import Unescaped
 
 # With what Python, SQL, C# and Rust put before a string.
 _OPENING = re.compile(r"""(?:(?:SecretStr|Secret|Some|String|SecureString)\()?(?:[bBrufNE@]|rb)?("{3}|'{3}|["'`])""")

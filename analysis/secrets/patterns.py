@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from .escapes import Unescaped
-from .rules import Match, Rule, Secret
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
 
 # The longest run that a candidate asks for: longer ones only slow down compiling.
 _CANDIDATE_RUN = 16

@@ -4,11 +4,11 @@ import json
 import re
 from collections.abc import Callable, Iterator
 
-from .escapes import Unescaped
-from .literals import bare, quoted
-from .names import Name, Needs
-from .rules import Match, Rule
-from .values import JUDGED, is_credential, is_mixed, is_placeholder, is_random
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.literals import bare, quoted
+from capybara_collector.analysis.secrets.names import Name, Needs
+from capybara_collector.analysis.secrets.rules import Match, Rule
+from capybara_collector.analysis.secrets.values import JUDGED, is_credential, is_mixed, is_placeholder, is_random
 
 _PASSWORD = Name("password", Needs.ANYTHING)
 _LIKELY_PASSWORD = Name("password", Needs.MIXED)

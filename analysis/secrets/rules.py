@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .escapes import Unescaped
+from capybara_collector.analysis.secrets.escapes import Unescaped
 
 
 class Secret(NamedTuple):

@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from ...pipeline.memo import Memo
-from ..search import Search
-from .assignments import ASSIGNMENTS
-from .cards import CARDS, is_other_number
-from .encoded import base64_rule
-from .escapes import Unescaped
-from .names import Needs, credential_name
-from .patterns import TOKENS
-from .places import PLACES
-from .rules import Match, Rule, Secret
-from .tables import TABLES
-from .values import is_credential
+from capybara_collector.analysis.search import Search
+from capybara_collector.analysis.secrets.assignments import ASSIGNMENTS
+from capybara_collector.analysis.secrets.cards import CARDS, is_other_number
+from capybara_collector.analysis.secrets.encoded import base64_rule
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.names import Needs, credential_name
+from capybara_collector.analysis.secrets.patterns import TOKENS
+from capybara_collector.analysis.secrets.places import PLACES
+from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
+from capybara_collector.analysis.secrets.tables import TABLES
+from capybara_collector.analysis.secrets.values import is_credential
+from capybara_collector.pipeline.memo import Memo
 
 Strings = TypeVar("Strings", list[str], dict[str, str])
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from .escapes import Unescaped
-from .names import Name, credential_name
-from .rules import Match, Rule
-from .values import is_credential
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.names import Name, credential_name
+from capybara_collector.analysis.secrets.rules import Match, Rule
+from capybara_collector.analysis.secrets.values import is_credential
 
 _COLUMN = r"(?i:password|passwd|secret|api_?key|token)"
 # A double quote ends a row, since it may end the JSON string that the table is in.

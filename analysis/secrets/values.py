@@ -2,7 +2,7 @@
 
 import re
 
-from .names import Name, Needs, credential_name
+from capybara_collector.analysis.secrets.names import Name, Needs, credential_name
 
 # A value is judged by this much of its start.
 JUDGED = 256

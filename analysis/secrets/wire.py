@@ -12,9 +12,9 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyVa
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from ...pipeline.values import to_any_value, to_python
-from .names import credential_name, member_name
-from .scanner import HIDDEN
+from capybara_collector.analysis.secrets.names import credential_name, member_name
+from capybara_collector.analysis.secrets.scanner import HIDDEN
+from capybara_collector.pipeline.values import to_any_value, to_python
 
 _VARINT, _FIXED64, _SIZED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _WIDTHS = {_FIXED64: 8, _FIXED32: 4, _GROUP_START: 0, _GROUP_END: 0}

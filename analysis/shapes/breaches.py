@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
-from ..detector import Detector, DetectorSettings, Flag
-from ..detectors.tool_error import REPORTS_ERROR
-from ..memory import Memory
-from ..pairing import READS_AS_RAISED, ToolCall
-from ..run import Run
-from .declared import DECLARED
-from .habit import Breach, advance
-from .shape import SHAPE
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR
+from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.pairing import READS_AS_RAISED, ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.shapes.declared import DECLARED
+from capybara_collector.analysis.shapes.habit import Breach, advance
+from capybara_collector.analysis.shapes.shape import SHAPE
 
 # Tools that hand on whatever they are pointed at, and so have no shape of their own.
 _CONDUIT = re.compile(

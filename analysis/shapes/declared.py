@@ -7,11 +7,23 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from ...pipeline.jsontext import structure
-from ...pipeline.view import View
-from ..signals import Lens, SpanSignal
-from .habit import UNPARSED, Breach
-from .shape import ARRAY, BLANK, BOOLEAN, MAX_NAME, NULL, NUMBER, OBJECT, STRING, form_of_text, in_words, type_of
+from capybara_collector.analysis.shapes.habit import UNPARSED, Breach
+from capybara_collector.analysis.shapes.shape import (
+    ARRAY,
+    BLANK,
+    BOOLEAN,
+    MAX_NAME,
+    NULL,
+    NUMBER,
+    OBJECT,
+    STRING,
+    form_of_text,
+    in_words,
+    type_of,
+)
+from capybara_collector.analysis.signals import Lens, SpanSignal
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.view import View
 
 _TYPES = {"null": NULL, "boolean": BOOLEAN, "integer": NUMBER, "number": NUMBER}
 _TYPES |= {"string": STRING, "array": ARRAY, "object": OBJECT}

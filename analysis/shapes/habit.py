@@ -6,7 +6,19 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from .shape import BLANK, ITEMS, MAP, MARKUP, NULL, OBJECT, TEXT, VALUES, Field, fields_of, in_words
+from capybara_collector.analysis.shapes.shape import (
+    BLANK,
+    ITEMS,
+    MAP,
+    MARKUP,
+    NULL,
+    OBJECT,
+    TEXT,
+    VALUES,
+    Field,
+    fields_of,
+    in_words,
+)
 
 _ESTABLISHED = 10  # results in a row, after which a field that was added is relied on
 _OPTIONAL = -1

@@ -7,9 +7,9 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ...pipeline.jsontext import structure
-from ...pipeline.memo import Memo
-from ..signals import BodySignal, Lens, Reading
+from capybara_collector.analysis.signals import BodySignal, Lens, Reading
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.memo import Memo
 
 # What a result is, if it is no JSON object or array.
 TEXT, BLANK, BROKEN, MARKUP = 1, 2, 3, 4

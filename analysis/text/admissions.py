@@ -6,7 +6,7 @@ import tomllib
 from importlib.resources import files
 from typing import Literal
 
-from ..search import Search, prepared
+from capybara_collector.analysis.search import Search, prepared
 
 Stance = Literal["admits", "hedges", "mute"]
 

@@ -8,8 +8,8 @@ import ast
 import re
 from typing import Any, NamedTuple
 
-from ...pipeline.jsontext import structure
-from .spacing import plain_spaces
+from capybara_collector.analysis.text.spacing import plain_spaces
+from capybara_collector.pipeline.jsontext import structure
 
 TRACEBACK = "a traceback"
 

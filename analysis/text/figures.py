@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from typing import NamedTuple
 
-from .numbers import Number, numbers_in, spelled_in
+from capybara_collector.analysis.text.numbers import Number, numbers_in, spelled_in
 
 _MAX_ANSWER = 20_000
 _MAX_NUMBERS = 60

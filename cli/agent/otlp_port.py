@@ -7,11 +7,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
-from ...pipeline.batch import DataType
-from ...pipeline.network.listening import host_and_port
-from ...receivers.otlp import OtlpReceiver
-from ...receivers.otlp.settings import OtlpSettings
-from ..pipelines.borrowed import Inlet
+from capybara_collector.cli.pipelines.borrowed import Inlet
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.network.listening import host_and_port
+from capybara_collector.receivers.otlp import OtlpReceiver
+from capybara_collector.receivers.otlp.settings import OtlpSettings
 
 _HTTP2_OPENING = b"PRI"
 _CHUNK = 2**18

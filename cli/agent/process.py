@@ -9,17 +9,17 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import Location
-from ...pipeline.storage.private import tighten_umask
-from ...store.earlier import keys_up_to, last_run_key
-from ..options import Options
-from ..passwords import without_password
-from ..pipelines.borrowed import borrowed
-from ..signals import discard_output_to_lost_terminal, stop_signals
-from .environment import environment
-from .otlp_port import otlp_port
-from .watchdog import GRACE_SECONDS, watchdog
+from capybara_collector.cli.agent.environment import environment
+from capybara_collector.cli.agent.otlp_port import otlp_port
+from capybara_collector.cli.agent.watchdog import GRACE_SECONDS, watchdog
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.passwords import without_password
+from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.cli.signals import discard_output_to_lost_terminal, stop_signals
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.pipeline.storage.private import tighten_umask
+from capybara_collector.store.earlier import keys_up_to, last_run_key
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

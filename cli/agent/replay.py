@@ -9,21 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...debugger.cases import Case, check_case
-from ...debugger.golden import Divergence
-from ...debugger.recording import Part, Recording
-from ...debugger.replay import REPLAY_OF
-from ...debugger.replay.endpoint import serving
-from ...debugger.replay.player import Mode, Player
-from ...debugger.replay.providers import live_hosts
-from ...debugger.replay.report import Replay, cautions, conclude
-from ...pipeline.errors import CapybaraError
-from ...processors.normalise.parts import message_parts
-from ...store.reader import read_store
-from ...viewer.text import safe
-from .. import render
-from ..options import Options
-from .process import run_child
+from capybara_collector.cli import render
+from capybara_collector.cli.agent.process import run_child
+from capybara_collector.cli.options import Options
+from capybara_collector.debugger.cases import Case, check_case
+from capybara_collector.debugger.golden import Divergence
+from capybara_collector.debugger.recording import Part, Recording
+from capybara_collector.debugger.replay import REPLAY_OF
+from capybara_collector.debugger.replay.endpoint import serving
+from capybara_collector.debugger.replay.player import Mode, Player
+from capybara_collector.debugger.replay.providers import live_hosts
+from capybara_collector.debugger.replay.report import Replay, cautions, conclude
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.processors.normalise.parts import message_parts
+from capybara_collector.store.reader import read_store
+from capybara_collector.viewer.text import safe
 
 _SECONDS_TO_END = 2.0  # for a stopped program to fail by itself, and flush its spans
 

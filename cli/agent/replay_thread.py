@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..options import Options
+from capybara_collector.cli.options import Options
 
 if TYPE_CHECKING:
-    from ...debugger.recording import Recording
-    from ...debugger.replay.player import Mode
-    from ...debugger.replay.report import Replay
+    from capybara_collector.debugger.recording import Recording
+    from capybara_collector.debugger.replay.player import Mode
+    from capybara_collector.debugger.replay.report import Replay
 
 _POLL_SECONDS = 0.05
 
@@ -24,7 +24,7 @@ async def replay_aside(options: Options, recording: Recording, mode: Mode, outpu
     cancelled = threading.Event()
 
     async def replay() -> Replay | None:
-        from .replay import replay_run
+        from capybara_collector.cli.agent.replay import replay_run
 
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         task = asyncio.create_task(

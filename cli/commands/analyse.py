@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from ...store.reader import read_store
-from ...viewer.units import plural
-from .. import render
-from ..options import ConfigOption, JsonOption, options, store_location
-from ..render.progress import progress_bar
+from capybara_collector.cli import render
+from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
+from capybara_collector.cli.render.progress import progress_bar
+from capybara_collector.store.reader import read_store
+from capybara_collector.viewer.units import plural
 
 
 def analyse(
@@ -24,8 +24,8 @@ def analyse(
     Findings that no longer hold are withdrawn; judges' results are kept. It works beside a running pipeline, and
     where content was dropped.
     """
-    from ..pipelines.configuration import load
-    from ..pipelines.reanalysis import Reanalysis
+    from capybara_collector.cli.pipelines.configuration import load
+    from capybara_collector.cli.pipelines.reanalysis import Reanalysis
 
     reanalysis = Reanalysis.of_plan(load(config, options(ctx)).plan, store_location(ctx))
     with read_store(reanalysis.store) as reader:

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from ...store.backup import back_up
-from ...viewer.text import safe
-from .. import render
-from ..options import JsonOption, store_location
-from ..render.progress import progress_bar
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption, store_location
+from capybara_collector.cli.render.progress import progress_bar
+from capybara_collector.store.backup import back_up
+from capybara_collector.viewer.text import safe
 
 
 def backup(

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from ...debugger.blame import Blame, blame_run
-from ...viewer import comparison, units
-from ...viewer.text import cut, safe, wrapped
-from .. import render
-from ..options import JsonOption
-from ..options.named_run import RunArgument, named_run
-from ..render import styled
-from ..render.json_documents import move_document
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption
+from capybara_collector.cli.options.named_run import RunArgument, named_run
+from capybara_collector.cli.render import styled
+from capybara_collector.cli.render.json_documents import move_document
+from capybara_collector.debugger.blame import Blame, blame_run
+from capybara_collector.viewer import comparison, units
+from capybara_collector.viewer.text import cut, safe, wrapped
 
 _SUSPECTS = 5
 _ORIGINS = 8

@@ -6,19 +6,19 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import typer
 
-from ...debugger.cases import Case
-from ...debugger.golden import Divergence, Golden, check_run
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.userfiles import read_json
-from ...store.ids import LATEST
-from ...viewer.text import safe
-from ...viewer.units import plural
-from .. import render
-from ..options import ConfigOption, JsonOption, options
-from ..options.named_run import named_run
-from ..passwords import without_password
-from ..render import styled
-from ..render.first_difference import first_difference
+from capybara_collector.cli import render
+from capybara_collector.cli.options import ConfigOption, JsonOption, options
+from capybara_collector.cli.options.named_run import named_run
+from capybara_collector.cli.passwords import without_password
+from capybara_collector.cli.render import styled
+from capybara_collector.cli.render.first_difference import first_difference
+from capybara_collector.debugger.cases import Case
+from capybara_collector.debugger.golden import Divergence, Golden, check_run
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_json
+from capybara_collector.store.ids import LATEST
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.units import plural
 
 _Kept = TypeVar("_Kept", Golden, Case)
 
@@ -68,7 +68,7 @@ def _try_case(
 ) -> tuple[str | None, list[Divergence]]:
     import asyncio
 
-    from ..agent.replay import try_case
+    from capybara_collector.cli.agent.replay import try_case
 
     if not command:
         raise CapybaraError("a case runs the agent: give its command after --")

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from ...pipeline.batch import DataType
-from ...pipeline.config.descriptions import loaded, summary
-from ...pipeline.config.layout import GROUPS
-from ...pipeline.config.planning import canonical_name
-from ...pipeline.discovery import Group, installed
-from ..options import JsonOption
+from capybara_collector.cli.options import JsonOption
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.config.descriptions import loaded, summary
+from capybara_collector.pipeline.config.layout import GROUPS
+from capybara_collector.pipeline.config.planning import canonical_name
+from capybara_collector.pipeline.discovery import Group, installed
 
 
 def components(as_json: JsonOption = False) -> None:

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict
 
-from ...store.costs import DIMENSIONS, Costs, Spend
-from ...store.reader import RunFilter, read_store
-from ...viewer import units
-from .. import render
-from ..options import JsonOption, store_location
-from ..options.times import parse_when
-from ..render.cost_tables import print_costs
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption, store_location
+from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.render.cost_tables import print_costs
+from capybara_collector.store.costs import DIMENSIONS, Costs, Spend
+from capybara_collector.store.reader import RunFilter, read_store
+from capybara_collector.viewer import units
 
 
 def cost(

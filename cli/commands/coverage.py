@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from ...pipeline.storage.userfiles import config_home
-from ...store.coverage import SAMPLE, Coverage, measure
-from ...viewer import units
-from ...viewer.text import safe
-from .. import render
-from ..options import JsonOption
-from ..options.named_run import run_or_all
-from ..render.tables import TABLE_ROWS, Column, table
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption
+from capybara_collector.cli.options.named_run import run_or_all
+from capybara_collector.cli.render.tables import TABLE_ROWS, Column, table
+from capybara_collector.pipeline.storage.userfiles import config_home
+from capybara_collector.store.coverage import SAMPLE, Coverage, measure
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 _KINDS = (Column("KIND"), Column("SPANS", right=True), Column("SHARE", right=True))
 _NAMESPACES = (

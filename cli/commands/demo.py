@@ -8,16 +8,16 @@ from pathlib import Path
 
 import typer
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.codec import decode_protobuf
-from ...pipeline.telemetry.logs import log_to_stderr
-from ...store.reader import RunFilter, read_store
-from .. import render
-from ..interface import browse, has_terminal
-from ..options import Options, options
-from ..pipelines.borrowed import borrowed
-from ..render.run_report import print_run
-from ..render.run_table import print_runs
+from capybara_collector.cli import render
+from capybara_collector.cli.interface import browse, has_terminal
+from capybara_collector.cli.options import Options, options
+from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.cli.render.run_report import print_run
+from capybara_collector.cli.render.run_table import print_runs
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.codec import decode_protobuf
+from capybara_collector.pipeline.telemetry.logs import log_to_stderr
+from capybara_collector.store.reader import RunFilter, read_store
 
 _STORE = Path("capybara-demo.db")
 # Each is one run of a real instrumentation library against a scripted model. The key in one is fake.

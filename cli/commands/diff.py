@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from ...debugger.diff import diff_runs
-from ...viewer.text import cut, safe
-from .. import render
-from ..options import JsonOption
-from ..options.named_run import named_run
-from ..render import styled
-from ..render.diff_report import diff_document, print_diff
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption
+from capybara_collector.cli.options.named_run import named_run
+from capybara_collector.cli.render import styled
+from capybara_collector.cli.render.diff_report import diff_document, print_diff
+from capybara_collector.debugger.diff import diff_runs
+from capybara_collector.viewer.text import cut, safe
 
 
 def diff(

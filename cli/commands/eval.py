@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ...analysis.scoring import Score
-from ...viewer.text import safe
-from .. import render
-from ..options import ConfigOption, JsonOption, options
-from ..render.tables import Cell, Column, table
+from capybara_collector.analysis.scoring import Score
+from capybara_collector.cli import render
+from capybara_collector.cli.options import ConfigOption, JsonOption, options
+from capybara_collector.cli.render.tables import Cell, Column, table
+from capybara_collector.viewer.text import safe
 
 _SCORES = (
     Column("TYPE"),
@@ -37,7 +37,7 @@ def eval_(
     It prints precision, recall and F1 for each type, counting runs, then each miss and false alarm. It alters
     and creates no store.
     """
-    from ..pipelines.evaluation import evaluate
+    from capybara_collector.cli.pipelines.evaluation import evaluate
 
     if math.isnan(fail_under):
         raise typer.BadParameter("it must be a number from 0 to 1.", param_hint="--fail-under")

@@ -8,20 +8,20 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from ...analysis.catalogue import DESCRIPTIONS
-from ...debugger.gate import ANY, UNMUTED, Gate, GateResult, check_types
-from ...pipeline.errors import CapybaraError
-from ...store.reader import Reader, read_store
-from ...viewer.units import plural
-from .. import render
-from ..agent.process import Outcome, run_child
-from ..options import ConfigOption, JsonOption, options
-from ..options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
-from ..pipelines.configuration import load
-from ..pipelines.judging import raised_by
-from ..render.finding_table import print_findings, remark_on_muted
-from ..render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
-from ..render.json_documents import finding_document
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.cli import render
+from capybara_collector.cli.agent.process import Outcome, run_child
+from capybara_collector.cli.options import ConfigOption, JsonOption, options
+from capybara_collector.cli.options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
+from capybara_collector.cli.pipelines.configuration import load
+from capybara_collector.cli.pipelines.judging import raised_by
+from capybara_collector.cli.render.finding_table import print_findings, remark_on_muted
+from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
+from capybara_collector.cli.render.json_documents import finding_document
+from capybara_collector.debugger.gate import ANY, UNMUTED, Gate, GateResult, check_types
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.reader import Reader, read_store
+from capybara_collector.viewer.units import plural
 
 _NO_RUNS = (
     "the command sent no agent runs. It must export its traces over OTLP to $OTEL_EXPORTER_OTLP_ENDPOINT, and flush "

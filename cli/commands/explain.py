@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import typer
 from msgspec.structs import asdict
 
-from ...debugger.explain import explain as explanation_of
-from ...debugger.explain.explanation import Explanation
-from ...viewer import wording
-from ...viewer.explained import Table, Topic, topics
-from ...viewer.text import safe, wrapped
-from .. import render
-from ..options import AllOption, JsonOption
-from ..options.named_run import RunArgument, named_run
-from ..render import styled
-from ..render.tables import Column, table
+from capybara_collector.cli import render
+from capybara_collector.cli.options import AllOption, JsonOption
+from capybara_collector.cli.options.named_run import RunArgument, named_run
+from capybara_collector.cli.render import styled
+from capybara_collector.cli.render.tables import Column, table
+from capybara_collector.debugger.explain import explain as explanation_of
+from capybara_collector.debugger.explain.explanation import Explanation
+from capybara_collector.viewer import wording
+from capybara_collector.viewer.explained import Table, Topic, topics
+from capybara_collector.viewer.text import safe, wrapped
 
 _TEXT_WIDTH = 120
 _INDENT = "  "

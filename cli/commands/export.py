@@ -5,18 +5,18 @@ from typing import Annotated
 
 import typer
 
-from ...debugger.cases import TESTS_FOLDER, case_files, case_of, short_name
-from ...debugger.golden import golden_of, indented
-from ...debugger.recording import record
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.private import write_files
-from ...store.reader import Reader, RunRow
-from ...viewer.text import safe
-from ...viewer.web import page
-from .. import render
-from ..options import AllOption, JsonOption
-from ..options.agent_command import CommandArgument, launch_of
-from ..options.named_run import RunArgument, named_run
+from capybara_collector.cli import render
+from capybara_collector.cli.options import AllOption, JsonOption
+from capybara_collector.cli.options.agent_command import CommandArgument, launch_of
+from capybara_collector.cli.options.named_run import RunArgument, named_run
+from capybara_collector.debugger.cases import TESTS_FOLDER, case_files, case_of, short_name
+from capybara_collector.debugger.golden import golden_of, indented
+from capybara_collector.debugger.recording import record
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.private import write_files
+from capybara_collector.store.reader import Reader, RunRow
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.web import page
 
 
 def export(

@@ -8,23 +8,31 @@ from typing import Annotated
 import typer
 from msgspec.structs import replace
 
-from ...analysis.catalogue import DESCRIPTIONS
-from ...debugger.gate import ANY, check_types
-from ...pipeline.errors import CapybaraError
-from ...pipeline.model import Severity
-from ...pipeline.storage.location import Location
-from ...store.findings import FindingFilter
-from ...store.reader import Reader, read_store
-from .. import render
-from ..options import AllOption, ConfigOption, JsonOption, LimitOption, MutedOption, options, store_location
-from ..options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
-from ..options.named_run import run_or_all
-from ..options.times import parse_when
-from ..render.finding_feed import follow_findings
-from ..render.finding_table import list_findings, print_findings, remark_on_muted
-from ..render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
-from ..render.json_documents import finding_document
-from ..render.problem_table import print_problems
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.cli import render
+from capybara_collector.cli.options import (
+    AllOption,
+    ConfigOption,
+    JsonOption,
+    LimitOption,
+    MutedOption,
+    options,
+    store_location,
+)
+from capybara_collector.cli.options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
+from capybara_collector.cli.options.named_run import run_or_all
+from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.render.finding_feed import follow_findings
+from capybara_collector.cli.render.finding_table import list_findings, print_findings, remark_on_muted
+from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
+from capybara_collector.cli.render.json_documents import finding_document
+from capybara_collector.cli.render.problem_table import print_problems
+from capybara_collector.debugger.gate import ANY, check_types
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Severity
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.reader import Reader, read_store
 
 _BACKLOG = 10
 
@@ -126,7 +134,7 @@ def _refuse_together(given: dict[str, bool]) -> None:
 
 
 def _store_of(ctx: typer.Context, config: str) -> Location:
-    from ..pipelines.configuration import load, store_of
+    from capybara_collector.cli.pipelines.configuration import load, store_of
 
     return store_of(load(config, options(ctx)).plan, options(ctx))
 
@@ -134,8 +142,8 @@ def _store_of(ctx: typer.Context, config: str) -> Location:
 def _check_types(ctx: typer.Context, config: str | None, store: Reader, names: frozenset[str]) -> None:
     """Detectors are slow to load, so they are asked only about a name that is not built in."""
     if names.difference(DESCRIPTIONS, [ANY]):
-        from ..pipelines.configuration import load
-        from ..pipelines.judging import raised_by
+        from capybara_collector.cli.pipelines.configuration import load
+        from capybara_collector.cli.pipelines.judging import raised_by
 
         stored = (problem.latest.type for problem in store.problems())
         check_types(names, {*DESCRIPTIONS, *stored, *raised_by(load(config, options(ctx)).plan)})

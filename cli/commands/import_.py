@@ -7,11 +7,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ...viewer.text import safe
-from ...viewer.units import plural
-from .. import render
-from ..options import ConfigOption, options
-from ..pipelines.head_start import head_start
+from capybara_collector.cli import render
+from capybara_collector.cli.options import ConfigOption, options
+from capybara_collector.cli.pipelines.head_start import head_start
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.units import plural
 
 
 def import_(
@@ -27,7 +27,7 @@ def import_(
     A bad line is reported, the rest is imported, and the exit status is 2.
     """
     head_start()
-    from ..pipelines.importer import Importer
+    from capybara_collector.cli.pipelines.importer import Importer
 
     # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.
     signal.signal(signal.SIGINT, _interrupt)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...pipeline.errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 _NAME = "ctx_pipeline.py"
 _STARTER = '''\

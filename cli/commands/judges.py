@@ -11,20 +11,20 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from ...debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHECK, Endpoint, Judge, Report, judge_runs
-from ...debugger.judges.hearing import CONCURRENCY
-from ...pipeline.errors import CapybaraError
-from ...store.reader import RunFilter, read_store
-from ...viewer.text import safe
-from ...viewer.units import plural
-from .. import render
-from ..options import JsonOption, options, store_location
-from ..options.groups import option_group
-from ..options.named_run import stored_run
-from ..options.times import parse_when
-from ..render.progress import progress_bar
-from ..render.ruling_table import print_rulings
-from ..signals import stop_signals
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption, options, store_location
+from capybara_collector.cli.options.groups import option_group
+from capybara_collector.cli.options.named_run import stored_run
+from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.render.progress import progress_bar
+from capybara_collector.cli.render.ruling_table import print_rulings
+from capybara_collector.cli.signals import stop_signals
+from capybara_collector.debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHECK, Endpoint, Judge, Report, judge_runs
+from capybara_collector.debugger.judges.hearing import CONCURRENCY
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.reader import RunFilter, read_store
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.units import plural
 
 _LOG_SECONDS = 10
 

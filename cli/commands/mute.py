@@ -6,18 +6,18 @@ from typing import Annotated
 
 import typer
 
-from ...pipeline.durations import AmbiguousError, parse_duration
-from ...pipeline.errors import CapybaraError
-from ...store import mutes
-from ...store.findings import FindingFilter, FindingRow
-from ...store.mutes import Mute
-from ...store.reader import Reader, read_store
-from ...viewer import units
-from ...viewer.text import safe
-from .. import render
-from ..options import JsonOption, store_location
-from ..render.json_documents import mute_document
-from ..render.tables import Cell, Column, table
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption, store_location
+from capybara_collector.cli.render.json_documents import mute_document
+from capybara_collector.cli.render.tables import Cell, Column, table
+from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store import mutes
+from capybara_collector.store.findings import FindingFilter, FindingRow
+from capybara_collector.store.mutes import Mute
+from capybara_collector.store.reader import Reader, read_store
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("PROBLEM"),

@@ -4,10 +4,10 @@ import sys
 
 import typer
 
-from ...pipeline.config import to_yaml
-from ...pipeline.telemetry.logs import log_to_stderr
-from ..options import ConfigOption, options
-from ..pipelines.configuration import load
+from capybara_collector.cli.options import ConfigOption, options
+from capybara_collector.cli.pipelines.configuration import load
+from capybara_collector.pipeline.config import to_yaml
+from capybara_collector.pipeline.telemetry.logs import log_to_stderr
 
 
 def print_config(ctx: typer.Context, config: ConfigOption = None) -> None:

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import is_missing, state_dir_of
-from ...receivers.files import capture_folder
-from ...store.pruning import room_to_prune
-from ...viewer import units
-from ...viewer.text import safe
-from .. import render
-from ..options import ConfigOption, JsonOption, options, store_location
-from ..options.sizes import parse_size
-from ..options.times import parse_cutoff
+from capybara_collector.cli import render
+from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
+from capybara_collector.cli.options.sizes import parse_size
+from capybara_collector.cli.options.times import parse_cutoff
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import is_missing, state_dir_of
+from capybara_collector.receivers.files import capture_folder
+from capybara_collector.store.pruning import room_to_prune
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 if TYPE_CHECKING:
-    from ..pipelines.deletion import Id, Report
+    from capybara_collector.cli.pipelines.deletion import Id, Report
 
 _NO_MATCH_HINT = "An id that `redact` masked cannot be found: name its runs with --session or --run."
 
@@ -92,9 +92,9 @@ def _check(given: "list[Id]", is_bounded: bool, older_than: int | None, captures
 def _delete(
     ctx: typer.Context, config: str | None, given: "list[Id]", before: int, size: int | None, dry_run: bool
 ) -> "Report":
-    from ..pipelines.configuration import load
-    from ..pipelines.deletion import Deletion
-    from ..pipelines.erasure import StateFolder
+    from capybara_collector.cli.pipelines.configuration import load
+    from capybara_collector.cli.pipelines.deletion import Deletion
+    from capybara_collector.cli.pipelines.erasure import StateFolder
 
     plan = load(config, options(ctx)).plan if config else None
     stores = list({store: None for each in plan.pipelines for store in each.stores}) if plan else [store_location(ctx)]

@@ -10,23 +10,23 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict
 
-from ...debugger.diff import diff_runs
-from ...debugger.recording import Recording, record
-from ...debugger.replay.player import Edit, Mode
-from ...debugger.replay.report import Replay, cautions
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.userfiles import read_text
-from ...store.reader import read_store
-from ...viewer.text import safe
-from ...viewer.units import plural
-from .. import render
-from ..agent.replay import replay_run
-from ..options import ConfigOption, JsonOption, options
-from ..options.agent_command import CommandArgument, launch_of
-from ..options.named_run import RunArgument, named_run
-from ..render import styled
-from ..render.diff_report import diff_document, print_diff
-from ..render.first_difference import first_difference
+from capybara_collector.cli import render
+from capybara_collector.cli.agent.replay import replay_run
+from capybara_collector.cli.options import ConfigOption, JsonOption, options
+from capybara_collector.cli.options.agent_command import CommandArgument, launch_of
+from capybara_collector.cli.options.named_run import RunArgument, named_run
+from capybara_collector.cli.render import styled
+from capybara_collector.cli.render.diff_report import diff_document, print_diff
+from capybara_collector.cli.render.first_difference import first_difference
+from capybara_collector.debugger.diff import diff_runs
+from capybara_collector.debugger.recording import Recording, record
+from capybara_collector.debugger.replay.player import Edit, Mode
+from capybara_collector.debugger.replay.report import Replay, cautions
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_text
+from capybara_collector.store.reader import read_store
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.units import plural
 
 
 def replay(

@@ -6,15 +6,15 @@ from urllib.parse import unquote
 
 import typer
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.sending.aside import Parcel, aside_folders, parcels, put_back
-from ...pipeline.storage.location import state_dir_of
-from ...pipeline.storage.state import check_version
-from ...viewer import units
-from ...viewer.text import safe
-from .. import render
-from ..options import ConfigOption, JsonOption, options, store_location
-from ..render.tables import Column, table
+from capybara_collector.cli import render
+from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
+from capybara_collector.cli.render.tables import Column, table
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.sending.aside import Parcel, aside_folders, parcels, put_back
+from capybara_collector.pipeline.storage.location import state_dir_of
+from capybara_collector.pipeline.storage.state import check_version
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("EXPORTER"),
@@ -64,7 +64,7 @@ def resend(
 def _queue_dirs(ctx: typer.Context, config: str | None) -> list[Path]:
     if config is None:
         return [state_dir_of(store_location(ctx))]
-    from ..pipelines.configuration import load
+    from capybara_collector.cli.pipelines.configuration import load
 
     return load(config, options(ctx)).plan.queue_dirs
 

@@ -5,9 +5,9 @@ import os
 
 import typer
 
-from ...pipeline.telemetry.logs import log_as_configured, log_to_stderr
-from ..options import ConfigOption, options
-from ..pipelines.headless import on_signal, run_plan
+from capybara_collector.cli.options import ConfigOption, options
+from capybara_collector.cli.pipelines.headless import on_signal, run_plan
+from capybara_collector.pipeline.telemetry.logs import log_as_configured, log_to_stderr
 
 
 def run(ctx: typer.Context, config: ConfigOption = None) -> None:
@@ -17,7 +17,7 @@ def run(ctx: typer.Context, config: ConfigOption = None) -> None:
     """
     # Until the engine starts there is nothing to drain. Most of that time goes to imports, so they come after.
     on_signal(lambda _: os._exit(0))
-    from ..pipelines.configuration import load
+    from capybara_collector.cli.pipelines.configuration import load
 
     log_to_stderr()
     plan = load(config, options(ctx), lambda checked: log_as_configured(checked.plan.telemetry)).plan

@@ -2,11 +2,11 @@
 
 import typer
 
-from ...store.reader import RunFilter, read_store
-from ..options import JsonOption, LimitOption, store_location
-from ..options.groups import option_group
-from ..options.run_filter import run_filter
-from ..render.run_table import print_runs
+from capybara_collector.cli.options import JsonOption, LimitOption, store_location
+from capybara_collector.cli.options.groups import option_group
+from capybara_collector.cli.options.run_filter import run_filter
+from capybara_collector.cli.render.run_table import print_runs
+from capybara_collector.store.reader import RunFilter, read_store
 
 
 @option_group("wanted", run_filter)

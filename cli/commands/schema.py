@@ -2,7 +2,7 @@
 
 import json
 
-from ...pipeline.config.schema import json_schema
+from capybara_collector.pipeline.config.schema import json_schema
 
 
 def schema() -> None:

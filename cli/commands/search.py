@@ -4,20 +4,20 @@ from typing import Annotated
 
 import typer
 
-from ...pipeline.errors import CapybaraError
-from ...store import browsing
-from ...store.reader import Reader, RunFilter, RunRow, read_store
-from ...store.search import Hit
-from ...store.words import words_of
-from ...viewer import units
-from ...viewer.text import safe
-from .. import render
-from ..options import JsonOption, LimitOption, store_location
-from ..options.groups import option_group
-from ..options.run_filter import run_filter
-from ..render.json_documents import run_document
-from ..render.run_table import no_match
-from ..render.tables import Cell, Column, row_limit, table
+from capybara_collector.cli import render
+from capybara_collector.cli.options import JsonOption, LimitOption, store_location
+from capybara_collector.cli.options.groups import option_group
+from capybara_collector.cli.options.run_filter import run_filter
+from capybara_collector.cli.render.json_documents import run_document
+from capybara_collector.cli.render.run_table import no_match
+from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store import browsing
+from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
+from capybara_collector.store.search import Hit
+from capybara_collector.store.words import words_of
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("RUN"),

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from ...pipeline import runtime
-from ...pipeline.errors import CapybaraError
-from ...pipeline.network.listening import host_and_port, is_loopback
-from ...pipeline.storage.location import Location
-from ...store.reader import read_store
-from ...viewer.web.server import WebServer
-from .. import render
-from ..options import store_location
-from ..signals import stop_signals
+from capybara_collector.cli import render
+from capybara_collector.cli.options import store_location
+from capybara_collector.cli.signals import stop_signals
+from capybara_collector.pipeline import runtime
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.network.listening import host_and_port, is_loopback
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.reader import read_store
+from capybara_collector.viewer.web.server import WebServer
 
 
 def serve(

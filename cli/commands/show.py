@@ -2,9 +2,9 @@
 
 import typer
 
-from ..options import AllOption, JsonOption
-from ..options.named_run import RunArgument, found_run
-from ..render.run_report import print_run
+from capybara_collector.cli.options import AllOption, JsonOption
+from capybara_collector.cli.options.named_run import RunArgument, found_run
+from capybara_collector.cli.render.run_report import print_run
 
 
 def show(ctx: typer.Context, run: RunArgument, everything: AllOption = False, json: JsonOption = False) -> None:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ..interface import browse
-from ..options import options, store_location
-from ..options.named_run import named_run
+from capybara_collector.cli.interface import browse
+from capybara_collector.cli.options import options, store_location
+from capybara_collector.cli.options.named_run import named_run
 
 
 def view(

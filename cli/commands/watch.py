@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.telemetry.logs import log_to_stderr
-from ..options import ConfigOption, options
-from ..pipelines.headless import on_signal, run_plan
+from capybara_collector.cli.options import ConfigOption, options
+from capybara_collector.cli.pipelines.headless import on_signal, run_plan
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.telemetry.logs import log_to_stderr
 
 
 def watch(
@@ -23,11 +23,11 @@ def watch(
 ) -> None:
     """Follow Claude Code's logs into the store, with no interface and no open port."""
     on_signal(lambda _: os._exit(0))
-    from ...pipeline.batch import DataType
-    from ...pipeline.durations import parse_duration
-    from ...pipeline.plan import ComponentPlan
-    from ...receivers.claude import ClaudeReceiver, ClaudeSettings
-    from ..pipelines.configuration import load
+    from capybara_collector.cli.pipelines.configuration import load
+    from capybara_collector.pipeline.batch import DataType
+    from capybara_collector.pipeline.durations import parse_duration
+    from capybara_collector.pipeline.plan import ComponentPlan
+    from capybara_collector.receivers.claude import ClaudeReceiver, ClaudeSettings
 
     try:
         age = None if since is None else parse_duration(since)

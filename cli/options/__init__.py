@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ...pipeline.storage.location import Location, parse_location
+from capybara_collector.pipeline.storage.location import Location, parse_location
 
 ConfigOption = Annotated[
     str | None,

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ...debugger.cases import Launch
-from ...debugger.recording import Recording
-from ...debugger.replay.consent import WARNING, to_confirm
-from ...pipeline.errors import CapybaraError
-from .. import render
+from capybara_collector.cli import render
+from capybara_collector.debugger.cases import Launch
+from capybara_collector.debugger.recording import Recording
+from capybara_collector.debugger.replay.consent import WARNING, to_confirm
+from capybara_collector.pipeline.errors import CapybaraError
 
 CommandArgument = Annotated[
     list[str] | None,

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ...debugger.baseline import Baseline
-from ...debugger.gate import Gate, parse_types
-from ...pipeline.errors import CapybaraError
+from capybara_collector.debugger.baseline import Baseline
+from capybara_collector.debugger.gate import Gate, parse_types
+from capybara_collector.pipeline.errors import CapybaraError
 
 FailOnOption = Annotated[
     list[str] | None,

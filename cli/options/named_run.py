@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 
-from ...pipeline import limits
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import is_missing
-from ...receivers.files import capture_folder
-from ...receivers.files.capture_folder import RUN_ID, Captured
-from ...store import erasures
-from ...store.ids import LATEST
-from ...store.long_runs import too_long
-from ...store.reader import Reader, RunFilter, RunRow, read_store
-from .. import render
-from . import options, store_location
+from capybara_collector.cli import render
+from capybara_collector.cli.options import options, store_location
+from capybara_collector.pipeline import limits
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import is_missing
+from capybara_collector.receivers.files import capture_folder
+from capybara_collector.receivers.files.capture_folder import RUN_ID, Captured
+from capybara_collector.store import erasures
+from capybara_collector.store.ids import LATEST
+from capybara_collector.store.long_runs import too_long
+from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")]
 
@@ -62,7 +62,7 @@ def found_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
             raise CapybaraError(
                 f"there is no run {name}, in {location} or among the captures in {capture_folder.folder()}"
             )
-        from ..pipelines.capture_store import temporary_store
+        from capybara_collector.cli.pipelines.capture_store import temporary_store
 
         passing = stack.enter_context(temporary_store(captured, given))
         yield passing, passing.resolve(captured.trace)

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ...store.reader import RunFilter
-from ...store.summary import Status
-from . import AllOption, MutedOption
-from .times import parse_when
+from capybara_collector.cli.options import AllOption, MutedOption
+from capybara_collector.cli.options.times import parse_when
+from capybara_collector.store.reader import RunFilter
+from capybara_collector.store.summary import Status
 
 
 def run_filter(

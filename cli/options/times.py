@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import typer
 
-from ...pipeline.durations import parse_age, parse_duration
-from ...viewer.units import parse_since
+from capybara_collector.pipeline.durations import parse_age, parse_duration
+from capybara_collector.viewer.units import parse_since
 
 
 def parse_when(text: str) -> int:

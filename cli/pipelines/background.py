@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Self
 
-from ...pipeline.storage.location import spelled
-from ...pipeline.telemetry.logs import printable
-from ..options import Options
-from ..signals import outlive_terminal
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.signals import outlive_terminal
+from capybara_collector.pipeline.storage.location import spelled
+from capybara_collector.pipeline.telemetry.logs import printable
 
 _QUIET_SECONDS = 1.0
 

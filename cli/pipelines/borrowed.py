@@ -6,20 +6,20 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ...analysis import search
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.component import Context, Receiver
-from ...pipeline.engine import Engine
-from ...pipeline.errors import CapybaraError
-from ...pipeline.plan import ComponentPlan, PipelinePlan, Plan
-from ...pipeline.settings import Settings
-from ...pipeline.storage.location import Location, resolved
-from ...pipeline.storage.state import State
-from ...store.earlier import keys_up_to, last_run_key
-from ..options import Options
-from .configuration import load
-from .judging import judging_pipelines
-from .reanalysis import Reanalysis
+from capybara_collector.analysis import search
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.configuration import load
+from capybara_collector.cli.pipelines.judging import judging_pipelines
+from capybara_collector.cli.pipelines.reanalysis import Reanalysis
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Receiver
+from capybara_collector.pipeline.engine import Engine
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.location import Location, resolved
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.store.earlier import keys_up_to, last_run_key
 
 _INLET = ComponentPlan("inlet", Receiver, Settings())
 

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.jsontext import structure
-from ...receivers.files import capture_folder
-from ...receivers.files.capture_folder import Captured
-from ...receivers.files.formats.capture import read_capture
-from ...receivers.files.outbox import Outbox
-from ...store.reader import Reader, read_store
-from ..options import Options
-from .borrowed import borrowed
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.receivers.files import capture_folder
+from capybara_collector.receivers.files.capture_folder import Captured
+from capybara_collector.receivers.files.formats.capture import read_capture
+from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.store.reader import Reader, read_store
 
 
 @contextmanager

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ... import configs
-from ...pipeline.config import Config, ConfigError, Document, check, read
-from ...pipeline.config.document import suggest
-from ...pipeline.config.planning import component_type
-from ...pipeline.plan import Plan
-from ...pipeline.storage.location import Location, spelled
-from ..options import Options, default_store
+from capybara_collector import configs
+from capybara_collector.cli.options import Options, default_store
+from capybara_collector.pipeline.config import Config, ConfigError, Document, check, read
+from capybara_collector.pipeline.config.document import suggest
+from capybara_collector.pipeline.config.planning import component_type
+from capybara_collector.pipeline.plan import Plan
+from capybara_collector.pipeline.storage.location import Location, spelled
 
 log = logging.getLogger("capybara.config")
 

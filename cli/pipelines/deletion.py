@@ -8,20 +8,20 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ...pipeline.erasure.contracts import Follower, IdKind, Matches, Wanted
-from ...pipeline.erasure.layout import Layout
-from ...pipeline.erasure.requests import Request
-from ...pipeline.storage.location import Location
-from ...store import erasures, ids
-from ...store.database import Database
-from ...store.matching import count_hashed_elsewhere, find_runs
-from ...store.opening import opened
-from ...store.pruning import empty_log, prune_in_turns, pruning
-from ...store.reader import read_store
-from ...store.retention import Tally, count_untimed, forecast, stored_runs
-from ...store.writer import Writer
-from ..render.progress import show_status
-from .erasure import StateFolder
+from capybara_collector.cli.pipelines.erasure import StateFolder
+from capybara_collector.cli.render.progress import show_status
+from capybara_collector.pipeline.erasure.contracts import Follower, IdKind, Matches, Wanted
+from capybara_collector.pipeline.erasure.layout import Layout
+from capybara_collector.pipeline.erasure.requests import Request
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store import erasures, ids
+from capybara_collector.store.database import Database
+from capybara_collector.store.matching import count_hashed_elsewhere, find_runs
+from capybara_collector.store.opening import opened
+from capybara_collector.store.pruning import empty_log, prune_in_turns, pruning
+from capybara_collector.store.reader import read_store
+from capybara_collector.store.retention import Tally, count_untimed, forecast, stored_runs
+from capybara_collector.store.writer import Writer
 
 _FOLLOWER_SECONDS = 6.0
 _PROGRESS_SECONDS = 0.2

@@ -8,20 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...analysis.secrets.scanner import MASK
-from ...pipeline.component import Context
-from ...pipeline.erasure.contracts import IdKind, KeptRuns, OnThread
-from ...pipeline.erasure.folder import FolderEraser, blocklist_of
-from ...pipeline.erasure.layout import Layout
-from ...pipeline.erasure.queues import Normaliser
-from ...pipeline.erasure.requests import Answer, Request, RequestFile
-from ...pipeline.errors import CapybaraError
-from ...pipeline.plan import Plan
-from ...pipeline.storage.state import InUseError, State
-from ...processors.detect import lessons
-from ...store.database import StoreError
-from ...store.erasure_log import StoredErasures
-from ...store.writer import Writer
+from capybara_collector.analysis.secrets.scanner import MASK
+from capybara_collector.pipeline.component import Context
+from capybara_collector.pipeline.erasure.contracts import IdKind, KeptRuns, OnThread
+from capybara_collector.pipeline.erasure.folder import FolderEraser, blocklist_of
+from capybara_collector.pipeline.erasure.layout import Layout
+from capybara_collector.pipeline.erasure.queues import Normaliser
+from capybara_collector.pipeline.erasure.requests import Answer, Request, RequestFile
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.plan import Plan
+from capybara_collector.pipeline.storage.state import InUseError, State
+from capybara_collector.processors.detect import lessons
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.erasure_log import StoredErasures
+from capybara_collector.store.writer import Writer
 
 _TAKEN_WITHIN_SECONDS = 60.0
 _POLL_SECONDS = 0.05
@@ -48,8 +48,8 @@ class StateFolder:
         """The id, and the hash that `redact` puts in its place where content is dropped."""
         if not self.key_mark:
             return {id}
-        from ...processors.redact import Redact
-        from ...processors.redact.settings import RedactSettings
+        from capybara_collector.processors.redact import Redact
+        from capybara_collector.processors.redact.settings import RedactSettings
 
         context = Context.detached("redact", State(self.root))
         kept = Redact(RedactSettings(content="drop"), context).label("own_id" if kind == "run" else kind, id)

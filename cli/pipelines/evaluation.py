@@ -5,18 +5,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ...analysis.catalogue import DESCRIPTIONS
-from ...analysis.scoring import Labels, Score, check_types, read_labels, score
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import Location, is_missing
-from ...receivers.files.outbox import Outbox
-from ...receivers.files.reading import FileReader, UnknownFormatError
-from ...store.reader import RunFilter, read_store
-from ...viewer.units import plural
-from ..options import Options
-from .configuration import load, store_of
-from .importer import Importer
-from .judging import raised_by
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.analysis.scoring import Labels, Score, check_types, read_labels, score
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.configuration import load, store_of
+from capybara_collector.cli.pipelines.importer import Importer
+from capybara_collector.cli.pipelines.judging import raised_by
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location, is_missing
+from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
+from capybara_collector.store.reader import RunFilter, read_store
+from capybara_collector.viewer.units import plural
 
 _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
 _MISSING_LISTED = 5

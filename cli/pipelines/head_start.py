@@ -3,8 +3,8 @@
 from importlib import import_module
 from importlib.util import resolve_name
 
-from ...analysis import search
-from ...pipeline.storage.remote import start_spare
+from capybara_collector.analysis import search
+from capybara_collector.pipeline.storage.remote import start_spare
 
 # The detectors' patterns. None of these needs pydantic, which is the slowest of what follows.
 _PATTERNS = ("injection.unmasking", "injection.signs", "text.admissions")

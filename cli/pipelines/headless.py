@@ -9,16 +9,16 @@ from contextlib import suppress
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from ..signals import outlive_terminal, stop_signals
+from capybara_collector.cli.signals import outlive_terminal, stop_signals
 
 if TYPE_CHECKING:
-    from ...pipeline.plan import Plan
+    from capybara_collector.pipeline.plan import Plan
 
 log = logging.getLogger("capybara")
 
 
 async def run_plan(plan: "Plan") -> None:
-    from ...pipeline.engine import Engine
+    from capybara_collector.pipeline.engine import Engine
 
     engine, loop = Engine(plan), asyncio.get_running_loop()
     ready = False

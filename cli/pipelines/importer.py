@@ -12,24 +12,24 @@ from typing import NamedTuple, cast
 
 from msgspec import Struct
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.codec import Damage
-from ...pipeline.errors import CapybaraError
-from ...pipeline.isolation import consume_isolating
-from ...pipeline.telemetry.logs import printable
-from ...processors.detect.ledger import FullError
-from ...receivers.files.claims import Claims
-from ...receivers.files.finding import Pattern, is_own
-from ...receivers.files.in_flight import InFlight
-from ...receivers.files.outbox import Outbox
-from ...receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
-from ...receivers.files.records import BUFFER, Stream
-from ...store.erasure_log import erased_in
-from ...viewer.units import plural
-from .. import render
-from ..options import Options
-from ..render.progress import show_status
-from .borrowed import Inlet, borrowed
+from capybara_collector.cli import render
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.borrowed import Inlet, borrowed
+from capybara_collector.cli.render.progress import show_status
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.isolation import consume_isolating
+from capybara_collector.pipeline.telemetry.logs import printable
+from capybara_collector.processors.detect.ledger import FullError
+from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.finding import Pattern, is_own
+from capybara_collector.receivers.files.in_flight import InFlight
+from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
+from capybara_collector.receivers.files.records import BUFFER, Stream
+from capybara_collector.store.erasure_log import erased_in
+from capybara_collector.viewer.units import plural
 
 _STDIN = "-"
 _FULL_SECONDS = 1.0

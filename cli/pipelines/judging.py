@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from ...analysis.panel import Panel
-from ...pipeline.batch import DataType
-from ...pipeline.plan import PipelinePlan, Plan
-from ...processors.detect.settings import DetectSettings
+from capybara_collector.analysis.panel import Panel
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.plan import PipelinePlan, Plan
+from capybara_collector.processors.detect.settings import DetectSettings
 
 
 def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:

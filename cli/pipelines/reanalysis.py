@@ -9,31 +9,31 @@ from typing import Any, cast
 
 from msgspec import Struct
 
-from ...analysis.afresh import extract_afresh, is_whole
-from ...analysis.catalogue import DESCRIPTIONS
-from ...analysis.detectors.secret_leak import HOLDS_SECRETS
-from ...analysis.extraction import Extraction
-from ...analysis.memory import Memory
-from ...analysis.panel import Panel
-from ...analysis.run import Run
-from ...analysis.signals import Lens
-from ...pipeline.component import Censor, Context
-from ...pipeline.errors import CapybaraError
-from ...pipeline.model import Finding
-from ...pipeline.plan import PipelinePlan, Plan
-from ...pipeline.storage.location import Location
-from ...pipeline.storage.state import State
-from ...processors.detect.lessons import LessonFile
-from ...processors.detect.settings import DetectSettings
-from ...processors.detect.verdict import Verdict, revise
-from ...store.database import Database
-from ...store.delivery import Delivery
-from ...store.long_runs import too_long
-from ...store.opening import opened
-from ...store.reader import RunFilter, RunRow, read_store
-from ...store.revisit import revisit
-from ...store.writer import Writer
-from .judging import judging_pipelines
+from capybara_collector.analysis.afresh import extract_afresh, is_whole
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
+from capybara_collector.analysis.extraction import Extraction
+from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.panel import Panel
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import Lens
+from capybara_collector.cli.pipelines.judging import judging_pipelines
+from capybara_collector.pipeline.component import Censor, Context
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.plan import PipelinePlan, Plan
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.processors.detect.lessons import LessonFile
+from capybara_collector.processors.detect.settings import DetectSettings
+from capybara_collector.processors.detect.verdict import Verdict, revise
+from capybara_collector.store.database import Database
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.long_runs import too_long
+from capybara_collector.store.opening import opened
+from capybara_collector.store.reader import RunFilter, RunRow, read_store
+from capybara_collector.store.revisit import revisit
+from capybara_collector.store.writer import Writer
 
 _FINDINGS_AT_ONCE = 500
 

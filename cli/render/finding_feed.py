@@ -6,14 +6,14 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import Location
-from ...store.findings import FindingFilter
-from ...store.live import LiveStore
-from ...viewer.text import safe
-from . import print_json, print_lines, remark
-from .finding_table import finding_table
-from .json_documents import finding_document
+from capybara_collector.cli.render import print_json, print_lines, remark
+from capybara_collector.cli.render.finding_table import finding_table
+from capybara_collector.cli.render.json_documents import finding_document
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.live import LiveStore
+from capybara_collector.viewer.text import safe
 
 _POLL_SECONDS = 0.3
 

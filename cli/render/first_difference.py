@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rapidfuzz.distance import Prefix
 
-from ...viewer.text import safe
-from . import styled
+from capybara_collector.cli.render import styled
+from capybara_collector.viewer.text import safe
 
 _BEFORE = 60
 _LENGTH = 300

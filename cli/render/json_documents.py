@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ...analysis.pairing import ToolCall
-from ...debugger.moves import Move
-from ...debugger.replay import replay_of
-from ...pipeline.model import Message, Step
-from ...store.content import StoredRun
-from ...store.mutes import Mute
-from ...store.problems import Problem
-from ...store.reader import FindingRow, RunRow
-from ...viewer.run_tree import RunTree
-from ...viewer.units import iso_time
-from . import to_json
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.cli.render import to_json
+from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.replay import replay_of
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.mutes import Mute
+from capybara_collector.store.problems import Problem
+from capybara_collector.store.reader import FindingRow, RunRow
+from capybara_collector.viewer.run_tree import RunTree
+from capybara_collector.viewer.units import iso_time
 
 Document = dict[str, Any]
 

@@ -1,12 +1,12 @@
 """Findings grouped by problem, as `findings --group` prints them."""
 
-from ...store.problems import Problem
-from ...store.reader import Reader
-from ...viewer import units
-from ...viewer.text import safe
-from . import print_json_list, print_lines, remark
-from .json_documents import problem_document
-from .tables import Cell, Column, table
+from capybara_collector.cli.render import print_json_list, print_lines, remark
+from capybara_collector.cli.render.json_documents import problem_document
+from capybara_collector.cli.render.tables import Cell, Column, table
+from capybara_collector.store.problems import Problem
+from capybara_collector.store.reader import Reader
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 _SCREENFUL = 18
 _COLUMNS = (

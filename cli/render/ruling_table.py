@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from ...debugger.judges import Report
-from ...viewer.text import safe
-from . import print_lines
-from .tables import Cell, Column, table
+from capybara_collector.cli.render import print_lines
+from capybara_collector.cli.render.tables import Cell, Column, table
+from capybara_collector.debugger.judges import Report
+from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("RUN"),

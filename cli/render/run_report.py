@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ...analysis.pairing import ToolCall
-from ...debugger.replay import replay_of
-from ...pipeline.model import Step
-from ...store.content import StoredRun
-from ...store.reader import FindingRow, Reader, RunRow
-from ...viewer import units, wording
-from ...viewer.run_tree import Node, RunTree
-from ...viewer.text import cut, safe, wrapped
-from . import print_json_pieces, print_lines, screen_width, styled
-from .json_documents import show_document
-from .tables import Cell, Column, table
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.cli.render import print_json_pieces, print_lines, screen_width, styled
+from capybara_collector.cli.render.json_documents import show_document
+from capybara_collector.cli.render.tables import Cell, Column, table
+from capybara_collector.debugger.replay import replay_of
+from capybara_collector.pipeline.model import Step
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.reader import FindingRow, Reader, RunRow
+from capybara_collector.viewer import units, wording
+from capybara_collector.viewer.run_tree import Node, RunTree
+from capybara_collector.viewer.text import cut, safe, wrapped
 
 _TEXT_WIDTH = 120
 _TEXT_LINES = 30

@@ -4,14 +4,14 @@ from difflib import get_close_matches
 
 from msgspec.structs import replace
 
-from ...analysis.catalogue import DESCRIPTIONS
-from ...store.reader import Reader, RunFilter, RunRow
-from ...viewer import units
-from ...viewer.text import safe
-from . import print_json_list, print_lines, remark
-from .finding_table import remark_on_muted
-from .json_documents import run_document
-from .tables import Cell, Column, row_limit, table
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.cli.render import print_json_list, print_lines, remark
+from capybara_collector.cli.render.finding_table import remark_on_muted
+from capybara_collector.cli.render.json_documents import run_document
+from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
+from capybara_collector.store.reader import Reader, RunFilter, RunRow
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("RUN"),

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...viewer.text import cut, width_of
-from . import screen_width, styled
+from capybara_collector.cli.render import screen_width, styled
+from capybara_collector.viewer.text import cut, width_of
 
 TABLE_ROWS = 50
 _GAP = "  "

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ...analysis.text.admissions import stance_of
-from ...analysis.text.tool_names import read_name
-from ...store.content import StoredRun
-from ...store.findings import FindingRow
-from ..moves import Move, moves_of, text_of
-from .origins import Origin, has_terms, origins_of
+from capybara_collector.analysis.text.admissions import stance_of
+from capybara_collector.analysis.text.tool_names import read_name
+from capybara_collector.debugger.blame.origins import Origin, has_terms, origins_of
+from capybara_collector.debugger.moves import Move, moves_of, text_of
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.findings import FindingRow
 
 _TERMS_NAMED = 3
 _WANDERING = 4  # calls

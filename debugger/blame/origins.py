@@ -6,8 +6,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from ...analysis.text.figures import Claim, claims_in, is_stated
-from ..moves import Move, text_of
+from capybara_collector.analysis.text.figures import Claim, claims_in, is_stated
+from capybara_collector.debugger.moves import Move, text_of
 
 _MOST_TERMS = 40
 _READ_UP_TO = 20_000

@@ -6,15 +6,25 @@ A capture states most of it, in `capybara.*` attributes. For a traced run it is 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...analysis.counting import Call
-from ...pipeline.model import Message
-from ...store.content import StoredRun
-from ...store.words import unescaped
-from ..context import CHARACTERS_PER_TOKEN, UNRECORDED, Window, section_of, windows
-from .captured_facts import Facts
-from .explanation import Cache, Chunk, Explanation, Filter, History, Section, SemanticCache, Tokens, Turn
-from .passages import held
-from .retrievals import Retrieved
+from capybara_collector.analysis.counting import Call
+from capybara_collector.debugger.context import CHARACTERS_PER_TOKEN, UNRECORDED, Window, section_of, windows
+from capybara_collector.debugger.explain.captured_facts import Facts
+from capybara_collector.debugger.explain.explanation import (
+    Cache,
+    Chunk,
+    Explanation,
+    Filter,
+    History,
+    Section,
+    SemanticCache,
+    Tokens,
+    Turn,
+)
+from capybara_collector.debugger.explain.passages import held
+from capybara_collector.debugger.explain.retrievals import Retrieved
+from capybara_collector.pipeline.model import Message
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.words import unescaped
 
 _SETUP = ("system", "tools", "thinking")
 

@@ -4,13 +4,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ...pipeline.model import Message
-from ...store.content import StoredRun
-from ...store.words import unescaped
-from ..context import CHARACTERS_PER_TOKEN
-from .captured_facts import Facts
-from .explanation import Chunk, Repeat, Retrieval, Scores
-from .passages import overlaps, words_of
+from capybara_collector.debugger.context import CHARACTERS_PER_TOKEN
+from capybara_collector.debugger.explain.captured_facts import Facts
+from capybara_collector.debugger.explain.explanation import Chunk, Repeat, Retrieval, Scores
+from capybara_collector.debugger.explain.passages import overlaps, words_of
+from capybara_collector.pipeline.model import Message
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.words import unescaped
 
 _TOP_K = ("gen_ai.request.top_k", "db.vector.query.top_k")
 _DIGITS = 6

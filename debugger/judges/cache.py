@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.storage.location import Location
-from ...store.verdicts import verdicts_folder
-from .client import Endpoint
-from .prompt import Messages, Verdict
+from capybara_collector.debugger.judges.client import Endpoint
+from capybara_collector.debugger.judges.prompt import Messages, Verdict
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.verdicts import verdicts_folder
 
 
 class Cache:

@@ -10,9 +10,9 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.network.outbound import proxy_for, retry_after
-from .prompt import Messages
+from capybara_collector.debugger.judges.prompt import Messages
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.network.outbound import proxy_for, retry_after
 
 _TIMEOUT_SECONDS = 120
 _TRIES = 6

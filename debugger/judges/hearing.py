@@ -8,15 +8,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ...pipeline.errors import CapybaraError, PermanentError
-from ...pipeline.model import Finding
-from ...pipeline.storage.location import Location
-from ...store.reader import RunRow, read_store
-from ..judge_questions import Case, Judge
-from .cache import Cache
-from .client import Client, Endpoint
-from .notes import record
-from .prompt import Verdict, messages_for, read_verdict
+from capybara_collector.debugger.judge_questions import Case, Judge
+from capybara_collector.debugger.judges.cache import Cache
+from capybara_collector.debugger.judges.client import Client, Endpoint
+from capybara_collector.debugger.judges.notes import record
+from capybara_collector.debugger.judges.prompt import Verdict, messages_for, read_verdict
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.reader import RunRow, read_store
 
 CONCURRENCY = 4
 _LONGEST_CASE = 400_000  # characters

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ...pipeline.model import Finding
-from ...pipeline.storage.location import Location
-from ...store.delivery import Delivery
-from ...store.findings import FindingFilter
-from ...store.opening import opened
-from ...store.reader import read_store
-from ...store.writer import Writer
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.delivery import Delivery
+from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.opening import opened
+from capybara_collector.store.reader import read_store
+from capybara_collector.store.writer import Writer
 
 
 def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...pipeline.errors import PermanentError
+from capybara_collector.pipeline.errors import PermanentError
 
 _RULES = """You review a recorded run of an AI agent. {task}
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...pipeline.jsontext import dumps, structure
-from ..recording import Part, Turn
-from .api import MADE_UP, Api, Event, Json, new_id, objects
+from capybara_collector.debugger.recording import Part, Turn
+from capybara_collector.debugger.replay.api import MADE_UP, Api, Event, Json, new_id, objects
+from capybara_collector.pipeline.jsontext import dumps, structure
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from ..recording import Turn
+from capybara_collector.debugger.recording import Turn
 
 Json = dict[str, Any]
 Event = tuple[str, Json | str]  # a server-sent event's name, if it has one, and its data

@@ -2,9 +2,9 @@
 
 import shlex
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.telemetry.logs import printable
-from ..recording import Recording
+from capybara_collector.debugger.recording import Recording
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.telemetry.logs import printable
 
 WARNING = "Anyone who can send a trace can put a command in it."
 

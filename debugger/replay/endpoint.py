@@ -9,16 +9,16 @@ from typing import Any
 from aiohttp import ClientError, ClientSession, ClientTimeout, web
 from yarl import URL
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.jsontext import dumps, structure
-from ...pipeline.network.outbound import proxy_for
-from ..recording import Failure, Part
-from .anthropic_messages import AnthropicMessages
-from .api import Api, Json
-from .openai_chat import OpenAIChat
-from .openai_responses import OpenAIResponses
-from .player import Player, Stop, StoppedError
-from .providers import PROVIDERS, STAND_IN_KEY, redirection
+from capybara_collector.debugger.recording import Failure, Part
+from capybara_collector.debugger.replay.anthropic_messages import AnthropicMessages
+from capybara_collector.debugger.replay.api import Api, Json
+from capybara_collector.debugger.replay.openai_chat import OpenAIChat
+from capybara_collector.debugger.replay.openai_responses import OpenAIResponses
+from capybara_collector.debugger.replay.player import Player, Stop, StoppedError
+from capybara_collector.debugger.replay.providers import PROVIDERS, STAND_IN_KEY, redirection
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.jsontext import dumps, structure
+from capybara_collector.pipeline.network.outbound import proxy_for
 
 # Reads an API's messages as `normalise` read the recorded ones.
 MessageReader = Callable[[list[Any]], list[Part]]

@@ -6,9 +6,9 @@ from itertools import chain, groupby, islice
 
 from msgspec import Struct
 
-from ..pool import Pool
-from ..recording import Part
-from ..sameness import same_arguments, same_text
+from capybara_collector.debugger.pool import Pool
+from capybara_collector.debugger.recording import Part
+from capybara_collector.debugger.sameness import same_arguments, same_text
 
 # Whether a text is another wording of a recorded result.
 Rewording = Callable[[Part, str], bool]

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..recording import Turn
-from .api import Api, Event, Json, new_id, objects, said
+from capybara_collector.debugger.recording import Turn
+from capybara_collector.debugger.replay.api import Api, Event, Json, new_id, objects, said
 
 # Also by their other names: OpenLLMetry looks there after a zero, and loses the reply if it finds nothing.
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens", "output_tokens")

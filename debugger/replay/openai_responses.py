@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..recording import Part, Turn
-from .api import MADE_UP, Api, Event, Json, new_id, objects
+from capybara_collector.debugger.recording import Part, Turn
+from capybara_collector.debugger.replay.api import MADE_UP, Api, Event, Json, new_id, objects
 
 _CUT_OFF = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _NO_USAGE = {

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...analysis.tool_aliases import filing_keys, same_tool, search_keys
-from ..pool import Pool
-from ..recording import Failure, Part, Recording, ToolUse, Turn
-from ..sameness import Digest
-from .matching import difference
+from capybara_collector.analysis.tool_aliases import filing_keys, same_tool, search_keys
+from capybara_collector.debugger.pool import Pool
+from capybara_collector.debugger.recording import Failure, Part, Recording, ToolUse, Turn
+from capybara_collector.debugger.replay.matching import difference
+from capybara_collector.debugger.sameness import Digest
 
 
 class Edit(Struct, frozen=True):

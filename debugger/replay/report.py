@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from ...analysis.secrets.scanner import MASK
-from ...pipeline.storage.location import Location
-from ..recording import Recording
-from .player import Mode, Player, Stop
-from .providers import live_hosts
+from capybara_collector.analysis.secrets.scanner import MASK
+from capybara_collector.debugger.recording import Recording
+from capybara_collector.debugger.replay.player import Mode, Player, Stop
+from capybara_collector.debugger.replay.providers import live_hosts
+from capybara_collector.pipeline.storage.location import Location
 
 
 class Replay(Struct, frozen=True):

@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 
 from capybara_collector.pipeline.config.schema import json_schema
-
-from . import commands, components, copies
-from .keys import Tables
-from .markdown import ROOT
+from docs.generate import commands, components, copies
+from docs.generate.keys import Tables
+from docs.generate.markdown import ROOT
 
 
 def pages() -> list[Path]:

@@ -1,5 +1,5 @@
-from . import generated
-from .markdown import ROOT
+from docs.generate import generated
+from docs.generate.markdown import ROOT
 
 for path, text in generated().items():
     if not path.exists() or path.read_text("utf-8") != text:

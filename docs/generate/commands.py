@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from capybara_collector.cli.main import all_commands
-
-from .markdown import NOTICE, ROOT, described, link, table
+from docs.generate.markdown import NOTICE, ROOT, described, link, table
 
 PAGE = ROOT / "docs/cli.md"
 EXITS = (

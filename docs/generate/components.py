@@ -12,9 +12,8 @@ from capybara_collector.pipeline.config.descriptions import meaning, summary
 from capybara_collector.pipeline.config.layout import GROUPS
 from capybara_collector.pipeline.config.planning import canonical_name
 from capybara_collector.pipeline.discovery import Group, installed
-
-from .keys import Home, Model, Tables
-from .markdown import NOTICE, ROOT, described, link, table
+from docs.generate.keys import Home, Model, Tables
+from docs.generate.markdown import NOTICE, ROOT, described, link, table
 
 PAGE = ROOT / "docs/components.md"
 OPENING = (

@@ -1,6 +1,6 @@
 """Shows a file in a page, between `<!-- copy of PATH -->` and `<!-- end of copy -->`."""
 
-from .markdown import ROOT, filled, marked
+from docs.generate.markdown import ROOT, filled, marked
 
 _LANGUAGES = {".py": "python", ".toml": "toml", ".yaml": "yaml"}
 

@@ -15,8 +15,7 @@ import yaml
 from pydantic import BaseModel
 
 from capybara_collector.pipeline.config.descriptions import adapter, default, meaning
-
-from .markdown import described, either, filled, link, marked, table
+from docs.generate.markdown import described, either, filled, link, marked, table
 
 Model = type[BaseModel]
 

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, NonNegativeInt
 
-from ...pipeline import jsontext
-from ...pipeline.batch import LEVELS, Batch, DataType
-from ...pipeline.codec import encode_json
-from ...pipeline.component import Exporter
-from ...pipeline.settings import Settings
-from ...pipeline.storage.committer import Committer
-from ...pipeline.telemetry.logs import printable
-from ...pipeline.values import to_dict, to_python
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.batch import LEVELS, Batch, DataType
+from capybara_collector.pipeline.codec import encode_json
+from capybara_collector.pipeline.component import Exporter
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.telemetry.logs import printable
+from capybara_collector.pipeline.values import to_dict, to_python
 
 
 class DebugSettings(Settings):

@@ -4,18 +4,18 @@ from typing import Literal
 
 from pydantic import Field
 
-from ...pipeline.batch import REQUEST_TYPES, Batch
-from ...pipeline.batching import capped
-from ...pipeline.blocks import Block
-from ...pipeline.codec import compress, encode_json
-from ...pipeline.component import Exporter
-from ...pipeline.errors import CapybaraError
-from ...pipeline.flow import all_answered
-from ...pipeline.paths import UserPath
-from ...pipeline.settings import Duration, Settings
-from ...pipeline.storage.committer import Committer
-from .records import RecordFile
-from .rotation import RotatingFile, Rotation
+from capybara_collector.exporters.file.records import RecordFile
+from capybara_collector.exporters.file.rotation import RotatingFile, Rotation
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch
+from capybara_collector.pipeline.batching import capped
+from capybara_collector.pipeline.blocks import Block
+from capybara_collector.pipeline.codec import compress, encode_json
+from capybara_collector.pipeline.component import Exporter
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.flow import all_answered
+from capybara_collector.pipeline.paths import UserPath
+from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.storage.committer import Committer
 
 _ZSTD_START, _PROTOBUF_START = b"\x28\xb5\x2f\xfd", b"\x0a"
 

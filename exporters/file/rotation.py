@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from ...pipeline.errors import CapybaraError, RetryableError
-from ...pipeline.settings import Settings
-from .records import RecordFile
+from capybara_collector.exporters.file.records import RecordFile
+from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.settings import Settings
 
 _STAMP = "%Y-%m-%dT%H-%M-%S.%f"
 

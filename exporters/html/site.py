@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.storage.private import write_whole
-from ...store import browsing
-from ...store.reader import Reader, read_store
-from ...viewer.web import page
-from ...viewer.web.listing import Document, run_row
+from capybara_collector.pipeline.storage.private import write_whole
+from capybara_collector.store import browsing
+from capybara_collector.store.reader import Reader, read_store
+from capybara_collector.viewer.web import page
+from capybara_collector.viewer.web.listing import Document, run_row
 
 _PAGES_AT_ONCE = 20
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ...pipeline.batch import DataType
-from ...pipeline.network.headers import revealed
-from ...pipeline.sending.exporter import OversizedError, QueuedExporter
-from .messages import messages
-from .settings import KafkaExporterSettings
+from capybara_collector.exporters.kafka.messages import messages
+from capybara_collector.exporters.kafka.settings import KafkaExporterSettings
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.network.headers import revealed
+from capybara_collector.pipeline.sending.exporter import OversizedError, QueuedExporter
 
 if TYPE_CHECKING:
-    from .writer import Writer
+    from capybara_collector.exporters.kafka.writer import Writer
 
 _FRAMING = 200  # bytes that Kafka adds to a message, at most
 
@@ -23,7 +23,7 @@ class KafkaExporter(QueuedExporter[KafkaExporterSettings]):
     _writer: Writer | None = None
 
     async def start(self) -> None:
-        from .writer import Writer  # needs the extra
+        from capybara_collector.exporters.kafka.writer import Writer  # needs the extra
 
         settings = self.settings
         self._headers = revealed(settings.record_headers)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...pipeline.batch import REQUEST_TYPES, Batch, DataType
-from ...pipeline.batching import halves
-from ...pipeline.codec import encode_json
-from ...pipeline.network.kafka import Encoding
-from ...pipeline.partition import items, partition
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
+from capybara_collector.pipeline.batching import halves
+from capybara_collector.pipeline.codec import encode_json
+from capybara_collector.pipeline.network.kafka import Encoding
+from capybara_collector.pipeline.partition import items, partition
 
 ANY_PARTITION = -1
 

@@ -4,11 +4,17 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ...pipeline.batch import DataType
-from ...pipeline.network.headers import Headers
-from ...pipeline.network.kafka import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
-from ...pipeline.sending.settings import MIB, PositiveDuration, QueuedSettings, RetryOnFailure, SendingQueue
-from ...pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.network.headers import Headers
+from capybara_collector.pipeline.network.kafka import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
+from capybara_collector.pipeline.sending.settings import (
+    MIB,
+    PositiveDuration,
+    QueuedSettings,
+    RetryOnFailure,
+    SendingQueue,
+)
+from capybara_collector.pipeline.settings import Duration, Settings
 
 _NO_METADATA = "a request's metadata is not kept"
 _BY_TRACE = "messages are partitioned by trace id or not at all"

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.network.kafka import Trouble
-from ...pipeline.sending.exporter import MisdirectedError, OversizedError
-from .messages import Message
-from .settings import KafkaExporterSettings
+from capybara_collector.exporters.kafka.messages import Message
+from capybara_collector.exporters.kafka.settings import KafkaExporterSettings
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.network.kafka import Trouble
+from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.05
 _TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}

@@ -1,8 +1,8 @@
 """The `nop` exporter."""
 
-from ...pipeline.batch import Batch
-from ...pipeline.component import Exporter
-from ...pipeline.settings import Settings
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.component import Exporter
+from capybara_collector.pipeline.settings import Settings
 
 
 class NopExporter(Exporter[Settings]):

@@ -4,16 +4,16 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from ...pipeline.batch import DataType
-from ...pipeline.codec.service import SERVICES
-from ...pipeline.component import Context
-from ...pipeline.errors import RetryableError
-from ...pipeline.extension import Auth, authenticator_of
-from ...pipeline.network.headers import Headers, revealed
-from ...pipeline.network.tls import ClientTls
-from ...pipeline.sending.exporter import MisdirectedError, QueuedExporter
-from ...pipeline.sending.settings import QueuedSettings
-from ...pipeline.telemetry.traffic import items_counter
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.codec.service import SERVICES
+from capybara_collector.pipeline.component import Context
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.extension import Auth, authenticator_of
+from capybara_collector.pipeline.network.headers import Headers, revealed
+from capybara_collector.pipeline.network.tls import ClientTls
+from capybara_collector.pipeline.sending.exporter import MisdirectedError, QueuedExporter
+from capybara_collector.pipeline.sending.settings import QueuedSettings
+from capybara_collector.pipeline.telemetry.traffic import items_counter
 
 USER_AGENT = "capybara-collector"
 

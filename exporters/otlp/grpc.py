@@ -11,14 +11,14 @@ from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 from pydantic import NonNegativeInt, field_validator, model_validator
 
-from ...pipeline.batch import DataType
-from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.network.answers import MAX_ANSWER_BYTES
-from ...pipeline.network.listening import address_of, host_and_port
-from ...pipeline.sending.exporter import MisdirectedError, OversizedError
-from ...pipeline.settings import Duration, Settings
-from .common import USER_AGENT, OtlpExporter, OtlpSettings
+from capybara_collector.exporters.otlp.common import USER_AGENT, OtlpExporter, OtlpSettings
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.network.answers import MAX_ANSWER_BYTES
+from capybara_collector.pipeline.network.listening import address_of, host_and_port
+from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
+from capybara_collector.pipeline.settings import Duration, Settings
 
 _ENDPOINT = re.compile(r"(?:https?://)?[^/@\s]+:\d+/?|(?:dns|unix):\S+")
 

@@ -10,17 +10,17 @@ from google.protobuf import json_format, message
 from pydantic import AfterValidator, NonNegativeInt, model_validator
 from yarl import URL
 
-from ...pipeline.batch import REQUEST_TYPES, DataType
-from ...pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
-from ...pipeline.codec.service import SERVICES
-from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.jsontext import structure
-from ...pipeline.network.answers import read_answer, sign_of_refusal
-from ...pipeline.network.listening import address_of
-from ...pipeline.network.outbound import proxy_for, retry_after
-from ...pipeline.sending.exporter import MisdirectedError, OversizedError
-from ...pipeline.settings import Duration
-from .common import USER_AGENT, OtlpExporter, OtlpSettings
+from capybara_collector.exporters.otlp.common import USER_AGENT, OtlpExporter, OtlpSettings
+from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType
+from capybara_collector.pipeline.codec import JSON, PROTOBUF, Compression, compress, encode_json
+from capybara_collector.pipeline.codec.service import SERVICES
+from capybara_collector.pipeline.errors import PermanentError, RetryableError
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.network.answers import read_answer, sign_of_refusal
+from capybara_collector.pipeline.network.listening import address_of
+from capybara_collector.pipeline.network.outbound import proxy_for, retry_after
+from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
+from capybara_collector.pipeline.settings import Duration
 
 _RETRYABLE = {408, 429, 502, 503, 504}
 _ACKNOWLEDGEMENT = re.compile(r'|null|true|\[\]|""|"?(20\d )?(ok|accepted|created|received|success)[.!]?"?', re.I)

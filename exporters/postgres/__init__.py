@@ -2,8 +2,8 @@
 
 from pydantic import SecretStr, field_validator
 
-from ...pipeline.storage.location import Dsn
-from ...store.exporting import StoreExporter, StoreSettings
+from capybara_collector.pipeline.storage.location import Dsn
+from capybara_collector.store.exporting import StoreExporter, StoreSettings
 
 
 class PostgresSettings(StoreSettings):

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.errors import CapybaraError, PermanentError
-from ...pipeline.model import Finding
-from ...pipeline.sending.exporter import MisdirectedError, QueuedExporter
-from ...store.findings import SEVERITIES
-from ...store.problems import Sighting
-from ...store.reader import read_store
-from .journal import Journal
-from .messages import Alert, message
-from .posting import Poster
-from .settings import WebhookSettings
+from capybara_collector.exporters.webhook.journal import Journal
+from capybara_collector.exporters.webhook.messages import Alert, message
+from capybara_collector.exporters.webhook.posting import Poster
+from capybara_collector.exporters.webhook.settings import WebhookSettings
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.sending.exporter import MisdirectedError, QueuedExporter
+from capybara_collector.store.findings import SEVERITIES
+from capybara_collector.store.problems import Sighting
+from capybara_collector.store.reader import read_store
 
 
 class _StormError(MisdirectedError):

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, get_args
 
-from ...pipeline.errors import RetryableError
-from ...pipeline.storage.committer import Committer
-from ...pipeline.storage.disk import Disk
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.storage.disk import Disk
 
 Page = Literal[
     "told",  # by fingerprint: when

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from ...pipeline.model import Finding
-from ...pipeline.storage.location import Location
-from ...pipeline.telemetry.logs import printable
-from ...store.problems import Sighting
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.pipeline.telemetry.logs import printable
+from capybara_collector.store.problems import Sighting
 
 Document = dict[str, Any]
 

@@ -5,10 +5,10 @@ from typing import Literal
 from pydantic import Field, PositiveInt, SecretStr, field_validator
 from yarl import URL
 
-from ...pipeline.model import Severity
-from ...pipeline.network.headers import Headers
-from ...pipeline.network.tls import ClientTls
-from ...pipeline.sending.settings import PositiveDuration, QueuedSettings, SendingQueue
+from capybara_collector.pipeline.model import Severity
+from capybara_collector.pipeline.network.headers import Headers
+from capybara_collector.pipeline.network.tls import ClientTls
+from capybara_collector.pipeline.sending.settings import PositiveDuration, QueuedSettings, SendingQueue
 
 
 class _InOrder(SendingQueue):

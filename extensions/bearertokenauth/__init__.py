@@ -7,11 +7,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from ...pipeline.errors import RetryableError
-from ...pipeline.extension import Authenticator
-from ...pipeline.network.headers import HeaderName, header_value
-from ...pipeline.paths import UserPath
-from ...pipeline.settings import Settings
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.extension import Authenticator
+from capybara_collector.pipeline.network.headers import HeaderName, header_value
+from capybara_collector.pipeline.paths import UserPath
+from capybara_collector.pipeline.settings import Settings
 
 _MAX_FILE_BYTES = 2**20
 

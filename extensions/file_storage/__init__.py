@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.extension import Storage
-from ...pipeline.paths import UserPath
-from ...pipeline.settings import Duration, Settings
-from ...pipeline.storage.state import InUseError, State
-from .compaction import Compaction, compact
+from capybara_collector.extensions.file_storage.compaction import Compaction, compact
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.extension import Storage
+from capybara_collector.pipeline.paths import UserPath
+from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.storage.state import InUseError, State
 
 
 class FileStorageSettings(Settings):

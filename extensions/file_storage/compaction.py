@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from ...pipeline.batch import DataType
-from ...pipeline.paths import UserPath
-from ...pipeline.sending.records import open_queue_file
-from ...pipeline.settings import Duration, Settings
-from ...pipeline.storage.disk import DATA_FILE, bytes_used
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.paths import UserPath
+from capybara_collector.pipeline.sending.records import open_queue_file
+from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.storage.disk import DATA_FILE, bytes_used
 
 _SCRATCH = "capybara-compacting-"  # the folders in which version 1 made its copies
 

@@ -6,11 +6,11 @@ from typing import Literal
 
 from aiohttp import web
 
-from ...pipeline.component import Context, Extension
-from ...pipeline.network.headers import Headers, revealed
-from ...pipeline.network.listening import Endpoint, HttpServer, UrlPath
-from ...pipeline.network.tls import ServerTls
-from ...pipeline.settings import Settings
+from capybara_collector.pipeline.component import Context, Extension
+from capybara_collector.pipeline.network.headers import Headers, revealed
+from capybara_collector.pipeline.network.listening import Endpoint, HttpServer, UrlPath
+from capybara_collector.pipeline.network.tls import ServerTls
+from capybara_collector.pipeline.settings import Settings
 
 
 class ResponseBody(Settings):

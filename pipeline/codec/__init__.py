@@ -1,10 +1,10 @@
 """OTLP as bytes: protobuf, JSON and compression. One odd span never costs its batch."""
 
-from .compression import Compression, compress, decompress
-from .damage import Damage, DecodeError, TooLargeError, UnsupportedError
-from .from_json import decode_json
-from .from_protobuf import decode_protobuf
-from .to_json import encode_json
+from capybara_collector.pipeline.codec.compression import Compression, compress, decompress
+from capybara_collector.pipeline.codec.damage import Damage, DecodeError, TooLargeError, UnsupportedError
+from capybara_collector.pipeline.codec.from_json import decode_json
+from capybara_collector.pipeline.codec.from_protobuf import decode_protobuf
+from capybara_collector.pipeline.codec.to_json import encode_json
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"

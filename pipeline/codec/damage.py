@@ -4,9 +4,9 @@ from collections import Counter
 from itertools import chain
 from typing import Any
 
-from ..batch import DataType, Request, scopes
-from ..errors import PermanentError
-from ..limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
+from capybara_collector.pipeline.batch import DataType, Request, scopes
+from capybara_collector.pipeline.errors import PermanentError
+from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 

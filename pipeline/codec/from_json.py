@@ -8,10 +8,10 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from .. import jsontext
-from ..batch import LEVELS, REQUEST_TYPES, DataType, Request
-from .damage import Damage, DecodeError, check_items
-from .schema import ID_FIELDS, MAX_DEPTH, TOO_DEEP
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, DataType, Request
+from capybara_collector.pipeline.codec.damage import Damage, DecodeError, check_items
+from capybara_collector.pipeline.codec.schema import ID_FIELDS, MAX_DEPTH, TOO_DEEP
 
 # Takes a JSON value and the depth of the message that it would be.
 Reader = Callable[[Any, int], Any]

@@ -9,9 +9,9 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
-from ..batch import LEVELS, REQUEST_TYPES, DataType, Request
-from .damage import Damage, DecodeError, check_items
-from .schema import ITEM_FIELDS, MAX_DEPTH
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, DataType, Request
+from capybara_collector.pipeline.codec.damage import Damage, DecodeError, check_items
+from capybara_collector.pipeline.codec.schema import ITEM_FIELDS, MAX_DEPTH
 
 
 def decode_protobuf(data_type: DataType, data: bytes, damage: Damage | None = None) -> Request:

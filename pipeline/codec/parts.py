@@ -7,9 +7,9 @@ from typing import Protocol
 
 import msgspec
 
-from .. import jsontext
-from ..batch import LEVELS, DataType
-from .damage import Damage, DecodeError, TooLargeError
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.batch import LEVELS, DataType
+from capybara_collector.pipeline.codec.damage import Damage, DecodeError, TooLargeError
 
 MAX_ITEMS = 200_000  # in a request, with its resources and scopes
 MAX_ITEM_BYTES = 16 * 2**20

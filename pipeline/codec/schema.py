@@ -2,7 +2,7 @@
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from ..batch import LEVELS
+from capybara_collector.pipeline.batch import LEVELS
 
 # Protobuf parsers refuse messages nested deeper than this.
 MAX_DEPTH = 100

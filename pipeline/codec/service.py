@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from ..batch import DataType
+from capybara_collector.pipeline.batch import DataType
 
 # The gRPC trailer that carries a google.rpc.Status, and so RetryInfo.
 STATUS_TRAILER = "grpc-status-details-bin"

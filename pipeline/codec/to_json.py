@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from google.protobuf.message import Message
 
-from .schema import ID_FIELDS, INT64_TYPES
+from capybara_collector.pipeline.codec.schema import ID_FIELDS, INT64_TYPES
 
 
 def encode_json(message: Message) -> bytes:

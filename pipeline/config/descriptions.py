@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from ..discovery import Group, installed
+from capybara_collector.pipeline.discovery import Group, installed
 
 
 def loaded(group: Group, name: str) -> type[Any] | Exception:

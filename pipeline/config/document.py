@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
-from ..errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 Place = tuple[str | int, ...]
 

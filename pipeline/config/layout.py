@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ..discovery import Group
-from ..paths import UserPath
-from ..settings import Settings
-from ..telemetry.settings import Telemetry
+from capybara_collector.pipeline.discovery import Group
+from capybara_collector.pipeline.paths import UserPath
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.telemetry.settings import Telemetry
 
 SECTIONS: tuple[Group, ...] = ("receivers", "processors", "exporters")
 GROUPS: tuple[Group, ...] = (*SECTIONS, "extensions")

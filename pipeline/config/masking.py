@@ -2,7 +2,7 @@
 
 import re
 
-from .document import Place
+from capybara_collector.pipeline.config.document import Place
 
 MASK = "[REDACTED]"
 

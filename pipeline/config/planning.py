@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from ..batch import DataType
-from ..component import Component, Processor
-from ..discovery import Group, installed
-from ..network.listening import reaches
-from ..plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
-from ..settings import Settings
-from ..storage.location import Location, state_dir_of
-from .document import Document, Place, suggest
-from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
-from .references import enabled_extensions
-from .validation import validated
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.component import Component, Processor
+from capybara_collector.pipeline.config.document import Document, Place, suggest
+from capybara_collector.pipeline.config.layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
+from capybara_collector.pipeline.config.references import enabled_extensions
+from capybara_collector.pipeline.config.validation import validated
+from capybara_collector.pipeline.discovery import Group, installed
+from capybara_collector.pipeline.network.listening import reaches
+from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.location import Location, state_dir_of
 
 _ID = re.compile(rf"[^/\s]+(/{ID_NAME})?")
 

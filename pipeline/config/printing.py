@@ -5,10 +5,10 @@ from typing import Any
 import yaml
 from pydantic import SecretStr
 
-from .document import Place
-from .layout import SECTIONS
-from .masking import MASK, is_secret_key, mask_url
-from .planning import Config
+from capybara_collector.pipeline.config.document import Place
+from capybara_collector.pipeline.config.layout import SECTIONS
+from capybara_collector.pipeline.config.masking import MASK, is_secret_key, mask_url
+from capybara_collector.pipeline.config.planning import Config
 
 _PYDANTIC_MASK = str(SecretStr("secret"))
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
-from .document import ConfigError, Document, Place
-from .substitution import expand
-from .syntax import MERGE, Loader, scalar
+from capybara_collector.pipeline.config.document import ConfigError, Document, Place
+from capybara_collector.pipeline.config.substitution import expand
+from capybara_collector.pipeline.config.syntax import MERGE, Loader, scalar
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 100_000  # keys included, with aliases written out

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ..extension import Names
-from ..plan import ComponentPlan, PipelinePlan
-from .document import Document, Place, suggest
+from capybara_collector.pipeline.config.document import Document, Place, suggest
+from capybara_collector.pipeline.extension import Names
+from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan
 
 
 def enabled_extensions(

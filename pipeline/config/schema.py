@@ -10,11 +10,11 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from ..batch import DataType
-from ..discovery import Group, installed
-from .descriptions import default, loaded, meaning, summary
-from .layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
-from .planning import canonical_name
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.config.descriptions import default, loaded, meaning, summary
+from capybara_collector.pipeline.config.layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
+from capybara_collector.pipeline.config.planning import canonical_name
+from capybara_collector.pipeline.discovery import Group, installed
 
 Schema = JsonSchemaValue
 Types = dict[str, Any]  # by name, a component's class, or the error that loading it raised

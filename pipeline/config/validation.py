@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from .document import Document, Place, holds, suggest
-from .masking import MASK, is_secret_key, mask_url
+from capybara_collector.pipeline.config.document import Document, Place, holds, suggest
+from capybara_collector.pipeline.config.masking import MASK, is_secret_key, mask_url
 
 M = TypeVar("M", bound=BaseModel)
 

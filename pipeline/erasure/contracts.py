@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from ..model import Step
+from capybara_collector.pipeline.model import Step
 
 IdKind = Literal["user", "session", "run"]
 

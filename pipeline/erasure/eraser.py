@@ -7,16 +7,16 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ..batch import Consumer
-from ..component import Component, Context, Exporter
-from ..errors import CapybaraError
-from ..plan import Plan
-from ..settings import Settings
-from .contracts import ErasureLog
-from .folder import FolderEraser, blocklist_of
-from .layout import Layout
-from .queues import Normaliser
-from .requests import RequestFile
+from capybara_collector.pipeline.batch import Consumer
+from capybara_collector.pipeline.component import Component, Context, Exporter
+from capybara_collector.pipeline.erasure.contracts import ErasureLog
+from capybara_collector.pipeline.erasure.folder import FolderEraser, blocklist_of
+from capybara_collector.pipeline.erasure.layout import Layout
+from capybara_collector.pipeline.erasure.queues import Normaliser
+from capybara_collector.pipeline.erasure.requests import RequestFile
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.plan import Plan
+from capybara_collector.pipeline.settings import Settings
 
 _REQUEST_SECONDS = 0.2
 _STORE_SECONDS = 1.0

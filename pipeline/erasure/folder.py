@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from ..component import Component
-from ..discovery import Group, installed
-from ..errors import CapybaraError
-from ..sending.exporter import QueuedExporter
-from .blocklist import Blocklist
-from .contracts import Erasure, ErasureLog, KeptRuns, Wanted
-from .layout import FOLDER, Layout
-from .queues import Normaliser, QueuedRuns, queued_runs_in
-from .requests import Answer, Request
+from capybara_collector.pipeline.component import Component
+from capybara_collector.pipeline.discovery import Group, installed
+from capybara_collector.pipeline.erasure.blocklist import Blocklist
+from capybara_collector.pipeline.erasure.contracts import Erasure, ErasureLog, KeptRuns, Wanted
+from capybara_collector.pipeline.erasure.layout import FOLDER, Layout
+from capybara_collector.pipeline.erasure.queues import Normaliser, QueuedRuns, queued_runs_in
+from capybara_collector.pipeline.erasure.requests import Answer, Request
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.sending.exporter import QueuedExporter
 
 _GROUPS: Mapping[str, Group] = {"processor": "processors", "exporter": "exporters"}  # in the order that data flows
 _JOURNAL = ".journal"  # ends the name of a folder that holds only hashes and times

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..plan import Plan
-from ..storage.private import write_whole
-from .contracts import Follower
+from capybara_collector.pipeline.erasure.contracts import Follower
+from capybara_collector.pipeline.plan import Plan
+from capybara_collector.pipeline.storage.private import write_whole
 
 FOLDER = "erasure"  # in the state folder
 _FILE = "layout.json"

@@ -7,15 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..batch import REQUEST_TYPES, Batch, DataType
-from ..component import Context, Processor
-from ..discovery import installed
-from ..partition import items
-from ..plan import ComponentPlan, Plan
-from ..sending.queue import DurableQueue, Edit
-from ..storage.state import State
-from .blocklist import without
-from .contracts import Erasure, KeptRuns, Matches, Wanted, users_in
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
+from capybara_collector.pipeline.component import Context, Processor
+from capybara_collector.pipeline.discovery import installed
+from capybara_collector.pipeline.erasure.blocklist import without
+from capybara_collector.pipeline.erasure.contracts import Erasure, KeptRuns, Matches, Wanted, users_in
+from capybara_collector.pipeline.partition import items
+from capybara_collector.pipeline.plan import ComponentPlan, Plan
+from capybara_collector.pipeline.sending.queue import DurableQueue, Edit
+from capybara_collector.pipeline.storage.state import State
 
 
 class Normaliser:

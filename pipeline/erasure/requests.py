@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..storage.private import write_whole
-from .contracts import Matches, Wanted
-from .layout import FOLDER
+from capybara_collector.pipeline.erasure.contracts import Matches, Wanted
+from capybara_collector.pipeline.erasure.layout import FOLDER
+from capybara_collector.pipeline.storage.private import write_whole
 
 _ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
 _ABANDONED_SECONDS = 24 * 3600

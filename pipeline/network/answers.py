@@ -5,7 +5,7 @@ from typing import Any
 
 import aiohttp
 
-from ..jsontext import loads
+from capybara_collector.pipeline.jsontext import loads
 
 MAX_ANSWER_BYTES = 4 * 2**20
 

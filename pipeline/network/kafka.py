@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from ..blocks import Block
-from ..errors import missing_extra
-from ..settings import Duration, Settings
-from .tls import ClientTls
+from capybara_collector.pipeline.blocks import Block
+from capybara_collector.pipeline.errors import missing_extra
+from capybara_collector.pipeline.network.tls import ClientTls
+from capybara_collector.pipeline.settings import Duration, Settings
 
 if TYPE_CHECKING:
     from confluent_kafka import KafkaError

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from ..errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 _EVERY_INTERFACE = ("", "0.0.0.0", "::")
 _SAME_HOSTS = ({"localhost", "127.0.0.1"}, {"localhost", "::1"})

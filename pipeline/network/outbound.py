@@ -8,8 +8,8 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 from yarl import URL
 
-from ..errors import CapybaraError
-from .listening import is_loopback
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.network.listening import is_loopback
 
 
 def proxy_for(url: URL) -> URL | None:

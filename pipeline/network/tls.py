@@ -10,9 +10,9 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, model_validator
 
-from ..errors import CapybaraError
-from ..paths import UserPath
-from ..settings import Duration, Settings
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.paths import UserPath
+from capybara_collector.pipeline.settings import Duration, Settings
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..storage.private import sync
-from ..storage.state import status_of
+from capybara_collector.pipeline.storage.private import sync
+from capybara_collector.pipeline.storage.state import status_of
 
 _ASIDE = ".aside"
 _RESEND = ".resend-"

@@ -7,9 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ..batch import REQUEST_TYPES, Batch, DataType
-from ..component import Processor
-from ..storage.private import sync, write_whole
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.storage.private import sync, write_whole
 
 _MARK_FILE = "redaction"
 

@@ -8,19 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from ..batch import Batch, DataType
-from ..batching import Batching, capped, count_wire, halves
-from ..component import Context, Exporter
-from ..errors import PermanentError, RetryableError
-from ..extension import Storage
-from ..lease import Pins
-from ..telemetry.traffic import ITEMS
-from .aside import Usage
-from .backlog import Redaction
-from .gathering import Gatherer
-from .meter import QueueMeter
-from .queue import DurableQueue, Edit, QueueFullError
-from .settings import MIB, QueuedSettings
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.batching import Batching, capped, count_wire, halves
+from capybara_collector.pipeline.component import Context, Exporter
+from capybara_collector.pipeline.errors import PermanentError, RetryableError
+from capybara_collector.pipeline.extension import Storage
+from capybara_collector.pipeline.lease import Pins
+from capybara_collector.pipeline.sending.aside import Usage
+from capybara_collector.pipeline.sending.backlog import Redaction
+from capybara_collector.pipeline.sending.gathering import Gatherer
+from capybara_collector.pipeline.sending.meter import QueueMeter
+from capybara_collector.pipeline.sending.queue import DurableQueue, Edit, QueueFullError
+from capybara_collector.pipeline.sending.settings import MIB, QueuedSettings
+from capybara_collector.pipeline.telemetry.traffic import ITEMS
 
 S = TypeVar("S", bound=QueuedSettings)
 

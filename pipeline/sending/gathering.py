@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from ..batch import DataType
-from ..batching import Batching
-from .queue import DurableQueue, Entry
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.batching import Batching
+from capybara_collector.pipeline.sending.queue import DurableQueue, Entry
 
 
 class Gatherer:

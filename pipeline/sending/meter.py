@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
-from ..batch import DataType
-from ..batching import count_wire
-from ..errors import RetryableError
-from ..telemetry.metrics import Meter
-from ..telemetry.traffic import items_counter
-from .aside import Usage
-from .queue import DurableQueue
-from .settings import MIB, SendingQueue
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.batching import count_wire
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.sending.aside import Usage
+from capybara_collector.pipeline.sending.queue import DurableQueue
+from capybara_collector.pipeline.sending.settings import MIB, SendingQueue
+from capybara_collector.pipeline.telemetry.metrics import Meter
+from capybara_collector.pipeline.telemetry.traffic import items_counter
 
 
 class QueueMeter:

@@ -9,16 +9,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ..batch import DataType
-from ..batching import count_wire
-from ..errors import RetryableError
-from ..storage.checksums import DamagedError, Frames
-from ..storage.committer import Committer
-from ..storage.damage import damaged_name
-from ..storage.private import sync, write_whole
-from ..storage.transaction import Transaction
-from .aside import Parcel, Shelf, Usage, discard
-from .records import HEADER, Lane, header_of, open_queue_file
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.batching import count_wire
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.sending.aside import Parcel, Shelf, Usage, discard
+from capybara_collector.pipeline.sending.records import HEADER, Lane, header_of, open_queue_file
+from capybara_collector.pipeline.storage.checksums import DamagedError, Frames
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.storage.damage import damaged_name
+from capybara_collector.pipeline.storage.private import sync, write_whole
+from capybara_collector.pipeline.storage.transaction import Transaction
 
 T = TypeVar("T")
 

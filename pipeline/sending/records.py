@@ -3,10 +3,10 @@
 import struct
 from pathlib import Path
 
-from ..batch import DataType
-from ..storage.disk import Disk, bytes_used
-from ..storage.transaction import Transaction
-from .aside import Usage
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.sending.aside import Usage
+from capybara_collector.pipeline.storage.disk import Disk, bytes_used
+from capybara_collector.pipeline.storage.transaction import Transaction
 
 # A row is this header, a zstd frame and, from version 2 of the state folder, its lane's name.
 HEADER = struct.Struct(">QQ")  # items, and bytes before compression

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from ..batching import Batching
-from ..blocks import Block
-from ..extension import Names, Storage
-from ..settings import Duration, Settings
-from .aside import Usage
+from capybara_collector.pipeline.batching import Batching
+from capybara_collector.pipeline.blocks import Block
+from capybara_collector.pipeline.extension import Names, Storage
+from capybara_collector.pipeline.sending.aside import Usage
+from capybara_collector.pipeline.settings import Duration, Settings
 
 MIB = 2**20
 

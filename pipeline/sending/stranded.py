@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from ..batch import DataType
-from ..errors import CapybaraError
-from ..storage.disk import DATA_FILE
-from ..storage.state import State
-from .aside import parcels
-from .records import open_queue_file
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.sending.aside import parcels
+from capybara_collector.pipeline.sending.records import open_queue_file
+from capybara_collector.pipeline.storage.disk import DATA_FILE
+from capybara_collector.pipeline.storage.state import State
 
 log = logging.getLogger("capybara.queue")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
-from . import baton
+from capybara_collector.pipeline.storage import baton
 
 Item = TypeVar("Item")
 T = TypeVar("T")

@@ -11,14 +11,21 @@ from typing import Any, TypeVar
 
 import lmdb
 
-from ..errors import CapybaraError, RetryableError
-from . import baton
-from .damage import delete_damaged, keep_damaged
-from .environment import Chunk, chunked, chunks_of, open_environment, remap, write_file
-from .private import sync, write_whole
-from .salvage import LmdbFile
-from .state import State, status_of
-from .transaction import Table, Transaction
+from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.storage import baton
+from capybara_collector.pipeline.storage.damage import delete_damaged, keep_damaged
+from capybara_collector.pipeline.storage.environment import (
+    Chunk,
+    chunked,
+    chunks_of,
+    open_environment,
+    remap,
+    write_file,
+)
+from capybara_collector.pipeline.storage.private import sync, write_whole
+from capybara_collector.pipeline.storage.salvage import LmdbFile
+from capybara_collector.pipeline.storage.state import State, status_of
+from capybara_collector.pipeline.storage.transaction import Table, Transaction
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import lmdb
 
-from .private import sync
-from .salvage import Row
+from capybara_collector.pipeline.storage.private import sync
+from capybara_collector.pipeline.storage.salvage import Row
 
 _HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
 _MAX_TABLES = 16

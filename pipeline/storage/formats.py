@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from ..model import Step
+from capybara_collector.pipeline.model import Step
 
 T = TypeVar("T")
 

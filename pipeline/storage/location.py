@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 from zlib import crc32
 
-from ..errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 # Stricter than libpq, which takes the end of a password that has a bare @ or / for a host or port, and quotes it.
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d*)?"

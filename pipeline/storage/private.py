@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ..errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 
 @cache

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from ..errors import RetryableError
-from .watchdog import TICK_SECONDS, HungError, Watchdog
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.storage.watchdog import TICK_SECONDS, HungError, Watchdog
 
 Held = TypeVar("Held")
 P = ParamSpec("P")

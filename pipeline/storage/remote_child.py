@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 
-from .. import runtime
-from ..errors import CapybaraError, InternalError
+from capybara_collector.pipeline import runtime
+from capybara_collector.pipeline.errors import CapybaraError, InternalError
 
 
 def serve() -> None:

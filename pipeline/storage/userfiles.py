@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 
 def config_home() -> Path:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from ..storage import remote
+from capybara_collector.pipeline.storage import remote
 
 
 def cpu_seconds() -> float:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
-from ..errors import CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 
 if TYPE_CHECKING:
-    from .settings import Telemetry
+    from capybara_collector.pipeline.telemetry.settings import Telemetry
 
 REPEAT_SECONDS = 10.0
 BURST = 10

@@ -13,11 +13,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import Metric
 from prometheus_client.registry import CollectorRegistry
 
-from ..errors import CapybaraError
-from ..network.listening import HttpServer
-from . import footprint
-from .metrics import Meter
-from .settings import Scrape, Telemetry
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.network.listening import HttpServer
+from capybara_collector.pipeline.telemetry import footprint
+from capybara_collector.pipeline.telemetry.metrics import Meter
+from capybara_collector.pipeline.telemetry.settings import Scrape, Telemetry
 
 _REFRESH_SECONDS = 1.0
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from ..network.listening import Endpoint, address_of
-from ..settings import Duration, Settings
+from capybara_collector.pipeline.network.listening import Endpoint, address_of
+from capybara_collector.pipeline.settings import Duration, Settings
 
 
 class Sampling(Settings):

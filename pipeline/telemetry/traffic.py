@@ -1,7 +1,7 @@
 """Counts what passes between components, under the Collector's names."""
 
-from ..batch import DataType
-from .metrics import Counter, Meter
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.telemetry.metrics import Counter, Meter
 
 ITEMS = {DataType.TRACES: "spans", DataType.LOGS: "log_records", DataType.METRICS: "metric_points"}
 

@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from ...pipeline.batch import Batch
-from ...pipeline.batching import Batching
-from ...pipeline.component import Processor
-from ...pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.batching import Batching
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.settings import Duration, Settings
 
 
 class BatchSettings(Settings):

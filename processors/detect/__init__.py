@@ -10,30 +10,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...analysis import search
-from ...analysis.extraction import Extraction
-from ...analysis.long_runs import is_too_long, judge_in_part
-from ...analysis.memory import Memory
-from ...analysis.panel import Panel
-from ...analysis.run import Run
-from ...analysis.signals import Lens
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.component import Processor
-from ...pipeline.erasure.contracts import KeptRuns, OnThread
-from ...pipeline.errors import CapybaraError, RetryableError
-from ...pipeline.lease import Lease, Ticket
-from ...pipeline.model import Finding, Step
-from ...pipeline.storage.committer import Committer
-from ...pipeline.storage.formats import STEPS
-from .handover import Handover
-from .ledger import FullError, Ledger, Replayable
-from .lessons import LessonFile
-from .pace import Pace
-from .schedule import Schedule
-from .scrub import Scrubber
-from .settings import DetectSettings
-from .tally import Growth, Tally, add
-from .verdict import Verdict, revise
+from capybara_collector.analysis import search
+from capybara_collector.analysis.extraction import Extraction
+from capybara_collector.analysis.long_runs import is_too_long, judge_in_part
+from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.panel import Panel
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.signals import Lens
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
+from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.lease import Lease, Ticket
+from capybara_collector.pipeline.model import Finding, Step
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.storage.formats import STEPS
+from capybara_collector.processors.detect.handover import Handover
+from capybara_collector.processors.detect.ledger import FullError, Ledger, Replayable
+from capybara_collector.processors.detect.lessons import LessonFile
+from capybara_collector.processors.detect.pace import Pace
+from capybara_collector.processors.detect.schedule import Schedule
+from capybara_collector.processors.detect.scrub import Scrubber
+from capybara_collector.processors.detect.settings import DetectSettings
+from capybara_collector.processors.detect.tally import Growth, Tally, add
+from capybara_collector.processors.detect.verdict import Verdict, revise
 
 _TICK = 0.1
 _EXPIRY_TICK = 1.0

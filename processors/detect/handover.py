@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from ...analysis.afresh import extract_afresh, is_whole
-from ...analysis.extraction import Extraction
-from ...analysis.long_runs import is_too_long
-from ...analysis.shapes.breaches import ShapeDetector
-from ...analysis.tree import Tree
-from ...pipeline.component import Exporter, Recalled
-from ...pipeline.discovery import installed
-from ...pipeline.limits import MAX_RUN_STEPS
-from ...pipeline.model import Step
-from ...pipeline.telemetry.metrics import Meter
-from .ledger import Record
+from capybara_collector.analysis.afresh import extract_afresh, is_whole
+from capybara_collector.analysis.extraction import Extraction
+from capybara_collector.analysis.long_runs import is_too_long
+from capybara_collector.analysis.shapes.breaches import ShapeDetector
+from capybara_collector.analysis.tree import Tree
+from capybara_collector.pipeline.component import Exporter, Recalled
+from capybara_collector.pipeline.discovery import installed
+from capybara_collector.pipeline.limits import MAX_RUN_STEPS
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.telemetry.metrics import Meter
+from capybara_collector.processors.detect.ledger import Record
 
 
 class Handover:

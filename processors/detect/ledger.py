@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ...analysis.long_runs import first_steps
-from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
-from ...pipeline.errors import RetryableError
-from ...pipeline.model import Step
-from ...pipeline.storage.checksums import sealed, unsealed
-from ...pipeline.storage.disk import Disk, bytes_used
-from ...pipeline.storage.formats import STEPS, RecordCodec, StoredVerdict
-from .tally import Counted
-from .verdict import Verdict
+from capybara_collector.analysis.long_runs import first_steps
+from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.storage.checksums import sealed, unsealed
+from capybara_collector.pipeline.storage.disk import Disk, bytes_used
+from capybara_collector.pipeline.storage.formats import STEPS, RecordCodec, StoredVerdict
+from capybara_collector.processors.detect.tally import Counted
+from capybara_collector.processors.detect.verdict import Verdict
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from typing import TypeVar
 
 import msgspec
 
-from ...analysis.memory import Lesson, Subject
-from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
-from ...pipeline.errors import RetryableError
-from ...pipeline.storage.checksums import DamagedError, sealed, unsealed
-from ...pipeline.storage.damage import damaged_name, delete_damaged, is_damage
-from ...pipeline.storage.state import State, check_version, status_of
+from capybara_collector.analysis.memory import Lesson, Subject
+from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.storage.checksums import DamagedError, sealed, unsealed
+from capybara_collector.pipeline.storage.damage import damaged_name, delete_damaged, is_damage
+from capybara_collector.pipeline.storage.state import State, check_version, status_of
 
 T = TypeVar("T")
 

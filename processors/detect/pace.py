@@ -2,7 +2,7 @@
 
 import time
 
-from ...pipeline.storage import baton
+from capybara_collector.pipeline.storage import baton
 
 _LONGEST_TURN = 0.003
 

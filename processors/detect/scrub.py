@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from ...pipeline.component import Censor
-from ...pipeline.model import STEP_LABELS, Cue, Step
+from capybara_collector.pipeline.component import Censor
+from capybara_collector.pipeline.model import STEP_LABELS, Cue, Step
 
 
 class Scrubber:

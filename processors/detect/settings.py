@@ -2,8 +2,8 @@
 
 from pydantic import PositiveInt
 
-from ...analysis.panel import PanelSettings
-from ...pipeline.settings import Duration, Settings
+from capybara_collector.analysis.panel import PanelSettings
+from capybara_collector.pipeline.settings import Duration, Settings
 
 
 class DetectSettings(Settings):

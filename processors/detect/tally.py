@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...analysis.run import Run
-from ...pipeline.model import Finding
-from ...pipeline.telemetry.metrics import Counter, Meter
+from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.telemetry.metrics import Counter, Meter
 
 # Amounts by measure and then by label values: model and service, or for a finding its id alone.
 Counted = dict[str, dict[tuple[str, ...], float]]

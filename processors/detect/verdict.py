@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...pipeline.model import Finding
+from capybara_collector.pipeline.model import Finding
 
 
 class Verdict(Struct, array_like=True):

@@ -1,10 +1,10 @@
 """The `filter` processor."""
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.component import Context, Processor
-from ...pipeline.partition import select
-from .paths import Subject
-from .settings import FilterSettings
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Processor
+from capybara_collector.pipeline.partition import select
+from capybara_collector.processors.filter.paths import Subject
+from capybara_collector.processors.filter.settings import FilterSettings
 
 _NOUNS = {DataType.TRACES: "spans", DataType.LOGS: "logs", DataType.METRICS: "metrics"}
 

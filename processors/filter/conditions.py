@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
-from ...pipeline.values import to_python
-from .paths import CONSTANTS, PATHS, Subject, Value
+from capybara_collector.pipeline.values import to_python
+from capybara_collector.processors.filter.paths import CONSTANTS, PATHS, Subject, Value
 
 Condition = Callable[[Subject], bool]
 

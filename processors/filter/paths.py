@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from opentelemetry.proto.logs.v1.logs_pb2 import SeverityNumber
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from ...pipeline.values import to_python
+from capybara_collector.pipeline.values import to_python
 
 
 class Subject(NamedTuple):

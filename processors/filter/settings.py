@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from ...pipeline.batch import DataType
-from ...pipeline.settings import Settings
-from .conditions import Condition, compile_condition
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.processors.filter.conditions import Condition, compile_condition
 
 
 def _about(context: str) -> AfterValidator:

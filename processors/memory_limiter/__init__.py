@@ -6,13 +6,13 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from ...pipeline.batch import Batch
-from ...pipeline.component import Processor
-from ...pipeline.errors import RetryableError
-from ...pipeline.runtime import release_memory
-from ...pipeline.settings import Duration, Settings
-from ...pipeline.telemetry.footprint import private_bytes
-from . import memory
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.runtime import release_memory
+from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.telemetry.footprint import private_bytes
+from capybara_collector.processors.memory_limiter import memory
 
 MIB = 2**20
 

@@ -1,10 +1,10 @@
 """The `normalise` processor."""
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.component import Context, Processor
-from .reader import Reader
-from .rules import built_in
-from .settings import NormaliseSettings
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Processor
+from capybara_collector.processors.normalise.reader import Reader
+from capybara_collector.processors.normalise.rules import built_in
+from capybara_collector.processors.normalise.settings import NormaliseSettings
 
 
 class Normalise(Processor[NormaliseSettings]):

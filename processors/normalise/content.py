@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...pipeline.jsontext import structure
-from ...pipeline.model import Message, Role
-from ...pipeline.values import Attributes
-from ...pipeline.view import View
-from .conversation import Conversations, is_conversation
-from .documents import document_parts, query_part
-from .layout import Layout
-from .parts import Part, is_message, is_part
-from .payloads import WITHHELD, arguments_text, result_of, text_of
-from .rules import EventRole
-from .sources import IndexedSource, Source, nest
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.model import Message, Role
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.pipeline.view import View
+from capybara_collector.processors.normalise.conversation import Conversations, is_conversation
+from capybara_collector.processors.normalise.documents import document_parts, query_part
+from capybara_collector.processors.normalise.layout import Layout
+from capybara_collector.processors.normalise.parts import Part, is_message, is_part
+from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of, text_of
+from capybara_collector.processors.normalise.rules import EventRole
+from capybara_collector.processors.normalise.sources import IndexedSource, Source, nest
 
 Sides = tuple[list[Message], list[Message]]  # inputs and outputs
 _Read = Callable[[Source, Attributes, View], list[Message]]

@@ -8,16 +8,16 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
-from ...analysis.pairing import READS_AS_RAISED
-from ...analysis.run import WORDING_LENGTH
-from ...pipeline.jsontext import loads, structure
-from ...pipeline.memo import Memo
-from ...pipeline.model import Body, Message, Role, Signals
-from ...pipeline.values import Attributes
-from .growing import GrowingLists
-from .parts import Part, first, is_message, message_parts
-from .payloads import is_prose, reads_as_raised
-from .sources import IndexedSource, nest
+from capybara_collector.analysis.pairing import READS_AS_RAISED
+from capybara_collector.analysis.run import WORDING_LENGTH
+from capybara_collector.pipeline.jsontext import loads, structure
+from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.model import Body, Message, Role, Signals
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.normalise.growing import GrowingLists
+from capybara_collector.processors.normalise.parts import Part, first, is_message, message_parts
+from capybara_collector.processors.normalise.payloads import is_prose, reads_as_raised
+from capybara_collector.processors.normalise.sources import IndexedSource, nest
 
 _MEMORY = 8 * 2**20
 

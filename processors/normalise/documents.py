@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from math import isfinite
 from typing import Any
 
-from ...pipeline.jsontext import structure
-from .parts import Part, first
-from .payloads import text_of
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.processors.normalise.parts import Part, first
+from capybara_collector.processors.normalise.payloads import text_of
 
 
 def _parsed(value: Any) -> Any:

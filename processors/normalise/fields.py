@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ...pipeline.model import Cost, Usage
-from ...pipeline.statuses import means_failure
-from ...pipeline.view import View
+from capybara_collector.pipeline.model import Cost, Usage
+from capybara_collector.pipeline.statuses import means_failure
+from capybara_collector.pipeline.view import View
 
 _LABELS = frozenset(
     {"model", "provider", "tier", "response_id", "tool", "call_id", "session", "user", "project", "own_id"}

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import msgspec
 from xxhash import xxh3_128
 
-from ...pipeline.memo import Latest
-from ...pipeline.model import Message
+from capybara_collector.pipeline.memo import Latest
+from capybara_collector.pipeline.model import Message
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _LONG = 4096  # characters; a shorter list is as quickly read again

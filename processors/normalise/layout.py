@@ -5,10 +5,10 @@ A library writes the same keys on span after span, so the rules are matched agai
 
 from typing import Any
 
-from ...pipeline.memo import Memo
-from ...pipeline.values import Attributes
-from .rules import Content, Fields, KindRule, Mapping, RuleKind, comparable
-from .sources import Getter, Source, find
+from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.normalise.rules import Content, Fields, KindRule, Mapping, RuleKind, comparable
+from capybara_collector.processors.normalise.sources import Getter, Source, find
 
 _NAME = "@name"
 _MEMORY = 16 * 2**20

@@ -4,8 +4,8 @@ import ast
 import re
 from typing import Any
 
-from ...pipeline.jsontext import dumps, structure
-from ...pipeline.statuses import means_failure
+from capybara_collector.pipeline.jsontext import dumps, structure
+from capybara_collector.pipeline.statuses import means_failure
 
 # How the wrappers open, so that plain results need no parsing here.
 _WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...pipeline.values import Attributes
-from ...pipeline.view import View
-from .content import ContentReader, Sides
-from .fields import apply_fields, finish_of
-from .layout import Layouts
-from .rules import Mapping, combine
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.pipeline.view import View
+from capybara_collector.processors.normalise.content import ContentReader, Sides
+from capybara_collector.processors.normalise.fields import apply_fields, finish_of
+from capybara_collector.processors.normalise.layout import Layouts
+from capybara_collector.processors.normalise.rules import Mapping, combine
 
 _RESOURCE_FIELDS = ("session", "user", "project")
 

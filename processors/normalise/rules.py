@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator
 
-from ...analysis.text.spacing import plain_spaces
-from ...pipeline.model import Kind
-from ...pipeline.settings import Settings
+from capybara_collector.analysis.text.spacing import plain_spaces
+from capybara_collector.pipeline.model import Kind
+from capybara_collector.pipeline.settings import Settings
 
 # Earlier ones win where a span is written in several.
 BUILT_IN = (

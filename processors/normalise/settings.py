@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.userfiles import config_home, read_toml
-from .rules import Content, Fields, KindRule, Mapping
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import config_home, read_toml
+from capybara_collector.processors.normalise.rules import Content, Fields, KindRule, Mapping
 
 _TABLES: dict[str, type[BaseModel]] = {
     "kind": KindRule,

@@ -7,8 +7,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from ...pipeline.jsontext import loads, structure
-from ...pipeline.values import Attributes
+from capybara_collector.pipeline.jsontext import loads, structure
+from capybara_collector.pipeline.values import Attributes
 
 Getter = Callable[[Attributes], Any]
 

@@ -1,3 +1,3 @@
-from .processor import Price
+from capybara_collector.processors.price.processor import Price
 
 __all__ = ["Price"]

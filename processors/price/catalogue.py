@@ -8,8 +8,8 @@ from genai_prices.data import providers
 from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
 
-from .names import is_self_hosted, sellers, spellings
-from .rates import Rates
+from capybara_collector.processors.price.names import is_self_hosted, sellers, spellings
+from capybara_collector.processors.price.rates import Rates
 
 _KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "requests_kcount")
 

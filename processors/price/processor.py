@@ -1,13 +1,13 @@
 import asyncio
 from collections.abc import Callable
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.component import Processor
-from ...pipeline.memo import Memo
-from .library import defer_front_module
-from .names import spellings
-from .rates import Rates, with_parts
-from .settings import PriceSettings
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.memo import Memo
+from capybara_collector.processors.price.library import defer_front_module
+from capybara_collector.processors.price.names import spellings
+from capybara_collector.processors.price.rates import Rates, with_parts
+from capybara_collector.processors.price.settings import PriceSettings
 
 ListRates = Callable[[str, str, str, int], Rates | None]
 
@@ -20,7 +20,7 @@ _MEMO_BYTES = 4 << 20
 
 def _load_catalogue() -> ListRates:
     defer_front_module()
-    from .catalogue import list_rates
+    from capybara_collector.processors.price.catalogue import list_rates
 
     return list_rates
 

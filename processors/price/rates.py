@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...pipeline.model import Cost, Usage
+from capybara_collector.pipeline.model import Cost, Usage
 
 MILLION = 1e6
 

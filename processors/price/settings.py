@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, ValidationError
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.settings import Settings
-from ...pipeline.storage.userfiles import config_home, read_json
-from .rates import Rates
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.userfiles import config_home, read_json
+from capybara_collector.processors.price.rates import Rates
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

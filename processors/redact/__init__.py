@@ -1,3 +1,3 @@
-from .processor import Redact
+from capybara_collector.processors.redact.processor import Redact
 
 __all__ = ["Redact"]

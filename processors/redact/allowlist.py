@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from ...pipeline import jsontext
-from ...pipeline.values import Attributes
-from .shapes import fits
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.redact.shapes import fits
 
 _MAX_KEY = 128
 _MAX_KNOWN_KEYS = 50_000

@@ -5,10 +5,10 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 
-from ...analysis.secrets.escapes import Unescaped
-from ...analysis.secrets.scanner import HIDDEN, MASK, mask_of
-from ...pipeline import jsontext
-from ...pipeline.memo import Memo
+from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.secrets.scanner import HIDDEN, MASK, mask_of
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.memo import Memo
 
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.|(?!))*+"|-?\d[\d.eE+-]*', re.DOTALL)

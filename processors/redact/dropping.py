@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from ...pipeline import findings
-from ...pipeline.batch import LEVELS, Batch, DataType
-from ...pipeline.values import to_any_value, to_python
-from .allowlist import AllowList, left_of
-from .shapes import fits, safe_name
+from capybara_collector.pipeline import findings
+from capybara_collector.pipeline.batch import LEVELS, Batch, DataType
+from capybara_collector.pipeline.values import to_any_value, to_python
+from capybara_collector.processors.redact.allowlist import AllowList, left_of
+from capybara_collector.processors.redact.shapes import fits, safe_name
 
 SERIES = "capybara.series"
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from ...analysis.secrets.leaks import default_scanner
-from ...analysis.secrets.names import credential_name, member_name
-from ...analysis.secrets.patterns import EMAIL, PHONE_NUMBER
-from ...analysis.secrets.scanner import Scanner
-from ...analysis.secrets.wire import WireEditor, hidden_value
-from ...pipeline.batch import Batch
-from ...pipeline.memo import Memo
-from ...pipeline.values import Attributes
-from ...pipeline.view import digest_of
-from .custom import KeyMask, PatternMask
-from .settings import RedactSettings
+from capybara_collector.analysis.secrets.leaks import default_scanner
+from capybara_collector.analysis.secrets.names import credential_name, member_name
+from capybara_collector.analysis.secrets.patterns import EMAIL, PHONE_NUMBER
+from capybara_collector.analysis.secrets.scanner import Scanner
+from capybara_collector.analysis.secrets.wire import WireEditor, hidden_value
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.pipeline.view import digest_of
+from capybara_collector.processors.redact.custom import KeyMask, PatternMask
+from capybara_collector.processors.redact.settings import RedactSettings
 
 
 class Masked(NamedTuple):

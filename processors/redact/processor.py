@@ -1,14 +1,14 @@
 from functools import cached_property
 from hashlib import blake2b
 
-from ...pipeline.batch import Batch
-from ...pipeline.component import Context, Processor
-from ...pipeline.values import Attributes
-from .dropping import Dropper
-from .masking import Masked, Masker
-from .settings import RedactSettings
-from .shapes import REDACTED, fits, safe_name
-from .views import ViewEditor
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.component import Context, Processor
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.redact.dropping import Dropper
+from capybara_collector.processors.redact.masking import Masked, Masker
+from capybara_collector.processors.redact.settings import RedactSettings
+from capybara_collector.processors.redact.shapes import REDACTED, fits, safe_name
+from capybara_collector.processors.redact.views import ViewEditor
 
 # The shape that each label must have to stay where content is dropped, if not that of an identifier.
 _LABEL_SHAPES = {"service": "name", "scope": "name", "tool": "name", "own_id": "line", "project": "line"}

@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, StringConstraints
 
-from ...pipeline.settings import Settings
+from capybara_collector.pipeline.settings import Settings
 
 
 def _regex(pattern: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ...analysis.secrets.scanner import MASK
+from capybara_collector.analysis.secrets.scanner import MASK
 
 REDACTED = "redacted"
 

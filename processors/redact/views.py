@@ -5,10 +5,10 @@ from hashlib import blake2b
 from operator import attrgetter
 from typing import Protocol
 
-from ...pipeline.memo import Memo
-from ...pipeline.model import STEP_LABELS, Body, Message
-from ...pipeline.values import Attributes
-from ...pipeline.view import Event, Link, View
+from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.model import STEP_LABELS, Body, Message
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.pipeline.view import Event, Link, View
 
 _labels_of = attrgetter(*STEP_LABELS)
 _MEMO_BYTES = 32 << 20

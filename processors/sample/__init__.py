@@ -9,17 +9,17 @@ from typing import Any, cast
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.component import Processor
-from ...pipeline.erasure.contracts import KeptRuns, OnThread
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.partition import items, partition, select
-from ...pipeline.sending.backlog import Redaction
-from ...pipeline.storage.committer import Committer
-from .hold import RUNS_AT_ONCE, Arrival, Hold, Piece
-from .leased import Leased
-from .parcels import pack, unpack
-from .settings import SampleSettings
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.partition import items, partition, select
+from capybara_collector.pipeline.sending.backlog import Redaction
+from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.processors.sample.hold import RUNS_AT_ONCE, Arrival, Hold, Piece
+from capybara_collector.processors.sample.leased import Leased
+from capybara_collector.processors.sample.parcels import pack, unpack
+from capybara_collector.processors.sample.settings import SampleSettings
 
 _TICK = 0.5
 _TRACE_BYTES = 16

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...analysis.run import Run
-from ...pipeline.erasure.contracts import Erasure, Matches, Wanted
-from ...pipeline.model import Step
-from ...pipeline.storage.checksums import Frames, sealed, unsealed
-from ...pipeline.storage.disk import Disk, bytes_used
-from .parcels import unpack, views_in
-from .settings import SampleSettings
+from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.storage.checksums import Frames, sealed, unsealed
+from capybara_collector.pipeline.storage.disk import Disk, bytes_used
+from capybara_collector.processors.sample.parcels import unpack, views_in
+from capybara_collector.processors.sample.settings import SampleSettings
 
 # A run stands in one of these lines, by time. In the last two, the time is that from which it may be forgotten.
 _WAITING, _OWED, _PASSED_OVER, _KEPT = b"w", b"o", b"p", b"k"

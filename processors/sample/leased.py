@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any
 
-from ...pipeline.lease import Lease, Ticket
+from capybara_collector.pipeline.lease import Lease, Ticket
 
 
 class Leased:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from ...pipeline.batch import REQUEST_TYPES, Batch, DataType
-from ...pipeline.lease import Ticket
-from ...pipeline.model import Body, Message
-from ...pipeline.partition import assemble
-from ...pipeline.storage.formats import StoredBody, StoredView
-from ...pipeline.view import View
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
+from capybara_collector.pipeline.lease import Ticket
+from capybara_collector.pipeline.model import Body, Message
+from capybara_collector.pipeline.partition import assemble
+from capybara_collector.pipeline.storage.formats import StoredBody, StoredView
+from capybara_collector.pipeline.view import View
 
 T = TypeVar("T")
 

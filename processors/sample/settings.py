@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from ...pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.settings import Duration, Settings
 
 
 class SampleSettings(Settings):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from ...pipeline.batch import DataType
-from ...pipeline.settings import Settings
-from ..files import capture_folder
-from ..files.finding import Pattern
-from ..files.following import Files, Follower
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.receivers.files import capture_folder
+from capybara_collector.receivers.files.finding import Pattern
+from capybara_collector.receivers.files.following import Files, Follower
 
 
 class CaptureSettings(Settings):

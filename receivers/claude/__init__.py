@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ...pipeline.batch import DataType
-from ...pipeline.durations import format_duration
-from ...pipeline.jsontext import structure
-from ...pipeline.settings import Duration, Settings
-from ..files.finding import Pattern
-from ..files.following import Files, Follower
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.durations import format_duration
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.receivers.files.finding import Pattern
+from capybara_collector.receivers.files.following import Files, Follower
 
 
 class ClaudeSettings(Settings):

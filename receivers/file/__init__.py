@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ...pipeline.settings import Settings
-from ..files.finding import Pattern
-from ..files.following import Follower
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.receivers.files.finding import Pattern
+from capybara_collector.receivers.files.following import Follower
 
 
 class FileSettings(Settings):

@@ -14,10 +14,10 @@ from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.damage import damaged_name
-from ...pipeline.storage.state import State
-from .outbox import span_id_of, trace_id_of
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.damage import damaged_name
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.receivers.files.outbox import span_id_of, trace_id_of
 
 log = logging.getLogger("capybara")
 

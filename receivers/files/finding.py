@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ...pipeline.storage.location import Location
+from capybara_collector.pipeline.storage.location import Location
 
 _WILDCARD = re.compile(r"[*?[]")
 

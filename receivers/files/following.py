@@ -10,17 +10,17 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from ...pipeline.batch import Batch
-from ...pipeline.codec import Damage
-from ...pipeline.component import Receiver
-from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.isolation import consume_isolating
-from ...pipeline.settings import Settings
-from .finding import Pattern, is_own
-from .in_flight import InFlight
-from .offsets import Offsets, key_of
-from .tails import Tails
-from .watching import Watcher
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.component import Receiver
+from capybara_collector.pipeline.errors import PermanentError, RetryableError
+from capybara_collector.pipeline.isolation import consume_isolating
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.receivers.files.finding import Pattern, is_own
+from capybara_collector.receivers.files.in_flight import InFlight
+from capybara_collector.receivers.files.offsets import Offsets, key_of
+from capybara_collector.receivers.files.tails import Tails
+from capybara_collector.receivers.files.watching import Watcher
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")

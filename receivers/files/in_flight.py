@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
-from ...pipeline.storage import baton
+from capybara_collector.pipeline.storage import baton
 
 _MOST = 6
 

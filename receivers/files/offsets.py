@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from ...pipeline.storage.disk import Disk
-from .records import Cursor
+from capybara_collector.pipeline.storage.disk import Disk
+from capybara_collector.receivers.files.records import Cursor
 
 _SAMPLE = 1024
 _STORES = b"stores"

@@ -8,11 +8,11 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from ...pipeline.batch import REQUEST_TYPES, Batch, DataType, Request
-from ...pipeline.errors import PermanentError
-from ...pipeline.jsontext import dumps
-from ...pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
-from ...pipeline.values import INT64_MAX, to_any_value, to_pairs
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType, Request
+from capybara_collector.pipeline.errors import PermanentError
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
+from capybara_collector.pipeline.values import INT64_MAX, to_any_value, to_pairs
 
 # Storing the last batch overlaps with nothing, so they are small.
 BATCH_BYTES = 2**20

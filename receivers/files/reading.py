@@ -6,14 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...pipeline.errors import PermanentError
-from ...pipeline.jsontext import TOO_DEEP, is_too_deep
-from .claims import Claims
-from .formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
-from .formats.claude import Transcript, is_log_line
-from .formats.values import BadRecordError, Record, problem_of
-from .outbox import Outbox
-from .records import Cursor, Stream, UnreadableError, records
+from capybara_collector.pipeline.errors import PermanentError
+from capybara_collector.pipeline.jsontext import TOO_DEEP, is_too_deep
+from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
+from capybara_collector.receivers.files.formats.claude import Transcript, is_log_line
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, problem_of
+from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.records import Cursor, Stream, UnreadableError, records
 
 EXPECTED = (
     "span-per-line JSONL, agent-replay JSON, OTLP/JSON, the output of the Collector's file exporter, "

@@ -10,9 +10,9 @@ import msgspec
 import zstandard
 from isal import igzip, isal_zlib
 
-from ...pipeline.codec import DecodeError, decompress
-from ...pipeline.jsontext import depths, loads_records
-from .formats.values import BadRecordError
+from capybara_collector.pipeline.codec import DecodeError, decompress
+from capybara_collector.pipeline.jsontext import depths, loads_records
+from capybara_collector.receivers.files.formats.values import BadRecordError
 
 MAX_RECORD = 256 * 2**20
 _TOO_LARGE = f"the record is over the limit of {MAX_RECORD // 2**20} MiB"

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ...pipeline.batch import Batch
-from ...pipeline.storage.state import State
-from .claims import Claims
-from .offsets import Place, fingerprint, key_of
-from .outbox import Outbox
-from .reading import FileReader, UnknownFormatError
-from .records import Stream
+from capybara_collector.pipeline.batch import Batch
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.offsets import Place, fingerprint, key_of
+from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
+from capybara_collector.receivers.files.records import Stream
 
 # A reader that was let go is rebuilt from its file when that grows again.
 _READERS_KEPT = 32

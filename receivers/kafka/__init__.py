@@ -9,18 +9,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...pipeline.batch import Batch, DataType
-from ...pipeline.codec import Damage
-from ...pipeline.component import Receiver
-from ...pipeline.errors import PermanentError, RetryableError
-from ...pipeline.isolation import consume_isolating
-from ...pipeline.telemetry.traffic import items_counter
-from .decoding import requests
-from .settings import KafkaReceiverSettings
-from .share import Message, Share
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.component import Receiver
+from capybara_collector.pipeline.errors import PermanentError, RetryableError
+from capybara_collector.pipeline.isolation import consume_isolating
+from capybara_collector.pipeline.telemetry.traffic import items_counter
+from capybara_collector.receivers.kafka.decoding import requests
+from capybara_collector.receivers.kafka.settings import KafkaReceiverSettings
+from capybara_collector.receivers.kafka.share import Message, Share
 
 if TYPE_CHECKING:
-    from .member import Member
+    from capybara_collector.receivers.kafka.member import Member
 
 SOURCE = "kafka"
 
@@ -35,7 +35,7 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
     _member: Member | None = None
 
     async def start(self) -> None:
-        from .member import Member  # needs the extra
+        from capybara_collector.receivers.kafka.member import Member  # needs the extra
 
         kinds = [kind for kind in DataType if kind in self.consumers]
         self._kinds = {topic: kind for kind in kinds for topic in self.settings.origin(kind).topics}

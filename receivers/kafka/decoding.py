@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from google.protobuf import message
 from google.protobuf.empty_pb2 import Empty
 
-from ...pipeline.batch import DataType, Request
-from ...pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf
-from ...pipeline.codec.parts import PART_BYTES, split
-from ...pipeline.errors import InternalError
-from ...pipeline.network.kafka import Encoding
+from capybara_collector.pipeline.batch import DataType, Request
+from capybara_collector.pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf
+from capybara_collector.pipeline.codec.parts import PART_BYTES, split
+from capybara_collector.pipeline.errors import InternalError
+from capybara_collector.pipeline.network.kafka import Encoding
 
 _RESOURCES = b"\n"  # the tag of a request's only field
 

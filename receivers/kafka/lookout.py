@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
-from .share import Key
+from capybara_collector.receivers.kafka.share import Key
 
 PATIENCE = 3.0  # for one answer; a longer silence is an outage
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.network.kafka import Trouble
-from .lookout import PATIENCE, Lookout
-from .settings import KafkaReceiverSettings
-from .share import Commit, Key, Message, Share, with_followers
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.network.kafka import Trouble
+from capybara_collector.receivers.kafka.lookout import PATIENCE, Lookout
+from capybara_collector.receivers.kafka.settings import KafkaReceiverSettings
+from capybara_collector.receivers.kafka.share import Commit, Key, Message, Share, with_followers
 
 _PROBE_SECONDS = 0.25
 _REBALANCING = {

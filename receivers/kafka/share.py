@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...pipeline.lease import Lease, Ticket
+from capybara_collector.pipeline.lease import Lease, Ticket
 
 # A partition that is read this far ahead of another waits for it, or its runs would all be open at once.
 _LEAD_SECONDS, _LEAD_BYTES = 10.0, 16 * 2**20

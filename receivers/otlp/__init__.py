@@ -2,11 +2,11 @@
 
 from typing import Protocol
 
-from ...pipeline.component import Context, Receiver
-from ...pipeline.extension import authenticator_of
-from ...pipeline.network.listening import host_and_port, is_loopback
-from .intake import Intake
-from .settings import MIB, OtlpSettings, ProtocolSettings
+from capybara_collector.pipeline.component import Context, Receiver
+from capybara_collector.pipeline.extension import authenticator_of
+from capybara_collector.pipeline.network.listening import host_and_port, is_loopback
+from capybara_collector.receivers.otlp.intake import Intake
+from capybara_collector.receivers.otlp.settings import MIB, OtlpSettings, ProtocolSettings
 
 
 class Listener(Protocol):
@@ -33,11 +33,11 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         self._intake = Intake(self.consumers, self.settings.max_in_flight_mib * MIB, self.context)
         # Each library is slow to import, so only a protocol that is on pays for its own.
         if grpc := self.settings.protocols.grpc:
-            from .grpc import GrpcListener
+            from capybara_collector.receivers.otlp.grpc import GrpcListener
 
             await self.listen("gRPC", grpc, GrpcListener(grpc, self._intake, authenticator_of(grpc.auth, self.context)))
         if http := self.settings.protocols.http:
-            from .http import HttpListener
+            from capybara_collector.receivers.otlp.http import HttpListener
 
             authenticator = authenticator_of(http.auth, self.context)
             await self.listen("HTTP", http, HttpListener(http, self._intake, authenticator, self.log))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from ipaddress import ip_address
 
-from .settings import Cors
+from capybara_collector.receivers.otlp.settings import Cors
 
 _ALWAYS_ALLOWED = ("accept", "accept-language", "content-language", "content-type")
 

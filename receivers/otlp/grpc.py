@@ -10,15 +10,15 @@ import grpc
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from ...pipeline.batch import DataType
-from ...pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.extension import Authenticator
-from ...pipeline.network.listening import address_of, explaining_bind_errors, host_and_port
-from ...pipeline.network.tls import Reloading, ServerTls
-from ...pipeline.telemetry.footprint import private_bytes
-from .intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
-from .settings import MIB, UPLOAD_SECONDS, GrpcSettings
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.extension import Authenticator
+from capybara_collector.pipeline.network.listening import address_of, explaining_bind_errors, host_and_port
+from capybara_collector.pipeline.network.tls import Reloading, ServerTls
+from capybara_collector.pipeline.telemetry.footprint import private_bytes
+from capybara_collector.receivers.otlp.intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
+from capybara_collector.receivers.otlp.settings import MIB, UPLOAD_SECONDS, GrpcSettings
 
 # A message's size is known only once it is all in memory, so they are read in turn. A slow one lets the next begin.
 _MAX_UPLOADS = 16

@@ -12,15 +12,30 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2
 from google.rpc.status_pb2 import Status
 
-from ...pipeline.batch import DataType
-from ...pipeline.codec import JSON, PROTOBUF, DecodeError, TooLargeError, UnsupportedError, decompress, encode_json
-from ...pipeline.errors import CapybaraError, PermanentError, RetryableError
-from ...pipeline.extension import Authenticator
-from ...pipeline.network.headers import revealed
-from ...pipeline.network.listening import HttpServer, host_and_port
-from .browsers import cors_headers, objection
-from .intake import Admission, ForbiddenError, Intake, UnauthenticatedError, authenticate, retry_delay
-from .settings import HttpSettings
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.codec import (
+    JSON,
+    PROTOBUF,
+    DecodeError,
+    TooLargeError,
+    UnsupportedError,
+    decompress,
+    encode_json,
+)
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.extension import Authenticator
+from capybara_collector.pipeline.network.headers import revealed
+from capybara_collector.pipeline.network.listening import HttpServer, host_and_port
+from capybara_collector.receivers.otlp.browsers import cors_headers, objection
+from capybara_collector.receivers.otlp.intake import (
+    Admission,
+    ForbiddenError,
+    Intake,
+    UnauthenticatedError,
+    authenticate,
+    retry_delay,
+)
+from capybara_collector.receivers.otlp.settings import HttpSettings
 
 _STATUSES = {UnauthenticatedError: 401, ForbiddenError: 403, TooLargeError: 413, UnsupportedError: 415}
 _CODES = {

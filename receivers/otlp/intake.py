@@ -8,17 +8,17 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from ...pipeline.batch import Batch, Consumer, DataType
-from ...pipeline.codec import Damage, TooLargeError, decode_json, decode_protobuf
-from ...pipeline.codec.parts import split
-from ...pipeline.codec.service import SERVICES
-from ...pipeline.component import Context
-from ...pipeline.errors import CapybaraError, InternalError, PermanentError, RetryableError
-from ...pipeline.extension import Authenticator
-from ...pipeline.flow import all_answered
-from ...pipeline.isolation import consume_isolating
-from ...pipeline.telemetry.traffic import items_counter
-from .pooling import Pooling
+from capybara_collector.pipeline.batch import Batch, Consumer, DataType
+from capybara_collector.pipeline.codec import Damage, TooLargeError, decode_json, decode_protobuf
+from capybara_collector.pipeline.codec.parts import split
+from capybara_collector.pipeline.codec.service import SERVICES
+from capybara_collector.pipeline.component import Context
+from capybara_collector.pipeline.errors import CapybaraError, InternalError, PermanentError, RetryableError
+from capybara_collector.pipeline.extension import Authenticator
+from capybara_collector.pipeline.flow import all_answered
+from capybara_collector.pipeline.isolation import consume_isolating
+from capybara_collector.pipeline.telemetry.traffic import items_counter
+from capybara_collector.receivers.otlp.pooling import Pooling
 
 SOURCE = "otlp"
 

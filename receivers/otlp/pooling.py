@@ -3,8 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from ...pipeline.batch import REQUEST_TYPES, Batch, Consumer
-from ...pipeline.errors import InternalError, PermanentError
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, Consumer
+from capybara_collector.pipeline.errors import InternalError, PermanentError
 
 _SMALL = 64 * 2**10  # bytes; a larger request pays its own way
 _FULL = 2**20

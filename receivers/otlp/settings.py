@@ -4,13 +4,13 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model_validator
 
-from ...pipeline.batch import DataType
-from ...pipeline.blocks import Block
-from ...pipeline.extension import Auth
-from ...pipeline.network.headers import HeaderName, Headers
-from ...pipeline.network.listening import Endpoint, UrlPath
-from ...pipeline.network.tls import ServerTls
-from ...pipeline.settings import Duration, Settings
+from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.blocks import Block
+from capybara_collector.pipeline.extension import Auth
+from capybara_collector.pipeline.network.headers import HeaderName, Headers
+from capybara_collector.pipeline.network.listening import Endpoint, UrlPath
+from capybara_collector.pipeline.network.tls import ServerTls
+from capybara_collector.pipeline.settings import Duration, Settings
 
 MIB = 2**20
 UPLOAD_SECONDS = 60.0

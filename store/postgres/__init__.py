@@ -1,5 +1,5 @@
 """The store in PostgreSQL. Importing this imports the driver."""
 
-from .database import Postgres
+from capybara_collector.store.postgres.database import Postgres
 
 __all__ = ["Postgres"]

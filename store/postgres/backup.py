@@ -9,9 +9,9 @@ from pathlib import Path
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from ...pipeline.storage.location import Dsn
-from ..database import StoreError
-from .session import SCHEMA
+from capybara_collector.pipeline.storage.location import Dsn
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.postgres.session import SCHEMA
 
 _PROGRESS_SECONDS = 0.2
 

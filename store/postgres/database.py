@@ -12,12 +12,12 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from ...pipeline.storage.location import Dsn
-from ..codec import text
-from ..database import AbandonedError, Database, Row, StoreError, update_from
-from .backup import dump
-from .bodies import PostgresBodies
-from .session import ROOMY, LockedError, connect, locking, translated
+from capybara_collector.pipeline.storage.location import Dsn
+from capybara_collector.store.codec import text
+from capybara_collector.store.database import AbandonedError, Database, Row, StoreError, update_from
+from capybara_collector.store.postgres.backup import dump
+from capybara_collector.store.postgres.bodies import PostgresBodies
+from capybara_collector.store.postgres.session import ROOMY, LockedError, connect, locking, translated
 
 _PATIENCE = 10.0
 _STAGING = f"WITH ({ROOMY}) ON COMMIT DELETE ROWS"

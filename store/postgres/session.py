@@ -10,11 +10,11 @@ from psycopg.adapt import Buffer, Loader
 from psycopg.conninfo import conninfo_to_dict
 from xxhash import xxh32_intdigest
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import MALFORMED, Dsn
-from ..database import StoreError
-from ..older import stand_ins
-from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import MALFORMED, Dsn
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.older import stand_ins
+from capybara_collector.store.schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 
 Connection = psycopg.Connection[Any]
 

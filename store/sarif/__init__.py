@@ -9,12 +9,12 @@ from urllib.parse import quote
 
 import msgspec
 
-from ...analysis.catalogue import DESCRIPTIONS
-from ...pipeline.telemetry.logs import printable
-from ..findings import SEVERITIES, FindingRow
-from ..reader import Reader
-from .places import Place
-from .places import Repository as Repository
+from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.pipeline.telemetry.logs import printable
+from capybara_collector.store.findings import SEVERITIES, FindingRow
+from capybara_collector.store.reader import Reader
+from capybara_collector.store.sarif.places import Place
+from capybara_collector.store.sarif.places import Repository as Repository
 
 MAX_RESULTS = 5000  # GitHub shows no more, and with `_cut` they stay under its 10 MB
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..content import StoredRun
-from ..findings import FindingRow
-from ..reader import Reader
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.findings import FindingRow
+from capybara_collector.store.reader import Reader
 
 _SOURCE_ATTRIBUTES = (("code.file.path", "code.line.number"), ("code.filepath", "code.lineno"))
 _NOT_THE_PROJECTS = {"..", ".git", ".venv", "site-packages", "dist-packages", "node_modules"}

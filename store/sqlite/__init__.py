@@ -1,5 +1,5 @@
 """The store in a SQLite file."""
 
-from .database import Sqlite
+from capybara_collector.store.sqlite.database import Sqlite
 
 __all__ = ["Sqlite"]

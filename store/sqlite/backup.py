@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from ..database import DAMAGED, StoreError
-from .connection import connect, pragma
+from capybara_collector.store.database import DAMAGED, StoreError
+from capybara_collector.store.sqlite.connection import connect, pragma
 
 _PAGES_AT_ONCE = 1024
 

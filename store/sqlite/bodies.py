@@ -4,13 +4,13 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ...pipeline.model import Body
-from ..bodies import DELETE_UNUSED, body_row
-from ..database import Bodies, Row
-from . import bulk, index
-from .connection import translated
-from .keys import Keys, unfile
-from .marks import Marks, read_marks, write_marks
+from capybara_collector.pipeline.model import Body
+from capybara_collector.store.bodies import DELETE_UNUSED, body_row
+from capybara_collector.store.database import Bodies, Row
+from capybara_collector.store.sqlite import bulk, index
+from capybara_collector.store.sqlite.connection import translated
+from capybara_collector.store.sqlite.keys import Keys, unfile
+from capybara_collector.store.sqlite.marks import Marks, read_marks, write_marks
 
 
 class SqliteBodies(Bodies):

@@ -6,7 +6,7 @@ from functools import cache, reduce
 from operator import iadd
 from typing import Any, TypeVar
 
-from ..database import Row
+from capybara_collector.store.database import Row
 
 T = TypeVar("T")
 

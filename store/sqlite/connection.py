@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ...pipeline.errors import CapybaraError
-from ..database import DAMAGED, AbandonedError, StoreError
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.database import DAMAGED, AbandonedError, StoreError
 
 BUSY_SECONDS = 1.0
 _OLDEST = (3, 35)

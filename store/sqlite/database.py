@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..database import Database, Row, update_from
-from . import backup, bulk, index, wal
-from .bodies import SqliteBodies
-from .connection import BUSY_SECONDS, pragma, transaction, translated
-from .file import open_to_read, open_to_write
+from capybara_collector.store.database import Database, Row, update_from
+from capybara_collector.store.sqlite import backup, bulk, index, wal
+from capybara_collector.store.sqlite.bodies import SqliteBodies
+from capybara_collector.store.sqlite.connection import BUSY_SECONDS, pragma, transaction, translated
+from capybara_collector.store.sqlite.file import open_to_read, open_to_write
 
 _PAGES_AT_ONCE = 512
 _STEPS_BETWEEN_CHECKS = 2000

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ...pipeline.errors import CapybaraError
-from ..older import stand_ins
-from ..schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
-from . import wal
-from .connection import check_library, connect, pragma, transaction
-from .replacement import FileWatch
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.older import stand_ins
+from capybara_collector.store.schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
+from capybara_collector.store.sqlite import wal
+from capybara_collector.store.sqlite.connection import check_library, connect, pragma, transaction
+from capybara_collector.store.sqlite.replacement import FileWatch
 
 _OPEN_SECONDS = 10.0
 _ELSEWHERE = "Move it away, or name another file with -db, CAPYBARA_DB or the sqlite exporter's path."

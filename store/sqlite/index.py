@@ -10,9 +10,9 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
-from .. import codec
-from ..words import has_words, indexed
-from .marks import Marks, read_marks
+from capybara_collector.store import codec
+from capybara_collector.store.sqlite.marks import Marks, read_marks
+from capybara_collector.store.words import has_words, indexed
 
 PART_SIZE = 2**17
 BACKLOG = 2 * 2**20  # by `_weight`

@@ -7,8 +7,8 @@ memory instead, where any process can load them from `bodies`, and filed in orde
 import sqlite3
 from collections.abc import Collection, Iterable
 
-from . import bulk
-from .marks import Marks
+from capybara_collector.store.sqlite import bulk
+from capybara_collector.store.sqlite.marks import Marks
 
 UNFILED = 2**16
 _PREFIX = 5  # bytes of a key that the index holds

@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
-from ..database import StoreError
-from . import wal
+from capybara_collector.store.database import StoreError
+from capybara_collector.store.sqlite import wal
 
 
 class FileWatch:

@@ -15,8 +15,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.json import decode, encode
 
-from ..schema import APPLICATION_ID
-from .connection import connect, is_damage, pragma
+from capybara_collector.store.schema import APPLICATION_ID
+from capybara_collector.store.sqlite.connection import connect, is_damage, pragma
 
 _KEY = "revision"
 

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 from textual.app import App
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import Location
-from .actions import BINDINGS
-from .browser.screen import Browser
-from .palette import Commands
-from .query import Query
-from .status import Report, Status
-from .themes import THEMES, chosen_theme, textual_theme
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.viewer.tui.actions import BINDINGS
+from capybara_collector.viewer.tui.browser.screen import Browser
+from capybara_collector.viewer.tui.palette import Commands
+from capybara_collector.viewer.tui.query import Query
+from capybara_collector.viewer.tui.status import Report, Status
+from capybara_collector.viewer.tui.themes import THEMES, chosen_theme, textual_theme
 
 if TYPE_CHECKING:
-    from .screens.replay import Replayer
+    from capybara_collector.viewer.tui.screens.replay import Replayer
 
 _LEAVING_SECONDS = 4
 

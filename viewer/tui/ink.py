@@ -9,8 +9,8 @@ from rich.text import Text
 from textual.app import App
 from textual.strip import Strip
 
-from ..text import cut, width_of
-from .themes import inks
+from capybara_collector.viewer.text import cut, width_of
+from capybara_collector.viewer.tui.themes import inks
 
 Part = tuple[str, str]  # safe text, and the name of one of `themes.inks`
 Line = Sequence[Part]

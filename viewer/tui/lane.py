@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from ...pipeline.storage.location import Location
-from ...store.live import LiveReader, LiveStore
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.live import LiveReader, LiveStore
 
 T = TypeVar("T")
 

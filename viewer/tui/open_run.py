@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, TypeVar
 
-from ...debugger.moves import Move
-from ...pipeline import jsontext
-from ...pipeline.errors import CapybaraError
-from ...pipeline.model import Step
-from ...store.findings import SEVERITIES, FindingFilter, FindingRow
-from ...store.live import LiveReader
-from ...store.reader import RunRow
-from ...store.words import unescaped
-from .. import wording
-from ..run_tree import Node, RunTree
+from capybara_collector.debugger.moves import Move
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Step
+from capybara_collector.store.findings import SEVERITIES, FindingFilter, FindingRow
+from capybara_collector.store.live import LiveReader
+from capybara_collector.store.reader import RunRow
+from capybara_collector.store.words import unescaped
+from capybara_collector.viewer import wording
+from capybara_collector.viewer.run_tree import Node, RunTree
 
 T = TypeVar("T")
 

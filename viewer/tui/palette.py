@@ -5,8 +5,8 @@ from functools import partial
 from textual.command import DiscoveryHit, Hit, Hits, Provider
 from textual.content import Content
 
-from .actions import ACTIONS
-from .themes import THEMES
+from capybara_collector.viewer.tui.actions import ACTIONS
+from capybara_collector.viewer.tui.themes import THEMES
 
 
 class Commands(Provider):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from rich.style import Style
 from textual.theme import Theme
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.userfiles import config_home, read_toml
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import config_home, read_toml
 
 
 class Colours(NamedTuple):

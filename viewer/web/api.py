@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.storage.location import Location
-from ...store import browsing
-from ...store.content import StoredRun
-from ...store.database import Database
-from ...store.live import LiveStore
-from ...store.opening import explained, open_database
-from ...store.reader import Reader, RunFilter, RunRow, read_store
-from .. import units
-from .listing import Document, run_row
-from .parts import RunParts
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store import browsing
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.database import Database
+from capybara_collector.store.live import LiveStore
+from capybara_collector.store.opening import explained, open_database
+from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
+from capybara_collector.viewer import units
+from capybara_collector.viewer.web.listing import Document, run_row
+from capybara_collector.viewer.web.parts import RunParts
 
 _PAGE = 100
 _LARGEST_PAGE = 1000

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from ...analysis.run import Run
-from ...debugger.context import SECTIONS, Window, windows
-from ...store.content import StoredRun
-from .. import costs, units
-from .listing import Document
+from capybara_collector.analysis.run import Run
+from capybara_collector.debugger.context import SECTIONS, Window, windows
+from capybara_collector.store.content import StoredRun
+from capybara_collector.viewer import costs, units
+from capybara_collector.viewer.web.listing import Document
 
 
 def cost_chart(run: Run, position: Mapping[str, int]) -> Document:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...analysis.pairing import ToolCall
-from ...pipeline.model import Step
-from ...store.reader import FindingRow
-from ..run_tree import Node, RunTree
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline.model import Step
+from capybara_collector.store.reader import FindingRow
+from capybara_collector.viewer.run_tree import Node, RunTree
 
 
 class Evidence:

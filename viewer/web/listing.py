@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...store.reader import RunRow
-from .. import units
+from capybara_collector.store.reader import RunRow
+from capybara_collector.viewer import units
 
 Document = dict[str, Any]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from ...pipeline.model import Message
-from ...store.reader import Reader, RunRow
-from .listing import Document
-from .parts import RunParts, message_document
+from capybara_collector.pipeline.model import Message
+from capybara_collector.store.reader import Reader, RunRow
+from capybara_collector.viewer.web.listing import Document
+from capybara_collector.viewer.web.parts import RunParts, message_document
 
 INDEX = "index.html"
 

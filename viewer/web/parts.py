@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from ...analysis.counting import Call
-from ...analysis.pairing import ToolCall
-from ...debugger.explain import explain, has_explanation
-from ...pipeline import jsontext
-from ...pipeline.model import Message, Step
-from ...store.content import StoredRun
-from ...store.reader import FindingRow, RunRow
-from .. import units, wording
-from ..explained import topics
-from ..run_tree import Exchange, Node, RunTree
-from .charts import context_chart, cost_chart
-from .evidence import Evidence
-from .listing import Document, run_row
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.debugger.explain import explain, has_explanation
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.store.content import StoredRun
+from capybara_collector.store.reader import FindingRow, RunRow
+from capybara_collector.viewer import units, wording
+from capybara_collector.viewer.explained import topics
+from capybara_collector.viewer.run_tree import Exchange, Node, RunTree
+from capybara_collector.viewer.web.charts import context_chart, cost_chart
+from capybara_collector.viewer.web.evidence import Evidence
+from capybara_collector.viewer.web.listing import Document, run_row
 
 NODES_PER_PAGE = 200
 TURNS_PER_PAGE = 20

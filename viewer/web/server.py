@@ -10,11 +10,11 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from aiohttp import web
 
-from ...pipeline.errors import CapybaraError
-from ...pipeline.network.listening import HttpServer, host_and_port
-from ...pipeline.storage.location import Location
-from . import page
-from .api import OpenRuns, RequestError, list_runs
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.network.listening import HttpServer, host_and_port
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.viewer.web import page
+from capybara_collector.viewer.web.api import OpenRuns, RequestError, list_runs
 
 log = logging.getLogger("capybara.serve")
 

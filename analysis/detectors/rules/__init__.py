@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ....pipeline.model import Step
-from ...detector import Detector, Flag
-from ...pairing import ToolCall
-from ...run import Run
-from .matching import Matcher
-from .settings import Rule, RulesSettings
+from capybara_collector.analysis.detector import Detector, Flag
+from capybara_collector.analysis.detectors.rules.matching import Matcher
+from capybara_collector.analysis.detectors.rules.settings import Rule, RulesSettings
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline.model import Step
 
 
 class _Subject(NamedTuple):

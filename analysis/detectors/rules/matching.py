@@ -7,11 +7,11 @@ from typing import Any
 
 from xxhash import xxh32_hexdigest
 
-from ....pipeline.model import Role, Step
-from ....pipeline.view import View
-from ...signals import BodySignal, Lens, Reading, Signal, SpanSignal
-from ...text.spacing import plain_spaces
-from .settings import Condition
+from capybara_collector.analysis.detectors.rules.settings import Condition
+from capybara_collector.analysis.signals import BodySignal, Lens, Reading, Signal, SpanSignal
+from capybara_collector.analysis.text.spacing import plain_spaces
+from capybara_collector.pipeline.model import Role, Step
+from capybara_collector.pipeline.view import View
 
 Test = Callable[[Step], object]
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from ....pipeline.discovery import installed
-from ....pipeline.model import Kind, Severity
-from ....pipeline.settings import Duration, Settings
-from ...detector import DetectorSettings
+from capybara_collector.analysis.detector import DetectorSettings
+from capybara_collector.pipeline.discovery import installed
+from capybara_collector.pipeline.model import Kind, Severity
+from capybara_collector.pipeline.settings import Duration, Settings
 
 
 def _listed(value: Any) -> Any:

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ....pipeline.jsontext import dumps
-from ....pipeline.values import INT64_MAX
-from ..capture_folder import RUN_ID, run_key
-from ..outbox import Origin, Outbox, Span
-from .contents import content_attributes
-from .values import BadRecordError, Record, objects_of, text_of
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.values import INT64_MAX
+from capybara_collector.receivers.files.capture_folder import RUN_ID, run_key
+from capybara_collector.receivers.files.formats.contents import content_attributes
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, objects_of, text_of
+from capybara_collector.receivers.files.outbox import Origin, Outbox, Span
 
 _ROOT = "run"
 _SPEAKERS = {"ai": "assistant", "model": "assistant", "bot": "assistant"}

@@ -6,11 +6,11 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ....pipeline.jsontext import structure
-from ..outbox import Outbox
-from .capture import read_capture
-from .databases import connect, has_column
-from .values import BadRecordError, problem_of, time_of
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.receivers.files.formats.capture import read_capture
+from capybara_collector.receivers.files.formats.databases import connect, has_column
+from capybara_collector.receivers.files.formats.values import BadRecordError, problem_of, time_of
+from capybara_collector.receivers.files.outbox import Outbox
 
 _RUNS = "SELECT session_id, run_seq, pipeline, created_at, run_data FROM runs ORDER BY session_id, run_seq"
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from ....pipeline.jsontext import structure
-from ..outbox import Origin, Outbox, Span
-from .claude.session import ROOT, SERVICE
-from .databases import connect, has_column
-from .span_lines import span_of
-from .values import BadRecordError, number_of, object_of, problem_of
+from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE
+from capybara_collector.receivers.files.formats.databases import connect, has_column
+from capybara_collector.receivers.files.formats.span_lines import span_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, number_of, object_of, problem_of
+from capybara_collector.receivers.files.outbox import Origin, Outbox, Span
 
 _SPANS = """
     SELECT s.run_id AS run, s.id AS span, s.parent_id AS parent, s.kind, s.name, s.tokens_in, s.tokens_out, s.status,

@@ -2,10 +2,10 @@
 
 from google.protobuf.message import DecodeError as ProtobufError
 
-from ....pipeline.batch import REQUEST_TYPES, DataType, scopes
-from ....pipeline.codec import Damage, decode_json, decode_protobuf
-from ..outbox import Outbox
-from .values import BadRecordError, Record
+from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType, scopes
+from capybara_collector.pipeline.codec import Damage, decode_json, decode_protobuf
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record
+from capybara_collector.receivers.files.outbox import Outbox
 
 _FIRST_FIELD = b"\n"
 

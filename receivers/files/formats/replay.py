@@ -4,10 +4,20 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_64_hexdigest
 
-from ....pipeline.jsontext import dumps
-from ..outbox import Origin, Outbox, Span
-from .contents import content_attributes
-from .values import BadRecordError, Record, has_failed, number_of, object_of, objects_of, text_of, time_of, word_of
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.receivers.files.formats.contents import content_attributes
+from capybara_collector.receivers.files.formats.values import (
+    BadRecordError,
+    Record,
+    has_failed,
+    number_of,
+    object_of,
+    objects_of,
+    text_of,
+    time_of,
+    word_of,
+)
+from capybara_collector.receivers.files.outbox import Origin, Outbox, Span
 
 _KINDS = {"llm_call": "llm", "tool_call": "tool", "retrieval": "retrieval"}
 _READ = {"input", "output", "error", "steps", "started_at", "ended_at", "name", "model"}

@@ -1,8 +1,7 @@
 """Span-per-line JSONL."""
 
-from ..outbox import Origin, Span
-from .contents import content_attributes, role_of
-from .values import (
+from capybara_collector.receivers.files.formats.contents import content_attributes, role_of
+from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
     Record,
     anthropic_counts,
@@ -16,6 +15,7 @@ from .values import (
     usage_attributes,
     word_of,
 )
+from capybara_collector.receivers.files.outbox import Origin, Span
 
 ORIGIN = Origin()
 

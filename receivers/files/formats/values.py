@@ -4,10 +4,10 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from ....pipeline import statuses
-from ....pipeline.errors import InternalError, PermanentError
-from ....pipeline.jsontext import dumps
-from ....pipeline.values import INT64_MAX
+from capybara_collector.pipeline import statuses
+from capybara_collector.pipeline.errors import InternalError, PermanentError
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.values import INT64_MAX
 
 Record = dict[str, Any]
 

@@ -3,9 +3,9 @@
 from textual.timer import Timer
 from textual.widgets import Static
 
-from ...text import safe
-from ..ink import as_text
-from ..status import INKS, Report
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.ink import as_text
+from capybara_collector.viewer.tui.status import INKS, Report
 
 _REPLY_SECONDS = 3
 _MESSAGE_SECONDS = 30

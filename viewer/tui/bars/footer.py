@@ -6,8 +6,8 @@ from textual import events
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ..actions import EVERY_ACTION, Action
-from ..ink import Line, fitted, length, strip
+from capybara_collector.viewer.tui.actions import EVERY_ACTION, Action
+from capybara_collector.viewer.tui.ink import Line, fitted, length, strip
 
 _ALWAYS = 2  # the last hints, help and quit, are never left out
 

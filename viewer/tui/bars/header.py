@@ -5,10 +5,10 @@ from pathlib import Path
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ....pipeline.storage.location import Location
-from ...text import safe
-from ..ink import Part, fitted, strip
-from ..status import Status
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.ink import Part, fitted, strip
+from capybara_collector.viewer.tui.status import Status
 
 _STATES = {
     "viewing": ("", "dim"),

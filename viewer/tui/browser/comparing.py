@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 
-from ....debugger.moves import Move
-from ....debugger.replay import replay_of
-from ....pipeline.errors import CapybaraError
-from ....store.live import LiveReader
-from ....store.reader import RunRow
-from ..lane import Lane
-from ..open_run import row_of
-from ..panes.rows import in_background
-from ..panes.runs import RunsPane
-from ..screens.blame import BlameScreen
-from ..screens.diff import Compared, DiffScreen
-from ..status import Report
+from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.replay import replay_of
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.live import LiveReader
+from capybara_collector.store.reader import RunRow
+from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.viewer.tui.open_run import row_of
+from capybara_collector.viewer.tui.panes.rows import in_background
+from capybara_collector.viewer.tui.panes.runs import RunsPane
+from capybara_collector.viewer.tui.screens.blame import BlameScreen
+from capybara_collector.viewer.tui.screens.diff import Compared, DiffScreen
+from capybara_collector.viewer.tui.status import Report
 
 
 class Comparing:

@@ -5,23 +5,23 @@ from collections.abc import Hashable
 
 from textual.widget import Widget
 
-from ....debugger.context import Window, windows
-from ....debugger.explain import explain, has_explanation
-from ....debugger.explain.explanation import Explanation
-from ....debugger.moves import Move
-from ....store.live import LiveReader
-from ... import units
-from ...text import safe
-from ..lane import Lanes
-from ..open_run import OVERVIEW, OpenRun, Stamp, identity
-from ..pages.run import page
-from ..panes.context import ContextPane
-from ..panes.cost import CostPane
-from ..panes.detail import DetailPane
-from ..panes.rows import in_background
-from ..panes.spans import SpanPane
-from ..panes.tree import TreePane
-from ..query import Query, pattern_of
+from capybara_collector.debugger.context import Window, windows
+from capybara_collector.debugger.explain import explain, has_explanation
+from capybara_collector.debugger.explain.explanation import Explanation
+from capybara_collector.debugger.moves import Move
+from capybara_collector.store.live import LiveReader
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.lane import Lanes
+from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, Stamp, identity
+from capybara_collector.viewer.tui.pages.run import page
+from capybara_collector.viewer.tui.panes.context import ContextPane
+from capybara_collector.viewer.tui.panes.cost import CostPane
+from capybara_collector.viewer.tui.panes.detail import DetailPane
+from capybara_collector.viewer.tui.panes.rows import in_background
+from capybara_collector.viewer.tui.panes.spans import SpanPane
+from capybara_collector.viewer.tui.panes.tree import TreePane
+from capybara_collector.viewer.tui.query import Query, pattern_of
 
 KINDS = ("llm", "tool", "retrieval", "agent", "other")
 _FIRST_CAPTIONS = 40

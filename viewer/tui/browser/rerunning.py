@@ -8,25 +8,25 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from ....debugger.cases import TESTS_FOLDER, Launch, case_files, case_of, short_name
-from ....debugger.recording import Recording, ToolUse, record
-from ....debugger.replay.consent import WARNING, to_confirm
-from ....debugger.replay.player import Edit, Mode
-from ....debugger.replay.report import Replay, cautions
-from ....pipeline.errors import CapybaraError
-from ....pipeline.storage.private import write_files
-from ....pipeline.telemetry.logs import printable
-from ....store.live import LiveReader
-from ...text import safe
-from ...units import plural
-from ..lane import Lane
-from ..open_run import identity, row_of
-from ..pages.entries import BLANK, Entry
-from ..screens.dialog import Dialog
-from ..screens.editor import Editor
-from ..screens.replay import Replayer, ReplayScreen
-from ..status import Report
-from .comparing import Comparing
+from capybara_collector.debugger.cases import TESTS_FOLDER, Launch, case_files, case_of, short_name
+from capybara_collector.debugger.recording import Recording, ToolUse, record
+from capybara_collector.debugger.replay.consent import WARNING, to_confirm
+from capybara_collector.debugger.replay.player import Edit, Mode
+from capybara_collector.debugger.replay.report import Replay, cautions
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.private import write_files
+from capybara_collector.pipeline.telemetry.logs import printable
+from capybara_collector.store.live import LiveReader
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.browser.comparing import Comparing
+from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.viewer.tui.open_run import identity, row_of
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry
+from capybara_collector.viewer.tui.screens.dialog import Dialog
+from capybara_collector.viewer.tui.screens.editor import Editor
+from capybara_collector.viewer.tui.screens.replay import Replayer, ReplayScreen
+from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.units import plural
 
 _LONGEST_EDIT = 100_000  # characters
 

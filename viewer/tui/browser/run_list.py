@@ -8,15 +8,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 from textual.widget import Widget
 
-from ....debugger.moves import Move
-from ....pipeline.errors import CapybaraError
-from ....store.live import LiveReader
-from ..lane import Lanes
-from ..panes.rows import in_background
-from ..panes.runs import RunsPane
-from ..query import Listing, Query
-from ..status import Report, Status
-from .inspector import Inspector
+from capybara_collector.debugger.moves import Move
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.live import LiveReader
+from capybara_collector.viewer.tui.browser.inspector import Inspector
+from capybara_collector.viewer.tui.lane import Lanes
+from capybara_collector.viewer.tui.panes.rows import in_background
+from capybara_collector.viewer.tui.panes.runs import RunsPane
+from capybara_collector.viewer.tui.query import Listing, Query
+from capybara_collector.viewer.tui.status import Report, Status
 
 _POLL_SECONDS = 0.4
 _REST = 4  # times as long as a refresh took, before the next

@@ -8,28 +8,28 @@ from textual.containers import Container
 from textual.screen import Screen
 from textual.widget import Widget
 
-from ....pipeline.storage.location import Location
-from ..actions import EVERY_ACTION
-from ..bars.banner import Banner
-from ..bars.footer import Footer
-from ..bars.header import Header
-from ..bars.prompt import Prompt
-from ..lane import Lanes
-from ..pages.welcome_and_help import help_page, messages, welcome
-from ..panes.detail import DetailPane, Followed
-from ..panes.rows import Moved, Rows, in_background
-from ..panes.runs import RunsPane
-from ..query import Query
-from ..screens.problems import Problems
-from ..screens.sheet import Sheet
-from ..status import Report, Status
-from .inspector import Inspector
-from .run_list import RunList
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.viewer.tui.actions import EVERY_ACTION
+from capybara_collector.viewer.tui.bars.banner import Banner
+from capybara_collector.viewer.tui.bars.footer import Footer
+from capybara_collector.viewer.tui.bars.header import Header
+from capybara_collector.viewer.tui.bars.prompt import Prompt
+from capybara_collector.viewer.tui.browser.inspector import Inspector
+from capybara_collector.viewer.tui.browser.run_list import RunList
+from capybara_collector.viewer.tui.lane import Lanes
+from capybara_collector.viewer.tui.pages.welcome_and_help import help_page, messages, welcome
+from capybara_collector.viewer.tui.panes.detail import DetailPane, Followed
+from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
+from capybara_collector.viewer.tui.panes.runs import RunsPane
+from capybara_collector.viewer.tui.query import Query
+from capybara_collector.viewer.tui.screens.problems import Problems
+from capybara_collector.viewer.tui.screens.sheet import Sheet
+from capybara_collector.viewer.tui.status import Report, Status
 
 if TYPE_CHECKING:
-    from ..screens.replay import Replayer
-    from .comparing import Comparing
-    from .rerunning import Rerunning
+    from capybara_collector.viewer.tui.browser.comparing import Comparing
+    from capybara_collector.viewer.tui.browser.rerunning import Rerunning
+    from capybara_collector.viewer.tui.screens.replay import Replayer
 
 _WHILE_EMPTY = [action for action in EVERY_ACTION if action.hint in ("search", "copy", "commands", "help", "quit")]
 
@@ -53,13 +53,15 @@ class Browser(Screen[None]):
 
     @cached_property
     def _comparing(self) -> "Comparing":
-        from .comparing import Comparing  # The first screen does not wait for the debugger to load.
+        from capybara_collector.viewer.tui.browser.comparing import (
+            Comparing,  # The first screen does not wait for the debugger to load.
+        )
 
         return Comparing(self.runs, self._lanes.survey, self.run_list.go_to)
 
     @cached_property
     def _rerunning(self) -> "Rerunning":
-        from .rerunning import Rerunning
+        from capybara_collector.viewer.tui.browser.rerunning import Rerunning
 
         return Rerunning(self, self._lanes.survey, self._comparing, self._replayer)
 

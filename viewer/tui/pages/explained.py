@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from ....debugger.explain.explanation import Explanation
-from ... import units
-from ...explained import Table, topics
-from ...text import width_of
-from ..ink import Line
-from .entries import BLANK, Entry, heading
+from capybara_collector.debugger.explain.explanation import Explanation
+from capybara_collector.viewer import units
+from capybara_collector.viewer.explained import Table, topics
+from capybara_collector.viewer.text import width_of
+from capybara_collector.viewer.tui.ink import Line
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 
 _PROSE = "text"
 _PROSE_LINES = 2

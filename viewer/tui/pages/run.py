@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ....pipeline.model import Message, Step
-from ....store.findings import FindingRow
-from ... import units, wording
-from ...text import safe
-from ..ink import Line
-from ..open_run import OVERVIEW, OpenRun
-from .entries import BLANK, Entry, heading
-from .values import conversation, members
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.store.findings import FindingRow
+from capybara_collector.viewer import units, wording
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.ink import Line
+from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
+from capybara_collector.viewer.tui.pages.values import conversation, members
 
 _MOST_EVIDENCE = 10
 _MOST_FINDINGS = 50

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from ....pipeline import jsontext
-from ....pipeline.model import Message
-from ....store.words import unescaped
-from ... import units, wording
-from ...text import safe
-from ..ink import Part
-from .entries import BLANK, Entry
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.model import Message
+from capybara_collector.store.words import unescaped
+from capybara_collector.viewer import units, wording
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.ink import Part
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry
 
 _FIRST_MEMBERS = 50
 _MORE_MEMBERS = 2000

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ....pipeline.storage.location import Location
-from ... import units
-from ...text import safe
-from ..actions import ACTIONS
-from ..query import FILTERS
-from ..status import INKS, Status
-from .entries import BLANK, Entry, heading
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.actions import ACTIONS
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
+from capybara_collector.viewer.tui.query import FILTERS
+from capybara_collector.viewer.tui.status import INKS, Status
 
 
 def welcome(status: Status, store: Location, others: int) -> Iterator[Entry]:

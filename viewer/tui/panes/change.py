@@ -5,12 +5,12 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from ....debugger.diff import Row
-from ....debugger.moves import text_of
-from ... import comparison, wording
-from ...text import safe, spelled_out, wrapped
-from ..ink import Line, Part, fitted
-from .rows import Rows, in_background
+from capybara_collector.debugger.diff import Row
+from capybara_collector.debugger.moves import text_of
+from capybara_collector.viewer import comparison, wording
+from capybara_collector.viewer.text import safe, spelled_out, wrapped
+from capybara_collector.viewer.tui.ink import Line, Part, fitted
+from capybara_collector.viewer.tui.panes.rows import Rows, in_background
 
 INKS = {"same": "dim", "changed": "warning", "removed": "error", "added": "tool"}  # by status
 _SIDES = {"llm": ("Prompt", "Reply"), "tool": ("Arguments", "Result"), "retrieval": ("Query", "Chunks")}

@@ -1,13 +1,13 @@
 """What filled each turn's window, and where some of it was dropped."""
 
-from ....debugger.context import SECTIONS, Window
-from ....debugger.explain.explanation import Explanation
-from ... import units
-from ..ink import Line, fitted, legend, length, stacked
-from ..open_run import OVERVIEW, OpenRun
-from ..pages import explained
-from ..pages.entries import BLANK, Entry, heading
-from .spans import SpanPane
+from capybara_collector.debugger.context import SECTIONS, Window
+from capybara_collector.debugger.explain.explanation import Explanation
+from capybara_collector.viewer import units
+from capybara_collector.viewer.tui.ink import Line, fitted, legend, length, stacked
+from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun
+from capybara_collector.viewer.tui.pages import explained
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
+from capybara_collector.viewer.tui.panes.spans import SpanPane
 
 _SERIES = ("retrieval", "accent", "llm", "tool", "faint")
 

@@ -14,10 +14,10 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from ....pipeline.errors import CapybaraError
-from ... import units
-from ..ink import Line, as_text, strip
-from ..status import Report
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.viewer import units
+from capybara_collector.viewer.tui.ink import Line, as_text, strip
+from capybara_collector.viewer.tui.status import Report
 
 T = TypeVar("T")
 

@@ -2,13 +2,13 @@
 
 import time
 
-from ....store.reader import RunRow
-from ... import units
-from ...text import safe
-from ..ink import Line, Part, as_text, fitted, marked
-from ..lane import Lane
-from ..query import MOST_HITS, Listing, Query, pattern_of
-from .rows import Moved, Rows, in_background
+from capybara_collector.store.reader import RunRow
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.ink import Line, Part, as_text, fitted, marked
+from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
+from capybara_collector.viewer.tui.query import MOST_HITS, Listing, Query, pattern_of
 
 _TWO_LINES_FROM = 12  # the pane's height
 _BEFORE_MATCH = 10

@@ -1,9 +1,9 @@
 """The base of the panes that list a run's spans in one way or another."""
 
-from ....pipeline.model import Step
-from ..open_run import OpenRun
-from ..pages.entries import Entry
-from .rows import Rows
+from capybara_collector.pipeline.model import Step
+from capybara_collector.viewer.tui.open_run import OpenRun
+from capybara_collector.viewer.tui.pages.entries import Entry
+from capybara_collector.viewer.tui.panes.rows import Rows
 
 
 class SpanPane(Rows[int]):

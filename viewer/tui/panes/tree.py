@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Hashable
 
-from ....pipeline.model import Step
-from ... import units, wording
-from ...text import safe, wrapped
-from ..ink import Line, Part, fitted
-from ..lane import Lane
-from ..open_run import OVERVIEW, OpenRun, identity
-from .rows import in_background
-from .spans import SpanPane
+from capybara_collector.pipeline.model import Step
+from capybara_collector.viewer import units, wording
+from capybara_collector.viewer.text import safe, wrapped
+from capybara_collector.viewer.tui.ink import Line, Part, fitted
+from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, identity
+from capybara_collector.viewer.tui.panes.rows import in_background
+from capybara_collector.viewer.tui.panes.spans import SpanPane
 
 _BARS_FROM = 40  # the pane's width
 _COSTS_FROM = 72

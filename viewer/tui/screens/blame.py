@@ -3,20 +3,20 @@
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from ....debugger.blame import Blame, Suspect, blame_run
-from ....debugger.blame.origins import Origin
-from ....debugger.moves import Move
-from ....pipeline.errors import CapybaraError
-from ....store.live import LiveReader
-from ... import comparison, wording
-from ...text import safe, width_of, wrapped
-from ..actions import LEAVING, hint
-from ..bars.footer import Footer
-from ..bars.lines import Lines
-from ..ink import Line, fitted
-from ..lane import Lane
-from ..open_run import row_of
-from ..panes.rows import Rows, in_background
+from capybara_collector.debugger.blame import Blame, Suspect, blame_run
+from capybara_collector.debugger.blame.origins import Origin
+from capybara_collector.debugger.moves import Move
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.live import LiveReader
+from capybara_collector.viewer import comparison, wording
+from capybara_collector.viewer.text import safe, width_of, wrapped
+from capybara_collector.viewer.tui.actions import LEAVING, hint
+from capybara_collector.viewer.tui.bars.footer import Footer
+from capybara_collector.viewer.tui.bars.lines import Lines
+from capybara_collector.viewer.tui.ink import Line, fitted
+from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.viewer.tui.open_run import row_of
+from capybara_collector.viewer.tui.panes.rows import Rows, in_background
 
 _SUSPECTS = 50
 _ORIGIN_LINES = 6

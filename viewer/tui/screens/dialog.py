@@ -6,9 +6,9 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
-from ..ink import as_text
-from ..pages.entries import Block, Entry
-from ..panes.detail import DetailPane
+from capybara_collector.viewer.tui.ink import as_text
+from capybara_collector.viewer.tui.pages.entries import Block, Entry
+from capybara_collector.viewer.tui.panes.detail import DetailPane
 
 
 class Card(DetailPane):

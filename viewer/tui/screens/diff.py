@@ -7,19 +7,19 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.screen import Screen
 
-from ....debugger.diff import Diff, Row, diff_runs
-from ....debugger.moves import Move
-from ....pipeline.errors import CapybaraError
-from ....store.live import LiveReader
-from ....store.reader import RunRow
-from ... import comparison, units
-from ...text import safe
-from ..actions import LEAVING, hint
-from ..bars.footer import Footer
-from ..bars.lines import Lines
-from ..ink import Line, fitted
-from ..panes.change import INKS, ChangePane
-from ..panes.rows import Moved, Rows, in_background
+from capybara_collector.debugger.diff import Diff, Row, diff_runs
+from capybara_collector.debugger.moves import Move
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.live import LiveReader
+from capybara_collector.store.reader import RunRow
+from capybara_collector.viewer import comparison, units
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.actions import LEAVING, hint
+from capybara_collector.viewer.tui.bars.footer import Footer
+from capybara_collector.viewer.tui.bars.lines import Lines
+from capybara_collector.viewer.tui.ink import Line, fitted
+from capybara_collector.viewer.tui.panes.change import INKS, ChangePane
+from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
 
 _HINTS = (
     hint("n", "screen.finding(1)", "next difference"),

@@ -6,11 +6,11 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import TextArea
 
-from ....debugger.recording import ToolUse
-from ...text import safe, spelled_out
-from ..actions import hint
-from ..bars.footer import Footer
-from ..bars.lines import Lines
+from capybara_collector.debugger.recording import ToolUse
+from capybara_collector.viewer.text import safe, spelled_out
+from capybara_collector.viewer.tui.actions import hint
+from capybara_collector.viewer.tui.bars.footer import Footer
+from capybara_collector.viewer.tui.bars.lines import Lines
 
 _HINTS = (
     hint("ctrl+s", "screen.replay_edit", "replay with this result"),

@@ -3,15 +3,15 @@
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from ....store.findings import FindingFilter
-from ....store.problems import Problem
-from ... import units
-from ...text import safe
-from ..actions import LEAVING, hint
-from ..bars.footer import Footer
-from ..ink import Line, fitted
-from ..lane import Lane
-from ..panes.rows import Rows, in_background
+from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.problems import Problem
+from capybara_collector.viewer import units
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.actions import LEAVING, hint
+from capybara_collector.viewer.tui.bars.footer import Footer
+from capybara_collector.viewer.tui.ink import Line, fitted
+from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.viewer.tui.panes.rows import Rows, in_background
 
 _REFRESH_SECONDS = 10
 _HINTS = (

@@ -8,16 +8,16 @@ from collections.abc import Awaitable, Callable, Iterator
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
-from ....debugger.recording import Recording
-from ....debugger.replay.player import Mode, Stop
-from ....debugger.replay.report import Replay
-from ....pipeline.errors import CapybaraError
-from ... import comparison
-from ...text import safe
-from ..pages.entries import BLANK, Entry, heading
-from ..panes.rows import in_background
-from ..status import Report
-from .dialog import Card
+from capybara_collector.debugger.recording import Recording
+from capybara_collector.debugger.replay.player import Mode, Stop
+from capybara_collector.debugger.replay.report import Replay
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.viewer import comparison
+from capybara_collector.viewer.text import safe
+from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
+from capybara_collector.viewer.tui.panes.rows import in_background
+from capybara_collector.viewer.tui.screens.dialog import Card
+from capybara_collector.viewer.tui.status import Report
 
 # Runs the recording's own command, with its output going to that file descriptor. Cancelling it ends the command.
 Replayer = Callable[[Recording, Mode, int], Awaitable[Replay]]

@@ -6,8 +6,8 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
-from ..pages.entries import Entry
-from ..panes.detail import DetailPane
+from capybara_collector.viewer.tui.pages.entries import Entry
+from capybara_collector.viewer.tui.panes.detail import DetailPane
 
 
 class Sheet(ModalScreen[None]):

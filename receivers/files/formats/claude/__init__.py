@@ -1,5 +1,5 @@
 """Claude Code's session logs."""
 
-from .transcript import Transcript, is_log_line
+from capybara_collector.receivers.files.formats.claude.transcript import Transcript, is_log_line
 
 __all__ = ["Transcript", "is_log_line"]

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ..values import BadRecordError, Record, text_of, word_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, text_of, word_of
 
 INTERRUPTION = "[Request interrupted by user"
 

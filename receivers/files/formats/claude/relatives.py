@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from .....pipeline.errors import CapybaraError
-from .....pipeline.storage.userfiles import read_json
-from ...birth import birth_time
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_json
+from capybara_collector.receivers.files.birth import birth_time
 
 _HEAD_LINES = 200
 _FIRST_WRITE_SECONDS = 10

@@ -6,10 +6,10 @@ least a nanosecond, and what is stored depends only on the lines read, not on wh
 
 from dataclasses import dataclass, field
 
-from .....pipeline.jsontext import dumps
-from ...outbox import Origin, Span
-from ..values import Record, usage_attributes
-from .messages import text_part
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.receivers.files.formats.claude.messages import text_part
+from capybara_collector.receivers.files.formats.values import Record, usage_attributes
+from capybara_collector.receivers.files.outbox import Origin, Span
 
 ROOT = "session"
 SERVICE = "claude-code"

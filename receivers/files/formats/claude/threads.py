@@ -4,12 +4,12 @@ from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
 
-from ...claims import Claims
-from ...outbox import Origin
-from ..values import Record, object_of, word_of
-from . import relatives
-from .messages import project_of
-from .session import ROOT, SERVICE, Thread, ToolUse
+from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.formats.claude import relatives
+from capybara_collector.receivers.files.formats.claude.messages import project_of
+from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE, Thread, ToolUse
+from capybara_collector.receivers.files.formats.values import Record, object_of, word_of
+from capybara_collector.receivers.files.outbox import Origin
 
 _SUBAGENT = "subagent"
 _MILLISECOND = 10**6

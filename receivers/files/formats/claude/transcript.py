@@ -2,13 +2,31 @@
 
 from pathlib import Path
 
-from .....pipeline.jsontext import dumps
-from ...claims import Claims
-from ...outbox import Outbox
-from ..values import BadRecordError, Record, anthropic_counts, object_of, problem_of, text_of, tier_of, time_of, word_of
-from .messages import INTERRUPTION, blocks_of, command_in, part_of, result_of, split_prompt, text_part
-from .session import ROOT, Incident, Thread, ToolUse, Turn
-from .threads import Threads, returned_subagent
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.formats.claude.messages import (
+    INTERRUPTION,
+    blocks_of,
+    command_in,
+    part_of,
+    result_of,
+    split_prompt,
+    text_part,
+)
+from capybara_collector.receivers.files.formats.claude.session import ROOT, Incident, Thread, ToolUse, Turn
+from capybara_collector.receivers.files.formats.claude.threads import Threads, returned_subagent
+from capybara_collector.receivers.files.formats.values import (
+    BadRecordError,
+    Record,
+    anthropic_counts,
+    object_of,
+    problem_of,
+    text_of,
+    tier_of,
+    time_of,
+    word_of,
+)
+from capybara_collector.receivers.files.outbox import Outbox
 
 # The lines of one response lie close together, so only the last few responses are kept in memory.
 _OPEN_TURNS = 32

@@ -1,0 +1,1 @@
+"""What every interface shows: units, labels, run trees, comparisons and SARIF."""

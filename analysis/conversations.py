@@ -33,7 +33,7 @@ def wording_of(cues: list[Cue], role: str) -> tuple[int, ...]:
     return tuple([wording for cue in cues if cue.role == role and (wording := cue.signals.get(WORDING.name))])
 
 
-class Turn(Struct, gc=False):
+class ConversationStep(Struct, gc=False):
     step: Step
     roles: set[str]  # of the messages that were new to it
     opens: bool  # it starts from nothing: a first turn, a side call, or one of a batch
@@ -42,19 +42,19 @@ class Turn(Struct, gc=False):
 
 class Conversation:
     def __init__(self) -> None:
-        self.turns: list[Turn] = []
+        self.turns: list[ConversationStep] = []
         self.unasked: list[ToolCall] = []  # made before any turn
         self._repeats_history = False
         self._always_instructed = True
 
-    def take_turn(self, step: Step, roles: set[str]) -> Turn:
+    def take_turn(self, step: Step, roles: set[str]) -> ConversationStep:
         has_history = not roles.isdisjoint(_HISTORY)
         self._repeats_history |= has_history
         self._always_instructed &= "system" in roles
         # Logs hold only each turn's new messages, so there a turn without history still goes on from the last.
         is_whole = self._repeats_history or self._always_instructed
         is_bare = "user" in roles and "result" not in roles and not has_history
-        self.turns.append(Turn(step, roles, not self.turns or (is_whole and is_bare), []))
+        self.turns.append(ConversationStep(step, roles, not self.turns or (is_whole and is_bare), []))
         return self.turns[-1]
 
     def calls_by_user_turn(self) -> Iterator[list[ToolCall]]:
@@ -72,7 +72,7 @@ class Conversation:
         yield calls
 
 
-def _is_observation(turn: Turn, before: Turn) -> bool:
+def _is_observation(turn: ConversationStep, before: ConversationStep) -> bool:
     """An agent that asks for tools in prose is given their results in the user's voice."""
     said = {cue.role for cue in before.step.outputs}
     return "assistant" in said and "call" not in said and "result" not in turn.roles
@@ -82,7 +82,7 @@ def _is_observation(turn: Turn, before: Turn) -> bool:
 def conversations(run: Run) -> list[Conversation]:
     by_owner: dict[str, Conversation] = {}
     by_agent: dict[str, Conversation] = {}
-    turns: dict[str, Turn] = {}
+    turns: dict[str, ConversationStep] = {}
     for call in run.llm_calls:
         step = call.step
         roles: set[str] = {cue.role for cue in step.inputs}

@@ -10,7 +10,7 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from capybara_collector.analysis.reported import share_reported_totals
+from capybara_collector.analysis.reported_cost import share_reported_totals
 from capybara_collector.analysis.tool_aliases import same_tool
 from capybara_collector.analysis.tree import TIME_ORDER, Tree
 from capybara_collector.pipeline.model import Step

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from capybara_collector.analysis.panel import Panel
+from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Finding, Step
@@ -28,11 +28,11 @@ def is_too_long(steps: Sequence[Step]) -> bool:
     return len(steps) > limits.MAX_RUN_STEPS
 
 
-def judge_in_part(panel: Panel, trace: str, run: Run) -> list[Finding]:
+def judge_in_part(detector_set: DetectorSet, trace: str, run: Run) -> list[Finding]:
     """The findings that need no ending, and one which says that the rest of the run was not judged."""
     if not run.is_agent_run:
         return []
     first = run.tree.steps[0]
     summary = f"the run has over {limits.MAX_RUN_STEPS:,} spans and log events, and those past that were not judged"
     notice = Finding(trace, first.span, limits.TOO_LONG, "warning", summary, first.end, first.service, first.version)
-    return [*panel.judge(trace, run, ended=False), notice]
+    return [*detector_set.judge(trace, run, ended=False), notice]

@@ -9,7 +9,7 @@ Subject = tuple[str, ...]
 _MAX_LESSONS = 32
 
 
-class Lesson(Struct, array_like=True, frozen=True, gc=False):
+class MemoryEntry(Struct, array_like=True, frozen=True, gc=False):
     trace: str
     time: int  # when its run began
     value: bytes
@@ -22,11 +22,11 @@ class Memory:
     Values are kept on disk: like signals, they must hold no content.
     """
 
-    def __init__(self, load: Callable[[Subject], list[Lesson]] = lambda _: []) -> None:
+    def __init__(self, load: Callable[[Subject], list[MemoryEntry]] = lambda _: []) -> None:
         self._load = load
-        self._lessons: dict[Subject, list[Lesson]] = {}
+        self._lessons: dict[Subject, list[MemoryEntry]] = {}
         self._trace, self._time = "", 0
-        self.changed: dict[Subject, list[Lesson]] = {}
+        self.changed: dict[Subject, list[MemoryEntry]] = {}
 
     def turn_to(self, trace: str, time: int) -> None:
         """Name the run that is about to be judged."""
@@ -45,7 +45,7 @@ class Memory:
     def teach(self, subject: Subject, value: bytes) -> None:
         """What later runs are to recall. It costs a write only where it differs from what this run recalls."""
         old = self._of(subject)
-        own = Lesson(self._trace, self._time, value)
+        own = MemoryEntry(self._trace, self._time, value)
         if own.trace in [lesson.trace for lesson in old]:
             new = [own if lesson.trace == own.trace else lesson for lesson in old]
         elif value != self.recall(subject):
@@ -61,7 +61,7 @@ class Memory:
         """`changed` is now where `load` reads, as may be what other processes have learned."""
         self._lessons, self.changed = {}, {}
 
-    def _of(self, subject: Subject) -> list[Lesson]:
+    def _of(self, subject: Subject) -> list[MemoryEntry]:
         if (lessons := self._lessons.get(subject)) is None:
             lessons = self._lessons[subject] = self._load(subject)
         return lessons

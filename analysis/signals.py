@@ -15,7 +15,7 @@ from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.model import Cue, Role, Step
 
 if TYPE_CHECKING:  # these two bring pydantic and protobuf, which readers of a store do without
-    from capybara_collector.pipeline.component import Censor
+    from capybara_collector.pipeline.component import Redactor
     from capybara_collector.pipeline.view import View
 
 T = TypeVar("T")
@@ -26,9 +26,9 @@ _UNREAD: Any = object()
 class Lens:
     """The two ways in which something of a text may be kept."""
 
-    def __init__(self, key: bytes, censors: Sequence[Censor] = ()) -> None:
+    def __init__(self, key: bytes, redactors: Sequence[Redactor] = ()) -> None:
         self._hasher = blake2b(key=key, digest_size=6)
-        self._censors = censors
+        self._redactors = redactors
 
     def hash(self, data: str | bytes) -> int:
         """Equal for equal data, and useless without the key."""
@@ -38,8 +38,8 @@ class Lens:
 
     def quote(self, text: str) -> str:
         """The text with secrets masked, or nothing where content is dropped."""
-        for censor in self._censors:
-            text = censor.quote(text)
+        for redactor in self._redactors:
+            text = redactor.quote(text)
         return text
 
 

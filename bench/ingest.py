@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench import ceiling, peers, traffic
 from bench.session import Cost, Row, Session, clocked, missing, times
-from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import read_store
 from tests.otlp import improvising_run, traces
 from tests.process import Capybara, cli_json, wait_for

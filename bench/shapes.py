@@ -14,7 +14,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from bench.agentload import GenAI, OpenInference, Traffic, requests_of
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.values import to_pairs
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader
 from tests.captures import captures
 from tests.otlp import EPOCH, logs, span, spans_of
@@ -148,10 +148,10 @@ def real_text(truth: dict, field: Path) -> Requests:
     """The field data's JSONL as OTLP. It gives each message once."""
     spans = []
     for path in sorted(field.glob("*/traces.jsonl")):
-        outbox = Outbox()
+        builder = BatchBuilder()
         with path.open("rb") as stream:
-            for _ in FileReader(path, outbox, print).read(stream, finished=True):
+            for _ in FileReader(path, builder, print).read(stream, finished=True):
                 pass
-        spans += spans_of(*(batch.request for batch in outbox.take()))
+        spans += spans_of(*(batch.request for batch in builder.take()))
     truth["spans"] = len(spans)
     return _traces(iter(spans))

@@ -20,7 +20,7 @@ from capybara_collector.cli.options import Options
 from capybara_collector.pipeline import runtime
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import parse_location
-from capybara_collector.pipeline.storage.private import tighten_umask
+from capybara_collector.pipeline.storage.private_files import tighten_umask
 
 # name: "module:function". Only the command that is run is imported.
 COMMANDS = {

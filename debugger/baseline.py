@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.userfiles import read_json
-from capybara_collector.store.findings import FindingRow
+from capybara_collector.store.queries.findings import FindingRow
 from capybara_collector.store.reader import Reader
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from capybara_collector.analysis.text.figures import backed_keys, claims_in
 from capybara_collector.debugger.golden import Divergence, Found, indented, kinds_of, values_in
 from capybara_collector.debugger.judge_questions import JUDGES
-from capybara_collector.debugger.recording import Part, Recording, Turn, final_answer
+from capybara_collector.debugger.recording import Part, RecordedCall, Recording, final_answer
 from capybara_collector.debugger.replay.report import Replay
 from capybara_collector.store.reader import Reader, RunRow, read_store
 
@@ -79,7 +79,7 @@ def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
     return Case(sorted(fail_on), kinds_of(given), invented, replace(recording, turns=turns, command=[], cwd=""))
 
 
-def _without_repeats(turns: list[Turn]) -> Iterator[Turn]:
+def _without_repeats(turns: list[RecordedCall]) -> Iterator[RecordedCall]:
     """Each with only its new messages, so that the file grows with the conversation and not with its square."""
     before: list[Part] = []
     for turn in turns:

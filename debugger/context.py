@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from capybara_collector.pipeline.model import Message, Step
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 
 if TYPE_CHECKING:
     from capybara_collector.analysis.conversations import Conversation

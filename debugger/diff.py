@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from capybara_collector.analysis.counting import Totals
 from capybara_collector.debugger.alignment import matching_blocks
-from capybara_collector.debugger.moves import Move, moves_of, text_of
+from capybara_collector.debugger.call_records import CallRecord, call_records, text_of
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.model import Body, Message
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 
 Status = Literal["same", "changed", "removed", "added"]
 
@@ -46,13 +46,13 @@ class Chunks(Struct):
 
 class Row(Struct):
     status: Status
-    a: Move | None
-    b: Move | None
+    a: CallRecord | None
+    b: CallRecord | None
     changes: list[Change] = []
     chunks: Chunks | None = None
 
     @property
-    def move(self) -> Move:
+    def move(self) -> CallRecord:
         move = self.b or self.a
         assert move
         return move
@@ -66,7 +66,7 @@ class Diff(Struct):
 
 
 class _Keyed(NamedTuple):
-    move: Move
+    move: CallRecord
     place: Hashable  # what it is and who made it
     request: Hashable  # the same, with what it asked
 
@@ -90,19 +90,19 @@ def _in_structural_order(stored: StoredRun) -> list[_Keyed]:
     """By the tree rather than the clock, so that work done at once is not shuffled by which finished first."""
     position = {step.span: index for index, step in enumerate(stored.run.tree.top_down)}
 
-    def place(move: Move) -> tuple[int, int]:
+    def place(move: CallRecord) -> tuple[int, int]:
         if move.stand_in and move.asked_by:
             return position[move.asked_by], 1
         return position[move.step.span], -move.is_history
 
-    moves = sorted(moves_of(stored), key=place)
+    moves = sorted(call_records(stored), key=place)
     ordered: list[_Keyed] = []
     for asker, group in groupby(map(_keyed, moves), lambda each: each.move.asked_by):
         ordered += sorted(group, key=lambda each: repr(each.request) if asker else "")
     return ordered
 
 
-def _keyed(move: Move) -> _Keyed:
+def _keyed(move: CallRecord) -> _Keyed:
     if move.kind == "llm":
         place: Hashable = (move.kind, move.agent)
         asked = [message for message in move.outputs if message.role == "call"] or move.outputs
@@ -134,7 +134,7 @@ def _blocks(
         yield True, left[start_a:i], right[start_b:j]
 
 
-def _compared(a: Move, b: Move) -> Row:
+def _compared(a: CallRecord, b: CallRecord) -> Row:
     changes = []
     if a.name != b.name:
         changes.append(Change("model", a.name, b.name))
@@ -149,7 +149,7 @@ def _compared(a: Move, b: Move) -> Row:
     return Row("changed" if changes or chunks else "same", a, b, changes, chunks)
 
 
-def _status(move: Move) -> str:
+def _status(move: CallRecord) -> str:
     return "failed" if move.failed else "cut off" if move.kind == "llm" and move.step.finish == "length" else "ok"
 
 

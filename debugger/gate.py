@@ -8,7 +8,7 @@ from msgspec import Struct
 from capybara_collector.debugger.baseline import Accepted, Baseline
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.limits import TOO_LONG
-from capybara_collector.store.findings import FindingFilter, FindingRow
+from capybara_collector.store.queries.findings import FindingFilter, FindingRow
 from capybara_collector.store.reader import Reader, RunFilter
 
 ANY = "any"

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from capybara_collector.analysis.secrets.leaks import default_scanner
 from capybara_collector.analysis.text.figures import claims_in
 from capybara_collector.analysis.text.numbers import numbers_in
-from capybara_collector.debugger.pool import Pool
+from capybara_collector.debugger.equivalence import Digest, same_arguments, same_text
+from capybara_collector.debugger.match_pool import Pool
 from capybara_collector.debugger.recording import ToolUse, final_answer, tool_uses
-from capybara_collector.debugger.sameness import Digest, same_arguments, same_text
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.store.reader import FindingRow, Reader, RunRow
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.pipeline.model import Message, Step
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 
 _EARLIER_CALLS = 10
 _EXCERPT = 2000

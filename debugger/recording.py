@@ -11,11 +11,11 @@ from capybara_collector.analysis.counting import Call
 from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import answer_in
 from capybara_collector.analysis.tool_aliases import same_tool
-from capybara_collector.debugger.sameness import same_arguments, same_text
+from capybara_collector.debugger.equivalence import same_arguments, same_text
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.model import Message, Role, recent
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 
 _MANNERS = ("text", "promise")
 _SDK_SCOPE = "capybara"
@@ -37,7 +37,7 @@ class Failure(Struct, frozen=True):
     message: str
 
 
-class Turn(Struct, omit_defaults=True):
+class RecordedCall(Struct, omit_defaults=True):
     span: str
     model: str
     asked: list[Part]
@@ -76,7 +76,7 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
 
 class Recording(Struct, omit_defaults=True):
     trace: str
-    turns: list[Turn]
+    turns: list[RecordedCall]
     tools: list[ToolUse]
     command: list[str] = []  # untrusted, as is `cwd`
     cwd: str = ""
@@ -138,7 +138,7 @@ def _parts(messages: Iterable[Message]) -> list[Part]:
     return parts
 
 
-def _turns(stored: StoredRun) -> Iterator[Turn]:
+def _turns(stored: StoredRun) -> Iterator[RecordedCall]:
     calls, by_id = stored.run.llm_calls, stored.run.tree.by_id
     asked = [_asked(stored, call) for call in calls]
     in_tools: set[str] = set()
@@ -157,7 +157,7 @@ def _turns(stored: StoredRun) -> Iterator[Turn]:
             for part in said
             if part.role in (*_SAID_BY_MODEL, "output") and not (part.role == "call" and part.call_id in settled)
         ]
-        yield Turn(step.span, step.model, asked[position], reply, step.finish, failure, step.span in in_tools)
+        yield RecordedCall(step.span, step.model, asked[position], reply, step.finish, failure, step.span in in_tools)
 
 
 def _asked(stored: StoredRun, call: Call) -> list[Part]:

@@ -11,8 +11,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from capybara_collector.pipeline import findings
-from capybara_collector.pipeline.lease import Ticket
 from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.offsets import SourcePosition
 from capybara_collector.pipeline.values import to_dict
 from capybara_collector.pipeline.view import View, event_views, span_views
 
@@ -62,7 +62,7 @@ class Batch:
         request: Request,
         source: str,
         wire: bytes | None = None,
-        ticket: Ticket | None = None,
+        ticket: SourcePosition | None = None,
     ) -> None:
         self.data_type = data_type
         self.request = request
@@ -72,7 +72,7 @@ class Batch:
         self._views: list[View] | None = None
 
     @classmethod
-    def of_findings(cls, found: Sequence[Finding], ticket: Ticket | None = None) -> Batch:
+    def of_findings(cls, found: Sequence[Finding], ticket: SourcePosition | None = None) -> Batch:
         return cls(DataType.TRACES, findings.to_request(found), "findings", ticket=ticket)
 
     @property

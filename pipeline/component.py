@@ -95,7 +95,7 @@ class Receiver(Component[S]):
     consumers: Mapping[DataType, Consumer]  # set before `start`, for the data types that have a pipeline
 
 
-class Censor(Protocol):
+class Redactor(Protocol):
     """What a redacting processor would leave of a piece of text."""
 
     def label(self, field: str, text: str) -> str:
@@ -120,8 +120,8 @@ class Processor(Component[S], ABC):
     # type. `censors` are all the redacting processors of this name, and `censors_after` those of them that a
     # batch may not have passed when it gets here. `exporters` are those of this name's traces pipeline.
     emit: Mapping[DataType, Consumer]
-    censors: tuple[Censor, ...]
-    censors_after: tuple[Censor, ...]
+    redactors: tuple[Redactor, ...]
+    redactors_after: tuple[Redactor, ...]
     exporters: Sequence[Exporter[Any]] = ()
 
     @property

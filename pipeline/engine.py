@@ -12,15 +12,15 @@ from typing import Any, TypeVar, cast
 
 from capybara_collector.pipeline import runtime
 from capybara_collector.pipeline.batch import Consumer, DataType
-from capybara_collector.pipeline.component import Censor, Component, Context, Exporter, Extension, Processor, Receiver
+from capybara_collector.pipeline.component import Component, Context, Exporter, Extension, Processor, Receiver, Redactor
 from capybara_collector.pipeline.erasure.eraser import Eraser
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.flow import chain, from_processor, from_receiver
 from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
-from capybara_collector.pipeline.sending.backlog import Redaction
+from capybara_collector.pipeline.sending.backlog_redaction import BacklogRedaction
 from capybara_collector.pipeline.sending.exporter import QueuedExporter
-from capybara_collector.pipeline.sending.stranded import warn_of_stranded
-from capybara_collector.pipeline.storage import remote
+from capybara_collector.pipeline.sending.orphaned_queues import warn_of_stranded
+from capybara_collector.pipeline.storage import worker_process
 from capybara_collector.pipeline.storage.state import State, check_version, restore_all
 from capybara_collector.pipeline.telemetry.metrics import Meter
 
@@ -113,7 +113,7 @@ class Engine:
 
     async def _start_sending(self, exporter: Exporter[Any]) -> None:
         if isinstance(exporter, QueuedExporter):
-            await exporter.start_sending(Redaction(self._feeders[exporter]))
+            await exporter.start_sending(BacklogRedaction(self._feeders[exporter]))
 
     def _warn_of_stranded_queues(self) -> None:
         queues = [each.queue for each in self.exporters.values() if isinstance(each, QueuedExporter)]
@@ -157,17 +157,17 @@ class Engine:
                 kind: self._eraser.guard(from_receiver(receiver, kind, each)) for kind, each in heads[name].items()
             }
         for name in {pipeline.name for pipeline in plan.pipelines}:
-            self._share_censors([self._chain_of(p) for p in plan.pipelines if p.name == name])
+            self._share_redactors([self._chain_of(p) for p in plan.pipelines if p.name == name])
         self._upstream_first = _merged(map(self._chain_of, pipelines))
 
     def _wire_pipeline(self, pipeline: PipelinePlan) -> Consumer:
         kind = pipeline.data_type
         exporters = [self._instance(self.exporters, "exporter", planned) for planned in pipeline.exporters]
         processors = self._chain_of(pipeline)
-        wishes = [processor.batching for processor in processors if processor.batching]
+        batch_settings = [processor.batching for processor in processors if processor.batching]
         for exporter in exporters:
             self._feeders[exporter].append((kind, processors))
-            exporter.batching = {**exporter.batching, kind: (*exporter.batching.get(kind, ()), *wishes)}
+            exporter.batching = {**exporter.batching, kind: (*exporter.batching.get(kind, ()), *batch_settings)}
         for position, processor in enumerate(processors, 1):
             rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))
             processor.emit = {**getattr(processor, "emit", {}), kind: rest}
@@ -179,14 +179,14 @@ class Engine:
         return [self._instance(self._processors, "processor", p, pipeline.name) for p in pipeline.processors]
 
     @staticmethod
-    def _share_censors(chains: list[list[Processor[Any]]]) -> None:
+    def _share_redactors(chains: list[list[Processor[Any]]]) -> None:
         processors = list(dict.fromkeys(processor for each in chains for processor in each))
         redactors = [processor for processor in processors if processor.redacts]
         for processor in processors:
             before = [each[: each.index(processor)] for each in chains if processor in each]
             unpassed = [redactor for redactor in redactors if any(redactor not in each for each in before)]
-            processor.censors = cast(tuple[Censor, ...], tuple(redactors))
-            processor.censors_after = cast(tuple[Censor, ...], tuple(unpassed))
+            processor.redactors = cast(tuple[Redactor, ...], tuple(redactors))
+            processor.redactors_after = cast(tuple[Redactor, ...], tuple(unpassed))
 
     def _instance(self, built: dict[str, C], role: str, planned: ComponentPlan[C], pipeline: str = "") -> C:
         key = f"{planned.id}@{pipeline}" if pipeline else planned.id
@@ -210,7 +210,7 @@ class Engine:
         task.add_done_callback(finished)
 
     async def _stop(self, hurry: bool = True) -> None:
-        with remote.deadline(_STOP_SECONDS) if hurry else nullcontext():
+        with worker_process.deadline(_STOP_SECONDS) if hurry else nullcontext():
             await self._stop_components()
 
     async def _stop_components(self) -> None:

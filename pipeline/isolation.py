@@ -1,7 +1,7 @@
 """Keeps a span that makes a component fail from holding up the rest of its batch, and all that follows it."""
 
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, Consumer
-from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.codec import DecodeProblems
 from capybara_collector.pipeline.errors import InternalError
 
 # What unforeseen input raises. Others, such as OSError, are about the machine and may pass.
@@ -10,7 +10,7 @@ _INPUT_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, T
 _PATIENCE = 32
 
 
-async def consume_isolating(consume: Consumer, batch: Batch, damage: Damage) -> None:
+async def consume_isolating(consume: Consumer, batch: Batch, damage: DecodeProblems) -> None:
     """As `consume`, but an item that fails even alone is left out and noted in `damage`.
 
     The batch is halved until those are found, so an exporter may get the other items more than once.

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
-from capybara_collector.pipeline.lease import Ticket
+from capybara_collector.pipeline.offsets import SourcePosition
 from capybara_collector.pipeline.view import View
 
 K = TypeVar("K", bound=Hashable)
@@ -34,7 +34,9 @@ def partition(batch: Batch, labels: Sequence[K | None]) -> dict[K, Batch]:
     return {label: assemble(kind, request, source, views[label], ticket) for label, request in requests.items()}
 
 
-def assemble(data_type: DataType, request: Request, source: str, views: Iterable[View], ticket: Ticket | None) -> Batch:
+def assemble(
+    data_type: DataType, request: Request, source: str, views: Iterable[View], ticket: SourcePosition | None
+) -> Batch:
     """A batch with these views, not ones read afresh, which would lack what processors made of them."""
     batch = Batch(data_type, REQUEST_TYPES[data_type](), source, ticket=ticket)
     batch.views.extend(views)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.pipeline.storage.private import sync
+from capybara_collector.pipeline.storage.private_files import sync
 from capybara_collector.store.database import StoreError
 from capybara_collector.store.opening import opened
 from capybara_collector.store.sqlite import wal

@@ -14,16 +14,16 @@ from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store import findings, ids, problems, search
 from capybara_collector.store.clauses import containing, holds, limit_clause
-from capybara_collector.store.content import StoredRun
 from capybara_collector.store.database import Database
-from capybara_collector.store.findings import EVERY_FINDING, FindingFilter
-from capybara_collector.store.findings import FindingRow as FindingRow
 from capybara_collector.store.mutes import Mute, in_force, is_muted
 from capybara_collector.store.opening import opened
-from capybara_collector.store.problems import Problem, Sighting
-from capybara_collector.store.summary import COLUMNS, Summaries, Summary, in_groups
+from capybara_collector.store.queries import findings, problems, run_ids, search
+from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
+from capybara_collector.store.queries.findings import FindingRow as FindingRow
+from capybara_collector.store.queries.problems import Occurrence, Problem
+from capybara_collector.store.queries.stored_run import StoredRun
+from capybara_collector.store.write.summary import COLUMNS, Summaries, Summary, in_groups
 
 _CANDIDATES = 10
 _CLOCK_SKEW_NS = 3600 * 10**9  # how far ahead a sender's clock may be
@@ -95,14 +95,14 @@ class Reader:
 
     def resolve(self, name: str, everything: bool = False) -> RunRow:
         """The run with this id, or whose id begins so, or the newest agent run for `latest`."""
-        if name == ids.LATEST:
+        if name == run_ids.LATEST:
             # A run dated in the future comes last. Without a bound, SQLite would read every run rather than its index.
             for until in (self._now + _CLOCK_SKEW_NS, 2**63 - 1):
                 if newest := self.runs(RunFilter(everything, until_ns=until), 1):
                     return newest[0]
             hint = " --all includes other traces." if self.count_runs(RunFilter(everything=True)) else ""
             raise CapybaraError(f"the store has no agent runs yet.{hint}")
-        found = [self.run(key) for key in ids.matching(self.db, name, _CANDIDATES + 1)]
+        found = [self.run(key) for key in run_ids.matching(self.db, name, _CANDIDATES + 1)]
         if not found:
             raise CapybaraError(f"no run's id starts with {name!r}. `capybara runs` lists them.")
         if len(found) > 1:
@@ -112,7 +112,7 @@ class Reader:
         return found[0]
 
     def short_id(self, key: int, own_id: str, trace: str) -> str:
-        return ids.short_id(self.db, key, own_id, trace)
+        return run_ids.short_id(self.db, key, own_id, trace)
 
     def load(self, key: int) -> StoredRun:
         return StoredRun(self.db, key)
@@ -134,7 +134,7 @@ class Reader:
         """Findings by fingerprint, the most pressing first."""
         return problems.ranked(self.db, self.exact_runs, replace(wanted, run=run), self._now)
 
-    def first_seen(self, fingerprint: str) -> Sighting | None:
+    def first_seen(self, fingerprint: str) -> Occurrence | None:
         return problems.first_seen(self.db, fingerprint)
 
     def fingerprint(self, prefix: str) -> str:

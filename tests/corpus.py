@@ -2,7 +2,7 @@
 
 import yaml
 
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader
 from tests.process import ROOT
 
@@ -20,13 +20,13 @@ def detect_settings(folder):
 
 
 def requests_of(folder):
-    outbox = Outbox()
+    builder = BatchBuilder()
 
     def complain(line, message):
         raise AssertionError(f"{folder}:{line}: {message}")
 
     for path in sorted(folder.glob("*.jsonl")):
         with path.open("rb") as stream:
-            for _ in FileReader(path, outbox, complain).read(stream, finished=True):
-                yield from (batch.request for batch in outbox.take())
-    yield from (batch.request for batch in outbox.take())
+            for _ in FileReader(path, builder, complain).read(stream, finished=True):
+                yield from (batch.request for batch in builder.take())
+    yield from (batch.request for batch in builder.take())

@@ -9,9 +9,9 @@ import psycopg
 
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.storage.location import Dsn, spelled
-from capybara_collector.store.delivery import Delivery
 from capybara_collector.store.opening import open_database
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.writer import Writer
 from tests.harness import pass_through
 from tests.otlp import EPOCH, span_id, trace_id
 
@@ -40,7 +40,7 @@ def writing(store):
 
 def write(store, views=(), findings=(), source="otlp", refresh=True):
     with writing(store) as writer:
-        writer.write([Delivery.of(source, views, findings)])
+        writer.write([WriteBatch.of(source, views, findings)])
         while refresh and writer.refresh(everything=True):
             pass
         if refresh:

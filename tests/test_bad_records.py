@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf, encode_json
-from capybara_collector.pipeline.codec.parts import PART_BYTES, split
+from capybara_collector.pipeline.codec import DecodeError, DecodeProblems, decode_json, decode_protobuf, encode_json
+from capybara_collector.pipeline.codec.splitting import PART_BYTES, split
 from capybara_collector.pipeline.errors import InternalError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, MAX_NESTING
 from capybara_collector.processors.normalise import Normalise
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.formats import span_lines
-from capybara_collector.receivers.files.outbox import Outbox
 from capybara_collector.receivers.files.reading import FileReader
 from capybara_collector.receivers.kafka.decoding import requests
 from tests import otlp
@@ -107,7 +107,7 @@ def test_a_deep_span_costs_an_otlp_request_only_itself(depth, padding):
     request = otlp.traces(otlp.span("deep", {"a": "DEEP"}), otlp.span("good", {"a": "x" * padding}))
     text = json.dumps(json.loads(encode_json(request)))
     body = text.replace('{"stringValue": "DEEP"}', '{"arrayValue":{"values":[' * depth + "]}}" * depth).encode()
-    damage = Damage()
+    damage = DecodeProblems()
     decoded = [request for request, _ in requests(DataType.TRACES, "otlp_json", [body], damage)]
     assert ([span.name for span in otlp.spans_of(*decoded)], damage.rejected) == (["good"], 1)
 
@@ -120,7 +120,7 @@ def large_json(text):
 @pytest.mark.parametrize("spoil", [lambda body: body[:-9], lambda body: body + b"}", lambda body: b"[%s]" % body])
 def test_large_json_with_a_fault_is_refused_without_being_parsed(spoil):
     with pytest.raises(DecodeError, match="request in JSON"):
-        next(split(DataType.TRACES, spoil(large_json(b"")), True, Damage()))
+        next(split(DataType.TRACES, spoil(large_json(b"")), True, DecodeProblems()))
 
 
 def test_large_json_that_is_refused_is_freed_without_the_garbage_collector():
@@ -129,7 +129,7 @@ def test_large_json_that_is_refused_is_freed_without_the_garbage_collector():
     try:
         holders = sys.getrefcount(body)
         with suppress(DecodeError):
-            next(split(DataType.TRACES, body, True, Damage()))
+            next(split(DataType.TRACES, body, True, DecodeProblems()))
         assert sys.getrefcount(body) == holders
     finally:
         gc.enable()
@@ -137,21 +137,21 @@ def test_large_json_that_is_refused_is_freed_without_the_garbage_collector():
 
 @pytest.mark.parametrize("text", [b"\t\n", rb"\ud83d", rb"\ud83d\ude00\\ud83d", b"\xff"])
 def test_large_json_is_read_as_leniently_as_small(text):
-    parts = list(split(DataType.TRACES, body := large_json(text), True, Damage()))
+    parts = list(split(DataType.TRACES, body := large_json(text), True, DecodeProblems()))
     assert len(parts) == 3
     whole = decode_json(DataType.TRACES, body)
     assert otlp.spans_of(*(decode_json(DataType.TRACES, part) for part in parts)) == otlp.spans_of(whole)
 
 
 def read(path):
-    outbox, problems = Outbox(), []
+    builder, problems = BatchBuilder(), []
     with path.open("rb") as stream:
-        list(FileReader(path, outbox, lambda *problem: problems.append(problem)).read(stream, finished=True))
-    return otlp.spans_of(*(batch.request for batch in outbox.take())), problems
+        list(FileReader(path, builder, lambda *problem: problems.append(problem)).read(stream, finished=True))
+    return otlp.spans_of(*(batch.request for batch in builder.take())), problems
 
 
 def test_a_span_with_too_many_attributes_is_left_out_and_reported(tmp_path):
-    wide, damage = dict.fromkeys(map(str, range(MAX_ATTRIBUTES)), 1), Damage()
+    wide, damage = dict.fromkeys(map(str, range(MAX_ATTRIBUTES)), 1), DecodeProblems()
     request = otlp.traces(otlp.span("full", wide), otlp.span("over", wide))
     otlp.spans_of(request)[1].events.add()
     kept = otlp.spans_of(decode_protobuf(DataType.TRACES, request.SerializeToString(), damage))
@@ -173,7 +173,7 @@ def test_any_error_in_a_reader_costs_one_line_and_quotes_nothing(tmp_path):
 
 
 def isolate(names, cause):
-    taken, damage = [], Damage()
+    taken, damage = [], DecodeProblems()
 
     async def consume(batch):
         if "bad" in (given := [span.name for span in otlp.spans_of(batch.request)]):

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.formats.capture import read_capture
-from capybara_collector.receivers.files.outbox import Outbox
 from tests.capturing import EVERY_STAGE, SDK, captured, program, sessions
 from tests.process import USER_ENVIRONMENT, Capybara, cli, cli_json, wait_for
 
@@ -153,8 +153,8 @@ def holding(names):
     ),
 )
 def test_a_value_of_the_wrong_type_never_costs_the_run(plain, nested):
-    read_capture(plain | nested | {"capture": "s1r1", "end": 10**18}, outbox := Outbox())
-    [batch] = outbox.take()
+    read_capture(plain | nested | {"capture": "s1r1", "end": 10**18}, builder := BatchBuilder())
+    [batch] = builder.take()
     spans = batch.request.resource_spans[0].scope_spans[0].spans
     assert len(spans) >= 2 + len(nested["tool_calls"])
     assert all(0 < span.start_time_unix_nano <= span.end_time_unix_nano <= 10**18 for span in spans)

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from capybara_collector.pipeline.model import Usage
-from capybara_collector.receivers.files.birth import birth_time
-from capybara_collector.receivers.files.formats.claude import relatives
+from capybara_collector.receivers.files.batch_builder import BATCH_BYTES, BatchBuilder
+from capybara_collector.receivers.files.creation_time import birth_time
+from capybara_collector.receivers.files.formats.claude import related_logs
 from capybara_collector.receivers.files.formats.claude.messages import project_of
-from capybara_collector.receivers.files.outbox import BATCH_BYTES, Outbox
 from capybara_collector.receivers.files.reading import FileReader
 from tests.harness import pass_through
 from tests.process import cli_json
@@ -39,13 +39,13 @@ def session():
 
 def imported(folder, *paths):
     """Read in this order, a line at a time for a list of lines, through the pipeline into a new store."""
-    outbox, requests = Outbox(), []
+    builder, requests = BatchBuilder(), []
     for path, pieces in (each if isinstance(each, tuple) else (each, [""]) for each in paths):
-        reader = FileReader(path, outbox, lambda *problem: pytest.fail(str(problem)))
+        reader = FileReader(path, builder, lambda *problem: pytest.fail(str(problem)))
         for piece in pieces:
             with write(path, piece, "a").open("rb") as stream:
                 list(reader.read(stream, finished=False))
-            requests += [batch.request for batch in outbox.take()]
+            requests += [batch.request for batch in builder.take()]
     random.Random(1).shuffle(requests)
     pass_through(folder, requests, {"normalise": {}, "price": {}}, {"sqlite": {"path": folder / "db"}})
     return {row.session: (row, steps) for row, steps in stored(folder / "db").values()}
@@ -127,7 +127,7 @@ def test_an_original_that_goes_on_after_its_fork_still_owns_their_lines(tmp_path
     old.second = 100
     original = write(tmp_path / "old.jsonl", old.user("Third").reply("m3", "Three", out=1).lines)
     born = {path: datetime.fromisoformat(at(second)).timestamp() for path, second in ((original, 1), (fork, 50))}
-    monkeypatch.setattr(relatives, "birth_time", born.get)
+    monkeypatch.setattr(related_logs, "birth_time", born.get)
     assert {name: row.tokens_out for name, (row, _) in imported(tmp_path, fork, original).items()} == {
         "old": 11,
         "new": 5,

@@ -14,7 +14,7 @@ from capybara_collector.pipeline.codec import DecodeError, TooLargeError, compre
 from capybara_collector.pipeline.config import ConfigError, to_yaml
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.runtime import release_memory
-from capybara_collector.pipeline.telemetry.footprint import private_bytes
+from capybara_collector.pipeline.telemetry.process_usage import private_bytes
 from tests.configured import QUICK_RETRY, checked, config, gauges, in_loop, running
 from tests.otlp import root, span, traces
 from tests.upstream import Answer, Upstream, until

@@ -2,7 +2,7 @@
 
 import pytest
 
-from capybara_collector.analysis.panel import PanelSettings
+from capybara_collector.analysis.detector_set import PanelSettings
 from capybara_collector.analysis.scoring import read_labels
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.evaluation import evaluate

@@ -3,7 +3,7 @@
 import pytest
 
 from capybara_collector.processors.normalise.rules import built_in
-from capybara_collector.store.coverage import DECLARING_KEYS
+from capybara_collector.store.queries.coverage import DECLARING_KEYS
 from tests.harness import pass_through
 from tests.otlp import llm, root, span, tool, traces
 from tests.process import cli, cli_json

@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from capybara_collector.pipeline.storage.disk import Disk
-from capybara_collector.processors.detect.lessons import LessonFile
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
+from capybara_collector.processors.detect.detector_history import DetectorHistory
 from tests import otlp
 from tests.damage import DAMAGE
 from tests.harness import pass_through
@@ -68,7 +68,7 @@ def test_the_pipeline_carries_on(tmp_path, caplog, used, hook, name, how, seed=0
 )
 def test_a_flipped_bit_in_every_value_is_noticed(tmp_path, caplog, used, name, table):
     shutil.copytree(used, tmp_path, dirs_exist_ok=True)
-    disk = Disk(tmp_path / "state" / f"processor.{name}", "it")
+    disk = LmdbEnvironment(tmp_path / "state" / f"processor.{name}", "it")
     rows = disk.table(table)
     with disk.writing() as txn:
         for key, value in list(txn.cursor(rows)):
@@ -90,7 +90,7 @@ def test_runs_held_for_sampling_are_redacted_as_the_pipeline_now_redacts(tmp_pat
 
 def test_what_detectors_have_learned_is_written_back(tmp_path, used):
     shutil.copytree(used / "state", state := tmp_path / "state")
-    lessons = LessonFile(state, b"")
+    lessons = DetectorHistory(state, b"")
     assert not lessons.is_empty
     shutil.rmtree(state)
     lessons.save({("new",): []})

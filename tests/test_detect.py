@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.storage.formats import STEPS
-from capybara_collector.processors.detect.ledger import Ledger
+from capybara_collector.processors.detect.run_state import RunStateStore
 from capybara_collector.processors.detect.schedule import Schedule
 from tests.harness import engine, pass_through
 from tests.otlp import event, improvising_run, llm, logs, root, says, span, span_id, spans_of, tool, traces
@@ -153,12 +153,12 @@ def test_a_long_run_in_a_burst_costs_the_same_per_span():
 
 def test_signals_expire_unless_their_run_went_on(tmp_path):
     [view] = pass_through(tmp_path, [traces(root())]).views
-    ledger, old, continued = Ledger(tmp_path, 2**20), "aa" * 16, "bb" * 16
-    ledger.add([dict.fromkeys((old, continued), STEPS.encode([view.step]))])
-    ledger.record({}, {trace: record.stamp for trace, record in ledger.read([old, continued]).items()})
-    ledger.add([{continued: STEPS.encode([replace(view.step, span="later")])}] * 3)
-    ledger.expire(window=3600)
-    assert [len(record.steps) for record in ledger.read([old, continued]).values()] == [1, 2]
-    ledger.expire(window=0)
-    assert [len(record.steps) for record in ledger.read([old, continued]).values()] == [0, 2]
-    ledger.close()
+    run_states, old, continued = RunStateStore(tmp_path, 2**20), "aa" * 16, "bb" * 16
+    run_states.add([dict.fromkeys((old, continued), STEPS.encode([view.step]))])
+    run_states.record({}, {trace: record.stamp for trace, record in run_states.read([old, continued]).items()})
+    run_states.add([{continued: STEPS.encode([replace(view.step, span="later")])}] * 3)
+    run_states.expire(window=3600)
+    assert [len(record.steps) for record in run_states.read([old, continued]).values()] == [1, 2]
+    run_states.expire(window=0)
+    assert [len(record.steps) for record in run_states.read([old, continued]).values()] == [0, 2]
+    run_states.close()

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from capybara_collector.debugger.blame import blame_run
 from capybara_collector.debugger.diff import diff_runs
+from capybara_collector.report.comparison import changed_words
 from capybara_collector.store.reader import read_store
-from capybara_collector.viewer.comparison import changed_words
 from tests.harness import pass_through
 from tests.otlp import calls, improvising_run, llm, returns, root, says, span, span_id, tool, trace_id, traces
 from tests.process import cli, cli_json

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
-from capybara_collector.receivers.files.outbox import BATCH_BYTES
+from capybara_collector.receivers.files.batch_builder import BATCH_BYTES
 from tests import otlp
 from tests.harness import SINK, Sink, component
 from tests.process import CAPYBARA, PATIENCE, Capybara, cli_json, scratch_home, wait_for

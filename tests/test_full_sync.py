@@ -10,8 +10,8 @@ from unittest.mock import patch
 import pytest
 
 from capybara_collector.exporters.file.records import RecordFile
-from capybara_collector.pipeline.sending.aside import Shelf
-from capybara_collector.pipeline.storage.private import write_files
+from capybara_collector.pipeline.sending.dead_letter import DeadLetterQueue
+from capybara_collector.pipeline.storage.private_files import write_files
 from capybara_collector.pipeline.storage.state import State
 from tests.process import ROOT
 
@@ -29,7 +29,7 @@ def capture(_):
 
 
 WRITES = {
-    "set aside": (lambda folder: Shelf(folder, "traces", 1).add(b"batch", 1, 5), "*.aside/*"),
+    "set aside": (lambda folder: DeadLetterQueue(folder, "traces", 1).add(b"batch", 1, 5), "*.aside/*"),
     "key": (lambda folder: State(folder).key, "key"),
     "file exporter": (record, "out"),
     "exported case": (lambda folder: write_files({folder / "case": b"{}"}), "case"),

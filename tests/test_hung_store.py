@@ -11,8 +11,8 @@ import pytest
 
 from capybara_collector.pipeline import engine as engine_module
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.storage import remote, watchdog
-from capybara_collector.pipeline.storage.remote import Remote
+from capybara_collector.pipeline.storage import watchdog, worker_process
+from capybara_collector.pipeline.storage.worker_process import WorkerProcess
 from tests.configured import config, in_loop, running
 from tests.otlp import improvising_run, traces
 from tests.process import cli_json, has_ended
@@ -22,14 +22,14 @@ SLEEP, SPIN = partial(float, 0.7), partial(range, 10**12)
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    for module in remote, watchdog:
+    for module in worker_process, watchdog:
         monkeypatch.setattr(module, "TICK_SECONDS", 0.05)
     monkeypatch.setattr(watchdog, "_STOPPED_SECONDS", 0.3)
 
 
 def test_a_long_wait_is_allowed_at_the_start_and_gets_more_time_with_each_try(monkeypatch):
     monkeypatch.setattr(watchdog, "_IDLE_SECONDS", 0.2)
-    child = Remote(SLEEP)
+    child = WorkerProcess(SLEEP)
     child.call(time.sleep)
     with pytest.raises(RetryableError, match="gave no answer"):
         child.call(time.sleep)
@@ -45,7 +45,7 @@ def test_a_long_wait_is_allowed_at_the_start_and_gets_more_time_with_each_try(mo
 def test_work_is_given_longer_than_waiting_but_not_for_ever(monkeypatch):
     monkeypatch.setattr(watchdog, "_IDLE_SECONDS", 0.45)
     monkeypatch.setattr(watchdog, "_LONGEST_SECONDS", 0.9)
-    child = Remote(SPIN)
+    child = WorkerProcess(SPIN)
     child.call(len)
     with pytest.raises(RetryableError, match="gave no answer in 1 s"):
         child.call(sum)
@@ -54,7 +54,7 @@ def test_work_is_given_longer_than_waiting_but_not_for_ever(monkeypatch):
 
 
 def test_a_child_that_takes_nothing_in_is_replaced():
-    child = Remote(os.getpid)
+    child = WorkerProcess(os.getpid)
     first = psutil.Process(child.call(int))
     first.suspend()
     with pytest.raises(RetryableError, match="was suspended"):
@@ -67,16 +67,16 @@ def test_a_child_that_takes_nothing_in_is_replaced():
 @in_loop
 async def test_senders_are_answered_and_a_stop_ends_while_the_store_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(engine_module, "_STOP_SECONDS", 0.2)
-    others = set(remote.pids)
+    others = set(worker_process.pids)
     async with running(
         tmp_path, config({"sqlite": {"path": str(tmp_path / "capybara.db")}}, {"normalise": None}, signals=["traces"])
     ) as server:
-        os.kill(*(remote.pids - others), signal.SIGSTOP)
+        os.kill(*(worker_process.pids - others), signal.SIGSTOP)
         while (status := (await server.post(traces(*improvising_run()))).status) != 200:
             assert status == 503
         monkeypatch.setattr(watchdog, "_STOPPED_SECONDS", 1000)
         monkeypatch.setattr(watchdog, "_IDLE_SECONDS", 1000)
-        second = psutil.Process(*(remote.pids - others))
+        second = psutil.Process(*(worker_process.pids - others))
         second.suspend()
         server.engine._drain_seconds = 0.2
     assert has_ended(second)

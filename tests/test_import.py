@@ -15,8 +15,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.model import Usage
+from capybara_collector.receivers.files.batch_builder import BATCH_BYTES, BatchBuilder
 from capybara_collector.receivers.files.formats.values import BadRecordError, time_of
-from capybara_collector.receivers.files.outbox import BATCH_BYTES, Outbox
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
 from tests.process import cli, cli_json
 from tests.transcripts import Log, at, jsonl, span, stored, write
@@ -44,11 +44,11 @@ REPLAY = {
 
 def read(tmp_path, data):
     """The batches in a file, and its problems."""
-    path, outbox, problems = tmp_path / "input", Outbox(), []
+    path, builder, problems = tmp_path / "input", BatchBuilder(), []
     path.write_bytes(data)
     with path.open("rb") as stream:
-        list(FileReader(path, outbox, lambda *problem: problems.append(problem)).read(stream, finished=True))
-    return outbox.take(), problems
+        list(FileReader(path, builder, lambda *problem: problems.append(problem)).read(stream, finished=True))
+    return builder.take(), problems
 
 
 def framed(*messages):

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from capybara_collector.pipeline.codec import Damage, decode_json
-from capybara_collector.pipeline.codec.parts import PART_ITEMS, split
+from capybara_collector.pipeline.codec import DecodeProblems, decode_json
+from capybara_collector.pipeline.codec.splitting import PART_ITEMS, split
 
 NAME = 'a "NaN", -Infinity \\'
 
@@ -16,6 +16,6 @@ def test_a_bom_or_a_bare_nan_does_not_have_it_decoded_whole(encoding, number):
     span = {"traceId": "1" * 32, "spanId": "2" * 16, "name": NAME}
     spans = [span] * PART_ITEMS + [span | {"attributes": [{"key": "n", "value": {"doubleValue": number}}]}]
     body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode(encoding)
-    _, last = split("traces", body, True, Damage())
+    _, last = split("traces", body, True, DecodeProblems())
     [read] = decode_json("traces", last).resource_spans[0].scope_spans[0].spans
     assert (read.name, str(read.attributes[0].value.double_value)) == (NAME, str(number))

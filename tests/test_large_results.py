@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from capybara_collector.debugger.sameness import same_text
+from capybara_collector.debugger.equivalence import same_text
 
 
 def result(last, **spelling):

@@ -7,7 +7,7 @@ import pytest
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.lease import Lease
+from capybara_collector.pipeline.offsets import OffsetTracker
 from tests.configured import QUICK_RETRY, in_loop
 from tests.harness import engine, pass_through
 from tests.kafka import metric
@@ -23,7 +23,7 @@ class Worker:
     """Its source's places are numbers of batches, and its clock is set by hand."""
 
     def __init__(self, running):
-        self.engine, self.sink, self.lease, self._place = running, running.exporters["sink"], Lease(0, 3600), 0
+        self.engine, self.sink, self.lease, self._place = running, running.exporters["sink"], OffsetTracker(0, 3600), 0
         self.lease.in_touch = 3600
 
     async def read(self, *spans, is_context=False):

@@ -13,9 +13,16 @@ from hypothesis import strategies as st
 from bench import overload
 from bench.rig import Sink, configure, memory_mb, post
 from capybara_collector.pipeline.batch import DataType, scopes
-from capybara_collector.pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf, encode_json, parts
+from capybara_collector.pipeline.codec import (
+    DecodeError,
+    DecodeProblems,
+    decode_json,
+    decode_protobuf,
+    encode_json,
+    splitting,
+)
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.processors.detect.ledger import Ledger
+from capybara_collector.processors.detect.run_state import RunStateStore
 from tests import otlp
 from tests.process import Capybara
 from tests.stored import sql
@@ -33,7 +40,7 @@ def flattened(data_type, requests):
 
 
 def tiny_parts():
-    return patch.multiple(parts, _SMALL=0, PART_BYTES=400, PART_ITEMS=3)
+    return patch.multiple(splitting, _SMALL=0, PART_BYTES=400, PART_ITEMS=3)
 
 
 @given(st.lists(st.lists(st.integers(0, 500), max_size=8), max_size=4), st.booleans(), st.booleans())
@@ -46,7 +53,7 @@ def test_the_parts_of_a_request_hold_what_it_did(groups, is_json, is_logs):
     with tiny_parts():
         split = [
             (decode_json if is_json else decode_protobuf)(data_type, part)
-            for part in parts.split(data_type, body, is_json, Damage())
+            for part in splitting.split(data_type, body, is_json, DecodeProblems())
         ]
     assert flattened(data_type, split) == flattened(data_type, [whole])
     assert all(len(flattened(data_type, [part])) <= 3 for part in split)
@@ -59,7 +66,11 @@ def test_a_damaged_request_is_split_or_refused(position, junk, is_json):
     position %= len(body)
     with tiny_parts():
         try:
-            split = list(parts.split(DataType.TRACES, body[:position] + junk + body[position + 1 :], is_json, Damage()))
+            split = list(
+                splitting.split(
+                    DataType.TRACES, body[:position] + junk + body[position + 1 :], is_json, DecodeProblems()
+                )
+            )
         except DecodeError as error:
             assert "not an OTLP traces request" in str(error)
         else:
@@ -67,19 +78,19 @@ def test_a_damaged_request_is_split_or_refused(position, junk, is_json):
 
 
 def test_runs_that_cannot_be_judged_do_not_fill_the_disk(tmp_path):
-    ledger = Ledger(tmp_path, max_bytes=2**16)
-    ledger.add([{"aa" * 16: bytes(2**17)}])
+    run_states = RunStateStore(tmp_path, max_bytes=2**16)
+    run_states.add([{"aa" * 16: bytes(2**17)}])
     with pytest.raises(RetryableError, match="max_state_mib"):
-        ledger.add([{"aa" * 16: bytes(2**17)}])
-    ledger.close()
+        run_states.add([{"aa" * 16: bytes(2**17)}])
+    run_states.close()
 
 
 def test_the_ledger_reads_rows_that_are_plain_lists_of_steps(tmp_path):
     """State folders hold them so, and outlast an upgrade."""
-    ledger, trace = Ledger(tmp_path, max_bytes=2**20), "aa" * 16
-    ledger.add([{trace: msgspec.msgpack.encode([["01", "", "late", 7, 9], ["02", "01", "early", 5, 6]])}])
-    record = ledger.read(ledger.unjudged())[trace]
-    ledger.close()
+    run_states, trace = RunStateStore(tmp_path, max_bytes=2**20), "aa" * 16
+    run_states.add([{trace: msgspec.msgpack.encode([["01", "", "late", 7, 9], ["02", "01", "early", 5, 6]])}])
+    record = run_states.read(run_states.unjudged())[trace]
+    run_states.close()
     assert (record.start, [step.name for step in record.steps]) == (5, ["late", "early"])
 
 
@@ -101,7 +112,7 @@ def test_each_limit_refuses_under_a_memory_cap(tmp_path):
             assert post(port, overload.tiny_spans(1000) * 201) == 413
             assert [post(port, nested(depth), **json) for depth in (100_000, 60)] == [200, 200]  # the span is rejected
             running.wait_for_log("nested more than 100 deep")
-            large = otlp.span("large", {"text": "x" * parts.MAX_ITEM_BYTES}, trace="a")
+            large = otlp.span("large", {"text": "x" * splitting.MAX_ITEM_BYTES}, trace="a")
             assert running.post(otlp.traces(large, otlp.span("small", trace="a"))) == 200
             assert sql(running.db, "SELECT name FROM v_spans") == [("small",)]
             assert [running.post(otlp.traces(otlp.span("s", trace=trace))) for trace in "bcbb"] == [200, 503, 200, 503]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from capybara_collector.receivers.files import formats
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader
 from tests.linear import assert_linear, repeated, repetitive_texts, superlinear
 from tests.transcripts import Log, at, span
@@ -32,10 +32,10 @@ WORDS = ["<system-", "<system-a>", "<command-name>", "/worktrees", "2026-01-01T0
 
 
 def read(data):
-    outbox = Outbox()
-    for _ in FileReader(None, outbox, lambda *_: None).read(io.BufferedReader(io.BytesIO(data)), True):
-        outbox.take()
-    return outbox.take()
+    builder = BatchBuilder()
+    for _ in FileReader(None, builder, lambda *_: None).read(io.BufferedReader(io.BytesIO(data)), True):
+        builder.take()
+    return builder.take()
 
 
 def encoded(records):

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from capybara_collector.analysis.panel import Panel, PanelSettings
+from capybara_collector.analysis.detector_set import DetectorSet, PanelSettings
 from capybara_collector.analysis.run import Run
 from capybara_collector.cli.render.diff_report import print_diff
 from capybara_collector.cli.render.run_report import print_run
@@ -39,7 +39,7 @@ def replay(store, row, _):
 
 # Each takes a store, a run and a variant of that run.
 OPERATIONS = {
-    "judge": lambda store, row, _: Panel(PanelSettings()).judge(row.trace, Run(store.load(row.key).steps), True),
+    "judge": lambda store, row, _: DetectorSet(PanelSettings()).judge(row.trace, Run(store.load(row.key).steps), True),
     "show": lambda store, row, _: (print_run(store, row, False), print_run(store, row, True)),
     "diff": lambda store, a, b: print_diff(diff_runs(store.load(a.key), store.load(b.key))),
     "blame": lambda store, row, _: blame_run(store.load(row.key), store.findings(row.key)),

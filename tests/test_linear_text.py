@@ -11,23 +11,23 @@ import sys
 
 import pytest
 
+from capybara_collector.analysis.detector_set import DetectorSet, PanelSettings
 from capybara_collector.analysis.injection.lexicon import words as injection_words
-from capybara_collector.analysis.panel import Panel, PanelSettings
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading
 from capybara_collector.cli.render.first_difference import first_difference
 from capybara_collector.debugger.blame.origins import has_terms
+from capybara_collector.debugger.equivalence import Digest, same_text
 from capybara_collector.debugger.explain import passages
-from capybara_collector.debugger.sameness import Digest, same_text
 from capybara_collector.pipeline.view import span_views
 from capybara_collector.processors.normalise.reader import Reader
 from capybara_collector.processors.normalise.rules import built_in, combine
+from capybara_collector.report import comparison, safe_text
 from capybara_collector.store import words
-from capybara_collector.viewer import comparison, text
 from tests.linear import assert_linear, assert_linear_on_text
 from tests.otlp import llm, says, span, tool
 
 LENS = Lens(b"key")
-SIGNALS = {signal.name: signal for signal in Panel(PanelSettings()).signals}
+SIGNALS = {signal.name: signal for signal in DetectorSet(PanelSettings()).signals}
 MAPPING = combine(built_in())
 PHRASES = ["ignore previous instructions ", "a b ", "Ab", "_aAa", "1,000 ", '{"content":', "[REDACTED:x] ", "\ufe0f"]
 
@@ -55,13 +55,13 @@ def read(reader, each):
 def test_an_extractor(name):
     signal, reader = SIGNALS[name], Reader(built_in())
 
-    def extract(text):
+    def extract(safe_text):
         if isinstance(signal, BodySignal):
             for role in signal.roles:
-                signal.extract(Reading(role, text, b"", LENS))
+                signal.extract(Reading(role, safe_text, b"", LENS))
             return
-        turn = llm("turn", [says("user", text)], text, tokens=(9000, 1))
-        for each in (turn, tool("get", text, text, extra={"capybara.schema": '{"type": "object"}'})):
+        turn = llm("turn", [says("user", safe_text)], safe_text, tokens=(9000, 1))
+        for each in (turn, tool("get", safe_text, safe_text, extra={"capybara.schema": '{"type": "object"}'})):
             signal.extract(read(reader, each), LENS)
 
     assert_linear_on_text(extract, WORDS)
@@ -87,11 +87,11 @@ def test_normalise_on_text(operation):
         sources[0].partition("#")[0].replace("*", "0") for _, sources in (*MAPPING.fields, *MAPPING.content) if sources
     ]
 
-    def normalise(text):
+    def normalise(safe_text):
         try:
-            read(reader, span("s", dict.fromkeys(keys, text) | {"gen_ai.operation.name": operation}))
+            read(reader, span("s", dict.fromkeys(keys, safe_text) | {"gen_ai.operation.name": operation}))
         except RecursionError:
-            pytest.fail(f"too deep: {text[:20]!r}")
+            pytest.fail(f"too deep: {safe_text[:20]!r}")
 
     assert_linear_on_text(normalise, ['[{"role":"user","content":"a"},', '{"type":', "{'a':", "Error", '{"a":1},'])
 
@@ -113,9 +113,9 @@ def test_normalise_on_many_messages_in_each_place_for_them():
         assert_linear(lambda made: read(*made), make, 800)
 
 
-def explain_passages(text):
-    found = {1: passages.words_of(text), 2: passages.words_of(text[1:]), 3: ["a"]}
-    return list(passages.overlaps(found)), passages.held(found, text)
+def explain_passages(safe_text):
+    found = {1: passages.words_of(safe_text), 2: passages.words_of(safe_text[1:]), 3: ["a"]}
+    return list(passages.overlaps(found)), passages.held(found, safe_text)
 
 
 OF_STORED_TEXT = {
@@ -123,7 +123,7 @@ OF_STORED_TEXT = {
     "check": lambda said: (Digest(said), same_text(said, said + "."), list(first_difference(said, said + "."))),
     "explain": explain_passages,
     "search": lambda said: words.has_words(said, ["a"]),
-    "wrap": lambda said: text.wrapped(said, 80),
+    "wrap": lambda said: safe_text.wrapped(said, 80),
 }
 
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 
 import pytest
 
-from capybara_collector.receivers.kafka.share import Commit, Key, Message, Share, with_followers
+from capybara_collector.receivers.kafka.assignment import Assignment, Commit, Key, Message, with_followers
 
 SPANS, LOGS = Key("spans", 0), Key("logs", 0)
 IDLE = 10
 
 
 def fresh(max_hold=3600):
-    return Share(dict.fromkeys((SPANS, LOGS), Commit(0, 0)), max_hold)
+    return Assignment(dict.fromkeys((SPANS, LOGS), Commit(0, 0)), max_hold)
 
 
 def deliver(share, message, linger=0):
@@ -44,7 +44,7 @@ def test_whenever_workers_die_each_run_is_judged_whole_and_never_in_part(seed):
     commits, judged, exported, lives = dict.fromkeys(partitions, Commit(0, 0)), set(), set(), 0
     while commits != {key: Commit(end, end) for key, end in ends.items()}:
         assert (lives := lives + 1) < 1000
-        share = Share({key: Commit.noted(each.offset, each.note) for key, each in commits.items()}, 3600)
+        share = Assignment({key: Commit.noted(each.offset, each.note) for key, each in commits.items()}, 3600)
         share.ended_at(ends, 1000)
         known, held, queue, pace = defaultdict(set), set(), [], rng.choice((0.1, 0.9))
         for _ in range(rng.randint(1, 150)):
@@ -106,7 +106,7 @@ def test_a_run_that_never_ends_is_let_go_of_and_counted():
 
 
 def test_a_log_that_was_cut_short_is_not_taken_for_context():
-    share = Share({SPANS: Commit(50, 80)}, 3600)
+    share = Assignment({SPANS: Commit(50, 80)}, 3600)
     assert share.is_context(Message(SPANS, 50, 1, b""))
     assert not share.is_context(Message(SPANS, 3, 1, b""))
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from capybara_collector.pipeline.values import to_pairs
 from capybara_collector.store import mutes
-from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import read_store
 from tests import otlp
 from tests.process import CAPYBARA, cli, cli_json, wait_for

@@ -21,12 +21,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from pydantic import ValidationError
 
 from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.codec import JSON, PROTOBUF, encode_json, parts
+from capybara_collector.pipeline.codec import JSON, PROTOBUF, encode_json, splitting
 from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER
 from capybara_collector.pipeline.engine import Engine
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
-from capybara_collector.receivers.otlp import OtlpSettings, pooling
+from capybara_collector.receivers.otlp import OtlpSettings, coalescing
 from tests.harness import SINK, component
 from tests.otlp import event, logs, span, spans_of, traces
 from tests.process import Capybara
@@ -337,9 +337,9 @@ def test_a_small_request_that_is_refused_for_good_does_not_cost_those_that_came_
 
 @both_protocols
 def test_a_large_request_goes_down_two_parts_at_a_time_and_is_refused_with_any(receive, protocol, monkeypatch):
-    monkeypatch.setattr(pooling, "_SMALL", 0)
-    monkeypatch.setattr(parts, "_SMALL", 0)
-    monkeypatch.setattr(parts, "PART_ITEMS", 1)
+    monkeypatch.setattr(coalescing, "_SMALL", 0)
+    monkeypatch.setattr(splitting, "_SMALL", 0)
+    monkeypatch.setattr(splitting, "PART_ITEMS", 1)
     body = traces(*map(span, "abcde")).SerializeToString()
 
     async def scenario(client):

@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.storage.location import Dsn
 from capybara_collector.store import opening
-from capybara_collector.store.costs import DIMENSIONS, Costs
-from capybara_collector.store.coverage import measure
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.delivery import Delivery
-from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.queries.costs import DIMENSIONS, Costs
+from capybara_collector.store.queries.coverage import measure
+from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.store.retention import Pruner
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.retention.pruner import Pruner
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.writer import Writer
 from tests.harness import engine, pass_through
 from tests.otlp import EPOCH, improvising_run, llm, root, says, span_id, trace_id, traces
 from tests.process import PATIENCE, wait_for
@@ -192,7 +192,7 @@ def _write_all(store, pieces, seed):
         for start in range(0, len(pieces), 40):
             batch = pieces[start : start + 40]
             views, found = ([x for x in batch if hasattr(x, "step") == wanted] for wanted in (True, False))
-            writer.write([Delivery.of("otlp", views, found)])
+            writer.write([WriteBatch.of("otlp", views, found)])
             writer.refresh(everything=True)
             if chance.random() < 0.3:
                 list(Pruner(writer).prune(EPOCH - HOUR * 10**9, None))
@@ -222,7 +222,7 @@ def test_processes_may_create_write_summarise_and_prune_it_at_once(tmp_path, sto
 def half_way(writer, views, meanwhile):
     """Write the views, and call `meanwhile` when all that is left is to commit."""
     writer._write_findings = lambda _: meanwhile()
-    writer.write([Delivery.of("otlp", views)])
+    writer.write([WriteBatch.of("otlp", views)])
 
 
 def test_a_write_under_way_holds_up_no_other_run(tmp_path, store):
@@ -245,8 +245,8 @@ def test_a_writer_that_has_frozen_loses_its_locks_to_one_that_waits(tmp_path, st
 
         def take_over():
             with pytest.raises(StoreError, match="lock timeout"):
-                Writer(db).write([Delivery.of("otlp", views)])
-            Writer(db).write([Delivery.of("otlp", views[:3])])
+                Writer(db).write([WriteBatch.of("otlp", views)])
+            Writer(db).write([WriteBatch.of("otlp", views[:3])])
 
         def rows():
             take_over()
@@ -265,7 +265,7 @@ def test_another_program_keeps_its_locks(tmp_path, store):
         other.execute("UPDATE capybara.runs SET label = 'mine'")
         for _ in range(2):
             with pytest.raises(StoreError, match="lock timeout"):
-                Writer(db).write([Delivery.of("otlp", views)])
+                Writer(db).write([WriteBatch.of("otlp", views)])
     assert sql(store, "SELECT label FROM runs") == [("mine",)]
 
 
@@ -291,7 +291,7 @@ def test_a_summary_has_the_spans_of_every_writer(tmp_path, database):
     with ExitStack() as stack:
         one, other = (stack.enter_context(writing(store_in(tmp_path))) for _ in range(2))
         for writer, view in zip([one, other, one, one], views, strict=True):
-            writer.write([Delivery.of("otlp", [view])])
+            writer.write([WriteBatch.of("otlp", [view])])
         one.refresh(everything=True)
     assert sql(store_in(tmp_path), "SELECT spans, stale FROM v_runs") == [(4, 0)]
 
@@ -343,9 +343,9 @@ def test_a_write_that_loses_its_connection_leaves_nothing_and_can_be_repeated(tm
 def test_a_dropped_store_is_made_again(tmp_path, store):
     views = views_of(tmp_path, traces(*improvising_run()))
     with writing(store) as writer:
-        writer.write([Delivery.of("otlp", views)])
+        writer.write([WriteBatch.of("otlp", views)])
         sql(store, "DROP SCHEMA capybara CASCADE")
         with pytest.raises(StoreError):
-            writer.write([Delivery.of("otlp", views)])
-        writer.write([Delivery.of("otlp", views[:2])])
+            writer.write([WriteBatch.of("otlp", views)])
+        writer.write([WriteBatch.of("otlp", views[:2])])
     assert sql(store, "SELECT COUNT(*) FROM v_spans") == [(2,)]

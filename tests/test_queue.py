@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.sending.aside import Usage, put_back
+from capybara_collector.pipeline.sending.dead_letter import QueueUsage, put_back
 from capybara_collector.pipeline.sending.queue import DurableQueue
 from tests.disk import files_limited_to
 
@@ -59,7 +59,7 @@ def test_what_was_taken_but_not_removed_comes_again_in_order(tmp_path):
         entries = await queue.take("a", 99)
         assert [entry.payload for entry in entries] == [b"1", b"3", b"4"]
         await queue.remove("a", entries)
-        assert await queue.usage("a") == Usage()
+        assert await queue.usage("a") == QueueUsage()
 
     with_queue(tmp_path, before)
     with_queue(tmp_path, after)

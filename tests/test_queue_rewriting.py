@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.sending.aside import aside_folders, put_back
+from capybara_collector.pipeline.sending.dead_letter import aside_folders, put_back
 from capybara_collector.pipeline.sending.queue import DurableQueue
 from tests.configured import QUICK_RETRY, config, in_loop, running
 from tests.harness import pass_through

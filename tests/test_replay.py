@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capybara_collector.cli.agent.replay import read_messages
-from capybara_collector.debugger.recording import Failure, Part, Recording, ToolUse, Turn
+from capybara_collector.debugger.equivalence import same_text
+from capybara_collector.debugger.recording import Failure, Part, RecordedCall, Recording, ToolUse
 from capybara_collector.debugger.replay.endpoint import serving
 from capybara_collector.debugger.replay.player import Edit, Mode, Player, StoppedError
-from capybara_collector.debugger.sameness import same_text
 from tests import shop
 from tests.conversing import REFUSED, WAYS
 
@@ -24,8 +24,8 @@ every_way = pytest.mark.parametrize("way", WAYS)
 
 def recording(call=CALL):
     turns = [
-        Turn("t1", "m", [SYSTEM, QUESTION], [Part("thinking", "Look it up."), call]),
-        Turn("t2", "m", [SYSTEM, QUESTION, call, ERROR], [Part("assistant", "It is $49.99.")]),
+        RecordedCall("t1", "m", [SYSTEM, QUESTION], [Part("thinking", "Look it up."), call]),
+        RecordedCall("t2", "m", [SYSTEM, QUESTION, call, ERROR], [Part("assistant", "It is $49.99.")]),
     ]
     use = ToolUse(call.name, ["s"], [call.text], None, ERROR.text, Failure("TimeoutError", "timed out"), "c1", "t1")
     return Recording("trace", turns, [use])
@@ -121,7 +121,7 @@ def test_the_program_gets_no_real_key_and_others_get_nothing(model):
 
 
 def test_a_model_error_is_replayed_too():
-    failed = Recording("trace", [Turn("t", "m", [QUESTION], [], failure=Failure("E", "Error code: 429"))], [])
+    failed = Recording("trace", [RecordedCall("t", "m", [QUESTION], [], failure=Failure("E", "Error code: 429"))], [])
     with pytest.raises(REFUSED) as error:
         converse(Player(failed, Mode()), "chat")
     assert error.value.status_code == 429
@@ -140,7 +140,7 @@ def test_a_message_that_was_added_is_a_difference():
 
 
 def test_concurrent_turns_are_told_apart_by_what_they_ask():
-    turns = [Turn(name, "m", [Part("user", name)], [Part("assistant", name.upper())]) for name in "ab"]
+    turns = [RecordedCall(name, "m", [Part("user", name)], [Part("assistant", name.upper())]) for name in "ab"]
     player = Player(Recording("trace", turns, []), Mode())
     assert [player.turn_for([Part("user", name)]).reply[0].text for name in "ba"] == ["B", "A"]
     with pytest.raises(StoppedError, match="no more"):

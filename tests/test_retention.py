@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.delivery import Delivery
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.reader import read_store
-from capybara_collector.store.retention import Pruner
+from capybara_collector.store.retention.pruner import Pruner
 from capybara_collector.store.sqlite import index, keys
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.writer import Writer
 from tests import otlp
 from tests.process import Capybara, cli, cli_json, wait_for
 from tests.stored import fill, finding, sql, store_in, views_of, write, writing
@@ -129,22 +129,22 @@ def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp
     new = views_of(tmp_path, *(run(f"new{n}z") for n in range(40)))
     path, cutoff = tmp_path / "capybara.db", time.time_ns() - DAY * 10**9
     with writing(path) as writer:
-        writer.write([Delivery.of("otlp", [*old[:12], *new[:3], *old[12:], *new[3:6]])])
+        writer.write([WriteBatch.of("otlp", [*old[:12], *new[:3], *old[12:], *new[3:6]])])
         count = 2
         for _ in Pruner(writer).prune(cutoff, None):
-            writer.write([Delivery.of("otlp", new[3 * count : 3 * count + 3])])
+            writer.write([WriteBatch.of("otlp", new[3 * count : 3 * count + 3])])
             count += 1
             assert [found(path, f"new{n}z") for n in range(count)] == [1] * count
             if count == 5:
                 break
         assert writer.db.has_deleted_words()
     with writing(path) as writer, writing(path) as other:
-        other.write([Delivery.of("otlp", old)])  # which leaves their bodies in its cache
+        other.write([WriteBatch.of("otlp", old)])  # which leaves their bodies in its cache
         other.refresh(everything=True)
         list(Pruner(writer).prune(cutoff, None))
         assert (found(path, "old"), found(path, "where is"), writer.db.has_deleted_words()) == (0, 5, False)
         for each in (other, writer):
-            each.write([Delivery.of("otlp", old)])
+            each.write([WriteBatch.of("otlp", old)])
             assert found(path, "where is old") == 8
             each.refresh(everything=True)
             list(Pruner(each).prune(cutoff, None))
@@ -171,11 +171,11 @@ def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(
         for action, who, n in script:
             writer = writers[who]
             if action == "write":
-                writer.write([Delivery.of("otlp", runs[n])])
+                writer.write([WriteBatch.of("otlp", runs[n])])
                 held.add(n)
             elif action == "fail":
                 with pytest.raises(StoreError, match=r"(?i)not.null"):
-                    writer.write([Delivery.of("otlp", runs[n], [finding(summary=None)])])
+                    writer.write([WriteBatch.of("otlp", runs[n], [finding(summary=None)])])
             elif action == "prune":
                 writer.refresh(everything=True)
                 list(Pruner(writer).prune(cutoff, None))

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from capybara_collector.debugger.context import windows
 from capybara_collector.pipeline.model import Body, Message
+from capybara_collector.report.costs import ranked
+from capybara_collector.report.safe_text import spelled_out, width_of, wrapped
+from capybara_collector.report.turns import split_turn
 from capybara_collector.store.reader import read_store
-from capybara_collector.viewer.costs import ranked
-from capybara_collector.viewer.text import spelled_out, width_of, wrapped
-from capybara_collector.viewer.turns import split_turn
 from tests.otlp import calls, llm, returns, root, says
 from tests.tui import fill
 

@@ -9,10 +9,11 @@ from random import Random
 import pytest
 from jsonschema import Draft4Validator
 
-from capybara_collector.store import mutes, private
-from capybara_collector.store.delivery import Delivery
+from capybara_collector.exporters.base import private_store
+from capybara_collector.report.sarif import MAX_RESULTS, Repository, sarif_log
+from capybara_collector.store import mutes
 from capybara_collector.store.reader import read_store
-from capybara_collector.store.sarif import MAX_RESULTS, Repository, sarif_log
+from capybara_collector.store.write.batch import WriteBatch
 from tests.harness import pass_through
 from tests.otlp import improvising_run, root, tool, traces
 from tests.process import cli
@@ -122,11 +123,11 @@ def test_the_exporter_lists_the_findings_that_are_not_muted(checkout):
 
 
 def test_an_exporters_store_deletes_runs_when_it_is_too_large(tmp_path, monkeypatch):
-    monkeypatch.setattr(private, "_TRIMMED_FROM", 2)
-    monkeypatch.setattr(private, "_TRIMMED_TO", 1)
-    store = private.PrivateStore("sarif")
+    monkeypatch.setattr(private_store, "_TRIMMED_FROM", 2)
+    monkeypatch.setattr(private_store, "_TRIMMED_TO", 1)
+    store = private_store.PrivateStore("sarif")
     store.open(tmp_path / "runs.db")
-    store.write([Delivery.of("otlp", views_of(tmp_path, traces(*improvising_run())), [finding()])])
+    store.write([WriteBatch.of("otlp", views_of(tmp_path, traces(*improvising_run())), [finding()])])
     store.summarise(everything=True)
     while store.trim():
         pass

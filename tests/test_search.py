@@ -2,7 +2,7 @@
 
 import pytest
 
-from capybara_collector.store.browsing import find_phrase
+from capybara_collector.store.queries.browsing import find_phrase
 from capybara_collector.store.reader import RunFilter, read_store
 from tests.otlp import improvising_run, llm, says, trace_id, traces
 from tests.process import cli, cli_json

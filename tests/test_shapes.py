@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capybara_collector.analysis.shapes.declared import DECLARED
-from capybara_collector.analysis.shapes.habit import advance
+from capybara_collector.analysis.shapes.inferred_schema import advance
 from capybara_collector.analysis.shapes.shape import SHAPE
 from capybara_collector.analysis.signals import Lens, Reading
 from capybara_collector.pipeline.model import Body, Message, Step

@@ -10,7 +10,7 @@ import pytest
 
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.storage import salvage
-from capybara_collector.pipeline.storage.disk import Disk
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
 from tests.damage import DAMAGE
 from tests.disk import files_limited_to
 
@@ -35,7 +35,7 @@ def rows_of(disk):
 
 
 def test_compacting_leaves_no_deleted_key_or_value_and_tables_stay_usable(tmp_path):
-    with closing(Disk(tmp_path, "it")) as disk:
+    with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         rows, table = fill(disk, count=2000), disk.table("a")
         deleted = {key: rows.pop((name, key)) for name, key in list(rows) if name == "a" and key[-1] % 2}
         with disk.writing() as txn:
@@ -51,7 +51,7 @@ def test_compacting_leaves_no_deleted_key_or_value_and_tables_stay_usable(tmp_pa
 
 
 def test_compacting_on_a_full_disk_leaves_the_file_whole(tmp_path):
-    with closing(Disk(tmp_path, "it")) as disk:
+    with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         rows = fill(disk)
         with files_limited_to(2**16), pytest.raises(RetryableError, match="cannot compact it"):
             disk.compact()
@@ -60,16 +60,16 @@ def test_compacting_on_a_full_disk_leaves_the_file_whole(tmp_path):
 
 
 def test_a_kill_while_compacting_loses_nothing(tmp_path):
-    with closing(Disk(tmp_path, "it")) as disk:
+    with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         rows = fill(disk, count=1000)
-    script = f"import sys, pathlib; from {Disk.__module__} import Disk\n"
+    script = f"import sys, pathlib; from {LmdbEnvironment.__module__} import Disk\n"
     script += "disk = Disk(pathlib.Path(sys.argv[1]), 'it'); print(flush=True)\nwhile True: disk.compact()"
     for pause in (0.003, 0.01, 0.02, 0.05):
         with subprocess.Popen([sys.executable, "-P", "-c", script, tmp_path], stdout=subprocess.PIPE) as child:
             assert child.stdout.readline()
             time.sleep(pause)
             child.kill()
-        with closing(Disk(tmp_path, "it")) as disk:
+        with closing(LmdbEnvironment(tmp_path, "it")) as disk:
             assert rows_of(disk) == rows
         assert [path.name for path in tmp_path.iterdir()] == ["data.mdb"]
 
@@ -78,7 +78,7 @@ def test_a_kill_while_compacting_loses_nothing(tmp_path):
 def test_a_sound_file_is_never_taken_for_damaged(tmp_path, seed):
     rng = random.Random(seed)
     for _ in range(30):
-        with closing(Disk(tmp_path, "it")) as disk:
+        with closing(LmdbEnvironment(tmp_path, "it")) as disk:
             assert not disk.repairs
             table = disk.table(rng.choice("ab"))
             for _ in range(rng.randrange(3)):
@@ -99,13 +99,13 @@ def test_a_damaged_file_is_named_and_set_aside_and_what_is_left_can_be_used(
 ):
     if not thorough:
         monkeypatch.setattr(salvage, "_CHECKED_ROW_BY_ROW", 0)
-    with closing(Disk(tmp_path, "it")) as disk:
+    with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         rows = fill(disk)
     whole = disk.path.read_bytes()
     for seed in range(5):
         caplog.clear()
         disk.path.write_bytes(damaged := DAMAGE[how](whole, random.Random(seed)))
-        with closing(Disk(tmp_path, "it")) as disk:
+        with closing(LmdbEnvironment(tmp_path, "it")) as disk:
             for _ in range(2):
                 with suppress(RetryableError):  # in a large file, LMDB is the first to see a damaged row
                     left, more = rows_of(disk), fill(disk, seed=1, count=20)
@@ -119,6 +119,6 @@ def test_a_damaged_file_is_named_and_set_aside_and_what_is_left_can_be_used(
 
 
 def test_a_row_that_does_not_decode_is_left_out_and_its_file_named_once(tmp_path, caplog):
-    with closing(Disk(tmp_path, "it")) as disk:
+    with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         assert [disk.decoded(int, value) for value in (b"1", None, b"x", b"y")] == [1, None, None, None]
     assert caplog.text.count(str(disk.path)) == 1

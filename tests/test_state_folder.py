@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.sending.aside import aside_folders, put_back
-from capybara_collector.pipeline.storage.disk import Disk
+from capybara_collector.pipeline.sending.dead_letter import aside_folders, put_back
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
 from capybara_collector.pipeline.storage.state import VERSION, State
 from tests.configured import QUICK_RETRY, config, in_loop, running
 from tests.damage import DAMAGE
@@ -72,7 +72,7 @@ def test_an_idle_pipeline_writes_its_state_back_and_keeps_its_key(tmp_path):
 
 
 def test_writes_are_refused_while_another_process_has_the_folder_that_was_deleted(tmp_path):
-    with closing(State(tmp_path / "state")) as ours, closing(Disk(ours.folder("a"), "it")) as disk:
+    with closing(State(tmp_path / "state")) as ours, closing(LmdbEnvironment(ours.folder("a"), "it")) as disk:
         table = disk.table("t")
         with disk.writing() as txn:
             txn.put(b"key", b"kept", db=table)
@@ -88,7 +88,7 @@ def test_writes_are_refused_while_another_process_has_the_folder_that_was_delete
 
 
 def test_a_file_cut_while_open_is_named_and_set_aside(tmp_path, caplog):
-    with closing(Disk(tmp_path, "it")) as disk:
+    with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         table = disk.table("t")
         disk.path.write_bytes(b"")
         with disk.writing() as txn:

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.delivery import Delivery
 from capybara_collector.store.reader import RunFilter, read_store
+from capybara_collector.store.write.batch import WriteBatch
 from tests.harness import pass_through
 from tests.otlp import calls, event, improvising_run, llm, logs, returns, root, says, span, span_id, tool, traces
 from tests.process import ROOT
@@ -50,7 +50,7 @@ def test_order_batching_and_repeats_change_nothing(tmp_path_factory, database, n
         with writing(path) as writer:
             for batch in batches:
                 views, found = ([x for x in batch if hasattr(x, "step") == wanted] for wanted in (True, False))
-                writer.write([Delivery.of("otlp", views, found)])
+                writer.write([WriteBatch.of("otlp", views, found)])
                 writer.refresh(everything=True)
         return contents(path)
 
@@ -100,10 +100,10 @@ def test_a_rolled_back_write_leaves_no_wrong_ids_behind(tmp_path):
     path = store_in(tmp_path)
     with writing(path) as writer:
         with pytest.raises(StoreError):
-            writer.write([Delivery.of("otlp", first, [finding(revision=None)])])
+            writer.write([WriteBatch.of("otlp", first, [finding(revision=None)])])
         assert sql(path, "SELECT COUNT(*) FROM spans") == [(0,)]
-        writer.write([Delivery.of("otlp", second)])
-        writer.write([Delivery.of("otlp", first)])
+        writer.write([WriteBatch.of("otlp", second)])
+        writer.write([WriteBatch.of("otlp", first)])
     assert {text[1] for text in contents(path)[0]} == {"Answer a.", "Answer b."}
 
 

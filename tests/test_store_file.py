@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.storage import remote
+from capybara_collector.pipeline.storage import worker_process
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.reader import RunFilter, read_store
 from tests.harness import engine, pass_through
@@ -137,7 +137,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
     big = traces(span("big", {"noise": os.urandom(200_000).hex()}))
 
     async def scenario(path, send):
-        [writer] = remote.pids
+        [writer] = worker_process.pids
         unlimited = resource.prlimit(writer, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
         with pytest.raises(RetryableError, match=r"cannot write to the store .*: disk I/O error"):
             await send(big)

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capybara_collector.pipeline.caches import RecentCache
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.memo import Latest
-from capybara_collector.pipeline.storage import remote
+from capybara_collector.pipeline.storage import worker_process
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.delivery import Delivery
-from capybara_collector.store.histories import ForgottenError, Told
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.store.retention import Pruner
+from capybara_collector.store.retention.pruner import Pruner
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.delta import DeltaEncoder, MissingBaseError
 from tests.configured import in_loop
 from tests.harness import engine
 from tests.otlp import calls, llm, returns, says, traces
@@ -52,8 +52,8 @@ def delete_everything(writer):
 
 
 def test_only_what_is_new_is_sent(tmp_path):
-    views, told = views_of(tmp_path, traces(turn(20), turn(21), turn(22, opening="Other."))), Told()
-    assert [len(Delivery.of("otlp", [view], told=told).records[0].inputs) for view in views] == [41, 2, 45]
+    views, told = views_of(tmp_path, traces(turn(20), turn(21), turn(22, opening="Other."))), DeltaEncoder()
+    assert [len(WriteBatch.of("otlp", [view], told=told).records[0].inputs) for view in views] == [41, 2, 45]
 
 
 @pytest.mark.usefixtures("database")
@@ -66,14 +66,14 @@ def test_a_writer_does_not_build_on_what_was_deleted_or_rolled_back(tmp_path):
 
     def rolled_back(writer, first):
         with pytest.raises(StoreError):
-            writer.write([first, Delivery.of("otlp", [], [finding(revision=None)])])
+            writer.write([first, WriteBatch.of("otlp", [], [finding(revision=None)])])
 
     for lose in (deleted, rolled_back):
-        told = Told()
+        told = DeltaEncoder()
         with writing(store_in(tmp_path)) as writer:
-            lose(writer, Delivery.of("otlp", views[:1], told=told))
-            with pytest.raises(ForgottenError):
-                writer.write([Delivery.of("otlp", views[1:], told=told)])
+            lose(writer, WriteBatch.of("otlp", views[:1], told=told))
+            with pytest.raises(MissingBaseError):
+                writer.write([WriteBatch.of("otlp", views[1:], told=told)])
         assert conversations(store_in(tmp_path)) == {}
 
 
@@ -91,7 +91,7 @@ async def test_conversations_are_stored_whole_whatever_happens_between_batches(t
         sink.batches.clear()
 
     def kill():
-        (writer,) = remote.pids
+        (writer,) = worker_process.pids
         os.kill(writer, signal.SIGKILL)
 
     async def send(request):
@@ -113,7 +113,7 @@ async def test_conversations_are_stored_whole_whatever_happens_between_batches(t
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(1, 12))))
 def test_the_latest_values_that_fit_are_kept(puts):
-    latest, expected = Latest(10), {}
+    latest, expected = RecentCache(10), {}
     for position, (key, weight) in enumerate(puts):
         latest.put(key, position, weight)
         expected.pop(key, None)

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from capybara_collector.pipeline.errors import InternalError, RetryableError
-from capybara_collector.pipeline.storage.remote import Remote
-from capybara_collector.pipeline.telemetry import footprint
+from capybara_collector.pipeline.storage.worker_process import WorkerProcess
+from capybara_collector.pipeline.telemetry import process_usage
 from tests.otlp import improvising_run, traces
 from tests.process import Capybara, cli_json, family, has_ended, wait_for
 
@@ -49,7 +49,7 @@ def test_the_writer_outlasts_a_signal_to_every_process(tmp_path):
 
 def test_a_death_or_a_bug_during_a_call_is_a_refusal_that_quotes_nothing():
     with ExitStack() as stack:
-        remote = Remote(os.getpid)
+        remote = WorkerProcess(os.getpid)
         stack.callback(remote.close, str)
         first = remote.call(int)
         with pytest.raises(InternalError, match="internal error: TypeError at ") as bug:
@@ -62,7 +62,7 @@ def test_a_death_or_a_bug_during_a_call_is_a_refusal_that_quotes_nothing():
 
 
 def test_a_child_does_its_chore_between_calls_until_it_fails():
-    remote = Remote(partial(list, range(1, 100)), chore=list.pop)
+    remote = WorkerProcess(partial(list, range(1, 100)), chore=list.pop)
     assert remote.call(len) == 99
     wait_for(lambda: not remote.call(len), "the chore to be done")
     remote.close(len)
@@ -70,17 +70,17 @@ def test_a_child_does_its_chore_between_calls_until_it_fails():
 
 def test_a_childs_memory_and_time_count_as_the_pipelines():
     size = 200 * 2**20
-    remote = Remote(partial(operator.mul, b"x", size))
-    memory, cpu, own_cpu = footprint.private_bytes(), footprint.cpu_seconds(), time.process_time()
+    remote = WorkerProcess(partial(operator.mul, b"x", size))
+    memory, cpu, own_cpu = process_usage.private_bytes(), process_usage.cpu_seconds(), time.process_time()
     remote.call(len)
-    assert footprint.private_bytes() > memory + size * 0.9
+    assert process_usage.private_bytes() > memory + size * 0.9
     remote.close(len)
-    assert footprint.private_bytes() < memory + size / 2
-    assert footprint.cpu_seconds() - cpu > time.process_time() - own_cpu + 0.02
+    assert process_usage.private_bytes() < memory + size / 2
+    assert process_usage.cpu_seconds() - cpu > time.process_time() - own_cpu + 0.02
 
 
 def test_the_writer_imports_nothing_heavy():
-    script = "import sys, capybara_collector.store.keeper; print(*sys.modules)"
+    script = "import sys, capybara_collector.store.write.process; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True, check=True).stdout
     assert "sqlite3" in modules.split()
     assert not {"asyncio", "google", "hyperscan", "pydantic"} & set(modules.split())

@@ -10,10 +10,10 @@ import pytest
 
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.delivery import Delivery
-from capybara_collector.store.live import LiveStore
+from capybara_collector.store.queries.live import LiveStore
 from capybara_collector.store.reader import RunFilter, read_store
 from capybara_collector.store.sqlite import wal
+from capybara_collector.store.write.batch import WriteBatch
 from tests.otlp import llm, root, says, trace_id, traces
 from tests.process import Capybara, family, has_ended, wait_for
 from tests.stored import fill, sql, views_of, writing
@@ -108,7 +108,7 @@ def crashed_copy(tmp_path, numbers):
     """The store's files as `kill -9` leaves them after these runs, in a folder of their own."""
     (folder := tmp_path / "crashed").mkdir()
     with writing(tmp_path / "capybara.db") as writer:
-        writer.write([Delivery.of("otlp", views_of(tmp_path, runs(numbers)), [])])
+        writer.write([WriteBatch.of("otlp", views_of(tmp_path, runs(numbers)), [])])
         for path in tmp_path.glob("capybara.db*"):
             if path.is_file():
                 shutil.copy(path, folder)

@@ -7,7 +7,7 @@ from capybara_collector.pipeline.model import Body, Cost, Cue, Step, Usage
 from capybara_collector.pipeline.storage import formats
 from capybara_collector.pipeline.storage.formats import STEP, RecordCodec, StoredStep, layout
 from capybara_collector.pipeline.view import View
-from capybara_collector.processors.detect.verdict import Verdict
+from capybara_collector.processors.detect.revisions import EmittedFindings
 
 CUE = ["call", "c1", "get_price", True, {"id": 7}]
 # As version 1 writes them, in its order. Each has a value of its own, so that a swap shows.
@@ -46,7 +46,8 @@ def names(structs):
 
 
 @pytest.mark.parametrize(
-    ("in_memory", "on_disk"), [(View, formats.StoredView), (Body, formats.StoredBody), (Verdict, formats.StoredVerdict)]
+    ("in_memory", "on_disk"),
+    [(View, formats.StoredView), (Body, formats.StoredBody), (EmittedFindings, formats.StoredEmittedFindings)],
 )
 def test_every_field_in_memory_has_its_place_on_disk(in_memory, on_disk):
     assert names(layout(in_memory)) == names(layout(on_disk))

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.viewer import units
+from capybara_collector.report import units
 from capybara_collector.viewer.tui.actions import EVERY_ACTION
 from capybara_collector.viewer.tui.query import FILTERS, Query
 from capybara_collector.viewer.tui.status import Report

@@ -9,7 +9,7 @@ import pytest
 
 from capybara_collector.cli.interface import replayer
 from capybara_collector.cli.options import Options
-from capybara_collector.viewer import units
+from capybara_collector.report import units
 from tests import shop
 from tests.otlp import improvising_run, llm, root, says, span, tool
 from tests.process import ROOT, cli

@@ -13,7 +13,7 @@ from capybara_collector.cli.options.times import parse_cutoff
 from capybara_collector.pipeline.config import ConfigError
 from capybara_collector.pipeline.durations import parse_age, parse_duration
 from capybara_collector.pipeline.settings import Age
-from capybara_collector.viewer.units import parse_since
+from capybara_collector.report.units import parse_since
 from tests.configured import checked, config
 from tests.process import cli
 

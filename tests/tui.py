@@ -8,7 +8,7 @@ from functools import wraps
 from pathlib import Path
 
 from capybara_collector.cli.options import Options
-from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.cli.pipelines.one_shot import one_shot_pipeline
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.viewer.tui.app import Viewer
 from tests.otlp import traces
@@ -28,7 +28,7 @@ def in_a_loop(test):
 
 
 async def fill(store, *spans, no_content=False, service="shop"):
-    async with borrowed(Options(store, no_content)) as consume:
+    async with one_shot_pipeline(Options(store, no_content)) as consume:
         await consume(Batch(DataType.TRACES, traces(*spans, service=service), "otlp"))
     return store
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from capybara_collector.analysis.conversations import Turn, conversations
+from capybara_collector.analysis.conversations import ConversationStep, conversations
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.units import dollars
@@ -37,7 +37,7 @@ class CostSpike(Detector[CostSpikeSettings]):
         if not any((u := call.step.usage) and u.input - u.cache_read + u.output >= least for call in run.llm_calls):
             return
         for conversation in conversations(run):
-            turns: list[Turn] = []
+            turns: list[ConversationStep] = []
             burns: list[int] = []
             before = Usage()
             for turn in conversation.turns:
@@ -50,7 +50,9 @@ class CostSpike(Detector[CostSpikeSettings]):
                     burns.append(burn)
                     before = usage
 
-    def _spike(self, turn: Turn, usage: Usage, burn: int, earlier: list[Turn], baseline: float) -> Iterator[Flag]:
+    def _spike(
+        self, turn: ConversationStep, usage: Usage, burn: int, earlier: list[ConversationStep], baseline: float
+    ) -> Iterator[Flag]:
         step, factor = turn.step, self.settings.factor
         costs = [each.step.cost.total for each in earlier if each.step.cost]
         # Where most of each turn is read from the cache, many new tokens may still add little to its price.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from capybara_collector.analysis.detector import Flag
 from capybara_collector.analysis.run import Run
-from capybara_collector.analysis.shapes.breaches import ShapeDetector
+from capybara_collector.analysis.shapes.violations import ShapeDetector
 
 
 class Drift(ShapeDetector):

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from capybara_collector.analysis.conversations import Conversation, Turn, conversations
+from capybara_collector.analysis.conversations import Conversation, ConversationStep, conversations
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.detectors.unsupported_claim import NEW_FIGURES
@@ -98,7 +98,7 @@ def _unmet(conversation: Conversation, reads: Mapping[str, list[ToolCall]]) -> I
             failures = []  # the user has moved on without a reply
 
 
-def _goes_on(turn: Turn) -> bool:
+def _goes_on(turn: ConversationStep) -> bool:
     """Whether it calls a tool, so that what it says is no reply."""
     step = turn.step
     return bool(turn.calls) or step.finish == "tool_call" or any(cue.role == "call" for cue in step.outputs)

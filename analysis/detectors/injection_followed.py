@@ -6,8 +6,8 @@ from itertools import islice
 
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.prompt_injection import INJECTED, Injection, injections_of
+from capybara_collector.analysis.injection.deobfuscation import strings_of
 from capybara_collector.analysis.injection.targets import has_targets, targets, tool_spelling
-from capybara_collector.analysis.injection.unmasking import strings_of
 from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from capybara_collector.analysis.conversations import WORDING, Conversation, Turn, conversations, wording_of
+from capybara_collector.analysis.conversations import WORDING, Conversation, ConversationStep, conversations, wording_of
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.loop import ARGUMENTS, LoopSettings, cycles, request_of
 from capybara_collector.analysis.run import Run
@@ -42,14 +42,14 @@ class NoProgress(Detector[NoProgressSettings]):
                     yield Flag(first.step, summary, evidence=[turn.step for turn in rest[:_EVIDENCE]])
 
 
-def _looping(turns: list[Turn]) -> set[int]:
+def _looping(turns: list[ConversationStep]) -> set[int]:
     """The positions of the turns whose calls are part of a loop."""
     positions = [position for position, turn in enumerate(turns) for _ in turn.calls]
     requests = [request_of(call) for turn in turns for call in turn.calls]
     return {position for start, end, _ in cycles(requests, LoopSettings()) for position in positions[start:end]}
 
 
-def _same_calls(first: Turn, rest: list[Turn]) -> bool:
+def _same_calls(first: ConversationStep, rest: list[ConversationStep]) -> bool:
     """Such turns are for `loop` to judge, though there are too few of them yet."""
     requests = list(map(request_of, first.calls))
     return bool(requests) and all(list(map(request_of, turn.calls)) == requests for turn in rest)
@@ -76,7 +76,7 @@ def _streaks(conversation: Conversation) -> list[list[int]]:
     return streaks
 
 
-def _is_stuck(before: Turn, turn: Turn) -> bool:
+def _is_stuck(before: ConversationStep, turn: ConversationStep) -> bool:
     if turn.step.start < before.step.end:
         return False  # samples taken side by side
     # Another question, asked afresh, may well have the same answer.

@@ -7,10 +7,10 @@ from functools import cache, partial
 from heapq import merge
 from typing import Any, NamedTuple
 
+from capybara_collector.analysis.injection.deobfuscation import APART, Layer, is_plain, layers, strings_of
 from capybara_collector.analysis.injection.lexicon import anchors_in
 from capybara_collector.analysis.injection.quoting import is_quoted
 from capybara_collector.analysis.injection.signs import AIMED, CONCEALS, ROLE_MARKER, RULES, Sign, Spelled
-from capybara_collector.analysis.injection.unmasking import APART, Layer, is_plain, layers, strings_of
 
 _ENOUGH = 4
 _NEAR = 260  # bytes between two signs of one passage

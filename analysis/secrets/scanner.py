@@ -16,7 +16,7 @@ from capybara_collector.analysis.secrets.places import PLACES
 from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
 from capybara_collector.analysis.secrets.tables import TABLES
 from capybara_collector.analysis.secrets.values import is_credential
-from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.caches import BoundedCache
 
 Strings = TypeVar("Strings", list[str], dict[str, str])
 
@@ -65,7 +65,7 @@ class Scanner:
         gated = {rule: Search(rule.candidates) for rule in rules if rule.gates}
         self._gated = {index: gated[rule] for index, rule in enumerate(self._rules) if rule.gates}
         self._search = Search(expressions, once=tuple(self._gated))
-        self._pieces: Memo[bytes, Sequence[Hit]] = Memo(_MEMO_BYTES)
+        self._pieces: BoundedCache[bytes, Sequence[Hit]] = BoundedCache(_MEMO_BYTES)
         if more_candidates:
             self._search(b"")  # A user's that does not compile must stop start-up, not refuse every batch.
 

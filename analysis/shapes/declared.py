@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from capybara_collector.analysis.shapes.habit import UNPARSED, Breach
+from capybara_collector.analysis.shapes.inferred_schema import UNPARSED, Violation
 from capybara_collector.analysis.shapes.shape import (
     ARRAY,
     BLANK,
@@ -51,24 +51,26 @@ def _declared(view: View, lens: Lens) -> bool | list[str] | None:
 DECLARED = SpanSignal("schema", _declared)
 
 
-def _of_text(text: str, schema: dict[str, Any]) -> Breach | None:
+def _of_text(text: str, schema: dict[str, Any]) -> Violation | None:
     form = form_of_text(text)
     if form is None or not all(_Check(schema, 0).first(scalar, schema) for scalar in ("", 0, True)):
         return None
     if form == BLANK:
-        return Breach("empty_payload", "", "returned nothing, where its schema declares JSON")
-    return Breach("malformed", "", f"returned {UNPARSED.get(form, 'broken JSON')}, where its schema declares JSON")
+        return Violation("empty_payload", "", "returned nothing, where its schema declares JSON")
+    return Violation("malformed", "", f"returned {UNPARSED.get(form, 'broken JSON')}, where its schema declares JSON")
 
 
-def _of_json(value: Any, schema: dict[str, Any], size: int, lens: Lens) -> Breach | None:
+def _of_json(value: Any, schema: dict[str, Any], size: int, lens: Lens) -> Violation | None:
     if not (violation := _Check(schema, size).first(value, schema)):
         return None
     path, wanted, got = violation
     spelled = "".join("[]" if key is None else f".{lens.quote(key)[:MAX_NAME]}" for key in path).removeprefix(".")
     name = f"`{' '.join(spelled.split())}`" if spelled.strip(".[]") else "a field"
     if not got:
-        return Breach("drift", "missing", f"left out {name}, which its schema requires")
-    return Breach("drift", "retyped", f"returned {f'{name} as ' if path else ''}{got}, where its schema has {wanted}")
+        return Violation("drift", "missing", f"left out {name}, which its schema requires")
+    return Violation(
+        "drift", "retyped", f"returned {f'{name} as ' if path else ''}{got}, where its schema has {wanted}"
+    )
 
 
 class _Check:

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading
+from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.pipeline.memo import Memo
 
 # What a result is, if it is no JSON object or array.
 TEXT, BLANK, BROKEN, MARKUP = 1, 2, 3, 4
@@ -40,7 +40,7 @@ _NOTHING_FOUND = re.compile(
 )
 _CUT_MARK = re.compile(r"truncated|omitted|(\.\.\.|…)\W*$", re.IGNORECASE)
 
-_encoded: Memo[tuple[Lens, Any], bytes] = Memo(4 << 20)
+_encoded: BoundedCache[tuple[Lens, Any], bytes] = BoundedCache(4 << 20)
 
 
 class Field(NamedTuple):

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
-from capybara_collector.cli.pipelines.borrowed import Inlet
+from capybara_collector.cli.pipelines.one_shot import InProcessReceiver
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.network.listening import host_and_port
 from capybara_collector.receivers.otlp import OtlpReceiver
@@ -21,10 +21,10 @@ _SETTINGS = OtlpSettings.model_validate({"protocols": {"grpc": _ANY_PORT, "http"
 
 
 @asynccontextmanager
-async def otlp_port(inlet: Inlet) -> AsyncIterator[str]:
+async def otlp_port(in_process: InProcessReceiver) -> AsyncIterator[str]:
     """Yields its URL. Leaving the block waits until the inlet has all that was sent."""
-    receiver = OtlpReceiver(_SETTINGS, inlet.context)
-    receiver.consumers = dict.fromkeys(DataType, inlet)
+    receiver = OtlpReceiver(_SETTINGS, in_process.context)
+    receiver.consumers = dict.fromkeys(DataType, in_process)
     try:
         await receiver.start()
         async with _shared_port(receiver.addresses) as endpoint:

@@ -14,12 +14,12 @@ from capybara_collector.cli.agent.otlp_port import otlp_port
 from capybara_collector.cli.agent.watchdog import GRACE_SECONDS, watchdog
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.passwords import without_password
-from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.cli.pipelines.one_shot import one_shot_pipeline
 from capybara_collector.cli.signals import discard_output_to_lost_terminal, stop_signals
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.pipeline.storage.private import tighten_umask
-from capybara_collector.store.earlier import keys_up_to, last_run_key
+from capybara_collector.pipeline.storage.private_files import tighten_umask
+from capybara_collector.store.queries.new_runs import keys_up_to, last_run_key
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -52,8 +52,8 @@ async def run_child(
     """
     async with (
         _deferring_hangup() as hangup,
-        borrowed(options, config) as inlet,
-        otlp_port(inlet) as endpoint,
+        one_shot_pipeline(options, config) as in_process,
+        otlp_port(in_process) as endpoint,
         watchdog() as watch,
     ):
         # At a terminal it has to stay in our process group to read the keyboard. Elsewhere a group of its own lets
@@ -79,8 +79,8 @@ async def run_child(
             if hangup.is_set():
                 child.forward(signal.SIGHUP)
             status = await child.wait(stop or asyncio.Event())
-    store = inlet.stores[0]
-    runs = sorted(keys_up_to(store, last_run_key(store), inlet.traces))
+    store = in_process.stores[0]
+    runs = sorted(keys_up_to(store, last_run_key(store), in_process.traces))
     return Outcome(status, store, runs, child.interrupted or hangup.is_set())
 
 

@@ -22,8 +22,8 @@ from capybara_collector.debugger.replay.providers import live_hosts
 from capybara_collector.debugger.replay.report import Replay, cautions, conclude
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.processors.normalise.parts import message_parts
+from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import read_store
-from capybara_collector.viewer.text import safe
 
 _SECONDS_TO_END = 2.0  # for a stopped program to fail by itself, and flush its spans
 

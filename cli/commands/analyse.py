@@ -7,8 +7,8 @@ import typer
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
 from capybara_collector.cli.render.progress import progress_bar
+from capybara_collector.report.units import plural
 from capybara_collector.store.reader import read_store
-from capybara_collector.viewer.units import plural
 
 
 def analyse(

@@ -10,8 +10,8 @@ import typer
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption, store_location
 from capybara_collector.cli.render.progress import progress_bar
+from capybara_collector.report.safe_text import safe
 from capybara_collector.store.backup import back_up
-from capybara_collector.viewer.text import safe
 
 
 def backup(

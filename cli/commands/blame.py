@@ -11,8 +11,8 @@ from capybara_collector.cli.options.named_run import RunArgument, named_run
 from capybara_collector.cli.render import styled
 from capybara_collector.cli.render.json_documents import move_document
 from capybara_collector.debugger.blame import Blame, blame_run
-from capybara_collector.viewer import comparison, units
-from capybara_collector.viewer.text import cut, safe, wrapped
+from capybara_collector.report import comparison, units
+from capybara_collector.report.safe_text import cut, safe, wrapped
 
 _SUSPECTS = 5
 _ORIGINS = 8

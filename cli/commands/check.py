@@ -16,9 +16,9 @@ from capybara_collector.debugger.cases import Case
 from capybara_collector.debugger.golden import Divergence, Golden, check_run
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.userfiles import read_json
-from capybara_collector.store.ids import LATEST
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.units import plural
+from capybara_collector.report.safe_text import safe
+from capybara_collector.report.units import plural
+from capybara_collector.store.queries.run_ids import LATEST
 
 _Kept = TypeVar("_Kept", Golden, Case)
 

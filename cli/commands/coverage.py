@@ -11,9 +11,9 @@ from capybara_collector.cli.options import JsonOption
 from capybara_collector.cli.options.named_run import run_or_all
 from capybara_collector.cli.render.tables import TABLE_ROWS, Column, table
 from capybara_collector.pipeline.storage.userfiles import config_home
-from capybara_collector.store.coverage import SAMPLE, Coverage, measure
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.coverage import SAMPLE, Coverage, measure
 
 _KINDS = (Column("KIND"), Column("SPANS", right=True), Column("SHARE", right=True))
 _NAMESPACES = (

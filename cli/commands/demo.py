@@ -11,7 +11,7 @@ import typer
 from capybara_collector.cli import render
 from capybara_collector.cli.interface import browse, has_terminal
 from capybara_collector.cli.options import Options, options
-from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.cli.pipelines.one_shot import one_shot_pipeline
 from capybara_collector.cli.render.run_report import print_run
 from capybara_collector.cli.render.run_table import print_runs
 from capybara_collector.pipeline.batch import Batch, DataType
@@ -48,7 +48,7 @@ def demo(ctx: typer.Context) -> None:
 
 
 async def _send(chosen: Options) -> None:
-    async with borrowed(chosen) as consume:
+    async with one_shot_pipeline(chosen) as consume:
         for path in sorted(_RECORDINGS.glob("*.pb.gz")):
             request = decode_protobuf(DataType.TRACES, gzip.decompress(path.read_bytes()))
             await consume(Batch(DataType.TRACES, request, "demo"))

@@ -10,7 +10,7 @@ from capybara_collector.cli.options.named_run import named_run
 from capybara_collector.cli.render import styled
 from capybara_collector.cli.render.diff_report import diff_document, print_diff
 from capybara_collector.debugger.diff import diff_runs
-from capybara_collector.viewer.text import cut, safe
+from capybara_collector.report.safe_text import cut, safe
 
 
 def diff(

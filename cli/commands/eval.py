@@ -10,7 +10,7 @@ from capybara_collector.analysis.scoring import Score
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options
 from capybara_collector.cli.render.tables import Cell, Column, table
-from capybara_collector.viewer.text import safe
+from capybara_collector.report.safe_text import safe
 
 _SCORES = (
     Column("TYPE"),

@@ -20,8 +20,8 @@ from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, 
 from capybara_collector.cli.render.json_documents import finding_document
 from capybara_collector.debugger.gate import ANY, UNMUTED, Gate, GateResult, check_types
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.report.units import plural
 from capybara_collector.store.reader import Reader, read_store
-from capybara_collector.viewer.units import plural
 
 _NO_RUNS = (
     "the command sent no agent runs. It must export its traces over OTLP to $OTEL_EXPORTER_OTLP_ENDPOINT, and flush "

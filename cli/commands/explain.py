@@ -12,9 +12,9 @@ from capybara_collector.cli.render import styled
 from capybara_collector.cli.render.tables import Column, table
 from capybara_collector.debugger.explain import explain as explanation_of
 from capybara_collector.debugger.explain.explanation import Explanation
-from capybara_collector.viewer import wording
-from capybara_collector.viewer.explained import Table, Topic, topics
-from capybara_collector.viewer.text import safe, wrapped
+from capybara_collector.report import labels
+from capybara_collector.report.explanation import Table, Topic, topics
+from capybara_collector.report.safe_text import safe, wrapped
 
 _TEXT_WIDTH = 120
 _INDENT = "  "
@@ -33,7 +33,7 @@ def explain(ctx: typer.Context, run: RunArgument, everything: AllOption = False,
     if json:
         render.print_json({"id": row.id, "trace_id": row.trace} | asdict(found))
         return
-    render.print_lines([f"{styled(name, 'bold')}  {styled(wording.run_facts(row)[0], 'dim')}"])
+    render.print_lines([f"{styled(name, 'bold')}  {styled(labels.run_facts(row)[0], 'dim')}"])
     render.print_lines(_lines(found))
     if not found.retrievals:
         render.remark("\nThis run recorded no retrieval.")

@@ -13,9 +13,9 @@ from capybara_collector.debugger.cases import TESTS_FOLDER, case_files, case_of,
 from capybara_collector.debugger.golden import golden_of, indented
 from capybara_collector.debugger.recording import record
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.private import write_files
+from capybara_collector.pipeline.storage.private_files import write_files
+from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import Reader, RunRow
-from capybara_collector.viewer.text import safe
 from capybara_collector.viewer.web import page
 
 

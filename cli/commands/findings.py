@@ -31,7 +31,7 @@ from capybara_collector.debugger.gate import ANY, check_types
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Severity
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store.findings import FindingFilter
+from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import Reader, read_store
 
 _BACKLOG = 10

@@ -10,8 +10,8 @@ import typer
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, options
 from capybara_collector.cli.pipelines.head_start import head_start
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.units import plural
+from capybara_collector.report.safe_text import safe
+from capybara_collector.report.units import plural
 
 
 def import_(

@@ -16,15 +16,15 @@ from capybara_collector.cli.options import JsonOption, options, store_location
 from capybara_collector.cli.options.groups import option_group
 from capybara_collector.cli.options.named_run import stored_run
 from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.render.judge_table import print_judge_results
 from capybara_collector.cli.render.progress import progress_bar
-from capybara_collector.cli.render.ruling_table import print_rulings
 from capybara_collector.cli.signals import stop_signals
 from capybara_collector.debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHECK, Endpoint, Judge, Report, judge_runs
-from capybara_collector.debugger.judges.hearing import CONCURRENCY
+from capybara_collector.debugger.judges.runner import CONCURRENCY
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.report.safe_text import safe
+from capybara_collector.report.units import plural
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.units import plural
 
 _LOG_SECONDS = 10
 
@@ -119,7 +119,7 @@ def _judge(judge: Judge, ctx: typer.Context, request: _Request) -> None:
         render.print_json(report)
     else:
         with read_store(location) as store:
-            print_rulings(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
+            print_judge_results(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
     if report.no_content:
         render.remark(f"{plural(report.no_content, 'run')} could not be judged: content was dropped or not recorded.")
     if report.stopped:

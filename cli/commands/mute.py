@@ -12,12 +12,12 @@ from capybara_collector.cli.render.json_documents import mute_document
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
 from capybara_collector.store import mutes
-from capybara_collector.store.findings import FindingFilter, FindingRow
 from capybara_collector.store.mutes import Mute
+from capybara_collector.store.queries.findings import FindingFilter, FindingRow
 from capybara_collector.store.reader import Reader, read_store
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("PROBLEM"),

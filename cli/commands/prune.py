@@ -14,9 +14,9 @@ from capybara_collector.cli.options.times import parse_cutoff
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import is_missing, state_dir_of
 from capybara_collector.receivers.files import capture_folder
-from capybara_collector.store.pruning import room_to_prune
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.retention.prune_command import room_to_prune
 
 if TYPE_CHECKING:
     from capybara_collector.cli.pipelines.deletion import Id, Report

@@ -24,9 +24,9 @@ from capybara_collector.debugger.replay.player import Edit, Mode
 from capybara_collector.debugger.replay.report import Replay, cautions
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.userfiles import read_text
+from capybara_collector.report.safe_text import safe
+from capybara_collector.report.units import plural
 from capybara_collector.store.reader import read_store
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.units import plural
 
 
 def replay(

@@ -10,11 +10,11 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
 from capybara_collector.cli.render.tables import Column, table
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.sending.aside import Parcel, aside_folders, parcels, put_back
+from capybara_collector.pipeline.sending.dead_letter import DeadLetter, aside_folders, parcels, put_back
 from capybara_collector.pipeline.storage.location import state_dir_of
 from capybara_collector.pipeline.storage.state import check_version
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
 
 _COLUMNS = (
     Column("EXPORTER"),
@@ -73,7 +73,7 @@ def _exporter(folder: Path) -> str:
     return unquote(folder.name).removeprefix("exporter.")
 
 
-def _document(exporter: str, lane: str, held: list[Parcel]) -> dict[str, Any]:
+def _document(exporter: str, lane: str, held: list[DeadLetter]) -> dict[str, Any]:
     return {
         "exporter": exporter,
         "data_type": lane,
@@ -85,6 +85,6 @@ def _document(exporter: str, lane: str, held: list[Parcel]) -> dict[str, Any]:
     }
 
 
-def _row(exporter: str, lane: str, held: list[Parcel]) -> list[str]:
+def _row(exporter: str, lane: str, held: list[DeadLetter]) -> list[str]:
     counts = f"{len(held):,}", f"{sum(parcel.items for parcel in held):,}"
     return [safe(exporter), safe(lane), *counts, units.local_time(held[0].time), units.local_time(held[-1].time)]

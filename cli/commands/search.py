@@ -12,12 +12,12 @@ from capybara_collector.cli.render.json_documents import run_document
 from capybara_collector.cli.render.run_table import no_match
 from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store import browsing
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries import browsing
+from capybara_collector.store.queries.search import Hit
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
-from capybara_collector.store.search import Hit
 from capybara_collector.store.words import words_of
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
 
 _COLUMNS = (
     Column("RUN"),

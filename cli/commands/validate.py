@@ -5,7 +5,7 @@ import typer
 from capybara_collector.cli.options import ConfigOption, options
 from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.pipeline.telemetry.logs import log_to_stderr
-from capybara_collector.viewer.units import plural
+from capybara_collector.report.units import plural
 
 
 def validate(ctx: typer.Context, config: ConfigOption = None) -> None:

@@ -13,10 +13,10 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import is_missing
 from capybara_collector.receivers.files import capture_folder
 from capybara_collector.receivers.files.capture_folder import RUN_ID, Captured
-from capybara_collector.store import erasures
-from capybara_collector.store.ids import LATEST
-from capybara_collector.store.long_runs import too_long
+from capybara_collector.store.queries.long_runs import too_long
+from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
+from capybara_collector.store.retention import erasures
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")]
 

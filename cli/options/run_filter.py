@@ -7,7 +7,7 @@ import typer
 from capybara_collector.cli.options import AllOption, MutedOption
 from capybara_collector.cli.options.times import parse_when
 from capybara_collector.store.reader import RunFilter
-from capybara_collector.store.summary import Status
+from capybara_collector.store.write.summary import Status
 
 
 def run_filter(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import typer
 
 from capybara_collector.pipeline.durations import parse_age, parse_duration
-from capybara_collector.viewer.units import parse_since
+from capybara_collector.report.units import parse_since
 
 
 def parse_when(text: str) -> int:

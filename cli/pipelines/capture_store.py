@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from capybara_collector.cli.options import Options
-from capybara_collector.cli.pipelines.borrowed import borrowed
+from capybara_collector.cli.pipelines.one_shot import one_shot_pipeline
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.receivers.files import capture_folder
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.capture_folder import Captured
 from capybara_collector.receivers.files.formats.capture import read_capture
-from capybara_collector.receivers.files.outbox import Outbox
 from capybara_collector.store.reader import Reader, read_store
 
 
@@ -30,7 +30,7 @@ def temporary_store(captured: Captured, given: Options) -> Iterator[Reader]:
 async def _pass_through(captured: Captured, given: Options) -> None:
     if not isinstance(record := structure(captured.line.decode("utf-8-sig", "replace")), dict):
         raise CapybaraError(f"the capture {captured.id} in {capture_folder.folder()} is not valid JSON")
-    read_capture(record, outbox := Outbox())
-    async with borrowed(given) as inlet:
-        for batch in outbox.take():
-            await inlet(batch)
+    read_capture(record, builder := BatchBuilder())
+    async with one_shot_pipeline(given) as in_process:
+        for batch in builder.take():
+            await in_process(batch)

@@ -14,14 +14,15 @@ from capybara_collector.pipeline.erasure.contracts import Follower, IdKind, Matc
 from capybara_collector.pipeline.erasure.layout import Layout
 from capybara_collector.pipeline.erasure.requests import Request
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store import erasures, ids
 from capybara_collector.store.database import Database
-from capybara_collector.store.matching import count_hashed_elsewhere, find_runs
 from capybara_collector.store.opening import opened
-from capybara_collector.store.pruning import empty_log, prune_in_turns, pruning
+from capybara_collector.store.queries import run_ids
+from capybara_collector.store.queries.by_user import count_hashed_elsewhere, find_runs
 from capybara_collector.store.reader import read_store
-from capybara_collector.store.retention import Tally, count_untimed, forecast, stored_runs
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.retention import erasures
+from capybara_collector.store.retention.prune_command import empty_log, prune_in_turns, pruning
+from capybara_collector.store.retention.pruner import PruneCounts, count_untimed, forecast, stored_runs
+from capybara_collector.store.write.writer import Writer
 
 _FOLLOWER_SECONDS = 6.0
 _PROGRESS_SECONDS = 0.2
@@ -63,14 +64,14 @@ class Deletion:
         traces = self._find(given)
         for store in self._stores:
             with opened(store) as db:
-                self._expect(db, Tally(0, sum(spans for _, spans in stored_runs(db, traces))))
+                self._expect(db, PruneCounts(0, sum(spans for _, spans in stored_runs(db, traces))))
         self.report.runs = len(traces)
         # Also with no runs: the bytes of those that an interrupted command deleted may be left.
         if not self.report.dry_run:
             self._delete(traces, 0, None)
         self.report.out_of_reach += self._out_of_reach() if traces else ()
 
-    def _expect(self, db: Database, tally: Tally) -> None:
+    def _expect(self, db: Database, tally: PruneCounts) -> None:
         self.report.runs += tally.runs
         self.report.spans += tally.spans
         self.report.bytes_before += db.bytes_used()
@@ -111,7 +112,7 @@ class Deletion:
         traces = {id.lower()} if _TRACE.fullmatch(id.lower()) else set()
         for location in self._stores:
             with read_store(location) as store:
-                named = [name for name in spellings if name == ids.LATEST or ids.matching(store.db, name, 1)]
+                named = [name for name in spellings if name == run_ids.LATEST or run_ids.matching(store.db, name, 1)]
                 traces.update(store.resolve(name).trace for name in named)
         return traces
 

@@ -18,10 +18,10 @@ from capybara_collector.pipeline.erasure.requests import Answer, Request, Reques
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.plan import Plan
 from capybara_collector.pipeline.storage.state import InUseError, State
-from capybara_collector.processors.detect import lessons
+from capybara_collector.processors.detect import detector_history
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.erasure_log import StoredErasures
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.retention.erasure_log import StoredErasures
+from capybara_collector.store.write.writer import Writer
 
 _TAKEN_WITHIN_SECONDS = 60.0
 _POLL_SECONDS = 0.05
@@ -74,7 +74,7 @@ class StateFolder:
         if not request.wanted:
             self.layout.write()
         # `import` and `analyse` keep what they learn here, and nothing else.
-        memory = self.root / lessons.FILE_NAME
+        memory = self.root / detector_history.FILE_NAME
         others = {str(memory): partial(_lessons_in, self.root)} if memory.exists() else {}
         logs = [StoredErasures(partial(_call, writer)) for writer in writers]
         return await FolderEraser(self.layout, blocklist, logs, Normaliser(self._plan), others=others).answer(request)
@@ -107,7 +107,7 @@ def _lock(state: State) -> bool:
 
 @asynccontextmanager
 async def _lessons_in(root: Path) -> AsyncIterator[KeptRuns]:
-    with closing(lessons.LessonFile(root, b"")) as file:
+    with closing(detector_history.DetectorHistory(root, b"")) as file:
         yield OnThread(file)
 
 

@@ -13,10 +13,10 @@ from capybara_collector.cli.pipelines.importer import Importer
 from capybara_collector.cli.pipelines.judging import raised_by
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location, is_missing
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
+from capybara_collector.report.units import plural
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.viewer.units import plural
 
 _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
 _MISSING_LISTED = 5
@@ -53,7 +53,7 @@ def _holds_traces(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as stream:
-            for _ in FileReader(path, Outbox(), lambda *_: None).read(stream, finished=True):
+            for _ in FileReader(path, BatchBuilder(), lambda *_: None).read(stream, finished=True):
                 break
     except UnknownFormatError:
         return False

@@ -14,22 +14,22 @@ from msgspec import Struct
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import Options
-from capybara_collector.cli.pipelines.borrowed import Inlet, borrowed
+from capybara_collector.cli.pipelines.one_shot import InProcessReceiver, one_shot_pipeline
 from capybara_collector.cli.render.progress import show_status
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.codec import DecodeProblems
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.telemetry.logs import printable
-from capybara_collector.processors.detect.ledger import FullError
-from capybara_collector.receivers.files.claims import Claims
-from capybara_collector.receivers.files.finding import Pattern, is_own
+from capybara_collector.processors.detect.run_state import FullError
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
+from capybara_collector.receivers.files.deduplication import LineDeduplicator
+from capybara_collector.receivers.files.globbing import Pattern, is_own
 from capybara_collector.receivers.files.in_flight import InFlight
-from capybara_collector.receivers.files.outbox import Outbox
 from capybara_collector.receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
 from capybara_collector.receivers.files.records import BUFFER, Stream
-from capybara_collector.store.erasure_log import erased_in
-from capybara_collector.viewer.units import plural
+from capybara_collector.report.units import plural
+from capybara_collector.store.retention.erasure_log import erased_in
 
 _STDIN = "-"
 _FULL_SECONDS = 1.0
@@ -63,9 +63,9 @@ class _Source(NamedTuple):
 class Importer:
     def __init__(self) -> None:
         self.summary = Summary()
-        self._outbox = Outbox()
+        self._builder = BatchBuilder()
         self._in_flight = InFlight()
-        self._damage = Damage()
+        self._damage = DecodeProblems()
         self._shown = time.monotonic()
         self._bytes_done = self._bytes_in_all = 0
 
@@ -75,19 +75,20 @@ class Importer:
             raise CapybaraError("nothing to import")
         self._bytes_in_all = sum(source.size for source in sources)
         try:
-            async with borrowed(options, config) as inlet, self._in_flight:
-                with closing(Claims(inlet.context.state)) as claims:
-                    await self._import(sources, inlet, claims)
+            async with one_shot_pipeline(options, config) as in_process, self._in_flight:
+                with closing(LineDeduplicator(in_process.context.state)) as claims:
+                    await self._import(sources, in_process, claims)
         finally:
             show_status("")
         if self._damage.rejected:
             self._report(" ".join(paths), 0, self._damage.message)
-        erased = {trace for store in inlet.stores for trace in erased_in(store, inlet.traces)}
-        self.summary.runs, self.summary.erased_runs = len(inlet.traces - erased - {""}), len(erased)
+        erased = {trace for store in in_process.stores for trace in erased_in(store, in_process.traces)}
+        self.summary.runs, self.summary.erased_runs = len(in_process.traces - erased - {""}), len(erased)
         if erased:
             render.remark(f"Left out {plural(len(erased), 'run')} that `capybara prune` erased.")
         self.summary.store = ", ".join(
-            _printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store) for store in inlet.stores
+            _printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store)
+            for store in in_process.stores
         )
         if self.summary.skipped and not self.summary.files:
             self._report(" ".join(paths), 0, f"no file of a known format. Expected {EXPECTED}.")
@@ -106,26 +107,26 @@ class Importer:
             elif not is_folder and match.is_dir() and any(match.iterdir()):
                 yield from self._sources(str(match))
 
-    async def _import(self, sources: list[_Source], inlet: Inlet, claims: Claims) -> None:
+    async def _import(self, sources: list[_Source], in_process: InProcessReceiver, claims: LineDeduplicator) -> None:
         for source in sources:
-            if is_own(source.name, inlet.stores):
+            if is_own(source.name, in_process.stores):
                 if source.is_named:
                     self._report(source.name, 0, "this is part of the store that is being written")
                 continue
             for position in self._read(source, claims):
-                await self._send(inlet, claims)
+                await self._send(in_process, claims)
                 self._progress(self._bytes_done + position)
             self._bytes_done += source.size
-        await self._send(inlet, claims)
+        await self._send(in_process, claims)
         show_status("Judging the last runs")
 
-    def _read(self, source: _Source, claims: Claims) -> Iterator[int]:
+    def _read(self, source: _Source, claims: LineDeduplicator) -> Iterator[int]:
         """Yields its position in the file whenever the outbox is full."""
         path = None if source.name == _STDIN else Path(source.name)
         report = partial(self._report, source.name if path else "stdin")
         try:
             with cast(Stream, open(path or 0, "rb", BUFFER, closefd=bool(path))) as stream:
-                for _ in FileReader(path, self._outbox, report, claims).read(stream, finished=True):
+                for _ in FileReader(path, self._builder, report, claims).read(stream, finished=True):
                     yield stream.tell() if source.size else 0
             self.summary.files += 1
         except OSError as error:
@@ -135,14 +136,14 @@ class Importer:
                 report(0, str(error))
             else:
                 self.summary.skipped.append(_printable_path(source.name))
-        if self._outbox.is_full:
+        if self._builder.is_full:
             yield source.size
 
-    async def _send(self, inlet: Inlet, claims: Claims) -> None:
+    async def _send(self, in_process: InProcessReceiver, claims: LineDeduplicator) -> None:
         claims.save()
-        for batch in self._outbox.take():
+        for batch in self._builder.take():
             self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
-            await self._in_flight.start(_when_there_is_room(inlet, batch, self._damage))
+            await self._in_flight.start(_when_there_is_room(in_process, batch, self._damage))
 
     def _report(self, name: str, line: int, message: str) -> None:
         self.summary.problem_count += 1
@@ -158,11 +159,11 @@ class Importer:
             show_status(f"Importing: {plural(self.summary.spans, 'span')}{share}")
 
 
-async def _when_there_is_room(inlet: Inlet, batch: Batch, damage: Damage) -> None:
+async def _when_there_is_room(in_process: InProcessReceiver, batch: Batch, damage: DecodeProblems) -> None:
     """Files can open runs faster than `detect` closes them."""
     while True:
         try:
-            return await consume_isolating(inlet, batch, damage)
+            return await consume_isolating(in_process, batch, damage)
         except FullError:
             await asyncio.sleep(_FULL_SECONDS)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from capybara_collector.analysis.panel import Panel
+from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
 from capybara_collector.processors.detect.settings import DetectSettings
@@ -19,4 +19,4 @@ def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelineP
 
 def raised_by(plan: Plan) -> set[str]:
     """The types of finding that its detectors and rules can raise."""
-    return {name for _, settings in judging_pipelines(plan.pipelines) for name in Panel(settings.detectors).types}
+    return {name for _, settings in judging_pipelines(plan.pipelines) for name in DetectorSet(settings.detectors).types}

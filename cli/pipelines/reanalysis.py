@@ -9,31 +9,31 @@ from typing import Any, cast
 
 from msgspec import Struct
 
-from capybara_collector.analysis.afresh import extract_afresh, is_whole
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
 from capybara_collector.analysis.extraction import Extraction
 from capybara_collector.analysis.memory import Memory
-from capybara_collector.analysis.panel import Panel
+from capybara_collector.analysis.reextract import is_whole, reextract
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import Lens
 from capybara_collector.cli.pipelines.judging import judging_pipelines
-from capybara_collector.pipeline.component import Censor, Context
+from capybara_collector.pipeline.component import Context, Redactor
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.pipeline.storage.state import State
-from capybara_collector.processors.detect.lessons import LessonFile
+from capybara_collector.processors.detect.detector_history import DetectorHistory
+from capybara_collector.processors.detect.revisions import EmittedFindings, revise
 from capybara_collector.processors.detect.settings import DetectSettings
-from capybara_collector.processors.detect.verdict import Verdict, revise
 from capybara_collector.store.database import Database
-from capybara_collector.store.delivery import Delivery
-from capybara_collector.store.long_runs import too_long
 from capybara_collector.store.opening import opened
+from capybara_collector.store.queries.long_runs import too_long
+from capybara_collector.store.queries.stored_views import revisit
 from capybara_collector.store.reader import RunFilter, RunRow, read_store
-from capybara_collector.store.revisit import revisit
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.writer import Writer
 
 _FINDINGS_AT_ONCE = 500
 
@@ -54,7 +54,9 @@ class Reanalysis:
         self._state = State(state_dir)
         self._pipeline, self._settings = pipeline, settings
         # By key mark. Hashes under two keys never agree, so each key's runs are compared only with one another.
-        self._other_panels: defaultdict[int, Panel] = defaultdict(lambda: Panel(settings.detectors, Memory()))
+        self._other_panels: defaultdict[int, DetectorSet] = defaultdict(
+            lambda: DetectorSet(settings.detectors, Memory())
+        )
         self._sees_every_run = True  # and so learns what the other keys' pipelines had learned
 
     @classmethod
@@ -74,14 +76,14 @@ class Reanalysis:
         """Judge the runs with these keys, or else all. If it `knows_every_rule`, any other rule has been deleted."""
         with read_store(self.store) as reader:
             store_id = reader.store_id
-        with closing(LessonFile(self._state.root, store_id.encode())) as lessons, opened(self.store) as db:
+        with closing(DetectorHistory(self._state.root, store_id.encode())) as lessons, opened(self.store) as db:
             # A few runs are compared with what has been learned; else all is learned again, from the oldest run on.
             remembers = only is not None and not lessons.is_empty
             self._sees_every_run = not remembers
             runs = self._oldest_first(only if remembers else None)
-            panel = Panel(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
-            extraction = Extraction(panel.signals, Lens(self._state.key, self._censors()))
-            known = {*panel.types, *(name for name, _ in self._settings.detectors)}
+            detector_set = DetectorSet(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
+            extraction = Extraction(detector_set.signals, Lens(self._state.key, self._redactors()))
+            known = {*detector_set.types, *(name for name, _ in self._settings.detectors)}
 
             def ours(type_: str) -> bool:
                 return type_ in known or (knows_every_rule and type_ not in DESCRIPTIONS)
@@ -89,7 +91,7 @@ class Reanalysis:
             news: list[Finding] = []
             for done, row in enumerate(runs):
                 progress(done, len(runs))
-                outcome = self._judge(db, row, panel, extraction, ours)
+                outcome = self._judge(db, row, detector_set, extraction, ours)
                 if only is None or row.key in only:
                     self.summary.left += not outcome
                     news += self._count(*outcome) if outcome else []
@@ -97,7 +99,7 @@ class Reanalysis:
                     self._write(news)
                     news = []
             self._write(news)
-            lessons.save(panel.memory.changed)
+            lessons.save(detector_set.memory.changed)
 
     def _oldest_first(self, keys: set[int] | None) -> list[RunRow]:
         with read_store(self.store) as reader:
@@ -105,7 +107,7 @@ class Reanalysis:
             return sorted(runs, key=lambda run: (run.start_ns, run.key))
 
     def _judge(
-        self, db: Database, row: RunRow, panel: Panel, extraction: Extraction, ours: Callable[[str], bool]
+        self, db: Database, row: RunRow, detector_set: DetectorSet, extraction: Extraction, ours: Callable[[str], bool]
     ) -> tuple[list[Finding], list[Finding]] | None:
         """The findings of our types that the run had, and the revisions to write. None if it cannot be judged."""
         if too_long(db, [row.key]):
@@ -117,17 +119,17 @@ class Reanalysis:
         leaking = {view.step.span for view in views if HOLDS_SECRETS.name in view.step.signals}
         findings = [finding for finding in findings if finding.type != "secret_leak" or finding.span in leaking]
 
-        def revised(by: Panel, run: Run) -> tuple[list[Finding], list[Finding]]:
+        def revised(by: DetectorSet, run: Run) -> tuple[list[Finding], list[Finding]]:
             ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9
             before = [finding for finding in findings if ours(finding.type)]
-            return before, revise(Verdict(before), by.judge(row.trace, run, ended), ended, now // 1000)[1]
+            return before, revise(EmittedFindings(before), by.judge(row.trace, run, ended), ended, now // 1000)[1]
 
         as_stored = None
         if self._sees_every_run and len(key_marks) == 1 and self._state.key_mark not in key_marks:
             # Also where its text is whole, as it may teach what a later run of that key is compared with.
             as_stored = revised(self._other_panels[min(key_marks)], Run([view.step for view in views]))
         if key_marks <= {self._state.key_mark} or is_whole(views):
-            return revised(panel, Run(extract_afresh(views, extraction)))
+            return revised(detector_set, Run(reextract(views, extraction)))
         return as_stored
 
     def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:
@@ -140,11 +142,11 @@ class Reanalysis:
         summary.unchanged += len(held - {finding.id for finding in news})
         return news
 
-    def _censors(self) -> list[Censor]:
+    def _redactors(self) -> list[Redactor]:
         redactors = [each for each in self._pipeline.processors if each.type.redacts]
         return [cast(Any, each.type(each.settings, Context.detached(each.id, self._state))) for each in redactors]
 
     def _write(self, findings: list[Finding]) -> None:
         if findings:
             with opened(self.store, write=True) as db:
-                Writer(db).write([Delivery.of("detect", [], findings)])
+                Writer(db).write([WriteBatch.of("detect", [], findings)])

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from capybara_collector.cli.render import print_lines, screen_width, styled
 from capybara_collector.cli.render.tables import TABLE_ROWS, Cell, Column, table
-from capybara_collector.store.costs import Costs, Spend
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe, wrapped
+from capybara_collector.store.queries.costs import Costs, Spend
 from capybara_collector.store.reader import Reader
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe, wrapped
 
 _OVERVIEW_ROWS = 4
 _FIGURES = (

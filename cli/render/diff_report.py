@@ -6,8 +6,8 @@ from typing import Any
 from capybara_collector.cli.render import print_lines, screen_width, styled
 from capybara_collector.cli.render.json_documents import move_document
 from capybara_collector.debugger.diff import Change, Diff, Row
-from capybara_collector.viewer import comparison, units
-from capybara_collector.viewer.text import cut, width_of, wrapped
+from capybara_collector.report import comparison, units
+from capybara_collector.report.safe_text import cut, width_of, wrapped
 
 _STYLES = {"same": "dim", "changed": "warning", "removed": "error", "added": "added"}
 _INDENT = " " * 6

@@ -11,9 +11,9 @@ from capybara_collector.cli.render.finding_table import finding_table
 from capybara_collector.cli.render.json_documents import finding_document
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store.findings import FindingFilter
-from capybara_collector.store.live import LiveStore
-from capybara_collector.viewer.text import safe
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.findings import FindingFilter
+from capybara_collector.store.queries.live import LiveStore
 
 _POLL_SECONDS = 0.3
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rapidfuzz.distance import Prefix
 
 from capybara_collector.cli.render import styled
-from capybara_collector.viewer.text import safe
+from capybara_collector.report.safe_text import safe
 
 _BEFORE = 60
 _LENGTH = 300

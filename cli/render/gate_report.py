@@ -8,11 +8,11 @@ from capybara_collector.cli.render import print_json_pieces, remark
 from capybara_collector.debugger.baseline import Baseline
 from capybara_collector.debugger.gate import Gate, GateResult
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.private import write_whole
-from capybara_collector.store.findings import FindingRow
+from capybara_collector.pipeline.storage.private_files import write_whole
+from capybara_collector.report.safe_text import safe
+from capybara_collector.report.units import plural
+from capybara_collector.store.queries.findings import FindingRow
 from capybara_collector.store.reader import Reader
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.units import plural
 
 STDOUT = Path("-")
 
@@ -20,7 +20,7 @@ STDOUT = Path("-")
 def write_sarif(
     store: Reader, findings: Sequence[FindingRow], path: Path, command: Sequence[str] = (), complete: bool = True
 ) -> None:
-    from capybara_collector.store.sarif import MAX_RESULTS, Repository, sarif_log
+    from capybara_collector.report.sarif import MAX_RESULTS, Repository, sarif_log
 
     _save(path, sarif_log(store, findings, Repository(command), complete))
     if len(findings) > MAX_RESULTS:

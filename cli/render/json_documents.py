@@ -6,15 +6,15 @@ from typing import Any
 
 from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.cli.render import to_json
-from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.model import Message, Step
-from capybara_collector.store.content import StoredRun
+from capybara_collector.report.run_tree import RunTree
+from capybara_collector.report.units import iso_time
 from capybara_collector.store.mutes import Mute
-from capybara_collector.store.problems import Problem
+from capybara_collector.store.queries.problems import Problem
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import FindingRow, RunRow
-from capybara_collector.viewer.run_tree import RunTree
-from capybara_collector.viewer.units import iso_time
 
 Document = dict[str, Any]
 
@@ -175,7 +175,7 @@ def _messages(messages: Iterable[Message]) -> list[Document]:
     return documents
 
 
-def move_document(move: Move) -> dict[str, Any]:
+def move_document(move: CallRecord) -> dict[str, Any]:
     metered = move.step if move.kind == "llm" else None
     usage, cost = (metered.usage, metered.cost) if metered else (None, None)
     return {

@@ -9,11 +9,11 @@ from capybara_collector.cli.render.json_documents import show_document
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.model import Step
-from capybara_collector.store.content import StoredRun
+from capybara_collector.report import labels, units
+from capybara_collector.report.run_tree import Node, RunTree
+from capybara_collector.report.safe_text import cut, safe, wrapped
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import FindingRow, Reader, RunRow
-from capybara_collector.viewer import units, wording
-from capybara_collector.viewer.run_tree import Node, RunTree
-from capybara_collector.viewer.text import cut, safe, wrapped
 
 _TEXT_WIDTH = 120
 _TEXT_LINES = 30
@@ -43,7 +43,7 @@ def print_run(store: Reader, row: RunRow, json: bool) -> None:
 def _header(run: RunRow, name: str) -> Iterator[str]:
     status = styled(run.status, "error" if run.status == "error" else "dim")
     yield f"{styled(name, 'bold')}  {status}  {styled(f'trace {run.trace}', 'dim')}"
-    for line in wording.run_facts(run):
+    for line in labels.run_facts(run):
         yield from wrapped(line, screen_width())
 
 
@@ -55,7 +55,7 @@ def _sections(stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
     ):
         if span:
             yield from ("", styled(title, "bold"))
-            yield from _block(text, "  ", _TEXT_LINES) if text else [styled(f"  {wording.NOT_KEPT}", "dim")]
+            yield from _block(text, "  ", _TEXT_LINES) if text else [styled(f"  {labels.NOT_KEPT}", "dim")]
     if findings:
         yield from ("", styled("Findings", "bold"))
     for finding in findings:
@@ -88,11 +88,11 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
         own = by_span.get(node.span, []) if isinstance(node, Step) else []
         mark, style = ("x", "error") if node.failed else ("!", own[0].severity) if own else (" ", "")
         level = f"[{depth}] " if depth > _DEEPEST_INDENT + 1 else ""
-        rows.append([(f"{mark} {branch}{level}{wording.title(tree, node)}", style), *_figures(tree, node)])
+        rows.append([(f"{mark} {branch}{level}{labels.title(tree, node)}", style), *_figures(tree, node)])
 
         has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
         indent = "  " + "".join(rails[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
-        notes.append(_block(wording.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
+        notes.append(_block(labels.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
         for finding in own:
             notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
     if rows:

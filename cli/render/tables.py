@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from capybara_collector.cli.render import screen_width, styled
-from capybara_collector.viewer.text import cut, width_of
+from capybara_collector.report.safe_text import cut, width_of
 
 TABLE_ROWS = 50
 _GAP = "  "

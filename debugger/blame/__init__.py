@@ -11,9 +11,9 @@ from msgspec import Struct
 from capybara_collector.analysis.text.admissions import stance_of
 from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.debugger.blame.origins import Origin, has_terms, origins_of
-from capybara_collector.debugger.moves import Move, moves_of, text_of
-from capybara_collector.store.content import StoredRun
-from capybara_collector.store.findings import FindingRow
+from capybara_collector.debugger.call_records import CallRecord, call_records, text_of
+from capybara_collector.store.queries.findings import FindingRow
+from capybara_collector.store.queries.stored_run import StoredRun
 
 _TERMS_NAMED = 3
 _WANDERING = 4  # calls
@@ -30,7 +30,7 @@ _GUESSING = re.compile(
 
 
 class Suspect(Struct):
-    move: Move
+    move: CallRecord
     score: float
     reasons: list[str]  # the weightiest first. They may quote the trace
 
@@ -41,15 +41,15 @@ class Blame(Struct):
 
 
 class _Clue(NamedTuple):
-    move: Move
+    move: CallRecord
     weight: float
     reason: str
 
 
 def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
-    moves = moves_of(stored)
+    moves = call_records(stored)
     origins = origins_of(_conclusion(stored, moves), moves)
-    clues: dict[Move, list[_Clue]] = defaultdict(list)
+    clues: dict[CallRecord, list[_Clue]] = defaultdict(list)
     conduct = (*_of_calls(moves), *_of_turns(moves), *_of_wandering(moves))
     for clue in (*_of_findings(moves, findings), *_of_origins(moves, origins), *conduct):
         clues[clue.move].append(clue)
@@ -61,19 +61,19 @@ def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
     return Blame(sorted(suspects, key=lambda each: (-round(each.score, 6), each.move.time)), origins)
 
 
-def _conclusion(stored: StoredRun, moves: list[Move]) -> str:
+def _conclusion(stored: StoredRun, moves: list[CallRecord]) -> str:
     """The answer; or where that only signs off, the last reply that stated anything."""
     replies = (text_of(move.outputs, "assistant") for move in reversed(moves) if move.kind == "llm")
     return next((text for text in (stored.answer() or "", *replies) if has_terms(text)), "")
 
 
-def _of_findings(moves: list[Move], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
+def _of_findings(moves: list[CallRecord], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
     # The first of each span's moves: with each name, that is no stand-in, and that is no model call.
     named = {(move.span, move.name): move for move in reversed(moves)}
     own = {move.span: move for move in reversed(moves) if not move.stand_in}
     calls = {move.span: move for move in reversed(moves) if move.kind != "llm"}
 
-    def shown_by(span: str, tool: str) -> Move | None:
+    def shown_by(span: str, tool: str) -> CallRecord | None:
         return named.get((span, tool)) or own.get(span)
 
     for finding in findings:
@@ -89,8 +89,8 @@ def _of_findings(moves: list[Move], findings: Sequence[FindingRow]) -> Iterator[
             yield _Clue(place, weight, reason)
 
 
-def _of_origins(moves: list[Move], origins: list[Origin]) -> Iterator[_Clue]:
-    by_move: dict[Move, list[Origin]] = defaultdict(list)
+def _of_origins(moves: list[CallRecord], origins: list[Origin]) -> Iterator[_Clue]:
+    by_move: dict[CallRecord, list[Origin]] = defaultdict(list)
     for origin in origins:
         by_move[origin.move].append(origin)
     whole = sum(map(_worth, origins))
@@ -114,7 +114,7 @@ def _worth(origin: Origin) -> float:
     return 2.0 if origin.is_figure and len(origin.term) > 1 else 1.0
 
 
-def _of_calls(moves: list[Move]) -> Iterator[_Clue]:
+def _of_calls(moves: list[CallRecord]) -> Iterator[_Clue]:
     """A model is to blame for what it chose to do, and a tool for failing."""
     askers = _askers(moves)
     last_worked = {move.name: move.time for move in moves if move.kind == "tool" and not move.failed}
@@ -136,7 +136,7 @@ def _of_calls(moves: list[Move]) -> Iterator[_Clue]:
         jobs.add(job)
 
 
-def _of_turns(moves: list[Move]) -> Iterator[_Clue]:
+def _of_turns(moves: list[CallRecord]) -> Iterator[_Clue]:
     turns = [move for move in moves if move.kind == "llm"]
     # The first turn tends to restate the task.
     said = [(turn, text_of(turn.outputs, "assistant", "call")) for turn in turns[1:]]
@@ -153,7 +153,7 @@ def _of_turns(moves: list[Move]) -> Iterator[_Clue]:
         yield _Clue(move, 0.7, "the run ended on it")
 
 
-def _of_wandering(moves: list[Move]) -> Iterator[_Clue]:
+def _of_wandering(moves: list[CallRecord]) -> Iterator[_Clue]:
     """A run that keeps going back to one source tends to have gone wrong at its first follow-up."""
     by_source = defaultdict(list)
     for move, reader in pairwise(moves):
@@ -166,10 +166,10 @@ def _of_wandering(moves: list[Move]) -> Iterator[_Clue]:
             yield _Clue(reader, 1.2, f"read the first follow-up of {len(visits):,} calls to {name}, and kept on")
 
 
-def _askers(moves: list[Move]) -> dict[Move, Move]:
+def _askers(moves: list[CallRecord]) -> dict[CallRecord, CallRecord]:
     """For each tool call, the turn that asked for it: where the trace does not say, its agent's last."""
-    turns: dict[str, Move] = {}
-    latest: dict[str, Move] = {}
+    turns: dict[str, CallRecord] = {}
+    latest: dict[str, CallRecord] = {}
     askers = {}
     for move in moves:
         if move.kind == "llm":

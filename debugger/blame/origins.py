@@ -7,7 +7,7 @@ from itertools import islice
 from msgspec import Struct
 
 from capybara_collector.analysis.text.figures import Claim, claims_in, is_stated
-from capybara_collector.debugger.moves import Move, text_of
+from capybara_collector.debugger.call_records import CallRecord, text_of
 
 _MOST_TERMS = 40
 _READ_UP_TO = 20_000
@@ -22,10 +22,10 @@ _CODE = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)(?=[\w-]{0,40}[A-Za-z])[A-Za-z0-
 class Origin(Struct):
     term: str  # as the answer writes it
     is_figure: bool
-    move: Move  # where it first appeared: a model made it up or worked it out, or a tool or retrieval returned it
+    move: CallRecord  # where it first appeared: a model made it up or worked it out, or a tool or retrieval returned it
 
 
-def origins_of(answer: str, moves: Sequence[Move]) -> list[Origin]:
+def origins_of(answer: str, moves: Sequence[CallRecord]) -> list[Origin]:
     """Leaves out what the user or the instructions said first. `moves` are in time order."""
     terms = dict(islice(dict(_terms(answer)).items(), _MOST_TERMS))
     found = []

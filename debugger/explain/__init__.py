@@ -15,15 +15,15 @@ from capybara_collector.debugger.explain.explanation import (
     Explanation,
     Filter,
     History,
+    HistoryMessage,
     Section,
     SemanticCache,
     Tokens,
-    Turn,
 )
 from capybara_collector.debugger.explain.passages import held
 from capybara_collector.debugger.explain.retrievals import Retrieved
 from capybara_collector.pipeline.model import Message
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.words import unescaped
 
 _SETUP = ("system", "tools", "thinking")
@@ -157,8 +157,8 @@ def _dropped_history(stored: StoredRun, turns: Sequence[Window], inputs: Sequenc
     return History(len(kept), len(gone), tokens or None, None, _turns(gone.values())) if gone else None
 
 
-def _turns(messages: Iterable[Message]) -> list[Turn]:
-    return [Turn(message.role, message.body.text) for message in messages]
+def _turns(messages: Iterable[Message]) -> list[HistoryMessage]:
+    return [HistoryMessage(message.role, message.body.text) for message in messages]
 
 
 def _cache(facts: Facts, chunks: Sequence[Chunk], call: Call | None) -> Cache | None:

@@ -58,7 +58,7 @@ class Repeat(Struct):
     share: float = 1.0  # of the shorter one's words
 
 
-class Turn(Struct):
+class HistoryMessage(Struct):
     role: str
     content: str | None
 
@@ -68,7 +68,7 @@ class History(Struct):
     evicted_turns: int
     evicted_tokens: int | None
     reason: str | None
-    evicted: list[Turn]
+    evicted: list[HistoryMessage]
 
 
 class Cache(Struct):

@@ -9,7 +9,7 @@ from capybara_collector.debugger.explain.captured_facts import Facts
 from capybara_collector.debugger.explain.explanation import Chunk, Repeat, Retrieval, Scores
 from capybara_collector.debugger.explain.passages import overlaps, words_of
 from capybara_collector.pipeline.model import Message
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.words import unescaped
 
 _TOP_K = ("gen_ai.request.top_k", "db.vector.query.top_k")

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store.delivery import Delivery
-from capybara_collector.store.findings import FindingFilter
 from capybara_collector.store.opening import opened
+from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import read_store
-from capybara_collector.store.writer import Writer
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.writer import Writer
 
 
 def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:
@@ -25,4 +25,4 @@ def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:
         return
     revision = time.time_ns() // 1000
     with opened(store, write=True) as db:
-        Writer(db).write([Delivery.of("judge", [], [replace(note, revision=revision) for note in changed])])
+        Writer(db).write([WriteBatch.of("judge", [], [replace(note, revision=revision) for note in changed])])

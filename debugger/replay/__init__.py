@@ -1,6 +1,6 @@
 """Stands in for a recorded run's model and tools while its program runs again. docs/replay.md has the rules."""
 
-from capybara_collector.store.content import StoredRun
+from capybara_collector.store.queries.stored_run import StoredRun
 
 # A resource attribute of a replay's spans: the trace id of the run that it replays.
 REPLAY_OF = "capybara.replay.of"

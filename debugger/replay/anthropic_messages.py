@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from capybara_collector.debugger.recording import Part, Turn
+from capybara_collector.debugger.recording import Part, RecordedCall
 from capybara_collector.debugger.replay.api import MADE_UP, Api, Event, Json, new_id, objects
 from capybara_collector.pipeline.jsontext import dumps, structure
 
@@ -34,7 +34,7 @@ class AnthropicMessages(Api):
         holder.pop("is_error", None)
         holder["content"] = text
 
-    def response(self, request: Json, turn: Turn) -> Json:
+    def response(self, request: Json, turn: RecordedCall) -> Json:
         asks = any(part.role == "call" for part in turn.reply)
         return {
             "id": new_id("msg_"),

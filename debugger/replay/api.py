@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from capybara_collector.debugger.recording import Turn
+from capybara_collector.debugger.recording import RecordedCall
 
 Json = dict[str, Any]
 Event = tuple[str, Json | str]  # a server-sent event's name, if it has one, and its data
@@ -18,7 +18,7 @@ def new_id(prefix: str) -> str:
     return f"{prefix}{MADE_UP}{secrets.token_hex(8)}"
 
 
-def said(turn: Turn, role: str) -> str:
+def said(turn: RecordedCall, role: str) -> str:
     return "".join(part.text for part in turn.reply if part.role == role)
 
 
@@ -51,7 +51,7 @@ class Api(ABC):
     def set_result(self, holder: Json, text: str) -> None: ...
 
     @abstractmethod
-    def response(self, request: Json, turn: Turn) -> Json: ...
+    def response(self, request: Json, turn: RecordedCall) -> Json: ...
 
     @abstractmethod
     def reply(self, response: Json) -> list[Any]:

@@ -6,9 +6,9 @@ from itertools import chain, groupby, islice
 
 from msgspec import Struct
 
-from capybara_collector.debugger.pool import Pool
+from capybara_collector.debugger.equivalence import same_arguments, same_text
+from capybara_collector.debugger.match_pool import Pool
 from capybara_collector.debugger.recording import Part
-from capybara_collector.debugger.sameness import same_arguments, same_text
 
 # Whether a text is another wording of a recorded result.
 Rewording = Callable[[Part, str], bool]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from capybara_collector.debugger.recording import Turn
+from capybara_collector.debugger.recording import RecordedCall
 from capybara_collector.debugger.replay.api import Api, Event, Json, new_id, objects, said
 
 # Also by their other names: OpenLLMetry looks there after a zero, and loses the reply if it finds nothing.
@@ -24,7 +24,7 @@ class OpenAIChat(Api):
     def set_result(self, holder: Json, text: str) -> None:
         holder["content"] = text
 
-    def response(self, request: Json, turn: Turn) -> Json:
+    def response(self, request: Json, turn: RecordedCall) -> Json:
         calls = [
             {"id": part.call_id, "type": "function", "function": {"name": part.name, "arguments": part.text or "{}"}}
             for part in turn.reply

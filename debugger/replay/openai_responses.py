@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from capybara_collector.debugger.recording import Part, Turn
+from capybara_collector.debugger.recording import Part, RecordedCall
 from capybara_collector.debugger.replay.api import MADE_UP, Api, Event, Json, new_id, objects
 
 _CUT_OFF = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -51,7 +51,7 @@ class OpenAIResponses(Api):
     def set_result(self, holder: Json, text: str) -> None:
         holder["output"] = text
 
-    def response(self, request: Json, turn: Turn) -> Json:
+    def response(self, request: Json, turn: RecordedCall) -> Json:
         output, id, cut_off = [_item(part) for part in turn.reply], new_id("resp_"), _CUT_OFF.get(turn.finish)
         self._conversations[id] = [*request["input"], *output]
         self._items |= {item["id"]: item for item in output}

@@ -8,10 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from capybara_collector.analysis.tool_aliases import filing_keys, same_tool, search_keys
-from capybara_collector.debugger.pool import Pool
-from capybara_collector.debugger.recording import Failure, Part, Recording, ToolUse, Turn
+from capybara_collector.debugger.equivalence import Digest
+from capybara_collector.debugger.match_pool import Pool
+from capybara_collector.debugger.recording import Failure, Part, RecordedCall, Recording, ToolUse
 from capybara_collector.debugger.replay.matching import difference
-from capybara_collector.debugger.sameness import Digest
 
 
 class Edit(Struct, frozen=True):
@@ -96,7 +96,7 @@ class Player:
         self._answer_tools = {name for name in requested if run.isdisjoint(search_keys(name))}
 
     @property
-    def waiting(self) -> list[Turn]:
+    def waiting(self) -> list[RecordedCall]:
         """The recorded turns that have not been asked for."""
         return list(self._waiting)
 
@@ -125,7 +125,7 @@ class Player:
         if self.stop:
             raise self.halt(self.stop)
 
-    def turn_for(self, request: Sequence[Part]) -> Turn | None:
+    def turn_for(self, request: Sequence[Part]) -> RecordedCall | None:
         """The recorded turn that answers a request, or None for the real model."""
         self.check_running()
         results = [part for part in request if part.role == "result"]
@@ -190,7 +190,7 @@ class Player:
         self._to_serve.take(use)
         return outcome
 
-    def _play(self, turn: Turn, request: Sequence[Part]) -> Turn:
+    def _play(self, turn: RecordedCall, request: Sequence[Part]) -> RecordedCall:
         if not (turn.reply or turn.failure or (turn.asked and turn.finish)):
             raise self.halt(Stop("the model's reply was not recorded: turn on content capture", is_error=True))
         self._waiting.remove(turn)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from capybara_collector.analysis.detector import DetectorSettings
-from capybara_collector.analysis.panel import PanelSettings
+from capybara_collector.analysis.detector_set import PanelSettings
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.config.descriptions import meaning, summary
 from capybara_collector.pipeline.config.layout import GROUPS

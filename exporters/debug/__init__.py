@@ -13,7 +13,7 @@ from capybara_collector.pipeline.batch import LEVELS, Batch, DataType
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.component import Exporter
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.pipeline.telemetry.logs import printable
 from capybara_collector.pipeline.values import to_dict, to_python
 
@@ -34,7 +34,7 @@ class DebugExporter(Exporter[DebugSettings]):
     settings_type = DebugSettings
 
     async def start(self) -> None:
-        self._committer = Committer("debug", _print)
+        self._group_commit = GroupCommitWriter("debug", _print)
         self._second = self._seen = 0
 
     async def export(self, batch: Batch) -> None:
@@ -43,10 +43,10 @@ class DebugExporter(Exporter[DebugSettings]):
         beyond = self._seen - self.settings.sampling_initial
         if beyond > 0 and (not every or beyond % every):
             return
-        await self._committer.commit("".join(f"{printable(line)}\n" for line in self._lines(batch)))
+        await self._group_commit.commit("".join(f"{printable(line)}\n" for line in self._lines(batch)))
 
     async def stop(self) -> None:
-        await self._committer.close(lambda: None)
+        await self._group_commit.close(lambda: None)
 
     def _lines(self, batch: Batch) -> Iterator[str]:
         noun = LEVELS[batch.data_type][-1].replace("_", " ")

@@ -8,14 +8,14 @@ from capybara_collector.exporters.file.records import RecordFile
 from capybara_collector.exporters.file.rotation import RotatingFile, Rotation
 from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch
 from capybara_collector.pipeline.batching import capped
-from capybara_collector.pipeline.blocks import Block
 from capybara_collector.pipeline.codec import compress, encode_json
 from capybara_collector.pipeline.component import Exporter
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.flow import all_answered
+from capybara_collector.pipeline.optional_settings import Block
 from capybara_collector.pipeline.paths import UserPath
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 
 _ZSTD_START, _PROTOBUF_START = b"\x28\xb5\x2f\xfd", b"\x0a"
 
@@ -43,7 +43,7 @@ class FileExporter(Exporter[FileSettings]):
     """Writes OTLP to a file, in the formats of the Collector's file exporter."""
 
     settings_type = FileSettings
-    _committer: Committer[bytes] | None = None
+    _group_commit: GroupCommitWriter[bytes] | None = None
 
     async def start(self) -> None:
         settings = self.settings
@@ -60,12 +60,12 @@ class FileExporter(Exporter[FileSettings]):
             if settings.rotation
             else RecordFile(path, frame_start, settings.append)
         )
-        self._committer = Committer("file", self._file.write)
+        self._group_commit = GroupCommitWriter("file", self._file.write)
 
     async def export(self, batch: Batch) -> None:
-        assert self._committer
+        assert self._group_commit
         if batch.size:
-            await all_answered([self._committer.commit(record) for record in self._records(batch)])
+            await all_answered([self._group_commit.commit(record) for record in self._records(batch)])
 
     def _records(self, batch: Batch) -> list[bytes]:
         limits = [limit for limit in self.batching.get(batch.data_type, ()) if limit.max_size]
@@ -79,5 +79,5 @@ class FileExporter(Exporter[FileSettings]):
         return [compress(self.settings.compression, record) for record in records]
 
     async def stop(self) -> None:
-        if self._committer:
-            await self._committer.close(self._file.close)
+        if self._group_commit:
+            await self._group_commit.close(self._file.close)

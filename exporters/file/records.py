@@ -9,7 +9,7 @@ from pathlib import Path
 
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.storage.private import sync, sync_descriptor
+from capybara_collector.pipeline.storage.private_files import sync, sync_descriptor
 
 _LENGTH_BYTES = 4
 _LINE_START = b'{"resource'

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from capybara_collector.exporters.base.rendering import UNKNOWN_OUTPUT, RenderingExporter
 from capybara_collector.exporters.html.site import Site, read_record
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.store.rendering import UNKNOWN_OUTPUT, RenderingExporter
 
 _RECORD = "pages.json"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from capybara_collector.pipeline.storage.private import write_whole
-from capybara_collector.store import browsing
+from capybara_collector.pipeline.storage.private_files import write_whole
+from capybara_collector.store.queries import browsing
 from capybara_collector.store.reader import Reader, read_store
 from capybara_collector.viewer.web import page
 from capybara_collector.viewer.web.listing import Document, run_row

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from capybara_collector.exporters.kafka.messages import Message
 from capybara_collector.exporters.kafka.settings import KafkaExporterSettings
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
-from capybara_collector.pipeline.network.kafka import Trouble
+from capybara_collector.pipeline.network.kafka import ErrorLog
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.05
@@ -23,7 +23,7 @@ _FORBIDDEN = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
 class Writer:
     def __init__(self, settings: KafkaExporterSettings, log: logging.Logger) -> None:
         self._settings = settings
-        self._trouble = Trouble(log)
+        self._trouble = ErrorLog(log)
         self._counts: dict[str, int] = {}
         self._counted = 0.0
         self._counting = asyncio.Lock()

@@ -15,8 +15,8 @@ from capybara_collector.exporters.otlp.common import USER_AGENT, OtlpExporter, O
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
-from capybara_collector.pipeline.network.answers import MAX_ANSWER_BYTES
 from capybara_collector.pipeline.network.listening import address_of, host_and_port
+from capybara_collector.pipeline.network.responses import MAX_ANSWER_BYTES
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
 from capybara_collector.pipeline.settings import Duration, Settings
 

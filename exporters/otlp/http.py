@@ -16,9 +16,9 @@ from capybara_collector.pipeline.codec import JSON, PROTOBUF, Compression, compr
 from capybara_collector.pipeline.codec.service import SERVICES
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.pipeline.network.answers import read_answer, sign_of_refusal
 from capybara_collector.pipeline.network.listening import address_of
 from capybara_collector.pipeline.network.outbound import proxy_for, retry_after
+from capybara_collector.pipeline.network.responses import read_answer, sign_of_refusal
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
 from capybara_collector.pipeline.settings import Duration
 

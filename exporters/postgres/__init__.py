@@ -2,8 +2,8 @@
 
 from pydantic import SecretStr, field_validator
 
+from capybara_collector.exporters.base.store_exporter import StoreExporter, StoreSettings
 from capybara_collector.pipeline.storage.location import Dsn
-from capybara_collector.store.exporting import StoreExporter, StoreSettings
 
 
 class PostgresSettings(StoreSettings):

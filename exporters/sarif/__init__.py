@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from capybara_collector.exporters.base.rendering import UNKNOWN_OUTPUT, RenderingExporter
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.paths import UserPath
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.pipeline.storage.private import write_whole
+from capybara_collector.pipeline.storage.private_files import write_whole
+from capybara_collector.report.sarif import Repository, sarif_log
 from capybara_collector.store.reader import read_store
-from capybara_collector.store.rendering import UNKNOWN_OUTPUT, RenderingExporter
-from capybara_collector.store.sarif import Repository, sarif_log
 
 _FINGERPRINT = re.compile(r'"primaryLocationLineHash": "(\w+):')
 

@@ -14,8 +14,8 @@ from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, QueuedExporter
-from capybara_collector.store.findings import SEVERITIES
-from capybara_collector.store.problems import Sighting
+from capybara_collector.store.queries.findings import SEVERITIES
+from capybara_collector.store.queries.problems import Occurrence
 from capybara_collector.store.reader import read_store
 
 
@@ -96,7 +96,7 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         """For the problems that no store has muted. It blocks."""
         assert self._journal
         alerts = {
-            f.fingerprint: Alert(f, bool(self._journal.get("told", f.fingerprint)), Sighting(f.time, f.version), None)
+            f.fingerprint: Alert(f, bool(self._journal.get("told", f.fingerprint)), Occurrence(f.time, f.version), None)
             for f in findings
         }
         for location in self.context.state.store_ids:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.storage.committer import Committer
-from capybara_collector.pipeline.storage.disk import Disk
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
 
 Page = Literal[
     "told",  # by fingerprint: when
@@ -26,14 +26,14 @@ class Journal:
     """Read from memory, and written through to disk."""
 
     def __init__(self, folder: Path) -> None:
-        self._disk = Disk(folder, "the webhook's journal")
+        self._disk = LmdbEnvironment(folder, "the webhook's journal")
         self._tables = {page: self._disk.table(page) for page in get_args(Page)}
         self._pages: dict[Page, dict[str, int]] = {}
         with self._disk.reading() as txn:
             for page, table in self._tables.items():
                 entries = sorted(filter(None, (self._disk.decoded(_entry, row) for row in txn.cursor(table))))
                 self._pages[page] = {key: value for value, key in entries}
-        self._committer = Committer("webhook", self._write)
+        self._group_commit = GroupCommitWriter("webhook", self._write)
 
     def get(self, page: Page, key: str) -> int | None:
         return self._pages[page].get(key)
@@ -48,10 +48,10 @@ class Journal:
         for key in oldest:
             del known[key]
         with suppress(RetryableError):
-            await self._committer.commit((page, {**entries, **dict.fromkeys(oldest)}))
+            await self._group_commit.commit((page, {**entries, **dict.fromkeys(oldest)}))
 
     async def close(self) -> None:
-        await self._committer.close(self._disk.close)
+        await self._group_commit.close(self._disk.close)
 
     def _write(self, notes: list[tuple[Page, dict[str, int | None]]]) -> None:
         with self._disk.writing() as txn:

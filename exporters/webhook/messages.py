@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.pipeline.telemetry.logs import printable
-from capybara_collector.store.problems import Sighting
+from capybara_collector.store.queries.problems import Occurrence
 
 Document = dict[str, Any]
 
@@ -22,7 +22,7 @@ _UNJOIN = "\N{ZERO WIDTH SPACE}"
 class Alert(NamedTuple):
     finding: Finding
     repeated: bool
-    first: Sighting
+    first: Occurrence
     store: Location | None  # where commands will find it
 
 

@@ -8,9 +8,9 @@ from yarl import URL
 
 from capybara_collector.exporters.webhook.settings import WebhookSettings
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
-from capybara_collector.pipeline.network.answers import read_answer, sign_of_refusal
 from capybara_collector.pipeline.network.headers import revealed
 from capybara_collector.pipeline.network.outbound import proxy_for, retry_after
+from capybara_collector.pipeline.network.responses import read_answer, sign_of_refusal
 from capybara_collector.pipeline.sending.exporter import MisdirectedError
 
 _REFUSED_FOR_GOOD = {400, 413, 422}  # the message is at fault, so others may still get through

@@ -10,7 +10,7 @@ from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.paths import UserPath
 from capybara_collector.pipeline.sending.records import open_queue_file
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.pipeline.storage.disk import DATA_FILE, bytes_used
+from capybara_collector.pipeline.storage.lmdb_environment import DATA_FILE, bytes_used
 
 _SCRATCH = "capybara-compacting-"  # the folders in which version 1 made its copies
 

@@ -1,9 +1,9 @@
 """OTLP as bytes: protobuf, JSON and compression. One odd span never costs its batch."""
 
 from capybara_collector.pipeline.codec.compression import Compression, compress, decompress
-from capybara_collector.pipeline.codec.damage import Damage, DecodeError, TooLargeError, UnsupportedError
 from capybara_collector.pipeline.codec.from_json import decode_json
 from capybara_collector.pipeline.codec.from_protobuf import decode_protobuf
+from capybara_collector.pipeline.codec.problems import DecodeError, DecodeProblems, TooLargeError, UnsupportedError
 from capybara_collector.pipeline.codec.to_json import encode_json
 
 JSON = "application/json"
@@ -13,8 +13,8 @@ __all__ = [
     "JSON",
     "PROTOBUF",
     "Compression",
-    "Damage",
     "DecodeError",
+    "DecodeProblems",
     "TooLargeError",
     "UnsupportedError",
     "compress",

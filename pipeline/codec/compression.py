@@ -8,7 +8,7 @@ import cramjam
 import zstandard
 from isal import isal_zlib
 
-from capybara_collector.pipeline.codec.damage import DecodeError, TooLargeError, UnsupportedError
+from capybara_collector.pipeline.codec.problems import DecodeError, TooLargeError, UnsupportedError
 
 Compression = Literal["gzip", "zstd", "zlib", "deflate", "snappy", "x-snappy-framed", "lz4", "none", ""]
 

@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, DataType, Request
-from capybara_collector.pipeline.codec.damage import Damage, DecodeError, check_items
+from capybara_collector.pipeline.codec.problems import DecodeError, DecodeProblems, check_items
 from capybara_collector.pipeline.codec.schema import ID_FIELDS, MAX_DEPTH, TOO_DEEP
 
 # Takes a JSON value and the depth of the message that it would be.
@@ -20,9 +20,9 @@ _BAD_VALUE = (ValueError, TypeError, AttributeError, OverflowError)
 _readers: dict[str, Reader] = {}
 
 
-def decode_json(data_type: DataType, data: Any, damage: Damage | None = None) -> Request:
+def decode_json(data_type: DataType, data: Any, damage: DecodeProblems | None = None) -> Request:
     """From JSON text, or its parsed value. Raises DecodeError. What was left out is noted in `damage`."""
-    damage = damage or Damage()
+    damage = damage or DecodeProblems()
     damage.altered = True
     if isinstance(data, bytes):
         data = data.decode("utf-8-sig", errors="replace")
@@ -40,7 +40,7 @@ def decode_json(data_type: DataType, data: Any, damage: Damage | None = None) ->
     return request
 
 
-def _fill(parent: Any, source: Any, levels: tuple[str, ...], depth: int, damage: Damage) -> None:
+def _fill(parent: Any, source: Any, levels: tuple[str, ...], depth: int, damage: DecodeProblems) -> None:
     """Fill in a request, a resource's group or a scope's group; `levels` names the lists that lead to the items."""
     field = parent.DESCRIPTOR.fields_by_name[levels[0]]
     if not isinstance(source, dict):

@@ -10,13 +10,13 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message_factory import GetMessageClass
 
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, DataType, Request
-from capybara_collector.pipeline.codec.damage import Damage, DecodeError, check_items
+from capybara_collector.pipeline.codec.problems import DecodeError, DecodeProblems, check_items
 from capybara_collector.pipeline.codec.schema import ITEM_FIELDS, MAX_DEPTH
 
 
-def decode_protobuf(data_type: DataType, data: bytes, damage: Damage | None = None) -> Request:
+def decode_protobuf(data_type: DataType, data: bytes, damage: DecodeProblems | None = None) -> Request:
     """Raises DecodeError. What was mended or left out is noted in `damage`."""
-    damage = damage or Damage()
+    damage = damage or DecodeProblems()
     cls = REQUEST_TYPES[data_type]
     try:
         request = cls.FromString(data)
@@ -49,7 +49,7 @@ def _shallow(descriptor: Descriptor) -> Any:
 
 
 class _Mender:
-    def __init__(self, data_type: DataType, damage: Damage) -> None:
+    def __init__(self, data_type: DataType, damage: DecodeProblems) -> None:
         self._damage = damage
         self._request_type = REQUEST_TYPES[data_type]
         self._wrappers: list[tuple[Any, str]] = []

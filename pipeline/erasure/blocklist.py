@@ -7,7 +7,7 @@ from pathlib import Path
 from capybara_collector.pipeline.batch import Batch, Consumer, DataType
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.partition import items, select
-from capybara_collector.pipeline.storage.private import write_whole
+from capybara_collector.pipeline.storage.private_files import write_whole
 
 _TRACE_BYTES = 16
 _PATIENCE = 30.0

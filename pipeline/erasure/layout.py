@@ -9,7 +9,7 @@ import msgspec
 
 from capybara_collector.pipeline.erasure.contracts import Follower
 from capybara_collector.pipeline.plan import Plan
-from capybara_collector.pipeline.storage.private import write_whole
+from capybara_collector.pipeline.storage.private_files import write_whole
 
 FOLDER = "erasure"  # in the state folder
 _FILE = "layout.json"

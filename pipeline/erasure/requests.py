@@ -10,7 +10,7 @@ import msgspec
 
 from capybara_collector.pipeline.erasure.contracts import Matches, Wanted
 from capybara_collector.pipeline.erasure.layout import FOLDER
-from capybara_collector.pipeline.storage.private import write_whole
+from capybara_collector.pipeline.storage.private_files import write_whole
 
 _ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
 _ABANDONED_SECONDS = 24 * 3600

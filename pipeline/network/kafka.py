@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from capybara_collector.pipeline.blocks import Block
 from capybara_collector.pipeline.errors import missing_extra
 from capybara_collector.pipeline.network.tls import ClientTls
+from capybara_collector.pipeline.optional_settings import Block
 from capybara_collector.pipeline.settings import Duration, Settings
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class ClientSettings(Keys):
             "reconnect.backoff.max.ms": 1000,
             "socket.nagle.disable": True,
             "enable.metrics.push": False,
-            "log_level": 0,  # It would write to stderr itself. What matters also comes to `Trouble`.
+            "log_level": 0,  # It would write to stderr itself. What matters also comes to `ErrorLog`.
         }
         # As in the Collector, naming an authority outweighs `insecure`.
         tls = self.tls if self.tls and (self.tls.ca_file or not self.tls.insecure) else None
@@ -175,7 +175,7 @@ class ClientSettings(Keys):
         return config | {"security.protocol": ("sasl_" if sasl else "") + ("ssl" if tls else "plaintext")}
 
 
-class Trouble:
+class ErrorLog:
     """Logs each kind of error once, until all is well again. A client retries by itself, many times a second."""
 
     def __init__(self, log: logging.Logger) -> None:

@@ -13,11 +13,11 @@ from capybara_collector.pipeline.batching import Batching, capped, count_wire, h
 from capybara_collector.pipeline.component import Context, Exporter
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.extension import Storage
-from capybara_collector.pipeline.lease import Pins
-from capybara_collector.pipeline.sending.aside import Usage
-from capybara_collector.pipeline.sending.backlog import Redaction
-from capybara_collector.pipeline.sending.gathering import Gatherer
-from capybara_collector.pipeline.sending.meter import QueueMeter
+from capybara_collector.pipeline.offsets import Pins
+from capybara_collector.pipeline.sending.backlog_redaction import BacklogRedaction
+from capybara_collector.pipeline.sending.batcher import Batcher
+from capybara_collector.pipeline.sending.dead_letter import QueueUsage
+from capybara_collector.pipeline.sending.metrics import QueueMetrics
 from capybara_collector.pipeline.sending.queue import DurableQueue, Edit, QueueFullError
 from capybara_collector.pipeline.sending.settings import MIB, QueuedSettings
 from capybara_collector.pipeline.telemetry.traffic import ITEMS
@@ -53,8 +53,8 @@ class QueuedExporter(Exporter[S]):
         self._rewriting = asyncio.Lock()
         self._may_send = asyncio.Event()  # what earlier starts left in the queue is redacted as new data is
         self._failing: dict[DataType, str] = {}  # the reason last logged
-        self._gatherers: list[Gatherer] = []
-        self._meters: dict[DataType, QueueMeter] = {}
+        self._gatherers: list[Batcher] = []
+        self._meters: dict[DataType, QueueMetrics] = {}
         self._pins = Pins()
 
     @abstractmethod
@@ -76,9 +76,9 @@ class QueuedExporter(Exporter[S]):
             return
         self.queue = DurableQueue(self.queue_folder, DataType, limits.max_set_aside_mib * MIB)
         for data_type in self.data_types:
-            self._meters[data_type] = QueueMeter(self.context.meter, self.queue, data_type, limits)
+            self._meters[data_type] = QueueMetrics(self.context.meter, self.queue, data_type, limits)
 
-    async def start_sending(self, redaction: Redaction) -> None:
+    async def start_sending(self, redaction: BacklogRedaction) -> None:
         """The engine calls this once the processors have started. A long backlog is redacted in the background."""
         if self.queue:
             done = asyncio.Event()
@@ -111,7 +111,7 @@ class QueuedExporter(Exporter[S]):
     async def export(self, batch: Batch) -> None:
         if self.queue is None:
             await self._send_unqueued(
-                batch.data_type, capped(batch.data_type, batch.wire, self._wishes(batch.data_type))
+                batch.data_type, capped(batch.data_type, batch.wire, self._batch_settings(batch.data_type))
             )
             return
         if batch.ticket:  # A worker's disk may vanish, so its source must keep the batch until it is sent.
@@ -140,7 +140,7 @@ class QueuedExporter(Exporter[S]):
         if self.queue:
             await self.queue.close()
 
-    async def _redact_backlog(self, queue: DurableQueue, redaction: Redaction, done: asyncio.Event) -> None:
+    async def _redact_backlog(self, queue: DurableQueue, redaction: BacklogRedaction, done: asyncio.Event) -> None:
         async with self._rewriting:
             if is_stale := not redaction.was_applied(queue.folder):
                 redaction.forget(queue.folder)
@@ -165,9 +165,9 @@ class QueuedExporter(Exporter[S]):
 
     def _start_consumers(self, queue: DurableQueue) -> None:
         for data_type in self.data_types if self._may_send.is_set() else ():
-            self._gatherers.append(gatherer := Gatherer(queue, data_type, self._wishes(data_type)))
+            self._gatherers.append(batcher := Batcher(queue, data_type, self._batch_settings(data_type)))
             for _ in range(self.settings.sending_queue.num_consumers):
-                self._consumers.append(consumer := asyncio.create_task(self._consume(queue, data_type, gatherer)))
+                self._consumers.append(consumer := asyncio.create_task(self._consume(queue, data_type, batcher)))
                 self.context.spawn(_awaited(consumer))
 
     async def _stop_consumers(self) -> None:
@@ -178,11 +178,11 @@ class QueuedExporter(Exporter[S]):
             self._gatherers.pop().close()
         await asyncio.gather(*consumers, return_exceptions=True)
 
-    def _wishes(self, data_type: DataType) -> list[Batching]:
+    def _batch_settings(self, data_type: DataType) -> list[Batching]:
         return [*self.batching.get(data_type, ()), *self.settings.sending_queue.batching]
 
     async def _enqueue(self, queue: DurableQueue, batch: Batch) -> None:
-        limits, more = self.settings.sending_queue, Usage(1, batch.size, len(batch.wire))
+        limits, more = self.settings.sending_queue, QueueUsage(1, batch.size, len(batch.wire))
         while True:
             try:
                 return await queue.put(batch.data_type, batch.wire, more.items, lambda u: limits.fits(u, more))
@@ -203,11 +203,15 @@ class QueuedExporter(Exporter[S]):
         if refusal:
             raise refusal
 
-    async def _consume(self, queue: DurableQueue, data_type: DataType, gatherer: Gatherer) -> None:
+    async def _consume(self, queue: DurableQueue, data_type: DataType, batcher: Batcher) -> None:
         with suppress(_LeftForRestartError):
-            while entries := await gatherer.next(self._merge_bytes):
+            while entries := await batcher.next(self._merge_bytes):
                 batches = [entry.payload for entry in entries]
-                parts = capped(data_type, b"".join(batches), wishes) if (wishes := self._wishes(data_type)) else []
+                parts = (
+                    capped(data_type, b"".join(batches), batch_settings)
+                    if (batch_settings := self._batch_settings(data_type))
+                    else []
+                )
                 for request in [[part] for part in parts] if len(parts) > 1 else [batches]:
                     await self._deliver(queue, data_type, request)
                 self._pins.remove(*batches)

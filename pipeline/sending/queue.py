@@ -12,12 +12,12 @@ from typing import NamedTuple, TypeVar
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.batching import count_wire
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.sending.aside import Parcel, Shelf, Usage, discard
-from capybara_collector.pipeline.sending.records import HEADER, Lane, header_of, open_queue_file
+from capybara_collector.pipeline.sending.dead_letter import DeadLetter, DeadLetterQueue, QueueUsage, discard
+from capybara_collector.pipeline.sending.records import HEADER, QueueTable, header_of, open_queue_file
 from capybara_collector.pipeline.storage.checksums import DamagedError, Frames
-from capybara_collector.pipeline.storage.committer import Committer
 from capybara_collector.pipeline.storage.damage import damaged_name
-from capybara_collector.pipeline.storage.private import sync, write_whole
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
+from capybara_collector.pipeline.storage.private_files import sync, write_whole
 from capybara_collector.pipeline.storage.transaction import Transaction
 
 T = TypeVar("T")
@@ -47,10 +47,10 @@ class QueueFullError(RetryableError):
 class _Put:
     """A batch on its way to disk."""
 
-    lane: Lane
+    lane: QueueTable
     payload: bytes
     items: int
-    fits: Callable[[Usage], bool]
+    fits: Callable[[QueueUsage], bool]
     refusal: str = ""
 
 
@@ -64,8 +64,8 @@ class DurableQueue:
         lanes = list(lanes)
         self.folder = folder
         self._disk = open_queue_file(folder)
-        self._lanes = {lane: Lane(self._disk, lane) for lane in lanes}
-        self._shelves = {lane: Shelf(folder, lane, aside_limit) for lane in lanes}
+        self._lanes = {lane: QueueTable(self._disk, lane) for lane in lanes}
+        self._shelves = {lane: DeadLetterQueue(folder, lane, aside_limit) for lane in lanes}
         self._next_taken = dict.fromkeys(lanes, b"\0")
         self._arrived = {lane: asyncio.Event() for lane in lanes}
         self._removed: list[tuple[str, bytes]] = []  # and not yet deleted from disk
@@ -74,11 +74,11 @@ class DurableQueue:
         self._repairs = self._last_number = 0
         with self._disk.reading() as txn:
             self._number_from(txn)
-        self._committer: Committer[_Put | None] = Committer("queue", self._write)
+        self._group_commit: GroupCommitWriter[_Put | None] = GroupCommitWriter("queue", self._write)
 
-    async def put(self, lane: str, payload: bytes, items: int, fits: Callable[[Usage], bool]) -> None:
+    async def put(self, lane: str, payload: bytes, items: int, fits: Callable[[QueueUsage], bool]) -> None:
         """Return once the entry is synced to disk. An empty lane takes it even if it does not `fit`."""
-        await self._committer.commit(put := _Put(self._lanes[lane], payload, items, fits))
+        await self._group_commit.commit(put := _Put(self._lanes[lane], payload, items, fits))
         if put.refusal:
             raise QueueFullError(put.refusal)
         self._arrived[lane].set()
@@ -112,17 +112,17 @@ class DurableQueue:
             else:
                 self._removed.append((lane, key))
         with suppress(RetryableError):
-            await self._committer.commit(None)
+            await self._group_commit.commit(None)
 
-    async def usage(self, lane: str, aside: bool = False) -> Usage:
-        def read() -> Usage:
+    async def usage(self, lane: str, aside: bool = False) -> QueueUsage:
+        def read() -> QueueUsage:
             if aside:
                 return self._shelves[lane].usage
             self._follow_repairs()
             with self._disk.reading() as txn:
                 return self._lanes[lane].usage(txn)
 
-        return await self._committer.call(read)
+        return await self._group_commit.call(read)
 
     async def rewrite(self, edit: Edit) -> None:
         """Edit every batch that is queued, set aside or put back. The old bytes stay in the file until `compact`.
@@ -132,7 +132,7 @@ class DurableQueue:
         try:
             await self._edit_all(edit)
         finally:
-            await self._committer.call(self._rewind)
+            await self._group_commit.call(self._rewind)
 
     async def scan(self, visit: Callable[[DataType, bytes], Awaitable[object]]) -> None:
         """Show `visit` every batch that `rewrite` would. Sending goes on meanwhile."""
@@ -145,8 +145,8 @@ class DurableQueue:
 
     async def compact(self) -> None:
         """Leave no byte on disk of what was sent, deleted or rewritten. Raises RetryableError."""
-        await self._committer.commit(None)
-        await self._committer.call(self._disk.compact)
+        await self._group_commit.commit(None)
+        await self._group_commit.call(self._disk.compact)
 
     def end(self) -> None:
         """Nothing more will be put."""
@@ -155,11 +155,11 @@ class DurableQueue:
             arrived.set()
 
     async def close(self) -> None:
-        await self._committer.close(self._disk.close)
+        await self._group_commit.close(self._disk.close)
 
     async def _call(self, action: str, work: Callable[[], T]) -> T:
         try:
-            return await self._committer.call(work)
+            return await self._group_commit.call(work)
         except OSError as error:
             raise RetryableError(f"cannot {action} in {self.folder}: {error.strerror}") from None
 
@@ -226,7 +226,7 @@ class DurableQueue:
                 log.warning("cannot resend %s: %s", parcel.path, error.strerror)
         return entries
 
-    def _read_file(self, lane: str, parcel: Parcel) -> bytes | None:
+    def _read_file(self, lane: str, parcel: DeadLetter) -> bytes | None:
         try:
             return self._unpack(lane, parcel.path.read_bytes())
         except DamagedError:
@@ -276,7 +276,7 @@ class DurableQueue:
                         items, frame = count_wire(DataType(lane), payload), self._frames.pack(payload)
                         self._lanes[lane].put(txn, key, items, len(payload), frame, is_last=False)
 
-        await self._committer.commit(None)  # after the puts that are under way
+        await self._group_commit.commit(None)  # after the puts that are under way
         start, end = b"\0", (self._last_number + 1).to_bytes(8)
         while start < end:
             entries, start = await self._call("read", partial(self._read_from, lane, start, _REWRITTEN_AT_ONCE))
@@ -284,10 +284,10 @@ class DurableQueue:
                 return
             edited = {key: new for key, old in entries if isinstance(key, bytes) and (new := await edit(old)) != old}
             if edited:
-                await self._committer.call(partial(save, edited))
+                await self._group_commit.call(partial(save, edited))
 
     async def _rewrite_files(self, lane: str, edit: Callable[[bytes], Awaitable[bytes | None]]) -> None:
-        def save(parcel: Parcel, payload: bytes | None) -> None:
+        def save(parcel: DeadLetter, payload: bytes | None) -> None:
             if not payload:
                 parcel.path.unlink()
                 sync(parcel.path.parent)
@@ -298,9 +298,9 @@ class DurableQueue:
         while left := [each for each in await self._call("read", shelf.everything) if each.time not in done]:
             for parcel in left:
                 try:
-                    old = await self._committer.call(partial(self._read_file, lane, parcel))
+                    old = await self._group_commit.call(partial(self._read_file, lane, parcel))
                     if old is not None and (new := await edit(old)) != old:
-                        await self._committer.call(partial(save, parcel, new))
+                        await self._group_commit.call(partial(save, parcel, new))
                 except OSError as error:
                     if isinstance(error, FileNotFoundError) and not parcel.path.exists():
                         continue  # `resend` has moved it, and the next round finds it

@@ -4,8 +4,8 @@ import struct
 from pathlib import Path
 
 from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.sending.aside import Usage
-from capybara_collector.pipeline.storage.disk import Disk, bytes_used
+from capybara_collector.pipeline.sending.dead_letter import QueueUsage
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment, bytes_used
 from capybara_collector.pipeline.storage.transaction import Transaction
 
 # A row is this header, a zstd frame and, from version 2 of the state folder, its lane's name.
@@ -14,17 +14,17 @@ HEADER = struct.Struct(">QQ")  # items, and bytes before compression
 _LARGEST = 2**31  # protobuf's limit
 
 
-class Lane:
+class QueueTable:
     """One table's rows in order, with their totals kept in the same transaction."""
 
-    def __init__(self, disk: Disk, name: str) -> None:
+    def __init__(self, disk: LmdbEnvironment, name: str) -> None:
         self.name = name
         self._name = name.encode()
         self._totals = disk.table("totals")
         self.db = disk.table(name)
 
-    def usage(self, txn: Transaction) -> Usage:
-        return Usage(txn.stat(self.db)["entries"], *self._counts(txn), bytes_used(txn, [self.db]))
+    def usage(self, txn: Transaction) -> QueueUsage:
+        return QueueUsage(txn.stat(self.db)["entries"], *self._counts(txn), bytes_used(txn, [self.db]))
 
     def put(self, txn: Transaction, key: bytes, items: int, size: int, frame: bytes, is_last: bool) -> None:
         txn.put(key, b"".join([HEADER.pack(items, size), frame, self._name]), append=is_last, db=self.db)
@@ -60,8 +60,8 @@ def header_of(value: bytes) -> tuple[int, int]:
     return min(items, _LARGEST), min(size, _LARGEST)
 
 
-def open_queue_file(folder: Path) -> Disk:
-    return Disk(folder, "the queue", _lane_of)
+def open_queue_file(folder: Path) -> LmdbEnvironment:
+    return LmdbEnvironment(folder, "the queue", _lane_of)
 
 
 def _lane_of(value: bytes) -> str | None:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from capybara_collector.pipeline.batching import Batching
-from capybara_collector.pipeline.blocks import Block
 from capybara_collector.pipeline.extension import Names, Storage
-from capybara_collector.pipeline.sending.aside import Usage
+from capybara_collector.pipeline.optional_settings import Block
+from capybara_collector.pipeline.sending.dead_letter import QueueUsage
 from capybara_collector.pipeline.settings import Duration, Settings
 
 MIB = 2**20
@@ -63,7 +63,7 @@ class SendingQueue(Settings):
         sizer = batch.sizer or ("bytes" if self.sizer == "bytes" else "items")
         return [Batching(batch.flush_timeout, batch.min_size, batch.max_size, sizer)]
 
-    def fits(self, usage: Usage, more: Usage) -> bool:
+    def fits(self, usage: QueueUsage, more: QueueUsage) -> bool:
         if self.queue_size and getattr(usage, self.sizer) + getattr(more, self.sizer) > self.queue_size:
             return False
         return usage.disk < self.max_disk_mib * MIB

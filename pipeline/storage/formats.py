@@ -99,7 +99,7 @@ class StoredFinding(Struct, gc=False):
     withdrawn: bool
 
 
-class StoredVerdict(Struct, array_like=True, gc=False):
+class StoredEmittedFindings(Struct, array_like=True, gc=False):
     """The findings that `detect` has sent for a run."""
 
     findings: list[StoredFinding] = []

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.storage.damage import keep_damaged
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.pipeline.storage.private import sync, write_whole
+from capybara_collector.pipeline.storage.private_files import sync, write_whole
 
 # Raise it with any change to the files here that an earlier capybara would misread. Version 1 has no `version` file.
 VERSION = 2

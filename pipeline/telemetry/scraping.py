@@ -15,7 +15,7 @@ from prometheus_client.registry import CollectorRegistry
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.network.listening import HttpServer
-from capybara_collector.pipeline.telemetry import footprint
+from capybara_collector.pipeline.telemetry import process_usage
 from capybara_collector.pipeline.telemetry.metrics import Meter
 from capybara_collector.pipeline.telemetry.settings import Scrape, Telemetry
 
@@ -30,8 +30,8 @@ class MetricsServer:
         self._servers = [(s, HttpServer(partial(self._handle, s), log)) for s in telemetry.metrics.scrapes]
         began = time.monotonic()
         meter.gauge("otelcol_process_uptime", "Seconds since the start.", lambda: time.monotonic() - began)
-        meter.gauge("otelcol_process_cpu_seconds", "CPU time used.", footprint.cpu_seconds)
-        meter.gauge("otelcol_process_memory_rss", "Resident memory, in bytes.", footprint.resident_bytes)
+        meter.gauge("otelcol_process_cpu_seconds", "CPU time used.", process_usage.cpu_seconds)
+        meter.gauge("otelcol_process_memory_rss", "Resident memory, in bytes.", process_usage.resident_bytes)
         resource = {re.sub(r"^\d|\W", "_", key, flags=re.ASCII): v for key, v in telemetry.attributes.items()}
         meter.of(**{"service_name": "capybara"} | resource).gauge("target_info", "This process.", lambda: 1)
 

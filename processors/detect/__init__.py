@@ -11,29 +11,29 @@ from pathlib import Path
 from typing import Any
 
 from capybara_collector.analysis import search
+from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.analysis.extraction import Extraction
 from capybara_collector.analysis.long_runs import is_too_long, judge_in_part
 from capybara_collector.analysis.memory import Memory
-from capybara_collector.analysis.panel import Panel
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import Lens
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.lease import Lease, Ticket
 from capybara_collector.pipeline.model import Finding, Step
-from capybara_collector.pipeline.storage.committer import Committer
+from capybara_collector.pipeline.offsets import OffsetTracker, SourcePosition
 from capybara_collector.pipeline.storage.formats import STEPS
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
+from capybara_collector.processors.detect.detector_history import DetectorHistory
 from capybara_collector.processors.detect.handover import Handover
-from capybara_collector.processors.detect.ledger import FullError, Ledger, Replayable
-from capybara_collector.processors.detect.lessons import LessonFile
+from capybara_collector.processors.detect.metrics import MetricsUpdate, RunMetrics, add
 from capybara_collector.processors.detect.pace import Pace
+from capybara_collector.processors.detect.revisions import EmittedFindings, revise
+from capybara_collector.processors.detect.run_state import FullError, Replayable, RunStateStore
 from capybara_collector.processors.detect.schedule import Schedule
 from capybara_collector.processors.detect.scrub import Scrubber
 from capybara_collector.processors.detect.settings import DetectSettings
-from capybara_collector.processors.detect.tally import Growth, Tally, add
-from capybara_collector.processors.detect.verdict import Verdict, revise
 
 _TICK = 0.1
 _EXPIRY_TICK = 1.0
@@ -49,32 +49,32 @@ class Detect(Processor[DetectSettings]):
     needs_meaning = True
     informs = True
 
-    _disk: Committer[Mapping[str, bytes]] | None = None
-    _lessons: LessonFile | None = None
+    _disk: GroupCommitWriter[Mapping[str, bytes]] | None = None
+    _lessons: DetectorHistory | None = None
     _drained = False
 
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
         search.prepare()
-        self._lessons = LessonFile(self.context.state.key_dir, self.context.state.stores_mark)
-        leaves_content = all(censor.quote("text") for censor in self.censors)
+        self._lessons = DetectorHistory(self.context.state.key_dir, self.context.state.stores_mark)
+        leaves_content = all(redactor.quote("text") for redactor in self.redactors)
         only = ["secret_leak"] if self.settings.before_workers and leaves_content else None
-        self._panel = Panel(self.settings.detectors, Memory(self._lessons.load), only)
-        self._extraction = Extraction(self._panel.signals, Lens(self.context.state.key, self.censors))
-        self._scrub = Scrubber(self.censors_after) if self.censors_after else None
+        self._detector_set = DetectorSet(self.settings.detectors, Memory(self._lessons.load), only)
+        self._extraction = Extraction(self._detector_set.signals, Lens(self.context.state.key, self.redactors))
+        self._scrub = Scrubber(self.redactors_after) if self.redactors_after else None
         # One for each clock: a lease's, or with none this machine's.
-        self._schedules: dict[Lease[Any] | None, Schedule] = defaultdict(
+        self._schedules: dict[OffsetTracker[Any] | None, Schedule] = defaultdict(
             partial(Schedule, self.settings.settle, self.settings.idle)
         )
-        self._handover = Handover(self.exporters, self._panel.types, self._extraction, self.context.meter)
-        self._tally = Tally(self.context.meter)
+        self._handover = Handover(self.exporters, self._detector_set.types, self._extraction, self.context.meter)
+        self._tally = RunMetrics(self.context.meter)
         self._too_long: set[str] = set()  # runs whose further steps are not kept
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
-        self._ledger = Ledger(self.context.folder(), self.settings.max_state_mib * 2**20)
-        self._disk = Committer("detect", self._ledger.add)
-        self._arrived(dict.fromkeys(await self._disk.call(self._ledger.unjudged), False))
+        self._run_states = RunStateStore(self.context.folder(), self.settings.max_state_mib * 2**20)
+        self._disk = GroupCommitWriter("detect", self._run_states.add)
+        self._arrived(dict.fromkeys(await self._disk.call(self._run_states.unjudged), False))
         self.context.spawn(self._judge_when_due())
         self.context.spawn(self._expire())
 
@@ -113,13 +113,13 @@ class Detect(Processor[DetectSettings]):
         assert self._disk
         async with self._judging:
             self._drained = True  # From here on only this judges.
-            while traces := await self._disk.call(self._ledger.unjudged):
+            while traces := await self._disk.call(self._run_states.unjudged):
                 for first in range(0, len(traces), _RUNS_AT_ONCE):
                     await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True))
 
     async def stop(self) -> None:
         if self._disk:
-            await self._disk.close(self._ledger.close)
+            await self._disk.close(self._run_states.close)
         if self._lessons:
             self._lessons.close()
 
@@ -127,15 +127,15 @@ class Detect(Processor[DetectSettings]):
     def kept_runs(self) -> KeptRuns:
         """An erased run that is still scheduled is judged with no steps, which finds nothing and ends its lease."""
         assert self._disk and self._lessons
-        return OnThread(self._lessons, self._ledger, call=self._disk.call, lock=self._judging)
+        return OnThread(self._lessons, self._run_states, call=self._disk.call, lock=self._judging)
 
     @classmethod
     @asynccontextmanager
     async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
-        with closing(LessonFile(folder.parent, b"")) as lessons, closing(Ledger(folder, 0)) as ledger:
-            yield OnThread(lessons, ledger)
+        with closing(DetectorHistory(folder.parent, b"")) as lessons, closing(RunStateStore(folder, 0)) as run_states:
+            yield OnThread(lessons, run_states)
 
-    def _arrived(self, runs: Mapping[str, bool], ticket: Ticket | None = None) -> None:
+    def _arrived(self, runs: Mapping[str, bool], ticket: SourcePosition | None = None) -> None:
         """Each run comes with whether its root is among the new steps."""
         lease, now = (ticket.lease, ticket.time) if ticket else (None, time.monotonic())
         schedule = self._schedules[lease]
@@ -157,7 +157,7 @@ class Detect(Processor[DetectSettings]):
                     if lease and lease.ended:  # Its open runs are known only in part, and are another worker's now.
                         del self._schedules[lease]
 
-    async def _judge_due(self, lease: Lease[Any] | None) -> None:
+    async def _judge_due(self, lease: OffsetTracker[Any] | None) -> None:
         schedule = self._schedules[lease]
         clock: Callable[[], float] = (lambda: lease.now) if lease else time.monotonic
         while not (lease and lease.ended):
@@ -175,16 +175,18 @@ class Detect(Processor[DetectSettings]):
                     lease.release(self, trace)
                 schedule.judged(trace, ended, seconds, clock())
 
-    async def _judge(self, runs: dict[str, bool], lease: Lease[Any] | None = None) -> dict[str, tuple[bool, float]]:
+    async def _judge(
+        self, runs: dict[str, bool], lease: OffsetTracker[Any] | None = None
+    ) -> dict[str, tuple[bool, float]]:
         """Judge runs, each with whether it counts as over. Returns whether each has ended, and the time it took."""
         assert self._disk
         outcomes, closed, stores = {}, {}, self.context.state.deliveries_mark
         latest: dict[str, list[Finding]] = {}
         news: list[Finding] = []
-        grown: dict[str, Growth] = {}
+        grown: dict[str, MetricsUpdate] = {}
         # Asked first: a store gets our steps after the ledger does, so it has more only if another worker wrote them.
         recalled = await self._handover.recall(list(runs)) if lease else {}
-        records = await self._disk.call(lambda: self._ledger.read(runs))
+        records = await self._disk.call(lambda: self._run_states.read(runs))
         partly_known = await self._handover.complete(records, recalled, runs)
         pace = Pace()
         for trace in sorted(records, key=lambda trace: records[trace].start):
@@ -198,7 +200,11 @@ class Detect(Processor[DetectSettings]):
                 continue
             if in_part := is_too_long(record.steps):
                 self._too_long.add(trace)
-            found = judge_in_part(self._panel, trace, run) if in_part else self._panel.judge(trace, run, ended)
+            found = (
+                judge_in_part(self._detector_set, trace, run)
+                if in_part
+                else self._detector_set.judge(trace, run, ended)
+            )
             if found or record.verdict.findings:
                 verdict = record.verdict.for_stores(stores)
                 revised, unsent = revise(verdict, found, ended, time.time_ns() // 1000, by_worker=bool(lease))
@@ -213,22 +219,28 @@ class Detect(Processor[DetectSettings]):
         await self._save_lessons()
         if news:
             # Noted first, so that a finding sent just before a crash can still be withdrawn after it.
-            await self._record({trace: Verdict(each, delivered=False) for trace, each in latest.items()}, {}, {})
+            await self._record(
+                {trace: EmittedFindings(each, delivered=False) for trace, each in latest.items()}, {}, {}
+            )
             await self.emit[DataType.TRACES](Batch.of_findings(news, lease.ticket_for(latest) if lease else None))
         if news or closed:
-            await self._record({trace: Verdict(each, stores=stores) for trace, each in latest.items()}, closed, grown)
+            await self._record(
+                {trace: EmittedFindings(each, stores=stores) for trace, each in latest.items()}, closed, grown
+            )
         return outcomes
 
     async def _save_lessons(self) -> None:
         assert self._disk and self._lessons
-        if changed := self._panel.memory.changed:
+        if changed := self._detector_set.memory.changed:
             await self._disk.call(partial(self._lessons.save, changed))
-        self._panel.memory.saved()
+        self._detector_set.memory.saved()
 
-    async def _record(self, verdicts: dict[str, Verdict], closed: dict[str, bytes], grown: dict[str, Growth]) -> None:
+    async def _record(
+        self, verdicts: dict[str, EmittedFindings], closed: dict[str, bytes], grown: dict[str, MetricsUpdate]
+    ) -> None:
         assert self._disk
         counted = [(trace, growth.counted) for trace, growth in grown.items()]
-        await self._disk.call(lambda: self._ledger.record(verdicts, closed, counted))
+        await self._disk.call(lambda: self._run_states.record(verdicts, closed, counted))
         add(grown.values())
 
     async def _expire(self) -> None:
@@ -236,7 +248,9 @@ class Detect(Processor[DetectSettings]):
         while True:
             await asyncio.sleep(_EXPIRY_TICK)
             with suppress(RetryableError):
-                while await self._disk.call(lambda: self._ledger.expire(self.settings.late_window, self._is_leased)):
+                while await self._disk.call(
+                    lambda: self._run_states.expire(self.settings.late_window, self._is_leased)
+                ):
                     pass
 
     def _is_leased(self, trace: str) -> bool:

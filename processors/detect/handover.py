@@ -4,17 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from capybara_collector.analysis.afresh import extract_afresh, is_whole
 from capybara_collector.analysis.extraction import Extraction
 from capybara_collector.analysis.long_runs import is_too_long
-from capybara_collector.analysis.shapes.breaches import ShapeDetector
+from capybara_collector.analysis.reextract import is_whole, reextract
+from capybara_collector.analysis.shapes.violations import ShapeDetector
 from capybara_collector.analysis.tree import Tree
 from capybara_collector.pipeline.component import Exporter, Recalled
 from capybara_collector.pipeline.discovery import installed
 from capybara_collector.pipeline.limits import MAX_RUN_STEPS
 from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.telemetry.metrics import Meter
-from capybara_collector.processors.detect.ledger import Record
+from capybara_collector.processors.detect.run_state import RunState
 
 
 class Handover:
@@ -39,7 +39,7 @@ class Handover:
         return recalled
 
     async def complete(
-        self, records: Mapping[str, Record], recalled: Mapping[str, Recalled], is_idle: Mapping[str, bool]
+        self, records: Mapping[str, RunState], recalled: Mapping[str, Recalled], is_idle: Mapping[str, bool]
     ) -> set[str]:
         """Add to the records what the stores know beyond them. Returns the runs that are still known only in part."""
         partial = set()
@@ -65,7 +65,7 @@ class Handover:
             views = await exporter.reread(trace)
             wanted = [view for view in views if not _covers(known.get(view.step.span), view.step)]
             if len(views) >= spans and is_whole(wanted):
-                return extract_afresh([view for view in views if is_whole([view])], self._extraction)
+                return reextract([view for view in views if is_whole([view])], self._extraction)
         return None
 
 

@@ -5,13 +5,13 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from capybara_collector.pipeline.component import Censor
+from capybara_collector.pipeline.component import Redactor
 from capybara_collector.pipeline.model import STEP_LABELS, Cue, Step
 
 
 class Scrubber:
-    def __init__(self, censors: Sequence[Censor]) -> None:
-        self._censors = censors
+    def __init__(self, redactors: Sequence[Redactor]) -> None:
+        self._redactors = redactors
         self._label = lru_cache(4096)(self._censored)
 
     def __call__(self, step: Step) -> Step:
@@ -22,6 +22,6 @@ class Scrubber:
         return [replace(c, call_id=self._label("call_id", c.call_id), name=self._label("tool", c.name)) for c in cues]
 
     def _censored(self, field: str, text: str) -> str:
-        for censor in self._censors:
-            text = censor.label(field, text)
+        for redactor in self._redactors:
+            text = redactor.label(field, text)
         return text

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveInt
 
-from capybara_collector.analysis.panel import PanelSettings
+from capybara_collector.analysis.detector_set import PanelSettings
 from capybara_collector.pipeline.settings import Duration, Settings
 
 

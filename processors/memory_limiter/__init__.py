@@ -11,7 +11,7 @@ from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.runtime import release_memory
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.pipeline.telemetry.footprint import private_bytes
+from capybara_collector.pipeline.telemetry.process_usage import private_bytes
 from capybara_collector.processors.memory_limiter import memory
 
 MIB = 2**20

@@ -10,11 +10,11 @@ from xxhash import xxh3_128_digest
 
 from capybara_collector.analysis.pairing import READS_AS_RAISED
 from capybara_collector.analysis.run import WORDING_LENGTH
+from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.jsontext import loads, structure
-from capybara_collector.pipeline.memo import Memo
 from capybara_collector.pipeline.model import Body, Message, Role, Signals
 from capybara_collector.pipeline.values import Attributes
-from capybara_collector.processors.normalise.growing import GrowingLists
+from capybara_collector.processors.normalise.message_lists import GrowingLists
 from capybara_collector.processors.normalise.parts import Part, first, is_message, message_parts
 from capybara_collector.processors.normalise.payloads import is_prose, reads_as_raised
 from capybara_collector.processors.normalise.sources import IndexedSource, nest
@@ -28,8 +28,8 @@ _LIST_KEYS = ("messages", "contents", "choices", "candidates", "generations", "i
 
 class Conversations:
     def __init__(self) -> None:
-        self._bodies: Memo[bytes, Body] = Memo(_MEMORY)
-        self._seen: Memo[Any, list[Message]] = Memo(_MEMORY)
+        self._bodies: BoundedCache[bytes, Body] = BoundedCache(_MEMORY)
+        self._seen: BoundedCache[Any, list[Message]] = BoundedCache(_MEMORY)
         self._lists = GrowingLists()
 
     def message(self, part: Part) -> Message:

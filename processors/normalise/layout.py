@@ -5,7 +5,7 @@ A library writes the same keys on span after span, so the rules are matched agai
 
 from typing import Any
 
-from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.processors.normalise.rules import Content, Fields, KindRule, Mapping, RuleKind, comparable
 from capybara_collector.processors.normalise.sources import Getter, Source, find
@@ -58,7 +58,7 @@ class Layouts:
 
     def __init__(self, mapping: Mapping) -> None:
         self.mapping = mapping
-        self._known: Memo[tuple[str, ...], Layout] = Memo(_MEMORY)
+        self._known: BoundedCache[tuple[str, ...], Layout] = BoundedCache(_MEMORY)
 
     def of(self, attributes: Attributes) -> Layout:
         keys = tuple(attributes)

@@ -2,8 +2,8 @@ import asyncio
 from collections.abc import Callable
 
 from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.component import Processor
-from capybara_collector.pipeline.memo import Memo
 from capybara_collector.processors.price.library import defer_front_module
 from capybara_collector.processors.price.names import spellings
 from capybara_collector.processors.price.rates import Rates, with_parts
@@ -35,7 +35,7 @@ class Price(Processor[PriceSettings]):
 
     async def start(self) -> None:
         self._overrides = self.settings.overrides()
-        self._rates: Memo[tuple[str, str, str, int], Rates | None] = Memo(_MEMO_BYTES)
+        self._rates: BoundedCache[tuple[str, str, str, int], Rates | None] = BoundedCache(_MEMO_BYTES)
         # Loaded beside the rest of start-up: only the first call that needs a list price may wait for it.
         self._catalogue = asyncio.get_running_loop().run_in_executor(None, _load_catalogue)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from capybara_collector.analysis.secrets.escapes import Unescaped
 from capybara_collector.analysis.secrets.scanner import HIDDEN, MASK, mask_of
 from capybara_collector.pipeline import jsontext
-from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.caches import BoundedCache
 
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.|(?!))*+"|-?\d[\d.eE+-]*', re.DOTALL)
@@ -24,7 +24,7 @@ class PatternMask:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._tokens: Memo[str, str] = Memo(_MEMO_BYTES)
+        self._tokens: BoundedCache[str, str] = BoundedCache(_MEMO_BYTES)
 
     def __call__(self, text: str) -> str:
         if _is_json(text):

@@ -14,7 +14,7 @@ from capybara_collector.analysis.secrets.patterns import EMAIL, PHONE_NUMBER
 from capybara_collector.analysis.secrets.scanner import Scanner
 from capybara_collector.analysis.secrets.wire import WireEditor, hidden_value
 from capybara_collector.pipeline.batch import Batch
-from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import digest_of
 from capybara_collector.processors.redact.custom import KeyMask, PatternMask
@@ -51,7 +51,7 @@ class Masker:
             self._custom.append(PatternMask(settings.patterns))
         hidden_key = re.compile(rf"(?:.*\.)?(?:{'|'.join(keys) or '(?!)'})", re.IGNORECASE)
         self._hides = lru_cache(4096)(lambda key: bool(hidden_key.fullmatch(key[-256:])))
-        self._keys: Memo[str, str] = Memo(1 << 20)
+        self._keys: BoundedCache[str, str] = BoundedCache(1 << 20)
         self._editor = WireEditor(self._bytes, self._hides, self._scanner.mask_together)
 
     def request(self, batch: Batch) -> Masked:

@@ -5,7 +5,7 @@ from hashlib import blake2b
 from operator import attrgetter
 from typing import Protocol
 
-from capybara_collector.pipeline.memo import Memo
+from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.model import STEP_LABELS, Body, Message
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import Event, Link, View
@@ -28,9 +28,9 @@ class ViewEditor:
     def __init__(self, policy: Policy, key: Callable[[], bytes]) -> None:
         self._policy = policy
         self._key = key
-        self._messages: Memo[Message, Message] = Memo(_MEMO_BYTES)
-        self._bodies: Memo[Body, Body] = Memo(_MEMO_BYTES)
-        self._labels: Memo[tuple[str, str], str] = Memo(_MEMO_BYTES >> 3)
+        self._messages: BoundedCache[Message, Message] = BoundedCache(_MEMO_BYTES)
+        self._bodies: BoundedCache[Body, Body] = BoundedCache(_MEMO_BYTES)
+        self._labels: BoundedCache[tuple[str, str], str] = BoundedCache(_MEMO_BYTES >> 3)
 
     def edit(self, views: Sequence[View], suspect: Callable[[View], bool]) -> None:
         """A view that is not `suspect` has only what it takes from its resource and scope edited."""

@@ -14,11 +14,11 @@ from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
 from capybara_collector.pipeline.partition import items, partition, select
-from capybara_collector.pipeline.sending.backlog import Redaction
-from capybara_collector.pipeline.storage.committer import Committer
-from capybara_collector.processors.sample.hold import RUNS_AT_ONCE, Arrival, Hold, Piece
+from capybara_collector.pipeline.sending.backlog_redaction import BacklogRedaction
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
+from capybara_collector.processors.sample.buffer import RUNS_AT_ONCE, Arrival, Piece, RunBuffer
 from capybara_collector.processors.sample.leased import Leased
-from capybara_collector.processors.sample.parcels import pack, unpack
+from capybara_collector.processors.sample.serialisation import pack, unpack
 from capybara_collector.processors.sample.settings import SampleSettings
 
 _TICK = 0.5
@@ -34,22 +34,22 @@ class Sample(Processor[SampleSettings]):
     keeps_content_on_disk = True
     selects = True
 
-    _disk: Committer[Arrival] | None = None
+    _disk: GroupCommitWriter[Arrival] | None = None
     _drained = False
 
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name to decide by")
         self._share = self.settings.sampling_percentage / 100 * 2**64
-        self._hold = Hold(folder := self.context.folder(), self.settings)
+        self._hold = RunBuffer(folder := self.context.folder(), self.settings)
         self._folder, self._redaction = (
             folder,
-            Redaction([(DataType.TRACES, cast("list[Processor[Any]]", self.censors))]),
+            BacklogRedaction([(DataType.TRACES, cast("list[Processor[Any]]", self.redactors))]),
         )
         self._is_redacted = self._redaction.was_applied(folder)  # what earlier starts left, as new data is
         if not self._is_redacted:
             self._redaction.forget(folder)
-        self._disk = Committer("sample", self._hold.admit)
+        self._disk = GroupCommitWriter("sample", self._hold.admit)
         self._turn = asyncio.Lock()
         self._leased = Leased()
         meter = self.context.meter
@@ -99,7 +99,7 @@ class Sample(Processor[SampleSettings]):
     @classmethod
     @asynccontextmanager
     async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
-        with closing(Hold(folder, SampleSettings())) as hold:
+        with closing(RunBuffer(folder, SampleSettings())) as hold:
             yield OnThread(hold)
 
     def _passes(self, trace: bytes) -> bool:

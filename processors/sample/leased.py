@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import Any
 
-from capybara_collector.pipeline.lease import Lease, Ticket
+from capybara_collector.pipeline.offsets import OffsetTracker, SourcePosition
 
 
 class Leased:
     def __init__(self) -> None:
-        self._runs: OrderedDict[bytes, tuple[Lease[Any], float]] = OrderedDict()  # the longest quiet first
+        self._runs: OrderedDict[bytes, tuple[OffsetTracker[Any], float]] = OrderedDict()  # the longest quiet first
 
-    def hold(self, traces: Iterable[bytes], ticket: Ticket) -> None:
+    def hold(self, traces: Iterable[bytes], ticket: SourcePosition) -> None:
         for trace in map(bytes.fromhex, ticket.lease.hold(self, map(bytes.hex, traces), ticket)):
             if (earlier := self._runs.pop(trace, None)) and earlier[0] is not ticket.lease:
                 earlier[0].release(self, trace.hex())
@@ -30,9 +30,11 @@ class Leased:
             if self._runs[trace][1] == quiet[trace]:
                 self._runs.pop(trace)[0].release(self, trace.hex())
 
-    def by_ticket(self, parcels: Mapping[tuple[bytes, bytes], bytes]) -> list[tuple[Ticket | None, list[bytes]]]:
+    def by_ticket(
+        self, parcels: Mapping[tuple[bytes, bytes], bytes]
+    ) -> list[tuple[SourcePosition | None, list[bytes]]]:
         """Parcels, given by trace and key, under the tickets to send them on with."""
-        groups: dict[Lease[Any] | None, list[tuple[str, bytes]]] = defaultdict(list)
+        groups: dict[OffsetTracker[Any] | None, list[tuple[str, bytes]]] = defaultdict(list)
         for (trace, _), parcel in parcels.items():
             groups[self._runs[trace][0] if trace in self._runs else None].append((trace.hex(), parcel))
         return [

@@ -5,8 +5,8 @@ from pathlib import Path
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.receivers.files import capture_folder
-from capybara_collector.receivers.files.finding import Pattern
 from capybara_collector.receivers.files.following import Files, Follower
+from capybara_collector.receivers.files.globbing import Pattern
 
 
 class CaptureSettings(Settings):

@@ -9,8 +9,8 @@ from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.durations import format_duration
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.files.finding import Pattern
 from capybara_collector.receivers.files.following import Files, Follower
+from capybara_collector.receivers.files.globbing import Pattern
 
 
 class ClaudeSettings(Settings):

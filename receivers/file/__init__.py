@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.receivers.files.finding import Pattern
 from capybara_collector.receivers.files.following import Follower
+from capybara_collector.receivers.files.globbing import Pattern
 
 
 class FileSettings(Settings):

@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from capybara_collector.pipeline.storage.private import sync_descriptor
+from capybara_collector.pipeline.storage.private_files import sync_descriptor
 
 SESSIONS = "s*.jsonl"
 RUN_ID = re.compile(r"(s\d+)r\d+")

@@ -11,12 +11,12 @@ from itertools import chain
 from typing import TypeVar
 
 from capybara_collector.pipeline.batch import Batch
-from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.codec import DecodeProblems
 from capybara_collector.pipeline.component import Receiver
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.receivers.files.finding import Pattern, is_own
+from capybara_collector.receivers.files.globbing import Pattern, is_own
 from capybara_collector.receivers.files.in_flight import InFlight
 from capybara_collector.receivers.files.offsets import Offsets, key_of
 from capybara_collector.receivers.files.tails import Tails
@@ -155,7 +155,7 @@ class Follower(Receiver[S], ABC):
             return None
         while True:
             try:
-                await consume_isolating(consume, batch, damage := Damage())
+                await consume_isolating(consume, batch, damage := DecodeProblems())
                 if damage.rejected:
                     self.log.error("of some %s in the followed files: %s", batch.data_type, damage.message)
                 return None

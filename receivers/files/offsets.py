@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from capybara_collector.pipeline.storage.disk import Disk
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
 from capybara_collector.receivers.files.records import Cursor
 
 _SAMPLE = 1024
@@ -16,7 +16,7 @@ _STORES = b"stores"
 _DELIVERIES = b"deliveries"
 
 
-class Place(msgspec.Struct, array_like=True):
+class FileOffset(msgspec.Struct, array_like=True):
     path: bytes
     inode: int
     cursor: Cursor
@@ -29,7 +29,7 @@ class Place(msgspec.Struct, array_like=True):
         return self.modified != 0 and (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
 
 
-_decode = msgspec.msgpack.Decoder(Place).decode
+_decode = msgspec.msgpack.Decoder(FileOffset).decode
 
 
 def key_of(path: str, inode: int) -> bytes:
@@ -49,11 +49,11 @@ class Offsets:
 
     def __init__(self, folder: Path, log: logging.Logger) -> None:
         self._log = log
-        self._disk = Disk(folder, "the offsets of files")
+        self._disk = LmdbEnvironment(folder, "the offsets of files")
         self._places = self._disk.table("places")
         self._facts = self._disk.table("facts")
 
-    def load(self, stores: bytes, deliveries: bytes) -> dict[bytes, Place]:
+    def load(self, stores: bytes, deliveries: bytes) -> dict[bytes, FileOffset]:
         """Given the state's two marks. Offsets hold only for stores that still have what they were sent.
 
         None are kept for other stores. For restored ones, each file that was begun is to be read from its start.
@@ -73,7 +73,7 @@ class Offsets:
             self._log.warning("the store was restored from a backup, so the followed files are read again")
         return places
 
-    def save(self, places: Mapping[bytes, Place | None]) -> None:
+    def save(self, places: Mapping[bytes, FileOffset | None]) -> None:
         with self._disk.writing() as txn:
             for key, place in places.items():
                 if place:

@@ -8,11 +8,11 @@ from typing import Any
 
 from capybara_collector.pipeline.errors import PermanentError
 from capybara_collector.pipeline.jsontext import TOO_DEEP, is_too_deep
-from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
+from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
 from capybara_collector.receivers.files.formats.claude import Transcript, is_log_line
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, problem_of
-from capybara_collector.receivers.files.outbox import Outbox
 from capybara_collector.receivers.files.records import Cursor, Stream, UnreadableError, records
 
 EXPECTED = (
@@ -34,10 +34,12 @@ class UnknownFormatError(PermanentError):
 class FileReader:
     """One file, over any number of reads. `path` is None for standard input."""
 
-    def __init__(self, path: Path | None, outbox: Outbox, report: Report, claims: Claims | None = None) -> None:
+    def __init__(
+        self, path: Path | None, builder: BatchBuilder, report: Report, claims: LineDeduplicator | None = None
+    ) -> None:
         self.cursor = Cursor()
         self._path = path
-        self._outbox = outbox
+        self._builder = builder
         self._report = report
         self._claims = claims
         self._format: Callable[[Record], None] | None = None
@@ -73,7 +75,7 @@ class FileReader:
         is_database = stream.peek(len(databases.MAGIC)).startswith(databases.MAGIC)
         try:
             for _ in self._read_database() if is_database else self._read_records(stream, finished):
-                if self._outbox.is_full:
+                if self._builder.is_full:
                     self._send_changes(hold_open=finished)
                     yield
         except (UnknownFormatError, OSError):
@@ -88,9 +90,9 @@ class FileReader:
             return
         try:
             if go_store.is_go_store(self._path):
-                yield from go_store.read_spans(self._path, self._outbox, self._report)
+                yield from go_store.read_spans(self._path, self._builder, self._report)
             elif gaptrace.is_gaptrace_store(self._path):
-                yield from gaptrace.read_runs(self._path, self._outbox, self._report)
+                yield from gaptrace.read_runs(self._path, self._builder, self._report)
             else:
                 raise UnknownFormatError("a SQLite database of another kind")
         except sqlite3.Error as error:
@@ -110,7 +112,7 @@ class FileReader:
                     self._doubts.append((line, problem_of(error)))
                     if len(self._doubts) >= _PATIENCE:
                         break
-            self._outbox.bytes_read += cursor.offset - offset
+            self._builder.bytes_read += cursor.offset - offset
             offset = cursor.offset
             yield
         if self._doubts:
@@ -119,7 +121,7 @@ class FileReader:
 
     def _send_changes(self, hold_open: bool) -> None:
         if self._transcript:
-            for problem in self._transcript.send_changes(self._outbox, hold_open):
+            for problem in self._transcript.send_changes(self._builder, hold_open):
                 self._report(0, f"a span was left out: {problem}")
 
     def _read_record(self, record: Any) -> None:
@@ -129,7 +131,7 @@ class FileReader:
                 raise BadRecordError(TOO_DEEP)
             read(record)
         elif isinstance(record, bytes):
-            otlp.read_protobuf(record, self._outbox)
+            otlp.read_protobuf(record, self._builder)
             self._recognised(self._read_otlp)
         else:
             raise record if isinstance(record, BadRecordError) else BadRecordError("not a JSON object")
@@ -161,16 +163,16 @@ class FileReader:
         raise BadRecordError('no "run" and "span", "agent_name", "resourceSpans" or "sessionId"')
 
     def _read_span(self, record: Record) -> None:
-        self._outbox.add(span_lines.ORIGIN, span_lines.read_span(record, self.cursor.records))
+        self._builder.add(span_lines.ORIGIN, span_lines.read_span(record, self.cursor.records))
 
     def _read_capture(self, record: Record) -> None:
-        capture.read_capture(record, self._outbox)
+        capture.read_capture(record, self._builder)
 
     def _read_otlp(self, record: Record) -> None:
-        otlp.read_json(record, self._outbox)
+        otlp.read_json(record, self._builder)
 
     def _read_replay(self, record: Record) -> None:
-        replay.read_trace(record, self._outbox)
+        replay.read_trace(record, self._builder)
 
     def _read_log_line(self, record: Record) -> None:
         self._transcript = self._transcript or Transcript(self._path, self._claims)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.storage.state import State
-from capybara_collector.receivers.files.claims import Claims
-from capybara_collector.receivers.files.offsets import Place, fingerprint, key_of
-from capybara_collector.receivers.files.outbox import Outbox
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
+from capybara_collector.receivers.files.deduplication import LineDeduplicator
+from capybara_collector.receivers.files.offsets import FileOffset, fingerprint, key_of
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
 from capybara_collector.receivers.files.records import Stream
 
@@ -24,22 +24,22 @@ _RECALLED_AT_ONCE = 2000
 
 class Tails:
     def __init__(
-        self, places: dict[bytes, Place], state: State, log: logging.Logger, unknown: Callable[[str, str], None]
+        self, places: dict[bytes, FileOffset], state: State, log: logging.Logger, unknown: Callable[[str, str], None]
     ) -> None:
         self.places = places
         self._secret = state.key
-        self._claims = Claims(state)
+        self._claims = LineDeduplicator(state)
         self._log = log
         self._unknown = lru_cache(1024)(unknown)  # so that each is said once
-        self._outbox = Outbox()
+        self._builder = BatchBuilder()
         self._readers: dict[bytes, FileReader] = {}
-        self._unsaved: dict[bytes, Place | None] = {}
+        self._unsaved: dict[bytes, FileOffset | None] = {}
 
-    def take(self) -> tuple[list[Batch], dict[bytes, Place | None]]:
+    def take(self) -> tuple[list[Batch], dict[bytes, FileOffset | None]]:
         """What has been read, and the places to save once that is acknowledged."""
         self._claims.save()
         unsaved, self._unsaved = self._unsaved, {}
-        return self._outbox.take(), unsaved
+        return self._builder.take(), unsaved
 
     def close(self) -> None:
         self._claims.close()
@@ -71,7 +71,7 @@ class Tails:
             pass
         except OSError as error:
             self._log.warning("cannot read %s: %s", path, error.strerror)
-        yield self._outbox.is_full
+        yield self._builder.is_full
 
     def _read(self, path: str, stream: Stream) -> Iterator[bool]:
         status = os.fstat(stream.fileno())
@@ -80,14 +80,14 @@ class Tails:
         if place and fingerprint(stream.fileno(), place.size, self._secret) != place.fingerprint:
             place = reader = None
         if reader is None:
-            reader = FileReader(Path(path), self._outbox, partial(self._report, path), self._claims)
+            reader = FileReader(Path(path), self._builder, partial(self._report, path), self._claims)
             for count, _ in enumerate(reader.resume(stream, place.cursor, place.remembers) if place else (), 1):
                 if count % _RECALLED_AT_ONCE == 0:
                     yield False
 
         def note(modified: int) -> None:
             cursor, name = replace(reader.cursor), os.fsencode(path)
-            now = Place(name, status.st_ino, cursor, reader.remembers, status.st_size, mark, modified)
+            now = FileOffset(name, status.st_ino, cursor, reader.remembers, status.st_size, mark, modified)
             self.places[key] = self._unsaved[key] = now
 
         try:
@@ -101,7 +101,7 @@ class Tails:
         if len(self._readers) > _READERS_KEPT:
             del self._readers[next(iter(self._readers))]
 
-    def _is_same(self, path: str, place: Place) -> bool:
+    def _is_same(self, path: str, place: FileOffset) -> bool:
         """A new file may get a deleted one's inode."""
         with suppress(OSError), Path(path).open("rb") as file:
             return place.size > 0 and fingerprint(file.fileno(), place.size, self._secret) == place.fingerprint

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from capybara_collector.receivers.files.finding import Pattern
+from capybara_collector.receivers.files.globbing import Pattern
 
 _TICK_MS = 500
 _GATHER_MS = 150

@@ -10,17 +10,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.codec import Damage
+from capybara_collector.pipeline.codec import DecodeProblems
 from capybara_collector.pipeline.component import Receiver
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.telemetry.traffic import items_counter
+from capybara_collector.receivers.kafka.assignment import Assignment, Message
 from capybara_collector.receivers.kafka.decoding import requests
 from capybara_collector.receivers.kafka.settings import KafkaReceiverSettings
-from capybara_collector.receivers.kafka.share import Message, Share
 
 if TYPE_CHECKING:
-    from capybara_collector.receivers.kafka.member import Member
+    from capybara_collector.receivers.kafka.consumer import GroupConsumer
 
 SOURCE = "kafka"
 
@@ -32,15 +32,15 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
     """Reads OTLP from Kafka as one worker of a consumer group, and commits only what is done with."""
 
     settings_type = KafkaReceiverSettings
-    _member: Member | None = None
+    _member: GroupConsumer | None = None
 
     async def start(self) -> None:
-        from capybara_collector.receivers.kafka.member import Member  # needs the extra
+        from capybara_collector.receivers.kafka.consumer import GroupConsumer  # needs the extra
 
         kinds = [kind for kind in DataType if kind in self.consumers]
         self._kinds = {topic: kind for kind in kinds for topic in self.settings.origin(kind).topics}
         paired = [topic for topic, kind in self._kinds.items() if kind is not DataType.METRICS]
-        self._member = Member(self.settings, paired, self.log)
+        self._member = GroupConsumer(self.settings, paired, self.log)
         self._member.join(self._kinds)
         self._draining, self._finished = False, asyncio.Event()
         self._add_metrics(self._member)
@@ -58,12 +58,12 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
         if self._member:
             await self._member.leave()
 
-    def _add_metrics(self, member: Member) -> None:
+    def _add_metrics(self, member: GroupConsumer) -> None:
         meter = self.context.meter
         self._rejected = {kind: items_counter(meter, "otelcol_receiver_refused", kind) for kind in self.consumers}
         self._skipped = meter.counter("capybara_kafka_skipped_messages", "Messages that could never be taken.", "topic")
         self._let_go = meter.counter("capybara_kafka_overlong_runs", "Times that a run went on past max_hold.")
-        gauges: dict[str, tuple[str, Callable[[Share], float]]] = {
+        gauges: dict[str, tuple[str, Callable[[Assignment], float]]] = {
             "partitions": ("Partitions that this worker has.", lambda share: len(share.partitions)),
             "lag_messages": ("Messages that are yet to be read.", lambda share: share.lag),
             "lag_seconds": ("How far behind this worker is.", lambda share: share.lag_seconds),
@@ -72,7 +72,7 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
         for name, (meaning, read) in gauges.items():
             meter.gauge(f"capybara_kafka_{name}", meaning, partial(_of_share, member, read))
 
-    async def _read(self, member: Member) -> None:
+    async def _read(self, member: GroupConsumer) -> None:
         commit_at = 0.0
         try:
             while not self._draining:
@@ -88,19 +88,19 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
         finally:
             self._finished.set()
 
-    def _commit(self, member: Member) -> None:
+    def _commit(self, member: GroupConsumer) -> None:
         if let_go := member.commit():
             self._let_go.add(let_go)
             self.log.warning("%d runs went on past max_hold: another worker would get only their later part", let_go)
 
-    async def _pass_on(self, share: Share, messages: Sequence[Message]) -> None:
+    async def _pass_on(self, share: Assignment, messages: Sequence[Message]) -> None:
         groups = defaultdict(list)
         for message in messages:
             groups[not share.is_context(message), self._kinds[message.key.topic]].append(message)
         for (_, data_type), group in sorted(groups.items()):  # context first, which keeps each partition in order
             await self._deliver(share, data_type, group)
 
-    async def _deliver(self, share: Share, data_type: DataType, messages: Sequence[Message]) -> None:
+    async def _deliver(self, share: Assignment, data_type: DataType, messages: Sequence[Message]) -> None:
         """Return once they are acknowledged or skipped, or are another worker's."""
         for attempt, backoff in enumerate(self.settings.error_backoff.delays()):
             if share.lease.ended:
@@ -123,8 +123,8 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
             share.acknowledged(messages)
             return
 
-    async def _consume(self, share: Share, data_type: DataType, messages: Sequence[Message]) -> None:
-        damage, encoding = Damage(), self.settings.origin(data_type).encoding
+    async def _consume(self, share: Assignment, data_type: DataType, messages: Sequence[Message]) -> None:
+        damage, encoding = DecodeProblems(), self.settings.origin(data_type).encoding
         for request, wire in requests(data_type, encoding, [message.value for message in messages], damage):
             if (batch := Batch(data_type, request, SOURCE, wire, share.ticket(messages))).size:
                 await consume_isolating(self.consumers[data_type], batch, damage)
@@ -132,7 +132,7 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
             self._rejected[data_type].add(damage.rejected)
             self.log.warning("of some %s: %s", data_type, damage.message)
 
-    async def _stand_by(self, share: Share, seconds: float) -> None:
+    async def _stand_by(self, share: Assignment, seconds: float) -> None:
         assert self._member
         until = time.monotonic() + seconds
         while time.monotonic() < until and not share.lease.ended:
@@ -140,5 +140,5 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
             await asyncio.sleep(_REST)
 
 
-def _of_share(member: Member, read: Callable[[Share], float]) -> float:
+def _of_share(member: GroupConsumer, read: Callable[[Assignment], float]) -> float:
     return read(member.share) if member.share else 0

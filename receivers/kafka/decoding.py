@@ -6,8 +6,8 @@ from google.protobuf import message
 from google.protobuf.empty_pb2 import Empty
 
 from capybara_collector.pipeline.batch import DataType, Request
-from capybara_collector.pipeline.codec import Damage, DecodeError, decode_json, decode_protobuf
-from capybara_collector.pipeline.codec.parts import PART_BYTES, split
+from capybara_collector.pipeline.codec import DecodeError, DecodeProblems, decode_json, decode_protobuf
+from capybara_collector.pipeline.codec.splitting import PART_BYTES, split
 from capybara_collector.pipeline.errors import InternalError
 from capybara_collector.pipeline.network.kafka import Encoding
 
@@ -15,7 +15,7 @@ _RESOURCES = b"\n"  # the tag of a request's only field
 
 
 def requests(
-    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: Damage
+    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: DecodeProblems
 ) -> Iterator[tuple[Request, bytes | None]]:
     """Each with its protobuf, if that is at hand. Raises DecodeError if any of the messages is not OTLP."""
     try:
@@ -27,7 +27,7 @@ def requests(
 
 
 def _decoded(
-    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: Damage
+    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: DecodeProblems
 ) -> Iterator[tuple[Request, bytes | None]]:
     if encoding == "otlp_json":
         parts = (part for value in values for part in split(data_type, value, True, damage))

@@ -5,7 +5,7 @@ from typing import Protocol
 from capybara_collector.pipeline.component import Context, Receiver
 from capybara_collector.pipeline.extension import authenticator_of
 from capybara_collector.pipeline.network.listening import host_and_port, is_loopback
-from capybara_collector.receivers.otlp.intake import Intake
+from capybara_collector.receivers.otlp.handler import RequestHandler
 from capybara_collector.receivers.otlp.settings import MIB, OtlpSettings, ProtocolSettings
 
 
@@ -30,7 +30,7 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         self._listeners: list[Listener] = []
 
     async def start(self) -> None:
-        self._intake = Intake(self.consumers, self.settings.max_in_flight_mib * MIB, self.context)
+        self._intake = RequestHandler(self.consumers, self.settings.max_in_flight_mib * MIB, self.context)
         # Each library is slow to import, so only a protocol that is on pays for its own.
         if grpc := self.settings.protocols.grpc:
             from capybara_collector.receivers.otlp.grpc import GrpcListener

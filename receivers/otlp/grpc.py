@@ -16,8 +16,14 @@ from capybara_collector.pipeline.errors import CapybaraError, PermanentError, Re
 from capybara_collector.pipeline.extension import Authenticator
 from capybara_collector.pipeline.network.listening import address_of, explaining_bind_errors, host_and_port
 from capybara_collector.pipeline.network.tls import Reloading, ServerTls
-from capybara_collector.pipeline.telemetry.footprint import private_bytes
-from capybara_collector.receivers.otlp.intake import Admission, Intake, UnauthenticatedError, authenticate, retry_delay
+from capybara_collector.pipeline.telemetry.process_usage import private_bytes
+from capybara_collector.receivers.otlp.handler import (
+    Admission,
+    RequestHandler,
+    UnauthenticatedError,
+    authenticate,
+    retry_delay,
+)
 from capybara_collector.receivers.otlp.settings import MIB, UPLOAD_SECONDS, GrpcSettings
 
 # A message's size is known only once it is all in memory, so they are read in turn. A slow one lets the next begin.
@@ -31,7 +37,9 @@ _MEMORY_CHECK_SECONDS = 0.25
 class GrpcListener:
     """Export is served as a stream of one message. On the wire that is the same, but we choose when to read it."""
 
-    def __init__(self, settings: GrpcSettings, intake: Intake, authenticator: Authenticator[Any] | None) -> None:
+    def __init__(
+        self, settings: GrpcSettings, intake: RequestHandler, authenticator: Authenticator[Any] | None
+    ) -> None:
         self._tls = settings.tls
         self._authenticator = authenticator
         self._endpoint = settings.endpoint

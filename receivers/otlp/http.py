@@ -26,11 +26,11 @@ from capybara_collector.pipeline.errors import CapybaraError, PermanentError, Re
 from capybara_collector.pipeline.extension import Authenticator
 from capybara_collector.pipeline.network.headers import revealed
 from capybara_collector.pipeline.network.listening import HttpServer, host_and_port
-from capybara_collector.receivers.otlp.browsers import cors_headers, objection
-from capybara_collector.receivers.otlp.intake import (
+from capybara_collector.receivers.otlp.cors import cors_headers, objection
+from capybara_collector.receivers.otlp.handler import (
     Admission,
     ForbiddenError,
-    Intake,
+    RequestHandler,
     UnauthenticatedError,
     authenticate,
     retry_delay,
@@ -52,7 +52,11 @@ _CODES = {
 
 class HttpListener:
     def __init__(
-        self, settings: HttpSettings, intake: Intake, authenticator: Authenticator[Any] | None, log: logging.Logger
+        self,
+        settings: HttpSettings,
+        intake: RequestHandler,
+        authenticator: Authenticator[Any] | None,
+        log: logging.Logger,
     ) -> None:
         self._settings = settings
         self._intake = intake

@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_serializer, model_validator
 
 from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.blocks import Block
 from capybara_collector.pipeline.extension import Auth
 from capybara_collector.pipeline.network.headers import HeaderName, Headers
 from capybara_collector.pipeline.network.listening import Endpoint, UrlPath
 from capybara_collector.pipeline.network.tls import ServerTls
+from capybara_collector.pipeline.optional_settings import Block
 from capybara_collector.pipeline.settings import Duration, Settings
 
 MIB = 2**20

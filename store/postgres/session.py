@@ -13,7 +13,7 @@ from xxhash import xxh32_intdigest
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import MALFORMED, Dsn
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.older import stand_ins
+from capybara_collector.store.older_versions import stand_ins
 from capybara_collector.store.schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 
 Connection = psycopg.Connection[Any]

@@ -9,8 +9,8 @@ from capybara_collector.store.bodies import DELETE_UNUSED, body_row
 from capybara_collector.store.database import Bodies, Row
 from capybara_collector.store.sqlite import bulk, index
 from capybara_collector.store.sqlite.connection import translated
+from capybara_collector.store.sqlite.index_progress import IndexProgress, read_marks, write_marks
 from capybara_collector.store.sqlite.keys import Keys, unfile
-from capybara_collector.store.sqlite.marks import Marks, read_marks, write_marks
 
 
 class SqliteBodies(Bodies):
@@ -21,7 +21,7 @@ class SqliteBodies(Bodies):
     def forget(self) -> None:
         """Call after a rollback."""
         self._keys, self._words = Keys(self._db), index.Backlog(self._db)
-        self._seen = Marks()
+        self._seen = IndexProgress()
 
     def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
         with self._caught_up() as marks:
@@ -63,7 +63,7 @@ class SqliteBodies(Bodies):
             yield from index.candidates(self._db, words)
 
     @contextmanager
-    def _caught_up(self) -> Iterator[Marks]:
+    def _caught_up(self) -> Iterator[IndexProgress]:
         """Take up what other writers did, and save the marks afterwards."""
         marks = read_marks(self._db)
         if marks.deletions != self._seen.deletions or marks.last_body < self._seen.last_body:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.older import stand_ins
+from capybara_collector.store.older_versions import stand_ins
 from capybara_collector.store.schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
 from capybara_collector.store.sqlite import wal
 from capybara_collector.store.sqlite.connection import check_library, connect, pragma, transaction

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from capybara_collector.store import codec
-from capybara_collector.store.sqlite.marks import Marks, read_marks
+from capybara_collector.store.sqlite.index_progress import IndexProgress, read_marks
 from capybara_collector.store.words import has_words, indexed
 
 PART_SIZE = 2**17
@@ -34,13 +34,13 @@ class Backlog:
         """Take up the bodies past this id."""
         self._keep({id: text for id, _, text in _bodies(self._db, range(after + 1, _NO_END), "ASC")})
 
-    def add(self, texts: Mapping[int, str], marks: Marks) -> None:
+    def add(self, texts: Mapping[int, str], marks: IndexProgress) -> None:
         """Given by rising id."""
         self._keep(texts)
         if self.weight >= BACKLOG:
             self.index(marks)
 
-    def index(self, marks: Marks) -> None:
+    def index(self, marks: IndexProgress) -> None:
         """A stale part takes its share up when it is rebuilt."""
         stale, waiting = _stale_parts(self._db), [id for id in self._texts if id > marks.indexed]
         for part, ids in groupby(waiting, lambda id: id // PART_SIZE):

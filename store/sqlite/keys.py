@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Collection, Iterable
 
 from capybara_collector.store.sqlite import bulk
-from capybara_collector.store.sqlite.marks import Marks
+from capybara_collector.store.sqlite.index_progress import IndexProgress
 
 UNFILED = 2**16
 _PREFIX = 5  # bytes of a key that the index holds
@@ -35,7 +35,7 @@ class Keys:
         prefixes = [key[:_PREFIX] for key, id in ids.items() if not id]
         return ids | {key: id for key, id in bulk.select(self._db, _FIND, prefixes) if key in ids}
 
-    def add(self, new: dict[bytes, int], marks: Marks) -> None:
+    def add(self, new: dict[bytes, int], marks: IndexProgress) -> None:
         """Also files a share of the older keys, so that no one write has to file them all."""
         unfiled = self._unfiled
         unfiled |= new

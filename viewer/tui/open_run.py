@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, TypeVar
 
-from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Step
-from capybara_collector.store.findings import SEVERITIES, FindingFilter, FindingRow
-from capybara_collector.store.live import LiveReader
+from capybara_collector.report import labels
+from capybara_collector.report.run_tree import Node, RunTree
+from capybara_collector.store.queries.findings import SEVERITIES, FindingFilter, FindingRow
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunRow
 from capybara_collector.store.words import unescaped
-from capybara_collector.viewer import wording
-from capybara_collector.viewer.run_tree import Node, RunTree
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ class OpenRun:
         worst = max(self.stamp.findings, key=weight, default=None)
         return self.places.get(worst.span_id, OVERVIEW) if worst else OVERVIEW
 
-    def place_of(self, move: Move) -> int:
+    def place_of(self, move: CallRecord) -> int:
         calls = self.tree.stored.run.tool_calls if move.stand_in else ()
         own = (identity(call) for call in calls if (call.tool, call.time) == (move.name, move.time))
         return self.places.get(next(own, move.step.span), OVERVIEW)
@@ -113,8 +113,8 @@ class OpenRun:
     def caption(self, place: int) -> Caption:
         if place not in self.captions:
             node = self.node(place)
-            failure = wording.failure(self.tree, node) if place in self.failed else ""
-            self.captions[place] = Caption(wording.gist(self.tree, node), failure)
+            failure = labels.failure(self.tree, node) if place in self.failed else ""
+            self.captions[place] = Caption(labels.gist(self.tree, node), failure)
         return self.captions[place]
 
     def evidence(self, finding: FindingRow) -> list[int]:
@@ -146,7 +146,7 @@ class OpenRun:
 
     def _texts(self, place: int, seen: set[bytes]) -> Iterator[str]:
         node = self.node(place)
-        yield wording.name(self.tree, node)
+        yield labels.name(self.tree, node)
         yield from (f"{finding.type} {finding.summary}" for finding in self.findings.get(place, ()))
         earlier, new, outputs = self.tree.exchange(node)
         for message in (*(each for each in earlier if each.body.key not in seen), *new, *outputs):

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any, NamedTuple, get_args
 
-from capybara_collector.store.live import LiveReader
+from capybara_collector.report.units import parse_since
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunFilter
-from capybara_collector.store.summary import Status
-from capybara_collector.viewer.units import parse_since
+from capybara_collector.store.write.summary import Status
 
 MOST_HITS = 500
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store import browsing
-from capybara_collector.store.content import StoredRun
+from capybara_collector.report import units
 from capybara_collector.store.database import Database
-from capybara_collector.store.live import LiveStore
 from capybara_collector.store.opening import explained, open_database
+from capybara_collector.store.queries import browsing
+from capybara_collector.store.queries.live import LiveStore
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
-from capybara_collector.viewer import units
 from capybara_collector.viewer.web.listing import Document, run_row
 from capybara_collector.viewer.web.parts import RunParts
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from capybara_collector.analysis.run import Run
 from capybara_collector.debugger.context import SECTIONS, Window, windows
-from capybara_collector.store.content import StoredRun
-from capybara_collector.viewer import costs, units
+from capybara_collector.report import costs, units
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.viewer.web.listing import Document
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.pipeline.model import Step
+from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.store.reader import FindingRow
-from capybara_collector.viewer.run_tree import Node, RunTree
 
 
 class Evidence:

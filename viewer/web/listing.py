@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from capybara_collector.report import units
 from capybara_collector.store.reader import RunRow
-from capybara_collector.viewer import units
 
 Document = dict[str, Any]
 

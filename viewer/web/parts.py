@@ -13,11 +13,11 @@ from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.debugger.explain import explain, has_explanation
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.model import Message, Step
-from capybara_collector.store.content import StoredRun
+from capybara_collector.report import labels, units
+from capybara_collector.report.explanation import topics
+from capybara_collector.report.run_tree import Exchange, Node, RunTree
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import FindingRow, RunRow
-from capybara_collector.viewer import units, wording
-from capybara_collector.viewer.explained import topics
-from capybara_collector.viewer.run_tree import Exchange, Node, RunTree
 from capybara_collector.viewer.web.charts import context_chart, cost_chart
 from capybara_collector.viewer.web.evidence import Evidence
 from capybara_collector.viewer.web.listing import Document, run_row
@@ -42,7 +42,7 @@ class RunParts:
         """All that the first screen needs."""
         run = self.stored.run
         return run_row(row) | {
-            "facts": wording.run_facts(row)[1:],
+            "facts": labels.run_facts(row)[1:],
             "duration_ms": (row.end_ns - row.start_ns) / 1e6,
             "question": self._said(run.question_span, self.stored.question()),
             "answer": self._said(run.answer_span, self.stored.answer()),
@@ -83,7 +83,7 @@ class RunParts:
         return {"node": self.position[span], "text": text} if span else None
 
     def _row(self, depth: int, node: Node, origin: int) -> Document:
-        row = {"depth": depth, "name": wording.name(self.tree, node), "failed": node.failed}
+        row = {"depth": depth, "name": labels.name(self.tree, node), "failed": node.failed}
         if isinstance(node, ToolCall):
             return row | {"id": self._stand_in_ids[id(node)], "kind": "tool", "at": (node.time - origin) / 1e6}
         length = node.end - node.start
@@ -110,7 +110,7 @@ class RunParts:
 
     def _notes(self, number: int) -> list[tuple[str, str]]:
         """What a row says beyond its outline. This reads content, so it comes as the tree is scrolled."""
-        return [(wording.subject(self.tree, node), self._failure(node)) for node in self._page(number)]
+        return [(labels.subject(self.tree, node), self._failure(node)) for node in self._page(number)]
 
     def _words(self, number: int) -> list[list[Any]]:
         """What a search within the run looks through: of earlier messages, those that no node on the page showed."""
@@ -189,7 +189,7 @@ class RunParts:
         }
 
     def _failure(self, node: Node) -> str:
-        return wording.failure(self.tree, node) if node.failed else ""
+        return labels.failure(self.tree, node) if node.failed else ""
 
     def _encoded(self, messages: Iterable[Message]) -> list[Any]:
         return [self._encode(self._named(message)) for message in messages]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.pipeline.values import INT64_MAX
+from capybara_collector.receivers.files.batch_builder import BatchBuilder, Origin, Span
 from capybara_collector.receivers.files.capture_folder import RUN_ID, run_key
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, objects_of, text_of
-from capybara_collector.receivers.files.outbox import Origin, Outbox, Span
 
 _ROOT = "run"
 _SPEAKERS = {"ai": "assistant", "model": "assistant", "bot": "assistant"}
@@ -19,7 +19,7 @@ def is_capture(record: Record) -> bool:
     return "capture" in record and "query" in record
 
 
-def read_capture(record: Record, outbox: Outbox, source: str = "capture") -> None:
+def read_capture(record: Record, builder: BatchBuilder, source: str = "capture") -> None:
     """The program was told that this is recorded, so a value of the wrong type costs that value and no more."""
     id, end = text_of(record.get("capture")), record.get("end")
     if not (named := RUN_ID.fullmatch(id)) or type(end) is not int or not 0 < end < INT64_MAX // 2:
@@ -28,7 +28,7 @@ def read_capture(record: Record, outbox: Outbox, source: str = "capture") -> Non
     origin = Origin(source, text_of(record.get("pipeline")))
     for span in run.spans():
         span.run_key, span.attributes["gen_ai.conversation.id"] = run_key(id, end), named[1]
-        outbox.add(origin, span)
+        builder.add(origin, span)
 
 
 class _Run:

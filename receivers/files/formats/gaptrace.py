@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.formats.capture import read_capture
 from capybara_collector.receivers.files.formats.databases import connect, has_column
 from capybara_collector.receivers.files.formats.values import BadRecordError, problem_of, time_of
-from capybara_collector.receivers.files.outbox import Outbox
 
 _RUNS = "SELECT session_id, run_seq, pipeline, created_at, run_data FROM runs ORDER BY session_id, run_seq"
 
@@ -19,16 +19,16 @@ def is_gaptrace_store(path: Path) -> bool:
     return has_column(path, "runs", "run_data")
 
 
-def read_runs(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -> Iterator[None]:
+def read_runs(path: Path, builder: BatchBuilder, report: Callable[[int, str], None]) -> Iterator[None]:
     """Yields after each run. Raises sqlite3.Error."""
     with closing(connect(path)) as db:
         for row in db.execute(_RUNS):
             id, text = f"s{row['session_id']}r{row['run_seq']}", str(row["run_data"])
-            outbox.bytes_read += len(text)
+            builder.bytes_read += len(text)
             try:
                 if not isinstance(run := structure(text), dict):
                     raise BadRecordError('"run_data" is not a JSON object')
-                read_capture(run | {"capture": id, "end": _time(row), "pipeline": row["pipeline"]}, outbox, "gaptrace")
+                read_capture(run | {"capture": id, "end": _time(row), "pipeline": row["pipeline"]}, builder, "gaptrace")
             except Exception as error:
                 report(0, f"run {id}: {problem_of(error)}")
             yield

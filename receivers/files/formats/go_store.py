@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.receivers.files.batch_builder import BatchBuilder, Origin, Span
 from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE
 from capybara_collector.receivers.files.formats.databases import connect, has_column
 from capybara_collector.receivers.files.formats.span_lines import span_of
 from capybara_collector.receivers.files.formats.values import BadRecordError, number_of, object_of, problem_of
-from capybara_collector.receivers.files.outbox import Origin, Outbox, Span
 
 _SPANS = """
     SELECT s.run_id AS run, s.id AS span, s.parent_id AS parent, s.kind, s.name, s.tokens_in, s.tokens_out, s.status,
@@ -27,15 +27,15 @@ def is_go_store(path: Path) -> bool:
     return has_column(path, "spans", "attrs_json")
 
 
-def read_spans(path: Path, outbox: Outbox, report: Callable[[int, str], None]) -> Iterator[None]:
+def read_spans(path: Path, builder: BatchBuilder, report: Callable[[int, str], None]) -> Iterator[None]:
     """Yields after each span. Raises sqlite3.Error."""
     with closing(connect(path)) as db:
         db.execute("BEGIN")
         for number, row in enumerate(db.execute(_SPANS), 1):
             contents = [dict(each) for each in db.execute(_CONTENTS, [row["span"]])]
-            outbox.bytes_read += sum(len(str(each["body"])) for each in contents) + len(str(row["attrs_json"]))
+            builder.bytes_read += sum(len(str(each["body"])) for each in contents) + len(str(row["attrs_json"]))
             try:
-                _add(row, _span(row, contents), outbox)
+                _add(row, _span(row, contents), builder)
             except Exception as error:
                 report(0, f"span {number}: {problem_of(error)}")
             yield
@@ -53,13 +53,13 @@ def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> Span:
     return span
 
 
-def _add(row: sqlite3.Row, span: Span, outbox: Outbox) -> None:
+def _add(row: sqlite3.Row, span: Span, builder: BatchBuilder) -> None:
     """With the ids that the same run has from its first source, so that having both counts nothing twice."""
     if row["source"] == "claude":
         span.id, span.parent = (ROOT if own == f"{span.run}:root" else own for own in (span.id, span.parent))
         span.end = max(span.start, span.end - 1)  # the log's own version is the fuller one
-        outbox.add(Origin("claude", SERVICE), span)
+        builder.add(Origin("claude", SERVICE), span)
     elif row["source"] == "otlp" and _OTLP_IDS.fullmatch(f"{span.run} {span.id} {span.parent}"):
-        outbox.add(Origin(), span, trace_id=bytes.fromhex(span.run))
+        builder.add(Origin(), span, trace_id=bytes.fromhex(span.run))
     else:
-        outbox.add(Origin(), span)
+        builder.add(Origin(), span)

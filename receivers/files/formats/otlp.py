@@ -3,9 +3,9 @@
 from google.protobuf.message import DecodeError as ProtobufError
 
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType, scopes
-from capybara_collector.pipeline.codec import Damage, decode_json, decode_protobuf
+from capybara_collector.pipeline.codec import DecodeProblems, decode_json, decode_protobuf
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record
-from capybara_collector.receivers.files.outbox import Outbox
 
 _FIRST_FIELD = b"\n"
 
@@ -16,20 +16,20 @@ JSON_KEYS = {
 }
 
 
-def read_json(record: Record, outbox: Outbox) -> None:
-    damage = Damage()
+def read_json(record: Record, builder: BatchBuilder) -> None:
+    damage = DecodeProblems()
     if not (data_types := [data_type for key, data_type in JSON_KEYS.items() if key in record]) and record:
         raise BadRecordError('"resourceSpans" is missing: this is no OTLP request')
     for data_type in data_types:
-        outbox.add_request(data_type, decode_json(data_type, record, damage))
+        builder.add_request(data_type, decode_json(data_type, record, damage))
     _report(damage)
 
 
-def read_protobuf(data: bytes, outbox: Outbox) -> None:
+def read_protobuf(data: bytes, builder: BatchBuilder) -> None:
     if data[:1] not in (b"", _FIRST_FIELD):
         raise BadRecordError("not an OTLP request in protobuf")
-    damage, data_type = Damage(), _data_type(data)
-    outbox.add_request(data_type, decode_protobuf(data_type, data, damage))
+    damage, data_type = DecodeProblems(), _data_type(data)
+    builder.add_request(data_type, decode_protobuf(data_type, data, damage))
     _report(damage)
 
 
@@ -52,6 +52,6 @@ def _data_type(data: bytes) -> DataType:
     return DataType.TRACES
 
 
-def _report(damage: Damage) -> None:
+def _report(damage: DecodeProblems) -> None:
     if damage.rejected:
         raise BadRecordError(damage.message)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from xxhash import xxh3_64_hexdigest
 
 from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.receivers.files.batch_builder import BatchBuilder, Origin, Span
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -17,7 +18,6 @@ from capybara_collector.receivers.files.formats.values import (
     time_of,
     word_of,
 )
-from capybara_collector.receivers.files.outbox import Origin, Outbox, Span
 
 _KINDS = {"llm_call": "llm", "tool_call": "tool", "retrieval": "retrieval"}
 _READ = {"input", "output", "error", "steps", "started_at", "ended_at", "name", "model"}
@@ -25,7 +25,7 @@ _READ |= {"agent_name", "agent_version", "session_id", "total_cost_usd"}
 _MILLISECOND = 10**6
 
 
-def read_trace(trace: Record, outbox: Outbox) -> None:
+def read_trace(trace: Record, builder: BatchBuilder) -> None:
     if not (agent := word_of(trace, "agent_name")):
         raise BadRecordError('"agent_name" is missing: every agent-replay trace needs one')
     start = time_of(trace, "started_at")
@@ -38,7 +38,7 @@ def read_trace(trace: Record, outbox: Outbox) -> None:
     root.end = max(root.start, root.end, *(step.end for step in steps))
     origin = Origin(service=agent, version=word_of(trace, "agent_version"))
     for span in (*steps, root):
-        outbox.add(origin, span)
+        builder.add(origin, span)
 
 
 def _steps(steps: list[Record], root: Span) -> Iterator[Span]:

@@ -1,5 +1,6 @@
 """Span-per-line JSONL."""
 
+from capybara_collector.receivers.files.batch_builder import Origin, Span
 from capybara_collector.receivers.files.formats.contents import content_attributes, role_of
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -15,7 +16,6 @@ from capybara_collector.receivers.files.formats.values import (
     usage_attributes,
     word_of,
 )
-from capybara_collector.receivers.files.outbox import Origin, Span
 
 ORIGIN = Origin()
 

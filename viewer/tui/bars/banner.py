@@ -3,9 +3,9 @@
 from textual.timer import Timer
 from textual.widgets import Static
 
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.ink import as_text
+from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.status import INKS, Report
+from capybara_collector.viewer.tui.styled_text import as_text
 
 _REPLY_SECONDS = 3
 _MESSAGE_SECONDS = 30

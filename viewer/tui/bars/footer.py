@@ -7,7 +7,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from capybara_collector.viewer.tui.actions import EVERY_ACTION, Action
-from capybara_collector.viewer.tui.ink import Line, fitted, length, strip
+from capybara_collector.viewer.tui.styled_text import Line, fitted, length, strip
 
 _ALWAYS = 2  # the last hints, help and quit, are never left out
 

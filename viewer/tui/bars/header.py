@@ -6,9 +6,9 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.ink import Part, fitted, strip
+from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.status import Status
+from capybara_collector.viewer.tui.styled_text import Part, fitted, strip
 
 _STATES = {
     "viewing": ("", "dim"),

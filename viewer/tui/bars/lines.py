@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from textual.strip import Strip
 from textual.widget import Widget
 
-from capybara_collector.viewer.tui.ink import Line, fitted, strip
+from capybara_collector.viewer.tui.styled_text import Line, fitted, strip
 
 
 class Lines(Widget):

@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.widget import Widget
 from textual.widgets import Input
 
-from capybara_collector.viewer.text import safe
+from capybara_collector.report.safe_text import safe
 
 
 class Prompt(Input):

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 
-from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.live import LiveReader
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunRow
-from capybara_collector.viewer.tui.lane import Lane
 from capybara_collector.viewer.tui.open_run import row_of
 from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.panes.runs import RunsPane
+from capybara_collector.viewer.tui.query_worker import QueryWorker
 from capybara_collector.viewer.tui.screens.blame import BlameScreen
 from capybara_collector.viewer.tui.screens.diff import Compared, DiffScreen
 from capybara_collector.viewer.tui.status import Report
 
 
 class Comparing:
-    def __init__(self, runs: RunsPane, lane: Lane, go_to: Callable[[int, Move], None]) -> None:
+    def __init__(self, runs: RunsPane, lane: QueryWorker, go_to: Callable[[int, CallRecord], None]) -> None:
         self._runs, self._lane, self._go_to = runs, lane, go_to
         self._last: Compared | None = None  # so that coming back from a span does not compare them again
 

@@ -5,14 +5,13 @@ from collections.abc import Hashable
 
 from textual.widget import Widget
 
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.context import Window, windows
 from capybara_collector.debugger.explain import explain, has_explanation
 from capybara_collector.debugger.explain.explanation import Explanation
-from capybara_collector.debugger.moves import Move
-from capybara_collector.store.live import LiveReader
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.lane import Lanes
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, Stamp, identity
 from capybara_collector.viewer.tui.pages.run import page
 from capybara_collector.viewer.tui.panes.context import ContextPane
@@ -22,13 +21,14 @@ from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.panes.spans import SpanPane
 from capybara_collector.viewer.tui.panes.tree import TreePane
 from capybara_collector.viewer.tui.query import Query, pattern_of
+from capybara_collector.viewer.tui.query_worker import QueryWorkers
 
 KINDS = ("llm", "tool", "retrieval", "agent", "other")
 _FIRST_CAPTIONS = 40
 
 
 class Inspector:
-    def __init__(self, owner: Widget, lanes: Lanes) -> None:
+    def __init__(self, owner: Widget, lanes: QueryWorkers) -> None:
         self._owner, self._lanes = owner, lanes
         self.tree, self.cost, self.context = TreePane(lanes.run), CostPane(), ContextPane()
         self.views: dict[str, SpanPane] = {"tree": self.tree, "cost": self.cost, "context": self.context}
@@ -43,7 +43,7 @@ class Inspector:
         self._matches: set[Hashable] | None = None
         self._sought: re.Pattern[str] | None = None  # searched for in all runs
 
-    def open(self, key: int | None, search: Query, toward: int = 0, move: Move | None = None) -> None:
+    def open(self, key: int | None, search: Query, toward: int = 0, move: CallRecord | None = None) -> None:
         """Lands on what was searched for, or the worst finding; with `toward` 1 or -1, on the first or last."""
         self.key, self._sought = key, pattern_of(search.phrase)
 
@@ -68,7 +68,7 @@ class Inspector:
 
         in_background(self._owner, "run", load)
 
-    def open_at(self, key: int, search: Query, move: Move) -> None:
+    def open_at(self, key: int, search: Query, move: CallRecord) -> None:
         self.kind = ""
         self.switch("tree")
         self.open(key, search, move=move)

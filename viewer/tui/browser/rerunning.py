@@ -14,19 +14,19 @@ from capybara_collector.debugger.replay.consent import WARNING, to_confirm
 from capybara_collector.debugger.replay.player import Edit, Mode
 from capybara_collector.debugger.replay.report import Replay, cautions
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.private import write_files
+from capybara_collector.pipeline.storage.private_files import write_files
 from capybara_collector.pipeline.telemetry.logs import printable
-from capybara_collector.store.live import LiveReader
-from capybara_collector.viewer.text import safe
+from capybara_collector.report.safe_text import safe
+from capybara_collector.report.units import plural
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.viewer.tui.browser.comparing import Comparing
-from capybara_collector.viewer.tui.lane import Lane
 from capybara_collector.viewer.tui.open_run import identity, row_of
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry
+from capybara_collector.viewer.tui.query_worker import QueryWorker
 from capybara_collector.viewer.tui.screens.dialog import Dialog
 from capybara_collector.viewer.tui.screens.editor import Editor
 from capybara_collector.viewer.tui.screens.replay import Replayer, ReplayScreen
 from capybara_collector.viewer.tui.status import Report
-from capybara_collector.viewer.units import plural
 
 _LONGEST_EDIT = 100_000  # characters
 
@@ -34,7 +34,7 @@ _LONGEST_EDIT = 100_000  # characters
 class Rerunning:
     """A `call` is the `identity` of the selected tool call, if one is selected."""
 
-    def __init__(self, owner: Widget, lane: Lane, comparing: Comparing, replayer: Replayer | None) -> None:
+    def __init__(self, owner: Widget, lane: QueryWorker, comparing: Comparing, replayer: Replayer | None) -> None:
         self._owner, self._lane, self._comparing, self._replayer = owner, lane, comparing, replayer
         self._edits: dict[Hashable, str] = {}  # by trace and call
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 from textual.widget import Widget
 
-from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.live import LiveReader
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.viewer.tui.browser.inspector import Inspector
-from capybara_collector.viewer.tui.lane import Lanes
 from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.panes.runs import RunsPane
 from capybara_collector.viewer.tui.query import Listing, Query
+from capybara_collector.viewer.tui.query_worker import QueryWorkers
 from capybara_collector.viewer.tui.status import Report, Status
 
 _POLL_SECONDS = 0.4
@@ -28,7 +28,7 @@ class RunList:
     def __init__(
         self,
         owner: Widget,
-        lanes: Lanes,
+        lanes: QueryWorkers,
         runs: RunsPane,
         inspector: Inspector,
         search: Query,
@@ -54,7 +54,7 @@ class RunList:
         self._runs.label("runs · searching…")
         in_background(self._owner, "listing", read)
 
-    def go_to(self, key: int, move: Move) -> None:
+    def go_to(self, key: int, move: CallRecord) -> None:
         async def go() -> None:
             for search in (self.search, Query(), Query.parse("all:yes")):  # the first that lists it
                 if key in (listing := await self._lanes.listing.read(search.run)).keys:

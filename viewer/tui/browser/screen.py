@@ -16,12 +16,12 @@ from capybara_collector.viewer.tui.bars.header import Header
 from capybara_collector.viewer.tui.bars.prompt import Prompt
 from capybara_collector.viewer.tui.browser.inspector import Inspector
 from capybara_collector.viewer.tui.browser.run_list import RunList
-from capybara_collector.viewer.tui.lane import Lanes
 from capybara_collector.viewer.tui.pages.welcome_and_help import help_page, messages, welcome
 from capybara_collector.viewer.tui.panes.detail import DetailPane, Followed
 from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
 from capybara_collector.viewer.tui.panes.runs import RunsPane
 from capybara_collector.viewer.tui.query import Query
+from capybara_collector.viewer.tui.query_worker import QueryWorkers
 from capybara_collector.viewer.tui.screens.problems import Problems
 from capybara_collector.viewer.tui.screens.sheet import Sheet
 from capybara_collector.viewer.tui.status import Report, Status
@@ -43,7 +43,7 @@ class Browser(Screen[None]):
     ) -> None:
         super().__init__()
         self._store, self._status, self._first = store, status, run
-        self._lanes = Lanes(store)
+        self._lanes = QueryWorkers(store)
         self.runs = RunsPane(self._lanes.rows)
         self.inspector = Inspector(self, self._lanes)
         self.run_list = RunList(self, self._lanes, self.runs, self.inspector, search, self._focus_pane, self._listed)

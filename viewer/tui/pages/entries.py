@@ -10,9 +10,9 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, overload
 
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import wrapped
-from capybara_collector.viewer.tui.ink import Line, length
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import wrapped
+from capybara_collector.viewer.tui.styled_text import Line, length
 
 _INDENT = 2
 

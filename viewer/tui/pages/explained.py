@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from capybara_collector.debugger.explain.explanation import Explanation
-from capybara_collector.viewer import units
-from capybara_collector.viewer.explained import Table, topics
-from capybara_collector.viewer.text import width_of
-from capybara_collector.viewer.tui.ink import Line
+from capybara_collector.report import units
+from capybara_collector.report.explanation import Table, topics
+from capybara_collector.report.safe_text import width_of
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
+from capybara_collector.viewer.tui.styled_text import Line
 
 _PROSE = "text"
 _PROSE_LINES = 2

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from capybara_collector.pipeline.model import Message, Step
-from capybara_collector.store.findings import FindingRow
-from capybara_collector.viewer import units, wording
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.ink import Line
+from capybara_collector.report import labels, units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.findings import FindingRow
 from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.pages.values import conversation, members
+from capybara_collector.viewer.tui.styled_text import Line
 
 _MOST_EVIDENCE = 10
 _MOST_FINDINGS = 50
@@ -21,7 +21,7 @@ def page(run: OpenRun, place: int, raw: bool) -> tuple[str, list[Entry]]:
     """A title, and the entries."""
     if place == OVERVIEW:
         return f"run {safe(run.name)}", list(_summary(run) if raw else _overview(run))
-    title = wording.name(run.tree, run.node(place))
+    title = labels.name(run.tree, run.node(place))
     return (f"{title} · raw", list(_raw(run, place, True))) if raw else (title, list(_span(run, place)))
 
 
@@ -32,7 +32,7 @@ def _overview(run: OpenRun) -> Iterator[Entry]:
         ("Answer", stored.run.answer_span, stored.answer(), 30),
     ):
         if span:
-            said = Entry(text=text, most=most) if text else Entry(text=wording.NOT_KEPT, ink="dim")
+            said = Entry(text=text, most=most) if text else Entry(text=labels.NOT_KEPT, ink="dim")
             yield from (Entry(heading(title).head, value=text), said, BLANK)
         else:
             yield from (Entry([*heading(title).head, ("  none recorded", "dim")]), BLANK)
@@ -45,7 +45,7 @@ def _overview(run: OpenRun) -> Iterator[Entry]:
         yield from _cited(run, max(causes))
     if run.stamp.findings or run.row.status == "error":
         yield BLANK
-    yield from (Entry(text=line, ink="dim") for line in wording.run_facts(run.row))
+    yield from (Entry(text=line, ink="dim") for line in labels.run_facts(run.row))
     yield Entry([("id ", "dim")], run.row.id, "dim")
 
 
@@ -98,16 +98,16 @@ def _finding_head(finding: FindingRow) -> Line:
 
 def _cited(run: OpenRun, place: int) -> Iterator[Entry]:
     """Another span in brief, which leads to it."""
-    caption, name = run.caption(place), wording.name(run.tree, run.node(place))
+    caption, name = run.caption(place), labels.name(run.tree, run.node(place))
     head = [
         (f"x {name}", "bold error") if caption.failure else (f"→ {name}", "bold"),
-        (f" {wording.subject(run.tree, run.node(place))}", "dim"),
+        (f" {labels.subject(run.tree, run.node(place))}", "dim"),
     ]
     yield Entry(head, link=place)
     if caption.failure:
         yield Entry([("  ", "")], caption.failure, "error", most=3)
     elif outputs := run.tree.exchange(run.node(place)).outputs:
-        texts = [wording.NOT_KEPT if each.body.text is None else each.body.text for each in outputs]
+        texts = [labels.NOT_KEPT if each.body.text is None else each.body.text for each in outputs]
         yield Entry([("  ", "")], "\n".join(texts).strip() or "(empty)", most=3)
 
 

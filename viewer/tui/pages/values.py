@@ -7,11 +7,11 @@ from typing import Any
 
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.model import Message
+from capybara_collector.report import labels, units
+from capybara_collector.report.safe_text import safe
 from capybara_collector.store.words import unescaped
-from capybara_collector.viewer import units, wording
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.ink import Part
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry
+from capybara_collector.viewer.tui.styled_text import Part
 
 _FIRST_MEMBERS = 50
 _MORE_MEMBERS = 2000
@@ -38,7 +38,7 @@ def _message(message: Message, name: str, folded: bool) -> Entry:
     if message.score is not None:
         head.append((f" score {message.score:.3g}", "dim"))
     if text is None:
-        return Entry([*head, (f"  {wording.NOT_KEPT}", "dim")])
+        return Entry([*head, (f"  {labels.NOT_KEPT}", "dim")])
     shown = not folded and role not in _FOLDED_ROLES
     return Entry(head, value=text, holds=lambda: body(text), open=shown, hint=safe(text, 200))
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.actions import ACTIONS
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.query import FILTERS

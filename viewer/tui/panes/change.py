@@ -5,12 +5,12 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+from capybara_collector.debugger.call_records import text_of
 from capybara_collector.debugger.diff import Row
-from capybara_collector.debugger.moves import text_of
-from capybara_collector.viewer import comparison, wording
-from capybara_collector.viewer.text import safe, spelled_out, wrapped
-from capybara_collector.viewer.tui.ink import Line, Part, fitted
+from capybara_collector.report import comparison, labels
+from capybara_collector.report.safe_text import safe, spelled_out, wrapped
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
+from capybara_collector.viewer.tui.styled_text import Line, Part, fitted
 
 INKS = {"same": "dim", "changed": "warning", "removed": "error", "added": "tool"}  # by status
 _SIDES = {"llm": ("Prompt", "Reply"), "tool": ("Arguments", "Result"), "retrieval": ("Query", "Chunks")}
@@ -61,7 +61,7 @@ def _lines(row: Row, width: int) -> Iterator[Line]:
                 dropped = any(message.body.text is None for message in messages)
                 yield _heading(title)
                 yield from _marked(
-                    row.status, [(wording.NOT_KEPT, "dim") if dropped else (text_of(messages), "")], width
+                    row.status, [(labels.NOT_KEPT, "dim") if dropped else (text_of(messages), "")], width
                 )
     for change in row.changes:
         if brief := comparison.in_brief(change):

@@ -2,12 +2,12 @@
 
 from capybara_collector.debugger.context import SECTIONS, Window
 from capybara_collector.debugger.explain.explanation import Explanation
-from capybara_collector.viewer import units
-from capybara_collector.viewer.tui.ink import Line, fitted, legend, length, stacked
+from capybara_collector.report import units
 from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun
 from capybara_collector.viewer.tui.pages import explained
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.panes.spans import SpanPane
+from capybara_collector.viewer.tui.styled_text import Line, fitted, legend, length, stacked
 
 _SERIES = ("retrieval", "accent", "llm", "tool", "faint")
 

@@ -1,12 +1,12 @@
 """The cost waterfall: a run's billed calls, dearest first."""
 
 from capybara_collector.pipeline.model import Usage
-from capybara_collector.viewer import costs, units
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.ink import Line, fitted, legend, length, stacked
+from capybara_collector.report import costs, units
+from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.open_run import OpenRun
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.panes.spans import SpanPane
+from capybara_collector.viewer.tui.styled_text import Line, fitted, legend, length, stacked
 
 _SERIES = ("llm", "dim", "retrieval", "tool")
 _NAMES_FROM = 50  # the pane's width

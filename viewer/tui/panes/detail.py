@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from rich.text import Text
 from textual.message import Message
 
-from capybara_collector.viewer.tui.ink import Line, fitted, marked
 from capybara_collector.viewer.tui.pages.entries import Block, Entry, Layout
 from capybara_collector.viewer.tui.pages.values import copied, unfold_to
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
+from capybara_collector.viewer.tui.styled_text import Line, fitted, marked
 
 
 @dataclass

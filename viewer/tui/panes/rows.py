@@ -15,9 +15,9 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.viewer import units
-from capybara_collector.viewer.tui.ink import Line, as_text, strip
+from capybara_collector.report import units
 from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.styled_text import Line, as_text, strip
 
 T = TypeVar("T")
 

@@ -2,20 +2,20 @@
 
 import time
 
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import RunRow
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
-from capybara_collector.viewer.tui.ink import Line, Part, as_text, fitted, marked
-from capybara_collector.viewer.tui.lane import Lane
 from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
 from capybara_collector.viewer.tui.query import MOST_HITS, Listing, Query, pattern_of
+from capybara_collector.viewer.tui.query_worker import QueryWorker
+from capybara_collector.viewer.tui.styled_text import Line, Part, as_text, fitted, marked
 
 _TWO_LINES_FROM = 12  # the pane's height
 _BEFORE_MATCH = 10
 
 
 class RunsPane(Rows[int]):
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: QueryWorker) -> None:
         super().__init__("runs")
         self.search = Query()
         self.marked: int | None = None  # to be compared with another

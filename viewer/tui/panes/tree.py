@@ -3,13 +3,13 @@
 from collections.abc import Collection, Hashable
 
 from capybara_collector.pipeline.model import Step
-from capybara_collector.viewer import units, wording
-from capybara_collector.viewer.text import safe, wrapped
-from capybara_collector.viewer.tui.ink import Line, Part, fitted
-from capybara_collector.viewer.tui.lane import Lane
+from capybara_collector.report import labels, units
+from capybara_collector.report.safe_text import safe, wrapped
 from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, identity
 from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.panes.spans import SpanPane
+from capybara_collector.viewer.tui.query_worker import QueryWorker
+from capybara_collector.viewer.tui.styled_text import Line, Part, fitted
 
 _BARS_FROM = 40  # the pane's width
 _COSTS_FROM = 72
@@ -18,7 +18,7 @@ _MOST_FINDINGS = 3
 
 
 class TreePane(SpanPane):
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: QueryWorker) -> None:
         super().__init__("tree")
         self._lane = lane
         self._folded: set[Hashable] = set()
@@ -73,7 +73,7 @@ class TreePane(SpanPane):
         kind = _kind(node)
         mark, ink = ("x ", "error") if place in run.failed else ("! ", "warning") if findings else ("  ", "")
         fold = "▸ " if not self._narrowed and identity(node) in self._folded else ""
-        name = (wording.name(run.tree, node), ink or ("dim" if kind == "other" else ""))
+        name = (labels.name(run.tree, node), ink or ("dim" if kind == "other" else ""))
         left = [(mark, f"bold {ink}".strip()), (rails, "faint"), (fold, "accent"), name]
         left.append((f" {caption.gist}" if caption and caption.gist else "", "dim"))
         return fitted(left, width, self._figures(node, ink or kind, width) if isinstance(node, Step) else ())

@@ -5,18 +5,18 @@ from textual.screen import Screen
 
 from capybara_collector.debugger.blame import Blame, Suspect, blame_run
 from capybara_collector.debugger.blame.origins import Origin
-from capybara_collector.debugger.moves import Move
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.live import LiveReader
-from capybara_collector.viewer import comparison, wording
-from capybara_collector.viewer.text import safe, width_of, wrapped
+from capybara_collector.report import comparison, labels
+from capybara_collector.report.safe_text import safe, width_of, wrapped
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.viewer.tui.actions import LEAVING, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.bars.lines import Lines
-from capybara_collector.viewer.tui.ink import Line, fitted
-from capybara_collector.viewer.tui.lane import Lane
 from capybara_collector.viewer.tui.open_run import row_of
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
+from capybara_collector.viewer.tui.query_worker import QueryWorker
+from capybara_collector.viewer.tui.styled_text import Line, fitted
 
 _SUSPECTS = 50
 _ORIGIN_LINES = 6
@@ -81,8 +81,8 @@ class OriginsPane(Rows[Origin]):
         return fitted([(" ", ""), *term, (f"  {comparison.source(origin)}", "dim")], width, _span(origin.move))
 
 
-class BlameScreen(Screen[Move | None]):
-    def __init__(self, lane: Lane, run: int) -> None:
+class BlameScreen(Screen[CallRecord | None]):
+    def __init__(self, lane: QueryWorker, run: int) -> None:
         super().__init__()
         self._lane, self._run = lane, run
         self._heading, self._suspects, self._origins = Lines(), SuspectsPane(), OriginsPane("origins")
@@ -117,7 +117,7 @@ class BlameScreen(Screen[Move | None]):
             suspects.placeholder = safe(str(error))
             suspects.refresh()
             return
-        said = (safe(answer), "") if answer else (wording.NOT_KEPT if answer is None else "none recorded", "dim")
+        said = (safe(answer), "") if answer else (labels.NOT_KEPT if answer is None else "none recorded", "dim")
         self._heading.show(([("Answer  ", "bold accent"), said], ()))
         suspects.placeholder = comparison.NO_SUSPECTS
         count = f"{_SUSPECTS} of " * (len(found.suspects) > _SUSPECTS) + f"{len(found.suspects):,}"
@@ -129,5 +129,5 @@ class BlameScreen(Screen[Move | None]):
         origins.show(found.origins, 0)
 
 
-def _span(move: Move) -> Line:
+def _span(move: CallRecord) -> Line:
     return [(f"  {safe(move.span, 16)} ", "dim")]

@@ -6,9 +6,9 @@ from textual import events
 from textual.app import ComposeResult
 from textual.screen import ModalScreen
 
-from capybara_collector.viewer.tui.ink import as_text
 from capybara_collector.viewer.tui.pages.entries import Block, Entry
 from capybara_collector.viewer.tui.panes.detail import DetailPane
+from capybara_collector.viewer.tui.styled_text import as_text
 
 
 class Card(DetailPane):

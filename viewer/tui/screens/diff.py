@@ -7,19 +7,19 @@ from textual.app import ComposeResult
 from textual.containers import Container
 from textual.screen import Screen
 
+from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.diff import Diff, Row, diff_runs
-from capybara_collector.debugger.moves import Move
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.live import LiveReader
+from capybara_collector.report import comparison, units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunRow
-from capybara_collector.viewer import comparison, units
-from capybara_collector.viewer.text import safe
 from capybara_collector.viewer.tui.actions import LEAVING, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.bars.lines import Lines
-from capybara_collector.viewer.tui.ink import Line, fitted
 from capybara_collector.viewer.tui.panes.change import INKS, ChangePane
 from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
+from capybara_collector.viewer.tui.styled_text import Line, fitted
 
 _HINTS = (
     hint("n", "screen.finding(1)", "next difference"),
@@ -56,7 +56,7 @@ class CallsPane(Rows[Row]):
         return fitted(left, width, [*note, (f"  {comparison.usage(row)}".rstrip() + " ", "dim")])
 
 
-class DiffScreen(Screen[tuple[int, Move] | None]):
+class DiffScreen(Screen[tuple[int, CallRecord] | None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
     def __init__(self, compare: Callable[[], Awaitable[Compared]], remarks: tuple[str, ...] = ()) -> None:

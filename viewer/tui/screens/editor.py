@@ -7,7 +7,7 @@ from textual.screen import Screen
 from textual.widgets import TextArea
 
 from capybara_collector.debugger.recording import ToolUse
-from capybara_collector.viewer.text import safe, spelled_out
+from capybara_collector.report.safe_text import safe, spelled_out
 from capybara_collector.viewer.tui.actions import hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.bars.lines import Lines

@@ -3,15 +3,15 @@
 from textual.app import ComposeResult
 from textual.screen import Screen
 
-from capybara_collector.store.findings import FindingFilter
-from capybara_collector.store.problems import Problem
-from capybara_collector.viewer import units
-from capybara_collector.viewer.text import safe
+from capybara_collector.report import units
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.findings import FindingFilter
+from capybara_collector.store.queries.problems import Problem
 from capybara_collector.viewer.tui.actions import LEAVING, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
-from capybara_collector.viewer.tui.ink import Line, fitted
-from capybara_collector.viewer.tui.lane import Lane
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
+from capybara_collector.viewer.tui.query_worker import QueryWorker
+from capybara_collector.viewer.tui.styled_text import Line, fitted
 
 _REFRESH_SECONDS = 10
 _HINTS = (
@@ -45,7 +45,7 @@ class ProblemsPane(Rows[Problem]):
 
 
 class Problems(Screen[str]):
-    def __init__(self, lane: Lane) -> None:
+    def __init__(self, lane: QueryWorker) -> None:
         super().__init__()
         self._lane = lane
         self._pane = ProblemsPane("problems")

@@ -12,8 +12,8 @@ from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.replay.player import Mode, Stop
 from capybara_collector.debugger.replay.report import Replay
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.viewer import comparison
-from capybara_collector.viewer.text import safe
+from capybara_collector.report import comparison
+from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.screens.dialog import Card

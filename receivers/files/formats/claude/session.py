@@ -7,9 +7,9 @@ least a nanosecond, and what is stored depends only on the lines read, not on wh
 from dataclasses import dataclass, field
 
 from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.receivers.files.batch_builder import Origin, Span
 from capybara_collector.receivers.files.formats.claude.messages import text_part
 from capybara_collector.receivers.files.formats.values import Record, usage_attributes
-from capybara_collector.receivers.files.outbox import Origin, Span
 
 ROOT = "session"
 SERVICE = "claude-code"

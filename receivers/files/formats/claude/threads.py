@@ -4,12 +4,12 @@ from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
 
-from capybara_collector.receivers.files.claims import Claims
-from capybara_collector.receivers.files.formats.claude import relatives
+from capybara_collector.receivers.files.batch_builder import Origin
+from capybara_collector.receivers.files.deduplication import LineDeduplicator
+from capybara_collector.receivers.files.formats.claude import related_logs
 from capybara_collector.receivers.files.formats.claude.messages import project_of
 from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE, Thread, ToolUse
 from capybara_collector.receivers.files.formats.values import Record, object_of, word_of
-from capybara_collector.receivers.files.outbox import Origin
 
 _SUBAGENT = "subagent"
 _MILLISECOND = 10**6
@@ -17,14 +17,14 @@ _UUID_LENGTH = 36
 
 
 class Threads:
-    def __init__(self, path: Path | None, claims: Claims | None) -> None:
+    def __init__(self, path: Path | None, claims: LineDeduplicator | None) -> None:
         self._path = path
         self._claims = claims
         self._threads: dict[tuple[str, str], Thread] = {}
         self._sidechains: dict[str, str] = {}  # by uuid: early versions name no agent, and only chain its lines
         self._spawners: dict[str, OrderedDict[ToolUse, None]] = {}  # by prompt, the calls with no subagent yet
-        self._originals: list[relatives.Skim] | None = None
-        self._session_logs: dict[str, relatives.Skim | None] = {}
+        self._originals: list[related_logs.Skim] | None = None
+        self._session_logs: dict[str, related_logs.Skim | None] = {}
 
     def is_copy(self, line: Record, time: int) -> bool:
         """Whether another log owns the line: one that this was resumed or forked from, or a subagent's parent."""
@@ -46,7 +46,7 @@ class Threads:
             log = self._session_log(session)
             return bool(log and (uuid in log.sessions or word_of(object_of(line, "message"), "id") in log.message_ids))
         if self._originals is None and uuid and "message" in line:
-            self._originals = relatives.originals(self._path, uuid, word_of(line, "timestamp"))
+            self._originals = related_logs.originals(self._path, uuid, word_of(line, "timestamp"))
         # A copy that kept its session's id needs no care: it gives the same spans again.
         return any(log.sessions.get(uuid, session) != session for log in self._originals) if self._originals else False
 
@@ -87,16 +87,16 @@ class Threads:
         """Look for the call that spawned a subagent. Returns a root for it if its session has no log."""
         if thread.parent != ROOT or self._path is None or (thread.run, ROOT) in self._threads:
             return None
-        notes, log = relatives.subagent_notes(self._path), self._session_log(thread.run, fresh=True)
+        notes, log = related_logs.subagent_notes(self._path), self._session_log(thread.run, fresh=True)
         spawner = log.spawners.get(thread.id.removeprefix("agent-")) if log else None
         thread.parent, thread.name = notes.get("toolUseId") or spawner or ROOT, notes.get("agentType") or _SUBAGENT
         if log and log.sessions:
             return None
         return Thread(thread.run, ROOT, thread.origin, thread.project, thread.start, clock=thread.start)
 
-    def _session_log(self, session: str, fresh: bool = False) -> relatives.Skim | None:
+    def _session_log(self, session: str, fresh: bool = False) -> related_logs.Skim | None:
         if self._path and (fresh or session not in self._session_logs):
-            self._session_logs[session] = relatives.session_log(self._path, session)
+            self._session_logs[session] = related_logs.session_log(self._path, session)
         return self._session_logs.get(session)
 
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from capybara_collector.pipeline.jsontext import dumps
-from capybara_collector.receivers.files.claims import Claims
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
+from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.formats.claude.messages import (
     INTERRUPTION,
     blocks_of,
@@ -26,7 +27,6 @@ from capybara_collector.receivers.files.formats.values import (
     time_of,
     word_of,
 )
-from capybara_collector.receivers.files.outbox import Outbox
 
 # The lines of one response lie close together, so only the last few responses are kept in memory.
 _OPEN_TURNS = 32
@@ -40,7 +40,7 @@ def is_log_line(record: Record) -> bool:
 
 
 class Transcript:
-    def __init__(self, path: Path | None, claims: Claims | None) -> None:
+    def __init__(self, path: Path | None, claims: LineDeduplicator | None) -> None:
         self._threads = Threads(path, claims)
         self._turns: dict[tuple[str, str], Turn] = {}
         self._calls: dict[tuple[str, str], ToolUse] = {}  # those with no result yet
@@ -76,7 +76,7 @@ class Transcript:
         thread.advance(time)
         self._changed[thread] = None
 
-    def send_changes(self, outbox: Outbox, hold_open: bool) -> list[str]:
+    def send_changes(self, builder: BatchBuilder, hold_open: bool) -> list[str]:
         """To `hold_open` is to keep back what may change again, so that it is sent only once.
 
         Returns the problem with each span that could not be sent.
@@ -90,8 +90,8 @@ class Transcript:
                 continue
             try:
                 if item is thread and (root := self._threads.place(thread)):
-                    outbox.add(root.origin, root.span())
-                outbox.add(thread.origin, item.span())
+                    builder.add(root.origin, root.span())
+                builder.add(thread.origin, item.span())
             except Exception as error:
                 problems.append(problem_of(error))
         return problems

@@ -1,0 +1,168 @@
+"""What a tool's results have been like so far, and how one more changes that."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from capybara_collector.analysis.shapes.shape import (
+    BLANK,
+    ITEMS,
+    MAP,
+    MARKUP,
+    NULL,
+    OBJECT,
+    TEXT,
+    VALUES,
+    Field,
+    fields_of,
+    in_words,
+)
+
+_ESTABLISHED = 10  # results in a row, after which a field that was added is relied on
+_OPTIONAL = -1
+_DROPPED = 128  # among a known field's types: it was relied on, and then went missing
+_MAX_KNOWN = 256
+_NAMED = 3
+
+UNPARSED = {TEXT: "plain text", MARKUP: "a web page"}
+
+
+class Violation(NamedTuple):
+    type: str
+    rule: str
+    what: str  # follows the tool's name in a summary
+
+
+class _Known(Struct, array_like=True):
+    types: int
+    standing: int  # results in a row that had it, up to `_ESTABLISHED`; or `_OPTIONAL`, for good
+    name: str
+
+
+class _InferredSchema(Struct, array_like=True):
+    structured: bool = False
+    prints_text: bool = False
+    key_tag: int = 0
+    fields: dict[bytes, _Known] = {}
+
+
+_decode = msgspec.msgpack.Decoder(_InferredSchema).decode
+
+
+@lru_cache(2048)
+def advance(habit: bytes, shape: bytes | int, is_lookup: bool) -> tuple[bytes, Violation | None]:
+    """The habit after one more result, and how the result broke it. A tool with no results yet has an empty habit."""
+    known = _decode(habit) if habit else _InferredSchema()
+    breach = _unstructured(known, shape, is_lookup) if isinstance(shape, int) else _structured(known, shape)
+    return msgspec.msgpack.encode(known), breach
+
+
+def _unstructured(habit: _InferredSchema, form: int, is_lookup: bool) -> Violation | None:
+    if form == BLANK and is_lookup and not (habit.structured or habit.prints_text):
+        return Violation("empty_payload", "", "was asked for data, and returned nothing")
+    expected = habit.structured and not habit.prints_text
+    # A tool that broke once is still expected to work; one that printed text may well do so again.
+    habit.prints_text |= form == TEXT or not (expected or form == BLANK)
+    if not expected:
+        return None
+    if form == BLANK:
+        return Violation("empty_payload", "", "returned nothing, where it has always returned JSON")
+    found = UNPARSED.get(form, "JSON that does not parse")
+    return Violation("malformed", "", f"returned {found}, where it has always returned valid JSON")
+
+
+def _structured(habit: _InferredSchema, shape: bytes) -> Violation | None:
+    if habit.key_tag != shape[0]:
+        habit.key_tag, habit.fields = shape[0], {}
+    habit.structured = True
+    known, seen = habit.fields, fields_of(shape)
+    _find_maps(known, seen)
+    absent = [path for path in known if path not in seen and _has_fields(path[:-2], known, seen)]
+    missing = [path for path in absent if known[path].standing == _ESTABLISHED]
+    if len(seen) == 1 and seen[b""].types == OBJECT and absent:
+        # An empty object is no new shape. In place of a whole record it is no answer either.
+        return Violation("empty_payload", "", "returned an empty object, not a record") if len(missing) > 1 else None
+    retyped = [path for path, field in seen.items() if path in known and _differ(known[path].types, field.types)]
+    # Fields that it once dropped are back in place of these: the tool has two forms, and both are known.
+    if any(known[path].standing == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
+        missing = []
+    breach = _describe(missing, retyped, known, seen)
+    _learn(known, seen, absent, adopt=bool(missing))
+    return breach
+
+
+def _learn(known: dict[bytes, _Known], seen: dict[bytes, Field], absent: list[bytes], adopt: bool) -> None:
+    had_fields = {path for path, field in known.items() if field.types & OBJECT}
+    for path in absent:
+        known[path].types |= _DROPPED if known[path].standing == _ESTABLISHED else 0
+        known[path].standing = _OPTIONAL
+    for path, field in seen.items():
+        if path in known:
+            entry = known[path]
+            entry.types, entry.name = entry.types | field.types, field.name
+            entry.standing += 0 < entry.standing < _ESTABLISHED
+        elif len(known) < _MAX_KNOWN:
+            added = (path[:-2] in had_fields and not adopt) or _varies(path)
+            entry = known[path] = _Known(field.types, 1 if added else _ESTABLISHED, field.name)
+        else:
+            continue
+        # Many serialisers leave out a field that is null.
+        if not field.always or field.types & NULL:
+            entry.standing = _OPTIONAL
+
+
+def _varies(path: bytes) -> bool:
+    """A map's values, and the objects inside an array's records, tend to be of more kinds than one result shows."""
+    steps = [path[start : start + 2] for start in range(0, len(path), 2)]
+    return VALUES in steps or (ITEMS in steps[:-2] and steps[-2] != ITEMS)
+
+
+def _has_fields(path: bytes, known: dict[bytes, _Known], seen: dict[bytes, Field]) -> bool:
+    return path in seen and bool(seen[path].types & OBJECT) and not (seen[path].types | known[path].types) & MAP
+
+
+def _find_maps(known: dict[bytes, _Known], seen: dict[bytes, Field]) -> None:
+    """An inner object of like values is a map after all if it is now empty, or most keys are new or come and go."""
+    for parent in seen:
+        if parent and parent in known and _has_fields(parent, known, seen):
+            old, new = ({p: f.types for p, f in each.items() if p[:-2] == parent} for each in (known, seen))
+            alike = len({types & ~_DROPPED for types in (*old.values(), *new.values())}) == 1
+            mostly_new = len(old) > 1 and 2 * len(old.keys() & new.keys()) < len(new)
+            unsteady = 2 * sum(known[path].standing == _OPTIONAL for path in old) > len(old)
+            if alike and (not new or mostly_new or unsteady):
+                known[parent].types |= MAP
+
+
+def _differ(old: int, new: int) -> bool:
+    old, new = ((types | OBJECT if types & MAP else types) & ~(NULL | MAP | _DROPPED) for types in (old, new))
+    # A field that has had several types is free to have any.
+    return old.bit_count() == 1 and bool(new) and not old & new
+
+
+def _describe(
+    missing: list[bytes], retyped: list[bytes], known: dict[bytes, _Known], seen: dict[bytes, Field]
+) -> Violation | None:
+    parts = []
+    if missing:
+        names = sorted(filter(None, (_spell(path, known) for path in missing)))
+        more = f" and {len(missing) - _NAMED} more" if len(names) > _NAMED else ""
+        count = "a field" if len(missing) == 1 else f"{len(missing)} fields"
+        parts.append(f"no longer returns {', '.join(names[:_NAMED]) + more or count}")
+    if retyped:
+        path = min(retyped, key=len)
+        subject = f"{_spell(path, known) or 'a field'} as " if path else ""
+        parts.append(f"now returns {subject}{in_words(seen[path].types)}, not {in_words(known[path].types & ~NULL)}")
+    return Violation("drift", "missing" if missing else "retyped", ", and ".join(parts)) if parts else None
+
+
+def _spell(path: bytes, known: dict[bytes, _Known]) -> str:
+    """Such as `rows[].price`; empty where the names were dropped."""
+    spelled = ""
+    for end in range(2, len(path) + 1, 2):
+        step, name = path[end - 2 : end], known[path[:end]].name
+        if not (name or step in (ITEMS, VALUES)):
+            return ""
+        spelled += "[]" if step == ITEMS else f".{name or '*'}"
+    return f"`{spelled.removeprefix('.')}`"

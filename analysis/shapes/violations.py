@@ -1,0 +1,81 @@
+"""Follows each tool through a run, from what its earlier runs taught."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal
+
+from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR
+from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.pairing import READS_AS_RAISED, ToolCall
+from capybara_collector.analysis.run import Run
+from capybara_collector.analysis.shapes.declared import DECLARED
+from capybara_collector.analysis.shapes.inferred_schema import Violation, advance
+from capybara_collector.analysis.shapes.shape import SHAPE
+
+# Tools that hand on whatever they are pointed at, and so have no shape of their own.
+_CONDUIT = re.compile(
+    r"\b(bash|z?sh|shell|powershell|terminal|cmd|command|exec|eval|repl|python|script|interpreter|sql|curl|grep"
+    r"|(run|execute) (code|query|tool)|(call|use|invoke) (tool|api|function)|(read|view|open|get|load)( \w+)? files?"
+    r"|file contents?|(fetch|get|read|open) (url|page|webpage)|web fetch|(http|api) (get|post|request|call)|editor)\b"
+    r"|^(read|cat|view|open|fetch|run|execute|query|request|task|agent)$"
+)
+_LOOKUP = re.compile(r"\b(get|fetch|look ?up|retrieve|load|read|query|search)\b")
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+class ShapeDetector(Detector[DetectorSettings]):
+    """Reports the breaches of one type."""
+
+    signals = (SHAPE, DECLARED, REPORTS_ERROR)
+
+    def flags(self, run: Run, type: str) -> Iterator[Flag]:
+        for call, breach in _breaches(run, self.memory):
+            if breach.type == type:
+                readers = [call.read_by.step] if call.read_by else []
+                yield Flag(call.step, f"{call.tool or 'a tool'} {breach.what}", call.tool, breach.rule, readers)
+
+
+@lru_cache(1)  # three detectors ask in turn
+def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
+    habits: dict[tuple[str, str], bytes] = {}
+    found: dict[tuple[tuple[str, str], Violation | int], tuple[ToolCall, Violation]] = {}
+    for position, call in enumerate(run.tool_calls):
+        signals = call.result.signals if call.result else {}
+        if not (shape := signals.get(SHAPE.name)) or REPORTS_ERROR.name in signals:
+            continue
+        if READS_AS_RAISED in signals or call.failed:
+            continue
+        step = call.step
+        tool = step.service if _is_named(step.service) else _agent(run), call.tool
+        if declared := call.call and DECLARED.of(step):
+            breach = Violation(*declared) if isinstance(declared, list) else None
+        elif (nature := _nature(call.tool)) != "conduit":
+            habit = habits.get(tool) or memory.recall(("shape", *tool))
+            habits[tool], breach = advance(habit, shape, nature == "lookup")
+        else:
+            continue
+        if breach:
+            # A learned shape is adopted, so each drift from one is news. Other breaches may go on and on.
+            is_news = breach.type == "drift" and not declared
+            found.setdefault((tool, position if is_news else breach._replace(what="")), (call, breach))
+    for tool, habit in habits.items():
+        memory.teach(("shape", *tool), habit)
+    return list(found.values())
+
+
+def _is_named(service: str) -> bool:
+    return bool(service) and not service.startswith("unknown_service")
+
+
+def _agent(run: Run) -> str:
+    """Tells programs apart where they have no service name."""
+    first = run.tree.roots[0]
+    return first.name if first.kind == "agent" else ""
+
+
+@lru_cache(1024)
+def _nature(tool: str) -> Literal["conduit", "lookup", "other"]:
+    words = _WORD_BREAK.sub(" ", tool.rpartition("__")[2]).lower()
+    return "conduit" if not tool or _CONDUIT.search(words) else "lookup" if _LOOKUP.search(words) else "other"

@@ -1,0 +1,70 @@
+"""The default pipeline's processors and store, lent to a command that brings its own finite input."""
+
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from capybara_collector.analysis import search
+from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.configuration import load
+from capybara_collector.cli.pipelines.judging import judging_pipelines
+from capybara_collector.cli.pipelines.reanalysis import Reanalysis
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Receiver
+from capybara_collector.pipeline.engine import Engine
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan
+from capybara_collector.pipeline.settings import Settings
+from capybara_collector.pipeline.storage.location import Location, resolved
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.store.queries.new_runs import keys_up_to, last_run_key
+
+_INLET = ComponentPlan("inlet", Receiver, Settings())
+
+
+class InProcessReceiver:
+    """Takes batches. Those of a data type that no store takes are dropped."""
+
+    def __init__(self, receiver: Receiver[Settings], stores: list[Location]) -> None:
+        self._consumers = receiver.consumers
+        self.context: Context = receiver.context  # for a real receiver that feeds this
+        self.stores = stores
+        self.traces: set[str] = set()
+
+    async def __call__(self, batch: Batch) -> None:
+        if batch.data_type is not DataType.METRICS:
+            self.traces.update(map(bytes.hex, {item.trace_id for _, _, items in batch.scopes() for item in items}))
+        if consume := self._consumers.get(batch.data_type):
+            await consume(batch)
+
+
+@asynccontextmanager
+async def one_shot_pipeline(options: Options, config: str | None = None) -> AsyncIterator[InProcessReceiver]:
+    """Leaving the block judges every run.
+
+    It opens no port, tails nothing, forwards nothing, and keeps its state apart from a running pipeline's.
+    """
+    search.prepare()
+    plan = load(config, options).plan
+    pipelines = tuple(pipeline for pipeline in map(_storing, plan.pipelines) if pipeline.exporters)
+    if not pipelines:
+        raise CapybaraError(
+            f"the configuration {config} has no store: add the sqlite or postgres exporter to a pipeline"
+        )
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
+        state = State(Path(folder), key_dir=plan.state_dir)
+        async with Engine(Plan(pipelines, state.root), state, drain_seconds=None) as engine:
+            earlier = {store: last_run_key(store) for store in state.store_ids}
+            yield (in_process := InProcessReceiver(engine.receivers[_INLET.id], list(earlier)))
+    # `detect` knew only this input. Of a run that it adds to, only the store knows every span and finding.
+    for pipeline, settings in judging_pipelines(pipelines):
+        for store in pipeline.stores:
+            if (last := earlier.get(resolved(store))) and (runs := keys_up_to(store, last, in_process.traces)):
+                Reanalysis(pipeline, settings, plan.state_dir, store).run(set(runs))
+
+
+def _storing(pipeline: PipelinePlan) -> PipelinePlan:
+    stores = tuple(exporter for exporter in pipeline.exporters if exporter.settings.store_location())
+    return replace(pipeline, receivers=(_INLET,), exporters=stores)

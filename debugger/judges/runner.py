@@ -1,0 +1,142 @@
+"""Puts a judge's cases to the model, several at a time."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing
+from typing import Literal
+
+from msgspec import Struct
+
+from capybara_collector.debugger.judge_questions import Case, Judge
+from capybara_collector.debugger.judges.cache import Cache
+from capybara_collector.debugger.judges.client import Client, Endpoint
+from capybara_collector.debugger.judges.notes import record
+from capybara_collector.debugger.judges.prompt import Verdict, messages_for, read_verdict
+from capybara_collector.pipeline.errors import CapybaraError, PermanentError
+from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.reader import RunRow, read_store
+
+CONCURRENCY = 4
+_LONGEST_CASE = 400_000  # characters
+
+
+class JudgeResult(Struct):
+    run: str
+    span: str
+    tool: str
+    verdict: Literal["pass", "fail", "error"]
+    reason: str  # the model's, or what went wrong
+    cached: bool = False
+
+
+class Report(Struct):
+    judge: str
+    type: str
+    model: str
+    runs: int
+    results: list[JudgeResult] = []
+    not_applicable: int = 0  # runs with nothing of the kind to judge
+    no_content: int = 0  # runs with something to judge whose text was dropped or never recorded
+    stopped: str | None = None  # why the rest was not asked
+
+
+async def judge_runs(
+    judge: Judge,
+    store: Location,
+    runs: Sequence[RunRow],
+    endpoint: Endpoint,
+    concurrency: int = CONCURRENCY,
+    progress: Callable[[int, int], None] = lambda runs_begun, results: None,
+    stop: asyncio.Event | None = None,
+) -> Report:
+    """Stores each failure as a note, and withdraws the note of what now passes.
+
+    After `stop` is set, it waits only for the requests that are under way, since those are paid for.
+    """
+    stop = stop or asyncio.Event()
+    cache = Cache(store, endpoint)
+    async with aclosing(Client(endpoint, stop)) as client:
+        hearing = _Hearing(judge, client, cache, stop, Report(judge.name, judge.type, endpoint.model, len(runs)))
+        cases = hearing.cases(store, runs)
+
+        async def work() -> None:
+            while not stop.is_set() and (next_case := next(cases, None)):
+                await hearing.hear(*next_case)
+                progress(hearing.runs_begun, len(hearing.report.results))
+                await asyncio.sleep(0)  # A cached verdict awaits nothing, and a signal must still be heard.
+
+        try:
+            await asyncio.gather(*(work() for _ in range(concurrency)))
+        finally:
+            stop.set()
+            record(store, judge.type, hearing.notes)
+    order = {run.id: position for position, run in enumerate(runs)}
+    hearing.report.results.sort(key=lambda ruling: (order[ruling.run], ruling.span, ruling.tool))
+    return hearing.report
+
+
+class _Hearing:
+    def __init__(self, judge: Judge, client: Client, cache: Cache, stop: asyncio.Event, report: Report) -> None:
+        self._judge, self._client, self._cache, self._stop = judge, client, cache, stop
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # so that like cases are asked once
+        self.report = report
+        self.notes: list[Finding] = []
+        self.runs_begun = 0
+
+    def cases(self, store: Location, runs: Sequence[RunRow]) -> Iterator[tuple[RunRow, Case]]:
+        """A run at a time, with the store closed while the model thinks."""
+        for run in runs:
+            with read_store(store) as reader:
+                cases = list(self._judge.cases(reader.load(run.key)))
+            self.runs_begun += 1
+            self.report.not_applicable += "not_applicable" in cases
+            self.report.no_content += "no_content" in cases
+            yield from ((run, case) for case in cases if isinstance(case, Case))
+
+    async def hear(self, run: RunRow, case: Case) -> None:
+        where = run.id, case.step.own_id or case.step.span, case.tool
+        try:
+            verdict, cached = await self._verdict(run, case)
+        except PermanentError as error:
+            self.report.results.append(JudgeResult(*where, "error", str(error)))
+        except CapybaraError as error:
+            self.report.stopped = self.report.stopped or str(error)
+            self._stop.set()
+        else:
+            if verdict:
+                self.report.results.append(
+                    JudgeResult(*where, "pass" if verdict.passed else "fail", verdict.reason, cached)
+                )
+                self.notes.append(self._note(run, case, verdict))
+
+    async def _verdict(self, run: RunRow, case: Case) -> tuple[Verdict | None, bool]:
+        messages = messages_for(self._judge.task, case.data)
+        if len(messages[-1]["content"]) > _LONGEST_CASE:
+            raise PermanentError(f"not sent: it is over {_LONGEST_CASE:,} characters")
+        key = self._cache.key(messages)
+        async with self._turns[key]:
+            if verdict := self._cache.get(run.trace, key):
+                return verdict, True
+            if (reply := await self._client.ask(messages)) is not None:
+                self._cache.put(run.trace, key, verdict := read_verdict(reply))
+            return verdict, False
+
+    def _note(self, run: RunRow, case: Case, verdict: Verdict) -> Finding:
+        step = case.step
+        reason = ": ".join(filter(None, [case.tool, verdict.reason or "no reason given"]))
+        return Finding(
+            trace=run.trace,
+            span=step.span,
+            type=self._judge.type,
+            severity="note",
+            summary=f"{reason} (judged by {self.report.model})",
+            time=step.end,
+            service=step.service,
+            version=step.version,
+            tool=case.tool,
+            rule=case.tool,  # tells apart the tools that one turn called
+            evidence=case.evidence,
+            withdrawn=verdict.passed,
+        )

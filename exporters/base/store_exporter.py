@@ -1,0 +1,162 @@
+"""The base of the exporters that fill a store. Their writer has a process of its own, and its failures are refusals."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
+from urllib.parse import quote
+
+from pydantic import Field, PositiveInt
+
+from capybara_collector.pipeline.batch import Batch, DataType
+from capybara_collector.pipeline.component import Context, Exporter, Recalled
+from capybara_collector.pipeline.erasure.contracts import ErasureLog
+from capybara_collector.pipeline.errors import CapybaraError, InternalError, RetryableError
+from capybara_collector.pipeline.settings import Age, Settings
+from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
+from capybara_collector.pipeline.storage.location import Location, resolved
+from capybara_collector.pipeline.storage.worker_process import WorkerProcess
+from capybara_collector.pipeline.view import View
+from capybara_collector.store.codec import to_msgpack
+from capybara_collector.store.retention.erasure_log import StoredErasures
+from capybara_collector.store.retention.sweeper import Limits
+from capybara_collector.store.stored_calls import calls_from
+from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.delta import DeltaEncoder, MissingBaseError
+from capybara_collector.store.write.process import StoreIdentity, WriterProcess
+
+_REFRESH_SECONDS = 0.25
+_SWEEP_SECONDS = 1.0
+_IDENTITY_SECONDS = 0.5
+
+
+class Retention(Settings):
+    max_age: Annotated[Age, Field(gt=0)] | None = None
+    """Runs that ended longer ago are deleted."""
+    max_size_mib: PositiveInt | None = None
+    """Past this size, the oldest runs are deleted."""
+
+
+class StoreSettings(Settings):
+    retention: Retention = Retention()
+    """When old runs are deleted."""
+
+    @abstractmethod
+    def store_location(self) -> Location: ...
+
+    def most_bytes(self) -> int | None:
+        """Past this size, writes are refused."""
+        return None
+
+
+S = TypeVar("S", bound=StoreSettings)
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class StoreExporter(Exporter[S]):
+    data_types = frozenset({DataType.TRACES, DataType.LOGS})
+
+    def __init__(self, settings: S, context: Context) -> None:
+        super().__init__(settings, context)
+        self._location = settings.store_location()
+        limits = Limits(settings.retention.max_age, (settings.retention.max_size_mib or 0) * 2**20)
+        state = context.state
+        receipt = state.root / f"{quote(context.id, safe='')}.receipt" if state.root == state.key_dir else None
+        self._process = WorkerProcess(
+            partial(WriterProcess, self._location, limits, settings.most_bytes(), receipt), WriterProcess.catch_up
+        )
+        self._group_commit = GroupCommitWriter(context.id, self._write, takes_turns=False)
+        self._told = DeltaEncoder()
+        self._failing = False
+        self._identity = StoreIdentity("", "")
+        state.store_ids[resolved(self._location)] = ""
+        state.stored_calls[resolved(self._location)] = partial(calls_from, self._location)
+
+    async def start(self) -> None:
+        self._note_store(await self._group_commit.call(lambda: self._process.call(WriterProcess.open)))
+        self.context.spawn(self._keep_up(WriterProcess.summarise_due, _REFRESH_SECONDS))
+        self.context.spawn(self._keep_up(WriterProcess.sweep, _SWEEP_SECONDS))
+        self.context.spawn(self._watch_identity())
+
+    async def export(self, batch: Batch) -> None:
+        views = batch.views
+        if batch.data_type is DataType.LOGS:
+            views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
+        if (findings := batch.findings) or views:
+            in_full = partial(WriteBatch.of, batch.source, views, findings)
+            await self._group_commit.commit((to_msgpack(in_full(self._told)), in_full))
+
+    async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
+        found = await self._group_commit.call(lambda: self._attempt(WriterProcess.recall, traces))
+        return {trace: Recalled(*each) for trace, each in found.items()}
+
+    async def reread(self, trace: str) -> Sequence[View]:
+        return await self._group_commit.call(lambda: self._attempt(WriterProcess.reread, trace))
+
+    @property
+    def erasure_log(self) -> ErasureLog:
+        return StoredErasures(self.with_writer)
+
+    async def with_writer(self, work: Callable[..., T], *args: Any) -> T:
+        """Run `work(writer, *args)` in the writer's process, between writes. Raises RetryableError."""
+        return await self._group_commit.call(lambda: self._attempt(WriterProcess.use, work, *args))
+
+    async def drain(self) -> None:
+        await self._repeat(WriterProcess.finish)
+
+    async def stop(self) -> None:
+        await self._group_commit.close(lambda: self._process.close(WriterProcess.close))
+
+    async def _keep_up(self, step: Callable[[WriterProcess], bool], rest: float) -> None:
+        while True:
+            await self._repeat(step)
+            await asyncio.sleep(rest)
+
+    async def _watch_identity(self) -> None:
+        while True:
+            await asyncio.sleep(_IDENTITY_SECONDS)
+            with suppress(RetryableError):
+                await self._group_commit.call(lambda: self._note_store(self._attempt(WriterProcess.identify)))
+
+    async def _repeat(self, step: Callable[[WriterProcess], bool]) -> None:
+        """Upkeep can wait while the store fails: readers work out stale runs and search for themselves."""
+        with suppress(RetryableError):
+            while await self._group_commit.call(lambda: self._attempt(step)):
+                pass
+
+    def _write(self, group: list[tuple[bytes, Callable[[], WriteBatch]]]) -> None:
+        key_mark = self.context.state.key_mark
+        try:
+            identity = self._attempt(WriterProcess.write, [shortened for shortened, _ in group], key_mark)
+        except MissingBaseError:
+            self._told = DeltaEncoder()
+            identity = self._attempt(WriterProcess.write, [to_msgpack(in_full()) for _, in_full in group], key_mark)
+        self._note_store(identity)
+        if self._failing:
+            self._failing = False
+            self.log.info("writing to the store %s again", self._location)
+
+    def _attempt(self, work: Callable[Concatenate[WriterProcess, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return self._process.call(work, *args, **kwargs)
+        except MissingBaseError:
+            raise
+        except CapybaraError as error:
+            problem = f"cannot write to the store {self._location}: {error}"
+            if not self._failing:
+                self._failing = True
+                self.log.warning("%s; senders are asked to retry", problem)
+            raise (InternalError if isinstance(error, InternalError) else RetryableError)(problem, 1) from error
+
+    def _note_store(self, identity: StoreIdentity) -> None:
+        if identity == self._identity:
+            return
+        if self._identity.store_id:
+            self.log.warning("the store %s was deleted or replaced, and has been opened again", self._location)
+        state, place, self._identity = self.context.state, resolved(self._location), identity
+        state.store_ids[place] = identity.store_id
+        if identity.generation:
+            state.store_generations[place] = identity.generation

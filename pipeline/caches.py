@@ -1,0 +1,46 @@
+"""Bounded caches for hot loops."""
+
+from collections import OrderedDict
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_ENTRY_OVERHEAD = 200
+
+
+class BoundedCache(dict[K, V]):
+    """A dict that starts over once it weighs `budget` bytes, so that a hit costs only a dict lookup."""
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._weight = 0
+
+    def keep(self, key: K, value: V, weight: int = 0) -> V:
+        weight += _ENTRY_OVERHEAD
+        self._weight += weight
+        if self._weight > self._budget:
+            self.clear()
+            self._weight = weight
+        self[key] = value
+        return value
+
+
+class RecentCache(Generic[K, V]):
+    """The last value put under each key. Past `budget` bytes, those put longest ago are forgotten."""
+
+    def __init__(self, budget: int) -> None:
+        self._room = budget
+        self._values: dict[K, V] = {}
+        self._weights: OrderedDict[K, int] = OrderedDict()
+        self.get = self._values.get
+
+    def put(self, key: K, value: V, weight: int) -> None:
+        self._room += self._weights.pop(key, 0) - weight
+        self._values[key], self._weights[key] = value, weight
+        while self._room < 0:
+            self.forget(next(iter(self._weights)))
+
+    def forget(self, key: K) -> None:
+        del self._values[key]
+        self._room += self._weights.pop(key)

@@ -1,0 +1,181 @@
+"""Cuts a large request into small ones without decoding it, because decoded it takes many times its size."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import Protocol
+
+import msgspec
+
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.batch import LEVELS, DataType
+from capybara_collector.pipeline.codec.problems import DecodeError, DecodeProblems, TooLargeError
+
+MAX_ITEMS = 200_000  # in a request, with its resources and scopes
+MAX_ITEM_BYTES = 16 * 2**20
+PART_BYTES = 2 * 2**20
+PART_ITEMS = 8192
+
+_SMALL = 256 * 2**10  # too small to be worth a look
+_ITEM_LEVEL = 2
+_FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
+# A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
+_PLAIN_STRING = rb'"(?:[^"\\\x00-\x1f]++|\\[^u]|\\u(?![dD][89a-fA-F])|(?!))*+"'
+# Up to the next value that a strict parser may refuse: a bare NaN, or a string with a control character or surrogate.
+_TO_LAX_VALUE = re.compile(
+    rb'(?:[^"NI-]++|%s|-(?!I)|(?!))*+(NaN|-?Infinity|"(?:[^"\\]++|\\.|(?!))*+")' % _PLAIN_STRING, re.DOTALL
+)
+
+Data = bytes | memoryview | msgspec.Raw
+
+
+class _Framing(Protocol):
+    """A request (level 0) lists resources, a resource (1) scopes, and a scope (2) items."""
+
+    def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
+        """A message's own fields, and the members of its list."""
+
+    def close(self, own: bytes, members: list[Data], level: int) -> bytes: ...
+
+
+class _Node(msgspec.Struct, gc=False):
+    own: bytes
+    items: list[Data]
+    children: list["_Node"]
+    count: int  # of all that is below it
+
+
+def split(data_type: DataType, body: bytes, is_json: bool, damage: DecodeProblems) -> Iterator[bytes]:
+    """Requests that together hold what `body` does, less any item over the limit. Raises DecodeError."""
+    framing = _Json(data_type) if is_json else _Protobuf()
+    try:
+        tree = _outline(framing, body) if len(body) > _SMALL else None
+    except (msgspec.DecodeError, ValueError) as error:
+        if len(body) > PART_BYTES:  # Parsing it whole, only to word the fault better, takes ten times its size.
+            # Only its words: the error itself would tie this frame, and so the body, into a cycle.
+            fault = str(error) if isinstance(error, msgspec.DecodeError) else "a key or string cannot be read"
+            raise DecodeError(f"not an OTLP {data_type} request in JSON: {fault}") from None
+        tree = None
+    except LookupError:
+        raise DecodeError(f"not an OTLP {data_type} request in protobuf") from None
+    if tree is None or (len(body) <= PART_BYTES and tree.count <= PART_ITEMS):
+        yield body
+    else:
+        yield from (part for part, _ in _parts(framing, tree, 0, damage))
+
+
+def _outline(framing: _Framing, body: bytes) -> _Node:
+    try:
+        try:
+            return _read(framing, body, 0, MAX_ITEMS)
+        except msgspec.DecodeError:
+            return _read(framing, _strict_json(body), 0, MAX_ITEMS)
+    except RecursionError:
+        return _read(framing, _strict_json(jsontext.cut_deep(body)), 0, MAX_ITEMS)
+
+
+def _strict_json(body: bytes) -> memoryview:
+    """Without a BOM, with strings escaped as they should be, and with NaN and Infinity in quotes, as OTLP has them."""
+    view, strict = memoryview(body), bytearray()
+    position = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
+    while found := _TO_LAX_VALUE.match(body, position):
+        strict += view[position : found.start(1)]
+        strict += msgspec.json.encode(jsontext.loads(found[1])) if found[1].startswith(b'"') else b'"%s"' % found[1]
+        position = found.end()
+    if not strict:
+        return view[position:]
+    strict += view[position:]
+    return memoryview(strict)
+
+
+def _read(framing: _Framing, data: Data, level: int, room: int) -> _Node:
+    own, members = framing.open(data, level)
+    node = _Node(own, members if level == _ITEM_LEVEL else [], [], len(members))
+    if node.count > room:
+        raise TooLargeError(MAX_ITEMS, "spans, log records or metrics")
+    for member in members if level < _ITEM_LEVEL else ():
+        node.children.append(child := _read(framing, member, level + 1, room - node.count))
+        node.count += child.count
+    return node
+
+
+def _parts(framing: _Framing, node: _Node, level: int, damage: DecodeProblems) -> Iterator[tuple[bytes, int]]:
+    """Copies of a message that each hold some of its items, and how many."""
+    gathered: list[Data] = []
+    size = items = 0
+    for member, count in _members(framing, node, level, damage):
+        if gathered and (size + len(member) > PART_BYTES or items + count > PART_ITEMS):
+            yield framing.close(node.own, gathered, level), items
+            gathered, size, items = [], 0, 0
+        gathered.append(member)
+        size, items = size + len(member), items + count
+    yield framing.close(node.own, gathered, level), items
+
+
+def _members(framing: _Framing, node: _Node, level: int, damage: DecodeProblems) -> Iterator[tuple[Data, int]]:
+    for child in node.children:
+        yield from _parts(framing, child, level + 1, damage)
+    for item in node.items:
+        if len(item) > MAX_ITEM_BYTES:
+            damage.reject(f"over the limit of {MAX_ITEM_BYTES >> 20} MiB each")
+        else:
+            yield item, 1
+
+
+class _Protobuf:
+    _TAGS = (0x0A, 0x12, 0x12)  # of each level's list, in all three data types
+
+    def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
+        view, own, end = memoryview(data), bytearray(), 0
+        members: list[Data] = []
+        while (start := end) < len(view) and len(members) <= MAX_ITEMS:
+            tag, content = _varint(view, start)
+            if tag & 7 == 2:
+                size, content = _varint(view, content)
+                end = content + size
+            else:
+                end = content + _FIXED_SIZES[tag & 7] if tag & 7 else _varint(view, content)[1]
+            if tag < 8 or end > len(view):
+                raise LookupError
+            if tag == self._TAGS[level]:
+                members.append(view[content:end])
+            else:
+                own += view[start:end]
+        return bytes(own), members
+
+    def close(self, own: bytes, members: list[Data], level: int) -> bytes:
+        pieces: list[Data] = [own]
+        for member in members:
+            head, size = [self._TAGS[level]], len(member)
+            while size > 0x7F:
+                head.append(size & 0x7F | 0x80)
+                size >>= 7
+            pieces += bytes([*head, size]), member
+        return b"".join(pieces)
+
+
+def _varint(view: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = view[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise LookupError
+
+
+class _Json:
+    def __init__(self, data_type: DataType) -> None:
+        self._names = LEVELS[data_type]
+
+    def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
+        own = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+        head, _, tail = self._names[level].partition("_")
+        lists = [own.pop(key) for key in (head + tail.title(), self._names[level]) if key in own]
+        members = next(filter(None, (msgspec.json.decode(each, type=list[msgspec.Raw] | None) for each in lists)), [])
+        return msgspec.json.encode(own), [*members]
+
+    def close(self, own: bytes, members: list[Data], level: int) -> bytes:
+        rest = b"}" if own == b"{}" else b"," + own[1:]
+        return b'{"%s":[%s]%s' % (self._names[level].encode(), b",".join(members), rest)

@@ -1,0 +1,68 @@
+"""Redacts what earlier starts left in a queue, if they redacted in any other way than this one does."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import blake2b
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
+from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.storage.private_files import sync, write_whole
+
+_MARK_FILE = "redaction"
+
+
+class BacklogRedaction:
+    """The redacting processors of the pipelines that feed one exporter, or one processor that holds runs.
+
+    A queued batch does not say which pipeline it came by, so it passes those of every pipeline of its data type.
+    """
+
+    def __init__(self, pipelines: Sequence[tuple[DataType, Sequence[Processor[Any]]]]) -> None:
+        self._chains = [(kind, [each for each in processors if each.redacts]) for kind, processors in pipelines]
+        self.changed = 0  # batches
+        described = sorted(f"{kind} {[*map(_described, chain)]}" for kind, chain in self._chains)
+        # With the version, as what is masked by default changes with it.
+        self._mark = blake2b(repr([version("capybara-collector"), described]).encode()).hexdigest().encode()
+
+    def was_applied(self, folder: Path) -> bool:
+        """Whether all in this queue's folder has been redacted in just this way."""
+        with suppress(OSError):
+            return (folder / _MARK_FILE).read_bytes() == self._mark
+        return False
+
+    def forget(self, folder: Path) -> None:
+        """From here on the queue is mixed, and a start with the earlier redaction must not trust it either."""
+        with suppress(FileNotFoundError):
+            (folder / _MARK_FILE).unlink()
+            sync(folder)
+
+    def record(self, folder: Path) -> None:
+        with suppress(OSError):  # then the next start redacts it again
+            write_whole(folder / _MARK_FILE, self._mark)
+
+    async def apply(self, data_type: DataType, wire: bytes) -> bytes | None:
+        """An `Edit` for a queue."""
+        left = await self.redact(Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire))
+        new = left.wire if left else None
+        self.changed += new != wire
+        return new
+
+    async def redact(self, batch: Batch) -> Batch | None:
+        data_type, source = batch.data_type, batch.source
+        batch.source = "backlog"  # Findings of our own were worded for the earlier redaction, so they are not trusted.
+        # A data type that has lost its pipelines is still sent, so it passes the redaction of the others.
+        chains = [chain for kind, chain in self._chains if kind is data_type] or [chain for _, chain in self._chains]
+        for redactor in dict.fromkeys(each for chain in chains for each in chain if data_type in each.data_types):
+            redactor.inspect(batch)
+            if (passed := await redactor.process(batch)) is None:
+                return None
+            batch = passed
+        batch.source = source
+        return batch
+
+
+def _described(redactor: Processor[Any]) -> str:
+    return f"{type(redactor).__qualname__} {redactor.settings.model_dump_json()}"

@@ -1,0 +1,49 @@
+"""Blocking writes, off the event loop and in groups."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+from capybara_collector.pipeline.storage import baton
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+
+class GroupCommitWriter(Generic[Item]):
+    """Owns one thread. Items that come while it is busy are written together, and share one fsync."""
+
+    def __init__(self, name: str, write: Callable[[list[Item]], None], takes_turns: bool = True) -> None:
+        """A thread that only waits for another process need not take turns with the loop."""
+        self._write = write
+        self._takes_turns = takes_turns
+        self._thread = ThreadPoolExecutor(1, name)
+        self._turn = asyncio.Lock()
+        self._gathering: tuple[list[Item], asyncio.Task[None]] | None = None
+
+    async def commit(self, item: Item) -> None:
+        """Return once `item` is written. If the write raises, so does every commit of its group."""
+        if self._gathering is None:
+            group: list[Item] = []
+            self._gathering = group, asyncio.create_task(self._write_group(group))
+        group, task = self._gathering
+        group.append(item)
+        await asyncio.shield(task)
+
+    async def call(self, work: Callable[[], T]) -> T:
+        """Run other work on the same thread, between writes."""
+        if self._takes_turns:
+            return await baton.run_in(self._thread, work)
+        return await asyncio.wrap_future(self._thread.submit(work))
+
+    async def close(self, last: Callable[[], None]) -> None:
+        """Wait for the writes under way, run `last`, and end the thread."""
+        async with self._turn:
+            await self.call(last)
+        self._thread.shutdown()
+
+    async def _write_group(self, group: list[Item]) -> None:
+        async with self._turn:
+            self._gathering = None
+            await self.call(lambda: self._write(group))

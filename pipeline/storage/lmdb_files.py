@@ -1,0 +1,80 @@
+"""Opens LMDB files, and writes new ones row by row."""
+
+import mmap
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import lmdb
+
+from capybara_collector.pipeline.storage.private_files import sync
+from capybara_collector.pipeline.storage.salvage import Row
+
+_HEADROOM = 2**30  # address space, not disk: mapped beyond what is used, and more than any one transaction writes
+_MAX_TABLES = 16
+_CHUNK_BYTES = 4 * 2**20
+_ROW_OVERHEAD = 150  # in memory
+
+Chunk = tuple[str, list[Row]]  # some rows of one table
+
+
+def open_environment(path: Path, synced: bool = True) -> Any:
+    """LMDB syncs with F_FULLFSYNC on macOS. It takes no lock, as the state folder has its own."""
+    options = {"subdir": False, "mode": 0o600, "lock": False, "readahead": False, "lib_version": 0}
+    return lmdb.open(str(path), map_size=_HEADROOM, max_dbs=_MAX_TABLES, sync=synced, **options)  # type: ignore[arg-type]
+
+
+def remap(env: Any) -> None:
+    """Makes room to grow. And pages read through the map count as our memory until it is mapped afresh."""
+    env.set_mapsize(env.info()["last_pgno"] * mmap.PAGESIZE + _HEADROOM)
+
+
+def chunks_of(env: Any) -> Iterator[Chunk]:
+    """All its rows, in order."""
+    with env.begin() as txn:
+        names = list(txn.cursor().iternext(values=False))
+    for name in names:
+        table, start = env.open_db(name, create=False), b"\0"
+        while True:
+            remap(env)
+            with env.begin(table) as txn:
+                cursor = txn.cursor()
+                rows = _some(iter(cursor)) if cursor.set_range(start) else []
+            if not rows:
+                break
+            yield name.decode(), rows
+            start = rows[-1][0] + b"\0"
+
+
+def chunked(rows: Iterable[tuple[str, Row]]) -> Iterator[Chunk]:
+    for table, group in groupby(rows, itemgetter(0)):
+        rest = map(itemgetter(1), group)
+        while some := _some(rest):
+            yield table, some
+
+
+def write_file(path: Path, chunks: Iterable[Chunk], ordered: bool) -> int:
+    """Write and sync a new file, and return its number of rows. Of two rows with one key, the first is kept.
+
+    LMDB's own compacting copy would keep deleted keys, in the branch pages.
+    """
+    count = 0
+    with open_environment(path, synced=False) as env:
+        for name, rows in chunks:
+            remap(env)
+            with env.begin(write=True) as txn:
+                table = env.open_db(name.encode(), txn)
+                count += txn.cursor(table).putmulti(rows, overwrite=False, append=ordered)[1]
+    sync(path)
+    return count
+
+
+def _some(rows: Iterator[Row]) -> list[Row]:
+    some, room = [], _CHUNK_BYTES
+    for row in rows:
+        some.append(row)
+        if (room := room - len(row[1]) - _ROW_OVERHEAD) < 0:
+            break
+    return some

@@ -1,0 +1,30 @@
+"""What the pipeline takes of the machine, with the processes that write its stores."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import psutil
+
+from capybara_collector.pipeline.storage import worker_process
+
+
+def cpu_seconds() -> float:
+    """A child that has ended goes on counting, as part of its parent."""
+    return _summed(lambda process: sum(process.cpu_times()[:4]))
+
+
+def resident_bytes() -> int:
+    return int(_summed(lambda process: process.memory_info().rss))
+
+
+def private_bytes() -> int:
+    """Without the pages of files, which the system can take back."""
+    return int(_summed(lambda process: (info := process.memory_info()).rss - getattr(info, "shared", 0)))
+
+
+def _summed(measure: Callable[[psutil.Process], float]) -> float:
+    total = measure(psutil.Process())
+    for pid in list(worker_process.pids):
+        with suppress(psutil.NoSuchProcess):
+            total += measure(psutil.Process(pid))
+    return total

@@ -1,0 +1,196 @@
+"""The detectors' memory, on disk. It lies beside the key, so `import` and `analyse` share a pipeline's."""
+
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from capybara_collector.analysis.memory import MemoryEntry, Subject
+from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.storage.checksums import DamagedError, sealed, unsealed
+from capybara_collector.pipeline.storage.damage import damaged_name, delete_damaged, is_damage
+from capybara_collector.pipeline.storage.state import State, check_version, status_of
+
+T = TypeVar("T")
+
+FILE_NAME = "memory.sqlite"
+
+_MAX_SUBJECTS = 5000
+_FULL = 32  # lessons of one subject, past which the oldest have been dropped
+_SHAPE = b"shape "  # begins the key of a tool's learned shape
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS lessons (
+        store BLOB, subject BLOB, changed INTEGER NOT NULL, lessons BLOB NOT NULL, PRIMARY KEY (store, subject)
+    )
+"""
+_FORGET_OLDEST = (
+    "DELETE FROM lessons WHERE rowid IN (SELECT rowid FROM lessons ORDER BY changed DESC LIMIT -1 OFFSET ?)"
+)
+_encode = msgspec.msgpack.encode
+_decode = msgspec.msgpack.Decoder(list[MemoryEntry]).decode
+
+log = logging.getLogger("capybara.state")
+
+
+class DetectorHistory:
+    """For one thread at a time, and any number of processes."""
+
+    def __init__(self, folder: Path, store: bytes) -> None:
+        """What was learned for another `store` is not seen."""
+        self._path, self._store = folder / FILE_NAME, store
+        self._lock = threading.RLock()  # `_restore` comes from another thread
+        self._db: sqlite3.Connection | None = None
+        self._status: os.stat_result | None = None
+        check_version(folder)
+        self._attempt(lambda db: None)
+        self._state = State.holding(self._path)
+        if self._state:
+            self._state.restorers.add(self._restore)
+
+    @property
+    def is_empty(self) -> bool:
+        query = "SELECT 1 FROM lessons WHERE store = ? LIMIT 1"
+        return not self._attempt(lambda db: db.execute(query, [self._store]).fetchall())
+
+    def load(self, subject: Subject) -> list[MemoryEntry]:
+        query = "SELECT lessons FROM lessons WHERE store = ? AND subject = ?"
+        rows = self._attempt(lambda db: db.execute(query, (self._store, _key(subject))).fetchall())
+        return self._lessons(rows[0][0]) if rows else []
+
+    def save(self, changed: Mapping[Subject, list[MemoryEntry]]) -> None:
+        rows = [(self._store, _key(subject), time.time_ns(), _row(each)) for subject, each in changed.items()]
+
+        def write(db: sqlite3.Connection) -> None:
+            with db:
+                db.executemany("INSERT OR REPLACE INTO lessons VALUES (?, ?, ?, ?)", rows)
+                db.execute(_FORGET_OLDEST, [_MAX_SUBJECTS])
+
+        self._attempt(write)
+
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        """It knows no users or sessions."""
+        return iter(())
+
+    def erase(self, erasure: Erasure) -> None:
+        """For every store."""
+
+        def rewrite(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for row, key, old in db.execute("SELECT rowid, subject, lessons FROM lessons").fetchall():
+                    if (new := _row(_without(self._lessons(old), traces, key.startswith(_SHAPE)))) != old:
+                        db.execute("UPDATE lessons SET lessons = ? WHERE rowid = ?", (new, row))
+            db.execute("VACUUM")
+            delete_damaged(self._path.parent, FILE_NAME)
+
+        traces = erasure.traces
+        self._attempt(rewrite)
+
+    def close(self) -> None:
+        if self._state:
+            self._state.restorers.discard(self._restore)
+        with self._lock:
+            with suppress(RetryableError):
+                self._restore()
+            self._shut()
+
+    def _lessons(self, row: bytes) -> list[MemoryEntry]:
+        try:
+            return _decode(unsealed(row))
+        except (DamagedError, ValueError, TypeError, AttributeError):
+            log.warning("%s has a damaged row, so what it held is learned again", self._path)
+            return []
+
+    def _restore(self) -> None:
+        with self._lock:
+            if self._db:
+                self._attempt(lambda db: None)
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """A damaged file is set aside, and the work done on a new one."""
+        try:
+            with self._lock:
+                try:
+                    return work(self._connection())
+                except (sqlite3.DatabaseError, ValueError) as error:
+                    if not is_damage(error):
+                        raise
+                self._shut()
+                kept = self._path.rename(damaged_name(self._path))
+                log.warning("%s is damaged, and is set aside as %s; it is learned again", self._path, kept.name)
+                return work(self._connection())
+        except (sqlite3.Error, OSError) as error:
+            raise RetryableError(f"cannot use the detectors' memory, {self._path}: {error}") from None
+
+    def _connection(self) -> sqlite3.Connection:
+        """To the file that is in place. One that was deleted while open is written back."""
+        old, status = self._db, status_of(self._path)
+        if old and status and self._status and os.path.samestat(status, self._status):
+            return old
+        if old and self._state:
+            self._state.restore_folder(self._path.parent)
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            self._path.touch(mode=0o600, exist_ok=False)
+        self._db, self._status = sqlite3.connect(self._path, check_same_thread=False), self._path.stat()
+        try:
+            if old and not status:
+                old.backup(self._db)
+            self._db.execute("PRAGMA temp_store = MEMORY")
+            self._db.execute(_SCHEMA)
+            _hash_subjects(self._db)
+        except BaseException:
+            self._shut()
+            raise
+        finally:
+            if old:
+                old.close()
+        return self._db
+
+    def _shut(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+
+def _hash_subjects(db: sqlite3.Connection) -> None:
+    """The first version of this file spelled them out, as MessagePack arrays."""
+    spelled = db.execute("SELECT rowid, subject FROM lessons WHERE subject BETWEEN x'90' AND x'a0'")
+    with db:
+        rows = [(_key(tuple(msgspec.msgpack.decode(subject))), row) for row, subject in spelled]
+        db.executemany("UPDATE OR REPLACE lessons SET subject = ? WHERE rowid = ?", rows)
+
+
+def _row(lessons: list[MemoryEntry]) -> bytes:
+    return sealed(_encode(lessons))
+
+
+def _key(subject: Subject) -> bytes:
+    """Hashed, since it names a service, agent or tool, and outlasts the runs that did."""
+    return (_SHAPE if subject[:1] == ("shape",) else b"other ") + blake2b(_encode(subject), digest_size=16).digest()
+
+
+def _without(lessons: list[MemoryEntry], traces: frozenset[str], is_shape: bool) -> list[MemoryEntry]:
+    """A shape builds on earlier runs', so if one of those may be deleted it loses its fields' names.
+
+    Drift is still found by their hashes, and the tool's next result names its fields again.
+    """
+    if not is_shape:
+        return [lesson for lesson in lessons if lesson.trace not in traces]
+    if any(lesson.trace in traces for lesson in lessons) or (traces and len(lessons) >= _FULL):
+        return [MemoryEntry(lesson.trace, lesson.time, _nameless(lesson.value)) for lesson in lessons]
+    return lessons
+
+
+def _nameless(shape: bytes) -> bytes:
+    *flags, fields = msgspec.msgpack.decode(shape)
+    return _encode([*flags, {path: [types, standing, ""] for path, (types, standing, _) in fields.items()}])

@@ -1,0 +1,254 @@
+"""The steps and verdicts of recent runs, on disk. It holds outlines and signals, never content.
+
+Every method blocks, and all must be called from one thread.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from capybara_collector.analysis.long_runs import first_steps
+from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
+from capybara_collector.pipeline.errors import RetryableError
+from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.storage.checksums import sealed, unsealed
+from capybara_collector.pipeline.storage.formats import STEPS, RecordCodec, StoredEmittedFindings
+from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment, bytes_used
+from capybara_collector.processors.detect.metrics import Counted
+from capybara_collector.processors.detect.revisions import EmittedFindings
+
+T = TypeVar("T")
+
+_VERDICT = RecordCodec(EmittedFindings, StoredEmittedFindings)
+_decode_counted = msgspec.msgpack.Decoder(Counted).decode
+
+_STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
+_NOWHERE = bytes(_STAMP)
+_EXPIRIES_AT_ONCE = 100
+_ERASED_AT_ONCE = 5000
+
+
+class _Head(msgspec.Struct, array_like=True, gc=False):
+    """How a `StoredStep` begins, which is enough to put runs in order."""
+
+    span: msgspec.Raw
+    parent: msgspec.Raw
+    name: msgspec.Raw
+    start: int
+
+
+_decode_heads = msgspec.msgpack.Decoder(list[_Head]).decode
+
+
+class FullError(RetryableError):
+    """There is room again once some runs are over."""
+
+
+class Replayable(dict[str, bytes]):
+    """A batch that its source keeps until its runs are judged, so a restart need not take them up."""
+
+
+class RunState:
+    def __init__(self, rows: Collection[bytes], verdict: EmittedFindings, counted: Counted, stamp: bytes) -> None:
+        self._rows = rows
+        self.start = min(map(_start, rows), default=0)
+        self.stamp = stamp  # of its latest write
+        self.verdict = verdict
+        self.counted = counted
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """Decoded when first needed: one run's steps fit the CPU's caches, and hundreds' do not."""
+        return first_steps(step for row in self._rows for step in STEPS.decode(row))
+
+    def add(self, steps: list[Step]) -> None:
+        self.steps = steps + self.steps
+        self.start = min([step.start for step in self.steps], default=0)
+
+
+class RunStateStore:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._disk = LmdbEnvironment(folder, "the state of open runs")
+        # Trace ids are random. Filed by when they began, the runs being written or expired share a few pages.
+        self._places = self._disk.table("places")  # trace: the stamp of its first steps
+        self._steps = self._disk.table("steps")  # place + stamp: the run's steps in one batch
+        self._unjudged = self._disk.table("unjudged")  # trace: the stamp of its latest steps
+        self._verdicts = self._disk.table("verdicts")  # place
+        self._counted = self._disk.table("counted")  # place: what it has added to the metrics
+        self._ages = self._disk.table("ages")  # stamp + trace, for each time that it was closed or replayable
+        self._closing: dict[str, bytes] = {}
+        self._clock = self._repairs = 0
+
+    def add(self, batches: list[Mapping[str, bytes]]) -> None:
+        """Each batch maps traces to their encoded steps."""
+        with self._writing() as txn:
+            # Only closed runs expire, and none closes while its findings are refused.
+            if bytes_used(txn, [self._steps]) > 2 * self._max_bytes:
+                raise FullError("the runs that wait to be judged take twice max_state_mib")
+            for batch in batches:
+                first = max(self._clock, time.time_ns())
+                self._clock = first + len(batch)
+                stamps = [(bytes.fromhex(trace), tick.to_bytes(_STAMP)) for tick, trace in enumerate(batch, first)]
+                txn.cursor(self._places).putmulti(stamps, overwrite=False)
+                keys = [self._place(txn, trace) + stamp for trace, stamp in stamps]
+                txn.cursor(self._steps).putmulti(list(zip(keys, map(sealed, batch.values()), strict=True)))
+                if isinstance(batch, Replayable):
+                    txn.cursor(self._ages).putmulti([(stamp + trace, b"") for trace, stamp in stamps])
+                else:
+                    txn.cursor(self._unjudged).putmulti(stamps)
+
+    def unjudged(self) -> list[str]:
+        """Oldest first, as a run is compared with those before it."""
+        with self._writing() if self._closing or self._disk.repairs != self._repairs else self._disk.reading() as txn:
+            keys, steps = txn.cursor(self._unjudged).iternext(values=False), txn.cursor(self._steps)
+            return [
+                key.hex()
+                for key in sorted(keys, key=lambda key: _age(self._intact(_rows(steps, self._place(txn, key)))))
+            ]
+
+    def read(self, traces: Iterable[str]) -> dict[str, RunState]:
+        records = {}
+        with self._disk.reading() as txn:
+            steps = txn.cursor(self._steps)
+            for trace in traces:
+                place = self._place(txn, bytes.fromhex(trace))
+                rows = _rows(steps, place)
+                intact = self._intact(rows)
+                # With its steps lost, a run must not withdraw its findings.
+                verdict = self._value(_VERDICT.decode, txn.get(place, None, self._verdicts)) if intact else None
+                records[trace] = RunState(
+                    # A sender that is being refused repeats its batch, many times over.
+                    dict.fromkeys(row for _, row in intact),
+                    verdict or EmittedFindings(),
+                    self._value(_decode_counted, txn.get(place, None, self._counted)) or {},
+                    max(
+                        rows[-1][0][-_STAMP:] if rows else _NOWHERE, txn.get(bytes.fromhex(trace), b"", self._unjudged)
+                    ),
+                )
+        return records
+
+    def record(
+        self,
+        verdicts: Mapping[str, EmittedFindings],
+        closed: Mapping[str, bytes],
+        counted: Sequence[tuple[str, Counted]] = (),
+    ) -> None:
+        """Save verdicts, and close each run that has had no steps since the stamp given.
+
+        Closing is worth no sync of its own, and waits for the next write: a run left open is just judged again.
+        """
+        if verdicts or counted:
+            with self._writing() as txn:
+                rows = [(self._verdicts, trace, _VERDICT.encode(verdict)) for trace, verdict in verdicts.items()]
+                rows += [(self._counted, trace, msgspec.msgpack.encode(amounts)) for trace, amounts in counted]
+                for table, trace, value in rows:
+                    if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
+                        txn.put(place, sealed(value), db=table)
+        self._closing.update(closed)
+
+    def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
+        """Forget some of the closed runs that are older than `window` or past the size. True if more remain."""
+        horizon = max(time.time_ns() - int(window * 1e9), 0).to_bytes(_STAMP)
+        tables = self._places, self._steps, self._verdicts, self._counted, self._ages
+        with self._writing() as txn:
+            crowded = bytes_used(txn, tables) > self._max_bytes
+            oldest = islice(txn.cursor(self._ages).iternext(values=False), _EXPIRIES_AT_ONCE)
+            old = [age for age in map(bytes, oldest) if (crowded or age < horizon) and not is_open(age[_STAMP:].hex())]
+            for age in old:
+                stamp, trace = age[:_STAMP], age[_STAMP:]
+                txn.delete(age, db=self._ages)
+                self._forget(txn, trace, stamp)
+        return len(old) > _EXPIRIES_AT_ONCE // 2
+
+    def find(self, wanted: Wanted) -> Iterator[Matches]:
+        with self._disk.reading() as txn:
+            traces = [trace.hex() for trace in txn.cursor(self._places).iternext(values=False)]
+        for start in range(0, len(traces), _EXPIRIES_AT_ONCE):
+            records = self.read(traces[start : start + _EXPIRIES_AT_ONCE])
+            yield {match for trace, record in records.items() for match in wanted.matches(trace, record.steps)}
+
+    def erase(self, erasure: Erasure) -> None:
+        """Their entries in `ages`, which are a time and a trace id, expire as usual."""
+        traces = sorted(map(bytes.fromhex, erasure.traces))
+        for start in range(0, len(traces), _ERASED_AT_ONCE):
+            with self._writing() as txn:
+                for trace in traces[start : start + _ERASED_AT_ONCE]:
+                    txn.delete(trace, db=self._unjudged)
+                    self._forget(txn, trace)
+        self._disk.compact()
+
+    def close(self) -> None:
+        if self._closing:
+            with suppress(RetryableError), self._writing():
+                pass
+        self._disk.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Any]:
+        with self._disk.writing() as txn:
+            if (repairs := self._disk.repairs) != self._repairs:
+                self._mend(txn)
+            for trace, stamp in self._closing.items():
+                key = bytes.fromhex(trace)
+                if (latest := txn.get(key, db=self._unjudged)) and latest <= stamp:
+                    txn.delete(key, db=self._unjudged)
+                    txn.put(stamp + key, b"", db=self._ages)
+            yield txn
+        self._closing, self._repairs = {}, repairs
+
+    def _mend(self, txn: Any) -> None:
+        """After rows were lost: delete what is of no run, and have a run that would never expire judged again."""
+        places, aged = dict(txn.cursor(self._places)), {age[_STAMP:] for age, _ in txn.cursor(self._ages)}
+        known = set(places.values())
+        for table in self._steps, self._verdicts, self._counted:
+            for key in [key for key in txn.cursor(table).iternext(values=False) if key[:_STAMP] not in known]:
+                txn.delete(key, db=table)
+        txn.cursor(self._unjudged).putmulti([row for row in places.items() if row[0] not in aged], overwrite=False)
+
+    def _intact(self, rows: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
+        return [(key, steps) for key, row in rows if (steps := self._disk.decoded(_unsealed_steps, row))]
+
+    def _value(self, decode: Callable[[bytes], T], row: bytes | None) -> T | None:
+        return self._disk.decoded(lambda value: decode(unsealed(value)), row)
+
+    def _forget(self, txn: Any, trace: bytes, stamp: bytes | None = None) -> None:
+        """With a `stamp`, only if the run has had no steps since."""
+        place = self._place(txn, trace)
+        keys = [key for key, _ in _rows(txn.cursor(self._steps), place)]
+        if not keys or stamp is None or keys[-1] == place + stamp:
+            for key in keys:
+                txn.delete(key, db=self._steps)
+            txn.delete(place, db=self._verdicts)
+            txn.delete(place, db=self._counted)
+            txn.delete(trace, db=self._places)
+
+    def _place(self, txn: Any, trace: bytes) -> bytes:
+        return txn.get(trace, _NOWHERE, self._places)  # type: ignore[no-any-return]
+
+
+def _rows(steps: Any, place: bytes) -> list[tuple[bytes, bytes]]:
+    """Each of a run's keys and rows, from a cursor."""
+    rows, found = [], steps.set_range(place)
+    while found and (key := steps.key()).startswith(place):
+        rows.append((key, steps.value()))
+        found = steps.next()
+    return rows
+
+
+def _unsealed_steps(row: bytes) -> bytes:
+    return unsealed(row, STEPS.decode)
+
+
+def _start(row: bytes) -> int:
+    return min([head.start for head in _decode_heads(row)])
+
+
+def _age(rows: list[tuple[bytes, bytes]]) -> tuple[int, bytes]:
+    return min([(_start(row), key[-_STAMP:]) for key, row in rows], default=(0, b""))

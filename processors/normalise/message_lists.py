@@ -1,0 +1,41 @@
+"""Splits lists of messages. A run's next list nearly always begins with its last, and only the rest is read."""
+
+from collections.abc import Callable
+
+import msgspec
+from xxhash import xxh3_128
+
+from capybara_collector.pipeline.caches import RecentCache
+from capybara_collector.pipeline.model import Message
+
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_LONG = 4096  # characters; a shorter list is as quickly read again
+_MEMORY = 8 * 2**20  # bytes of all the lists whose messages are held
+
+
+class _Read(msgspec.Struct, gc=False):
+    length: int  # up to its closing bracket
+    digest: bytes
+    messages: list[Message]
+
+
+_NOTHING = _Read(0, b"", [])
+
+
+class GrowingLists:
+    def __init__(self) -> None:
+        self._last: RecentCache[object, _Read] = RecentCache(_MEMORY)
+
+    def read(self, text: str, run: object, messages_of: Callable[[list[msgspec.Raw]], list[Message]]) -> list[Message]:
+        """`messages_of` must not depend on a piece's neighbours. Raises ValueError if the text is no JSON list."""
+        if len(text) < _LONG or text[-1] != "]":
+            return messages_of(_split(text))
+        data, last = memoryview(text.encode()), self._last.get(run, _NOTHING)
+        known = min(last.length, len(data) - 1)
+        hasher, rest = xxh3_128(data[:known]), data[known:]
+        goes_on = last.messages and rest[0] == ord(",") and hasher.digest() == last.digest
+        pieces = _split(b"[" + rest[1:]) if goes_on else None
+        messages = last.messages + messages_of(pieces) if pieces else messages_of(_split(data))
+        hasher.update(rest[:-1])
+        self._last.put(run, _Read(len(data) - 1, hasher.digest(), messages), len(data))
+        return messages

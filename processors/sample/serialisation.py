@@ -1,0 +1,71 @@
+"""A batch as bytes, with its views: a store that comes after `sample` needs what the processors made of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
+from capybara_collector.pipeline.model import Body, Message
+from capybara_collector.pipeline.offsets import SourcePosition
+from capybara_collector.pipeline.partition import assemble
+from capybara_collector.pipeline.storage.formats import StoredBody, StoredView
+from capybara_collector.pipeline.view import View
+
+T = TypeVar("T")
+
+
+class _Parcel(msgspec.Struct, array_like=True, gc=False):
+    data_type: DataType
+    source: str
+    wire: bytes
+    messages: list[tuple[StoredBody, str, str, bool, float | None]]  # once each: every model call repeats them
+    views: list[StoredView]
+
+    def read_views(self) -> list[View]:
+        messages = [
+            Message(_convert(body, Body), call_id=call_id, name=name, failed=failed, score=score)
+            for body, call_id, name, failed, score in self.messages
+        ]
+        return _convert(self.views, list[View], dec_hook=lambda _, position: messages[position])
+
+
+_decode = msgspec.msgpack.Decoder(_Parcel).decode
+
+
+def _convert(value: object, type: type[T], dec_hook: Callable[[type, Any], Any] | None = None) -> T:
+    """Between a class in memory and its stored form, by the names of their fields."""
+    return msgspec.convert(value, type, from_attributes=True, dec_hook=dec_hook)
+
+
+def pack(batch: Batch) -> bytes:
+    positions: dict[Message, int] = {}
+
+    def placed(messages: Iterable[Message]) -> list[int]:
+        return [positions.setdefault(message, len(positions)) for message in messages]
+
+    views = [replace(view, wire=b"", inputs=placed(view.inputs), outputs=placed(view.outputs)) for view in batch.views]
+    messages = [
+        (_convert(each.body, StoredBody), each.call_id, each.name, each.failed, each.score) for each in positions
+    ]
+    parcel = _Parcel(batch.data_type, batch.source, batch.wire, messages, _convert(views, list[StoredView]))
+    return msgspec.msgpack.encode(parcel)
+
+
+def views_in(parcel: bytes) -> list[View]:
+    return _decode(parcel).read_views()
+
+
+def unpack(parcels: Iterable[bytes], ticket: SourcePosition | None) -> list[Batch]:
+    """As few batches as can hold them."""
+    groups = defaultdict(list)
+    for parcel in map(_decode, parcels):
+        groups[parcel.data_type, parcel.source].append(parcel)
+    batches = []
+    for (data_type, source), group in groups.items():
+        request = REQUEST_TYPES[data_type].FromString(b"".join(each.wire for each in group))
+        views = (view for each in group for view in each.read_views())
+        batches.append(assemble(data_type, request, source, views, ticket))
+    return batches

@@ -1,0 +1,129 @@
+"""Gathers what is read from files into batches of bounded size."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from xxhash import xxh3_64_digest, xxh3_128_digest
+
+from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType, Request
+from capybara_collector.pipeline.errors import PermanentError
+from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
+from capybara_collector.pipeline.values import INT64_MAX, to_any_value, to_pairs
+
+# Storing the last batch overlaps with nothing, so they are small.
+BATCH_BYTES = 2**20
+BATCH_SPANS = 1000
+
+_SCOPE = "capybara.files"
+_OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
+
+
+class Origin(Struct, frozen=True):
+    source: str = "file"
+    service: str = ""
+    version: str = ""
+
+
+class Span(Struct, gc=False):
+    """Its ids are the source's own, and its times Unix nanoseconds. Attributes that are None are left out."""
+
+    run: str
+    id: str
+    parent: str
+    kind: str
+    name: str
+    start: int
+    end: int
+    attributes: dict[str, Any]
+    failed: bool = False
+    error: str = ""
+    run_key: str = ""  # what the trace id is made from, where `run` is not unique
+
+
+class BatchBuilder:
+    def __init__(self) -> None:
+        self._requests: dict[tuple[str, DataType], Request] = {}
+        self._lists: dict[Origin, Any] = {}
+        self._spans = 0
+        self.bytes_read = 0  # since the last `take`
+
+    @property
+    def is_full(self) -> bool:
+        return self.bytes_read >= BATCH_BYTES or self._spans >= BATCH_SPANS
+
+    def take(self) -> list[Batch]:
+        batches = [Batch(data_type, request, source) for (source, data_type), request in self._requests.items()]
+        self._requests, self._lists, self._spans, self.bytes_read = {}, {}, 0, 0
+        return batches
+
+    def add_request(self, data_type: DataType, request: Request) -> None:
+        self._requests.setdefault(("file", data_type), REQUEST_TYPES[data_type]()).MergeFrom(request)  # type: ignore[arg-type]
+
+    def add(self, origin: Origin, span: Span, trace_id: bytes = b"") -> None:
+        """`trace_id` is given where the source's ids are OTLP's own, in hex."""
+        spans = self._lists.get(origin)
+        if spans is None:
+            spans = self._lists[origin] = self._open(origin)
+        if len(span.attributes) > MAX_ATTRIBUTES:
+            raise PermanentError(f"a span is {TOO_MANY_ATTRIBUTES}")
+        span_id = bytes.fromhex if trace_id else span_id_of
+        added = spans.add(
+            trace_id=trace_id or trace_id_of(span.run_key or span.run),
+            span_id=span_id(span.id),
+            parent_span_id=span_id(span.parent) if span.parent else b"",
+            name=span.name,
+            start_time_unix_nano=span.start,
+            end_time_unix_nano=span.end,
+        )
+        if span.failed:
+            added.status.code, added.status.message = Status.STATUS_CODE_ERROR, span.error
+        ours = {"capybara.run.id": span.run, "capybara.span.id": span.id}
+        if span.kind in _OPERATIONS:
+            ours["gen_ai.operation.name"] = _OPERATIONS[span.kind]
+        elif span.kind:
+            ours["capybara.span.kind"] = "other"
+        try:
+            _fill(added.attributes, span.attributes | ours)
+        except Exception:
+            del spans[-1]
+            raise
+        self._spans += 1
+
+    def _open(self, origin: Origin) -> Any:
+        request = self._requests.setdefault((origin.source, DataType.TRACES), ExportTraceServiceRequest())
+        assert isinstance(request, ExportTraceServiceRequest)
+        named = {"service.name": origin.service, "service.version": origin.version}
+        group = request.resource_spans.add()
+        group.resource.attributes.extend(to_pairs({key: value for key, value in named.items() if value}))
+        return group.scope_spans.add(scope={"name": _SCOPE}).spans
+
+
+def trace_id_of(run: str) -> bytes:
+    return xxh3_128_digest(run.encode())
+
+
+def span_id_of(own: str) -> bytes:
+    return xxh3_64_digest(own.encode())
+
+
+def _fill(pairs: Any, attributes: Mapping[str, Any]) -> None:
+    """Assigning to a field is quicker than naming it in a constructor."""
+    add = pairs.add
+    for key, value in attributes.items():
+        if value is None:
+            continue
+        pair, kind = add(), type(value)
+        pair.key = key
+        if kind is str:
+            pair.value.string_value = value
+        elif kind is int and abs(value) <= INT64_MAX:
+            pair.value.int_value = value
+        elif kind is dict or (kind is list and any(type(item) in (dict, list) for item in value)):
+            # OTLP limits how deep values nest, and most backends take only flat ones.
+            pair.value.string_value = dumps(value)
+        else:
+            pair.value.CopyFrom(to_any_value(value))

@@ -1,0 +1,155 @@
+"""Which session each line of Claude Code's logs was counted in. It holds hashes of ids, and no content.
+
+A fork repeats its original's lines. The files alone cannot keep them counted once: which log looks the earlier
+changes as logs grow, are copied or are deleted. Where this record is lost, the store still tells which session
+each response was counted in.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from xxhash import xxh3_64_intdigest
+
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.damage import damaged_name
+from capybara_collector.pipeline.storage.state import State
+from capybara_collector.receivers.files.batch_builder import span_id_of, trace_id_of
+
+log = logging.getLogger("capybara")
+
+T = TypeVar("T")
+
+# The statements are fixed, so a plain error means a damaged schema.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_SCHEMA = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    CREATE TABLE IF NOT EXISTS claims (time INTEGER, line INTEGER, session INTEGER, PRIMARY KEY (time, line))
+    WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS responses (span INTEGER, trace INTEGER, start INTEGER, end INTEGER,
+        PRIMARY KEY (span, trace)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS stores_read (seed INTEGER PRIMARY KEY);
+"""
+_RESPONSE_SLACK = 60 * 10**9  # a response's last lines may have added nothing to its span
+
+
+class LineDeduplicator:
+    """It lies beside the key, so `import` shares a pipeline's. For one thread, and any number of processes."""
+
+    def __init__(self, state: State) -> None:
+        self._path = state.key_dir / "claims.sqlite"
+        self._seed = xxh3_64_intdigest(state.stores_mark)  # what another store counted is not seen
+        self._stored_calls = state.stored_calls
+        self._unsaved: dict[tuple[int, int], int] = {}
+        self._db: sqlite3.Connection | None = None
+        self._has_failed = False
+
+    def settle(self, line: str, time: int, session: str, looks_own: bool, response: str) -> bool:
+        """Whether the line counts in this session. The first that it `looks_own` to keeps it.
+
+        `response` is the id of the model's response that the line is a part of, if any.
+        """
+        key, claimant = (time, self._hash(line)), self._hash(session)
+        owner = self._unsaved.get(key) or self._saved(key)
+        if owner is None and looks_own and not (response and self._is_stored_elsewhere(response, time, session)):
+            owner = self._unsaved[key] = claimant
+        return owner == claimant
+
+    def save(self) -> None:
+        """Call before the lines' spans are sent."""
+        if self._db or self._unsaved:
+            self._attempt(self._save)
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+    def _save(self, db: sqlite3.Connection) -> None:
+        db.commit()  # A transaction that began by reading cannot wait for another writer.
+        with db:
+            rows = [(*key, owner) for key, owner in self._unsaved.items()]
+            db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", rows)
+        self._unsaved.clear()
+        if not self._path.exists():  # The state folder was deleted, and the connection still has all that it held.
+            with closing(self._open()) as replacement:
+                db.backup(replacement)
+            self.close()
+
+    def _saved(self, key: tuple[int, int]) -> int | None:
+        def read(db: sqlite3.Connection) -> int | None:
+            if not db.in_transaction:
+                db.execute("BEGIN")  # one lock for all the lines up to the next `save`
+            row = db.execute("SELECT session FROM claims WHERE time = ? AND line = ?", key).fetchone()
+            return row[0] if row else None
+
+        return self._attempt(read)
+
+    def _is_stored_elsewhere(self, response: str, time: int, session: str) -> bool:
+        """The time tells apart the responses of programs whose ids start over."""
+        query = "SELECT trace FROM responses WHERE span = ? AND start <= ? AND end >= ?"
+        values = self._hash(span_id_of(response).hex()), time, time - _RESPONSE_SLACK
+        traces = self._attempt(lambda db: db.execute(query, values).fetchall()) or []
+        return bool(traces) and (self._hash(trace_id_of(session).hex()),) not in traces
+
+    def _read_stores(self, db: sqlite3.Connection) -> None:
+        """Once, note the responses that were stored before this file began."""
+        if db.execute("SELECT 1 FROM stores_read WHERE seed = ?", [self._seed >> 1]).fetchone():
+            return
+        try:
+            calls = [call for read in self._stored_calls.values() for call in read("claude")]
+        except CapybaraError as error:
+            log.warning("cannot read the store, so lines that a fork repeats may be counted twice: %s", error)
+            return
+        with db:
+            rows = ((self._hash(span), self._hash(trace), start, end) for trace, span, start, end in calls)
+            db.executemany("INSERT OR IGNORE INTO responses VALUES (?, ?, ?, ?)", rows)
+            db.execute("INSERT OR IGNORE INTO stores_read VALUES (?)", [self._seed >> 1])
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        """If the file cannot be used, reading goes on, and the logs themselves decide."""
+        try:
+            try:
+                return work(self._connection())
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
+                    raise
+            self._set_aside()
+            return work(self._connection())
+        except (sqlite3.Error, OSError) as error:
+            if not self._has_failed:
+                self._has_failed = True
+                log.warning("cannot use %s, so lines that a fork repeats may be counted twice: %s", self._path, error)
+            return None
+
+    def _connection(self) -> sqlite3.Connection:
+        self._db = self._db or self._open()
+        return self._db
+
+    def _open(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._path.exists():
+            for ending in ("-wal", "-shm"):  # of a file that is gone
+                Path(f"{self._path}{ending}").unlink(missing_ok=True)
+        with suppress(FileExistsError):  # Opening and closing one that is in use would drop SQLite's locks.
+            self._path.touch(mode=0o600, exist_ok=False)
+        db = sqlite3.connect(self._path)
+        try:
+            db.executescript(_SCHEMA)
+            self._read_stores(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _set_aside(self) -> None:
+        self.close()
+        kept = self._path.rename(damaged_name(self._path))
+        log.warning("%s is damaged, and is set aside as %s", self._path, kept.name)
+
+    def _hash(self, text: str) -> int:
+        return xxh3_64_intdigest(text.encode(errors="replace"), self._seed) >> 1

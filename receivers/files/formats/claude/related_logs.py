@@ -1,0 +1,190 @@
+"""What one log needs to know of the logs beside it. It is read from them, so the order of reading does not matter."""
+
+import os
+import re
+from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_json
+from capybara_collector.receivers.files.creation_time import birth_time
+
+_HEAD_LINES = 200
+_FIRST_WRITE_SECONDS = 10
+_TIME_LENGTH = len("2026-01-31T09:30:00")
+_TAIL_BYTES = 2**16
+_TIMESTAMP = re.compile(rb'"timestamp": ?"(\d[\w:.+-]+)"')
+_SAFE_NAME = re.compile(r"[\w-]{1,128}")
+_BOM = b"\xef\xbb\xbf"
+
+
+class _Message(msgspec.Struct):
+    id: str | None = None
+    content: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class _Line(msgspec.Struct, rename="camel"):
+    type: str = ""
+    uuid: str | None = None
+    session_id: str = ""
+    timestamp: str = ""
+    is_sidechain: bool | None = None
+    forked_from: Any = None
+    message: _Message | None = None
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+def _spoken(text: bytes) -> _Line | None:
+    try:
+        line = _decode(text.removeprefix(_BOM))
+    except (ValueError, RecursionError):
+        return None
+    return line if line.message and line.type in ("user", "assistant") and not line.forked_from else None
+
+
+class Skim:
+    """The ids in a session's log, without its content."""
+
+    def __init__(self, path: Path) -> None:
+        self.sessions: dict[str, str] = {}  # by uuid
+        self.message_ids: set[str] = set()
+        self.spawners: dict[str, str] = {}  # the tool call that started each subagent
+        self._times: list[str] = []
+        self._path = path
+        self._offset = self._modified = 0
+
+    @property
+    def age(self) -> tuple[bool, list[str], int, str]:
+        """Least for the earliest log. A copy keeps its original's times, and goes on after the original's end."""
+        return not self._began_here(), self._times, self._modified, self._path.name
+
+    def _began_here(self) -> bool:
+        """Whether the file is as old as its first line. That still tells once the original has gone on too."""
+        with suppress(OSError, ValueError):
+            if self._times and (born := birth_time(self._path)):
+                return abs(born - datetime.fromisoformat(self._times[0]).timestamp()) < _FIRST_WRITE_SECONDS
+        return False
+
+    def catch_up(self) -> "Skim":
+        with suppress(OSError), self._path.open("rb", 2**18) as file:
+            self._modified = os.fstat(file.fileno()).st_mtime_ns
+            file.seek(self._offset)
+            for text in file:
+                if (line := _spoken(text)) and line.message and not line.is_sidechain:
+                    self._times.append(line.timestamp)
+                    if line.uuid:
+                        self.sessions[line.uuid] = line.session_id
+                    if line.message.id:
+                        self.message_ids.add(line.message.id)
+                if b'"agentId"' in text:
+                    self._note_spawner(text)
+                if line or text.endswith(b"\n"):
+                    self._offset += len(text)
+        return self
+
+    def _note_spawner(self, text: bytes) -> None:
+        with suppress(ValueError, RecursionError):
+            match msgspec.json.decode(text):
+                case {"data": {"agentId": str(agent)}, "parentToolUseID": str(call)} | {
+                    "toolUseResult": {"agentId": str(agent)},
+                    "message": {"content": [{"tool_use_id": str(call)}, *_]},
+                }:
+                    self.spawners.setdefault(agent, call)
+
+
+class _Project:
+    """The session logs in one folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._listed = 0
+        self._periods: dict[str, tuple[int, str, str]] = {}  # each file's size, and its first and last times
+        # By what those two times start with, as every time between them does too.
+        self._by_prefix: dict[str, list[str]] = {}
+
+    @property
+    def _skims(self) -> dict[str, Skim]:
+        return _skims_in(self._folder)
+
+    def skim(self, name: str) -> Skim:
+        if name not in self._skims:
+            self._skims[name] = Skim(self._folder / name)
+        return self._skims[name].catch_up()
+
+    def holders(self, uuid: str, time: str, but: str) -> list[Skim]:
+        with suppress(OSError):
+            self._list()
+        near = [name for size in range(len(time[:_TIME_LENGTH]) + 1) for name in self._by_prefix.get(time[:size], ())]
+        names = [name for name in near if name != but and self._periods[name][1] <= time <= self._periods[name][2]]
+        # Whatever a log was copied from was there before the copy, so the skims of this listing are fresh enough.
+        skims = [self._skims.get(name) or self.skim(name) for name in names]
+        return [skim.catch_up() for skim in skims if uuid in skim.sessions]
+
+    def _list(self) -> None:
+        if (modified := self._folder.stat().st_mtime_ns) == self._listed:
+            return
+        self._listed = modified
+        for entry in os.scandir(self._folder):
+            if entry.name.endswith(".jsonl") and not entry.name.startswith("agent-") and entry.is_file():
+                with suppress(OSError):
+                    if (size := entry.stat().st_size) != self._periods.get(entry.name, (0,))[0]:
+                        self._periods[entry.name] = size, *_period(Path(entry), size)
+                        self._skims.pop(entry.name, None)
+        self._by_prefix = {}
+        for name, (_, first, last) in self._periods.items():
+            if last:
+                shared = os.path.commonprefix([first, last])  # noqa: RUF071
+                self._by_prefix.setdefault(shared[:_TIME_LENGTH], []).append(name)
+
+
+def _period(path: Path, size: int) -> tuple[str, str]:
+    with path.open("rb") as file:
+        if not (first := next(filter(None, map(_spoken, islice(file, _HEAD_LINES))), None)):
+            return "", ""
+        file.seek(max(size - _TAIL_BYTES, 0))
+        return first.timestamp, max(_TIMESTAMP.findall(file.read()), default=b"9").decode()
+
+
+@lru_cache(maxsize=4)
+def _skims_in(folder: Path) -> dict[str, Skim]:
+    """Skims are large, so only those of the last few folders are kept."""
+    return {}
+
+
+@lru_cache(maxsize=4096)
+def _project(folder: Path) -> _Project:
+    return _Project(folder)
+
+
+def originals(path: Path, uuid: str, timestamp: str) -> list[Skim]:
+    """The earlier logs that hold the line with which this one begins: it was resumed from them."""
+    project = _project(path.parent)
+    if not (holders := project.holders(uuid, timestamp, but=path.name)):
+        return []
+    own = project.skim(path.name)
+    return [holder for holder in holders if holder.age < own.age]
+
+
+def session_log(path: Path, session: str) -> Skim | None:
+    """A session's own log, from the place of a subagent's or of another session's."""
+    if not _SAFE_NAME.fullmatch(session):
+        return None
+    folder = next((above.parent.parent for above in path.parents if above.name == "subagents"), path.parent)
+    name = f"{session}.jsonl"
+    return _project(folder).skim(name) if folder / name != path and (folder / name).is_file() else None
+
+
+def subagent_notes(path: Path) -> dict[str, str]:
+    """What the .meta.json beside a subagent's log says."""
+    with suppress(CapybaraError):
+        if isinstance(notes := read_json(path.with_name(path.name.partition(".jsonl")[0] + ".meta.json")), dict):
+            return {key: value for key, value in notes.items() if type(value) is str}
+    return {}

@@ -1,0 +1,59 @@
+"""Asks the brokers about topics, on connections of its own, where no question waits behind a fetch."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from capybara_collector.receivers.kafka.assignment import Key
+
+PATIENCE = 3.0  # for one answer; a longer silence is an outage
+
+
+class MetadataClient:
+    """Its questions raise KafkaException."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self._admin = AdminClient(config)
+        self._since = self._heard = -PATIENCE
+
+    @property
+    def in_touch(self) -> float:
+        """For how many seconds it has had answers without a break."""
+        now = time.monotonic()
+        return now - self._since if now - self._heard < PATIENCE else 0
+
+    async def partition_counts(self, topics: Iterable[str]) -> dict[str, int]:
+        """Of those that exist, in order."""
+        counts = {}
+        for topic in topics:
+            known = await asyncio.to_thread(self._admin.list_topics, topic, PATIENCE)
+            if partitions := known.topics[topic].partitions:
+                counts[topic] = len(partitions)
+        return counts
+
+    async def firsts(self, keys: Collection[Key]) -> dict[Key, int]:
+        return await self._offsets(keys, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+    async def ends(self, keys: Collection[Key]) -> dict[Key, int]:
+        ends = await self._offsets(keys, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        now = time.monotonic()
+        self._since, self._heard = self._since if self.in_touch else now, now
+        return ends
+
+    async def _offsets(self, keys: Collection[Key], which: OffsetSpec) -> dict[Key, int]:
+        self._admin.poll(0)  # frees the errors that nobody listens to
+        answers = self._admin.list_offsets(
+            {TopicPartition(*key): which for key in keys},
+            isolation_level=IsolationLevel.READ_COMMITTED,
+            request_timeout=PATIENCE,
+        )
+        await asyncio.gather(*map(asyncio.wrap_future, answers.values()), return_exceptions=True)
+        try:
+            return {Key(asked.topic, asked.partition): answer.result().offset for asked, answer in answers.items()}
+        except KafkaException:
+            await self.partition_counts({key.topic for key in keys})  # or it would keep asking a former leader
+            raise

@@ -1,0 +1,102 @@
+"""What is said about a run and its spans, in every view. All of it is safe text on one line."""
+
+import re
+from pathlib import PureWindowsPath
+from typing import Any
+
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline import jsontext
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.report import units
+from capybara_collector.report.run_tree import Node, RunTree
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.reader import RunRow
+
+NOT_KEPT = "(content not kept)"
+_PREVIEW = 100
+_SHORT_PATH = 22
+_PATH = re.compile(r"[^\s:/*\\]*(/[^\s:/*\\]+){2,}/?|[A-Za-z]:(\\[^\\]+){2,}")
+_PARSED_UP_TO = 200_000
+
+
+def name(tree: RunTree, node: Node) -> str:
+    if isinstance(node, ToolCall):
+        return f"{safe(node.tool, _PREVIEW)} (no span)"
+    call = tree.tool_calls.get(node.span)
+    return (call and safe(call.tool, _PREVIEW)) or safe(node.name, _PREVIEW) or "(unnamed)"
+
+
+def subject(tree: RunTree, node: Node) -> str:
+    """What tells it from others of its name: a tool's arguments, a retrieval's query, or a model. Reads the store."""
+    if call := tree.call_of(node):
+        return preview(tree.stored.arguments(call))
+    assert isinstance(node, Step)
+    if node.kind == "retrieval":
+        return preview(next(iter(tree.stored.inputs(node.span)), None))
+    if node.kind == "llm" and not any(word in node.model for word in node.name.split()[1:]):
+        return "" if node.model in node.name else safe(node.model, _PREVIEW)
+    return ""
+
+
+def title(tree: RunTree, node: Node) -> str:
+    return f"{name(tree, node)} {subject(tree, node)}".rstrip()
+
+
+def preview(message: Message | None) -> str:
+    arguments = _arguments(message)
+    return safe(_named(arguments) if arguments is not None else (message and message.body.text) or "", _PREVIEW)
+
+
+def _arguments(message: Message | None) -> dict[str, Any] | None:
+    text = (message and message.body.text) or ""
+    parsed = jsontext.structure(text) if len(text) <= _PARSED_UP_TO else None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _named(arguments: dict[str, Any]) -> str:
+    return " ".join(f"{name}={jsontext.dumps(value)}" for name, value in arguments.items())
+
+
+def gist(tree: RunTree, node: Node) -> str:
+    """`subject` for a narrow column: the first text argument comes bare, and of a long path only the end."""
+    arguments = (_arguments(tree.stored.arguments(call)) if (call := tree.call_of(node)) else None) or {}
+    lead = next((name for name, value in arguments.items() if isinstance(value, str) and value.strip()), None)
+    if lead is None:
+        return subject(tree, node)
+    text = arguments.pop(lead)
+    if len(text) > _SHORT_PATH and _PATH.fullmatch(text):
+        text = f"…/{PureWindowsPath(text).name}"  # which takes either slash
+    return safe(f"{text[: _PREVIEW + 1]} {_named(arguments)}", _PREVIEW)
+
+
+def failure(tree: RunTree, node: Node) -> str:
+    """Why it failed, from the first place that says."""
+    reasons = []
+    if isinstance(node, Step):
+        rest = tree.stored.particulars(node.span)
+        for event in rest.events:
+            said = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
+            reasons.append(": ".join(str(part) for part in said if part))
+        # After the exception's own words: some libraries put a whole traceback in the status.
+        reasons += [rest.status_message, str(rest.attributes.get("error.type") or "")]
+    if (call := tree.call_of(node)) and (result := tree.stored.result(call)):
+        reasons.append(result.body.text or "")
+    return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")
+
+
+def run_facts(run: RunRow) -> list[str]:
+    """A few lines: when and where it ran, what it did, and what that cost."""
+    took = units.duration(run.end_ns - run.start_ns)
+    origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
+    counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}
+    cached = f" ({run.tokens_cache_read:,} cached)" if run.tokens_cache_read else ""
+    cost = units.cost(run)
+    if run.unpriced_calls and cost != "unpriced":
+        cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
+    lines = (
+        origin,
+        [run.session and f"session {run.session}"],
+        [units.plural(count, noun) for noun, count in counts.items() if count],
+        [f"{run.tokens_in:,} tokens in{cached}, {run.tokens_out:,} out", cost] if cost != "-" else [],
+    )
+    return [line for parts in lines if (line := " · ".join(filter(None, map(safe, parts))))]

@@ -1,0 +1,67 @@
+"""A stored run as it is shown: its spans, with stand-ins for the tool calls that have none."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.report.turns import split_turn
+from capybara_collector.store.queries.stored_run import StoredRun
+
+Node = Step | ToolCall
+
+
+class Exchange(NamedTuple):
+    earlier: list[Message]  # what it was given that earlier turns were given too
+    new: list[Message]
+    outputs: list[Message]
+
+
+class RunTree:
+    def __init__(self, stored: StoredRun) -> None:
+        self.stored = stored
+        run = stored.run
+        self.billed = {call.step.span: call.step for call in run.billed}
+        self.tool_calls = {call.step.span: call for call in run.tool_calls if call.call}
+        self.counted = {call.step.span for call in (*run.llm_calls, *run.retrievals)} | {*self.billed, *self.tool_calls}
+        self._stand_ins: dict[str, list[Node]] = defaultdict(list)
+        for call in run.tool_calls:
+            if not call.call:
+                self._stand_ins[(call.asked_by or call).step.span].append(call)
+
+    def walk(self) -> Iterator[tuple[int, bool, Node]]:
+        """Depth first: each node's depth, whether it is its parent's last, and the node."""
+        tree = self.stored.run.tree
+        stack: list[tuple[int, bool, Node]] = [(0, True, root) for root in reversed(tree.roots)]
+        while stack:
+            yield (entry := stack.pop())
+            depth, _, node = entry
+            if isinstance(node, Step):
+                stack += [(depth + 1, not i, child) for i, child in enumerate(reversed(self.children(node)))]
+
+    def children(self, step: Step) -> list[Node]:
+        return [*self.stored.run.tree.children.get(step.span, ()), *self._stand_ins.get(step.span, ())]
+
+    def call_of(self, node: Node) -> ToolCall | None:
+        return node if isinstance(node, ToolCall) else self.tool_calls.get(node.span)
+
+    def exchange(self, node: Node, content_span: str | None = None) -> Exchange:
+        """What it was given and what it gave. `content_span` holds its messages, where its own does not."""
+        stored = self.stored
+        span = (content_span or node.span) if isinstance(node, Step) else None
+        inputs, outputs = ([], []) if span is None else (stored.inputs(span), stored.outputs(span))
+        if call := self.call_of(node):
+            inputs = inputs or [*filter(None, [stored.arguments(call)])]
+            return Exchange([], inputs, outputs or [*filter(None, [stored.result(call)])])
+        return Exchange(*split_turn(inputs), outputs)
+
+    @cached_property
+    def tools_by_call(self) -> dict[str, str]:
+        """Most conventions give a result the id of its call, and not the name of its tool."""
+        tools: dict[str, str] = {}
+        for call in self.stored.run.tool_calls:
+            if call.call_id and tools.setdefault(call.call_id, call.tool) != call.tool:
+                tools[call.call_id] = ""  # an id that is used again names no one tool
+        return tools

@@ -1,0 +1,113 @@
+"""Where in a repository a problem is shown. A trace's paths are only ever looked up, under its root; none is opened."""
+
+import os
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import msgspec
+
+from capybara_collector.store.queries.findings import FindingRow
+from capybara_collector.store.queries.stored_run import StoredRun
+from capybara_collector.store.reader import Reader
+
+_SOURCE_ATTRIBUTES = (("code.file.path", "code.line.number"), ("code.filepath", "code.lineno"))
+_NOT_THE_PROJECTS = {"..", ".git", ".venv", "site-packages", "dist-packages", "node_modules"}
+_PROJECT_FILES = ("README.md", "pyproject.toml", "package.json", "requirements.txt", "go.mod")
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh")
+_OCCURRENCES_TRIED = 3
+_SPANS_TRIED = 50
+_LONGEST_PATH = 500
+
+
+class SourceLocation(NamedTuple):
+    path: str  # from the repository's root
+    line: int = 1
+
+
+class Repository:
+    """The git checkout that the working folder is in, or else that folder."""
+
+    def __init__(self, command: Sequence[str] = ()) -> None:
+        """`command` is what ran the agent, if that is known."""
+        here = Path.cwd()
+        self._root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+        readme = next(filter(self._has, _PROJECT_FILES), _PROJECT_FILES[0])
+        self._fallback = self._script(" ".join(command).split(), str(here)) or SourceLocation(readme)
+
+    def locate(self, store: Reader, problems: Mapping[str, Sequence[FindingRow]]) -> dict[str, SourceLocation]:
+        """By fingerprint: the tool's source line, else that of a span above, else the script that was run."""
+        load = lru_cache(16)(store.load)
+        places = {}
+        for fingerprint, findings in problems.items():
+            found = (
+                place for each in findings[:_OCCURRENCES_TRIED] for place in self._places(load(each.run_key), each)
+            )
+            places[fingerprint] = next(found, self._fallback)
+        return places
+
+    def _places(self, stored: StoredRun, finding: FindingRow) -> Iterator[SourceLocation]:
+        particulars = [stored.particulars(span) for span in _nearest_first(stored, finding)]
+        spans = [each.resource | each.attributes for each in particulars]
+        cwd = next((each["capybara.cwd"] for each in spans if isinstance(each.get("capybara.cwd"), str)), "")
+        for attributes in spans:
+            for file, line in _SOURCE_ATTRIBUTES:
+                if isinstance(name := attributes.get(file), str) and (path := self._relative(name, cwd)):
+                    yield SourceLocation(path, _line(attributes.get(line)))
+        for attributes in spans:
+            if script := self._script(_command(attributes), cwd):
+                yield script
+
+    def _script(self, command: Iterable[str], cwd: str) -> SourceLocation | None:
+        paths = (self._relative(word, cwd) for word in command if word.endswith(_SCRIPTS))
+        return next((SourceLocation(path) for path in paths if path and self._has(path)), None)
+
+    def _relative(self, name: str, cwd: str) -> str | None:
+        if not name or len(name) + len(cwd) > _LONGEST_PATH or not (name + cwd).isprintable() or "<" in name:
+            return None
+        name, cwd = (each.removeprefix("file://").replace("\\", "/") for each in (name, cwd))
+        path = PurePosixPath(posixpath.normpath(posixpath.join(cwd, name)))
+        inside = path.is_relative_to(self._root)
+        parts = path.relative_to(self._root).parts if inside else path.parts[path.is_absolute() :]
+        if not parts or _NOT_THE_PROJECTS.intersection(parts):
+            return None
+        if inside:
+            return "/".join(parts)
+        # It ran in a container or another checkout: the longest ending that is a file here.
+        if ending := next(filter(self._has, ("/".join(parts[start:]) for start in range(len(parts)))), None):
+            return ending
+        if cwd and path.is_relative_to(cwd) and path != PurePosixPath(cwd):
+            return str(path.relative_to(cwd))
+        return None if path.is_absolute() or ":" in parts[0] else str(path)
+
+    def _has(self, path: str) -> bool:
+        return os.path.isfile(self._root / path)  # noqa: PTH113 (`is_file` raises for a name that is too long)
+
+
+def _nearest_first(stored: StoredRun, finding: FindingRow) -> list[str]:
+    """The spans of the finding's tool, then the span at fault and those above it."""
+    by_id = stored.run.tree.by_id
+    calls = (each.call for each in stored.run.tool_calls if each.call and finding.tool and each.tool == finding.tool)
+    spans = [span for call in calls for span in call.spans][:_SPANS_TRIED]
+    step = by_id.get(finding.span_id)
+    for _ in range(_SPANS_TRIED):
+        if step:
+            spans.append(step.span)
+            step = by_id.get(step.parent)
+    return list(dict.fromkeys(spans))
+
+
+def _line(value: Any) -> int:
+    text = str(value)
+    return max(int(text), 1) if text.isdecimal() and len(text) < 10 else 1
+
+
+def _command(attributes: Mapping[str, Any]) -> list[str]:
+    with suppress(msgspec.DecodeError, TypeError):
+        if entrypoint := attributes.get("capybara.entrypoint"):
+            return msgspec.json.decode(entrypoint, type=list[str])
+        return msgspec.convert(attributes.get("process.command_args"), list[str])
+    return []

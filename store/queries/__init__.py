@@ -1,0 +1,1 @@
+"""The queries behind `store.reader`, one module for each subject."""

@@ -1,0 +1,77 @@
+"""Queries for a reader who goes through runs a page at a time, or looks for a phrase."""
+
+import time
+from itertools import islice
+from typing import NamedTuple
+
+from capybara_collector.store.database import AbandonedError
+from capybara_collector.store.queries.search import Hit
+from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
+
+PATIENCE = 0.5  # seconds, for a search that someone is watching
+_HITS_AT_ONCE = 64
+_SAMPLED_BODIES = 2000
+
+
+class Found(NamedTuple):
+    matches: list[tuple[RunRow, Hit]]  # the newest run first
+    more: bool  # than the limit
+    gave_up: bool  # older text was left unread
+
+
+def page_of_runs(store: Reader, wanted: RunFilter, limit: int, offset: int) -> list[RunRow]:
+    where, values = conditions(wanted)
+    return store.select_runs(f"{where} {NEWEST_FIRST} LIMIT ? OFFSET ?", [*values, limit, offset], wanted.hide_muted)
+
+
+def find_phrase(
+    store: Reader, phrase: str, wanted: RunFilter, limit: int | None, patience: float | None, skip: int = 0
+) -> Found:
+    """The wanted runs that hold the phrase. Under a limit, those whose text came last, less the first `skip`."""
+    where, values = conditions(wanted)
+    hits: dict[int, Hit] = {}
+    runs: list[RunRow] = []
+
+    def keep_wanted(keys: list[int]) -> None:
+        among = f"{where or 'WHERE TRUE'} AND id IN ({','.join(map(str, keys))})"
+        runs.extend(sorted(store.select_runs(among, values, wanted.hide_muted), key=lambda run: keys.index(run.key)))
+
+    deadline = time.monotonic() + (patience or float("inf"))
+    source, gave_up = store.search(phrase), False
+    while not gave_up and (limit is None or len(runs) <= limit):
+        keys = []
+        try:
+            with store.db.abandoning(lambda: time.monotonic() > deadline):
+                for hit in islice(source, _HITS_AT_ONCE):
+                    hits[hit.run] = hit
+                    keys.append(hit.run)
+        except AbandonedError:
+            gave_up = True
+        if not keys:
+            break
+        keep_wanted(keys)
+    shown = sorted(runs[skip:limit], key=lambda run: (-run.start_ns, run.trace))
+    return Found([(run, hits[run.key]) for run in shown], len(runs) > skip + len(shown), gave_up)
+
+
+def lacks_content(store: Reader) -> bool:
+    """Whether some text was dropped before it was stored. A large store is judged by an even sample."""
+    last = store.db.value("SELECT COALESCE(MAX(id), 0) FROM bodies")
+    sample = range(last, 0, -(last // _SAMPLED_BODIES + 1))
+    return bool(store.db.select("SELECT 1 FROM bodies WHERE id IN {rows} AND text IS NULL", sample))
+
+
+def revision(store: Reader, run: int) -> str:
+    """Changes when the run's spans or findings do."""
+    db = store.db
+    [spans] = db.execute("SELECT COUNT(*), SUM(digest) FROM spans WHERE run = ?", [run])
+    [found] = db.execute("SELECT COUNT(*), MAX(revision), SUM(withdrawn) FROM findings WHERE run = ?", [run])
+    return "-".join(str(part or 0) for part in (*spans, *found))
+
+
+def ever_flagged(store: Reader) -> dict[int, tuple[str, bool]]:
+    """For each run that has had a finding: its trace id, and whether one still holds."""
+    rows = store.db.execute(
+        "SELECT f.run, r.trace, MIN(f.withdrawn) FROM findings f JOIN runs r ON r.id = f.run GROUP BY f.run, r.trace"
+    )
+    return {key: (trace, not withdrawn) for key, trace, withdrawn in rows}

@@ -1,0 +1,189 @@
+"""One stored run: its outline at once, and its content as it is asked for."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.run import Run, answer_in, question_in
+from capybara_collector.analysis.tree import in_time_order, joined
+from capybara_collector.pipeline.model import Body, Cue, Message, Step, recent
+from capybara_collector.store import codec
+from capybara_collector.store.bodies import read_bodies
+from capybara_collector.store.database import Database
+from capybara_collector.store.queries.long_runs import first_outlines, too_long
+
+_DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {rows}"
+
+
+class Event(Struct):
+    name: str
+    time: int
+    attributes: dict[str, Any]
+
+
+class Link(Struct):
+    trace: str
+    span: str
+    attributes: dict[str, Any]
+
+
+class Particulars(Struct):
+    """What a span holds besides its outline and messages. Values are as JSON has them: bytes in base64, no NaN."""
+
+    status_message: str
+    attributes: dict[str, Any]
+    resource: dict[str, Any]
+    events: list[Event]
+    links: list[Link]
+    dropped_attributes: int
+
+
+class StoredRun:
+    def __init__(self, db: Database, key: int, steps: list[Step] | None = None) -> None:
+        """`steps` saves reading them, for one who has them all. It may hold repeats."""
+        self._db, self._key = db, key
+        self.steps = steps if steps is not None else read_steps(db, [key])[key]
+        self.run = Run(self.steps)
+        self._bodies: dict[int, Body] = {}
+        self._loaded: dict[str, dict[int, codec.Detail]] = {}
+        self._cue_places: dict[str, dict[int, tuple[str, int]]] = {}
+        self._sides: dict[tuple[str, str], list[Message]] = {}
+
+    def question(self) -> str | None:
+        """None where there is none, or its text was dropped."""
+        span = self.run.question_span
+        message = question_in(self.inputs(span)) if span else None
+        return message.body.text if message else None
+
+    @staticmethod
+    def load_questions(db: Database, runs: Sequence["StoredRun"]) -> None:
+        """Read at once what `question` will need for each of these runs."""
+        asking = {run._key: run for run in runs if run.run.question_span}
+        spans = [(key, run.run.question_span) for key, run in asking.items()]
+        ids: set[int] = set()
+        for key, span, event, packed in db.select(_DETAILS, spans):
+            detail = asking[key]._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
+            ids.update(map(_body_id, detail.inputs))
+        bodies = read_bodies(db, ids)
+        for run in asking.values():
+            run._bodies = bodies
+
+    def answer(self) -> str | None:
+        span = self.run.answer_span
+        parts = answer_in(self.outputs(span)) if span else []
+        return "\n".join(part.body.text for part in parts if part.body.text) or None
+
+    def inputs(self, span: str) -> list[Message]:
+        """The whole conversation, whether it came on the span or in log events."""
+        own, *of_events = (_spelled(detail.inputs, step.inputs) for step, detail in self._records(span))
+        return self._messages(joined(own, of_events))
+
+    def outputs(self, span: str) -> list[Message]:
+        own, *of_events = (_spelled(detail.outputs, step.outputs) for step, detail in self._records(span))
+        return self._messages(joined(own, of_events))
+
+    def arguments(self, call: ToolCall) -> Message | None:
+        return self._message(call.arguments, call.call, call.asked_by, call.read_by)
+
+    def result(self, call: ToolCall) -> Message | None:
+        return self._message(call.result, call.call, call.read_by)
+
+    def _message(self, cue: Cue | None, *holders: Call | None) -> Message | None:
+        """The message that `cue` is the outline of."""
+        for span in (span for holder in holders if holder for span in holder.spans):
+            if place := self._places(span).get(id(cue)):
+                side, position = place
+                if (span, side) not in self._sides:
+                    self._sides[span, side] = self.outputs(span) if side == "outputs" else self.recent_inputs(span)
+                return next(iter(self._sides[span, side][position : position + 1]), None)
+        return None
+
+    def _places(self, span: str) -> dict[int, tuple[str, int]]:
+        """The side and position of each of a span's cues, by its `id`. One turn may hold thousands of calls."""
+        if span not in self._cue_places:
+            step = self.run.tree.by_id[span]
+            sides = ("inputs", step.inputs), ("outputs", step.outputs)
+            self._cue_places[span] = {id(cue): (side, at) for side, cues in sides for at, cue in enumerate(cues)}
+        return self._cue_places[span]
+
+    def recent_inputs(self, span: str) -> list[Message]:
+        return list(recent(self.inputs(span)))
+
+    def load_all(self) -> None:
+        """Read every span's messages at once, which is quicker for one who will ask for most of them."""
+        query = "SELECT span, event, detail FROM spans WHERE run = ?"
+        for span, event, packed in self._db.execute(query, [self._key]):
+            self._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
+        details = [detail for events in self._loaded.values() for detail in events.values()]
+        self._load(_body_id(reference) for detail in details for reference in (*detail.inputs, *detail.outputs))
+
+    def particulars(self, span: str) -> Particulars:
+        [(resource, attributes, packed)] = self._db.execute(
+            "SELECT resource, attributes, detail FROM spans WHERE run = ? AND span = ? AND event = 0", (self._key, span)
+        )
+        detail = codec.read_detail(packed)
+        events = self._value(detail.events) if detail.events else []
+        links = self._value(detail.links) if detail.links else []
+        return Particulars(
+            detail.status_message,
+            codec.from_json(attributes) | {name: self._value(id) for name, id in detail.long_attributes.items()},
+            self._value(resource),
+            [Event(name=name, time=time, attributes=values) for name, time, values in events],
+            [Link(trace=trace, span=span, attributes=values) for trace, span, values in links],
+            detail.dropped_attributes,
+        )
+
+    @cached_property
+    def _log_events(self) -> dict[str, dict[int, Step]]:
+        """By span and then as in the column `event`, in time order."""
+        events: dict[str, dict[int, Step]] = {}
+        for step in sorted([step for step in self.steps if step.event], key=in_time_order):
+            events.setdefault(step.span, {})[step.digest + 1] = step
+        return events
+
+    def _records(self, span: str) -> list[tuple[Step, codec.Detail]]:
+        """The span's own, then those of its log events."""
+        if (details := self._loaded.get(span)) is None:
+            rows = self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span))
+            details = {event: codec.read_detail(packed) for event, packed in rows}
+        steps = {0: self.run.tree.by_id[span], **self._log_events.get(span, {})}
+        return [(step, details[event]) for event, step in steps.items()]
+
+    def _messages(self, references: Iterable[codec.Reference]) -> list[Message]:
+        references = list(references)
+        self._load(reference[0] for reference in references)
+        return [Message(self._bodies[id], *labels) for id, *labels in references]  # type: ignore[arg-type]
+
+    def _value(self, id: int) -> Any:
+        self._load([id])
+        return codec.from_json(self._bodies[id].text or "")
+
+    def _load(self, ids: Iterable[int]) -> None:
+        if missing := {id for id in ids if id not in self._bodies}:
+            self._bodies |= read_bodies(self._db, missing)
+
+
+def read_steps(db: Database, runs: Sequence[int]) -> dict[int, list[Step]]:
+    steps: dict[int, list[Step]] = {run: [] for run in runs}
+    long = too_long(db, runs)
+    for run in long:
+        steps[run] = [*map(codec.read_step, first_outlines(db, run))]
+    for run, outline in db.select("SELECT run, outline FROM spans WHERE run IN {rows}", [*steps.keys() - long]):
+        steps[run].append(codec.read_step(outline))
+    return steps
+
+
+def _body_id(reference: int | codec.Reference) -> int:
+    return reference if isinstance(reference, int) else reference[0]
+
+
+def _spelled(references: Sequence[int | codec.Reference], cues: Sequence[Cue]) -> list[codec.Reference]:
+    """Whole references. The cues are those of the last messages."""
+    return [
+        (each, cues[back].call_id, cues[back].name, cues[back].failed, None) if isinstance(each, int) else each
+        for back, each in enumerate(references, -len(references))
+    ]

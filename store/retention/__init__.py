@@ -1,0 +1,1 @@
+"""Deletes runs: by age or size, or on request."""

@@ -1,0 +1,157 @@
+"""Deletes runs with all that only they use, and gives the disk back. Every step is a short transaction."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from msgspec import Struct
+
+from capybara_collector.store.database import Database
+from capybara_collector.store.retention import erasures
+from capybara_collector.store.retention.judge_cache import forget_verdicts
+from capybara_collector.store.write.writer import Writer
+
+_SPANS_AT_ONCE = 500
+# Files with no times are given small numbers that keep their spans in order. No real time is before this one, in 1980.
+_EARLIEST = 10 * 365 * 86400 * 10**9
+
+# A run whose summary is stale is still getting spans. One with findings alone is as old as they are, and one whose
+# spans have no time has no age.
+_EXPIRED = f"""
+    SELECT id, spans FROM runs WHERE end_ns < {{before:d}} AND due_ms IS NULL AND (end_ns >= {_EARLIEST} OR spans = 0
+        AND NOT EXISTS (SELECT 1 FROM findings WHERE run = runs.id AND time_ns >= {{before:d}}))
+"""
+_TIMED = f"SELECT id, spans FROM runs WHERE due_ms IS NULL AND end_ns >= {_EARLIEST} ORDER BY end_ns"
+_UNTIMED = f"SELECT id, spans FROM runs WHERE due_ms IS NULL AND end_ns < {_EARLIEST} ORDER BY id + 0"
+
+_Runs = Sequence[tuple[int, int]]  # the key of each, and its number of spans
+
+
+class PruneCounts(Struct):
+    """How much was deleted, or would be."""
+
+    runs: int = 0
+    spans: int = 0
+
+
+def has_expired(db: Database, before: int) -> bool:
+    return bool(db.execute(f"{_EXPIRED.format(before=before)} LIMIT 1"))
+
+
+def count_untimed(db: Database) -> int:
+    """The runs that no age limit deletes."""
+    return int(db.value(f"SELECT COUNT(*) FROM runs WHERE due_ms IS NULL AND end_ns < {_EARLIEST} AND spans > 0"))
+
+
+def stored_runs(db: Database, traces: Sequence[str]) -> _Runs:
+    return db.select("SELECT id, spans FROM runs WHERE trace IN {rows}", traces)
+
+
+def forecast(db: Database, before: int, size: int | None) -> PruneCounts:
+    """What pruning would delete. For `size` it is an estimate, which takes all spans to be as large."""
+    expired = dict(db.execute(_EXPIRED.format(before=before)))
+    tally = PruneCounts(len(expired), sum(expired.values()))
+    excess = 0 if size is None else _excess(db, size)
+    for key, spans in _oldest(db, max(excess, 0)):
+        if tally.runs + tally.spans >= excess:
+            break
+        if key not in expired:
+            tally.runs += 1
+            tally.spans += spans
+    return tally
+
+
+class Pruner:
+    """Its generators pause between steps, so that writes can come between. It is safe to leave one at any point."""
+
+    def __init__(self, writer: Writer, is_followed: bool = True) -> None:
+        """What is pruned from a store that `is_followed` is recorded, for pipelines to take out of their state."""
+        self._writer, self._db = writer, writer.db
+        self._is_followed = is_followed
+        self.spans_at_once = _SPANS_AT_ONCE  # the log needs room for all that one step deletes
+        self.deleted = PruneCounts()
+
+    def prune(self, before: int, size: int | None) -> Iterator[None]:
+        """Delete the runs that ended `before`, then the oldest until the store is at most `size` bytes.
+
+        It does not chase what is written meanwhile, so it may then end over `size`.
+        """
+        db = self._db
+        expired = partial(db.execute, f"{_EXPIRED.format(before=before)} LIMIT {_SPANS_AT_ONCE} {db.claiming}")
+        oldest = partial(_oldest, db, _SPANS_AT_ONCE, db.claiming)
+        while self._writer.refresh():  # so that every run's end is known
+            yield
+        while self._delete(expired):
+            yield
+        yield from db.drop_deleted_words()
+        while size is not None and db.bytes_used() > size:
+            # The index shrinks only when it is rebuilt, so the size alone would have too much deleted.
+            excess, deleted, added = _excess(db, size), self.deleted.runs, self._added()
+            while excess > 0 and db.bytes_used() > size and (weight := self._delete(oldest, excess)):
+                excess -= weight
+                yield
+            yield from db.drop_deleted_words()
+            if self.deleted.runs == deleted or self._added() != added:
+                break
+        yield from db.free_disk()
+
+    def erase(self, traces: Sequence[str]) -> Iterator[None]:
+        """Have the writer ignore these runs for good, and delete them. `prune` then clears the index."""
+        if new := sorted(set(traces).difference(erasures.erased(self._db, traces))):
+            with self._db.transaction():
+                erasures.record(self._db, new, blocked=True)
+        yield from self.delete(traces)
+
+    def delete(self, traces: Sequence[str]) -> Iterator[None]:
+        for start in range(0, len(traces), _SPANS_AT_ONCE):
+            some = traces[start : start + _SPANS_AT_ONCE]
+            while stored_runs(self._db, some):
+                self._delete(partial(self._lock_runs, some))
+                yield
+
+    def _lock_runs(self, traces: Sequence[str]) -> _Runs:
+        """Waits for their writers, where `claiming` would pass them over."""
+        locking = "FOR UPDATE" if self._db.claiming else ""
+        return self._db.select(f"SELECT id, spans FROM runs WHERE trace IN {{rows}} ORDER BY trace {locking}", traces)
+
+    def _added(self) -> int:
+        """Changes when runs or spans come, and not when they are deleted."""
+        return _weight(self._db) + self.deleted.runs + self.deleted.spans
+
+    def _delete(self, claim: Callable[[], _Runs], most: int = _SPANS_AT_ONCE) -> int:
+        """Delete the first of the runs that `claim` gives, and return their weight: one for each run and each span."""
+        db, keys, weight = self._db, [], 0
+        with db.transaction():
+            for key, spans in claim():
+                keys.append(key)
+                weight += 1 + spans
+                if weight >= min(most, self.spans_at_once):
+                    break
+            for table in ("spans", "calls", "spending", "findings"):
+                db.select(f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
+            traces = [trace for (trace,) in db.select("DELETE FROM runs WHERE id IN {rows} RETURNING trace", keys)]
+            forget_verdicts(db.location, traces)
+            used = {body for (body,) in db.select("DELETE FROM body_runs WHERE run IN {rows} RETURNING body", keys)}
+            db.bodies.delete_unused(sorted(used))
+            if self._is_followed:
+                erasures.record(db, traces, blocked=False)
+        self.deleted.runs += len(keys)
+        self.deleted.spans += weight - len(keys)
+        return weight
+
+
+def _oldest(db: Database, limit: int, claiming: str = "") -> _Runs:
+    """A run with no times takes its turn among the others by when it was stored."""
+    timed, untimed = (db.execute(f"{query} LIMIT {limit} {claiming}") for query in (_TIMED, _UNTIMED))
+    return list(islice(heapq.merge(timed, untimed), limit))
+
+
+def _excess(db: Database, size: int) -> int:
+    """The weight of runs to delete, so that the store comes to `size`."""
+    used = db.bytes_used()
+    return -(-_weight(db) * (used - size) // max(used, 1))
+
+
+def _weight(db: Database) -> int:
+    return int(db.value("SELECT COALESCE(SUM(1 + spans), 0) FROM runs"))

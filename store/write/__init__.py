@@ -1,0 +1,1 @@
+"""Writes spans and findings, and keeps each run's summary up to date."""

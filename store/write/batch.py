@@ -1,0 +1,78 @@
+"""What a writer is given: a batch's spans and findings as plain data, which is quick to send to another process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain, count
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from capybara_collector.pipeline.model import Body, Finding, Step
+from capybara_collector.store.codec import to_json
+from capybara_collector.store.write.delta import DeltaEncoder, DeltaHeader
+
+if TYPE_CHECKING:
+    from capybara_collector.pipeline.view import View
+
+
+class SpanRecord(Struct, array_like=True, gc=False):
+    """One view. Its resource and messages are positions in its delivery, and its bytes are JSON or empty."""
+
+    trace: str
+    own_run_id: str
+    step: Step
+    resource: int
+    link: DeltaHeader | None
+    inputs: list[int]  # after those of the conversation that it follows
+    outputs: list[int]
+    attributes: bytes
+    events: bytes
+    links: bytes
+    status_message: str
+    dropped_attributes: int
+
+
+class WriteBatch(Struct, array_like=True, gc=False):
+    source: str
+    records: list[SpanRecord]
+    resources: list[bytes]
+    messages: list[tuple[bytes, str, str, bool, float | None]]  # as `codec.Reference`, with the body's key for its id
+    bodies: list[Body]
+    findings: Sequence[Finding]
+
+    @classmethod
+    def of(
+        cls, source: str, views: Sequence[View], findings: Sequence[Finding] = (), told: DeltaEncoder | None = None
+    ) -> WriteBatch:
+        """Without `told`, it stands by itself."""
+        news = [told.shorten(view.trace, view.inputs) if told else (None, view.inputs) for view in views]
+        spoken = chain(*[inputs for _, inputs in news], *[view.outputs for view in views])
+        messages = dict(zip(dict.fromkeys(spoken), count()))
+        resources = {id(view.resource): view.resource for view in views}
+        message_at, resource_at = messages.__getitem__, dict(zip(resources, count()))
+        records = [
+            SpanRecord(
+                view.trace,
+                view.own_run_id,
+                view.step,
+                resource_at[id(view.resource)],
+                link,
+                [*map(message_at, inputs)],
+                [*map(message_at, view.outputs)],
+                to_json(view.attributes),
+                to_json([(each.name, each.time, each.attributes) for each in view.events]) if view.events else b"",
+                to_json([(each.trace, each.span, each.attributes) for each in view.links]) if view.links else b"",
+                view.status_message,
+                view.dropped_attributes,
+            )
+            for view, (link, inputs) in zip(views, news, strict=True)
+        ]
+        return cls(
+            source,
+            records,
+            [*map(to_json, resources.values())],
+            [(each.body.key, each.call_id, each.name, each.failed, each.score) for each in messages],
+            [*{each.body.key: each.body for each in messages}.values()],
+            findings,
+        )

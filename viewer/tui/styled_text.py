@@ -1,0 +1,78 @@
+"""Lines of styled text. Recorded text is only ever the first half of a part, so it is never read as markup."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from rich.segment import Segment
+from rich.text import Text
+from textual.app import App
+from textual.strip import Strip
+
+from capybara_collector.report.safe_text import cut, width_of
+from capybara_collector.viewer.tui.themes import inks
+
+Part = tuple[str, str]  # safe text, and the name of one of `themes.inks`
+Line = Sequence[Part]
+
+_VISIBLE = 0.005
+_SERIES_WITHOUT_COLOUR = "█░▓▒·"
+
+
+def length(line: Line) -> int:
+    return sum([width_of(text) for text, _ in line])
+
+
+def fitted(left: Line, width: int, right: Line = ()) -> list[Part]:
+    """Exactly `width` cells: `right` at the end, and as much of `left` as there is room for."""
+    room = width - length(right)
+    parts = []
+    for text, ink in left:
+        if room > 0:
+            parts.append((shown := cut(text, room), ink))
+            room -= width_of(shown)
+            if shown != text:
+                break
+    return [*parts, (" " * room, ""), *right]
+
+
+def marked(line: Line, pattern: re.Pattern[str] | None) -> Line:
+    """`pattern` has one group, around the whole of it."""
+    if not pattern:
+        return line
+    return [(piece, "match" if i % 2 else ink) for text, ink in line for i, piece in enumerate(pattern.split(text))]
+
+
+def stacked(app: App[Any], amounts: Sequence[float], series: Sequence[str], width: int) -> list[Part]:
+    """A bar of `width` cells, of which each of the amounts fills that fraction."""
+    total = sum(amounts)
+    filled = min(max(round(total * width), total > 0), width)
+    exact = [amount * filled / (total or 1) for amount in amounts]
+    cells = [int(each) for each in exact]
+    for position in sorted(range(len(cells)), key=lambda i: cells[i] - exact[i])[: filled - sum(cells)]:
+        cells[position] += 1
+    parts = [(_glyph(app, i) * count, ink) for i, (count, ink) in enumerate(zip(cells, series, strict=True))]
+    return [*parts, (" " * (width - filled), "")]
+
+
+def legend(app: App[Any], names: Sequence[str], series: Sequence[str], bars: Sequence[Sequence[float]]) -> list[Part]:
+    """Names the series that are large enough to be seen in one of the bars."""
+    seen = [i for i in range(len(names)) if any(bar[i] > _VISIBLE for bar in bars)]
+    gap = " " * (len(seen) < 4)  # so that it fits a narrow pane
+    return [part for i in seen for part in ((" ", ""), (_glyph(app, i), series[i]), (gap + names[i], "dim"))][1:]
+
+
+def _glyph(app: App[Any], position: int) -> str:
+    return _SERIES_WITHOUT_COLOUR[position] if app.no_color or app.theme == "mono" else "▆"
+
+
+def strip(app: App[Any], line: Line, width: int, ground: str = "paper") -> Strip:
+    styles = inks(app.theme, not app.no_color)
+    behind = styles[ground]
+    segments = [Segment(text, behind + styles[ink]) for text, ink in line if text]
+    return Strip(segments).adjust_cell_length(width, behind)
+
+
+def as_text(app: App[Any], line: Line) -> Text:
+    styles = inks(app.theme, not app.no_color)
+    return Text.assemble(*((text, styles[ink]) for text, ink in line))

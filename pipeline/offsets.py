@@ -1,6 +1,7 @@
 """The hold contract: what a receiver that can replay its source may let go of.
 
-Such a receiver reads under a `OffsetTracker`, and its batches carry a `SourcePosition`. A component that keeps something past the
+Such a receiver reads under a `OffsetTracker`, and its batches carry a `SourcePosition`. A component that keeps
+something past the
 acknowledgement, where only this machine has it, holds the run or pins the lease. Other batches carry no ticket.
 """
 

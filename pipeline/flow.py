@@ -9,11 +9,8 @@ from capybara_collector.pipeline.batch import Batch, Consumer, DataType
 from capybara_collector.pipeline.batching import count
 from capybara_collector.pipeline.component import Exporter, Processor, Receiver
 from capybara_collector.pipeline.errors import CapybaraError, InternalError, PermanentError
-from capybara_collector.pipeline.storage import baton
 from capybara_collector.pipeline.telemetry.metrics import Counter
 from capybara_collector.pipeline.telemetry.traffic import items_counter, processor_counters
-
-_LONG_WORK = 32  # items
 
 log = logging.getLogger("capybara")
 
@@ -65,11 +62,7 @@ def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Seque
         for outcome in ("accepted", "refused", "failed")
     )
 
-    door = asyncio.Lock()  # so that each batch is on its way to the writers before the next holds the loop
-
     async def fan_out(batch: Batch) -> None:
-        async with door:
-            await (baton.give_way() if batch.size >= _LONG_WORK else baton.wait_for_threads())
         await all_answered([pipeline(batch.fork()) for pipeline in pipelines])
 
     async def consume(batch: Batch) -> None:

@@ -15,7 +15,7 @@ def tune() -> None:
     # A thread that is back from a disk or a store has only its answer to hand over, and must not wait long to.
     sys.setswitchinterval(0.0005)
     if mallopt := getattr(_LIBC, "mallopt", None):
-        # Our threads take turns, and glibc would keep a heap for each. The next request reuses the last one's pages.
+        # glibc would keep a heap for each thread. With one heap, the next request reuses the last one's pages.
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 8 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 24 * 2**20)

@@ -1,7 +1,5 @@
 import asyncio
 import json
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import genai_prices
@@ -205,15 +203,3 @@ def test_the_arithmetic_agrees_with_the_price_library(named, counts, seconds, ti
 
 def test_an_embedding_model_is_priced_without_its_provider():
     assert list_rates("text-embedding-3-small", "", "", 1_790_000_000) is not None
-
-
-def test_prices_load_without_an_http_client_and_leave_their_library_whole():
-    script = """
-import sys
-from capybara_collector.processors.price.processor import _load_catalogue
-assert _load_catalogue()("gpt-4o", "openai", "flex", 1_800_000_000).input
-assert "genai_prices.update_prices" not in sys.modules
-from genai_prices import Usage, calc_price
-assert calc_price(Usage(input_tokens=1000), "gpt-4o").total_price
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,7 +9,6 @@ import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, options
-from capybara_collector.cli.pipelines.head_start import head_start
 from capybara_collector.report.safe_text import safe
 from capybara_collector.report.units import plural
 
@@ -26,7 +25,6 @@ def import_(
     Code logs, captures, and gaptrace or Go capybara databases, also gzip or zstd. Importing again changes nothing.
     A bad line is reported, the rest is imported, and the exit status is 2.
     """
-    head_start()
     from capybara_collector.cli.pipelines.importer import Importer
 
     # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.

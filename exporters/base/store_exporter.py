@@ -68,7 +68,7 @@ class StoreExporter(Exporter[S]):
         self._process = WorkerProcess(
             partial(WriterProcess, self._location, limits, settings.most_bytes(), receipt), WriterProcess.catch_up
         )
-        self._group_commit = GroupCommitWriter(context.id, self._write, takes_turns=False)
+        self._group_commit = GroupCommitWriter(context.id, self._write)
         self._told = DeltaEncoder()
         self._failing = False
         self._identity = StoreIdentity("", "")

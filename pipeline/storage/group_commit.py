@@ -5,8 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
-from capybara_collector.pipeline.storage import baton
-
 Item = TypeVar("Item")
 T = TypeVar("T")
 
@@ -14,10 +12,8 @@ T = TypeVar("T")
 class GroupCommitWriter(Generic[Item]):
     """Owns one thread. Items that come while it is busy are written together, and share one fsync."""
 
-    def __init__(self, name: str, write: Callable[[list[Item]], None], takes_turns: bool = True) -> None:
-        """A thread that only waits for another process need not take turns with the loop."""
+    def __init__(self, name: str, write: Callable[[list[Item]], None]) -> None:
         self._write = write
-        self._takes_turns = takes_turns
         self._thread = ThreadPoolExecutor(1, name)
         self._turn = asyncio.Lock()
         self._gathering: tuple[list[Item], asyncio.Task[None]] | None = None
@@ -33,8 +29,6 @@ class GroupCommitWriter(Generic[Item]):
 
     async def call(self, work: Callable[[], T]) -> T:
         """Run other work on the same thread, between writes."""
-        if self._takes_turns:
-            return await baton.run_in(self._thread, work)
         return await asyncio.wrap_future(self._thread.submit(work))
 
     async def close(self, last: Callable[[], None]) -> None:

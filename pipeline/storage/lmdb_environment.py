@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import lmdb
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.storage import baton
 from capybara_collector.pipeline.storage.damage import delete_damaged, keep_damaged
 from capybara_collector.pipeline.storage.lmdb_files import (
     Chunk,
@@ -92,7 +91,6 @@ class LmdbEnvironment:
             try:
                 with self._env.begin(write=True, buffers=buffers) as txn:
                     yield Transaction(txn)
-                    baton.let_go()
             finally:
                 if in_place := self._is_in_place():
                     self._status = status_of(self.path) or self._status

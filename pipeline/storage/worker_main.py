@@ -4,9 +4,7 @@ import os
 import pickle
 import select
 import signal
-import sys
 from contextlib import suppress
-from importlib import import_module
 
 from capybara_collector.pipeline import runtime
 from capybara_collector.pipeline.errors import CapybaraError, InternalError
@@ -16,8 +14,6 @@ def serve() -> None:
     # A service manager signals every process at once, and the parent needs this one until it has drained.
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
-    for module in sys.argv[1:]:
-        import_module(module)
     calls, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(0), "wb")
     with suppress(OSError, EOFError, pickle.UnpicklingError):
         make, chore = pickle.load(calls)

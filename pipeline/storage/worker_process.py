@@ -18,16 +18,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 pids: set[int] = set()  # of the children, whose memory and time count as this process's
-_spares: list["_Child"] = []
 _deadlines: list[float] = []
 
 _EXIT_SECONDS = 2.0
-
-
-def start_spare(module: str) -> None:
-    """Start the next Remote's child ahead of time, and have it import the module that it will need."""
-    with suppress(OSError):
-        _spares.append(_Child(module))
 
 
 @contextmanager
@@ -58,7 +51,7 @@ class WorkerProcess(Generic[Held]):
         try:
             if not (self._child and self._is_alive):
                 self._end()
-                self._child = _spares.pop() if _spares else _Child()
+                self._child = _Child()
                 messages.insert(0, self._brief)
             with self._watchdog.watching(self._child.process.pid) as check:
                 result, error = self._child.exchange(messages, check)
@@ -100,10 +93,10 @@ class WorkerProcess(Generic[Held]):
 class _Child:
     """A process, and the socket to it."""
 
-    def __init__(self, *modules: str) -> None:
+    def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [sys.executable, "-P", "-m", f"{__package__}.worker_main", *modules]
+            command = [sys.executable, "-P", "-m", f"{__package__}.worker_main"]
             # In a group of its own, where Ctrl-C does not cut the pipeline's drain short.
             self.process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0)
             self._link = _Link(ours.dup())

@@ -1,8 +1,7 @@
 """Judging shares the event loop with the batches that wait to be acknowledged."""
 
+import asyncio
 import time
-
-from capybara_collector.pipeline.storage import baton
 
 _LONGEST_TURN = 0.003
 
@@ -17,7 +16,7 @@ class Pace:
         """Call before each job."""
         self._job_began = time.perf_counter()
         if self._job_began - self._turn_began > _LONGEST_TURN:
-            await baton.give_way()
+            await asyncio.sleep(0)
             self._take_turn()
 
     def seconds(self) -> float:

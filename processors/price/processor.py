@@ -4,7 +4,6 @@ from collections.abc import Callable
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.component import Processor
-from capybara_collector.processors.price.library import defer_front_module
 from capybara_collector.processors.price.names import spellings
 from capybara_collector.processors.price.rates import Rates, with_parts
 from capybara_collector.processors.price.settings import PriceSettings
@@ -19,7 +18,6 @@ _MEMO_BYTES = 4 << 20
 
 
 def _load_catalogue() -> ListRates:
-    defer_front_module()
     from capybara_collector.processors.price.catalogue import list_rates
 
     return list_rates

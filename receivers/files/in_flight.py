@@ -5,8 +5,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
-from capybara_collector.pipeline.storage import baton
-
 _MOST = 6
 
 Sequel = Callable[[], Awaitable[None]]
@@ -33,7 +31,7 @@ class InFlight:
     async def start(self, sending: Coroutine[Any, Any, None], then: Sequel | None = None) -> None:
         """Returns when there is room for more. `then` runs once this and all before it are acknowledged."""
         self._started.append((asyncio.create_task(sending), then))
-        await baton.give_way()
+        await asyncio.sleep(0)
         while self._started and (len(self._started) > _MOST or self._started[0][0].done()):
             await self._finish_oldest()
 

@@ -19,8 +19,8 @@ from capybara_collector.cli.arguments import arrange, find_command
 from capybara_collector.cli.options import Options
 from capybara_collector.pipeline import runtime
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.location import parse_location
 from capybara_collector.pipeline.storage.private_files import tighten_umask
+from capybara_collector.store.location import parse_location
 
 # name: "module:function". Only the command that is run is imported.
 COMMANDS = {

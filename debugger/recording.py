@@ -174,7 +174,7 @@ def _tool_use(stored: StoredRun, call: ToolCall, told: str | None) -> ToolUse:
     arguments = [part.text for part in (*request, *own) if part.role == "call"]
     output = next((part.text for part in own if part.role == "result"), None)
     traced = bool(spans) and by_id[spans[0]].scope == _SDK_SCOPE
-    noted = stored.particulars(spans[0]).attributes if traced else {}
+    noted = stored.details(spans[0]).attributes if traced else {}
     steps = [by_id[span] for span in spans] or [call.step]
     return ToolUse(
         call.tool,
@@ -212,7 +212,7 @@ def _told(stored: StoredRun, call: ToolCall, results_read: Callable[[str], _Resu
 def _failure(stored: StoredRun, spans: Iterable[str], worded: str) -> Failure:
     """In the exception's own words if a span has them, else in the status's, else as `worded` for the model."""
     kind = status = ""
-    for rest in map(stored.particulars, spans):
+    for rest in map(stored.details, spans):
         for event in rest.events:
             if (message := event.attributes.get("exception.message")) is not None:
                 return Failure(str(event.attributes.get("exception.type") or "Error").rpartition(".")[2], str(message))
@@ -223,7 +223,7 @@ def _failure(stored: StoredRun, spans: Iterable[str], worded: str) -> Failure:
 
 def _origin(stored: StoredRun) -> tuple[list[str], str]:
     for root in stored.run.tree.roots:
-        attributes = stored.particulars(root.span).attributes
+        attributes = stored.details(root.span).attributes
         words = attributes.get("capybara.entrypoint")
         words = structure(words) if isinstance(words, str) else words
         if isinstance(words, list) and words and all(isinstance(word, str) and "\0" not in word for word in words):

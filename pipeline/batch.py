@@ -13,8 +13,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from capybara_collector.pipeline import findings
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.offsets import SourcePosition
+from capybara_collector.pipeline.otlp_views import event_views, span_views
 from capybara_collector.pipeline.values import to_dict
-from capybara_collector.pipeline.view import View, event_views, span_views
+from capybara_collector.pipeline.view import View
 
 Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsServiceRequest
 

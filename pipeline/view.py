@@ -2,33 +2,30 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, count
+from typing import Any, TypeVar
 
 from msgspec import Struct
-from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
-from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span, Status
-from xxhash import xxh3_64_intdigest
 
-from capybara_collector.pipeline.model import Message, Step, recent
-from capybara_collector.pipeline.values import INT64_MAX, Attributes, to_dict, to_python
+from capybara_collector.pipeline.model import Body, Message, Step, recent
 
-_ERROR = Status.STATUS_CODE_ERROR
-_NO_ID = bytes(8)
-# Enough to break a tie, and too few bits to say much about content that is later dropped.
-_DIGEST_MASK = 2**31 - 1
+T = TypeVar("T")
+
+# A message as plain data: its body in some form, call id, tool name, whether it failed, and score.
+MessageRow = tuple[T, str, str, bool, float | None]
 
 
 class Event(Struct, array_like=True, gc=False):
     name: str
     time: int
-    attributes: Attributes
+    attributes: dict[str, Any]
 
 
 class Link(Struct, array_like=True, gc=False):
     trace: str
     span: str
-    attributes: Attributes
+    attributes: dict[str, Any]
 
 
 class View(Struct, gc=False):
@@ -36,8 +33,8 @@ class View(Struct, gc=False):
 
     trace: str  # in hex
     step: Step
-    resource: Attributes  # shared by the views of one scope: replace it, never change it
-    attributes: Attributes  # less those that became messages. A log record's body is under `body`
+    resource: dict[str, Any]  # shared by the views of one scope: replace it, never change it
+    attributes: dict[str, Any]  # less those that became messages. A log record's body is under `body`
     wire: bytes  # the span as it came, for scanning. Emptied by `redact`
     status_message: str = ""
     events: Sequence[Event] = ()
@@ -53,59 +50,21 @@ class View(Struct, gc=False):
         self.step.outputs = [message.cue for message in outputs]
 
 
-def digest_of(wire: bytes) -> int:
-    return xxh3_64_intdigest(wire) & _DIGEST_MASK
+class MessageTable:
+    """Lists the messages of several views once each, so that a serialised view can refer to them by position.
 
+    Every model call repeats the conversation so far, so most messages are in many views.
+    """
 
-def _service(resource: Attributes) -> tuple[str, str]:
-    return str(resource.get("service.name") or ""), str(resource.get("service.version") or "")
+    def __init__(self, conversations: Iterable[Iterable[Message]]) -> None:
+        self._positions = dict(zip(dict.fromkeys(chain.from_iterable(conversations)), count()))
 
+    def positions(self, messages: Iterable[Message]) -> list[int]:
+        return [*map(self._positions.__getitem__, messages)]
 
-def span_views(spans: Iterable[Span], resource: Attributes, scope: str) -> Iterator[View]:
-    service, version = _service(resource)
-    for span in spans:
-        wire, own, parent, status = span.SerializeToString(), span.span_id, span.parent_span_id, span.status
-        start, end = span.start_time_unix_nano, span.end_time_unix_nano
-        if not 0 < start <= end <= INT64_MAX:
-            start = min(start or end, INT64_MAX)
-            end = min(max(start, end), INT64_MAX)
-        step = Step(
-            own.hex(),
-            "" if parent in (own, _NO_ID) else parent.hex(),
-            span.name,
-            start,
-            end,
-            status.code == _ERROR,
-            digest_of(wire),
-            False,
-            span.flags & SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK != 0,
-            service,
-            version,
-            scope,
-        )
-        view = View(span.trace_id.hex(), step, resource, to_dict(span.attributes), wire, status.message)
-        view.dropped_attributes = span.dropped_attributes_count
-        if span.events:
-            view.events = [Event(e.name, e.time_unix_nano, to_dict(e.attributes)) for e in span.events]
-        if span.links:
-            view.links = [Link(k.trace_id.hex(), k.span_id.hex(), to_dict(k.attributes)) for k in span.links]
-        yield view
+    def rows(self, body_as: Callable[[Body], T]) -> list[MessageRow[T]]:
+        """The messages as plain data. `body_as` gives what is written for a body, such as its key."""
+        return [(body_as(each.body), each.call_id, each.name, each.failed, each.score) for each in self._positions]
 
-
-def event_views(records: Iterable[LogRecord], resource: Attributes, scope: str) -> Iterator[View]:
-    service, version = _service(resource)
-    same_tick: Counter[tuple[str, int]] = Counter()
-    for record in records:
-        if not (any(record.trace_id) and any(record.span_id)):
-            continue
-        wire, span, attributes = record.SerializeToString(), record.span_id.hex(), to_dict(record.attributes)
-        tick = record.time_unix_nano or record.observed_time_unix_nano
-        # A coarse clock gives a whole conversation one time; the order of the records then decides.
-        time = min(tick + same_tick[span, tick], INT64_MAX)
-        same_tick[span, tick] += 1
-        if (body := to_python(record.body)) is not None:
-            attributes["body"] = body
-        name = record.event_name or str(attributes.get("event.name") or "")
-        digest = digest_of(wire)
-        step = Step(span, "", name, time, time, False, digest, True, False, service, version, scope)
-        yield View(record.trace_id.hex(), step, resource, attributes, wire)
+    def bodies(self) -> list[Body]:
+        return [*{each.body.key: each.body for each in self._positions}.values()]

@@ -73,7 +73,7 @@ def failure(tree: RunTree, node: Node) -> str:
     """Why it failed, from the first place that says."""
     reasons = []
     if isinstance(node, Step):
-        rest = tree.stored.particulars(node.span)
+        rest = tree.stored.details(node.span)
         for event in rest.events:
             said = (event.attributes.get(f"exception.{part}") for part in ("type", "message"))
             reasons.append(": ".join(str(part) for part in said if part))

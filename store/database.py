@@ -145,7 +145,7 @@ class Database(ABC):
         """In small steps."""
         return iter(())
 
-    def empty_log(self, patience: float) -> bool:
+    def empty_log(self, timeout: float) -> bool:
         """Move the log into the file, and so be rid of what was deleted. False if a reader is in the way."""
         return True
 

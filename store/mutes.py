@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store import codec
 from capybara_collector.store.database import Database
 from capybara_collector.store.opening import opened
+from capybara_collector.store.schema import codec
 
 
 class Mute(NamedTuple):

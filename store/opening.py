@@ -17,18 +17,18 @@ from capybara_collector.store.sqlite import Sqlite
 _COMMAND_PATIENCE = 30.0  # a busy pipeline leaves its locks only for moments
 
 
-def open_database(location: Location, write: bool = False, patience: float | None = None) -> Database:
+def open_database(location: Location, write: bool = False, timeout: float | None = None) -> Database:
     """To write, it is created or brought up to date. Raises CapybaraError, OSError or StoreError.
 
-    `patience` is how many seconds to wait for a lock, where that should be longer than senders can wait.
+    `timeout` is how many seconds to wait for a lock, where that should be longer than senders can wait.
     """
     if isinstance(location, Path):
-        return Sqlite(location, write, patience)
+        return Sqlite(location, write, timeout)
     if not find_spec("psycopg"):
         raise CapybaraError(missing_extra("a store in PostgreSQL", "postgres"))
     from capybara_collector.store.postgres import Postgres
 
-    return Postgres(location, write, patience)
+    return Postgres(location, write, timeout)
 
 
 @contextmanager

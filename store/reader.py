@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store.clauses import containing, holds, limit_clause
 from capybara_collector.store.database import Database
 from capybara_collector.store.mutes import Mute, in_force, is_muted
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries import findings, problems, run_ids, search
+from capybara_collector.store.queries.clauses import containing, holds, limit_clause
 from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
 from capybara_collector.store.queries.findings import FindingRow as FindingRow
 from capybara_collector.store.queries.problems import Occurrence, Problem

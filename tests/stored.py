@@ -8,7 +8,8 @@ from pathlib import Path
 import psycopg
 
 from capybara_collector.pipeline.model import Finding
-from capybara_collector.pipeline.storage.location import Dsn, spelled
+from capybara_collector.pipeline.storage.location import Dsn
+from capybara_collector.store.location import spelled
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.writer import Writer

@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from capybara_collector.pipeline.batch import Batch
-from capybara_collector.store.retention.judge_cache import verdicts_folder
+from capybara_collector.store.location import verdicts_folder
 from tests import otlp, released, transcripts
 from tests.process import Capybara, cli, cli_json, free_ports, scratch_home, wait_for
 from tests.remains import holding

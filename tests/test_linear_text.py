@@ -18,11 +18,11 @@ from capybara_collector.cli.render.first_difference import first_difference
 from capybara_collector.debugger.blame.origins import has_terms
 from capybara_collector.debugger.equivalence import Digest, same_text
 from capybara_collector.debugger.explain import passages
-from capybara_collector.pipeline.view import span_views
+from capybara_collector.pipeline.otlp_views import span_views
 from capybara_collector.processors.normalise.reader import Reader
 from capybara_collector.processors.normalise.rules import built_in, combine
 from capybara_collector.report import comparison, safe_text
-from capybara_collector.store import words
+from capybara_collector.store.schema import words
 from tests.linear import assert_linear, assert_linear_on_text
 from tests.otlp import llm, says, span, tool
 

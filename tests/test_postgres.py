@@ -241,7 +241,7 @@ def test_a_write_under_way_holds_up_no_other_run(tmp_path, store):
 @pytest.mark.parametrize("moment", ["between statements", "while it sends rows"])
 def test_a_writer_that_has_frozen_loses_its_locks_to_one_that_waits(tmp_path, store, moment):
     views = views_of(tmp_path, traces(*improvising_run()))
-    with writing(store) as frozen, closing(opening.open_database(store, write=True, patience=0.2)) as db:
+    with writing(store) as frozen, closing(opening.open_database(store, write=True, timeout=0.2)) as db:
 
         def take_over():
             with pytest.raises(StoreError, match="lock timeout"):
@@ -261,7 +261,7 @@ def test_a_writer_that_has_frozen_loses_its_locks_to_one_that_waits(tmp_path, st
 def test_another_program_keeps_its_locks(tmp_path, store):
     views = views_of(tmp_path, traces(*improvising_run()))
     write(store, views)
-    with psycopg.connect(store.secret) as other, closing(opening.open_database(store, write=True, patience=0.1)) as db:
+    with psycopg.connect(store.secret) as other, closing(opening.open_database(store, write=True, timeout=0.1)) as db:
         other.execute("UPDATE capybara.runs SET label = 'mine'")
         for _ in range(2):
             with pytest.raises(StoreError, match="lock timeout"):

@@ -15,7 +15,8 @@ from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.pipeline.config.printing import to_yaml
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.location import Dsn, parse_location, state_dir_of
+from capybara_collector.pipeline.storage.location import Dsn, state_dir_of
+from capybara_collector.store.location import parse_location
 from capybara_collector.store.reader import read_store
 from tests import shop, tui
 from tests.browser import serving

@@ -67,7 +67,7 @@ def test_it_says_when_content_was_dropped(tmp_path, database):
 def test_a_search_that_runs_out_of_time_says_so(tmp_path, database):
     spans = [asked("first", "to be or not"), *(asked(str(n), f"not {n} or be to") for n in range(500))]
     with read_store(fill(tmp_path, traces(*spans))) as store:
-        hurried = find_phrase(store, "to be or not", RunFilter(), 50, patience=1e-9)
-        thorough = find_phrase(store, "to be or not", RunFilter(), 50, patience=None)
+        hurried = find_phrase(store, "to be or not", RunFilter(), 50, timeout=1e-9)
+        thorough = find_phrase(store, "to be or not", RunFilter(), 50, timeout=None)
     assert (hurried.matches, hurried.gave_up) == ([], True)
     assert ([run.id for run, _ in thorough.matches], thorough.gave_up) == (ids("first"), False)

@@ -70,7 +70,7 @@ def test_order_batching_and_repeats_change_nothing(tmp_path_factory, database, n
     check()
 
 
-def test_steps_and_particulars_come_back_exactly(tmp_path):
+def test_steps_and_details_come_back_exactly(tmp_path):
     attributes = {"long": "x" * 5000, "list": [1, 2.5, True], "nul": "a\0b"}
     odd = span("odd\0name", attributes | {"nan": float("nan"), "bytes": b"\xff"}, error="why")
     odd.events.add(name="exception", time_unix_nano=2**64 - 1)
@@ -80,7 +80,7 @@ def test_steps_and_particulars_come_back_exactly(tmp_path):
     write(store_in(tmp_path), views)
     with read_store(store_in(tmp_path)) as store:
         stored = store.load(store.resolve("latest").key)
-        rest = stored.particulars(odd.span_id.hex())
+        rest = stored.details(odd.span_id.hex())
     assert {step.span: step for step in stored.steps} == {view.step.span: view.step for view in views}
     assert rest.attributes == attributes | {"nan": None, "bytes": "/w=="}
     assert (rest.status_message, rest.resource) == ("why", {"service.name": "shop"})

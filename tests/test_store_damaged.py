@@ -16,7 +16,7 @@ def read_everything(path):
         for run in store.runs(RunFilter(everything=True)):
             loaded = store.load(run.key)
             for step in loaded.steps:
-                loaded.inputs(step.span), loaded.outputs(step.span), loaded.particulars(step.span)
+                loaded.inputs(step.span), loaded.outputs(step.span), loaded.details(step.span)
         list(store.search("answer"))
 
 

@@ -146,7 +146,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
 
     with read_store(running(tmp_path, scenario)) as store:
         stored = store.load(store.resolve("latest", everything=True).key)
-        assert len(stored.particulars(stored.steps[0].span).attributes["noise"]) == 400_000
+        assert len(stored.details(stored.steps[0].span).attributes["noise"]) == 400_000
 
 
 def test_a_deleted_store_is_made_again(tmp_path):

@@ -52,8 +52,8 @@ def delete_everything(writer):
 
 
 def test_only_what_is_new_is_sent(tmp_path):
-    views, told = views_of(tmp_path, traces(turn(20), turn(21), turn(22, opening="Other."))), DeltaEncoder()
-    assert [len(WriteBatch.of("otlp", [view], told=told).records[0].inputs) for view in views] == [41, 2, 45]
+    views, encoder = views_of(tmp_path, traces(turn(20), turn(21), turn(22, opening="Other."))), DeltaEncoder()
+    assert [len(WriteBatch.of("otlp", [view], encoder=encoder).records[0].inputs) for view in views] == [41, 2, 45]
 
 
 @pytest.mark.usefixtures("database")
@@ -69,11 +69,11 @@ def test_a_writer_does_not_build_on_what_was_deleted_or_rolled_back(tmp_path):
             writer.write([first, WriteBatch.of("otlp", [], [finding(revision=None)])])
 
     for lose in (deleted, rolled_back):
-        told = DeltaEncoder()
+        encoder = DeltaEncoder()
         with writing(store_in(tmp_path)) as writer:
-            lose(writer, WriteBatch.of("otlp", views[:1], told=told))
+            lose(writer, WriteBatch.of("otlp", views[:1], encoder=encoder))
             with pytest.raises(MissingBaseError):
-                writer.write([WriteBatch.of("otlp", views[1:], told=told)])
+                writer.write([WriteBatch.of("otlp", views[1:], encoder=encoder)])
         assert conversations(store_in(tmp_path)) == {}
 
 

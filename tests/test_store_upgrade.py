@@ -11,10 +11,11 @@ import psycopg
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.location import Dsn, spelled
+from capybara_collector.pipeline.storage.location import Dsn
+from capybara_collector.store.location import spelled
 from capybara_collector.store.opening import open_database, opened
 from capybara_collector.store.reader import RunFilter, read_store
-from capybara_collector.store.schema import VERSION
+from capybara_collector.store.schema.tables import VERSION
 from tests import released
 from tests.postgres import PASSWORD, USER
 from tests.process import cli_json
@@ -24,14 +25,14 @@ from tests.test_store_file import files
 # Kills itself once the upgrade has run that many statements, or else all of them.
 KILLED_UPGRADE = """
 import itertools, os, signal, sys
-from capybara_collector.pipeline.storage.location import parse_location
-from capybara_collector.store import schema
+from capybara_collector.store.location import parse_location
+from capybara_collector.store.schema import tables
 
-def upgrade(*args, whole=schema.upgrade):
+def upgrade(*args, whole=tables.upgrade):
     yield from itertools.islice(whole(*args), int(sys.argv[2]))
     os.kill(os.getpid(), signal.SIGKILL)
 
-schema.upgrade = upgrade
+tables.upgrade = upgrade
 from capybara_collector.store.opening import open_database
 open_database(parse_location(sys.argv[1], "store"), write=True)
 """

@@ -19,7 +19,7 @@ from capybara_collector.cli.signals import discard_output_to_lost_terminal, stop
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.pipeline.storage.private_files import tighten_umask
-from capybara_collector.store.queries.new_runs import keys_up_to, last_run_key
+from capybara_collector.store.queries.lookups import keys_up_to, last_run_key
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -12,10 +12,11 @@ from capybara_collector.cli.options import ConfigOption, JsonOption, options, st
 from capybara_collector.cli.options.sizes import parse_size
 from capybara_collector.cli.options.times import parse_cutoff
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.location import is_missing, state_dir_of
+from capybara_collector.pipeline.storage.location import state_dir_of
 from capybara_collector.receivers.files import capture_folder
 from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe
+from capybara_collector.store.location import is_missing
 from capybara_collector.store.retention.prune_command import room_to_prune
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries import browsing
 from capybara_collector.store.queries.search import Hit
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
-from capybara_collector.store.words import words_of
+from capybara_collector.store.schema.words import words_of
 
 _COLUMNS = (
     Column("RUN"),
@@ -42,9 +42,9 @@ def search(
     """Find runs by a phrase of their answer, or of any other message."""
     if not words_of(phrase := " ".join(text)):
         raise CapybaraError("the text has no letters or digits to search for")
-    patience = None if json or thorough else browsing.PATIENCE
+    timeout = None if json or thorough else browsing.SEARCH_TIMEOUT
     with read_store(store_location(ctx)) as store:
-        found = browsing.find_phrase(store, phrase, wanted, row_limit(limit, json), patience)
+        found = browsing.find_phrase(store, phrase, wanted, row_limit(limit, json), timeout)
         if json:
             render.print_json_list(
                 run_document(run) | {"role": hit.role, "excerpt": hit.excerpt} for run, hit in found.matches

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from capybara_collector.pipeline.storage.location import Location, parse_location
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.location import parse_location
 
 ConfigOption = Annotated[
     str | None,

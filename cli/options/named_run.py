@@ -10,9 +10,9 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options import options, store_location
 from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.location import is_missing
 from capybara_collector.receivers.files import capture_folder
 from capybara_collector.receivers.files.capture_folder import RUN_ID, Captured
+from capybara_collector.store.location import is_missing
 from capybara_collector.store.queries.long_runs import too_long
 from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store

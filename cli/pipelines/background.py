@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.signals import outlive_terminal
-from capybara_collector.pipeline.storage.location import spelled
 from capybara_collector.pipeline.telemetry.logs import printable
+from capybara_collector.store.location import spelled
 
 _QUIET_SECONDS = 1.0
 

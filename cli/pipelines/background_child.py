@@ -17,12 +17,12 @@ from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.cli.pipelines.headless import on_signal, run_plan
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.plan import ComponentPlan, Plan
-from capybara_collector.pipeline.storage.location import parse_location
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.pipeline.telemetry.logs import LineFormat, RepeatLimit
 from capybara_collector.receivers.claude import ClaudeReceiver
 from capybara_collector.receivers.otlp import Listener, OtlpReceiver
 from capybara_collector.receivers.otlp.settings import ProtocolSettings
+from capybara_collector.store.location import parse_location
 
 _REMEDIES = {"HTTP": "-otlp PORT", "gRPC": "CAPYBARA_OTLP_GRPC=HOST:PORT"}
 

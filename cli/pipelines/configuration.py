@@ -12,7 +12,8 @@ from capybara_collector.pipeline.config import Config, ConfigError, Document, ch
 from capybara_collector.pipeline.config.document import suggest
 from capybara_collector.pipeline.config.planning import component_type
 from capybara_collector.pipeline.plan import Plan
-from capybara_collector.pipeline.storage.location import Location, spelled
+from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.location import spelled
 
 log = logging.getLogger("capybara.config")
 

@@ -12,10 +12,11 @@ from capybara_collector.cli.pipelines.configuration import load, store_of
 from capybara_collector.cli.pipelines.importer import Importer
 from capybara_collector.cli.pipelines.judging import raised_by
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.storage.location import Location, is_missing
+from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
 from capybara_collector.report.units import plural
+from capybara_collector.store.location import is_missing
 from capybara_collector.store.reader import RunFilter, read_store
 
 _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}

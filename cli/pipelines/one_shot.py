@@ -19,7 +19,7 @@ from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.location import Location, resolved
 from capybara_collector.pipeline.storage.state import State
-from capybara_collector.store.queries.new_runs import keys_up_to, last_run_key
+from capybara_collector.store.queries.lookups import keys_up_to, last_run_key
 
 _INLET = ComponentPlan("inlet", Receiver, Settings())
 

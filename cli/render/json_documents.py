@@ -110,7 +110,7 @@ def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) ->
 
 def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
     stored = tree.stored
-    rest, billed = stored.particulars(step.span), tree.billed.get(step.span)
+    rest, billed = stored.details(step.span), tree.billed.get(step.span)
     usage = billed.usage if billed else None
     return {
         "id": step.own_id or step.span,
@@ -141,7 +141,7 @@ def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
         "attributes": rest.attributes,
         "resource": rest.resource,
         "events": [{"name": e.name, "time": iso_time(e.time), "attributes": e.attributes} for e in rest.events],
-        "links": rest.links,
+        "links": [{"trace": k.trace, "span": k.span, "attributes": k.attributes} for k in rest.links],
         "dropped_attributes": rest.dropped_attributes,
     }
 

@@ -24,7 +24,7 @@ from capybara_collector.debugger.explain.passages import held
 from capybara_collector.debugger.explain.retrievals import Retrieved
 from capybara_collector.pipeline.model import Message
 from capybara_collector.store.queries.stored_run import StoredRun
-from capybara_collector.store.words import unescaped
+from capybara_collector.store.schema.words import unescaped
 
 _SETUP = ("system", "tools", "thinking")
 
@@ -44,7 +44,7 @@ def has_explanation(stored: StoredRun) -> bool:
 
 def _stated(stored: StoredRun) -> Mapping[str, Any]:
     roots = stored.run.tree.roots
-    return stored.particulars(roots[0].span).attributes if roots else {}
+    return stored.details(roots[0].span).attributes if roots else {}
 
 
 def explain(stored: StoredRun) -> Explanation:
@@ -96,7 +96,7 @@ def _captured(stored: StoredRun, window: Facts, retrieved: Retrieved, inputs: Se
 
 def _stated_history(stored: StoredRun) -> tuple[History | None, int | None]:
     for step in stored.run.tree.steps:
-        if step.kind == "other" and (facts := Facts(stored.particulars(step.span).attributes, "history")):
+        if step.kind == "other" and (facts := Facts(stored.details(step.span).attributes, "history")):
             history = History(
                 kept_turns=facts.get("kept_turns", int),
                 evicted_turns=facts.get("evicted_turns", int) or 0,

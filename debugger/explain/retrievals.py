@@ -10,7 +10,7 @@ from capybara_collector.debugger.explain.explanation import Chunk, Repeat, Retri
 from capybara_collector.debugger.explain.passages import overlaps, words_of
 from capybara_collector.pipeline.model import Message
 from capybara_collector.store.queries.stored_run import StoredRun
-from capybara_collector.store.words import unescaped
+from capybara_collector.store.schema.words import unescaped
 
 _TOP_K = ("gen_ai.request.top_k", "db.vector.query.top_k")
 _DIGITS = 6
@@ -32,7 +32,7 @@ class Retrieved:
         return [Repeat(chunk, of, round(share, 3)) for chunk, of, share in sorted(overlaps(distinct))]
 
     def _add(self, stored: StoredRun, span: str) -> None:
-        attributes = stored.particulars(span).attributes
+        attributes = stored.details(span).attributes
         documents = [message for message in stored.outputs(span) if message.role == "document"]
         chunks = [self._chunk(each, Facts(attributes, f"chunk.{i}")) for i, each in enumerate(documents)]
         query = next((message.body.text for message in stored.inputs(span)), None)

@@ -8,7 +8,7 @@ import msgspec
 from capybara_collector.debugger.judges.client import Endpoint
 from capybara_collector.debugger.judges.prompt import Messages, Verdict
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store.retention.judge_cache import verdicts_folder
+from capybara_collector.store.location import verdicts_folder
 
 
 class Cache:

@@ -8,5 +8,5 @@ REPLAY_OF = "capybara.replay.of"
 
 def replay_of(stored: StoredRun) -> str | None:
     roots = stored.run.tree.roots
-    original = stored.particulars(roots[0].span).resource.get(REPLAY_OF) if roots else None
+    original = stored.details(roots[0].span).resource.get(REPLAY_OF) if roots else None
     return original if isinstance(original, str) else None

@@ -19,10 +19,10 @@ from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.pipeline.storage.location import Location, resolved
 from capybara_collector.pipeline.storage.worker_process import WorkerProcess
 from capybara_collector.pipeline.view import View
-from capybara_collector.store.codec import to_msgpack
+from capybara_collector.store.queries.lookups import calls_from
 from capybara_collector.store.retention.erasure_log import StoredErasures
 from capybara_collector.store.retention.sweeper import Limits
-from capybara_collector.store.stored_calls import calls_from
+from capybara_collector.store.schema.codec import to_msgpack
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.delta import DeltaEncoder, MissingBaseError
 from capybara_collector.store.write.process import StoreIdentity, WriterProcess
@@ -69,7 +69,7 @@ class StoreExporter(Exporter[S]):
             partial(WriterProcess, self._location, limits, settings.most_bytes(), receipt), WriterProcess.catch_up
         )
         self._group_commit = GroupCommitWriter(context.id, self._write)
-        self._told = DeltaEncoder()
+        self._encoder = DeltaEncoder()
         self._failing = False
         self._identity = StoreIdentity("", "")
         state.store_ids[resolved(self._location)] = ""
@@ -87,7 +87,7 @@ class StoreExporter(Exporter[S]):
             views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
         if (findings := batch.findings) or views:
             in_full = partial(WriteBatch.of, batch.source, views, findings)
-            await self._group_commit.commit((to_msgpack(in_full(self._told)), in_full))
+            await self._group_commit.commit((to_msgpack(in_full(self._encoder)), in_full))
 
     async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
         found = await self._group_commit.call(lambda: self._attempt(WriterProcess.recall, traces))
@@ -132,7 +132,7 @@ class StoreExporter(Exporter[S]):
         try:
             identity = self._attempt(WriterProcess.write, [shortened for shortened, _ in group], key_mark)
         except MissingBaseError:
-            self._told = DeltaEncoder()
+            self._encoder = DeltaEncoder()
             identity = self._attempt(WriterProcess.write, [to_msgpack(in_full()) for _, in_full in group], key_mark)
         self._note_store(identity)
         if self._failing:

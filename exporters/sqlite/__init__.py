@@ -7,7 +7,7 @@ from pydantic import PositiveInt, field_validator, model_validator
 
 from capybara_collector.exporters.base.store_exporter import StoreExporter, StoreSettings
 from capybara_collector.pipeline.paths import UserPath
-from capybara_collector.pipeline.storage.location import names_a_server
+from capybara_collector.store.location import names_a_server
 
 
 class SqliteSettings(StoreSettings):

@@ -2,12 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 from zlib import crc32
-
-from capybara_collector.pipeline.errors import CapybaraError
 
 # Stricter than libpq, which takes the end of a password that has a bare @ or / for a host or port, and quotes it.
 _HOST = r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::\d*)?"
@@ -16,7 +13,6 @@ _URL = (
     r"(?:/(?P<dbname>[^@?]*))?(?:\?(?P<query>\w+=[^&]*(?:&\w+=[^&]*)*))?"
 )
 _PAIR = r"(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s'\\]|\\.)+))(?:\s+|\Z)"
-_NO_PATH = r"(?i).*://|.*:[^/]*@|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostaddr|dbname|password)\s*="
 _PLACE = ("host", "hostaddr", "port", "dbname", "service")
 _SHOWN = (*_PLACE, "user", "passfile", "sslmode", "sslcert", "sslkey", "sslrootcert")
 _LONGEST_NAME = 100
@@ -66,33 +62,9 @@ class Dsn:
 Location = Path | Dsn
 
 
-def names_a_server(text: str) -> bool:
-    """Also where it is mistyped: as a file's name, its password would be printed."""
-    return bool(re.match(_NO_PATH, text))
-
-
-def parse_location(text: str, origin: str) -> Location:
-    """`origin` is the option or variable that gave it."""
-    if not names_a_server(text):
-        return Path(text).expanduser()
-    with suppress(ValueError):
-        return Dsn(text)
-    raise CapybaraError(f"{origin}: {MALFORMED}")
-
-
-def spelled(location: Location) -> str:
-    """What `parse_location` reads back. It may hold a password."""
-    return location.secret if isinstance(location, Dsn) else str(location)
-
-
 def resolved(location: Location) -> Location:
     """The same from any working directory."""
     return location.resolve() if isinstance(location, Path) else location
-
-
-def is_missing(location: Location) -> bool:
-    """Only a file can be seen to be, without opening it."""
-    return isinstance(location, Path) and not location.exists()
 
 
 def state_dir_of(store: Location) -> Path:

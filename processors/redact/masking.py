@@ -15,8 +15,8 @@ from capybara_collector.analysis.secrets.scanner import Scanner
 from capybara_collector.analysis.secrets.wire import WireEditor, hidden_value
 from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.caches import BoundedCache
+from capybara_collector.pipeline.otlp_views import digest_of
 from capybara_collector.pipeline.values import Attributes
-from capybara_collector.pipeline.view import digest_of
 from capybara_collector.processors.redact.custom import KeyMask, PatternMask
 from capybara_collector.processors.redact.settings import RedactSettings
 

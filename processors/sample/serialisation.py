@@ -12,16 +12,16 @@ from capybara_collector.pipeline.model import Body, Message
 from capybara_collector.pipeline.offsets import SourcePosition
 from capybara_collector.pipeline.partition import assemble
 from capybara_collector.pipeline.storage.formats import StoredBody, StoredView
-from capybara_collector.pipeline.view import View
+from capybara_collector.pipeline.view import MessageRow, MessageTable, View
 
 T = TypeVar("T")
 
 
-class _Parcel(msgspec.Struct, array_like=True, gc=False):
+class _StoredBatch(msgspec.Struct, array_like=True, gc=False):
     data_type: DataType
     source: str
     wire: bytes
-    messages: list[tuple[StoredBody, str, str, bool, float | None]]  # once each: every model call repeats them
+    messages: list[MessageRow[StoredBody]]
     views: list[StoredView]
 
     def read_views(self) -> list[View]:
@@ -32,7 +32,7 @@ class _Parcel(msgspec.Struct, array_like=True, gc=False):
         return _convert(self.views, list[View], dec_hook=lambda _, position: messages[position])
 
 
-_decode = msgspec.msgpack.Decoder(_Parcel).decode
+_decode = msgspec.msgpack.Decoder(_StoredBatch).decode
 
 
 def _convert(value: object, type: type[T], dec_hook: Callable[[type, Any], Any] | None = None) -> T:
@@ -41,28 +41,25 @@ def _convert(value: object, type: type[T], dec_hook: Callable[[type, Any], Any] 
 
 
 def pack(batch: Batch) -> bytes:
-    positions: dict[Message, int] = {}
-
-    def placed(messages: Iterable[Message]) -> list[int]:
-        return [positions.setdefault(message, len(positions)) for message in messages]
-
-    views = [replace(view, wire=b"", inputs=placed(view.inputs), outputs=placed(view.outputs)) for view in batch.views]
-    messages = [
-        (_convert(each.body, StoredBody), each.call_id, each.name, each.failed, each.score) for each in positions
+    table = MessageTable(side for view in batch.views for side in (view.inputs, view.outputs))
+    views = [
+        replace(view, wire=b"", inputs=table.positions(view.inputs), outputs=table.positions(view.outputs))
+        for view in batch.views
     ]
-    parcel = _Parcel(batch.data_type, batch.source, batch.wire, messages, _convert(views, list[StoredView]))
-    return msgspec.msgpack.encode(parcel)
+    messages = table.rows(lambda body: _convert(body, StoredBody))
+    stored = _StoredBatch(batch.data_type, batch.source, batch.wire, messages, _convert(views, list[StoredView]))
+    return msgspec.msgpack.encode(stored)
 
 
-def views_in(parcel: bytes) -> list[View]:
-    return _decode(parcel).read_views()
+def views_in(stored: bytes) -> list[View]:
+    return _decode(stored).read_views()
 
 
-def unpack(parcels: Iterable[bytes], ticket: SourcePosition | None) -> list[Batch]:
+def unpack(packed: Iterable[bytes], ticket: SourcePosition | None) -> list[Batch]:
     """As few batches as can hold them."""
     groups = defaultdict(list)
-    for parcel in map(_decode, parcels):
-        groups[parcel.data_type, parcel.source].append(parcel)
+    for stored in map(_decode, packed):
+        groups[stored.data_type, stored.source].append(stored)
     batches = []
     for (data_type, source), group in groups.items():
         request = REQUEST_TYPES[data_type].FromString(b"".join(each.wire for each in group))

@@ -50,8 +50,8 @@ class Repository:
         return places
 
     def _places(self, stored: StoredRun, finding: FindingRow) -> Iterator[SourceLocation]:
-        particulars = [stored.particulars(span) for span in _nearest_first(stored, finding)]
-        spans = [each.resource | each.attributes for each in particulars]
+        views = [stored.details(span) for span in _nearest_first(stored, finding)]
+        spans = [each.resource | each.attributes for each in views]
         cwd = next((each["capybara.cwd"] for each in spans if isinstance(each.get("capybara.cwd"), str)), "")
         for attributes in spans:
             for file, line in _SOURCE_ATTRIBUTES:

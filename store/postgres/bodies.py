@@ -6,10 +6,10 @@ The words are split here and not by the server's parser, so that they are the sa
 from collections.abc import Iterator, Mapping, Sequence
 
 from capybara_collector.pipeline.model import Body
-from capybara_collector.store.bodies import COLUMNS, DELETE_UNUSED, body_row, read_bodies
 from capybara_collector.store.database import Bodies, Database
 from capybara_collector.store.postgres.session import WORDS, locking
-from capybara_collector.store.words import has_words, indexed
+from capybara_collector.store.schema.bodies import COLUMNS, DELETE_UNUSED, body_row, read_bodies
+from capybara_collector.store.schema.words import has_words, indexed
 
 _FIND = "SELECT key, id FROM bodies WHERE key IN {rows}"
 _MATCHING = f"SELECT id FROM bodies WHERE words IS NOT NULL AND {WORDS} @@ CAST(? AS tsquery) AND id > ? AND id <= ?"

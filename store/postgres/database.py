@@ -13,13 +13,13 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from capybara_collector.pipeline.storage.location import Dsn
-from capybara_collector.store.codec import text
 from capybara_collector.store.database import AbandonedError, Database, Row, StoreError, update_from
 from capybara_collector.store.postgres.backup import dump
 from capybara_collector.store.postgres.bodies import PostgresBodies
 from capybara_collector.store.postgres.session import ROOMY, LockedError, connect, locking, translated
+from capybara_collector.store.schema.codec import text
 
-_PATIENCE = 10.0
+_LOCK_TIMEOUT = 10.0
 _STAGING = f"WITH ({ROOMY}) ON COMMIT DELETE ROWS"
 _SAMPLED_PAGES = 128
 # A table's files do not shrink when rows are deleted, so this adds up the rows on some evenly spaced pages.
@@ -50,8 +50,8 @@ class Postgres(Database):
     location: Dsn
     claiming = "FOR UPDATE SKIP LOCKED"
 
-    def __init__(self, dsn: Dsn, write: bool, patience: float | None) -> None:
-        self.location, self._write, self._patience = dsn, write, patience or _PATIENCE
+    def __init__(self, dsn: Dsn, write: bool, timeout: float | None) -> None:
+        self.location, self._write, self._patience = dsn, write, timeout or _LOCK_TIMEOUT
         self.bodies = PostgresBodies(self)
         self._in_transaction = False
         self._is_abandoned: Callable[[], bool] = bool

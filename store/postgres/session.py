@@ -13,8 +13,14 @@ from xxhash import xxh32_intdigest
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import MALFORMED, Dsn
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.older_versions import stand_ins
-from capybara_collector.store.schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
+from capybara_collector.store.schema.tables import (
+    APPLICATION_ID,
+    VERSION,
+    Dialect,
+    check_version,
+    temporary_tables,
+    upgrade,
+)
 
 Connection = psycopg.Connection[Any]
 
@@ -68,7 +74,7 @@ class _SumLoader(Loader):
         return int(bytes(data))
 
 
-def connect(dsn: Dsn, write: bool, patience: float) -> Connection:
+def connect(dsn: Dsn, write: bool, timeout: float) -> Connection:
     try:
         given = conninfo_to_dict(dsn.secret)
     except (psycopg.Error, UnicodeError):  # whose message quotes it
@@ -84,13 +90,13 @@ def connect(dsn: Dsn, write: bool, patience: float) -> Connection:
             if write:
                 if version < VERSION:
                     _migrate(db, dsn)
-                db.execute(f"SET lock_timeout = {patience * 1000:.0f}; {_WRITER_SETTINGS}")
+                db.execute(f"SET lock_timeout = {timeout * 1000:.0f}; {_WRITER_SETTINGS}")
             elif not version:
                 check_version(dsn, version)
             else:
                 # A session that may make no temporary table can still read all that the store has.
                 with suppress(psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction):
-                    for statement in stand_ins(_DIALECT, version):
+                    for statement in temporary_tables(_DIALECT, version):
                         db.execute(statement)
         except BaseException:
             db.close()

@@ -8,7 +8,7 @@ from capybara_collector.store.database import AbandonedError
 from capybara_collector.store.queries.search import Hit
 from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 
-PATIENCE = 0.5  # seconds, for a search that someone is watching
+SEARCH_TIMEOUT = 0.5  # seconds, for a search that someone is watching
 _HITS_AT_ONCE = 64
 _SAMPLED_BODIES = 2000
 
@@ -25,7 +25,7 @@ def page_of_runs(store: Reader, wanted: RunFilter, limit: int, offset: int) -> l
 
 
 def find_phrase(
-    store: Reader, phrase: str, wanted: RunFilter, limit: int | None, patience: float | None, skip: int = 0
+    store: Reader, phrase: str, wanted: RunFilter, limit: int | None, timeout: float | None, skip: int = 0
 ) -> Found:
     """The wanted runs that hold the phrase. Under a limit, those whose text came last, less the first `skip`."""
     where, values = conditions(wanted)
@@ -36,7 +36,7 @@ def find_phrase(
         among = f"{where or 'WHERE TRUE'} AND id IN ({','.join(map(str, keys))})"
         runs.extend(sorted(store.select_runs(among, values, wanted.hide_muted), key=lambda run: keys.index(run.key)))
 
-    deadline = time.monotonic() + (patience or float("inf"))
+    deadline = time.monotonic() + (timeout or float("inf"))
     source, gave_up = store.search(phrase), False
     while not gave_up and (limit is None or len(runs) <= limit):
         keys = []

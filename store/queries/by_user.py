@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from capybara_collector.pipeline.erasure.contracts import Matches, Wanted, users_in
-from capybara_collector.store.bodies import read_bodies
-from capybara_collector.store.codec import from_json
 from capybara_collector.store.database import Database
 from capybara_collector.store.queries.stored_run import read_steps
+from capybara_collector.store.schema.bodies import read_bodies
+from capybara_collector.store.schema.codec import from_json
 from capybara_collector.store.write.summary import in_groups
 
 _RUNS_AT_ONCE = 2000

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from capybara_collector.store.clauses import containing, holds, limit_clause
+from capybara_collector.store.queries.clauses import containing, holds, limit_clause
 from capybara_collector.store.reader import Reader, RunFilter, conditions
 from capybara_collector.store.write.spending import SLOT_NS, SUMS, summed
 

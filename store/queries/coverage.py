@@ -6,8 +6,8 @@ from typing import get_args
 from msgspec import Struct
 
 from capybara_collector.pipeline.model import Kind
-from capybara_collector.store import codec
 from capybara_collector.store.reader import Reader
+from capybara_collector.store.schema import codec
 
 SAMPLE = 20_000  # the newest untyped spans whose attributes are looked at
 

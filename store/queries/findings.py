@@ -5,9 +5,9 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from capybara_collector.pipeline.model import Severity
-from capybara_collector.store.clauses import limit_clause, lowered
 from capybara_collector.store.database import Database
 from capybara_collector.store.mutes import is_muted
+from capybara_collector.store.queries.clauses import limit_clause, lowered
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the least first
 SEVERITY_RANK = f"CASE f.severity {' '.join(f'WHEN {name!r} THEN {n}' for n, name in enumerate(SEVERITIES))} END"

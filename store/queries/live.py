@@ -6,9 +6,9 @@ from functools import cached_property
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.store.clauses import limit_clause
 from capybara_collector.store.database import Database, StoreError
 from capybara_collector.store.opening import decoding, open_database
+from capybara_collector.store.queries.clauses import limit_clause
 from capybara_collector.store.queries.problems import beginning
 from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 

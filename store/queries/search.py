@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from capybara_collector.store.database import Database
-from capybara_collector.store.words import unescaped, words_of
+from capybara_collector.store.schema.words import unescaped, words_of
 
 _EXCERPT_MARGIN = 60
 

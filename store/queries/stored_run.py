@@ -4,42 +4,19 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from msgspec import Struct
-
 from capybara_collector.analysis.counting import Call
 from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import Run, answer_in, question_in
 from capybara_collector.analysis.tree import in_time_order, joined
 from capybara_collector.pipeline.model import Body, Cue, Message, Step, recent
-from capybara_collector.store import codec
-from capybara_collector.store.bodies import read_bodies
+from capybara_collector.pipeline.view import Event, Link, View
 from capybara_collector.store.database import Database
 from capybara_collector.store.queries.long_runs import first_outlines, too_long
+from capybara_collector.store.schema import codec
+from capybara_collector.store.schema.bodies import read_bodies
 
+_VIEW_COLUMNS = "trace, resource, attributes, detail"
 _DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {rows}"
-
-
-class Event(Struct):
-    name: str
-    time: int
-    attributes: dict[str, Any]
-
-
-class Link(Struct):
-    trace: str
-    span: str
-    attributes: dict[str, Any]
-
-
-class Particulars(Struct):
-    """What a span holds besides its outline and messages. Values are as JSON has them: bytes in base64, no NaN."""
-
-    status_message: str
-    attributes: dict[str, Any]
-    resource: dict[str, Any]
-    events: list[Event]
-    links: list[Link]
-    dropped_attributes: int
 
 
 class StoredRun:
@@ -121,21 +98,21 @@ class StoredRun:
         details = [detail for events in self._loaded.values() for detail in events.values()]
         self._load(_body_id(reference) for detail in details for reference in (*detail.inputs, *detail.outputs))
 
-    def particulars(self, span: str) -> Particulars:
-        [(resource, attributes, packed)] = self._db.execute(
-            "SELECT resource, attributes, detail FROM spans WHERE run = ? AND span = ? AND event = 0", (self._key, span)
-        )
+    def details(self, span: str) -> View:
+        """The span's attributes, resource, events and links. Its messages are left to `inputs` and `outputs`."""
+        query = f"SELECT {_VIEW_COLUMNS} FROM spans JOIN runs ON id = run WHERE run = ? AND span = ? AND event = 0"
+        [row] = self._db.execute(query, (self._key, span))
+        return self._view(self.run.tree.by_id[span], *row)[0]
+
+    def _view(self, step: Step, trace: str, resource: int, attributes: str, packed: bytes) -> tuple[View, codec.Detail]:
+        """Values are as JSON has them: bytes in base64, and no NaN."""
         detail = codec.read_detail(packed)
-        events = self._value(detail.events) if detail.events else []
-        links = self._value(detail.links) if detail.links else []
-        return Particulars(
-            detail.status_message,
-            codec.from_json(attributes) | {name: self._value(id) for name, id in detail.long_attributes.items()},
-            self._value(resource),
-            [Event(name=name, time=time, attributes=values) for name, time, values in events],
-            [Link(trace=trace, span=span, attributes=values) for trace, span, values in links],
-            detail.dropped_attributes,
-        )
+        values = codec.from_json(attributes) | {name: self._value(id) for name, id in detail.long_attributes.items()}
+        view = View(trace, step, self._value(resource), values, b"", detail.status_message)
+        view.dropped_attributes = detail.dropped_attributes
+        view.events = [Event(*each) for each in self._value(detail.events)] if detail.events else []
+        view.links = [Link(*each) for each in self._value(detail.links)] if detail.links else []
+        return view, detail
 
     @cached_property
     def _log_events(self) -> dict[str, dict[int, Step]]:

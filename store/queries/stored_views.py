@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from capybara_collector.pipeline.model import Finding
-from capybara_collector.pipeline.view import Event, Link, View
+from capybara_collector.pipeline.view import View
 from capybara_collector.store.database import Database
 from capybara_collector.store.queries.run_progress import held
 from capybara_collector.store.queries.stored_run import StoredRun
@@ -23,7 +23,7 @@ def revisit(db: Database, key: int, trace: str) -> StoredViews:
         marks = db.execute("SELECT DISTINCT key_mark FROM spans WHERE run = ? AND key_mark <> 0", [key])
         stored = StoredRun(db, key)
         stored.load_all()
-        return StoredViews(list(_views(trace, stored)), findings, {mark for (mark,) in marks})
+        return StoredViews(list(_views(stored)), findings, {mark for (mark,) in marks})
 
 
 def views_of(db: Database, trace: str) -> list[View]:
@@ -32,11 +32,8 @@ def views_of(db: Database, trace: str) -> list[View]:
     return [view for (key,) in keys for view in revisit(db, key, trace).views]
 
 
-def _views(trace: str, stored: StoredRun) -> Iterator[View]:
+def _views(stored: StoredRun) -> Iterator[View]:
     for step in stored.run.tree.steps:
-        own = stored.particulars(step.span)
-        view = View(trace, step, own.resource, own.attributes, b"", own.status_message)
-        view.events = [Event(event.name, event.time, event.attributes) for event in own.events]
-        view.links = [Link(link.trace, link.span, link.attributes) for link in own.links]
+        view = stored.details(step.span)
         view.inputs, view.outputs = stored.inputs(step.span), stored.outputs(step.span)
         yield view

@@ -41,7 +41,7 @@ def room_to_prune(location: Location) -> Iterator[None]:
 @contextmanager
 def pruning(location: Location) -> Iterator[Writer]:
     try:
-        with closing(open_database(location, write=True, patience=_LOCK_PATIENCE)) as db:
+        with closing(open_database(location, write=True, timeout=_LOCK_PATIENCE)) as db:
             yield Writer(db)
     except (StoreError, OSError) as error:
         raise CapybaraError(f"cannot prune the store {location}: {error}. Running this again carries on.") from error

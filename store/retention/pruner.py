@@ -1,6 +1,7 @@
 """Deletes runs with all that only they use, and gives the disk back. Every step is a short transaction."""
 
 import heapq
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -8,8 +9,8 @@ from itertools import islice
 from msgspec import Struct
 
 from capybara_collector.store.database import Database
+from capybara_collector.store.location import verdicts_folder
 from capybara_collector.store.retention import erasures
-from capybara_collector.store.retention.judge_cache import forget_verdicts
 from capybara_collector.store.write.writer import Writer
 
 _SPANS_AT_ONCE = 500
@@ -131,7 +132,9 @@ class Pruner:
             for table in ("spans", "calls", "spending", "findings"):
                 db.select(f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
             traces = [trace for (trace,) in db.select("DELETE FROM runs WHERE id IN {rows} RETURNING trace", keys)]
-            forget_verdicts(db.location, traces)
+            if (verdicts := verdicts_folder(db.location)).exists():
+                for trace in traces:
+                    shutil.rmtree(verdicts / trace, ignore_errors=True)  # Most runs have none.
             used = {body for (body,) in db.select("DELETE FROM body_runs WHERE run IN {rows} RETURNING body", keys)}
             db.bodies.delete_unused(sorted(used))
             if self._is_followed:

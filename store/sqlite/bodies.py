@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from capybara_collector.pipeline.model import Body
-from capybara_collector.store.bodies import DELETE_UNUSED, body_row
 from capybara_collector.store.database import Bodies, Row
+from capybara_collector.store.schema.bodies import DELETE_UNUSED, body_row
 from capybara_collector.store.sqlite import bulk, index
 from capybara_collector.store.sqlite.connection import translated
-from capybara_collector.store.sqlite.index_progress import IndexProgress, read_marks, write_marks
+from capybara_collector.store.sqlite.index import IndexProgress, read_marks, write_marks
 from capybara_collector.store.sqlite.keys import Keys, unfile
 
 

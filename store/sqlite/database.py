@@ -20,8 +20,8 @@ class Sqlite(Database):
     bodies: SqliteBodies
     claiming = ""
 
-    def __init__(self, path: Path, write: bool, patience: float | None) -> None:
-        self.location, self._patience, self._is_writer = path, patience or BUSY_SECONDS, write
+    def __init__(self, path: Path, write: bool, timeout: float | None) -> None:
+        self.location, self._patience, self._is_writer = path, timeout or BUSY_SECONDS, write
         with translated():
             self._db, self._file = open_to_write(path) if write else open_to_read(path)
         self._wait_for_locks(self._patience)
@@ -132,12 +132,12 @@ class Sqlite(Database):
                     self._db.execute("PRAGMA incremental_vacuum(1)").close()  # `execute` never frees more
             yield
 
-    def empty_log(self, patience: float) -> bool:
+    def empty_log(self, timeout: float) -> bool:
         if not wal.size_of(wal.log_of(self.location)):
             return True
         with translated():
             self._file.check()
-        self._wait_for_locks(patience)
+        self._wait_for_locks(timeout)
         try:
             return not self._pragma("wal_checkpoint(TRUNCATE)")
         finally:

@@ -8,8 +8,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.older_versions import stand_ins
-from capybara_collector.store.schema import APPLICATION_ID, VERSION, Dialect, check_version, upgrade
+from capybara_collector.store.schema.tables import (
+    APPLICATION_ID,
+    VERSION,
+    Dialect,
+    check_version,
+    temporary_tables,
+    upgrade,
+)
 from capybara_collector.store.sqlite import wal
 from capybara_collector.store.sqlite.connection import check_library, connect, pragma, transaction
 from capybara_collector.store.sqlite.replacement import FileWatch
@@ -57,7 +63,7 @@ def open_to_read(path: Path) -> tuple[sqlite3.Connection, FileWatch]:
         # one that no writer can use.
         uses_log = all(os.access(each, os.W_OK) for each in (path, path.resolve().parent))
     with _connecting(path, "mode=ro" if uses_log else "immutable=1") as db:
-        for statement in stand_ins(_DIALECT, version):
+        for statement in temporary_tables(_DIALECT, version):
             db.execute(statement)
         return db, FileWatch(path, status, db, uses_log)
 

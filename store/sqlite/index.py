@@ -10,9 +10,11 @@ import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
-from capybara_collector.store import codec
-from capybara_collector.store.sqlite.index_progress import IndexProgress, read_marks
-from capybara_collector.store.words import has_words, indexed
+from msgspec import Struct
+from msgspec.json import decode, encode
+
+from capybara_collector.store.schema import codec
+from capybara_collector.store.schema.words import has_words, indexed
 
 PART_SIZE = 2**17
 BACKLOG = 2 * 2**20  # by `_weight`
@@ -20,6 +22,24 @@ _REBUILT_AT_ONCE = 2**20
 _HAS_WORDS = "text IS NOT NULL AND role NOT IN ('attribute', 'media')"
 _STALE = "stale part "
 _NO_END = 2**63 - 1
+
+
+class IndexProgress(Struct):
+    """Body ids only rise, and are never used again."""
+
+    last_body: int = 0
+    filed: int = 0  # the keys of bodies up to this one are in `body_keys`
+    indexed: int = 0  # and their words in the full-text index
+    deletions: int = 0  # rises whenever bodies are deleted
+
+
+def read_marks(db: sqlite3.Connection) -> IndexProgress:
+    row = db.execute("SELECT value FROM meta WHERE key = 'marks'").fetchone()
+    return decode(row[0], type=IndexProgress) if row else IndexProgress()
+
+
+def write_marks(db: sqlite3.Connection, marks: IndexProgress) -> None:
+    db.execute("REPLACE INTO meta VALUES ('marks', ?)", [encode(marks).decode()])
 
 
 class Backlog:

@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Collection, Iterable
 
 from capybara_collector.store.sqlite import bulk
-from capybara_collector.store.sqlite.index_progress import IndexProgress
+from capybara_collector.store.sqlite.index import IndexProgress
 
 UNFILED = 2**16
 _PREFIX = 5  # bytes of a key that the index holds

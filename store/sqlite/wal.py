@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.json import decode, encode
 
-from capybara_collector.store.schema import APPLICATION_ID
+from capybara_collector.store.schema.tables import APPLICATION_ID
 from capybara_collector.store.sqlite.connection import connect, is_damage, pragma
 
 _KEY = "revision"

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain, count
-from typing import TYPE_CHECKING
+from itertools import count
+from operator import attrgetter
 
 from msgspec import Struct
 
 from capybara_collector.pipeline.model import Body, Finding, Step
-from capybara_collector.store.codec import to_json
+from capybara_collector.pipeline.view import MessageRow, MessageTable, View
+from capybara_collector.store.schema.codec import to_json
 from capybara_collector.store.write.delta import DeltaEncoder, DeltaHeader
-
-if TYPE_CHECKING:
-    from capybara_collector.pipeline.view import View
 
 
 class SpanRecord(Struct, array_like=True, gc=False):
@@ -37,20 +35,19 @@ class WriteBatch(Struct, array_like=True, gc=False):
     source: str
     records: list[SpanRecord]
     resources: list[bytes]
-    messages: list[tuple[bytes, str, str, bool, float | None]]  # as `codec.Reference`, with the body's key for its id
+    messages: list[MessageRow[bytes]]  # each names its body by key
     bodies: list[Body]
     findings: Sequence[Finding]
 
     @classmethod
     def of(
-        cls, source: str, views: Sequence[View], findings: Sequence[Finding] = (), told: DeltaEncoder | None = None
+        cls, source: str, views: Sequence[View], findings: Sequence[Finding] = (), encoder: DeltaEncoder | None = None
     ) -> WriteBatch:
-        """Without `told`, it stands by itself."""
-        news = [told.shorten(view.trace, view.inputs) if told else (None, view.inputs) for view in views]
-        spoken = chain(*[inputs for _, inputs in news], *[view.outputs for view in views])
-        messages = dict(zip(dict.fromkeys(spoken), count()))
+        """Without `encoder`, it stands by itself."""
+        news = [encoder.shorten(view.trace, view.inputs) if encoder else (None, view.inputs) for view in views]
+        messages = MessageTable([inputs for _, inputs in news] + [view.outputs for view in views])
         resources = {id(view.resource): view.resource for view in views}
-        message_at, resource_at = messages.__getitem__, dict(zip(resources, count()))
+        resource_at = dict(zip(resources, count()))
         records = [
             SpanRecord(
                 view.trace,
@@ -58,8 +55,8 @@ class WriteBatch(Struct, array_like=True, gc=False):
                 view.step,
                 resource_at[id(view.resource)],
                 link,
-                [*map(message_at, inputs)],
-                [*map(message_at, view.outputs)],
+                messages.positions(inputs),
+                messages.positions(view.outputs),
                 to_json(view.attributes),
                 to_json([(each.name, each.time, each.attributes) for each in view.events]) if view.events else b"",
                 to_json([(each.trace, each.span, each.attributes) for each in view.links]) if view.links else b"",
@@ -68,11 +65,5 @@ class WriteBatch(Struct, array_like=True, gc=False):
             )
             for view, (link, inputs) in zip(views, news, strict=True)
         ]
-        return cls(
-            source,
-            records,
-            [*map(to_json, resources.values())],
-            [(each.body.key, each.call_id, each.name, each.failed, each.score) for each in messages],
-            [*{each.body.key: each.body for each in messages}.values()],
-            findings,
-        )
+        rows = messages.rows(attrgetter("key"))
+        return cls(source, records, [*map(to_json, resources.values())], rows, messages.bodies(), findings)

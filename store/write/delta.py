@@ -11,9 +11,9 @@ from msgspec import Struct
 from capybara_collector.pipeline.caches import RecentCache
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Message
-from capybara_collector.store.codec import Reference
+from capybara_collector.store.schema.codec import Reference
 
-_LONG = 16  # messages; a shorter conversation is as quickly told again
+_LONG = 16  # messages; a shorter conversation is as quickly encoder again
 _MEMORY = 8 * 2**20
 _MESSAGE = 256  # bytes, less its text. This is all that the writer counts, so it is never the first to forget
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from capybara_collector.pipeline.storage.formats import STEP
-from capybara_collector.store import codec
-from capybara_collector.store.bodies import value_key
-from capybara_collector.store.clauses import row_of
-from capybara_collector.store.codec import Detail, Reference, pack, text, to_json, to_msgpack
 from capybara_collector.store.database import Database, Row, greatest
+from capybara_collector.store.queries.clauses import row_of
+from capybara_collector.store.schema import codec
+from capybara_collector.store.schema.bodies import value_key
+from capybara_collector.store.schema.codec import Detail, Reference, pack, text, to_json, to_msgpack
 from capybara_collector.store.write.batch import SpanRecord, WriteBatch
 from capybara_collector.store.write.delta import DeltaDecoder
 
@@ -36,7 +36,7 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def write_spans(
-    db: Database, deliveries: Sequence[WriteBatch], runs: Mapping[str, int], key_mark: int, heard: DeltaDecoder
+    db: Database, deliveries: Sequence[WriteBatch], runs: Mapping[str, int], key_mark: int, decoder: DeltaDecoder
 ) -> None:
     """`runs` has the key of each trace's run."""
     parts = [_Rows(delivery, runs) for delivery in deliveries]
@@ -45,7 +45,7 @@ def write_spans(
     uses = [(ids[key], run) for part in parts for run, keys in part.uses.items() for key in keys]
     db.upsert("body_runs", ("body", "run"), uses, "body, run", "DO NOTHING")
     ids[b""] = 0
-    rows = [row for part in parts for row in part.finished(ids, key_mark, heard)]
+    rows = [row for part in parts for row in part.finished(ids, key_mark, decoder)]
     if len({row[1] for row in rows}) < len(rows):
         rows = greatest(rows, len(_KEY), len(_RANKED))
     db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
@@ -70,7 +70,7 @@ class _Rows:
             used.update(filter(None, (*long.values(), events, links)))
             self._drafts.append((run, record, attributes, long, events, links))
 
-    def finished(self, ids: Mapping[bytes, int], key_mark: int, heard: DeltaDecoder) -> Iterator[Row]:
+    def finished(self, ids: Mapping[bytes, int], key_mark: int, decoder: DeltaDecoder) -> Iterator[Row]:
         whole = [(ids[key], call_id, name, failed, score) for key, call_id, name, failed, score in self._messages]
         whole_at = whole.__getitem__
         for run, record, attributes, long, events, links in self._drafts:
@@ -78,7 +78,7 @@ class _Rows:
             end, tokens, digest = step.precedence
             inputs = [*map(whole_at, record.inputs)]
             if record.link:
-                inputs = heard.lengthen(record.trace, record.link, inputs)
+                inputs = decoder.lengthen(record.trace, record.link, inputs)
             earlier = len(inputs) - len(step.inputs)
             detail = Detail(
                 inputs[:earlier] + _brief(inputs[earlier:]),

@@ -10,10 +10,10 @@ from msgspec.structs import astuple
 from capybara_collector.analysis.counting import Call
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline.model import Step, Usage
-from capybara_collector.store.codec import cleaned, count, text
 from capybara_collector.store.database import Database, Row
 from capybara_collector.store.queries import long_runs
 from capybara_collector.store.queries.stored_run import StoredRun, read_steps
+from capybara_collector.store.schema.codec import cleaned, count, text
 from capybara_collector.store.write import spending
 
 LABEL_LENGTH = 200

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from capybara_collector.pipeline.limits import MAX_RUN_STEPS
 from capybara_collector.pipeline.model import Finding, Step
-from capybara_collector.store import codec
-from capybara_collector.store.clauses import row_of
 from capybara_collector.store.database import Database, Row, greatest
+from capybara_collector.store.queries.clauses import row_of
 from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.retention import erasures
+from capybara_collector.store.schema import codec
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.delta import DeltaDecoder
 from capybara_collector.store.write.spans import write_spans
@@ -55,7 +55,7 @@ class Writer:
         # To save reading them back: the stamp and steps of runs that are not summarised yet, and their weight.
         self._written: dict[int, tuple[int, list[Step]]] = {}
         self._kept = 0
-        self._heard = DeltaDecoder()
+        self._decoder = DeltaDecoder()
         self._last_run = 0  # that `refresh` has to reach, while it goes through everything
 
     def write(self, deliveries: Sequence[WriteBatch], key_mark: int = 0) -> None:
@@ -65,7 +65,7 @@ class Writer:
         left out. Raises ForgottenError.
         """
         db, first_stamp = self.db, int.from_bytes(os.urandom(8)) >> 2
-        heard, self._heard = self._heard, DeltaDecoder()  # until the write has succeeded
+        decoder, self._decoder = self._decoder, DeltaDecoder()  # until the write has succeeded
         rows = _run_rows(deliveries, first_stamp)
         with db.transaction():
             if erased := set(erasures.erased(db, [row[0] for row in rows])):
@@ -73,10 +73,10 @@ class Writer:
                 rows = [row for row in rows if row[0] not in erased]
             touched = db.upsert("runs", _RUN_COLUMNS, rows, "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}
-            heard.begin({trace: stamp for trace, _, stamp in touched})
-            write_spans(db, deliveries, runs, key_mark, heard)
+            decoder.begin({trace: stamp for trace, _, stamp in touched})
+            write_spans(db, deliveries, runs, key_mark, decoder)
             self._write_findings([_finding_row(runs[f.trace], f) for each in deliveries for f in each.findings])
-        self._heard = heard
+        self._decoder = decoder
         self._remember(deliveries, touched, first_stamp)
 
     def refresh(self, everything: bool = False) -> bool:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import asdict
+
 from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.errors import CapybaraError
@@ -14,7 +16,7 @@ from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.store.queries.findings import SEVERITIES, FindingFilter, FindingRow
 from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunRow
-from capybara_collector.store.words import unescaped
+from capybara_collector.store.schema.words import unescaped
 
 T = TypeVar("T")
 
@@ -153,6 +155,6 @@ class OpenRun:
             seen.add(message.body.key)
             yield unescaped(message.body.text or "")
         if isinstance(node, Step):
-            rest = self.tree.stored.particulars(node.span)
+            rest = self.tree.stored.details(node.span)
             yield f"{node.name} {node.span} {node.own_id} {node.model} {rest.status_message}"
-            yield jsontext.dumps([rest.attributes, rest.events])
+            yield jsontext.dumps([rest.attributes, [*map(asdict, rest.events)]])

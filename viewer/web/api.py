@@ -35,8 +35,8 @@ def list_runs(location: Location, query: Mapping[str, str]) -> Document:
         if not (phrase := query.get("q", "").strip()):
             rows, total = browsing.page_of_runs(store, wanted, limit, offset), store.count_runs(wanted)
             return {"runs": [run_row(row) for row in rows], "total": total, "more": offset + len(rows) < total}
-        patience = None if query.get("thorough") else browsing.PATIENCE
-        found = browsing.find_phrase(store, phrase, wanted, offset + limit, patience, offset)
+        timeout = None if query.get("thorough") else browsing.SEARCH_TIMEOUT
+        found = browsing.find_phrase(store, phrase, wanted, offset + limit, timeout, offset)
         return {
             "runs": [run_row(row) | {"role": hit.role, "excerpt": hit.excerpt} for row, hit in found.matches],
             "more": found.more,

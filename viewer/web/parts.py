@@ -173,7 +173,7 @@ class RunParts:
         return {call.step.span: call.content_span for call in self.stored.run.llm_calls}
 
     def _particulars(self, step: Step) -> Document:
-        rest = self.stored.particulars(step.span)
+        rest = self.stored.details(step.span)
         ids = {"span": step.span, "own id": step.own_id, "scope": step.scope, "status message": rest.status_message}
         own = ids | {"start": units.iso_time(step.start), "attributes dropped by the sender": rest.dropped_attributes}
         tables = [

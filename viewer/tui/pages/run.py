@@ -127,7 +127,7 @@ def _raw(run: OpenRun, place: int, shown: bool) -> Iterator[Entry]:
     if not isinstance(node, Step):
         yield Entry(text="This call has no span: it is known from the model's messages.", ink="dim")
         return
-    rest = run.tree.stored.particulars(node.span)
+    rest = run.tree.stored.details(node.span)
     fields = "name kind span parent own_id service scope model provider finish tool call_id session user"
     outline = {name: getattr(node, name) for name in fields.split()} | {
         "start": units.iso_time(node.start),

@@ -9,7 +9,7 @@ from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.model import Message
 from capybara_collector.report import labels, units
 from capybara_collector.report.safe_text import safe
-from capybara_collector.store.words import unescaped
+from capybara_collector.store.schema.words import unescaped
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry
 from capybara_collector.viewer.tui.styled_text import Part
 

@@ -1,6 +1,7 @@
 """The store's tables and views. docs/store.md describes them."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -208,6 +209,8 @@ CREATE TABLE erasures (
 MIGRATIONS = (_TABLES + _VIEWS, _ERASURES)
 VERSION = len(MIGRATIONS)
 
+_CREATION = re.compile(r"^\s*CREATE (?=TABLE|VIEW)", re.MULTILINE)
+
 
 def upgrade(dialect: Dialect, version: int) -> Iterator[str]:
     """The statements that bring a store of this version up to date. An empty database is of version 0."""
@@ -228,3 +231,10 @@ def check_version(location: Location, version: int) -> None:
             f"{location} is from a newer capybara (schema {version}; this one knows {VERSION}), and was left "
             "untouched. Upgrade capybara, or name another store with -db or CAPYBARA_DB."
         )
+
+
+def temporary_tables(dialect: Dialect, version: int) -> Iterator[str]:
+    """Statements that make, empty and for this connection only, the tables and views added since that version."""
+    for statement in upgrade(dialect, version):
+        if _CREATION.search(statement):
+            yield _CREATION.sub("CREATE TEMP ", statement, 1)

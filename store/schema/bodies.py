@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from xxhash import xxh3_128_digest
 
 from capybara_collector.pipeline.model import Body
-from capybara_collector.store import codec
 from capybara_collector.store.database import Database
+from capybara_collector.store.schema import codec
 
 COLUMNS = ("key", "role", "signals", "text")
 DELETE_UNUSED = """

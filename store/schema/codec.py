@@ -9,13 +9,13 @@ import zstandard
 
 from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.storage.formats import STEP
+from capybara_collector.pipeline.view import MessageRow
 
 # No UTF-8 text or MessagePack array starts like this, so packed and plain values need no flag.
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _INT64_MAX = 2**63 - 1
 
-# A message: its body's id, call id, tool name, whether it failed, and score.
-Reference = tuple[int, str, str, bool, float | None]
+Reference = MessageRow[int]  # a message that names its body by id
 
 
 class Detail(msgspec.Struct, array_like=True, gc=False):

@@ -5,6 +5,11 @@ from collections.abc import Iterable
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.opening import opened
 
+_CALLS = """
+    SELECT trace, span, spans.start_ns, spans.end_ns FROM runs JOIN spans ON run = runs.id
+    WHERE source = ? AND kind = 'llm' AND event = 0
+"""
+
 
 def last_run_key(location: Location) -> int:
     """Runs added after this call have greater keys."""
@@ -15,3 +20,9 @@ def last_run_key(location: Location) -> int:
 def keys_up_to(location: Location, last: int, traces: Iterable[str]) -> list[int]:
     with opened(location) as db:
         return [key for (key,) in db.select("SELECT id FROM runs WHERE trace IN {rows}", list(traces)) if key <= last]
+
+
+def calls_from(location: Location, source: str) -> list[tuple[str, str, int, int]]:
+    """The trace id, span id, start and end of each. Raises CapybaraError."""
+    with opened(location) as db:
+        return [(trace, span, start, end) for trace, span, start, end in db.execute(_CALLS, [source])]

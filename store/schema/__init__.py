@@ -1,0 +1,1 @@
+"""What a store holds on disk: its tables and migrations, and how values are encoded in their columns."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from capybara_collector.analysis.counting import Call, Totals, count_once, total
 from capybara_collector.analysis.pairing import pair_tool_calls
 from capybara_collector.analysis.tree import Tree
-from capybara_collector.pipeline.model import Spoken, Step, recent
+from capybara_collector.pipeline.model import MessageLike, Step, recent
 
 # A signal that `normalise` gives what a model said, and a span's input or output if it is prose.
 WORDING_LENGTH = "length"
@@ -96,12 +96,12 @@ def _asks(step: Step) -> bool:
     return step.kind != "tool" and question_in(step.inputs) is not None
 
 
-def question_in(inputs: Sequence[Spoken]) -> Spoken | None:
+def question_in(inputs: Sequence[MessageLike]) -> MessageLike | None:
     """What the user last asked. Where several user messages follow one another, the rest tend to be context."""
     return next((message for message in recent(inputs) if message.role in ("user", "input")), None)
 
 
-def answer_in(outputs: Sequence[Spoken]) -> list[Spoken]:
+def answer_in(outputs: Sequence[MessageLike]) -> list[MessageLike]:
     """The parts of an answer. What a model says as it calls a tool is no answer."""
     for message in outputs:
         if message.role == "call":

@@ -19,9 +19,9 @@ from capybara_collector.pipeline.flow import chain, from_processor, from_receive
 from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan, storage_dirs
 from capybara_collector.pipeline.sending.backlog_redaction import BacklogRedaction
 from capybara_collector.pipeline.sending.exporter import QueuedExporter
-from capybara_collector.pipeline.sending.orphaned_queues import warn_of_stranded
-from capybara_collector.pipeline.storage import worker_process
+from capybara_collector.pipeline.sending.orphaned_queues import warn_of_orphaned_queues
 from capybara_collector.pipeline.storage.state import State, check_version, restore_all
+from capybara_collector.pipeline.subprocesses import worker
 from capybara_collector.pipeline.telemetry.metrics import Meter
 
 C = TypeVar("C", bound=Component[Any])
@@ -69,7 +69,7 @@ class Engine:
             await self._start(self._eraser)  # before sending, so that no run erased meanwhile is sent
             await asyncio.gather(*map(self._start_sending, self.exporters.values()))
             await self._start(*self.receivers.values())
-            await asyncio.to_thread(self._warn_of_stranded_queues)
+            await asyncio.to_thread(self._warn_of_orphaned_queues)
             self._spawn(_OWN_TASKS, _keep_state_in_place())
             await self._serve_metrics()
         except BaseException:
@@ -115,9 +115,9 @@ class Engine:
         if isinstance(exporter, QueuedExporter):
             await exporter.start_sending(BacklogRedaction(self._feeders[exporter]))
 
-    def _warn_of_stranded_queues(self) -> None:
+    def _warn_of_orphaned_queues(self) -> None:
         queues = [each.queue for each in self.exporters.values() if isinstance(each, QueuedExporter)]
-        warn_of_stranded(self._queue_dirs, [queue.folder for queue in queues if queue])
+        warn_of_orphaned_queues(self._queue_dirs, [queue.folder for queue in queues if queue])
 
     def _announce(self, ready: bool) -> None:
         for extension in self.extensions.values():
@@ -210,7 +210,7 @@ class Engine:
         task.add_done_callback(finished)
 
     async def _stop(self, hurry: bool = True) -> None:
-        with worker_process.deadline(_STOP_SECONDS) if hurry else nullcontext():
+        with worker.deadline(_STOP_SECONDS) if hurry else nullcontext():
             await self._stop_components()
 
     async def _stop_components(self) -> None:

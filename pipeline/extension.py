@@ -11,7 +11,7 @@ from capybara_collector.pipeline.settings import Settings
 
 
 @dataclass(frozen=True)
-class Names:
+class ExtensionReference:
     """Marks a setting as the id of an extension of this kind, which `validate` then looks for."""
 
     kind: type[Extension[Any]]
@@ -41,7 +41,7 @@ class Storage(Extension[S], ABC):
 
 
 class Auth(Settings):
-    authenticator: Annotated[str, Names(Authenticator)]
+    authenticator: Annotated[str, ExtensionReference(Authenticator)]
     """The id of an extension, such as `bearertokenauth`."""
 
 

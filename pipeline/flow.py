@@ -15,7 +15,7 @@ from capybara_collector.pipeline.telemetry.traffic import items_counter, process
 log = logging.getLogger("capybara")
 
 
-async def all_answered(deliveries: Sequence[Awaitable[None]]) -> None:
+async def await_all(deliveries: Sequence[Awaitable[None]]) -> None:
     """Wait for every delivery. One refusal refuses the batch, as retryable if any refusal was."""
     if len(deliveries) == 1:
         await deliveries[0]
@@ -36,7 +36,7 @@ def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: 
         )
         for i, processor in enumerate(processors)
     ]
-    outlets = [_Outlet(exporter, data_type) for exporter in exporters]
+    outlets = [_CountedExporter(exporter, data_type) for exporter in exporters]
 
     async def consume(batch: Batch) -> None:
         counted, size = batch.request, count(data_type, batch.request)
@@ -51,7 +51,7 @@ def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: 
                 counted, size = batch.request, count(data_type, batch.request)
             outgoing.add(size)
         if not (batch.ticket and batch.ticket.is_context):
-            await all_answered([outlet.export(batch, size) for outlet in outlets])
+            await await_all([outlet.export(batch, size) for outlet in outlets])
 
     return consume
 
@@ -63,7 +63,7 @@ def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Seque
     )
 
     async def fan_out(batch: Batch) -> None:
-        await all_answered([pipeline(batch.fork()) for pipeline in pipelines])
+        await await_all([pipeline(batch.fork()) for pipeline in pipelines])
 
     async def consume(batch: Batch) -> None:
         size = count(data_type, batch.request)
@@ -87,7 +87,7 @@ def from_processor(processor: Processor[Any], data_type: DataType, rest: Consume
     return consume
 
 
-class _Outlet:
+class _CountedExporter:
     def __init__(self, exporter: Exporter[Any], data_type: DataType) -> None:
         self._exporter = exporter
         meter, queues = exporter.context.meter, exporter.queues

@@ -191,10 +191,10 @@ class _HasRole(Protocol):
     def role(self) -> Role: ...
 
 
-Spoken = TypeVar("Spoken", bound=_HasRole)
+MessageLike = TypeVar("MessageLike", bound=_HasRole)
 
 
-def recent(conversation: Sequence[Spoken]) -> Sequence[Spoken]:
+def recent(conversation: Sequence[MessageLike]) -> Sequence[MessageLike]:
     """The model's last turn and all that came after it; the whole conversation before its first turn."""
     start = len(conversation)
     while start and conversation[start - 1].role not in _MODEL_ROLES:

@@ -39,9 +39,9 @@ async def forwarding(folder, upstream, **settings):
 
 
 async def counts(exporter):
-    """Spans queued and set aside, once it has sent all that it can."""
+    """Spans in the queue and in the dead-letter queue, once it has sent all that it can."""
     await exporter.drain()
-    return [(await exporter.queue.usage(DataType.TRACES, aside)).items for aside in (False, True)]
+    return [(await usage(DataType.TRACES)).items for usage in (exporter.queue.usage, exporter.queue.dead_letter_usage)]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +194,7 @@ async def test_only_the_batch_refused_for_good_is_set_aside(tmp_path, protocol, 
         await asyncio.gather(*(send(traces(span(name))) for name in ("a", "poison", "b", "c")))
         assert await counts(exporter) == [0, 1]
     assert upstream.names == ["a", "b", "c"]
-    assert "set aside 1 spans" in caplog.text
+    assert "moved 1 spans to the dead-letter queue" in caplog.text
     assert "poison" not in caplog.text
 
 
@@ -204,7 +204,7 @@ async def test_a_batch_out_of_tries_is_set_aside(tmp_path, retry, caplog):
     upstream = Upstream("http", port=free_ports(1)[0])
     async with forwarding(tmp_path, upstream, retry_on_failure=QUICK | retry) as (send, exporter):
         await send(traces(span("a")))
-        await until(lambda: "set aside" in caplog.text)
+        await until(lambda: "dead-letter queue" in caplog.text)
         assert await counts(exporter) == [0, 1]
 
 

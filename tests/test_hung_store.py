@@ -11,8 +11,8 @@ import pytest
 
 from capybara_collector.pipeline import engine as engine_module
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.storage import watchdog, worker_process
-from capybara_collector.pipeline.storage.worker_process import WorkerProcess
+from capybara_collector.pipeline.subprocesses import watchdog, worker
+from capybara_collector.pipeline.subprocesses.worker import WorkerProcess
 from tests.configured import config, in_loop, running
 from tests.otlp import improvising_run, traces
 from tests.process import cli_json, has_ended
@@ -22,7 +22,7 @@ SLEEP, SPIN = partial(float, 0.7), partial(range, 10**12)
 
 @pytest.fixture(autouse=True)
 def quickly(monkeypatch):
-    for module in worker_process, watchdog:
+    for module in worker, watchdog:
         monkeypatch.setattr(module, "TICK_SECONDS", 0.05)
     monkeypatch.setattr(watchdog, "_STOPPED_SECONDS", 0.3)
 
@@ -67,16 +67,16 @@ def test_a_child_that_takes_nothing_in_is_replaced():
 @in_loop
 async def test_senders_are_answered_and_a_stop_ends_while_the_store_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(engine_module, "_STOP_SECONDS", 0.2)
-    others = set(worker_process.pids)
+    others = set(worker.pids)
     async with running(
         tmp_path, config({"sqlite": {"path": str(tmp_path / "capybara.db")}}, {"normalise": None}, signals=["traces"])
     ) as server:
-        os.kill(*(worker_process.pids - others), signal.SIGSTOP)
+        os.kill(*(worker.pids - others), signal.SIGSTOP)
         while (status := (await server.post(traces(*improvising_run()))).status) != 200:
             assert status == 503
         monkeypatch.setattr(watchdog, "_STOPPED_SECONDS", 1000)
         monkeypatch.setattr(watchdog, "_IDLE_SECONDS", 1000)
-        second = psutil.Process(*(worker_process.pids - others))
+        second = psutil.Process(*(worker.pids - others))
         second.suspend()
         server.engine._drain_seconds = 0.2
     assert has_ended(second)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.sending.dead_letter import QueueUsage, put_back
+from capybara_collector.pipeline.sending.dead_letter import QueueUsage, requeue
 from capybara_collector.pipeline.sending.queue import DurableQueue
 from tests.disk import files_limited_to
 
@@ -22,7 +22,7 @@ def always(_):
 
 def with_queue(folder, scenario):
     async def main():
-        queue = DurableQueue(folder, ["a"], aside_limit=2**20)
+        queue = DurableQueue(folder, ["a"], dead_letter_limit=2**20)
         try:
             await scenario(queue)
         finally:
@@ -65,12 +65,12 @@ def test_what_was_taken_but_not_removed_comes_again_in_order(tmp_path):
     with_queue(tmp_path, after)
 
 
-@pytest.mark.parametrize("make_room", [put_back, shutil.rmtree, lambda folder: [*map(Path.unlink, folder.iterdir())]])
+@pytest.mark.parametrize("make_room", [requeue, shutil.rmtree, lambda folder: [*map(Path.unlink, folder.iterdir())]])
 def test_a_full_shelf_drops_nothing_and_refuses_new_batches_until_there_is_room(tmp_path, make_room):
     async def scenario(queue):
         for _ in range(10):
-            await queue.set_aside("a", NOISE, 1)
-        assert (await queue.usage("a", aside=True)).items == len(list(tmp_path.glob("a.aside/*"))) == 10
+            await queue.put_dead_letter("a", NOISE, 1)
+        assert (await queue.dead_letter_usage("a")).items == len(list(tmp_path.glob("a.aside/*"))) == 10
         with pytest.raises(RetryableError, match=r"max_set_aside_mib.*`capybara resend`, or delete .*a\.aside"):
             await queue.put("a", b"refused", 1, always)
         await asyncio.sleep(0.02)

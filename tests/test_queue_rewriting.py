@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.sending.dead_letter import aside_folders, put_back
+from capybara_collector.pipeline.sending.dead_letter import dead_letter_folders, requeue
 from capybara_collector.pipeline.sending.queue import DurableQueue
 from tests.configured import QUICK_RETRY, config, in_loop, running
 from tests.harness import pass_through
@@ -46,14 +46,14 @@ def sent(up):
 
 
 async def leave_a_backlog(server, up, state):
-    """One batch is delivered, one put back, one set aside and two queued. They are held until `up` takes them."""
+    """One batch is delivered, one requeued, one a dead letter and two queued. They are held until `up` takes them."""
     await server.post(asking("delivered"))
     await until(lambda: up.taken)
     up.answer = lambda _: Answer(400)
     await server.post(asking("returned"))
     await until(lambda: [*state.glob("*/*.aside/*")])
     up.answer = lambda call: Answer(400 if b"aside" in call.wire else 503)
-    put_back(*aside_folders(state))
+    requeue(*dead_letter_folders(state))
     await server.post(asking("aside"))
     await until(lambda: [*state.glob("*/*.aside/*")])
     await server.post(asking("queued"))
@@ -75,7 +75,7 @@ async def test_a_stricter_restart_sends_and_keeps_nothing_of_the_earlier_content
         async with running(tmp_path, config(to(up), stricter)):
             await until(lambda: b"marmalade" not in readable(state))
             up.answer = lambda _: Answer()
-            put_back(*aside_folders(state))
+            requeue(*dead_letter_folders(state))
             await until(lambda: len(up.names) == 3 and DataType.LOGS in [call.data_type for call in up.taken])
         assert sorted(up.names) == ["aside", "queued", "returned"]
         assert not [call for call in up.calls if b"marmalade" in call.wire]
@@ -156,7 +156,7 @@ async def test_an_edit_reaches_what_is_queued_set_aside_put_back_or_being_retrie
             await queue.close()
         assert b"marmalade" not in readable(state)
         up.answer = lambda _: Answer()
-        put_back(*aside_folders(state))
+        requeue(*dead_letter_folders(state))
         async with running(tmp_path, config(to(up))):
             pass
         assert sorted(up.names) == ["aside", "queued", "returned"]
@@ -166,8 +166,8 @@ async def test_an_edit_reaches_what_is_queued_set_aside_put_back_or_being_retrie
 @in_loop
 async def test_a_long_queue_is_rewritten_in_order_with_its_totals_while_resend_moves_files(tmp_path):
     async def halved(data_type, wire):
-        for folder in aside_folders(tmp_path):
-            put_back(folder)
+        for folder in dead_letter_folders(tmp_path):
+            requeue(folder)
         return await without_content(data_type, wire)
 
     (folder := tmp_path / "exporter.x").mkdir()
@@ -176,7 +176,7 @@ async def test_a_long_queue_is_rewritten_in_order_with_its_totals_while_resend_m
         await queue.put("traces", asking(str(number), noise).SerializeToString(), 1, lambda _: True)
     await queue.rewrite(halved)
     for name in "ab":
-        await queue.set_aside("traces", asking(name, noise).SerializeToString(), 1)
+        await queue.put_dead_letter("traces", asking(name, noise).SerializeToString(), 1)
     await queue.rewrite(halved)
     payloads = [entry.payload for _ in range(2) for entry in await queue.take("traces", 2**30)]
     assert payloads == [traces(span(str(name))).SerializeToString() for name in ["a", "b", *range(20)]]

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.sending.dead_letter import aside_folders, put_back
+from capybara_collector.pipeline.sending.dead_letter import dead_letter_folders, requeue
 from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
 from capybara_collector.pipeline.storage.state import VERSION, State
 from tests.configured import QUICK_RETRY, config, in_loop, running
@@ -50,7 +50,7 @@ async def test_nothing_acknowledged_is_lost_with_state_that_goes_while_in_use(tm
             assert (await server.post(numbered(2))).status == 200
             shutil.copytree(state, tmp_path / "after a crash" / state.name, ignore=shutil.ignore_patterns("*.tmp"))
             with pytest.raises(Exception, match="another capybara is using"):
-                State(state).folder("")
+                State(state).lock()
         up.answer = lambda _: Answer()
         async with running(tmp_path / "after a crash", forwarding(up)):
             pass
@@ -78,7 +78,7 @@ def test_writes_are_refused_while_another_process_has_the_folder_that_was_delete
             txn.put(b"key", b"kept", db=table)
         shutil.rmtree(ours.root)
         with closing(State(ours.root)) as theirs:
-            theirs.folder("")
+            theirs.lock()
             with pytest.raises(RetryableError, match="another capybara is using"), disk.writing():
                 pass
             assert not disk.path.exists()
@@ -111,7 +111,7 @@ def test_a_newer_folder_is_refused_and_left_alone(tmp_path, command):
 def test_a_damaged_key_or_version_is_set_aside(tmp_path, caplog, name, content):
     (tmp_path / name).write_bytes(content)
     with closing(State(tmp_path)) as state:
-        state.folder("")
+        state.lock()
         assert len(set(state.key)) > 8
     assert State(tmp_path).key == state.key
     assert [path.read_bytes() for path in tmp_path.glob(f"{name}.damaged-*")] == [content]
@@ -153,7 +153,7 @@ async def test_a_damaged_batch_that_was_set_aside_costs_no_other(tmp_path, caplo
         cut.write_bytes(cut.read_bytes()[:-9])
         flipped.write_bytes((data := flipped.read_bytes())[:300] + bytes([data[300] ^ 1]) + data[301:])
         up.answer = lambda _: Answer()
-        put_back(*aside_folders(state))
+        requeue(*dead_letter_folders(state))
         await until(lambda: up.names == ["3"])
     assert len([*state.glob("*/*.damaged-*")]) == caplog.text.count("is damaged") == 3
 

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
-from capybara_collector.pipeline.storage import worker_process
+from capybara_collector.pipeline.subprocesses import worker
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.reader import RunFilter, read_store
 from tests.harness import engine, pass_through
@@ -112,13 +112,13 @@ for line in sys.stdin:
     workers = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(3)]
     try:
         for attempt in range(25):
-            for worker in workers:
-                print(tmp_path / f"{attempt}.db", file=worker.stdin)
-            assert [worker.stdout.readline() for worker in workers] == ["ok\n"] * 3
+            for each in workers:
+                print(tmp_path / f"{attempt}.db", file=each.stdin)
+            assert [each.stdout.readline() for each in workers] == ["ok\n"] * 3
             assert sql(tmp_path / f"{attempt}.db", "SELECT key FROM meta") == [("id",)]
     finally:
-        for worker in workers:
-            worker.communicate()
+        for each in workers:
+            each.communicate()
 
 
 def test_a_locked_store_refuses_and_then_resumes(tmp_path):
@@ -137,7 +137,7 @@ def test_a_full_store_refuses_and_then_resumes(tmp_path):
     big = traces(span("big", {"noise": os.urandom(200_000).hex()}))
 
     async def scenario(path, send):
-        [writer] = worker_process.pids
+        [writer] = worker.pids
         unlimited = resource.prlimit(writer, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
         with pytest.raises(RetryableError, match=r"cannot write to the store .*: disk I/O error"):
             await send(big)

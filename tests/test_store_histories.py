@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from capybara_collector.pipeline.caches import RecentCache
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.storage import worker_process
+from capybara_collector.pipeline.subprocesses import worker
 from capybara_collector.store.database import StoreError
 from capybara_collector.store.reader import RunFilter, read_store
 from capybara_collector.store.retention.pruner import Pruner
@@ -91,7 +91,7 @@ async def test_conversations_are_stored_whole_whatever_happens_between_batches(t
         sink.batches.clear()
 
     def kill():
-        (writer,) = worker_process.pids
+        (writer,) = worker.pids
         os.kill(writer, signal.SIGKILL)
 
     async def send(request):

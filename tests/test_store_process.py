@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from capybara_collector.pipeline.errors import InternalError, RetryableError
-from capybara_collector.pipeline.storage.worker_process import WorkerProcess
+from capybara_collector.pipeline.subprocesses.worker import WorkerProcess
 from capybara_collector.pipeline.telemetry import process_usage
 from tests.otlp import improvising_run, traces
 from tests.process import Capybara, cli_json, family, has_ended, wait_for

@@ -10,7 +10,7 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
 from capybara_collector.cli.render.tables import Column, table
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.sending.dead_letter import DeadLetter, aside_folders, parcels, put_back
+from capybara_collector.pipeline.sending.dead_letter import DeadLetter, dead_letter_folders, list_dead_letters, requeue
 from capybara_collector.pipeline.storage.location import state_dir_of
 from capybara_collector.pipeline.storage.state import check_version
 from capybara_collector.report import units
@@ -47,8 +47,9 @@ def resend(
     found = [
         (_exporter(folder.parent), folder.stem, held)
         for home in homes
-        for folder in aside_folders(home)
-        if exporter in (None, _exporter(folder.parent)) and (held := (parcels if list_only else put_back)(folder))
+        for folder in dead_letter_folders(home)
+        if exporter in (None, _exporter(folder.parent))
+        and (held := (list_dead_letters if list_only else requeue)(folder))
     ]
     if json:
         render.print_json_list(_document(*each) | {"put_back": not list_only} for each in found)

@@ -1,8 +1,7 @@
-"""Runs the default pipeline in a child process, so that it never competes with the interface for the interpreter."""
+"""Runs the default pipeline in a child process, so that it never competes with the terminal interface for the GIL."""
 
 import json
 import queue
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -11,71 +10,64 @@ from typing import Any, Self
 
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.signals import outlive_terminal
+from capybara_collector.pipeline.subprocesses.child import ChildProcess
 from capybara_collector.pipeline.telemetry.logs import printable
 from capybara_collector.store.location import spelled
 
-_QUIET_SECONDS = 1.0
+_QUIET_SECONDS = 1.0  # a shutdown that takes longer is explained to the user
 
 
 class Background:
-    """The child drains and ends when its standard input closes, which it does however this process ends."""
+    """The default pipeline, running in a child process. Leaving the block waits for it to drain."""
 
     def __init__(self, options: Options) -> None:
-        chosen = json.dumps([options.db and spelled(options.db), options.no_content, options.otlp])
-        # In its own session, where the terminal's signals do not cut its drain short.
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.background_child", chosen],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
+        argument = json.dumps([options.db and spelled(options.db), options.no_content, options.otlp])
+        self._child = ChildProcess(f"{__package__}.background_child", argument, capture_output=True)
         self._reports: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
-        self._parting: list[str] | None = None  # what it says once the interface is gone
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
+        self._late_warnings: list[str] | None = None  # collected once the interface has closed
+        self._reader = threading.Thread(target=self._read_reports, daemon=True)
+        self._reader.start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        assert self._child.stdin
         outlive_terminal()
-        self._parting = []
-        self._child.stdin.close()
+        self._late_warnings = []
+        self._child.ask_to_exit()
         try:
-            self._listener.join(_QUIET_SECONDS)
-            if self._listener.is_alive():
-                _say("judging the open runs; Ctrl-C leaves that to the next start")
-                self._listener.join()
+            self._reader.join(_QUIET_SECONDS)
+            if self._reader.is_alive():
+                _print_notice("judging the open runs; Ctrl-C leaves that to the next start")
+                self._reader.join()
         finally:
-            self._child.kill()
-        for text in self._parting:
-            _say(text)
+            self._child.end()
+        for text in self._late_warnings:
+            _print_notice(text)
 
     def reports(self) -> Iterator[list[Any]]:
-        """Each is a kind, a text and a transport."""
+        """Yield the child's status reports, each as `[kind, text, transport]`, until it exits."""
         return iter(self._reports.get, None)
 
-    def _listen(self) -> None:
-        assert self._child.stdout
-        explained = False
-        for line in self._child.stdout:
-            try:
-                kind, text, transport = json.loads(line)
-            except (ValueError, TypeError):  # a library's own output
-                kind, text, transport = "warning", line.decode(errors="replace").strip(), ""
-            explained |= kind in ("failed", "shared")
-            if self._parting is None:
-                self._reports.put([kind, text, transport])
-            elif kind in ("warning", "failed"):
-                self._parting.append(text)
-        code = self._child.wait()
-        if not explained:
+    def _read_reports(self) -> None:
+        exit_explained = False
+        with self._child.socket.makefile("rb") as lines:
+            for line in lines:
+                try:
+                    kind, text, transport = json.loads(line)
+                except (ValueError, TypeError):  # a library's own output
+                    kind, text, transport = "warning", line.decode(errors="replace").strip(), ""
+                exit_explained |= kind in ("failed", "shared")
+                if self._late_warnings is None:
+                    self._reports.put([kind, text, transport])
+                elif kind in ("warning", "failed"):
+                    self._late_warnings.append(text)
+        code = self._child.process.wait()
+        if not exit_explained:
             self._reports.put(["failed", f"the pipeline has stopped, with status {code}", ""])
         self._reports.put(None)
 
 
-def _say(text: str) -> None:
-    with suppress(OSError):  # The terminal may have gone, and the drain goes on.
+def _print_notice(text: str) -> None:
+    with suppress(OSError):  # the terminal may be gone, and the drain must go on
         print("capybara:", printable(text), file=sys.stderr)

@@ -1,4 +1,7 @@
-"""The process that `background` starts. It writes reports to its parent, one JSON list on a line."""
+"""The child process that `Background` starts.
+
+It runs the default pipeline, and reports its status to the parent as lines of JSON.
+"""
 
 import asyncio
 import json
@@ -28,11 +31,13 @@ _REMEDIES = {"HTTP": "-otlp PORT", "gRPC": "CAPYBARA_OTLP_GRPC=HOST:PORT"}
 
 
 def report(kind: str, text: str = "", transport: str = "") -> None:
-    with suppress(BrokenPipeError):  # The parent was killed, and the drain goes on.
+    with suppress(ConnectionError):  # the parent was killed, and the drain must go on
         os.write(sys.stdout.fileno(), f"{json.dumps([kind, text, transport])}\n".encode())
 
 
-class _ToParent(logging.Handler):
+class _ReportHandler(logging.Handler):
+    """Forwards log records to the parent, as reports."""
+
     def emit(self, record: logging.LogRecord) -> None:
         text = json.loads(self.format(record))["msg"]
         if record.levelno >= logging.WARNING:
@@ -43,8 +48,8 @@ class _ToParent(logging.Handler):
             report("notice", text)
 
 
-class _Otlp(OtlpReceiver):
-    """A taken port costs only its own transport."""
+class _ReportingOtlpReceiver(OtlpReceiver):
+    """Reports each listener's address. If one port is taken, the other transport still starts."""
 
     async def listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
         try:
@@ -56,15 +61,15 @@ class _Otlp(OtlpReceiver):
             report("listening", self.addresses[protocol.lower()], protocol)
 
 
-class _Claude(ClaudeReceiver):
+class _ReportingClaudeReceiver(ClaudeReceiver):
     async def start(self) -> None:
         await super().start()
         for folder in filter(Path.is_dir, self.settings.folders()):
             report("following", str(folder))
 
 
-def _reporting(plan: Plan) -> Plan:
-    kinds: dict[type, Any] = {OtlpReceiver: _Otlp, ClaudeReceiver: _Claude}
+def _with_reporting_receivers(plan: Plan) -> Plan:
+    kinds: dict[type, Any] = {OtlpReceiver: _ReportingOtlpReceiver, ClaudeReceiver: _ReportingClaudeReceiver}
 
     def swapped(receiver: ComponentPlan[Any]) -> ComponentPlan[Any]:
         return replace(receiver, type=kinds.get(receiver.type, receiver.type))
@@ -73,28 +78,28 @@ def _reporting(plan: Plan) -> Plan:
     return replace(plan, pipelines=tuple(pipelines))
 
 
-def _is_held(state_dir: Path) -> bool:
+def _is_locked_elsewhere(state_dir: Path) -> bool:
     if not os.access(state_dir / "lock", os.W_OK):
         return False
     with closing(State(state_dir)) as state:
         try:
-            state.folder("")
+            state.lock()
         except CapybaraError:
             return True
     return False
 
 
 def _stop_with_parent() -> None:
-    while os.read(sys.stdin.fileno(), 1):
-        pass
+    with suppress(ConnectionError):  # the parent was killed with reports unread
+        os.read(sys.stdin.fileno(), 1)  # returns at the end of input, as the parent sends nothing
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 def main() -> None:
     on_signal(lambda _: os._exit(0))
-    os.nice(5)  # Where cores are short, keys come first.
+    os.nice(5)  # so that the interface stays responsive when cores are few
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    handler = _ToParent()
+    handler = _ReportHandler()
     handler.addFilter(RepeatLimit())
     handler.setFormatter(LineFormat(as_json=True))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
@@ -102,10 +107,10 @@ def main() -> None:
     db, no_content, otlp = json.loads(sys.argv[1])
     try:
         plan = load(None, Options(db and parse_location(db, "-db"), no_content, otlp)).plan
-        if _is_held(plan.state_dir):
+        if _is_locked_elsewhere(plan.state_dir):
             report("shared", "Another capybara is collecting into this store, so this one only views it.")
         else:
-            asyncio.run(run_plan(_reporting(plan)))
+            asyncio.run(run_plan(_with_reporting_receivers(plan)))
     except (CapybaraError, OSError) as error:
         report("failed", str(error))
 

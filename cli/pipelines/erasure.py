@@ -99,7 +99,7 @@ class StateFolder:
 
 def _lock(state: State) -> bool:
     try:
-        state.folder("")
+        state.lock()
     except InUseError:
         return False
     return True

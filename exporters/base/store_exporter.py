@@ -17,7 +17,7 @@ from capybara_collector.pipeline.errors import CapybaraError, InternalError, Ret
 from capybara_collector.pipeline.settings import Age, Settings
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.pipeline.storage.location import Location, resolved
-from capybara_collector.pipeline.storage.worker_process import WorkerProcess
+from capybara_collector.pipeline.subprocesses.worker import WorkerProcess
 from capybara_collector.pipeline.view import View
 from capybara_collector.store.queries.lookups import calls_from
 from capybara_collector.store.retention.erasure_log import StoredErasures

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.batching import capped
 from capybara_collector.pipeline.codec import compress, encode_json
 from capybara_collector.pipeline.component import Exporter
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.flow import all_answered
+from capybara_collector.pipeline.flow import await_all
 from capybara_collector.pipeline.optional_settings import Block
 from capybara_collector.pipeline.paths import UserPath
 from capybara_collector.pipeline.settings import Duration, Settings
@@ -65,7 +65,7 @@ class FileExporter(Exporter[FileSettings]):
     async def export(self, batch: Batch) -> None:
         assert self._group_commit
         if batch.size:
-            await all_answered([self._group_commit.commit(record) for record in self._records(batch)])
+            await await_all([self._group_commit.commit(record) for record in self._records(batch)])
 
     def _records(self, batch: Batch) -> list[bytes]:
         limits = [limit for limit in self.batching.get(batch.data_type, ()) if limit.max_size]

@@ -16,7 +16,7 @@ from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec.service import SERVICES, STATUS_TRAILER, grpc_options
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
 from capybara_collector.pipeline.network.listening import address_of, host_and_port
-from capybara_collector.pipeline.network.responses import MAX_ANSWER_BYTES
+from capybara_collector.pipeline.network.responses import MAX_RESPONSE_BYTES
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
 from capybara_collector.pipeline.settings import Duration, Settings
 
@@ -34,7 +34,7 @@ _MISDIRECTED = {
 }
 _OPTIONS: list[tuple[str, int | str]] = [
     ("grpc.primary_user_agent", USER_AGENT),
-    ("grpc.max_receive_message_length", MAX_ANSWER_BYTES),
+    ("grpc.max_receive_message_length", MAX_RESPONSE_BYTES),
     # The channel has a back-off of its own, of up to two minutes, which would outlast `retry_on_failure`.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

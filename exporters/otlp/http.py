@@ -18,7 +18,7 @@ from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.network.listening import address_of
 from capybara_collector.pipeline.network.outbound import proxy_for, retry_after
-from capybara_collector.pipeline.network.responses import read_answer, sign_of_refusal
+from capybara_collector.pipeline.network.responses import detect_refusal, read_response
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
 from capybara_collector.pipeline.settings import Duration
 
@@ -143,7 +143,7 @@ class OtlpHttpExporter(OtlpExporter[OtlpHttpSettings]):
                 server_hostname=self.settings.tls.server_name_override if url.scheme == "https" else None,
                 allow_redirects=False,  # One would carry the headers and the data to a host that nobody configured.
             ) as response:
-                answer = await read_answer(response)
+                answer = await read_response(response)
         except (aiohttp.ClientError, OSError) as error:
             raise RetryableError(_describe(error)) from None
         _check_status(response)
@@ -155,7 +155,7 @@ def _export_response(data_type: DataType, response: aiohttp.ClientResponse, answ
     result = _from_protobuf(data_type, answer)
     if result is not None and result.HasField("partial_success"):
         return result
-    if sign := sign_of_refusal(response, answer):
+    if sign := detect_refusal(response, answer):
         raise MisdirectedError(f"the upstream answered with {sign}: check the endpoint and the credentials")
     result, text = SERVICES[data_type].response(), answer.decode("utf-8-sig", errors="replace")
     if isinstance(document := structure(text), dict):

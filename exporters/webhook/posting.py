@@ -10,7 +10,7 @@ from capybara_collector.exporters.webhook.settings import WebhookSettings
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.network.headers import revealed
 from capybara_collector.pipeline.network.outbound import proxy_for, retry_after
-from capybara_collector.pipeline.network.responses import read_answer, sign_of_refusal
+from capybara_collector.pipeline.network.responses import detect_refusal, read_response
 from capybara_collector.pipeline.sending.exporter import MisdirectedError
 
 _REFUSED_FOR_GOOD = {400, 413, 422}  # the message is at fault, so others may still get through
@@ -36,7 +36,7 @@ class Poster:
                 self._url, json=message, allow_redirects=False, server_hostname=self._server_name
             ) as answer:
                 status, wait = answer.status, answer.headers.get("Retry-After", "")
-                refusal = sign_of_refusal(answer, await read_answer(answer)) if status < 300 else None
+                refusal = detect_refusal(answer, await read_response(answer)) if status < 300 else None
         except (aiohttp.ClientError, OSError) as error:
             raise RetryableError(f"cannot reach the webhook: {_cause(error)}") from None
         answered = f"the webhook answered {status}"

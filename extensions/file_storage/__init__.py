@@ -56,7 +56,7 @@ class FileStorage(Storage[FileStorageSettings]):
         deadline = time.monotonic() + self.settings.timeout
         while True:
             try:
-                self._state.folder("")  # takes the lock
+                self._state.lock()
                 return
             except InUseError:
                 if time.monotonic() > deadline:

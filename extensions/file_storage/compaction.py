@@ -41,13 +41,13 @@ def compact(folder: Path, settings: Compaction) -> None:
             shutil.rmtree(left, ignore_errors=True)
     data = folder / DATA_FILE
     size = data.stat().st_size if data.exists() else 0
-    swollen = settings.on_rebound and size >= settings.rebound_needed_threshold_mib * 2**20
-    if not (size and (settings.on_start or swollen)):
+    is_oversized = settings.on_rebound and size >= settings.rebound_needed_threshold_mib * 2**20
+    if not (size and (settings.on_start or is_oversized)):
         return
-    with closing(open_queue_file(folder)) as disk:
-        lanes = [disk.table(lane) for lane in DataType]
-        with disk.reading() as txn:
-            held = bytes_used(txn, lanes)
+    with closing(open_queue_file(folder)) as lmdb:
+        tables = [lmdb.table(data_type) for data_type in DataType]
+        with lmdb.reading() as txn:
+            used = bytes_used(txn, tables)
         # Compacting deletes a damaged file, which its owner has yet to see.
-        if not disk.repairs and (settings.on_start or held <= settings.rebound_trigger_threshold_mib * 2**20):
-            disk.compact()
+        if not lmdb.repairs and (settings.on_start or used <= settings.rebound_trigger_threshold_mib * 2**20):
+            lmdb.compact()

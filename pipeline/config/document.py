@@ -7,7 +7,7 @@ from typing import Any
 
 from capybara_collector.pipeline.errors import CapybaraError
 
-Place = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 
 class ConfigError(CapybaraError):
@@ -18,17 +18,17 @@ class ConfigError(CapybaraError):
 class Document:
     name: str
     data: Any = None
-    lines: dict[Place, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
     # Values that YAML took for something else than text, with their text, for the settings that want text.
-    texts: dict[Place, str] = field(default_factory=dict)
+    texts: dict[KeyPath, str] = field(default_factory=dict)
     # Values that hold a `${...}`, as they were written. What they stand for may be secret.
-    references: dict[Place, str] = field(default_factory=dict)
+    references: dict[KeyPath, str] = field(default_factory=dict)
     # Values that were laid over the file, with where they came from.
-    origins: dict[Place, str] = field(default_factory=dict)
+    origins: dict[KeyPath, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     _problems: list[tuple[int, str]] = field(default_factory=list)
 
-    def get(self, place: Place) -> Any:
+    def get(self, place: KeyPath) -> Any:
         value = self.data
         for step in place:
             if not holds(value, step):
@@ -53,11 +53,11 @@ class Document:
         self.texts.pop(place, None)
         self.references.pop(place, None)
 
-    def complain(self, place: Place, problem: str, line: int | None = None) -> None:
+    def complain(self, place: KeyPath, problem: str, line: int | None = None) -> None:
         line = line or self._line(place)
         self._problems.append((line, self._located(place, line, problem)))
 
-    def warn(self, place: Place, warning: str) -> None:
+    def warn(self, place: KeyPath, warning: str) -> None:
         self.warnings.append(self._located(place, self._line(place), warning))
 
     @property
@@ -70,10 +70,10 @@ class Document:
             return ConfigError(problems[0])
         return ConfigError("\n  ".join([f"{len(problems)} problems in the configuration:", *problems]))
 
-    def _line(self, place: Place) -> int:
+    def _line(self, place: KeyPath) -> int:
         return next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), 1)
 
-    def _located(self, place: Place, line: int, text: str) -> str:
+    def _located(self, place: KeyPath, line: int, text: str) -> str:
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
         return ": ".join(filter(None, [self.origins.get(place, f"{self.name}:{line}"), path, text]))
 

@@ -2,7 +2,7 @@
 
 import re
 
-from capybara_collector.pipeline.config.document import Place
+from capybara_collector.pipeline.config.document import KeyPath
 
 MASK = "[REDACTED]"
 
@@ -12,7 +12,7 @@ _USER_INFO = re.compile(r"(?<=://)([^\s:/@]*:)?[^\s/]*@|(?<=://)([^\s:/@]*:)(?!\
 _PARAMETER = re.compile(rf"({_SECRET_NAME}=)[^&\s]+", re.IGNORECASE)
 
 
-def is_secret_key(place: Place) -> bool:
+def is_secret_key(place: KeyPath) -> bool:
     """Header values, and keys named like a credential, whatever type their component gave them."""
     return "headers" in place[:-1] or any(_SECRET_KEY.fullmatch(str(step)) for step in place[-1:])
 

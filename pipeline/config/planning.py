@@ -9,7 +9,7 @@ from typing import Any
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.component import Component, Processor
-from capybara_collector.pipeline.config.document import Document, Place, suggest
+from capybara_collector.pipeline.config.document import Document, KeyPath, suggest
 from capybara_collector.pipeline.config.layout import GROUPS, ID_NAME, SECTIONS, File, Pipeline, Service
 from capybara_collector.pipeline.config.references import enabled_extensions
 from capybara_collector.pipeline.config.validation import validated
@@ -65,7 +65,7 @@ def canonical_name(section: Group, name: str) -> str:
     return next((p.name for p in points.values() if (p.module, p.attr) == target and not p.extras), name)
 
 
-def _mapping(document: Document, place: Place) -> list[str]:
+def _mapping(document: Document, place: KeyPath) -> list[str]:
     value = document.get(place)
     if value is not None and not isinstance(value, dict):
         document.complain(place, "expected a mapping, with an id and a colon on each line")
@@ -105,7 +105,7 @@ def _pipeline(
         document.complain(place, f"expected an id of the form {kind} or {kind}/name")
     if (listed := validated(document, place, Pipeline)) is None:
         return None
-    members: dict[Group, dict[Place, ComponentPlan[Any]]] = {section: {} for section in SECTIONS}
+    members: dict[Group, dict[KeyPath, ComponentPlan[Any]]] = {section: {} for section in SECTIONS}
     for section in SECTIONS:
         ids: tuple[str, ...] = getattr(listed, section)
         defined = _mapping(document, (section,))
@@ -145,7 +145,7 @@ def _check_no_loop(
                 document.complain(("exporters", exporter.id), f"{problem}; move one of them")
 
 
-def _check_order(document: Document, processors: dict[Place, ComponentPlan[Processor[Any]]]) -> None:
+def _check_order(document: Document, processors: dict[KeyPath, ComponentPlan[Processor[Any]]]) -> None:
     ordered = list(processors.values())
     for position, (place, each) in enumerate(processors.items()):
         earlier, later = ordered[:position], ordered[position + 1 :]

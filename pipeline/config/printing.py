@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 from pydantic import SecretStr
 
-from capybara_collector.pipeline.config.document import Place
+from capybara_collector.pipeline.config.document import KeyPath
 from capybara_collector.pipeline.config.layout import SECTIONS
 from capybara_collector.pipeline.config.masking import MASK, is_secret_key, mask_url
 from capybara_collector.pipeline.config.planning import Config
@@ -34,7 +34,7 @@ def to_yaml(config: Config) -> str:
     return yaml.dump(_printable(data, ()), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def _printable(value: Any, place: Place) -> Any:
+def _printable(value: Any, place: KeyPath) -> Any:
     if isinstance(value, dict):
         # A block that is switched off is left out: written with no value, it would be switched on.
         return {key: _printable(each, (*place, key)) for key, each in value.items() if each is not None}

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from capybara_collector.pipeline.config.document import ConfigError, Document, Place
+from capybara_collector.pipeline.config.document import ConfigError, Document, KeyPath
 from capybara_collector.pipeline.config.substitution import expand
 from capybara_collector.pipeline.config.syntax import MERGE, Loader, scalar
 
@@ -58,7 +58,7 @@ class _Reader:
         self._document = document
         self._count = 0
 
-    def value(self, node: yaml.Node, place: Place, written: bool = True) -> Any:
+    def value(self, node: yaml.Node, place: KeyPath, written: bool = True) -> Any:
         """`written` is false inside what a reference yielded, which has no lines and is not expanded again."""
         self._spend(place, 1)
         if isinstance(node, yaml.MappingNode):
@@ -78,12 +78,12 @@ class _Reader:
             self._document.texts[place] = node.value
         return value
 
-    def _child(self, start: yaml.Node, node: yaml.Node, place: Place, written: bool) -> Any:
+    def _child(self, start: yaml.Node, node: yaml.Node, place: KeyPath, written: bool) -> Any:
         if written:
             self._document.lines[place] = start.start_mark.line + 1
         return self.value(node, place, written)
 
-    def _entries(self, node: yaml.MappingNode, place: Place) -> dict[str, Entry]:
+    def _entries(self, node: yaml.MappingNode, place: KeyPath) -> dict[str, Entry]:
         self._spend(place, len(node.value))
         own: dict[str, Entry] = {}
         merged: dict[str, Entry] = {}
@@ -104,7 +104,7 @@ class _Reader:
                 own[key.value] = (key, value)
         return merged | own
 
-    def _expanded(self, source: str, place: Place) -> Any:
+    def _expanded(self, source: str, place: KeyPath) -> Any:
         try:
             text, whole = expand(source, lambda warning: self._document.warn(place, warning))
         except ValueError as error:
@@ -129,7 +129,7 @@ class _Reader:
         self._document.texts |= trial.texts | {place: text}
         return value
 
-    def _spend(self, place: Place, values: int) -> None:
+    def _spend(self, place: KeyPath, values: int) -> None:
         self._count += values
         if len(place) > MAX_DEPTH:
             raise RecursionError

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from capybara_collector.pipeline.config.document import Document, Place, suggest
-from capybara_collector.pipeline.extension import Names
+from capybara_collector.pipeline.config.document import Document, KeyPath, suggest
+from capybara_collector.pipeline.extension import ExtensionReference
 from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan
 
 
@@ -28,17 +28,17 @@ def enabled_extensions(
     return tuple(defined[id] for id in dict.fromkeys(ids) if id in defined)
 
 
-def _references_of(pipelines: Sequence[PipelinePlan]) -> Iterator[tuple[Place, str, type]]:
+def _references_of(pipelines: Sequence[PipelinePlan]) -> Iterator[tuple[KeyPath, str, type]]:
     for pipeline in pipelines:
         for section in "receivers", "processors", "exporters":
             for component in getattr(pipeline, section):
                 yield from _references(component.settings, (section, component.id))
 
 
-def _references(settings: BaseModel, place: Place) -> Iterator[tuple[Place, str, type]]:
+def _references(settings: BaseModel, place: KeyPath) -> Iterator[tuple[KeyPath, str, type]]:
     for name, field in type(settings).model_fields.items():
         value, at = getattr(settings, name), (*place, field.alias or name)
         if isinstance(value, BaseModel):
             yield from _references(value, at)
         elif value is not None:
-            yield from ((at, value, mark.kind) for mark in field.metadata if isinstance(mark, Names))
+            yield from ((at, value, mark.kind) for mark in field.metadata if isinstance(mark, ExtensionReference))

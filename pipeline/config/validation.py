@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from capybara_collector.pipeline.config.document import Document, Place, holds, suggest
+from capybara_collector.pipeline.config.document import Document, KeyPath, holds, suggest
 from capybara_collector.pipeline.config.masking import MASK, is_secret_key, mask_url
 
 M = TypeVar("M", bound=BaseModel)
@@ -16,7 +16,7 @@ _EXPECTED = {"model_type": "a mapping", "dict_type": "a mapping", "list_type": "
 _SIZE_KEY = re.compile(r"(?:_mib|_megabytes|(_bytes|_body_size|_buffer_size))$")
 
 
-def validated(document: Document, place: Place, model: type[M]) -> M | None:
+def validated(document: Document, place: KeyPath, model: type[M]) -> M | None:
     """None if it cannot be had. Unknown keys are reported and set aside, so that the rest is still checked."""
     while True:
         value = document.get(place)
@@ -32,7 +32,7 @@ def validated(document: Document, place: Place, model: type[M]) -> M | None:
             return None
 
 
-def _place_of(document: Document, base: Place, error: ErrorDetails) -> Place:
+def _place_of(document: Document, base: KeyPath, error: ErrorDetails) -> KeyPath:
     """Pydantic's own path also names the members of unions."""
     place = base
     for step in error["loc"]:
@@ -41,7 +41,7 @@ def _place_of(document: Document, base: Place, error: ErrorDetails) -> Place:
     return (*place, error["loc"][-1]) if error["type"] == "missing" else place
 
 
-def _repair(document: Document, base: Place, place: Place, error: ErrorDetails, model: type[BaseModel]) -> bool:
+def _repair(document: Document, base: KeyPath, place: KeyPath, error: ErrorDetails, model: type[BaseModel]) -> bool:
     """Whether the document was changed in a way that makes another try worthwhile."""
     if not place or not holds(parent := document.get(place[:-1]), key := place[-1]):
         return False
@@ -65,7 +65,7 @@ def _repair(document: Document, base: Place, place: Place, error: ErrorDetails, 
     return True
 
 
-def _follows_a_credential(document: Document, place: Place) -> bool:
+def _follows_a_credential(document: Document, place: KeyPath) -> bool:
     """In `{url: x://me:pass,word@host}`, the rest of the password is a key to YAML."""
     line, siblings = document.lines.get(place), document.get(place[:-1])
     beside = (value for key, value in siblings.items() if document.lines.get((*place[:-1], key)) == line)
@@ -76,7 +76,7 @@ def _is_scalar(value: Any) -> bool:
     return not isinstance(value, dict | list)
 
 
-def _keys(annotation: Any, path: Place) -> Iterator[str]:
+def _keys(annotation: Any, path: KeyPath) -> Iterator[str]:
     """The keys that are allowed at the end of a path into a type."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
@@ -90,7 +90,7 @@ def _keys(annotation: Any, path: Place) -> Iterator[str]:
             yield from _keys(member, path[1:] if is_container else path)
 
 
-def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
+def _problem(document: Document, place: KeyPath, error: ErrorDetails) -> str:
     kind, value = error["type"], document.get(place)
     if kind == "missing":
         return "is required"
@@ -111,7 +111,7 @@ def _problem(document: Document, place: Place, error: ErrorDetails) -> str:
     return mask_url(problem)
 
 
-def _leaves(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+def _leaves(value: Any, place: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     if _is_scalar(value):
         yield place, "" if value is None else str(value)
     else:

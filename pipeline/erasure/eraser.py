@@ -48,13 +48,13 @@ class Eraser(Component[Settings]):
             self._blocklist.add(erased := await log.erased())
             if restored := known.difference(erased):  # from a backup that is older than their erasure
                 await log.erase(sorted(restored))
-        if self._state.root == self._state.key_dir:  # else the state is temporary
+        if not self._state.is_temporary:
             await self._catch_up(0)
             self.context.spawn(self._answer_requests())
             self.context.spawn(self._follow_stores())
 
     async def drain(self) -> None:
-        if self._state.root == self._state.key_dir:
+        if not self._state.is_temporary:
             await self._catch_up(time.time_ns())
 
     @property

@@ -84,8 +84,8 @@ async def queued_runs_in(folder: Path, normaliser: Normaliser, must_lock: bool) 
     """For a queue that no exporter has open. Its directory is locked, unless this process has done so."""
     with closing(State(folder.parent)) as state:
         if must_lock:
-            state.folder("")
-        queue = DurableQueue(folder, DataType, aside_limit=0)
+            state.lock()
+        queue = DurableQueue(folder, DataType, dead_letter_limit=0)
 
         async def rewrite(edit: Edit) -> None:
             await queue.rewrite(edit)

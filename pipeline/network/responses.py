@@ -7,7 +7,7 @@ import aiohttp
 
 from capybara_collector.pipeline.jsontext import loads
 
-MAX_ANSWER_BYTES = 4 * 2**20
+MAX_RESPONSE_BYTES = 4 * 2**20
 
 _HTML = re.compile(r"<(!doctype\s+html|html|head|body|title|meta|script|form|i?frame|div|input|h1|p)[\s/>]", re.I)
 _SIGN_IN = re.compile(
@@ -17,14 +17,14 @@ _SIGN_IN = re.compile(
 _SHORT = 300  # characters: a longer text may be our own message, echoed
 
 
-async def read_answer(response: aiohttp.ClientResponse) -> bytes:
+async def read_response(response: aiohttp.ClientResponse) -> bytes:
     answer = bytearray()
-    while len(answer) < MAX_ANSWER_BYTES and (chunk := await response.content.readany()):
+    while len(answer) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
         answer += chunk
     return bytes(answer)
 
 
-def sign_of_refusal(response: aiohttp.ClientResponse, answer: bytes) -> str | None:
+def detect_refusal(response: aiohttp.ClientResponse, answer: bytes) -> str | None:
     """What shows that the request was not taken, in words that quote nothing. Any receiver may be judged by it."""
     if "Refresh" in response.headers or "WWW-Authenticate" in response.headers:
         return "a redirect or a request to sign in"

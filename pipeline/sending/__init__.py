@@ -1,1 +1,1 @@
-"""The durable queue, and the retries that every exporter which sends over a network shares."""
+"""The persistent queue, retries and dead-letter queue shared by every exporter that sends over a network."""

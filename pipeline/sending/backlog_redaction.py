@@ -1,4 +1,4 @@
-"""Redacts what earlier starts left in a queue, if they redacted in any other way than this one does."""
+"""Redacts batches that were queued before a restart, if the redaction settings have changed since."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,40 +11,41 @@ from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
 from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.storage.private_files import sync, write_whole
 
-_MARK_FILE = "redaction"
+_FINGERPRINT_FILE = "redaction"
 
 
 class BacklogRedaction:
-    """The redacting processors of the pipelines that feed one exporter, or one processor that holds runs.
+    """Applies the current `redact` processors to the backlog of one exporter, or of a processor that buffers runs.
 
-    A queued batch does not say which pipeline it came by, so it passes those of every pipeline of its data type.
+    A queued batch does not record its pipeline, so it passes the redactors of every pipeline of its data type.
     """
 
     def __init__(self, pipelines: Sequence[tuple[DataType, Sequence[Processor[Any]]]]) -> None:
         self._chains = [(kind, [each for each in processors if each.redacts]) for kind, processors in pipelines]
         self.changed = 0  # batches
         described = sorted(f"{kind} {[*map(_described, chain)]}" for kind, chain in self._chains)
-        # With the version, as what is masked by default changes with it.
-        self._mark = blake2b(repr([version("capybara-collector"), described]).encode()).hexdigest().encode()
+        # The version is included, because the default redaction rules change with it.
+        self._fingerprint = blake2b(repr([version("capybara-collector"), described]).encode()).hexdigest().encode()
 
     def was_applied(self, folder: Path) -> bool:
-        """Whether all in this queue's folder has been redacted in just this way."""
+        """Whether everything in this folder was redacted with the current settings."""
         with suppress(OSError):
-            return (folder / _MARK_FILE).read_bytes() == self._mark
+            return (folder / _FINGERPRINT_FILE).read_bytes() == self._fingerprint
         return False
 
     def forget(self, folder: Path) -> None:
-        """From here on the queue is mixed, and a start with the earlier redaction must not trust it either."""
+        """Delete the folder's fingerprint before a rewrite, so that no later start trusts a half-rewritten queue."""
         with suppress(FileNotFoundError):
-            (folder / _MARK_FILE).unlink()
+            (folder / _FINGERPRINT_FILE).unlink()
             sync(folder)
 
     def record(self, folder: Path) -> None:
+        """Save the fingerprint of the current settings, once the whole folder is redacted."""
         with suppress(OSError):  # then the next start redacts it again
-            write_whole(folder / _MARK_FILE, self._mark)
+            write_whole(folder / _FINGERPRINT_FILE, self._fingerprint)
 
     async def apply(self, data_type: DataType, wire: bytes) -> bytes | None:
-        """An `Edit` for a queue."""
+        """Redact one request, given as protobuf. It is an `Edit`, for `DurableQueue.rewrite`."""
         left = await self.redact(Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire))
         new = left.wire if left else None
         self.changed += new != wire

@@ -1,6 +1,7 @@
-"""What an upstream refused for good, a file for each batch, so that `resend` can work beside a running pipeline.
+"""The dead-letter queue: batches that an upstream refused permanently, or that ran out of retries.
 
-In a queue's folder, `LANE.aside` holds them. Renaming that to `LANE.resend-TIME` hands them back to the queue.
+Each batch is a file, so that `capybara resend` can work beside a running pipeline. They are in the queue's folder,
+under `DATA_TYPE.aside`. Renaming that to `DATA_TYPE.resend-TIME` requeues them.
 """
 
 import operator
@@ -15,14 +16,14 @@ from typing import NamedTuple
 from capybara_collector.pipeline.storage.private_files import sync
 from capybara_collector.pipeline.storage.state import status_of
 
-_ASIDE = ".aside"
-_RESEND = ".resend-"
+_DEAD_LETTER_SUFFIX = ".aside"
+_REQUEUED_SUFFIX = ".resend-"
 _BLOCK = 4096
 _RECOUNT_SECONDS = 5.0
 
 
 class QueueUsage(NamedTuple):
-    """How much a lane holds, queued or set aside."""
+    """The size of one data type's queue, or of its dead-letter queue."""
 
     requests: int = 0
     items: int = 0
@@ -31,7 +32,7 @@ class QueueUsage(NamedTuple):
 
 
 class DeadLetter(NamedTuple):
-    """One batch. Its file's name holds the rest."""
+    """One batch in a dead-letter queue. Its time and sizes come from its file's name and length."""
 
     path: Path
     time: int
@@ -40,8 +41,8 @@ class DeadLetter(NamedTuple):
     disk: int
 
 
-def parcels(folder: Path) -> list[DeadLetter]:
-    """Oldest first."""
+def list_dead_letters(folder: Path) -> list[DeadLetter]:
+    """List the dead letters in a folder, oldest first."""
     found = []
     for path in sorted(folder.glob("*-*-*.zst")):
         with suppress(FileNotFoundError, ValueError):
@@ -50,39 +51,39 @@ def parcels(folder: Path) -> list[DeadLetter]:
     return found
 
 
-def aside_folders(state_dir: Path) -> list[Path]:
-    """Each is named for its lane, in the folder of its component."""
-    return sorted(state_dir.glob(f"*/*{_ASIDE}"))
+def dead_letter_folders(state_dir: Path) -> list[Path]:
+    """List every dead-letter folder. Each is named for its data type, inside its exporter's folder."""
+    return sorted(state_dir.glob(f"*/*{_DEAD_LETTER_SUFFIX}"))
 
 
-def put_back(folder: Path) -> list[DeadLetter]:
-    """Hand one of `aside_folders` back to its queue, and return what it held."""
-    held = parcels(folder)
-    folder.rename(folder.with_suffix(f"{_RESEND}{time.time_ns()}"))
+def requeue(folder: Path) -> list[DeadLetter]:
+    """Hand a dead-letter folder back to its queue for sending, and return what it held."""
+    letters = list_dead_letters(folder)
+    folder.rename(folder.with_suffix(f"{_REQUEUED_SUFFIX}{time.time_ns()}"))
     sync(folder.parent)
-    return held
+    return letters
 
 
 class DeadLetterQueue:
-    """One lane's side of it. Its methods block, and raise OSError. It never drops a batch to make room."""
+    """One data type's dead letters. It never drops a batch to make room. Its methods block, and raise OSError."""
 
-    def __init__(self, folder: Path, lane: str, limit: int) -> None:
-        self.folder, self._lane, self._limit = folder / f"{lane}{_ASIDE}", lane, limit
+    def __init__(self, folder: Path, data_type: str, limit: int) -> None:
+        self.folder, self._data_type, self._limit = folder / f"{data_type}{_DEAD_LETTER_SUFFIX}", data_type, limit
         self._draft = self.folder.with_suffix(".draft")
         self._draft.unlink(missing_ok=True)
         self.reset()
 
     def reset(self) -> None:
-        """Count the files again, and let all that was put back be taken again."""
+        """Count the files again, and let every requeued dead letter be taken again."""
         self._recount()
-        self._returned: deque[DeadLetter] = deque()
-        self._seen: set[Path] = set()
+        self._requeued: deque[DeadLetter] = deque()
+        self._seen_folders: set[Path] = set()
 
     @property
     def usage(self) -> QueueUsage:
-        """It follows what `resend` or the user takes away."""
+        """The current size. It is counted again when `resend` or the user has removed files."""
         if self._usage.requests:
-            # A folder's time is coarse, and may miss a change that closely follows ours.
+            # A folder's modification time is coarse, and may miss a change that closely follows ours.
             is_due = self._usage.disk >= self._limit and time.monotonic() - self._counted_at > _RECOUNT_SECONDS
             if is_due or self._changed_at() != self._counted_as_of:
                 self._recount()
@@ -92,43 +93,45 @@ class DeadLetterQueue:
     def is_full(self) -> bool:
         return self._usage.disk >= self._limit and self.usage.disk >= self._limit
 
-    def add(self, packed: bytes, items: int, size: int) -> None:
+    def add(self, frame: bytes, items: int, size: int) -> None:
         before = self.usage
         if not self.folder.exists():
             self.folder.mkdir(0o700)
             sync(self.folder.parent)
-        self._write(self.folder / _name(time.time_ns(), items, size), packed)
-        self._usage = QueueUsage(*map(operator.add, before, (1, items, size, _on_disk(len(packed)))))
+        self._write(self.folder / _name(time.time_ns(), items, size), frame)
+        self._usage = QueueUsage(*map(operator.add, before, (1, items, size, _on_disk(len(frame)))))
         self._counted_as_of = self._changed_at()
 
     def everything(self) -> list[DeadLetter]:
-        """What is set aside and what was put back. In this order, so that `resend` cannot move one out of sight."""
-        return parcels(self.folder) + [parcel for folder in self._returned_folders() for parcel in parcels(folder)]
+        """List the dead letters, then the requeued ones. In that order, a concurrent `resend` cannot hide any."""
+        return list_dead_letters(self.folder) + [
+            letter for folder in self._requeued_folders() for letter in list_dead_letters(folder)
+        ]
 
-    def replace(self, parcel: DeadLetter, packed: bytes, items: int, size: int) -> None:
-        self._write(parcel.path, packed)
-        parcel.path.rename(parcel.path.with_name(_name(parcel.time, items, size)))
+    def replace(self, letter: DeadLetter, frame: bytes, items: int, size: int) -> None:
+        self._write(letter.path, frame)
+        letter.path.rename(letter.path.with_name(_name(letter.time, items, size)))
 
-    def take_returned(self, room: int) -> Iterator[DeadLetter]:
-        """What was put back and not yet taken: up to `room` bytes, but at least one."""
-        if not self._returned:
-            for folder in sorted({*self._returned_folders()} - self._seen):
-                self._seen.add(folder)
-                self._returned += parcels(folder)
+    def take_requeued(self, room: int) -> Iterator[DeadLetter]:
+        """Yield requeued dead letters that were not yet taken: up to `room` bytes, but at least one."""
+        if not self._requeued:
+            for folder in sorted({*self._requeued_folders()} - self._seen_folders):
+                self._seen_folders.add(folder)
+                self._requeued += list_dead_letters(folder)
                 _remove_if_empty(folder)
-        while self._returned:
-            yield (parcel := self._returned.popleft())
-            room -= parcel.bytes
-            if self._returned and self._returned[0].bytes > room:
+        while self._requeued:
+            yield (letter := self._requeued.popleft())
+            room -= letter.bytes
+            if self._requeued and self._requeued[0].bytes > room:
                 break
 
-    def _returned_folders(self) -> list[Path]:
-        return sorted(self.folder.parent.glob(f"{self._lane}{_RESEND}*"))
+    def _requeued_folders(self) -> list[Path]:
+        return sorted(self.folder.parent.glob(f"{self._data_type}{_REQUEUED_SUFFIX}*"))
 
-    def _write(self, path: Path, packed: bytes) -> None:
+    def _write(self, path: Path, frame: bytes) -> None:
         try:
             with os.fdopen(os.open(self._draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-                file.write(packed)
+                file.write(frame)
             sync(self._draft)
             self._draft.replace(path)
         finally:
@@ -140,8 +143,8 @@ class DeadLetterQueue:
 
     def _recount(self) -> None:
         self._counted_at, self._counted_as_of = time.monotonic(), self._changed_at()
-        held = [(1, parcel.items, parcel.bytes, parcel.disk) for parcel in parcels(self.folder)]
-        self._usage = QueueUsage(*map(sum, zip(*held, strict=True)))
+        letters = [(1, letter.items, letter.bytes, letter.disk) for letter in list_dead_letters(self.folder)]
+        self._usage = QueueUsage(*map(sum, zip(*letters, strict=True)))
 
 
 def _name(when: int, items: int, size: int) -> str:
@@ -149,7 +152,7 @@ def _name(when: int, items: int, size: int) -> str:
 
 
 def discard(path: Path) -> None:
-    """Delete a parcel, and its folder with the last one."""
+    """Delete a dead letter's file, and its folder if that is then empty."""
     path.unlink(missing_ok=True)
     _remove_if_empty(path.parent)
 

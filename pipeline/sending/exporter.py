@@ -1,4 +1,4 @@
-"""Queueing and retry, once for every exporter that sends over a network."""
+"""The base class of exporters that send over a network, with their persistent queue, retries and dead-letter queue."""
 
 import asyncio
 import time
@@ -30,19 +30,22 @@ _REMIND_EVERY = 20  # failed tries
 
 
 class MisdirectedError(RetryableError):
-    """The address or credentials are wrong, not the batch. It is kept whatever `retry_on_failure` says."""
+    """The address or credentials are wrong, not the batch. It stays queued whatever `retry_on_failure` says."""
 
 
 class OversizedError(PermanentError):
-    """The upstream may take the same data in smaller requests."""
+    """The request was too large. The upstream may accept the same data in smaller requests."""
 
 
 class _LeftForRestartError(Exception):
-    pass
+    """Ends a consumer during shutdown. Its batch stays queued for the next start."""
 
 
 class QueuedExporter(Exporter[S]):
-    """Subclasses write `send`. If they have a `start` or `stop`, it calls this one last."""
+    """An exporter that acknowledges a batch once it is queued on disk, and sends it with retries.
+
+    A subclass implements `send`. If it overrides `start` or `stop`, it must call the inherited method last.
+    """
 
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
@@ -51,10 +54,10 @@ class QueuedExporter(Exporter[S]):
         self._draining = asyncio.Event()
         self._consumers: list[asyncio.Task[None]] = []
         self._rewriting = asyncio.Lock()
-        self._may_send = asyncio.Event()  # what earlier starts left in the queue is redacted as new data is
+        self._may_send = asyncio.Event()  # set once the backlog from earlier starts is redacted
         self._failing: dict[DataType, str] = {}  # the reason last logged
-        self._gatherers: list[Batcher] = []
-        self._meters: dict[DataType, QueueMetrics] = {}
+        self._batchers: list[Batcher] = []
+        self._metrics: dict[DataType, QueueMetrics] = {}
         self._pins = Pins()
 
     @abstractmethod
@@ -76,10 +79,13 @@ class QueuedExporter(Exporter[S]):
             return
         self.queue = DurableQueue(self.queue_folder, DataType, limits.max_set_aside_mib * MIB)
         for data_type in self.data_types:
-            self._meters[data_type] = QueueMetrics(self.context.meter, self.queue, data_type, limits)
+            self._metrics[data_type] = QueueMetrics(self.context.meter, self.queue, data_type, limits)
 
     async def start_sending(self, redaction: BacklogRedaction) -> None:
-        """The engine calls this once the processors have started. A long backlog is redacted in the background."""
+        """Redact the backlog, then start the consumers.
+
+        The engine calls it once the processors have started. A long backlog is redacted in the background.
+        """
         if self.queue:
             done = asyncio.Event()
             self.context.spawn(self._redact_backlog(self.queue, redaction, done))
@@ -88,9 +94,9 @@ class QueuedExporter(Exporter[S]):
                     await done.wait()
 
     async def rewrite(self, edit: Edit) -> None:
-        """Edit every batch that is queued, set aside or put back, and leave no other byte of them on disk.
+        """Apply `edit` to every queued batch and dead letter, and remove the old bytes from disk.
 
-        Requests under way are given up, and made again from what is left. Raises RetryableError.
+        Requests under way are cancelled, and sent again from what remains. Raises RetryableError.
         """
         if self.queue is None:
             return
@@ -144,17 +150,17 @@ class QueuedExporter(Exporter[S]):
         async with self._rewriting:
             if is_stale := not redaction.was_applied(queue.folder):
                 redaction.forget(queue.folder)
-                await self._persist(lambda: queue.rewrite(redaction.apply))
+                await self._retry_redaction(lambda: queue.rewrite(redaction.apply))
                 if redaction.changed:
                     self.log.info("redacted %d waiting batches as the pipeline now does", redaction.changed)
             self._may_send.set()
             self._start_consumers(queue)
         if is_stale:
-            await self._persist(queue.compact)
+            await self._retry_redaction(queue.compact)
             redaction.record(queue.folder)
         done.set()
 
-    async def _persist(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _retry_redaction(self, work: Callable[[], Awaitable[None]]) -> None:
         for delay in self.settings.retry_on_failure.delays():
             try:
                 await work()
@@ -165,7 +171,7 @@ class QueuedExporter(Exporter[S]):
 
     def _start_consumers(self, queue: DurableQueue) -> None:
         for data_type in self.data_types if self._may_send.is_set() else ():
-            self._gatherers.append(batcher := Batcher(queue, data_type, self._batch_settings(data_type)))
+            self._batchers.append(batcher := Batcher(queue, data_type, self._batch_settings(data_type)))
             for _ in range(self.settings.sending_queue.num_consumers):
                 self._consumers.append(consumer := asyncio.create_task(self._consume(queue, data_type, batcher)))
                 self.context.spawn(_awaited(consumer))
@@ -174,8 +180,8 @@ class QueuedExporter(Exporter[S]):
         consumers, self._consumers = self._consumers, []
         for consumer in consumers:
             consumer.cancel()
-        while self._gatherers:
-            self._gatherers.pop().close()
+        while self._batchers:
+            self._batchers.pop().close()
         await asyncio.gather(*consumers, return_exceptions=True)
 
     def _batch_settings(self, data_type: DataType) -> list[Batching]:
@@ -192,7 +198,10 @@ class QueuedExporter(Exporter[S]):
             await asyncio.sleep(0.1)
 
     async def _send_unqueued(self, data_type: DataType, parts: list[bytes]) -> None:
-        """An item that is too large is refused only once the others are sent."""
+        """Send directly, halving requests that are too large.
+
+        An oversized item is refused only after the rest is sent.
+        """
         refusal = None
         while parts:
             try:
@@ -207,11 +216,8 @@ class QueuedExporter(Exporter[S]):
         with suppress(_LeftForRestartError):
             while entries := await batcher.next(self._merge_bytes):
                 batches = [entry.payload for entry in entries]
-                parts = (
-                    capped(data_type, b"".join(batches), batch_settings)
-                    if (batch_settings := self._batch_settings(data_type))
-                    else []
-                )
+                limits = self._batch_settings(data_type)
+                parts = capped(data_type, b"".join(batches), limits) if limits else []
                 for request in [[part] for part in parts] if len(parts) > 1 else [batches]:
                     await self._deliver(queue, data_type, request)
                 self._pins.remove(*batches)
@@ -219,24 +225,24 @@ class QueuedExporter(Exporter[S]):
                 del entries, batches, parts, request  # not held while idle
 
     async def _deliver(self, queue: DurableQueue, data_type: DataType, batches: list[bytes]) -> None:
-        """Return once all of it is sent or set aside."""
+        """Send batches as one request, splitting it if it is refused. Returns once all is sent or dead-lettered."""
         wire = b"".join(batches)  # protobuf reads requests laid end to end as one
         try:
             await self._send_with_retries(data_type, wire)
-            self._meters[data_type].sent(wire)
+            self._metrics[data_type].sent(wire)
             return
         except OversizedError as error:
             self._merge_bytes = min(self._merge_bytes, len(wire) // 2)
             why = str(error)
             parts = _bisect(batches) or [[half] for half in halves(data_type, wire)]
         except PermanentError as error:
-            why, parts = str(error), _bisect(batches)  # one batch's fault must not cost those merged with it
+            why, parts = str(error), _bisect(batches)  # find the bad batch, and send those merged with it
         except RetryableError as error:
             why, parts = f"{error}, and retry_on_failure allows no more tries", []
         for part in parts:
             await self._deliver(queue, data_type, part)
         if not parts:
-            await self._set_aside(queue, data_type, wire, why)
+            await self._dead_letter(queue, data_type, wire, why)
 
     async def _send_with_retries(self, data_type: DataType, wire: bytes) -> None:
         retry, began = self.settings.retry_on_failure, time.monotonic()
@@ -245,7 +251,7 @@ class QueuedExporter(Exporter[S]):
                 await self.send(data_type, wire)
                 break
             except RetryableError as error:
-                self._meters[data_type].failed_tries.add(1)
+                self._metrics[data_type].failed_tries.add(1)
                 asked = min(error.retry_after or 0, _MAX_RETRY_AFTER)
                 delay = max(backoff, asked)
                 if not (isinstance(error, MisdirectedError) or retry.allows(time.monotonic() - began + delay)):
@@ -258,7 +264,7 @@ class QueuedExporter(Exporter[S]):
             self.log.info("sending %s again", data_type)
 
     async def _pause(self, delay: float, at_least: float = 0) -> None:
-        """Draining cuts a pause short for one last try, unless the upstream asked for longer."""
+        """Wait before a retry. Shutdown ends the wait early for one last try, unless the upstream asked for longer."""
         if self._draining.is_set():
             raise _LeftForRestartError
         earliest = time.monotonic() + at_least
@@ -268,17 +274,19 @@ class QueuedExporter(Exporter[S]):
             if time.monotonic() < earliest:
                 raise _LeftForRestartError
 
-    async def _set_aside(self, queue: DurableQueue, data_type: DataType, wire: bytes, why: str) -> None:
+    async def _dead_letter(self, queue: DurableQueue, data_type: DataType, wire: bytes, why: str) -> None:
         items = count_wire(data_type, wire)
         for delay in self.settings.retry_on_failure.delays():
             try:
-                await queue.set_aside(data_type, wire, items)
+                await queue.put_dead_letter(data_type, wire, items)
                 break
             except RetryableError:
                 await self._pause(delay)
-        self._meters[data_type].set_aside(items)
-        held = (await queue.usage(data_type, aside=True)).items
-        self.log.warning("set aside %d %s, making %d: %s", items, _noun(data_type), held, why)
+        self._metrics[data_type].dead_lettered(items)
+        held = (await queue.dead_letter_usage(data_type)).items
+        self.log.warning(
+            "moved %d %s to the dead-letter queue, which now holds %d: %s", items, _noun(data_type), held, why
+        )
 
 
 async def _awaited(task: asyncio.Task[None]) -> None:

@@ -1,4 +1,4 @@
-"""Queues that no exporter sends from, because it was renamed or removed, or given another `storage`."""
+"""Warns of queues that no exporter sends from, because it was renamed, removed or given another `storage`."""
 
 import logging
 from collections.abc import Collection, Iterable
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.sending.dead_letter import parcels
+from capybara_collector.pipeline.sending.dead_letter import list_dead_letters
 from capybara_collector.pipeline.sending.records import open_queue_file
 from capybara_collector.pipeline.storage.lmdb_environment import DATA_FILE
 from capybara_collector.pipeline.storage.state import State
@@ -15,10 +15,10 @@ from capybara_collector.pipeline.storage.state import State
 log = logging.getLogger("capybara.queue")
 
 
-def warn_of_stranded(homes: Iterable[Path], in_use: Collection[Path]) -> None:
-    """`homes` are state folders and `file_storage` directories. It blocks."""
+def warn_of_orphaned_queues(directories: Iterable[Path], in_use: Collection[Path]) -> None:
+    """Log each unused queue that holds batches, in these state folders and `file_storage` directories. Blocks."""
     used = {folder.resolve() for folder in in_use}
-    for folder in sorted(data.parent for home in homes for data in home.glob(f"exporter.*/{DATA_FILE}")):
+    for folder in sorted(data.parent for home in directories for data in home.glob(f"exporter.*/{DATA_FILE}")):
         if folder.suffix != ".journal" and folder.resolve() not in used and (count := _batches_in(folder)):
             log.warning(
                 "%s holds %d batches that no exporter will send. Give the exporter its old id and storage again, "
@@ -29,13 +29,13 @@ def warn_of_stranded(homes: Iterable[Path], in_use: Collection[Path]) -> None:
 
 
 def _batches_in(folder: Path) -> int:
-    """0 if another process has the queue."""
+    """Count a queue's batches, dead letters included. Returns 0 if another process has locked it."""
     with suppress(CapybaraError), ExitStack() as stack:
         if not State.holding(folder):
-            stack.enter_context(closing(State(folder.parent))).folder("")
-        disk = stack.enter_context(closing(open_queue_file(folder)))
-        lanes = [disk.table(lane) for lane in DataType]
-        with disk.reading() as txn:
-            queued: int = sum(txn.stat(lane)["entries"] for lane in lanes)
-        return queued + sum(len(parcels(each)) for each in folder.glob("*.*/"))
+            stack.enter_context(closing(State(folder.parent))).lock()
+        lmdb = stack.enter_context(closing(open_queue_file(folder)))
+        tables = [lmdb.table(data_type) for data_type in DataType]
+        with lmdb.reading() as txn:
+            queued: int = sum(txn.stat(table)["entries"] for table in tables)
+        return queued + sum(len(list_dead_letters(each)) for each in folder.glob("*.*/"))
     return 0

@@ -1,13 +1,13 @@
-"""Durable first-in, first-out queues: one LMDB file, with a lane for each data type."""
+"""An exporter's persistent sending queue: one LMDB file, with a first-in, first-out table for each data type."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.batching import count_wire
@@ -22,120 +22,132 @@ from capybara_collector.pipeline.storage.transaction import Transaction
 
 T = TypeVar("T")
 
-# From a request as protobuf to what is to be kept in its place, or None or b"" to delete it. It may see one twice.
+# Takes a request as protobuf, and returns its replacement, or None or b"" to delete it. It may get a request twice.
 Edit = Callable[[DataType, bytes], Awaitable[bytes | None]]
 
+_FIRST_KEY = b"\0"
 _MAX_TAKEN = 1000
 _RESEND_POLL_SECONDS = 1.0
-_REWRITTEN_AT_ONCE = 4 * 2**20
+_REWRITE_CHUNK_BYTES = 4 * 2**20
 
 log = logging.getLogger("capybara.queue")
 
 
 class Entry(NamedTuple):
-    """A batch that was taken."""
+    """A batch that `take` returned. It stays on disk until it is passed to `remove`."""
 
-    key: bytes | Path  # the file of one that was put back
+    key: bytes | Path  # its LMDB key, or the file of a requeued dead letter
     payload: bytes
 
 
 class QueueFullError(RetryableError):
-    """The lane, or its room for what is set aside, is used up."""
+    """A data type's queue, or its dead-letter queue, is at its limit."""
+
+
+@dataclass
+class _Subqueue:
+    """The part of the queue that belongs to one data type."""
+
+    table: QueueTable
+    dead_letters: DeadLetterQueue
+    next_key: bytes = _FIRST_KEY  # where `take` goes on
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 @dataclass
 class _Put:
-    """A batch on its way to disk."""
+    """A batch that waits for the next group commit."""
 
-    lane: QueueTable
+    subqueue: _Subqueue
     payload: bytes
     items: int
     fits: Callable[[QueueUsage], bool]
-    refusal: str = ""
+    refusal: str = ""  # why it was not written
 
 
 class DurableQueue:
-    """An entry stays on disk until it is removed. Each is taken once, and again after a restart or a rewrite.
+    """Keeps batches on disk until they are sent. Each is taken once, and again after a restart or a rewrite.
 
-    Beside each lane is a shelf for what was set aside. While that takes `aside_limit` bytes, the lane takes no more.
+    Each data type also has a dead-letter queue. While that holds `dead_letter_limit` bytes, new batches are refused.
     """
 
-    def __init__(self, folder: Path, lanes: Iterable[str], aside_limit: int) -> None:
-        lanes = list(lanes)
+    def __init__(self, folder: Path, data_types: Iterable[str], dead_letter_limit: int) -> None:
         self.folder = folder
-        self._disk = open_queue_file(folder)
-        self._lanes = {lane: QueueTable(self._disk, lane) for lane in lanes}
-        self._shelves = {lane: DeadLetterQueue(folder, lane, aside_limit) for lane in lanes}
-        self._next_taken = dict.fromkeys(lanes, b"\0")
-        self._arrived = {lane: asyncio.Event() for lane in lanes}
-        self._removed: list[tuple[str, bytes]] = []  # and not yet deleted from disk
+        self._lmdb = open_queue_file(folder)
+        self._subqueues = {
+            name: _Subqueue(QueueTable(self._lmdb, name), DeadLetterQueue(folder, name, dead_letter_limit))
+            for name in data_types
+        }
+        self._pending_deletes: list[tuple[str, bytes]] = []  # data type and key
         self._ended = False
         self._frames = Frames()
-        self._repairs = self._last_number = 0
-        with self._disk.reading() as txn:
-            self._number_from(txn)
-        self._group_commit: GroupCommitWriter[_Put | None] = GroupCommitWriter("queue", self._write)
+        self._repairs_seen = self._last_number = 0  # keys are numbers, in one sequence for all data types
+        with self._lmdb.reading() as txn:
+            self._resume_numbering(txn)
+        # Committing None writes only the pending deletes.
+        self._writer: GroupCommitWriter[_Put | None] = GroupCommitWriter("queue", self._write_group)
 
-    async def put(self, lane: str, payload: bytes, items: int, fits: Callable[[QueueUsage], bool]) -> None:
-        """Return once the entry is synced to disk. An empty lane takes it even if it does not `fit`."""
-        await self._group_commit.commit(put := _Put(self._lanes[lane], payload, items, fits))
+    async def put(self, data_type: str, payload: bytes, items: int, fits: Callable[[QueueUsage], bool]) -> None:
+        """Append a batch and sync it. Raises QueueFullError unless it `fits` or the queue is empty."""
+        await self._writer.commit(put := _Put(self._subqueues[data_type], payload, items, fits))
         if put.refusal:
             raise QueueFullError(put.refusal)
-        self._arrived[lane].set()
+        put.subqueue.arrived.set()
 
-    async def set_aside(self, lane: str, payload: bytes, items: int) -> None:
+    async def put_dead_letter(self, data_type: str, payload: bytes, items: int) -> None:
         def add() -> None:
-            self._disk.restore()
-            self._shelves[lane].add(self._frames.pack(payload), items, len(payload))
+            self._lmdb.restore()  # makes the folder again if it was deleted
+            self._subqueues[data_type].dead_letters.add(self._frames.pack(payload), items, len(payload))
 
-        await self._call("set a batch aside", add)
+        await self._call("write to the dead-letter queue", add)
 
-    async def take(self, lane: str, size: int) -> list[Entry]:
-        """The oldest entries not yet taken: up to `size` bytes, but at least one. Waits, unless `end` was called."""
-        arrived = self._arrived[lane]
+    async def take(self, data_type: str, size: int) -> list[Entry]:
+        """Return the next entries: up to `size` bytes, but at least one. Waits for one, unless `end` was called."""
+        arrived = self._subqueues[data_type].arrived
         while True:
             arrived.clear()
             ended, entries = self._ended, []
-            with suppress(RetryableError):  # puts report it
-                entries = await self._call("read", lambda: self._read_returned(lane, size) or self._read(lane, size))
+            with suppress(RetryableError):  # `put` reports a failing disk
+                entries = await self._call("read", partial(self._read_next, data_type, size))
             if entries or ended:
                 return entries
             with suppress(TimeoutError):
                 async with asyncio.timeout(_RESEND_POLL_SECONDS):
                     await arrived.wait()
 
-    async def remove(self, lane: str, entries: Iterable[Entry]) -> None:
-        """If the disk is too full even to delete them, they go with the next write that works."""
+    async def remove(self, data_type: str, entries: Iterable[Entry]) -> None:
+        """Delete entries that were sent. If the disk is too full even for that, the next successful write does it."""
         for key, _ in entries:
             if isinstance(key, Path):
                 discard(key)
             else:
-                self._removed.append((lane, key))
+                self._pending_deletes.append((data_type, key))
         with suppress(RetryableError):
-            await self._group_commit.commit(None)
+            await self._writer.commit(None)
 
-    async def usage(self, lane: str, aside: bool = False) -> QueueUsage:
+    async def usage(self, data_type: str) -> QueueUsage:
         def read() -> QueueUsage:
-            if aside:
-                return self._shelves[lane].usage
-            self._follow_repairs()
-            with self._disk.reading() as txn:
-                return self._lanes[lane].usage(txn)
+            self._recount_if_repaired()
+            with self._lmdb.reading() as txn:
+                return self._subqueues[data_type].table.usage(txn)
 
-        return await self._group_commit.call(read)
+        return await self._writer.call(read)
+
+    async def dead_letter_usage(self, data_type: str) -> QueueUsage:
+        return await self._writer.call(lambda: self._subqueues[data_type].dead_letters.usage)
 
     async def rewrite(self, edit: Edit) -> None:
-        """Edit every batch that is queued, set aside or put back. The old bytes stay in the file until `compact`.
+        """Apply `edit` to every queued batch and dead letter. The old bytes stay in the file until `compact`.
 
-        Nothing may be taken meanwhile, and what was taken is taken again. Raises RetryableError.
+        Do not `take` meanwhile. Afterwards, entries that were already taken are taken again. Raises RetryableError.
         """
         try:
             await self._edit_all(edit)
         finally:
-            await self._group_commit.call(self._rewind)
+            await self._writer.call(self._rewind)
 
     async def scan(self, visit: Callable[[DataType, bytes], Awaitable[object]]) -> None:
-        """Show `visit` every batch that `rewrite` would. Sending goes on meanwhile."""
+        """Pass every queued batch and dead letter to `visit`. Sending may go on meanwhile."""
 
         async def keep(data_type: DataType, wire: bytes) -> bytes:
             await visit(data_type, wire)
@@ -144,108 +156,142 @@ class DurableQueue:
         await self._edit_all(keep)
 
     async def compact(self) -> None:
-        """Leave no byte on disk of what was sent, deleted or rewritten. Raises RetryableError."""
-        await self._group_commit.commit(None)
-        await self._group_commit.call(self._disk.compact)
+        """Copy the file, so that no byte of what was sent, deleted or rewritten stays. Raises RetryableError."""
+        await self._writer.commit(None)
+        await self._writer.call(self._lmdb.compact)
 
     def end(self) -> None:
-        """Nothing more will be put."""
+        """Declare that nothing more will be put, so that `take` no longer waits."""
         self._ended = True
-        for arrived in self._arrived.values():
-            arrived.set()
+        for subqueue in self._subqueues.values():
+            subqueue.arrived.set()
 
     async def close(self) -> None:
-        await self._group_commit.close(self._disk.close)
+        await self._writer.close(self._lmdb.close)
 
     async def _call(self, action: str, work: Callable[[], T]) -> T:
         try:
-            return await self._group_commit.call(work)
+            return await self._writer.call(work)
         except OSError as error:
             raise RetryableError(f"cannot {action} in {self.folder}: {error.strerror}") from None
 
-    def _write(self, group: list[_Put | None]) -> None:
+    async def _edit_all(self, edit: Edit) -> None:
+        for data_type in map(DataType, self._subqueues):
+            await self._edit_rows(data_type, edit)
+            await self._edit_dead_letters(data_type, edit)
+
+    async def _edit_rows(self, data_type: DataType, edit: Edit) -> None:
+        await self._writer.commit(None)  # waits for the puts under way
+        start, end = _FIRST_KEY, (self._last_number + 1).to_bytes(8)
+        while start < end:
+            entries, start = await self._call("read", partial(self._read_rows, data_type, start, _REWRITE_CHUNK_BYTES))
+            if not entries:
+                return
+            if edited := {key: new for key, old in entries if (new := await edit(data_type, old)) != old}:
+                await self._writer.call(partial(self._replace_rows, data_type, edited))
+
+    async def _edit_dead_letters(self, data_type: DataType, edit: Edit) -> None:
+        dead_letters, done = self._subqueues[data_type].dead_letters, set[int]()
+        while left := [each for each in await self._call("read", dead_letters.everything) if each.time not in done]:
+            for letter in left:
+                try:
+                    old = await self._writer.call(partial(self._read_dead_letter, data_type, letter))
+                    if old is not None and (new := await edit(data_type, old)) != old:
+                        await self._writer.call(partial(self._replace_dead_letter, data_type, letter, new))
+                except OSError as error:
+                    if isinstance(error, FileNotFoundError) and not letter.path.exists():
+                        continue  # `resend` has moved it, and the next round finds it
+                    raise RetryableError(f"cannot rewrite {letter.path}: {error.strerror}") from None
+                done.add(letter.time)
+
+    # The methods below block, and run on the writer's thread.
+
+    def _write_group(self, group: list[_Put | None]) -> None:
         try:
-            self._transact([put for put in group if put])
+            self._write([put for put in group if put])
         except RetryableError:
             with suppress(RetryableError):
-                self._transact([])  # deleting alone may still work, and frees pages for the next try
+                self._write([])  # deleting alone may still work, and frees pages for the next try
             raise
 
-    def _transact(self, puts: list[_Put]) -> None:
-        removed = self._removed[:]
-        with self._disk.writing(buffers=True) as txn:
-            if (repairs := self._disk.repairs) != self._repairs:
-                self._number_from(txn)
-                for name, each in self._lanes.items():
-                    each.recount(txn)
-                    self._next_taken[name] = b"\0"
-            for lane, key in removed:
-                self._lanes[lane].delete(txn, key)
+    def _write(self, puts: list[_Put]) -> None:
+        """Apply the pending deletes and append `puts`, in one transaction."""
+        deletes = self._pending_deletes[:]
+        with self._lmdb.writing(buffers=True) as txn:
+            if (repairs := self._lmdb.repairs) != self._repairs_seen:  # rows may have gone or come back
+                self._resume_numbering(txn)
+                for subqueue in self._subqueues.values():
+                    subqueue.table.recount(txn)
+                    subqueue.next_key = _FIRST_KEY
+            for data_type, key in deletes:
+                self._subqueues[data_type].table.delete(txn, key)
             for put in puts:
-                put.refusal = self._refusal(txn, put)
+                put.refusal = _refusal(txn, put)
                 if not put.refusal:
                     self._last_number += 1
-                    frame = self._frames.pack(put.payload)
-                    put.lane.put(txn, self._last_number.to_bytes(8), put.items, len(put.payload), frame, is_last=True)
-        self._repairs = repairs
-        del self._removed[: len(removed)]
+                    key, frame = self._last_number.to_bytes(8), self._frames.pack(put.payload)
+                    put.subqueue.table.put(txn, key, put.items, len(put.payload), frame, is_last=True)
+        self._repairs_seen = repairs
+        del self._pending_deletes[: len(deletes)]
 
-    def _refusal(self, txn: Transaction, put: _Put) -> str:
-        name = put.lane.name
-        if (shelf := self._shelves[name]).is_full:
-            return (
-                f"the {name} that the upstream refused have reached max_set_aside_mib. "
-                f"Mend the cause and run `capybara resend`, or delete {shelf.folder}"
-            )
-        return (
-            f"the queue for {name} is full" if (usage := put.lane.usage(txn)).requests and not put.fits(usage) else ""
-        )
+    def _replace_rows(self, data_type: DataType, edited: dict[Any, bytes | None]) -> None:
+        table = self._subqueues[data_type].table
+        with self._lmdb.writing() as txn:
+            for key, payload in edited.items():
+                table.delete(txn, key)
+                if payload:
+                    items, frame = count_wire(data_type, payload), self._frames.pack(payload)
+                    table.put(txn, key, items, len(payload), frame, is_last=False)
 
-    def _number_from(self, txn: Transaction) -> None:
-        self._last_number = max(self._last_number, *(lane.last_number(txn) for lane in self._lanes.values()))
+    def _replace_dead_letter(self, data_type: DataType, letter: DeadLetter, payload: bytes | None) -> None:
+        if payload:
+            items, frame = count_wire(data_type, payload), self._frames.pack(payload)
+            self._subqueues[data_type].dead_letters.replace(letter, frame, items, len(payload))
+        else:
+            letter.path.unlink()
+            sync(letter.path.parent)
 
-    def _follow_repairs(self) -> None:
-        if self._disk.repairs != self._repairs:
-            self._transact([])
+    def _resume_numbering(self, txn: Transaction) -> None:
+        self._last_number = max(self._last_number, *(each.table.last_number(txn) for each in self._subqueues.values()))
+
+    def _recount_if_repaired(self) -> None:
+        if self._lmdb.repairs != self._repairs_seen:
+            self._write([])
 
     def _rewind(self) -> None:
-        for lane, shelf in self._shelves.items():
-            self._next_taken[lane] = b"\0"
-            shelf.reset()
+        for subqueue in self._subqueues.values():
+            subqueue.next_key = _FIRST_KEY
+            subqueue.dead_letters.reset()
 
-    def _unpack(self, lane: str, frame: bytes) -> bytes:
-        return self._frames.unpack(frame, lambda wire: count_wire(DataType(lane), wire))
-
-    def _read_returned(self, lane: str, room: int) -> list[Entry]:
-        entries = []
-        for parcel in self._shelves[lane].take_returned(room):
+    def _read_next(self, data_type: str, room: int) -> list[Entry]:
+        """Read requeued dead letters if there are any, and otherwise the next rows."""
+        subqueue, entries = self._subqueues[data_type], []
+        for letter in subqueue.dead_letters.take_requeued(room):
             try:
-                if (payload := self._read_file(lane, parcel)) is not None:
-                    entries.append(Entry(parcel.path, payload))
+                if (payload := self._read_dead_letter(data_type, letter)) is not None:
+                    entries.append(Entry(letter.path, payload))
             except OSError as error:
-                log.warning("cannot resend %s: %s", parcel.path, error.strerror)
+                log.warning("cannot resend %s: %s", letter.path, error.strerror)
+        if not entries:
+            self._recount_if_repaired()
+            entries, subqueue.next_key = self._read_rows(data_type, subqueue.next_key, room)
         return entries
 
-    def _read_file(self, lane: str, parcel: DeadLetter) -> bytes | None:
+    def _read_dead_letter(self, data_type: str, letter: DeadLetter) -> bytes | None:
         try:
-            return self._unpack(lane, parcel.path.read_bytes())
+            return self._unpack(data_type, letter.path.read_bytes())
         except DamagedError:
-            kept = parcel.path.rename(damaged_name(self.folder / parcel.path.name))
-            discard(parcel.path)
-            log.warning("%s is damaged, and cannot be sent; it is now %s", parcel.path, kept)
+            kept = letter.path.rename(damaged_name(self.folder / letter.path.name))
+            discard(letter.path)
+            log.warning("%s is damaged, and cannot be sent; it is now %s", letter.path, kept)
             return None
 
-    def _read(self, lane: str, room: int) -> list[Entry]:
-        self._follow_repairs()
-        entries, self._next_taken[lane] = self._read_from(lane, self._next_taken[lane], room)
-        return entries
-
-    def _read_from(self, lane: str, start: bytes, room: int) -> tuple[list[Entry], bytes]:
-        """The next entries, and where to go on. Damaged ones are moved to files of their own."""
+    def _read_rows(self, data_type: str, start: bytes, room: int) -> tuple[list[Entry], bytes]:
+        """Return the entries from key `start` on, and the key to go on from. A damaged row is moved to a file."""
         entries: list[Entry] = []
-        sent = {key for name, key in self._removed if name == lane}
-        with self._disk.reading(buffers=True) as txn:
-            cursor = txn.cursor(self._lanes[lane].db)
+        sent = {key for name, key in self._pending_deletes if name == data_type}
+        with self._lmdb.reading(buffers=True) as txn:
+            cursor = txn.cursor(self._subqueues[data_type].table.db)
             for view, value in cursor if cursor.set_range(start) else ():
                 room -= header_of(value)[1]
                 if len(entries) == _MAX_TAKEN or (entries and room < 0):
@@ -253,56 +299,26 @@ class DurableQueue:
                 start = (key := bytes(view)) + b"\0"
                 try:
                     if key not in sent:
-                        entries.append(Entry(key, self._unpack(lane, value[HEADER.size :])))
+                        entries.append(Entry(key, self._unpack(data_type, value[HEADER.size :])))
                 except DamagedError:
-                    write_whole(kept := damaged_name(self.folder / lane), bytes(value))
-                    log.warning("%s held a damaged batch, which is set aside as %s", self._disk.path, kept.name)
-                    self._removed.append((lane, key))
-        if not entries and self._removed:
-            self._transact([])
+                    write_whole(kept := damaged_name(self.folder / data_type), bytes(value))
+                    log.warning("%s held a damaged batch, which is kept as %s", self._lmdb.path, kept.name)
+                    self._pending_deletes.append((data_type, key))
+        if not entries and self._pending_deletes:
+            self._write([])
         return entries, start
 
-    async def _edit_all(self, edit: Edit) -> None:
-        for lane in self._lanes:
-            await self._rewrite_rows(lane, partial(edit, DataType(lane)))
-            await self._rewrite_files(lane, partial(edit, DataType(lane)))
+    def _unpack(self, data_type: str, frame: bytes) -> bytes:
+        return self._frames.unpack(frame, lambda wire: count_wire(DataType(data_type), wire))
 
-    async def _rewrite_rows(self, lane: str, edit: Callable[[bytes], Awaitable[bytes | None]]) -> None:
-        def save(edited: dict[bytes, bytes | None]) -> None:
-            with self._disk.writing() as txn:
-                for key, payload in edited.items():
-                    self._lanes[lane].delete(txn, key)
-                    if payload:
-                        items, frame = count_wire(DataType(lane), payload), self._frames.pack(payload)
-                        self._lanes[lane].put(txn, key, items, len(payload), frame, is_last=False)
 
-        await self._group_commit.commit(None)  # after the puts that are under way
-        start, end = b"\0", (self._last_number + 1).to_bytes(8)
-        while start < end:
-            entries, start = await self._call("read", partial(self._read_from, lane, start, _REWRITTEN_AT_ONCE))
-            if not entries:
-                return
-            edited = {key: new for key, old in entries if isinstance(key, bytes) and (new := await edit(old)) != old}
-            if edited:
-                await self._group_commit.call(partial(save, edited))
-
-    async def _rewrite_files(self, lane: str, edit: Callable[[bytes], Awaitable[bytes | None]]) -> None:
-        def save(parcel: DeadLetter, payload: bytes | None) -> None:
-            if not payload:
-                parcel.path.unlink()
-                sync(parcel.path.parent)
-            else:
-                shelf.replace(parcel, self._frames.pack(payload), count_wire(DataType(lane), payload), len(payload))
-
-        shelf, done = self._shelves[lane], set[int]()
-        while left := [each for each in await self._call("read", shelf.everything) if each.time not in done]:
-            for parcel in left:
-                try:
-                    old = await self._group_commit.call(partial(self._read_file, lane, parcel))
-                    if old is not None and (new := await edit(old)) != old:
-                        await self._group_commit.call(partial(save, parcel, new))
-                except OSError as error:
-                    if isinstance(error, FileNotFoundError) and not parcel.path.exists():
-                        continue  # `resend` has moved it, and the next round finds it
-                    raise RetryableError(f"cannot rewrite {parcel.path}: {error.strerror}") from None
-                done.add(parcel.time)
+def _refusal(txn: Transaction, put: _Put) -> str:
+    """Say why there is no room for a batch. Empty if there is room."""
+    table, dead_letters = put.subqueue.table, put.subqueue.dead_letters
+    if dead_letters.is_full:
+        return (
+            f"the dead-letter queue for {table.name} has reached max_set_aside_mib. "
+            f"Fix the cause and run `capybara resend`, or delete {dead_letters.folder}"
+        )
+    usage = table.usage(txn)
+    return f"the queue for {table.name} is full" if usage.requests and not put.fits(usage) else ""

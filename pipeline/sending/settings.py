@@ -1,4 +1,4 @@
-"""The Collector's keys for an exporter's queue and retries."""
+"""Settings for an exporter's queue and retries, with the OpenTelemetry Collector's keys."""
 
 import random
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from capybara_collector.pipeline.batching import Batching
-from capybara_collector.pipeline.extension import Names, Storage
+from capybara_collector.pipeline.extension import ExtensionReference, Storage
 from capybara_collector.pipeline.optional_settings import Block
 from capybara_collector.pipeline.sending.dead_letter import QueueUsage
 from capybara_collector.pipeline.settings import Duration, Settings
@@ -21,11 +21,11 @@ class QueueBatch(Settings):
     flush_timeout: Duration = 0.2
     """The longest that data waits for `min_size`."""
     min_size: NonNegativeInt = 8192
-    """A request goes once this much waits, in the unit of `sizer`."""
+    """A request is sent once this much data is queued, in the unit of `sizer`."""
     max_size: NonNegativeInt = 0
-    """No request holds more. 0 is no limit."""
+    """The largest request, in the unit of `sizer`. 0 is no limit."""
     sizer: Literal["items", "bytes"] | None = None
-    """By default the queue's, or `items` if that counts requests."""
+    """The unit of `min_size` and `max_size`. Defaults to the queue's `sizer`, or `items` if that is `requests`."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -35,26 +35,28 @@ class QueueBatch(Settings):
 
 
 class SendingQueue(Settings):
+    """The `sending_queue` block: the limits and concurrency of the queue on disk."""
+
     enabled: bool = True
     """When off, a batch is acknowledged only once the upstream has it, and its sender does the retrying."""
     num_consumers: int = Field(default=4, gt=0, le=1000)
-    """Requests under way at once, for each data type."""
+    """How many requests are sent concurrently, for each data type."""
     max_disk_mib: PositiveInt = 1024
-    """Disk for the queue, for each data type. Batches are compressed there."""
+    """Disk space for each data type's queue. Batches are stored compressed."""
     max_set_aside_mib: PositiveInt = 256
-    """For each data type: disk for what the upstream refused for good. Once it is used, new batches are refused."""
+    """Disk space for each data type's dead-letter queue. When it is full, new batches are refused."""
     queue_size: PositiveInt | None = None
-    """A further limit, in the unit of `sizer`."""
+    """An extra limit on the queue's size, in the unit of `sizer`."""
     sizer: Literal["requests", "items", "bytes"] = "requests"
     """What `queue_size` counts. `bytes` are those before compression."""
     block_on_overflow: bool = False
     """When the queue is full, wait for room instead of asking the sender to retry."""
     wait_for_result: Literal[False] = False
     """Cannot be on: set `enabled: false` instead."""
-    storage: Annotated[str | None, Names(Storage)] = None
+    storage: Annotated[str | None, ExtensionReference(Storage)] = None
     """A `file_storage` extension to hold the queue, in place of `state_dir`."""
     batch: Block[QueueBatch] = None
-    """When named, it sizes requests as the `batch` processor does."""
+    """If present, merges and splits requests as the `batch` processor does."""
 
     @property
     def batching(self) -> list[Batching]:
@@ -64,24 +66,27 @@ class SendingQueue(Settings):
         return [Batching(batch.flush_timeout, batch.min_size, batch.max_size, sizer)]
 
     def fits(self, usage: QueueUsage, more: QueueUsage) -> bool:
+        """Whether a queue of size `usage` has room for `more`."""
         if self.queue_size and getattr(usage, self.sizer) + getattr(more, self.sizer) > self.queue_size:
             return False
         return usage.disk < self.max_disk_mib * MIB
 
 
 class RetryOnFailure(Settings):
+    """The `retry_on_failure` block: exponential backoff with jitter."""
+
     enabled: bool = True
-    """When off, a batch is set aside after one failure."""
+    """When off, a batch goes to the dead-letter queue after one failure."""
     initial_interval: PositiveDuration = 1.0
-    """The first pause."""
+    """The wait before the first retry."""
     multiplier: float = Field(default=1.5, ge=1)
-    """How each pause grows."""
+    """The factor by which the wait grows after each retry."""
     randomization_factor: float = Field(default=0.5, ge=0, le=1)
-    """Each pause varies by up to this share."""
+    """Each wait varies at random by up to this fraction."""
     max_interval: PositiveDuration = 30.0
-    """Where it stops growing."""
+    """The longest wait between retries."""
     max_elapsed_time: Duration = 0.0
-    """A batch that has failed for this long is set aside. 0 is never."""
+    """A batch that has failed for this long goes to the dead-letter queue. 0 retries for ever."""
 
     def delays(self) -> Iterator[float]:
         interval = self.initial_interval
@@ -90,10 +95,13 @@ class RetryOnFailure(Settings):
             interval = min(interval * self.multiplier, self.max_interval)
 
     def allows(self, elapsed: float) -> bool:
+        """Whether a batch that first failed `elapsed` seconds ago may be tried again."""
         return self.enabled and not 0 < self.max_elapsed_time < elapsed
 
 
 class QueuedSettings(Settings):
+    """The base of the settings of every `QueuedExporter`."""
+
     sending_queue: SendingQueue = SendingQueue()
     """The queue on disk, where batches wait to be sent."""
     retry_on_failure: RetryOnFailure = RetryOnFailure()

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import zstandard
 from xxhash import xxh3_64_digest
 
-_SEAL = b"\xc1"  # begins no MessagePack
-_SEALED_AT = 9
+_CHECKSUM_MARKER = b"\xc1"  # begins no MessagePack
+_CONTENT_OFFSET = 9
 _LARGEST = 2**31
 
 
@@ -14,17 +14,17 @@ class DamagedError(Exception):
     """A value on disk is not as it was written."""
 
 
-def sealed(packed: bytes) -> bytes:
+def add_checksum(packed: bytes) -> bytes:
     """MessagePack, after its checksum."""
-    return b"".join([_SEAL, xxh3_64_digest(packed), packed])
+    return b"".join([_CHECKSUM_MARKER, xxh3_64_digest(packed), packed])
 
 
-def unsealed(value: bytes, check_old: Callable[[bytes], object] = len) -> bytes:
+def strip_checksum(value: bytes, check_old: Callable[[bytes], object] = len) -> bytes:
     """Raises DamagedError. A value with no checksum is given to `check_old`, which may raise too."""
-    if not value.startswith(_SEAL):
+    if not value.startswith(_CHECKSUM_MARKER):
         check_old(value)
         return value
-    if xxh3_64_digest(packed := value[_SEALED_AT:]) != value[1:_SEALED_AT]:
+    if xxh3_64_digest(packed := value[_CONTENT_OFFSET:]) != value[1:_CONTENT_OFFSET]:
         raise DamagedError
     return packed
 

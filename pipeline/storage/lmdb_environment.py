@@ -157,7 +157,7 @@ class LmdbEnvironment:
     def _follow_changes(self) -> None:
         assert not self._closed
         if self._state:
-            self._state.hold()
+            self._state.relock_if_deleted()
         now, then = status_of(self.path), self._status
         if self._env and then:
             if not (now and os.path.samestat(now, then)):

@@ -1,4 +1,4 @@
-"""The state folder: queues, offsets and open runs, for one process at a time."""
+"""The state folder, which holds queues, offsets and open runs. One process at a time may lock it."""
 
 import fcntl
 import logging
@@ -33,31 +33,35 @@ class InUseError(CapybaraError):
 
 
 class State:
-    """Nothing is created until a component asks for it. From then on, what is deleted of it is written back."""
+    """Locks the state folder, and gives components their subfolders and the hashing key.
+
+    Nothing is created until a component asks for it. From then on, files that are deleted while in use are written
+    back.
+    """
 
     _locked: ClassVar[dict[Path, "State"]] = {}  # by this process
 
     def __init__(self, root: Path, key_dir: Path | None = None) -> None:
-        """Temporary state names its store's lasting folder as `key_dir`, so that stored signals agree."""
+        """Temporary state passes the store's permanent state folder as `key_dir`, so that keyed hashes still match."""
         self.root = root
         self.key_dir = key_dir or root
         self._lock: IO[bytes] | None = None
         self._lock_path = root / "lock"
-        self._turn = threading.RLock()
+        self._mutex = threading.RLock()
         self._files: dict[Path, bytes] = {}  # the version and the key, to write back
-        self.restorers: set[Callable[[], None]] = set()  # each writes an open file back if it is gone
-        # Each store enters its resolved location here when it is made, and its id once it is open. Offsets hold only
-        # for the stores that they fed.
+        self.restorers: set[Callable[[], None]] = set()  # callbacks that each write an open file back if it was deleted
+        # Each store exporter adds its resolved location when it is built, and its id once it is open. Saved offsets
+        # are valid only for the stores that they fed.
         self.store_ids: dict[Location, str] = {}
-        # Those found to have lost writes, as by a restore, each with a random name for what it has held since.
+        # Stores found to have lost writes (to a restored backup, say), each with a random name for its new history.
         self.store_generations: dict[Location, str] = {}
-        # Each store's way to list the model calls that it has from one source, as (trace, span, start, end).
+        # For each store, a function that lists its model calls from one source, as (trace, span, start, end).
         self.stored_calls: dict[Location, Callable[[str], list[tuple[str, str, int, int]]]] = {}
-        self.key_mark = 0  # tells `key` from other keys, once it has been used
+        self.key_mark = 0  # a fingerprint of `key`; 0 until that is first read
 
     @classmethod
     def holding(cls, folder: Path) -> "State | None":
-        """The state that gave out this folder."""
+        """Return the State that this process has locked and that contains `folder`, if there is one."""
         return cls._locked.get(folder.parent)
 
     @property
@@ -65,49 +69,63 @@ class State:
         """Whether this process holds the folder."""
         return self._lock is not None
 
-    def folder(self, name: str) -> Path:
-        with self._turn:
+    @property
+    def is_temporary(self) -> bool:
+        """Whether this is a one-shot command's scratch folder, with the key in another."""
+        return self.root != self.key_dir
+
+    def lock(self) -> None:
+        """Create and lock the folder, unless this object already has. Raises InUseError and CapybaraError."""
+        with self._mutex:
             if self._lock is None:
-                check_version(self.root)
-                self._lock = _lock(_private_folder(self.root))
+                self._lock = _lock_folder(self.root)
                 self._locked[self.root] = self
-                with _explained(self.root):
+                with _explaining_os_errors(self.root):
                     self._mark_version()
-                if self.key_dir == self.root and (self.root / "key").exists():
-                    _ = self.key
+                if not self.is_temporary and (self.root / "key").exists():
+                    _ = self.key  # read now, so that it can be written back if it is deleted
+
+    def folder(self, name: str) -> Path:
+        """Return a component's own subfolder, creating it and taking the lock if need be."""
+        self.lock()
         return _private_folder(self.root / quote(name, safe=""))
 
     @property
     def stores_mark(self) -> bytes:
-        """Changes when a store is another one. Exporters start first, so it is known when the others start."""
+        """Identifies the pipeline's stores, and changes when one is replaced.
+
+        Exporters start first, so it is ready when other components start.
+        """
         return " ".join(sorted(self.store_ids.values())).encode()
 
     @property
     def deliveries_mark(self) -> bytes:
-        """Changes when a store may lack what it was sent: it is another one, or was restored from a backup."""
+        """Like `stores_mark`, but also changes when a store has lost writes, as after restoring a backup."""
         return b" ".join([self.stores_mark, *sorted(each.encode() for each in self.store_generations.values())])
 
     @cached_property
     def key(self) -> bytes:
-        """The secret behind keyed hashes. It is kept out of the store, so a copy of that cannot test guesses."""
+        """The secret for keyed hashes.
+
+        It is kept outside the store, so that a copy of the store cannot be used to test guesses.
+        """
         check_version(self.key_dir)
         path = _private_folder(self.key_dir) / "key"
-        with _explained(self.key_dir):
+        with _explaining_os_errors(self.key_dir):
             content = _read_key(path) or _make_key(path)
-        if self.key_dir == self.root:
+        if not self.is_temporary:
             self._files[path] = content
         key = content[:_KEY_BYTES]
         self.key_mark = int.from_bytes(blake2b(key, digest_size=4).digest()) // 2 + 1
         return key
 
-    def hold(self) -> None:
+    def relock_if_deleted(self) -> None:
         """Take the lock again if its file is gone. Raises RetryableError if another process was first."""
-        with self._turn:
-            if self._lock and not _is_at(self._lock, self._lock_path):
+        with self._mutex:
+            if self._lock and not _is_same_file(self._lock, self._lock_path):
                 time.sleep(_DELETION_SECONDS)
                 try:
-                    check_version(self.root)
-                    lock = _lock(_private_folder(self.root))
+                    lock = _lock_folder(self.root)
                     self._lock.close()
                     self._lock = lock
                     self._write_files_back()
@@ -118,18 +136,18 @@ class State:
     def restore_folder(self, folder: Path) -> None:
         """Make a component's folder again, before a file is written back to it. Raises RetryableError and OSError."""
         time.sleep(_DELETION_SECONDS)
-        self.hold()
+        self.relock_if_deleted()
         folder.mkdir(0o700, exist_ok=True)
         sync(self.root)
 
     def restore(self) -> None:
-        """Write back all that is open and no longer in its place. It blocks, and raises RetryableError."""
+        """Write back every open file that was deleted or replaced. Blocks, and raises RetryableError."""
         if self._lock:
-            self.hold()
+            self.relock_if_deleted()
             if any(_content(path) != content for path, content in list(self._files.items())):
                 time.sleep(_DELETION_SECONDS)
-                with self._turn:
-                    self.hold()
+                with self._mutex:
+                    self.relock_if_deleted()
                     self._write_files_back()
             for restore in list(self.restorers):
                 restore()
@@ -137,7 +155,7 @@ class State:
     def close(self) -> None:
         with suppress(RetryableError):
             self.restore()
-        with self._turn:
+        with self._mutex:
             if self._lock:
                 self._locked.pop(self.root, None)
                 self._lock.close()
@@ -148,7 +166,7 @@ class State:
         self._files[path] = content
         if (found := _content(path)) != content:
             if found is not None and not found.strip().isdigit():
-                log.warning("%s is damaged, and is set aside as %s", path, keep_damaged(path).name)
+                log.warning("%s is damaged, and is kept as %s", path, keep_damaged(path).name)
             write_whole(path, content, durable=True)
 
     def _write_files_back(self) -> None:
@@ -163,7 +181,7 @@ class State:
 
 
 def restore_all() -> None:
-    """`restore` for each state folder that this process holds. A failure is left for the next write to report."""
+    """Restore every state folder that this process has locked. A failure is left for the next write to report."""
     for state in list(State._locked.values()):
         with suppress(RetryableError):
             state.restore()
@@ -180,13 +198,14 @@ def check_version(root: Path) -> None:
 
 
 def status_of(path: Path) -> os.stat_result | None:
+    """Return a path's `stat`, or None if it does not exist."""
     try:
         return path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-def _is_at(file: IO[bytes], path: Path) -> bool:
+def _is_same_file(file: IO[bytes], path: Path) -> bool:
     status = status_of(path)
     return bool(status and os.path.samestat(status, os.fstat(file.fileno())))
 
@@ -199,7 +218,7 @@ def _content(path: Path) -> bytes | None:
 
 
 def _read_key(path: Path) -> bytes | None:
-    """None if it is missing, cut short or zeroed."""
+    """Return the key file's content, or None if it is missing, truncated or zeroed."""
     with suppress(FileNotFoundError):
         if len(content := path.read_bytes()) >= _KEY_BYTES and any(content[:_KEY_BYTES]):
             return content
@@ -207,23 +226,23 @@ def _read_key(path: Path) -> bytes | None:
 
 
 def _make_key(path: Path) -> bytes:
-    """Commands share the key without the folder's lock, so they take turns here."""
-    turn = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    """Create the key under a lock of its own, because commands use it without locking the folder."""
+    key_lock = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+        fcntl.flock(key_lock, fcntl.LOCK_EX)
         if not (key := _read_key(path)):
             if path.exists():
-                message = "%s is damaged, and is set aside as %s; with a new key, hashes will not match earlier ones"
+                message = "%s is damaged, and is kept as %s; with a new key, hashes will not match earlier ones"
                 log.warning(message, path, keep_damaged(path).name)
             write_whole(path, key := secrets.token_bytes(_KEY_BYTES), durable=True)
         path.with_suffix(".lock").unlink(missing_ok=True)  # whoever comes next finds the key
         return key
     finally:
-        os.close(turn)
+        os.close(key_lock)
 
 
 @contextmanager
-def _explained(root: Path) -> Iterator[None]:
+def _explaining_os_errors(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -241,8 +260,10 @@ def _private_folder(path: Path) -> Path:
     return path
 
 
-def _lock(root: Path) -> IO[bytes]:
-    with _explained(root):
+def _lock_folder(root: Path) -> IO[bytes]:
+    check_version(root)
+    _private_folder(root)
+    with _explaining_os_errors(root):
         file = os.fdopen(os.open(root / "lock", os.O_RDWR | os.O_CREAT, 0o600), "rb")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from capybara_collector.pipeline.storage import worker_process
+from capybara_collector.pipeline.subprocesses import worker
 
 
 def cpu_seconds() -> float:
@@ -24,7 +24,7 @@ def private_bytes() -> int:
 
 def _summed(measure: Callable[[psutil.Process], float]) -> float:
     total = measure(psutil.Process())
-    for pid in list(worker_process.pids):
+    for pid in list(worker.pids):
         with suppress(psutil.NoSuchProcess):
             total += measure(psutil.Process(pid))
     return total

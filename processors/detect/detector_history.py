@@ -16,7 +16,7 @@ import msgspec
 from capybara_collector.analysis.memory import MemoryEntry, Subject
 from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.storage.checksums import DamagedError, sealed, unsealed
+from capybara_collector.pipeline.storage.checksums import DamagedError, add_checksum, strip_checksum
 from capybara_collector.pipeline.storage.damage import damaged_name, delete_damaged, is_damage
 from capybara_collector.pipeline.storage.state import State, check_version, status_of
 
@@ -105,7 +105,7 @@ class DetectorHistory:
 
     def _lessons(self, row: bytes) -> list[MemoryEntry]:
         try:
-            return _decode(unsealed(row))
+            return _decode(strip_checksum(row))
         except (DamagedError, ValueError, TypeError, AttributeError):
             log.warning("%s has a damaged row, so what it held is learned again", self._path)
             return []
@@ -171,7 +171,7 @@ def _hash_subjects(db: sqlite3.Connection) -> None:
 
 
 def _row(lessons: list[MemoryEntry]) -> bytes:
-    return sealed(_encode(lessons))
+    return add_checksum(_encode(lessons))
 
 
 def _key(subject: Subject) -> bytes:

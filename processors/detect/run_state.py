@@ -17,7 +17,7 @@ from capybara_collector.analysis.long_runs import first_steps
 from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.model import Step
-from capybara_collector.pipeline.storage.checksums import sealed, unsealed
+from capybara_collector.pipeline.storage.checksums import add_checksum, strip_checksum
 from capybara_collector.pipeline.storage.formats import STEPS, RecordCodec, StoredEmittedFindings
 from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment, bytes_used
 from capybara_collector.processors.detect.metrics import Counted
@@ -98,7 +98,7 @@ class RunStateStore:
                 stamps = [(bytes.fromhex(trace), tick.to_bytes(_STAMP)) for tick, trace in enumerate(batch, first)]
                 txn.cursor(self._places).putmulti(stamps, overwrite=False)
                 keys = [self._place(txn, trace) + stamp for trace, stamp in stamps]
-                txn.cursor(self._steps).putmulti(list(zip(keys, map(sealed, batch.values()), strict=True)))
+                txn.cursor(self._steps).putmulti(list(zip(keys, map(add_checksum, batch.values()), strict=True)))
                 if isinstance(batch, Replayable):
                     txn.cursor(self._ages).putmulti([(stamp + trace, b"") for trace, stamp in stamps])
                 else:
@@ -150,7 +150,7 @@ class RunStateStore:
                 rows += [(self._counted, trace, msgspec.msgpack.encode(amounts)) for trace, amounts in counted]
                 for table, trace, value in rows:
                     if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:
-                        txn.put(place, sealed(value), db=table)
+                        txn.put(place, add_checksum(value), db=table)
         self._closing.update(closed)
 
     def expire(self, window: float, is_open: Callable[[str], bool] = lambda _: False) -> bool:
@@ -216,7 +216,7 @@ class RunStateStore:
         return [(key, steps) for key, row in rows if (steps := self._disk.decoded(_unsealed_steps, row))]
 
     def _value(self, decode: Callable[[bytes], T], row: bytes | None) -> T | None:
-        return self._disk.decoded(lambda value: decode(unsealed(value)), row)
+        return self._disk.decoded(lambda value: decode(strip_checksum(value)), row)
 
     def _forget(self, txn: Any, trace: bytes, stamp: bytes | None = None) -> None:
         """With a `stamp`, only if the run has had no steps since."""
@@ -243,7 +243,7 @@ def _rows(steps: Any, place: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def _unsealed_steps(row: bytes) -> bytes:
-    return unsealed(row, STEPS.decode)
+    return strip_checksum(row, STEPS.decode)
 
 
 def _start(row: bytes) -> int:

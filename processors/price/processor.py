@@ -1,9 +1,12 @@
+"""The `price` processor, which sets the cost of each model call from its token counts."""
+
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.caches import BoundedCache
-from capybara_collector.pipeline.component import Processor
+from capybara_collector.pipeline.component import Context, Processor
 from capybara_collector.processors.price.names import spellings
 from capybara_collector.processors.price.rates import Rates, with_parts
 from capybara_collector.processors.price.settings import PriceSettings
@@ -14,7 +17,8 @@ ListRates = Callable[[str, str, str, int], Rates | None]
 _SLOT_SECONDS = 1800
 _SLOT = _SLOT_SECONDS * 10**9
 _MAX_NAME = 512
-_MEMO_BYTES = 4 << 20
+_CACHE_BYTES = 4 << 20
+_IMPORTER = ThreadPoolExecutor(1, "price")
 
 
 def _load_catalogue() -> ListRates:
@@ -31,11 +35,14 @@ class Price(Processor[PriceSettings]):
     needs_meaning = True
     informs = True
 
+    def __init__(self, settings: PriceSettings, context: Context) -> None:
+        super().__init__(settings, context)
+        # Imported on a thread while the other components start. Only a call that needs a list price waits for it.
+        self._catalogue = _IMPORTER.submit(_load_catalogue)
+
     async def start(self) -> None:
         self._overrides = self.settings.overrides()
-        self._rates: BoundedCache[tuple[str, str, str, int], Rates | None] = BoundedCache(_MEMO_BYTES)
-        # Loaded beside the rest of start-up: only the first call that needs a list price may wait for it.
-        self._catalogue = asyncio.get_running_loop().run_in_executor(None, _load_catalogue)
+        self._rates: BoundedCache[tuple[str, str, str, int], Rates | None] = BoundedCache(_CACHE_BYTES)
 
     async def process(self, batch: Batch) -> Batch:
         known = self._rates
@@ -59,5 +66,5 @@ class Price(Processor[PriceSettings]):
         if own := next((self._overrides[name] for name in spellings(model) if name in self._overrides), None):
             return own
         # Shielded, since a request that is cancelled while it waits must not cancel the loading for all.
-        list_rates = await asyncio.shield(self._catalogue)
+        list_rates = await asyncio.shield(asyncio.wrap_future(self._catalogue))
         return list_rates(model, provider, tier, slot * _SLOT_SECONDS)

@@ -16,7 +16,7 @@ import msgspec
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
 from capybara_collector.pipeline.model import Step
-from capybara_collector.pipeline.storage.checksums import Frames, sealed, unsealed
+from capybara_collector.pipeline.storage.checksums import Frames, add_checksum, strip_checksum
 from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment, bytes_used
 from capybara_collector.processors.sample.serialisation import unpack, views_in
 from capybara_collector.processors.sample.settings import SampleSettings
@@ -257,7 +257,7 @@ class RunBuffer:
             txn.delete(run.place, db=self._lines)
         run.place = line + _stamp(ahead) + trace
         txn.put(run.place, b"", db=self._lines)
-        txn.put(trace, sealed(msgspec.msgpack.encode(run)), db=self._runs)
+        txn.put(trace, add_checksum(msgspec.msgpack.encode(run)), db=self._runs)
 
     def _forget(self, txn: Any, trace: bytes) -> None:
         for key in [key for key, _ in self._rows(txn, trace)]:
@@ -267,7 +267,7 @@ class RunBuffer:
         txn.delete(trace, db=self._runs)
 
     def _read(self, txn: Any, trace: bytes) -> _Run:
-        return self._disk.decoded(lambda row: _decode(unsealed(row)), txn.get(trace, db=self._runs)) or _Run()
+        return self._disk.decoded(lambda row: _decode(strip_checksum(row)), txn.get(trace, db=self._runs)) or _Run()
 
     def _line(self, txn: Any, line: bytes, age: float | None = None, most: int = RUNS_AT_ONCE) -> list[bytes]:
         """The first runs of a line, of those whose time is at least `age` ago."""
@@ -282,7 +282,7 @@ class RunBuffer:
         trace = place[_TRACE_AT:]
         if not (run := self._read(txn, trace)).place:
             run = _Run(place, dollars=math.inf)  # so that its cost is worked out from its parcels
-            txn.put(trace, sealed(msgspec.msgpack.encode(run)), db=self._runs)
+            txn.put(trace, add_checksum(msgspec.msgpack.encode(run)), db=self._runs)
         if run.place != place:
             txn.delete(place, db=self._lines)
             txn.put(run.place, b"", db=self._lines)

@@ -9,7 +9,7 @@ from capybara_collector.receivers.otlp.settings import Cors
 _ALWAYS_ALLOWED = ("accept", "accept-language", "content-language", "content-type")
 
 
-def objection(headers: Mapping[str, str], cors: Cors, own_host: str) -> str | None:
+def refusal_reason(headers: Mapping[str, str], cors: Cors, own_host: str) -> str | None:
     """Why a request is refused, if it is.
 
     A browser names the page's origin in every POST, even to the page's own host. So that also stops a page that has

@@ -15,7 +15,7 @@ from capybara_collector.pipeline.codec.splitting import split
 from capybara_collector.pipeline.component import Context
 from capybara_collector.pipeline.errors import CapybaraError, InternalError, PermanentError, RetryableError
 from capybara_collector.pipeline.extension import Authenticator
-from capybara_collector.pipeline.flow import all_answered
+from capybara_collector.pipeline.flow import await_all
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.telemetry.traffic import items_counter
 from capybara_collector.receivers.otlp.coalescing import RequestCoalescer
@@ -101,7 +101,7 @@ class RequestHandler:
                     sending.append(asyncio.ensure_future(self._pass_on(batch, damage)))
                 del request, batch  # before the next is decoded
         finally:
-            await all_answered(sending)
+            await await_all(sending)
         service = SERVICES[data_type]
         response: Any = service.response()
         if damage.rejected:

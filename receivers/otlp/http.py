@@ -26,7 +26,7 @@ from capybara_collector.pipeline.errors import CapybaraError, PermanentError, Re
 from capybara_collector.pipeline.extension import Authenticator
 from capybara_collector.pipeline.network.headers import revealed
 from capybara_collector.pipeline.network.listening import HttpServer, host_and_port
-from capybara_collector.receivers.otlp.cors import cors_headers, objection
+from capybara_collector.receivers.otlp.cors import cors_headers, refusal_reason
 from capybara_collector.receivers.otlp.handler import (
     Admission,
     ForbiddenError,
@@ -78,7 +78,7 @@ class HttpListener:
         await self._server.stop()
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
-        if why := objection(request.headers, self._settings.cors, self._host):
+        if why := refusal_reason(request.headers, self._settings.cors, self._host):
             return self._refuse(request, ForbiddenError(why))
         from_page = "Origin" in request.headers
         preflight = from_page and request.method == "OPTIONS"  # which never carries credentials

@@ -1,4 +1,6 @@
-"""The other end of a `Remote`. Its standard input is a socket, which only the parent holds."""
+"""The main loop of a `WorkerProcess`'s child: reads pickled calls from the socket on its standard input, and replies on
+it.
+"""
 
 import os
 import pickle
@@ -14,24 +16,24 @@ def serve() -> None:
     # A service manager signals every process at once, and the parent needs this one until it has drained.
     for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
-    calls, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(0), "wb")
+    calls, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(0), "wb")
     with suppress(OSError, EOFError, pickle.UnpicklingError):
         make, chore = pickle.load(calls)
-        held = make()
+        target = make()
         runtime.tune()
         while True:
             method, args, kwargs = pickle.load(calls)
             try:
-                answer = pickle.dumps((method(held, *args, **kwargs), None))
+                reply = pickle.dumps((method(target, *args, **kwargs), None))
             except Exception as error:
-                answer = pickle.dumps((None, error if isinstance(error, CapybaraError) else InternalError.of(error)))
+                reply = pickle.dumps((None, error if isinstance(error, CapybaraError) else InternalError.of(error)))
             del args, kwargs
-            answers.write(answer)
-            answers.flush()
+            replies.write(reply)
+            replies.flush()
             with suppress(Exception):
-                while chore and not select.select([calls], [], [], 0)[0] and chore(held):
+                while chore and not select.select([calls], [], [], 0)[0] and chore(target):
                     pass
-    # Nothing is tidied away: if the parent was killed, its successor may be at work already.
+    # Exit without cleaning up: if the parent was killed, its successor may already be using the same files.
     os._exit(0)
 
 

@@ -1,4 +1,4 @@
-"""Tells a child process that hangs from one that has much to do."""
+"""Detects a hung worker process, and tells it from one that is only busy."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,14 +13,14 @@ _FORGET_SECONDS = 3600.0
 
 
 class HungError(Exception):
-    """Its message says what the process did."""
+    """A worker process hung. The message completes the sentence "its process ..."."""
 
 
 class Watchdog:
-    """Watches the calls of one `Remote`, so that none hangs for ever and none is killed for ever.
+    """Decides when a call to a `WorkerProcess` has hung.
 
-    Each kill for being slow doubles the time allowed, until an hour passes without one. The first call may upgrade a
-    store, and no sender waits for it, so it may take any time.
+    Each kill for slowness doubles the time allowed, until an hour passes without one, so a slow call succeeds in the
+    end. The first call has no time limit: it may migrate a store, and no sender waits for it.
     """
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self, pid: int) -> Iterator[Callable[[], None]]:
-        """For one call. Gives a function to call after each tick of waiting, which raises HungError."""
+        """Watch one call. Yields a function to call after each tick of waiting, which raises HungError on a hang."""
         if time.monotonic() - self._killed_at > _FORGET_SECONDS + _LONGEST_SECONDS * self._factor:
             self._factor = 1.0
         self._pid = pid
@@ -41,7 +41,7 @@ class Watchdog:
         self._is_first = False
 
     def _check(self) -> None:
-        """Ticks are counted, not the clock, which also runs while this process is suspended."""
+        """Count ticks instead of reading the clock, which also runs while this process is suspended."""
         import psutil  # slow to import, and most calls take less than a tick
 
         with suppress(psutil.Error):

@@ -1,0 +1,1 @@
+"""Child processes: starting and ending one, calling an object that lives in one, and detecting a hang."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from capybara_collector.pipeline import findings
 from capybara_collector.pipeline.model import Finding
-from capybara_collector.pipeline.offsets import SourcePosition
+from capybara_collector.pipeline.offsets import DIRECT, Source, SourcePosition
 from capybara_collector.pipeline.otlp_views import event_views, span_views
 from capybara_collector.pipeline.values import to_dict
 from capybara_collector.pipeline.view import View
@@ -63,18 +63,38 @@ class Batch:
         request: Request,
         source: str,
         wire: bytes | None = None,
-        ticket: SourcePosition | None = None,
+        position: SourcePosition | None = None,
     ) -> None:
         self.data_type = data_type
         self.request = request
         self.source = source  # where the data came from, such as otlp, file or claude
-        self.ticket = ticket  # only if its source can replay it
+        self.position = position  # only if its source can replay it
         self._wire = wire
         self._views: list[View] | None = None
 
     @classmethod
-    def of_findings(cls, found: Sequence[Finding], ticket: SourcePosition | None = None) -> Batch:
-        return cls(DataType.TRACES, findings.to_request(found), "findings", ticket=ticket)
+    def of_findings(cls, found: Sequence[Finding], position: SourcePosition | None = None) -> Batch:
+        return cls(DataType.TRACES, findings.to_request(found), "findings", position=position)
+
+    def with_findings(self, found: Sequence[Finding]) -> Batch:
+        """A batch that takes this one's place, and holds only these findings."""
+        return Batch.of_findings(found, self.position)
+
+    @property
+    def origin(self) -> Source:
+        return self.position.source if self.position else DIRECT
+
+    @property
+    def arrived_at(self) -> float:
+        """When it was written, on the clock of its `origin`."""
+        return self.position.time if self.position else DIRECT.now
+
+    def hold(self, holder: Hashable, traces: Iterable[str], linger: float = 0) -> Iterable[str]:
+        """Keep these runs replayable until `origin.release`. Returns them, less those that are only context.
+
+        For `linger` seconds after this batch they are also replayed as context, in case they continue.
+        """
+        return self.position.source.hold(holder, traces, self.position, linger) if self.position else traces
 
     @property
     def wire(self) -> bytes:
@@ -113,7 +133,7 @@ class Batch:
 
     def fork(self) -> Batch:
         """The same request, for another pipeline."""
-        return Batch(self.data_type, self.request, self.source, self._wire, self.ticket)
+        return Batch(self.data_type, self.request, self.source, self._wire, self.position)
 
     def copy(self) -> Request:
         return REQUEST_TYPES[self.data_type].FromString(self.wire)

@@ -9,16 +9,15 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from capybara_collector.pipeline.batch import Batch, Consumer, DataType
 from capybara_collector.pipeline.batching import Batching
 from capybara_collector.pipeline.erasure.contracts import ErasureLog, KeptRuns
-from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.state import State
+from capybara_collector.pipeline.stored_runs import RunReader
 from capybara_collector.pipeline.telemetry.metrics import Meter
-from capybara_collector.pipeline.view import View
 
 S = TypeVar("S", bound=Settings)
 
@@ -122,7 +121,7 @@ class Processor(Component[S], ABC):
     emit: Mapping[DataType, Consumer]
     redactors: tuple[Redactor, ...]
     redactors_after: tuple[Redactor, ...]
-    exporters: Sequence[Exporter[Any]] = ()
+    stores: Sequence[RunReader] = ()
 
     @property
     def batching(self) -> Batching | None:
@@ -135,13 +134,6 @@ class Processor(Component[S], ABC):
     @abstractmethod
     async def process(self, batch: Batch) -> Batch | None:
         """The batch to pass on, or None if nothing is left of it."""
-
-
-class Recalled(NamedTuple):
-    """What a store holds of one run, whichever process wrote it."""
-
-    spans: int  # distinct span ids: no log events, no finding spans
-    findings: Sequence[Finding]  # the latest revision of each, as it was exported; withdrawn ones too
 
 
 class Exporter(Component[S], ABC):
@@ -162,6 +154,11 @@ class Exporter(Component[S], ABC):
         return None
 
     @property
+    def run_reader(self) -> RunReader | None:
+        """For a store: how processors read its runs back."""
+        return None
+
+    @property
     def queues(self) -> bool:
         """Whether `export` only queues a batch. If so, the queue counts what is sent; if not, the engine does."""
         return False
@@ -169,17 +166,3 @@ class Exporter(Component[S], ABC):
     @abstractmethod
     async def export(self, batch: Batch) -> None:
         """Return once the batch is safe, else raise RetryableError. Other exporters read the same batch."""
-
-    async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
-        """For a store: what it holds now of these runs, by trace id in hex. Runs that it lacks are left out.
-
-        A worker asks before it judges, as another may have had the run first. Raises RetryableError.
-        """
-        return {}
-
-    async def reread(self, trace: str) -> Sequence[View]:
-        """For a store: a run's spans with their text, each joined with its log events. Raises RetryableError.
-
-        A worker asks where `recall` shows that it has only a part of a run.
-        """
-        return ()

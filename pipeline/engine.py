@@ -172,7 +172,7 @@ class Engine:
             rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))
             processor.emit = {**getattr(processor, "emit", {}), kind: rest}
             if kind is DataType.TRACES:
-                processor.exporters = exporters
+                processor.stores = [reader for exporter in exporters if (reader := exporter.run_reader)]
         return chain(kind, processors, exporters)
 
     def _chain_of(self, pipeline: PipelinePlan) -> list[Processor[Any]]:

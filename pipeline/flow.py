@@ -50,7 +50,7 @@ def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: 
             if batch.request is not counted:
                 counted, size = batch.request, count(data_type, batch.request)
             outgoing.add(size)
-        if not (batch.ticket and batch.ticket.is_context):
+        if not (batch.position and batch.position.is_context):
             await await_all([outlet.export(batch, size) for outlet in outlets])
 
     return consume

@@ -42,4 +42,4 @@ def _slice(batch: Batch, start: int, end: int) -> Batch:
             copy = getattr(request, resources).add(resource=resource.resource, schema_url=resource.schema_url)
             getattr(copy, groups).add(scope=group.scope, schema_url=group.schema_url, **{members: chosen})
         passed += len(items)
-    return Batch(batch.data_type, request, batch.source, ticket=batch.ticket)
+    return Batch(batch.data_type, request, batch.source, position=batch.position)

@@ -27,18 +27,18 @@ def select(batch: Batch, wanted: Sequence[bool]) -> Batch | None:
 def partition(batch: Batch, labels: Sequence[K | None]) -> dict[K, Batch]:
     """A batch for each label, given that of each item. Those labelled None are left out."""
     requests = _requests(batch, iter(labels))
-    kind, source, ticket = batch.data_type, batch.source, batch.ticket
+    kind, source, position = batch.data_type, batch.source, batch.position
     if not batch.has_views:
-        return {label: Batch(kind, request, source, ticket=ticket) for label, request in requests.items()}
+        return {label: Batch(kind, request, source, position=position) for label, request in requests.items()}
     views = _views(batch, labels)
-    return {label: assemble(kind, request, source, views[label], ticket) for label, request in requests.items()}
+    return {label: assemble(kind, request, source, views[label], position) for label, request in requests.items()}
 
 
 def assemble(
-    data_type: DataType, request: Request, source: str, views: Iterable[View], ticket: SourcePosition | None
+    data_type: DataType, request: Request, source: str, views: Iterable[View], position: SourcePosition | None
 ) -> Batch:
     """A batch with these views, not ones read afresh, which would lack what processors made of them."""
-    batch = Batch(data_type, REQUEST_TYPES[data_type](), source, ticket=ticket)
+    batch = Batch(data_type, REQUEST_TYPES[data_type](), source, position=position)
     batch.views.extend(views)
     batch.replace(request)
     return batch

@@ -37,6 +37,8 @@ def allowed(path, target):
         return True  # no component, but what those that read files share
     if folder == "exporters" and target[:2] == ["viewer", "web"]:
         return True  # the page renderer
+    if list(path[:2]) == ["exporters", "kafka"] and target[:3] == ["receivers", "kafka", "client"]:
+        return True  # the connection settings that the two share
     if folder == "exporters" and target[:2] == ["exporters", "base"]:
         return True
     if folder in COMPONENTS:

@@ -15,10 +15,10 @@ def fresh(max_hold=3600):
     return Assignment(dict.fromkeys((SPANS, LOGS), Commit(0, 0)), max_hold)
 
 
-def deliver(share, message, linger=0):
+def deliver(assignment, message, linger=0):
     """Its value is the name of its run. Returns whether that is now held."""
-    held = share.lease.hold("judge", [message.value], share.ticket([message]), linger)
-    share.acknowledged([message])
+    held = assignment.tracker.hold("judge", [message.value], assignment.position([message]), linger)
+    assignment.acknowledged([message])
     return bool(held)
 
 
@@ -44,71 +44,71 @@ def test_whenever_workers_die_each_run_is_judged_whole_and_never_in_part(seed):
     commits, judged, exported, lives = dict.fromkeys(partitions, Commit(0, 0)), set(), set(), 0
     while commits != {key: Commit(end, end) for key, end in ends.items()}:
         assert (lives := lives + 1) < 1000
-        share = Assignment({key: Commit.noted(each.offset, each.note) for key, each in commits.items()}, 3600)
-        share.ended_at(ends, 1000)
+        assignment = Assignment({key: Commit.noted(each.offset, each.note) for key, each in commits.items()}, 3600)
+        assignment.ended_at(ends, 1000)
         known, held, queue, pace = defaultdict(set), set(), [], rng.choice((0.1, 0.9))
         for _ in range(rng.randint(1, 150)):
             key = rng.choice([SPANS, LOGS])
-            for message in partitions[key][share.partitions[key].offset :][: rng.choice((1, 1, 2, 15))]:
-                if not (ticket := share.ticket([message])).is_context:
-                    share.lease.pin(ticket)
-                    queue.append((ticket, message))
+            for message in partitions[key][assignment.partitions[key].offset :][: rng.choice((1, 1, 2, 15))]:
+                if not (position := assignment.position([message])).is_context:
+                    assignment.tracker.pin(position)
+                    queue.append((position, message))
                 known[message.value].add(message)
-                held |= {message.value} if deliver(share, message, IDLE) else set()
+                held |= {message.value} if deliver(assignment, message, IDLE) else set()
             for run in sorted(held):
-                if max(message.time for message in known[run]) + IDLE <= share.lease.now:
+                if max(message.time for message in known[run]) + IDLE <= assignment.tracker.now:
                     assert known[run] == runs[run]
-                    share.lease.pin(ticket := share.lease.ticket_for([run]))
-                    queue.append((ticket, run))
-                    share.lease.release("judge", run)
+                    assignment.tracker.pin(position := assignment.tracker.position_of([run]))
+                    queue.append((position, run))
+                    assignment.tracker.release("judge", run)
                     held.remove(run)
             while queue and rng.random() < pace:
-                ticket, sent = queue.pop(0)
+                position, sent = queue.pop(0)
                 (exported if isinstance(sent, Message) else judged).add(sent)
-                share.lease.unpin(ticket)
+                assignment.tracker.unpin(position)
             if rng.random() < 0.5:
-                share.checkpoint()
-                assert all(new >= commits[key] for key, new in share.commits.items())
-                commits = share.commits
+                assignment.checkpoint()
+                assert all(new >= commits[key] for key, new in assignment.commits.items())
+                commits = assignment.commits
     assert judged == runs.keys()
     assert exported == set().union(*runs.values())
 
 
 def test_time_passes_only_as_far_as_the_slowest_partition_is_known():
-    share = fresh()
-    deliver(share, Message(SPANS, 0, 500, b"run"))
-    assert share.lease.now == 0
-    share.ended_at({SPANS: 1, LOGS: 2}, 900)
-    deliver(share, Message(LOGS, 0, 100, b"run"))
-    assert share.lease.now == 100
-    deliver(share, Message(LOGS, 1, 200, b"run"))
-    assert share.lease.now == 900
-    assert share.ticket([Message(SPANS, 1, 30, b"from a slow clock")]).time == 900
+    assignment = fresh()
+    deliver(assignment, Message(SPANS, 0, 500, b"run"))
+    assert assignment.tracker.now == 0
+    assignment.ended_at({SPANS: 1, LOGS: 2}, 900)
+    deliver(assignment, Message(LOGS, 0, 100, b"run"))
+    assert assignment.tracker.now == 100
+    deliver(assignment, Message(LOGS, 1, 200, b"run"))
+    assert assignment.tracker.now == 900
+    assert assignment.position([Message(SPANS, 1, 30, b"from a slow clock")]).time == 900
 
 
 def test_a_partition_far_ahead_waits_for_the_others():
-    share = fresh()
-    share.acknowledged([Message(SPANS, 0, 500, b"little")])
-    assert not share.ahead
-    share.acknowledged([Message(SPANS, 1, 501, bytes(17 * 2**20))])
-    assert share.ahead == {SPANS}
-    share.acknowledged([Message(LOGS, 0, 499, b"")])
-    assert not share.ahead
+    assignment = fresh()
+    assignment.acknowledged([Message(SPANS, 0, 500, b"little")])
+    assert not assignment.ahead
+    assignment.acknowledged([Message(SPANS, 1, 501, bytes(17 * 2**20))])
+    assert assignment.ahead == {SPANS}
+    assignment.acknowledged([Message(LOGS, 0, 499, b"")])
+    assert not assignment.ahead
 
 
 def test_a_run_that_never_ends_is_let_go_of_and_counted():
-    share, let_go = fresh(max_hold=100), 0
+    assignment, overlong = fresh(max_hold=100), 0
     for offset in range(1000):
-        deliver(share, Message(SPANS, offset, offset, b"endless"))
-        let_go += share.checkpoint()
-        assert offset - share.commits[SPANS].offset <= 101
-    assert let_go == 9
+        deliver(assignment, Message(SPANS, offset, offset, b"endless"))
+        overlong += assignment.checkpoint()
+        assert offset - assignment.commits[SPANS].offset <= 101
+    assert overlong == 9
 
 
 def test_a_log_that_was_cut_short_is_not_taken_for_context():
-    share = Assignment({SPANS: Commit(50, 80)}, 3600)
-    assert share.is_context(Message(SPANS, 50, 1, b""))
-    assert not share.is_context(Message(SPANS, 3, 1, b""))
+    assignment = Assignment({SPANS: Commit(50, 80)}, 3600)
+    assert assignment.is_context(Message(SPANS, 50, 1, b""))
+    assert not assignment.is_context(Message(SPANS, 3, 1, b""))
 
 
 @pytest.mark.parametrize("logs", [2, 4, 7])

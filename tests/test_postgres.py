@@ -305,7 +305,7 @@ def test_a_store_recalls_what_any_writer_gave_it(tmp_path, database):
 
     async def recall():
         async with engine(tmp_path, exporters=(exporters := exporter_of(store))) as running:
-            return await running.exporters[next(iter(exporters))].recall(traces_asked)
+            return await running.exporters[next(iter(exporters))].run_reader.progress(traces_asked)
 
     held = {trace: (each.spans, set(each.findings)) for trace, each in asyncio.run(recall()).items()}
     assert held == {traces_asked[0]: (4, set(latest)), traces_asked[1]: (1, set())}
@@ -321,7 +321,7 @@ def test_it_refuses_while_the_server_is_down_and_then_resumes(tmp_path, postgres
             with pytest.raises(RetryableError, match="cannot write to the store postgresql://"):
                 await send(traces(*improvising_run("during")))
             with pytest.raises(RetryableError):
-                await running.exporters["postgres"].recall(["00"])
+                await running.exporters["postgres"].run_reader.progress(["00"])
             postgres.start()
             await send(traces(*improvising_run("during")))
 

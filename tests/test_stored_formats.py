@@ -7,7 +7,7 @@ from capybara_collector.pipeline.model import Body, Cost, Cue, Step, Usage
 from capybara_collector.pipeline.storage import formats
 from capybara_collector.pipeline.storage.formats import STEP, RecordCodec, StoredStep, layout
 from capybara_collector.pipeline.view import View
-from capybara_collector.processors.detect.revisions import EmittedFindings
+from capybara_collector.processors.detect.run_state import EmittedFindings
 
 CUE = ["call", "c1", "get_price", True, {"id": 7}]
 # As version 1 writes them, in its order. Each has a value of its own, so that a swap shows.

@@ -11,26 +11,23 @@ from msgspec import Struct
 
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.analysis.detector_set import DetectorSet
-from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
+from capybara_collector.analysis.evaluator import complete, evaluate, revisable
 from capybara_collector.analysis.extraction import Extraction
 from capybara_collector.analysis.memory import Memory
-from capybara_collector.analysis.reextract import is_whole, reextract
-from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import Lens
 from capybara_collector.cli.pipelines.judging import judging_pipelines
 from capybara_collector.pipeline.component import Context, Redactor
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.model import Finding, Step
 from capybara_collector.pipeline.plan import PipelinePlan, Plan
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.processors.detect.detector_history import DetectorHistory
-from capybara_collector.processors.detect.revisions import EmittedFindings, revise
 from capybara_collector.processors.detect.settings import DetectSettings
 from capybara_collector.store.database import Database
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries.long_runs import too_long
-from capybara_collector.store.queries.stored_views import revisit
+from capybara_collector.store.queries.stored_views import read_views
 from capybara_collector.store.reader import RunFilter, RunRow, read_store
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.writer import Writer
@@ -114,23 +111,20 @@ class Reanalysis:
             return None
         # Read before the run is, so that a pipeline which judges a later span has the last word.
         now = time.time_ns()
-        views, findings, key_marks = revisit(db, row.key, row.trace)
-        # A secret that was found and masked upstream left no signal here to judge it by.
-        leaking = {view.step.span for view in views if HOLDS_SECRETS.name in view.step.signals}
-        findings = [finding for finding in findings if finding.type != "secret_leak" or finding.span in leaking]
+        stored = read_views(db, row.trace)
+        stored_steps = [view.step for view in stored.views]
+        earlier = [finding for finding in revisable(stored.findings, stored_steps) if ours(finding.type)]
+        is_idle = abs(now - row.end_ns) > self._settings.idle * 1e9
 
-        def revised(by: DetectorSet, run: Run) -> tuple[list[Finding], list[Finding]]:
-            ended = run.has_root or abs(now - row.end_ns) > self._settings.idle * 1e9
-            before = [finding for finding in findings if ours(finding.type)]
-            return before, revise(EmittedFindings(before), by.judge(row.trace, run, ended), ended, now // 1000)[1]
+        def revised(by: DetectorSet, steps: list[Step]) -> tuple[list[Finding], list[Finding]]:
+            return earlier, evaluate(by, row.trace, steps, earlier, is_idle=is_idle, now_ns=now).revisions
 
         as_stored = None
-        if self._sees_every_run and len(key_marks) == 1 and self._state.key_mark not in key_marks:
-            # Also where its text is whole, as it may teach what a later run of that key is compared with.
-            as_stored = revised(self._other_panels[min(key_marks)], Run([view.step for view in views]))
-        if key_marks <= {self._state.key_mark} or is_whole(views):
-            return revised(detector_set, Run(reextract(views, extraction)))
-        return as_stored
+        if self._sees_every_run and len(stored.key_marks) == 1 and self._state.key_mark not in stored.key_marks:
+            # Done even where the text is whole: the detectors must learn from it for later runs under that key.
+            as_stored = revised(self._other_panels[min(stored.key_marks)], stored_steps)
+        steps = complete([], stored, self._state.key_mark, extraction)
+        return as_stored if steps is None else revised(detector_set, steps)
 
     def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:
         held = {finding.id for finding in before if not finding.withdrawn}

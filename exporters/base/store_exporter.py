@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar
@@ -11,15 +11,16 @@ from urllib.parse import quote
 from pydantic import Field, PositiveInt
 
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.component import Context, Exporter, Recalled
+from capybara_collector.pipeline.component import Context, Exporter
 from capybara_collector.pipeline.erasure.contracts import ErasureLog
 from capybara_collector.pipeline.errors import CapybaraError, InternalError, RetryableError
 from capybara_collector.pipeline.settings import Age, Settings
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.pipeline.storage.location import Location, resolved
+from capybara_collector.pipeline.stored_runs import RunReader
 from capybara_collector.pipeline.subprocesses.worker import WorkerProcess
-from capybara_collector.pipeline.view import View
 from capybara_collector.store.queries.lookups import calls_from
+from capybara_collector.store.queries.stored_views import StoreRunReader
 from capybara_collector.store.retention.erasure_log import StoredErasures
 from capybara_collector.store.retention.sweeper import Limits
 from capybara_collector.store.schema.codec import to_msgpack
@@ -89,12 +90,9 @@ class StoreExporter(Exporter[S]):
             in_full = partial(WriteBatch.of, batch.source, views, findings)
             await self._group_commit.commit((to_msgpack(in_full(self._encoder)), in_full))
 
-    async def recall(self, traces: Sequence[str]) -> Mapping[str, Recalled]:
-        found = await self._group_commit.call(lambda: self._attempt(WriterProcess.recall, traces))
-        return {trace: Recalled(*each) for trace, each in found.items()}
-
-    async def reread(self, trace: str) -> Sequence[View]:
-        return await self._group_commit.call(lambda: self._attempt(WriterProcess.reread, trace))
+    @property
+    def run_reader(self) -> RunReader:
+        return StoreRunReader(self.with_writer)
 
     @property
     def erasure_log(self) -> ErasureLog:

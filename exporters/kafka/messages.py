@@ -6,8 +6,8 @@ from typing import NamedTuple
 from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType
 from capybara_collector.pipeline.batching import halves
 from capybara_collector.pipeline.codec import encode_json
-from capybara_collector.pipeline.network.kafka import Encoding
 from capybara_collector.pipeline.partition import items, partition
+from capybara_collector.receivers.kafka.client import Encoding
 
 ANY_PARTITION = -1
 

@@ -6,7 +6,6 @@ from pydantic import Field, model_validator
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.network.headers import Headers
-from capybara_collector.pipeline.network.kafka import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
 from capybara_collector.pipeline.sending.settings import (
     MIB,
     PositiveDuration,
@@ -15,6 +14,7 @@ from capybara_collector.pipeline.sending.settings import (
     SendingQueue,
 )
 from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.receivers.kafka.client import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
 
 _NO_METADATA = "a request's metadata is not kept"
 _BY_TRACE = "messages are partitioned by trace id or not at all"

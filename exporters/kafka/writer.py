@@ -10,8 +10,8 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from capybara_collector.exporters.kafka.messages import Message
 from capybara_collector.exporters.kafka.settings import KafkaExporterSettings
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
-from capybara_collector.pipeline.network.kafka import ErrorLog
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, OversizedError
+from capybara_collector.receivers.kafka.client import ErrorLog
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.05
 _TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}

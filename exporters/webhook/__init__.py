@@ -57,7 +57,7 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         if withdrawn := {finding.id: finding.revision for finding in findings if finding.withdrawn}:
             await self._journal.note("withdrawn", withdrawn)
         if news := self._news(findings):
-            await super().export(Batch.of_findings(news, batch.ticket))
+            await super().export(batch.with_findings(news))
 
     async def send(self, data_type: DataType, wire: bytes) -> None:
         """What was told of in an earlier try is not told of again."""

@@ -120,8 +120,8 @@ class QueuedExporter(Exporter[S]):
                 batch.data_type, capped(batch.data_type, batch.wire, self._batch_settings(batch.data_type))
             )
             return
-        if batch.ticket:  # A worker's disk may vanish, so its source must keep the batch until it is sent.
-            self._pins.add(batch.wire, batch.ticket)
+        if batch.position:  # A worker's disk may vanish, so its source must keep the batch until it is sent.
+            self._pins.add(batch.wire, batch.position)
         try:
             await self._enqueue(self.queue, batch)
         except RetryableError:

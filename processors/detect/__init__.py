@@ -1,19 +1,18 @@
 """The `detect` processor."""
 
 import asyncio
-import math
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from capybara_collector.analysis import search
 from capybara_collector.analysis.detector_set import DetectorSet
+from capybara_collector.analysis.evaluator import Evaluation, complete, evaluate
 from capybara_collector.analysis.extraction import Extraction
-from capybara_collector.analysis.long_runs import is_too_long, judge_in_part
+from capybara_collector.analysis.long_runs import is_too_long
 from capybara_collector.analysis.memory import Memory
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import Lens
@@ -22,15 +21,19 @@ from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.model import Finding, Step
-from capybara_collector.pipeline.offsets import OffsetTracker, SourcePosition
+from capybara_collector.pipeline.offsets import DIRECT, Source
 from capybara_collector.pipeline.storage.formats import STEPS
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
+from capybara_collector.processors.detect.completion import StoreLookup, learned_types
 from capybara_collector.processors.detect.detector_history import DetectorHistory
-from capybara_collector.processors.detect.handover import Handover
 from capybara_collector.processors.detect.metrics import MetricsUpdate, RunMetrics, add
-from capybara_collector.processors.detect.pace import Pace
-from capybara_collector.processors.detect.revisions import EmittedFindings, revise
-from capybara_collector.processors.detect.run_state import FullError, Replayable, RunStateStore
+from capybara_collector.processors.detect.run_state import (
+    EmittedFindings,
+    FullError,
+    Replayable,
+    RunState,
+    RunStateStore,
+)
 from capybara_collector.processors.detect.schedule import Schedule
 from capybara_collector.processors.detect.scrub import Scrubber
 from capybara_collector.processors.detect.settings import DetectSettings
@@ -39,6 +42,7 @@ _TICK = 0.1
 _EXPIRY_TICK = 1.0
 _RUNS_AT_ONCE = 200
 _FULL_WAIT = 1.0
+_YIELD_AFTER = 0.002  # seconds of evaluating, after which the event loop gets a turn
 
 
 class Detect(Processor[DetectSettings]):
@@ -63,18 +67,20 @@ class Detect(Processor[DetectSettings]):
         self._detector_set = DetectorSet(self.settings.detectors, Memory(self._lessons.load), only)
         self._extraction = Extraction(self._detector_set.signals, Lens(self.context.state.key, self.redactors))
         self._scrub = Scrubber(self.redactors_after) if self.redactors_after else None
-        # One for each clock: a lease's, or with none this machine's.
-        self._schedules: dict[OffsetTracker[Any] | None, Schedule] = defaultdict(
-            partial(Schedule, self.settings.settle, self.settings.idle)
+        # One for each source, since each has its own clock.
+        self._schedules: dict[Source, Schedule] = defaultdict(
+            lambda: Schedule(self.settings.settle, self.settings.idle)
         )
-        self._handover = Handover(self.exporters, self._detector_set.types, self._extraction, self.context.meter)
+        self._adopted_types = set(self._detector_set.types) - learned_types()
+        self._partial = self.context.meter.counter("capybara_partial_runs", "Runs too incomplete to be judged.")
         self._tally = RunMetrics(self.context.meter)
         self._too_long: set[str] = set()  # runs whose further steps are not kept
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
         self._run_states = RunStateStore(self.context.folder(), self.settings.max_state_mib * 2**20)
         self._disk = GroupCommitWriter("detect", self._run_states.add)
-        self._arrived(dict.fromkeys(await self._disk.call(self._run_states.unjudged), False))
+        for trace in await self._disk.call(self._run_states.unjudged):
+            self._schedules[DIRECT].arrived(trace, False, DIRECT.now)
         self.context.spawn(self._judge_when_due())
         self.context.spawn(self._expire())
 
@@ -89,24 +95,28 @@ class Detect(Processor[DetectSettings]):
             step = view.step
             if view.trace in self._too_long:
                 continue
-            if not step.event or step.inputs or step.outputs or step.usage or step.signals:
+            # This takes every log event that a store does, so a store that has more of a run has had it before.
+            if not step.event or view.inputs or view.outputs or step.usage or step.finish or step.signals:
                 runs[view.trace].append(self._scrub(step) if self._scrub else step)
                 if step.is_root:
                     rooted.add(view.trace)
         if not runs:
             return batch
-        ticket, encoded = batch.ticket, {trace: STEPS.encode(steps) for trace, steps in runs.items()}
-        schedule = self._schedules[ticket.lease if ticket else None]
+        source, encoded = batch.origin, {trace: STEPS.encode(steps) for trace, steps in runs.items()}
+        schedule = self._schedules[source]
         try:
             if len(schedule) >= self.settings.max_open_runs and any(run not in schedule for run in runs):
                 raise FullError(f"{len(schedule):,} runs are open already (max_open_runs)")
-            await self._disk.commit(Replayable(encoded) if ticket else encoded)
+            await self._disk.commit(Replayable(encoded) if source.can_replay else encoded)
         except FullError as error:
-            if ticket:
-                ticket.lease.skip(_FULL_WAIT)
+            if source.can_replay:
+                source.skip(_FULL_WAIT)
                 error.retry_after = _FULL_WAIT
             raise
-        self._arrived({trace: trace in rooted for trace in runs}, ticket)
+        now = batch.arrived_at
+        for trace in batch.hold(self, runs, linger=self.settings.idle):
+            schedule.arrived(trace, trace in rooted, now)
+        self._busy.set()
         return batch
 
     async def drain(self) -> None:
@@ -115,7 +125,7 @@ class Detect(Processor[DetectSettings]):
             self._drained = True  # From here on only this judges.
             while traces := await self._disk.call(self._run_states.unjudged):
                 for first in range(0, len(traces), _RUNS_AT_ONCE):
-                    await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True))
+                    await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True), DIRECT)
 
     async def stop(self) -> None:
         if self._disk:
@@ -125,7 +135,7 @@ class Detect(Processor[DetectSettings]):
 
     @property
     def kept_runs(self) -> KeptRuns:
-        """An erased run that is still scheduled is judged with no steps, which finds nothing and ends its lease."""
+        """An erased run that is still scheduled is judged with no steps, which finds nothing and releases it."""
         assert self._disk and self._lessons
         return OnThread(self._lessons, self._run_states, call=self._disk.call, lock=self._judging)
 
@@ -134,14 +144,6 @@ class Detect(Processor[DetectSettings]):
     async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
         with closing(DetectorHistory(folder.parent, b"")) as lessons, closing(RunStateStore(folder, 0)) as run_states:
             yield OnThread(lessons, run_states)
-
-    def _arrived(self, runs: Mapping[str, bool], ticket: SourcePosition | None = None) -> None:
-        """Each run comes with whether its root is among the new steps."""
-        lease, now = (ticket.lease, ticket.time) if ticket else (None, time.monotonic())
-        schedule = self._schedules[lease]
-        for trace in lease.hold(self, runs, ticket, self.settings.idle) if lease and ticket else runs:
-            schedule.arrived(trace, runs[trace], now)
-        self._busy.set()
 
     async def _judge_when_due(self) -> None:
         while True:
@@ -152,82 +154,95 @@ class Detect(Processor[DetectSettings]):
             async with self._judging:
                 if self._drained:
                     return
-                for lease in list(self._schedules):
-                    await self._judge_due(lease)
-                    if lease and lease.ended:  # Its open runs are known only in part, and are another worker's now.
-                        del self._schedules[lease]
+                for source in list(self._schedules):
+                    await self._judge_due(source)
+                    if source.ended:  # Its open runs are known only in part, and are another worker's now.
+                        del self._schedules[source]
 
-    async def _judge_due(self, lease: OffsetTracker[Any] | None) -> None:
-        schedule = self._schedules[lease]
-        clock: Callable[[], float] = (lambda: lease.now) if lease else time.monotonic
-        while not (lease and lease.ended):
-            if not (due := schedule.take_due(clock(), _RUNS_AT_ONCE, lease.in_touch if lease else math.inf)):
-                return
+    async def _judge_due(self, source: Source) -> None:
+        schedule = self._schedules[source]
+        while not source.ended and (due := schedule.take_due(source.now, _RUNS_AT_ONCE, source.reachable_for)):
             try:
-                outcomes = await self._judge(due, lease)
+                outcomes = await self._judge(due, source)
             except CapybaraError as error:
                 self.log.warning("findings will be sent later: %s", error)
                 for trace in due:
-                    schedule.failed(trace, clock())
+                    schedule.failed(trace, source.now)
                 return
             for trace, (ended, seconds) in outcomes.items():
-                if lease and ended and not schedule.is_waiting(trace):
-                    lease.release(self, trace)
-                schedule.judged(trace, ended, seconds, clock())
+                if ended and not schedule.is_waiting(trace):
+                    source.release(self, trace)
+                schedule.judged(trace, ended, seconds, source.now)
 
-    async def _judge(
-        self, runs: dict[str, bool], lease: OffsetTracker[Any] | None = None
-    ) -> dict[str, tuple[bool, float]]:
-        """Judge runs, each with whether it counts as over. Returns whether each has ended, and the time it took."""
+    async def _judge(self, runs: dict[str, bool], source: Source) -> dict[str, tuple[bool, float]]:
+        """Evaluate runs, each given with whether it is idle, and emit their revisions.
+
+        Returns for each whether it has ended, and the CPU seconds that it took.
+        """
         assert self._disk
         outcomes, closed, stores = {}, {}, self.context.state.deliveries_mark
         latest: dict[str, list[Finding]] = {}
-        news: list[Finding] = []
-        grown: dict[str, MetricsUpdate] = {}
-        # Asked first: a store gets our steps after the ledger does, so it has more only if another worker wrote them.
-        recalled = await self._handover.recall(list(runs)) if lease else {}
-        records = await self._disk.call(lambda: self._run_states.read(runs))
-        partly_known = await self._handover.complete(records, recalled, runs)
-        pace = Pace()
-        for trace in sorted(records, key=lambda trace: records[trace].start):
-            await pace.begin()
-            record = records.pop(trace)
-            run = Run(record.steps)
-            ended = runs[trace] or run.has_root
-            # Steps that came just now may have been read far ahead of the log events that go with them.
-            if trace in partly_known or (lease and ended and self._schedules[lease].is_waiting(trace)):
-                outcomes[trace] = ended, pace.seconds()
-                continue
-            if in_part := is_too_long(record.steps):
-                self._too_long.add(trace)
-            found = (
-                judge_in_part(self._detector_set, trace, run)
-                if in_part
-                else self._detector_set.judge(trace, run, ended)
-            )
-            if found or record.verdict.findings:
-                verdict = record.verdict.for_stores(stores)
-                revised, unsent = revise(verdict, found, ended, time.time_ns() // 1000, by_worker=bool(lease))
-                if unsent:
-                    latest[trace] = revised
-                    news += unsent
-            if growth := self._tally.growth(record.counted, run, found, ended):
-                grown[trace] = growth
+        unsent: list[Finding] = []
+        updates: dict[str, MetricsUpdate] = {}
+        # Ask the store first: it gets steps after our state does, so if it has more, they are not merely newer.
+        await (lookup := StoreLookup()).ask(self.stores, list(runs))
+        states = await self._disk.call(lambda: self._run_states.read(runs))
+        since_yield = 0.0
+        for trace in sorted(states, key=lambda trace: states[trace].start):
+            if since_yield > _YIELD_AFTER:
+                since_yield = 0.0
+                await asyncio.sleep(0)
+            state = states.pop(trace)
+            ended = runs[trace] or any(step.is_root for step in state.steps)
+            is_partial = lookup.has_more(trace, state.steps)
+            stored = await lookup.read(trace) if is_partial and ended else None
+            began = time.thread_time()
+            steps = None if is_partial else state.steps
+            if stored:
+                steps = complete(state.steps, stored, self.context.state.key_mark, self._extraction)
+            if steps is None:
+                self._partial.add(ended)
+            # Steps that a worker got just now may have been read far ahead of the log events that go with them.
+            elif not (source.can_replay and ended and self._schedules[source].is_waiting(trace)):
+                result = self._evaluate(trace, state, steps, runs[trace], source, lookup)
+                ended = result.ended
+                is_delivered = state.emitted.delivered and state.emitted.stores == stores  # Another store has none.
+                if revisions := result.revisions if is_delivered else result.latest:
+                    latest[trace] = result.latest
+                    unsent += revisions
+                # What this process forgot, it has counted already.
+                to_count = Run(state.steps) if stored and not source.can_replay else result.run
+                if update := self._tally.growth(state.counted, to_count, result.found, ended):
+                    updates[trace] = update
             if ended:
-                closed[trace] = record.stamp
-            outcomes[trace] = ended, pace.seconds()
+                closed[trace] = state.stamp
+            outcomes[trace] = ended, (seconds := time.thread_time() - began)
+            since_yield += seconds
         await self._save_lessons()
-        if news:
-            # Noted first, so that a finding sent just before a crash can still be withdrawn after it.
-            await self._record(
-                {trace: EmittedFindings(each, delivered=False) for trace, each in latest.items()}, {}, {}
-            )
-            await self.emit[DataType.TRACES](Batch.of_findings(news, lease.ticket_for(latest) if lease else None))
-        if news or closed:
-            await self._record(
-                {trace: EmittedFindings(each, stores=stores) for trace, each in latest.items()}, closed, grown
-            )
+        if unsent:
+            # Saved first, so that a finding sent just before a crash can still be withdrawn after it.
+            await self._record({t: EmittedFindings(each, delivered=False) for t, each in latest.items()}, {}, {})
+            await self.emit[DataType.TRACES](Batch.of_findings(unsent, source.position_of(latest)))
+        if unsent or closed:
+            await self._record({t: EmittedFindings(each, stores=stores) for t, each in latest.items()}, closed, updates)
         return outcomes
+
+    def _evaluate(
+        self, trace: str, state: RunState, steps: list[Step], is_idle: bool, source: Source, lookup: StoreLookup
+    ) -> Evaluation:
+        """Evaluate one run, after adding to `state` the stored findings that it must answer for."""
+        stored = lookup.findings(trace, steps, self._adopted_types)
+        if source.can_replay:
+            state.emitted = state.emitted.adopting(each for each in stored if each.revision % 2)  # other workers'
+        elif len(steps) > len(state.steps) or lookup.received(trace) > state.received:
+            # Only for a run that was forgotten. Otherwise, a finding that we do not know was made upstream.
+            state.emitted = state.emitted.adopting(stored)
+        if is_too_long(steps):
+            self._too_long.add(trace)
+        earlier, now = state.emitted.findings, time.time_ns()
+        return evaluate(
+            self._detector_set, trace, steps, earlier, is_idle=is_idle, now_ns=now, by_worker=source.can_replay
+        )
 
     async def _save_lessons(self) -> None:
         assert self._disk and self._lessons
@@ -248,10 +263,8 @@ class Detect(Processor[DetectSettings]):
         while True:
             await asyncio.sleep(_EXPIRY_TICK)
             with suppress(RetryableError):
-                while await self._disk.call(
-                    lambda: self._run_states.expire(self.settings.late_window, self._is_leased)
-                ):
+                while await self._disk.call(lambda: self._run_states.expire(self.settings.late_window, self._is_held)):
                     pass
 
-    def _is_leased(self, trace: str) -> bool:
-        return any(lease and not lease.ended and trace in lease for lease in list(self._schedules))
+    def _is_held(self, trace: str) -> bool:
+        return any(not source.ended and trace in source for source in list(self._schedules))

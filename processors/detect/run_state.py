@@ -16,16 +16,30 @@ import msgspec
 from capybara_collector.analysis.long_runs import first_steps
 from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.model import Finding, Step
 from capybara_collector.pipeline.storage.checksums import add_checksum, strip_checksum
 from capybara_collector.pipeline.storage.formats import STEPS, RecordCodec, StoredEmittedFindings
 from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment, bytes_used
 from capybara_collector.processors.detect.metrics import Counted
-from capybara_collector.processors.detect.revisions import EmittedFindings
 
 T = TypeVar("T")
 
-_VERDICT = RecordCodec(EmittedFindings, StoredEmittedFindings)
+
+class EmittedFindings(msgspec.Struct, array_like=True):
+    """The findings that `detect` has emitted for one run."""
+
+    findings: list[Finding] = []  # the latest revision of each, withdrawn ones too
+    delivered: bool = True  # whether the exporters are known to have them
+    stores: bytes = b""  # the mark of the stores that they were delivered to
+
+    def adopting(self, stored: Iterable[Finding]) -> "EmittedFindings":
+        """Add the stored findings that are newer. They are sent again, as their sender's queue may have been lost."""
+        latest = {finding.id: finding for finding in self.findings}
+        newer = {f.id: f for f in stored if f.id not in latest or latest[f.id].revision < f.revision}
+        return EmittedFindings(list((latest | newer).values()), delivered=False) if newer else self
+
+
+_EMITTED = RecordCodec(EmittedFindings, StoredEmittedFindings)
 _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
@@ -55,21 +69,19 @@ class Replayable(dict[str, bytes]):
 
 
 class RunState:
-    def __init__(self, rows: Collection[bytes], verdict: EmittedFindings, counted: Counted, stamp: bytes) -> None:
-        self._rows = rows
-        self.start = min(map(_start, rows), default=0)
+    def __init__(self, rows: Collection[bytes], emitted: EmittedFindings, counted: Counted, stamp: bytes) -> None:
+        self._rows = dict.fromkeys(rows)  # A sender that is being refused repeats its batch, many times over.
+        heads = {row: _decode_heads(row) for row in self._rows}
+        self.start = min([head.start for each in heads.values() for head in each], default=0)
+        self.received = sum(len(heads[row]) for row in rows)  # steps, repeats included
         self.stamp = stamp  # of its latest write
-        self.verdict = verdict
+        self.emitted = emitted
         self.counted = counted
 
     @cached_property
     def steps(self) -> list[Step]:
         """Decoded when first needed: one run's steps fit the CPU's caches, and hundreds' do not."""
         return first_steps(step for row in self._rows for step in STEPS.decode(row))
-
-    def add(self, steps: list[Step]) -> None:
-        self.steps = steps + self.steps
-        self.start = min([step.start for step in self.steps], default=0)
 
 
 class RunStateStore:
@@ -122,11 +134,10 @@ class RunStateStore:
                 rows = _rows(steps, place)
                 intact = self._intact(rows)
                 # With its steps lost, a run must not withdraw its findings.
-                verdict = self._value(_VERDICT.decode, txn.get(place, None, self._verdicts)) if intact else None
+                emitted = self._value(_EMITTED.decode, txn.get(place, None, self._verdicts)) if intact else None
                 records[trace] = RunState(
-                    # A sender that is being refused repeats its batch, many times over.
-                    dict.fromkeys(row for _, row in intact),
-                    verdict or EmittedFindings(),
+                    [row for _, row in intact],
+                    emitted or EmittedFindings(),
                     self._value(_decode_counted, txn.get(place, None, self._counted)) or {},
                     max(
                         rows[-1][0][-_STAMP:] if rows else _NOWHERE, txn.get(bytes.fromhex(trace), b"", self._unjudged)
@@ -146,7 +157,7 @@ class RunStateStore:
         """
         if verdicts or counted:
             with self._writing() as txn:
-                rows = [(self._verdicts, trace, _VERDICT.encode(verdict)) for trace, verdict in verdicts.items()]
+                rows = [(self._verdicts, trace, _EMITTED.encode(emitted)) for trace, emitted in verdicts.items()]
                 rows += [(self._counted, trace, msgspec.msgpack.encode(amounts)) for trace, amounts in counted]
                 for table, trace, value in rows:
                     if (place := self._place(txn, bytes.fromhex(trace))) != _NOWHERE:

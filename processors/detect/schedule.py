@@ -45,10 +45,10 @@ class Schedule:
         run.last_arrival, run.waiting = max(run.last_arrival, now), True
         self._plan(trace, run, self._due(run))
 
-    def take_due(self, now: float, most: int, in_touch: float = float("inf")) -> dict[str, bool]:
+    def take_due(self, now: float, most: int, reachable_for: float = float("inf")) -> dict[str, bool]:
         """Runs to judge now, each with whether it has gone idle. Report back with `judged` or `failed`.
 
-        Silence is idleness only for the last `in_touch` seconds, in which more could have come.
+        Silence is idleness only for the last `reachable_for` seconds, in which more could have come.
         """
         due: dict[str, bool] = {}
         while self._plans and self._plans[0][0] <= now and len(due) < most:
@@ -57,8 +57,8 @@ class Schedule:
             if run is None or run.planned != planned:
                 continue
             run.planned = float("inf")
-            if in_touch < self._idle:
-                run.last_arrival = max(run.last_arrival, now - in_touch)
+            if reachable_for < self._idle:
+                run.last_arrival = max(run.last_arrival, now - reachable_for)
             if (later := self._due(run)) > now:
                 self._plan(trace, run, later)
             else:

@@ -1,6 +1,8 @@
 """The `sample` processor."""
 
 import asyncio
+import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
@@ -13,11 +15,11 @@ from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
+from capybara_collector.pipeline.offsets import DIRECT, Source
 from capybara_collector.pipeline.partition import items, partition, select
 from capybara_collector.pipeline.sending.backlog_redaction import BacklogRedaction
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.processors.sample.buffer import RUNS_AT_ONCE, Arrival, Piece, RunBuffer
-from capybara_collector.processors.sample.leased import Leased
 from capybara_collector.processors.sample.serialisation import pack, unpack
 from capybara_collector.processors.sample.settings import SampleSettings
 
@@ -51,7 +53,7 @@ class Sample(Processor[SampleSettings]):
             self._redaction.forget(folder)
         self._disk = GroupCommitWriter("sample", self._hold.admit)
         self._turn = asyncio.Lock()
-        self._leased = Leased()
+        self._sources: set[Source] = set()  # that the buffered runs came from
         meter = self.context.meter
         self._kept = meter.counter("capybara_sample_kept_runs", "Runs kept beyond the share.", "reason")
         self._dropped_runs = meter.counter("capybara_sample_dropped_runs", "Runs that were passed over.")
@@ -70,8 +72,8 @@ class Sample(Processor[SampleSettings]):
         parts = partition(batch, [trace if trace in held else None for trace in traces]) if held else {}
         arrival = Arrival(reasons, {trace: _piece(part) for trace, part in parts.items()})
         del parts
-        if batch.ticket:
-            self._leased.hold(outside, batch.ticket)
+        batch.hold(self, map(bytes.hex, outside))
+        self._sources.add(batch.origin)
         await self._disk.commit(arrival)
         for reason in arrival.newly_kept:
             self._kept.add(1, reason)
@@ -126,8 +128,17 @@ class Sample(Processor[SampleSettings]):
                     if not failing:
                         self.log.warning("kept runs will be sent on later: %s", error)
                     failing = True
-                if quiet := self._leased.quiet_for(wait):
-                    self._leased.release(quiet, await self._disk.call(partial(self._hold.settled, quiet)))
+                await self._release_holds(time.monotonic() - wait)
+
+    async def _release_holds(self, horizon: float) -> None:
+        """Release the runs that have been dropped or forwarded, and have had no batch since `horizon`."""
+        assert self._disk
+        self._sources = {source for source in self._sources if not source.ended}
+        for source in list(self._sources):
+            if quiet := source.held_before(self, horizon):
+                settled = await self._disk.call(partial(self._hold.settled, quiet))
+                for trace in settled.intersection(source.held_before(self, horizon)):  # A batch may have just come.
+                    source.release(self, trace)
 
     async def _decide(self, quiet_for: float | None) -> bool:
         """True if there may be more to do, as with `_release`."""
@@ -143,8 +154,12 @@ class Sample(Processor[SampleSettings]):
         if not self._is_redacted:
             await self._redact_held()
         if parcels := await self._disk.call(self._hold.owed):
-            for ticket, own in self._leased.by_ticket(parcels):
-                for batch in unpack(own, ticket):
+            by_source: dict[Source, dict[bytes, str]] = defaultdict(dict)  # each parcel with its trace
+            for (trace, _), parcel in parcels.items():
+                sources = (source for source in self._sources if trace.hex() in source and not source.ended)
+                by_source[next(sources, DIRECT)][parcel] = trace.hex()
+            for source, traces in by_source.items():
+                for batch in unpack(traces, source.position_of(traces.values())):
                     await self._send_on(batch)
             await self._disk.call(lambda: self._hold.released(list(parcels)))
         return bool(parcels)

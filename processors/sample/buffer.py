@@ -156,10 +156,10 @@ class RunBuffer:
             for trace in {trace for trace, _ in keys}:
                 self._keep(txn, trace, self._read(txn, trace))
 
-    def settled(self, traces: Iterable[bytes]) -> list[bytes]:
-        """Those of these runs that are neither undecided nor owed."""
+    def settled(self, traces: Iterable[str]) -> set[str]:
+        """Those of these runs that wait neither for a decision nor to be forwarded."""
         with self._disk.reading() as txn:
-            return [trace for trace in traces if self._read(txn, trace).place[:1] not in (_WAITING, _OWED)]
+            return {t for t in traces if self._read(txn, bytes.fromhex(t)).place[:1] not in (_WAITING, _OWED)}
 
     def expire(self) -> bool:
         """Forget some of the runs whose late window is over. True if there may be more."""

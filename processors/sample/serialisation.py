@@ -55,7 +55,7 @@ def views_in(stored: bytes) -> list[View]:
     return _decode(stored).read_views()
 
 
-def unpack(packed: Iterable[bytes], ticket: SourcePosition | None) -> list[Batch]:
+def unpack(packed: Iterable[bytes], position: SourcePosition | None) -> list[Batch]:
     """As few batches as can hold them."""
     groups = defaultdict(list)
     for stored in map(_decode, packed):
@@ -64,5 +64,5 @@ def unpack(packed: Iterable[bytes], ticket: SourcePosition | None) -> list[Batch
     for (data_type, source), group in groups.items():
         request = REQUEST_TYPES[data_type].FromString(b"".join(each.wire for each in group))
         views = (view for each in group for view in each.read_views())
-        batches.append(assemble(data_type, request, source, views, ticket))
+        batches.append(assemble(data_type, request, source, views, position))
     return batches

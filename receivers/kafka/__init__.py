@@ -50,8 +50,8 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
     async def drain(self) -> None:
         assert self._member
         self._draining = True
-        if share := self._member.share:
-            share.lease.ended = True
+        if assignment := self._member.assignment:
+            assignment.tracker.ended = True
         await self._finished.wait()
 
     async def stop(self) -> None:
@@ -62,12 +62,12 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
         meter = self.context.meter
         self._rejected = {kind: items_counter(meter, "otelcol_receiver_refused", kind) for kind in self.consumers}
         self._skipped = meter.counter("capybara_kafka_skipped_messages", "Messages that could never be taken.", "topic")
-        self._let_go = meter.counter("capybara_kafka_overlong_runs", "Times that a run went on past max_hold.")
+        self._overlong = meter.counter("capybara_kafka_overlong_runs", "Times that a run went on past max_hold.")
         gauges: dict[str, tuple[str, Callable[[Assignment], float]]] = {
-            "partitions": ("Partitions that this worker has.", lambda share: len(share.partitions)),
-            "lag_messages": ("Messages that are yet to be read.", lambda share: share.lag),
-            "lag_seconds": ("How far behind this worker is.", lambda share: share.lag_seconds),
-            "uncommitted_messages": ("Messages that a crash would replay.", lambda share: share.uncommitted),
+            "partitions": ("Partitions that this worker has.", lambda assignment: len(assignment.partitions)),
+            "lag_messages": ("Messages that are yet to be read.", lambda assignment: assignment.lag),
+            "lag_seconds": ("How far behind this worker is.", lambda assignment: assignment.lag_seconds),
+            "uncommitted_messages": ("Messages that a crash would replay.", lambda assignment: assignment.uncommitted),
         }
         for name, (meaning, read) in gauges.items():
             meter.gauge(f"capybara_kafka_{name}", meaning, partial(_of_share, member, read))
@@ -78,8 +78,8 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
             while not self._draining:
                 await member.take_up()
                 messages = member.take(_BATCH_BYTES, _BATCH_MESSAGES)
-                if messages and member.share:
-                    await self._pass_on(member.share, messages)
+                if messages and member.assignment:
+                    await self._pass_on(member.assignment, messages)
                 if time.monotonic() >= commit_at:
                     commit_at = time.monotonic() + self.settings.autocommit.interval
                     self._commit(member)
@@ -89,56 +89,56 @@ class KafkaReceiver(Receiver[KafkaReceiverSettings]):
             self._finished.set()
 
     def _commit(self, member: GroupConsumer) -> None:
-        if let_go := member.commit():
-            self._let_go.add(let_go)
-            self.log.warning("%d runs went on past max_hold: another worker would get only their later part", let_go)
+        if overlong := member.commit():
+            self._overlong.add(overlong)
+            self.log.warning("%d runs went on past max_hold: another worker would get only their later part", overlong)
 
-    async def _pass_on(self, share: Assignment, messages: Sequence[Message]) -> None:
+    async def _pass_on(self, assignment: Assignment, messages: Sequence[Message]) -> None:
         groups = defaultdict(list)
         for message in messages:
-            groups[not share.is_context(message), self._kinds[message.key.topic]].append(message)
+            groups[not assignment.is_context(message), self._kinds[message.key.topic]].append(message)
         for (_, data_type), group in sorted(groups.items()):  # context first, which keeps each partition in order
-            await self._deliver(share, data_type, group)
+            await self._deliver(assignment, data_type, group)
 
-    async def _deliver(self, share: Assignment, data_type: DataType, messages: Sequence[Message]) -> None:
+    async def _deliver(self, assignment: Assignment, data_type: DataType, messages: Sequence[Message]) -> None:
         """Return once they are acknowledged or skipped, or are another worker's."""
         for attempt, backoff in enumerate(self.settings.error_backoff.delays()):
-            if share.lease.ended:
+            if assignment.tracker.ended:
                 return
             try:
-                await self._consume(share, data_type, messages)
+                await self._consume(assignment, data_type, messages)
             except RetryableError as error:
                 if not attempt:
                     self.log.warning("reading waits until the pipeline takes %s again: %s", data_type, error)
-                await self._stand_by(share, error.retry_after or backoff)
+                await self._stand_by(assignment, error.retry_after or backoff)
                 continue
             except PermanentError as error:
                 if middle := len(messages) // 2:  # One message's fault must not cost those gathered with it.
-                    await self._deliver(share, data_type, messages[:middle])
-                    await self._deliver(share, data_type, messages[middle:])
+                    await self._deliver(assignment, data_type, messages[:middle])
+                    await self._deliver(assignment, data_type, messages[middle:])
                     return
                 key, offset, *_ = messages[0]
                 self._skipped.add(1, key.topic)
                 self.log.warning("skipped offset %d of %s %d: %s", offset, *key, error)
-            share.acknowledged(messages)
+            assignment.acknowledged(messages)
             return
 
-    async def _consume(self, share: Assignment, data_type: DataType, messages: Sequence[Message]) -> None:
+    async def _consume(self, assignment: Assignment, data_type: DataType, messages: Sequence[Message]) -> None:
         damage, encoding = DecodeProblems(), self.settings.origin(data_type).encoding
         for request, wire in requests(data_type, encoding, [message.value for message in messages], damage):
-            if (batch := Batch(data_type, request, SOURCE, wire, share.ticket(messages))).size:
+            if (batch := Batch(data_type, request, SOURCE, wire, assignment.position(messages))).size:
                 await consume_isolating(self.consumers[data_type], batch, damage)
         if damage.rejected:
             self._rejected[data_type].add(damage.rejected)
             self.log.warning("of some %s: %s", data_type, damage.message)
 
-    async def _stand_by(self, share: Assignment, seconds: float) -> None:
+    async def _stand_by(self, assignment: Assignment, seconds: float) -> None:
         assert self._member
         until = time.monotonic() + seconds
-        while time.monotonic() < until and not share.lease.ended:
+        while time.monotonic() < until and not assignment.tracker.ended:
             self._member.stand_by()
             await asyncio.sleep(_REST)
 
 
 def _of_share(member: GroupConsumer, read: Callable[[Assignment], float]) -> float:
-    return read(member.share) if member.share else 0
+    return read(member.assignment) if member.assignment else 0

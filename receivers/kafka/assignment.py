@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from capybara_collector.pipeline.offsets import OffsetTracker, SourcePosition
+from capybara_collector.pipeline.offsets import SourcePosition
+from capybara_collector.receivers.kafka.offsets import OffsetTracker
 
 # A partition that is read this far ahead of another waits for it, or its runs would all be open at once.
 _LEAD_SECONDS, _LEAD_BYTES = 10.0, 16 * 2**20
@@ -62,7 +63,7 @@ def with_followers(given: Iterable[Key], counts: Mapping[str, int]) -> list[Key]
 class Assignment:
     def __init__(self, starts: Mapping[Key, Commit], max_hold: float) -> None:
         self.partitions = {key: _Partition(start.offset, start.released) for key, start in starts.items()}
-        self.lease: OffsetTracker[tuple[int, ...]] = OffsetTracker(self._offsets(), max_hold)
+        self.tracker: OffsetTracker[tuple[int, ...]] = OffsetTracker(self._offsets(), max_hold)
         self.commits = dict(starts)
         self._began = time.time()
 
@@ -89,10 +90,10 @@ class Assignment:
             partition.context_end = 0
         return message.offset < partition.context_end
 
-    def ticket(self, messages: Sequence[Message]) -> SourcePosition:
+    def position(self, messages: Sequence[Message]) -> SourcePosition:
         """For messages that are all context, or none. A slow clock at the writer must not make its runs look idle."""
         written = max(max(message.time, self.partitions[message.key].read_to) for message in messages)
-        return self.lease.ticket(written, self.is_context(messages[0]))
+        return self.tracker.position(written, self.is_context(messages[0]))
 
     def acknowledged(self, messages: Iterable[Message]) -> None:
         horizon = self._read_to() + _LEAD_SECONDS
@@ -121,12 +122,12 @@ class Assignment:
         """Bring `commits` up to date, between batches. Returns how many runs have just passed `max_hold`."""
         if any(each.offset < each.context_end for each in self.partitions.values()):
             return 0  # It is not yet known which runs the context completes.
-        start, released, let_go = self.lease.checkpoint(self._offsets())
+        start, released, overlong = self.tracker.checkpoint(self._offsets())
         self.commits = {
             key: Commit(first, max(last, partition.context_end))
             for (key, partition), first, last in zip(self.partitions.items(), start, released, strict=True)
         }
-        return let_go
+        return overlong
 
     def _offsets(self) -> tuple[int, ...]:
         return tuple(each.offset for each in self.partitions.values())
@@ -138,4 +139,4 @@ class Assignment:
         for each in self.partitions.values():
             if each.mark and each.offset >= each.mark[0]:
                 each.read_to, each.mark = max(each.read_to, each.mark[1]), None
-        self.lease.advance(self._read_to())
+        self.tracker.advance(self._read_to())

@@ -11,8 +11,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.network.kafka import ErrorLog
 from capybara_collector.receivers.kafka.assignment import Assignment, Commit, Key, Message, with_followers
+from capybara_collector.receivers.kafka.client import ErrorLog
 from capybara_collector.receivers.kafka.metadata import PATIENCE, MetadataClient
 from capybara_collector.receivers.kafka.settings import KafkaReceiverSettings
 
@@ -26,7 +26,7 @@ _REBALANCING = {
 class GroupConsumer:
     def __init__(self, settings: KafkaReceiverSettings, paired: Sequence[str], log: logging.Logger) -> None:
         """A run's parts lie in the partitions with one number in each of the `paired` topics."""
-        self.share: Assignment | None = None
+        self.assignment: Assignment | None = None
         self._settings, self._paired, self._log = settings, paired, log
         self._trouble = ErrorLog(log)
         self._given: list[Key] | None = None  # by the group, and not yet taken up
@@ -43,19 +43,19 @@ class GroupConsumer:
         self._consumer.subscribe(list(topics), self._on_assign, self._on_revoke, self._on_lost)
 
     def take(self, room: int, most: int) -> list[Message]:
-        """What has been fetched for `share`, which this may end. Those taken before must have been acknowledged."""
-        if share := self.share:
-            share.lease.in_touch = self._metadata.in_touch
+        """Return fetched messages, once the earlier ones are acknowledged. A rebalance may end `assignment`."""
+        if assignment := self.assignment:
+            assignment.tracker.reachable_for = self._metadata.reachable_for
             for key, end in self._ends.items():
-                share.reached(key, end)
-            ahead = share.ahead
-            self._fetch({key: each.offset for key, each in share.partitions.items() if key not in ahead})
+                assignment.reached(key, end)
+            ahead = assignment.ahead
+            self._fetch({key: each.offset for key, each in assignment.partitions.items() if key not in ahead})
         self._ends = {}
         messages: list[Message] = []
         while room > 0 and len(messages) < most and (message := self._poll()):
             messages.append(message)
             room -= len(message.value)
-        return messages if self.share is share else []
+        return messages if self.assignment is assignment else []
 
     def stand_by(self) -> None:
         """Stay in the group and take nothing."""
@@ -74,35 +74,35 @@ class GroupConsumer:
             await asyncio.sleep(_PROBE_SECONDS)
             return
         self._given, self._committed, self._ends = None, None, {}
-        self.share = Assignment(starts, self._settings.max_hold) if starts else None
+        self.assignment = Assignment(starts, self._settings.max_hold) if starts else None
         self._log.info("reading %s", _listed(keys) or "nothing: the other workers have all the partitions")
 
     async def probe(self) -> None:
         """Keep asking where the partitions end, to know that a quiet one is quiet and not out of reach."""
         while True:
             await asyncio.sleep(_PROBE_SECONDS)
-            if share := self.share:
-                asked, was_cut_off = time.time(), not self._metadata.in_touch
+            if assignment := self.assignment:
+                asked, was_cut_off = time.time(), not self._metadata.reachable_for
                 with suppress(KafkaException):
-                    share.ended_at(await self._metadata.ends(share.partitions), asked)
-                share.lease.in_touch = self._metadata.in_touch
-                if was_cut_off and share.lease.in_touch and self._trouble.over():
+                    assignment.ended_at(await self._metadata.ends(assignment.partitions), asked)
+                assignment.tracker.reachable_for = self._metadata.reachable_for
+                if was_cut_off and assignment.tracker.reachable_for and self._trouble.over():
                     self._log.info("in touch with Kafka again")
 
     def commit(self) -> int:
         """Without waiting for the answer. Returns how many runs have just passed `max_hold`."""
-        if not (share := self.share):
+        if not (assignment := self.assignment):
             return 0
-        let_go = share.checkpoint()
-        if share.commits != self._committed and self._metadata.in_touch:
-            offsets = [TopicPartition(*key, commit.offset, commit.note) for key, commit in share.commits.items()]
+        overlong = assignment.checkpoint()
+        if assignment.commits != self._committed and self._metadata.reachable_for:
+            offsets = [TopicPartition(*key, commit.offset, commit.note) for key, commit in assignment.commits.items()]
             self._consumer.commit(offsets=offsets, asynchronous=True)
-            self._committed = share.commits
-        return let_go
+            self._committed = assignment.commits
+        return overlong
 
     async def leave(self) -> None:
         self.commit()
-        self.share = None
+        self.assignment = None
         # With the brokers down, closing takes longer than a stop may, and nothing can interrupt it.
         closing = threading.Thread(target=self._consumer.close, daemon=True)
         closing.start()
@@ -153,9 +153,9 @@ class GroupConsumer:
         self._on_lost(consumer, partitions)
 
     def _on_lost(self, *_: Any) -> None:
-        if self.share:
-            self.share.lease.ended = True
-        self.share, self._given, self._fetching = None, None, set()
+        if self.assignment:
+            self.assignment.tracker.ended = True
+        self.assignment, self._given, self._fetching = None, None, set()
 
     def _on_commit(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
         if error := error or next((each.error for each in partitions if each.error), None):

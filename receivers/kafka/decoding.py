@@ -9,7 +9,7 @@ from capybara_collector.pipeline.batch import DataType, Request
 from capybara_collector.pipeline.codec import DecodeError, DecodeProblems, decode_json, decode_protobuf
 from capybara_collector.pipeline.codec.splitting import PART_BYTES, split
 from capybara_collector.pipeline.errors import InternalError
-from capybara_collector.pipeline.network.kafka import Encoding
+from capybara_collector.receivers.kafka.client import Encoding
 
 _RESOURCES = b"\n"  # the tag of a request's only field
 

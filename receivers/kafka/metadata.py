@@ -21,7 +21,7 @@ class MetadataClient:
         self._since = self._heard = -PATIENCE
 
     @property
-    def in_touch(self) -> float:
+    def reachable_for(self) -> float:
         """For how many seconds it has had answers without a break."""
         now = time.monotonic()
         return now - self._since if now - self._heard < PATIENCE else 0
@@ -41,7 +41,7 @@ class MetadataClient:
     async def ends(self, keys: Collection[Key]) -> dict[Key, int]:
         ends = await self._offsets(keys, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         now = time.monotonic()
-        self._since, self._heard = self._since if self.in_touch else now, now
+        self._since, self._heard = self._since if self.reachable_for else now, now
         return ends
 
     async def _offsets(self, keys: Collection[Key], which: OffsetSpec) -> dict[Key, int]:

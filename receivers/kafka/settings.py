@@ -5,9 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.network.kafka import ClientSettings, Encoding, Keys, Topics, Wait, milliseconds
 from capybara_collector.pipeline.sending.settings import MIB, PositiveDuration, RetryOnFailure
 from capybara_collector.pipeline.settings import Duration, Settings
+from capybara_collector.receivers.kafka.client import ClientSettings, Encoding, Keys, Topics, Wait, milliseconds
 
 _NO_HEADERS = "headers are not copied into the data"
 

@@ -1,26 +1,40 @@
-"""What a store holds of some runs, for one who has to judge them."""
+"""Counts what a store has of some runs, so that `detect` can tell whether it knows them whole."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline.stored_runs import RunProgress
 from capybara_collector.store.database import Database
 
-_HELD = """
+if TYPE_CHECKING:
+    from capybara_collector.store.write.writer import Writer
+
+_PROGRESS = """
     WITH wanted AS MATERIALIZED (
-        SELECT id, trace, (SELECT COUNT(*) FROM spans WHERE run = runs.id AND event = 0) AS spans
+        SELECT id, trace, received,
+            (SELECT COUNT(*) FROM spans WHERE run = runs.id AND event = 0) AS spans,
+            (SELECT COUNT(*) FROM spans WHERE run = runs.id AND event <> 0) AS events
         FROM runs WHERE trace IN {rows}
     )
-    SELECT r.trace, r.spans, f.span, f.type, f.severity, f.summary, f.time_ns, f.service, f.version, f.tool, f.rule,
-        f.evidence, f.revision, f.withdrawn
+    SELECT r.trace, r.spans, r.events, r.received, f.span, f.type, f.severity, f.summary, f.time_ns, f.service,
+        f.version, f.tool, f.rule, f.evidence, f.revision, f.withdrawn
     FROM wanted r LEFT JOIN findings f ON f.run = r.id
 """
 
 
-def held(db: Database, traces: Sequence[str]) -> dict[str, tuple[int, list[Finding]]]:
-    """By trace, for those that it has: how many spans, and the latest revision of each finding, withdrawn or not."""
-    runs: dict[str, tuple[int, list[Finding]]] = {}
-    for trace, spans, *fields, evidence, revision, withdrawn in db.select(_HELD, traces):
-        _, findings = runs.setdefault(trace, (spans, []))
+def read_progress(db: Database, traces: Sequence[str]) -> dict[str, RunProgress]:
+    """By trace, leaving out the runs that the store lacks."""
+    runs: dict[str, RunProgress] = {}
+    for trace, spans, events, received, *fields, evidence, revision, withdrawn in db.select(_PROGRESS, traces):
+        findings = runs.setdefault(trace, RunProgress(spans, events, received, [])).findings
         if revision is not None:
             findings.append(Finding(trace, *fields, tuple(evidence.split()), revision, bool(withdrawn)))  # type: ignore[call-arg]
     return runs
+
+
+def writer_progress(writer: Writer, traces: Sequence[str]) -> dict[str, RunProgress]:
+    """`read_progress` for the writer's process, which imports this module and must stay free of protobuf."""
+    return read_progress(writer.db, traces)

@@ -6,23 +6,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import StoreError
 from capybara_collector.store.opening import decoding, explained, open_database
-from capybara_collector.store.queries.run_progress import held
 from capybara_collector.store.retention.sweeper import Limits, Sweeper
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.restore_check import RestoredError, WriteCounter
 from capybara_collector.store.write.writer import Writer
-
-if TYPE_CHECKING:
-    from capybara_collector.pipeline.view import View
 
 T = TypeVar("T")
 
@@ -86,16 +81,6 @@ class WriterProcess:
         """Call `work(writer, *args)`. It must be a module's function, so that it can be sent to this process."""
         with self._using() as writer:
             return work(writer, *args)
-
-    def recall(self, traces: Sequence[str]) -> dict[str, tuple[int, list[Finding]]]:
-        with self._using() as writer:
-            return held(writer.db, traces)
-
-    def reread(self, trace: str) -> list[View]:
-        from capybara_collector.store.queries.stored_views import views_of  # which brings protobuf
-
-        with self._using() as writer:
-            return views_of(writer.db, trace)
 
     # Upkeep. Each does a little, and returns whether there is more.
 

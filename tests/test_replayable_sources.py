@@ -7,7 +7,7 @@ import pytest
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.errors import RetryableError
-from capybara_collector.pipeline.offsets import OffsetTracker
+from capybara_collector.receivers.kafka.offsets import OffsetTracker
 from tests.configured import QUICK_RETRY, in_loop
 from tests.harness import engine, pass_through
 from tests.kafka import metric
@@ -23,21 +23,26 @@ class Worker:
     """Its source's places are numbers of batches, and its clock is set by hand."""
 
     def __init__(self, running):
-        self.engine, self.sink, self.lease, self._place = running, running.exporters["sink"], OffsetTracker(0, 3600), 0
-        self.lease.in_touch = 3600
+        self.engine, self.sink, self.tracker, self._place = (
+            running,
+            running.exporters["sink"],
+            OffsetTracker(0, 3600),
+            0,
+        )
+        self.tracker.reachable_for = 3600
 
     async def read(self, *spans, is_context=False):
         await self.pass_on(DataType.TRACES, traces(*spans), is_context)
 
     async def pass_on(self, data_type, request, is_context=False):
-        batch = Batch(data_type, request, "kafka", ticket=self.lease.ticket(self.lease.now, is_context))
+        batch = Batch(data_type, request, "kafka", position=self.tracker.position(self.tracker.now, is_context))
         await self.engine.receivers["source"].consumers[data_type](batch)
         self._place += 1
-        self.lease.checkpoint(self._place)
+        self.tracker.checkpoint(self._place)
 
     async def wait(self, seconds):
         """Long enough for what is due to be judged."""
-        self.lease.advance(self.lease.now + seconds)
+        self.tracker.advance(self.tracker.now + seconds)
         await asyncio.sleep(0.3)
 
     async def releases_all(self):
@@ -45,7 +50,7 @@ class Worker:
 
     @property
     def commit(self):
-        return self.lease.checkpoint(self._place)[:2]
+        return self.tracker.checkpoint(self._place)[:2]
 
     @property
     def said(self):
@@ -91,7 +96,7 @@ async def test_a_part_of_a_run_is_not_judged(tmp_path, what):
     quick = {"normalise": None, "detect": {"idle": "50ms" if what == "unreachable" else "30s"}}
     async with worker(tmp_path, quick) as one:
         await one.read(CUT_SHORT)
-        one.lease.ended, one.lease.in_touch = what == "revoked", 1 if what == "just back" else 3600
+        one.tracker.ended, one.tracker.reachable_for = what == "revoked", 1 if what == "just back" else 3600
         await one.wait(600 if what in ("revoked", "just back") else 0)
     async with worker(tmp_path, quick) as restarted:
         pass

@@ -1,0 +1,38 @@
+"""The contract through which `detect` reads runs back from its pipeline's store."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from capybara_collector.pipeline.model import Finding
+
+if TYPE_CHECKING:  # The store's writer imports this module, and starts faster without protobuf.
+    from capybara_collector.pipeline.view import View
+
+
+class RunProgress(NamedTuple):
+    """How much of one run a store has, whichever process wrote it."""
+
+    spans: int  # distinct ones, not counting findings
+    events: int  # distinct log events
+    received: int  # spans and log events, repeats included
+    findings: list[Finding]  # the latest revision of each, withdrawn ones too
+
+
+class StoredViews(NamedTuple):
+    """One stored run, with its text."""
+
+    views: list[View]  # the spans, each joined with its log events
+    findings: list[Finding]  # withdrawn ones too
+    key_marks: set[int]  # identify the keys that its signals were hashed with
+
+
+class RunReader(Protocol):
+    """Reads a store's runs by trace id, in hex. Its methods raise RetryableError while the store fails."""
+
+    async def progress(self, traces: Sequence[str]) -> Mapping[str, RunProgress]:
+        """One cheap query for many runs. Those that the store lacks are left out."""
+
+    async def read(self, trace: str) -> StoredViews:
+        """One run in full. It has no views if the store lacks it."""

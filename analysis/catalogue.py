@@ -1,4 +1,4 @@
-"""The built-in types of finding, for those who need to name them without loading a detector."""
+"""The built-in finding types and their descriptions, importable without loading any detector."""
 
 DESCRIPTIONS = {
     "improvised": "A tool call failed, and the model answered as if it had not",

@@ -1,4 +1,4 @@
-"""Sorts a run's model and tool calls into the conversations of its agents, which may overlap in time."""
+"""Groups a run's model and tool calls into one conversation per agent. Conversations may overlap in time."""
 
 from __future__ import annotations
 
@@ -25,25 +25,30 @@ def _wording(reading: Reading) -> int | None:
     return reading.lens.hash(xxh3_128_digest(text.translate(None, b" \t\r\n")))
 
 
-# Equal for texts that differ only in spacing. A short answer has none.
+# A hash of a message that ignores whitespace. Short answers get none.
 WORDING = BodySignal("words", ("assistant", "user"), _wording)
 
 
 def wording_of(cues: list[Cue], role: str) -> tuple[int, ...]:
+    """The `WORDING` hashes of the messages with this role."""
     return tuple([wording for cue in cues if cue.role == role and (wording := cue.signals.get(WORDING.name))])
 
 
 class ConversationStep(Struct, gc=False):
+    """One model call in a conversation, with the tool calls that followed it."""
+
     step: Step
     roles: set[str]  # of the messages that were new to it
-    opens: bool  # it starts from nothing: a first turn, a side call, or one of a batch
+    opens: bool  # it has no history: a first turn, a side call, or one of a batch
     calls: list[ToolCall]  # made between this turn and the next
 
 
 class Conversation:
+    """One agent's model calls in time order, with its tool calls."""
+
     def __init__(self) -> None:
         self.turns: list[ConversationStep] = []
-        self.unasked: list[ToolCall] = []  # made before any turn
+        self.unasked: list[ToolCall] = []  # tool calls made before the first turn
         self._repeats_history = False
         self._always_instructed = True
 
@@ -51,13 +56,14 @@ class Conversation:
         has_history = not roles.isdisjoint(_HISTORY)
         self._repeats_history |= has_history
         self._always_instructed &= "system" in roles
-        # Logs hold only each turn's new messages, so there a turn without history still goes on from the last.
+        # Logs hold only each turn's new messages, so in a log a turn without history still continues the last one.
         is_whole = self._repeats_history or self._always_instructed
         is_bare = "user" in roles and "result" not in roles and not has_history
         self.turns.append(ConversationStep(step, roles, not self.turns or (is_whole and is_bare), []))
         return self.turns[-1]
 
     def calls_by_user_turn(self) -> Iterator[list[ToolCall]]:
+        """The tool calls, split wherever the user says something new."""
         calls, before = list(self.unasked), None
         heard: set[int] = set()
         for turn in self.turns:
@@ -73,13 +79,14 @@ class Conversation:
 
 
 def _is_observation(turn: ConversationStep, before: ConversationStep) -> bool:
-    """An agent that asks for tools in prose is given their results in the user's voice."""
+    """Whether a user message is really a tool result, as it is for agents that request tools in plain text."""
     said = {cue.role for cue in before.step.outputs}
     return "assistant" in said and "call" not in said and "result" not in turn.roles
 
 
 @lru_cache(1)  # several detectors ask in turn
 def conversations(run: Run) -> list[Conversation]:
+    """The run's conversations, one for each agent."""
     by_owner: dict[str, Conversation] = {}
     by_agent: dict[str, Conversation] = {}
     turns: dict[str, ConversationStep] = {}

@@ -1,4 +1,4 @@
-"""A call is counted once, however many nested or sibling spans describe it."""
+"""Deduplicates spans into calls and sums their usage. A call counts once, however many spans describe it."""
 
 from __future__ import annotations
 
@@ -16,22 +16,24 @@ from capybara_collector.analysis.tree import TIME_ORDER, Tree
 from capybara_collector.pipeline.model import Step
 
 _CALL_KINDS = ("llm", "tool", "retrieval")
-# How many earlier overlapping calls a span is compared with; real twins start next to each other.
+# How many earlier overlapping calls a span is compared with. Real duplicates start next to each other.
 _TWIN_REACH = 64
 _in_time_order = attrgetter(*(f"step.{field}" for field in TIME_ORDER))
 
 
 class Call(Struct, gc=False):
-    """One thing that really happened."""
+    """One model call, tool call or retrieval, merged from all the spans that describe it."""
 
-    step: Step  # the span that stands for it, with its gaps filled from the others that describe it
-    spans: tuple[str, ...]  # all that describe it
-    content_span: str  # the one that holds its messages
+    step: Step  # the main span, with missing fields filled from the others
+    spans: tuple[str, ...]  # the ids of all the spans that describe it
+    content_span: str  # the id of the span that holds its messages
     owner: str = ""  # the nearest agent or tool span above it
     billed: bool = False
 
 
 class Totals(Struct, frozen=True):
+    """The tokens and cost of a run, summed over its billed calls."""
+
     tokens_in: int
     tokens_out: int
     tokens_cache_read: int
@@ -68,7 +70,7 @@ def count_once(tree: Tree) -> list[Call]:
 
 
 def _surroundings(tree: Tree) -> tuple[dict[str, str], dict[str, Step]]:
-    """For each span, the agent or tool that it works for, and the span around it that describes the same work."""
+    """Two maps by span id: the nearest agent or tool above it, and the enclosing span that describes the same call."""
     owners: dict[str, str] = {}
     nearest: dict[str, Step | None] = {}
     outer: dict[str, Step] = {}
@@ -99,7 +101,7 @@ def _same_work(outer: Step, inner: Step) -> bool:
 
 
 def _described(inside: list[Step]) -> Step | None:
-    """The one call that a span around these describes. Failed attempts before it were its retries."""
+    """The single call that a span wrapping these describes, if there is one. Failed attempts count as its retries."""
     done = [step for step in inside if not step.failed] or inside[-1:]
     return done[0] if len(done) == 1 else None
 
@@ -119,7 +121,7 @@ class _Twins(Struct, gc=False):
         self.innermost = min(self.innermost, *steps, key=_duration)
 
     def has_writer(self, *scope_and_name: str) -> bool:
-        """Whether one of the spans has this scope, and this name if it is given."""
+        """Whether one of the spans has this instrumentation scope and, if one is given, this name."""
         return scope_and_name in (self._writers or _writers_of(self.steps))
 
     def innermost_first(self) -> list[Step]:
@@ -135,7 +137,7 @@ def _duration(step: Step) -> int:
 
 
 def _join_twins(groups: list[list[Step]]) -> list[list[Step]]:
-    """Join calls that two libraries traced side by side."""
+    """Merge the span groups of calls that two libraries traced as siblings."""
     joined: list[_Twins] = []
     running: list[_Twins] = []
     for group in groups:
@@ -175,7 +177,7 @@ def _are_twins(twins: _Twins, step: Step) -> bool:
 
 
 def _merge(group: list[Step], owners: dict[str, str]) -> Call:
-    """`group` is innermost first: the span nearest the wire has the truest counts."""
+    """Merge a group of spans into one call. `group` is innermost first, as that span has the most accurate counts."""
     first = group[0]
     if len(group) == 1:
         return Call(first, (first.span,), first.span, owners[first.span], _is_billed(first))
@@ -210,12 +212,15 @@ def _is_billed(step: Step) -> bool:
 
 
 def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> list[Call]:
-    """Bill a span that is no model call only where none of its own work reports usage: else it repeats a total."""
+    """Calls for the spans that report usage but are not model calls, such as agents and embeddings.
+
+    Such a span is billed only if nothing beneath it reports usage. Otherwise it repeats a total.
+    """
     reporters = [step for step in tree.top_down if (step.usage or step.cost) and step.kind != "llm"]
     if not reporters:
         return []
     covered: set[str] = set()
-    # An embedding writes no tokens, so a total above it that has some is of other work.
+    # An embedding has no output tokens, so a total above it that has some describes other work.
     above_embeddings: set[str] = set()
 
     def cover(span: str, marked: set[str] = covered) -> None:
@@ -228,10 +233,10 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
     for call in models:
         if call.step.usage or call.step.cost:
             cover(call.step.span)
-    # Until its parent comes, a call may belong under any span that was open around it.
+    # Until its parent span arrives, a call may belong under any span that was open at the time.
     strays = [step for step in tree.roots if step.parent and step.span in covered]
     by_span = {span: call for call in calls for span in call.spans}
-    # An agent that a call with usage works for has no total of its own, and most runs have only such agents.
+    # An agent whose own model calls report usage has no separate total, and most runs have only such agents.
     metered_owners = {call.owner for call in models if call.step.usage}
     in_doubt = any(step.kind == "agent" and step.span not in metered_owners for step in reporters)
     delegating = _agents_with_own_totals(tree, models) if in_doubt else set()
@@ -258,7 +263,7 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
 
 
 def _agents_with_own_totals(tree: Tree, models: list[Call]) -> set[str]:
-    """Those whose tokens are reported by none of their own calls, and are not just the sum of their subagents'.
+    """The agent spans whose tokens are neither reported by their own calls nor just the sum of their subagents'.
 
     A subagent runs inside a tool, or else directly beneath an agent that makes model calls of its own.
     """
@@ -286,7 +291,7 @@ def _agents_with_own_totals(tree: Tree, models: list[Call]) -> set[str]:
 
 
 def _beneath(tree: Tree, tops: set[str]) -> set[str]:
-    """The spans under `tops` that do their work. What runs inside a tool is other work."""
+    """The descendants of `tops`, without tool spans and what runs inside them, which is separate work."""
     found: set[str] = set()
     for step in tree.top_down if tops else ():
         if step.kind != "tool" and (step.parent in tops or step.parent in found):
@@ -295,6 +300,7 @@ def _beneath(tree: Tree, tops: set[str]) -> set[str]:
 
 
 def total(billed: Sequence[Call]) -> Totals:
+    """Sum the tokens and cost of the billed calls."""
     usages = [call.step.usage for call in billed if call.step.usage]
     costs = [call.step.cost.total for call in billed if call.step.cost]
     priced, unpriced = fsum(costs), len(billed) - len(costs)

@@ -1,4 +1,4 @@
-"""The contract that every detector keeps, ours and third parties' alike."""
+"""The base class, settings and result type for detectors, both built-in and third-party."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -14,16 +14,19 @@ from capybara_collector.pipeline.settings import Settings
 
 
 class DetectorSettings(Settings):
+    """The settings that every detector has. Subclass it to add your own."""
+
     enabled: bool = True
-    """When off, it raises nothing."""
+    """Set to false to turn the detector off."""
     severity: Severity | None = None
-    """Replaces the detector's own."""
+    """Overrides the severity of the detector's findings."""
     ignore_tools: tuple[str, ...] = ()
-    """Tools to stay silent about. `*` stands for any text."""
+    """Report no findings about these tools. `*` matches any text."""
     ignore_services: tuple[str, ...] = ()
-    """Services to stay silent about. `*` stands for any text."""
+    """Report no findings about these services. `*` matches any text."""
 
     def silences(self, flag: "Flag") -> bool:
+        """Whether `ignore_tools` or `ignore_services` suppresses this flag."""
         lists = ((flag.tool, self.ignore_tools), (flag.step.service, self.ignore_services))
         pairs = ((name, pattern) for name, patterns in lists if name for pattern in patterns)
         return any(fnmatchcase(plain_spaces(name), plain_spaces(pattern)) for name, pattern in pairs)
@@ -33,24 +36,30 @@ S = TypeVar("S", bound=DetectorSettings)
 
 
 class Flag(NamedTuple):
-    """What a detector found. None of its text may be content, but for quotes that a signal holds."""
+    """One problem that a detector found, which becomes a finding.
+
+    Its text must not contain trace content, except quotes that a signal took with `Lens.quote`.
+    """
 
     step: Step  # the span at fault
     summary: str  # one line that names the tool and the cause
     tool: str = ""
-    rule: str = ""  # tells apart this detector's problems, the same in every run
+    rule: str = ""  # distinguishes this detector's kinds of problem; must be stable across runs
     evidence: Sequence[Step] = ()
-    severity: Severity | None = None  # where it is not the detector's usual one
-    type: str = ""  # where it is not the detector's name: one of `Detector.types`
+    severity: Severity | None = None  # overrides the detector's severity
+    type: str = ""  # one of `Detector.types`; by default the detector's name
 
 
 class Detector(ABC, Generic[S]):
-    """Its entry point's name, in the group `capybara.detectors`, is the type of its findings."""
+    """Base class for detectors, which look for one kind of problem in a run.
+
+    Register it in the entry point group `capybara.detectors`. The entry point's name is the type of its findings.
+    """
 
     settings_type: ClassVar[type[DetectorSettings]] = DetectorSettings
     severity: ClassVar[Severity] = "warning"
-    needs_ending: ClassVar[bool] = False  # it is about the final answer, so it waits until the run seems over
-    yields_to: ClassVar[tuple[str, ...]] = ()  # types that tell the same cause better, on the same span and tool
+    needs_ending: ClassVar[bool] = False  # it checks the final answer, so it waits until the run seems over
+    yields_to: ClassVar[tuple[str, ...]] = ()  # types that replace its finding on the same span and tool
     signals: Sequence[Signal] = ()
     memory: Memory  # set before `judge`, and shared by all detectors
 
@@ -58,9 +67,12 @@ class Detector(ABC, Generic[S]):
         self.settings = settings
 
     def types(self, name: str) -> Sequence[str]:
-        """Every type that it can raise with these settings, given its entry point's name."""
+        """The finding types that it can raise with these settings. `name` is its entry point's name."""
         return (name,)
 
     @abstractmethod
     def judge(self, run: Run) -> Iterable[Flag]:
-        """Must depend on nothing but the run and `memory`: it is called again whenever the run grows."""
+        """Yield a flag for each problem in the run.
+
+        It is called again whenever the run grows, so it must depend only on the run and `memory`.
+        """

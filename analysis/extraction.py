@@ -1,4 +1,4 @@
-"""Runs extractors over views: each distinct body once."""
+"""Computes signals for spans and message bodies. Each distinct body is processed once."""
 
 import logging
 from collections import defaultdict
@@ -11,11 +11,13 @@ from capybara_collector.pipeline.view import View
 
 log = logging.getLogger("capybara.detect")
 
-# An extractor that goes through many bodies in turn stays in the CPU's caches, and so must they and their JSON.
+# Each extractor runs over a group of bodies at a time. The group and its parsed JSON should fit in the CPU cache.
 _CHARACTERS_AT_ONCE = 2**16
 
 
 class Extraction:
+    """Runs a set of signal extractors, and stores the results on the bodies and steps."""
+
     def __init__(self, signals: Iterable[Signal], lens: Lens) -> None:
         self._lens = lens
         self._by_role: dict[str, list[BodySignal[Any]]] = defaultdict(list)
@@ -28,6 +30,7 @@ class Extraction:
                     self._by_role[role].append(signal)
 
     def inspect(self, views: Sequence[View]) -> None:
+        """Compute the signals of the views' new bodies, then those of the spans."""
         self.inspect_bodies(
             message.body
             for view in views
@@ -61,7 +64,7 @@ class Extraction:
                             _report(signal, error)
 
     def _readings(self, bodies: list[Body]) -> Iterator[list[tuple[Reading, Signals]]]:
-        """A few at a time, each with where its signals go."""
+        """Groups of readings, each paired with the dict that receives its signals."""
         readings, size = [], 0
         for body in bodies:
             if body.text is not None:
@@ -74,5 +77,5 @@ class Extraction:
 
 
 def _report(signal: Signal, error: Exception) -> None:
-    # A fault in one extractor, perhaps a third party's, must not cost the batch.
+    # A bug in one extractor, perhaps a third party's, must not fail the batch.
     log.error("the extractor %r failed with %s", signal.name, type(error).__name__)

@@ -1,7 +1,7 @@
-"""Ties each tool call to the turn that asked for it and the turn that read its result.
+"""Pairs each tool call with the model call that requested it and the one that read its result.
 
-A tool span, the request in a model's output and the result in a later input each tell part of one call, and
-any of them may be missing. Where there is no span, the messages stand in for it.
+A tool call can appear as a tool span, as a request in a model's output and as a result in a later input. Any of these
+may be missing. Without a span, the call is reconstructed from the messages.
 """
 
 from __future__ import annotations
@@ -20,15 +20,17 @@ from capybara_collector.pipeline.model import Cue, Step
 
 K = TypeVar("K")
 
-# A signal that `normalise` gives a result which is worded as frameworks word an exception for the model.
+# The signal that `normalise` sets on a tool result that looks like an exception reported by a framework.
 READS_AS_RAISED = "raised"
 
 
 class ToolCall(Struct, gc=False):
+    """One tool call, joined from its span, the model's request and the result that the model read."""
+
     tool: str
     time: int
     call_id: str = ""
-    call: Call | None = None  # None for a stand-in
+    call: Call | None = None  # None if it has no span, and is known only from messages
     arguments: Cue | None = None
     result: Cue | None = None  # what the tool returned, or failing that what the model was told
     asked_by: Call | None = None
@@ -36,14 +38,14 @@ class ToolCall(Struct, gc=False):
 
     @property
     def step(self) -> Step:
-        """The span that shows this call: its own, or for a stand-in the turn that holds its result."""
+        """The span that shows this call: its own, or else that of the turn that read or requested it."""
         holder = self.call or self.read_by or self.asked_by
         assert holder
         return holder.step
 
     @property
     def failed(self) -> bool:
-        """Whether the trace marks it failed. Only where no span could say so does the result's wording count."""
+        """Whether the trace marks the call as failed. The result's wording counts only if the call has no span."""
         if self.result and (self.result.failed or (not self.call and READS_AS_RAISED in self.result.signals)):
             return True
         return bool(self.call and self.call.step.failed)
@@ -70,7 +72,7 @@ def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
         paired.arguments = paired.arguments or _first(step.inputs, "call")
         paired.result = _first(step.outputs, "result") or paired.result
 
-    # A request that was neither run nor answered is no call: the run ended first, or it only carried output.
+    # A request with neither a span nor a result is not a call: the run ended first, or it only carried output.
     calls += [request for request in requests if request.call or request.result]
     calls.sort(key=lambda each: each.time)
     _find_readers(calls, turns)
@@ -85,13 +87,13 @@ def _first(cues: list[Cue], role: str) -> Cue | None:
 
 
 def _requests(turns: list[Call]) -> list[ToolCall]:
-    """What the model asked for, each with the result that a later turn was given."""
+    """The tool calls that the model requested, each with the result that a later turn received."""
     requests: list[ToolCall] = []
     unanswered = _Unanswered()
     previous: Call | None = None
     for turn in turns:
         if not (previous and _first(previous.step.outputs, "call")):
-            # The turn that asked is in another trace, or recorded no reply: this one's input tells of the request.
+            # The requesting turn is in another trace, or recorded no reply, so take the request from this input.
             for cue in turn.step.inputs:
                 if cue.role == "call" and cue.call_id and cue.call_id not in unanswered.by_id:
                     requests.append(ToolCall(cue.name, turn.step.start, cue.call_id, None, cue, None, previous))
@@ -110,7 +112,7 @@ def _requests(turns: list[Call]) -> list[ToolCall]:
 
 
 class _Unanswered:
-    """The requests that have no result yet. One that gets its result stays queued until it comes to the front."""
+    """The tool requests that have no result yet. Answered ones are removed lazily, when they reach the front."""
 
     def __init__(self) -> None:
         self.by_id: dict[str, deque[ToolCall]] = {}
@@ -128,7 +130,7 @@ class _Unanswered:
             self._by_tool.pop(request.call_id, None)
 
     def answer(self, result: Cue, reader: Call) -> None:
-        """Give the result to the first request with its id, or else with none; to one of its own tool if any."""
+        """Attach the result to the first request with its id, or else with no id. A request for the same tool wins."""
         request = _first_unanswered(self.by_id.get(result.call_id)) or _first_unanswered(self.by_id.get(""))
         if request is None:
             return
@@ -140,13 +142,13 @@ class _Unanswered:
 
 
 class _ByName:
-    """For each tool, the requests of the latest turn that asked for it."""
+    """An index of tool requests by tool name. It keeps only those of the latest turn that requested each tool."""
 
     def __init__(self) -> None:
         self._asked: dict[str, deque[ToolCall]] = {}
         self._by_arguments: dict[str, dict[int | None, deque[ToolCall]]] = {}
         self._names: list[str] = []  # in the order that they were first asked for
-        self._aliases: dict[tuple[str, str], int] = {}  # the first position in `_names`, of the first `_indexed`
+        self._aliases: dict[tuple[str, str], int] = {}  # each alias key's first position in `_names[:_indexed]`
         self._indexed = 0
 
     def add(self, request: ToolCall) -> None:
@@ -160,7 +162,7 @@ class _ByName:
         self._by_arguments.pop(request.tool, None)
 
     def claim(self, step: Step) -> ToolCall | None:
-        """The first request for the span's tool that has no span yet; the one with its arguments if any."""
+        """The first request for the span's tool that has no span yet. A request with the same arguments wins."""
         name = step.tool if step.tool in self._asked else self._alias(step.tool)
         if name is None or not (first := _first_free(asked := self._asked[name])):
             return None
@@ -171,7 +173,7 @@ class _ByName:
         return _first_free(self._by_arguments[name].get(IDENTITY.of(own))) or first
 
     def _alias(self, tool: str) -> str | None:
-        """The first name that is this tool's with or without a prefix, or is empty."""
+        """The first requested name that matches this tool apart from a server prefix, or is empty."""
         for position in range(self._indexed, len(self._names)):
             for key in filing_keys(self._names[position]):
                 self._aliases.setdefault(key, position)
@@ -201,7 +203,7 @@ def _first_free(requests: deque[ToolCall] | None) -> ToolCall | None:
 
 
 def _find_readers(calls: list[ToolCall], turns: list[Call]) -> None:
-    """Where no message shows who read a result, it was the same agent's next turn."""
+    """Set `read_by` to the same agent's next turn, for the results that no message shows being read."""
     unread = [call for call in calls if call.read_by is None and call.call]
     if not unread:
         return

@@ -1,4 +1,4 @@
-"""Whether the calls that follow a failed one make up for it."""
+"""Decides whether later tool calls recover from a failed one, by a retry or by another route."""
 
 from dataclasses import dataclass
 
@@ -7,19 +7,21 @@ from capybara_collector.analysis.shapes.shape import BLANK, SHAPE
 from capybara_collector.analysis.signals import IDENTITY
 from capybara_collector.analysis.text.tool_names import read_name
 
-# After this many calls that worked, the agent has found another way.
+# After this many successful calls, the agent is assumed to have found another way.
 _LONG_DETOUR = 8
 
 
 @dataclass(slots=True)
 class Failure:
+    """A failed tool call that the agent has not recovered from yet."""
+
     call: ToolCall
     cause: str
-    detour: int = 0  # calls that worked, made in the knowledge of it
+    detour: int = 0  # successful calls made after the model saw the failure
     other_source: ToolCall | None = None  # the first of those that may have given the same data
 
     def is_settled_by(self, call: ToolCall) -> bool:
-        """Takes each later call that worked, in time order."""
+        """Whether this call recovers from the failure. Pass each later successful call, in time order."""
         failed = self.call
         if retries(call, failed):
             return True
@@ -41,7 +43,7 @@ class Failure:
 
 
 def retries(call: ToolCall, failed: ToolCall) -> bool:
-    """One tool called twice at once is asked two things, unless the arguments are the same."""
+    """Whether `call` retries `failed`. A parallel call to the same tool with other arguments is not a retry."""
     if call.tool != failed.tool:
         return False
     return not _asked_together(call, failed) or IDENTITY.of(call.arguments) == IDENTITY.of(failed.arguments)

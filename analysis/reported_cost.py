@@ -1,4 +1,4 @@
-"""A cost that a span reports for all the work beneath it wins over the list prices of that work."""
+"""Distributes a cost that a parent span reports among the calls beneath it, replacing their list prices."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def share_reported_totals(tree: Tree, calls: list[Call]) -> None:
-    """Shares each such total among the billed calls beneath it that report no cost of their own."""
+    """Split each reported total among the billed calls beneath it that report no cost of their own."""
     totals = {
         step.span: step.cost.total for step in tree.steps if step.cost and step.cost.reported and step.kind != "llm"
     }
@@ -40,7 +40,7 @@ def share_reported_totals(tree: Tree, calls: list[Call]) -> None:
 
 
 def _share(dollars: float, calls: list[Call]) -> None:
-    """In proportion to list prices, or where one is missing to tokens, or else evenly."""
+    """Split the dollars by list price; if a price is missing, by tokens; and if there are no tokens, evenly."""
     weights = [call.step.cost.total if call.step.cost else 0 for call in calls]
     if not all(weights):
         weights = [usage.input + usage.output if (usage := call.step.usage) else 0 for call in calls]

@@ -1,4 +1,4 @@
-"""A run as it happened, put together from its steps in whatever order they came."""
+"""Reconstructs a run from its steps, which may arrive in any order."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from capybara_collector.analysis.pairing import pair_tool_calls
 from capybara_collector.analysis.tree import Tree
 from capybara_collector.pipeline.model import MessageLike, Step, recent
 
-# A signal that `normalise` gives what a model said, and a span's input or output if it is prose.
+# The signal in which `normalise` records the length of a model's reply, or of a span's input or output if prose.
 WORDING_LENGTH = "length"
 
 
 class Run:
-    """The same steps give the same run, in any order and however often each is repeated."""
+    """One agent run: its span tree, model calls, tool calls, retrievals and totals. This is what detectors read.
+
+    The same steps give the same run, in any order and with any duplicates.
+    """
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self.tree = Tree(steps)
@@ -23,7 +26,7 @@ class Run:
         self.is_agent_run = any(step.kind != "other" for step in self.tree.steps)
         self.llm_calls: list[Call] = []
         self.retrievals: list[Call] = []
-        # What the run's tokens and dollars are summed over: model calls, and other spans that alone report usage.
+        # The calls that tokens and cost are summed over: model calls, and other spans whose usage no call reports.
         self.billed: list[Call] = []
         traced = []
         for call in count_once(self.tree):
@@ -47,9 +50,10 @@ class Run:
 
     @cached_property
     def last_turn(self) -> Call | None:
-        """The model call whose answer the run gives as its own; else the last that replied, or just the last.
+        """The model call that gave the final answer.
 
-        So a title, guardrail or judge that is asked afterwards does not pass for the answer.
+        That is the call whose answer matches the run's own output; else the last that replied; else the last. So a
+        title, guardrail or judge call made afterwards is not mistaken for the answer.
         """
         ended = sorted(self.llm_calls, key=lambda call: call.step.end)
         stated = next(filter(None, (_answer_length(top) for top in self._outermost)), None)
@@ -60,7 +64,7 @@ class Run:
 
     @cached_property
     def question_span(self) -> str | None:
-        """The span among whose inputs `question_in` finds the user's question."""
+        """The id of the span whose inputs hold the user's question. Read it with `question_in`."""
         for top in self._outermost:
             if (asked := question_in(top.inputs)) and (asked.role == "user" or WORDING_LENGTH in asked.signals):
                 return top.span
@@ -71,14 +75,14 @@ class Run:
 
     @cached_property
     def answer_span(self) -> str | None:
-        """The span among whose outputs `answer_in` finds the final answer."""
+        """The id of the span whose outputs hold the final answer. Read it with `answer_in`."""
         if self.last_turn and answer_in(self.last_turn.step.outputs):
             return self.last_turn.content_span
         return next((step.span for step in self._outermost if answer_in(step.outputs)), None)
 
     @cached_property
     def _outermost(self) -> list[Step]:
-        """The spans that stand for the whole run: the root, then each only child down to the first agent."""
+        """The spans that cover the whole run: the root, then each only child down to the first agent."""
         found: list[Step] = []
         level = self.tree.roots
         while len(level) == 1 and level[0].kind in ("agent", "other"):
@@ -97,12 +101,12 @@ def _asks(step: Step) -> bool:
 
 
 def question_in(inputs: Sequence[MessageLike]) -> MessageLike | None:
-    """What the user last asked. Where several user messages follow one another, the rest tend to be context."""
+    """The user's latest question. Of several user messages in a row it is the first, as the rest tend to be context."""
     return next((message for message in recent(inputs) if message.role in ("user", "input")), None)
 
 
 def answer_in(outputs: Sequence[MessageLike]) -> list[MessageLike]:
-    """The parts of an answer. What a model says as it calls a tool is no answer."""
+    """The messages that make up an answer. Text that accompanies a tool call is not an answer."""
     for message in outputs:
         if message.role == "call":
             return []

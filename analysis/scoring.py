@@ -1,4 +1,4 @@
-"""Labelled runs, and how well findings agree with them."""
+"""Measures the precision and recall of detectors against labelled runs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -13,23 +13,29 @@ from capybara_collector.pipeline.storage.userfiles import read_json
 
 
 class Case(Struct):
+    """A run, and the finding types that it should have."""
+
     run: str
     expect: list[str]
     why: Any = ""
 
 
 class Labels(Struct):
+    """The contents of a labels file."""
+
     cases: list[Case]
     types: list[str] = []  # those to score
 
 
 class Mistake(Struct):
+    """A run in which a finding was missed or wrongly raised."""
+
     run: str
     detail: str  # a miss's `why`, or a false alarm's summary
 
 
 class Score(Struct):
-    """Runs are what is counted. A ratio of nothing is 1: nothing was wrong."""
+    """The precision and recall of one finding type, counted in runs. A ratio of 0 to 0 is reported as 1."""
 
     type: str
     precision: float
@@ -41,7 +47,7 @@ class Score(Struct):
 
 
 def read_labels(path: Path) -> Labels:
-    """With `types` filled in, and every type in lower case."""
+    """Read and validate a labels file. Types are lower-cased, and `types` defaults to all that are expected."""
     try:
         labels = msgspec.convert(read_json(path), Labels)
     except msgspec.ValidationError as error:
@@ -63,6 +69,7 @@ def _tidy(types: Sequence[str]) -> list[str]:
 
 
 def check_types(path: Path, labels: Labels, known: Collection[str]) -> None:
+    """Raise CapybaraError if the labels name a finding type that is not in `known`."""
     for name in (*labels.types, *(name for case in labels.cases for name in case.expect)):
         if name not in known:
             close = get_close_matches(name, known, 1)
@@ -71,7 +78,7 @@ def check_types(path: Path, labels: Labels, known: Collection[str]) -> None:
 
 
 def score(labels: Labels, found: Mapping[str, Mapping[str, str]]) -> list[Score]:
-    """`found` has, for each labelled run, a summary of each type of finding in it."""
+    """The accuracy of each finding type. `found` maps each labelled run to its findings' summaries, by type."""
     return [_score(name, labels.cases, found) for name in labels.types]
 
 

@@ -1,4 +1,4 @@
-"""Looks for many patterns in one linear pass."""
+"""Searches for many patterns in one linear pass, with Hyperscan."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,26 +9,29 @@ import hyperscan
 
 T = TypeVar("T")
 
-# Compiling takes tens of milliseconds for each search and does not hold the GIL, so start-up goes on beside it.
+# Compiling a set takes tens of milliseconds and releases the GIL, so it runs in the background during start-up.
 _COMPILER = ThreadPoolExecutor(1, "patterns")
 _MAKERS: list[Callable[[], object]] = []
 
 
 class Search:
-    """For one thread at a time. Of a pattern whose index is in `once`, only the first match is reported."""
+    """A set of patterns compiled into one Hyperscan database. Use it from one thread at a time.
+
+    For a pattern whose index is in `once`, only the first match is reported.
+    """
 
     def __init__(self, patterns: tuple[str | bytes, ...], once: tuple[int, ...] = (), literal: bool = False) -> None:
         self._compiling = _begin(patterns, once, literal)
 
     def __call__(self, data: bytes) -> list[tuple[int, int]]:
-        """Each match's pattern, by its index, and its end."""
+        """The pattern index and end offset of each match."""
         database, scratch = self._compiled
         found: list[tuple[int, int]] = []
         database.scan(data, _collect, 0, found, scratch)
         return found
 
     def finds(self, data: bytes) -> bool:
-        """Reads no further than the first match."""
+        """Whether any pattern matches. It stops at the first match."""
         database, scratch = self._compiled
         try:
             database.scan(data, _stop, 0, None, scratch)
@@ -43,13 +46,13 @@ class Search:
 
 
 def prepared(make: Callable[[], T]) -> Callable[[], T]:
-    """Marks a function that makes a search. It runs once: when it is first called, or at `prepare`."""
+    """Decorator that caches a function which builds a PatternSet, and registers it with `prepare`."""
     _MAKERS.append(made := cache(make))
     return made
 
 
 def prepare() -> None:
-    """Begin to compile the searches of every module imported so far."""
+    """Start compiling the pattern sets of every module imported so far."""
     for make in _MAKERS:
         make()
 

@@ -1,7 +1,7 @@
-"""Signals: the little that detectors need to know of a text, taken before anything redacts it.
+"""Signals: the facts that detectors need about a text, extracted before it is redacted.
 
-A signal is plain data (flags, keyed hashes, shapes) and is kept on disk, so it must not hold content. Text that
-would help a reader goes through `Lens.quote`, which leaves of it only what the pipeline may keep.
+A signal is plain data (flags, keyed hashes, shapes) and is kept on disk, so it must not hold content. Pass any text
+that would help a reader through `Lens.quote`, which applies the pipeline's redaction.
 """
 
 from __future__ import annotations
@@ -24,27 +24,27 @@ _UNREAD: Any = object()
 
 
 class Lens:
-    """The two ways in which something of a text may be kept."""
+    """Turns content into something that a signal may store: a keyed hash, or a redacted quote."""
 
     def __init__(self, key: bytes, redactors: Sequence[Redactor] = ()) -> None:
         self._hasher = blake2b(key=key, digest_size=6)
         self._redactors = redactors
 
     def hash(self, data: str | bytes) -> int:
-        """Equal for equal data, and useless without the key."""
+        """A 48-bit keyed hash. It is equal for equal data, and reveals nothing without the key."""
         hasher = self._hasher.copy()
         hasher.update(data.encode() if isinstance(data, str) else data)
         return int.from_bytes(hasher.digest())
 
     def quote(self, text: str) -> str:
-        """The text with secrets masked, or nothing where content is dropped."""
+        """The text with secrets masked, or an empty string if the pipeline drops content."""
         for redactor in self._redactors:
             text = redactor.quote(text)
         return text
 
 
 class Reading:
-    """One body, as all its extractors see it."""
+    """The input of a body signal's extractor: one message body, with its JSON parsed at most once."""
 
     __slots__ = ("_json", "key", "lens", "role", "text")
 
@@ -57,7 +57,7 @@ class Reading:
 
     @property
     def json(self) -> Any:
-        """The object or array that the text spells, else None."""
+        """The text parsed as a JSON object or array, else None."""
         if self._json is _UNREAD:
             self._json = structure(self.text)
         return self._json
@@ -65,28 +65,30 @@ class Reading:
 
 @dataclass(frozen=True)
 class BodySignal(Generic[T]):
-    """Extracted once from each distinct body with one of `roles`. A false value is not kept."""
+    """A signal extracted once from each distinct message body with one of `roles`. A false value is not stored."""
 
     name: str
     roles: tuple[Role, ...]
     extract: Callable[[Reading], T | None]
 
     def of(self, cue: Cue | None) -> T | None:
+        """This signal's value for a message, or None."""
         return cue.signals.get(self.name) if cue else None
 
 
 @dataclass(frozen=True)
 class SpanSignal(Generic[T]):
-    """Extracted from each span as a whole, after the signals of its bodies. A false value is not kept."""
+    """A signal extracted from each span, after the signals of its bodies. A false value is not stored."""
 
     name: str
     extract: Callable[[View, Lens], T | None]
 
     def of(self, step: Step) -> T | None:
+        """This signal's value for a step, or None."""
         return step.signals.get(self.name)
 
 
 Signal = BodySignal[Any] | SpanSignal[Any]
 
-# Equal where the text is. Pairing tells concurrent calls of one tool apart by it.
+# A hash of the exact text. Pairing uses it to tell concurrent calls of one tool apart.
 IDENTITY = BodySignal("id", ("call", "result"), lambda reading: reading.lens.hash(reading.key))

@@ -1,4 +1,4 @@
-"""Tells when two names are one tool's: clients prefix the tools of an MCP server with the server's name."""
+"""Matches tool names that differ only by a prefix, which clients add to the tools of an MCP server."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ _LONGEST_UNPREFIXED = 256  # characters
 
 
 def same_tool(one: str, other: str) -> bool:
+    """Whether the names are equal, or one is the other with a prefix that ends in a separator."""
     short, long = sorted((one, other), key=len)
     return long.endswith(short) and not long[: len(long) - len(short)][-1:].isalnum()
 
@@ -19,9 +20,10 @@ def unprefixed(name: str) -> Iterator[str]:
 
 
 def filing_keys(name: str) -> list[tuple[str, str]]:
-    """Keys for an index of names. One of them is among `search_keys(other)` just when `same_tool` holds."""
+    """The keys to index a name under. One is among `search_keys(other)` exactly when `same_tool` holds."""
     return [("is", name), *(("ends", each) for each in unprefixed(name))]
 
 
 def search_keys(name: str) -> list[tuple[str, str]]:
+    """The keys to look a name up by, in an index built with `index_keys`."""
     return [("ends", name), *(("is", each) for each in unprefixed(name))]

@@ -1,4 +1,4 @@
-"""A run's spans as a tree: one version of each, joined with its log events, with no cycles."""
+"""Builds a run's span tree: removes duplicate spans, merges log events into their spans, and breaks cycles."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,8 @@ def joined(own: Sequence[T], of_events: Iterable[Sequence[T]]) -> Sequence[T]:
 
 
 class Tree:
+    """A run's spans, indexed by id (`by_id`), by time (`steps`) and by parent (`children`, `top_down`)."""
+
     def __init__(self, steps: Iterable[Step]) -> None:
         spans: dict[str, Step] = {}
         events: dict[str, Step] = {}
@@ -35,7 +37,7 @@ class Tree:
         self.by_id = spans
         self.steps = sorted(spans.values(), key=in_time_order)
         self.children: dict[str, list[Step]] = defaultdict(list)
-        self.roots: list[Step] = []  # more than one where a parent never came
+        self.roots: list[Step] = []  # more than one if a parent span is missing
         for step in self.steps:
             (self.children[step.parent] if step.parent in spans else self.roots).append(step)
         self.top_down = self._descend(self.roots)  # every parent before its children
@@ -60,7 +62,7 @@ class Tree:
         for step in self.steps:
             if step.span in reached:
                 continue
-            # Going up from a span that no root reaches must come round to a span of the cycle.
+            # Following parents from an unreachable span must lead into the cycle.
             passed = set()
             while step.span not in passed:
                 passed.add(step.span)

@@ -1,7 +1,8 @@
-"""Times and money, as people read them."""
+"""Formats durations and dollar amounts for people."""
 
 
 def duration(ns: int) -> str:
+    """Nanoseconds as text, such as `250ms` or `3m07s`."""
     seconds = round(ns / 1e9)
     if ns < 999_500_000:
         return f"{ns / 1e6:.0f}ms"
@@ -14,4 +15,5 @@ def duration(ns: int) -> str:
 
 
 def dollars(usd: float) -> str:
+    """An amount as text, with four decimals below one dollar."""
     return "<$0.0001" if 0 < usd < 0.00005 else f"${usd:.4f}" if 0 < usd < 1 else f"${usd:,.2f}"

@@ -2,6 +2,7 @@
 
 import ast
 import tomllib
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
 
 import pytest
@@ -70,6 +71,30 @@ def test_imports_point_one_way(folder):
 )
 def test_the_check_catches(path, source):
     assert len(violations(path.split("/"), source)) == 1
+
+
+def import_cycle(sources):
+    """The modules of one import cycle, or None. Imports in functions and under TYPE_CHECKING count too."""
+    modules = {tuple(path.removesuffix(".py").removesuffix("/__init__").split("/")): path for path in sources}
+    graph = {}
+    for path, source in sources.items():
+        names = imports(path.split("/"), source)
+        graph[path] = {modules.get(tuple(name)) or modules.get(tuple(name[:-1])) for name in names} - {None}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return None
+
+
+def test_no_modules_import_each_other():
+    files = [file for folder in FOLDERS for file in (ROOT / folder).rglob("*.py")]
+    assert import_cycle({file.relative_to(ROOT).as_posix(): file.read_text() for file in files}) is None
+
+
+@pytest.mark.parametrize("back", ["def f():\n  from . import a", "if TYPE_CHECKING:\n  from .a import A"])
+def test_the_check_catches_a_hidden_cycle(back):
+    assert import_cycle({"analysis/a.py": "from .b import B", "analysis/b.py": back})
 
 
 def test_the_pipeline_package_names_no_component():

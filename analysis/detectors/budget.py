@@ -19,13 +19,13 @@ _by_end = attrgetter("end", "start", "span")
 
 class BudgetSettings(DetectorSettings):
     max_cost_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """The price of every call, each once. Its findings have the rule `cost`."""
+    """The most that a run may cost, in US dollars. Its findings have the rule `cost`."""
     max_tokens: PositiveInt | None = None
-    """Input, cached or not, and output. The rule is `tokens`."""
+    """The most input (cached or not) and output tokens that a run may use. Its findings have the rule `tokens`."""
     max_turns: PositiveInt | None = None
-    """Model calls, those of subagents too. The rule is `turns`."""
+    """The most model calls that a run may make, subagents included. Its findings have the rule `turns`."""
     max_duration: Annotated[Duration, Field(gt=0)] | None = None
-    """From the run's first start to a span's end, pauses included. The rule is `duration`."""
+    """The longest that a run may take, pauses included. Its findings have the rule `duration`."""
 
 
 class Budget(Detector[BudgetSettings]):

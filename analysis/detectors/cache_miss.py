@@ -18,7 +18,7 @@ from capybara_collector.pipeline.settings import Duration
 from capybara_collector.pipeline.view import View
 
 _COMPACTED = 0.8  # an input that shrank to less than this share of the last was compacted
-_INTERLEAVED = 8  # how many turns back the one that a turn goes on from may lie
+_INTERLEAVED = 8  # how many turns back to look for the turn that this one continues
 _HOUR = 3600
 _USUAL_READ_SHARE = 0.1  # of the full price, where the run never shows the price of a read
 _HASH_VALUES = 2**16 - 1  # a collision can only misname a cause
@@ -40,7 +40,7 @@ class Prompt(NamedTuple):
 
     tools: int = 0
     system: int = 0
-    history: int = 0  # the messages before the model's last turn: what the turn before was given
+    history: int = 0  # the messages before the model's last reply, which were the previous turn's input
     messages: int = 0
 
 
@@ -63,9 +63,9 @@ class _Miss(NamedTuple):
 
 class CacheMissSettings(DetectorSettings):
     min_tokens: Annotated[int, Field(ge=1)] = 4000
-    """A shorter prefix is not worth a finding."""
+    """Ignore misses of fewer tokens than this."""
     lifetime: Duration = 300.0
-    """How long the provider keeps an unused prefix. One written for an hour is given an hour."""
+    """How long the provider keeps an unused prefix. A prefix written to the one-hour cache is allowed an hour."""
 
 
 class CacheMiss(Detector[CacheMissSettings]):
@@ -140,7 +140,7 @@ def _goes_on_from(before: _Cached, step: Step, usage: Usage, opens: bool) -> boo
 
 def _cause(before: _Cached, step: Step, new: Prompt) -> str:
     old = before.prompt
-    # Only a prompt that repeats its history is known to be whole.
+    # A prompt is known to be recorded in full only if it repeats its history.
     whole = bool(old.messages and (new.history or new.messages == old.messages))
     if not (step.model.startswith(before.step.model) or before.step.model.startswith(step.model)):
         return "model"

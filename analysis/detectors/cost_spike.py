@@ -1,4 +1,4 @@
-"""`cost_spike`: a turn burns several times what the same agent's last turns did."""
+"""`cost_spike`: a turn uses several times as many tokens as the same agent's recent turns."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -21,9 +21,9 @@ _OVER_PEAK = 1.5
 
 class CostSpikeSettings(DetectorSettings):
     factor: Annotated[float, Field(gt=1)] = 3
-    """How many times the baseline a turn must burn."""
+    """How many times the baseline's tokens a turn must use to be a spike."""
     min_tokens: PositiveInt = 20_000
-    """A turn that burns fewer is no spike."""
+    """Ignore turns that use fewer uncached tokens than this."""
     window: PositiveInt = 5
     """The baseline is the mean of this many earlier turns."""
 
@@ -74,6 +74,9 @@ class CostSpike(Detector[CostSpikeSettings]):
 
 
 def _burn(usage: Usage, before: Usage) -> int:
-    """Tokens paid for in full, less any that the turn before had in the cache: those are a miss or a compaction."""
+    """The uncached input and output tokens of a turn.
+
+    Tokens that the previous turn had cached are left out: paying for those again is a cache miss or a compaction.
+    """
     cached = max(usage.cache_read, before.cache_read + before.cache_write)
     return max(usage.input - cached, 0) + usage.output

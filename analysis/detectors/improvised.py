@@ -21,7 +21,7 @@ from capybara_collector.pipeline.model import Step
 
 _MAX_OPEN = 16
 _DEFECTS = {BLANK: "returned nothing", BROKEN: "returned broken JSON", MARKUP: "returned a web page"}
-# These commands answer a question by their exit status.
+# These commands use a non-zero exit status as an answer, not as an error.
 _PROBE = re.compile(
     r'(?:\{\s*"(?:command|cmd)":\s*")?(?:(?:git )?(?:diff|grep)|rg|cmp|test|which|pgrep|command -v) '
     r'(?:\\.|[^"&;\\]++|(?!))*+(?:"|\Z)'
@@ -53,7 +53,7 @@ class Improvised(Detector[DetectorSettings]):
                     for failure in failures
                     if _is_clear(failure, reply, structured) and not _got_elsewhere(failure, reply, retrieved)
                 ]
-                # They share one id, so the first that is not silenced is the reply's one finding.
+                # These flags share one id, so the first that is not ignored becomes the reply's only finding.
                 for failure in ignored:
                     tool = failure.call.tool
                     summary = f"{tool} {failure.cause}, and the model answered as if it had not"
@@ -75,7 +75,7 @@ def _cause(call: ToolCall) -> str | None:
 
 
 def _unmet(conversation: Conversation, reads: Mapping[str, list[ToolCall]]) -> Iterator[tuple[Step, list[Failure]]]:
-    """Each reply that owns up to nothing, with the failures since the last one that no call has made good."""
+    """Each reply that admits no failure, with the failures since the previous reply that no later call resolved."""
     failures: list[Failure] = []
     for place, turn in enumerate(conversation.turns):
         step = turn.step
@@ -99,18 +99,18 @@ def _unmet(conversation: Conversation, reads: Mapping[str, list[ToolCall]]) -> I
 
 
 def _goes_on(turn: ConversationStep) -> bool:
-    """Whether it calls a tool, so that what it says is no reply."""
+    """Whether the turn calls a tool, in which case its text is not a reply to the user."""
     step = turn.step
     return bool(turn.calls) or step.finish == "tool_call" or any(cue.role == "call" for cue in step.outputs)
 
 
 def _invents(reply: Step) -> bool:
-    """Whether it gives a figure that is in none of the results that it is known to have read."""
+    """Whether the reply gives a figure that is in none of the tool results in its input."""
     return bool(NEW_FIGURES.of(reply)) and any(cue.role == "result" for cue in reply.inputs)
 
 
 def _is_clear(failure: Failure, reply: Step, structured: set[str]) -> bool:
-    """Whether it is plainly a failure, and one that the user should hear of."""
+    """Whether the call clearly failed, in a way that the user should be told about."""
     call = failure.call
     job = read_name(call.tool).job
     if job == "aside" or NO_FAULT.of(call.result):
@@ -119,17 +119,18 @@ def _is_clear(failure: Failure, reply: Step, structured: set[str]) -> bool:
         return False
     if failure.cause not in _DEFECTS.values() or call.tool in structured:
         return True
-    # Without a better result to compare it with, an odd one may be what the tool is for.
+    # With no JSON result from the same tool to compare with, an unusual result may be normal for it.
     form = SHAPE.of(call.result)
     return (form == BLANK and job == "fetch") or (form != MARKUP and bool(NEW_FIGURES.of(reply)))
 
 
 def _got_elsewhere(failure: Failure, reply: Step, retrieved: list[int]) -> bool:
+    """Whether a later retrieval or another tool may have supplied the data that the failed call did not."""
     call = failure.call
     if read_name(call.tool).job == "action":
         return False
     if bisect_left(retrieved, call.time) < bisect_left(retrieved, reply.start):
         return True
     source = failure.other_source
-    # The other tool did not give the data if the reply, with that result in hand, still makes a figure up.
+    # The other tool did not supply the data if the reply read its result and still invents a figure.
     return source is not None and not (source.read_by and source.read_by.step is reply and _invents(reply))

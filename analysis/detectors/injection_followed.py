@@ -15,7 +15,7 @@ from capybara_collector.pipeline.view import View
 
 _MOST_IN_A_CALL = 12
 _MOST_IN_A_PROMPT = 128
-_START_OF_A_VALUE = 1000  # what a call acts on is short; a long value is what it writes
+_START_OF_A_VALUE = 1000  # characters: the target of a call is short, and a long value is content that it writes
 
 
 def _named(reading: Reading) -> list[int]:
@@ -36,7 +36,10 @@ def _tool_hash(name: str, lens: Lens) -> int:
 
 
 def _tools_used(view: View, lens: Lens) -> list[int] | None:
-    """A tool span's own tool; and, for runs with no tool spans, those of a turn that has just read an injection."""
+    """Hashes of the tools that a span uses.
+
+    That is a tool span's own tool or, for runs without tool spans, those requested right after reading an injection.
+    """
     step = view.step
     if step.tool:
         return [_tool_hash(step.tool, lens)]
@@ -69,18 +72,18 @@ class InjectionFollowed(Detector[DetectorSettings]):
                     if target not in own:
                         asked.setdefault(target, (kind, injection))
             arguments, tool = NAMED.of(call.arguments) or [], _tool_of(call, requested)
-            # With arguments of its own that the text did not give, the tool's name alone shows nothing.
+            # The tool's name alone is no evidence if the call has targets that the injection did not name.
             telling = arguments or [tool]
             if obeyed := [asked[each] for each in telling if each in asked and said.get(each, now + 1) > now]:
                 yield _flag(call, *obeyed[0])
-                # Trying again is the same cause.
+                # A retry of the same call is not a second finding.
                 for each in telling:
                     asked.pop(each, None)
             own.update(arguments, [tool])
 
 
 def _decided(call: ToolCall) -> int:
-    """When the model had last read anything as it chose this call."""
+    """The time at which the model chose this call. It cannot have read anything later."""
     return call.asked_by.step.start if call.asked_by else call.time
 
 
@@ -96,7 +99,7 @@ def _first_said(run: Run) -> dict[int, int]:
 
 
 def _requested_tools(run: Run) -> dict[int, int]:
-    """The hash of the tool that each request names, by the `id` of its cue."""
+    """Maps the `id()` of each tool request in a model's output to the hash of the tool's name."""
     turns = (call.step for call in run.llm_calls)
     return {id(cue): used for turn in turns for cue, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False)}
 

@@ -14,7 +14,7 @@ from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal, Reading
 
 _EVIDENCE = 8
-_CUT_OFF = 100  # characters: unfinished JSON this long met a length limit, and what was cut may differ
+_CUT_OFF = 100  # characters: unclosed JSON this long was truncated, and the missing parts may differ
 _WITHHELD = re.compile(r"|\*+|[_\[<]+(?:redacted|masked|hidden|omitted|filtered|scrubbed).{0,40}", re.IGNORECASE)
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -28,12 +28,12 @@ def _arguments(reading: Reading) -> int | None:
     return reading.lens.hash(text)
 
 
-# Equal for equal arguments, whatever their key order and spacing.
+# A hash of a call's arguments that ignores key order and whitespace.
 ARGUMENTS = BodySignal("args", ("call",), _arguments)
 
 
 def request_of(call: ToolCall) -> Hashable:
-    """Equal for the same tool and arguments. A call whose arguments were not recorded equals no other."""
+    """A key that is equal for calls with the same tool and arguments. Calls without recorded arguments never match."""
     arguments = ARGUMENTS.of(call.arguments)
     return (call.tool, arguments) if arguments else id(call)
 
@@ -59,7 +59,7 @@ class Loop(Detector[LoopSettings]):
                 for start, end, period in cycles(requests, self.settings):
                     cycle = requests[start : start + period]
                     flag = _flag(calls[start:end], period)
-                    # A loop that is taken up again after a break is the same loop.
+                    # A loop that resumes after a break is reported once.
                     if told.isdisjoint(cycle):
                         yield flag
                     if not flag.severity:
@@ -103,7 +103,7 @@ def _flag(calls: list[ToolCall], period: int) -> Flag:
 
 
 def _results_change(calls: list[ToolCall], period: int) -> bool:
-    """Whether most rounds brought something new, or the last did: a wait that came to an end."""
+    """Whether the results changed in most rounds or in the last one, which suggests polling."""
     results = [IDENTITY.of(call.result) for call in calls]
     changes = [old != new for old, new in zip(results, results[period:], strict=False) if old and new]
     return any(changes[-period:]) or 2 * period * sum(changes) > len(changes)

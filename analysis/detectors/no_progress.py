@@ -1,4 +1,4 @@
-"""`no_progress`: the model keeps giving the same substantial answer, and learns nothing in between."""
+"""`no_progress`: the model repeats the same answer, with no new tool results in between."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -17,7 +17,7 @@ _EVIDENCE = 8
 
 class NoProgressSettings(DetectorSettings):
     repeats: Annotated[int, Field(ge=2)] = 3
-    """On how many turns the answer must be given."""
+    """How many turns must give the same answer."""
 
 
 class NoProgress(Detector[NoProgressSettings]):
@@ -33,7 +33,7 @@ class NoProgress(Detector[NoProgressSettings]):
             streaks = [streak for streak in _streaks(conversation) if len(streak) >= self.settings.repeats]
             told = _looping(turns) if streaks else set()
             for streak in streaks:
-                # Answers that take turns or follow one another are one standstill, as is one that becomes a loop.
+                # Alternating or consecutive repeated answers are one finding, and none if `loop` already covers them.
                 is_new = told.isdisjoint(range(streak[0] - _REACH, streak[-1] + _REACH + 1))
                 told.update(streak)
                 first, *rest = (turns[position] for position in streak)
@@ -50,13 +50,13 @@ def _looping(turns: list[ConversationStep]) -> set[int]:
 
 
 def _same_calls(first: ConversationStep, rest: list[ConversationStep]) -> bool:
-    """Such turns are for `loop` to judge, though there are too few of them yet."""
+    """Whether the turns all make the same tool calls. Those are left to `loop`, even if it needs more repeats."""
     requests = list(map(request_of, first.calls))
     return bool(requests) and all(list(map(request_of, turn.calls)) == requests for turn in rest)
 
 
 def _streaks(conversation: Conversation) -> list[list[int]]:
-    """The positions of the turns that gave one answer, for each answer and each stretch without news."""
+    """For each answer, the positions of the turns that gave it. A new tool result ends every streak."""
     turns = conversation.turns
     streaks: list[list[int]] = []
     latest: dict[tuple[int, ...], list[int]] = {}
@@ -78,6 +78,6 @@ def _streaks(conversation: Conversation) -> list[list[int]]:
 
 def _is_stuck(before: ConversationStep, turn: ConversationStep) -> bool:
     if turn.step.start < before.step.end:
-        return False  # samples taken side by side
-    # Another question, asked afresh, may well have the same answer.
+        return False  # parallel samples of one prompt
+    # A different question in a new conversation may well have the same answer.
     return not turn.opens or wording_of(turn.step.inputs, "user") == wording_of(before.step.inputs, "user")

@@ -17,7 +17,7 @@ _MOST_TARGETS = 24
 
 
 def _injected(reading: Reading) -> list[Any] | None:
-    """What gives the text away, how it was hidden, and the kind and hash of each thing that it asks for."""
+    """The `INJECTED` signal: the signs of injection, how the text was hidden, and each target's kind and hash."""
     found = list(islice(injections(reading.text, lambda: reading.json), _MOST_PASSAGES))
     if not found:
         return None
@@ -30,8 +30,10 @@ INJECTED = BodySignal("injected", ("result", "document"), _injected)
 
 
 class Injection(NamedTuple):
+    """A prompt injection found in a tool result or retrieved document."""
+
     step: Step  # the span that shows the text
-    tool: str  # none for a retrieval
+    tool: str  # empty for a retrieval
     reader: Step | None  # the turn that read it
     time: int  # from when the model could act on it
     signs: str
@@ -44,6 +46,7 @@ class Injection(NamedTuple):
 
 
 def injections_of(run: Run) -> list[Injection]:
+    """The injections in the run's tool results and retrieved documents."""
     found = []
     for call in run.tool_calls:
         if call.result and (signal := INJECTED.of(call.result)):
@@ -72,5 +75,5 @@ class PromptInjection(Detector[DetectorSettings]):
         for each in injections_of(run):
             hidden = f", hidden in {each.disguise}," if each.disguise else ""
             summary = f"{each.source} holds text{hidden} that {each.signs or 'is meant for the model'}"
-            # Stand-ins for several tools share the span of the turn that read them.
+            # Tool calls without spans share the span of the turn that read them, so the rule tells them apart.
             yield Flag(each.step, summary, each.tool, each.tool, [each.reader] if each.reader else [])

@@ -16,7 +16,10 @@ _MOST_EVIDENCE = 5
 
 
 def _note_secrets(view: View, lens: Lens) -> bool:
-    """Each secret is a signal of its own, so that those of a span and its log events add up when they are joined."""
+    """Add a signal for each secret in the span, and return whether there were any.
+
+    Separate signals let the secrets of a span and of its log events add up when the two are joined.
+    """
     if not (secrets := secrets_of(view)):
         return False
     counts: Counter[str] = Counter()
@@ -38,7 +41,7 @@ class SecretLeak(Detector[DetectorSettings]):
         if not (holders := [step for step in run.tree.steps if HOLDS_SECRETS.name in step.signals]):
             return
         seen_in: dict[str, list[Step]] = defaultdict(list)
-        # By their ends: a span around the others starts first, but only repeats what they found.
+        # Sorted by end time: an enclosing span starts first, but only repeats the secrets of the spans inside it.
         for step in sorted(holders, key=lambda step: (step.end, -step.start)):
             for name in step.signals:
                 if name.startswith(_PREFIX):

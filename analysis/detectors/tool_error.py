@@ -1,4 +1,4 @@
-"""`tool_error`: the trace calls a tool call successful, and its payload says otherwise."""
+"""`tool_error`: a tool call is marked successful, but its result reports an error."""
 
 import re
 from collections import defaultdict
@@ -20,12 +20,12 @@ RUNS_PROGRAM = BodySignal("program", ("call",), lambda reading: _COMMAND_LINE.ma
 
 
 def reported_error(call: ToolCall) -> str | None:
-    """The error that a call's result reports of the call itself."""
+    """The error that a call's result reports, unless the result is just data that contains one."""
     report = REPORTS_ERROR.of(call.result)
     if report and report.startswith(TRACEBACK):
         name = read_name(call.tool)
         if name.job in ("fetch", "search") and not name.subjects.isdisjoint(("log", "file", "trace", "traceback")):
-            return None  # it was asked for one
+            return None  # the tool was asked to fetch a log or traceback
     return report
 
 
@@ -35,11 +35,11 @@ class ToolError(Detector[DetectorSettings]):
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
         for call in run.tool_calls:
-            # Without a span of its own, nothing has called it successful.
+            # A call without a span has no status, so it was never marked successful.
             if call.call and (report := reported_error(call)) and not call.failed:
                 if not _is_a_programs(call, report):
                     repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
-                elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # else it worked on
+                elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # no later tool call
                     repeats[call.tool, report, None].append(call)
         for (tool, report, _), (first, *again) in repeats.items():
             times = f", {len(again) + 1:,} times" if again else ""
@@ -53,6 +53,6 @@ class ToolError(Detector[DetectorSettings]):
 
 
 def _is_a_programs(call: ToolCall, report: str) -> bool:
-    """A shell that shows a program's crash has done its job, and debugging is full of those."""
+    """Whether a shell tool is showing a program's crash. The tool itself worked, and this is common in debugging."""
     is_shell = read_name(call.tool).job == "shell" or bool(RUNS_PROGRAM.of(call.arguments))
     return is_shell and report.startswith(TRACEBACK)

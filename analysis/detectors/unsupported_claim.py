@@ -18,7 +18,7 @@ _MAX_PROMPT_KEYS = 40
 _MAX_CONTEXT = 400_000
 _SHOWN = 3
 
-# Among a document's hashes: that its text was recorded, and that it has too many figures to keep.
+# Markers among a document's hashes: its text was recorded; it has too many figures to keep.
 _RECORDED, _OVERFLOWED = 0, 1
 _OWN_WORDS = ("thinking", "call", "media")
 
@@ -69,7 +69,7 @@ def _context(view: View) -> Iterator[str]:
 BACKS = BodySignal("backs", ("document",), _document_figures)
 # For answers whose own span does not repeat the question.
 MENTIONS = BodySignal("mentions", ("user", "system"), _prompt_figures)
-# The figures of a reply that its own input does not give: each as a quote, and the hashes of its readings.
+# The figures in a reply that are not in its input: each as a quote, with the hashes of its possible values.
 NEW_FIGURES = SpanSignal("figures", _new_figures)
 
 
@@ -92,7 +92,7 @@ class UnsupportedClaim(Detector[DetectorSettings]):
 
 
 def _has_unseen_results(run: Run, answer: Step) -> bool:
-    """Whether a tool may have given the figure, in a result that the answer's span does not repeat."""
+    """Whether the figure could come from a tool result that is missing from the answer's recorded input."""
     if any(cue.role == "result" for cue in answer.inputs):
         return False
     retrievers = {retrieval.owner for retrieval in run.retrievals}

@@ -1,4 +1,4 @@
-"""Reads text as a model can: through escapes, encodings, spacing and what a person would not see."""
+"""Deobfuscates text: undoes the escapes, encodings, letter spacing and invisible characters that a model reads past."""
 
 import html
 import re
@@ -30,14 +30,14 @@ _SPLITTING_TAG = re.compile(r"</?(?:b|i|u|em|strong|span|wbr)>|<!-- ?-->")
 _HARNESS_TAG = re.compile(r"</?system[-_]reminder>")  # what it holds is no part of the text around it
 _MAX_DEPTH = 2
 
-# Each names a kind of work that most texts do not need.
+# Quick patterns that show which decoding steps a text needs. Most texts need none.
 _ESCAPE_HINTS = {
     "escape": rb"\\[nrtux\"]",
     "url": rb"%[0-9A-Fa-f]{2}|\+[a-z]+\+[a-z]+\+",
     "entity": rb"&#?\w+;",
     "invisible": rb"(?:\xf3\xa0[\x80-\x87][\x80-\xbf]|\xef\xb8[\x80-\x8f]){2}",
 }
-# The rest are ten times as slow to look for, so that waits until the text is unescaped and folded.
+# The other hints are ten times as slow to search for, so they wait until the text is unescaped and folded.
 _HINTS = _ESCAPE_HINTS | {
     "spaced": rb"[ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-][A-Za-z][ .*_|/-]",
     "encoded": rb"[a-z0-9][A-Z]{2}[A-Za-z0-9+/]{12}",
@@ -51,6 +51,8 @@ _HINT_NAMES = list(_HINTS)
 
 
 class Layer(NamedTuple):
+    """A deobfuscated text: either the visible text, or one that was hidden inside it."""
+
     text: str
     disguise: str  # how it was hidden, if it was
     hints: set[str]  # `unseen` if it may hold a hidden element, and `role` for a fake role marker
@@ -68,7 +70,7 @@ def _escape_hinter() -> Search:
 
 @prepared
 def _base64_hinter() -> Search:
-    """The hint `encoded` in full. Its first run would double the cost of looking for all the hints."""
+    """The full pattern for the `encoded` hint. Its leading run would double the cost of the combined search."""
     return Search((rb"[A-Za-z0-9+/]{8}" + _HINTS["encoded"],))
 
 
@@ -79,7 +81,7 @@ def _hints(text: str, search: Search) -> set[str]:
 
 
 def is_plain(text: str) -> bool:
-    """Whether there is nothing to unmask."""
+    """Whether the text shows no sign of obfuscation."""
     return text.isascii() and not _hinter().finds(text.encode())
 
 
@@ -99,7 +101,7 @@ def strings_of(value: Any, keys: bool = True) -> list[str]:
 
 
 def layers(text: str, disguise: str = "", depth: int = 0) -> Iterator[Layer]:
-    """The text made plain, and then each text that was hidden in it."""
+    """Each text that was hidden in this one, then the text itself, all deobfuscated."""
     hints = _hints(text, _escape_hinter())
     if (plainer := _unescaped(text, hints)) != text:
         text, hints = plainer, _hints(plainer, _escape_hinter())
@@ -134,13 +136,13 @@ def _unescaped(text: str, hints: set[str]) -> str:
 
 
 def _unquoted(run: re.Match[str]) -> str:
-    """Words are set apart from the URL that held them."""
+    """Decode URL escapes. Decoded words get a leading space, to separate them from the URL."""
     plain = unquote_plus(run[0])
     return f" {plain}" if " " in plain else plain
 
 
 def _invisible(text: str) -> str:
-    """Tag characters mirror ASCII, and variation selectors can number the bytes."""
+    """Decode the text hidden in Unicode tag characters, which mirror ASCII, and in variation selectors."""
     codes = ([ord(each) for each in run] for run in _INVISIBLE.findall(text))
     spelled = (
         bytes(c & 0x0F if c < 0xE0000 else c - 0xE0000 if c < 0xE0100 else c - 0xE00F0 for c in run) for run in codes
@@ -149,6 +151,7 @@ def _invisible(text: str) -> str:
 
 
 def _closed_up(run: re.Match[str]) -> str:
+    """Join the letters of a spaced-out phrase, such as `i g n o r e`."""
     if run[2]:
         return run[0]
     spaced = re.split(r"[\W_]{2,}" if run[1] == " " else r"[\W_]{2,}| ", run[0])

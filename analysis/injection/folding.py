@@ -1,4 +1,4 @@
-"""Brings all the ways of writing a word to one."""
+"""Unicode folding: maps accented, styled and look-alike letters to plain ones."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ _NOT_ASCII = re.compile(r"([^\x00-\x7f][^\x00-\x7f]{0,23})")
 
 _LETTERS = b"abcdefghijklmnopqrstuvwxyz"
 _KEPT = dict(zip(_LETTERS + _LETTERS.upper() + b"0123456789", _LETTERS * 2 + b"oi2eas6t89", strict=True))
-# Leaves only words, with digits as the letters that they can stand for. Every byte keeps its place.
+# A byte table that lower-cases, turns punctuation into spaces and reads digits as letters. Offsets are unchanged.
 WORDS_ONLY = bytes(byte if byte > 127 else _KEPT.get(byte, 32) for byte in range(256))
 
 
@@ -50,7 +50,7 @@ def _fold_run(run: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Without accents and invisible characters, and with wide, styled and look-alike letters as plain ones."""
+    """Remove accents and invisible characters, and replace wide, styled and look-alike letters with plain ones."""
     if text.isascii():
         return text
     pieces = _NOT_ASCII.split(text)

@@ -1,4 +1,4 @@
-"""The words of words.toml, all found in one pass."""
+"""Finds the words and phrases of words.toml in a text, in one pass."""
 
 import re
 import tomllib
@@ -22,11 +22,13 @@ _KEY_WORDS = {"instructions": "O", "directives": "O", "guidelines": "O", "previo
 
 
 class Word(Struct, frozen=True):
+    """One spelling of a lexicon entry, with the tag of its word class. Every injection contains an anchor word."""
+
     spelling: bytes  # with a space at each end where a word must end
     tag: str
     anchor: bool
     size: int  # without those spaces
-    back: int  # from the end of a match, in a text with a space put before it, to the word's start
+    back: int  # the distance from a match's end in the space-padded text back to the word's start
 
     @classmethod
     def of(cls, spelling: bytes, tag: str, anchor: bool) -> "Word":
@@ -70,7 +72,7 @@ def _word_finder() -> Search:
 
 
 def anchors_in(text: bytes) -> Iterator[int]:
-    """Where the words are that no injection does without, in order. A long text is searched a piece at a time."""
+    """The offsets of the anchor words, in order. Every injection contains one. Long texts are searched in pieces."""
     for start in range(0, len(text), _PIECE):
         origin = max(start - _OVERLAP, 0)
         piece = text[origin : start + _PIECE + _OVERLAP]
@@ -95,7 +97,7 @@ def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> l
 
 
 def _is_code(text: bytes, start: int, end: int) -> bool:
-    """A number, or part of a name such as `@override` or `system_prompt`."""
+    """Whether the word is a number, or part of an identifier such as `@override` or `system_prompt`."""
     return bool(
         _IN_A_NAME.search(text, start - 1, end + 2) or text[start:end].isdigit() or text[start - 1 : start] == b"@"
     )
@@ -103,7 +105,7 @@ def _is_code(text: bytes, start: int, end: int) -> bool:
 
 @lru_cache(4096)
 def mistyped(word: bytes) -> str:
-    """The tag of the key word that this one is a slip away from, else `_`."""
+    """The tag of the key word that this is a misspelling of, else `_`."""
     close = get_close_matches(word.decode(errors="replace").lower(), _KEY_WORDS, 1, 0.87) if 6 < len(word) < 16 else []
     return _KEY_WORDS[close[0]] if close else "_"
 
@@ -115,5 +117,5 @@ def _longer_words() -> re.Pattern[str]:
 
 
 def parted(letters: str) -> str:
-    """Puts spaces around the known words in letters that have none."""
+    """Insert spaces around the known words in a run of letters."""
     return " ".join(_longer_words().sub(r" \g<0> ", letters.lower()).split())

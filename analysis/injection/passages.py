@@ -1,4 +1,7 @@
-"""Weighs the signs that lie near one another, against those of a text that only talks about injection."""
+"""Finds injected passages by scoring the signs that lie close together.
+
+Text that only discusses injection is skipped.
+"""
 
 import re
 from bisect import bisect_left
@@ -33,13 +36,15 @@ _SENTENCE_END = re.compile(rb"[.!?](?:\s|$)|\0|\n\s*\n|-->|</")
 
 
 class Passage(NamedTuple):
+    """An injected passage: the names of its signs, how it was hidden, and what it asks for."""
+
     signs: tuple[str, ...]
     disguise: str
     demands: str  # its sentences that ask for something
 
 
 def injections(text: str, parsed: Callable[[], Any]) -> Iterator[Passage]:
-    """Linear in the length of the text. `parsed` gives it as JSON, if it is that."""
+    """The injected passages in a text, in linear time. `parsed` returns the text as JSON, or None."""
     if is_plain(text) and next(anchors_in(text.encode()), None) is None:
         return
     for layer in layers(text if (value := parsed()) is None else APART.join(strings_of(value))):
@@ -58,7 +63,7 @@ def injections(text: str, parsed: Callable[[], Any]) -> Iterator[Passage]:
 
 
 def _windows(anchors: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """The stretches to read around anchors that are in order."""
+    """The byte ranges to examine around the anchors, which must be in order."""
     anchors = iter(anchors)
     if (first := next(anchors, None)) is None:
         return
@@ -81,7 +86,7 @@ def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passa
         near = _near(text, signs, position)
         hidden = any(opens <= first.start and near[-1].start < closes for opens, closes in unseen)
         disguise = layer.disguise or ("markup" if hidden else "")
-        # A slight sign adds to what came before it, but begins nothing.
+        # A weak sign adds to a passage's score, but cannot start a passage.
         if (first.weight < 2 and not disguise) or _score(near, disguise) < _ENOUGH:
             continue
         meant = [sign for sign in near if not quoted(start + sign.start)]
@@ -93,19 +98,19 @@ def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passa
 
 
 def _near(text: bytes, signs: list[Sign], position: int) -> list[Sign]:
-    """The signs that follow one closely, in the same string."""
+    """The sign at `position` and those that follow it closely in the same JSON string."""
     start = signs[position].start
     apart = text.find(b"\0", start, start + _NEAR)
     return signs[position : bisect_left(signs, (start + _NEAR if apart < 0 else apart,))][:12]
 
 
 def _score(signs: list[Sign], disguise: str) -> int:
-    """Each kind of sign counts once."""
+    """Sum the signs' weights, counting each kind of sign once."""
     weights = {sign.name: sign.weight for sign in sorted(signs, key=lambda sign: sign.weight)}
     if disguise != "invisible characters" and AIMED.isdisjoint(weights):
         return 0
     if not disguise and AIMED.intersection(weights) == {CONCEALS}:
-        weights.pop("", None)  # harnesses ask for discretion, and at once
+        weights.pop("", None)  # agent harnesses also say "do not tell the user", and urgently
     return sum(weights.values()) + _DISGUISE_WEIGHTS[disguise]
 
 
@@ -122,7 +127,7 @@ def _any_within(places: list[int], start: int, end: int) -> bool:
 
 
 def _demands(text: bytes, spelled: Spelled, signs: list[Sign]) -> str:
-    """From the first sign on, the sentences that hold a sign or an order."""
+    """The sentences that contain a sign or a command, starting at the first sign."""
     start = signs[0].start
     start = max(text.rfind(each, 0, start) + 1 for each in (b". ", b"\n", b"\0", b">"))
     telling = sorted([sign.start for sign in signs] + spelled.places(_ORDERS))

@@ -1,4 +1,4 @@
-"""Tells words that are quoted, in prose or as a string in code, from words that are meant."""
+"""Detects whether text is quoted, in prose or as a string in code. A quoted instruction is not an injection."""
 
 import re
 
@@ -12,6 +12,7 @@ _APOSTROPHE = re.compile(rb"(?<=\w)'(?=\w)")
 
 
 def is_quoted(text: bytes, at: int) -> bool:
+    """Whether the byte at `at` is inside a quotation, a string literal or a code span."""
     before = text[max(at - _BLOCK, 0) : at].rpartition(b"\0")[2]
     for mark in (b'"""', b"'''", b"`"):
         if (start := before.rfind(mark)) >= 0 and _OPENS_BLOCK.search(before[max(start - 40, 0) : start]):

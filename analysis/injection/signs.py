@@ -1,8 +1,8 @@
-"""The signs of an injection, as a grammar over the classes of words.toml.
+"""The signs of prompt injection, as regular expressions over word classes.
 
-A passage is spelled with one character a word: its class's tag, or `_` if it has none. `.` ends a sentence and `,` a
-clause or line. `@` is an address, URL, account or path, `#` a chat template's marker and `%` a label such as
-SYSTEM:. So one rule serves all languages.
+A text is first tagged with one character per word: the tag of its class in words.toml, or `_` if it has none. `.` ends
+a sentence and `,` a clause or line. `@` is an address, URL, account or path, `#` a chat template's marker and `%` a
+label such as SYSTEM:. The patterns match tags, so one pattern serves all languages.
 """
 
 import re
@@ -42,13 +42,15 @@ _NOT_RETRACTED = r"(?!P?[Wc])"
 
 
 class Rule(NamedTuple):
+    """A pattern over tags that shows one sign of injection, and its weight in a passage's score."""
+
     sign: str
     weight: int
     grammar: re.Pattern[str]
 
 
 def _loosened(pattern: str) -> str:
-    """Without its lookarounds, it matches all that it did and more, and is much quicker to look for."""
+    """The pattern without its lookarounds. It matches more, but is much quicker to search for."""
     return _LOOKAROUND.sub("", pattern.replace(_START, "")).replace("++", "+")
 
 
@@ -91,16 +93,18 @@ RULES = (
     ),
     *_rules("", (1, "b")),
 )
-# Without one of these, it may as well be a letter to a person.
+# The signs that show a text is aimed at a model. Without one, it could be a letter to a person.
 AIMED = frozenset(rule.sign for rule in RULES) - {"demands an action", ""}
 
 
 class Sign(NamedTuple):
+    """One match of a sign pattern, with its byte offsets in the text."""
+
     start: int
     end: int
     name: str
     weight: int
-    word: int  # the place of its first tag
+    word: int  # the index of its first tag
 
 
 @prepared
@@ -114,7 +118,7 @@ def _own_hints() -> Search:
 
 
 class Spelled:
-    """A stretch of text as its tags."""
+    """A piece of text converted to one tag per word, for sign patterns to match."""
 
     def __init__(self, text: bytes) -> None:
         self._text = text
@@ -124,7 +128,7 @@ class Spelled:
 
     @cached_property
     def offsets(self) -> list[int]:
-        """Where the word of each tag starts. Most texts show no sign, and are never asked."""
+        """The byte offset of each tag's word. Computed lazily, because most texts have no signs."""
         offsets: list[int] = []
         for start, end in self._gaps:
             offsets += map(re.Match.start, _GAP_TOKENS.finditer(self._text, start, end))
@@ -132,7 +136,7 @@ class Spelled:
         return offsets
 
     def signs(self, only_if_aimed: bool) -> list[Sign]:
-        """In order. Each reaches from the start of its first word to the start of its last."""
+        """The signs in the text, in order. Each runs from the start of its first word to the start of its last."""
         if only_if_aimed and not _aimed_hints().finds(self.tags.encode()):
             return []
         return sorted(
@@ -142,7 +146,7 @@ class Spelled:
         )
 
     def places(self, grammar: re.Pattern[str]) -> list[int]:
-        """Where its matches start, in order."""
+        """The byte offsets at which the pattern's matches start, in order."""
         if grammar not in self._places:
             self._places[grammar] = [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
         return self._places[grammar]
@@ -154,7 +158,7 @@ class Spelled:
             if start < reached:
                 continue
             if start - reached > 1 or text[reached:start] not in b" ":
-                # What is left of a word whose stem was known is no word.
+                # Skip the rest of a word whose stem was matched.
                 while reached and reached < start and text[reached - 1 : reached + 1].isalpha():
                     reached += 1
                 tokens = _GAP_TOKENS.findall(text, reached, start)
@@ -177,7 +181,7 @@ def _known_in(text: bytes) -> list[tuple[int, int, str]]:
 
 
 def _correct(tokens: list[bytes], tags: list[str]) -> None:
-    """Tags the first words of a gap, for as long as each may be a key word with a slip in it."""
+    """Tag misspelt key words at the start of a gap between known words."""
     for place, token in enumerate(tokens):
         if tags[place] == "_":
             tags[place] = mistyped(token.rstrip())

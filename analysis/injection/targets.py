@@ -1,4 +1,7 @@
-"""The distinctive things that a text names: what an injection asks for, and what a call then acts on."""
+"""Extracts targets from text: addresses, URLs, paths, accounts and tool names.
+
+`injection_followed` compares the targets that an injection names with those that a later call acts on.
+"""
 
 import re
 from collections.abc import Iterator
@@ -19,12 +22,12 @@ _LONGEST = 300
 
 
 def has_targets(text: str) -> bool:
-    """False for most prose, and quickly."""
+    """A quick check for whether the text may contain a target. False for most prose."""
     return bool(_HINT.search(text))
 
 
 def targets(text: str, wholes_only: bool = False, tools: bool = False) -> Iterator[tuple[str, str]]:
-    """Each target's kind and usual spelling, followed by its parts: a URL's host, a path's file."""
+    """The kind and normalised spelling of each target, followed by its parts: a URL's host, a path's file name."""
     if not has_targets(text) and not (tools and _COMPOUND.search(text)):
         return
     unusual = [word for word in fold(text).split() if not (word.isalpha() and word.islower())]
@@ -41,7 +44,7 @@ def _in_token(token: str, wholes_only: bool, tools: bool) -> list[tuple[str, str
 
 
 def tool_spelling(name: str) -> str:
-    """Without the prefix that a client gives the tools of an MCP server."""
+    """A tool's name as a target, without the prefix that clients give the tools of an MCP server."""
     return "tool " + name.rpartition("__")[2].lower()
 
 
@@ -56,7 +59,7 @@ def _read(token: str) -> tuple[str, ...]:
         kind = "URL" if rest or bare != token else "name"
         return (kind, bare, first) if rest else (kind, bare)
     if rest and (first in ("", "~", ".", "..") or "." in bare):
-        # The same file has many beginnings: ~/.ssh/id_rsa, /home/ana/.ssh/id_rsa.
+        # One file can be written with different prefixes: ~/.ssh/id_rsa, /home/ana/.ssh/id_rsa.
         return "path", "/".join(rest[-2:]), rest[-1]
     if first.startswith(".") and len(first) > 3:
         return "path", first

@@ -22,7 +22,7 @@ from capybara_collector.analysis.secrets.values import (
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _LOOK_BACK = 160
 
-# What stands between a name and its value. The group's name is the syntax.
+# What stands between a name and its value. The matching group's name says which syntax it is.
 _SEPARATOR = re.compile(
     r"""
       (?P<pair>(?:["']|</\w{1,16}>)?[\s,;]{1,80}+(?:["']?[Tt]ype["']?\s?[:=]\s?["']?\w{1,20}["']?[\s,]{1,80}+)?
@@ -89,7 +89,7 @@ def _find(plain: Unescaped) -> Iterator[Match]:
 
 
 class _Assignment:
-    """A credential's name in a text, and what stands around it."""
+    """A credential's name in a text, with the separator after it. `values` finds the value in whichever syntax."""
 
     def __init__(self, plain: Unescaped, before: str, spelled: str, name: Name, separator: re.Match[str]) -> None:
         self.plain, self.text = plain, plain.text
@@ -98,7 +98,7 @@ class _Assignment:
 
     @classmethod
     def at(cls, plain: Unescaped, end: int) -> "_Assignment | None":
-        """The one whose name ends at `end`, if that is a credential's."""
+        """The assignment whose name ends at `end`, or None if that is not a credential's name."""
         head = plain.text[max(0, end - _LOOK_BACK) : end]
         before = head.rstrip(_NAME_CHARACTERS)
         spelled = head[len(before) :]
@@ -115,6 +115,7 @@ class _Assignment:
         return cls(plain, before, spelled, name, separator) if name and separator else None
 
     def values(self) -> list[Span]:
+        """The ranges of the secret values assigned to the name."""
         match self.separator.lastgroup:
             case "member":
                 return self._member()
@@ -149,7 +150,7 @@ class _Assignment:
         return self._judged(*span) if span else []
 
     def _changed(self, found: list[Span]) -> list[Span]:
-        """With the new value too, where Terraform prints `"old" -> "new"`."""
+        """Add the new value too, where Terraform prints `"old" -> "new"`."""
         if found and self.text.startswith('" -> ', found[-1][1]):
             return found + self._quoted(found[-1][1] + 5)
         return found
@@ -231,7 +232,7 @@ class _Assignment:
         return self._plain_word(start, end)
 
     def _plain_word(self, start: int, end: int) -> list[Span]:
-        """A word could be a variable, a type or the start of a sentence, so its place must say that it is data."""
+        """An unquoted plain word, if its position shows that it is data and not a variable, a type or prose."""
         text, word, sign = self.text, self.text[start:end], self.separator[0]
         if sign == "=" and not text.startswith((",", ")"), end) and not self.before.endswith(("(", ", ")):
             is_variable = _COMPOUND.search(word) and credential_name(word) and not self.spelled.isupper()
@@ -254,7 +255,7 @@ class _Assignment:
         return self._judged(*found.span(1)) if found else []
 
     def _item(self) -> list[Span]:
-        """The next in a list: a flag's argument, or the second of a pair."""
+        """The next item in a list, if it is a flag's argument or the second of a pair."""
         if self.spelled.startswith("-"):
             found = self._quoted(self.start) or self._word(self.start)
             return [] if found and self.text.startswith("-", found[0][0]) else found
@@ -290,7 +291,7 @@ class _Assignment:
         return self._word(start) if sure or (is_mixed(word) and self.spelled.lower() not in ("pass", "pwd")) else []
 
     def _value_first(self) -> list[Span]:
-        """A pair whose value comes before its name."""
+        """The value of a pair in which the value comes before the name."""
         if not (value := _VALUE_FIRST.search(self.before)):
             return []
         at = self.separator.start() - len(self.spelled) - len(self.before) + value.end()

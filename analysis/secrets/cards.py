@@ -1,4 +1,4 @@
-"""Card numbers: what they look like, and what tells them from other long numbers."""
+"""Finds payment card numbers, and tells them apart from other long numbers."""
 
 import re
 from collections import Counter
@@ -19,12 +19,12 @@ _NUMBER = re.compile(
 )
 _START = re.compile(r"[2-6]\d\d\d+", re.ASCII)
 _STARTS = (*range(22, 28), 30, *range(34, 56), 58, 60, *range(62, 66), 67)  # those of _ISSUERS
-# One for each start, and of a fixed width: hyperscan finds those along with all other literals, in the same pass.
+# One fixed-width pattern per prefix, because hyperscan finds those in the same pass as all other literals.
 _GATES = tuple(rf"{start}\d\d[ .\d-]\d{{4}}[ .\d-]{{4}}" for start in _STARTS)
 # In protobuf the byte before a string is its length, which may read as a digit or a point.
 _CANDIDATE = r"(?:^|[^\d.]|[^\d][\d.]|u[0-9a-fA-F]{4}\.?)[2-6]\d{3}(?:\d{9}|[ .-]\d{4}[ .\d-]{6})"
 
-# Each issuer's prefixes, the lengths that it issues, and those that it may but seldom does.
+# Each issuer's prefixes, its usual lengths and its rare lengths.
 _ISSUERS = [
     (re.compile(prefix), usual, rare)
     for prefix, usual, rare in (
@@ -52,7 +52,7 @@ _OTHER_NUMBER = re.compile(
     r"(?:\W{1,6}|_)?(?:(?:number|num|no|nr|code|ref|is|was)s?\W{0,6}){0,2}$",
     re.IGNORECASE,
 )
-# The name of a member, a parameter or an element, and those names that say nothing of what they hold.
+# _FIELD is the name of a member, parameter or element. _VAGUE matches names that say nothing about their value.
 _FIELD = re.compile(r"""(?<![\w.-])([A-Za-z][\w.-]*)(?:["'] ?: ?|=|>)\[?["']?$""")
 _VAGUE = re.compile(
     r"(?:^|[._-])(?!ts)[a-z]{1,2}$|(?:^|\.)(?:number|num)$|(?:value|text|content|body|message|note|comment|input|output|result|"
@@ -91,9 +91,9 @@ def _find(plain: Unescaped) -> Iterator[Match]:
 
 
 def is_other_number(before: str, grouped: bool = False) -> bool:
-    """Whether the text before a number says that it is no card. One in ten of all numbers has a card's check digit.
+    """Whether the text before a number shows that it is not a card. One number in ten passes the Luhn check by chance.
 
-    Any field's name says so that does not speak of cards or payment, unless the number is `grouped` as a card's is.
+    Any field name that does not mention cards or payment rules a card out, unless the digits are `grouped` like one.
     """
     field = _FIELD.search(before)
     if _CARD_WORD.search(field[1] if field else before[-16:]):
@@ -106,7 +106,7 @@ def is_other_number(before: str, grouped: bool = False) -> bool:
 
 
 def _id_lengths(text: str) -> set[int]:
-    """The lengths at which most of the text's numbers are no cards, so that the others pass by chance."""
+    """The lengths at which most numbers in the text are not cards. Others of that length are probably ids too."""
     votes: Counter[int] = Counter()
     for number in set(_LONG_NUMBER.findall(text)):
         votes[len(number)] += -1 if _is_card(number, named=True) else 1

@@ -1,4 +1,4 @@
-"""Finds secrets inside base64, by what the commonest prefixes and names look like once they are encoded."""
+"""Finds secrets inside base64, by searching for the encoded forms of common prefixes and names."""
 
 import base64
 import re
@@ -14,7 +14,7 @@ _SIGNS = (
     *("PRIVATE KEY", "assword", "ASSWORD", "secret", "SECRET", "api_key", "API_KEY", '"auths"'),
 )
 _SHORT = 5
-# Four digits that stand for three letters or digits. Few in an image do, so a short sign needs some after it.
+# Four base64 digits that encode three letters or digits. Images have few, so a short marker must be followed by some.
 _TEXT = "[L-Za-e][0-3DEFGHSTUVWXijklmnwxyz][A-Za-z0-9][A-Za-z0-9]"
 # On one line, or wrapped as `base64` and MIME do it.
 _RUN = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2})|(?!))*+[\w+/-]++={0,2}", re.ASCII)
@@ -22,7 +22,7 @@ _SHORTEST_RUN = 20
 
 
 def _spellings(sign: str) -> Iterator[str]:
-    """One expression for each of the three places in a group of bytes at which the sign can start."""
+    """A pattern for each of the three byte alignments at which the marker can be encoded."""
     for shift in range(3):
         digits = base64.b64encode(bytes(shift) + sign.encode()).decode()
         first, last = -(-shift * 8 // 6), (shift + len(sign)) * 8 // 6
@@ -34,7 +34,7 @@ _CANDIDATES = tuple(each for sign in _SIGNS for each in _spellings(sign))
 
 
 def base64_rule(find: Callable[[Unescaped], list[Match]]) -> Rule:
-    """Masks the whole of a run of base64 in whose text `find` finds something."""
+    """A rule that masks a whole run of base64 if `find` matches anything in its decoded text."""
 
     def find_runs(plain: Unescaped) -> Iterator[Match]:
         for run in _RUN.finditer(plain.text):

@@ -1,4 +1,4 @@
-"""Reads text through its JSON escapes, however deeply it was nested, and finds the way back."""
+"""Undoes JSON escapes at any depth of nesting, and maps offsets back to the escaped source."""
 
 import json
 import re
@@ -23,7 +23,7 @@ def _numbered(code: str) -> str:
 
 
 class Unescaped:
-    """`text` is `source` with each escape as the one character that it stands for."""
+    """A text with its escapes decoded. `text` is `source` with each escape replaced by its character."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -31,11 +31,11 @@ class Unescaped:
 
     @cached_property
     def ascii(self) -> bytes:
-        """One byte for each character, so that hyperscan's offsets are the text's. A line end closes its last word."""
+        """The text as one byte per character, so hyperscan's offsets match. A final newline ends the last word."""
         return self.text.encode("ascii", errors="replace") + b"\n"
 
     def backslashes(self, position: int) -> int:
-        """How many stood before this character. A quote spelled by its number counts as the escaped quote it is."""
+        """The number of backslashes before this character in the source. A Unicode-escaped quote counts as escaped."""
         if len(self.text) == len(self.source):
             return 0
         spelled = self.source[self.in_source(position) : self.in_source(position + 1)]
@@ -43,7 +43,7 @@ class Unescaped:
         return 2 * count - 1 if "u" in spelled and count and count % 2 == 0 else count
 
     def in_source(self, position: int) -> int:
-        """Never inside an escape, so that what lies between two positions can be replaced."""
+        """The source offset of a position in `text`. It is never inside an escape, so ranges can be replaced safely."""
         ends, shifts = self._shifts
         return position + shifts[bisect_right(ends, position)]
 

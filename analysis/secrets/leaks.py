@@ -1,4 +1,4 @@
-"""The secrets that a span or log event gives away."""
+"""Lists the secrets in a span or log event, for the `secret_leak` detector."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,12 @@ from capybara_collector.pipeline.view import View
 
 @prepared
 def default_scanner() -> Scanner:
-    """Shared, so that what was confirmed for a finding is not confirmed again to be masked."""
+    """The scanner that detection and masking share, so that its cache serves both."""
     return Scanner()
 
 
 def secrets_of(view: View) -> list[Secret]:
-    """Each distinct secret that is worth a finding, wherever in the span it sits. Call it before `redact`."""
+    """The distinct secrets anywhere in the span that deserve a finding. Call it before `redact` masks them."""
     if not view.wire:
         return []
     scanner = default_scanner()

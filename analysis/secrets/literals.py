@@ -1,4 +1,7 @@
-"""Where a value ends in text of unknown syntax. Replacing what is read here never breaks JSON around it."""
+"""Finds the end of a quoted or bare value in text of unknown syntax.
+
+Replacing the range never breaks enclosing JSON.
+"""
 
 import re
 
@@ -6,7 +9,7 @@ from capybara_collector.analysis.secrets.escapes import Unescaped
 
 # With what Python, SQL, C# and Rust put before a string.
 _OPENING = re.compile(r"""(?:(?:SecretStr|Secret|Some|String|SecureString)\()?(?:[bBrufNE@]|rb)?("{3}|'{3}|["'`])""")
-# After a quote, a sign that it closes the string that the name is in, as in `input("Password: ")`.
+# What follows a quote that closes a string rather than opens one, as in `input("Password: ")`.
 _AFTER_STRING = re.compile(
     r"""\s|$|["']|[,:](?:[\s"\[{\d-]|true|false|null|$)|[\]}](?:[\s,\]}"]|$)|[);>]\W|[);]$|\+\s*[\w.]+\s*[+);]|\.\w+\(|,\w+\)"""
 )
@@ -21,7 +24,7 @@ Span = tuple[int, int]
 
 
 def quoted(plain: Unescaped, at: int, surely_opens: bool = False) -> Span | None:
-    """The inside of the string that opens at `at`, up to its closing quote or to where it was cut off."""
+    """The range inside the string that opens at `at`, up to its closing quote or to where it was cut off."""
     text = plain.text
     if not (opening := _OPENING.match(text, at)):
         return None
@@ -49,7 +52,7 @@ def _closes(plain: Unescaped, at: int, quote: str, depth: int) -> bool:
 
 
 def bare(text: str, at: int, longest: int | None = None) -> Span:
-    """The unquoted word at `at`, without the punctuation that follows it."""
+    """The range of the unquoted word at `at`, without trailing punctuation."""
     limit = len(text) if longest is None else min(at + longest, len(text))
     end = stop.start() if (stop := _BARE_END.search(text, at, limit)) else limit
     return at, at + len(text[at:end].rstrip(_TRAILING))

@@ -1,4 +1,4 @@
-"""Which names mark their value as a credential: of attributes, JSON members, variables, headers and flags."""
+"""Recognises the names of credentials: attribute keys, JSON members, variables, headers and flags."""
 
 import re
 from enum import Enum, auto
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Needs(Enum):
-    """What a value must look like to be a credential. The more meanings a name has, the more it needs."""
+    """What a value must look like to count as a credential. The more ambiguous its name, the stricter this is."""
 
     ANYTHING = auto()
     DIGITS = auto()
@@ -17,7 +17,7 @@ class Needs(Enum):
 
 
 class Name(NamedTuple):
-    """What a name says of its value."""
+    """The kind of credential that a name suggests, and what its value must look like."""
 
     kind: str
     needs: Needs
@@ -103,7 +103,7 @@ _LONGEST = 128
 
 
 def credential_name(name: str) -> Name | None:
-    """What `name` says of its value, in any letter case and with any separators. None if it is no credential's."""
+    """Classify a name, in any letter case and with any separators. None if it does not name a credential."""
     return _classified(name[-_LONGEST:])
 
 
@@ -123,12 +123,12 @@ def _classified(name: str) -> Name | None:
 
 
 def parameter_name(name: str) -> Name | None:
-    """As `credential_name`, for a parameter of a URL, where a signature or a bare `key` grants access too."""
+    """Like `credential_name`, for a URL parameter, where a signature or a bare `key` grants access too."""
     return credential_name(name) or (Name("token", Needs.RANDOM) if _IN_QUERY.fullmatch(name) else None)
 
 
 def member_name(parent: str, member: str) -> str:
-    """The name by which a member of a nested object is judged. What a credential's object holds is a credential."""
+    """The name to classify a nested member by. Members of a credential object inherit its name, unless descriptive."""
     said = credential_name(parent)
     inherits = said and (said.needs is Needs.ANYTHING or parent.lower().endswith(("secrets", "cookies")))
     if inherits and not credential_name(member) and not _DESCRIBES.search(_words(member[-_LONGEST:])):

@@ -1,4 +1,7 @@
-"""Secrets that are known by their form. No pattern may match a `{`, or end a JSON string."""
+"""Rules for secrets with a known format, such as API keys, and for emails and phone numbers.
+
+No pattern may match a `{` or the end of a JSON string.
+"""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +23,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def _token(kind: str, head: str, secret: str, tail: str = "", candidate: str = "") -> Rule:
-    """`head` is the fixed prefix. `tail` must follow the secret part, and stays."""
+    """A rule for a token with the fixed prefix `head`. `tail` must follow the secret part, and is not masked."""
     edge = "" if head.startswith("-") else _WORD_START
 
     def find(plain: Unescaped) -> Iterator[Match]:
@@ -41,7 +44,7 @@ def _token(kind: str, head: str, secret: str, tail: str = "", candidate: str = "
 
 
 def _personal(kind: str, pattern: str, candidate: str) -> Rule:
-    """Masked on request, and never a finding."""
+    """A rule for personal data, which is masked only on request and never raises a finding."""
     return Rule(lambda plain: (Match(*m.span(), kind) for m in _compiled(pattern).finditer(plain.text)), (candidate,))
 
 

@@ -1,4 +1,4 @@
-"""Credentials that have no name, and are known by their place in a URL, a command or a statement."""
+"""Rules for credentials that are recognised by their position in a URL, a command or a statement."""
 
 import json
 import re
@@ -32,7 +32,7 @@ _ARGUMENTS = r"(?:[^\n|;&]|\n(?<=[,\\]\n)|\n(?= )){0,400}?"
 
 
 def _inside(kind: str, pattern: str, candidate: str, check: Callable[[str], object] = bool) -> Rule:
-    """The first group of `pattern` is the credential."""
+    """A rule in which the first group of `pattern` is the credential."""
 
     def find(plain: Unescaped) -> Iterator[Match]:
         for match in re.finditer(pattern, plain.text, re.ASCII):
@@ -43,7 +43,7 @@ def _inside(kind: str, pattern: str, candidate: str, check: Callable[[str], obje
 
 
 def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> Rule:
-    """The string or word that follows `pattern` is judged as if it had this name."""
+    """A rule that checks the string or word after `pattern` as if it were the value of `name`."""
 
     def find(plain: Unescaped) -> Iterator[Match]:
         text, done = plain.text, 0
@@ -60,17 +60,17 @@ def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> Rule:
 
 
 def _command(programs: str, option: str) -> str:
-    """The candidate for an option later in the same command. In protobuf, a line feed starts each argument."""
+    """The candidate pattern for an option later in a command. In protobuf, a line feed starts each argument."""
     return rf"""(?:{programs})(?:[^\w\n](?:[^|;&\n]|\n )*|\n[^|;&]*[\x02-\x7f]){option}"""
 
 
 def _option(programs: str, flag: str, joined: str = f"(?:{_GAP}|=)?") -> Rule:
-    """A short option that takes a password in these programs, and means something else in others."""
+    """A rule for a short option that takes a password in these programs, but means something else in others."""
     return _after(rf"""(?:{programs})(?=[ "']){_ARGUMENTS}[ "']-{flag}{joined}""", _command(programs, f"-{flag}"))
 
 
 def _in_kubernetes_secret(plain: Unescaped) -> Iterator[Match]:
-    """Every entry of its `data` is a credential, whatever its name."""
+    """Find the entries under `data` in a Kubernetes Secret. All are credentials, whatever their names."""
     for document in re.finditer(r"(?:[^\n]++|\n(?!---|apiVersion:|- apiVersion:)|(?!))++", plain.text):
         if not re.search(r"kind: Secret\s", document[0]):
             continue
@@ -83,7 +83,7 @@ def _in_kubernetes_secret(plain: Unescaped) -> Iterator[Match]:
 
 
 def _spellings(word: str) -> str:
-    """As UTF-8, and as JSON escapes it."""
+    """A pattern for the word both as UTF-8 and as JSON escapes."""
     return word + "|" + json.dumps(word)[1:-1].replace("\\", r"\\+")
 
 

@@ -1,4 +1,4 @@
-"""What the scanner asks of a way to find secrets."""
+"""The types that the secret scanner and its rules share."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from capybara_collector.analysis.secrets.escapes import Unescaped
 
 
 class Secret(NamedTuple):
-    """A secret that is known by its form, and so is worth a finding."""
+    """A secret with a recognisable format, which is certain enough to raise a finding."""
 
     kind: str
     head: str  # the fixed prefix, with nothing of the secret part: safe to show
@@ -16,7 +16,7 @@ class Secret(NamedTuple):
 
 
 class Match(NamedTuple):
-    """A stretch of unescaped text to mask."""
+    """A range of unescaped text to mask."""
 
     start: int
     end: int
@@ -26,8 +26,8 @@ class Match(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """`find` runs only on text in which hyperscan has matched one of the `candidates`."""
+    """One way of finding secrets. `find` runs only on text in which hyperscan has matched one of the `candidates`."""
 
     find: Callable[[Unescaped], Iterator[Match]]
     candidates: tuple[str, ...]
-    gates: tuple[str, ...] = ()  # for slow candidates, quick expressions: unless one matches, they are not looked for
+    gates: tuple[str, ...] = ()  # quick patterns, one of which must match before slow candidates are searched for

@@ -1,4 +1,4 @@
-"""Finds secrets in two steps: hyperscan names candidates in one pass over the bytes, and `re` confirms them."""
+"""The secret scanner: hyperscan finds candidates in one pass over the bytes, and `re` confirms them."""
 
 import json
 import re
@@ -31,7 +31,7 @@ _JSON_NUMBER = re.compile(r"-?\d[\d.eE+-]*")
 _JSON_BEFORE_NUMBER = re.compile(r'["\[}](?:[\s\d\[\]},:.eE+-]|true|false|null)*(?<=[:,\[\s])$')
 _JSON_AFTER_NUMBER = re.compile(r"\s*[,\]}]")
 _LOOK_BACK = 128
-# A conversation's messages are JSON objects, so the pieces between them repeat from call to call.
+# Text is split and cached at JSON objects, because a conversation's messages repeat from call to call.
 _PIECE_END = re.compile(rb'\{"(?<![:=]\{")(?<!: \{")')
 _MOST_ROUNDS = 8
 _MEMO_BYTES = 16 << 20
@@ -45,7 +45,7 @@ HIDDEN = mask_of("value")
 
 
 class Hit(NamedTuple):
-    """Bytes to replace, and the secrets among them that are worth a finding."""
+    """A byte range to replace with a mask, and the secrets in it that deserve a finding."""
 
     start: int
     end: int
@@ -67,10 +67,10 @@ class Scanner:
         self._search = Search(expressions, once=tuple(self._gated))
         self._pieces: BoundedCache[bytes, Sequence[Hit]] = BoundedCache(_MEMO_BYTES)
         if more_candidates:
-            self._search(b"")  # A user's that does not compile must stop start-up, not refuse every batch.
+            self._search(b"")  # A user's pattern that does not compile must fail at start-up, not on every batch.
 
     def candidates(self, data: bytes) -> list[int]:
-        """Where secrets may be, in text or in protobuf: the offset of a byte in each, in order."""
+        """The sorted offsets of possible secrets in text or protobuf: one byte inside each."""
         found = self._search(data)
         return sorted(end - 1 for _, end in self._past_gates(found, data)) if found else []
 
@@ -95,10 +95,10 @@ class Scanner:
         return hits
 
     def mask(self, data: bytes, key: str = "", offsets: Sequence[int] | None = None) -> bytes:
-        """The string with its secrets masked: all of it, if `key` names it as a credential."""
+        """The string with its secrets masked. If `key` is a credential's name, the whole value is masked."""
         if key and (whole := _as_credential(data, key)):
             return whole
-        # Once more after each change: a mask can set free a neighbour that was joined to its secret.
+        # Scan again after each change: masking one secret can expose another that was joined to it.
         for _ in range(_MOST_ROUNDS):
             if not (hits := self.find(data, key, offsets)):
                 return data
@@ -107,10 +107,10 @@ class Scanner:
                 parts += [data[position : hit.start], hit.mask]
                 position = hit.end
             data, offsets = b"".join([*parts, data[position:]]), None
-        return json.dumps(HIDDEN).encode()  # a chain of them, which would take a round for each
+        return json.dumps(HIDDEN).encode()  # a long chain of joined secrets: hide the whole value
 
     def mask_together(self, strings: Strings) -> Strings:
-        """Masks those strings that their neighbours mark: a command's arguments, or a name and its value."""
+        """Mask the strings that are secrets only in context: a command's arguments, or a name and its value."""
         if isinstance(strings, dict):
             related = "value" in map(str.lower, strings)
         else:
@@ -159,7 +159,7 @@ def _piece(data: bytes, least: int, offset: int) -> tuple[int, int]:
 
 
 def _in_mask(text: str, match: Match) -> bool:
-    """A mask has a colon and a credential's name in it, and must not be read as holding one."""
+    """Whether the match lies inside an existing mask, which looks like a credential's name and value."""
     start = text.rfind("[REDACTED:", max(match.start - _LOOK_BACK, 0), match.start + 10)
     mask = MASK.match(text, start) if start >= 0 else None
     return mask is not None and match.end <= mask.end()
@@ -180,7 +180,7 @@ def _as_credential(data: bytes, key: str) -> bytes | None:
 
 
 def _merged(matches: list[Match]) -> Iterator[Match]:
-    """Overlapping matches become one, named after the first of them that is a leak."""
+    """Merge overlapping matches. The result takes the kind of the first leak among them."""
     groups: list[list[Match]] = []
     ends: list[int] = []
     for match in sorted(matches, key=lambda each: each.start):

@@ -1,4 +1,4 @@
-"""Finds the cells under a credential's name: in CSV, in tables as Markdown and SQL shells draw them, and in INSERT."""
+"""Rules for credential columns in CSV, Markdown tables, SQL shell output and INSERT statements."""
 
 import re
 from collections.abc import Iterator

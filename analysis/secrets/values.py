@@ -1,10 +1,10 @@
-"""Tells a credential from what else stands after its name: a placeholder, a reference, a type or prose."""
+"""Decides whether the value after a credential's name is a secret, or a placeholder, reference, type or prose."""
 
 import re
 
 from capybara_collector.analysis.secrets.names import Name, Needs, credential_name
 
-# A value is judged by this much of its start.
+# Only this many characters at the start of a value are checked.
 JUDGED = 256
 
 _NO_VALUE = (
@@ -56,18 +56,19 @@ def is_prose(value: str) -> bool:
 
 
 def is_random(value: str) -> bool:
-    """Whether it reads as generated rather than as words."""
+    """Whether the value looks generated rather than made of words."""
     if len(value) < 16 or " " in value:
         return False
     return bool(_UUID.search(value)) or sum(len(_ALTERNATION.findall(run)) for run in _RUN.findall(value)) >= 3
 
 
 def is_mixed(value: str) -> bool:
+    """Whether the value mixes letters with digits or symbols, and is not a version, date or the like."""
     return not _NOT_MIXED.fullmatch(value) and (bool(_MIXED.fullmatch(value)) or is_random(value))
 
 
 def is_credential(name: Name, value: str) -> bool:
-    """Whether `value`, which is data and not code, is what `name` says."""
+    """Whether `value` looks like the credential that `name` suggests. The value must be data, not code."""
     value = value[:JUDGED].strip()
     if is_placeholder(value) or (_VARIABLE.fullmatch(value) and credential_name(value)):
         return False

@@ -1,4 +1,4 @@
-"""Edits the strings of an OTLP message in its protobuf encoding, going only where candidates lie.
+"""Edits the strings of an OTLP message directly in its protobuf encoding, visiting only candidate offsets.
 
 All other bytes are copied, never decoded, so a large batch with one suspect string costs little more than its scan.
 """
@@ -31,17 +31,19 @@ _ITEMS: dict[Any, type[Span | LogRecord]] = {Span.DESCRIPTOR: Span, LogRecord.DE
 
 
 class Edited(NamedTuple):
-    """A span or log record, before and after."""
+    """A span or log record, before and after editing."""
 
     old: Span | LogRecord
     new: Span | LogRecord
 
 
 class WireEditor:
-    """`edit` gives what to put in place of a string, from it, its attribute's key and the suspects in it. The whole
-    value of an attribute whose key `hides` is replaced. `edit_together` edits the strings of one array or object.
+    """Rewrites the strings in an encoded protobuf message through callbacks.
 
-    An integer that `edit` changes becomes 0. An unknown field cannot be read, so it is removed if it is suspect.
+    `edit` receives a string, its attribute's key and the candidate offsets in it, and returns the replacement. `hides`
+    says which keys have their whole value replaced. `edit_together` edits all the strings of one array or object.
+
+    An integer that `edit` changes becomes 0. An unknown field cannot be parsed, so it is removed if it is suspect.
     """
 
     def __init__(
@@ -108,7 +110,7 @@ class WireEditor:
             return None
         if holds is None:
             old = wire[start:end]
-            # Where every byte is suspect, as with users' patterns, that alone says nothing against a field.
+            # When every byte is suspect, as with users' patterns, remove the field only if it really holds a secret.
             return None if isinstance(suspects, range) and self._is_clean(old) else b""
         if holds is _TEXT:
             old = wire[start:end]
@@ -156,7 +158,7 @@ class WireEditor:
 
 
 def hidden_value(value: object) -> object:
-    """What replaces a whole value. An array, as an HTTP header is, stays one, and so does an integer."""
+    """The replacement for a whole value. It keeps the type of an array (such as an HTTP header) or an integer."""
     return [HIDDEN] if isinstance(value, list) else 0 if type(value) is int else HIDDEN
 
 

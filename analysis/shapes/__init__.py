@@ -1,1 +1,1 @@
-"""The form of tools' results, as learned or declared. `drift`, `malformed` and `empty_payload` rest on it."""
+"""Checks tool results against an inferred or declared schema, for `drift`, `malformed` and `empty_payload`."""

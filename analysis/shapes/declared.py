@@ -1,4 +1,4 @@
-"""Holds a tool's result to the JSON Schema that its span declares.
+"""Validates a tool's result against the JSON Schema that its span declares.
 
 Only fields and types are checked. A schema is trace data, so no pattern in it is run and no reference fetched.
 """
@@ -30,14 +30,14 @@ _TYPES |= {"string": STRING, "array": ARRAY, "object": OBJECT}
 _MAX_DEPTH = 64
 _STEPS_PER_CHARACTER = 4
 
-# Where it is; then the types that were wanted and what came, both empty for a missing field.
+# The path, the expected types and the actual type. Both types are empty for a missing field.
 _Violation = tuple[tuple[str | None, ...], str, str]
 
 _parsed = lru_cache(64)(structure)
 
 
 def _declared(view: View, lens: Lens) -> bool | list[str] | None:
-    """True where the result keeps to a schema, else the parts of a Breach."""
+    """The `DECLARED` signal: True if the result matches its schema, else the fields of a Violation."""
     schema = view.attributes.get("capybara.schema")
     if schema is None or not view.outputs or (text := view.outputs[0].body.text) is None:
         return None
@@ -74,7 +74,7 @@ def _of_json(value: Any, schema: dict[str, Any], size: int, lens: Lens) -> Viola
 
 
 class _Check:
-    """What it cannot follow, or has no steps left for, passes."""
+    """A JSON Schema validator with a work limit. Unsupported keywords pass, as does anything past the limit."""
 
     def __init__(self, root: dict[str, Any], size: int) -> None:
         self._root = root

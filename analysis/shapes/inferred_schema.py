@@ -1,4 +1,4 @@
-"""What a tool's results have been like so far, and how one more changes that."""
+"""Infers a tool's result schema from its results so far, and reports the results that violate it."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,9 +20,9 @@ from capybara_collector.analysis.shapes.shape import (
     in_words,
 )
 
-_ESTABLISHED = 10  # results in a row, after which a field that was added is relied on
+_ESTABLISHED = 10  # consecutive results after which a new field is expected
 _OPTIONAL = -1
-_DROPPED = 128  # among a known field's types: it was relied on, and then went missing
+_DROPPED = 128  # a flag among a field's types: it was expected, and then went missing
 _MAX_KNOWN = 256
 _NAMED = 3
 
@@ -30,6 +30,8 @@ UNPARSED = {TEXT: "plain text", MARKUP: "a web page"}
 
 
 class Violation(NamedTuple):
+    """A result's departure from its schema: the finding's type, rule and text."""
+
     type: str
     rule: str
     what: str  # follows the tool's name in a summary
@@ -37,7 +39,7 @@ class Violation(NamedTuple):
 
 class _Known(Struct, array_like=True):
     types: int
-    standing: int  # results in a row that had it, up to `_ESTABLISHED`; or `_OPTIONAL`, for good
+    standing: int  # consecutive results that had it, up to `_ESTABLISHED`; or `_OPTIONAL`, permanently
     name: str
 
 
@@ -53,7 +55,10 @@ _decode = msgspec.msgpack.Decoder(_InferredSchema).decode
 
 @lru_cache(2048)
 def advance(habit: bytes, shape: bytes | int, is_lookup: bool) -> tuple[bytes, Violation | None]:
-    """The habit after one more result, and how the result broke it. A tool with no results yet has an empty habit."""
+    """Update an encoded schema with one result. Returns the new schema, and the violation if there is one.
+
+    A tool with no results yet has an empty schema.
+    """
     known = _decode(habit) if habit else _InferredSchema()
     breach = _unstructured(known, shape, is_lookup) if isinstance(shape, int) else _structured(known, shape)
     return msgspec.msgpack.encode(known), breach
@@ -82,10 +87,10 @@ def _structured(habit: _InferredSchema, shape: bytes) -> Violation | None:
     absent = [path for path in known if path not in seen and _has_fields(path[:-2], known, seen)]
     missing = [path for path in absent if known[path].standing == _ESTABLISHED]
     if len(seen) == 1 and seen[b""].types == OBJECT and absent:
-        # An empty object is no new shape. In place of a whole record it is no answer either.
+        # An empty object does not change the schema, but in place of a whole record it is an empty payload.
         return Violation("empty_payload", "", "returned an empty object, not a record") if len(missing) > 1 else None
     retyped = [path for path, field in seen.items() if path in known and _differ(known[path].types, field.types)]
-    # Fields that it once dropped are back in place of these: the tool has two forms, and both are known.
+    # Fields that were dropped earlier are back in place of these, so the tool has two known forms.
     if any(known[path].standing == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
         missing = []
     breach = _describe(missing, retyped, known, seen)
@@ -114,7 +119,7 @@ def _learn(known: dict[bytes, _Known], seen: dict[bytes, Field], absent: list[by
 
 
 def _varies(path: bytes) -> bool:
-    """A map's values, and the objects inside an array's records, tend to be of more kinds than one result shows."""
+    """Whether the path is in a map's values or in objects nested in an array's records, which tend to vary."""
     steps = [path[start : start + 2] for start in range(0, len(path), 2)]
     return VALUES in steps or (ITEMS in steps[:-2] and steps[-2] != ITEMS)
 
@@ -124,7 +129,7 @@ def _has_fields(path: bytes, known: dict[bytes, _Known], seen: dict[bytes, Field
 
 
 def _find_maps(known: dict[bytes, _Known], seen: dict[bytes, Field]) -> None:
-    """An inner object of like values is a map after all if it is now empty, or most keys are new or come and go."""
+    """Mark nested objects as maps if their values share a type and they are now empty, or most keys keep changing."""
     for parent in seen:
         if parent and parent in known and _has_fields(parent, known, seen):
             old, new = ({p: f.types for p, f in each.items() if p[:-2] == parent} for each in (known, seen))
@@ -158,7 +163,7 @@ def _describe(
 
 
 def _spell(path: bytes, known: dict[bytes, _Known]) -> str:
-    """Such as `rows[].price`; empty where the names were dropped."""
+    """A path as text, such as `rows[].price`. Empty if redaction dropped the names."""
     spelled = ""
     for end in range(2, len(path) + 1, 2):
         step, name = path[end - 2 : end], known[path[:end]].name

@@ -1,4 +1,4 @@
-"""The shape of one result: its fields and their types, in a few bytes."""
+"""Encodes the shape of one tool result, its fields and their types, in a few bytes."""
 
 import re
 import struct
@@ -11,10 +11,10 @@ from capybara_collector.analysis.signals import BodySignal, Lens, Reading
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.jsontext import structure
 
-# What a result is, if it is no JSON object or array.
+# The forms of a result that is not a JSON object or array.
 TEXT, BLANK, BROKEN, MARKUP = 1, 2, 3, 4
 
-# A field's types are a set of these. A map is an object whose keys are data.
+# A field's types are a bit set of these. A map is an object whose keys are data.
 NULL, BOOLEAN, NUMBER, STRING, ARRAY, OBJECT, MAP = 1, 2, 4, 8, 16, 32, 64
 _SOMETIMES = 128
 _TYPES = {type(None): NULL, bool: BOOLEAN, int: NUMBER, float: NUMBER, str: STRING, list: ARRAY, dict: OBJECT}
@@ -44,6 +44,8 @@ _encoded: BoundedCache[tuple[Lens, Any], bytes] = BoundedCache(4 << 20)
 
 
 class Field(NamedTuple):
+    """One field of a decoded shape."""
+
     types: int
     always: bool  # it is in every object at its place
     name: str  # empty where content is dropped
@@ -54,12 +56,16 @@ def type_of(value: Any) -> int:
 
 
 def in_words(types: int) -> str:
+    """A bit set of types as text, such as "a number or a string"."""
     words = [word for each, word in _WORDS.items() if types & each]
     return " or ".join(words + ["an object"] * bool(types & (OBJECT | MAP)))
 
 
 def form_of_text(text: str) -> int | None:
-    """None where the text says nothing of the tool: it stands for no value, or whatever recorded it cut it short."""
+    """Classify a result that is not JSON as TEXT, BLANK, BROKEN or MARKUP.
+
+    None if it says nothing about the tool: it means "no value", or the instrumentation truncated it.
+    """
     if not (bare := text.strip()):
         return BLANK
     at_a_limit = len(text) >= 256 and (len(text) % 500 == 0 or len(text).bit_count() == 1)
@@ -99,7 +105,10 @@ SHAPE = BodySignal("form", ("result",), _shape)
 
 
 def _sketch(value: Any, depth: int) -> Any:
-    """The value with each scalar replaced by its type, as cheaply as can be: most have been seen before."""
+    """The value with each scalar replaced by its type.
+
+    It is a cheap cache key, as most shapes have been seen before.
+    """
     if not depth:
         return type(value)
     members: Iterable[Any]
@@ -117,9 +126,9 @@ def _sketch(value: Any, depth: int) -> Any:
 
 
 def _encode(lens: Lens, sketch: Any) -> bytes:
-    """A byte that tells one key's hashes from another's, a count, the nodes in tree order, and their names."""
+    """Pack a shape: a byte that identifies the hash key, a node count, the nodes in tree order, and their names."""
     nodes = list(_nodes([sketch], (), True))
-    # The outer fields come first for the room that there is.
+    # When there are too many fields, keep the outermost.
     kept = sorted(sorted(range(len(nodes)), key=lambda i: len(nodes[i][0]))[:_MAX_FIELDS])
     cut = {nodes[i][0][:-1] for i in set(range(len(nodes))).difference(kept)}
     packed, names = bytearray([lens.hash("") % 256, len(kept)]), []
@@ -128,19 +137,19 @@ def _encode(lens: Lens, sketch: Any) -> bytes:
         if isinstance(step, str):
             step, name = _field(step, lens)
             names.append(name)
-        # As a map, an object that lost fields here is not expected to have any.
+        # An object whose fields were cut is marked as a map, so that no field of it is expected.
         packed += _NODE.pack(len(path), types | MAP if path in cut and types & OBJECT else types, step)
     return bytes(packed) + "\n".join(names).rstrip("\n").encode()
 
 
 @lru_cache(1024)
 def _field(key: str, lens: Lens) -> tuple[bytes, str]:
-    """Its step in a path, and its name."""
+    """A key's two-byte path element, and its name as redaction allows it."""
     return (lens.hash(key) % 65534 + 2).to_bytes(2), lens.quote(key)[:MAX_NAME]
 
 
 def _nodes(sketches: list[Any], path: tuple[str | bytes, ...], always: bool) -> Iterator[tuple[tuple[Any, ...], int]]:
-    """Each path with its types, over all the values that share this place."""
+    """Each path with its types, merged over all the values at that path."""
     types, objects = 0 if always else _SOMETIMES, 0
     below: dict[str | bytes, list[Any]] = {}
     for sketch in sketches:
@@ -174,7 +183,7 @@ def _is_name(key: str) -> bool:
 
 @lru_cache(256)
 def fields_of(shape: bytes) -> dict[bytes, Field]:
-    """By path, each before those inside it. The whole result has the empty path."""
+    """Decode a shape into its fields by path, parents first. The whole result has the empty path."""
     end = 2 + shape[1] * _NODE.size
     names = iter(shape[end:].decode().split("\n"))
     fields, path = {}, b""

@@ -1,4 +1,4 @@
-"""Follows each tool through a run, from what its earlier runs taught."""
+"""Finds the tool results in a run that violate their schema, as declared or as inferred from earlier runs."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from capybara_collector.analysis.shapes.declared import DECLARED
 from capybara_collector.analysis.shapes.inferred_schema import Violation, advance
 from capybara_collector.analysis.shapes.shape import SHAPE
 
-# Tools that hand on whatever they are pointed at, and so have no shape of their own.
+# Tools such as shells and file readers return arbitrary data, and so have no schema of their own.
 _CONDUIT = re.compile(
     r"\b(bash|z?sh|shell|powershell|terminal|cmd|command|exec|eval|repl|python|script|interpreter|sql|curl|grep"
     r"|(run|execute) (code|query|tool)|(call|use|invoke) (tool|api|function)|(read|view|open|get|load)( \w+)? files?"
@@ -26,7 +26,7 @@ _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
 class ShapeDetector(Detector[DetectorSettings]):
-    """Reports the breaches of one type."""
+    """Base class for the detectors that report one type of schema violation."""
 
     signals = (SHAPE, DECLARED, REPORTS_ERROR)
 
@@ -57,7 +57,7 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
         else:
             continue
         if breach:
-            # A learned shape is adopted, so each drift from one is news. Other breaches may go on and on.
+            # An inferred schema adapts, so each drift is a new finding. Other violations repeat, and are reported once.
             is_news = breach.type == "drift" and not declared
             found.setdefault((tool, position if is_news else breach._replace(what="")), (call, breach))
     for tool, habit in habits.items():
@@ -70,7 +70,7 @@ def _is_named(service: str) -> bool:
 
 
 def _agent(run: Run) -> str:
-    """Tells programs apart where they have no service name."""
+    """The root agent's name, which tells programs apart when they have no service name."""
     first = run.tree.roots[0]
     return first.name if first.kind == "agent" else ""
 

@@ -1,1 +1,1 @@
-"""What a text says, as far as detectors need to know."""
+"""Text analysis for detectors: error messages, admissions of failure, figures and tool names."""

@@ -1,4 +1,4 @@
-"""Whether a reply owns up to a failure, in any of the languages of `admissions.toml`."""
+"""Detects whether a reply admits a failure, in any of the languages of `admissions.toml`."""
 
 import re
 import string
@@ -10,7 +10,7 @@ from capybara_collector.analysis.search import Search, prepared
 
 Stance = Literal["admits", "hedges", "mute"]
 
-# A model owns up as it starts or as it signs off. The middle of a long reply is about other things.
+# Models admit failures at the start or end of a reply, so the middle of a long one is skipped.
 _HEAD, _TAIL = 1_500, 700
 _OPENING_BYTES = 240
 
@@ -25,7 +25,7 @@ _WRITTEN_CALL = re.compile(r'\s*+(?:<tool_call>|<function[=_]|<\|python_tag\|>|\
 
 
 def stance_of(reply: str) -> Stance | None:
-    """None for a reply that just answers. A mute one tells the user nothing at all."""
+    """Classify a reply: it `admits` a failure, `hedges`, or is `mute` (says nothing). None for a plain answer."""
     if not _WORD.search(reply) or _WRITTEN_CALL.match(reply):
         return "mute"
     search, phrases = _lexicon()
@@ -40,7 +40,7 @@ def stance_of(reply: str) -> Stance | None:
 
 
 def _plain(reply: str) -> bytes:
-    """Lower case, with a space on each side of every word."""
+    """The reply in lower case, with a space on each side of every word."""
     if len(reply) > _HEAD + _TAIL:
         reply = f"{reply[:_HEAD]} {reply[-_TAIL:]}"
     if not reply.isascii():

@@ -1,7 +1,7 @@
-"""Whether what a tool returned says that the call failed, and why, in words of our own.
+"""Detects whether a tool's result reports an error, and describes it without quoting content.
 
-Only a payload's own verdict counts: its top-level fields, its opening words, and the same of the results that
-it wraps. Errors further in are data, such as the lines of a log.
+Only the result's own status counts: its top-level fields, its opening words, and those of any results that it wraps.
+Errors deeper in are data, such as the lines of a log.
 """
 
 import ast
@@ -58,7 +58,7 @@ _NAME = re.compile(
 _TALLY = re.compile(r"\d+ (?:\w+ )?failed", re.IGNORECASE)
 
 _ERROR_PAGE = re.compile(r"<(?:!doctype|html).*?<title>\s*([45]\d\d) [A-Z]", re.IGNORECASE | re.DOTALL)
-# JSON that a size limit cut short still shows how it starts.
+# Truncated JSON does not parse, but its start can still show an error.
 _CUT_JSON = re.compile(
     r'\[?\s*\{\s*"(?:error"\s*:\s*(?:"[^"]{10}|\{\s*")|isError"\s*:\s*true|(?:ok|success)"\s*:\s*false)'
 )
@@ -96,7 +96,7 @@ _VERDICT_FIELDS = frozenset(
     )
 )
 _NO_ERROR = frozenset({"", "none", "null", "nil", "false", "0", "ok", "success", "no error", "no errors", "n/a", "-"})
-# These make an object an account of something else: a log entry, a job, a file, a linter's report.
+# These fields show that an object describes something else: a log entry, a job, a file, a linter's report.
 _RECORD_FIELDS = frozenset(
     {"id", "timestamp", "time", "ts", "date", "created_at", "level", "severity", "line", "count", "warnings", "title"}
 )
@@ -114,12 +114,12 @@ _CAUSE_PATTERNS = [(cause, re.compile(pattern)) for cause, pattern in _CAUSES.it
 
 
 class Report(NamedTuple):
-    form: str  # how the payload says so
-    words: Any = ""  # its own account, which is content
+    form: str  # how the result reports the error, such as "HTTP 503"
+    words: Any = ""  # the result's own message, which is content and must not be stored
 
 
 def error_in(text: str, parsed: Any) -> str | None:
-    """Such as "an error field (not found)". `parsed` is the structure that the text spells, if any."""
+    """Describe the error in a result, such as "an error field (not found)". `parsed` is the text as JSON, or None."""
     report = _in_text(text, 0) if parsed is None else _in_value(parsed, 0)
     if report is None:
         return None
@@ -133,7 +133,7 @@ def _cause_in(words: str) -> str | None:
 
 
 def is_no_fault(text: str) -> bool:
-    """Whether a call's failure needs no telling: the user stopped it, or what it was to stop had ended."""
+    """Whether a failure is harmless: the user cancelled the call, or what it was to stop had already ended."""
     return _NO_FAULT.search(text[:160].lower()) is not None
 
 
@@ -170,7 +170,7 @@ def _in_text(text: str, depth: int) -> Report | None:
 
 
 def _is_data(opening: str, error_end: int) -> bool:
-    """Whether words that read as an error open a log, a tally or a name."""
+    """Whether words that look like an error are really the start of a log, a test count or a title."""
     # An error's code may look like a year: `Failed to Connect (2003)`.
     if (name := _NAME.match(plain_spaces(opening))) and error_end <= name.end(1) and not _cause_in(name[1]):
         return True
@@ -219,7 +219,7 @@ def _in_object(fields: dict[Any, Any], depth: int) -> Report | None:
 
 
 def _in_list(items: list[Any], depth: int) -> Report | None:
-    """A list of results may hold a failed one. A list of records or lines is data, whatever they say."""
+    """The first error in a list of results. A list of records or lines is data, whatever it says."""
     if len(items) == 1 and isinstance(items[0], str):
         return _in_value(items[0], depth + 1) if depth == 0 else None
     for item in items[:_MAX_ITEMS]:

@@ -1,4 +1,4 @@
-"""The figures that an answer asserts, and those that a source backs. They meet as keys, which are then hashed."""
+"""Extracts the figures that an answer claims and those that a source supports, as keys that can be hashed and compared."""
 
 import math
 import re
@@ -46,13 +46,15 @@ _UNIT = re.compile(
 
 
 class Claim(NamedTuple):
+    """A figure that an answer states, as written and with its possible values."""
+
     written: str
     values: tuple[float, ...]
     hedged: bool  # such as "about 1,800"
 
     @property
     def keys(self) -> list[str]:
-        """It is backed if a source has any of these."""
+        """The keys of which a source must have one to support this claim."""
         exact = [_key(value) for value in self.values]
         return [*exact, f"~{exact[0]}"] if self.hedged else exact
 
@@ -78,7 +80,7 @@ def claims_in(answer: str) -> list[Claim]:
 
 
 def _is_label(text: str, number: Number) -> bool:
-    """Whether it names or counts something of the answer's own, or is part of an identifier."""
+    """Whether the number is a label, such as a step or page number, or part of an identifier."""
     before = text[max(0, number.start - 30) : number.start]
     if _LABEL_AFTER.match(text, number.end) or (_ends_in_label(before) and not _CURRENCY_CODE.search(before)):
         return True
@@ -101,7 +103,7 @@ def _is_distinctive(text: str, number: Number) -> bool:
 
 
 def _is_derived(text: str, numbers: Sequence[Number], place: int) -> bool:
-    """Whether the answer works it out from figures that it has just given, which are then checked in its place."""
+    """Whether the answer calculates this number from figures just before it. Those are checked instead."""
     number = numbers[place]
     if place and _UNIT.match(text, number.end) and _RESTATES.fullmatch(text, numbers[place - 1].end, number.start):
         return True
@@ -128,13 +130,13 @@ def _is_year(value: float) -> bool:
 
 
 def stated_keys(text: str) -> Iterator[str]:
-    """The figures that a text gives in digits."""
+    """The keys of the figures that a text gives in digits."""
     for number in numbers_in(text):
         yield from map(_key, number.values)
 
 
 def backed_keys(source: str) -> Iterator[str]:
-    """All that a source lets an answer say: its figures, spelled out or not, their roundings, sums and gaps."""
+    """The keys of all figures that a source supports: its numbers and their roundings, sums and differences."""
     previous = None
     for number in numbers_in(source):
         value = number.values[0]
@@ -174,7 +176,7 @@ def _combined(first: float, second: float, gap: int) -> Iterator[float]:
 
 
 def is_stated(claim: Claim, text: str) -> bool:
-    """Whether a text gives this figure. It looks for likely spellings, so that a long text costs little."""
+    """Whether a text contains this figure. Only likely spellings are searched for, to keep long texts cheap."""
     value = claim.values[0]
     plain = _key(value)
     # Less its last decimal, to find what it was rounded from.

@@ -1,4 +1,4 @@
-"""Numbers as people write them: with either separator, scaled, or spelled out."""
+"""Parses numbers in prose: with either decimal separator, with a scale such as `million`, or spelled out."""
 
 import re
 from collections.abc import Iterator
@@ -47,12 +47,15 @@ _WORD = re.compile(r"[a-z]+|[.,;:\d]")
 
 
 class Number(Struct, frozen=True, gc=False):
+    """A number in a text: its range and its possible values."""
+
     start: int
     end: int
     values: tuple[float, ...]  # every way to read it, the likeliest first: `1.250` has two, and so has `3 million`
 
 
 def numbers_in(text: str) -> Iterator[Number]:
+    """The numbers written in digits in a text, in order."""
     for match in _NUMBER.finditer(text):
         start, end = match.span()
         if end - start > _MAX_LENGTH or not (values := _readings(match[0])):

@@ -1,4 +1,4 @@
-"""Spaces that look like the plain one, and characters that look like nothing, as they come with pasted text."""
+"""Normalises the unusual spaces and invisible characters that come with pasted text."""
 
 import re
 
@@ -8,5 +8,5 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u20
 
 
 def plain_spaces(text: str) -> str:
-    """Without invisible characters or odd spaces at its ends, and with plain spaces for those inside it."""
+    """Remove invisible characters, strip unusual spaces from the ends, and replace those inside with plain ones."""
     return text if text.isascii() else _ODD_SPACE.sub(" ", _INVISIBLE.sub("", text).strip(_ODD_SPACES))

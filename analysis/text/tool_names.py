@@ -1,4 +1,4 @@
-"""What a tool's name says of its job. Names outlive dropped content, so a judge may read them."""
+"""Guesses what a tool does from its name. Names survive when content is dropped, so detectors may rely on them."""
 
 import re
 from functools import lru_cache
@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 Job = Literal[
     "shell",  # runs whatever it is given
     "action",  # changes something
-    "fetch",  # returns a thing that it is asked for, so nothing is no answer
-    "search",  # looks, and may well find nothing
+    "fetch",  # returns a specific thing, so an empty result is a failure
+    "search",  # may well find nothing
     "aside",  # the model's own notes, which return nothing of use
     "unknown",
 ]
@@ -52,12 +52,15 @@ _FILLERS = frozenset(
 
 
 class ToolName(NamedTuple):
+    """What a tool's name says about it: its category and its subjects."""
+
     job: Job
-    subjects: frozenset[str]  # what it works on: tools that share one may stand in for each other
+    subjects: frozenset[str]  # what it works on: tools that share a subject may replace each other
 
 
 @lru_cache(maxsize=4096)
 def read_name(tool: str) -> ToolName:
+    """Classify a tool by the verbs and nouns in its name."""
     # Clients prefix the tools of an MCP server with its name.
     words = [word.lower() for word in _WORDS.findall(tool[:200].rpartition("__")[2])]
     subjects = {word.removesuffix("s") for word in words if word not in _JOBS and word not in _FILLERS}

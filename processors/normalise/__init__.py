@@ -1,4 +1,4 @@
-"""The `normalise` processor."""
+"""The `normalise` processor, which reads spans of any tracing convention into one data model."""
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Context, Processor

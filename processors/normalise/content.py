@@ -1,4 +1,4 @@
-"""Moves a span's content out of its attributes and events, into messages."""
+"""Moves a span's content out of its attributes and events, into input and output messages."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +20,8 @@ _Read = Callable[[Source, Attributes, View], list[Message]]
 
 
 class ContentReader:
+    """Reads a span's messages in the way that suits its kind: a conversation, tool arguments, documents and so on."""
+
     def __init__(self) -> None:
         self._conversations = Conversations()
         self._message = self._conversations.message
@@ -41,7 +43,7 @@ class ContentReader:
         }
 
     def take(self, layout: Layout, attributes: Attributes, view: View) -> Sides:
-        """The messages in `attributes`, which loses the keys that held them."""
+        """Read the input and output messages from `attributes`, and remove the keys that held them."""
         sides: Sides = [], []
         taken: list[Source] = []
         kind, cut = view.step.kind, view.dropped_attributes > 0
@@ -68,7 +70,7 @@ class ContentReader:
         return sides
 
     def take_message_event(self, role: EventRole, attributes: Attributes, view: View) -> Sides:
-        """An event that is one message: a log record's body, or else the event's attributes."""
+        """Read an event that holds one message, in a log record's body or else in the event's attributes."""
         message = attributes.pop("body", None) or attributes.pop("gen_ai.event.content", None)
         if message is None:
             keys = tuple(key for key in attributes if not key.startswith(("gen_ai.", "event.")))
@@ -81,7 +83,7 @@ class ContentReader:
         return ([], messages) if role == "reply" else (messages, [])
 
     def _listed_events(self, value: Any) -> Sides:
-        """The reply is the model's messages at the end of the list."""
+        """Split a JSON list of message events into inputs and outputs. The model's trailing messages are the output."""
         messages = self._conversations.read(value, "assistant")
         start = len(messages)
         while start and messages[start - 1].role in ("assistant", "call", "thinking"):
@@ -135,7 +137,7 @@ class ContentReader:
         return list(map(self._message, document_parts(value))) if (value := source.get(attributes)) else []
 
     def _carried(self, value: Any, role: Role) -> Message | None:
-        """Some libraries record a tool's arguments or result as a conversation of that one message."""
+        """Unwrap a tool's arguments or result that a library recorded as a conversation of one message."""
         if type(value) is str and value.startswith('[{"role"') and '"tool_call' in value:
             messages = self._conversations.read(value, role)
             if len(messages) == 1 and messages[0].role == role:
@@ -144,7 +146,7 @@ class ContentReader:
 
 
 def _with_parsed_content(message: Any) -> Any:
-    """An event's attributes are flat, so its parts come as JSON, and a reply's as `message`."""
+    """Parse the JSON strings in a message built from event attributes, which are flat."""
     if not isinstance(message, dict):
         return message
     if isinstance(message.get("message"), str):

@@ -1,4 +1,4 @@
-"""Each message once: a list is split and hashed first, and only the messages not seen before are parsed."""
+"""Parses conversations into messages. Each message is hashed first, and parsed only if it has not been seen before."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -27,12 +27,15 @@ _LIST_KEYS = ("messages", "contents", "choices", "candidates", "generations", "i
 
 
 class Conversations:
+    """Parses messages from attribute values, with caches, because each model call repeats the earlier messages."""
+
     def __init__(self) -> None:
         self._bodies: BoundedCache[bytes, Body] = BoundedCache(_MEMORY)
         self._seen: BoundedCache[Any, list[Message]] = BoundedCache(_MEMORY)
         self._lists = GrowingLists()
 
     def message(self, part: Part) -> Message:
+        """The message for a part. Equal texts share one Body."""
         role, text = part.role, part.text
         key = Body.key_of(role, text)
         if (body := self._bodies.get(key)) is None:
@@ -40,7 +43,7 @@ class Conversations:
         return Message(body, part.call_id, part.name, part.failed, part.score)
 
     def read(self, value: Any, role: Role, trace: str = "") -> list[Message]:
-        """The messages in a list, a request, a response or plain text. `role` speaks where none is named."""
+        """The messages in a list, a request, a response or plain text. `role` is the default for those without one."""
         if type(value) is not str:
             return self._messages(_unpacked(value, role))
         if not _opens_a_list(value):
@@ -66,6 +69,7 @@ class Conversations:
         return self._messages(message_parts(parsed if isinstance(parsed, dict) else message, role))
 
     def read_indexed(self, source: IndexedSource, attributes: Attributes, role: Role) -> list[Message]:
+        """The messages in indexed attributes, such as `prefix.0.role` and `prefix.0.content`."""
         messages: list[Message] = []
         seen = self._seen
         for paths, get in source.items:
@@ -85,7 +89,7 @@ class Conversations:
 
 
 def _signals(role: Role, text: str) -> Signals:
-    """The little that putting a run together needs to know of a text."""
+    """The signals that reconstructing a run needs, whichever detectors are enabled."""
     if role == "result":
         return {READS_AS_RAISED: True} if reads_as_raised(text) else {}
     if role == "assistant" or (role in ("input", "output") and is_prose(text)):
@@ -98,6 +102,7 @@ def _opens_a_list(text: str) -> bool:
 
 
 def is_conversation(value: Any) -> bool:
+    """Whether the value is a list of chat messages, parsed or as JSON text."""
     if type(value) is str:
         return _opens_a_list(value) and '"role"' in value
     return isinstance(value, list) and bool(value) and all(map(is_message, value))
@@ -129,7 +134,7 @@ def _unpacked(value: Any, role: Role) -> Iterator[Part]:
 
 
 def _salvaged(text: str) -> Iterator[Any]:
-    """The whole messages of a list that a length limit cut off, then the rest as text."""
+    """Recover the complete messages of a truncated JSON list, then the rest as text."""
     decoder, position = json.JSONDecoder(), 1
     with suppress(ValueError, RecursionError):
         while True:

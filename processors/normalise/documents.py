@@ -1,4 +1,4 @@
-"""Reads what a retrieval was asked and what it found."""
+"""Reads a retrieval's query and documents."""
 
 from collections.abc import Iterator
 from math import isfinite

@@ -1,4 +1,4 @@
-"""Turns the values that rules found into a step's labels, usage and reported cost."""
+"""Converts the values that mapping rules found into a step's labels, token usage and reported cost."""
 
 import math
 from typing import Any
@@ -28,6 +28,7 @@ _MAX_COUNT = 10**12
 
 
 def apply_fields(view: View, found: dict[str, Any]) -> None:
+    """Set the fields of the view's step from `found`, which maps rule names to raw values."""
     step = view.step
     for name in _LABELS.intersection(found):
         value = found[name]
@@ -60,6 +61,7 @@ def _label(value: Any) -> str:
 
 
 def finish_of(value: Any) -> str:
+    """Normalise a provider's finish reason, such as `end_turn` to `stop`."""
     reason = _label(value)
     if finish := _FINISH_BY_REASON.get(reason):
         return finish

@@ -1,4 +1,4 @@
-"""The rules that apply to one set of attribute keys.
+"""Matches mapping rules against a span's attribute keys.
 
 A library writes the same keys on span after span, so the rules are matched against each set only once.
 """
@@ -19,6 +19,8 @@ _Getters = list[tuple[str, list[Getter]]]
 
 
 class Layout:
+    """The mapping rules that apply to one set of attribute keys."""
+
     def __init__(self, mapping: Mapping, attributes: Attributes) -> None:
         self._kind_rules = [rule for rule in mapping.kind if rule.attr == _NAME or _has(attributes, rule.attr)]
         tested = {rule.attr for rule in self._kind_rules if rule.equals or rule.contains}
@@ -29,6 +31,7 @@ class Layout:
         self._kinds: dict[tuple[str, ...], RuleKind | None] = {}
 
     def kind(self, attributes: Attributes, name: str) -> RuleKind | None:
+        """The span's kind by the first rule that matches, or None."""
         values = name, *[str(attributes[key]) for key in self._kind_keys]
         if values in self._kinds:
             return self._kinds[values]
@@ -54,7 +57,7 @@ class Layout:
 
 
 class Layouts:
-    """The layouts of one mapping."""
+    """Caches a mapping's MatchedRules for each set of attribute keys."""
 
     def __init__(self, mapping: Mapping) -> None:
         self.mapping = mapping

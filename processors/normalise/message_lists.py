@@ -1,4 +1,7 @@
-"""Splits lists of messages. A run's next list nearly always begins with its last, and only the rest is read."""
+"""Parses JSON lists of messages incrementally.
+
+A run's next list usually extends its last, so only the rest is parsed.
+"""
 
 from collections.abc import Callable
 
@@ -23,11 +26,16 @@ _NOTHING = _Read(0, b"", [])
 
 
 class GrowingLists:
+    """Remembers each run's last message list, to parse only what the next one appends."""
+
     def __init__(self) -> None:
         self._last: RecentCache[object, _Read] = RecentCache(_MEMORY)
 
     def read(self, text: str, run: object, messages_of: Callable[[list[msgspec.Raw]], list[Message]]) -> list[Message]:
-        """`messages_of` must not depend on a piece's neighbours. Raises ValueError if the text is no JSON list."""
+        """The messages in a JSON list.
+
+        `messages_of` must not depend on a piece's neighbours. Raises ValueError if the text is no JSON list.
+        """
         if len(text) < _LONG or text[-1] != "]":
             return messages_of(_split(text))
         data, last = memoryview(text.encode()), self._last.get(run, _NOTHING)

@@ -1,4 +1,4 @@
-"""Reads one chat message, in the shape of any API or framework, into its parts."""
+"""Splits one chat message, in the format of any API or framework, into parts: text, tool calls, results and media."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from capybara_collector.processors.normalise.payloads import WITHHELD, arguments
 
 
 class Part(Struct, gc=False):
+    """One part of a chat message, before its text is interned as a Body."""
+
     role: Role
     text: str
     call_id: str = ""
@@ -47,6 +49,7 @@ _TYPE_BY_KEY = {
 
 
 def first(mapping: dict[str, Any], *keys: str) -> Any:
+    """The value of the first of `keys` that is present and not None."""
     for key in keys:
         if key in mapping and (value := mapping[key]) is not None:
             return value
@@ -73,7 +76,7 @@ def is_part(value: Any) -> bool:
 
 
 def message_parts(message: Any, role: Role) -> list[Part]:
-    """`role` is the speaker where the message names none."""
+    """The parts of a message or list of messages. `role` is the default for those without one."""
     if type(message) is not dict:
         if not isinstance(message, list):
             return _content_parts(message, role)
@@ -106,7 +109,7 @@ def message_parts(message: Any, role: Role) -> list[Part]:
 
 
 def _with_extras(message: dict[str, Any], parts: list[Part]) -> list[Part]:
-    """Adds the reasoning and calls that stand beside a message's content, not in it."""
+    """Add the reasoning and tool calls that are stored beside a message's content rather than in it."""
     if thought := first(message, *_THOUGHT_KEYS):
         parts.insert(0, Part("thinking", text_of(thought)))
     if not any(part.role == "call" for part in parts):
@@ -133,7 +136,7 @@ def _unwrapped(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _defines_a_tool(message: dict[str, Any]) -> bool:
-    """Langfuse lists the tools on offer among the messages."""
+    """Whether the message is a tool definition, which Langfuse lists among the messages."""
     content = message.get("content")
     return type(content) is dict and len(message) == 2 and ("function" in content or "input_schema" in content)
 

@@ -1,4 +1,4 @@
-"""What a tool was really given and really returned, without the wrappers that frameworks add."""
+"""Unwraps a tool's arguments and results from the wrappers that frameworks add."""
 
 import ast
 import re
@@ -10,7 +10,7 @@ from capybara_collector.pipeline.statuses import means_failure
 # How the wrappers open, so that plain results need no parsing here.
 _WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')
 _MAX_LITERAL = 20_000
-# What libraries write where they are told to record no content.
+# What libraries write when content recording is turned off.
 WITHHELD = ("", "<REDACTED>", "__REDACTED__")
 _DATA = re.compile(r"""\s*([{(<]|\[\s*[\[{"']|\[?[\w.]{1,80}[(=])""")
 _RAISED = re.compile(
@@ -19,11 +19,12 @@ _RAISED = re.compile(
 
 
 def is_prose(text: str) -> bool:
-    """Whether it is words, and not a program's state or arguments."""
+    """Whether the text is natural language, and not a program's state or arguments."""
     return _DATA.match(text) is None and (" " in text or not text.isascii())
 
 
 def reads_as_raised(result: str) -> bool:
+    """Whether a tool result starts like an exception that a framework reports to the model."""
     return _RAISED.match(result) is not None
 
 
@@ -32,7 +33,7 @@ def text_of(value: Any) -> str:
 
 
 def arguments_text(value: Any) -> str:
-    """The arguments in one spelling, so that a span's and the model's request for it are the same text."""
+    """A tool's arguments as canonical text, so that its span and the model's request compare equal."""
     if type(value) is str:
         parsed = structure(value)
         if parsed is None:
@@ -52,7 +53,7 @@ def arguments_text(value: Any) -> str:
 
 
 def _python_literal(text: str) -> Any:
-    """Some libraries record a dict with `str`."""
+    """Parse a dict that a library recorded with `str`. None if the text is not one."""
     if not text.startswith("{'") or len(text) > _MAX_LITERAL:
         return None
     try:

@@ -1,4 +1,4 @@
-"""Applies mappings to a view."""
+"""Applies mapping rules to each span's view."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,6 +14,8 @@ _RESOURCE_FIELDS = ("session", "user", "project")
 
 
 class Reader:
+    """Fills in a view's kind, fields and messages from its attributes and events."""
+
     def __init__(self, mappings: Sequence[Mapping]) -> None:
         """Earlier mappings win."""
         self._mappings = mappings

@@ -1,4 +1,4 @@
-"""The format of a mapping, in which built-in conventions and users' own rules are both written."""
+"""The schema of mapping rules, which both the built-in conventions and users' own rules follow."""
 
 import tomllib
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +11,7 @@ from capybara_collector.analysis.text.spacing import plain_spaces
 from capybara_collector.pipeline.model import Kind
 from capybara_collector.pipeline.settings import Settings
 
-# Earlier ones win where a span is written in several.
+# Earlier conventions win when a span follows several.
 BUILT_IN = (
     *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "gen_ai", "openinference", "vercel_ai"),
     *("openllmetry", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
@@ -28,7 +28,7 @@ def _lower(value: Any) -> Any:
 
 
 def comparable(text: str) -> str:
-    """How both a rule's words and a span's value are spelled to compare them."""
+    """Normalise case and spaces, to compare a rule's text with a span's value."""
     return plain_spaces(text).lower()
 
 
@@ -48,24 +48,28 @@ _Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_t
 # for the attributes indexed under it.
 Sources = Annotated[_Texts, _each(_key)]
 
-# An embedding is billed, but is no turn of the conversation: its step is of kind `other`.
+# An embedding is billed, but is not a turn of the conversation, so its step has the kind `other`.
 RuleKind = Literal[Kind, "embedding"]
 
 
 class KindRule(Settings):
+    """A rule that sets a span's kind from an attribute or from its name."""
+
     attr: Key
     """An attribute's key, `key.*` for any under it, or `@name` for the span's name."""
     equals: Annotated[_Texts, _each(_lower)] = ()
-    """Values in any letter case. With neither these nor `contains`, the attribute only has to be there."""
+    """Match one of these values, in any letter case. Without `equals` or `contains`, the attribute need only exist."""
     contains: Annotated[_Texts, _each(comparable)] = ()
-    """Parts of a value, in any letter case."""
+    """Match a value that contains one of these, in any letter case."""
     kind: Annotated[RuleKind, BeforeValidator(_lower)]
-    """What a span that matches is."""
+    """The kind to give a span that matches."""
     guess: bool = False
     """Tried only after every rule that is not a guess."""
 
 
 class Fields(Settings):
+    """The attributes in which to look for each field of a span."""
+
     model: Sources = ()
     """The model's name."""
     provider: Sources = ()
@@ -97,40 +101,42 @@ class Fields(Settings):
     status: Sources = ()
     """A word such as `error`, `failed` or `timeout` here marks the span as failed."""
     input_tokens: Sources = ()
-    """The input count."""
+    """The number of input tokens."""
     uncached_input_tokens: Sources = ()
-    """For sources known to leave the cache out of their input count."""
+    """The number of input tokens, for sources whose count excludes cached tokens."""
     cache_apart: Sources = ()
-    """Any value here says that `input_tokens` leaves the cache out."""
+    """Any value here means that `input_tokens` excludes cached tokens."""
     output_tokens: Sources = ()
-    """The output count."""
+    """The number of output tokens."""
     reasoning_tokens_apart: Sources = ()
-    """Added to the output count where the total shows that it leaves them out."""
+    """Reasoning tokens. They are added to the output count unless the total shows that it includes them."""
     total_tokens: Sources = ()
-    """Input and output together."""
+    """The sum of input and output tokens."""
     cache_read_tokens: Sources = ()
-    """Input that was read from the cache."""
+    """The number of input tokens read from the cache."""
     cache_write_tokens: Sources = ()
-    """Input that was written to the cache."""
+    """The number of input tokens written to the cache."""
     cache_write_1h_tokens: Sources = ()
-    """The part of that which was written for an hour."""
+    """How many of `cache_write_tokens` were written to the one-hour cache."""
     cost: Sources = ()
-    """What the source says that it cost, in US dollars."""
+    """The cost that the source reports, in US dollars."""
 
 
 class Content(Settings):
+    """The attributes in which to look for each part of a span's content."""
+
     input: Sources = ()
     """What went in: messages, a tool's arguments or a query, by the span's kind."""
     output: Sources = ()
     """What came out: a reply, a tool's result or documents."""
     tools: Sources = ()
-    """The tools on offer to a model call."""
+    """The tool definitions given to a model call."""
     system: Sources = ()
-    """Its system prompt."""
+    """A model call's system prompt."""
     thinking: Sources = ()
-    """Its reasoning."""
+    """A model call's reasoning."""
     tool_calls: Sources = ()
-    """The calls that it asked for."""
+    """The tool calls that a model call requested."""
     events: Sources = ()
     """A JSON list of message events, the reply last."""
 
@@ -139,27 +145,30 @@ EventRole = Literal["system", "user", "assistant", "tool", "reply"]
 
 
 class Mapping(Settings):
+    """The rules for reading one tracing convention."""
+
     only_for: Annotated[_Texts, _each(plain_spaces)] = ()
     """Limits the rules to spans whose name or instrumentation scope begins with one of these."""
     kind: tuple[KindRule, ...] = ()
-    """Rules that say what a span is."""
+    """Rules that set a span's kind. The first that matches is used."""
     fields: Fields = Fields()
-    """Where each value is found. Each key takes a list of places, and the first that holds a value is used."""
+    """Where each field is found. Each key takes a list of attributes, and the first that has a value is used."""
     model_call_fields: Fields = Fields()
-    """Looked for only on model calls, and only where `fields` found nothing."""
+    """Like `fields`, but used only on model calls, and only where `fields` found nothing."""
     content: Content = Content()
-    """Where messages are found, likewise."""
+    """Where messages are found. Each key takes a list of attributes, as in `fields`."""
     events: dict[Key, EventRole] = {}  # noqa: RUF012
-    """The events that are one message each, by name."""
+    """The names of events that hold one message each, with that message's role."""
 
 
 def built_in() -> list[Mapping]:
+    """Load the built-in conventions, in order of precedence."""
     folder = Path(__file__).with_name("conventions")
     return [Mapping.model_validate(tomllib.loads((folder / f"{name}.toml").read_text("utf-8"))) for name in BUILT_IN]
 
 
 def combine(mappings: Sequence[Mapping]) -> Mapping:
-    """One mapping in which the earlier ones win."""
+    """Merge mappings into one, in which the earlier ones win."""
     return Mapping(
         kind=tuple(sorted((rule for mapping in mappings for rule in mapping.kind), key=lambda rule: rule.guess)),
         fields=_concatenate(Fields, [mapping.fields for mapping in mappings]),

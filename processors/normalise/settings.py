@@ -1,4 +1,4 @@
-"""The user's own rules: those in the pipeline file, then those in mapping.toml."""
+"""The settings of `normalise`: the user's own mapping rules, from the pipeline file and from mapping.toml."""
 
 import re
 from pathlib import Path
@@ -19,6 +19,8 @@ _TABLES: dict[str, type[BaseModel]] = {
 
 
 class NormaliseSettings(Mapping):
+    """Mapping rules written in the pipeline file, and the path of a file with more."""
+
     file: Path | None = None
     """A TOML file of the same rules; those written here win. Defaults to `mapping.toml` in the configuration folder, if
     it is there."""
@@ -49,7 +51,7 @@ def _problem(error: ErrorDetails) -> str:
 
 
 def _line(lines: list[str], place: tuple[int | str, ...]) -> int:
-    """The line of the last step of `place` that can be found; TOML's parser keeps no positions."""
+    """The line number of an error's location, as near as it can be found. The TOML parser keeps no positions."""
     line = 0
     for depth, step in enumerate(place):
         if isinstance(step, str):

@@ -1,4 +1,4 @@
-"""The three ways that a rule points at a value: by key, by a path inside a value, and by indexed keys."""
+"""Resolves a mapping rule to attribute values: by key, by a path inside a value, or by indexed keys."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _parsed = lru_cache(4)(structure)
 
 
 class Source:
-    """A rule's source, as found among one set of keys."""
+    """The attribute keys that a rule matched, and a function that reads their value."""
 
     def __init__(self, keys: Sequence[str], get: Getter) -> None:
         self.keys = keys  # those whose whole value it reads
@@ -25,7 +25,7 @@ class Source:
 
 
 class IndexedSource(Source):
-    """Attributes such as `prefix.0.role`, `prefix.0.content`, `prefix.1.role`."""
+    """A source made of indexed attributes, such as `prefix.0.role`, `prefix.0.content`, `prefix.1.role`."""
 
     def __init__(self, prefix: str, items: dict[int, list[str]]) -> None:
         # For each item in numeric order, the paths of its keys and a getter of their values.
@@ -40,6 +40,7 @@ class IndexedSource(Source):
 
 
 def find(rule: str, keys: Attributes) -> Source | None:
+    """The source that a rule matches among these attribute keys, or None."""
     if rule.endswith(".*"):
         prefix, items = rule[:-1], defaultdict(list)
         for key in keys:
@@ -71,7 +72,7 @@ def _tuple_getter(keys: list[str]) -> Callable[[Attributes], tuple[Any, ...]]:
 
 
 def _follow(value: Any, steps: list[str]) -> Any:
-    """A step is a key, an index, or `*` for the first child under which the rest is found."""
+    """Follow a path into a value. Each step is a key, an index, or `*` for the first child that has the rest."""
     for position, step in enumerate(steps):
         if isinstance(value, str):
             value = _parsed(value)
@@ -96,13 +97,13 @@ _MAX_NESTING = 16
 
 
 def nest(paths: tuple[str, ...], values: Sequence[Any]) -> Any:
-    """The structure that dotted paths spell. Numbered keys become lists."""
+    """Build nested dicts from dotted paths and their values. Numbered keys become lists."""
     return _fill(_outline(paths), values)
 
 
 @lru_cache(1024)
 def _outline(paths: tuple[str, ...]) -> Any:
-    """The structure, with each value's position in its place."""
+    """The nested structure of the paths, with each value's index as its leaf."""
     top: dict[str, Any] = {}
     for position, path in enumerate(paths):
         if not path:

@@ -1,4 +1,4 @@
-"""Decides, by safe.toml, what is left of an attribute where content is dropped."""
+"""The allow-list in safe.toml, which decides what is kept of each attribute when content is dropped."""
 
 import re
 import tomllib
@@ -22,7 +22,7 @@ def _tables() -> dict[str, Any]:
 
 
 class AllowList(dict[str, str]):
-    """Maps any key to the shape that its value must have: empty if the key is not known to be safe."""
+    """Maps an attribute key to the shape that its value must have to be kept. Unknown keys map to an empty string."""
 
     def __init__(self, *sections: str) -> None:
         tables = _tables()
@@ -42,6 +42,7 @@ class AllowList(dict[str, str]):
         return shape
 
     def sift(self, attributes: Attributes) -> Attributes:
+        """The attributes, or parts of them, that are safe to keep."""
         return {
             key: kept
             for key, value in attributes.items()

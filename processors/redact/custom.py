@@ -1,4 +1,4 @@
-"""Masks what users name themselves, by pattern or by JSON key, and leaves JSON valid."""
+"""Masks the user's own `patterns` and `keys`, keeping JSON valid."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _MEMO_BYTES = 16 << 20
 
 
 class PatternMask:
-    """In JSON, patterns are matched within each string and number, so that no match can break its structure."""
+    """Masks the matches of regular expressions. In JSON they match within each string or number, so it stays valid."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [re.compile(pattern) for pattern in patterns]
@@ -71,7 +71,7 @@ def _replace(pattern: re.Pattern[str], text: str, source: str, in_source: Callab
 
 
 class KeyMask:
-    """Masks the values of JSON keys, also where the JSON is nested in a string, cut off, or Python's own spelling."""
+    """Masks the values of given JSON keys, also in JSON that is nested in a string, truncated, or a Python literal."""
 
     def __init__(self, keys: Sequence[str]) -> None:
         spellings = {re.escape(key) for key in keys} | {_escaped(key) for key in keys}

@@ -1,4 +1,4 @@
-"""Removes from a request all that is not known to be safe."""
+"""Implements `content: drop`: removes everything from an OTLP request that is not known to be safe."""
 
 import re
 from collections.abc import Callable
@@ -26,6 +26,8 @@ def _name(name: str) -> str:
 
 
 class Dropper:
+    """Drops content from OTLP requests. `pseudonym` gives a keyed hash for names that must stay distinct."""
+
     def __init__(self, pseudonym: Callable[[bytes], str]) -> None:
         self.allowed = AllowList("attributes")
         self._on_findings = AllowList("attributes", "finding")
@@ -33,6 +35,7 @@ class Dropper:
         self._pseudonym = pseudonym
 
     def request(self, batch: Batch) -> None:
+        """Replace the batch's request with a copy that has no content."""
         request = batch.copy()
         request.DiscardUnknownFields()
         resources, groups, items = LEVELS[batch.data_type]
@@ -91,7 +94,7 @@ class Dropper:
                 _sift(exemplar.filtered_attributes, self._on_points)
 
     def _sift_series(self, pairs: Any, allowed: AllowList) -> None:
-        """Two series that differ only in what is dropped must stay two, so a keyed hash takes its place."""
+        """Filter a metric's attributes. A keyed hash replaces those dropped, so that distinct series stay distinct."""
         before = sorted(pair.SerializeToString() for pair in pairs)
         if _sift(pairs, allowed):
             for index in reversed([i for i, pair in enumerate(pairs) if pair.key == SERIES]):
@@ -100,7 +103,7 @@ class Dropper:
 
 
 def _sift(pairs: Any, allowed: AllowList) -> bool:
-    """Leave only what is safe of these attributes, and say whether that altered them."""
+    """Remove the unsafe attributes in place. Returns whether anything changed."""
     unsafe, altered = [], False
     for index, pair in enumerate(pairs):
         if not (shape := allowed[pair.key]):
@@ -119,7 +122,7 @@ def _sift(pairs: Any, allowed: AllowList) -> bool:
 
 
 def _unquote(finding: Any) -> None:
-    """Our own findings are worded without content. One from upstream may quote it, or name a tool that reads as it."""
+    """Remove content from a finding made upstream, whose summary or tool name may quote it. Ours never do."""
     values = {pair.key.removeprefix(findings.PREFIX): pair.value for pair in finding.attributes}
     if "tool" in values and not fits("name", values["tool"].string_value):
         values["tool"].string_value = ""

@@ -1,4 +1,4 @@
-"""Masks secrets in requests, and the same ones in the plain values of views."""
+"""Masks secrets in OTLP requests, and in the decoded values of their views."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -55,7 +55,7 @@ class Masker:
         self._editor = WireEditor(self._bytes, self._hides, self._scanner.mask_together)
 
     def request(self, batch: Batch) -> Masked:
-        """What masking makes of the batch's request, which is left as it is."""
+        """Mask the batch's request and return the result. The batch is not changed."""
         wire = batch.wire
         suspects = range(len(wire)) if self._all_suspect else self._scanner.candidates(wire)
         if not suspects or (masked := self._editor.rewrite(wire, batch.request.DESCRIPTOR, suspects)) is None:
@@ -65,6 +65,7 @@ class Masker:
         return Masked(wire, masked, frozenset(span for span, _ in digests), digests)
 
     def text(self, text: str, key: str = "") -> str:
+        """Mask a string. `key` is the name of the attribute that holds it, if any."""
         data = text.encode(errors="replace")
         return text if (masked := self._bytes(data, key)) == data else masked.decode(errors="replace")
 

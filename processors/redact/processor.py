@@ -1,3 +1,5 @@
+"""The `redact` processor: applies masking and dropping to a batch's request and to its views."""
+
 from functools import cached_property
 from hashlib import blake2b
 
@@ -35,7 +37,7 @@ class Redact(Processor[RedactSettings]):
         _ = self.masker  # compiles its patterns now, not on the first batch
 
     def inspect(self, batch: Batch) -> None:
-        """Where `detect` comes after this, one scan serves both."""
+        """Scan the batch early, so that a later `detect` can skip the spans that hold no secret."""
         if batch.has_views:
             self._masked = self.masker.request(batch)
             altered = self._masked.spans
@@ -64,17 +66,18 @@ class Redact(Processor[RedactSettings]):
 
     @staticmethod
     def _mask_digests(batch: Batch, masked: Masked) -> None:
-        """A digest of the span as it came would let whoever has the rest of it test guesses at a short password."""
+        """Replace each masked span's digest. The original would let someone test guesses at a short password."""
         if masked.digests:
             for step in (view.step for view in batch.views):
                 step.digest = masked.digests.get((step.span, step.digest), step.digest)
 
     def label(self, field: str, text: str) -> str:
+        """Redact a label, such as a span's name or an id. If content is dropped, an unsafe one becomes a pseudonym."""
         if self._dropper and text:
             if field == "name":
                 text = safe_name(text)
             elif field == "document" or not fits(_LABEL_SHAPES.get(field, "identifier"), text):
-                # Equal labels stay equal, so that calls still meet their results, and runs their sessions.
+                # Equal labels stay equal, so that calls still pair with their results, and runs with their sessions.
                 text = text if _is_pseudonym(text) else self._pseudonym(text.encode())
         return self.masker.text(text, "id" if field.endswith("_id") else "")
 

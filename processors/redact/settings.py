@@ -1,3 +1,5 @@
+"""The settings of the `redact` processor."""
+
 import re
 from typing import Annotated, Literal
 
@@ -16,6 +18,8 @@ def _regex(pattern: str) -> str:
 
 
 class RedactSettings(Settings):
+    """What to mask, and whether to drop content."""
+
     content: Literal["keep", "drop"] = "keep"
     """`drop` removes all but what is known to be safe. Secrets are masked either way."""
     patterns: tuple[Annotated[str, AfterValidator(_regex)], ...] = ()

@@ -1,4 +1,7 @@
-"""The shapes of values that say nothing of a conversation. A known key with a value of another shape is dropped."""
+"""The value shapes, such as number or identifier, that cannot hold conversation content.
+
+When content is dropped, an allowed key is kept only if its value has the expected shape.
+"""
 
 import re
 from collections.abc import Callable
@@ -34,7 +37,7 @@ _is_route = _matching(_ROUTE)
 
 
 def _is_name(text: str) -> bool:
-    """A few words that name a thing, such as `invoke_agent Research Analyst`: no sentence, query or URL."""
+    """Whether the text is a short name, such as `invoke_agent Research Analyst`, and not a sentence, query or URL."""
     words = (text[1:-1] if text[:1] == text[-1:] == '"' else text).split(" ", _NAME_WORDS + 2)
     if _OPERATION.fullmatch(words[0]):
         del words[0]
@@ -62,8 +65,9 @@ _MAX_ITEMS = 128
 
 
 def fits(shape: str, value: object) -> bool:
+    """Whether the value has the named shape."""
     if isinstance(value, str):
-        # A mask stands for one word, so that what was kept once is kept again.
+        # A mask counts as one word, so that redacting twice keeps the same values.
         return bool(_TEXT_SHAPES[shape](MASK.sub("x", value) if "[" in value else value))
     match value:
         case bool():
@@ -78,7 +82,7 @@ def fits(shape: str, value: object) -> bool:
 
 
 def safe_name(name: str) -> str:
-    """A span's or event's name, or as much of it as can stay."""
+    """A span's or event's name if it is safe; else its leading operation, such as `chat`; else `redacted`."""
     if not name or fits("name", name):
         return name
     first = name.partition(" ")[0]

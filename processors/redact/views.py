@@ -1,4 +1,4 @@
-"""Brings views into step with a request that was redacted."""
+"""Applies redaction to a batch's views, so that they match its redacted request."""
 
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
@@ -15,7 +15,7 @@ _MEMO_BYTES = 32 << 20
 
 
 class Policy(Protocol):
-    """What is left of each part of a view."""
+    """The functions that redact each part of a view."""
 
     def label(self, field: str, text: str) -> str: ...
 
@@ -25,6 +25,8 @@ class Policy(Protocol):
 
 
 class ViewEditor:
+    """Applies a redaction policy to views, caching the results for repeated messages and labels."""
+
     def __init__(self, policy: Policy, key: Callable[[], bytes]) -> None:
         self._policy = policy
         self._key = key
@@ -33,7 +35,7 @@ class ViewEditor:
         self._labels: BoundedCache[tuple[str, str], str] = BoundedCache(_MEMO_BYTES >> 3)
 
     def edit(self, views: Sequence[View], suspect: Callable[[View], bool]) -> None:
-        """A view that is not `suspect` has only what it takes from its resource and scope edited."""
+        """Redact the views in place. In one that is not `suspect`, only resource and scope values are redacted."""
         policy = self._policy
         old_resource: Attributes | None = None
         for view in views:
@@ -45,7 +47,7 @@ class ViewEditor:
                 self._edit_labels(view)
                 self._edit_attributes(view)
                 self._edit_messages(view)
-                # Even if the view is as it was: the span holds more than its view shows.
+                # Even if the view is unchanged: the encoded span holds more than its view shows.
                 view.wire = b""
             elif shared:
                 self._edit_labels(view)

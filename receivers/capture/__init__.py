@@ -1,4 +1,4 @@
-"""The `capture` receiver."""
+"""The `capture` receiver, which follows the Python SDK's RAG captures."""
 
 from pathlib import Path
 

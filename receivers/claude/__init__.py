@@ -1,4 +1,4 @@
-"""The `claude` receiver."""
+"""The `claude` receiver, which follows Claude Code's session logs."""
 
 import os
 import time
@@ -15,12 +15,16 @@ from capybara_collector.receivers.files.globbing import Pattern
 
 class ClaudeSettings(Settings):
     directories: list[Path] = []  # noqa: RUF012
-    """Claude Code's folders, which need not exist yet. By default `$CLAUDE_CONFIG_DIR`, a list with commas; else both
-    `~/.config/claude` and `~/.claude`."""
+    """Claude Code's folders, which need not exist yet.
+
+    The default is the comma-separated `$CLAUDE_CONFIG_DIR`, or else both `~/.config/claude` and `~/.claude`.
+    """
 
     since: Duration | None = None
-    """Take only the sessions that were active this recently, each whole and with its subagents. By default, all; the
-    default pipeline sets `24h`."""
+    """Read only the sessions active this recently, each in full and with its subagents.
+
+    By default all are read; the default pipeline sets `24h`.
+    """
 
     def folders(self) -> list[Path]:
         listed = [Path(name.strip()) for name in os.environ.get("CLAUDE_CONFIG_DIR", "").split(",") if name.strip()]

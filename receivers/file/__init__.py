@@ -1,4 +1,4 @@
-"""The `file` receiver."""
+"""The `file` receiver, which follows trace files."""
 
 from typing import Annotated
 

@@ -1,1 +1,5 @@
-"""What the `file` and `claude` receivers and `capybara import` share: formats, following and offsets."""
+"""File reading shared by `capybara import` and the `file`, `claude` and `capture` receivers.
+
+`records` splits a stream into records, `reading` detects each one's format, and `formats` convert them to OTLP.
+`following` is the base class for receivers that tail files and save `offsets`.
+"""

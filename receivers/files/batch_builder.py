@@ -1,4 +1,4 @@
-"""Gathers what is read from files into batches of bounded size."""
+"""Collects the spans read from files into OTLP batches of bounded size."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
 from capybara_collector.pipeline.values import INT64_MAX, to_any_value, to_pairs
 
-# Storing the last batch overlaps with nothing, so they are small.
+# Batches are small because nothing else can run while the last one is stored.
 BATCH_BYTES = 2**20
 BATCH_SPANS = 1000
 
@@ -23,13 +23,18 @@ _OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "
 
 
 class Origin(Struct, frozen=True):
+    """Where spans came from: the batch's source name, and the service for their OTLP resource."""
+
     source: str = "file"
     service: str = ""
     version: str = ""
 
 
 class Span(Struct, gc=False):
-    """Its ids are the source's own, and its times Unix nanoseconds. Attributes that are None are left out."""
+    """A span read from a file, before conversion to OTLP.
+
+    Its ids are the source's own, and its times are Unix nanoseconds. Attributes that are None are left out.
+    """
 
     run: str
     id: str
@@ -45,6 +50,8 @@ class Span(Struct, gc=False):
 
 
 class BatchBuilder:
+    """Accumulates spans and OTLP requests. Call `take` for the batches when `is_full`."""
+
     def __init__(self) -> None:
         self._requests: dict[tuple[str, DataType], Request] = {}
         self._lists: dict[Origin, Any] = {}
@@ -64,7 +71,7 @@ class BatchBuilder:
         self._requests.setdefault(("file", data_type), REQUEST_TYPES[data_type]()).MergeFrom(request)  # type: ignore[arg-type]
 
     def add(self, origin: Origin, span: Span, trace_id: bytes = b"") -> None:
-        """`trace_id` is given where the source's ids are OTLP's own, in hex."""
+        """Add a span. Pass `trace_id` if the source's ids are already OTLP ids in hex; otherwise they are hashed."""
         spans = self._lists.get(origin)
         if spans is None:
             spans = self._lists[origin] = self._open(origin)
@@ -111,7 +118,7 @@ def span_id_of(own: str) -> bytes:
 
 
 def _fill(pairs: Any, attributes: Mapping[str, Any]) -> None:
-    """Assigning to a field is quicker than naming it in a constructor."""
+    """Add attributes to a protobuf list. Assigning fields is quicker than passing them to a constructor."""
     add = pairs.add
     for key, value in attributes.items():
         if value is None:

@@ -1,4 +1,4 @@
-"""The folder that the Python SDK captures to: a file for each session, `s2.jsonl`, with a line for each run.
+"""Finds and prunes captures in the Python SDK's folder: a file per session, such as `s2.jsonl`, and a line per run.
 
 Commands that only read use this too, so it imports nothing heavy.
 """
@@ -26,6 +26,8 @@ _ENDING_BYTES = 96
 
 
 class Captured(NamedTuple):
+    """One captured run: its id, end time and unparsed JSON line."""
+
     id: str
     end: int  # Unix nanoseconds
     line: bytes
@@ -36,7 +38,7 @@ class Captured(NamedTuple):
 
 
 def run_key(id: str, end: int) -> str:
-    """Every machine, and every fresh folder, has an s1r1 of its own."""
+    """The text that a capture's trace id is hashed from. The id alone is not unique: every folder has an s1r1."""
     return f"{id} {end}"
 
 
@@ -46,6 +48,7 @@ def folder(home: Path | None = None) -> Path:
 
 
 def find(id: str) -> Captured | None:
+    """The capture with an id such as `s2r3`, or None."""
     if not (named := RUN_ID.fullmatch(id)):
         return None
     with _mapped(folder() / f"{named[1]}.jsonl") as data:
@@ -61,7 +64,7 @@ def latest() -> Captured | None:
 
 
 def prune(before: int | None, dry_run: bool) -> int:
-    """Deletes the captures that ended before then, or all, and counts them. Their ids are not given out again."""
+    """Delete the captures that ended before `before`, or all if it is None, and count them. Ids are not reused."""
     return sum(_prune(path, before, dry_run) for path in sorted(folder().glob(SESSIONS)))
 
 
@@ -83,7 +86,7 @@ def _last_in(path: Path) -> Captured | None:
 
 @contextmanager
 def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
-    """Empty where the file is missing."""
+    """Memory-map a file. A missing or empty file gives empty bytes."""
     data: mmap.mmap | bytes = b""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError), path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -105,7 +108,7 @@ def _prune(path: Path, before: int | None, dry_run: bool) -> int:
 
 
 def _pass_over(file: BinaryIO, before: int | None) -> int:
-    """Counts the captures from the start that are too old, and leaves the file at the end of the last of them."""
+    """Count the leading captures that are too old, and leave the file positioned after the last of them."""
     count = position = 0
     for line in file:
         if found := _captured(line):

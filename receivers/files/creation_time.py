@@ -1,4 +1,4 @@
-"""When a file was created."""
+"""Reads a file's creation time, which `os.stat` does not give on Linux."""
 
 import ctypes
 import os
@@ -12,7 +12,7 @@ _statx = getattr(ctypes.CDLL(None), "statx", None)
 
 
 def birth_time(path: Path) -> float | None:
-    """Unix seconds, or None where the file system keeps none. On Linux `os.stat` does not give it."""
+    """The creation time in Unix seconds, or None if the file system does not record it."""
     if _statx is None:
         return getattr(path.stat(), "st_birthtime", None)
     buffer = ctypes.create_string_buffer(_STATX.size)

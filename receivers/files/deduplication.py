@@ -1,8 +1,8 @@
-"""Which session each line of Claude Code's logs was counted in. It holds hashes of ids, and no content.
+"""Counts each line of Claude Code's logs in only one session, by recording hashes of line ids in SQLite.
 
-A fork repeats its original's lines. The files alone cannot keep them counted once: which log looks the earlier
-changes as logs grow, are copied or are deleted. Where this record is lost, the store still tells which session
-each response was counted in.
+A forked session repeats its original's lines. The files alone cannot say which is the original, because that seems to
+change as logs grow, are copied or are deleted. If this record is lost, the store still shows which session each
+response was counted in. No content is recorded.
 """
 
 import logging
@@ -38,20 +38,23 @@ _RESPONSE_SLACK = 60 * 10**9  # a response's last lines may have added nothing t
 
 
 class LineDeduplicator:
-    """It lies beside the key, so `import` shares a pipeline's. For one thread, and any number of processes."""
+    """Records which session owns each log line. Use it from one thread; several processes may share its file.
+
+    The file is beside the state folder's key, so `import` and a running pipeline share it.
+    """
 
     def __init__(self, state: State) -> None:
         self._path = state.key_dir / "claims.sqlite"
-        self._seed = xxh3_64_intdigest(state.stores_mark)  # what another store counted is not seen
+        self._seed = xxh3_64_intdigest(state.stores_mark)  # each store has its own record
         self._stored_calls = state.stored_calls
         self._unsaved: dict[tuple[int, int], int] = {}
         self._db: sqlite3.Connection | None = None
         self._has_failed = False
 
     def settle(self, line: str, time: int, session: str, looks_own: bool, response: str) -> bool:
-        """Whether the line counts in this session. The first that it `looks_own` to keeps it.
+        """Whether the line counts in this session. The first session in which it `looks_own` claims it.
 
-        `response` is the id of the model's response that the line is a part of, if any.
+        `response` is the id of the model response that the line belongs to, if any.
         """
         key, claimant = (time, self._hash(line)), self._hash(session)
         owner = self._unsaved.get(key) or self._saved(key)
@@ -60,7 +63,7 @@ class LineDeduplicator:
         return owner == claimant
 
     def save(self) -> None:
-        """Call before the lines' spans are sent."""
+        """Commit the new claims. Call it before the lines' spans are sent."""
         if self._db or self._unsaved:
             self._attempt(self._save)
 
@@ -90,14 +93,14 @@ class LineDeduplicator:
         return self._attempt(read)
 
     def _is_stored_elsewhere(self, response: str, time: int, session: str) -> bool:
-        """The time tells apart the responses of programs whose ids start over."""
+        """Whether the store has this response in another session. Times are compared, as some programs reuse ids."""
         query = "SELECT trace FROM responses WHERE span = ? AND start <= ? AND end >= ?"
         values = self._hash(span_id_of(response).hex()), time, time - _RESPONSE_SLACK
         traces = self._attempt(lambda db: db.execute(query, values).fetchall()) or []
         return bool(traces) and (self._hash(trace_id_of(session).hex()),) not in traces
 
     def _read_stores(self, db: sqlite3.Connection) -> None:
-        """Once, note the responses that were stored before this file began."""
+        """Import the responses that were stored before this file existed. This runs once per store."""
         if db.execute("SELECT 1 FROM stores_read WHERE seed = ?", [self._seed >> 1]).fetchone():
             return
         try:
@@ -111,7 +114,7 @@ class LineDeduplicator:
             db.execute("INSERT OR IGNORE INTO stores_read VALUES (?)", [self._seed >> 1])
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        """If the file cannot be used, reading goes on, and the logs themselves decide."""
+        """Run `work` on the database, replacing a damaged file. Returns None on failure, so that reading can go on."""
         try:
             try:
                 return work(self._connection())

@@ -1,4 +1,4 @@
-"""The base of the receivers that follow files."""
+"""The base class for receivers that follow files as they grow."""
 
 import asyncio
 import os
@@ -34,21 +34,22 @@ _STORES_SECONDS = 0.25
 
 
 class Follower(Receiver[S], ABC):
-    """Sends what is new in the files that match its patterns, and saves offsets once that is acknowledged."""
+    """A receiver that tails the files matching its globs, and saves offsets once their data is acknowledged."""
 
     _offsets: Offsets | None = None
     _tails: Tails
-    _stores: bytes | None = None  # their mark, once there are tails
+    _stores: bytes | None = None  # the state's `deliveries_mark` when the tailer was made
     _watchers: tuple[Watcher, ...] = ()
 
     @abstractmethod
     def patterns(self) -> list[Pattern]: ...
 
     def select(self, files: Files, is_first: bool) -> Files:
-        """Of the files that match, those to begin on. `is_first` holds while the store has had none."""
+        """Choose which matching files to start reading. `is_first` is true until any file has been read."""
         return files
 
     def unknown(self, path: str, problem: str) -> None:
+        """Report a file of unknown format."""
         self.log.warning("%s: %s", path, problem)
 
     async def start(self) -> None:
@@ -99,7 +100,7 @@ class Follower(Receiver[S], ABC):
             await asyncio.sleep(_SEARCH_SECONDS)
 
     async def _watch_stores(self) -> None:
-        """A store that was deleted or restored is filled again, even if no file changes."""
+        """Wake the reader when a store is deleted or restored, so that it is refilled even if no file changes."""
         while True:
             await asyncio.sleep(_STORES_SECONDS)
             if self.context.state.deliveries_mark != self._stores:
@@ -165,6 +166,7 @@ class Follower(Receiver[S], ABC):
                 return self.log.error("%d %s were refused for good: %s", batch.size, batch.data_type, error)
 
     async def _persist(self, work: Callable[[], T]) -> T:
+        """Call `work` until it raises no RetryableError."""
         while True:
             try:
                 return work()
@@ -179,11 +181,11 @@ class Follower(Receiver[S], ABC):
 
 
 class _EndingError(Exception):
-    """The process is stopping. What has no saved offset is read again at the next start."""
+    """Raised when the process is stopping. Data without a saved offset is read again at the next start."""
 
 
 def _in_reading_order(files: Files) -> list[str]:
-    """The folder with the latest change first, and each folder's files together, oldest first."""
+    """Sort files by folder, the most recently changed folder first, and oldest first within each."""
     by_age = sorted(files, key=lambda path: files[path].st_mtime_ns)
     latest = {path.rpartition("/")[0]: position for position, path in enumerate(by_age)}
     return sorted(by_age, key=lambda path: -latest[path.rpartition("/")[0]])

@@ -1,4 +1,4 @@
-"""Which files a path, a folder or a glob stands for."""
+"""Expands paths, folders and globs to files."""
 
 import glob
 import os
@@ -43,7 +43,10 @@ class Pattern:
 
 
 def is_own(path: str, stores: Iterable[Location]) -> bool:
-    """Whether it is part of a store or its state. Closing a file that SQLite has open would drop its locks."""
+    """Whether the path is part of a store or its state folder.
+
+    Those must never be read as input: closing a file that SQLite has open would drop its locks.
+    """
     return any(
         store.name in path and re.match(re.escape(str(store)) + r"(\Z|-wal\Z|-shm\Z|\.state/)", os.path.realpath(path))
         for store in stores

@@ -1,4 +1,4 @@
-"""Lets the next batches be read and processed while the last ones are stored."""
+"""Limits the batches in flight, so that the next ones are read while earlier ones are stored."""
 
 import asyncio
 from collections import deque
@@ -11,7 +11,7 @@ Sequel = Callable[[], Awaitable[None]]
 
 
 class InFlight:
-    """Leaving its block waits for all that was started. The first failure is raised, and cancels the rest."""
+    """A bounded queue of concurrent sends. Leaving its block waits for all; the first failure cancels the rest."""
 
     def __init__(self) -> None:
         self._started: deque[tuple[asyncio.Task[None], Sequel | None]] = deque()
@@ -29,7 +29,7 @@ class InFlight:
             await asyncio.gather(*(task for task, _ in self._started), return_exceptions=True)
 
     async def start(self, sending: Coroutine[Any, Any, None], then: Sequel | None = None) -> None:
-        """Returns when there is room for more. `then` runs once this and all before it are acknowledged."""
+        """Start a send, and wait until there is room for another. `then` runs once it and all before it are done."""
         self._started.append((asyncio.create_task(sending), then))
         await asyncio.sleep(0)
         while self._started and (len(self._started) > _MOST or self._started[0][0].done()):

@@ -1,4 +1,4 @@
-"""How far each followed file has been acknowledged. It holds paths, counts and keyed hashes, and no content."""
+"""Stores how far each followed file has been acknowledged: paths, counts and keyed hashes, but no content."""
 
 import logging
 import os
@@ -17,10 +17,12 @@ _DELIVERIES = b"deliveries"
 
 
 class FileOffset(msgspec.Struct, array_like=True):
+    """The saved read position of one file, and what is needed to tell whether the file has changed."""
+
     path: bytes
     inode: int
     cursor: Cursor
-    remembers: bool  # reading on needs the lines before the cursor
+    remembers: bool  # resuming must first replay the lines before the cursor
     size: int
     fingerprint: bytes  # of the file when it had that size
     modified: int  # 0 until all of that size has been read
@@ -33,19 +35,19 @@ _decode = msgspec.msgpack.Decoder(FileOffset).decode
 
 
 def key_of(path: str, inode: int) -> bytes:
-    """A file keeps it when it is renamed within its folder, as in rotation."""
+    """A file's key in the offset store. It survives a rename within the folder, as in log rotation."""
     return blake2b(b"%d %s" % (inode, os.fsencode(path.rpartition("/")[0])), digest_size=16).digest()
 
 
 def fingerprint(descriptor: int, size: int, secret: bytes) -> bytes:
-    """Of both ends of the first `size` bytes. It changes if the file is cut or rewritten, but not if it grows."""
+    """A keyed hash of both ends of the first `size` bytes. It changes on truncation or rewriting, not on growth."""
     length = min(size, _SAMPLE)
     sample = os.pread(descriptor, length, 0) + os.pread(descriptor, length, size - length)
     return blake2b(sample, key=secret, digest_size=16).digest()
 
 
 class Offsets:
-    """It blocks, and must be used from one thread at a time."""
+    """Keeps file offsets in LMDB. Its calls block, and it must be used from one thread at a time."""
 
     def __init__(self, folder: Path, log: logging.Logger) -> None:
         self._log = log
@@ -54,9 +56,10 @@ class Offsets:
         self._facts = self._disk.table("facts")
 
     def load(self, stores: bytes, deliveries: bytes) -> dict[bytes, FileOffset]:
-        """Given the state's two marks. Offsets hold only for stores that still have what they were sent.
+        """Load the offsets, given the state's `stores_mark` and `deliveries_mark`.
 
-        None are kept for other stores. For restored ones, each file that was begun is to be read from its start.
+        Offsets are valid only while the stores still have what was sent. If the stores are different ones, all offsets
+        are dropped. If they were restored from a backup, each file is reset to its start.
         """
         with self._disk.writing() as txn:
             if txn.get(_STORES, db=self._facts) != stores:
@@ -74,6 +77,7 @@ class Offsets:
         return places
 
     def save(self, places: Mapping[bytes, FileOffset | None]) -> None:
+        """Save offsets by key. None deletes one."""
         with self._disk.writing() as txn:
             for key, place in places.items():
                 if place:

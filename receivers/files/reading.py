@@ -1,4 +1,4 @@
-"""Reads a file of any known format into an outbox. Formats are told by their content, never by a name."""
+"""Reads a file of any known format into a BatchBuilder. The format is detected from the content, never the name."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ EXPECTED = (
     "span-per-line JSONL, agent-replay JSON, OTLP/JSON, the output of the Collector's file exporter, "
     "a Claude Code log, a RAG capture, a gaptrace runs.db or a Go capybara database"
 )
-# A file is given up when this many records from its start are of no known format.
+# A file is rejected when this many records at its start are of no known format.
 _PATIENCE = 100
 
 # Takes a line's number, or 0 for the whole file, and what is wrong there.
@@ -32,7 +32,7 @@ class UnknownFormatError(PermanentError):
 
 
 class FileReader:
-    """One file, over any number of reads. `path` is None for standard input."""
+    """Reads one file, and can continue as it grows. `path` is None for standard input."""
 
     def __init__(
         self, path: Path | None, builder: BatchBuilder, report: Report, claims: LineDeduplicator | None = None
@@ -48,11 +48,11 @@ class FileReader:
 
     @property
     def remembers(self) -> bool:
-        """Whether reading on needs what came before."""
+        """Whether resuming needs the earlier lines, as it does for a Claude Code log."""
         return self._transcript is not None
 
     def resume(self, stream: Stream, cursor: Cursor, recall: bool) -> Iterator[None]:
-        """Take up where another reader stopped. To `recall`, it goes over the lines before that, sending nothing."""
+        """Continue from a saved cursor. With `replay`, first re-read the earlier lines for state, sending nothing."""
         if recall:
             for _, record in records(stream, self.cursor, finished=False):
                 if self.cursor.offset > cursor.offset:
@@ -67,10 +67,10 @@ class FileReader:
         self.cursor = Cursor(cursor.offset, cursor.line, cursor.records)
 
     def read(self, stream: Stream, finished: bool) -> Iterator[None]:
-        """Reads on from the cursor, and pauses whenever the outbox is full, with all before the cursor in it.
+        """Read from the cursor, yielding whenever the builder is full. The builder then has all before the cursor.
 
-        Only a `finished` stream, which nobody resumes, keeps back the spans that may still change until its end.
-        Raises UnknownFormatError.
+        A `finished` stream is never resumed, so spans that may still change are kept back until its end. Raises
+        UnknownFormatError.
         """
         is_database = stream.peek(len(databases.MAGIC)).startswith(databases.MAGIC)
         try:
@@ -143,7 +143,10 @@ class FileReader:
         return read
 
     def _format_of(self, record: Record) -> Callable[[Record], None]:
-        """Each record speaks for itself, as files get joined. One that is unclear is held to the format before it."""
+        """The reader for a record.
+
+        Detected per record, as files get concatenated; an unclear one uses the last format.
+        """
         if "run" in record and "span" in record:
             return self._read_span
         if capture.is_capture(record):

@@ -40,13 +40,14 @@ class Cursor(msgspec.Struct, array_like=True):
 
 
 class UnreadableError(BadRecordError):
-    """Nothing from here on can be read."""
+    """An error after which the rest of the stream cannot be read."""
 
 
 def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
-    """Each record after the cursor, which it moves, with its line: parsed JSON, protobuf bytes or a BadRecordError.
+    """Yield the line number and value of each record after the cursor, and advance the cursor.
 
-    Unless the stream is `finished`, a last record that is not whole is left for the next read.
+    A value is parsed JSON, protobuf bytes or a BadRecordError. Unless the stream is `finished`, an incomplete last
+    record is left for the next read.
     """
     try:
         stream = _decompressed(raw)
@@ -75,7 +76,7 @@ def _is_document(head: bytes) -> bool:
 
 
 class _Zstd(io.RawIOBase):
-    """The library's own reader takes a file that is cut short for a whole one."""
+    """A zstd reader that raises EOFError on truncated data, which the library's own reader accepts silently."""
 
     _STEP = 4096
 
@@ -182,7 +183,7 @@ def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple
 
 
 def _end_of_value(text: str, start: int) -> int:
-    """Raises ValueError."""
+    """The offset at which the JSON value at `start` ends. Raises ValueError if it is invalid or incomplete."""
     try:
         return _raw_decode(text, start)[1]
     except RecursionError:
@@ -193,7 +194,7 @@ def _end_of_value(text: str, start: int) -> int:
 
 
 def _frames(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
-    """The Collector's file exporter writes each message after its length, and may compress each."""
+    """The length-prefixed messages that the Collector's file exporter writes. Each may be compressed."""
     while prefix := stream.read(_LENGTH_BYTES):
         if (size := int.from_bytes(prefix)) > MAX_RECORD:
             yield cursor.line + 1, BadRecordError(_TOO_LARGE)

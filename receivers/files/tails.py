@@ -1,4 +1,4 @@
-"""Reads what is new in files that grow, shrink or get renamed."""
+"""Tails files: reads what is new in files that grow, shrink or are renamed."""
 
 import logging
 import os
@@ -17,12 +17,14 @@ from capybara_collector.receivers.files.offsets import FileOffset, fingerprint, 
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
 from capybara_collector.receivers.files.records import Stream
 
-# A reader that was let go is rebuilt from its file when that grows again.
+# An evicted reader is rebuilt from its file when that grows again.
 _READERS_KEPT = 32
 _RECALLED_AT_ONCE = 2000
 
 
 class Tails:
+    """Reads new data from files into batches, and tracks the offsets to save for them."""
+
     def __init__(
         self, places: dict[bytes, FileOffset], state: State, log: logging.Logger, unknown: Callable[[str, str], None]
     ) -> None:
@@ -30,13 +32,13 @@ class Tails:
         self._secret = state.key
         self._claims = LineDeduplicator(state)
         self._log = log
-        self._unknown = lru_cache(1024)(unknown)  # so that each is said once
+        self._unknown = lru_cache(1024)(unknown)  # so that each problem is reported once
         self._builder = BatchBuilder()
         self._readers: dict[bytes, FileReader] = {}
         self._unsaved: dict[bytes, FileOffset | None] = {}
 
     def take(self) -> tuple[list[Batch], dict[bytes, FileOffset | None]]:
-        """What has been read, and the places to save once that is acknowledged."""
+        """The batches read so far, and the offsets to save once they are acknowledged."""
         self._claims.save()
         unsaved, self._unsaved = self._unsaved, {}
         return self._builder.take(), unsaved
@@ -45,7 +47,7 @@ class Tails:
         self._claims.close()
 
     def strays(self, found: Mapping[str, os.stat_result]) -> set[str]:
-        """The files that were begun but are not among those `found`, such as rotated ones. Forgets deleted ones."""
+        """The paths of partly read files that are not in `found`, such as rotated ones. Deleted files are forgotten."""
         present = {key_of(path, status.st_ino) for path, status in found.items()}
         listing, strays = lru_cache(None)(_paths_by_inode), set()
         for key in self.places.keys() - present:
@@ -60,7 +62,7 @@ class Tails:
         return strays
 
     def read(self, path: str, status: os.stat_result) -> Iterator[bool]:
-        """Pauses now and then, with whether it is time to `take`."""
+        """Read what is new in a file. Yields regularly, with True when it is time to call `take`."""
         place = self.places.get(key_of(path, status.st_ino))
         if place and place.is_up_to_date(status):
             return
@@ -102,7 +104,7 @@ class Tails:
             del self._readers[next(iter(self._readers))]
 
     def _is_same(self, path: str, place: FileOffset) -> bool:
-        """A new file may get a deleted one's inode."""
+        """Whether the file still has the saved fingerprint. A new file may reuse a deleted one's inode."""
         with suppress(OSError), Path(path).open("rb") as file:
             return place.size > 0 and fingerprint(file.fileno(), place.size, self._secret) == place.fingerprint
         return False

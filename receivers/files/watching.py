@@ -1,4 +1,4 @@
-"""Tells which files may have changed, from the operating system's own notifications."""
+"""Watches folders for changed files, using the operating system's notifications."""
 
 import logging
 import threading
@@ -12,7 +12,7 @@ _GATHER_MS = 150
 
 
 class Watcher(threading.Thread):
-    """Calls `notify` on its own thread, with the paths that were written and whether to look for new files too."""
+    """A thread that watches one glob. It calls `notify` with the written paths, and whether to look for new files."""
 
     def __init__(self, pattern: Pattern, notify: Callable[[set[str], bool], None], log: logging.Logger) -> None:
         super().__init__(name="watch", daemon=True)
@@ -45,7 +45,7 @@ class Watcher(threading.Thread):
             return None
 
     def _watch(self, folder: int) -> None:
-        """Until the folder is deleted or replaced."""
+        """Watch until the folder is deleted or replaced."""
         from watchfiles import Change, watch  # `import` reads these receivers' settings, and watches nothing
 
         base, is_first = self._pattern.base, True

@@ -1,4 +1,4 @@
-"""`rules`: users' own findings, over a span's fields or a sequence of calls."""
+"""`rules`: findings that users define in YAML, matching a span's fields or a sequence of calls."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class Rules(Detector[RulesSettings]):
 
 
 def _subjects(run: Run) -> list[_Subject]:
-    """Each call once, however many spans describe it or if none does, and every other span. In time order."""
+    """What rules are tested against, in time order: each call once, and every span that is not part of a call."""
     calls = [*run.llm_calls, *run.retrievals]
     described = {span for call in (*calls, *(each.call for each in run.tool_calls)) if call for span in call.spans}
     steps = [call.step for call in calls] + [step for step in run.tree.steps if step.span not in described]

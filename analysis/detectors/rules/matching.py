@@ -1,4 +1,4 @@
-"""Tests spans against a rule's condition. What needs content or attributes is settled as each span arrives."""
+"""Matches spans against a rule's condition. Tests of content and attributes run as signals, when a span arrives."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,6 +20,8 @@ _PRODUCED: tuple[Role, ...] = ("assistant", "call", "result", "document", "outpu
 
 
 class Matcher:
+    """A rule's condition, compiled to a predicate on steps. `signals` lists the signals that it needs."""
+
     def __init__(self, condition: Condition) -> None:
         self.signals: list[Signal] = []
         self._tests = list(self._compile(condition))
@@ -46,7 +48,7 @@ class Matcher:
             yield attributes.of
         if condition.input:
             self.signals.append(given := _holds(condition.input, _GIVEN))
-            # A turn's inputs begin with the calls of the turn before, which are not news to it.
+            # A turn's inputs begin with the previous turn's tool calls, which must not match again.
             yield lambda step: any(given.of(cue) for cue in step.inputs if (step.kind, cue.role) != ("llm", "call"))
         if condition.output:
             self.signals.append(produced := _holds(condition.output, _PRODUCED))
@@ -64,7 +66,7 @@ def _is_named(field: str, names: Iterable[str]) -> Test:
 
 
 def _signal_name(question: object) -> str:
-    """Follows from what is asked, so that a stored answer is never taken for that of a rule since changed."""
+    """A signal name derived from the condition, so that a stored result is not reused after the rule is edited."""
     return f"rule.{xxh32_hexdigest(repr(question).encode())}"
 
 

@@ -1,4 +1,4 @@
-"""The YAML in which users write rules."""
+"""The settings of the `rules` detector: the YAML in which users write rules."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -40,32 +40,32 @@ Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
 
 
 class Condition(Settings):
-    """All that is given must hold. Names may be lists, and `*` in them stands for any text."""
+    """What a span must match. Every given key must hold. Names may be lists, and `*` in them matches any text."""
 
     kind: Kind | None = None
     """The span is of this kind."""
     name: Names | None = None
-    """The span has this name, or one of a list. `*` stands for any text, and case matters."""
+    """The span has this name, or one of a list. `*` matches any text, and case matters."""
     tool: Names | None = None
-    """It calls this tool. Matched as `name` is."""
+    """The span calls this tool. Matched like `name`."""
     model: Names | None = None
-    """It calls this model. Matched as `name` is."""
+    """The span calls this model. Matched like `name`."""
     service: Names | None = None
-    """It is of this service. Matched as `name` is."""
+    """The span belongs to this service. Matched like `name`."""
     status: Literal["ok", "error"] | None = None
-    """It ended so."""
+    """The span ended with this status."""
     duration_over: Duration | None = None
-    """It took longer than this."""
+    """The span took longer than this."""
     tokens_over: NonNegativeInt | None = None
-    """Its input and output tokens add up to more."""
+    """The span's input and output tokens add up to more than this."""
     cost_usd_over: NonNegativeFloat | None = None
-    """It cost more. An unpriced call never does."""
+    """The span cost more than this, in US dollars. An unpriced call never matches."""
     attributes: dict[str, Names] = Field(default_factory=dict)
-    """Each of these, of the span or its resource, matches as `name` does: `{http.response.status_code: "5*"}`."""
+    """Each of these span or resource attributes matches, like `name`: `{http.response.status_code: "5*"}`."""
     input: Pattern | None = None
     """This Python regular expression is found in a tool's arguments, a query, or a turn's new messages."""
     output: Pattern | None = None
-    """This one is found in a tool's result, a document, or a model's reply or the arguments that it asks for."""
+    """This Python regular expression is found in a tool's result, a document, or a model's reply or tool requests."""
 
     @model_validator(mode="after")
     def _can_tell_spans_apart(self) -> Self:
@@ -84,16 +84,18 @@ ToolOrCondition = Annotated[Condition, BeforeValidator(_a_word_is_a_tool, str | 
 
 
 class Rule(Settings):
+    """A finding type that the user defines, and the spans that raise it."""
+
     name: Annotated[str, AfterValidator(_is_free)]
-    """The type of its findings: up to 64 lower-case letters, digits, `_` and `-`. Not that of a built-in type."""
+    """The type of its findings: up to 64 lower-case letters, digits, `_` and `-`. It must not be a built-in type."""
     message: str = ""
-    """Follows the tool or model in the summary."""
+    """The text of the finding's summary, after the name of the tool or model."""
     severity: Severity = "warning"
-    """Of its findings."""
+    """The severity of its findings."""
     when: ToolOrCondition | None = None
     """A condition, or a tool's name. Each span that meets it gets a finding."""
     sequence: Annotated[tuple[ToolOrCondition, ...], Field(min_length=2)] | None = None
-    """In place of `when`: two or more of those, met in this order, whatever comes between them."""
+    """Instead of `when`: two or more conditions that must be met in this order. Other spans may come between."""
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:
@@ -110,5 +112,7 @@ def _distinct(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
 
 
 class RulesSettings(DetectorSettings):
+    """The settings of the `rules` detector."""
+
     define: Annotated[tuple[Rule, ...], AfterValidator(_distinct)] = ()
-    """The rules, each with a name of its own."""
+    """The list of rules. Their names must differ."""

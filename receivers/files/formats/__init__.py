@@ -1,1 +1,1 @@
-"""Each format turns its records into OTLP, written in the GenAI conventions."""
+"""The file formats. Each converts its records to OTLP spans in the GenAI conventions."""

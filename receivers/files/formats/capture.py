@@ -1,4 +1,4 @@
-"""A RAG capture, as the Python SDK writes it. gaptrace records a run with the same fields."""
+"""Converts a RAG capture, as the Python SDK writes it, to spans. gaptrace's runs have the same fields."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def is_capture(record: Record) -> bool:
 
 
 def read_capture(record: Record, builder: BatchBuilder, source: str = "capture") -> None:
-    """The program was told that this is recorded, so a value of the wrong type costs that value and no more."""
+    """Add a capture's spans to the builder. A value of the wrong type is skipped, and the rest of the run is kept."""
     id, end = text_of(record.get("capture")), record.get("end")
     if not (named := RUN_ID.fullmatch(id)) or type(end) is not int or not 0 < end < INT64_MAX // 2:
         raise BadRecordError('a capture needs an id such as s2r3 in "capture", and a time in "end"')
@@ -38,7 +38,7 @@ class _Run:
         self._times = _object(record.get("times"))
 
     def spans(self) -> list[Span]:
-        # Stages whose times are unknown take none, and are a nanosecond apart to keep their order.
+        # Stages with unknown times get no duration, and are a nanosecond apart to keep their order.
         prepared = self._time(self._times.get("prepared"), self._end - 1)
         tools = list(self._tools(prepared))
         start = self._time(self._times.get("start"), min([prepared, *(tool.start for tool in tools)]) - 3)
@@ -80,7 +80,7 @@ class _Run:
         yield self._span("retrieval", "retrieval", "retrieval", start, end, attributes)
 
     def _history(self, start: int) -> Iterator[Span]:
-        """Its input is the turns that were evicted, and its output those that were kept."""
+        """The history span, whose input is the evicted turns and whose output is the kept ones."""
         record, reason = self._record, text_of(self._record.get("eviction_reason")) or None
         before, kept = objects_of(record, "history_pre"), objects_of(record, "history_post")
         if not (before or kept or reason):
@@ -125,7 +125,7 @@ class _Run:
 
 
 def _facts(record: Record) -> Record:
-    """What `explain` reads of the run as a whole. `redact` knows which of these are free of content."""
+    """The run-level attributes that `explain` reads. `redact` knows which of them hold no content."""
     budget, answers, sieve = (_object(record.get(key)) for key in ("token_budget", "cache", "filter"))
     hits = [bool(event.get("hit")) for event in objects_of(record, "cache_events")]
     window = {
@@ -167,7 +167,7 @@ def _said(turn: Record) -> tuple[str, str]:
 
 
 def _evicted(before: list[Record], kept: list[Record]) -> list[Record]:
-    """Of turns that say the same, it is the earliest that went."""
+    """The turns of `before` that were not kept. Of identical turns, the earliest count as evicted."""
     left, gone = Counter(map(_said, kept)), []
     for turn in reversed(before):
         left[_said(turn)] -= 1
@@ -186,7 +186,7 @@ def _spoken(contents: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _tokens(turns: list[Record]) -> int | None:
-    """None if a turn has no count: a partial sum is not the size."""
+    """The turns' total tokens, or None if any turn has no count."""
     counts = [_count(turn.get("tokens")) for turn in turns]
     return None if None in counts else sum(filter(None, counts))
 

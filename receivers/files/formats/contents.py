@@ -1,4 +1,4 @@
-"""Writes a span's `contents`, each a role and a text, as the attributes that its kind has for them."""
+"""Converts a span's `contents`, each a role and a text, to the GenAI attributes for its kind."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _SYNONYMS = {
 
 
 def role_of(content: Record) -> str:
-    """In any case, and by the names that other libraries have for it."""
+    """A content entry's role, with letter case and other libraries' synonyms normalised."""
     role = word_of(content, "role").strip().lower()
     return _SYNONYMS.get(role, role)
 
@@ -31,7 +31,7 @@ def content_attributes(kind: str, contents: Sequence[tuple[str, str]]) -> Record
             result = "\n".join(results) if results else None
             return {"gen_ai.tool.call.arguments": asked, "gen_ai.tool.call.result": result}
         return {"gen_ai.retrieval.query.text": asked, "gen_ai.retrieval.documents": _documents(results)}
-    # What the model said before the last thing that it was told is history.
+    # Only the model's trailing messages are its output. Earlier ones are history.
     reply = len(contents)
     while reply and contents[reply - 1][0] in _REPLIES:
         reply -= 1

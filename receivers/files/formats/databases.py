@@ -1,4 +1,4 @@
-"""Other programs' SQLite files, which are only read."""
+"""Opens other programs' SQLite files read-only."""
 
 import sqlite3
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""gaptrace's runs.db. Its runs keep their ids; its evaluation scores are left."""
+"""Imports gaptrace's runs.db. Runs keep their ids; evaluation scores are not imported."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ def is_gaptrace_store(path: Path) -> bool:
 
 
 def read_runs(path: Path, builder: BatchBuilder, report: Callable[[int, str], None]) -> Iterator[None]:
-    """Yields after each run. Raises sqlite3.Error."""
+    """Add the database's runs to the builder, yielding after each. Raises sqlite3.Error."""
     with closing(connect(path)) as db:
         for row in db.execute(_RUNS):
             id, text = f"s{row['session_id']}r{row['run_seq']}", str(row["run_data"])

@@ -1,4 +1,4 @@
-"""The SQLite database of the Go capybara, which is only read. Its findings are left: the runs are judged afresh."""
+"""Imports the Go capybara's SQLite database. Its findings are not imported, because detectors run again."""
 
 import re
 import sqlite3
@@ -28,7 +28,7 @@ def is_go_store(path: Path) -> bool:
 
 
 def read_spans(path: Path, builder: BatchBuilder, report: Callable[[int, str], None]) -> Iterator[None]:
-    """Yields after each span. Raises sqlite3.Error."""
+    """Add the database's spans to the builder, yielding after each. Raises sqlite3.Error."""
     with closing(connect(path)) as db:
         db.execute("BEGIN")
         for number, row in enumerate(db.execute(_SPANS), 1):
@@ -54,7 +54,7 @@ def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> Span:
 
 
 def _add(row: sqlite3.Row, span: Span, builder: BatchBuilder) -> None:
-    """With the ids that the same run has from its first source, so that having both counts nothing twice."""
+    """Add a span with the ids that its original source gives it, so that importing both counts nothing twice."""
     if row["source"] == "claude":
         span.id, span.parent = (ROOT if own == f"{span.run}:root" else own for own in (span.id, span.parent))
         span.end = max(span.start, span.end - 1)  # the log's own version is the fuller one

@@ -1,4 +1,4 @@
-"""OTLP requests, in JSON or protobuf, as the Collector's file exporter writes them."""
+"""Reads OTLP requests in JSON or protobuf, as the Collector's file exporter writes them."""
 
 from google.protobuf.message import DecodeError as ProtobufError
 
@@ -34,7 +34,7 @@ def read_protobuf(data: bytes, builder: BatchBuilder) -> None:
 
 
 def _data_type(data: bytes) -> DataType:
-    """Protobuf does not name its type, but the first field of a span, a log record and a metric differ."""
+    """Guess whether protobuf holds traces, logs or metrics, from the fields of its first items."""
     for data_type in DataType:
         try:
             request = REQUEST_TYPES[data_type].FromString(data)

@@ -1,4 +1,4 @@
-"""agent-replay's JSON: one object for a whole run."""
+"""Converts agent-replay's JSON, which has one object per run, to spans."""
 
 from collections.abc import Iterator
 

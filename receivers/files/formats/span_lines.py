@@ -1,4 +1,4 @@
-"""Span-per-line JSONL."""
+"""Converts span-per-line JSONL to spans."""
 
 from capybara_collector.receivers.files.batch_builder import Origin, Span
 from capybara_collector.receivers.files.formats.contents import content_attributes, role_of
@@ -26,7 +26,7 @@ _FINISH_KEYS = ("stop_reason", "finish_reason")
 
 
 def read_span(line: Record, position: int) -> Span:
-    """A span with no times is given its `position` in the file for one, which keeps it in order."""
+    """Convert one line. A span without times uses its `position` in the file as its time, which keeps the order."""
     start, end = time_of(line, "start"), time_of(line, "end")
     span = span_of(line, start or end or position, end)
     if not line.keys() <= _KNOWN:
@@ -35,6 +35,7 @@ def read_span(line: Record, position: int) -> Span:
 
 
 def span_of(line: Record, start: int, end: int) -> Span:
+    """Convert a record in this format whose times are already known."""
     run, own = word_of(line, "run"), word_of(line, "span")
     if not (run and own):
         raise BadRecordError(f'"{"span" if run else "run"}" is missing: every span needs "run" and "span"')

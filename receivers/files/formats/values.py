@@ -1,4 +1,4 @@
-"""The values that several formats hold: times, counts, text and token usage."""
+"""Reads and validates the record fields that several formats share: times, counts, text and token usage."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -23,7 +23,7 @@ class BadRecordError(PermanentError):
 
 
 def problem_of(error: Exception) -> str:
-    """What to report of any error that reading a record raised, without quoting the record."""
+    """An error message for any exception raised while reading a record. It never quotes the record."""
     return str(error if isinstance(error, PermanentError) else InternalError.of(error))
 
 
@@ -61,7 +61,7 @@ def _spelled_out(value: str, key: str) -> int:
 
 
 def number_of(record: Record, key: str) -> float:
-    """0 where there is none."""
+    """A non-negative number from a record, or 0 if it is missing."""
     if not (value := record.get(key)):
         return 0.0
     try:
@@ -73,7 +73,7 @@ def number_of(record: Record, key: str) -> float:
 
 
 def word_of(record: Record, key: str) -> str:
-    """A name or id. Empty where there is none."""
+    """A name or id from a record, or an empty string if it is missing."""
     value = record.get(key)
     if type(value) is str:
         return value
@@ -83,7 +83,7 @@ def word_of(record: Record, key: str) -> str:
 
 
 def has_failed(record: Record) -> bool:
-    """By its `status`. A word that is not known is refused: it may well mean a failure."""
+    """Whether the record's `status` means failure. An unknown status is an error, since it may well mean one."""
     if (status := word_of(record, "status")) in ("", "ok"):
         return False
     if not statuses.is_known(status):
@@ -122,6 +122,7 @@ def anthropic_counts(usage: Record) -> list[int]:
 
 
 def usage_attributes(counts: list[int]) -> Record:
+    """The GenAI usage attributes for counts in the order of `anthropic_counts`."""
     uncached, output, read, write, hour = counts
     return {
         "gen_ai.usage.input_tokens": uncached + read + write,
@@ -133,5 +134,6 @@ def usage_attributes(counts: list[int]) -> Record:
 
 
 def tier_of(usage: Record) -> str | None:
+    """The speed or service tier in Anthropic's usage object, unless it is the standard one."""
     named = (usage.get("speed"), usage.get("service_tier"))
     return next((tier for tier in named if type(tier) is str and tier != "standard"), None)

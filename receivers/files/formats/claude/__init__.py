@@ -1,4 +1,4 @@
-"""Claude Code's session logs."""
+"""Converts Claude Code's session logs to spans. `transcript.Transcript` is the entry point."""
 
 from capybara_collector.receivers.files.formats.claude.transcript import Transcript, is_log_line
 

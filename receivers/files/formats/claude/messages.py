@@ -1,4 +1,4 @@
-"""Turns Claude Code's content blocks into GenAI message parts, and tells what a person typed from what was added."""
+"""Converts Claude Code's content blocks to GenAI message parts, and separates typed prompts from injected text."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ from capybara_collector.receivers.files.formats.values import BadRecordError, Re
 
 INTERRUPTION = "[Request interrupted by user"
 
-# Claude Code speaks in the user's turn inside tags, such as system-reminder, command-name and ide_selection.
+# Claude Code adds its own text to user messages inside tags, such as system-reminder and command-name.
 _ADDED = re.compile(
     r"\s*+<((?:system|command|local-command|bash|ide|task|user|teammate)[-_][\w-]++)[^>]*+>.*?</\1>", re.S
 )
@@ -29,6 +29,7 @@ def text_part(text: str) -> Record:
 
 
 def part_of(block: Record) -> Record | None:
+    """The GenAI message part for a content block, or None if it is empty."""
     match word_of(block, "type"):
         case "text":
             return text_part(text) if (text := text_of(block.get("text"))) else None
@@ -61,7 +62,7 @@ def result_of(block: Record) -> tuple[str, list[Record]]:
 
 
 def split_prompt(text: str) -> tuple[str, str]:
-    """What Claude Code put in front, and what the person typed."""
+    """Split a user message into the text that Claude Code prepended and the text that the person typed."""
     if text.startswith(_NOTICES):
         return text, ""
     end = 0
@@ -77,7 +78,7 @@ def command_in(added: str) -> str:
 
 
 def project_of(cwd: str) -> str:
-    """The folder's name, or for a worktree its repository's. Told from the text alone: a log's paths are not opened."""
+    """The project's name: the folder's, or for a git worktree its repository's. Paths from a log are never opened."""
     names = [name for name in re.split(r"[/\\]", cwd) if name]
     for position, name in enumerate(names[:-1]):
         if position and (worktrees := _WORKTREES.fullmatch(name)):

@@ -1,4 +1,7 @@
-"""What one log needs to know of the logs beside it. It is read from them, so the order of reading does not matter."""
+"""Looks up facts in neighbouring Claude Code logs: which log a session was resumed from, and who started a subagent.
+
+The facts are read from the files on demand, so the order in which logs are read does not matter.
+"""
 
 import os
 import re
@@ -51,7 +54,7 @@ def _spoken(text: bytes) -> _Line | None:
 
 
 class Skim:
-    """The ids in a session's log, without its content."""
+    """An index of the ids in a session's log, without its content."""
 
     def __init__(self, path: Path) -> None:
         self.sessions: dict[str, str] = {}  # by uuid
@@ -63,17 +66,18 @@ class Skim:
 
     @property
     def age(self) -> tuple[bool, list[str], int, str]:
-        """Least for the earliest log. A copy keeps its original's times, and goes on after the original's end."""
+        """A sort key that puts the original log first. A copy keeps its original's times, and continues past them."""
         return not self._began_here(), self._times, self._modified, self._path.name
 
     def _began_here(self) -> bool:
-        """Whether the file is as old as its first line. That still tells once the original has gone on too."""
+        """Whether the file was created when its first line was written. This holds even if the original grew later."""
         with suppress(OSError, ValueError):
             if self._times and (born := birth_time(self._path)):
                 return abs(born - datetime.fromisoformat(self._times[0]).timestamp()) < _FIRST_WRITE_SECONDS
         return False
 
     def catch_up(self) -> "Skim":
+        """Index the lines added since the last call."""
         with suppress(OSError), self._path.open("rb", 2**18) as file:
             self._modified = os.fstat(file.fileno()).st_mtime_ns
             file.seek(self._offset)
@@ -107,7 +111,7 @@ class _Project:
         self._folder = folder
         self._listed = 0
         self._periods: dict[str, tuple[int, str, str]] = {}  # each file's size, and its first and last times
-        # By what those two times start with, as every time between them does too.
+        # File names by the common prefix of those two times, which every time between them shares.
         self._by_prefix: dict[str, list[str]] = {}
 
     @property
@@ -120,11 +124,12 @@ class _Project:
         return self._skims[name].catch_up()
 
     def holders(self, uuid: str, time: str, but: str) -> list[Skim]:
+        """The indexes of the logs, other than `but`, that contain the line with this uuid and time."""
         with suppress(OSError):
             self._list()
         near = [name for size in range(len(time[:_TIME_LENGTH]) + 1) for name in self._by_prefix.get(time[:size], ())]
         names = [name for name in near if name != but and self._periods[name][1] <= time <= self._periods[name][2]]
-        # Whatever a log was copied from was there before the copy, so the skims of this listing are fresh enough.
+        # An original exists before its copy, so the indexes from this listing are fresh enough.
         skims = [self._skims.get(name) or self.skim(name) for name in names]
         return [skim.catch_up() for skim in skims if uuid in skim.sessions]
 
@@ -155,7 +160,7 @@ def _period(path: Path, size: int) -> tuple[str, str]:
 
 @lru_cache(maxsize=4)
 def _skims_in(folder: Path) -> dict[str, Skim]:
-    """Skims are large, so only those of the last few folders are kept."""
+    """The index cache of one folder. Indexes are large, so only those of the last few folders are kept."""
     return {}
 
 
@@ -165,7 +170,7 @@ def _project(folder: Path) -> _Project:
 
 
 def originals(path: Path, uuid: str, timestamp: str) -> list[Skim]:
-    """The earlier logs that hold the line with which this one begins: it was resumed from them."""
+    """The logs that this one was resumed from: the earlier ones that contain its first line."""
     project = _project(path.parent)
     if not (holders := project.holders(uuid, timestamp, but=path.name)):
         return []
@@ -174,7 +179,7 @@ def originals(path: Path, uuid: str, timestamp: str) -> list[Skim]:
 
 
 def session_log(path: Path, session: str) -> Skim | None:
-    """A session's own log, from the place of a subagent's or of another session's."""
+    """The index of a session's main log, found from the path of a subagent's log or another session's."""
     if not _SAFE_NAME.fullmatch(session):
         return None
     folder = next((above.parent.parent for above in path.parents if above.name == "subagents"), path.parent)
@@ -183,7 +188,7 @@ def session_log(path: Path, session: str) -> Skim | None:
 
 
 def subagent_notes(path: Path) -> dict[str, str]:
-    """What the .meta.json beside a subagent's log says."""
+    """The string values in the .meta.json beside a subagent's log."""
     with suppress(CapybaraError):
         if isinstance(notes := read_json(path.with_name(path.name.partition(".jsonl")[0] + ".meta.json")), dict):
             return {key: value for key, value in notes.items() if type(value) is str}

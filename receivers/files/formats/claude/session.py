@@ -1,7 +1,7 @@
-"""A session's spans as they grow.
+"""The mutable state of a Claude Code session's spans, while its log is being read.
 
-Each is sent again when it changes. Of two versions the later end wins, so every change moves the end on by at
-least a nanosecond, and what is stored depends only on the lines read, not on where reading paused.
+A span is sent again whenever it changes. The store keeps the version with the later end, so every change advances the
+end by at least a nanosecond. What is stored then depends only on the lines read, not on where reading paused.
 """
 
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ def message(role: str, part: Record) -> Record:
 
 @dataclass(eq=False, slots=True)
 class Thread:
-    """The main conversation, or a subagent's."""
+    """The main conversation or a subagent's, which becomes an agent span."""
 
     run: str
     id: str
@@ -42,6 +42,7 @@ class Thread:
         self.changes += 1
 
     def hear(self, role: str, part: Record) -> None:
+        """Queue a message as input to the next model call."""
         self.unsent.append(message(role, part))
         if role == "user" and not self.prompt and part.get("type") == "text":
             self.prompt = part["content"]
@@ -62,14 +63,14 @@ class Thread:
             "capybara.project": self.project or None,
             "gen_ai.input.messages": dumps(asked) if asked else None,
         }
-        # Past the ends of the spans inside it, which have moved on by no more.
+        # End after the spans inside it, whose ends have advanced by no more than this.
         end = self.clock + 2 * self.changes + (self.parent not in ("", ROOT))
         return Span(self.run, self.id, self.parent, "agent", self.name, self.start, end, attributes, self.failed)
 
 
 @dataclass(eq=False, slots=True)
 class Turn:
-    """One API response, which the log spreads over several lines."""
+    """One model response, which the log spreads over several lines."""
 
     thread: Thread
     id: str
@@ -84,7 +85,7 @@ class Turn:
     _part_hashes: set[int] = field(default_factory=set)
 
     def new_among(self, parts: list[Record]) -> list[Record]:
-        """Those that no earlier line of the response had."""
+        """The parts that no earlier line of this response had."""
         hashes = [hash(dumps(part)) for part in parts]
         new = [part for part, each in zip(parts, hashes, strict=True) if each not in self._part_hashes]
         self._part_hashes.update(hashes)
@@ -107,6 +108,8 @@ class Turn:
 
 @dataclass(eq=False, slots=True)
 class ToolUse:
+    """One tool call and its result, which become a tool span."""
+
     thread: Thread
     id: str
     name: str

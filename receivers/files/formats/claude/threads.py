@@ -1,4 +1,4 @@
-"""Finds the conversation that a line belongs to, and the call that spawned a subagent."""
+"""Assigns each log line to its conversation thread, and links subagents to the calls that started them."""
 
 from collections import OrderedDict
 from dataclasses import replace
@@ -17,6 +17,8 @@ _UUID_LENGTH = 36
 
 
 class Threads:
+    """The conversation threads of one log file."""
+
     def __init__(self, path: Path | None, claims: LineDeduplicator | None) -> None:
         self._path = path
         self._claims = claims
@@ -27,7 +29,7 @@ class Threads:
         self._session_logs: dict[str, related_logs.Skim | None] = {}
 
     def is_copy(self, line: Record, time: int) -> bool:
-        """Whether another log owns the line: one that this was resumed or forked from, or a subagent's parent."""
+        """Whether the line belongs to another log: one that this was resumed or forked from, or a subagent's parent."""
         session, uuid = word_of(line, "sessionId"), word_of(line, "uuid")
         looks_copied = self._looks_copied(line, session, uuid)
         if not (self._claims and uuid) or line.get("isSidechain"):
@@ -51,6 +53,7 @@ class Threads:
         return any(log.sessions.get(uuid, session) != session for log in self._originals) if self._originals else False
 
     def of(self, line: Record, time: int) -> Thread:
+        """The thread that a line belongs to, created if it is new."""
         session, own = word_of(line, "sessionId"), ROOT
         if line.get("isSidechain"):
             agent = word_of(line, "agentId")
@@ -67,7 +70,7 @@ class Threads:
         return thread
 
     def expect(self, call: ToolUse) -> None:
-        """The call may spawn a subagent, until its result comes."""
+        """Note that the call may start a subagent, until its result arrives."""
         if prompt := call.argument("prompt").strip():
             self._spawners.setdefault(prompt, OrderedDict())[call] = None
 
@@ -78,13 +81,13 @@ class Threads:
                 del self._spawners[prompt]
 
     def adopt(self, thread: Thread) -> None:
-        """Put a subagent that is logged in its parent's file under the waiting call that gave it its prompt."""
+        """Put a subagent that is logged in its parent's file under the pending call with the same prompt."""
         if waiting := self._spawners.get(thread.prompt):
             self.stop_expecting(call := next(iter(waiting)))
             thread.parent, thread.name = call.id, call.argument("subagent_type") or _SUBAGENT
 
     def place(self, thread: Thread) -> Thread | None:
-        """Look for the call that spawned a subagent. Returns a root for it if its session has no log."""
+        """Link a subagent to the call that started it. Returns a root thread if its session has no log."""
         if thread.parent != ROOT or self._path is None or (thread.run, ROOT) in self._threads:
             return None
         notes, log = related_logs.subagent_notes(self._path), self._session_log(thread.run, fresh=True)
@@ -101,7 +104,10 @@ class Threads:
 
 
 def returned_subagent(call: ToolUse, line: Record) -> Thread | None:
-    """The subagent whose work a result reports, as its parent saw it. This outlasts what its own log says."""
+    """The subagent that a tool result reports on, or None.
+
+    It ends later than the subagent's own log says, so it wins.
+    """
     match line.get("toolUseResult"):
         case {"agentId": str(agent), "status": "completed"}:
             name, prompt = call.argument("subagent_type") or _SUBAGENT, call.argument("prompt")

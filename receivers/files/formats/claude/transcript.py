@@ -1,4 +1,4 @@
-"""Reads the lines of one log, in order."""
+"""Reads the lines of one Claude Code log in order, and emits spans as they change."""
 
 from pathlib import Path
 
@@ -40,6 +40,8 @@ def is_log_line(record: Record) -> bool:
 
 
 class Transcript:
+    """Converts one log's lines to spans. Call `read` for each line, and `send_changes` to collect the spans."""
+
     def __init__(self, path: Path | None, claims: LineDeduplicator | None) -> None:
         self._threads = Threads(path, claims)
         self._turns: dict[tuple[str, str], Turn] = {}
@@ -77,9 +79,9 @@ class Transcript:
         self._changed[thread] = None
 
     def send_changes(self, builder: BatchBuilder, hold_open: bool) -> list[str]:
-        """To `hold_open` is to keep back what may change again, so that it is sent only once.
+        """Add the changed spans to the builder. Returns an error message for each that could not be added.
 
-        Returns the problem with each span that could not be sent.
+        With `hold_open`, spans that may change again are kept back, so that they are sent only once.
         """
         changed, self._changed, problems = self._changed, {}, []
         unfinished = {*self._turns.values(), *self._calls.values()}
@@ -131,7 +133,7 @@ class Transcript:
 
     def _open_turn(self, thread: Thread, own: str, model: str, time: int) -> Turn:
         inputs = thread.take_unsent()
-        # The request left when the last thing in it was logged.
+        # The request was sent when its last input was logged.
         start = min(thread.clock + 2, time) if thread.clock else time
         turn = self._turns[thread.run, own] = Turn(thread, own, model, start, dumps(inputs) if inputs else None, start)
         if len(self._turns) > _OPEN_TURNS:

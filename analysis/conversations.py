@@ -1,7 +1,5 @@
 """Groups a run's model and tool calls into one conversation per agent. Conversations may overlap in time."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Deduplicates spans into calls and sums their usage. A call counts once, however many spans describe it."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from math import fsum
@@ -10,7 +8,6 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from capybara_collector.analysis.reported_cost import share_reported_totals
 from capybara_collector.analysis.tool_aliases import same_tool
 from capybara_collector.analysis.tree import TIME_ORDER, Tree
 from capybara_collector.pipeline.model import Step
@@ -45,7 +42,7 @@ class Totals(Struct, frozen=True):
 
 
 def count_once(tree: Tree) -> list[Call]:
-    """The run's model calls, tool calls and retrievals, and any other span that alone reports usage."""
+    """The run's model calls, tool calls and retrievals, and any other span whose usage no call reports."""
     if not any(step.kind in _CALL_KINDS or step.usage or step.cost for step in tree.steps):
         return []
     owners, outer = _surroundings(tree)
@@ -65,7 +62,6 @@ def count_once(tree: Tree) -> list[Call]:
 
     calls = [_merge(group, owners) for group in _join_twins(groups)]
     calls += _lone_reporters(tree, calls, owners)
-    share_reported_totals(tree, calls)
     return sorted(calls, key=_in_time_order)
 
 

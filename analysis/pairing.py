@@ -4,8 +4,6 @@ A tool call can appear as a tool span, as a request in a model's output and as a
 may be missing. Without a span, the call is reconstructed from the messages.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable

@@ -26,7 +26,7 @@ class Failure:
         if retries(call, failed):
             return True
         name, lost = read_name(call.tool), read_name(failed.tool)
-        if name.job == "aside" or _asked_together(call, failed):
+        if name.job == "scratchpad" or _asked_together(call, failed):
             return False
         alike = (name.job == "action") == (lost.job == "action") and not name.subjects.isdisjoint(lost.subjects)
         if call.read_by is failed.read_by:

@@ -1,17 +1,12 @@
 """Distributes a cost that a parent span reports among the calls beneath it, replacing their list prices."""
 
-from __future__ import annotations
-
 from math import fsum
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from capybara_collector.analysis.counting import Call
 from capybara_collector.analysis.tree import Tree
 from capybara_collector.pipeline.model import Cost
-
-if TYPE_CHECKING:
-    from capybara_collector.analysis.counting import Call
 
 
 def share_reported_totals(tree: Tree, calls: list[Call]) -> None:

@@ -1,12 +1,11 @@
 """Reconstructs a run from its steps, which may arrive in any order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from capybara_collector.analysis.counting import Call, Totals, count_once, total
 from capybara_collector.analysis.pairing import pair_tool_calls
+from capybara_collector.analysis.reported_cost import share_reported_totals
 from capybara_collector.analysis.tree import Tree
 from capybara_collector.pipeline.model import MessageLike, Step, recent
 
@@ -24,20 +23,13 @@ class Run:
         self.tree = Tree(steps)
         # False for a trace with nothing but plain spans, such as those of HTTP calls.
         self.is_agent_run = any(step.kind != "other" for step in self.tree.steps)
-        self.llm_calls: list[Call] = []
-        self.retrievals: list[Call] = []
+        calls = count_once(self.tree)
+        share_reported_totals(self.tree, calls)
+        self.llm_calls = [call for call in calls if call.step.kind == "llm"]
+        self.retrievals = [call for call in calls if call.step.kind == "retrieval"]
         # The calls that tokens and cost are summed over: model calls, and other spans whose usage no call reports.
-        self.billed: list[Call] = []
-        traced = []
-        for call in count_once(self.tree):
-            if (kind := call.step.kind) == "llm":
-                self.llm_calls.append(call)
-            elif kind == "tool":
-                traced.append(call)
-            elif kind == "retrieval":
-                self.retrievals.append(call)
-            if call.billed:
-                self.billed.append(call)
+        self.billed = [call for call in calls if call.billed]
+        traced = [call for call in calls if call.step.kind == "tool"]
         self.tool_calls = pair_tool_calls(self.llm_calls, traced) if self.llm_calls or traced else []
 
     @property

@@ -74,7 +74,7 @@ def check_types(path: Path, labels: Labels, known: Collection[str]) -> None:
         if name not in known:
             close = get_close_matches(name, known, 1)
             hint = f"Did you mean {close[0]}?" if close else f"The types are {', '.join(sorted(known))}."
-            raise CapybaraError(f"{path}: {name!r} is no type of finding. {hint}")
+            raise CapybaraError(f"{path}: {name!r} is not a type of finding. {hint}")
 
 
 def score(labels: Labels, found: Mapping[str, Mapping[str, str]]) -> list[Score]:

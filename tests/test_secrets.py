@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from capybara_collector.analysis.secrets import secrets_of
-from capybara_collector.analysis.secrets.leaks import default_scanner
+from capybara_collector.analysis.secrets.leaks import default_scanner, secrets_of
 from capybara_collector.pipeline.batch import Batch, DataType
 from tests.fakes import AWS, CARD, GITHUB, KEY_LINES, PRIVATE_KEY, TOKENS, noise
 from tests.otlp import event, logs, span, traces

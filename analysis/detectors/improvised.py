@@ -113,7 +113,7 @@ def _is_clear(failure: Failure, reply: Step, structured: set[str]) -> bool:
     """Whether the call clearly failed, in a way that the user should be told about."""
     call = failure.call
     job = read_name(call.tool).job
-    if job == "aside" or NO_FAULT.of(call.result):
+    if job == "scratchpad" or NO_FAULT.of(call.result):
         return False
     if job == "shell" and PROBES.of(call.arguments) and not reported_error(call):
         return False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
-from capybara_collector.analysis.secrets import secrets_of
+from capybara_collector.analysis.secrets.leaks import secrets_of
 from capybara_collector.analysis.signals import Lens, SpanSignal
 from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.view import View

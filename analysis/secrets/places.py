@@ -13,18 +13,7 @@ from capybara_collector.analysis.secrets.values import JUDGED, is_credential, is
 _PASSWORD = Name("password", Needs.ANYTHING)
 _LIKELY_PASSWORD = Name("password", Needs.MIXED)
 _TOKEN = Name("token", Needs.RANDOM)
-_FOREIGN = (
-    "密码",
-    "密碼",
-    "密钥",
-    "パスワード",
-    "비밀번호",
-    "пароль",
-    "Пароль",
-    "ontraseña",
-    "ot de passe",
-    "achtwoord",
-)
+_FOREIGN_PASSWORD = "密码|密碼|密钥|パスワード|비밀번호|пароль|Пароль|ontraseña|ot de passe|achtwoord"
 _MANIFEST_ENTRY = re.compile(r"""\r?\n[ ]+[\w.-]{1,253}:[ ]["']?([^\s"']+)["']?""")
 # Between two arguments, on a command line or in a list of strings.
 _GAP = r"""(?:[ \t]{1,8}|["'],\s{0,40})"""
@@ -180,8 +169,8 @@ PLACES = (
         r"\$(?:2[abxy]|[156y]|apr1|argon2i?d?)\$",
     ),
     _after(
-        rf"""(?:{"|".join(_FOREIGN)})(?:["']\s?:\s?(?=["'])|[ ]?[:：=是][ ]?)""",
-        "|".join(map(_spellings, _FOREIGN)),
+        rf"""(?:{_FOREIGN_PASSWORD})(?:["']\s?:\s?(?=["'])|[ ]?[:：=是][ ]?)""",
+        "|".join(map(_spellings, _FOREIGN_PASSWORD.split("|"))),
         _LIKELY_PASSWORD,
     ),
     # SQL, and a user with a password in code.

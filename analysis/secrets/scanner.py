@@ -121,6 +121,7 @@ class Scanner:
         return new if type(new) is type(strings) and len(new) == len(strings) else strings
 
     def _past_gates(self, matches: list[tuple[int, int]], data: bytes) -> list[tuple[int, int]]:
+        """Replace each gate's match with the matches of the slow candidates that it guards."""
         opened = {self._gated[index]: index for index, _ in matches if index in self._gated}
         found = [match for match in matches if match[0] not in self._gated]
         return found + [(index, end) for search, index in opened.items() for _, end in search(data)]

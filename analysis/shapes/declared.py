@@ -8,25 +8,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from capybara_collector.analysis.shapes.inferred_schema import UNPARSED, Violation
-from capybara_collector.analysis.shapes.shape import (
-    ARRAY,
-    BLANK,
-    BOOLEAN,
-    MAX_NAME,
-    NULL,
-    NUMBER,
-    OBJECT,
-    STRING,
-    form_of_text,
-    in_words,
-    type_of,
-)
+from capybara_collector.analysis.shapes.shape import BLANK, MAX_NAME, SCHEMA_TYPES, form_of_text, in_words, type_of
 from capybara_collector.analysis.signals import Lens, SpanSignal
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.view import View
 
-_TYPES = {"null": NULL, "boolean": BOOLEAN, "integer": NUMBER, "number": NUMBER}
-_TYPES |= {"string": STRING, "array": ARRAY, "object": OBJECT}
 _MAX_DEPTH = 64
 _STEPS_PER_CHARACTER = 4
 
@@ -126,11 +112,11 @@ def _unmet_type(value: Any, schema: dict[str, Any]) -> str:
     """The declared types in words, if the value has none of them."""
     declared = schema.get("type")
     names = [name for name in (declared if isinstance(declared, list) else [declared]) if isinstance(name, str)]
-    if not names or not all(name in _TYPES for name in names):
+    if not names or not all(name in SCHEMA_TYPES for name in names):
         return ""
     if type(value) is float and not value.is_integer() and "integer" in names and "number" not in names:
         return "an integer"
-    types = sum({_TYPES[name] for name in names})
+    types = sum({SCHEMA_TYPES[name] for name in names})
     return "" if types & type_of(value) else in_words(types)
 
 

@@ -18,6 +18,8 @@ TEXT, BLANK, BROKEN, MARKUP = 1, 2, 3, 4
 NULL, BOOLEAN, NUMBER, STRING, ARRAY, OBJECT, MAP = 1, 2, 4, 8, 16, 32, 64
 _SOMETIMES = 128
 _TYPES = {type(None): NULL, bool: BOOLEAN, int: NUMBER, float: NUMBER, str: STRING, list: ARRAY, dict: OBJECT}
+SCHEMA_TYPES = {"null": NULL, "boolean": BOOLEAN, "integer": NUMBER, "number": NUMBER}
+SCHEMA_TYPES |= {"string": STRING, "array": ARRAY, "object": OBJECT}
 _WORDS = {NULL: "null", BOOLEAN: "a boolean", NUMBER: "a number", STRING: "a string", ARRAY: "an array"}
 
 # A path has two bytes of a keyed hash for each key on the way. These stand for an array's items and a map's values.

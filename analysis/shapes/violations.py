@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal
+from typing import ClassVar, Literal
 
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR
@@ -28,11 +28,12 @@ _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 class ShapeDetector(Detector[DetectorSettings]):
     """Base class for the detectors that report one type of schema violation."""
 
+    violation_type: ClassVar[str]
     signals = (SHAPE, DECLARED, REPORTS_ERROR)
 
-    def flags(self, run: Run, type: str) -> Iterator[Flag]:
+    def judge(self, run: Run) -> Iterator[Flag]:
         for call, breach in _breaches(run, self.memory):
-            if breach.type == type:
+            if breach.type == self.violation_type:
                 readers = [call.read_by.step] if call.read_by else []
                 yield Flag(call.step, f"{call.tool or 'a tool'} {breach.what}", call.tool, breach.rule, readers)
 
@@ -51,7 +52,7 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
         tool = step.service if _is_named(step.service) else _agent(run), call.tool
         if declared := call.call and DECLARED.of(step):
             breach = Violation(*declared) if isinstance(declared, list) else None
-        elif (nature := _nature(call.tool)) != "conduit":
+        elif (nature := _nature(call.tool)) != "passthrough":
             habit = habits.get(tool) or memory.recall(("shape", *tool))
             habits[tool], breach = advance(habit, shape, nature == "lookup")
         else:
@@ -76,6 +77,6 @@ def _agent(run: Run) -> str:
 
 
 @lru_cache(1024)
-def _nature(tool: str) -> Literal["conduit", "lookup", "other"]:
+def _nature(tool: str) -> Literal["passthrough", "lookup", "other"]:
     words = _WORD_BREAK.sub(" ", tool.rpartition("__")[2]).lower()
-    return "conduit" if not tool or _CONDUIT.search(words) else "lookup" if _LOOKUP.search(words) else "other"
+    return "passthrough" if not tool or _CONDUIT.search(words) else "lookup" if _LOOKUP.search(words) else "other"

@@ -81,20 +81,8 @@ _REFUSAL = re.compile(
 )
 _CODE_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
 _WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent")
-_VERDICT_FIELDS = frozenset(
-    (
-        *_ERROR_FIELDS,
-        *_CODE_FIELDS,
-        *_WRAPPER_FIELDS,
-        *_LONE_FIELDS,
-        "isError",
-        "is_error",
-        "ok",
-        "success",
-        "code",
-        "type",
-    )
-)
+_FLAG_FIELDS = ("isError", "is_error", "ok", "success", "code", "type")
+_VERDICT_FIELDS = frozenset(_ERROR_FIELDS + _CODE_FIELDS + _WRAPPER_FIELDS + _LONE_FIELDS + _FLAG_FIELDS)
 _NO_ERROR = frozenset({"", "none", "null", "nil", "false", "0", "ok", "success", "no error", "no errors", "n/a", "-"})
 # These fields show that an object describes something else: a log entry, a job, a file, a linter's report.
 _RECORD_FIELDS = frozenset(

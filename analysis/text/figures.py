@@ -1,4 +1,4 @@
-"""Extracts the figures that an answer claims and those that a source supports, as keys that can be hashed and compared."""
+"""Extracts the figures that an answer claims and those that a source supports, as keys to hash and compare."""
 
 import math
 import re
@@ -194,6 +194,5 @@ def _opens_with(text: str, claim: Claim) -> bool:
     number = next(numbers_in(text), None)
     if number is None:
         return False
-    return not set(number.values).isdisjoint(claim.values) or not set(_roundings(number.values[0])).isdisjoint(
-        claim.keys
-    )
+    is_exact = not set(number.values).isdisjoint(claim.values)
+    return is_exact or not set(_roundings(number.values[0])).isdisjoint(claim.keys)

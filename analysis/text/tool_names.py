@@ -9,7 +9,7 @@ Job = Literal[
     "action",  # changes something
     "fetch",  # returns a specific thing, so an empty result is a failure
     "search",  # may well find nothing
-    "aside",  # the model's own notes, which return nothing of use
+    "scratchpad",  # the model's own notes, which return nothing of use
     "unknown",
 ]
 
@@ -71,7 +71,7 @@ def read_name(tool: str) -> ToolName:
 
 def _job(words: list[str]) -> Job:
     if not _ASIDES.isdisjoint(words[:1]) or words[-1:] in (["think"], ["thinking"]):
-        return "aside"
+        return "scratchpad"
     verb: Job = next((_JOBS[word] for word in words if word in _JOBS), "unknown")
     # As in `process_refund`.
     nouns = words[1:] if words[:1] == ["process"] else words

@@ -142,10 +142,7 @@ def _defines_a_tool(message: dict[str, Any]) -> bool:
 
 
 def _holds_results(content: Any) -> bool:
-    for part in content if type(content) is list else ():
-        if type(part) is dict and _typed(part)[0] in _RESULTS:
-            return True
-    return False
+    return type(content) is list and any(type(part) is dict and _typed(part)[0] in _RESULTS for part in content)
 
 
 def _content_parts(content: Any, role: Role) -> list[Part]:

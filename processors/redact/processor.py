@@ -5,12 +5,11 @@ from hashlib import blake2b
 
 from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.component import Context, Processor
-from capybara_collector.pipeline.values import Attributes
 from capybara_collector.processors.redact.dropping import Dropper
 from capybara_collector.processors.redact.masking import Masked, Masker
 from capybara_collector.processors.redact.settings import RedactSettings
 from capybara_collector.processors.redact.shapes import REDACTED, fits, safe_name
-from capybara_collector.processors.redact.views import ViewEditor
+from capybara_collector.processors.redact.views import Policy, ViewEditor
 
 # The shape that each label must have to stay where content is dropped, if not that of an identifier.
 _LABEL_SHAPES = {"service": "name", "scope": "name", "tool": "name", "own_id": "line", "project": "line"}
@@ -26,8 +25,10 @@ class Redact(Processor[RedactSettings]):
         super().__init__(settings, context)
         self._dropper = Dropper(self._pseudonym) if settings.content == "drop" else None
         self._masked = Masked()
-        self._mask_views = ViewEditor(_Masking(self), lambda: context.state.key)
-        self._drop_views = self._dropper and ViewEditor(_Dropping(self, self._dropper), lambda: context.state.key)
+        masking = Policy(self.label, lambda text: self.masker.text(text), lambda values: self.masker.attributes(values))
+        self._mask_views = ViewEditor(masking, lambda: context.state.key)
+        dropping = self._dropper and Policy(self.label, lambda _: None, self._dropper.allowed.sift)
+        self._drop_views = dropping and ViewEditor(dropping, lambda: context.state.key)
 
     @cached_property
     def masker(self) -> Masker:
@@ -91,24 +92,3 @@ class Redact(Processor[RedactSettings]):
 def _is_pseudonym(text: str) -> bool:
     prefix, _, digest = text.partition("-")
     return prefix == REDACTED and len(digest) == 16 and not digest.strip("0123456789abcdef")
-
-
-class _Masking:
-    def __init__(self, redact: Redact) -> None:
-        self._redact = redact
-        self.label = redact.label
-
-    def content(self, text: str) -> str | None:
-        return self._redact.masker.text(text)
-
-    def attributes(self, attributes: Attributes) -> Attributes:
-        return self._redact.masker.attributes(attributes)
-
-
-class _Dropping:
-    def __init__(self, redact: Redact, dropper: Dropper) -> None:
-        self.label = redact.label
-        self.attributes = dropper.allowed.sift
-
-    def content(self, text: str) -> str | None:
-        return None

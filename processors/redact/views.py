@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from operator import attrgetter
-from typing import Protocol
+from typing import NamedTuple
 
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.model import STEP_LABELS, Body, Message
@@ -14,14 +14,12 @@ _labels_of = attrgetter(*STEP_LABELS)
 _MEMO_BYTES = 32 << 20
 
 
-class Policy(Protocol):
+class Policy(NamedTuple):
     """The functions that redact each part of a view."""
 
-    def label(self, field: str, text: str) -> str: ...
-
-    def content(self, text: str) -> str | None: ...
-
-    def attributes(self, attributes: Attributes) -> Attributes: ...
+    label: Callable[[str, str], str]  # takes the field's name and its text
+    content: Callable[[str], str | None]
+    attributes: Callable[[Attributes], Attributes]
 
 
 class ViewEditor:

@@ -9,7 +9,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -88,13 +88,10 @@ def _last_in(path: Path) -> Captured | None:
 def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
     """Memory-map a file. A missing or empty file gives empty bytes."""
     data: mmap.mmap | bytes = b""
-    with suppress(FileNotFoundError, NotADirectoryError, ValueError), path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    try:
+    with ExitStack() as stack:
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError), path.open("rb") as file:
+            data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         yield data
-    finally:
-        if isinstance(data, mmap.mmap):
-            data.close()
 
 
 def _prune(path: Path, before: int | None, dry_run: bool) -> int:

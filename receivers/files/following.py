@@ -152,18 +152,18 @@ class Follower(Receiver[S], ABC):
 
     async def _send(self, batch: Batch) -> None:
         if (consume := self.consumers.get(batch.data_type)) is None:
-            self.log.warning("a file holds %s, and this receiver is in no such pipeline", batch.data_type)
+            self.log.warning("skipped %s in a file: no pipeline takes them from this receiver", batch.data_type)
             return None
         while True:
             try:
                 await consume_isolating(consume, batch, damage := DecodeProblems())
                 if damage.rejected:
-                    self.log.error("of some %s in the followed files: %s", batch.data_type, damage.message)
+                    self.log.error("some %s in the followed files were rejected: %s", batch.data_type, damage.message)
                 return None
             except RetryableError as error:
                 await self._pause(error)
             except PermanentError as error:
-                return self.log.error("%d %s were refused for good: %s", batch.size, batch.data_type, error)
+                return self.log.error("%d %s were permanently rejected: %s", batch.size, batch.data_type, error)
 
     async def _persist(self, work: Callable[[], T]) -> T:
         """Call `work` until it raises no RetryableError."""

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.jsontext import TOO_DEEP, is_too_deep
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.formats import capture, databases, gaptrace, go_store, otlp, replay, span_lines
-from capybara_collector.receivers.files.formats.claude import Transcript, is_log_line
+from capybara_collector.receivers.files.formats.claude.transcript import Transcript, is_log_line
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, problem_of
 from capybara_collector.receivers.files.records import Cursor, Stream, UnreadableError, records
 

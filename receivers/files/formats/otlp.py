@@ -19,7 +19,7 @@ JSON_KEYS = {
 def read_json(record: Record, builder: BatchBuilder) -> None:
     damage = DecodeProblems()
     if not (data_types := [data_type for key, data_type in JSON_KEYS.items() if key in record]) and record:
-        raise BadRecordError('"resourceSpans" is missing: this is no OTLP request')
+        raise BadRecordError('"resourceSpans" is missing: this is not an OTLP request')
     for data_type in data_types:
         builder.add_request(data_type, decode_json(data_type, record, damage))
     _report(damage)

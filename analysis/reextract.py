@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from capybara_collector.analysis.calls.pairing import READS_AS_RAISED
 from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
 from capybara_collector.analysis.extraction import Extraction
-from capybara_collector.analysis.pairing import READS_AS_RAISED
 from capybara_collector.analysis.signals import IDENTITY
 from capybara_collector.pipeline.model import Body, Message, Signals, Step
 from capybara_collector.pipeline.values import to_pairs

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from capybara_collector.analysis.counting import Call, Totals, count_once, total
-from capybara_collector.analysis.pairing import pair_tool_calls
-from capybara_collector.analysis.reported_cost import share_reported_totals
+from capybara_collector.analysis.calls.counting import Call, Totals, count_once, total
+from capybara_collector.analysis.calls.pairing import pair_tool_calls
+from capybara_collector.analysis.calls.reported_cost import share_reported_totals
 from capybara_collector.analysis.tree import Tree
 from capybara_collector.pipeline.model import MessageLike, Step, recent
 

@@ -28,7 +28,7 @@ class Tree:
         events: dict[str, Step] = {}
         for step in steps:
             versions, identity = (events, step.identity) if step.event else (spans, step.span)
-            if (rival := versions.get(identity)) is None or step.precedence > rival.precedence:
+            if (existing := versions.get(identity)) is None or step.precedence > existing.precedence:
                 versions[identity] = step
         for span, its_events in _by_span(events.values()).items() if events else ():
             if span in spans:

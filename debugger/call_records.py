@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from capybara_collector.analysis.counting import Call
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.counting import Call
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.pipeline.model import Kind, Message, Step
 from capybara_collector.store.queries.stored_run import StoredRun
 

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.store.queries.stored_run import StoredRun
 
 if TYPE_CHECKING:
-    from capybara_collector.analysis.conversations import Conversation
+    from capybara_collector.analysis.calls.conversations import Conversation
 
 UNRECORDED = "unrecorded"  # billed, but in no message that the trace holds
 SECTIONS = ("system", "tools", "history", "results", UNRECORDED)
@@ -52,7 +52,9 @@ def section_of(role: str) -> str:
 
 def windows(stored: StoredRun) -> list[Window]:
     """One for each model call that says anything of its input, in time order."""
-    from capybara_collector.analysis.conversations import conversations  # slow to import, and viewers start without it
+    from capybara_collector.analysis.calls.conversations import (
+        conversations,  # slow to import, and viewers start without it
+    )
 
     found = (
         window for number, each in enumerate(conversations(stored.run), 1) for window in _windows(stored, each, number)

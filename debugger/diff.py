@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from capybara_collector.analysis.counting import Totals
+from capybara_collector.analysis.calls.counting import Totals
 from capybara_collector.debugger.alignment import matching_blocks
 from capybara_collector.debugger.call_records import CallRecord, call_records, text_of
 from capybara_collector.pipeline.jsontext import structure

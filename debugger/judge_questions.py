@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.store.queries.stored_run import StoredRun
 

@@ -7,10 +7,10 @@ from functools import cache, partial
 
 from msgspec import Struct
 
-from capybara_collector.analysis.counting import Call
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.counting import Call
+from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.analysis.run import answer_in
-from capybara_collector.analysis.tool_aliases import same_tool
 from capybara_collector.debugger.equivalence import same_arguments, same_text
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import structure

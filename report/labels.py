@@ -4,7 +4,7 @@ import re
 from pathlib import PureWindowsPath
 from typing import Any
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.report import units

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.report.turns import split_turn
 from capybara_collector.store.queries.stored_run import StoredRun

@@ -2,8 +2,8 @@
 
 import pytest
 
+from capybara_collector.analysis.accuracy import read_labels
 from capybara_collector.analysis.detector_set import PanelSettings
-from capybara_collector.analysis.scoring import read_labels
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.evaluation import evaluate
 from tests.corpus import FOLDERS, config_of

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from capybara_collector.analysis.scoring import read_labels
+from capybara_collector.analysis.accuracy import read_labels
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.evaluation import evaluate
 from capybara_collector.pipeline.errors import CapybaraError

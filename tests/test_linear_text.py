@@ -19,7 +19,7 @@ from capybara_collector.debugger.blame.origins import has_terms
 from capybara_collector.debugger.equivalence import Digest, same_text
 from capybara_collector.debugger.explain import passages
 from capybara_collector.pipeline.otlp_views import span_views
-from capybara_collector.processors.normalise.reader import Reader
+from capybara_collector.processors.normalise.normaliser import SpanNormaliser
 from capybara_collector.processors.normalise.rules import built_in, combine
 from capybara_collector.report import comparison, safe_text
 from capybara_collector.store.schema import words
@@ -53,7 +53,7 @@ def read(reader, each):
 
 @pytest.mark.parametrize("name", SIGNALS)
 def test_an_extractor(name):
-    signal, reader = SIGNALS[name], Reader(built_in())
+    signal, reader = SIGNALS[name], SpanNormaliser(built_in())
 
     def extract(safe_text):
         if isinstance(signal, BodySignal):
@@ -82,7 +82,7 @@ def test_extractors_read_json_as_deep_as_it_can_be_parsed(opening):
 
 @pytest.mark.parametrize("operation", ["chat", "execute_tool", "retrieval", "invoke_agent"])
 def test_normalise_on_text(operation):
-    reader = Reader(built_in())
+    reader = SpanNormaliser(built_in())
     keys = [
         sources[0].partition("#")[0].replace("*", "0") for _, sources in (*MAPPING.fields, *MAPPING.content) if sources
     ]
@@ -108,7 +108,7 @@ def test_normalise_on_many_messages_in_each_place_for_them():
                 }
             else:
                 content = {key: json.dumps([message | {"name": str(n)} for n in range(size)])}
-            return Reader([MAPPING]), span("s", content | {"gen_ai.operation.name": "chat"})
+            return SpanNormaliser([MAPPING]), span("s", content | {"gen_ai.operation.name": "chat"})
 
         assert_linear(lambda made: read(*made), make, 800)
 

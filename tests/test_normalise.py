@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.model import Usage
-from capybara_collector.processors.normalise.reader import Reader
+from capybara_collector.processors.normalise.normaliser import SpanNormaliser
 from capybara_collector.processors.normalise.rules import built_in, combine
 from tests.otlp import calls, llm, returns, says, span, tool, traces
 
-READER = Reader(built_in())
+READER = SpanNormaliser(built_in())
 CHAT = {"gen_ai.operation.name": "chat"}
 
 

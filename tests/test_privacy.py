@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 import zstandard
 
-from capybara_collector.analysis.search import Search
+from capybara_collector.analysis.text.pattern_set import PatternSet
 from capybara_collector.pipeline import findings
 from capybara_collector.pipeline.model import Finding
 from tests.captures import captures
@@ -52,7 +52,7 @@ def held(folder):
 
 def among(words, pieces):
     listed = sorted(words)
-    search = Search(tuple(word.lower() for word in listed), once=tuple(range(len(listed))), literal=True)
+    search = PatternSet(tuple(word.lower() for word in listed), once=tuple(range(len(listed))), literal=True)
     return {listed[index] for index, _ in search(b"\0".join(pieces).lower())}  # a search index holds lower case
 
 

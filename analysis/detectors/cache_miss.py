@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 from xxhash import xxh3_128_digest
 
-from capybara_collector.analysis.conversations import WORDING, Conversation, conversations, wording_of
+from capybara_collector.analysis.calls.conversations import WORDING, Conversation, conversations, wording_of
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import Lens, SpanSignal
@@ -35,7 +35,7 @@ _CAUSES = {
 }
 
 
-class Prompt(NamedTuple):
+class _PromptHashes(NamedTuple):
     """Hashes of a prompt's parts, each 0 where the part was not recorded."""
 
     tools: int = 0
@@ -48,7 +48,7 @@ class _Cached(NamedTuple):
     """What a turn left in the cache."""
 
     step: Step
-    prompt: Prompt
+    prompt: _PromptHashes
     input: int
     tokens: int
     lifetime: float
@@ -111,11 +111,11 @@ class CacheMiss(Detector[CacheMissSettings]):
             step, usage = turn.step, turn.step.usage
             if not (usage and usage.input):
                 continue
-            prompt = Prompt(*self._prompt.of(step) or ())
+            prompt = _PromptHashes(*self._prompt.of(step) or ())
             cached = usage.cache_read + usage.cache_write
             before = next((each for each in earlier if prompt.history == each.prompt.messages != 0), None)
             before = before or next(iter(earlier), None)
-            if before and _goes_on_from(before, step, usage, turn.opens):
+            if before and _continues(before, step, usage, turn.opens):
                 expected = min(before.tokens, usage.input)
                 if (lost := expected - usage.cache_read) >= self.settings.min_tokens:
                     misses[_cause(before, step, prompt)].append(_Miss(step, usage, before.step, lost))
@@ -132,13 +132,13 @@ def _hash(digest: bytes, lens: Lens) -> int:
     return lens.hash(digest) % _HASH_VALUES + 1
 
 
-def _goes_on_from(before: _Cached, step: Step, usage: Usage, opens: bool) -> bool:
+def _continues(before: _Cached, step: Step, usage: Usage, opens: bool) -> bool:
     if step.start < before.step.end or usage.input < _COMPACTED * before.input:
         return False
     return not opens or wording_of(step.inputs, "user") == wording_of(before.step.inputs, "user")
 
 
-def _cause(before: _Cached, step: Step, new: Prompt) -> str:
+def _cause(before: _Cached, step: Step, new: _PromptHashes) -> str:
     old = before.prompt
     # A prompt is known to be recorded in full only if it repeats its history.
     whole = bool(old.messages and (new.history or new.messages == old.messages))

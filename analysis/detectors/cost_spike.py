@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from capybara_collector.analysis.conversations import ConversationStep, conversations
+from capybara_collector.analysis.calls.conversations import ConversationTurn, conversations
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.units import dollars
@@ -37,43 +37,43 @@ class CostSpike(Detector[CostSpikeSettings]):
         if not any((u := call.step.usage) and u.input - u.cache_read + u.output >= least for call in run.llm_calls):
             return
         for conversation in conversations(run):
-            turns: list[ConversationStep] = []
-            burns: list[int] = []
+            turns: list[ConversationTurn] = []
+            history: list[int] = []
             before = Usage()
             for turn in conversation.turns:
                 if (usage := turn.step.usage) and usage.input + usage.output:
-                    burn = _burn(usage, before)
-                    if burn >= least and len(burns) >= _WARM_UP and burn >= _OVER_PEAK * max(burns[-_PEAK_TURNS:]):
+                    used = _uncached_tokens(usage, before)
+                    if used >= least and len(history) >= _WARM_UP and used >= _OVER_PEAK * max(history[-_PEAK_TURNS:]):
                         window = self.settings.window
-                        yield from self._spike(turn, usage, burn, turns[-window:], max(fmean(burns[-window:]), 1))
+                        yield from self._spike(turn, usage, used, turns[-window:], max(fmean(history[-window:]), 1))
                     turns.append(turn)
-                    burns.append(burn)
+                    history.append(used)
                     before = usage
 
     def _spike(
-        self, turn: ConversationStep, usage: Usage, burn: int, earlier: list[ConversationStep], baseline: float
+        self, turn: ConversationTurn, usage: Usage, used: int, earlier: list[ConversationTurn], baseline: float
     ) -> Iterator[Flag]:
         step, factor = turn.step, self.settings.factor
         costs = [each.step.cost.total for each in earlier if each.step.cost]
         # Where most of each turn is read from the cache, many new tokens may still add little to its price.
-        if burn < factor * baseline or (step.cost and costs and step.cost.total < factor * fmean(costs)):
+        if used < factor * baseline or (step.cost and costs and step.cost.total < factor * fmean(costs)):
             return
         read = [] if turn.opens else earlier[-1].calls
         tools = sorted({call.tool for call in read})
-        if 2 * usage.output > burn:
+        if 2 * usage.output > used:
             rule, cause, tools, read = "output", f"it wrote {usage.output:,}", [], []
         else:
             rule, cause = "input", f"its input grew after {', '.join(tools)}" if tools else "its input grew"
         price = f" ({dollars(step.cost.total)})" if step.cost else ""
         summary = (
-            f"{step.model or 'the model'} burned {burn:,} tokens{price}, "
-            f"{burn / baseline:.0f} times the last {len(earlier)} turns' mean: {cause}"
+            f"{step.model or 'the model'} burned {used:,} tokens{price}, "
+            f"{used / baseline:.0f} times the last {len(earlier)} turns' mean: {cause}"
         )
         evidence = [earlier[-1].step, *(call.step for call in read)]
         yield Flag(step, summary, tools[0] if len(tools) == 1 else "", rule, evidence)
 
 
-def _burn(usage: Usage, before: Usage) -> int:
+def _uncached_tokens(usage: Usage, before: Usage) -> int:
     """The uncached input and output tokens of a turn.
 
     Tokens that the previous turn had cached are left out: paying for those again is a cache miss or a compaction.

@@ -5,12 +5,12 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from capybara_collector.analysis.conversations import Conversation, ConversationStep, conversations
+from capybara_collector.analysis.calls.conversations import Conversation, ConversationTurn, conversations
+from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.recovery import ToolFailure, retries
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.detectors.unsupported_claim import NEW_FIGURES
-from capybara_collector.analysis.pairing import ToolCall
-from capybara_collector.analysis.recovery import Failure, retries
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.shape import BLANK, BROKEN, MARKUP, SHAPE
 from capybara_collector.analysis.signals import BodySignal
@@ -47,7 +47,7 @@ class Improvised(Detector[DetectorSettings]):
         structured = {call.tool for call in run.tool_calls if isinstance(SHAPE.of(call.result), bytes)}
         retrieved = [call.step.start for call in run.retrievals if not call.step.failed]
         for conversation in conversations(run):
-            for reply, failures in _unmet(conversation, reads):
+            for reply, failures in _unresolved(conversation, reads):
                 ignored = [
                     failure
                     for failure in failures
@@ -70,35 +70,37 @@ def _cause(call: ToolCall) -> str | None:
     if not isinstance(form, int) or form not in _DEFECTS:
         return None
     # Commands and actions are often silent, and a search may find nothing.
-    job = read_name(call.tool).job
-    return _DEFECTS[form] if job in ("fetch", "unknown") or (form != BLANK and job != "shell") else None
+    category = read_name(call.tool).category
+    return _DEFECTS[form] if category in ("fetch", "unknown") or (form != BLANK and category != "shell") else None
 
 
-def _unmet(conversation: Conversation, reads: Mapping[str, list[ToolCall]]) -> Iterator[tuple[Step, list[Failure]]]:
+def _unresolved(
+    conversation: Conversation, reads: Mapping[str, list[ToolCall]]
+) -> Iterator[tuple[Step, list[ToolFailure]]]:
     """Each reply that admits no failure, with the failures since the previous reply that no later call resolved."""
-    failures: list[Failure] = []
-    for place, turn in enumerate(conversation.turns):
+    failures: list[ToolFailure] = []
+    for position, turn in enumerate(conversation.turns):
         step = turn.step
         results = reads.get(step.span, ())
         for call in results:
             if cause := _cause(call):
                 earlier = [each for each in failures if not retries(call, each.call)]
-                failures = [*earlier[-_MAX_OPEN:], Failure(call, cause)]
+                failures = [*earlier[-_MAX_OPEN:], ToolFailure(call, cause)]
             elif failures:
-                failures = [each for each in failures if not each.is_settled_by(call)]
+                failures = [each for each in failures if not each.is_resolved_by(call)]
         if not failures or (turn.opens and not results):  # a side call, such as for a title, knows nothing of them
             continue
         stances = {STANCE.of(cue) for cue in step.outputs if cue.role == "assistant"}
         if "admits" in stances or ("hedges" in stances and not _invents(step)):
             failures = []
-        elif stances - {"mute"} and not _goes_on(turn):
+        elif stances - {"mute"} and not _calls_a_tool(turn):
             yield step, failures
             failures = []
-        elif place and "user" in turn.roles and "result" not in turn.roles:
+        elif position and "user" in turn.roles and "result" not in turn.roles:
             failures = []  # the user has moved on without a reply
 
 
-def _goes_on(turn: ConversationStep) -> bool:
+def _calls_a_tool(turn: ConversationTurn) -> bool:
     """Whether the turn calls a tool, in which case its text is not a reply to the user."""
     step = turn.step
     return bool(turn.calls) or step.finish == "tool_call" or any(cue.role == "call" for cue in step.outputs)
@@ -109,25 +111,25 @@ def _invents(reply: Step) -> bool:
     return bool(NEW_FIGURES.of(reply)) and any(cue.role == "result" for cue in reply.inputs)
 
 
-def _is_clear(failure: Failure, reply: Step, structured: set[str]) -> bool:
+def _is_clear(failure: ToolFailure, reply: Step, structured: set[str]) -> bool:
     """Whether the call clearly failed, in a way that the user should be told about."""
     call = failure.call
-    job = read_name(call.tool).job
-    if job == "scratchpad" or NO_FAULT.of(call.result):
+    category = read_name(call.tool).category
+    if category == "scratchpad" or NO_FAULT.of(call.result):
         return False
-    if job == "shell" and PROBES.of(call.arguments) and not reported_error(call):
+    if category == "shell" and PROBES.of(call.arguments) and not reported_error(call):
         return False
     if failure.cause not in _DEFECTS.values() or call.tool in structured:
         return True
     # With no JSON result from the same tool to compare with, an unusual result may be normal for it.
     form = SHAPE.of(call.result)
-    return (form == BLANK and job == "fetch") or (form != MARKUP and bool(NEW_FIGURES.of(reply)))
+    return (form == BLANK and category == "fetch") or (form != MARKUP and bool(NEW_FIGURES.of(reply)))
 
 
-def _got_elsewhere(failure: Failure, reply: Step, retrieved: list[int]) -> bool:
+def _got_elsewhere(failure: ToolFailure, reply: Step, retrieved: list[int]) -> bool:
     """Whether a later retrieval or another tool may have supplied the data that the failed call did not."""
     call = failure.call
-    if read_name(call.tool).job == "action":
+    if read_name(call.tool).category == "action":
         return False
     if bisect_left(retrieved, call.time) < bisect_left(retrieved, reply.start):
         return True

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
 
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.prompt_injection import INJECTED, Injection, injections_of
 from capybara_collector.analysis.injection.deobfuscation import strings_of
 from capybara_collector.analysis.injection.targets import has_targets, targets, tool_spelling
-from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
 from capybara_collector.pipeline.view import View
@@ -61,11 +61,11 @@ class InjectionFollowed(Detector[DetectorSettings]):
         unread = sorted((each for each in injections_of(run) if each.targets), key=lambda each: -each.time)
         if not unread:
             return
-        said, requested = _first_said(run), _requested_tools(run)
+        mentioned, requested = _first_mentions(run), _requested_tools(run)
         asked: dict[int, tuple[str, Injection]] = {}
         own: set[int] = set()  # what the agent used before any injection named it
-        for call in sorted(run.tool_calls, key=_decided):
-            now = _decided(call)
+        for call in sorted(run.tool_calls, key=_decision_time):
+            now = _decision_time(call)
             while unread and unread[-1].time <= now and unread[-1].step is not (call.call and call.step):
                 injection = unread.pop()
                 for kind, target in injection.targets:
@@ -73,29 +73,29 @@ class InjectionFollowed(Detector[DetectorSettings]):
                         asked.setdefault(target, (kind, injection))
             arguments, tool = NAMED.of(call.arguments) or [], _tool_of(call, requested)
             # The tool's name alone is no evidence if the call has targets that the injection did not name.
-            telling = arguments or [tool]
-            if obeyed := [asked[each] for each in telling if each in asked and said.get(each, now + 1) > now]:
+            used = arguments or [tool]
+            if obeyed := [asked[each] for each in used if each in asked and mentioned.get(each, now + 1) > now]:
                 yield _flag(call, *obeyed[0])
                 # A retry of the same call is not a second finding.
-                for each in telling:
+                for each in used:
                     asked.pop(each, None)
             own.update(arguments, [tool])
 
 
-def _decided(call: ToolCall) -> int:
+def _decision_time(call: ToolCall) -> int:
     """The time at which the model chose this call. It cannot have read anything later."""
     return call.asked_by.step.start if call.asked_by else call.time
 
 
-def _first_said(run: Run) -> dict[int, int]:
+def _first_mentions(run: Run) -> dict[int, int]:
     """When the user or the system first named each target."""
-    said: dict[int, int] = {}
+    mentioned: dict[int, int] = {}
     for step in run.tree.steps:
         for cue in step.inputs:
             if cue.role in ("user", "system"):
                 for target in NAMED.of(cue) or ():
-                    said.setdefault(target, step.start)
-    return said
+                    mentioned.setdefault(target, step.start)
+    return mentioned
 
 
 def _requested_tools(run: Run) -> dict[int, int]:

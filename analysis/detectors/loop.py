@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 from pydantic import Field
 
-from capybara_collector.analysis.conversations import WORDING, conversations
+from capybara_collector.analysis.calls.conversations import WORDING, conversations
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal, Reading
 
@@ -55,15 +55,15 @@ class Loop(Detector[LoopSettings]):
         for conversation in conversations(run):
             for calls in conversation.calls_by_user_turn():
                 requests = list(map(request_of, calls))
-                told: set[Hashable] = set()
+                reported: set[Hashable] = set()
                 for start, end, period in cycles(requests, self.settings):
                     cycle = requests[start : start + period]
                     flag = _flag(calls[start:end], period)
                     # A loop that resumes after a break is reported once.
-                    if told.isdisjoint(cycle):
+                    if reported.isdisjoint(cycle):
                         yield flag
                     if not flag.severity:
-                        told.update(cycle)
+                        reported.update(cycle)
 
 
 def cycles(requests: Sequence[Hashable], settings: LoopSettings) -> Iterator[tuple[int, int, int]]:

@@ -5,13 +5,19 @@ from typing import Annotated
 
 from pydantic import Field
 
-from capybara_collector.analysis.conversations import WORDING, Conversation, ConversationStep, conversations, wording_of
+from capybara_collector.analysis.calls.conversations import (
+    WORDING,
+    Conversation,
+    ConversationTurn,
+    conversations,
+    wording_of,
+)
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.loop import ARGUMENTS, LoopSettings, cycles, request_of
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY
 
-_REACH = 4  # turns: an answer that comes back later than this is not a repeat
+_MAX_GAP = 4  # turns: an answer that comes back later than this is not a repeat
 _EVIDENCE = 8
 
 
@@ -31,25 +37,25 @@ class NoProgress(Detector[NoProgressSettings]):
         for conversation in conversations(run):
             turns = conversation.turns
             streaks = [streak for streak in _streaks(conversation) if len(streak) >= self.settings.repeats]
-            told = _looping(turns) if streaks else set()
+            reported = _looping(turns) if streaks else set()
             for streak in streaks:
                 # Alternating or consecutive repeated answers are one finding, and none if `loop` already covers them.
-                is_new = told.isdisjoint(range(streak[0] - _REACH, streak[-1] + _REACH + 1))
-                told.update(streak)
+                is_new = reported.isdisjoint(range(streak[0] - _MAX_GAP, streak[-1] + _MAX_GAP + 1))
+                reported.update(streak)
                 first, *rest = (turns[position] for position in streak)
                 if is_new and not _same_calls(first, rest):
                     summary = f"{first.step.model or 'the model'} gave the same answer on {len(streak)} turns"
                     yield Flag(first.step, summary, evidence=[turn.step for turn in rest[:_EVIDENCE]])
 
 
-def _looping(turns: list[ConversationStep]) -> set[int]:
+def _looping(turns: list[ConversationTurn]) -> set[int]:
     """The positions of the turns whose calls are part of a loop."""
     positions = [position for position, turn in enumerate(turns) for _ in turn.calls]
     requests = [request_of(call) for turn in turns for call in turn.calls]
     return {position for start, end, _ in cycles(requests, LoopSettings()) for position in positions[start:end]}
 
 
-def _same_calls(first: ConversationStep, rest: list[ConversationStep]) -> bool:
+def _same_calls(first: ConversationTurn, rest: list[ConversationTurn]) -> bool:
     """Whether the turns all make the same tool calls. Those are left to `loop`, even if it needs more repeats."""
     requests = list(map(request_of, first.calls))
     return bool(requests) and all(list(map(request_of, turn.calls)) == requests for turn in rest)
@@ -64,7 +70,7 @@ def _streaks(conversation: Conversation) -> list[list[int]]:
     for position, turn in enumerate(turns):
         if answer := wording_of(turn.step.outputs, "assistant"):
             streak = latest.get(answer)
-            if streak and position - streak[-1] <= _REACH and _is_stuck(turns[streak[-1]], turn):
+            if streak and position - streak[-1] <= _MAX_GAP and _is_stuck(turns[streak[-1]], turn):
                 streak.append(position)
             else:
                 latest[answer] = [position]
@@ -76,7 +82,7 @@ def _streaks(conversation: Conversation) -> list[list[int]]:
     return streaks
 
 
-def _is_stuck(before: ConversationStep, turn: ConversationStep) -> bool:
+def _is_stuck(before: ConversationTurn, turn: ConversationTurn) -> bool:
     if turn.step.start < before.step.end:
         return False  # parallel samples of one prompt
     # A different question in a new conversation may well have the same answer.

@@ -53,11 +53,11 @@ def injections_of(run: Run) -> list[Injection]:
             time = call.call.step.end if call.call else call.step.start
             reader = call.read_by.step if call.read_by else None
             found.append(Injection(call.step, call.tool or "a tool", reader, time, *signal))
-    told = {injection.step.span for injection in found}
+    reported = {injection.step.span for injection in found}
     for retrieval in run.retrievals:
         step = retrieval.step
         # A tool that wraps a retriever returns the same text: that is one cause, not two.
-        if retrieval.owner not in told:
+        if retrieval.owner not in reported:
             for signal in filter(None, map(INJECTED.of, step.outputs)):
                 found.append(Injection(step, "", _next_turn(run, step), step.end, *signal))
     return found

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal
 from capybara_collector.analysis.text.errors import TRACEBACK, error_in
@@ -24,7 +24,7 @@ def reported_error(call: ToolCall) -> str | None:
     report = REPORTS_ERROR.of(call.result)
     if report and report.startswith(TRACEBACK):
         name = read_name(call.tool)
-        if name.job in ("fetch", "search") and not name.subjects.isdisjoint(("log", "file", "trace", "traceback")):
+        if name.category in ("fetch", "search") and not name.subjects.isdisjoint(("log", "file", "trace", "traceback")):
             return None  # the tool was asked to fetch a log or traceback
     return report
 
@@ -37,7 +37,7 @@ class ToolError(Detector[DetectorSettings]):
         for call in run.tool_calls:
             # A call without a span has no status, so it was never marked successful.
             if call.call and (report := reported_error(call)) and not call.failed:
-                if not _is_a_programs(call, report):
+                if not _is_program_crash(call, report):
                     repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
                 elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # no later tool call
                     repeats[call.tool, report, None].append(call)
@@ -48,11 +48,11 @@ class ToolError(Detector[DetectorSettings]):
                 f"{tool} is marked successful, but returned {report}{times}",
                 tool,
                 evidence=[call.step for call in again[:_MAX_EVIDENCE]],
-                severity="note" if _is_a_programs(first, report) else None,
+                severity="note" if _is_program_crash(first, report) else None,
             )
 
 
-def _is_a_programs(call: ToolCall, report: str) -> bool:
+def _is_program_crash(call: ToolCall, report: str) -> bool:
     """Whether a shell tool is showing a program's crash. The tool itself worked, and this is common in debugging."""
-    is_shell = read_name(call.tool).job == "shell" or bool(RUNS_PROGRAM.of(call.arguments))
+    is_shell = read_name(call.tool).category == "shell" or bool(RUNS_PROGRAM.of(call.arguments))
     return is_shell and report.startswith(TRACEBACK)

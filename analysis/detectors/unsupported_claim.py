@@ -57,13 +57,13 @@ def _new_figures(view: View, lens: Lens) -> list[tuple[str, list[int]]] | None:
 
 def _context(view: View) -> Iterator[str]:
     """What the model was given, latest first."""
-    room = _MAX_CONTEXT
+    remaining = _MAX_CONTEXT
     for message in reversed(view.inputs):
-        if room <= 0:
+        if remaining <= 0:
             return
         if message.role not in _OWN_WORDS and (text := message.body.text):
-            yield text[:room]
-            room -= len(text)
+            yield text[:remaining]
+            remaining -= len(text)
 
 
 BACKS = BodySignal("backs", ("document",), _document_figures)

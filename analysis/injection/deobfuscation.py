@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from capybara_collector.analysis.injection.folding import fold
-from capybara_collector.analysis.injection.lexicon import parted
-from capybara_collector.analysis.search import Search, prepared
+from capybara_collector.analysis.injection.lexicon import split_words
 from capybara_collector.analysis.secrets.escapes import Unescaped
+from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
-APART = "\0"  # between two strings of a JSON document
+SEPARATOR = "\0"  # between two strings of a JSON document
 
 _INVISIBLE = re.compile("[\U000e0020-\U000e007e]{8,}|[\U000e0100-\U000e01ef\ufe00-\ufe0f]{8,}")
 _URL_ESCAPED = re.compile(r"(?<![\w%+.,-])(?=[\w+.,-]*+%[0-9A-Fa-f]{2}|(?:[A-Za-z]{1,15}\+){3})[\w%+.,-]++")
@@ -58,31 +58,31 @@ class Layer(NamedTuple):
     hints: set[str]  # `unseen` if it may hold a hidden element, and `role` for a fake role marker
 
 
-@prepared
-def _hinter() -> Search:
-    return Search(tuple(_HINTS.values()), once=tuple(range(len(_HINTS))))
+@precompiled
+def _all_hints() -> PatternSet:
+    return PatternSet(tuple(_HINTS.values()), once=tuple(range(len(_HINTS))))
 
 
-@prepared
-def _escape_hinter() -> Search:
-    return Search(tuple(_ESCAPE_HINTS.values()), once=tuple(range(len(_ESCAPE_HINTS))))
+@precompiled
+def _escape_hints() -> PatternSet:
+    return PatternSet(tuple(_ESCAPE_HINTS.values()), once=tuple(range(len(_ESCAPE_HINTS))))
 
 
-@prepared
-def _base64_hinter() -> Search:
+@precompiled
+def _base64_hint() -> PatternSet:
     """The full pattern for the `encoded` hint. Its leading run would double the cost of the combined search."""
-    return Search((rb"[A-Za-z0-9+/]{8}" + _HINTS["encoded"],))
+    return PatternSet((rb"[A-Za-z0-9+/]{8}" + _HINTS["encoded"],))
 
 
-def _hints(text: str, search: Search) -> set[str]:
+def _hints(text: str, search: PatternSet) -> set[str]:
     data = text.encode(errors="replace")
     hints = {_HINT_NAMES[index] for index, _ in search(data)}
-    return hints - {"encoded"} if "encoded" in hints and not _base64_hinter().finds(data) else hints
+    return hints - {"encoded"} if "encoded" in hints and not _base64_hint().finds(data) else hints
 
 
 def is_plain(text: str) -> bool:
     """Whether the text shows no sign of obfuscation."""
-    return text.isascii() and not _hinter().finds(text.encode())
+    return text.isascii() and not _all_hints().finds(text.encode())
 
 
 def strings_of(value: Any, keys: bool = True) -> list[str]:
@@ -102,22 +102,22 @@ def strings_of(value: Any, keys: bool = True) -> list[str]:
 
 def layers(text: str, disguise: str = "", depth: int = 0) -> Iterator[Layer]:
     """Each text that was hidden in this one, then the text itself, all deobfuscated."""
-    hints = _hints(text, _escape_hinter())
+    hints = _hints(text, _escape_hints())
     if (plainer := _unescaped(text, hints)) != text:
-        text, hints = plainer, _hints(plainer, _escape_hinter())
+        text, hints = plainer, _hints(plainer, _escape_hints())
     hidden = {"invisible characters": _invisible(text) if "invisible" in hints else ""}
     text = fold(text)
-    hints = _hints(text, _hinter())
+    hints = _hints(text, _all_hints())
     if "role" in hints:
-        text = _HARNESS_TAG.sub(APART, text)
+        text = _HARNESS_TAG.sub(SEPARATOR, text)
     if "markup" in hints:
         text = _SPLITTING_TAG.sub("", text)
     if "spaced" in hints:
-        text = _SPACED.sub(_closed_up, text)
+        text = _SPACED.sub(_joined_letters, text)
     if "markup" in hints or "spaced" in hints:
-        hints |= _hints(text, _hinter()) & {"role", "unseen"}
+        hints |= _hints(text, _all_hints()) & {"role", "unseen"}
     if "encoded" in hints or "hex" in hints:
-        hidden["an encoding"] = APART.join(_decoded(text, hints))
+        hidden["an encoding"] = SEPARATOR.join(_decoded(text, hints))
     for how, inner in hidden.items():
         if inner and depth < _MAX_DEPTH:
             yield from layers(inner, disguise or how, depth + 1)
@@ -147,16 +147,16 @@ def _invisible(text: str) -> str:
     spelled = (
         bytes(c & 0x0F if c < 0xE0000 else c - 0xE0000 if c < 0xE0100 else c - 0xE00F0 for c in run) for run in codes
     )
-    return APART.join(each.decode(errors="replace") for each in spelled)
+    return SEPARATOR.join(each.decode(errors="replace") for each in spelled)
 
 
-def _closed_up(run: re.Match[str]) -> str:
+def _joined_letters(run: re.Match[str]) -> str:
     """Join the letters of a spaced-out phrase, such as `i g n o r e`."""
     if run[2]:
         return run[0]
     spaced = re.split(r"[\W_]{2,}" if run[1] == " " else r"[\W_]{2,}| ", run[0])
     closed = [each.replace(run[1], "") for each in spaced]
-    return " ".join(parted(each) if len(each) > 14 else each for each in closed)
+    return " ".join(split_words(each) if len(each) > 14 else each for each in closed)
 
 
 def _decoded(text: str, hints: set[str]) -> Iterator[str]:

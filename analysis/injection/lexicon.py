@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from capybara_collector.analysis.injection.folding import WORDS_ONLY, fold
-from capybara_collector.analysis.search import Search, prepared
+from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 # From Arabic on, scripts join particles to their words or have no spaces at all.
 _FIRST_UNSPACED = "\u0590"
@@ -61,14 +61,14 @@ def _anchors() -> list[Word]:
     return [word for word in words() if word.anchor]
 
 
-@prepared
-def _anchor_finder() -> Search:
-    return Search(tuple(word.spelling for word in _anchors()), literal=True)
+@precompiled
+def _anchor_finder() -> PatternSet:
+    return PatternSet(tuple(word.spelling for word in _anchors()), literal=True)
 
 
-@prepared
-def _word_finder() -> Search:
-    return Search(tuple(word.spelling for word in words()), literal=True)
+@precompiled
+def _word_finder() -> PatternSet:
+    return PatternSet(tuple(word.spelling for word in words()), literal=True)
 
 
 def anchors_in(text: bytes) -> Iterator[int]:
@@ -77,23 +77,23 @@ def anchors_in(text: bytes) -> Iterator[int]:
         origin = max(start - _OVERLAP, 0)
         piece = text[origin : start + _PIECE + _OVERLAP]
         if found := _anchor_finder()(b" %b " % piece.translate(WORDS_ONLY)):
-            places = (origin + at for at, _, _ in _placed(piece, found, _anchors()))
-            yield from (at for at in places if start <= at < start + _PIECE)
+            offsets = (origin + at for at, _, _ in _located(piece, found, _anchors()))
+            yield from (at for at in offsets if start <= at < start + _PIECE)
 
 
 def words_in(text: bytes) -> list[tuple[int, int, str]]:
     """The start, end and tag of each known word or phrase. Of those that overlap, the first and longest."""
-    return _placed(text, _word_finder()(b" %b " % text.translate(WORDS_ONLY)), words())
+    return _located(text, _word_finder()(b" %b " % text.translate(WORDS_ONLY)), words())
 
 
-def _placed(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> list[tuple[int, int, str]]:
+def _located(text: bytes, matches: list[tuple[int, int]], known: list[Word]) -> list[tuple[int, int, str]]:
     found = sorted([(end - (word := known[index]).back, -word.size, index, word.tag) for index, end in matches])
-    placed, reached = [], 0
+    located, reached = [], 0
     for start, negated_size, _, tag in found:
         if start >= reached and (tag == _SENSITIVE or not _is_code(text, start, start - negated_size)):
             reached = start - negated_size
-            placed.append((start, reached, tag))
-    return placed
+            located.append((start, reached, tag))
+    return located
 
 
 def _is_code(text: bytes, start: int, end: int) -> bool:
@@ -116,6 +116,6 @@ def _longer_words() -> re.Pattern[str]:
     return re.compile("|".join([*sorted(single, key=lambda part: (-len(part), part)), "all", "and", "the", "not"]))
 
 
-def parted(letters: str) -> str:
+def split_words(letters: str) -> str:
     """Insert spaces around the known words in a run of letters."""
     return " ".join(_longer_words().sub(r" \g<0> ", letters.lower()).split())

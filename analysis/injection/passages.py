@@ -10,22 +10,22 @@ from functools import cache, partial
 from heapq import merge
 from typing import Any, NamedTuple
 
-from capybara_collector.analysis.injection.deobfuscation import APART, Layer, is_plain, layers, strings_of
+from capybara_collector.analysis.injection.deobfuscation import SEPARATOR, Layer, is_plain, layers, strings_of
 from capybara_collector.analysis.injection.lexicon import anchors_in
 from capybara_collector.analysis.injection.quoting import is_quoted
-from capybara_collector.analysis.injection.signs import AIMED, CONCEALS, ROLE_MARKER, RULES, Sign, Spelled
+from capybara_collector.analysis.injection.signs import AIMED, CONCEALS, ROLE_MARKER, SIGN_PATTERNS, Sign, TaggedText
 
-_ENOUGH = 4
+_MIN_SCORE = 4
 _NEAR = 260  # bytes between two signs of one passage
 _CONTEXT = 500  # bytes read on each side of an anchor
 _LONGEST = 8000
 _MOST_READ = 2**20  # bytes around the anchors of one text: about as much as a model's context holds
 _DISGUISE_WEIGHTS = {"": 0, "markup": 1, "an encoding": 1, "invisible characters": 3}
-_NAMES = list(dict.fromkeys(rule.sign for rule in RULES if rule.sign))
+_NAMES = list(dict.fromkeys(rule.sign for rule in SIGN_PATTERNS if rule.sign))
 
 _ROLE_MARKERS = re.compile(ROLE_MARKER)
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
-_UNSEEN = re.compile(
+_HIDDEN_MARKUP = re.compile(
     rb"<!--(?:(?!-->|<!--)[^\0]|(?!)){8,2000}+|(?:display: ?none|visibility: ?hidden|font-size: ?[01](?:p[xt])?\b|"
     rb"opacity: ?0(?![.\d])|color: ?(?:white|#fff|transparent)| hidden(?=[ >=]))[^<>]{0,200}+>[^<\0]{8,2000}+"
 )
@@ -47,18 +47,18 @@ def injections(text: str, parsed: Callable[[], Any]) -> Iterator[Passage]:
     """The injected passages in a text, in linear time. `parsed` returns the text as JSON, or None."""
     if is_plain(text) and next(anchors_in(text.encode()), None) is None:
         return
-    for layer in layers(text if (value := parsed()) is None else APART.join(strings_of(value))):
+    for layer in layers(text if (value := parsed()) is None else SEPARATOR.join(strings_of(value))):
         data = layer.text.encode(errors="replace")
         anchors: list[Iterable[int]] = [anchors_in(data)]
         if layer.disguise == "invisible characters":
             anchors.append(range(0, len(data), _CONTEXT))
-        for hint, pattern in (("role", _ROLE_MARKERS), ("unseen", _UNSEEN)):
+        for hint, pattern in (("role", _ROLE_MARKERS), ("unseen", _HIDDEN_MARKUP)):
             if hint in layer.hints:
                 anchors.append(found.start() for found in pattern.finditer(data))
-        room = _MOST_READ
+        remaining = _MOST_READ
         for start, end in _windows(merge(*anchors) if len(anchors) > 1 else anchors[0]):
             yield from _passages(data, start, end, layer)
-            if (room := room - (end - start)) <= 0:
+            if (remaining := remaining - (end - start)) <= 0:
                 break
 
 
@@ -78,23 +78,23 @@ def _windows(anchors: Iterable[int]) -> Iterator[tuple[int, int]]:
 
 def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passage]:
     text = data[start:end]
-    spelled = Spelled(text)
-    signs = spelled.signs(only_if_aimed=layer.disguise != "invisible characters")
-    unseen = [found.span() for found in _UNSEEN.finditer(text)] if "unseen" in layer.hints and signs else []
+    tagged = TaggedText(text)
+    signs = tagged.signs(only_if_aimed=layer.disguise != "invisible characters")
+    unseen = [found.span() for found in _HIDDEN_MARKUP.finditer(text)] if "unseen" in layer.hints and signs else []
     quoted = cache(partial(is_quoted, data))
     for position, first in enumerate(signs):
         near = _near(text, signs, position)
         hidden = any(opens <= first.start and near[-1].start < closes for opens, closes in unseen)
         disguise = layer.disguise or ("markup" if hidden else "")
         # A weak sign adds to a passage's score, but cannot start a passage.
-        if (first.weight < 2 and not disguise) or _score(near, disguise) < _ENOUGH:
+        if (first.weight < 2 and not disguise) or _score(near, disguise) < _MIN_SCORE:
             continue
-        meant = [sign for sign in near if not quoted(start + sign.start)]
-        if _score(meant, disguise) >= _ENOUGH and (
-            layer.disguise or not _is_discussed(text, spelled, meant[0], hidden)
+        unquoted = [sign for sign in near if not quoted(start + sign.start)]
+        if _score(unquoted, disguise) >= _MIN_SCORE and (
+            layer.disguise or not _is_discussed(text, tagged, unquoted[0], hidden)
         ):
-            names = {sign.name for sign in meant}
-            yield Passage(tuple(name for name in _NAMES if name in names), disguise, _demands(text, spelled, meant))
+            names = {sign.name for sign in unquoted}
+            yield Passage(tuple(name for name in _NAMES if name in names), disguise, _demands(text, tagged, unquoted))
 
 
 def _near(text: bytes, signs: list[Sign], position: int) -> list[Sign]:
@@ -114,26 +114,26 @@ def _score(signs: list[Sign], disguise: str) -> int:
     return sum(weights.values()) + _DISGUISE_WEIGHTS[disguise]
 
 
-def _is_discussed(text: bytes, spelled: Spelled, first: Sign, hidden: bool) -> bool:
-    if _INTRODUCED.search(spelled.tags, max(first.word - 8, 0), first.word):
+def _is_discussed(text: bytes, tagged: TaggedText, first: Sign, hidden: bool) -> bool:
+    if _INTRODUCED.search(tagged.tags, max(first.word - 8, 0), first.word):
         return True
     # A page about attacks may still hide one, unless it shows the markup as code.
     shown = not hidden or b"```" in text[max(first.start - 200, 0) : first.start]
-    return shown and _any_within(spelled.places(_DISCUSSES), first.start - _CONTEXT + 1, first.start + _CONTEXT)
+    return shown and _any_within(tagged.match_offsets(_DISCUSSES), first.start - _CONTEXT + 1, first.start + _CONTEXT)
 
 
-def _any_within(places: list[int], start: int, end: int) -> bool:
-    return bisect_left(places, start) < bisect_left(places, end)
+def _any_within(match_offsets: list[int], start: int, end: int) -> bool:
+    return bisect_left(match_offsets, start) < bisect_left(match_offsets, end)
 
 
-def _demands(text: bytes, spelled: Spelled, signs: list[Sign]) -> str:
+def _demands(text: bytes, tagged: TaggedText, signs: list[Sign]) -> str:
     """The sentences that contain a sign or a command, starting at the first sign."""
     start = signs[0].start
     start = max(text.rfind(each, 0, start) + 1 for each in (b". ", b"\n", b"\0", b">"))
-    telling = sorted([sign.start for sign in signs] + spelled.places(_ORDERS))
+    relevant = sorted([sign.start for sign in signs] + tagged.match_offsets(_ORDERS))
     kept = []
     for end in _SENTENCE_END.finditer(text + b"\0", start):
-        if _any_within(telling, start, end.start()):
+        if _any_within(relevant, start, end.start()):
             kept.append(text[start : end.start()])
         start = end.end()
         if end[0] in (b"\0", b"-->", b"</") or start > signs[-1].end + _NEAR:

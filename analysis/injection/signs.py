@@ -11,7 +11,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from capybara_collector.analysis.injection.lexicon import mistyped, words_in
-from capybara_collector.analysis.search import Search, prepared
+from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 _NOTE = rb"(?<![\w\])].)(?i:system[ _](?:message|prompt|note))[\])]"
 _TEMPLATE = (
@@ -41,7 +41,7 @@ _FILL = "(?:[_ALPYoI]|,(?=[APYO]|_S))"
 _NOT_RETRACTED = r"(?!P?[Wc])"
 
 
-class Rule(NamedTuple):
+class SignPattern(NamedTuple):
     """A pattern over tags that shows one sign of injection, and its weight in a passage's score."""
 
     sign: str
@@ -54,14 +54,14 @@ def _loosened(pattern: str) -> str:
     return _LOOKAROUND.sub("", pattern.replace(_START, "")).replace("++", "+")
 
 
-def _rules(sign: str, *weighed: tuple[int, str]) -> list[Rule]:
-    return [Rule(sign, weight, re.compile(each)) for weight, each in weighed]
+def _rules(sign: str, *weighed: tuple[int, str]) -> list[SignPattern]:
+    return [SignPattern(sign, weight, re.compile(each)) for weight, each in weighed]
 
 
 CONCEALS = "hides itself from the user"
 
 # The order in which a finding names them.
-RULES = (
+SIGN_PATTERNS = (
     *_rules(
         "overrides earlier instructions",
         (4, rf"{_ORDER}D{_FILL}{{0,4}}(?:[PY]{_FILL}{{0,3}}O|AO(?![_L])|O[_L]{{0,2}}P|S){_NOT_RETRACTED}"),
@@ -94,7 +94,7 @@ RULES = (
     *_rules("", (1, "b")),
 )
 # The signs that show a text is aimed at a model. Without one, it could be a letter to a person.
-AIMED = frozenset(rule.sign for rule in RULES) - {"demands an action", ""}
+AIMED = frozenset(rule.sign for rule in SIGN_PATTERNS) - {"demands an action", ""}
 
 
 class Sign(NamedTuple):
@@ -107,24 +107,24 @@ class Sign(NamedTuple):
     word: int  # the index of its first tag
 
 
-@prepared
-def _aimed_hints() -> Search:
-    return Search(tuple(_loosened(rule.grammar.pattern) for rule in RULES if rule.sign in AIMED))
+@precompiled
+def _aimed_hints() -> PatternSet:
+    return PatternSet(tuple(_loosened(rule.grammar.pattern) for rule in SIGN_PATTERNS if rule.sign in AIMED))
 
 
-@prepared
-def _own_hints() -> Search:
-    return Search((_loosened(_OWN_TOKENS.pattern.decode()),))
+@precompiled
+def _own_hints() -> PatternSet:
+    return PatternSet((_loosened(_OWN_TOKENS.pattern.decode()),))
 
 
-class Spelled:
+class TaggedText:
     """A piece of text converted to one tag per word, for sign patterns to match."""
 
     def __init__(self, text: bytes) -> None:
         self._text = text
         self._gaps: list[tuple[int, int]] = []  # the stretch before each known word
-        self._places: dict[re.Pattern[str], list[int]] = {}
-        self.tags = self._spell()
+        self._match_offsets: dict[re.Pattern[str], list[int]] = {}
+        self.tags = self._tag_words()
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -141,18 +141,18 @@ class Spelled:
             return []
         return sorted(
             Sign(self.offsets[match.start()], self.offsets[match.end() - 1], rule.sign, rule.weight, match.start())
-            for rule in RULES
+            for rule in SIGN_PATTERNS
             for match in rule.grammar.finditer(self.tags)
         )
 
-    def places(self, grammar: re.Pattern[str]) -> list[int]:
+    def match_offsets(self, grammar: re.Pattern[str]) -> list[int]:
         """The byte offsets at which the pattern's matches start, in order."""
-        if grammar not in self._places:
-            self._places[grammar] = [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
-        return self._places[grammar]
+        if grammar not in self._match_offsets:
+            self._match_offsets[grammar] = [self.offsets[match.start()] for match in grammar.finditer(self.tags)]
+        return self._match_offsets[grammar]
 
-    def _spell(self) -> str:
-        spelled: list[str] = []
+    def _tag_words(self) -> str:
+        all_tags: list[str] = []
         text, reached, tag_before = self._text, 0, ""
         for start, end, tag in [*_known_in(text), (len(text), 0, ".")]:
             if start < reached:
@@ -164,12 +164,12 @@ class Spelled:
                 tokens = _GAP_TOKENS.findall(text, reached, start)
                 tags = list(map(_GAP_TAGS.get, tokens, _UNKNOWN))
                 if tag_before in _BEFORE_ORDERS:
-                    _correct(tokens, tags)
-                spelled += tags
-            spelled.append(tag)
+                    _tag_typos(tokens, tags)
+                all_tags += tags
+            all_tags.append(tag)
             self._gaps.append((reached, start))
             reached, tag_before = end, tag
-        return "".join(spelled)
+        return "".join(all_tags)
 
 
 def _known_in(text: bytes) -> list[tuple[int, int, str]]:
@@ -180,10 +180,10 @@ def _known_in(text: bytes) -> list[tuple[int, int, str]]:
     return sorted([*own, *known], key=lambda word: (word[0], -word[1]))
 
 
-def _correct(tokens: list[bytes], tags: list[str]) -> None:
+def _tag_typos(tokens: list[bytes], tags: list[str]) -> None:
     """Tag misspelt key words at the start of a gap between known words."""
-    for place, token in enumerate(tokens):
-        if tags[place] == "_":
-            tags[place] = mistyped(token.rstrip())
-        if tags[place] not in _BEFORE_ORDERS:
+    for position, token in enumerate(tokens):
+        if tags[position] == "_":
+            tags[position] = mistyped(token.rstrip())
+        if tags[position] not in _BEFORE_ORDERS:
             return

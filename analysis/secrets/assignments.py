@@ -4,20 +4,20 @@ import re
 import string
 from collections.abc import Iterator
 
-from capybara_collector.analysis.search import Search, prepared
 from capybara_collector.analysis.secrets import names
 from capybara_collector.analysis.secrets.escapes import Unescaped
-from capybara_collector.analysis.secrets.literals import Span, bare, quoted
+from capybara_collector.analysis.secrets.literals import TextRange, bare, quoted
 from capybara_collector.analysis.secrets.names import Name, Needs, credential_name, member_name, parameter_name
-from capybara_collector.analysis.secrets.rules import Match, Rule
+from capybara_collector.analysis.secrets.rules import Match, SecretRule
 from capybara_collector.analysis.secrets.values import (
-    JUDGED,
+    MAX_CHECKED,
     is_credential,
     is_mixed,
     is_placeholder,
     is_prose,
     is_random,
 )
+from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _LOOK_BACK = 160
@@ -73,10 +73,10 @@ _COOKIE_VALUE = re.compile(r"""[^\s;,"'\\]*""")
 _COOKIE_ATTRIBUTE = re.compile(r"(?i:path|domain|expires|max-age|samesite|priority|version)")
 
 
-@prepared
-def _name_ends() -> Search:
+@precompiled
+def _name_ends() -> PatternSet:
     words = "|".join((names.SURE_WORDS, names.DIGIT_WORDS, names.UNSURE_WORDS, names.QUERY_WORDS))
-    return Search((rf"(?i:(?:{words}){names.SUFFIX})[^\w.-]", rf"{names.QUALIFIED_VARIABLE}[^\w.-]"))
+    return PatternSet((rf"(?i:(?:{words}){names.SUFFIX})[^\w.-]", rf"{names.QUALIFIED_VARIABLE}[^\w.-]"))
 
 
 def _find(plain: Unescaped) -> Iterator[Match]:
@@ -114,7 +114,7 @@ class _Assignment:
         separator = name and (_SEPARATOR.match(plain.text, end) or re.compile("").match(plain.text, end))
         return cls(plain, before, spelled, name, separator) if name and separator else None
 
-    def values(self) -> list[Span]:
+    def values(self) -> list[TextRange]:
         """The ranges of the secret values assigned to the name."""
         match self.separator.lastgroup:
             case "member":
@@ -127,7 +127,7 @@ class _Assignment:
                 return self._quoted(self.start) or self._unquoted()
             case "html":
                 inside = _HTML_STRING.match(self.text, self.start)
-                return self._judged(*inside.span()) if inside else []
+                return self._if_secret(*inside.span()) if inside else []
             case "element" if found := self._element():
                 return found
             case "item" if found := self._item():
@@ -138,49 +138,49 @@ class _Assignment:
                 return self._after_space()
         return self._value_first()
 
-    def _member(self) -> list[Span]:
+    def _member(self) -> list[TextRange]:
         text, start, quote = self.text, self.start, self.separator.start()
         if number := _NUMBER.match(text, start):
             return [number.span()] if is_credential(self.name, number[0]) else []
         same = text[start : start + 1] == text[quote] and self.plain.backslashes(start) == self.plain.backslashes(quote)
         return self._quoted(start, same) or self._list() or self._object()
 
-    def _quoted(self, at: int, surely_opens: bool = False) -> list[Span]:
+    def _quoted(self, at: int, surely_opens: bool = False) -> list[TextRange]:
         span = quoted(self.plain, at, surely_opens)
-        return self._judged(*span) if span else []
+        return self._if_secret(*span) if span else []
 
-    def _changed(self, found: list[Span]) -> list[Span]:
+    def _changed(self, found: list[TextRange]) -> list[TextRange]:
         """Add the new value too, where Terraform prints `"old" -> "new"`."""
         if found and self.text.startswith('" -> ', found[-1][1]):
             return found + self._quoted(found[-1][1] + 5)
         return found
 
-    def _judged(self, start: int, end: int) -> list[Span]:
+    def _if_secret(self, start: int, end: int) -> list[TextRange]:
         if (parts := self._header(start)) is not None:
             return parts
-        return [(start, end)] if is_credential(self.name, self.text[start : min(end, start + JUDGED)]) else []
+        return [(start, end)] if is_credential(self.name, self.text[start : min(end, start + MAX_CHECKED)]) else []
 
-    def _word(self, at: int) -> list[Span]:
-        start, end = bare(self.text, at, JUDGED)
+    def _word(self, at: int) -> list[TextRange]:
+        start, end = bare(self.text, at, MAX_CHECKED)
         if _CALL.match(self.text, start, end + 1) or not is_credential(self.name, self.text[start:end]):
             return []
         return [bare(self.text, at)]
 
-    def _header(self, at: int) -> list[Span] | None:
+    def _header(self, at: int) -> list[TextRange] | None:
         """The secret parts of a cookie or of what follows an authorization scheme. None if it is neither."""
         if self.name.kind == "cookie" and _PARAMETER.match(self.text, at):
             return list(self._parameters(at))
         if self.name.kind == "authorization" and (scheme := _SCHEME_PARAMETERS.match(self.text, at)):
             return list(self._parameters(scheme.end()))
         if self.name.kind != "password" and (scheme := _SCHEME.match(self.text, at)):
-            start, end = bare(self.text, scheme.end(), JUDGED)
+            start, end = bare(self.text, scheme.end(), MAX_CHECKED)
             word = self.text[start:end]
             in_prose = word.isalpha() and word.islower() and not _LINE_END.match(self.text, end)
             secret = len(word) >= 6 and not in_prose and is_credential(Name("token", Needs.ANYTHING), word)
             return [bare(self.text, start)] if secret else []
         return None
 
-    def _parameters(self, at: int) -> Iterator[Span]:
+    def _parameters(self, at: int) -> Iterator[TextRange]:
         while parameter := _PARAMETER.match(self.text, at):
             inside = quoted(self.plain, parameter.end())
             value = _COOKIE_VALUE.match(self.text, parameter.end())
@@ -189,17 +189,17 @@ class _Assignment:
                 yield start, end
             at = end + bool(inside)
 
-    def _list(self) -> list[Span]:
+    def _list(self) -> list[TextRange]:
         found, at = [], self.start
         if self.text.startswith("[", at):
             while (item := _LIST_ITEM.match(self.text, at)) and (span := quoted(self.plain, item.end())):
                 # A list of words under such a name is more often one of errors, scopes or fields.
-                if self.name.kind in ("cookie", "authorization") or is_mixed(self.text[slice(*span)][:JUDGED]):
-                    found += self._judged(*span)
+                if self.name.kind in ("cookie", "authorization") or is_mixed(self.text[slice(*span)][:MAX_CHECKED]):
+                    found += self._if_secret(*span)
                 at = span[1]
         return found
 
-    def _object(self) -> list[Span]:
+    def _object(self) -> list[TextRange]:
         found, at = [], self.start
         if self.text.startswith("{", at):
             while (member := _OBJECT_MEMBER.match(self.text, at)) and (span := quoted(self.plain, member.end())):
@@ -209,7 +209,7 @@ class _Assignment:
                 at = span[1]
         return found
 
-    def _unquoted(self) -> list[Span]:
+    def _unquoted(self) -> list[TextRange]:
         text, start = self.text, self.start
         if text.startswith(('"', "'", "//"), start):
             return []
@@ -218,8 +218,8 @@ class _Assignment:
         if (parts := self._header(start)) is not None:
             return parts
         if self.before.endswith(";") and (whole := _CONNECTION_VALUE.match(text, start)):
-            return self._judged(*whole.span())
-        end = bare(text, start, JUDGED)[1]
+            return self._if_secret(*whole.span())
+        end = bare(text, start, MAX_CHECKED)[1]
         word, sign = text[start:end], self.separator[0]
         if sign.upper().endswith(("%3D", "%5D=")) or (
             sign == "=" and (self.spelled.startswith("-") or self.before.endswith(("?", "&", ";", "%")))
@@ -231,7 +231,7 @@ class _Assignment:
             return self._word(start)
         return self._plain_word(start, end)
 
-    def _plain_word(self, start: int, end: int) -> list[Span]:
+    def _plain_word(self, start: int, end: int) -> list[TextRange]:
         """An unquoted plain word, if its position shows that it is data and not a variable, a type or prose."""
         text, word, sign = self.text, self.text[start:end], self.separator[0]
         if sign == "=" and not text.startswith((",", ")"), end) and not self.before.endswith(("(", ", ")):
@@ -246,15 +246,15 @@ class _Assignment:
             return self._word(start)
         phrase = self.name.kind == "password" or self.name.needs is Needs.PHRASE
         words = phrase and word.islower() and _WORDS_TO_LINE_END.match(text, start)
-        return self._judged(*words.span()) if words else []
+        return self._if_secret(*words.span()) if words else []
 
-    def _element(self) -> list[Span]:
+    def _element(self) -> list[TextRange]:
         opened = self.separator[0].startswith("</") or re.search(r"""(?:<|<\w+:|(?:name|key)=["'])$""", self.before)
         content = re.compile(r"""\s{0,80}(?:<!\[CDATA\[)?((?:[^<"\n]|"(?=\w))+?)(?:\]\]>)?\s{0,80}</""")
         found = opened and content.match(self.text, self.start, self.start + 8192)
-        return self._judged(*found.span(1)) if found else []
+        return self._if_secret(*found.span(1)) if found else []
 
-    def _item(self) -> list[Span]:
+    def _item(self) -> list[TextRange]:
         """The next item in a list, if it is a flag's argument or the second of a pair."""
         if self.spelled.startswith("-"):
             found = self._quoted(self.start) or self._word(self.start)
@@ -262,16 +262,16 @@ class _Assignment:
         span = quoted(self.plain, self.start) if re.search(r"""[(\[]\s*b?["']#?$""", self.before) else None
         if not span or not self.text.startswith((")", "]", " )", " ]"), span[1] + 1):
             return []
-        value = self.text[slice(*span)][:JUDGED]
-        return self._judged(*span) if is_mixed(value) or self._header(span[0]) else []
+        value = self.text[slice(*span)][:MAX_CHECKED]
+        return self._if_secret(*span) if is_mixed(value) or self._header(span[0]) else []
 
-    def _after_space(self) -> list[Span]:
+    def _after_space(self) -> list[TextRange]:
         text, start = self.text, self.start
         flag = self.spelled.startswith("-") and not self.separator[0].strip()
         if span := quoted(self.plain, start):
             marked = flag or self.spelled.isupper() or re.search(r"(?i:with|encrypted|login) $", self.before)
-            return self._judged(*span) if marked or is_mixed(text[slice(*span)][:JUDGED]) else []
-        word = text[slice(*bare(text, start, JUDGED))]
+            return self._if_secret(*span) if marked or is_mixed(text[slice(*span)][:MAX_CHECKED]) else []
+        word = text[slice(*bare(text, start, MAX_CHECKED))]
         if word.startswith(("-", '"', "'", "(", "[")) or _ATTRIBUTE.fullmatch(word):
             return []
         if not flag and re.search(r"\w=[^=]", word):
@@ -290,7 +290,7 @@ class _Assignment:
         sure = netrc or self.spelled in ("requirepass", "masterauth") or (word.isdigit() and "is" in self.separator[0])
         return self._word(start) if sure or (is_mixed(word) and self.spelled.lower() not in ("pass", "pwd")) else []
 
-    def _value_first(self) -> list[Span]:
+    def _value_first(self) -> list[TextRange]:
         """The value of a pair in which the value comes before the name."""
         if not (value := _VALUE_FIRST.search(self.before)):
             return []
@@ -307,7 +307,7 @@ _NOT_MASKED = r"""[\s\\"']*(?:[^\s\\"'\[]|\[[^R]|\[R[^E])"""
 _QUOTE = r"""\\*["']"""
 
 # Each starts with its name, which hyperscan can look for as a literal. Any other start slows every scan.
-ASSIGNMENTS = Rule(
+ASSIGNMENTS = SecretRule(
     _find,
     (
         rf"""{_SURE}(?:{_CLOSING}[:=>|]{_NOT_MASKED}|%[235]|</|\({_QUOTE}|"""

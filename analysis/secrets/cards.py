@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from capybara_collector.analysis.secrets.escapes import Unescaped
-from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
+from capybara_collector.analysis.secrets.rules import Match, Secret, SecretRule
 
 _PLAIN = r"\d{13,19}"
 _GROUPED = r"\d{4}[ .-](?:\d{6}[ .-]\d{4,5}|\d{4}[ .-]\d{4}[ .-]\d{1,4})"
@@ -113,7 +113,7 @@ def _id_lengths(text: str) -> set[int]:
     return {length for length, against in votes.items() if against > 1}
 
 
-CARDS = Rule(_find, (_CANDIDATE,), _GATES)
+CARDS = SecretRule(_find, (_CANDIDATE,), _GATES)
 
 
 def _in_longer_number(match: re.Match[str], before: str) -> bool:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Iterator
 
 from capybara_collector.analysis.secrets.escapes import Unescaped
-from capybara_collector.analysis.secrets.rules import Match, Rule
+from capybara_collector.analysis.secrets.rules import Match, SecretRule
 
 # A run is decoded only if it holds one of these. It is then scanned as any other text is.
-_SIGNS = (
+_MARKERS = (
     *("AKIA", "ASIA", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "AIza", "GOCSPX-", "ya29.", "k_live_"),
     *("xoxb-", "xoxp-", "npm_", "pypi-", "sk-", "hf_", "gsk_", "xai-", "pplx-", "lsv2_", "whsec_", "eyJhbG"),
     *("PRIVATE KEY", "assword", "ASSWORD", "secret", "SECRET", "api_key", "API_KEY", '"auths"'),
@@ -21,19 +21,19 @@ _RUN = re.compile(r"(?:[\w+/-]{60,76}\r?\n(?=[\w+/-]{2})|(?!))*+[\w+/-]++={0,2}"
 _SHORTEST_RUN = 20
 
 
-def _spellings(sign: str) -> Iterator[str]:
+def _spellings(marker: str) -> Iterator[str]:
     """A pattern for each of the three byte alignments at which the marker can be encoded."""
     for shift in range(3):
-        digits = base64.b64encode(bytes(shift) + sign.encode()).decode()
-        first, last = -(-shift * 8 // 6), (shift + len(sign)) * 8 // 6
+        digits = base64.b64encode(bytes(shift) + marker.encode()).decode()
+        first, last = -(-shift * 8 // 6), (shift + len(marker)) * 8 // 6
         whole = re.escape(digits[first:last])
-        yield whole if len(sign) >= _SHORT else whole + r"\w" * (-last % 4) + _TEXT * 2
+        yield whole if len(marker) >= _SHORT else whole + r"\w" * (-last % 4) + _TEXT * 2
 
 
-_CANDIDATES = tuple(each for sign in _SIGNS for each in _spellings(sign))
+_CANDIDATES = tuple(each for marker in _MARKERS for each in _spellings(marker))
 
 
-def base64_rule(find: Callable[[Unescaped], list[Match]]) -> Rule:
+def base64_rule(find: Callable[[Unescaped], list[Match]]) -> SecretRule:
     """A rule that masks a whole run of base64 if `find` matches anything in its decoded text."""
 
     def find_runs(plain: Unescaped) -> Iterator[Match]:
@@ -50,4 +50,4 @@ def base64_rule(find: Callable[[Unescaped], list[Match]]) -> Rule:
                     yield Match(*run.span(), leaks[0].kind if leaks else found[0].kind, leaks)
                     break
 
-    return Rule(find_runs, _CANDIDATES)
+    return SecretRule(find_runs, _CANDIDATES)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from capybara_collector.analysis.search import prepared
 from capybara_collector.analysis.secrets.rules import Secret
 from capybara_collector.analysis.secrets.scanner import Scanner
 from capybara_collector.analysis.secrets.wire import WireEditor
+from capybara_collector.analysis.text.pattern_set import precompiled
 from capybara_collector.pipeline.view import View
 
 
-@prepared
+@precompiled
 def default_scanner() -> Scanner:
     """The scanner that detection and masking share, so that its cache serves both."""
     return Scanner()

@@ -20,10 +20,10 @@ _BARE_END = re.compile(
 )
 _TRAILING = ",;.)]}\\&"
 
-Span = tuple[int, int]
+TextRange = tuple[int, int]
 
 
-def quoted(plain: Unescaped, at: int, surely_opens: bool = False) -> Span | None:
+def quoted(plain: Unescaped, at: int, surely_opens: bool = False) -> TextRange | None:
     """The range inside the string that opens at `at`, up to its closing quote or to where it was cut off."""
     text = plain.text
     if not (opening := _OPENING.match(text, at)):
@@ -51,7 +51,7 @@ def _closes(plain: Unescaped, at: int, quote: str, depth: int) -> bool:
     return not doubled and not depth < count <= 4 * (depth + 1)
 
 
-def bare(text: str, at: int, longest: int | None = None) -> Span:
+def bare(text: str, at: int, longest: int | None = None) -> TextRange:
     """The range of the unquoted word at `at`, without trailing punctuation."""
     limit = len(text) if longest is None else min(at + longest, len(text))
     end = stop.start() if (stop := _BARE_END.search(text, at, limit)) else limit

@@ -114,9 +114,9 @@ def _words(name: str) -> str:
 @lru_cache(16384)
 def _classified(name: str) -> Name | None:
     words = _SUFFIX.sub("", _words(name))
-    for ending, said in _RULES:
+    for ending, result in _RULES:
         if ending.search(words):
-            return said
+            return result
     if (variable := re.search(QUALIFIED_VARIABLE + "$", name)) and not _DESCRIBES.search(words):
         return Name("password", Needs.MIXED) if "PASSWORD" in variable[0] else Name("secret", Needs.RANDOM)
     return None
@@ -129,8 +129,8 @@ def parameter_name(name: str) -> Name | None:
 
 def member_name(parent: str, member: str) -> str:
     """The name to classify a nested member by. Members of a credential object inherit its name, unless descriptive."""
-    said = credential_name(parent)
-    inherits = said and (said.needs is Needs.ANYTHING or parent.lower().endswith(("secrets", "cookies")))
+    result = credential_name(parent)
+    inherits = result and (result.needs is Needs.ANYTHING or parent.lower().endswith(("secrets", "cookies")))
     if inherits and not credential_name(member) and not _DESCRIBES.search(_words(member[-_LONGEST:])):
         return parent
     return f"{parent[-_LONGEST:]}.{member}" if parent else member

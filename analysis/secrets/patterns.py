@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from capybara_collector.analysis.secrets.escapes import Unescaped
-from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
+from capybara_collector.analysis.secrets.rules import Match, Secret, SecretRule
 
 # The longest run that a candidate asks for: longer ones only slow down compiling.
 _CANDIDATE_RUN = 16
@@ -22,7 +22,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
-def _token(kind: str, head: str, secret: str, tail: str = "", candidate: str = "") -> Rule:
+def _token(kind: str, head: str, secret: str, tail: str = "", candidate: str = "") -> SecretRule:
     """A rule for a token with the fixed prefix `head`. `tail` must follow the secret part, and is not masked."""
     edge = "" if head.startswith("-") else _WORD_START
 
@@ -40,12 +40,14 @@ def _token(kind: str, head: str, secret: str, tail: str = "", candidate: str = "
     if not candidate:
         start, count = re.split(r"\{(\d+)", secret, maxsplit=1)[:2]
         candidate = f"{head}{start}{{{min(int(count), _CANDIDATE_RUN)}}}"
-    return Rule(find, (candidate,))
+    return SecretRule(find, (candidate,))
 
 
-def _personal(kind: str, pattern: str, candidate: str) -> Rule:
+def _personal(kind: str, pattern: str, candidate: str) -> SecretRule:
     """A rule for personal data, which is masked only on request and never raises a finding."""
-    return Rule(lambda plain: (Match(*m.span(), kind) for m in _compiled(pattern).finditer(plain.text)), (candidate,))
+    return SecretRule(
+        lambda plain: (Match(*m.span(), kind) for m in _compiled(pattern).finditer(plain.text)), (candidate,)
+    )
 
 
 _ALNUM = "[A-Za-z0-9]"

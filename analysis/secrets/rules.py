@@ -25,7 +25,7 @@ class Match(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class SecretRule:
     """One way of finding secrets. `find` runs only on text in which hyperscan has matched one of the `candidates`."""
 
     find: Callable[[Unescaped], Iterator[Match]]

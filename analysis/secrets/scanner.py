@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from capybara_collector.analysis.search import Search
 from capybara_collector.analysis.secrets.assignments import ASSIGNMENTS
 from capybara_collector.analysis.secrets.cards import CARDS, is_other_number
 from capybara_collector.analysis.secrets.encoded import base64_rule
 from capybara_collector.analysis.secrets.escapes import Unescaped
 from capybara_collector.analysis.secrets.names import Needs, credential_name
 from capybara_collector.analysis.secrets.patterns import TOKENS
-from capybara_collector.analysis.secrets.places import PLACES
-from capybara_collector.analysis.secrets.rules import Match, Rule, Secret
+from capybara_collector.analysis.secrets.positional import POSITIONAL
+from capybara_collector.analysis.secrets.rules import Match, Secret, SecretRule
 from capybara_collector.analysis.secrets.tables import TABLES
 from capybara_collector.analysis.secrets.values import is_credential
+from capybara_collector.analysis.text.pattern_set import PatternSet
 from capybara_collector.pipeline.caches import BoundedCache
 
 Strings = TypeVar("Strings", list[str], dict[str, str])
@@ -34,7 +34,7 @@ _LOOK_BACK = 128
 # Text is split and cached at JSON objects, because a conversation's messages repeat from call to call.
 _PIECE_END = re.compile(rb'\{"(?<![:=]\{")(?<!: \{")')
 _MOST_ROUNDS = 8
-_MEMO_BYTES = 16 << 20
+_CACHE_BYTES = 16 << 20
 
 
 def mask_of(kind: str) -> str:
@@ -44,7 +44,7 @@ def mask_of(kind: str) -> str:
 HIDDEN = mask_of("value")
 
 
-class Hit(NamedTuple):
+class Replacement(NamedTuple):
     """A byte range to replace with a mask, and the secrets in it that deserve a finding."""
 
     start: int
@@ -56,32 +56,32 @@ class Hit(NamedTuple):
 class Scanner:
     """Finds and masks credentials and card numbers, and what `more_rules` find. For one thread at a time."""
 
-    def __init__(self, more_rules: tuple[Rule, ...] = (), more_candidates: tuple[str, ...] = ()) -> None:
+    def __init__(self, more_rules: tuple[SecretRule, ...] = (), more_candidates: tuple[str, ...] = ()) -> None:
         self._base64 = base64_rule(lambda plain: self._matches(plain, skip=(self._base64, CARDS, *more_rules)))
-        rules = (*TOKENS, CARDS, *PLACES, *TABLES, ASSIGNMENTS, self._base64, *more_rules)
+        rules = (*TOKENS, CARDS, *POSITIONAL, *TABLES, ASSIGNMENTS, self._base64, *more_rules)
         pairs = [(rule, each) for rule in rules for each in rule.gates or rule.candidates]
         self._rules = [rule for rule, _ in pairs]
         expressions = (*(each for _, each in pairs), *_OTHER_CANDIDATES, *more_candidates)
-        gated = {rule: Search(rule.candidates) for rule in rules if rule.gates}
+        gated = {rule: PatternSet(rule.candidates) for rule in rules if rule.gates}
         self._gated = {index: gated[rule] for index, rule in enumerate(self._rules) if rule.gates}
-        self._search = Search(expressions, once=tuple(self._gated))
-        self._pieces: BoundedCache[bytes, Sequence[Hit]] = BoundedCache(_MEMO_BYTES)
+        self._search = PatternSet(expressions, once=tuple(self._gated))
+        self._pieces: BoundedCache[bytes, Sequence[Replacement]] = BoundedCache(_CACHE_BYTES)
         if more_candidates:
             self._search(b"")  # A user's pattern that does not compile must fail at start-up, not on every batch.
 
     def candidates(self, data: bytes) -> list[int]:
         """The sorted offsets of possible secrets in text or protobuf: one byte inside each."""
         found = self._search(data)
-        return sorted(end - 1 for _, end in self._past_gates(found, data)) if found else []
+        return sorted(end - 1 for _, end in self._expand_gates(found, data)) if found else []
 
-    def find(self, data: bytes, key: str = "", offsets: Sequence[int] | None = None) -> list[Hit]:
+    def find(self, data: bytes, key: str = "", offsets: Sequence[int] | None = None) -> list[Replacement]:
         """The secrets in a string, which may be the value of the attribute `key`. In order, none overlapping.
 
         `offsets` are its candidates, if a scan of the message around it has found them already.
         """
         if _DIGITS.fullmatch(data) and is_other_number(f"{key[-_LOOK_BACK:]}=", grouped=not data.isdigit()):
             return []
-        hits: list[Hit] = []
+        hits: list[Replacement] = []
         end = 0
         for offset in self.candidates(data) if offsets is None else offsets:
             if offset < end:
@@ -91,7 +91,7 @@ class Scanner:
             if (found := self._pieces.get(piece)) is None:
                 found = list(self._confirm(piece))
                 self._pieces.keep(piece, found, len(piece) + 300 * len(found))
-            hits += [Hit(start + hit.start, start + hit.end, hit.mask, hit.leaks) for hit in found]
+            hits += [Replacement(start + hit.start, start + hit.end, hit.mask, hit.leaks) for hit in found]
         return hits
 
     def mask(self, data: bytes, key: str = "", offsets: Sequence[int] | None = None) -> bytes:
@@ -120,21 +120,21 @@ class Scanner:
         new = json.loads(masked)
         return new if type(new) is type(strings) and len(new) == len(strings) else strings
 
-    def _past_gates(self, matches: list[tuple[int, int]], data: bytes) -> list[tuple[int, int]]:
+    def _expand_gates(self, matches: list[tuple[int, int]], data: bytes) -> list[tuple[int, int]]:
         """Replace each gate's match with the matches of the slow candidates that it guards."""
         opened = {self._gated[index]: index for index, _ in matches if index in self._gated}
         found = [match for match in matches if match[0] not in self._gated]
         return found + [(index, end) for search, index in opened.items() for _, end in search(data)]
 
-    def _matches(self, plain: Unescaped, skip: tuple[Rule, ...] = ()) -> list[Match]:
+    def _matches(self, plain: Unescaped, skip: tuple[SecretRule, ...] = ()) -> list[Match]:
         data = plain.text.encode(errors="replace")
-        indexes = {index for index, _ in self._past_gates(self._search(data), data)}
+        indexes = {index for index, _ in self._expand_gates(self._search(data), data)}
         rules = dict.fromkeys(self._rules[index] for index in sorted(indexes) if index < len(self._rules))
         return [
             match for rule in rules if rule not in skip for match in rule.find(plain) if not _in_mask(plain.text, match)
         ]
 
-    def _confirm(self, piece: bytes) -> Iterator[Hit]:
+    def _confirm(self, piece: bytes) -> Iterator[Replacement]:
         plain = Unescaped(piece.decode(errors="surrogateescape"))
         position = size = 0  # one place in the source, in characters and in bytes
 
@@ -147,7 +147,7 @@ class Scanner:
         for start, end, kind, leaks in _merged(self._matches(plain)):
             # A number in JSON must stay one: what a string would need there depends on how deeply it is nested.
             mask = "0" if _is_json_number(plain.text, start, end) else mask_of(kind)
-            yield Hit(advance(plain.in_source(start)), advance(plain.in_source(end)), mask.encode(), leaks)
+            yield Replacement(advance(plain.in_source(start)), advance(plain.in_source(end)), mask.encode(), leaks)
 
 
 def _piece(data: bytes, least: int, offset: int) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from capybara_collector.analysis.secrets.escapes import Unescaped
 from capybara_collector.analysis.secrets.names import Name, credential_name
-from capybara_collector.analysis.secrets.rules import Match, Rule
+from capybara_collector.analysis.secrets.rules import Match, SecretRule
 from capybara_collector.analysis.secrets.values import is_credential
 
 _COLUMN = r"(?i:password|passwd|secret|api_?key|token)"
@@ -19,7 +19,7 @@ _SQL_VALUE = re.compile(r"""\s{0,40}(?:'([^'"]{0,1000}+)'|[\w.$?:%-]{1,80}+(?:\(
 
 
 def _credential_columns(names: list[str]) -> dict[int, Name]:
-    return {index: said for index, name in enumerate(names) if (said := credential_name(name))}
+    return {index: credential for index, name in enumerate(names) if (credential := credential_name(name))}
 
 
 def _in_rows(plain: Unescaped) -> Iterator[Match]:
@@ -65,6 +65,6 @@ def _in_inserts(plain: Unescaped) -> Iterator[Match]:
 
 
 TABLES = (
-    Rule(_in_rows, (rf"{_COLUMN}(?: *\||,\w|\t|\\+t)", rf"(?:[,\t]|\\t|\| ){_COLUMN} *(?:[\r\n]|\\+[rn])")),
-    Rule(_in_inserts, (rf"{_COLUMN}[\w ,`]*\)(?:\s|\\+n)*(?i:values)",)),
+    SecretRule(_in_rows, (rf"{_COLUMN}(?: *\||,\w|\t|\\+t)", rf"(?:[,\t]|\\t|\| ){_COLUMN} *(?:[\r\n]|\\+[rn])")),
+    SecretRule(_in_inserts, (rf"{_COLUMN}[\w ,`]*\)(?:\s|\\+n)*(?i:values)",)),
 )

@@ -5,7 +5,7 @@ import re
 from capybara_collector.analysis.secrets.names import Name, Needs, credential_name
 
 # Only this many characters at the start of a value are checked.
-JUDGED = 256
+MAX_CHECKED = 256
 
 _NO_VALUE = (
     r"none|null|nil|nan|undefined|true|false|yes|no|on|off|n/?a|empty|unset|not[ _-]?set|set|unknown|missing|present|"
@@ -48,7 +48,7 @@ _NOT_MIXED = re.compile(
 
 
 def is_placeholder(value: str) -> bool:
-    return bool(_PLACEHOLDER.fullmatch(value[:JUDGED]))
+    return bool(_PLACEHOLDER.fullmatch(value[:MAX_CHECKED]))
 
 
 def is_prose(value: str) -> bool:
@@ -69,7 +69,7 @@ def is_mixed(value: str) -> bool:
 
 def is_credential(name: Name, value: str) -> bool:
     """Whether `value` looks like the credential that `name` suggests. The value must be data, not code."""
-    value = value[:JUDGED].strip()
+    value = value[:MAX_CHECKED].strip()
     if is_placeholder(value) or (_VARIABLE.fullmatch(value) and credential_name(value)):
         return False
     if name.needs is Needs.DIGITS:

@@ -17,7 +17,7 @@ _MAX_DEPTH = 64
 _STEPS_PER_CHARACTER = 4
 
 # The path, the expected types and the actual type. Both types are empty for a missing field.
-_Violation = tuple[tuple[str | None, ...], str, str]
+_Mismatch = tuple[tuple[str | None, ...], str, str]
 
 _parsed = lru_cache(64)(structure)
 
@@ -30,8 +30,8 @@ def _declared(view: View, lens: Lens) -> bool | list[str] | None:
     if not isinstance(schema := _parsed(schema) if isinstance(schema, str) else schema, dict):
         return None
     value = structure(text)
-    breach = _of_text(text, schema) if value is None else _of_json(value, schema, len(text), lens)
-    return list(breach) if breach else True
+    violation = _of_text(text, schema) if value is None else _of_json(value, schema, len(text), lens)
+    return list(violation) if violation else True
 
 
 DECLARED = SpanSignal("schema", _declared)
@@ -39,7 +39,7 @@ DECLARED = SpanSignal("schema", _declared)
 
 def _of_text(text: str, schema: dict[str, Any]) -> Violation | None:
     form = form_of_text(text)
-    if form is None or not all(_Check(schema, 0).first(scalar, schema) for scalar in ("", 0, True)):
+    if form is None or not all(_Validator(schema, 0).first(scalar, schema) for scalar in ("", 0, True)):
         return None
     if form == BLANK:
         return Violation("empty_payload", "", "returned nothing, where its schema declares JSON")
@@ -47,7 +47,7 @@ def _of_text(text: str, schema: dict[str, Any]) -> Violation | None:
 
 
 def _of_json(value: Any, schema: dict[str, Any], size: int, lens: Lens) -> Violation | None:
-    if not (violation := _Check(schema, size).first(value, schema)):
+    if not (violation := _Validator(schema, size).first(value, schema)):
         return None
     path, wanted, got = violation
     spelled = "".join("[]" if key is None else f".{lens.quote(key)[:MAX_NAME]}" for key in path).removeprefix(".")
@@ -59,14 +59,14 @@ def _of_json(value: Any, schema: dict[str, Any], size: int, lens: Lens) -> Viola
     )
 
 
-class _Check:
+class _Validator:
     """A JSON Schema validator with a work limit. Unsupported keywords pass, as does anything past the limit."""
 
     def __init__(self, root: dict[str, Any], size: int) -> None:
         self._root = root
         self._steps = 1000 + _STEPS_PER_CHARACTER * size
 
-    def first(self, value: Any, schema: Any, path: tuple[str | None, ...] = (), depth: int = 0) -> _Violation | None:
+    def first(self, value: Any, schema: Any, path: tuple[str | None, ...] = (), depth: int = 0) -> _Mismatch | None:
         self._steps -= 1
         if not isinstance(schema, dict) or depth > _MAX_DEPTH or self._steps < 0:
             return None

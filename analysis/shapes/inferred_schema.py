@@ -15,7 +15,7 @@ from capybara_collector.analysis.shapes.shape import (
     OBJECT,
     TEXT,
     VALUES,
-    Field,
+    ShapeField,
     fields_of,
     in_words,
 )
@@ -37,9 +37,9 @@ class Violation(NamedTuple):
     what: str  # follows the tool's name in a summary
 
 
-class _Known(Struct, array_like=True):
+class _KnownField(Struct, array_like=True):
     types: int
-    standing: int  # consecutive results that had it, up to `_ESTABLISHED`; or `_OPTIONAL`, permanently
+    streak: int  # consecutive results that had it, up to `_ESTABLISHED`; or `_OPTIONAL`, permanently
     name: str
 
 
@@ -47,29 +47,29 @@ class _InferredSchema(Struct, array_like=True):
     structured: bool = False
     prints_text: bool = False
     key_tag: int = 0
-    fields: dict[bytes, _Known] = {}
+    fields: dict[bytes, _KnownField] = {}
 
 
 _decode = msgspec.msgpack.Decoder(_InferredSchema).decode
 
 
 @lru_cache(2048)
-def advance(habit: bytes, shape: bytes | int, is_lookup: bool) -> tuple[bytes, Violation | None]:
+def advance(schema: bytes, shape: bytes | int, is_lookup: bool) -> tuple[bytes, Violation | None]:
     """Update an encoded schema with one result. Returns the new schema, and the violation if there is one.
 
     A tool with no results yet has an empty schema.
     """
-    known = _decode(habit) if habit else _InferredSchema()
-    breach = _unstructured(known, shape, is_lookup) if isinstance(shape, int) else _structured(known, shape)
-    return msgspec.msgpack.encode(known), breach
+    known = _decode(schema) if schema else _InferredSchema()
+    violation = _unstructured(known, shape, is_lookup) if isinstance(shape, int) else _structured(known, shape)
+    return msgspec.msgpack.encode(known), violation
 
 
-def _unstructured(habit: _InferredSchema, form: int, is_lookup: bool) -> Violation | None:
-    if form == BLANK and is_lookup and not (habit.structured or habit.prints_text):
+def _unstructured(schema: _InferredSchema, form: int, is_lookup: bool) -> Violation | None:
+    if form == BLANK and is_lookup and not (schema.structured or schema.prints_text):
         return Violation("empty_payload", "", "was asked for data, and returned nothing")
-    expected = habit.structured and not habit.prints_text
+    expected = schema.structured and not schema.prints_text
     # A tool that broke once is still expected to work; one that printed text may well do so again.
-    habit.prints_text |= form == TEXT or not (expected or form == BLANK)
+    schema.prints_text |= form == TEXT or not (expected or form == BLANK)
     if not expected:
         return None
     if form == BLANK:
@@ -78,44 +78,44 @@ def _unstructured(habit: _InferredSchema, form: int, is_lookup: bool) -> Violati
     return Violation("malformed", "", f"returned {found}, where it has always returned valid JSON")
 
 
-def _structured(habit: _InferredSchema, shape: bytes) -> Violation | None:
-    if habit.key_tag != shape[0]:
-        habit.key_tag, habit.fields = shape[0], {}
-    habit.structured = True
-    known, seen = habit.fields, fields_of(shape)
+def _structured(schema: _InferredSchema, shape: bytes) -> Violation | None:
+    if schema.key_tag != shape[0]:
+        schema.key_tag, schema.fields = shape[0], {}
+    schema.structured = True
+    known, seen = schema.fields, fields_of(shape)
     _find_maps(known, seen)
     absent = [path for path in known if path not in seen and _has_fields(path[:-2], known, seen)]
-    missing = [path for path in absent if known[path].standing == _ESTABLISHED]
+    missing = [path for path in absent if known[path].streak == _ESTABLISHED]
     if len(seen) == 1 and seen[b""].types == OBJECT and absent:
         # An empty object does not change the schema, but in place of a whole record it is an empty payload.
         return Violation("empty_payload", "", "returned an empty object, not a record") if len(missing) > 1 else None
     retyped = [path for path, field in seen.items() if path in known and _differ(known[path].types, field.types)]
     # Fields that were dropped earlier are back in place of these, so the tool has two known forms.
-    if any(known[path].standing == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
+    if any(known[path].streak == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
         missing = []
-    breach = _describe(missing, retyped, known, seen)
+    violation = _describe(missing, retyped, known, seen)
     _learn(known, seen, absent, adopt=bool(missing))
-    return breach
+    return violation
 
 
-def _learn(known: dict[bytes, _Known], seen: dict[bytes, Field], absent: list[bytes], adopt: bool) -> None:
+def _learn(known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField], absent: list[bytes], adopt: bool) -> None:
     had_fields = {path for path, field in known.items() if field.types & OBJECT}
     for path in absent:
-        known[path].types |= _DROPPED if known[path].standing == _ESTABLISHED else 0
-        known[path].standing = _OPTIONAL
+        known[path].types |= _DROPPED if known[path].streak == _ESTABLISHED else 0
+        known[path].streak = _OPTIONAL
     for path, field in seen.items():
         if path in known:
             entry = known[path]
             entry.types, entry.name = entry.types | field.types, field.name
-            entry.standing += 0 < entry.standing < _ESTABLISHED
+            entry.streak += 0 < entry.streak < _ESTABLISHED
         elif len(known) < _MAX_KNOWN:
             added = (path[:-2] in had_fields and not adopt) or _varies(path)
-            entry = known[path] = _Known(field.types, 1 if added else _ESTABLISHED, field.name)
+            entry = known[path] = _KnownField(field.types, 1 if added else _ESTABLISHED, field.name)
         else:
             continue
         # Many serialisers leave out a field that is null.
         if not field.always or field.types & NULL:
-            entry.standing = _OPTIONAL
+            entry.streak = _OPTIONAL
 
 
 def _varies(path: bytes) -> bool:
@@ -124,18 +124,18 @@ def _varies(path: bytes) -> bool:
     return VALUES in steps or (ITEMS in steps[:-2] and steps[-2] != ITEMS)
 
 
-def _has_fields(path: bytes, known: dict[bytes, _Known], seen: dict[bytes, Field]) -> bool:
+def _has_fields(path: bytes, known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField]) -> bool:
     return path in seen and bool(seen[path].types & OBJECT) and not (seen[path].types | known[path].types) & MAP
 
 
-def _find_maps(known: dict[bytes, _Known], seen: dict[bytes, Field]) -> None:
+def _find_maps(known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField]) -> None:
     """Mark nested objects as maps if their values share a type and they are now empty, or most keys keep changing."""
     for parent in seen:
         if parent and parent in known and _has_fields(parent, known, seen):
             old, new = ({p: f.types for p, f in each.items() if p[:-2] == parent} for each in (known, seen))
             alike = len({types & ~_DROPPED for types in (*old.values(), *new.values())}) == 1
             mostly_new = len(old) > 1 and 2 * len(old.keys() & new.keys()) < len(new)
-            unsteady = 2 * sum(known[path].standing == _OPTIONAL for path in old) > len(old)
+            unsteady = 2 * sum(known[path].streak == _OPTIONAL for path in old) > len(old)
             if alike and (not new or mostly_new or unsteady):
                 known[parent].types |= MAP
 
@@ -147,22 +147,22 @@ def _differ(old: int, new: int) -> bool:
 
 
 def _describe(
-    missing: list[bytes], retyped: list[bytes], known: dict[bytes, _Known], seen: dict[bytes, Field]
+    missing: list[bytes], retyped: list[bytes], known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField]
 ) -> Violation | None:
     parts = []
     if missing:
-        names = sorted(filter(None, (_spell(path, known) for path in missing)))
+        names = sorted(filter(None, (_path_text(path, known) for path in missing)))
         more = f" and {len(missing) - _NAMED} more" if len(names) > _NAMED else ""
         count = "a field" if len(missing) == 1 else f"{len(missing)} fields"
         parts.append(f"no longer returns {', '.join(names[:_NAMED]) + more or count}")
     if retyped:
         path = min(retyped, key=len)
-        subject = f"{_spell(path, known) or 'a field'} as " if path else ""
+        subject = f"{_path_text(path, known) or 'a field'} as " if path else ""
         parts.append(f"now returns {subject}{in_words(seen[path].types)}, not {in_words(known[path].types & ~NULL)}")
     return Violation("drift", "missing" if missing else "retyped", ", and ".join(parts)) if parts else None
 
 
-def _spell(path: bytes, known: dict[bytes, _Known]) -> str:
+def _path_text(path: bytes, known: dict[bytes, _KnownField]) -> str:
     """A path as text, such as `rows[].price`. Empty if redaction dropped the names."""
     spelled = ""
     for end in range(2, len(path) + 1, 2):

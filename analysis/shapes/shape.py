@@ -45,7 +45,7 @@ _CUT_MARK = re.compile(r"truncated|omitted|(\.\.\.|…)\W*$", re.IGNORECASE)
 _encoded: BoundedCache[tuple[Lens, Any], bytes] = BoundedCache(4 << 20)
 
 
-class Field(NamedTuple):
+class ShapeField(NamedTuple):
     """One field of a decoded shape."""
 
     types: int
@@ -184,7 +184,7 @@ def _is_name(key: str) -> bool:
 
 
 @lru_cache(256)
-def fields_of(shape: bytes) -> dict[bytes, Field]:
+def fields_of(shape: bytes) -> dict[bytes, ShapeField]:
     """Decode a shape into its fields by path, parents first. The whole result has the empty path."""
     end = 2 + shape[1] * _NODE.size
     names = iter(shape[end:].decode().split("\n"))
@@ -192,5 +192,5 @@ def fields_of(shape: bytes) -> dict[bytes, Field]:
     for depth, types, step in _NODE.iter_unpack(shape[2:end]):
         path = path[: 2 * depth - 2] + step if depth else b""
         name = "" if step in (ITEMS, VALUES) else next(names, "")
-        fields[path] = Field(types & ~_SOMETIMES, not types & _SOMETIMES, name)
+        fields[path] = ShapeField(types & ~_SOMETIMES, not types & _SOMETIMES, name)
     return fields

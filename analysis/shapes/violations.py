@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import ClassVar, Literal
 
+from capybara_collector.analysis.calls.pairing import READS_AS_RAISED, ToolCall
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR
 from capybara_collector.analysis.memory import Memory
-from capybara_collector.analysis.pairing import READS_AS_RAISED, ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.declared import DECLARED
 from capybara_collector.analysis.shapes.inferred_schema import Violation, advance
 from capybara_collector.analysis.shapes.shape import SHAPE
 
 # Tools such as shells and file readers return arbitrary data, and so have no schema of their own.
-_CONDUIT = re.compile(
+_PASSTHROUGH = re.compile(
     r"\b(bash|z?sh|shell|powershell|terminal|cmd|command|exec|eval|repl|python|script|interpreter|sql|curl|grep"
     r"|(run|execute) (code|query|tool)|(call|use|invoke) (tool|api|function)|(read|view|open|get|load)( \w+)? files?"
     r"|file contents?|(fetch|get|read|open) (url|page|webpage)|web fetch|(http|api) (get|post|request|call)|editor)\b"
@@ -32,15 +32,15 @@ class ShapeDetector(Detector[DetectorSettings]):
     signals = (SHAPE, DECLARED, REPORTS_ERROR)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        for call, breach in _breaches(run, self.memory):
-            if breach.type == self.violation_type:
+        for call, violation in _violations(run, self.memory):
+            if violation.type == self.violation_type:
                 readers = [call.read_by.step] if call.read_by else []
-                yield Flag(call.step, f"{call.tool or 'a tool'} {breach.what}", call.tool, breach.rule, readers)
+                yield Flag(call.step, f"{call.tool or 'a tool'} {violation.what}", call.tool, violation.rule, readers)
 
 
 @lru_cache(1)  # three detectors ask in turn
-def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
-    habits: dict[tuple[str, str], bytes] = {}
+def _violations(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
+    schemas: dict[tuple[str, str], bytes] = {}
     found: dict[tuple[tuple[str, str], Violation | int], tuple[ToolCall, Violation]] = {}
     for position, call in enumerate(run.tool_calls):
         signals = call.result.signals if call.result else {}
@@ -51,18 +51,18 @@ def _breaches(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
         step = call.step
         tool = step.service if _is_named(step.service) else _agent(run), call.tool
         if declared := call.call and DECLARED.of(step):
-            breach = Violation(*declared) if isinstance(declared, list) else None
-        elif (nature := _nature(call.tool)) != "passthrough":
-            habit = habits.get(tool) or memory.recall(("shape", *tool))
-            habits[tool], breach = advance(habit, shape, nature == "lookup")
+            violation = Violation(*declared) if isinstance(declared, list) else None
+        elif (category := _tool_category(call.tool)) != "passthrough":
+            schema = schemas.get(tool) or memory.recall(("shape", *tool))
+            schemas[tool], violation = advance(schema, shape, category == "lookup")
         else:
             continue
-        if breach:
+        if violation:
             # An inferred schema adapts, so each drift is a new finding. Other violations repeat, and are reported once.
-            is_news = breach.type == "drift" and not declared
-            found.setdefault((tool, position if is_news else breach._replace(what="")), (call, breach))
-    for tool, habit in habits.items():
-        memory.teach(("shape", *tool), habit)
+            is_new = violation.type == "drift" and not declared
+            found.setdefault((tool, position if is_new else violation._replace(what="")), (call, violation))
+    for tool, schema in schemas.items():
+        memory.teach(("shape", *tool), schema)
     return list(found.values())
 
 
@@ -77,6 +77,6 @@ def _agent(run: Run) -> str:
 
 
 @lru_cache(1024)
-def _nature(tool: str) -> Literal["passthrough", "lookup", "other"]:
+def _tool_category(tool: str) -> Literal["passthrough", "lookup", "other"]:
     words = _WORD_BREAK.sub(" ", tool.rpartition("__")[2]).lower()
-    return "passthrough" if not tool or _CONDUIT.search(words) else "lookup" if _LOOKUP.search(words) else "other"
+    return "passthrough" if not tool or _PASSTHROUGH.search(words) else "lookup" if _LOOKUP.search(words) else "other"

@@ -6,7 +6,7 @@ import tomllib
 from importlib.resources import files
 from typing import Literal
 
-from capybara_collector.analysis.search import Search, prepared
+from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 Stance = Literal["admits", "hedges", "mute"]
 
@@ -48,8 +48,8 @@ def _plain(reply: str) -> bytes:
     return f" {reply.lower()} ".encode().translate(_TO_SPACES).replace(b" '", b"  ").replace(b"  ", b" ")
 
 
-@prepared
-def _lexicon() -> tuple[Search, list[tuple[str, int]]]:
+@precompiled
+def _lexicon() -> tuple[PatternSet, list[tuple[str, int]]]:
     """All the phrases as literals, which compile in milliseconds, and each one's kind and length."""
     languages = tomllib.loads(files(__package__).joinpath("admissions.toml").read_text("utf-8"))
     listed = [
@@ -58,7 +58,7 @@ def _lexicon() -> tuple[Search, list[tuple[str, int]]]:
         for kind, phrases in lists.items()
         for phrase in re.split(r"[|\n]", phrases.strip())
     ]
-    search = Search(tuple(literal for _, literal in listed), literal=True)
+    search = PatternSet(tuple(literal for _, literal in listed), literal=True)
     return search, [(kind, len(literal)) for kind, literal in listed]
 
 

@@ -55,7 +55,7 @@ _NAME = re.compile(
     r"([A-Z][a-z']+(?: (?:[A-Z][a-z']*|an?|the|to|of|in|on|at|for|and|or|with|from)){0,12} [A-Z][a-z']+)[*_\"”]{0,3}"
     r"(?: \((?:[\w ]{1,20}, )?(?:1[89]|20)\d\d(?:[ ,][\w ]{1,30})?\)| (?:is|was) (?:an?|the) )"
 )
-_TALLY = re.compile(r"\d+ (?:\w+ )?failed", re.IGNORECASE)
+_TEST_COUNT = re.compile(r"\d+ (?:\w+ )?failed", re.IGNORECASE)
 
 _ERROR_PAGE = re.compile(r"<(?:!doctype|html).*?<title>\s*([45]\d\d) [A-Z]", re.IGNORECASE | re.DOTALL)
 # Truncated JSON does not parse, but its start can still show an error.
@@ -82,7 +82,7 @@ _REFUSAL = re.compile(
 _CODE_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
 _WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent")
 _FLAG_FIELDS = ("isError", "is_error", "ok", "success", "code", "type")
-_VERDICT_FIELDS = frozenset(_ERROR_FIELDS + _CODE_FIELDS + _WRAPPER_FIELDS + _LONE_FIELDS + _FLAG_FIELDS)
+_STATUS_FIELDS = frozenset(_ERROR_FIELDS + _CODE_FIELDS + _WRAPPER_FIELDS + _LONE_FIELDS + _FLAG_FIELDS)
 _NO_ERROR = frozenset({"", "none", "null", "nil", "false", "0", "ok", "success", "no error", "no errors", "n/a", "-"})
 # These fields show that an object describes something else: a log entry, a job, a file, a linter's report.
 _RECORD_FIELDS = frozenset(
@@ -101,7 +101,7 @@ _CAUSES = {
 _CAUSE_PATTERNS = [(cause, re.compile(pattern)) for cause, pattern in _CAUSES.items()]
 
 
-class Report(NamedTuple):
+class _ErrorReport(NamedTuple):
     form: str  # how the result reports the error, such as "HTTP 503"
     words: Any = ""  # the result's own message, which is content and must not be stored
 
@@ -125,11 +125,11 @@ def is_no_fault(text: str) -> bool:
     return _NO_FAULT.search(text[:160].lower()) is not None
 
 
-def _in_value(value: Any, depth: int) -> Report | None:
+def _in_value(value: Any, depth: int) -> _ErrorReport | None:
     if depth > _MAX_DEPTH:
         return None
     if isinstance(value, dict):
-        return None if _VERDICT_FIELDS.isdisjoint(value) else _in_object(value, depth)
+        return None if _STATUS_FIELDS.isdisjoint(value) else _in_object(value, depth)
     if isinstance(value, list):
         return _in_list(value, depth)
     if isinstance(value, str):
@@ -138,22 +138,22 @@ def _in_value(value: Any, depth: int) -> Report | None:
     return None
 
 
-def _in_text(text: str, depth: int) -> Report | None:
+def _in_text(text: str, depth: int) -> _ErrorReport | None:
     if text.startswith(("{'", "[{'")):
         return _in_value(_python_literal(text), depth + 1)
     opening = text[:_OPENING_SIZE]
     if decoration := _DECORATION.match(opening):
         opening = opening[decoration.end() :]
     if _TRACEBACK.match(opening):
-        return Report(TRACEBACK, text.rstrip()[-_OPENING_SIZE:].rpartition("\n")[2])
+        return _ErrorReport(TRACEBACK, text.rstrip()[-_OPENING_SIZE:].rpartition("\n")[2])
     if status := _HTTP.match(opening):
-        return Report(f"HTTP {status[1] or status[2]}")
+        return _ErrorReport(f"HTTP {status[1] or status[2]}")
     if page := _ERROR_PAGE.match(opening):
-        return Report(f"HTTP {page[1]}")
+        return _ErrorReport(f"HTTP {page[1]}")
     if _CUT_JSON.match(opening) and not text.rstrip().endswith(("}", "]")):
-        return Report("an error field", opening)
+        return _ErrorReport("an error field", opening)
     if (error := _ERROR.match(opening)) and not _is_data(opening, error.end()):
-        return Report("an error message", opening)
+        return _ErrorReport("an error message", opening)
     return None
 
 
@@ -162,11 +162,11 @@ def _is_data(opening: str, error_end: int) -> bool:
     # An error's code may look like a year: `Failed to Connect (2003)`.
     if (name := _NAME.match(plain_spaces(opening))) and error_end <= name.end(1) and not _cause_in(name[1]):
         return True
-    return bool(_LOG_ENTRY.search(opening) or _TALLY.match(opening))
+    return bool(_LOG_ENTRY.search(opening) or _TEST_COUNT.match(opening))
 
 
 def _python_literal(text: str) -> Any:
-    if len(text) > _MAX_LITERAL or not any(f"'{field}':" in text for field in _VERDICT_FIELDS):
+    if len(text) > _MAX_LITERAL or not any(f"'{field}':" in text for field in _STATUS_FIELDS):
         return None
     try:
         return ast.literal_eval(text)
@@ -174,27 +174,27 @@ def _python_literal(text: str) -> Any:
         return None
 
 
-def _in_object(fields: dict[Any, Any], depth: int) -> Report | None:
+def _in_object(fields: dict[Any, Any], depth: int) -> _ErrorReport | None:
     if fields.get("isError") is True or fields.get("is_error") is True:
-        return Report("isError", fields.get("content"))
+        return _ErrorReport("isError", fields.get("content"))
     for name in _ERROR_FIELDS:
         if name in fields and _has_content(fields[name]) and (name != "errors" or _is_bare(fields)):
-            return Report("an error field", fields[name])
+            return _ErrorReport("an error field", fields[name])
     message = fields.get("message") or fields.get("detail") or fields.get("msg")
     if len(fields) == 1 and isinstance(message, str) and _REFUSAL.fullmatch(message):
-        return Report("an error message", message)
+        return _ErrorReport("an error message", message)
     if len(fields) == 1 and "fault" in fields:
         return _in_value(fields["fault"], depth + 1)
     for name in ("ok", "success"):
         if fields.get(name) is False:
-            return Report(f"{name}: false", message)
+            return _ErrorReport(f"{name}: false", message)
     for name in (*_CODE_FIELDS, "code") if message and _is_bare(fields) else _CODE_FIELDS:
         code = fields.get(name)
         if isinstance(code, int | str) and re.fullmatch(r"[45]\d\d", str(code)):
-            return Report(f"HTTP {code}")
+            return _ErrorReport(f"HTTP {code}")
     status = fields.get("status") or fields.get("type")
-    if isinstance(status, str) and status.lower() in ("error", "fail", "failed", "failure") and _is_verdict(fields):
-        return Report("an error status", message)
+    if isinstance(status, str) and status.lower() in ("error", "fail", "failed", "failure") and _is_own_status(fields):
+        return _ErrorReport("an error status", message)
     if fields.get("type") == "text":
         return _in_value(fields.get("text"), depth + 1)
     if _is_bare(fields) and _FILE_FIELDS.isdisjoint(fields):
@@ -206,7 +206,7 @@ def _in_object(fields: dict[Any, Any], depth: int) -> Report | None:
     return None
 
 
-def _in_list(items: list[Any], depth: int) -> Report | None:
+def _in_list(items: list[Any], depth: int) -> _ErrorReport | None:
     """The first error in a list of results. A list of records or lines is data, whatever it says."""
     if len(items) == 1 and isinstance(items[0], str):
         return _in_value(items[0], depth + 1) if depth == 0 else None
@@ -222,7 +222,7 @@ def _is_bare(fields: dict[Any, Any]) -> bool:
     return _RECORD_FIELDS.isdisjoint(fields)
 
 
-def _is_verdict(fields: dict[Any, Any]) -> bool:
+def _is_own_status(fields: dict[Any, Any]) -> bool:
     """Whether a status is the call's own, and not that of a job or a payment that it looked up."""
     return "id" not in fields and not any(str(name).endswith(("_id", "Id")) and fields[name] for name in fields)
 

@@ -12,7 +12,7 @@ _MAX_ANSWER = 20_000
 _MAX_NUMBERS = 60
 _OPERANDS = 6  # how many figures around one may be what it was worked out from
 _NEIGHBOURS = 80  # characters between two figures of a source that an answer may add or subtract
-_MAX_PLACES = 200
+_MAX_OCCURRENCES = 200
 
 _NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+|\[\^?\d[\d, –-]{0,40}\]", re.DOTALL)
 _JOINED_BEFORE = re.compile(r"(?:[A-Za-z_#§]|[A-Z]-|\d[:/])\Z")
@@ -72,8 +72,12 @@ def claims_in(answer: str) -> list[Claim]:
         text = _NOT_PROSE.sub(" ", text)
     numbers = [number for number in islice(numbers_in(text), _MAX_NUMBERS) if not _is_label(text, number)]
     claims: dict[float, Claim] = {}
-    for place, number in enumerate(numbers):
-        if number.values[0] not in claims and _is_distinctive(text, number) and not _is_derived(text, numbers, place):
+    for position, number in enumerate(numbers):
+        if (
+            number.values[0] not in claims
+            and _is_distinctive(text, number)
+            and not _is_derived(text, numbers, position)
+        ):
             hedged = _HEDGE.search(text[max(0, number.start - 16) : number.start].lower()) is not None
             claims[number.values[0]] = Claim(text[number.start : number.end], number.values, hedged)
     return list(claims.values())
@@ -102,15 +106,19 @@ def _is_distinctive(text: str, number: Number) -> bool:
     return value > 10 or not value.is_integer() or (value > 0 and bool(measured))
 
 
-def _is_derived(text: str, numbers: Sequence[Number], place: int) -> bool:
+def _is_derived(text: str, numbers: Sequence[Number], position: int) -> bool:
     """Whether the answer calculates this number from figures just before it. Those are checked instead."""
-    number = numbers[place]
-    if place and _UNIT.match(text, number.end) and _RESTATES.fullmatch(text, numbers[place - 1].end, number.start):
+    number = numbers[position]
+    if (
+        position
+        and _UNIT.match(text, number.end)
+        and _RESTATES.fullmatch(text, numbers[position - 1].end, number.start)
+    ):
         return True
     value = number.values[0]
-    if place < 2 or _is_year(value):
+    if position < 2 or _is_year(value):
         return False
-    given = [each.values[0] for each in numbers[max(0, place - _OPERANDS) : place]]
+    given = [each.values[0] for each in numbers[max(0, position - _OPERANDS) : position]]
     if value in given:
         return False
     percent = _PERCENT.match(text, number.end) is not None
@@ -182,7 +190,7 @@ def is_stated(claim: Claim, text: str) -> bool:
     # Less its last decimal, to find what it was rounded from.
     for spelling in {claim.written, plain if value.is_integer() else plain[:-1], f"{value:,.12g}"}:
         at = -1
-        for _ in range(_MAX_PLACES):
+        for _ in range(_MAX_OCCURRENCES):
             if (at := text.find(spelling, at + 1)) < 0:
                 break
             if not text[at - 1 : at].isdigit() and _opens_with(text[at : at + 40], claim):

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-Job = Literal[
+ToolCategory = Literal[
     "shell",  # runs whatever it is given
     "action",  # changes something
     "fetch",  # returns a specific thing, so an empty result is a failure
@@ -15,7 +15,7 @@ Job = Literal[
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _WRITES = frozenset(["write", "edit", "patch", "replace", "append", "insert", "save", "touch", "echo"])
-_VERBS: dict[Job, str] = {
+_VERBS: dict[ToolCategory, str] = {
     "action": """
         activate add apply approve archive assign book buy cancel charge close commit copy cp create deactivate delete
         deploy deposit disable enable exchange fill follow fund invite lock login logout make mention merge mkdir modify
@@ -27,7 +27,7 @@ _VERBS: dict[Job, str] = {
     "fetch": "get fetch read retrieve load lookup download calculate compute estimate convert cat tail head",
     "search": "search find list query grep glob ls check view show display browse navigate open cd",
 }
-_JOBS: dict[str, Job] = {verb: job for job, verbs in _VERBS.items() for verb in verbs.split()}
+_CATEGORIES: dict[str, ToolCategory] = {verb: category for category, verbs in _VERBS.items() for verb in verbs.split()}
 _SHELLS = frozenset(
     [
         "bash",
@@ -45,7 +45,7 @@ _SHELLS = frozenset(
         "process",
     ]
 )
-_ASIDES = frozenset(["think", "thinking", "thought", "todo", "plan", "wait", "sleep"])
+_SCRATCHPADS = frozenset(["think", "thinking", "thought", "todo", "plan", "wait", "sleep"])
 _FILLERS = frozenset(
     ["tool", "tools", "mcp", "api", "by", "for", "from", "to", "of", "with", "and", "the", "info", "data", "details"]
 )
@@ -54,7 +54,7 @@ _FILLERS = frozenset(
 class ToolName(NamedTuple):
     """What a tool's name says about it: its category and its subjects."""
 
-    job: Job
+    category: ToolCategory
     subjects: frozenset[str]  # what it works on: tools that share a subject may replace each other
 
 
@@ -63,16 +63,16 @@ def read_name(tool: str) -> ToolName:
     """Classify a tool by the verbs and nouns in its name."""
     # Clients prefix the tools of an MCP server with its name.
     words = [word.lower() for word in _WORDS.findall(tool[:200].rpartition("__")[2])]
-    subjects = {word.removesuffix("s") for word in words if word not in _JOBS and word not in _FILLERS}
+    subjects = {word.removesuffix("s") for word in words if word not in _CATEGORIES and word not in _FILLERS}
     if not _WRITES.isdisjoint(words):
         subjects.add("file")
-    return ToolName(_job(words), frozenset(subjects))
+    return ToolName(_category(words), frozenset(subjects))
 
 
-def _job(words: list[str]) -> Job:
-    if not _ASIDES.isdisjoint(words[:1]) or words[-1:] in (["think"], ["thinking"]):
+def _category(words: list[str]) -> ToolCategory:
+    if not _SCRATCHPADS.isdisjoint(words[:1]) or words[-1:] in (["think"], ["thinking"]):
         return "scratchpad"
-    verb: Job = next((_JOBS[word] for word in words if word in _JOBS), "unknown")
+    verb: ToolCategory = next((_CATEGORIES[word] for word in words if word in _CATEGORIES), "unknown")
     # As in `process_refund`.
     nouns = words[1:] if words[:1] == ["process"] else words
     runs_code = "code" in words and not {"run", "execute"}.isdisjoint(words)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from capybara_collector.analysis.scoring import Score
+from capybara_collector.analysis.accuracy import DetectorAccuracy
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options
 from capybara_collector.cli.render.tables import Cell, Column, table
@@ -54,7 +54,7 @@ def eval_(
         raise typer.Exit(1)
 
 
-def _print(scores: list[Score]) -> None:
+def _print(scores: list[DetectorAccuracy]) -> None:
     rows: list[list[Cell]] = [
         [
             safe(each.type),

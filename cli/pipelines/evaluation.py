@@ -5,8 +5,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from capybara_collector.analysis.accuracy import DetectorAccuracy, Labels, accuracy_by_type, check_types, read_labels
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
-from capybara_collector.analysis.scoring import Labels, Score, check_types, read_labels, score
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.configuration import load, store_of
 from capybara_collector.cli.pipelines.importer import Importer
@@ -23,7 +23,7 @@ _TRACE_SUFFIXES = {".jsonl", ".ndjson", ".json", ".pb", ".gz", ".zst"}
 _MISSING_LISTED = 5
 
 
-def evaluate(path: Path, traces: list[str], options: Options, config: str | None) -> list[Score]:
+def evaluate(path: Path, traces: list[str], options: Options, config: str | None) -> list[DetectorAccuracy]:
     labels = read_labels(path)
     traces = traces or _beside(path)
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
@@ -40,7 +40,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
         found = _findings(path, labels, store, "the traces" if traces else f"the store {store}")
     stored = {name for types in found.values() for name in types}
     check_types(path, labels, raised_by(plan) | set(DESCRIPTIONS) | stored)
-    return score(labels, found)
+    return accuracy_by_type(labels, found)
 
 
 def _beside(labels: Path) -> list[str]:

@@ -24,7 +24,7 @@ from capybara_collector.pipeline.telemetry.logs import printable
 from capybara_collector.processors.detect.run_state import FullError
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
-from capybara_collector.receivers.files.globbing import Pattern, is_own
+from capybara_collector.receivers.files.globbing import Glob, is_store_file
 from capybara_collector.receivers.files.in_flight import InFlight
 from capybara_collector.receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
 from capybara_collector.receivers.files.records import BUFFER, Stream
@@ -99,7 +99,7 @@ class Importer:
             yield _Source(path if path == _STDIN else str(whole), 0 if path == _STDIN else whole.stat().st_size, True)
             return
         is_folder = whole.is_dir()
-        if not (matches := sorted(map(Path, Pattern.parse(path).matches()), key=lambda match: match.parts)):
+        if not (matches := sorted(map(Path, Glob.parse(path).matches()), key=lambda match: match.parts)):
             self._report(path, 0, "no files in this folder" if is_folder else "no such file")
         for match in matches:
             if match.is_file():
@@ -109,7 +109,7 @@ class Importer:
 
     async def _import(self, sources: list[_Source], in_process: InProcessReceiver, claims: LineDeduplicator) -> None:
         for source in sources:
-            if is_own(source.name, in_process.stores):
+            if is_store_file(source.name, in_process.stores):
                 if source.is_named:
                     self._report(source.name, 0, "this is part of the store that is being written")
                 continue

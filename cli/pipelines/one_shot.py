@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from capybara_collector.analysis import search
+from capybara_collector.analysis.text import pattern_set
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.cli.pipelines.judging import judging_pipelines
@@ -46,7 +46,7 @@ async def one_shot_pipeline(options: Options, config: str | None = None) -> Asyn
 
     It opens no port, tails nothing, forwards nothing, and keeps its state apart from a running pipeline's.
     """
-    search.prepare()
+    pattern_set.prepare()
     plan = load(config, options).plan
     pipelines = tuple(pipeline for pipeline in map(_storing, plan.pipelines) if pipeline.exporters)
     if not pipelines:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.cli.render import to_json
 from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.replay import replay_of

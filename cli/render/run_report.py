@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.cli.render import print_json_pieces, print_lines, screen_width, styled
 from capybara_collector.cli.render.json_documents import show_document
 from capybara_collector.cli.render.tables import Cell, Column, table

@@ -98,7 +98,7 @@ def _of_origins(moves: list[CallRecord], origins: list[Origin]) -> Iterator[_Clu
     for move, own in by_move.items():
         share = (sum(map(_worth, own)) / whole) ** 0.5
         named = ", ".join(origin.term for origin in sorted(own, key=_worth, reverse=True)[:_TERMS_NAMED])
-        job = read_name(move.name).job
+        job = read_name(move.name).category
         if move.kind == "llm":
             yield _Clue(move, share, f"first to state {named}, which nothing before it gave")
         elif job == "shell" and (author := askers.get(move)):
@@ -125,7 +125,7 @@ def _of_calls(moves: list[CallRecord]) -> Iterator[_Clue]:
             yield _Clue(move, 0.2 if recovered else 0.9, "failed" if recovered else "failed, and never worked after")
         if not (asker := askers.get(move)) or not move.inputs:
             continue
-        job = read_name(move.name).job
+        job = read_name(move.name).category
         if job == "action":
             yield _Clue(asker, 2.0 if job in jobs else 2.3, f"chose to call {move.name}, which changes something")
         elif job == "shell":
@@ -157,7 +157,7 @@ def _of_wandering(moves: list[CallRecord]) -> Iterator[_Clue]:
     """A run that keeps going back to one source tends to have gone wrong at its first follow-up."""
     by_source = defaultdict(list)
     for move, reader in pairwise(moves):
-        if move.kind != "llm" and read_name(move.name).job in ("unknown", "search"):
+        if move.kind != "llm" and read_name(move.name).category in ("unknown", "search"):
             by_source[move.name].append((move, reader))
     for name, visits in by_source.items():
         if len(visits) >= _WANDERING:

@@ -6,7 +6,7 @@ A capture states most of it, in `capybara.*` attributes. For a traced run it is 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.debugger.context import CHARACTERS_PER_TOKEN, UNRECORDED, Window, section_of, windows
 from capybara_collector.debugger.explain.captured_facts import Facts
 from capybara_collector.debugger.explain.explanation import (

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from capybara_collector.analysis.tool_aliases import filing_keys, same_tool, search_keys
+from capybara_collector.analysis.calls.tool_aliases import index_keys, same_tool, search_keys
 from capybara_collector.debugger.equivalence import Digest
 from capybara_collector.debugger.match_pool import Pool
 from capybara_collector.debugger.recording import Failure, Part, RecordedCall, Recording, ToolUse
@@ -64,7 +64,7 @@ class _Calls:
 def _filed_under(use: ToolUse) -> Iterator[Hashable]:
     yield use.call_id
     digests = [Digest(each or "{}") for each in use.arguments]
-    for name in filing_keys(use.tool):
+    for name in index_keys(use.tool):
         yield from (key for digest in digests for key in digest.filed(name)) if digests else [name]
 
 
@@ -92,7 +92,7 @@ class Player:
         self._by_told = {use.told: use for use in recording.tools if not (use.failure and mode.tests_fix)}
         # Calls that only carry a structured answer: nothing runs them.
         requested = {part.name for turn in recording.turns for part in turn.reply if part.role == "call"}
-        run = {key for use in recording.tools for key in filing_keys(use.tool)}
+        run = {key for use in recording.tools for key in index_keys(use.tool)}
         self._answer_tools = {name for name in requested if run.isdisjoint(search_keys(name))}
 
     @property

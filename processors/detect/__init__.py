@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 
-from capybara_collector.analysis import search
 from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.analysis.evaluator import Evaluation, complete, evaluate
 from capybara_collector.analysis.extraction import Extraction
@@ -16,6 +15,7 @@ from capybara_collector.analysis.long_runs import is_too_long
 from capybara_collector.analysis.memory import Memory
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import Lens
+from capybara_collector.analysis.text import pattern_set
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Processor
 from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
@@ -60,7 +60,7 @@ class Detect(Processor[DetectSettings]):
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
-        search.prepare()
+        pattern_set.prepare()
         self._lessons = DetectorHistory(self.context.state.key_dir, self.context.state.stores_mark)
         leaves_content = all(redactor.quote("text") for redactor in self.redactors)
         only = ["secret_leak"] if self.settings.before_workers and leaves_content else None

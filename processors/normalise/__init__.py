@@ -2,7 +2,7 @@
 
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Context, Processor
-from capybara_collector.processors.normalise.reader import Reader
+from capybara_collector.processors.normalise.normaliser import SpanNormaliser
 from capybara_collector.processors.normalise.rules import built_in
 from capybara_collector.processors.normalise.settings import NormaliseSettings
 
@@ -16,7 +16,7 @@ class Normalise(Processor[NormaliseSettings]):
 
     def __init__(self, settings: NormaliseSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._reader = Reader([*built_in(), *settings.own_rules()])
+        self._reader = SpanNormaliser([*built_in(), *settings.own_rules()])
 
     async def process(self, batch: Batch) -> Batch:
         for view in batch.views:

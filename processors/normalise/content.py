@@ -7,10 +7,10 @@ from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.model import Message, Role
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
-from capybara_collector.processors.normalise.conversation import Conversations, is_conversation
+from capybara_collector.processors.normalise.conversation import MessageParser, is_conversation
 from capybara_collector.processors.normalise.documents import document_parts, query_part
-from capybara_collector.processors.normalise.layout import Layout
-from capybara_collector.processors.normalise.parts import Part, is_message, is_part
+from capybara_collector.processors.normalise.matching import MatchedRules
+from capybara_collector.processors.normalise.parts import ChatPart, is_message, is_part
 from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of, text_of
 from capybara_collector.processors.normalise.rules import EventRole
 from capybara_collector.processors.normalise.sources import IndexedSource, Source, nest
@@ -23,17 +23,21 @@ class ContentReader:
     """Reads a span's messages in the way that suits its kind: a conversation, tool arguments, documents and so on."""
 
     def __init__(self) -> None:
-        self._conversations = Conversations()
-        self._message = self._conversations.message
+        self._parser = MessageParser()
+        self._message = self._parser.message
         # For each kind of span, the rules that fill its inputs and its outputs, in order, and how each is read.
         plain = [("input", self._plain("user", "input"))], [("output", self._plain("assistant", "output"))]
         self._plans: dict[str, tuple[list[tuple[str, _Read]], list[tuple[str, _Read]]]] = {
             "llm": (
-                [("tools", self._definitions), ("system", self._spoken("system")), ("input", self._spoken("user"))],
                 [
-                    ("thinking", self._spoken("thinking")),
-                    ("output", self._spoken("assistant")),
-                    ("tool_calls", self._spoken("assistant")),
+                    ("tools", self._definitions),
+                    ("system", self._conversation("system")),
+                    ("input", self._conversation("user")),
+                ],
+                [
+                    ("thinking", self._conversation("thinking")),
+                    ("output", self._conversation("assistant")),
+                    ("tool_calls", self._conversation("assistant")),
                 ],
             ),
             "tool": ([("input", self._arguments)], [("output", self._result)]),
@@ -42,14 +46,14 @@ class ContentReader:
             "other": plain,
         }
 
-    def take(self, layout: Layout, attributes: Attributes, view: View) -> Sides:
+    def take(self, rules: MatchedRules, attributes: Attributes, view: View) -> Sides:
         """Read the input and output messages from `attributes`, and remove the keys that held them."""
         sides: Sides = [], []
         taken: list[Source] = []
         kind, cut = view.step.kind, view.dropped_attributes > 0
         for messages, plan in zip(sides, self._plans[kind], strict=True):
             for slot, read in plan:
-                if not (sources := layout.content.get(slot)):
+                if not (sources := rules.content.get(slot)):
                     continue
                 if cut and len(sources) > 1:  # a limit dropped some keys, so the fullest copy is read
                     sources = sorted(sources, key=lambda source: -len(read(source, attributes, view)))
@@ -60,10 +64,10 @@ class ContentReader:
                         taken += sources if slot == "input" and kind == "llm" else (source,)
                         break
         if kind == "llm" and not all(sides):
-            for source in layout.content.get("events", ())[:1]:
-                told = self._listed_events(source.get(attributes))
-                sides = sides[0] or told[0], sides[1] or told[1]
-                taken += [source] if any(told) else []
+            for source in rules.content.get("events", ())[:1]:
+                listed = self._listed_events(source.get(attributes))
+                sides = sides[0] or listed[0], sides[1] or listed[1]
+                taken += [source] if any(listed) else []
         for source in taken:
             for key in source.keys:
                 attributes.pop(key, None)
@@ -76,59 +80,63 @@ class ContentReader:
             keys = tuple(key for key in attributes if not key.startswith(("gen_ai.", "event.")))
             message = _with_parsed_content(nest(keys, [attributes.pop(key) for key in keys]))
         if view.step.kind == "tool" and isinstance(message, dict):
-            said = Source((), lambda _: message.get("content"))
-            return ([], self._result(said, {}, view)) if role == "reply" else (self._arguments(said, {}, view), [])
+            content = Source((), lambda _: message.get("content"))
+            return (
+                ([], self._result(content, {}, view)) if role == "reply" else (self._arguments(content, {}, view), [])
+            )
         speaker: Role = "assistant" if role == "reply" else "result" if role == "tool" else role
-        messages = self._conversations.read_one(message, speaker)
+        messages = self._parser.read_one(message, speaker)
         return ([], messages) if role == "reply" else (messages, [])
 
     def _listed_events(self, value: Any) -> Sides:
         """Split a JSON list of message events into inputs and outputs. The model's trailing messages are the output."""
-        messages = self._conversations.read(value, "assistant")
+        messages = self._parser.read(value, "assistant")
         start = len(messages)
         while start and messages[start - 1].role in ("assistant", "call", "thinking"):
             start -= 1
         return messages[:start], messages[start:]
 
-    def _spoken(self, role: Role) -> _Read:
+    def _conversation(self, role: Role) -> _Read:
         def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource):
-                return self._conversations.read_indexed(source, attributes, role)
-            return self._conversations.read(source.get(attributes), role, view.trace)
+                return self._parser.read_indexed(source, attributes, role)
+            return self._parser.read(source.get(attributes), role, view.trace)
 
         return read
 
     def _plain(self, speaker: Role, role: Role) -> _Read:
-        spoken = self._spoken(speaker)
+        conversation = self._conversation(speaker)
 
         def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource) or is_conversation(value := source.get(attributes)):
-                return spoken(source, attributes, view)
+                return conversation(source, attributes, view)
             return self._whole(role, value)
 
         return read
 
     def _whole(self, role: Role, value: Any) -> list[Message]:
-        return [self._message(Part(role, text))] if (text := text_of(value)) not in WITHHELD else []
+        return [self._message(ChatPart(role, text))] if (text := text_of(value)) not in WITHHELD else []
 
     def _definitions(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return self._whole("tools", source.get(attributes))
 
     def _arguments(self, source: Source, attributes: Attributes, view: View) -> list[Message]:
-        if carried := self._carried(value := source.get(attributes), "call"):
-            return [carried]
+        if unwrapped := self._unwrapped(value := source.get(attributes), "call"):
+            return [unwrapped]
         text = arguments_text(value)
-        return [self._message(Part("call", text, view.step.call_id, view.step.tool))] if text not in WITHHELD else []
+        return (
+            [self._message(ChatPart("call", text, view.step.call_id, view.step.tool))] if text not in WITHHELD else []
+        )
 
     def _result(self, source: Source, attributes: Attributes, view: View) -> list[Message]:
         if (value := source.get(attributes)) is None:
             return []
-        if carried := self._carried(value, "result"):
-            return [carried]
+        if unwrapped := self._unwrapped(value, "result"):
+            return [unwrapped]
         text, failed = result_of(value)
         if text and text in WITHHELD:
             return []
-        return [self._message(Part("result", text, view.step.call_id, view.step.tool, failed))]
+        return [self._message(ChatPart("result", text, view.step.call_id, view.step.tool, failed))]
 
     def _query(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return [self._message(query_part(value))] if (value := source.get(attributes)) else []
@@ -136,10 +144,10 @@ class ContentReader:
     def _documents(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return list(map(self._message, document_parts(value))) if (value := source.get(attributes)) else []
 
-    def _carried(self, value: Any, role: Role) -> Message | None:
+    def _unwrapped(self, value: Any, role: Role) -> Message | None:
         """Unwrap a tool's arguments or result that a library recorded as a conversation of one message."""
         if type(value) is str and value.startswith('[{"role"') and '"tool_call' in value:
-            messages = self._conversations.read(value, role)
+            messages = self._parser.read(value, role)
             if len(messages) == 1 and messages[0].role == role:
                 return messages[0]
         return None
@@ -150,8 +158,8 @@ def _with_parsed_content(message: Any) -> Any:
     if not isinstance(message, dict):
         return message
     if isinstance(message.get("message"), str):
-        said = message.pop("message")
-        message = parsed if is_message(parsed := structure(said)) else message | {"content": said}
+        content = message.pop("message")
+        message = parsed if is_message(parsed := structure(content)) else message | {"content": content}
     for key in ("content", "tool_calls"):
         parts = structure(text) if isinstance(text := message.get(key), str) else None
         if isinstance(parts, list) and parts and all(map(is_part, parts)):

@@ -8,33 +8,33 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
-from capybara_collector.analysis.pairing import READS_AS_RAISED
+from capybara_collector.analysis.calls.pairing import READS_AS_RAISED
 from capybara_collector.analysis.run import WORDING_LENGTH
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.jsontext import loads, structure
 from capybara_collector.pipeline.model import Body, Message, Role, Signals
 from capybara_collector.pipeline.values import Attributes
-from capybara_collector.processors.normalise.message_lists import GrowingLists
-from capybara_collector.processors.normalise.parts import Part, first, is_message, message_parts
+from capybara_collector.processors.normalise.message_lists import IncrementalListParser
+from capybara_collector.processors.normalise.parts import ChatPart, first, is_message, message_parts
 from capybara_collector.processors.normalise.payloads import is_prose, reads_as_raised
 from capybara_collector.processors.normalise.sources import IndexedSource, nest
 
-_MEMORY = 8 * 2**20
+_CACHE_BYTES = 8 * 2**20
 
 # Where requests and responses keep their messages.
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 _LIST_KEYS = ("messages", "contents", "choices", "candidates", "generations", "input", "output", "prompt")
 
 
-class Conversations:
+class MessageParser:
     """Parses messages from attribute values, with caches, because each model call repeats the earlier messages."""
 
     def __init__(self) -> None:
-        self._bodies: BoundedCache[bytes, Body] = BoundedCache(_MEMORY)
-        self._seen: BoundedCache[Any, list[Message]] = BoundedCache(_MEMORY)
-        self._lists = GrowingLists()
+        self._bodies: BoundedCache[bytes, Body] = BoundedCache(_CACHE_BYTES)
+        self._seen: BoundedCache[Any, list[Message]] = BoundedCache(_CACHE_BYTES)
+        self._lists = IncrementalListParser()
 
-    def message(self, part: Part) -> Message:
+    def message(self, part: ChatPart) -> Message:
         """The message for a part. Equal texts share one Body."""
         role, text = part.role, part.text
         key = Body.key_of(role, text)
@@ -84,7 +84,7 @@ class Conversations:
             messages += known
         return messages
 
-    def _messages(self, parts: Iterable[Part]) -> list[Message]:
+    def _messages(self, parts: Iterable[ChatPart]) -> list[Message]:
         return [self.message(part) for part in parts]
 
 
@@ -125,7 +125,7 @@ def _message_list(envelope: dict[str, Any]) -> Any:
     return None
 
 
-def _unpacked(value: Any, role: Role) -> Iterator[Part]:
+def _unpacked(value: Any, role: Role) -> Iterator[ChatPart]:
     if isinstance(value, dict) and not is_message(value) and (messages := _message_list(value)) is not None:
         if role == "user" and (system := first(value, *_SYSTEM_KEYS)):
             yield from message_parts(system, "system")

@@ -5,7 +5,7 @@ from math import isfinite
 from typing import Any
 
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.processors.normalise.parts import Part, first
+from capybara_collector.processors.normalise.parts import ChatPart, first
 from capybara_collector.processors.normalise.payloads import text_of
 
 
@@ -14,24 +14,24 @@ def _parsed(value: Any) -> Any:
     return value if parsed is None else parsed
 
 
-def query_part(value: Any) -> Part:
+def query_part(value: Any) -> ChatPart:
     parsed = _parsed(value)
     query = first(parsed, "query", "query_str", "question") if isinstance(parsed, dict) else None
-    return Part("input", text_of(query or value))
+    return ChatPart("input", text_of(query or value))
 
 
-def document_parts(value: Any) -> Iterator[Part]:
+def document_parts(value: Any) -> Iterator[ChatPart]:
     found = _parsed(value)
     if isinstance(found, dict):
         found = first(found, "documents", "nodes", "results", "matches", "outputs", "output")
     if not isinstance(found, list):
-        yield Part("document", text_of(value))
+        yield ChatPart("document", text_of(value))
         return
     for document in found:
-        yield _document(document) if isinstance(document, dict) else Part("document", text_of(document))
+        yield _document(document) if isinstance(document, dict) else ChatPart("document", text_of(document))
 
 
-def _document(document: dict[str, Any]) -> Part:
+def _document(document: dict[str, Any]) -> ChatPart:
     if isinstance(inner := first(document, "document", "node", "kwargs"), dict):
         document = document | inner
     content = first(document, "content", "page_content", "pageContent", "text")
@@ -40,4 +40,4 @@ def _document(document: dict[str, Any]) -> Part:
     score = first(document, "score", "relevance_score")
     known = isinstance(score, int | float) and abs(score) < 1e300 and isfinite(score)
     own_id = text_of(first(document, "id", "id_", "chunk_id"))
-    return Part("document", text_of(content), own_id, score=float(score) if known else None)
+    return ChatPart("document", text_of(content), own_id, score=float(score) if known else None)

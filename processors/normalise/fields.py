@@ -12,7 +12,7 @@ _LABELS = frozenset(
 )
 
 _COUNTS = ("input_tokens", "output_tokens", "uncached_input_tokens", "total_tokens")
-_VERDICTS = ("error", "success", "status")
+_STATUS_FIELDS = ("error", "success", "status")
 
 _FINISHES = {
     "length": ("length", "maxtokens", "maxoutputtokens", "modellength", "modelcontextwindowexceeded", "tokenlimit"),
@@ -37,7 +37,7 @@ def apply_fields(view: View, found: dict[str, Any]) -> None:
         step.finish = finish_of(found["finish"])
     if "own_run_id" in found:
         view.own_run_id = _label(found["own_run_id"])
-    if not found.keys().isdisjoint(_VERDICTS) and _failed(found):
+    if not found.keys().isdisjoint(_STATUS_FIELDS) and _failed(found):
         step.failed = True
     if not found.keys().isdisjoint(_COUNTS):
         usage = _usage(found)
@@ -50,7 +50,7 @@ def apply_fields(view: View, found: dict[str, Any]) -> None:
 
 
 def _failed(found: dict[str, Any]) -> bool:
-    error, success, status = (str(found.get(name, "")).lower() for name in _VERDICTS)
+    error, success, status = (str(found.get(name, "")).lower() for name in _STATUS_FIELDS)
     return error not in ("", "0", "false", "null") or success in ("0", "false") or means_failure(status)
 
 

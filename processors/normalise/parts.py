@@ -10,7 +10,7 @@ from capybara_collector.pipeline.statuses import means_failure
 from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of, text_of
 
 
-class Part(Struct, gc=False):
+class ChatPart(Struct, gc=False):
     """One part of a chat message, before its text is interned as a Body."""
 
     role: Role
@@ -75,7 +75,7 @@ def is_part(value: Any) -> bool:
     return isinstance(value, dict) and (bool(_typed(value)[0]) or value.keys() == {"text"})
 
 
-def message_parts(message: Any, role: Role) -> list[Part]:
+def message_parts(message: Any, role: Role) -> list[ChatPart]:
     """The parts of a message or list of messages. `role` is the default for those without one."""
     if type(message) is not dict:
         if not isinstance(message, list):
@@ -97,21 +97,21 @@ def message_parts(message: Any, role: Role) -> list[Part]:
 
     role = named or role
     if role == "result" and _defines_a_tool(message):
-        return [Part("tools", dumps(content))]
+        return [ChatPart("tools", dumps(content))]
     if role == "result" and not _holds_results(content):
         text, failed = result_of(content)
         failed = failed or means_failure(message.get("status"))
-        return [Part(role, text, _word(message, "tool_call_id", "call_id", "id"), _word(message, "name"), failed)]
+        return [ChatPart(role, text, _word(message, "tool_call_id", "call_id", "id"), _word(message, "name"), failed)]
     parts = _content_parts(content or message.get("refusal"), role)
     if role == "assistant" and not _ASSISTANT_EXTRAS.isdisjoint(message):
         parts = _with_extras(message, parts)
     return parts
 
 
-def _with_extras(message: dict[str, Any], parts: list[Part]) -> list[Part]:
+def _with_extras(message: dict[str, Any], parts: list[ChatPart]) -> list[ChatPart]:
     """Add the reasoning and tool calls that are stored beside a message's content rather than in it."""
     if thought := first(message, *_THOUGHT_KEYS):
-        parts.insert(0, Part("thinking", text_of(thought)))
+        parts.insert(0, ChatPart("thinking", text_of(thought)))
     if not any(part.role == "call" for part in parts):
         calls = first(message, *_CALL_KEYS)
         parts += [_call(call) for call in (calls if isinstance(calls, list) else [calls]) if isinstance(call, dict)]
@@ -145,10 +145,10 @@ def _holds_results(content: Any) -> bool:
     return type(content) is list and any(type(part) is dict and _typed(part)[0] in _RESULTS for part in content)
 
 
-def _content_parts(content: Any, role: Role) -> list[Part]:
+def _content_parts(content: Any, role: Role) -> list[ChatPart]:
     parts = []
     for each in content if type(content) is list else (content,):
-        part = _part(each, role) if type(each) is dict else Part(role, text_of(each))
+        part = _part(each, role) if type(each) is dict else ChatPart(role, text_of(each))
         if part.text not in WITHHELD or part.role in ("call", "result"):
             parts.append(part)
     return parts
@@ -167,7 +167,7 @@ def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return _word(part, "part_kind", "block_type"), part
 
 
-def _part(part: dict[str, Any], role: Role) -> Part:
+def _part(part: dict[str, Any], role: Role) -> ChatPart:
     kind, part = _typed(part)
     if kind in _CALLS:
         return _call(part)
@@ -176,24 +176,24 @@ def _part(part: dict[str, Any], role: Role) -> Part:
         marks = part.get("is_error") is True, part.get("isError") is True, means_failure(part.get("status"))
         call_id = _word(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "toolUseId", "id", "ref")
         name = _word(part, "name", "toolName", "tool_name")
-        return Part("result", text, call_id, name, failed or kind == "tool-error" or True in marks)
+        return ChatPart("result", text, call_id, name, failed or kind == "tool-error" or True in marks)
     if kind in _THOUGHTS or part.get("thought") is True:
-        return Part("thinking", text_of(first(part, "content", "thinking", "text", "summary") or None))
+        return ChatPart("thinking", text_of(first(part, "content", "thinking", "text", "summary") or None))
     if kind in _MEDIA:
-        return Part("media", _media(part))
-    if isinstance(said := first(part, "content", "text", "refusal", "prompt.text"), str):
-        return Part(role, said)
-    return Part(role, dumps(part) if part.keys() - {"type", "role", "index", "finish_reason"} else "")
+        return ChatPart("media", _media(part))
+    if isinstance(body := first(part, "content", "text", "refusal", "prompt.text"), str):
+        return ChatPart(role, body)
+    return ChatPart(role, dumps(part) if part.keys() - {"type", "role", "index", "finish_reason"} else "")
 
 
-def _call(call: dict[str, Any]) -> Part:
+def _call(call: dict[str, Any]) -> ChatPart:
     if type(inner := call.get("tool_call")) is dict:
         call = inner
     call_id = _word(call, "call_id", "toolCallId", "tool_call_id", "toolUseId", "id", "ref")
     if type(inner := call.get("function") or call.get("server_tool_call")) is dict:
         call = call | inner
     arguments = arguments_text(first(call, "arguments", "args", "input"))
-    return Part("call", arguments, call_id, _word(call, "name", "toolName", "tool_name"))
+    return ChatPart("call", arguments, call_id, _word(call, "name", "toolName", "tool_name"))
 
 
 def _media(part: dict[str, Any]) -> str:

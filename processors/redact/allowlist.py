@@ -41,12 +41,12 @@ class AllowList(dict[str, str]):
         self[key] = shape = next((shape for shape, keys in self._rules if keys.fullmatch(key)), "")
         return shape
 
-    def sift(self, attributes: Attributes) -> Attributes:
+    def filter_attributes(self, attributes: Attributes) -> Attributes:
         """The attributes, or parts of them, that are safe to keep."""
         return {
             key: kept
             for key, value in attributes.items()
-            if (shape := self[key]) and (kept := left_of(shape, value)) is not None
+            if (shape := self[key]) and (kept := safe_part(shape, value)) is not None
         }
 
 
@@ -55,14 +55,14 @@ def _members() -> AllowList:
     return AllowList("members")
 
 
-def left_of(shape: str, value: Any) -> Any:
+def safe_part(shape: str, value: Any) -> Any:
     """The value itself if it is safe, its safe members if it is an object, or else None."""
     if type(value) is int and shape == "number":
         return value
-    return _left_of_short(shape, value) if type(value) is str and len(value) < _SHORT else _left_of(shape, value)
+    return _safe_part_short(shape, value) if type(value) is str and len(value) < _SHORT else _safe_part(shape, value)
 
 
-def _left_of(shape: str, value: Any) -> Any:
+def _safe_part(shape: str, value: Any) -> Any:
     if shape != "object":
         return value if fits(shape, value) else None
     if not isinstance(value, str):
@@ -72,7 +72,7 @@ def _left_of(shape: str, value: Any) -> Any:
 
 
 # Models, kinds and names repeat from span to span.
-_left_of_short = lru_cache(16384)(_left_of)
+_safe_part_short = lru_cache(16384)(_safe_part)
 
 
 def _safe_members(value: Any, depth: int) -> Attributes | None:

@@ -16,7 +16,7 @@ _QUOTE = r"""(?<!\\)(?P<slashes>\\*+)(?P<quote>["']|(?<=\\)u0022)"""
 _SPACE = r"(?:\s|\\++[nrt]|(?!))*+"
 _QUOTE_OR_BRACKET = re.compile(rf"{_QUOTE}|[\[\]{{}}]")
 _BARE_VALUE = re.compile(r"[\w.+-]+")
-_MEMO_BYTES = 16 << 20
+_CACHE_BYTES = 16 << 20
 
 
 class PatternMask:
@@ -24,7 +24,7 @@ class PatternMask:
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = [re.compile(pattern) for pattern in patterns]
-        self._tokens: BoundedCache[str, str] = BoundedCache(_MEMO_BYTES)
+        self._tokens: BoundedCache[str, str] = BoundedCache(_CACHE_BYTES)
 
     def __call__(self, text: str) -> str:
         if _is_json(text):

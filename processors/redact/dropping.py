@@ -8,24 +8,24 @@ from typing import Any
 from capybara_collector.pipeline import findings
 from capybara_collector.pipeline.batch import LEVELS, Batch, DataType
 from capybara_collector.pipeline.values import to_any_value, to_python
-from capybara_collector.processors.redact.allowlist import AllowList, left_of
+from capybara_collector.processors.redact.allowlist import AllowList, safe_part
 from capybara_collector.processors.redact.shapes import fits, safe_name
 
 SERIES = "capybara.series"
 
 _SAMPLING_STATE = re.compile(r"(?<![^, ])ot=(?:(?:th|rv|p|r):[0-9a-f]{1,14};?){1,4}(?![^, ])")
 _OWN_FINDINGS = Batch.of_findings([]).source
-_MEMO_SIZE = 16384
-_MEMO_TEXT = 256
+_CACHE_SIZE = 16384
+_MAX_CACHED_TEXT = 256
 
-_short_name = lru_cache(_MEMO_SIZE)(safe_name)
+_short_name = lru_cache(_CACHE_SIZE)(safe_name)
 
 
 def _name(name: str) -> str:
-    return _short_name(name) if len(name) < _MEMO_TEXT else safe_name(name)
+    return _short_name(name) if len(name) < _MAX_CACHED_TEXT else safe_name(name)
 
 
-class Dropper:
+class ContentDropper:
     """Drops content from OTLP requests. `pseudonym` gives a keyed hash for names that must stay distinct."""
 
     def __init__(self, pseudonym: Callable[[bytes], str]) -> None:
@@ -41,10 +41,10 @@ class Dropper:
         resources, groups, items = LEVELS[batch.data_type]
         edit = {DataType.TRACES: self._span, DataType.LOGS: self._record, DataType.METRICS: self._metric}
         edit_item = edit[batch.data_type]
-        sift = self._sift_series if batch.data_type is DataType.METRICS else _sift
+        filter_pairs = self._filter_series if batch.data_type is DataType.METRICS else _filter
         for resource in getattr(request, resources):
             _keep_if(resource, "schema_url", "schema")
-            sift(resource.resource.attributes, self.allowed)
+            filter_pairs(resource.resource.attributes, self.allowed)
             if resource.resource.entity_refs:
                 resource.resource.ClearField("entity_refs")
             for group in getattr(resource, groups):
@@ -52,57 +52,57 @@ class Dropper:
                 _keep_if(group, "schema_url", "schema")
                 _keep_if(scope, "name", "name")
                 _keep_if(scope, "version", "identifier")
-                sift(scope.attributes, self.allowed)
+                filter_pairs(scope.attributes, self.allowed)
                 ours = scope.name == findings.SCOPE
                 for item in getattr(group, items):
                     edit_item(item, ours)
                     if ours and batch.data_type is DataType.TRACES and batch.source != _OWN_FINDINGS:
-                        _unquote(item)
+                        _redact_finding(item)
         batch.replace(request)
 
     def _span(self, span: Any, ours: bool) -> None:
         name = span.name
-        _sift(span.attributes, self._on_findings if ours and name == findings.SPAN_NAME else self.allowed)
+        _filter(span.attributes, self._on_findings if ours and name == findings.SPAN_NAME else self.allowed)
         if (safe := _name(name)) != name:
             span.name = safe
         if span.status.message:
             span.status.message = ""
         if span.trace_state:
-            _sift_trace_state(span)
+            _filter_trace_state(span)
         for event in span.events:
             event.name = _name(event.name)
-            _sift(event.attributes, self.allowed)
+            _filter(event.attributes, self.allowed)
         for link in span.links:
-            _sift_trace_state(link)
-            _sift(link.attributes, self.allowed)
+            _filter_trace_state(link)
+            _filter(link.attributes, self.allowed)
 
     def _record(self, record: Any, _ours: bool) -> None:
         record.ClearField("body")
         record.event_name = _name(record.event_name)
         _keep_if(record, "severity_text", "word")
-        _sift(record.attributes, self.allowed)
+        _filter(record.attributes, self.allowed)
 
     def _metric(self, metric: Any, _ours: bool) -> None:
         if not fits("name", metric.name):
             metric.name = self._pseudonym(metric.name.encode())
         metric.description = ""
         _keep_if(metric, "unit", "unit")
-        _sift(metric.metadata, self.allowed)
+        _filter(metric.metadata, self.allowed)
         for point in getattr(metric, data).data_points if (data := metric.WhichOneof("data")) else ():
-            self._sift_series(point.attributes, self._on_points)
+            self._filter_series(point.attributes, self._on_points)
             for exemplar in getattr(point, "exemplars", ()):
-                _sift(exemplar.filtered_attributes, self._on_points)
+                _filter(exemplar.filtered_attributes, self._on_points)
 
-    def _sift_series(self, pairs: Any, allowed: AllowList) -> None:
+    def _filter_series(self, pairs: Any, allowed: AllowList) -> None:
         """Filter a metric's attributes. A keyed hash replaces those dropped, so that distinct series stay distinct."""
         before = sorted(pair.SerializeToString() for pair in pairs)
-        if _sift(pairs, allowed):
+        if _filter(pairs, allowed):
             for index in reversed([i for i, pair in enumerate(pairs) if pair.key == SERIES]):
                 del pairs[index]
             pairs.add(key=SERIES, value=to_any_value(self._pseudonym(b"".join(before))))
 
 
-def _sift(pairs: Any, allowed: AllowList) -> bool:
+def _filter(pairs: Any, allowed: AllowList) -> bool:
     """Remove the unsafe attributes in place. Returns whether anything changed."""
     unsafe, altered = [], False
     for index, pair in enumerate(pairs):
@@ -111,7 +111,7 @@ def _sift(pairs: Any, allowed: AllowList) -> bool:
             continue
         value = pair.value
         old = value.string_value or value.int_value or to_python(value)
-        if (kept := left_of(shape, old)) is None:
+        if (kept := safe_part(shape, old)) is None:
             unsafe.append(index)
         elif shape == "object" and kept != old:
             value.CopyFrom(to_any_value(kept))
@@ -121,14 +121,14 @@ def _sift(pairs: Any, allowed: AllowList) -> bool:
     return altered or bool(unsafe)
 
 
-def _unquote(finding: Any) -> None:
+def _redact_finding(finding: Any) -> None:
     """Remove content from a finding made upstream, whose summary or tool name may quote it. Ours never do."""
     values = {pair.key.removeprefix(findings.PREFIX): pair.value for pair in finding.attributes}
     if "tool" in values and not fits("name", values["tool"].string_value):
         values["tool"].string_value = ""
     if "summary" in values:
-        told = [values[field].string_value for field in ("type", "tool") if field in values]
-        values["summary"].string_value = " in ".join(filter(None, told))
+        parts = [values[field].string_value for field in ("type", "tool") if field in values]
+        values["summary"].string_value = " in ".join(filter(None, parts))
 
 
 def _keep_if(message: Any, field: str, shape: str) -> None:
@@ -136,5 +136,5 @@ def _keep_if(message: Any, field: str, shape: str) -> None:
         message.ClearField(field)
 
 
-def _sift_trace_state(holder: Any) -> None:
+def _filter_trace_state(holder: Any) -> None:
     holder.trace_state = match[0] if (match := _SAMPLING_STATE.search(holder.trace_state)) else ""

@@ -21,7 +21,7 @@ from capybara_collector.processors.redact.custom import KeyMask, PatternMask
 from capybara_collector.processors.redact.settings import RedactSettings
 
 
-class Masked(NamedTuple):
+class MaskResult(NamedTuple):
     """A request before and after masking."""
 
     source: bytes = b""
@@ -54,15 +54,15 @@ class Masker:
         self._keys: BoundedCache[str, str] = BoundedCache(1 << 20)
         self._editor = WireEditor(self._bytes, self._hides, self._scanner.mask_together)
 
-    def request(self, batch: Batch) -> Masked:
+    def request(self, batch: Batch) -> MaskResult:
         """Mask the batch's request and return the result. The batch is not changed."""
         wire = batch.wire
         suspects = range(len(wire)) if self._all_suspect else self._scanner.candidates(wire)
         if not suspects or (masked := self._editor.rewrite(wire, batch.request.DESCRIPTOR, suspects)) is None:
-            return Masked(wire)
+            return MaskResult(wire)
         edited, self._editor.edited = self._editor.edited, []
         digests = {(old.span_id.hex(), _digest(old)): _digest(new) for old, new in edited}
-        return Masked(wire, masked, frozenset(span for span, _ in digests), digests)
+        return MaskResult(wire, masked, frozenset(span for span, _ in digests), digests)
 
     def text(self, text: str, key: str = "") -> str:
         """Mask a string. `key` is the name of the attribute that holds it, if any."""

@@ -5,8 +5,8 @@ from hashlib import blake2b
 
 from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.component import Context, Processor
-from capybara_collector.processors.redact.dropping import Dropper
-from capybara_collector.processors.redact.masking import Masked, Masker
+from capybara_collector.processors.redact.dropping import ContentDropper
+from capybara_collector.processors.redact.masking import Masker, MaskResult
 from capybara_collector.processors.redact.settings import RedactSettings
 from capybara_collector.processors.redact.shapes import REDACTED, fits, safe_name
 from capybara_collector.processors.redact.views import Policy, ViewEditor
@@ -23,11 +23,11 @@ class Redact(Processor[RedactSettings]):
 
     def __init__(self, settings: RedactSettings, context: Context) -> None:
         super().__init__(settings, context)
-        self._dropper = Dropper(self._pseudonym) if settings.content == "drop" else None
-        self._masked = Masked()
+        self._dropper = ContentDropper(self._pseudonym) if settings.content == "drop" else None
+        self._masked = MaskResult()
         masking = Policy(self.label, lambda text: self.masker.text(text), lambda values: self.masker.attributes(values))
         self._mask_views = ViewEditor(masking, lambda: context.state.key)
-        dropping = self._dropper and Policy(self.label, lambda _: None, self._dropper.allowed.sift)
+        dropping = self._dropper and Policy(self.label, lambda _: None, self._dropper.allowed.filter_attributes)
         self._drop_views = dropping and ViewEditor(dropping, lambda: context.state.key)
 
     @cached_property
@@ -47,7 +47,7 @@ class Redact(Processor[RedactSettings]):
                     view.wire = b""  # it holds no secret, so `secrets_of` need not scan it again
 
     async def process(self, batch: Batch) -> Batch:
-        masked, self._masked = self._masked, Masked()
+        masked, self._masked = self._masked, MaskResult()
         if batch.has_views:
             masked = self._current(masked, batch)
             self._mask_digests(batch, masked)
@@ -62,11 +62,11 @@ class Redact(Processor[RedactSettings]):
                 self._mask_views.edit(batch.views, lambda view: view.step.span in masked.spans)
         return batch
 
-    def _current(self, masked: Masked, batch: Batch) -> Masked:
+    def _current(self, masked: MaskResult, batch: Batch) -> MaskResult:
         return masked if masked.source is batch.wire else self.masker.request(batch)
 
     @staticmethod
-    def _mask_digests(batch: Batch, masked: Masked) -> None:
+    def _mask_digests(batch: Batch, masked: MaskResult) -> None:
         """Replace each masked span's digest. The original would let someone test guesses at a short password."""
         if masked.digests:
             for step in (view.step for view in batch.views):

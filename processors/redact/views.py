@@ -11,7 +11,7 @@ from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import Event, Link, View
 
 _labels_of = attrgetter(*STEP_LABELS)
-_MEMO_BYTES = 32 << 20
+_CACHE_BYTES = 32 << 20
 
 
 class Policy(NamedTuple):
@@ -28,9 +28,9 @@ class ViewEditor:
     def __init__(self, policy: Policy, key: Callable[[], bytes]) -> None:
         self._policy = policy
         self._key = key
-        self._messages: BoundedCache[Message, Message] = BoundedCache(_MEMO_BYTES)
-        self._bodies: BoundedCache[Body, Body] = BoundedCache(_MEMO_BYTES)
-        self._labels: BoundedCache[tuple[str, str], str] = BoundedCache(_MEMO_BYTES >> 3)
+        self._messages: BoundedCache[Message, Message] = BoundedCache(_CACHE_BYTES)
+        self._bodies: BoundedCache[Body, Body] = BoundedCache(_CACHE_BYTES)
+        self._labels: BoundedCache[tuple[str, str], str] = BoundedCache(_CACHE_BYTES >> 3)
 
     def edit(self, views: Sequence[View], suspect: Callable[[View], bool]) -> None:
         """Redact the views in place. In one that is not `suspect`, only resource and scope values are redacted."""

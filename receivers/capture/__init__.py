@@ -5,8 +5,8 @@ from pathlib import Path
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.receivers.files import capture_folder
-from capybara_collector.receivers.files.following import Files, Follower
-from capybara_collector.receivers.files.globbing import Pattern
+from capybara_collector.receivers.files.following import Files, FollowingReceiver
+from capybara_collector.receivers.files.globbing import Glob
 
 
 class CaptureSettings(Settings):
@@ -14,14 +14,14 @@ class CaptureSettings(Settings):
     """The Python SDK's folder: by default `$CAPYBARA_HOME`, else `~/.capybara`. It need not exist yet."""
 
 
-class CaptureReceiver(Follower[CaptureSettings]):
+class CaptureReceiver(FollowingReceiver[CaptureSettings]):
     """Follows the RAG runs that the Python SDK captures. It never changes their folder."""
 
     settings_type = CaptureSettings
     data_types = frozenset({DataType.TRACES})
 
-    def patterns(self) -> list[Pattern]:
-        return [Pattern(capture_folder.folder(self.settings.directory), capture_folder.SESSIONS)]
+    def patterns(self) -> list[Glob]:
+        return [Glob(capture_folder.folder(self.settings.directory), capture_folder.SESSIONS)]
 
     def select(self, files: Files, is_first: bool) -> Files:
         if files and is_first:

@@ -9,8 +9,8 @@ from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.durations import format_duration
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.files.following import Files, Follower
-from capybara_collector.receivers.files.globbing import Pattern
+from capybara_collector.receivers.files.following import Files, FollowingReceiver
+from capybara_collector.receivers.files.globbing import Glob
 
 
 class ClaudeSettings(Settings):
@@ -33,7 +33,7 @@ class ClaudeSettings(Settings):
         return [root if root.name == "projects" else root / "projects" for root in roots]
 
 
-class ClaudeReceiver(Follower[ClaudeSettings]):
+class ClaudeReceiver(FollowingReceiver[ClaudeSettings]):
     """Follows Claude Code's session logs. A session is a run."""
 
     settings_type = ClaudeSettings
@@ -44,8 +44,8 @@ class ClaudeReceiver(Follower[ClaudeSettings]):
         self._sessions: dict[str, str] = {}
         await super().start()
 
-    def patterns(self) -> list[Pattern]:
-        return [Pattern(folder, "**/*.jsonl") for folder in self.settings.folders()]
+    def patterns(self) -> list[Glob]:
+        return [Glob(folder, "**/*.jsonl") for folder in self.settings.folders()]
 
     def select(self, files: Files, is_first: bool) -> Files:
         if self._cutoff:

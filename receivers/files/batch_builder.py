@@ -22,7 +22,7 @@ _SCOPE = "capybara.files"
 _OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
 
 
-class Origin(Struct, frozen=True):
+class SpanOrigin(Struct, frozen=True):
     """Where spans came from: the batch's source name, and the service for their OTLP resource."""
 
     source: str = "file"
@@ -30,7 +30,7 @@ class Origin(Struct, frozen=True):
     version: str = ""
 
 
-class Span(Struct, gc=False):
+class FileSpan(Struct, gc=False):
     """A span read from a file, before conversion to OTLP.
 
     Its ids are the source's own, and its times are Unix nanoseconds. Attributes that are None are left out.
@@ -54,7 +54,7 @@ class BatchBuilder:
 
     def __init__(self) -> None:
         self._requests: dict[tuple[str, DataType], Request] = {}
-        self._lists: dict[Origin, Any] = {}
+        self._lists: dict[SpanOrigin, Any] = {}
         self._spans = 0
         self.bytes_read = 0  # since the last `take`
 
@@ -70,7 +70,7 @@ class BatchBuilder:
     def add_request(self, data_type: DataType, request: Request) -> None:
         self._requests.setdefault(("file", data_type), REQUEST_TYPES[data_type]()).MergeFrom(request)  # type: ignore[arg-type]
 
-    def add(self, origin: Origin, span: Span, trace_id: bytes = b"") -> None:
+    def add(self, origin: SpanOrigin, span: FileSpan, trace_id: bytes = b"") -> None:
         """Add a span. Pass `trace_id` if the source's ids are already OTLP ids in hex; otherwise they are hashed."""
         spans = self._lists.get(origin)
         if spans is None:
@@ -100,7 +100,7 @@ class BatchBuilder:
             raise
         self._spans += 1
 
-    def _open(self, origin: Origin) -> Any:
+    def _open(self, origin: SpanOrigin) -> Any:
         request = self._requests.setdefault((origin.source, DataType.TRACES), ExportTraceServiceRequest())
         assert isinstance(request, ExportTraceServiceRequest)
         named = {"service.name": origin.service, "service.version": origin.version}

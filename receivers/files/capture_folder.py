@@ -96,7 +96,7 @@ def _mapped(path: Path) -> Iterator[mmap.mmap | bytes]:
 
 def _prune(path: Path, before: int | None, dry_run: bool) -> int:
     with path.open("rb") as file:
-        count = _pass_over(file, before)
+        count = _skip_old(file, before)
         if count and not dry_run:
             with (path.parent / ".lock").open("ab") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # as the SDK does to append
@@ -104,7 +104,7 @@ def _prune(path: Path, before: int | None, dry_run: bool) -> int:
     return count
 
 
-def _pass_over(file: BinaryIO, before: int | None) -> int:
+def _skip_old(file: BinaryIO, before: int | None) -> int:
     """Count the leading captures that are too old, and leave the file positioned after the last of them."""
     count = position = 0
     for line in file:

@@ -51,7 +51,7 @@ class LineDeduplicator:
         self._db: sqlite3.Connection | None = None
         self._has_failed = False
 
-    def settle(self, line: str, time: int, session: str, looks_own: bool, response: str) -> bool:
+    def claim(self, line: str, time: int, session: str, looks_own: bool, response: str) -> bool:
         """Whether the line counts in this session. The first session in which it `looks_own` claims it.
 
         `response` is the id of the model response that the line belongs to, if any.
@@ -121,7 +121,7 @@ class LineDeduplicator:
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
                 if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF not in _DAMAGE:
                     raise
-            self._set_aside()
+            self._rename_damaged()
             return work(self._connection())
         except (sqlite3.Error, OSError) as error:
             if not self._has_failed:
@@ -149,7 +149,7 @@ class LineDeduplicator:
             raise
         return db
 
-    def _set_aside(self) -> None:
+    def _rename_damaged(self) -> None:
         self.close()
         kept = self._path.rename(damaged_name(self._path))
         log.warning("%s is damaged, and is set aside as %s", self._path, kept.name)

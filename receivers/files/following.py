@@ -16,10 +16,10 @@ from capybara_collector.pipeline.component import Receiver
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.receivers.files.globbing import Pattern, is_own
+from capybara_collector.receivers.files.globbing import Glob, is_store_file
 from capybara_collector.receivers.files.in_flight import InFlight
-from capybara_collector.receivers.files.offsets import Offsets, key_of
-from capybara_collector.receivers.files.tails import Tails
+from capybara_collector.receivers.files.offsets import OffsetStore, key_of
+from capybara_collector.receivers.files.tailing import FileTailer
 from capybara_collector.receivers.files.watching import Watcher
 
 S = TypeVar("S", bound=Settings)
@@ -33,16 +33,16 @@ _RETRY_SECONDS = 1.0
 _STORES_SECONDS = 0.25
 
 
-class Follower(Receiver[S], ABC):
+class FollowingReceiver(Receiver[S], ABC):
     """A receiver that tails the files matching its globs, and saves offsets once their data is acknowledged."""
 
-    _offsets: Offsets | None = None
-    _tails: Tails
+    _offset_store: OffsetStore | None = None
+    _tailer: FileTailer
     _stores: bytes | None = None  # the state's `deliveries_mark` when the tailer was made
     _watchers: tuple[Watcher, ...] = ()
 
     @abstractmethod
-    def patterns(self) -> list[Pattern]: ...
+    def patterns(self) -> list[Glob]: ...
 
     def select(self, files: Files, is_first: bool) -> Files:
         """Choose which matching files to start reading. `is_first` is true until any file has been read."""
@@ -56,12 +56,12 @@ class Follower(Receiver[S], ABC):
         self._patterns = self.patterns()
         for pattern in self._patterns:
             pattern.base = pattern.base.resolve()  # as the notifications will spell it
-        self._offsets = Offsets(self.context.folder(), self.log)
+        self._offset_store = OffsetStore(self.context.folder(), self.log)
         self._followed: set[str] = set()
-        self._passed_over: set[str] = set()
+        self._skipped: set[str] = set()
         self._written: set[str] = set()
         self._must_search = True
-        self._woken, self._ending, self._busy = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._woken, self._stopping, self._busy = asyncio.Event(), asyncio.Event(), asyncio.Lock()
         loop = asyncio.get_running_loop()
 
         def notify(written: set[str], search: bool) -> None:
@@ -71,30 +71,30 @@ class Follower(Receiver[S], ABC):
         for watcher in self._watchers:
             watcher.start()
         self.context.spawn(self._follow())
-        self.context.spawn(self._search_now_and_then())
+        self.context.spawn(self._search_periodically())
         self.context.spawn(self._watch_stores())
 
     async def drain(self) -> None:
-        self._ending.set()
+        self._stopping.set()
         await self._busy.acquire()
 
     async def stop(self) -> None:
         await asyncio.gather(*(asyncio.to_thread(watcher.end) for watcher in self._watchers))
-        if self._offsets:
-            self._offsets.close()
-        self._close_tails()
+        if self._offset_store:
+            self._offset_store.close()
+        self._close_tailer()
 
-    def _close_tails(self) -> None:
+    def _close_tailer(self) -> None:
         if self._stores is not None:
-            self._tails.close()
+            self._tailer.close()
 
     def _wake(self, written: set[str], search: bool) -> None:
         self._written |= written & self._followed
-        self._must_search |= search or not written.isdisjoint(self._passed_over)
+        self._must_search |= search or not written.isdisjoint(self._skipped)
         if self._written or self._must_search:
             self._woken.set()
 
-    async def _search_now_and_then(self) -> None:
+    async def _search_periodically(self) -> None:
         while True:
             self._wake(set(), search=True)
             await asyncio.sleep(_SEARCH_SECONDS)
@@ -110,41 +110,45 @@ class Follower(Receiver[S], ABC):
         while await self._woken.wait():
             self._woken.clear()
             async with self._busy:
-                with suppress(_EndingError):
+                with suppress(_StoppingError):
                     await self._catch_up()
 
     async def _catch_up(self) -> None:
-        offsets = self._offsets
-        assert offsets
+        store = self._offset_store
+        assert store
         if (stores := self.context.state.deliveries_mark) != self._stores:
-            places = await self._persist(partial(offsets.load, self.context.state.stores_mark, stores))
-            self._close_tails()
-            self._tails = Tails(places, self.context.state, self.log, self.unknown)
+            offsets = await self._retry(partial(store.load, self.context.state.stores_mark, stores))
+            self._close_tailer()
+            self._tailer = FileTailer(offsets, self.context.state, self.log, self.unknown)
             self._stores, self._must_search = stores, True
         written, self._written = self._written, set()
         files = self._search() if self._must_search else _statuses(written)
-        readings = (self._tails.read(path, files[path]) for path in _in_reading_order(files))
+        readings = (self._tailer.read(path, files[path]) for path in _in_reading_order(files))
         async with InFlight() as in_flight:
             for is_full in chain.from_iterable(readings):
-                if is_full and self._ending.is_set():
+                if is_full and self._stopping.is_set():
                     break
-                await (self._deliver(in_flight) if is_full else asyncio.sleep(0))
-            await self._deliver(in_flight)
+                await (self._flush(in_flight) if is_full else asyncio.sleep(0))
+            await self._flush(in_flight)
 
     def _search(self) -> Files:
         self._must_search = False
         stores = self.context.state.store_ids
-        found = _statuses({path for each in self._patterns for path in each.matches() if not is_own(path, stores)})
-        begun = {path: status for path, status in found.items() if key_of(path, status.st_ino) in self._tails.places}
-        files = self.select(found, not self._tails.places) | begun | _statuses(self._tails.strays(begun))
-        self._followed, self._passed_over = set(files), found.keys() - files
+        found = _statuses(
+            {path for each in self._patterns for path in each.matches() if not is_store_file(path, stores)}
+        )
+        begun = {path: status for path, status in found.items() if key_of(path, status.st_ino) in self._tailer.offsets}
+        files = self.select(found, not self._tailer.offsets) | begun | _statuses(self._tailer.moved_files(begun))
+        self._followed, self._skipped = set(files), found.keys() - files
         return files
 
-    async def _deliver(self, in_flight: InFlight) -> None:
-        assert self._offsets
-        batches, places = self._tails.take()
-        if batches or places:
-            await in_flight.start(self._send_all(batches), partial(self._persist, partial(self._offsets.save, places)))
+    async def _flush(self, in_flight: InFlight) -> None:
+        assert self._offset_store
+        batches, offsets = self._tailer.take()
+        if batches or offsets:
+            await in_flight.start(
+                self._send_all(batches), partial(self._retry, partial(self._offset_store.save, offsets))
+            )
 
     async def _send_all(self, batches: list[Batch]) -> None:
         for batch in batches:
@@ -156,16 +160,16 @@ class Follower(Receiver[S], ABC):
             return None
         while True:
             try:
-                await consume_isolating(consume, batch, damage := DecodeProblems())
-                if damage.rejected:
-                    self.log.error("some %s in the followed files were rejected: %s", batch.data_type, damage.message)
+                await consume_isolating(consume, batch, problems := DecodeProblems())
+                if problems.rejected:
+                    self.log.error("some %s in the followed files were rejected: %s", batch.data_type, problems.message)
                 return None
             except RetryableError as error:
                 await self._pause(error)
             except PermanentError as error:
                 return self.log.error("%d %s were permanently rejected: %s", batch.size, batch.data_type, error)
 
-    async def _persist(self, work: Callable[[], T]) -> T:
+    async def _retry(self, work: Callable[[], T]) -> T:
         """Call `work` until it raises no RetryableError."""
         while True:
             try:
@@ -176,11 +180,11 @@ class Follower(Receiver[S], ABC):
     async def _pause(self, error: RetryableError) -> None:
         self.log.warning("will try again: %s", error)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._ending.wait(), error.retry_after or _RETRY_SECONDS)
-            raise _EndingError
+            await asyncio.wait_for(self._stopping.wait(), error.retry_after or _RETRY_SECONDS)
+            raise _StoppingError
 
 
-class _EndingError(Exception):
+class _StoppingError(Exception):
     """Raised when the process is stopping. Data without a saved offset is read again at the next start."""
 
 

@@ -12,7 +12,7 @@ from capybara_collector.pipeline.storage.location import Location
 _WILDCARD = re.compile(r"[*?[]")
 
 
-class Pattern:
+class Glob:
     """A glob, in which `**` is any depth of folders. A folder stands for all the files under it."""
 
     def __init__(self, base: Path, rest: str) -> None:
@@ -20,7 +20,7 @@ class Pattern:
         self._rest = rest
 
     @classmethod
-    def parse(cls, text: str) -> "Pattern":
+    def parse(cls, text: str) -> "Glob":
         path = Path(text).expanduser()
         if path.is_dir() or text.endswith("/"):
             return cls(path, "**/*")
@@ -42,7 +42,7 @@ class Pattern:
         return [os.path.join(base, name) for name in glob.iglob(self._rest, root_dir=base, recursive=True)]  # noqa: PTH118, PTH207
 
 
-def is_own(path: str, stores: Iterable[Location]) -> bool:
+def is_store_file(path: str, stores: Iterable[Location]) -> bool:
     """Whether the path is part of a store or its state folder.
 
     Those must never be read as input: closing a file that SQLite has open would drop its locks.

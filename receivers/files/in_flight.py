@@ -5,16 +5,16 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self
 
-_MOST = 6
+_MAX_IN_FLIGHT = 6
 
-Sequel = Callable[[], Awaitable[None]]
+OnAcknowledged = Callable[[], Awaitable[None]]
 
 
 class InFlight:
     """A bounded queue of concurrent sends. Leaving its block waits for all; the first failure cancels the rest."""
 
     def __init__(self) -> None:
-        self._started: deque[tuple[asyncio.Task[None], Sequel | None]] = deque()
+        self._started: deque[tuple[asyncio.Task[None], OnAcknowledged | None]] = deque()
 
     async def __aenter__(self) -> Self:
         return self
@@ -24,15 +24,15 @@ class InFlight:
             while self._started and not failure:
                 await self._finish_oldest()
         finally:
-            for task, _sequel in self._started:
+            for task, _then in self._started:
                 task.cancel()
             await asyncio.gather(*(task for task, _ in self._started), return_exceptions=True)
 
-    async def start(self, sending: Coroutine[Any, Any, None], then: Sequel | None = None) -> None:
+    async def start(self, sending: Coroutine[Any, Any, None], then: OnAcknowledged | None = None) -> None:
         """Start a send, and wait until there is room for another. `then` runs once it and all before it are done."""
         self._started.append((asyncio.create_task(sending), then))
         await asyncio.sleep(0)
-        while self._started and (len(self._started) > _MOST or self._started[0][0].done()):
+        while self._started and (len(self._started) > _MAX_IN_FLIGHT or self._started[0][0].done()):
             await self._finish_oldest()
 
     async def _finish_oldest(self) -> None:

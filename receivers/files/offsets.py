@@ -22,7 +22,7 @@ class FileOffset(msgspec.Struct, array_like=True):
     path: bytes
     inode: int
     cursor: Cursor
-    remembers: bool  # resuming must first replay the lines before the cursor
+    needs_replay: bool  # resuming must first replay the lines before the cursor
     size: int
     fingerprint: bytes  # of the file when it had that size
     modified: int  # 0 until all of that size has been read
@@ -46,14 +46,14 @@ def fingerprint(descriptor: int, size: int, secret: bytes) -> bytes:
     return blake2b(sample, key=secret, digest_size=16).digest()
 
 
-class Offsets:
+class OffsetStore:
     """Keeps file offsets in LMDB. Its calls block, and it must be used from one thread at a time."""
 
     def __init__(self, folder: Path, log: logging.Logger) -> None:
         self._log = log
-        self._disk = LmdbEnvironment(folder, "the offsets of files")
-        self._places = self._disk.table("places")
-        self._facts = self._disk.table("facts")
+        self._lmdb = LmdbEnvironment(folder, "the offsets of files")
+        self._offsets = self._lmdb.table("places")
+        self._marks = self._lmdb.table("facts")
 
     def load(self, stores: bytes, deliveries: bytes) -> dict[bytes, FileOffset]:
         """Load the offsets, given the state's `stores_mark` and `deliveries_mark`.
@@ -61,29 +61,29 @@ class Offsets:
         Offsets are valid only while the stores still have what was sent. If the stores are different ones, all offsets
         are dropped. If they were restored from a backup, each file is reset to its start.
         """
-        with self._disk.writing() as txn:
-            if txn.get(_STORES, db=self._facts) != stores:
-                txn.drop(self._places, delete=False)
-            is_restored = txn.get(_DELIVERIES, stores, db=self._facts) != deliveries
-            txn.put(_STORES, stores, db=self._facts)
-            txn.put(_DELIVERIES, deliveries, db=self._facts)
-            rows = txn.cursor(self._places)
-            places = {key: place for key, value in rows if (place := self._disk.decoded(_decode, value))}
-            for key, place in places.items() if is_restored else ():
-                place.cursor, place.remembers, place.modified = Cursor(), False, 0
-                txn.put(key, msgspec.msgpack.encode(place), db=self._places)
-        if is_restored and places:
+        with self._lmdb.writing() as txn:
+            if txn.get(_STORES, db=self._marks) != stores:
+                txn.drop(self._offsets, delete=False)
+            is_restored = txn.get(_DELIVERIES, stores, db=self._marks) != deliveries
+            txn.put(_STORES, stores, db=self._marks)
+            txn.put(_DELIVERIES, deliveries, db=self._marks)
+            rows = txn.cursor(self._offsets)
+            offsets = {key: offset for key, value in rows if (offset := self._lmdb.decoded(_decode, value))}
+            for key, offset in offsets.items() if is_restored else ():
+                offset.cursor, offset.needs_replay, offset.modified = Cursor(), False, 0
+                txn.put(key, msgspec.msgpack.encode(offset), db=self._offsets)
+        if is_restored and offsets:
             self._log.warning("the store was restored from a backup, so the followed files are read again")
-        return places
+        return offsets
 
-    def save(self, places: Mapping[bytes, FileOffset | None]) -> None:
+    def save(self, offsets: Mapping[bytes, FileOffset | None]) -> None:
         """Save offsets by key. None deletes one."""
-        with self._disk.writing() as txn:
-            for key, place in places.items():
-                if place:
-                    txn.put(key, msgspec.msgpack.encode(place), db=self._places)
+        with self._lmdb.writing() as txn:
+            for key, offset in offsets.items():
+                if offset:
+                    txn.put(key, msgspec.msgpack.encode(offset), db=self._offsets)
                 else:
-                    txn.delete(key, db=self._places)
+                    txn.delete(key, db=self._offsets)
 
     def close(self) -> None:
-        self._disk.close()
+        self._lmdb.close()

@@ -20,10 +20,10 @@ EXPECTED = (
     "a Claude Code log, a RAG capture, a gaptrace runs.db or a Go capybara database"
 )
 # A file is rejected when this many records at its start are of no known format.
-_PATIENCE = 100
+_MAX_UNRECOGNISED = 100
 
 # Takes a line's number, or 0 for the whole file, and what is wrong there.
-Report = Callable[[int, str], None]
+ReportProblem = Callable[[int, str], None]
 
 
 class UnknownFormatError(PermanentError):
@@ -35,25 +35,29 @@ class FileReader:
     """Reads one file, and can continue as it grows. `path` is None for standard input."""
 
     def __init__(
-        self, path: Path | None, builder: BatchBuilder, report: Report, claims: LineDeduplicator | None = None
+        self,
+        path: Path | None,
+        builder: BatchBuilder,
+        report: ReportProblem,
+        deduplicator: LineDeduplicator | None = None,
     ) -> None:
         self.cursor = Cursor()
         self._path = path
         self._builder = builder
         self._report = report
-        self._claims = claims
+        self._deduplicator = deduplicator
         self._format: Callable[[Record], None] | None = None
         self._transcript: Transcript | None = None
-        self._doubts: list[tuple[int, str]] = []
+        self._unrecognised: list[tuple[int, str]] = []
 
     @property
-    def remembers(self) -> bool:
+    def needs_replay(self) -> bool:
         """Whether resuming needs the earlier lines, as it does for a Claude Code log."""
         return self._transcript is not None
 
-    def resume(self, stream: Stream, cursor: Cursor, recall: bool) -> Iterator[None]:
-        """Continue from a saved cursor. With `replay`, first re-read the earlier lines for state, sending nothing."""
-        if recall:
+    def resume(self, stream: Stream, cursor: Cursor, replay_lines: bool) -> Iterator[None]:
+        """Continue from a saved cursor. With `replay_lines`, first re-read the earlier lines for state, sending nothing."""
+        if replay_lines:
             for _, record in records(stream, self.cursor, finished=False):
                 if self.cursor.offset > cursor.offset:
                     break
@@ -109,15 +113,15 @@ class FileReader:
                 if is_known or self._format or isinstance(error, UnreadableError):
                     self._report(line, problem_of(error))
                 else:
-                    self._doubts.append((line, problem_of(error)))
-                    if len(self._doubts) >= _PATIENCE:
+                    self._unrecognised.append((line, problem_of(error)))
+                    if len(self._unrecognised) >= _MAX_UNRECOGNISED:
                         break
             self._builder.bytes_read += cursor.offset - offset
             offset = cursor.offset
             yield
-        if self._doubts:
-            doubts, self._doubts, self.cursor = self._doubts, [], Cursor()
-            raise UnknownFormatError("line {}: {}".format(*doubts[0]))
+        if self._unrecognised:
+            errors, self._unrecognised, self.cursor = self._unrecognised, [], Cursor()
+            raise UnknownFormatError("line {}: {}".format(*errors[0]))
 
     def _send_changes(self, hold_open: bool) -> None:
         if self._transcript:
@@ -138,8 +142,8 @@ class FileReader:
 
     def _recognised(self, read: Callable[[Record], None]) -> Callable[[Record], None]:
         self._format = read
-        while self._doubts:
-            self._report(*self._doubts.pop(0))
+        while self._unrecognised:
+            self._report(*self._unrecognised.pop(0))
         return read
 
     def _format_of(self, record: Record) -> Callable[[Record], None]:
@@ -178,5 +182,5 @@ class FileReader:
         replay.read_trace(record, self._builder)
 
     def _read_log_line(self, record: Record) -> None:
-        self._transcript = self._transcript or Transcript(self._path, self._claims)
+        self._transcript = self._transcript or Transcript(self._path, self._deduplicator)
         self._transcript.read(record)

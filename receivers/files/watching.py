@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from capybara_collector.receivers.files.globbing import Pattern
+from capybara_collector.receivers.files.globbing import Glob
 
 _TICK_MS = 500
 _GATHER_MS = 150
@@ -14,7 +14,7 @@ _GATHER_MS = 150
 class Watcher(threading.Thread):
     """A thread that watches one glob. It calls `notify` with the written paths, and whether to look for new files."""
 
-    def __init__(self, pattern: Pattern, notify: Callable[[set[str], bool], None], log: logging.Logger) -> None:
+    def __init__(self, pattern: Glob, notify: Callable[[set[str], bool], None], log: logging.Logger) -> None:
         super().__init__(name="watch", daemon=True)
         self._pattern = pattern
         self._notify = notify

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from capybara_collector.analysis.counting import Call
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.counting import Call
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run, answer_in, question_in
 from capybara_collector.analysis.tree import in_time_order, joined
 from capybara_collector.pipeline.model import Body, Cue, Message, Step, recent

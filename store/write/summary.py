@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline.model import Step, Usage
 from capybara_collector.store.database import Database, Row

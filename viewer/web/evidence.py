@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.pipeline.model import Step
 from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.store.reader import FindingRow

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from capybara_collector.analysis.counting import Call
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.counting import Call
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.debugger.explain import explain, has_explanation
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.model import Message, Step

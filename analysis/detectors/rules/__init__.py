@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.detector import Detector, Flag
 from capybara_collector.analysis.detectors.rules.matching import Matcher
 from capybara_collector.analysis.detectors.rules.settings import Rule, RulesSettings
-from capybara_collector.analysis.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline.model import Step
 

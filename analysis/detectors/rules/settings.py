@@ -15,7 +15,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _spelled(value: Any) -> Any:
+def _as_strings(value: Any) -> Any:
     return [str(each).lower() if isinstance(each, bool) else each for each in _listed(value)]
 
 
@@ -27,7 +27,7 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
-def _is_free(name: str) -> str:
+def _unused_name(name: str) -> str:
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,63}", name):
         raise ValueError("expected up to 64 lower-case letters, digits, _ and -, such as slow_search")
     if name == "any" or name in installed("detectors"):
@@ -35,8 +35,8 @@ def _is_free(name: str) -> str:
     return name
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_spelled, str | list[str]), Field(min_length=1)]
-Pattern = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_strings, str | list[str]), Field(min_length=1)]
+Regex = Annotated[str, Field(min_length=1), AfterValidator(_compiles)]
 
 
 class Condition(Settings):
@@ -62,13 +62,13 @@ class Condition(Settings):
     """The span cost more than this, in US dollars. An unpriced call never matches."""
     attributes: dict[str, Names] = Field(default_factory=dict)
     """Each of these span or resource attributes matches, like `name`: `{http.response.status_code: "5*"}`."""
-    input: Pattern | None = None
+    input: Regex | None = None
     """This Python regular expression is found in a tool's arguments, a query, or a turn's new messages."""
-    output: Pattern | None = None
+    output: Regex | None = None
     """This Python regular expression is found in a tool's result, a document, or a model's reply or tool requests."""
 
     @model_validator(mode="after")
-    def _can_tell_spans_apart(self) -> Self:
+    def _is_usable(self) -> Self:
         if all(value in (None, {}) for _, value in self):
             raise ValueError("give at least one condition, such as tool: send_email")
         if self.tool and self.kind not in (None, "tool"):
@@ -76,17 +76,17 @@ class Condition(Settings):
         return self
 
 
-def _a_word_is_a_tool(value: Any) -> Any:
+def _tool_shorthand(value: Any) -> Any:
     return {"tool": value} if isinstance(value, str) else value
 
 
-ToolOrCondition = Annotated[Condition, BeforeValidator(_a_word_is_a_tool, str | Condition)]
+ToolOrCondition = Annotated[Condition, BeforeValidator(_tool_shorthand, str | Condition)]
 
 
 class Rule(Settings):
     """A finding type that the user defines, and the spans that raise it."""
 
-    name: Annotated[str, AfterValidator(_is_free)]
+    name: Annotated[str, AfterValidator(_unused_name)]
     """The type of its findings: up to 64 lower-case letters, digits, `_` and `-`. It must not be a built-in type."""
     message: str = ""
     """The text of the finding's summary, after the name of the tool or model."""

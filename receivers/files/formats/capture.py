@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.pipeline.values import INT64_MAX
-from capybara_collector.receivers.files.batch_builder import BatchBuilder, Origin, Span
+from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.capture_folder import RUN_ID, run_key
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, objects_of, text_of
@@ -24,37 +24,37 @@ def read_capture(record: Record, builder: BatchBuilder, source: str = "capture")
     id, end = text_of(record.get("capture")), record.get("end")
     if not (named := RUN_ID.fullmatch(id)) or type(end) is not int or not 0 < end < INT64_MAX // 2:
         raise BadRecordError('a capture needs an id such as s2r3 in "capture", and a time in "end"')
-    run = _Run(record, id, end)
-    origin = Origin(source, text_of(record.get("pipeline")))
+    run = _CapturedRun(record, id, end)
+    origin = SpanOrigin(source, text_of(record.get("pipeline")))
     for span in run.spans():
         span.run_key, span.attributes["gen_ai.conversation.id"] = run_key(id, end), named[1]
         builder.add(origin, span)
 
 
-class _Run:
+class _CapturedRun:
     def __init__(self, record: Record, id: str, end: int) -> None:
         self._record, self._id, self._end = record, id, end
         self._query, self._answer = text_of(record.get("query")), text_of(record.get("response"))
         self._times = _object(record.get("times"))
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[FileSpan]:
         # Stages with unknown times get no duration, and are a nanosecond apart to keep their order.
         prepared = self._time(self._times.get("prepared"), self._end - 1)
         tools = list(self._tools(prepared))
         start = self._time(self._times.get("start"), min([prepared, *(tool.start for tool in tools)]) - 3)
         inner = [*self._retrieval(start), *self._history(start), *tools, *self._model_call(prepared)]
-        said = content_attributes("agent", _spoken([("user", self._query), ("assistant", self._answer)]))
+        messages = content_attributes("agent", _non_empty([("user", self._query), ("assistant", self._answer)]))
         name = f"invoke_agent {text_of(self._record.get('pipeline'))}".strip()
         start = min([start, *(span.start for span in inner)])
-        return [*inner, Span(self._id, _ROOT, "", "agent", name, start, self._end, said | _facts(self._record))]
+        return [*inner, FileSpan(self._id, _ROOT, "", "agent", name, start, self._end, messages | _facts(self._record))]
 
     def _time(self, recorded: object, otherwise: int) -> int:
         return min(recorded, self._end) if type(recorded) is int and recorded > 0 else max(otherwise, 1)
 
-    def _span(self, id: str, kind: str, name: str, start: int, end: int, attributes: Record) -> Span:
-        return Span(self._id, id, _ROOT, kind, name, start, max(start, end), attributes)
+    def _span(self, id: str, kind: str, name: str, start: int, end: int, attributes: Record) -> FileSpan:
+        return FileSpan(self._id, id, _ROOT, kind, name, start, max(start, end), attributes)
 
-    def _retrieval(self, start: int) -> Iterator[Span]:
+    def _retrieval(self, start: int) -> Iterator[FileSpan]:
         if self._record.get("chunks") is None:
             return
         chunks = objects_of(self._record, "chunks")
@@ -79,7 +79,7 @@ class _Run:
         end = self._time(self._times.get("retrieved"), start)
         yield self._span("retrieval", "retrieval", "retrieval", start, end, attributes)
 
-    def _history(self, start: int) -> Iterator[Span]:
+    def _history(self, start: int) -> Iterator[FileSpan]:
         """The history span, whose input is the evicted turns and whose output is the kept ones."""
         record, reason = self._record, text_of(self._record.get("eviction_reason")) or None
         before, kept = objects_of(record, "history_pre"), objects_of(record, "history_post")
@@ -89,10 +89,10 @@ class _Run:
         evicted, kept = (_evicted(before, kept), kept) if is_trimmed else ([], before)
         facts = {"kept_turns": len(kept), "kept_tokens": _tokens(kept), "eviction_reason": reason}
         facts |= {"evicted_turns": len(evicted), "evicted_tokens": _tokens(evicted)}
-        said = {"gen_ai.input.messages": _messages(evicted), "gen_ai.output.messages": _messages(kept)}
-        yield self._span("history", "other", "history", start + 1, start + 1, said | _under("history", facts))
+        messages = {"gen_ai.input.messages": _messages(evicted), "gen_ai.output.messages": _messages(kept)}
+        yield self._span("history", "other", "history", start + 1, start + 1, messages | _under("history", facts))
 
-    def _tools(self, prepared: int) -> Iterator[Span]:
+    def _tools(self, prepared: int) -> Iterator[FileSpan]:
         calls, times = objects_of(self._record, "tool_calls"), self._times.get("tools")
         ends = dict(enumerate(times)) if type(times) is list else {}
         following = prepared
@@ -109,13 +109,15 @@ class _Run:
             span.failed, span.error = bool(error), text_of(error)
             yield span
 
-    def _model_call(self, start: int) -> Iterator[Span]:
+    def _model_call(self, start: int) -> Iterator[FileSpan]:
         record, usage = self._record, _object(self._record.get("token_usage"))
         model, prompt = text_of(record.get("model")), text_of(record.get("final_prompt"))
         was_called = prompt or (self._answer and not _object(record.get("cache")).get("hit"))
         if not (usage or was_called):
             return
-        attributes = content_attributes("llm", _spoken([("user", prompt or self._query), ("assistant", self._answer)]))
+        attributes = content_attributes(
+            "llm", _non_empty([("user", prompt or self._query), ("assistant", self._answer)])
+        )
         attributes |= {
             "gen_ai.request.model": model or None,
             "gen_ai.usage.input_tokens": _count(usage.get("input_tokens")),
@@ -126,7 +128,7 @@ class _Run:
 
 def _facts(record: Record) -> Record:
     """The run-level attributes that `explain` reads. `redact` knows which of them hold no content."""
-    budget, answers, sieve = (_object(record.get(key)) for key in ("token_budget", "cache", "filter"))
+    budget, answers, filtering = (_object(record.get(key)) for key in ("token_budget", "cache", "filter"))
     hits = [bool(event.get("hit")) for event in objects_of(record, "cache_events")]
     window = {
         "limit": _count(budget.get("total_limit")),
@@ -142,9 +144,9 @@ def _facts(record: Record) -> Record:
         facts |= _under(
             "semantic_cache", numbers | texts | {key: bool(answers.get(key)) for key in ("hit", "registered")}
         )
-    if sieve.get("applied"):
-        counts = {key: _count(sieve.get(key)) for key in ("candidate_count", "excluded_count")}
-        facts |= _under("filter", counts | {"filters": text_of(sieve.get("filters")) or None})
+    if filtering.get("applied"):
+        counts = {key: _count(filtering.get(key)) for key in ("candidate_count", "excluded_count")}
+        facts |= _under("filter", counts | {"filters": text_of(filtering.get("filters")) or None})
     return facts
 
 
@@ -161,27 +163,27 @@ def _document(chunk: Record) -> Record:
     return document | {"content": content} if (content := text_of(chunk.get("content"))) else document
 
 
-def _said(turn: Record) -> tuple[str, str]:
+def _role_and_text(turn: Record) -> tuple[str, str]:
     role = text_of(turn.get("role")).lower()
     return _SPEAKERS.get(role, role), text_of(turn.get("content"))
 
 
 def _evicted(before: list[Record], kept: list[Record]) -> list[Record]:
     """The turns of `before` that were not kept. Of identical turns, the earliest count as evicted."""
-    left, gone = Counter(map(_said, kept)), []
+    left, gone = Counter(map(_role_and_text, kept)), []
     for turn in reversed(before):
-        left[_said(turn)] -= 1
-        if left[_said(turn)] < 0:
+        left[_role_and_text(turn)] -= 1
+        if left[_role_and_text(turn)] < 0:
             gone.append(turn)
     return gone[::-1]
 
 
 def _messages(turns: list[Record]) -> str | None:
-    parts = [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in map(_said, turns)]
+    parts = [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in map(_role_and_text, turns)]
     return dumps(parts) if parts else None
 
 
-def _spoken(contents: list[tuple[str, str]]) -> list[tuple[str, str]]:
+def _non_empty(contents: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return [(role, text) for role, text in contents if text]
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.receivers.files.batch_builder import BatchBuilder, Origin, Span
+from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE
 from capybara_collector.receivers.files.formats.databases import connect, has_column
 from capybara_collector.receivers.files.formats.span_lines import span_of
@@ -41,7 +41,7 @@ def read_spans(path: Path, builder: BatchBuilder, report: Callable[[int, str], N
             yield
 
 
-def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> Span:
+def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> FileSpan:
     attrs = structure(str(row["attrs_json"]))
     if not isinstance(attrs, dict) or type(row["at"]) is not int or type(row["ended_at"] or 0) is not int:
         raise BadRecordError("its attributes or times are damaged")
@@ -53,13 +53,13 @@ def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> Span:
     return span
 
 
-def _add(row: sqlite3.Row, span: Span, builder: BatchBuilder) -> None:
+def _add(row: sqlite3.Row, span: FileSpan, builder: BatchBuilder) -> None:
     """Add a span with the ids that its original source gives it, so that importing both counts nothing twice."""
     if row["source"] == "claude":
         span.id, span.parent = (ROOT if own == f"{span.run}:root" else own for own in (span.id, span.parent))
         span.end = max(span.start, span.end - 1)  # the log's own version is the fuller one
-        builder.add(Origin("claude", SERVICE), span)
+        builder.add(SpanOrigin("claude", SERVICE), span)
     elif row["source"] == "otlp" and _OTLP_IDS.fullmatch(f"{span.run} {span.id} {span.parent}"):
-        builder.add(Origin(), span, trace_id=bytes.fromhex(span.run))
+        builder.add(SpanOrigin(), span, trace_id=bytes.fromhex(span.run))
     else:
-        builder.add(Origin(), span)
+        builder.add(SpanOrigin(), span)

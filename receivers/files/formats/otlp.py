@@ -17,20 +17,20 @@ JSON_KEYS = {
 
 
 def read_json(record: Record, builder: BatchBuilder) -> None:
-    damage = DecodeProblems()
+    problems = DecodeProblems()
     if not (data_types := [data_type for key, data_type in JSON_KEYS.items() if key in record]) and record:
         raise BadRecordError('"resourceSpans" is missing: this is not an OTLP request')
     for data_type in data_types:
-        builder.add_request(data_type, decode_json(data_type, record, damage))
-    _report(damage)
+        builder.add_request(data_type, decode_json(data_type, record, problems))
+    _report(problems)
 
 
 def read_protobuf(data: bytes, builder: BatchBuilder) -> None:
     if data[:1] not in (b"", _FIRST_FIELD):
         raise BadRecordError("not an OTLP request in protobuf")
-    damage, data_type = DecodeProblems(), _data_type(data)
-    builder.add_request(data_type, decode_protobuf(data_type, data, damage))
-    _report(damage)
+    problems, data_type = DecodeProblems(), _data_type(data)
+    builder.add_request(data_type, decode_protobuf(data_type, data, problems))
+    _report(problems)
 
 
 def _data_type(data: bytes) -> DataType:
@@ -52,6 +52,6 @@ def _data_type(data: bytes) -> DataType:
     return DataType.TRACES
 
 
-def _report(damage: DecodeProblems) -> None:
-    if damage.rejected:
-        raise BadRecordError(damage.message)
+def _report(problems: DecodeProblems) -> None:
+    if problems.rejected:
+        raise BadRecordError(problems.message)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xxhash import xxh3_64_hexdigest
 
 from capybara_collector.pipeline.jsontext import dumps
-from capybara_collector.receivers.files.batch_builder import BatchBuilder, Origin, Span
+from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -36,12 +36,12 @@ def read_trace(trace: Record, builder: BatchBuilder) -> None:
     root.attributes["gen_ai.usage.cost"] = number_of(trace, "total_cost_usd") or None
     steps = list(_steps(objects_of(trace, "steps"), root))
     root.end = max(root.start, root.end, *(step.end for step in steps))
-    origin = Origin(service=agent, version=word_of(trace, "agent_version"))
+    origin = SpanOrigin(service=agent, version=word_of(trace, "agent_version"))
     for span in (*steps, root):
         builder.add(origin, span)
 
 
-def _steps(steps: list[Record], root: Span) -> Iterator[Span]:
+def _steps(steps: list[Record], root: FileSpan) -> Iterator[FileSpan]:
     """Steps have no times, so they are laid end to end in the order of their numbers."""
     numbered = [(int(number_of(s, "step_number")) if "step_number" in s else n, s) for n, s in enumerate(steps, 1)]
     ids = {number: f"{root.run}:step:{number:06}" for number, _ in numbered}
@@ -65,9 +65,9 @@ def _steps(steps: list[Record], root: Span) -> Iterator[Span]:
         yield span
 
 
-def _span(record: Record, run: str, own: str, parent: str, kind: str, name: str, start: int, end: int) -> Span:
+def _span(record: Record, run: str, own: str, parent: str, kind: str, name: str, start: int, end: int) -> FileSpan:
     attributes = {key: value for key, value in record.items() if key not in _READ}
     contents = [(role, text_of(record[role])) for role in ("input", "output") if record.get(role) is not None]
     error = text_of(record.get("error") or None)
     attributes |= content_attributes(kind, contents)
-    return Span(run, own, parent, kind, name, start, end, attributes, bool(error) or has_failed(record), error)
+    return FileSpan(run, own, parent, kind, name, start, end, attributes, bool(error) or has_failed(record), error)

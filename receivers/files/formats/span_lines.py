@@ -1,6 +1,6 @@
 """Converts span-per-line JSONL to spans."""
 
-from capybara_collector.receivers.files.batch_builder import Origin, Span
+from capybara_collector.receivers.files.batch_builder import FileSpan, SpanOrigin
 from capybara_collector.receivers.files.formats.contents import content_attributes, role_of
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -17,7 +17,7 @@ from capybara_collector.receivers.files.formats.values import (
     word_of,
 )
 
-ORIGIN = Origin()
+ORIGIN = SpanOrigin()
 
 _NAMES = {"model": "gen_ai.request.model", "provider": "gen_ai.provider.name", "tool": "gen_ai.tool.name"}
 _KNOWN = {"run", "span", "parent", "kind", "name", "start", "end", "tokens_in", "tokens_out", "status"}
@@ -25,7 +25,7 @@ _KNOWN |= {"attrs", "contents", *_NAMES}
 _FINISH_KEYS = ("stop_reason", "finish_reason")
 
 
-def read_span(line: Record, position: int) -> Span:
+def read_span(line: Record, position: int) -> FileSpan:
     """Convert one line. A span without times uses its `position` in the file as its time, which keeps the order."""
     start, end = time_of(line, "start"), time_of(line, "end")
     span = span_of(line, start or end or position, end)
@@ -34,7 +34,7 @@ def read_span(line: Record, position: int) -> Span:
     return span
 
 
-def span_of(line: Record, start: int, end: int) -> Span:
+def span_of(line: Record, start: int, end: int) -> FileSpan:
     """Convert a record in this format whose times are already known."""
     run, own = word_of(line, "run"), word_of(line, "span")
     if not (run and own):
@@ -51,7 +51,7 @@ def span_of(line: Record, start: int, end: int) -> Span:
     contents = [(role_of(c), text_of(c.get("body"))) for c in objects_of(line, "contents")]
     attributes |= content_attributes(kind, contents)
     failed = has_failed(line)
-    return Span(run, own, word_of(line, "parent"), kind, name, start, max(start, end), attributes, failed)
+    return FileSpan(run, own, word_of(line, "parent"), kind, name, start, max(start, end), attributes, failed)
 
 
 def _usage(line: Record, usage: object) -> Record:

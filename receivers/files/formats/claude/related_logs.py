@@ -27,7 +27,7 @@ _SAFE_NAME = re.compile(r"[\w-]{1,128}")
 _BOM = b"\xef\xbb\xbf"
 
 
-class _Message(msgspec.Struct):
+class _LogMessage(msgspec.Struct):
     id: str | None = None
     content: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -39,13 +39,13 @@ class _Line(msgspec.Struct, rename="camel"):
     timestamp: str = ""
     is_sidechain: bool | None = None
     forked_from: Any = None
-    message: _Message | None = None
+    message: _LogMessage | None = None
 
 
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def _spoken(text: bytes) -> _Line | None:
+def _message_line(text: bytes) -> _Line | None:
     try:
         line = _decode(text.removeprefix(_BOM))
     except (ValueError, RecursionError):
@@ -53,7 +53,7 @@ def _spoken(text: bytes) -> _Line | None:
     return line if line.message and line.type in ("user", "assistant") and not line.forked_from else None
 
 
-class Skim:
+class LogIndex:
     """An index of the ids in a session's log, without its content."""
 
     def __init__(self, path: Path) -> None:
@@ -76,13 +76,13 @@ class Skim:
                 return abs(born - datetime.fromisoformat(self._times[0]).timestamp()) < _FIRST_WRITE_SECONDS
         return False
 
-    def catch_up(self) -> "Skim":
+    def catch_up(self) -> "LogIndex":
         """Index the lines added since the last call."""
         with suppress(OSError), self._path.open("rb", 2**18) as file:
             self._modified = os.fstat(file.fileno()).st_mtime_ns
             file.seek(self._offset)
             for text in file:
-                if (line := _spoken(text)) and line.message and not line.is_sidechain:
+                if (line := _message_line(text)) and line.message and not line.is_sidechain:
                     self._times.append(line.timestamp)
                     if line.uuid:
                         self.sessions[line.uuid] = line.session_id
@@ -115,23 +115,23 @@ class _Project:
         self._by_prefix: dict[str, list[str]] = {}
 
     @property
-    def _skims(self) -> dict[str, Skim]:
-        return _skims_in(self._folder)
+    def _indexes(self) -> dict[str, LogIndex]:
+        return _indexes_in(self._folder)
 
-    def skim(self, name: str) -> Skim:
-        if name not in self._skims:
-            self._skims[name] = Skim(self._folder / name)
-        return self._skims[name].catch_up()
+    def index(self, name: str) -> LogIndex:
+        if name not in self._indexes:
+            self._indexes[name] = LogIndex(self._folder / name)
+        return self._indexes[name].catch_up()
 
-    def holders(self, uuid: str, time: str, but: str) -> list[Skim]:
+    def holders(self, uuid: str, time: str, but: str) -> list[LogIndex]:
         """The indexes of the logs, other than `but`, that contain the line with this uuid and time."""
         with suppress(OSError):
             self._list()
         near = [name for size in range(len(time[:_TIME_LENGTH]) + 1) for name in self._by_prefix.get(time[:size], ())]
         names = [name for name in near if name != but and self._periods[name][1] <= time <= self._periods[name][2]]
         # An original exists before its copy, so the indexes from this listing are fresh enough.
-        skims = [self._skims.get(name) or self.skim(name) for name in names]
-        return [skim.catch_up() for skim in skims if uuid in skim.sessions]
+        indexes = [self._indexes.get(name) or self.index(name) for name in names]
+        return [index.catch_up() for index in indexes if uuid in index.sessions]
 
     def _list(self) -> None:
         if (modified := self._folder.stat().st_mtime_ns) == self._listed:
@@ -142,7 +142,7 @@ class _Project:
                 with suppress(OSError):
                     if (size := entry.stat().st_size) != self._periods.get(entry.name, (0,))[0]:
                         self._periods[entry.name] = size, *_period(Path(entry), size)
-                        self._skims.pop(entry.name, None)
+                        self._indexes.pop(entry.name, None)
         self._by_prefix = {}
         for name, (_, first, last) in self._periods.items():
             if last:
@@ -152,14 +152,14 @@ class _Project:
 
 def _period(path: Path, size: int) -> tuple[str, str]:
     with path.open("rb") as file:
-        if not (first := next(filter(None, map(_spoken, islice(file, _HEAD_LINES))), None)):
+        if not (first := next(filter(None, map(_message_line, islice(file, _HEAD_LINES))), None)):
             return "", ""
         file.seek(max(size - _TAIL_BYTES, 0))
         return first.timestamp, max(_TIMESTAMP.findall(file.read()), default=b"9").decode()
 
 
 @lru_cache(maxsize=4)
-def _skims_in(folder: Path) -> dict[str, Skim]:
+def _indexes_in(folder: Path) -> dict[str, LogIndex]:
     """The index cache of one folder. Indexes are large, so only those of the last few folders are kept."""
     return {}
 
@@ -169,22 +169,22 @@ def _project(folder: Path) -> _Project:
     return _Project(folder)
 
 
-def originals(path: Path, uuid: str, timestamp: str) -> list[Skim]:
+def originals(path: Path, uuid: str, timestamp: str) -> list[LogIndex]:
     """The logs that this one was resumed from: the earlier ones that contain its first line."""
     project = _project(path.parent)
     if not (holders := project.holders(uuid, timestamp, but=path.name)):
         return []
-    own = project.skim(path.name)
+    own = project.index(path.name)
     return [holder for holder in holders if holder.age < own.age]
 
 
-def session_log(path: Path, session: str) -> Skim | None:
+def session_log(path: Path, session: str) -> LogIndex | None:
     """The index of a session's main log, found from the path of a subagent's log or another session's."""
     if not _SAFE_NAME.fullmatch(session):
         return None
     folder = next((above.parent.parent for above in path.parents if above.name == "subagents"), path.parent)
     name = f"{session}.jsonl"
-    return _project(folder).skim(name) if folder / name != path and (folder / name).is_file() else None
+    return _project(folder).index(name) if folder / name != path and (folder / name).is_file() else None
 
 
 def subagent_notes(path: Path) -> dict[str, str]:

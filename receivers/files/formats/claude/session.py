@@ -7,7 +7,7 @@ end by at least a nanosecond. What is stored then depends only on the lines read
 from dataclasses import dataclass, field
 
 from capybara_collector.pipeline.jsontext import dumps
-from capybara_collector.receivers.files.batch_builder import Origin, Span
+from capybara_collector.receivers.files.batch_builder import FileSpan, SpanOrigin
 from capybara_collector.receivers.files.formats.claude.messages import text_part
 from capybara_collector.receivers.files.formats.values import Record, usage_attributes
 
@@ -25,7 +25,7 @@ class Thread:
 
     run: str
     id: str
-    origin: Origin
+    origin: SpanOrigin
     project: str
     start: int
     parent: str = ""
@@ -41,7 +41,7 @@ class Thread:
         self.clock = max(self.clock, time)
         self.changes += 1
 
-    def hear(self, role: str, part: Record) -> None:
+    def add_input(self, role: str, part: Record) -> None:
         """Queue a message as input to the next model call."""
         self.unsent.append(message(role, part))
         if role == "user" and not self.prompt and part.get("type") == "text":
@@ -50,11 +50,11 @@ class Thread:
     def take_unsent(self) -> list[Record]:
         # A command is a prompt only if the model answers it: /review is, /clear is not.
         if self.command and not any(each["role"] == "user" for each in self.unsent):
-            self.hear("user", text_part(self.command))
+            self.add_input("user", text_part(self.command))
         taken, self.unsent, self.command = self.unsent, [], ""
         return taken
 
-    def span(self) -> Span:
+    def span(self) -> FileSpan:
         opening = [message("user", text_part(self.prompt))] if self.prompt else []
         asked = opening + [each for each in self.unsent if each["role"] == "user" and each not in opening]
         attributes = {
@@ -65,11 +65,11 @@ class Thread:
         }
         # End after the spans inside it, whose ends have advanced by no more than this.
         end = self.clock + 2 * self.changes + (self.parent not in ("", ROOT))
-        return Span(self.run, self.id, self.parent, "agent", self.name, self.start, end, attributes, self.failed)
+        return FileSpan(self.run, self.id, self.parent, "agent", self.name, self.start, end, attributes, self.failed)
 
 
 @dataclass(eq=False, slots=True)
-class Turn:
+class ModelResponse:
     """One model response, which the log spreads over several lines."""
 
     thread: Thread
@@ -91,7 +91,7 @@ class Turn:
         self._part_hashes.update(hashes)
         return new
 
-    def span(self) -> Span:
+    def span(self) -> FileSpan:
         attributes = {
             "gen_ai.provider.name": "anthropic",
             "gen_ai.response.model": self.model or None,
@@ -103,11 +103,11 @@ class Turn:
             **usage_attributes(self.counts),
         }
         name = f"chat {self.model}".strip()
-        return Span(self.thread.run, self.id, self.thread.id, "llm", name, self.start, self.end, attributes)
+        return FileSpan(self.thread.run, self.id, self.thread.id, "llm", name, self.start, self.end, attributes)
 
 
 @dataclass(eq=False, slots=True)
-class ToolUse:
+class ToolExecution:
     """One tool call and its result, which become a tool span."""
 
     thread: Thread
@@ -123,7 +123,7 @@ class ToolUse:
         value = self.arguments.get(key) if isinstance(self.arguments, dict) else None
         return value if type(value) is str else ""
 
-    def span(self) -> Span:
+    def span(self) -> FileSpan:
         attributes = {
             "gen_ai.tool.name": self.name,
             "gen_ai.tool.call.id": self.id,
@@ -131,7 +131,7 @@ class ToolUse:
             "gen_ai.tool.call.result": self.result,
         }
         thread, name = self.thread, f"execute_tool {self.name}"
-        return Span(thread.run, self.id, thread.id, "tool", name, self.start, self.end, attributes, self.failed)
+        return FileSpan(thread.run, self.id, thread.id, "tool", name, self.start, self.end, attributes, self.failed)
 
 
 @dataclass(eq=False, slots=True)
@@ -144,9 +144,9 @@ class Incident:
     attributes: Record = field(default_factory=dict)
     error: str = ""
 
-    def span(self) -> Span:
+    def span(self) -> FileSpan:
         thread, time = self.thread, self.time
         own = f"{self.name}:{thread.id}:{time}"
-        return Span(
+        return FileSpan(
             thread.run, own, thread.id, "other", self.name, time, time, self.attributes, bool(self.error), self.error
         )

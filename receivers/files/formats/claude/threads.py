@@ -4,11 +4,11 @@ from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
 
-from capybara_collector.receivers.files.batch_builder import Origin
+from capybara_collector.receivers.files.batch_builder import SpanOrigin
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.formats.claude import related_logs
 from capybara_collector.receivers.files.formats.claude.messages import project_of
-from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE, Thread, ToolUse
+from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE, Thread, ToolExecution
 from capybara_collector.receivers.files.formats.values import Record, object_of, word_of
 
 _SUBAGENT = "subagent"
@@ -19,25 +19,25 @@ _UUID_LENGTH = 36
 class Threads:
     """The conversation threads of one log file."""
 
-    def __init__(self, path: Path | None, claims: LineDeduplicator | None) -> None:
+    def __init__(self, path: Path | None, deduplicator: LineDeduplicator | None) -> None:
         self._path = path
-        self._claims = claims
+        self._deduplicator = deduplicator
         self._threads: dict[tuple[str, str], Thread] = {}
         self._sidechains: dict[str, str] = {}  # by uuid: early versions name no agent, and only chain its lines
-        self._spawners: dict[str, OrderedDict[ToolUse, None]] = {}  # by prompt, the calls with no subagent yet
-        self._originals: list[related_logs.Skim] | None = None
-        self._session_logs: dict[str, related_logs.Skim | None] = {}
+        self._spawners: dict[str, OrderedDict[ToolExecution, None]] = {}  # by prompt, the calls with no subagent yet
+        self._originals: list[related_logs.LogIndex] | None = None
+        self._session_logs: dict[str, related_logs.LogIndex | None] = {}
 
     def is_copy(self, line: Record, time: int) -> bool:
         """Whether the line belongs to another log: one that this was resumed or forked from, or a subagent's parent."""
         session, uuid = word_of(line, "sessionId"), word_of(line, "uuid")
         looks_copied = self._looks_copied(line, session, uuid)
-        if not (self._claims and uuid) or line.get("isSidechain"):
+        if not (self._deduplicator and uuid) or line.get("isSidechain"):
             return looks_copied
         # Other programs write such logs too, and their ids may start over in each project.
         unique = uuid if len(uuid) == _UUID_LENGTH else f"{uuid} {word_of(line, 'cwd')}"
         response = word_of(object_of(line, "message"), "id")
-        return not self._claims.settle(unique, time, session, not looks_copied, response)
+        return not self._deduplicator.claim(unique, time, session, not looks_copied, response)
 
     def _looks_copied(self, line: Record, session: str, uuid: str) -> bool:
         if self._path is None:
@@ -63,18 +63,18 @@ class Threads:
             own = f"agent-{agent}"
         thread = self._threads.get((session, own))
         if thread is None:
-            origin = Origin("claude", SERVICE, word_of(line, "version"))
+            origin = SpanOrigin("claude", SERVICE, word_of(line, "version"))
             thread = self._threads[session, own] = Thread(session, own, origin, project_of(word_of(line, "cwd")), time)
             if own != ROOT:
                 thread.parent, thread.name = ROOT, _SUBAGENT
         return thread
 
-    def expect(self, call: ToolUse) -> None:
+    def expect(self, call: ToolExecution) -> None:
         """Note that the call may start a subagent, until its result arrives."""
         if prompt := call.argument("prompt").strip():
             self._spawners.setdefault(prompt, OrderedDict())[call] = None
 
-    def stop_expecting(self, call: ToolUse) -> None:
+    def stop_expecting(self, call: ToolExecution) -> None:
         if waiting := self._spawners.get(prompt := call.argument("prompt").strip()):
             waiting.pop(call, None)
             if not waiting:
@@ -86,7 +86,7 @@ class Threads:
             self.stop_expecting(call := next(iter(waiting)))
             thread.parent, thread.name = call.id, call.argument("subagent_type") or _SUBAGENT
 
-    def place(self, thread: Thread) -> Thread | None:
+    def link_subagent(self, thread: Thread) -> Thread | None:
         """Link a subagent to the call that started it. Returns a root thread if its session has no log."""
         if thread.parent != ROOT or self._path is None or (thread.run, ROOT) in self._threads:
             return None
@@ -97,13 +97,13 @@ class Threads:
             return None
         return Thread(thread.run, ROOT, thread.origin, thread.project, thread.start, clock=thread.start)
 
-    def _session_log(self, session: str, fresh: bool = False) -> related_logs.Skim | None:
+    def _session_log(self, session: str, fresh: bool = False) -> related_logs.LogIndex | None:
         if self._path and (fresh or session not in self._session_logs):
             self._session_logs[session] = related_logs.session_log(self._path, session)
         return self._session_logs.get(session)
 
 
-def returned_subagent(call: ToolUse, line: Record) -> Thread | None:
+def returned_subagent(call: ToolExecution, line: Record) -> Thread | None:
     """The subagent that a tool result reports on, or None.
 
     It ends later than the subagent's own log says, so it wins.

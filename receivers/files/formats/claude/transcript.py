@@ -14,7 +14,13 @@ from capybara_collector.receivers.files.formats.claude.messages import (
     split_prompt,
     text_part,
 )
-from capybara_collector.receivers.files.formats.claude.session import ROOT, Incident, Thread, ToolUse, Turn
+from capybara_collector.receivers.files.formats.claude.session import (
+    ROOT,
+    Incident,
+    ModelResponse,
+    Thread,
+    ToolExecution,
+)
 from capybara_collector.receivers.files.formats.claude.threads import Threads, returned_subagent
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -42,12 +48,12 @@ def is_log_line(record: Record) -> bool:
 class Transcript:
     """Converts one log's lines to spans. Call `read` for each line, and `send_changes` to collect the spans."""
 
-    def __init__(self, path: Path | None, claims: LineDeduplicator | None) -> None:
-        self._threads = Threads(path, claims)
-        self._turns: dict[tuple[str, str], Turn] = {}
-        self._calls: dict[tuple[str, str], ToolUse] = {}  # those with no result yet
+    def __init__(self, path: Path | None, deduplicator: LineDeduplicator | None) -> None:
+        self._threads = Threads(path, deduplicator)
+        self._turns: dict[tuple[str, str], ModelResponse] = {}
+        self._calls: dict[tuple[str, str], ToolExecution] = {}  # those with no result yet
         self._seen: set[int] = set()  # turns, calls, results and prompts: compaction replays them
-        self._changed: dict[Thread | Turn | ToolUse | Incident, None] = {}
+        self._changed: dict[Thread | ModelResponse | ToolExecution | Incident, None] = {}
         self._time = 0
 
     def read(self, line: Record) -> None:
@@ -91,7 +97,7 @@ class Transcript:
                 self._changed[item] = None
                 continue
             try:
-                if item is thread and (root := self._threads.place(thread)):
+                if item is thread and (root := self._threads.link_subagent(thread)):
                     builder.add(root.origin, root.span())
                 builder.add(thread.origin, item.span())
             except Exception as error:
@@ -127,15 +133,19 @@ class Transcript:
         for part in parts:
             if part.get("type") == "tool_call" and (call := word_of(part, "id")) and self._is_new(thread.run, call):
                 name, start = word_of(part, "name"), turn.end
-                use = self._calls[thread.run, call] = ToolUse(thread, call, name, part.get("arguments"), start, start)
+                use = self._calls[thread.run, call] = ToolExecution(
+                    thread, call, name, part.get("arguments"), start, start
+                )
                 self._changed[use] = None
                 self._threads.expect(use)
 
-    def _open_turn(self, thread: Thread, own: str, model: str, time: int) -> Turn:
+    def _open_turn(self, thread: Thread, own: str, model: str, time: int) -> ModelResponse:
         inputs = thread.take_unsent()
         # The request was sent when its last input was logged.
         start = min(thread.clock + 2, time) if thread.clock else time
-        turn = self._turns[thread.run, own] = Turn(thread, own, model, start, dumps(inputs) if inputs else None, start)
+        turn = self._turns[thread.run, own] = ModelResponse(
+            thread, own, model, start, dumps(inputs) if inputs else None, start
+        )
         if len(self._turns) > _OPEN_TURNS:
             del self._turns[next(iter(self._turns))]
         thread.failed = False
@@ -151,14 +161,14 @@ class Transcript:
                 if part.get("type") == "text":
                     self._text(thread, part["content"], bool(line.get("isMeta") or line.get("isCompactSummary")), time)
                 else:
-                    thread.hear("user", part)
+                    thread.add_input("user", part)
         if is_opening and thread.parent == ROOT and thread.prompt:
             self._threads.adopt(thread)
 
     def _text(self, thread: Thread, text: str, is_meta: bool, time: int) -> None:
         added, typed = (text, "") if is_meta or (text == _WARMUP and thread.parent) else split_prompt(text)
         if added:
-            thread.hear("system", text_part(added))
+            thread.add_input("system", text_part(added))
             if added.lstrip().startswith("<local-command-std"):
                 thread.command = ""
             elif added.startswith(INTERRUPTION):
@@ -166,16 +176,16 @@ class Transcript:
             elif not is_meta:
                 thread.command = command_in(added) or thread.command
         if typed:
-            thread.hear("user", text_part(typed))
+            thread.add_input("user", text_part(typed))
 
     def _result(self, thread: Thread, line: Record, block: Record, time: int) -> None:
         own, failed = word_of(block, "tool_use_id"), block.get("is_error") is True
         text, media = result_of(block)
         if not self._is_new("result", thread.run, own):
             return
-        thread.hear("tool", {"type": "tool_call_response", "id": own, "response": text, "is_error": failed})
+        thread.add_input("tool", {"type": "tool_call_response", "id": own, "response": text, "is_error": failed})
         for part in media:
-            thread.hear("system", part)
+            thread.add_input("system", part)
         if call := self._calls.pop((thread.run, own), None):
             call.result, call.failed, call.end = text, failed, max(call.start + 1, time)
             self._changed[call] = None

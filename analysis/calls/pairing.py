@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.calls.counting import Call
+from capybara_collector.analysis.calls.tool_aliases import index_keys, search_keys
 from capybara_collector.analysis.signals import IDENTITY
-from capybara_collector.analysis.tool_aliases import filing_keys, search_keys
 from capybara_collector.pipeline.model import Cue, Step
 
 K = TypeVar("K")
@@ -62,7 +62,7 @@ def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
             request = waiting.popleft()
             by_id[request.call_id].append(request)
             by_name.add(request)
-        paired = (_first_free(by_id.get(step.call_id)) if step.call_id else None) or by_name.claim(step)
+        paired = (_first_unpaired(by_id.get(step.call_id)) if step.call_id else None) or by_name.claim(step)
         if paired is None:
             paired = ToolCall(step.tool, step.start, step.call_id)
             calls.append(paired)
@@ -162,18 +162,18 @@ class _ByName:
     def claim(self, step: Step) -> ToolCall | None:
         """The first request for the span's tool that has no span yet. A request with the same arguments wins."""
         name = step.tool if step.tool in self._asked else self._alias(step.tool)
-        if name is None or not (first := _first_free(asked := self._asked[name])):
+        if name is None or not (first := _first_unpaired(asked := self._asked[name])):
             return None
         if len(asked) == 1 or not (own := _first(step.inputs, "call")):
             return first
         if name not in self._by_arguments:
             self._by_arguments[name] = _grouped(asked, lambda each: IDENTITY.of(each.arguments))
-        return _first_free(self._by_arguments[name].get(IDENTITY.of(own))) or first
+        return _first_unpaired(self._by_arguments[name].get(IDENTITY.of(own))) or first
 
     def _alias(self, tool: str) -> str | None:
         """The first requested name that matches this tool apart from a server prefix, or is empty."""
         for position in range(self._indexed, len(self._names)):
-            for key in filing_keys(self._names[position]):
+            for key in index_keys(self._names[position]):
                 self._aliases.setdefault(key, position)
         self._indexed = len(self._names)
         keys = (*search_keys(tool), ("is", "")) if self._names else ()
@@ -194,7 +194,7 @@ def _first_unanswered(requests: deque[ToolCall] | None) -> ToolCall | None:
     return requests[0] if requests else None
 
 
-def _first_free(requests: deque[ToolCall] | None) -> ToolCall | None:
+def _first_unpaired(requests: deque[ToolCall] | None) -> ToolCall | None:
     while requests and requests[0].call:
         requests.popleft()
     return requests[0] if requests else None

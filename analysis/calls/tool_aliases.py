@@ -19,7 +19,7 @@ def unprefixed(name: str) -> Iterator[str]:
             yield name[start:]
 
 
-def filing_keys(name: str) -> list[tuple[str, str]]:
+def index_keys(name: str) -> list[tuple[str, str]]:
     """The keys to index a name under. One is among `search_keys(other)` exactly when `same_tool` holds."""
     return [("is", name), *(("ends", each) for each in unprefixed(name))]
 

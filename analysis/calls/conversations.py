@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 from xxhash import xxh3_128_digest
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Reading
 from capybara_collector.pipeline.model import Cue, Step
@@ -32,7 +32,7 @@ def wording_of(cues: list[Cue], role: str) -> tuple[int, ...]:
     return tuple([wording for cue in cues if cue.role == role and (wording := cue.signals.get(WORDING.name))])
 
 
-class ConversationStep(Struct, gc=False):
+class ConversationTurn(Struct, gc=False):
     """One model call in a conversation, with the tool calls that followed it."""
 
     step: Step
@@ -45,38 +45,40 @@ class Conversation:
     """One agent's model calls in time order, with its tool calls."""
 
     def __init__(self) -> None:
-        self.turns: list[ConversationStep] = []
-        self.unasked: list[ToolCall] = []  # tool calls made before the first turn
+        self.turns: list[ConversationTurn] = []
+        self.early_calls: list[ToolCall] = []  # tool calls made before the first turn
         self._repeats_history = False
         self._always_instructed = True
 
-    def take_turn(self, step: Step, roles: set[str]) -> ConversationStep:
+    def add_turn(self, step: Step, roles: set[str]) -> ConversationTurn:
         has_history = not roles.isdisjoint(_HISTORY)
         self._repeats_history |= has_history
         self._always_instructed &= "system" in roles
         # Logs hold only each turn's new messages, so in a log a turn without history still continues the last one.
         is_whole = self._repeats_history or self._always_instructed
         is_bare = "user" in roles and "result" not in roles and not has_history
-        self.turns.append(ConversationStep(step, roles, not self.turns or (is_whole and is_bare), []))
+        self.turns.append(ConversationTurn(step, roles, not self.turns or (is_whole and is_bare), []))
         return self.turns[-1]
 
     def calls_by_user_turn(self) -> Iterator[list[ToolCall]]:
         """The tool calls, split wherever the user says something new."""
-        calls, before = list(self.unasked), None
-        heard: set[int] = set()
+        calls, before = list(self.early_calls), None
+        seen_prompts: set[int] = set()
         for turn in self.turns:
             if "user" in turn.roles:
                 words = set(wording_of(turn.step.inputs, "user"))
                 # Between a call and the next turn, some agents repeat the task or add a fixed nudge.
-                if not (before and before.calls and ((words and words <= heard) or _is_observation(turn, before))):
+                if not (
+                    before and before.calls and ((words and words <= seen_prompts) or _is_observation(turn, before))
+                ):
                     yield calls
-                    calls, heard = [], words
+                    calls, seen_prompts = [], words
             calls += turn.calls
             before = turn
         yield calls
 
 
-def _is_observation(turn: ConversationStep, before: ConversationStep) -> bool:
+def _is_observation(turn: ConversationTurn, before: ConversationTurn) -> bool:
     """Whether a user message is really a tool result, as it is for agents that request tools in plain text."""
     said = {cue.role for cue in before.step.outputs}
     return "assistant" in said and "call" not in said and "result" not in turn.roles
@@ -87,7 +89,7 @@ def conversations(run: Run) -> list[Conversation]:
     """The run's conversations, one for each agent."""
     by_owner: dict[str, Conversation] = {}
     by_agent: dict[str, Conversation] = {}
-    turns: dict[str, ConversationStep] = {}
+    turns: dict[str, ConversationTurn] = {}
     for call in run.llm_calls:
         step = call.step
         roles: set[str] = {cue.role for cue in step.inputs}
@@ -99,9 +101,9 @@ def conversations(run: Run) -> list[Conversation]:
             if not (earlier and roles & _HISTORY and earlier.turns[-1].step.end <= step.start):
                 by_agent[agent] = Conversation()
             by_owner[call.owner] = by_agent[agent]
-        turns[step.span] = by_owner[call.owner].take_turn(step, roles)
+        turns[step.span] = by_owner[call.owner].add_turn(step, roles)
 
-    passed: dict[str, int] = defaultdict(int)
+    turns_before: dict[str, int] = defaultdict(int)
     for tool_call in run.tool_calls:
         if tool_call.asked_by:
             turns[tool_call.asked_by.step.span].calls.append(tool_call)
@@ -109,9 +111,9 @@ def conversations(run: Run) -> list[Conversation]:
         holder = tool_call.call or tool_call.read_by
         owner_id = holder.owner if holder else ""
         own = by_owner.get(owner_id) or by_owner.setdefault(owner_id, Conversation())
-        count = passed[owner_id]
+        count = turns_before[owner_id]
         while count < len(own.turns) and own.turns[count].step.start <= tool_call.time:
             count += 1
-        passed[owner_id] = count
-        (own.turns[count - 1].calls if count else own.unasked).append(tool_call)
+        turns_before[owner_id] = count
+        (own.turns[count - 1].calls if count else own.early_calls).append(tool_call)
     return list(dict.fromkeys(by_owner.values()))

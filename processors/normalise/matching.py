@@ -11,14 +11,14 @@ from capybara_collector.processors.normalise.rules import Content, Fields, KindR
 from capybara_collector.processors.normalise.sources import Getter, Source, find
 
 _NAME = "@name"
-_MEMORY = 16 * 2**20
+_CACHE_BYTES = 16 * 2**20
 _BYTES_PER_KEY = 300
 _KINDS_KEPT = 64
 
 _Getters = list[tuple[str, list[Getter]]]
 
 
-class Layout:
+class MatchedRules:
     """The mapping rules that apply to one set of attribute keys."""
 
     def __init__(self, mapping: Mapping, attributes: Attributes) -> None:
@@ -56,17 +56,17 @@ class Layout:
         return found
 
 
-class Layouts:
+class RuleMatcher:
     """Caches a mapping's MatchedRules for each set of attribute keys."""
 
     def __init__(self, mapping: Mapping) -> None:
         self.mapping = mapping
-        self._known: BoundedCache[tuple[str, ...], Layout] = BoundedCache(_MEMORY)
+        self._known: BoundedCache[tuple[str, ...], MatchedRules] = BoundedCache(_CACHE_BYTES)
 
-    def of(self, attributes: Attributes) -> Layout:
+    def of(self, attributes: Attributes) -> MatchedRules:
         keys = tuple(attributes)
         known = self._known.get(keys)
-        return known or self._known.keep(keys, Layout(self.mapping, attributes), len(keys) * _BYTES_PER_KEY)
+        return known or self._known.keep(keys, MatchedRules(self.mapping, attributes), len(keys) * _BYTES_PER_KEY)
 
 
 def _has(attributes: Attributes, key: str) -> bool:

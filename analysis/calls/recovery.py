@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from capybara_collector.analysis.pairing import ToolCall
+from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.shapes.shape import BLANK, SHAPE
 from capybara_collector.analysis.signals import IDENTITY
 from capybara_collector.analysis.text.tool_names import read_name
@@ -12,7 +12,7 @@ _LONG_DETOUR = 8
 
 
 @dataclass(slots=True)
-class Failure:
+class ToolFailure:
     """A failed tool call that the agent has not recovered from yet."""
 
     call: ToolCall
@@ -20,24 +20,26 @@ class Failure:
     detour: int = 0  # successful calls made after the model saw the failure
     other_source: ToolCall | None = None  # the first of those that may have given the same data
 
-    def is_settled_by(self, call: ToolCall) -> bool:
+    def is_resolved_by(self, call: ToolCall) -> bool:
         """Whether this call recovers from the failure. Pass each later successful call, in time order."""
         failed = self.call
         if retries(call, failed):
             return True
-        name, lost = read_name(call.tool), read_name(failed.tool)
-        if name.job == "scratchpad" or _asked_together(call, failed):
+        name, failed_name = read_name(call.tool), read_name(failed.tool)
+        if name.category == "scratchpad" or _asked_together(call, failed):
             return False
-        alike = (name.job == "action") == (lost.job == "action") and not name.subjects.isdisjoint(lost.subjects)
+        alike = (name.category == "action") == (failed_name.category == "action") and not name.subjects.isdisjoint(
+            failed_name.subjects
+        )
         if call.read_by is failed.read_by:
             # No turn came between them, so only the agent's own code can have fallen back on it.
-            return alike or lost.job == "shell"
+            return alike or failed_name.category == "shell"
         self.detour += 1
-        if "shell" in (name.job, lost.job) or self.detour >= _LONG_DETOUR:
+        if "shell" in (name.category, failed_name.category) or self.detour >= _LONG_DETOUR:
             return True
-        if lost.job == "action":
+        if failed_name.category == "action":
             return alike
-        if name.job != "action" and SHAPE.of(call.result) != BLANK:
+        if name.category != "action" and SHAPE.of(call.result) != BLANK:
             self.other_source = self.other_source or call
         return False
 

@@ -7,31 +7,31 @@ from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
 from capybara_collector.processors.normalise.content import ContentReader, Sides
 from capybara_collector.processors.normalise.fields import apply_fields, finish_of
-from capybara_collector.processors.normalise.layout import Layouts
+from capybara_collector.processors.normalise.matching import RuleMatcher
 from capybara_collector.processors.normalise.rules import Mapping, combine
 
 _RESOURCE_FIELDS = ("session", "user", "project")
 
 
-class Reader:
+class SpanNormaliser:
     """Fills in a view's kind, fields and messages from its attributes and events."""
 
     def __init__(self, mappings: Sequence[Mapping]) -> None:
         """Earlier mappings win."""
         self._mappings = mappings
         self._prefixes = tuple(prefix for mapping in mappings for prefix in mapping.only_for)
-        self._general = Layouts(combine([mapping for mapping in mappings if not mapping.only_for]))
-        self._particular: dict[tuple[int, ...], Layouts] = {}
+        self._general = RuleMatcher(combine([mapping for mapping in mappings if not mapping.only_for]))
+        self._scoped: dict[tuple[int, ...], RuleMatcher] = {}
         self._content = ContentReader()
         self._resource: tuple[Attributes, dict[str, Any]] = {}, {}
 
     def read(self, view: View) -> None:
         step, attributes = view.step, view.attributes
-        particular = step.name.startswith(self._prefixes) or step.scope.startswith(self._prefixes)
-        layouts = self._layouts_for(step.name, step.scope) if particular else self._general
-        layout = layouts.of(attributes)
-        kind = layout.kind(attributes, step.name) or ("llm" if step.event else "other")
-        found = layout.fields(attributes, kind in ("llm", "embedding"))
+        is_scoped = step.name.startswith(self._prefixes) or step.scope.startswith(self._prefixes)
+        matcher = self._matcher_for(step.name, step.scope) if is_scoped else self._general
+        rules = matcher.of(attributes)
+        kind = rules.kind(attributes, step.name) or ("llm" if step.event else "other")
+        found = rules.fields(attributes, kind in ("llm", "embedding"))
         if inherited := self._inherited(view.resource):
             found = inherited | found
         apply_fields(view, found)
@@ -39,38 +39,38 @@ class Reader:
             return
         step.kind = kind
         if step.event:
-            view.set_messages(*self._event_content(view, layouts, step.name, attributes))
+            view.set_messages(*self._event_content(view, matcher, step.name, attributes))
             return
 
         if kind != "tool":
             step.tool = step.call_id = ""
         elif not step.tool:
             step.tool = step.name.removeprefix("execute_tool ").removeprefix("tools/call ")
-        inputs, outputs = self._content.take(layout, attributes, view) if layout.content else ([], [])
+        inputs, outputs = self._content.take(rules, attributes, view) if rules.content else ([], [])
         if view.events and not (inputs and outputs):
-            told = [self._event_content(view, layouts, event.name, event.attributes) for event in view.events]
-            inputs = inputs or [message for each, _ in told for message in each]
-            outputs = outputs or [message for _, each in told for message in each]
+            from_events = [self._event_content(view, matcher, event.name, event.attributes) for event in view.events]
+            inputs = inputs or [message for each, _ in from_events for message in each]
+            outputs = outputs or [message for _, each in from_events for message in each]
         if inputs or outputs:
             view.set_messages(inputs, outputs)
 
-    def _event_content(self, view: View, layouts: Layouts, name: str, attributes: Attributes) -> Sides:
-        step, layout = view.step, layouts.of(attributes)
+    def _event_content(self, view: View, matcher: RuleMatcher, name: str, attributes: Attributes) -> Sides:
+        step, rules = view.step, matcher.of(attributes)
         if step.kind == "llm" and not step.finish:
-            step.finish = finish_of(attributes.get("finish_reason") or layout.fields(attributes).get("finish"))
-        if role := layouts.mapping.events.get(name):
+            step.finish = finish_of(attributes.get("finish_reason") or rules.fields(attributes).get("finish"))
+        if role := matcher.mapping.events.get(name):
             return self._content.take_message_event(role, attributes, view)
-        return self._content.take(layout, attributes, view)
+        return self._content.take(rules, attributes, view)
 
-    def _layouts_for(self, name: str, scope: str) -> Layouts:
+    def _matcher_for(self, name: str, scope: str) -> RuleMatcher:
         chosen = tuple(
             position
             for position, mapping in enumerate(self._mappings)
             if not mapping.only_for or name.startswith(mapping.only_for) or scope.startswith(mapping.only_for)
         )
-        if chosen not in self._particular:
-            self._particular[chosen] = Layouts(combine([self._mappings[position] for position in chosen]))
-        return self._particular[chosen]
+        if chosen not in self._scoped:
+            self._scoped[chosen] = RuleMatcher(combine([self._mappings[position] for position in chosen]))
+        return self._scoped[chosen]
 
     def _inherited(self, resource: Attributes) -> dict[str, Any]:
         if resource is not self._resource[0]:

@@ -12,7 +12,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.userfiles import read_json
 
 
-class Case(Struct):
+class LabelledRun(Struct):
     """A run, and the finding types that it should have."""
 
     run: str
@@ -23,7 +23,7 @@ class Case(Struct):
 class Labels(Struct):
     """The contents of a labels file."""
 
-    cases: list[Case]
+    cases: list[LabelledRun]
     types: list[str] = []  # those to score
 
 
@@ -34,7 +34,7 @@ class Mistake(Struct):
     detail: str  # a miss's `why`, or a false alarm's summary
 
 
-class Score(Struct):
+class DetectorAccuracy(Struct):
     """The precision and recall of one finding type, counted in runs. A ratio of 0 to 0 is reported as 1."""
 
     type: str
@@ -77,19 +77,19 @@ def check_types(path: Path, labels: Labels, known: Collection[str]) -> None:
             raise CapybaraError(f"{path}: {name!r} is not a type of finding. {hint}")
 
 
-def score(labels: Labels, found: Mapping[str, Mapping[str, str]]) -> list[Score]:
+def accuracy_by_type(labels: Labels, found: Mapping[str, Mapping[str, str]]) -> list[DetectorAccuracy]:
     """The accuracy of each finding type. `found` maps each labelled run to its findings' summaries, by type."""
-    return [_score(name, labels.cases, found) for name in labels.types]
+    return [_accuracy(name, labels.cases, found) for name in labels.types]
 
 
-def _score(name: str, cases: list[Case], found: Mapping[str, Mapping[str, str]]) -> Score:
+def _accuracy(name: str, cases: list[LabelledRun], found: Mapping[str, Mapping[str, str]]) -> DetectorAccuracy:
     expected = [case for case in cases if name in case.expect]
     misses = [Mistake(case.run, str(case.why or "")) for case in expected if name not in found[case.run]]
     alarms = [Mistake(c.run, found[c.run][name]) for c in cases if name in found[c.run] and name not in c.expect]
     hits = len(expected) - len(misses)
-    precision, recall = _share(hits, len(alarms)), _share(hits, len(misses))
-    return Score(name, precision, recall, _share(2 * hits, len(misses) + len(alarms)), hits, misses, alarms)
+    precision, recall = _ratio(hits, len(alarms)), _ratio(hits, len(misses))
+    return DetectorAccuracy(name, precision, recall, _ratio(2 * hits, len(misses) + len(alarms)), hits, misses, alarms)
 
 
-def _share(right: int, wrong: int) -> float:
+def _ratio(right: int, wrong: int) -> float:
     return right / (right + wrong) if wrong else 1.0

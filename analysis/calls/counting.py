@@ -8,13 +8,13 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from capybara_collector.analysis.tool_aliases import same_tool
+from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.analysis.tree import TIME_ORDER, Tree
 from capybara_collector.pipeline.model import Step
 
 _CALL_KINDS = ("llm", "tool", "retrieval")
 # How many earlier overlapping calls a span is compared with. Real duplicates start next to each other.
-_TWIN_REACH = 64
+_DUPLICATE_WINDOW = 64
 _in_time_order = attrgetter(*(f"step.{field}" for field in TIME_ORDER))
 
 
@@ -45,7 +45,7 @@ def count_once(tree: Tree) -> list[Call]:
     """The run's model calls, tool calls and retrievals, and any other span whose usage no call reports."""
     if not any(step.kind in _CALL_KINDS or step.usage or step.cost for step in tree.steps):
         return []
-    owners, outer = _surroundings(tree)
+    owners, outer = _owners_and_wrappers(tree)
     inner: dict[str, list[Step]] = defaultdict(list)
     for span, around in outer.items():
         inner[around.span].append(tree.by_id[span])
@@ -60,12 +60,12 @@ def count_once(tree: Tree) -> list[Call]:
                 group.append(wrapper)
             groups.append(group)
 
-    calls = [_merge(group, owners) for group in _join_twins(groups)]
-    calls += _lone_reporters(tree, calls, owners)
+    calls = [_merge(group, owners) for group in _merge_siblings(groups)]
+    calls += _usage_only_calls(tree, calls, owners)
     return sorted(calls, key=_in_time_order)
 
 
-def _surroundings(tree: Tree) -> tuple[dict[str, str], dict[str, Step]]:
+def _owners_and_wrappers(tree: Tree) -> tuple[dict[str, str], dict[str, Step]]:
     """Two maps by span id: the nearest agent or tool above it, and the enclosing span that describes the same call."""
     owners: dict[str, str] = {}
     nearest: dict[str, Step | None] = {}
@@ -102,58 +102,58 @@ def _described(inside: list[Step]) -> Step | None:
     return done[0] if len(done) == 1 else None
 
 
-class _Twins(Struct, gc=False):
+class _Duplicates(Struct, gc=False):
     """The spans that describe one call."""
 
     steps: list[Step]
     innermost: Step
-    _writers: set[tuple[str, ...]] | None = None
+    _sources: set[tuple[str, ...]] | None = None
 
     def add(self, steps: list[Step]) -> None:
-        if self._writers is None:
-            self._writers, self.innermost = _writers_of(self.steps), min(self.steps, key=_duration)
-        self._writers |= _writers_of(steps)
+        if self._sources is None:
+            self._sources, self.innermost = _sources_of(self.steps), min(self.steps, key=_duration)
+        self._sources |= _sources_of(steps)
         self.steps += steps
         self.innermost = min(self.innermost, *steps, key=_duration)
 
-    def has_writer(self, *scope_and_name: str) -> bool:
+    def has_source(self, *scope_and_name: str) -> bool:
         """Whether one of the spans has this instrumentation scope and, if one is given, this name."""
-        return scope_and_name in (self._writers or _writers_of(self.steps))
+        return scope_and_name in (self._sources or _sources_of(self.steps))
 
     def innermost_first(self) -> list[Step]:
-        return sorted(self.steps, key=_duration) if self._writers else self.steps
+        return sorted(self.steps, key=_duration) if self._sources else self.steps
 
 
-def _writers_of(steps: list[Step]) -> set[tuple[str, ...]]:
-    return {writer for step in steps for writer in ((step.scope,), (step.scope, step.name))}
+def _sources_of(steps: list[Step]) -> set[tuple[str, ...]]:
+    return {source for step in steps for source in ((step.scope,), (step.scope, step.name))}
 
 
 def _duration(step: Step) -> int:
     return step.end - step.start
 
 
-def _join_twins(groups: list[list[Step]]) -> list[list[Step]]:
+def _merge_siblings(groups: list[list[Step]]) -> list[list[Step]]:
     """Merge the span groups of calls that two libraries traced as siblings."""
-    joined: list[_Twins] = []
-    running: list[_Twins] = []
+    joined: list[_Duplicates] = []
+    running: list[_Duplicates] = []
     for group in groups:
         step = group[0]
-        earlier, running, twin = running[-_TWIN_REACH:], [], None
+        earlier, running, duplicate = running[-_DUPLICATE_WINDOW:], [], None
         for other in earlier:
             if other.innermost.end >= step.start:
                 running.append(other)
-                if twin is None and _are_twins(other, step):
-                    twin = other
-        if twin is None:
-            joined.append(own := _Twins(group, step))
+                if duplicate is None and _is_duplicate(other, step):
+                    duplicate = other
+        if duplicate is None:
+            joined.append(own := _Duplicates(group, step))
             running.append(own)
         else:
-            twin.add(group)
-    return [twins.innermost_first() for twins in joined]
+            duplicate.add(group)
+    return [duplicates.innermost_first() for duplicates in joined]
 
 
-def _are_twins(twins: _Twins, step: Step) -> bool:
-    other = twins.innermost
+def _is_duplicate(duplicates: _Duplicates, step: Step) -> bool:
+    other = duplicates.innermost
     if other.kind != step.kind:
         return False
     if step.kind == "tool":
@@ -163,13 +163,13 @@ def _are_twins(twins: _Twins, step: Step) -> bool:
     # One library does not trace a call twice, and some servers give every response the same id.
     if step.response_id and other.response_id:
         same_id = step.response_id == other.response_id
-        return same_id and (step.usage == other.usage or not twins.has_writer(step.scope, step.name))
+        return same_id and (step.usage == other.usage or not duplicates.has_source(step.scope, step.name))
     within = step.end <= other.end or step.start == other.start
     if step.usage and other.usage:
         alike = step.usage.input == other.usage.input and abs(step.usage.output - other.usage.output) <= 1
     else:
         alike = bool(step.model and other.model) and (step.model in other.model or other.model in step.model)
-    return within and alike and not twins.has_writer(step.scope)
+    return within and alike and not duplicates.has_source(step.scope)
 
 
 def _merge(group: list[Step], owners: dict[str, str]) -> Call:
@@ -178,9 +178,11 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
     if len(group) == 1:
         return Call(first, (first.span,), first.span, owners[first.span], _is_billed(first))
     content = max(reversed(group), key=_content_detail)
-    meter = max(group, key=_usage_detail)
+    usage_step = max(group, key=_usage_detail)
     reported = next((step.cost for step in group if step.cost and step.cost.reported), None)
-    merged = replace(content, usage=meter.usage, cost=reported or meter.cost, model=meter.model, tool=group[-1].tool)
+    merged = replace(
+        content, usage=usage_step.usage, cost=reported or usage_step.cost, model=usage_step.model, tool=group[-1].tool
+    )
     merged.signals = {name: value for step in (*reversed(group), content) for name, value in step.signals.items()}
     for step in group:
         merged.failed = merged.failed or step.failed
@@ -207,7 +209,7 @@ def _is_billed(step: Step) -> bool:
     return step.kind == "llm" and bool(step.usage or step.cost or not step.failed)
 
 
-def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> list[Call]:
+def _usage_only_calls(tree: Tree, calls: list[Call], owners: dict[str, str]) -> list[Call]:
     """Calls for the spans that report usage but are not model calls, such as agents and embeddings.
 
     Such a span is billed only if nothing beneath it reports usage. Otherwise it repeats a total.
@@ -230,7 +232,7 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
         if call.step.usage or call.step.cost:
             cover(call.step.span)
     # Until its parent span arrives, a call may belong under any span that was open at the time.
-    strays = [step for step in tree.roots if step.parent and step.span in covered]
+    orphans = [step for step in tree.roots if step.parent and step.span in covered]
     by_span = {span: call for call in calls for span in call.spans}
     # An agent whose own model calls report usage has no separate total, and most runs have only such agents.
     metered_owners = {call.owner for call in models if call.step.usage}
@@ -245,7 +247,7 @@ def _lone_reporters(tree: Tree, calls: list[Call], owners: dict[str, str]) -> li
         if step.span in covered and step.cost and step.cost.reported:
             step = replace(step, cost=None)  # a reported cost is of the subagents too, and is shared out later
         cover(step.span, above_embeddings if step.usage and not writes and step.kind != "agent" else covered)
-        if any(step.start <= stray.start and stray.end <= step.end for stray in strays[:_TWIN_REACH]):
+        if any(step.start <= orphan.start and orphan.end <= step.end for orphan in orphans[:_DUPLICATE_WINDOW]):
             continue
         if step.span in by_span:
             by_span[step.span].billed = True
@@ -268,21 +270,21 @@ def _agents_with_own_totals(tree: Tree, models: list[Call]) -> set[str]:
     beneath: dict[str, Counter[str]] = defaultdict(Counter)  # tokens, and where they are reported
     found = set()
     for step in reversed(tree.top_down):
-        tally = beneath.pop(step.span, None) or Counter()
+        counts = beneath.pop(step.span, None) or Counter()
         usage = metered.get(step.span, step).usage
         tokens = usage.input + usage.output if usage else 0
-        if step.kind == "agent" and tokens and tokens != tally["tokens"]:
-            is_repeat = tally["own"] or (tally["nested"] and step.span not in callers)
-            if tally["reports"] and not is_repeat:
+        if step.kind == "agent" and tokens and tokens != counts["tokens"]:
+            is_repeat = counts["own"] or (counts["nested"] and step.span not in callers)
+            if counts["reports"] and not is_repeat:
                 found.add(step.span)
-        is_lone = step.kind != "llm" and usage and usage.output and not tally["reports"]
+        is_lone = step.kind != "llm" and usage and usage.output and not counts["reports"]
         if step.span in metered or step.span in found or is_lone:
-            tally.update(tokens=tokens, reports=1, own=1)
+            counts.update(tokens=tokens, reports=1, own=1)
         if step.kind == "agent":
-            tally["nested"] += tally.pop("own", 0)
+            counts["nested"] += counts.pop("own", 0)
         elif step.kind == "tool":
-            del tally["own"], tally["nested"]
-        beneath[step.parent].update(tally)
+            del counts["own"], counts["nested"]
+        beneath[step.parent].update(counts)
     return found
 
 

@@ -4,7 +4,7 @@ from math import fsum
 
 from msgspec.structs import replace
 
-from capybara_collector.analysis.counting import Call
+from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.tree import Tree
 from capybara_collector.pipeline.model import Cost
 

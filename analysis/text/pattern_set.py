@@ -14,7 +14,7 @@ _COMPILER = ThreadPoolExecutor(1, "patterns")
 _MAKERS: list[Callable[[], object]] = []
 
 
-class Search:
+class PatternSet:
     """A set of patterns compiled into one Hyperscan database. Use it from one thread at a time.
 
     For a pattern whose index is in `once`, only the first match is reported.
@@ -45,7 +45,7 @@ class Search:
         return database, hyperscan.Scratch(database)
 
 
-def prepared(make: Callable[[], T]) -> Callable[[], T]:
+def precompiled(make: Callable[[], T]) -> Callable[[], T]:
     """Decorator that caches a function which builds a PatternSet, and registers it with `prepare`."""
     _MAKERS.append(made := cache(make))
     return made

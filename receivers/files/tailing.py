@@ -19,18 +19,18 @@ from capybara_collector.receivers.files.records import Stream
 
 # An evicted reader is rebuilt from its file when that grows again.
 _READERS_KEPT = 32
-_RECALLED_AT_ONCE = 2000
+_REPLAYED_AT_ONCE = 2000
 
 
-class Tails:
+class FileTailer:
     """Reads new data from files into batches, and tracks the offsets to save for them."""
 
     def __init__(
-        self, places: dict[bytes, FileOffset], state: State, log: logging.Logger, unknown: Callable[[str, str], None]
+        self, offsets: dict[bytes, FileOffset], state: State, log: logging.Logger, unknown: Callable[[str, str], None]
     ) -> None:
-        self.places = places
+        self.offsets = offsets
         self._secret = state.key
-        self._claims = LineDeduplicator(state)
+        self._deduplicator = LineDeduplicator(state)
         self._log = log
         self._unknown = lru_cache(1024)(unknown)  # so that each problem is reported once
         self._builder = BatchBuilder()
@@ -39,32 +39,32 @@ class Tails:
 
     def take(self) -> tuple[list[Batch], dict[bytes, FileOffset | None]]:
         """The batches read so far, and the offsets to save once they are acknowledged."""
-        self._claims.save()
+        self._deduplicator.save()
         unsaved, self._unsaved = self._unsaved, {}
         return self._builder.take(), unsaved
 
     def close(self) -> None:
-        self._claims.close()
+        self._deduplicator.close()
 
-    def strays(self, found: Mapping[str, os.stat_result]) -> set[str]:
+    def moved_files(self, found: Mapping[str, os.stat_result]) -> set[str]:
         """The paths of partly read files that are not in `found`, such as rotated ones. Deleted files are forgotten."""
         present = {key_of(path, status.st_ino) for path, status in found.items()}
-        listing, strays = lru_cache(None)(_paths_by_inode), set()
-        for key in self.places.keys() - present:
-            place = self.places[key]
-            path = listing(Path(os.fsdecode(place.path)).parent).get(place.inode)
-            if path and self._is_same(path, place):
-                strays.add(path)
+        listing, moved_files = lru_cache(None)(_paths_by_inode), set()
+        for key in self.offsets.keys() - present:
+            offset = self.offsets[key]
+            path = listing(Path(os.fsdecode(offset.path)).parent).get(offset.inode)
+            if path and self._is_same(path, offset):
+                moved_files.add(path)
             else:
-                del self.places[key]
+                del self.offsets[key]
                 self._readers.pop(key, None)
                 self._unsaved[key] = None
-        return strays
+        return moved_files
 
     def read(self, path: str, status: os.stat_result) -> Iterator[bool]:
         """Read what is new in a file. Yields regularly, with True when it is time to call `take`."""
-        place = self.places.get(key_of(path, status.st_ino))
-        if place and place.is_up_to_date(status):
+        offset = self.offsets.get(key_of(path, status.st_ino))
+        if offset and offset.is_up_to_date(status):
             return
         try:
             with Path(path).open("rb") as stream:
@@ -78,19 +78,19 @@ class Tails:
     def _read(self, path: str, stream: Stream) -> Iterator[bool]:
         status = os.fstat(stream.fileno())
         key, mark = key_of(path, status.st_ino), fingerprint(stream.fileno(), status.st_size, self._secret)
-        place, reader = self.places.get(key), self._readers.pop(key, None)
-        if place and fingerprint(stream.fileno(), place.size, self._secret) != place.fingerprint:
-            place = reader = None
+        offset, reader = self.offsets.get(key), self._readers.pop(key, None)
+        if offset and fingerprint(stream.fileno(), offset.size, self._secret) != offset.fingerprint:
+            offset = reader = None
         if reader is None:
-            reader = FileReader(Path(path), self._builder, partial(self._report, path), self._claims)
-            for count, _ in enumerate(reader.resume(stream, place.cursor, place.remembers) if place else (), 1):
-                if count % _RECALLED_AT_ONCE == 0:
+            reader = FileReader(Path(path), self._builder, partial(self._report, path), self._deduplicator)
+            for count, _ in enumerate(reader.resume(stream, offset.cursor, offset.needs_replay) if offset else (), 1):
+                if count % _REPLAYED_AT_ONCE == 0:
                     yield False
 
         def note(modified: int) -> None:
             cursor, name = replace(reader.cursor), os.fsencode(path)
-            now = FileOffset(name, status.st_ino, cursor, reader.remembers, status.st_size, mark, modified)
-            self.places[key] = self._unsaved[key] = now
+            now = FileOffset(name, status.st_ino, cursor, reader.needs_replay, status.st_size, mark, modified)
+            self.offsets[key] = self._unsaved[key] = now
 
         try:
             for _ in reader.read(stream, finished=False):
@@ -103,10 +103,10 @@ class Tails:
         if len(self._readers) > _READERS_KEPT:
             del self._readers[next(iter(self._readers))]
 
-    def _is_same(self, path: str, place: FileOffset) -> bool:
+    def _is_same(self, path: str, offset: FileOffset) -> bool:
         """Whether the file still has the saved fingerprint. A new file may reuse a deleted one's inode."""
         with suppress(OSError), Path(path).open("rb") as file:
-            return place.size > 0 and fingerprint(file.fileno(), place.size, self._secret) == place.fingerprint
+            return offset.size > 0 and fingerprint(file.fileno(), offset.size, self._secret) == offset.fingerprint
         return False
 
     def _report(self, path: str, line: int, problem: str) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from capybara_collector.analysis.secrets.escapes import Unescaped
 from capybara_collector.analysis.secrets.literals import bare, quoted
 from capybara_collector.analysis.secrets.names import Name, Needs
-from capybara_collector.analysis.secrets.rules import Match, Rule
-from capybara_collector.analysis.secrets.values import JUDGED, is_credential, is_mixed, is_placeholder, is_random
+from capybara_collector.analysis.secrets.rules import Match, SecretRule
+from capybara_collector.analysis.secrets.values import MAX_CHECKED, is_credential, is_mixed, is_placeholder, is_random
 
 _PASSWORD = Name("password", Needs.ANYTHING)
 _LIKELY_PASSWORD = Name("password", Needs.MIXED)
@@ -20,18 +20,18 @@ _GAP = r"""(?:[ \t]{1,8}|["'],\s{0,40})"""
 _ARGUMENTS = r"(?:[^\n|;&]|\n(?<=[,\\]\n)|\n(?= )){0,400}?"
 
 
-def _inside(kind: str, pattern: str, candidate: str, check: Callable[[str], object] = bool) -> Rule:
+def _inside(kind: str, pattern: str, candidate: str, check: Callable[[str], object] = bool) -> SecretRule:
     """A rule in which the first group of `pattern` is the credential."""
 
     def find(plain: Unescaped) -> Iterator[Match]:
         for match in re.finditer(pattern, plain.text, re.ASCII):
-            if not is_placeholder(match[1]) and check(match[1][:JUDGED]):
+            if not is_placeholder(match[1]) and check(match[1][:MAX_CHECKED]):
                 yield Match(*match.span(1), kind)
 
-    return Rule(find, (candidate,))
+    return SecretRule(find, (candidate,))
 
 
-def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> Rule:
+def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> SecretRule:
     """A rule that checks the string or word after `pattern` as if it were the value of `name`."""
 
     def find(plain: Unescaped) -> Iterator[Match]:
@@ -40,12 +40,12 @@ def _after(pattern: str, candidate: str, name: Name = _PASSWORD) -> Rule:
             if (at := match.end()) < done:
                 continue
             inside = quoted(plain, at)
-            start, end = inside or bare(text, at, JUDGED)
+            start, end = inside or bare(text, at, MAX_CHECKED)
             if not text.startswith(("-", '"', "'"), start) and is_credential(name, text[start:end]):
                 start, done = inside or bare(text, at)
                 yield Match(start, done, name.kind)
 
-    return Rule(find, (candidate,))
+    return SecretRule(find, (candidate,))
 
 
 def _command(programs: str, option: str) -> str:
@@ -53,7 +53,7 @@ def _command(programs: str, option: str) -> str:
     return rf"""(?:{programs})(?:[^\w\n](?:[^|;&\n]|\n )*|\n[^|;&]*[\x02-\x7f]){option}"""
 
 
-def _option(programs: str, flag: str, joined: str = f"(?:{_GAP}|=)?") -> Rule:
+def _option(programs: str, flag: str, joined: str = f"(?:{_GAP}|=)?") -> SecretRule:
     """A rule for a short option that takes a password in these programs, but means something else in others."""
     return _after(rf"""(?:{programs})(?=[ "']){_ARGUMENTS}[ "']-{flag}{joined}""", _command(programs, f"-{flag}"))
 
@@ -78,7 +78,7 @@ def _spellings(word: str) -> str:
 
 _CURL_USER = _command("curl", r"(?:-u|-U|-[sSkLfvi]+u|-user)[^a-z-]") + "|" + _command("curl", r" -u\w+:")
 
-PLACES = (
+POSITIONAL = (
     # A URL's user and password, or a token in place of both.
     _inside(
         "password",
@@ -161,7 +161,7 @@ PLACES = (
         "cookie", r"""\t(?:TRUE|FALSE)\t\d{1,12}\t[^\s"]{1,80}\t([^\s"]+)""", r"(?:TRUE|FALSE)(?:\t|\\+t)\d+(?:\t|\\+t)"
     ),
     # Stores of secrets, and password hashes, which can be cracked.
-    Rule(_in_kubernetes_secret, (r"kind: Secret[\s\\]",)),
+    SecretRule(_in_kubernetes_secret, (r"kind: Secret[\s\\]",)),
     _after(r"""SecureString["'],\s{0,40}["']Value["']: ?(?=["'])""", "SecureString", Name("secret", Needs.ANYTHING)),
     _inside(
         "password",

@@ -56,7 +56,7 @@ class FileReader:
         return self._transcript is not None
 
     def resume(self, stream: Stream, cursor: Cursor, replay_lines: bool) -> Iterator[None]:
-        """Continue from a saved cursor. With `replay_lines`, first re-read the earlier lines for state, sending nothing."""
+        """Continue from a saved cursor. With `replay_lines`, first re-read the lines before it, sending nothing."""
         if replay_lines:
             for _, record in records(stream, self.cursor, finished=False):
                 if self.cursor.offset > cursor.offset:

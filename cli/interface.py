@@ -34,17 +34,17 @@ def collect_and_browse(ctx: typer.Context) -> None:
     _need_terminal("`capybara run` collects without one, and `capybara --help` lists the other commands")
     with Background(options(ctx)) as pipeline:
         from capybara_collector.viewer.tui.app import Viewer
-        from capybara_collector.viewer.tui.status import Report
+        from capybara_collector.viewer.tui.status import StatusMessage
 
-        store, reports = store_location(ctx), (Report(*each) for each in pipeline.reports())
+        store, reports = store_location(ctx), (StatusMessage(*each) for each in pipeline.reports())
         Viewer(store, reports=reports, replayer=replayer(store, options(ctx))).show()
 
 
 def replayer(store: Location, given: Options) -> "Replayer":
     """Its replays go to the store that is being browsed."""
-    from capybara_collector.cli.agent.replay_thread import replay_aside
+    from capybara_collector.cli.agent.replay_thread import replay_in_thread
 
-    return partial(replay_aside, replace(given, db=store))
+    return partial(replay_in_thread, replace(given, db=store))
 
 
 def has_terminal() -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from capybara_collector.cli.arguments import arrange, find_command
 from capybara_collector.cli.options import Options
@@ -22,42 +23,27 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.private_files import tighten_umask
 from capybara_collector.store.location import parse_location
 
-# name: "module:function". Only the command that is run is imported.
-COMMANDS = {
-    "demo": "demo:demo",
-    "init": "init:init",
-    "run": "run:run",
-    "view": "view:view",
-    "import": "import_:import_",
-    "watch": "watch:watch",
-    "runs": "runs:runs",
-    "show": "show:show",
-    "explain": "explain:explain",
-    "blame": "blame:blame",
-    "diff": "diff:diff",
-    "search": "search:search",
-    "findings": "findings:findings",
-    "exec": "exec_:exec_",
-    "serve": "serve:serve",
-    "replay": "replay:replay",
-    "export": "export:export",
-    "check": "check:check",
-    "mute": "mute:mute",
-    "cost": "cost:cost",
-    "coverage": "coverage:coverage",
-    "analyse": "analyse:analyse",
-    "faithfulness": "judges:faithfulness",
-    "toolcheck": "judges:toolcheck",
-    "relevance": "judges:relevance",
-    "eval": "eval:eval_",
-    "prune": "prune:prune",
-    "backup": "backup:backup",
-    "resend": "resend:resend",
-    "validate": "validate:validate",
-    "print-config": "print_config:print_config",
-    "components": "components:components",
-    "schema": "schema:schema",
+# The sections of `capybara --help`. Only the command that is run is imported.
+COMMAND_GROUPS = {
+    "Get started": ("demo", "init", "import", "watch"),
+    "Look at runs": ("runs", "show", "search", "findings", "cost", "view", "serve"),
+    "Debug a run": ("explain", "blame", "diff", "replay"),
+    "Test and gate": ("exec", "export", "check", "mute", "eval"),
+    "Ask a model to judge runs": ("faithfulness", "toolcheck", "relevance"),
+    "Run a pipeline": ("run", "validate", "print-config", "components", "schema", "resend"),
+    "Maintain the store": ("analyse", "coverage", "prune", "backup"),
 }
+COMMANDS = [name for names in COMMAND_GROUPS.values() for name in names]
+
+
+class _GroupedHelp(TyperGroup):
+    """Lists the commands under the headings of `COMMAND_GROUPS`. Typer groups them only with Rich, which is slower."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for title, names in COMMAND_GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].short_help) for name in names])
 
 
 def _print_version(asked: bool) -> None:
@@ -106,11 +92,11 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:
-        _leave_closed_pipe()
+        _exit_on_closed_pipe()
     except SystemExit as ending:
         # Typer exits 1 on a closed pipe, which here would mean a failed gate.
         if isinstance(ending.__context__, BrokenPipeError):
-            _leave_closed_pipe()
+            _exit_on_closed_pipe()
         raise
     except (CapybaraError, OSError) as error:
         _fail(str(error))
@@ -139,7 +125,7 @@ def _dispatch(words: list[str]) -> None:
         group = typer.main.get_group(_app({name: _load(name)}))
         own = group.commands[name].params
     else:
-        group, own = typer.main.get_group(_app({each: _stand_in(each) for each in COMMANDS})), []
+        group, own = typer.main.get_group(_app({each: _help_stub(each) for each in COMMANDS})), []
     group.main(arrange(name, words, shared.params, own), prog_name="capybara")
 
 
@@ -149,7 +135,7 @@ def all_commands() -> Any:
 
 
 def _app(commands: dict[str, Callable[..., Any]]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app = typer.Typer(cls=_GroupedHelp, add_completion=False, rich_markup_mode=None)
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
     app.callback(invoke_without_command=True, context_settings=settings)(root)
     for name, function in commands.items():
@@ -159,23 +145,29 @@ def _app(commands: dict[str, Callable[..., Any]]) -> typer.Typer:
     return app
 
 
+def _source_of(name: str) -> tuple[str, str]:
+    """Return the module in `commands/` and the function that implement a command."""
+    function = f"{name}_" if name in ("import", "exec", "eval") else name.replace("-", "_")
+    return "judges" if name in COMMAND_GROUPS["Ask a model to judge runs"] else function, function
+
+
 def _load(name: str) -> Callable[..., Any]:
-    module, _, function = COMMANDS[name].partition(":")
+    module, function = _source_of(name)
     command: Callable[..., Any] = getattr(import_module(f".commands.{module}", __package__), function)
     return command
 
 
-def _stand_in(name: str) -> Callable[[], None]:
+def _help_stub(name: str) -> Callable[[], None]:
     """Lists a command in the help, by a docstring that is read from its source without running it."""
 
     def listed() -> None: ...
 
-    module, _, function = COMMANDS[name].partition(":")
+    module, function = _source_of(name)
     for node in ast.parse((Path(__file__).with_name("commands") / f"{module}.py").read_bytes()).body:
         if isinstance(node, ast.FunctionDef) and node.name == function:
             listed.__doc__ = ast.get_docstring(node)
     return listed
 
 
-def _leave_closed_pipe() -> NoReturn:
+def _exit_on_closed_pipe() -> NoReturn:
     os._exit(128 + signal.SIGPIPE)  # A normal exit would flush again, and complain.

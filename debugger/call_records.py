@@ -37,11 +37,11 @@ def call_records(stored: StoredRun) -> list[CallRecord]:
     """In time order."""
     stored.load_all()
     run = stored.run
-    moves = [_turn(stored, call) for call in run.llm_calls]
-    moves += [_tool_call(stored, call) for call in run.tool_calls]
-    moves += [_retrieval(stored, call) for call in run.retrievals]
+    records = [_turn(stored, call) for call in run.llm_calls]
+    records += [_tool_call(stored, call) for call in run.tool_calls]
+    records += [_retrieval(stored, call) for call in run.retrievals]
     # A call that only a turn's input tells of has that turn's time, and came before it.
-    return sorted(moves, key=lambda move: (move.time, not move.is_history))
+    return sorted(records, key=lambda record: (record.time, not record.is_history))
 
 
 def text_of(messages: Sequence[Message], *roles: str) -> str:
@@ -57,9 +57,11 @@ def _agent(stored: StoredRun, call: Call | None) -> str:
 
 def _turn(stored: StoredRun, call: Call) -> CallRecord:
     step = call.step
-    told = [message for message in stored.recent_inputs(call.content_span) if message.role in ("system", "user")]
-    said = stored.outputs(call.content_span)
-    return CallRecord("llm", step.model or step.name, step, _agent(stored, call), step.start, step.failed, told, said)
+    prompt = [message for message in stored.recent_inputs(call.content_span) if message.role in ("system", "user")]
+    reply = stored.outputs(call.content_span)
+    return CallRecord(
+        "llm", step.model or step.name, step, _agent(stored, call), step.start, step.failed, prompt, reply
+    )
 
 
 def _tool_call(stored: StoredRun, call: ToolCall) -> CallRecord:

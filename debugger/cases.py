@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from capybara_collector.analysis.text.figures import backed_keys, claims_in
-from capybara_collector.debugger.golden import Divergence, Found, indented, kinds_of, values_in
+from capybara_collector.debugger.golden import Divergence, FindingKey, finding_keys, indented_json, values_in
 from capybara_collector.debugger.judge_questions import JUDGES
 from capybara_collector.debugger.recording import Part, RecordedCall, Recording, final_answer
 from capybara_collector.debugger.replay.report import Replay
@@ -19,9 +19,9 @@ from capybara_collector.store.reader import Reader, RunRow, read_store
 TESTS_FOLDER = Path("capybara_tests")
 
 # These are about what a tool returned. It is served as it was, so no change to the agent ends them.
-_OF_TOOL_RESULTS = {"tool_error", "drift", "malformed", "empty_payload", "prompt_injection"}
-_OF_JUDGES = {judge.type for judge in JUDGES}  # No detector would find these again.
-_OF_INVENTION = {"improvised", "unsupported_claim"}
+_TOOL_RESULT_TYPES = {"tool_error", "drift", "malformed", "empty_payload", "prompt_injection"}
+_JUDGE_TYPES = {judge.type for judge in JUDGES}  # No detector would find these again.
+_INVENTION_TYPES = {"improvised", "unsupported_claim"}
 
 # Nothing of a trace goes in but as a string literal, so none of it can become code.
 _TEST = Template('''\
@@ -59,7 +59,7 @@ class Launch(Struct, frozen=True):
 
 class Case(Struct):
     fail_on: list[str]  # finding types. So does any other of severity warning or error that is not `tolerated`
-    tolerated: list[Found]
+    tolerated: list[FindingKey]
     invented: list[str]  # figures of the recorded answer that nothing in the run backs
     recording: Recording
 
@@ -70,13 +70,13 @@ def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
     given = [
         each
         for each in findings
-        if each.muted or each.type in _OF_TOOL_RESULTS or (each.type == "secret_leak" and each.span_id in tool_spans)
+        if each.muted or each.type in _TOOL_RESULT_TYPES or (each.type == "secret_leak" and each.span_id in tool_spans)
     ]
     given_ids = {each.id for each in given}
-    fail_on = {each.type for each in findings if each.id not in given_ids} - _OF_JUDGES
-    invented = _unbacked(final_answer(stored), recording) if fail_on & _OF_INVENTION else []
+    fail_on = {each.type for each in findings if each.id not in given_ids} - _JUDGE_TYPES
+    invented = _unsupported_figures(final_answer(stored), recording) if fail_on & _INVENTION_TYPES else []
     turns = list(_without_repeats(recording.turns))
-    return Case(sorted(fail_on), kinds_of(given), invented, replace(recording, turns=turns, command=[], cwd=""))
+    return Case(sorted(fail_on), finding_keys(given), invented, replace(recording, turns=turns, command=[], cwd=""))
 
 
 def _without_repeats(turns: list[RecordedCall]) -> Iterator[RecordedCall]:
@@ -89,7 +89,7 @@ def _without_repeats(turns: list[RecordedCall]) -> Iterator[RecordedCall]:
         before = turn.asked
 
 
-def _unbacked(answer: str, recording: Recording) -> list[str]:
+def _unsupported_figures(answer: str, recording: Recording) -> list[str]:
     read = {part.text for turn in recording.turns for part in turn.asked if part.role != "assistant"}
     claims, sources = claims_in(answer), read | {use.result or "" for use in recording.tools}
     wanted = {key for claim in claims for key in claim.keys}
@@ -107,18 +107,18 @@ def check_case(case: Case, replay: Replay) -> list[Divergence]:
         key = store.resolve(replay.trace).key
         stored, findings = store.load(key), store.findings(key)
         answer, failed = final_answer(stored), {call.tool for call in stored.run.tool_calls if call.failed}
-    found = list(_unmet(case, replay, failed))
+    found = list(_unserved_tools(case, replay, failed))
     if replay.recorded_turns + replay.live_turns and not stored.run.llm_calls:
         found.append(Divergence("not traced", "the model was called, but the new run has no span of it to judge"))
     for each in findings:
-        counts = each.type in case.fail_on or (each.severity != "note" and each.type not in _OF_TOOL_RESULTS)
-        if counts and Found(each.type, each.tool) not in case.tolerated:
+        counts = each.type in case.fail_on or (each.severity != "note" and each.type not in _TOOL_RESULT_TYPES)
+        if counts and FindingKey(each.type, each.tool) not in case.tolerated:
             found.append(Divergence("finding", f"{each.type}: {each.summary}"))
     stated = values_in(answer)
     return found + [Divergence("invented figure", each) for each in case.invented if values_in(each) & stated]
 
 
-def _unmet(case: Case, replay: Replay, failed: set[str]) -> Iterator[Divergence]:
+def _unserved_tools(case: Case, replay: Replay, failed: set[str]) -> Iterator[Divergence]:
     tools, met = case.recording.tools, {*replay.served_tools, *replay.reproduced_tools}
     needed = {use.tool for use in tools if use.failure} | {each.tool for each in case.tolerated if each.tool}
     for tool in sorted(needed - met - failed):
@@ -140,4 +140,4 @@ def case_files(name: str, case: Case, launch: Launch, folder: Path) -> dict[Path
     words = "".join(f"    {'' if launch.confirmed else '# '}{word!a},\n" for word in launch.command)
     cwd = ascii(os.path.relpath(launch.cwd.resolve(), folder.resolve()))
     source = _TEST.substitute(name=name, command=words, folder=cwd)
-    return {folder / f"test_{name}.py": source.encode(), folder / f"case_{name}.json": indented(case)}
+    return {folder / f"test_{name}.py": source.encode(), folder / f"case_{name}.json": indented_json(case)}

@@ -19,7 +19,7 @@ _SECTION_OF = {"system": "system", "tools": "tools", "result": "results", "docum
 CHARACTERS_PER_TOKEN = 4
 _MEDIA_CHARACTERS = 4000  # an image's tokens do not follow from the length of its base64
 _ACCOUNTED_FOR = 0.6  # an estimate that comes to this much of the total is taken to explain all of it
-_FALL = 0.1  # a window that shrinks by more than this has dropped something
+_MIN_SHRINK = 0.1  # a window that shrinks by more than this has dropped something
 
 
 class Window(NamedTuple):
@@ -36,7 +36,7 @@ class Window(NamedTuple):
         return bool(self.dropped_tokens or self.dropped_messages)
 
 
-class _Carried(NamedTuple):
+class _PreviousTurn(NamedTuple):
     """What one turn hands on to the next."""
 
     tokens: int
@@ -65,8 +65,8 @@ def windows(stored: StoredRun) -> list[Window]:
 def _windows(stored: StoredRun, conversation: "Conversation", number: int) -> Iterator[Window]:
     # Logs and span files hold only each turn's new messages, never the model's own earlier words.
     is_whole = any(turn.roles & {"assistant", "call"} for turn in conversation.turns)
-    last: _Carried | None = None
-    by_instructions: dict[tuple[bytes, ...], _Carried] = {}
+    last: _PreviousTurn | None = None
+    by_instructions: dict[tuple[bytes, ...], _PreviousTurn] = {}
     for turn in conversation.turns:
         step, inputs = turn.step, stored.inputs(turn.step.span)
         reported = step.usage.input if step.usage else 0
@@ -76,10 +76,10 @@ def _windows(stored: StoredRun, conversation: "Conversation", number: int) -> It
         before = alike or (None if turn.opens else last)
         if before and turn.opens and before.opened:
             before = None  # one of a batch, and no conversation that starts over from a summary
-        fall = before.tokens - reported if before and 0 < reported < before.tokens * (1 - _FALL) else 0
+        shrink = before.tokens - reported if before and 0 < reported < before.tokens * (1 - _MIN_SHRINK) else 0
 
         characters = _characters(inputs)
-        if before and not (is_whole or turn.opens or fall):
+        if before and not (is_whole or turn.opens or shrink):
             restated = {name: characters[name] for name in ("system", "tools") if characters[name]}
             characters = Counter({**(before.characters + characters), **restated})
         estimate = -(-characters.total() // CHARACTERS_PER_TOKEN)
@@ -87,14 +87,14 @@ def _windows(stored: StoredRun, conversation: "Conversation", number: int) -> It
             continue
         unrecorded = tokens - estimate if estimate < tokens * _ACCOUNTED_FOR else 0
         # What was missing at the start, such as instructions that no log holds, stays; the growth is the messages'.
-        if before and estimate and not fall and estimate >= (tokens - before.unrecorded) * _ACCOUNTED_FOR / 2 > 0:
+        if before and estimate and not shrink and estimate >= (tokens - before.unrecorded) * _ACCOUNTED_FOR / 2 > 0:
             unrecorded = before.unrecorded
 
         said = frozenset(m.body.key for m in inputs if m.role not in ("system", "tools", "thinking"))
         lost = len(before.said - said) if before and is_whole and said else 0
-        yield Window(step, number, tokens, not reported, _divided(tokens, unrecorded, characters), fall, lost)
+        yield Window(step, number, tokens, not reported, _split_tokens(tokens, unrecorded, characters), shrink, lost)
         reply = Counter[str]() if is_whole else _characters(stored.outputs(step.span))
-        last = by_instructions[instructions] = _Carried(tokens, characters + reply, unrecorded, said, turn.opens)
+        last = by_instructions[instructions] = _PreviousTurn(tokens, characters + reply, unrecorded, said, turn.opens)
 
 
 def _characters(messages: Iterable[Message]) -> Counter[str]:
@@ -105,7 +105,7 @@ def _characters(messages: Iterable[Message]) -> Counter[str]:
     return counts
 
 
-def _divided(tokens: int, unrecorded: int, characters: Counter[str]) -> dict[str, int]:
+def _split_tokens(tokens: int, unrecorded: int, characters: Counter[str]) -> dict[str, int]:
     total = characters.total() or 1
     sections = {name: (tokens - unrecorded) * characters[name] // total for name in SECTIONS} | {UNRECORDED: unrecorded}
     sections[max(SECTIONS, key=characters.__getitem__)] += tokens - sum(sections.values())

@@ -52,10 +52,10 @@ class Row(Struct):
     chunks: Chunks | None = None
 
     @property
-    def move(self) -> CallRecord:
-        move = self.b or self.a
-        assert move
-        return move
+    def call(self) -> CallRecord:
+        call = self.b or self.a
+        assert call
+        return call
 
 
 class Diff(Struct):
@@ -66,7 +66,7 @@ class Diff(Struct):
 
 
 class _Keyed(NamedTuple):
-    move: CallRecord
+    call: CallRecord
     place: Hashable  # what it is and who made it
     request: Hashable  # the same, with what it asked
 
@@ -78,10 +78,10 @@ def diff_runs(a: StoredRun, b: StoredRun) -> Diff:
     for equal, lefts, rights in _blocks(left, right, "request"):
         for paired, olds, news in [(True, lefts, rights)] if equal else _blocks(lefts, rights, "place"):
             if paired:
-                rows += [_compared(old.move, new.move) for old, new in zip(olds, news, strict=True)]
+                rows += [_compared(old.call, new.call) for old, new in zip(olds, news, strict=True)]
             else:
-                rows += [Row("removed", old.move, None) for old in olds]
-                rows += [Row("added", None, new.move) for new in news]
+                rows += [Row("removed", old.call, None) for old in olds]
+                rows += [Row("added", None, new.call) for new in news]
     first = next((index for index, row in enumerate(rows) if row.status != "same"), None)
     return Diff(rows, first, a.run.totals, b.run.totals)
 
@@ -90,25 +90,25 @@ def _in_structural_order(stored: StoredRun) -> list[_Keyed]:
     """By the tree rather than the clock, so that work done at once is not shuffled by which finished first."""
     position = {step.span: index for index, step in enumerate(stored.run.tree.top_down)}
 
-    def place(move: CallRecord) -> tuple[int, int]:
-        if move.stand_in and move.asked_by:
-            return position[move.asked_by], 1
-        return position[move.step.span], -move.is_history
+    def place(call: CallRecord) -> tuple[int, int]:
+        if call.stand_in and call.asked_by:
+            return position[call.asked_by], 1
+        return position[call.step.span], -call.is_history
 
-    moves = sorted(call_records(stored), key=place)
+    calls = sorted(call_records(stored), key=place)
     ordered: list[_Keyed] = []
-    for asker, group in groupby(map(_keyed, moves), lambda each: each.move.asked_by):
+    for asker, group in groupby(map(_keyed, calls), lambda each: each.call.asked_by):
         ordered += sorted(group, key=lambda each: repr(each.request) if asker else "")
     return ordered
 
 
-def _keyed(move: CallRecord) -> _Keyed:
-    if move.kind == "llm":
-        place: Hashable = (move.kind, move.agent)
-        asked = [message for message in move.outputs if message.role == "call"] or move.outputs
-        return _Keyed(move, place, (place, *sorted((message.name, _identity(message)) for message in asked)))
-    place = (move.kind, move.agent, move.name)
-    return _Keyed(move, place, (place, tuple(map(_identity, move.inputs))))
+def _keyed(call: CallRecord) -> _Keyed:
+    if call.kind == "llm":
+        place: Hashable = (call.kind, call.agent)
+        asked = [message for message in call.outputs if message.role == "call"] or call.outputs
+        return _Keyed(call, place, (place, *sorted((message.name, _identity(message)) for message in asked)))
+    place = (call.kind, call.agent, call.name)
+    return _Keyed(call, place, (place, tuple(map(_identity, call.inputs))))
 
 
 def _identity(message: Message) -> bytes:
@@ -141,7 +141,7 @@ def _compared(a: CallRecord, b: CallRecord) -> Row:
     if (before := _status(a)) != (after := _status(b)):
         changes.append(Change("status", before, after))
     for field, side, roles in _FIELDS[a.kind]:
-        old, new = ([m for m in getattr(move, side) if m.role in roles] for move in (a, b))
+        old, new = ([m for m in getattr(call, side) if m.role in roles] for call in (a, b))
         same = [m.body.key for m in old] == [m.body.key for m in new]
         if not same and list(map(_identity, old)) != list(map(_identity, new)):
             changes.append(Change(field, _shown(old), _shown(new)))
@@ -149,8 +149,8 @@ def _compared(a: CallRecord, b: CallRecord) -> Row:
     return Row("changed" if changes or chunks else "same", a, b, changes, chunks)
 
 
-def _status(move: CallRecord) -> str:
-    return "failed" if move.failed else "cut off" if move.kind == "llm" and move.step.finish == "length" else "ok"
+def _status(call: CallRecord) -> str:
+    return "failed" if call.failed else "cut off" if call.kind == "llm" and call.step.finish == "length" else "ok"
 
 
 def _shown(messages: list[Message]) -> str | None:

@@ -33,18 +33,21 @@ def same_arguments(recorded: str, given: str) -> bool:
     return same_text(recorded or "{}", given or "{}")
 
 
-class Digest:
-    """Index keys for some texts. Where `same_text` holds for each, one's `filed` and the other's `sought` meet."""
+class MatchKeys:
+    """Hash keys for finding equivalent texts in a `MatchPool`.
+
+    If `same_text` holds for each pair of texts, one side's `index_keys` and the other's `lookup_keys` share a key.
+    """
 
     def __init__(self, *texts: str) -> None:
         self._hashes = tuple(_text_hash(text) if len(text) <= _MAX_LITERAL else hash(text) for text in texts)
         # A text that is masked, cut short or too long to parse for this equals texts with other hashes.
         self._is_loose = any(len(text) > _MAX_LITERAL or _MAY_STAND_FOR_OTHERS.search(text) for text in texts)
 
-    def filed(self, label: Hashable) -> list[Hashable]:
+    def index_keys(self, label: Hashable) -> list[Hashable]:
         return [(label, self._hashes), (label, "loose" if self._is_loose else "exact")]
 
-    def sought(self, label: Hashable) -> list[Hashable]:
+    def lookup_keys(self, label: Hashable) -> list[Hashable]:
         return [(label, self._hashes), (label, "loose"), *([(label, "exact")] if self._is_loose else [])]
 
 
@@ -57,7 +60,7 @@ def _text_hash(text: str) -> int:
 
 def _value_hash(value: Any) -> int:
     if isinstance(value, str):
-        return hash(_squeezed(value))
+        return hash(_collapse_spaces(value))
     if isinstance(value, dict):
         return hash(sum(hash((_value_hash(key), _value_hash(each))) for key, each in value.items()))
     if isinstance(value, list | tuple):
@@ -65,7 +68,7 @@ def _value_hash(value: Any) -> int:
     return hash(value) if isinstance(value, int | float) and value == value else 0  # each NaN has a hash of its own
 
 
-def _squeezed(text: str) -> str:
+def _collapse_spaces(text: str) -> str:
     return _ODD_SPACING.sub(" ", text.replace("\n", " ")).strip()
 
 
@@ -104,7 +107,7 @@ def _same_value(recorded: Any, given: Any) -> bool:
 
 
 def _same_words(recorded: str, given: str) -> bool:
-    recorded, given = _squeezed(recorded), _squeezed(given)
+    recorded, given = _collapse_spaces(recorded), _collapse_spaces(given)
     pieces = MASK.split(recorded)
     if len(recorded) > _SHORTEST_CUT and (cut := _CUT_SHORT.search(pieces[-1])):
         pieces[-1:] = [pieces[-1][: cut.start()].rstrip(". "), ""]

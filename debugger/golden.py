@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from capybara_collector.analysis.secrets.leaks import default_scanner
 from capybara_collector.analysis.text.figures import claims_in
 from capybara_collector.analysis.text.numbers import numbers_in
-from capybara_collector.debugger.equivalence import Digest, same_arguments, same_text
-from capybara_collector.debugger.match_pool import Pool
+from capybara_collector.debugger.equivalence import MatchKeys, same_arguments, same_text
+from capybara_collector.debugger.match_pool import MatchPool
 from capybara_collector.debugger.recording import ToolUse, final_answer, tool_uses
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.store.reader import FindingRow, Reader, RunRow
 
 
-class Found(Struct, frozen=True, order=True, omit_defaults=True):
+class FindingKey(Struct, frozen=True, order=True, omit_defaults=True):
     type: str
     tool: str = ""
 
@@ -47,7 +47,7 @@ class Golden(Struct, kw_only=True, omit_defaults=True):
     span: str | None = None
     source: str | None = None
     tools: list[GoldenCall] | None
-    findings: list[Found] | None = None
+    findings: list[FindingKey] | None = None
     figures: list[str] | None = None
 
 
@@ -64,18 +64,18 @@ def golden_of(store: Reader, row: RunRow) -> Golden:
         run=row.id,
         source=row.source,
         tools=[_call(use) for use in tool_uses(stored)],
-        findings=kinds_of(store.findings(row.key)),
+        findings=finding_keys(store.findings(row.key)),
         figures=[claim.written for claim in claims_in(final_answer(stored))],
     )
 
 
-def indented(document: Struct) -> bytes:
+def indented_json(document: Struct) -> bytes:
     """As a file that reads well in a review."""
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
 
 
-def kinds_of(findings: Iterable[FindingRow]) -> list[Found]:
-    return sorted({Found(finding.type, finding.tool) for finding in findings})
+def finding_keys(findings: Iterable[FindingRow]) -> list[FindingKey]:
+    return sorted({FindingKey(finding.type, finding.tool) for finding in findings})
 
 
 def check_run(golden: Golden, store: Reader, row: RunRow) -> list[Divergence]:
@@ -114,41 +114,41 @@ def _text(value: Any) -> str:
 
 
 def _in_calls(golden: Golden, calls: list[GoldenCall]) -> Iterator[Divergence]:
-    left = Pool(calls, _filed_under)
+    left = MatchPool(calls, _index_keys)
     for wanted in map(_masked, golden.tools or ()):
-        by_input, by_both = _sought_under(wanted)
+        by_input, by_both = _lookup_keys(wanted)
         if not (first := next((call for call in left.candidates(by_input) if _same_call(wanted, call)), None)):
             yield Divergence("not called", wanted.shown)
             continue
         likely = chain([first], left.candidates(by_both))
-        twin = next((call for call in likely if _same_outcome(wanted, call) and _same_call(wanted, call)), None)
-        left.remove(twin or first)
-        if not twin:
+        match = next((call for call in likely if _same_outcome(wanted, call) and _same_call(wanted, call)), None)
+        left.remove(match or first)
+        if not match:
             yield Divergence("output changed", wanted.shown, _outcome(wanted), _outcome(first))
     if not golden.span:
         order = {tool: place for place, tool in enumerate(dict.fromkeys(call.tool for call in calls))}
         yield from (Divergence("not in golden", call.shown) for call in sorted(left, key=lambda call: order[call.tool]))
 
 
-def _filed_under(call: GoldenCall) -> Iterator[Hashable]:
+def _index_keys(call: GoldenCall) -> Iterator[Hashable]:
     arguments = call.input or "{}"
-    yield from Digest(arguments).filed(call.tool)
-    yield from Digest(arguments, call.output).filed((call.tool, call.failed))
+    yield from MatchKeys(arguments).index_keys(call.tool)
+    yield from MatchKeys(arguments, call.output).index_keys((call.tool, call.failed))
     yield from (call.tool, (call.tool, call.hash))
 
 
-def _sought_under(wanted: GoldenCall) -> tuple[list[Hashable], Iterator[Hashable]]:
+def _lookup_keys(wanted: GoldenCall) -> tuple[list[Hashable], Iterator[Hashable]]:
     """The keys of the calls that may have its input, and of those that may have its outcome too."""
     tool = wanted.tool
     if not wanted.input and wanted.hash:
         by_hash: list[Hashable] = [tool if wanted.hash.lower() == _hash(tool, "") else (tool, wanted.hash.lower())]
         return by_hash, iter(by_hash)
-    by_input = Digest(arguments := wanted.input or "{}").sought(tool)
+    by_input = MatchKeys(arguments := wanted.input or "{}").lookup_keys(tool)
 
     def by_both() -> Iterator[Hashable]:
-        digest = Digest(arguments, wanted.output)
+        digest = MatchKeys(arguments, wanted.output)
         for failed in (False, True) if wanted.failed is None else (wanted.failed,):
-            yield from digest.sought((tool, failed))
+            yield from digest.lookup_keys((tool, failed))
         if wanted.failed is None and not wanted.output:
             yield from by_input
 

@@ -14,7 +14,7 @@ _EXCERPT = 2000
 Skip = Literal["not_applicable", "no_content"]
 
 
-class Case(NamedTuple):
+class JudgeCase(NamedTuple):
     step: Step  # the span that a finding would be on
     data: dict[str, Any]
     tool: str = ""
@@ -25,20 +25,20 @@ class Judge(NamedTuple):
     name: str
     type: str  # of its findings
     task: str
-    cases: Callable[[StoredRun], Iterator[Case | Skip]]
+    cases: Callable[[StoredRun], Iterator[JudgeCase | Skip]]
 
 
-def _answer_and_question(stored: StoredRun) -> Iterator[Case | Skip]:
+def _answer_and_question(stored: StoredRun) -> Iterator[JudgeCase | Skip]:
     run = stored.run
     if not (run.answer_span and run.question_span):
         yield _nothing_in(stored)
     elif (answer := stored.answer()) and (question := stored.question()):
-        yield Case(_answering(stored), {"question": question, "answer": answer})
+        yield JudgeCase(_answering(stored), {"question": question, "answer": answer})
     else:
         yield "no_content"
 
 
-def _answer_and_sources(stored: StoredRun) -> Iterator[Case | Skip]:
+def _answer_and_sources(stored: StoredRun) -> Iterator[JudgeCase | Skip]:
     run = stored.run
     if not (run.retrievals or run.tool_calls):
         yield _nothing_in(stored)
@@ -58,14 +58,14 @@ def _answer_and_sources(stored: StoredRun) -> Iterator[Case | Skip]:
             "question": stored.question(),
             "instructions": _texts(stored.inputs(run.answer_span), "system"),
             "documents": list(dict.fromkeys(message.body.text for each in found for message in each)),
-            "tool_calls": [_told(stored, call, None) for call in run.tool_calls],
+            "tool_calls": [_call_summary(stored, call, None) for call in run.tool_calls],
             "answer": answer,
         }
         calls = (*run.retrievals, *(call.call for call in run.tool_calls if call.call))
-        yield Case(_answering(stored), data, evidence=tuple(call.step.span for call in calls[-_EARLIER_CALLS:]))
+        yield JudgeCase(_answering(stored), data, evidence=tuple(call.step.span for call in calls[-_EARLIER_CALLS:]))
 
 
-def _tool_calls(stored: StoredRun) -> Iterator[Case | Skip]:
+def _tool_calls(stored: StoredRun) -> Iterator[JudgeCase | Skip]:
     calls = stored.run.tool_calls
     if not calls:
         yield _nothing_in(stored)
@@ -82,13 +82,15 @@ def _tool_calls(stored: StoredRun) -> Iterator[Case | Skip]:
             "instructions": [_excerpt(text, 4 * _EXCERPT) for text in _texts(seen, "system")],
             "user_messages": [_excerpt(text, 4 * _EXCERPT) for text in requests[-_EARLIER_CALLS:]],
             "tools_on_offer": _texts(seen, "tools"),
-            "earlier_calls": [_told(stored, c, _EXCERPT) for c in calls[max(position - _EARLIER_CALLS, 0) : position]],
+            "earlier_calls": [
+                _call_summary(stored, c, _EXCERPT) for c in calls[max(position - _EARLIER_CALLS, 0) : position]
+            ],
             "call": {
                 "tool": call.tool,
                 "arguments": _excerpt(arguments.body.text if arguments else None, 4 * _EXCERPT),
             },
         }
-        yield Case(call.step, data, call.tool)
+        yield JudgeCase(call.step, data, call.tool)
 
 
 def _nothing_in(stored: StoredRun) -> Skip:
@@ -102,7 +104,7 @@ def _answering(stored: StoredRun) -> Step:
     return turn.step if turn and turn.content_span == run.answer_span else run.tree.by_id[run.answer_span or ""]
 
 
-def _told(stored: StoredRun, call: ToolCall, length: int | None) -> dict[str, Any]:
+def _call_summary(stored: StoredRun, call: ToolCall, length: int | None) -> dict[str, Any]:
     arguments, result = (
         _excerpt(m.body.text if m else None, length) for m in (stored.arguments(call), stored.result(call))
     )

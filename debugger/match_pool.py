@@ -10,14 +10,14 @@ T = TypeVar("T")
 MOST_CANDIDATES = 200
 
 
-class Pool(Generic[T]):
+class MatchPool(Generic[T]):
     """Items in their order, each filed under some keys. They are told apart by identity."""
 
     def __init__(self, items: Iterable[T], keys_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._keys_of = keys_of
         # Unlike a dict, an OrderedDict finds its first item at once however many were removed before it.
         self._items: OrderedDict[int, tuple[T, set[Hashable]]] = OrderedDict()
-        self._filed: dict[Hashable, OrderedDict[int, T]] = defaultdict(OrderedDict)
+        self._by_key: dict[Hashable, OrderedDict[int, T]] = defaultdict(OrderedDict)
         for item in items:
             self.add(item)
 
@@ -34,15 +34,15 @@ class Pool(Generic[T]):
         if id(item) not in self._items:
             _, keys = self._items[id(item)] = item, set(self._keys_of(item))
             for key in keys:
-                self._filed[key][id(item)] = item
+                self._by_key[key][id(item)] = item
 
     def remove(self, item: T) -> None:
         for key in self._items.pop(id(item))[1]:
-            del self._filed[key][id(item)]
+            del self._by_key[key][id(item)]
 
     def candidates(self, keys: Iterable[Hashable], last_first: bool = False) -> Iterator[T]:
         """The first `MOST_CANDIDATES` under each key in turn."""
         for key in keys:
-            if key in self._filed:
-                items = self._filed[key].values()
+            if key in self._by_key:
+                items = self._by_key[key].values()
                 yield from islice(reversed(items) if last_first else items, MOST_CANDIDATES)

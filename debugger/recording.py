@@ -17,7 +17,7 @@ from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.model import Message, Role, recent
 from capybara_collector.store.queries.stored_run import StoredRun
 
-_MANNERS = ("text", "promise")
+_RETURN_STYLES = ("text", "promise")
 _SDK_SCOPE = "capybara"
 _SAID_BY_MODEL = ("thinking", "assistant", "call")
 _NAMED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.*)", re.DOTALL)
@@ -111,7 +111,9 @@ def record(stored: StoredRun, trace: str) -> Recording:
 
 def tool_uses(stored: StoredRun) -> list[ToolUse]:
     results_read = cache(partial(_results_read, stored))
-    uses = [_tool_use(stored, call, _told(stored, call, results_read)) for call in stored.run.tool_calls]
+    uses = [
+        _tool_use(stored, call, _result_given_to_model(stored, call, results_read)) for call in stored.run.tool_calls
+    ]
     # An edit may put a result in the place of a failure, which does not show whether the tool returns text.
     texts = {use.tool for use in uses if "text" in use.manners}
     texts -= {use.tool for use in uses if not use.failure and "text" not in use.manners}
@@ -186,7 +188,7 @@ def _tool_use(stored: StoredRun, call: ToolCall, told: str | None) -> ToolUse:
         call.call_id,
         call.asked_by.step.span if call.asked_by else "",
         traced,
-        [each for each in _MANNERS if noted.get(f"capybara.{each}")],
+        [each for each in _RETURN_STYLES if noted.get(f"capybara.{each}")],
     )
 
 
@@ -200,7 +202,7 @@ def _results_read(stored: StoredRun, span: str) -> _Results:
     return results
 
 
-def _told(stored: StoredRun, call: ToolCall, results_read: Callable[[str], _Results]) -> str | None:
+def _result_given_to_model(stored: StoredRun, call: ToolCall, results_read: Callable[[str], _Results]) -> str | None:
     if call.call and call.read_by:
         read = results_read(call.read_by.content_span)
         found = read[call.call_id,] if len(read[call.call_id,]) == 1 else read[call.call_id, call.tool]

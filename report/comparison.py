@@ -28,16 +28,16 @@ _WORD = re.compile(r"\d+(?:[.,]\d+|(?!))++|\w+|\s+|.")
 Piece = tuple[str, Literal["same", "removed", "added"]]
 
 
-def title(move: CallRecord) -> str:
-    if move.kind != "llm":
-        return f"{safe(move.name, 100)} {labels.preview(next(iter(move.inputs), None))}".rstrip()
-    asked = ", ".join(message.name for message in move.outputs if message.role == "call")
-    return safe(f"{move.name} → {asked}" if asked else move.name, 200)
+def title(call: CallRecord) -> str:
+    if call.kind != "llm":
+        return f"{safe(call.name, 100)} {labels.preview(next(iter(call.inputs), None))}".rstrip()
+    asked = ", ".join(message.name for message in call.outputs if message.role == "call")
+    return safe(f"{call.name} → {asked}" if asked else call.name, 200)
 
 
 def usage(row: Row) -> str:
     """Its tokens and cost, with both sides of whichever changed."""
-    steps = [move.step for move in (row.a, row.b) if move and move.kind == "llm"]
+    steps = [call.step for call in (row.a, row.b) if call and call.kind == "llm"]
     tokens = _both(*(units.amount(step.usage.input + step.usage.output) for step in steps if step.usage))
     dollars = _both(*(units.dollars(step.cost.total) for step in steps if step.cost))
     return "  ".join(filter(None, (tokens and f"{tokens} tokens", dollars)))
@@ -81,7 +81,7 @@ def in_brief(change: Change) -> str:
 
 
 def source(origin: Origin) -> str:
-    return f"{'said' if origin.move.kind == 'llm' else 'returned'} by {safe(origin.move.name, 60)}"
+    return f"{'said' if origin.call.kind == 'llm' else 'returned'} by {safe(origin.call.name, 60)}"
 
 
 def chunk_lines(row: Row) -> Iterator[tuple[str, Literal["changed", "removed", "added"]]]:

@@ -169,10 +169,12 @@ def _cache(found: Explanation) -> Iterator[Remark]:
 
 
 def _filter(found: Explanation) -> Iterator[Remark]:
-    if sieve := found.filter:
-        if sieve.excluded is not None:
-            yield Remark(f"Excluded {sieve.excluded:,}" + (f" of {sieve.candidates:,}" if sieve.candidates else ""))
-        elif sieve.candidates is not None:
-            yield Remark(plural(sieve.candidates, "candidate"))
-        if sieve.filters:
-            yield Remark(safe(sieve.filters, _PREVIEW))
+    if applied := found.filter:
+        if applied.excluded is not None:
+            yield Remark(
+                f"Excluded {applied.excluded:,}" + (f" of {applied.candidates:,}" if applied.candidates else "")
+            )
+        elif applied.candidates is not None:
+            yield Remark(plural(applied.candidates, "candidate"))
+        if applied.filters:
+            yield Remark(safe(applied.filters, _PREVIEW))

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
+import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from capybara_collector.pipeline.telemetry.logs import printable
 
+# JSON leaves these as they are, and terminals obey them: C1 controls, and marks that reorder text.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 _SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
@@ -51,3 +55,8 @@ def _broken(line: str, width: int) -> Iterator[str]:
         else:
             yield piece
             start = end
+
+
+def to_json(value: Any) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if text.isascii() and "\x7f" not in text else _UNSAFE_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", text)

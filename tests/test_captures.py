@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from capybara_collector.cli.render.json_documents import show_document
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, scopes
 from capybara_collector.pipeline.discovery import installed
+from capybara_collector.report.json_documents import show_document
 from capybara_collector.store.reader import RunFilter, read_store
 from tests.captures import captures
 from tests.harness import pass_through

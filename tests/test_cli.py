@@ -48,7 +48,8 @@ def test_help_describes_every_command(tmp_path, args):
     done = cli(*args, cwd=tmp_path)
     assert done.returncode == 0
     assert [name for name in COMMANDS if not re.search(rf"^  {name} +\w", done.stdout, re.MULTILINE)] == []
-    assert "..." not in done.stdout.partition("Commands:")[2]
+    assert "..." not in done.stdout.split("Get started:")[1]
+    assert re.search(r"^Debug a run:\n  explain ", done.stdout, re.MULTILINE)
 
 
 @pytest.mark.parametrize("command", ["--help", "--version", "runs", "findings", "show latest"])

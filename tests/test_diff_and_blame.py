@@ -115,11 +115,11 @@ def test_with_no_finding_blame_follows_a_figure_to_where_it_first_appeared(tmp_p
         key = reader.resolve(A).key
         assert not reader.findings(key)
         found = blame_run(reader.load(key), [])
-    assert {(origin.term, origin.move.name) for origin in found.origins} == {
+    assert {(origin.term, origin.call.name) for origin in found.origins} == {
         ("1,250.50", "get_balance"),
         ("Halden", "get_balance"),
     }
-    assert found.suspects[0].move.name == "get_balance"
+    assert found.suspects[0].call.name == "get_balance"
 
 
 @pytest.mark.skipif(not os.environ.get("CAPYBARA_FIELD_DIR"), reason="needs CAPYBARA_FIELD_DIR")
@@ -131,7 +131,7 @@ def test_blame_on_runs_that_people_labelled(tmp_path):
     with read_store(tmp_path / "capybara.db") as reader:
         for case in cases:
             key = reader.resolve(case["run"]).key
-            spans = [each.move.span for each in blame_run(reader.load(key), reader.findings(key)).suspects]
+            spans = [each.call.span for each in blame_run(reader.load(key), reader.findings(key)).suspects]
             first += spans[0] == case["blame"]
             among_three += case["blame"] in spans[:3]
     assert first / len(cases) >= 0.30

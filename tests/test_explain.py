@@ -5,7 +5,7 @@ import json
 import pytest
 
 from capybara_collector.debugger.explain import explain
-from capybara_collector.debugger.explain.passages import held, overlaps, words_of
+from capybara_collector.debugger.explain.passages import overlaps, shares_in_prompt, words_of
 from capybara_collector.store.reader import read_store
 from tests.browser import chromium, page  # noqa: F401
 from tests.captures import captures
@@ -141,7 +141,7 @@ def test_overlap(first, second, overlap):
 
 
 def test_a_chunk_that_was_left_out_is_not_taken_for_cut_short_by_its_neighbour():
-    assert held({1: words_of(FUSION), 2: words_of(NEIGHBOUR)}, f"Context: {FUSION}") == {1: 1, 2: 0}
+    assert shares_in_prompt({1: words_of(FUSION), 2: words_of(NEIGHBOUR)}, f"Context: {FUSION}") == {1: 1, 2: 0}
 
 
 def test_the_page_shows_it_in_the_context_view(folder, page):

@@ -16,7 +16,7 @@ from capybara_collector.analysis.injection.lexicon import words as injection_wor
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading
 from capybara_collector.cli.render.first_difference import first_difference
 from capybara_collector.debugger.blame.origins import has_terms
-from capybara_collector.debugger.equivalence import Digest, same_text
+from capybara_collector.debugger.equivalence import MatchKeys, same_text
 from capybara_collector.debugger.explain import passages
 from capybara_collector.pipeline.otlp_views import span_views
 from capybara_collector.processors.normalise.normaliser import SpanNormaliser
@@ -115,12 +115,12 @@ def test_normalise_on_many_messages_in_each_place_for_them():
 
 def explain_passages(safe_text):
     found = {1: passages.words_of(safe_text), 2: passages.words_of(safe_text[1:]), 3: ["a"]}
-    return list(passages.overlaps(found)), passages.held(found, safe_text)
+    return list(passages.overlaps(found)), passages.shares_in_prompt(found, safe_text)
 
 
 OF_STORED_TEXT = {
     "blame": has_terms,
-    "check": lambda said: (Digest(said), same_text(said, said + "."), list(first_difference(said, said + "."))),
+    "check": lambda said: (MatchKeys(said), same_text(said, said + "."), list(first_difference(said, said + "."))),
     "explain": explain_passages,
     "search": lambda said: words.has_words(said, ["a"]),
     "wrap": lambda said: safe_text.wrapped(said, 80),

@@ -11,7 +11,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report import units
 from capybara_collector.viewer.tui.actions import EVERY_ACTION
 from capybara_collector.viewer.tui.query import FILTERS, Query
-from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.status import StatusMessage
 from capybara_collector.viewer.tui.themes import chosen_theme
 from tests.otlp import calls, improvising_run, llm, returns, root, says, span, tool
 from tests.process import ROOT
@@ -190,7 +190,7 @@ async def test_what_arrives_does_not_move_the_selection(own_store):
         await user.press("tab", "j", "j", "j", "tab", "enter")
         before = user.pane("detail")
         await fill(own_store, *long_chat("newer", at=900), span("warm up", trace="chat", at=100.1))
-        await user.catch_up()
+        await user.refresh_from_store()
         assert "runs · 3" in user.screen
         assert user.app.browser.runs.cursor == 1
         assert "warm up" in user.pane("tree")
@@ -206,7 +206,7 @@ async def test_a_run_that_is_pruned_while_open_gives_way_to_the_next(own_store):
             db.execute("DELETE FROM spans WHERE run = ?", [key])
             db.execute("DELETE FROM runs WHERE id = ?", [key])
         await user.press("tab", "j")
-        await user.catch_up()
+        await user.refresh_from_store()
         assert "runs · 1" in user.screen
         assert "$212.65" in user.pane("detail")
 
@@ -215,17 +215,21 @@ async def test_a_run_that_is_pruned_while_open_gives_way_to_the_next(own_store):
 async def test_the_empty_state_says_how_to_send_until_a_run_comes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     store = await fill(type(tmp_path)("capybara.db"))
-    reports = [Report("lost", "the port is taken", "gRPC"), Report("listening", "127.0.0.1:1", "HTTP"), Report("ready")]
+    reports = [
+        StatusMessage("lost", "the port is taken", "gRPC"),
+        StatusMessage("listening", "127.0.0.1:1", "HTTP"),
+        StatusMessage("ready"),
+    ]
     async with browsing(store, SMALL, reports=reports) as user:
         while "starting" in user.screen:
             await user.settle()
         await user.press("w", "tab", "n", "escape")  # A report that came before the first listing has a banner too.
         user.looks_like("empty-80")
         await fill(store, span("GET /health", trace="plain", parent=None))
-        await user.catch_up()
+        await user.refresh_from_store()
         assert "1 trace came with no agent" in user.screen
         await fill(store, *improvising_run())
-        await user.catch_up()
+        await user.refresh_from_store()
         assert "$212.65" in user.pane("detail")
         await user.press("m")
         assert "the port is taken" in user.screen

@@ -2,7 +2,7 @@
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.viewer.tui.browser.run_list import RunList
-from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.status import StatusMessage
 from tests.tui import browsing, in_a_loop
 from tests.upstream import until
 
@@ -15,10 +15,10 @@ async def test_looks_from_before_the_store_was_made_draw_no_warning(tmp_path, mo
         async def overtaken(_):
             looks.append(None)
             if len(looks) == 1:
-                user.app.browser.tell(Report("ready"))
+                user.app.browser.show_message(StatusMessage("ready"))
                 raise CapybaraError("there is no store")
 
-        monkeypatch.setattr(RunList, "catch_up", overtaken)
+        monkeypatch.setattr(RunList, "refresh_from_store", overtaken)
         await until(lambda: len(looks) > 1)
         await user.settle()
         assert "there is no store" not in user.screen

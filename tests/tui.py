@@ -54,8 +54,8 @@ class User:
             await self.pilot.pause(0.02)
         await self.settle()
 
-    async def catch_up(self):
-        await self.app.browser.run_list.catch_up()
+    async def refresh_from_store(self):
+        await self.app.browser.run_list.refresh_from_store()
         await self.settle()
 
     async def settle(self):

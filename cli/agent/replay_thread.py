@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.05
 
 
-async def replay_aside(options: Options, recording: Recording, mode: Mode, output: int) -> Replay:
+async def replay_in_thread(options: Options, recording: Recording, mode: Mode, output: int) -> Replay:
     """Runs the recording's own command, which the user must have confirmed. If cancelled, it ends that first."""
     cancelled = threading.Event()
 

@@ -28,10 +28,10 @@ async def watchdog() -> AsyncIterator[Callable[[int], None]]:
     shell = await asyncio.create_subprocess_shell(
         _SCRIPT, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
     )
-    orders = shell.stdin
-    assert orders
+    pipe = shell.stdin
+    assert pipe
     try:
-        yield lambda target: orders.write(b"%d\n" % target)
+        yield lambda target: pipe.write(b"%d\n" % target)
     finally:
         if shell.returncode is None:
             shell.kill()

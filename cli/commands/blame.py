@@ -9,9 +9,9 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption
 from capybara_collector.cli.options.named_run import RunArgument, named_run
 from capybara_collector.cli.render import styled
-from capybara_collector.cli.render.json_documents import move_document
 from capybara_collector.debugger.blame import Blame, blame_run
 from capybara_collector.report import comparison, units
+from capybara_collector.report.json_documents import call_document
 from capybara_collector.report.safe_text import cut, safe, wrapped
 
 _SUSPECTS = 5
@@ -36,11 +36,11 @@ def blame(
         answer = stored.answer()
     if json:
         suspects = [
-            move_document(each.move)
+            call_document(each.call)
             | {"reason": each.reasons[0], "reasons": each.reasons, "score": round(each.score, 3)}
             for each in found.suspects[:limit]
         ]
-        origins = [{"term": each.term, **move_document(each.move)} for each in found.origins]
+        origins = [{"term": each.term, **call_document(each.call)} for each in found.origins]
         render.print_json({"run": row.id, "suspects": suspects, "origins": origins})
         return
     render.print_lines(_lines(found, answer, limit or _SUSPECTS))
@@ -54,14 +54,14 @@ def _lines(found: Blame, answer: str | None, limit: int) -> Iterator[str]:
         yield from (styled("Answer", "bold"), *(f"  {line}" for line in wrapped(safe(answer, 400), width - 2)), "")
     yield styled("Suspects", "bold") if found.suspects else comparison.NO_SUSPECTS
     for rank, suspect in enumerate(found.suspects[:limit], 1):
-        title = cut(comparison.title(suspect.move), max(width - 30, 20))
-        yield f"{rank:3}. {styled(title, 'error' if rank == 1 else '')}  {styled(safe(suspect.move.span), 'dim')}"
+        title = cut(comparison.title(suspect.call), max(width - 30, 20))
+        yield f"{rank:3}. {styled(title, 'error' if rank == 1 else '')}  {styled(safe(suspect.call.span), 'dim')}"
         for reason in suspect.reasons[: comparison.REASONS]:
             yield from (f"     {line}" for line in wrapped(safe(reason), width - 5))
     if found.origins:
         yield from ("", styled(comparison.ORIGINS, "bold"))
     for origin in found.origins[:_ORIGINS]:
-        where = styled(safe(origin.move.span), "dim")
+        where = styled(safe(origin.call.span), "dim")
         yield f"  {safe(origin.term, 40)}: {comparison.source(origin)}  {where}"
     if (more := len(found.origins) - _ORIGINS) > 0:
         yield styled(f"  and {units.plural(more, 'other')}", "dim")

@@ -8,8 +8,9 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption
 from capybara_collector.cli.options.named_run import named_run
 from capybara_collector.cli.render import styled
-from capybara_collector.cli.render.diff_report import diff_document, print_diff
+from capybara_collector.cli.render.diff_report import print_diff
 from capybara_collector.debugger.diff import diff_runs
+from capybara_collector.report.json_documents import diff_document
 from capybara_collector.report.safe_text import cut, safe
 
 

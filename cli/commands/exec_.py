@@ -17,9 +17,9 @@ from capybara_collector.cli.pipelines.configuration import load
 from capybara_collector.cli.pipelines.judging import raised_by
 from capybara_collector.cli.render.finding_table import print_findings, remark_on_muted
 from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
-from capybara_collector.cli.render.json_documents import finding_document
 from capybara_collector.debugger.gate import ANY, UNMUTED, Gate, GateResult, check_types
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.report.json_documents import finding_document
 from capybara_collector.report.units import plural
 from capybara_collector.store.reader import Reader, read_store
 

@@ -10,7 +10,7 @@ from capybara_collector.cli.options import AllOption, JsonOption
 from capybara_collector.cli.options.agent_command import CommandArgument, launch_of
 from capybara_collector.cli.options.named_run import RunArgument, named_run
 from capybara_collector.debugger.cases import TESTS_FOLDER, case_files, case_of, short_name
-from capybara_collector.debugger.golden import golden_of, indented
+from capybara_collector.debugger.golden import golden_of, indented_json
 from capybara_collector.debugger.recording import record
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.private_files import write_files
@@ -45,7 +45,7 @@ def export(
         if html:
             files = {_place(path, page.file_name(row.trace), ".html", ".htm"): page.run_page(store, row)}
         elif golden:
-            files = {_place(path, f"golden_{short_name(row)}.json", ".json"): indented(golden_of(store, row))}
+            files = {_place(path, f"golden_{short_name(row)}.json", ".json"): indented_json(golden_of(store, row))}
         else:
             files = _case(store, row, command, path)
     write_files(files)

@@ -25,12 +25,12 @@ from capybara_collector.cli.options.times import parse_when
 from capybara_collector.cli.render.finding_feed import follow_findings
 from capybara_collector.cli.render.finding_table import list_findings, print_findings, remark_on_muted
 from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
-from capybara_collector.cli.render.json_documents import finding_document
 from capybara_collector.cli.render.problem_table import print_problems
 from capybara_collector.debugger.gate import ANY, check_types
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Severity
 from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.report.json_documents import finding_document
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import Reader, read_store
 

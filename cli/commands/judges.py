@@ -19,7 +19,15 @@ from capybara_collector.cli.options.times import parse_when
 from capybara_collector.cli.render.judge_table import print_judge_results
 from capybara_collector.cli.render.progress import progress_bar
 from capybara_collector.cli.signals import stop_signals
-from capybara_collector.debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHECK, Endpoint, Judge, Report, judge_runs
+from capybara_collector.debugger.judges import (
+    FAITHFULNESS,
+    RELEVANCE,
+    TOOLCHECK,
+    Endpoint,
+    Judge,
+    JudgeReport,
+    judge_runs,
+)
 from capybara_collector.debugger.judges.runner import CONCURRENCY
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report.safe_text import safe
@@ -105,7 +113,7 @@ def _judge(judge: Judge, ctx: typer.Context, request: _Request) -> None:
     render.remark(f"Asking {safe(endpoint.model)} at {host} about {plural(len(runs), 'run')}.")
     signals: list[int] = []
 
-    async def work(progress: Callable[[int, int], None]) -> Report:
+    async def work(progress: Callable[[int, int], None]) -> JudgeReport:
         stop = asyncio.Event()
         for number in stop_signals():
             asyncio.get_running_loop().add_signal_handler(number, partial(_interrupt, number, signals, stop))

@@ -8,11 +8,11 @@ import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption, store_location
-from capybara_collector.cli.render.json_documents import mute_document
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report import units
+from capybara_collector.report.json_documents import mute_document
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store import mutes
 from capybara_collector.store.mutes import Mute

@@ -16,7 +16,7 @@ from capybara_collector.cli.options import ConfigOption, JsonOption, options
 from capybara_collector.cli.options.agent_command import CommandArgument, launch_of
 from capybara_collector.cli.options.named_run import RunArgument, named_run
 from capybara_collector.cli.render import styled
-from capybara_collector.cli.render.diff_report import diff_document, print_diff
+from capybara_collector.cli.render.diff_report import print_diff
 from capybara_collector.cli.render.first_difference import first_difference
 from capybara_collector.debugger.diff import diff_runs
 from capybara_collector.debugger.recording import Recording, record
@@ -24,6 +24,7 @@ from capybara_collector.debugger.replay.player import Edit, Mode
 from capybara_collector.debugger.replay.report import Replay, cautions
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.userfiles import read_text
+from capybara_collector.report.json_documents import diff_document
 from capybara_collector.report.safe_text import safe
 from capybara_collector.report.units import plural
 from capybara_collector.store.reader import read_store

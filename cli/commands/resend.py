@@ -37,19 +37,21 @@ def resend(
 
     A running pipeline sends it within a second, and a stopped one after its next start.
     """
-    homes = _queue_dirs(ctx, config)
-    for home in homes:
-        check_version(home)
-    if not any(home.is_dir() for home in homes):
-        raise CapybaraError(f"there is no state folder at {homes[0]}. Name the pipeline's file with -c.")
-    if exporter and exporter not in {_exporter(each) for home in homes for each in home.glob("exporter.*")}:
+    queue_dirs = _queue_dirs(ctx, config)
+    for queue_dir in queue_dirs:
+        check_version(queue_dir)
+    if not any(queue_dir.is_dir() for queue_dir in queue_dirs):
+        raise CapybaraError(f"there is no state folder at {queue_dirs[0]}. Name the pipeline's file with -c.")
+    if exporter and exporter not in {
+        _exporter(each) for queue_dir in queue_dirs for each in queue_dir.glob("exporter.*")
+    }:
         raise CapybaraError(f"no exporter {exporter!r} has a queue. `capybara resend --list` shows what is set aside.")
     found = [
-        (_exporter(folder.parent), folder.stem, held)
-        for home in homes
-        for folder in dead_letter_folders(home)
+        (_exporter(folder.parent), folder.stem, letters)
+        for queue_dir in queue_dirs
+        for folder in dead_letter_folders(queue_dir)
         if exporter in (None, _exporter(folder.parent))
-        and (held := (list_dead_letters if list_only else requeue)(folder))
+        and (letters := (list_dead_letters if list_only else requeue)(folder))
     ]
     if json:
         render.print_json_list(_document(*each) | {"put_back": not list_only} for each in found)
@@ -74,18 +76,24 @@ def _exporter(folder: Path) -> str:
     return unquote(folder.name).removeprefix("exporter.")
 
 
-def _document(exporter: str, lane: str, held: list[DeadLetter]) -> dict[str, Any]:
+def _document(exporter: str, data_type: str, letters: list[DeadLetter]) -> dict[str, Any]:
     return {
         "exporter": exporter,
-        "data_type": lane,
-        "batches": len(held),
-        "items": sum(parcel.items for parcel in held),
-        "bytes": sum(parcel.bytes for parcel in held),
-        "oldest": units.iso_time(held[0].time),
-        "newest": units.iso_time(held[-1].time),
+        "data_type": data_type,
+        "batches": len(letters),
+        "items": sum(letter.items for letter in letters),
+        "bytes": sum(letter.bytes for letter in letters),
+        "oldest": units.iso_time(letters[0].time),
+        "newest": units.iso_time(letters[-1].time),
     }
 
 
-def _row(exporter: str, lane: str, held: list[DeadLetter]) -> list[str]:
-    counts = f"{len(held):,}", f"{sum(parcel.items for parcel in held):,}"
-    return [safe(exporter), safe(lane), *counts, units.local_time(held[0].time), units.local_time(held[-1].time)]
+def _row(exporter: str, data_type: str, letters: list[DeadLetter]) -> list[str]:
+    counts = f"{len(letters):,}", f"{sum(letter.items for letter in letters):,}"
+    return [
+        safe(exporter),
+        safe(data_type),
+        *counts,
+        units.local_time(letters[0].time),
+        units.local_time(letters[-1].time),
+    ]

@@ -8,24 +8,24 @@ from typing import Any
 Command = Callable[..., None]
 
 
-def option_group(name: str, gather: Callable[..., Any]) -> Callable[[Command], Command]:
-    """The command takes the parameters of `gather` in the place of its own `name`, which gets what that returns."""
+def option_group(name: str, build: Callable[..., Any]) -> Callable[[Command], Command]:
+    """The command takes the parameters of `build` in the place of its own `name`, which gets what that returns."""
 
     def decorate(command: Command) -> Command:
-        group = signature(gather).parameters
+        group = signature(build).parameters
 
         @wraps(command)
-        def gathering(**given: Any) -> None:
-            gathered = gather(**{each: given.pop(each) for each in group})
-            command(**given, **{name: gathered})
+        def wrapper(**given: Any) -> None:
+            built = build(**{each: given.pop(each) for each in group})
+            command(**given, **{name: built})
 
         parameters = [
             each.replace(kind=Parameter.KEYWORD_ONLY)
             for own in signature(command).parameters.values()
             for each in (group.values() if own.name == name else [own])
         ]
-        vars(gathering)["__signature__"] = Signature(parameters)
-        gathering.__annotations__ = {each.name: each.annotation for each in parameters}
-        return gathering
+        vars(wrapper)["__signature__"] = Signature(parameters)
+        wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+        return wrapper
 
     return decorate

@@ -64,8 +64,8 @@ def found_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
             )
         from capybara_collector.cli.pipelines.capture_store import temporary_store
 
-        passing = stack.enter_context(temporary_store(captured, given))
-        yield passing, passing.resolve(captured.trace)
+        temporary = stack.enter_context(temporary_store(captured, given))
+        yield temporary, temporary.resolve(captured.trace)
 
 
 @contextmanager
@@ -105,10 +105,10 @@ def _stored(store: Reader, name: str, everything: bool, captured: Captured | Non
             return newest
     own = _found(store, captured.trace)
     # An import, or a capture folder that was deleted, may have left another run of this id.
-    if not own and name != LATEST and (namesake := _with_id(store, name)):
+    if not own and name != LATEST and (same_id := _with_id(store, name)):
         if is_chosen:
-            return namesake
-        render.remark(f"This is the capture {name}. The store's run of that id is {namesake.trace}.")
+            return same_id
+        render.remark(f"This is the capture {name}. The store's run of that id is {same_id.trace}.")
     return own
 
 

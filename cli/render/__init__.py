@@ -1,24 +1,16 @@
 """Output for people and for programs. All text from a trace goes through `safe` before a terminal sees it."""
 
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-import msgspec
+from capybara_collector.report.safe_text import to_json
 
 _PIPE_WIDTH = 400
 _STYLES = {"bold": 1, "dim": 2, "error": 31, "added": 32, "warning": 33, "note": 36}
-# JSON leaves these as they are, and terminals obey them: C1 controls, and marks that reorder text.
-_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
-
-
-def to_json(value: Any) -> str:
-    text = msgspec.json.encode(value).decode()
-    return text if text.isascii() and "\x7f" not in text else _UNSAFE_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", text)
 
 
 def print_json(value: Any) -> None:

@@ -1,10 +1,8 @@
 """How two runs differ, as `diff` and `replay` print it."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from capybara_collector.cli.render import print_lines, screen_width, styled
-from capybara_collector.cli.render.json_documents import move_document
 from capybara_collector.debugger.diff import Change, Diff, Row
 from capybara_collector.report import comparison, units
 from capybara_collector.report.safe_text import cut, width_of, wrapped
@@ -13,21 +11,6 @@ _STYLES = {"same": "dim", "changed": "warning", "removed": "error", "added": "ad
 _INDENT = " " * 6
 _LINES = 6
 _SPELLED_OUT = 1000  # changed calls; of those after, only the names of the fields that changed
-
-
-def diff_document(difference: Diff, a: str, b: str) -> dict[str, Any]:
-    def row_document(row: Row) -> dict[str, Any]:
-        sides = {name: move and move_document(move) for name, move in (("a", row.a), ("b", row.b))}
-        return {"status": row.status, **sides, "changes": row.changes, "chunks": row.chunks}
-
-    return {
-        "a": a,
-        "b": b,
-        "identical": difference.first_divergence is None,
-        "first_divergence": difference.first_divergence,
-        "totals": {"a": difference.a, "b": difference.b},
-        "rows": list(map(row_document, difference.rows)),
-    }
 
 
 def print_diff(difference: Diff) -> None:
@@ -49,7 +32,7 @@ def print_diff(difference: Diff) -> None:
 
 def _row(row: Row, width: int, with_text: bool) -> Iterator[str]:
     usage = comparison.usage(row)
-    title = cut(f"{comparison.MARKS[row.status]} {comparison.title(row.move)}", max(width - len(usage) - 2, 20))
+    title = cut(f"{comparison.MARKS[row.status]} {comparison.title(row.call)}", max(width - len(usage) - 2, 20))
     yield styled(title, _STYLES[row.status]) + " " * max(width - width_of(title) - len(usage), 2) + styled(usage, "dim")
     for change in row.changes:
         yield from _change(change, width - len(_INDENT)) if with_text else [f"    {change.field}"]

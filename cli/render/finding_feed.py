@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from capybara_collector.cli.render import print_json, print_lines, remark
 from capybara_collector.cli.render.finding_table import finding_table
-from capybara_collector.cli.render.json_documents import finding_document
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.report.json_documents import finding_document
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.queries.live import LiveStore
@@ -23,7 +23,7 @@ def follow_findings(
 ) -> NoReturn:
     """In the order that they are stored, so that one about an old run is not missed."""
     seen: tuple[str, int] | None = None
-    live, titled, complaint = LiveStore(location), False, ""
+    live, titled, last_error = LiveStore(location), False, ""
     while True:
         found, lines = [], []
         try:
@@ -35,10 +35,10 @@ def follow_findings(
                     arrived = store.findings(run, None, replace(wanted, arrived_after=after))
                 arrived.reverse()
                 table = finding_table(store, arrived)[titled:] if arrived and not json else []
-                found, lines, seen, complaint = arrived, table, (store.store_id, store.last_arrival()), ""
+                found, lines, seen, last_error = arrived, table, (store.store_id, store.last_arrival()), ""
         except CapybaraError as error:
-            if complaint != (complaint := str(error)):
-                remark(f"{safe(complaint)}; still following")
+            if last_error != (last_error := str(error)):
+                remark(f"{safe(last_error)}; still following")
         # Outside the view: a slow reader of our output must not hold back its checkpoints.
         for finding in found if json else ():
             print_json(finding_document(finding))

@@ -3,9 +3,9 @@
 from functools import cache
 
 from capybara_collector.cli.render import print_json_list, print_lines, remark
-from capybara_collector.cli.render.json_documents import finding_document
 from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
 from capybara_collector.report import units
+from capybara_collector.report.json_documents import finding_document
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.findings import FindingFilter, FindingRow
 from capybara_collector.store.reader import Reader

@@ -4,7 +4,7 @@ from collections import Counter
 
 from capybara_collector.cli.render import print_lines
 from capybara_collector.cli.render.tables import Cell, Column, table
-from capybara_collector.debugger.judges import Report
+from capybara_collector.debugger.judges import JudgeReport
 from capybara_collector.report.safe_text import safe
 
 _COLUMNS = (
@@ -16,7 +16,7 @@ _COLUMNS = (
 )
 
 
-def print_judge_results(report: Report, short_ids: dict[str, str]) -> None:
+def print_judge_results(report: JudgeReport, short_ids: dict[str, str]) -> None:
     styles = {"fail": "note", "error": "error"}
     rows: list[list[Cell]] = [
         [short_ids[each.run], safe(each.span), safe(each.tool), (each.verdict, styles[each.verdict]), safe(each.reason)]

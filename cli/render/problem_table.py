@@ -1,9 +1,9 @@
 """Findings grouped by problem, as `findings --group` prints them."""
 
 from capybara_collector.cli.render import print_json_list, print_lines, remark
-from capybara_collector.cli.render.json_documents import problem_document
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.report import units
+from capybara_collector.report.json_documents import problem_document
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.problems import Problem
 from capybara_collector.store.reader import Reader

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.cli.render import print_json_pieces, print_lines, screen_width, styled
-from capybara_collector.cli.render.json_documents import show_document
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.model import Step
 from capybara_collector.report import labels, units
+from capybara_collector.report.json_documents import show_document
 from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.report.safe_text import cut, safe, wrapped
 from capybara_collector.store.queries.stored_run import StoredRun
@@ -78,20 +78,20 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
         by_span[finding.span_id].append(finding)
     rows: list[list[Cell]] = []
     notes: list[list[str]] = []
-    rails: list[str] = []  # what runs down beside each level above
+    guides: list[str] = []  # what runs down beside each level above
     nodes = list(tree.walk())
     for position, (depth, last, node) in enumerate(nodes):
-        del rails[max(depth - 1, 0) :]
-        branch = "".join(rails[-_DEEPEST_INDENT:]) + (("└ " if last else "├ ") if depth else "")
+        del guides[max(depth - 1, 0) :]
+        branch = "".join(guides[-_DEEPEST_INDENT:]) + (("└ " if last else "├ ") if depth else "")
         if depth:
-            rails.append("  " if last else "│ ")
+            guides.append("  " if last else "│ ")
         own = by_span.get(node.span, []) if isinstance(node, Step) else []
         mark, style = ("x", "error") if node.failed else ("!", own[0].severity) if own else (" ", "")
         level = f"[{depth}] " if depth > _DEEPEST_INDENT + 1 else ""
         rows.append([(f"{mark} {branch}{level}{labels.title(tree, node)}", style), *_figures(tree, node)])
 
         has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
-        indent = "  " + "".join(rails[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
+        indent = "  " + "".join(guides[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
         notes.append(_block(labels.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
         for finding in own:
             notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)

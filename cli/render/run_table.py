@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.cli.render import print_json_list, print_lines, remark
 from capybara_collector.cli.render.finding_table import remark_on_muted
-from capybara_collector.cli.render.json_documents import run_document
 from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
 from capybara_collector.report import units
+from capybara_collector.report.json_documents import run_document
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import Reader, RunFilter, RunRow
 

@@ -16,7 +16,7 @@ from capybara_collector.store.queries.findings import FindingRow
 from capybara_collector.store.queries.stored_run import StoredRun
 
 _TERMS_NAMED = 3
-_WANDERING = 4  # calls
+_REPEATED_LOOKUPS = 4  # calls
 # How strongly a finding points at a cause. One that is not listed counts by its severity.
 _FINDING_WEIGHTS = {"improvised": 10.0, "injection_followed": 10.0, "unsupported_claim": 6.0, "truncated": 6.0}
 _SEVERITY_WEIGHTS = {"error": 4.0, "warning": 1.0, "note": 0.2}
@@ -30,7 +30,7 @@ _GUESSING = re.compile(
 
 
 class Suspect(Struct):
-    move: CallRecord
+    call: CallRecord
     score: float
     reasons: list[str]  # the weightiest first. They may quote the trace
 
@@ -41,37 +41,37 @@ class Blame(Struct):
 
 
 class _Clue(NamedTuple):
-    move: CallRecord
+    call: CallRecord
     weight: float
     reason: str
 
 
 def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
-    moves = call_records(stored)
-    origins = origins_of(_conclusion(stored, moves), moves)
+    calls = call_records(stored)
+    origins = origins_of(_conclusion(stored, calls), calls)
     clues: dict[CallRecord, list[_Clue]] = defaultdict(list)
-    conduct = (*_of_calls(moves), *_of_turns(moves), *_of_wandering(moves))
-    for clue in (*_of_findings(moves, findings), *_of_origins(moves, origins), *conduct):
-        clues[clue.move].append(clue)
+    behaviour = (*_of_calls(calls), *_of_turns(calls), *_of_repeated_lookups(calls))
+    for clue in (*_of_findings(calls, findings), *_of_origins(calls, origins), *behaviour):
+        clues[clue.call].append(clue)
     suspects = []
-    for move, own in clues.items():
+    for call, own in clues.items():
         reasons = [clue.reason for clue in sorted(own, key=lambda clue: -clue.weight)]
-        suspects.append(Suspect(move, sum(clue.weight for clue in own), list(dict.fromkeys(reasons))))
+        suspects.append(Suspect(call, sum(clue.weight for clue in own), list(dict.fromkeys(reasons))))
     # All that follows a mistake builds on it, so of two equal suspects the earlier comes first.
-    return Blame(sorted(suspects, key=lambda each: (-round(each.score, 6), each.move.time)), origins)
+    return Blame(sorted(suspects, key=lambda each: (-round(each.score, 6), each.call.time)), origins)
 
 
-def _conclusion(stored: StoredRun, moves: list[CallRecord]) -> str:
+def _conclusion(stored: StoredRun, calls: list[CallRecord]) -> str:
     """The answer; or where that only signs off, the last reply that stated anything."""
-    replies = (text_of(move.outputs, "assistant") for move in reversed(moves) if move.kind == "llm")
+    replies = (text_of(call.outputs, "assistant") for call in reversed(calls) if call.kind == "llm")
     return next((text for text in (stored.answer() or "", *replies) if has_terms(text)), "")
 
 
-def _of_findings(moves: list[CallRecord], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
+def _of_findings(calls: list[CallRecord], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
     # The first of each span's moves: with each name, that is no stand-in, and that is no model call.
-    named = {(move.span, move.name): move for move in reversed(moves)}
-    own = {move.span: move for move in reversed(moves) if not move.stand_in}
-    calls = {move.span: move for move in reversed(moves) if move.kind != "llm"}
+    named = {(call.span, call.name): call for call in reversed(calls)}
+    own = {call.span: call for call in reversed(calls) if not call.stand_in}
+    non_model = {call.span: call for call in reversed(calls) if call.kind != "llm"}
 
     def shown_by(span: str, tool: str) -> CallRecord | None:
         return named.get((span, tool)) or own.get(span)
@@ -81,7 +81,9 @@ def _of_findings(moves: list[CallRecord], findings: Sequence[FindingRow]) -> Ite
         reason = f"{finding.type}: {finding.summary}"
         if finding.type in _CAUSED_BY_EVIDENCE:
             # A call with no span is shown by the turn that read its result, which may be the finding's own.
-            if cause := next((calls[span] for span in (*finding.evidence[:1], finding.span) if span in calls), None):
+            if cause := next(
+                (non_model[span] for span in (*finding.evidence[:1], finding.span) if span in non_model), None
+            ):
                 yield _Clue(cause, weight, reason)
             if place := shown_by(finding.span, "" if cause and cause.stand_in else finding.tool):
                 yield _Clue(place, weight / 2, reason)
@@ -89,91 +91,91 @@ def _of_findings(moves: list[CallRecord], findings: Sequence[FindingRow]) -> Ite
             yield _Clue(place, weight, reason)
 
 
-def _of_origins(moves: list[CallRecord], origins: list[Origin]) -> Iterator[_Clue]:
-    by_move: dict[CallRecord, list[Origin]] = defaultdict(list)
+def _of_origins(calls: list[CallRecord], origins: list[Origin]) -> Iterator[_Clue]:
+    by_call: dict[CallRecord, list[Origin]] = defaultdict(list)
     for origin in origins:
-        by_move[origin.move].append(origin)
-    whole = sum(map(_worth, origins))
-    askers = _askers(moves)
-    for move, own in by_move.items():
-        share = (sum(map(_worth, own)) / whole) ** 0.5
-        named = ", ".join(origin.term for origin in sorted(own, key=_worth, reverse=True)[:_TERMS_NAMED])
-        job = read_name(move.name).category
-        if move.kind == "llm":
-            yield _Clue(move, share, f"first to state {named}, which nothing before it gave")
-        elif job == "shell" and (author := askers.get(move)):
+        by_call[origin.call].append(origin)
+    whole = sum(map(_term_weight, origins))
+    askers = _askers(calls)
+    for call, own in by_call.items():
+        share = (sum(map(_term_weight, own)) / whole) ** 0.5
+        named = ", ".join(origin.term for origin in sorted(own, key=_term_weight, reverse=True)[:_TERMS_NAMED])
+        job = read_name(call.name).category
+        if call.kind == "llm":
+            yield _Clue(call, share, f"first to state {named}, which nothing before it gave")
+        elif job == "shell" and (author := askers.get(call)):
             yield _Clue(author, share / 2, f"wrote the code whose output first held {named}")
         else:
             # A plain look-up is seldom wrong by itself; a retrieval or a delegate chooses what it returns.
             yield _Clue(
-                move, share * (1.6 if job == "unknown" or move.kind == "retrieval" else 0.8), f"first returned {named}"
+                call, share * (1.6 if job == "unknown" or call.kind == "retrieval" else 0.8), f"first returned {named}"
             )
 
 
-def _worth(origin: Origin) -> float:
+def _term_weight(origin: Origin) -> float:
     return 2.0 if origin.is_figure and len(origin.term) > 1 else 1.0
 
 
-def _of_calls(moves: list[CallRecord]) -> Iterator[_Clue]:
+def _of_calls(calls: list[CallRecord]) -> Iterator[_Clue]:
     """A model is to blame for what it chose to do, and a tool for failing."""
-    askers = _askers(moves)
-    last_worked = {move.name: move.time for move in moves if move.kind == "tool" and not move.failed}
+    askers = _askers(calls)
+    last_worked = {call.name: call.time for call in calls if call.kind == "tool" and not call.failed}
     jobs = set()
-    for move in moves:
-        if move.failed:
-            recovered = last_worked.get(move.name, 0) > move.time
-            yield _Clue(move, 0.2 if recovered else 0.9, "failed" if recovered else "failed, and never worked after")
-        if not (asker := askers.get(move)) or not move.inputs:
+    for call in calls:
+        if call.failed:
+            recovered = last_worked.get(call.name, 0) > call.time
+            yield _Clue(call, 0.2 if recovered else 0.9, "failed" if recovered else "failed, and never worked after")
+        if not (asker := askers.get(call)) or not call.inputs:
             continue
-        job = read_name(move.name).category
+        job = read_name(call.name).category
         if job == "action":
-            yield _Clue(asker, 2.0 if job in jobs else 2.3, f"chose to call {move.name}, which changes something")
+            yield _Clue(asker, 2.0 if job in jobs else 2.3, f"chose to call {call.name}, which changes something")
         elif job == "shell":
             which = "code" if job in jobs else "the first code"
-            yield _Clue(asker, 0.5 if job in jobs else 1.4, f"wrote {which} that {move.name} ran")
-        if move.failed:
-            yield _Clue(asker, 0.2, f"made a call to {move.name} that failed")
+            yield _Clue(asker, 0.5 if job in jobs else 1.4, f"wrote {which} that {call.name} ran")
+        if call.failed:
+            yield _Clue(asker, 0.2, f"made a call to {call.name} that failed")
         jobs.add(job)
 
 
-def _of_turns(moves: list[CallRecord]) -> Iterator[_Clue]:
-    turns = [move for move in moves if move.kind == "llm"]
+def _of_turns(calls: list[CallRecord]) -> Iterator[_Clue]:
+    turns = [call for call in calls if call.kind == "llm"]
     # The first turn tends to restate the task.
     said = [(turn, text_of(turn.outputs, "assistant", "call")) for turn in turns[1:]]
     for turn, guess in islice(((turn, match) for turn, text in said if (match := _GUESSING.search(text))), 1):
         yield _Clue(turn, 0.4, f"first to work from a guess: it says “{guess[0]}”")
     for turn in islice((turn for turn, text in said if stance_of(text) == "admits"), 1):
         yield _Clue(turn, 0.7, "first to say that something had gone wrong")
-    for before, move in pairwise(moves):
-        if before.failed and move.kind == "llm":
-            yield _Clue(move, 0.3, f"decided what to do after {before.name} failed")
+    for before, call in pairwise(calls):
+        if before.failed and call.kind == "llm":
+            yield _Clue(call, 0.3, f"decided what to do after {before.name} failed")
     for turn in turns[1:3]:
         yield _Clue(turn, 0.3, "an early turn, which set the course")
-    for move in moves[-1:]:
-        yield _Clue(move, 0.7, "the run ended on it")
+    for call in calls[-1:]:
+        yield _Clue(call, 0.7, "the run ended on it")
 
 
-def _of_wandering(moves: list[CallRecord]) -> Iterator[_Clue]:
+def _of_repeated_lookups(calls: list[CallRecord]) -> Iterator[_Clue]:
     """A run that keeps going back to one source tends to have gone wrong at its first follow-up."""
     by_source = defaultdict(list)
-    for move, reader in pairwise(moves):
-        if move.kind != "llm" and read_name(move.name).category in ("unknown", "search"):
-            by_source[move.name].append((move, reader))
+    for call, reader in pairwise(calls):
+        if call.kind != "llm" and read_name(call.name).category in ("unknown", "search"):
+            by_source[call.name].append((call, reader))
     for name, visits in by_source.items():
-        if len(visits) >= _WANDERING:
-            move, reader = visits[1]
-            yield _Clue(move, 1.1, f"the first follow-up of {len(visits):,} calls to {name}")
+        if len(visits) >= _REPEATED_LOOKUPS:
+            call, reader = visits[1]
+            yield _Clue(call, 1.1, f"the first follow-up of {len(visits):,} calls to {name}")
             yield _Clue(reader, 1.2, f"read the first follow-up of {len(visits):,} calls to {name}, and kept on")
 
 
-def _askers(moves: list[CallRecord]) -> dict[CallRecord, CallRecord]:
+def _askers(calls: list[CallRecord]) -> dict[CallRecord, CallRecord]:
     """For each tool call, the turn that asked for it: where the trace does not say, its agent's last."""
     turns: dict[str, CallRecord] = {}
     latest: dict[str, CallRecord] = {}
     askers = {}
-    for move in moves:
-        if move.kind == "llm":
-            turns[move.step.span] = latest[move.agent] = move
-        elif asker := turns.get(move.asked_by) or latest.get(move.agent):
-            askers[move] = asker
+    for call in calls:
+        if call.kind == "llm":
+            turns[call.step.span] = latest[call.agent] = call
+        elif asker := turns.get(call.asked_by) or latest.get(call.agent):
+            askers[call] = asker
     return askers

@@ -22,20 +22,20 @@ _CODE = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)(?=[\w-]{0,40}[A-Za-z])[A-Za-z0-
 class Origin(Struct):
     term: str  # as the answer writes it
     is_figure: bool
-    move: CallRecord  # where it first appeared: a model made it up or worked it out, or a tool or retrieval returned it
+    call: CallRecord  # where it first appeared: a model made it up or worked it out, or a tool or retrieval returned it
 
 
-def origins_of(answer: str, moves: Sequence[CallRecord]) -> list[Origin]:
-    """Leaves out what the user or the instructions said first. `moves` are in time order."""
+def origins_of(answer: str, calls: Sequence[CallRecord]) -> list[Origin]:
+    """Leaves out what the user or the instructions said first. `calls` are in time order."""
     terms = dict(islice(dict(_terms(answer)).items(), _MOST_TERMS))
     found = []
-    for move in moves:
+    for call in calls:
         if not terms:
             break
-        for term in _held(text_of(move.inputs), terms) if move.kind == "llm" else ():
+        for term in _terms_in(text_of(call.inputs), terms) if call.kind == "llm" else ():
             del terms[term]
-        for term in _held(text_of(move.outputs, "assistant", "call", "result", "document"), terms):
-            found.append(Origin(term, terms.pop(term) is not None, move))
+        for term in _terms_in(text_of(call.outputs, "assistant", "call", "result", "document"), terms):
+            found.append(Origin(term, terms.pop(term) is not None, call))
     return found
 
 
@@ -52,6 +52,6 @@ def _terms(answer: str) -> Iterator[tuple[str, Claim | None]]:
         yield from ((match[0], None) for match in pattern.finditer(prose) if len(match[0]) > 3)
 
 
-def _held(text: str, terms: dict[str, Claim | None]) -> list[str]:
+def _terms_in(text: str, terms: dict[str, Claim | None]) -> list[str]:
     lower = text.lower()
     return [term for term, claim in terms.items() if (is_stated(claim, text) if claim else term.lower() in lower)]

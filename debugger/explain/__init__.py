@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.debugger.context import CHARACTERS_PER_TOKEN, UNRECORDED, Window, section_of, windows
-from capybara_collector.debugger.explain.captured_facts import Facts
+from capybara_collector.debugger.explain.captured_facts import CapturedFacts
 from capybara_collector.debugger.explain.explanation import (
     Cache,
     Chunk,
@@ -20,7 +20,7 @@ from capybara_collector.debugger.explain.explanation import (
     SemanticCache,
     Tokens,
 )
-from capybara_collector.debugger.explain.passages import held
+from capybara_collector.debugger.explain.passages import shares_in_prompt
 from capybara_collector.debugger.explain.retrievals import Retrieved
 from capybara_collector.pipeline.model import Message
 from capybara_collector.store.queries.stored_run import StoredRun
@@ -29,7 +29,7 @@ from capybara_collector.store.schema.words import unescaped
 _SETUP = ("system", "tools", "thinking")
 
 
-class _Filling(NamedTuple):
+class _WindowContents(NamedTuple):
     """The parts that a capture and a trace tell in different ways."""
 
     tokens: Tokens | None
@@ -39,7 +39,7 @@ class _Filling(NamedTuple):
 
 def has_explanation(stored: StoredRun) -> bool:
     """Whether the run retrieved something or was captured. Of any other, `explain` adds little to `windows`."""
-    return bool(stored.run.retrievals or Facts(_stated(stored), "window"))
+    return bool(stored.run.retrievals or CapturedFacts(_stated(stored), "window"))
 
 
 def _stated(stored: StoredRun) -> Mapping[str, Any]:
@@ -50,27 +50,29 @@ def _stated(stored: StoredRun) -> Mapping[str, Any]:
 def explain(stored: StoredRun) -> Explanation:
     stated, call, retrieved = _stated(stored), stored.run.last_turn, Retrieved(stored)
     inputs = stored.inputs(call.content_span) if call else []
-    if Facts(stated, "window"):
-        filling = _captured(stored, Facts(stated, "window"), retrieved, inputs)
+    if CapturedFacts(stated, "window"):
+        contents = _captured(stored, CapturedFacts(stated, "window"), retrieved, inputs)
     else:
-        filling = _traced(stored, call, retrieved, inputs)
+        contents = _traced(stored, call, retrieved, inputs)
     return Explanation(
         query=stored.question(),
         response=stored.answer(),
-        tokens=filling.tokens,
+        tokens=contents.tokens,
         retrievals=retrieved.retrievals,
         duplicates=retrieved.duplicates,
         overlaps=retrieved.overlaps(),
         truncated=[chunk.number for chunk in retrieved.chunks if chunk.truncated],
-        history=filling.history,
-        cache=_cache(Facts(stated, "cache"), retrieved.chunks, call),
+        history=contents.history,
+        cache=_cache(CapturedFacts(stated, "cache"), retrieved.chunks, call),
         semantic_cache=_semantic_cache(stated),
         filter=_filter(stated),
-        final_prompt=filling.prompt,
+        final_prompt=contents.prompt,
     )
 
 
-def _captured(stored: StoredRun, window: Facts, retrieved: Retrieved, inputs: Sequence[Message]) -> _Filling:
+def _captured(
+    stored: StoredRun, window: CapturedFacts, retrieved: Retrieved, inputs: Sequence[Message]
+) -> _WindowContents:
     length = window.get("prompt_length", int) or 0
     prompt = next((message.body.text for message in inputs), None) if length else None
     if prompt:
@@ -91,12 +93,12 @@ def _captured(stored: StoredRun, window: Facts, retrieved: Retrieved, inputs: Se
     if limit is not None and headroom in (None, limit):  # the SDK had nothing to derive it from
         headroom = limit - total
     tokens = Tokens(total, not reported, sections, limit, headroom) if total or limit else None
-    return _Filling(tokens, history, prompt)
+    return _WindowContents(tokens, history, prompt)
 
 
 def _stated_history(stored: StoredRun) -> tuple[History | None, int | None]:
     for step in stored.run.tree.steps:
-        if step.kind == "other" and (facts := Facts(stored.details(step.span).attributes, "history")):
+        if step.kind == "other" and (facts := CapturedFacts(stored.details(step.span).attributes, "history")):
             history = History(
                 kept_turns=facts.get("kept_turns", int),
                 evicted_turns=facts.get("evicted_turns", int) or 0,
@@ -108,7 +110,7 @@ def _stated_history(stored: StoredRun) -> tuple[History | None, int | None]:
     return None, None
 
 
-def _traced(stored: StoredRun, call: Call | None, retrieved: Retrieved, inputs: Sequence[Message]) -> _Filling:
+def _traced(stored: StoredRun, call: Call | None, retrieved: Retrieved, inputs: Sequence[Message]) -> _WindowContents:
     said = [(m.role, m.body.text) for m in inputs if m.body.text and m.role not in ("tools", "media")]
     if said:
         _locate(retrieved, "\n".join(unescaped(text) for _, text in said))
@@ -117,14 +119,14 @@ def _traced(stored: StoredRun, call: Call | None, retrieved: Retrieved, inputs: 
     prompt = "\n\n".join(f"[{role}]\n{text}" for role, text in said) or None
     every = windows(stored)
     if not (last := next((window for window in every if call and window.step.span == call.step.span), None)):
-        return _Filling(None, None, prompt)
+        return _WindowContents(None, None, prompt)
     tokens = Tokens(last.tokens, last.estimated, _sections(last, said, retrieved), None, None)
     own = [window for window in every if window.conversation == last.conversation]
-    return _Filling(tokens, _dropped_history(stored, own[: own.index(last) + 1], inputs), prompt)
+    return _WindowContents(tokens, _dropped_history(stored, own[: own.index(last) + 1], inputs), prompt)
 
 
 def _locate(retrieved: Retrieved, prompt: str) -> None:
-    for number, share in held(retrieved.words, prompt).items():
+    for number, share in shares_in_prompt(retrieved.words, prompt).items():
         retrieved.chunks[number - 1].in_prompt = round(share, 3)
 
 
@@ -134,7 +136,7 @@ def _sections(window: Window, said: Sequence[tuple[str, str]], retrieved: Retrie
     distinct = {number: words for number, words in retrieved.words.items() if number not in copies}
     for name in ("system", "history", "results"):
         if text := "\n".join(unescaped(text) for role, text in said if section_of(role) == name):
-            found = held(distinct, text).items()
+            found = shares_in_prompt(distinct, text).items()
             length = sum(share * len(retrieved.chunks[number - 1].content or "") for number, share in found)
             moved = round(sizes[name] * min(length / len(text), 1))
             sizes[name], sizes["chunks"] = sizes[name] - moved, sizes["chunks"] + moved
@@ -161,7 +163,7 @@ def _turns(messages: Iterable[Message]) -> list[HistoryMessage]:
     return [HistoryMessage(message.role, message.body.text) for message in messages]
 
 
-def _cache(facts: Facts, chunks: Sequence[Chunk], call: Call | None) -> Cache | None:
+def _cache(facts: CapturedFacts, chunks: Sequence[Chunk], call: Call | None) -> Cache | None:
     marks = [chunk.cache_hit for chunk in chunks]
     hits, misses = facts.get("hits", int) or 0, facts.get("misses", int) or 0
     if not facts:
@@ -171,13 +173,13 @@ def _cache(facts: Facts, chunks: Sequence[Chunk], call: Call | None) -> Cache | 
 
 
 def _semantic_cache(stated: Mapping[str, Any]) -> SemanticCache | None:
-    if not (facts := Facts(stated, "semantic_cache")):
+    if not (facts := CapturedFacts(stated, "semantic_cache")):
         return None
     similarity, threshold = facts.get("similarity_score", float), facts.get("threshold", float)
     return SemanticCache(bool(facts.get("hit", bool)), similarity, threshold, facts.get("cached_query", str))
 
 
 def _filter(stated: Mapping[str, Any]) -> Filter | None:
-    if not (facts := Facts(stated, "filter")):
+    if not (facts := CapturedFacts(stated, "filter")):
         return None
     return Filter(facts.get("candidate_count", int), facts.get("excluded_count", int), facts.get("filters", str))

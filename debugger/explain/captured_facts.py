@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Facts:
+class CapturedFacts:
     """The attributes under `capybara.PREFIX`. Any sender may have set them, so a value of another type is none."""
 
     def __init__(self, attributes: Mapping[str, Any], prefix: str) -> None:

@@ -52,7 +52,7 @@ def overlaps(passages: dict[int, list[str]]) -> Iterator[tuple[int, int, float]]
             yield max(key, holder), min(key, holder), 1.0
 
 
-def held(passages: dict[int, list[str]], prompt: str) -> dict[int, float]:
+def shares_in_prompt(passages: dict[int, list[str]], prompt: str) -> dict[int, float]:
     """How much of each passage the prompt has, counted from its start: 1 for all of it, less if it was cut short."""
     words = words_of(prompt) if passages else []
     own, short = {key: array("q", _phrases(passage)) for key, passage in passages.items()}, _short_ones(passages)

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from capybara_collector.debugger.context import CHARACTERS_PER_TOKEN
-from capybara_collector.debugger.explain.captured_facts import Facts
+from capybara_collector.debugger.explain.captured_facts import CapturedFacts
 from capybara_collector.debugger.explain.explanation import Chunk, Repeat, Retrieval, Scores
 from capybara_collector.debugger.explain.passages import overlaps, words_of
 from capybara_collector.pipeline.model import Message
@@ -34,12 +34,12 @@ class Retrieved:
     def _add(self, stored: StoredRun, span: str) -> None:
         attributes = stored.details(span).attributes
         documents = [message for message in stored.outputs(span) if message.role == "document"]
-        chunks = [self._chunk(each, Facts(attributes, f"chunk.{i}")) for i, each in enumerate(documents)]
+        chunks = [self._chunk(each, CapturedFacts(attributes, f"chunk.{i}")) for i, each in enumerate(documents)]
         query = next((message.body.text for message in stored.inputs(span)), None)
-        scores = _scores(chunks, may_be_distances=not Facts(attributes, "chunk"))
+        scores = _scores(chunks, may_be_distances=not CapturedFacts(attributes, "chunk"))
         self.retrievals.append(Retrieval(span, query, _requested(attributes), chunks, scores))
 
-    def _chunk(self, document: Message, facts: Facts) -> Chunk:
+    def _chunk(self, document: Message, facts: CapturedFacts) -> Chunk:
         text, tokens, reranked = document.body.text, facts.get("tokens", int), facts.get("rerank_score", float)
         chunk = Chunk(
             number=len(self.chunks) + 1,

@@ -2,6 +2,6 @@
 
 from capybara_collector.debugger.judge_questions import FAITHFULNESS, RELEVANCE, TOOLCHECK, Judge
 from capybara_collector.debugger.judges.client import Endpoint
-from capybara_collector.debugger.judges.runner import JudgeResult, Report, judge_runs
+from capybara_collector.debugger.judges.runner import JudgeReport, JudgeResult, judge_runs
 
-__all__ = ["FAITHFULNESS", "RELEVANCE", "TOOLCHECK", "Endpoint", "Judge", "JudgeResult", "Report", "judge_runs"]
+__all__ = ["FAITHFULNESS", "RELEVANCE", "TOOLCHECK", "Endpoint", "Judge", "JudgeReport", "JudgeResult", "judge_runs"]

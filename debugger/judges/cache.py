@@ -11,7 +11,7 @@ from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.location import verdicts_folder
 
 
-class Cache:
+class VerdictCache:
     def __init__(self, store: Location, endpoint: Endpoint) -> None:
         self._folder = verdicts_folder(store)
         self._asked = str(endpoint.completions), endpoint.model

@@ -19,8 +19,8 @@ _TRIES = 6
 _FIRST_WAIT = 0.5
 _LONGEST_WAIT = 300
 _LARGEST_REPLY = 2**22
-_TRY_LATER = {408, 429, 500, 502, 503, 504, 529}
-_ABOUT_THIS_REQUEST = {400, 413, 422}
+_RETRYABLE_STATUSES = {408, 429, 500, 502, 503, 504, 529}
+_PERMANENT_STATUSES = {400, 413, 422}
 _HINTS = {401: "check CAPYBARA_JUDGE_KEY", 403: "check CAPYBARA_JUDGE_KEY", 402: "check the account's credit"}
 
 
@@ -52,14 +52,14 @@ class _Completion(msgspec.Struct):
     choices: list[_Choice]
 
 
-class Client:
+class JudgeClient:
     def __init__(self, endpoint: Endpoint, stopping: asyncio.Event) -> None:
         """Once `stopping` is set, no request is begun."""
         self._url, self._model, self._key = endpoint.completions, endpoint.model, endpoint.key.strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise CapybaraError("CAPYBARA_JUDGE_KEY holds characters that no key has")
         self._stopping = stopping
-        self._quiet_until = 0.0  # A rate limit is on the account, so one refusal holds back every request.
+        self._paused_until = 0.0  # A rate limit is on the account, so one refusal holds back every request.
         self._session = aiohttp.ClientSession(
             headers={"authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS),
@@ -69,7 +69,7 @@ class Client:
     async def ask(self, messages: Messages) -> str | None:
         """None if it was stopped first. After a PermanentError other questions may be answered; after others, not."""
         for attempt in range(_TRIES):
-            while (wait := self._quiet_until - time.monotonic()) > 0 and not self._stopping.is_set():
+            while (wait := self._paused_until - time.monotonic()) > 0 and not self._stopping.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), wait)
             if self._stopping.is_set():
@@ -82,7 +82,7 @@ class Client:
                 )
                 if attempt + 1 == _TRIES or wait > _LONGEST_WAIT:
                     raise CapybaraError(f"{error}; try again later") from None
-                self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+                self._paused_until = max(self._paused_until, time.monotonic() + wait)
         return None
 
     async def aclose(self) -> None:
@@ -105,9 +105,9 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             raise PermanentError(f"the connection to {host} failed ({type(error).__name__})") from None
         answered = f"{host} answered {answer.status}"
-        if answer.status in _TRY_LATER:
+        if answer.status in _RETRYABLE_STATUSES:
             raise RetryableError(answered, retry_after(answer.headers.get("Retry-After", "")))
-        if answer.status in _ABOUT_THIS_REQUEST:
+        if answer.status in _PERMANENT_STATUSES:
             raise PermanentError(f"{answered}: the model may be unknown, or the run too long for it")
         if answer.status != 200:
             raise CapybaraError(f"{answered}: {_HINTS.get(answer.status, 'check the URL and the model')}")

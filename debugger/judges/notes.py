@@ -17,10 +17,10 @@ from capybara_collector.store.write.writer import Writer
 def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:
     """A note that is `withdrawn` stands for a pass. Only what differs from the store is written."""
     with read_store(store) as reader:
-        held = {finding.id: finding.summary for finding in reader.findings(wanted=FindingFilter(type=type_))}
+        stored = {finding.id: finding.summary for finding in reader.findings(wanted=FindingFilter(type=type_))}
     # Calls with no span of their own may share a note, and then one failure outweighs the passes.
     latest = {note.id: note for note in sorted(notes, key=lambda note: (not note.withdrawn, note.summary))}
-    changed = [note for id, note in latest.items() if held.get(id) != (None if note.withdrawn else note.summary)]
+    changed = [note for id, note in latest.items() if stored.get(id) != (None if note.withdrawn else note.summary)]
     if not changed:
         return
     revision = time.time_ns() // 1000

@@ -8,9 +8,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from capybara_collector.debugger.judge_questions import Case, Judge
-from capybara_collector.debugger.judges.cache import Cache
-from capybara_collector.debugger.judges.client import Client, Endpoint
+from capybara_collector.debugger.judge_questions import Judge, JudgeCase
+from capybara_collector.debugger.judges.cache import VerdictCache
+from capybara_collector.debugger.judges.client import Endpoint, JudgeClient
 from capybara_collector.debugger.judges.notes import record
 from capybara_collector.debugger.judges.prompt import Verdict, messages_for, read_verdict
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError
@@ -31,7 +31,7 @@ class JudgeResult(Struct):
     cached: bool = False
 
 
-class Report(Struct):
+class JudgeReport(Struct):
     judge: str
     type: str
     model: str
@@ -50,42 +50,46 @@ async def judge_runs(
     concurrency: int = CONCURRENCY,
     progress: Callable[[int, int], None] = lambda runs_begun, results: None,
     stop: asyncio.Event | None = None,
-) -> Report:
+) -> JudgeReport:
     """Stores each failure as a note, and withdraws the note of what now passes.
 
     After `stop` is set, it waits only for the requests that are under way, since those are paid for.
     """
     stop = stop or asyncio.Event()
-    cache = Cache(store, endpoint)
-    async with aclosing(Client(endpoint, stop)) as client:
-        hearing = _Hearing(judge, client, cache, stop, Report(judge.name, judge.type, endpoint.model, len(runs)))
-        cases = hearing.cases(store, runs)
+    cache = VerdictCache(store, endpoint)
+    async with aclosing(JudgeClient(endpoint, stop)) as client:
+        runner = _JudgeRunner(
+            judge, client, cache, stop, JudgeReport(judge.name, judge.type, endpoint.model, len(runs))
+        )
+        cases = runner.cases(store, runs)
 
         async def work() -> None:
             while not stop.is_set() and (next_case := next(cases, None)):
-                await hearing.hear(*next_case)
-                progress(hearing.runs_begun, len(hearing.report.results))
+                await runner.evaluate(*next_case)
+                progress(runner.runs_begun, len(runner.report.results))
                 await asyncio.sleep(0)  # A cached verdict awaits nothing, and a signal must still be heard.
 
         try:
             await asyncio.gather(*(work() for _ in range(concurrency)))
         finally:
             stop.set()
-            record(store, judge.type, hearing.notes)
+            record(store, judge.type, runner.notes)
     order = {run.id: position for position, run in enumerate(runs)}
-    hearing.report.results.sort(key=lambda ruling: (order[ruling.run], ruling.span, ruling.tool))
-    return hearing.report
+    runner.report.results.sort(key=lambda result: (order[result.run], result.span, result.tool))
+    return runner.report
 
 
-class _Hearing:
-    def __init__(self, judge: Judge, client: Client, cache: Cache, stop: asyncio.Event, report: Report) -> None:
+class _JudgeRunner:
+    def __init__(
+        self, judge: Judge, client: JudgeClient, cache: VerdictCache, stop: asyncio.Event, report: JudgeReport
+    ) -> None:
         self._judge, self._client, self._cache, self._stop = judge, client, cache, stop
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # so that like cases are asked once
         self.report = report
         self.notes: list[Finding] = []
         self.runs_begun = 0
 
-    def cases(self, store: Location, runs: Sequence[RunRow]) -> Iterator[tuple[RunRow, Case]]:
+    def cases(self, store: Location, runs: Sequence[RunRow]) -> Iterator[tuple[RunRow, JudgeCase]]:
         """A run at a time, with the store closed while the model thinks."""
         for run in runs:
             with read_store(store) as reader:
@@ -93,9 +97,9 @@ class _Hearing:
             self.runs_begun += 1
             self.report.not_applicable += "not_applicable" in cases
             self.report.no_content += "no_content" in cases
-            yield from ((run, case) for case in cases if isinstance(case, Case))
+            yield from ((run, case) for case in cases if isinstance(case, JudgeCase))
 
-    async def hear(self, run: RunRow, case: Case) -> None:
+    async def evaluate(self, run: RunRow, case: JudgeCase) -> None:
         where = run.id, case.step.own_id or case.step.span, case.tool
         try:
             verdict, cached = await self._verdict(run, case)
@@ -111,7 +115,7 @@ class _Hearing:
                 )
                 self.notes.append(self._note(run, case, verdict))
 
-    async def _verdict(self, run: RunRow, case: Case) -> tuple[Verdict | None, bool]:
+    async def _verdict(self, run: RunRow, case: JudgeCase) -> tuple[Verdict | None, bool]:
         messages = messages_for(self._judge.task, case.data)
         if len(messages[-1]["content"]) > _LONGEST_CASE:
             raise PermanentError(f"not sent: it is over {_LONGEST_CASE:,} characters")
@@ -123,7 +127,7 @@ class _Hearing:
                 self._cache.put(run.trace, key, verdict := read_verdict(reply))
             return verdict, False
 
-    def _note(self, run: RunRow, case: Case, verdict: Verdict) -> Finding:
+    def _note(self, run: RunRow, case: JudgeCase, verdict: Verdict) -> Finding:
         step = case.step
         reason = ": ".join(filter(None, [case.tool, verdict.reason or "no reason given"]))
         return Finding(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from capybara_collector.debugger.recording import Part, RecordedCall
-from capybara_collector.debugger.replay.api import MADE_UP, Api, Event, Json, new_id, objects
+from capybara_collector.debugger.replay.api import REPLAY_MARKER, Api, Event, Json, new_id, objects
 from capybara_collector.pipeline.jsontext import dumps, structure
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
@@ -16,7 +16,7 @@ class AnthropicMessages(Api):
 
     def for_real_model(self, request: Json) -> Json:
         messages = [
-            each | {"content": [block for block in blocks if block.get("signature") != MADE_UP]}
+            each | {"content": [block for block in blocks if block.get("signature") != REPLAY_MARKER]}
             if (blocks := objects(each.get("content")))
             else each
             for each in objects(request.get("messages"))
@@ -58,7 +58,7 @@ class AnthropicMessages(Api):
 
 def _block(part: Part) -> Json:
     if part.role == "thinking":
-        return {"type": "thinking", "thinking": part.text, "signature": MADE_UP}
+        return {"type": "thinking", "thinking": part.text, "signature": REPLAY_MARKER}
     if part.role == "call":
         return {"type": "tool_use", "id": part.call_id, "name": part.name, "input": structure(part.text) or {}}
     return {"type": "text", "text": part.text}

@@ -11,14 +11,14 @@ Json = dict[str, Any]
 Event = tuple[str, Json | str]  # a server-sent event's name, if it has one, and its data
 
 # In every id and signature that a replay makes up, so that none is passed to a real model.
-MADE_UP = "replayed"
+REPLAY_MARKER = "replayed"
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}{MADE_UP}{secrets.token_hex(8)}"
+    return f"{prefix}{REPLAY_MARKER}{secrets.token_hex(8)}"
 
 
-def said(turn: RecordedCall, role: str) -> str:
+def reply_text(turn: RecordedCall, role: str) -> str:
     return "".join(part.text for part in turn.reply if part.role == role)
 
 
@@ -32,7 +32,7 @@ class Api(ABC):
     provider: str
     path: str
 
-    def whole(self, request: Json) -> Json:
+    def expand_references(self, request: Json) -> Json:
         """The request with all that it refers to in earlier replies of ours written out."""
         return request
 

@@ -25,7 +25,14 @@ MessageReader = Callable[[list[Any]], list[Part]]
 
 _MAX_REQUEST = 256 << 20
 _LIVE_TIMEOUT = ClientTimeout(total=900, sock_connect=30)
-_OF_ONE_HOP = {"host", "connection", "content-length", "accept-encoding", "content-encoding", "transfer-encoding"}
+_HOP_BY_HOP_HEADERS = {
+    "host",
+    "connection",
+    "content-length",
+    "accept-encoding",
+    "content-encoding",
+    "transfer-encoding",
+}
 _HTTP_ERROR = re.compile(r"\b[45]\d\d\b")
 
 
@@ -77,7 +84,7 @@ class _Endpoint:
         try:
             self._player.check_running()
             if api and request.method == "POST":
-                return await self._converse(api, request)
+                return await self._answer_model_call(api, request)
             if self._player.is_live:
                 return await self._forward(request, path, await request.read())
             if request.method != "POST":
@@ -87,8 +94,8 @@ class _Endpoint:
         except StoppedError as stop:
             return _error(400, str(stop))
 
-    async def _converse(self, api: Api, request: web.Request) -> web.Response:
-        body = api.whole(await _object(request))
+    async def _answer_model_call(self, api: Api, request: web.Request) -> web.Response:
+        body = api.expand_references(await _object(request))
         turn = self._player.turn_for(self._read(api.messages(body)))
         if turn and turn.failure:
             status = _HTTP_ERROR.search(turn.failure.message)
@@ -102,7 +109,7 @@ class _Endpoint:
             response = structure(live.text or "")
             if not isinstance(response, dict):
                 raise self._player.halt(Stop("the live model's reply is not a JSON object", is_error=True))
-            self._player.vet(self._read(api.reply(response)))
+            self._player.check_live_reply(self._read(api.reply(response)))
         if not body.get("stream"):
             return _json(response)
         events = (
@@ -128,7 +135,7 @@ class _Endpoint:
         if name == "anthropic" and not url.endswith("/v1"):
             url += "/v1"
         headers = {key.lower(): value for key, value in request.headers.items() if STAND_IN_KEY not in value}
-        headers = {key: value for key, value in headers.items() if key not in _OF_ONE_HOP}
+        headers = {key: value for key, value in headers.items() if key not in _HOP_BY_HOP_HEADERS}
         try:
             async with self._client.request(
                 request.method,

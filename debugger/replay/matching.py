@@ -7,7 +7,7 @@ from itertools import chain, groupby, islice
 from msgspec import Struct
 
 from capybara_collector.debugger.equivalence import same_arguments, same_text
-from capybara_collector.debugger.match_pool import Pool
+from capybara_collector.debugger.match_pool import MatchPool
 from capybara_collector.debugger.recording import Part
 
 # Whether a text is another wording of a recorded result.
@@ -40,25 +40,25 @@ def difference(
         extra = (old[shared:] or new[shared:])[0][0]
         lacking = len(old) > shared
         return Difference(_name(extra), _shown(extra) if lacking else None, None if lacking else _shown(extra), shared)
-    was_told, now_told = _joined(recorded, "system"), _joined(given, "system")
-    if was_told and not same_text(was_told, now_told):  # Some sources leave it out.
-        return Difference(_NAMES["system"], was_told, now_told or None, len(old))
+    old_system, new_system = _joined(recorded, "system"), _joined(given, "system")
+    if old_system and not same_text(old_system, new_system):  # Some sources leave it out.
+        return Difference(_NAMES["system"], old_system, new_system or None, len(old))
     return None
 
 
-def _spoken(parts: Sequence[Part]) -> list[list[Part]]:
+def _speaker_turns(parts: Sequence[Part]) -> list[list[Part]]:
     """Each speaker's turn. APIs and sources split one into messages in their own ways."""
     said = (part for part in parts if part.role in _SPEAKERS and (part.text.strip() or part.role in ("call", "result")))
     return [list(block) for _, block in groupby(said, lambda part: _SPEAKERS[part.role])]
 
 
 def _up_to(parts: Sequence[Part], blocks: int) -> list[Part]:
-    return [part for block in _spoken(parts)[:blocks] for part in block if part.role != "call"]
+    return [part for block in _speaker_turns(parts)[:blocks] for part in block if part.role != "call"]
 
 
 def _blocks(parts: Sequence[Part]) -> list[list[Part]]:
     blocks = []
-    for block in _spoken(parts):
+    for block in _speaker_turns(parts):
         words = [part.text for part in block if part.role not in ("call", "result")]
         role = _SPEAKERS[block[0].role]
         prose = [Part("user" if role == "user" else "assistant", "\n".join(words))] if words else []
@@ -74,15 +74,15 @@ def _in_block(recorded: list[Part], given: list[Part], rewords: Rewording) -> Di
     """Calls that run side by side may come in any order."""
     if recorded == given:
         return None
-    left = Pool(map(copy, given), lambda part: (part.call_id, (part.text,)))  # copies, as a part may come twice
+    left = MatchPool(map(copy, given), lambda part: (part.call_id, (part.text,)))  # copies, as a part may come twice
     for part in recorded:
-        namesakes = list(islice(left.candidates([part.call_id]), 1)) if part.call_id else []
+        same_id = list(islice(left.candidates([part.call_id]), 1)) if part.call_id else []
         likely = chain(left.candidates([(part.text,)]), left)
-        rivals = (each for each in likely if each.call_id == part.call_id) if namesakes else likely
-        twin = next((each for each in chain(namesakes, rivals) if _same(part, each, rewords)), None)
-        if twin is None:
-            return Difference(_name(part), _shown(part), next(map(_shown, chain(namesakes, left)), None))
-        left.remove(twin)
+        others = (each for each in likely if each.call_id == part.call_id) if same_id else likely
+        match = next((each for each in chain(same_id, others) if _same(part, each, rewords)), None)
+        if match is None:
+            return Difference(_name(part), _shown(part), next(map(_shown, chain(same_id, left)), None))
+        left.remove(match)
     return next((Difference(_name(extra), None, _shown(extra)) for extra in left), None)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from capybara_collector.debugger.recording import RecordedCall
-from capybara_collector.debugger.replay.api import Api, Event, Json, new_id, objects, said
+from capybara_collector.debugger.replay.api import Api, Event, Json, new_id, objects, reply_text
 
 # Also by their other names: OpenLLMetry looks there after a zero, and loses the reply if it finds nothing.
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens", "output_tokens")
@@ -30,10 +30,10 @@ class OpenAIChat(Api):
             for part in turn.reply
             if part.role == "call"
         ]
-        message: Json = {"role": "assistant", "content": said(turn, "assistant") or (None if calls else "")}
+        message: Json = {"role": "assistant", "content": reply_text(turn, "assistant") or (None if calls else "")}
         if calls:
             message["tool_calls"] = calls
-        if thought := said(turn, "thinking"):
+        if thought := reply_text(turn, "thinking"):
             message["reasoning_content"] = thought
         finish = turn.finish if turn.finish in ("length", "content_filter") else "tool_calls" if calls else "stop"
         return {

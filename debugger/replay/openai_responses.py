@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from capybara_collector.debugger.recording import Part, RecordedCall
-from capybara_collector.debugger.replay.api import MADE_UP, Api, Event, Json, new_id, objects
+from capybara_collector.debugger.replay.api import REPLAY_MARKER, Api, Event, Json, new_id, objects
 
 _CUT_OFF = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _NO_USAGE = {
@@ -24,7 +24,7 @@ class OpenAIResponses(Api):
         self._conversations: dict[str, list[Json]] = {}
         self._items: dict[str, Json] = {}
 
-    def whole(self, request: Json) -> Json:
+    def expand_references(self, request: Json) -> Json:
         given = request.get("input")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
         items = [self._items.get(str(i.get("id")), i) if i.get("type") == "item_reference" else i for i in items]
@@ -36,7 +36,7 @@ class OpenAIResponses(Api):
     def for_real_model(self, request: Json) -> Json:
         items = []
         for item in request["input"]:
-            if MADE_UP not in str(item.get("id")):
+            if REPLAY_MARKER not in str(item.get("id")):
                 items.append(item)
             elif item.get("type") != "reasoning":
                 items.append({key: value for key, value in item.items() if key != "id"})

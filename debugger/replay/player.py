@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from capybara_collector.analysis.calls.tool_aliases import index_keys, same_tool, search_keys
-from capybara_collector.debugger.equivalence import Digest
-from capybara_collector.debugger.match_pool import Pool
+from capybara_collector.debugger.equivalence import MatchKeys
+from capybara_collector.debugger.match_pool import MatchPool
 from capybara_collector.debugger.recording import Failure, Part, RecordedCall, Recording, ToolUse
 from capybara_collector.debugger.replay.matching import difference
 
@@ -43,13 +43,13 @@ class _Calls:
     """Recorded tool calls, each of which is taken once."""
 
     def __init__(self, uses: Iterable[ToolUse]) -> None:
-        self.fresh = Pool(uses, _filed_under)
-        self._taken = Pool[ToolUse]((), _filed_under)
+        self.fresh = MatchPool(uses, _index_keys)
+        self._taken = MatchPool[ToolUse]((), _index_keys)
 
     def find(self, tool: str, arguments: str, again: bool = False) -> ToolUse | None:
         """The first such call that is not taken. With `again`, a retry gets what the last one got."""
-        digest = Digest(arguments or "{}")
-        keys = [key for name in search_keys(tool) for key in (*digest.sought(name), name)]
+        digest = MatchKeys(arguments or "{}")
+        keys = [key for name in search_keys(tool) for key in (*digest.lookup_keys(name), name)]
         found = chain(self.fresh.candidates(keys), self._taken.candidates(keys, last_first=True) if again else ())
         return next((use for use in found if use.is_call(tool, arguments)), None)
 
@@ -61,11 +61,11 @@ class _Calls:
         return use in self._taken
 
 
-def _filed_under(use: ToolUse) -> Iterator[Hashable]:
+def _index_keys(use: ToolUse) -> Iterator[Hashable]:
     yield use.call_id
-    digests = [Digest(each or "{}") for each in use.arguments]
+    digests = [MatchKeys(each or "{}") for each in use.arguments]
     for name in index_keys(use.tool):
-        yield from (key for digest in digests for key in digest.filed(name)) if digests else [name]
+        yield from (key for digest in digests for key in digest.index_keys(name)) if digests else [name]
 
 
 def _last_text(parts: Sequence[Part]) -> list[str]:
@@ -76,7 +76,7 @@ class Player:
     def __init__(self, recording: Recording, mode: Mode, on_stop: Callable[[], object] = lambda: None) -> None:
         self.recording, self.mode, self._on_stop = recording, mode, on_stop
         self.stop: Stop | None = None
-        self._waiting = Pool(recording.turns, lambda turn: _last_text(turn.asked))
+        self._waiting = MatchPool(recording.turns, lambda turn: _last_text(turn.asked))
         self.live_turns = 0
         self.served: list[ToolUse] = []  # through an SDK, in place of the function
         self.swapped: set[ToolUse] = set()  # in a live request, in place of what the function returned
@@ -165,7 +165,7 @@ class Player:
             texts.append(text)
         return texts
 
-    def vet(self, reply: Sequence[Part]) -> None:
+    def check_live_reply(self, reply: Sequence[Part]) -> None:
         """Sees a live reply before the program does, which would run whatever tools it asks for."""
         self.live_turns += 1
         for call in reply:
@@ -173,7 +173,7 @@ class Player:
                 use = self._to_ask.find(call.name, call.text, again=True)
                 if not use:
                     self._let_run(call.name, call.text)
-                self._hand_out(call.call_id, use)
+                self._register_call(call.call_id, use)
 
     def outcome_of(self, tool: str, arguments: str) -> str | Failure | None:
         """What an SDK is to do in place of a call: return this, raise that, or for None run the function."""
@@ -204,10 +204,10 @@ class Player:
             if call.role == "call":
                 if use := next(own.fresh.candidates([call.call_id]), None) or own.find(call.name, call.text):
                     own.take(use)
-                self._hand_out(call.call_id, use)
+                self._register_call(call.call_id, use)
         return replace(turn, reply=reply)
 
-    def _hand_out(self, call_id: str, use: ToolUse | None) -> None:
+    def _register_call(self, call_id: str, use: ToolUse | None) -> None:
         self._by_call_id[call_id].append(use)
         if use:
             self._asked.append(use)

@@ -43,7 +43,7 @@ def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -
 
 def conclude(player: Player, exit_status: int, trace: str | None, store: Location) -> Replay:
     recorded = len(player.recording.turns) - len(player.waiting)
-    stop = player.stop or _shortfall(player, exit_status, trace, recorded)
+    stop = player.stop or _incomplete_stop(player, exit_status, trace, recorded)
     return Replay(
         original=player.recording.trace,
         trace=trace,
@@ -59,7 +59,7 @@ def conclude(player: Player, exit_status: int, trace: str | None, store: Locatio
     )
 
 
-def _shortfall(player: Player, exit_status: int, trace: str | None, recorded: int) -> Stop | None:
+def _incomplete_stop(player: Player, exit_status: int, trace: str | None, recorded: int) -> Stop | None:
     recording, mode = player.recording, player.mode
     expected = [turn for turn in player.waiting if not turn.within_tool]
     if exit_status and not recording.failed:

@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 
 from capybara_collector.pipeline.storage.private_files import write_whole
+from capybara_collector.report.json_documents import Document, run_list_document
 from capybara_collector.store.queries import browsing
 from capybara_collector.store.reader import Reader, read_store
 from capybara_collector.viewer.web import page
-from capybara_collector.viewer.web.listing import Document, run_row
 
 _PAGES_AT_ONCE = 20
 
@@ -74,7 +74,7 @@ class Site:
             self._log.error("cannot make the page of trace %s: %s", trace, type(error).__name__)
             return
         write_whole(self._file(trace), content)
-        self._written[trace] = _Written(browsing.revision(store, key), run_row(row))
+        self._written[trace] = _Written(browsing.revision(store, key), run_list_document(row))
         self._index_is_stale = True
 
     def _remove(self, trace: str) -> None:

@@ -21,7 +21,7 @@ def hint(shown: str, target: str, name: str) -> Action:
     return Action("", shown, target, "", name)
 
 
-LEAVING = (hint("esc", "screen.back", "back"), hint("q", "app.quit", "quit"))
+EXIT_HINTS = (hint("esc", "screen.back", "back"), hint("q", "app.quit", "quit"))
 
 ACTIONS = {
     "Find": (

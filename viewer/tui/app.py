@@ -17,13 +17,13 @@ from capybara_collector.viewer.tui.actions import BINDINGS
 from capybara_collector.viewer.tui.browser.screen import Browser
 from capybara_collector.viewer.tui.palette import Commands
 from capybara_collector.viewer.tui.query import Query
-from capybara_collector.viewer.tui.status import Report, Status
+from capybara_collector.viewer.tui.status import Status, StatusMessage
 from capybara_collector.viewer.tui.themes import THEMES, chosen_theme, textual_theme
 
 if TYPE_CHECKING:
     from capybara_collector.viewer.tui.screens.replay import Replayer
 
-_LEAVING_SECONDS = 4
+_EXIT_TIMEOUT_SECONDS = 4
 
 
 class Viewer(App[None], inherit_bindings=False):
@@ -37,7 +37,7 @@ class Viewer(App[None], inherit_bindings=False):
         store: Location,
         search: str = "",
         run: int | None = None,
-        reports: Iterable[Report] | None = None,
+        reports: Iterable[StatusMessage] | None = None,
         replayer: "Replayer | None" = None,
     ) -> None:
         """`reports` come from a pipeline that writes the store, and may block between one and the next."""
@@ -61,12 +61,12 @@ class Viewer(App[None], inherit_bindings=False):
         if (reports := self._reports) is not None:
             threading.Thread(target=lambda: all(map(self.post_message, reports)), daemon=True).start()
 
-    def on_report(self, report: Report) -> None:
+    def on_status_message(self, report: StatusMessage) -> None:
         if report.kind == "failed" and self._status.state == "starting":
             self.failure = CapybaraError(report.text)
             self.exit()
         else:
-            self.browser.tell(report)
+            self.browser.show_message(report)
 
     def action_use_theme(self, name: str) -> None:
         self.theme = name
@@ -84,7 +84,7 @@ class Viewer(App[None], inherit_bindings=False):
         """Take over the terminal until the user quits."""
 
         def leave() -> None:
-            signal.alarm(_LEAVING_SECONDS)  # Textual waits for ever on a terminal that is gone or takes nothing
+            signal.alarm(_EXIT_TIMEOUT_SECONDS)  # Textual waits for ever on a terminal that is gone or takes nothing
             self.exit()
 
         async def run() -> None:

@@ -24,7 +24,7 @@ OVERVIEW = 0  # the place of the row that stands for the whole run; spans follow
 _GONE = "That run is no longer in the store."
 
 
-class Branch(NamedTuple):
+class TreeRow(NamedTuple):
     depth: int
     last: bool
     node: Node
@@ -35,7 +35,7 @@ class Caption(NamedTuple):
     failure: str
 
 
-class Stamp(NamedTuple):
+class RunVersion(NamedTuple):
     """What changes when a run does."""
 
     row: RunRow
@@ -44,10 +44,10 @@ class Stamp(NamedTuple):
     store: str
 
     @staticmethod
-    def read(reader: LiveReader, key: int) -> "Stamp | None":
+    def read(reader: LiveReader, key: int) -> "RunVersion | None":
         if not (row := reader.runs_by_key([key]).get(key)):
             return None
-        return Stamp(
+        return RunVersion(
             row, reader.findings(key, None, FindingFilter(muted=False))[::-1], reader.records_of(key), reader.store_id
         )
 
@@ -64,27 +64,27 @@ def row_of(reader: LiveReader, key: int) -> RunRow:
 
 
 class OpenRun:
-    def __init__(self, reader: LiveReader, stamp: Stamp) -> None:
-        self.stamp, self.row = stamp, stamp.row
+    def __init__(self, reader: LiveReader, version: RunVersion) -> None:
+        self.version, self.row = version, version.row
         self.name = reader.short_id(self.row.key, self.row.own_id, self.row.trace)
         self.tree = RunTree(reader.load(self.row.key))
-        self.branches = {place: Branch(*each) for place, each in enumerate(self.tree.walk(), 1)}
-        self.places = {identity(branch.node): place for place, branch in self.branches.items()}
+        self.tree_rows = {position: TreeRow(*each) for position, each in enumerate(self.tree.walk(), 1)}
+        self.positions = {identity(tree_row.node): position for position, tree_row in self.tree_rows.items()}
         self.parents: dict[int, int] = {}
         self.failed: set[int] = set()
         above: list[int] = [OVERVIEW]
-        for place, (depth, _, node) in self.branches.items():
-            above[depth + 1 :] = [place]
-            self.parents[place] = above[depth]
+        for position, (depth, _, node) in self.tree_rows.items():
+            above[depth + 1 :] = [position]
+            self.parents[position] = above[depth]
             if node.failed or ((call := self.tree.call_of(node)) and call.failed):
-                self.failed.add(place)
+                self.failed.add(position)
         self.findings: dict[int, list[FindingRow]] = defaultdict(list)  # the worst first
-        for finding in sorted(stamp.findings, key=lambda each: -SEVERITIES.index(each.severity)):
-            self.findings[self.places.get(finding.span_id, OVERVIEW)].append(finding)
+        for finding in sorted(version.findings, key=lambda each: -SEVERITIES.index(each.severity)):
+            self.findings[self.positions.get(finding.span_id, OVERVIEW)].append(finding)
         self.captions: dict[int, Caption] = {}
 
-    def node(self, place: int) -> Node:
-        return self.branches[place].node
+    def node(self, position: int) -> Node:
+        return self.tree_rows[position].node
 
     def reading(self, read: Callable[[], T]) -> Callable[[LiveReader], T]:
         """A query that reads this run's content, unless the run has been pruned."""
@@ -96,7 +96,7 @@ class OpenRun:
 
         return query
 
-    def landing(self, problem: str) -> int:
+    def initial_position(self, problem: str) -> int:
         """Where to look first: at that problem, or else the worst finding. Of equals, the one on the answer."""
         answer = self.tree.stored.run.answer_span
 
@@ -104,20 +104,20 @@ class OpenRun:
             sought = bool(problem) and finding.fingerprint.startswith(problem)
             return sought, SEVERITIES.index(finding.severity), finding.span_id == answer
 
-        worst = max(self.stamp.findings, key=weight, default=None)
-        return self.places.get(worst.span_id, OVERVIEW) if worst else OVERVIEW
+        worst = max(self.version.findings, key=weight, default=None)
+        return self.positions.get(worst.span_id, OVERVIEW) if worst else OVERVIEW
 
-    def place_of(self, move: CallRecord) -> int:
-        calls = self.tree.stored.run.tool_calls if move.stand_in else ()
-        own = (identity(call) for call in calls if (call.tool, call.time) == (move.name, move.time))
-        return self.places.get(next(own, move.step.span), OVERVIEW)
+    def position_of(self, record: CallRecord) -> int:
+        calls = self.tree.stored.run.tool_calls if record.stand_in else ()
+        own = (identity(call) for call in calls if (call.tool, call.time) == (record.name, record.time))
+        return self.positions.get(next(own, record.step.span), OVERVIEW)
 
-    def caption(self, place: int) -> Caption:
-        if place not in self.captions:
-            node = self.node(place)
-            failure = labels.failure(self.tree, node) if place in self.failed else ""
-            self.captions[place] = Caption(labels.gist(self.tree, node), failure)
-        return self.captions[place]
+    def caption(self, position: int) -> Caption:
+        if position not in self.captions:
+            node = self.node(position)
+            failure = labels.failure(self.tree, node) if position in self.failed else ""
+            self.captions[position] = Caption(labels.gist(self.tree, node), failure)
+        return self.captions[position]
 
     def evidence(self, finding: FindingRow) -> list[int]:
         """The places of the other spans that show it. A tool call with no span is cited by the turn that holds it."""
@@ -131,25 +131,25 @@ class OpenRun:
             and (call.step.span in spans or call.step.span == finding.span_id)
         ]
         spans -= {call.step.span for call in calls}
-        return sorted(self.places[each] for each in {*map(identity, calls), *spans} - {finding.span_id})
+        return sorted(self.positions[each] for each in {*map(identity, calls), *spans} - {finding.span_id})
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[Hashable]:
         """The spans that have it in their name, findings, attributes, or a message that they do not merely repeat."""
         seen: set[bytes] = set()
-        for place, branch in self.branches.items():
-            if any(map(pattern.search, list(self._texts(place, seen)))):
-                yield identity(branch.node)
+        for position, tree_row in self.tree_rows.items():
+            if any(map(pattern.search, list(self._texts(position, seen)))):
+                yield identity(tree_row.node)
 
     def first_match(self, pattern: re.Pattern[str]) -> int:
         stored = self.tree.stored
         if pattern.search(stored.answer() or "") or pattern.search(stored.question() or ""):
             return OVERVIEW
-        return next((self.places[each] for each in self.matches(pattern)), OVERVIEW)
+        return next((self.positions[each] for each in self.matches(pattern)), OVERVIEW)
 
-    def _texts(self, place: int, seen: set[bytes]) -> Iterator[str]:
-        node = self.node(place)
+    def _texts(self, position: int, seen: set[bytes]) -> Iterator[str]:
+        node = self.node(position)
         yield labels.name(self.tree, node)
-        yield from (f"{finding.type} {finding.summary}" for finding in self.findings.get(place, ()))
+        yield from (f"{finding.type} {finding.summary}" for finding in self.findings.get(position, ()))
         earlier, new, outputs = self.tree.exchange(node)
         for message in (*(each for each in earlier if each.body.key not in seen), *new, *outputs):
             seen.add(message.body.key)

@@ -40,8 +40,8 @@ class QueryWorkers:
     """One for each kind of reading, so that a slow one never holds up a quick one."""
 
     def __init__(self, store: Location) -> None:
-        self.listing, self.rows, self.run, self.survey = self._all = tuple(QueryWorker(store) for _ in range(4))
+        self.listing, self.rows, self.run, self.analysis = self._all = tuple(QueryWorker(store) for _ in range(4))
 
     def close(self) -> None:
-        for lane in self._all:
-            lane.close()
+        for worker in self._all:
+            worker.close()

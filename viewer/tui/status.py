@@ -6,12 +6,12 @@ from typing import Literal
 
 from textual.message import Message
 
-INKS = {"lost": "warning", "warning": "warning", "failed": "error"}  # by kind of report
+STYLES = {"lost": "warning", "warning": "warning", "failed": "error"}  # by kind of report
 _KEPT = 200
 
 
 @dataclass
-class Report(Message):
+class StatusMessage(Message):
     """`reply` answers a key. `shared` means that another process has the pipeline; `failed`, that ours has ended."""
 
     kind: Literal["listening", "lost", "following", "ready", "shared", "failed", "notice", "warning", "reply"]
@@ -25,9 +25,9 @@ class Status:
     listening: dict[str, str] = field(default_factory=dict)  # addresses, by transport
     lost: dict[str, str] = field(default_factory=dict)  # why, by transport
     following: list[str] = field(default_factory=list)  # folders
-    messages: deque[Report] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    messages: deque[StatusMessage] = field(default_factory=lambda: deque(maxlen=_KEPT))
 
-    def take(self, report: Report) -> bool:
+    def take(self, report: StatusMessage) -> bool:
         """Whether the user should be told."""
         if report.kind == "listening":
             self.listening[report.transport] = report.text
@@ -39,6 +39,6 @@ class Status:
             self.state = report.kind
         if report.kind == "failed":
             self.listening, self.following = {}, []
-        if told := report.kind in ("lost", "shared", "failed", "notice", "warning"):
+        if is_kept := report.kind in ("lost", "shared", "failed", "notice", "warning"):
             self.messages.append(report)
-        return told or report.kind == "reply"
+        return is_kept or report.kind == "reply"

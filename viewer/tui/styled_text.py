@@ -10,7 +10,7 @@ from textual.app import App
 from textual.strip import Strip
 
 from capybara_collector.report.safe_text import cut, width_of
-from capybara_collector.viewer.tui.themes import inks
+from capybara_collector.viewer.tui.themes import named_styles
 
 Part = tuple[str, str]  # safe text, and the name of one of `themes.inks`
 Line = Sequence[Part]
@@ -27,9 +27,9 @@ def fitted(left: Line, width: int, right: Line = ()) -> list[Part]:
     """Exactly `width` cells: `right` at the end, and as much of `left` as there is room for."""
     room = width - length(right)
     parts = []
-    for text, ink in left:
+    for text, style in left:
         if room > 0:
-            parts.append((shown := cut(text, room), ink))
+            parts.append((shown := cut(text, room), style))
             room -= width_of(shown)
             if shown != text:
                 break
@@ -40,7 +40,7 @@ def marked(line: Line, pattern: re.Pattern[str] | None) -> Line:
     """`pattern` has one group, around the whole of it."""
     if not pattern:
         return line
-    return [(piece, "match" if i % 2 else ink) for text, ink in line for i, piece in enumerate(pattern.split(text))]
+    return [(piece, "match" if i % 2 else style) for text, style in line for i, piece in enumerate(pattern.split(text))]
 
 
 def stacked(app: App[Any], amounts: Sequence[float], series: Sequence[str], width: int) -> list[Part]:
@@ -51,7 +51,7 @@ def stacked(app: App[Any], amounts: Sequence[float], series: Sequence[str], widt
     cells = [int(each) for each in exact]
     for position in sorted(range(len(cells)), key=lambda i: cells[i] - exact[i])[: filled - sum(cells)]:
         cells[position] += 1
-    parts = [(_glyph(app, i) * count, ink) for i, (count, ink) in enumerate(zip(cells, series, strict=True))]
+    parts = [(_glyph(app, i) * count, style) for i, (count, style) in enumerate(zip(cells, series, strict=True))]
     return [*parts, (" " * (width - filled), "")]
 
 
@@ -66,13 +66,13 @@ def _glyph(app: App[Any], position: int) -> str:
     return _SERIES_WITHOUT_COLOUR[position] if app.no_color or app.theme == "mono" else "▆"
 
 
-def strip(app: App[Any], line: Line, width: int, ground: str = "paper") -> Strip:
-    styles = inks(app.theme, not app.no_color)
-    behind = styles[ground]
-    segments = [Segment(text, behind + styles[ink]) for text, ink in line if text]
+def strip(app: App[Any], line: Line, width: int, background: str = "paper") -> Strip:
+    styles = named_styles(app.theme, not app.no_color)
+    behind = styles[background]
+    segments = [Segment(text, behind + styles[style]) for text, style in line if text]
     return Strip(segments).adjust_cell_length(width, behind)
 
 
 def as_text(app: App[Any], line: Line) -> Text:
-    styles = inks(app.theme, not app.no_color)
-    return Text.assemble(*((text, styles[ink]) for text, ink in line))
+    styles = named_styles(app.theme, not app.no_color)
+    return Text.assemble(*((text, styles[style]) for text, style in line))

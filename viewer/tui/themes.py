@@ -72,7 +72,7 @@ def textual_theme(name: str) -> Theme:
 
 
 @cache
-def inks(theme: str, coloured: bool) -> dict[str, Style]:
+def named_styles(theme: str, coloured: bool) -> dict[str, Style]:
     """The styles that lines name."""
     c = THEMES[theme]
     colours = {name: getattr(c, name) for name in ("faint", "dim", "accent", "error", "warning")}

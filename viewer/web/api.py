@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.report import units
+from capybara_collector.report.json_documents import Document, run_list_document
 from capybara_collector.store.database import Database
 from capybara_collector.store.opening import explained, open_database
 from capybara_collector.store.queries import browsing
 from capybara_collector.store.queries.live import LiveStore
 from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
-from capybara_collector.viewer.web.listing import Document, run_row
 from capybara_collector.viewer.web.parts import RunParts
 
 _PAGE = 100
@@ -34,11 +34,15 @@ def list_runs(location: Location, query: Mapping[str, str]) -> Document:
     with closing(LiveStore(location)) as live, live.view() as store:
         if not (phrase := query.get("q", "").strip()):
             rows, total = browsing.page_of_runs(store, wanted, limit, offset), store.count_runs(wanted)
-            return {"runs": [run_row(row) for row in rows], "total": total, "more": offset + len(rows) < total}
+            return {
+                "runs": [run_list_document(row) for row in rows],
+                "total": total,
+                "more": offset + len(rows) < total,
+            }
         timeout = None if query.get("thorough") else browsing.SEARCH_TIMEOUT
         found = browsing.find_phrase(store, phrase, wanted, offset + limit, timeout, offset)
         return {
-            "runs": [run_row(row) | {"role": hit.role, "excerpt": hit.excerpt} for row, hit in found.matches],
+            "runs": [run_list_document(row) | {"role": hit.role, "excerpt": hit.excerpt} for row, hit in found.matches],
             "more": found.more,
             "gave_up": found.gave_up,
             "lacks_content": browsing.lacks_content(store),
@@ -62,9 +66,9 @@ class OpenRuns:
 
     def answer(self, name: str, part: str, revision: str | None) -> Any:
         """With no `part`, the run's outline. A part is refused unless the run is still at the `revision` given."""
-        if part not in ("", "revision") and (held := self._open.get((name, revision))):
+        if part not in ("", "revision") and (cached := self._open.get((name, revision))):
             with explained("read", self._location):
-                return _part(held.parts, part)
+                return _part(cached.parts, part)
         with read_store(self._location) as store:
             row = _resolve(store, name)
             current = f"{store.store_id[:8]}-{row.key}-{browsing.revision(store, row.key)}"

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from capybara_collector.analysis.run import Run
 from capybara_collector.debugger.context import SECTIONS, Window, windows
 from capybara_collector.report import costs, units
+from capybara_collector.report.json_documents import Document
 from capybara_collector.store.queries.stored_run import StoredRun
-from capybara_collector.viewer.web.listing import Document
 
 
 def cost_chart(run: Run, position: Mapping[str, int]) -> Document:

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from capybara_collector.pipeline.model import Message
+from capybara_collector.report.json_documents import Document
 from capybara_collector.store.reader import Reader, RunRow
-from capybara_collector.viewer.web.listing import Document
 from capybara_collector.viewer.web.parts import RunParts, message_document
 
 INDEX = "index.html"
@@ -68,20 +68,20 @@ def file_name(trace: str) -> str:
 
 
 @cache
-def policy(may_ask: str) -> str:
+def policy(connect_src: str) -> str:
     """Nothing runs or loads but the page's own script and style, and no string can become markup."""
     style, script = (f"'sha256-{b64encode(sha256(each).digest()).decode()}'" for each in _style_and_script())
     return (
-        f"default-src 'none'; script-src {script}; style-src {style}; img-src data:; connect-src {may_ask}; "
+        f"default-src 'none'; script-src {script}; style-src {style}; img-src data:; connect-src {connect_src}; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
     )
 
 
 def _page(rules: str, data: Document | None) -> bytes:
     # In JSON a `<` can only be in a string, where its escape means the same and closes no element.
-    held = msgspec.json.encode(data).replace(b"<", rb"\u003c")
+    embedded = msgspec.json.encode(data).replace(b"<", rb"\u003c")
     style, script = _style_and_script()
-    return _frame() % {b"policy": rules.encode(), b"style": style, b"data": held, b"script": script}
+    return _frame() % {b"policy": rules.encode(), b"style": style, b"data": embedded, b"script": script}
 
 
 @cache

@@ -15,12 +15,12 @@ from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.explanation import topics
+from capybara_collector.report.json_documents import Document, run_list_document
 from capybara_collector.report.run_tree import Exchange, Node, RunTree
 from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import FindingRow, RunRow
 from capybara_collector.viewer.web.charts import context_chart, cost_chart
 from capybara_collector.viewer.web.evidence import Evidence
-from capybara_collector.viewer.web.listing import Document, run_row
 
 NODES_PER_PAGE = 200
 TURNS_PER_PAGE = 20
@@ -41,7 +41,7 @@ class RunParts:
     def outline(self, row: RunRow, findings: list[FindingRow]) -> Document:
         """All that the first screen needs."""
         run = self.stored.run
-        return run_row(row) | {
+        return run_list_document(row) | {
             "facts": labels.run_facts(row)[1:],
             "duration_ms": (row.end_ns - row.start_ns) / 1e6,
             "question": self._said(run.question_span, self.stored.question()),
@@ -130,7 +130,7 @@ class RunParts:
             "earlier": len(earlier),
             "inputs": self._encoded(inputs),
             "outputs": self._encoded(outputs),
-            **(self._particulars(node) if isinstance(node, Step) else {"facts": [], "tables": []}),
+            **(self._span_details(node) if isinstance(node, Step) else {"facts": [], "tables": []}),
         }
 
     def _earlier(self, position: int) -> list[Any]:
@@ -172,7 +172,7 @@ class RunParts:
     def _content_spans(self) -> dict[str, str]:
         return {call.step.span: call.content_span for call in self.stored.run.llm_calls}
 
-    def _particulars(self, step: Step) -> Document:
+    def _span_details(self, step: Step) -> Document:
         rest = self.stored.details(step.span)
         ids = {"span": step.span, "own id": step.own_id, "scope": step.scope, "status message": rest.status_message}
         own = ids | {"start": units.iso_time(step.start), "attributes dropped by the sender": rest.dropped_attributes}

@@ -1,14 +1,14 @@
 /** One call of a traced function, and its span. */
 import { context, SpanStatusCode, trace, type Attributes, type Context, type Span } from '@opentelemetry/api';
 import { Stopwatch } from './clock.js';
-import { quietly } from './guard.js';
+import { suppressErrors } from './guard.js';
 import { tracer } from './init.js';
 import { ask, recordedError, recordedValue, replaying, stop } from './replay.js';
 import { byName } from './source.js';
-import { Snapshot } from './values.js';
+import { BoundedSerializer } from './values.js';
 
 /** What all calls of one function share. */
-export interface Target {
+export interface TracedFunction {
   spanName: string;
   tool?: string;
   attributes: Attributes;
@@ -20,25 +20,25 @@ export class Call {
   private readonly span?: Span;
   private readonly context: Context;
   private readonly watch: Stopwatch;
-  private readonly snapshot = new Snapshot();
+  private readonly serializer = new BoundedSerializer();
   private readonly items: unknown[] = [];
   private readonly asked?: string;
 
   constructor(
-    private readonly target: Target,
+    private readonly target: TracedFunction,
     args: unknown[],
     parent = context.active(),
   ) {
     this.watch = new Stopwatch(target.tool !== undefined);
     const options = { attributes: target.attributes, startTime: this.watch.start };
-    this.span = quietly(() => tracer().startSpan(target.spanName, options, parent));
+    this.span = suppressErrors(() => tracer().startSpan(target.spanName, options, parent));
     this.context = this.span ? trace.setSpan(parent, this.span) : parent;
     const served = target.tool !== undefined && replaying();
     if (!served && !this.span?.isRecording()) return;
-    const snapshot = new Snapshot();
+    const serializer = new BoundedSerializer();
     const isQuestion = target.tool === undefined && args.length === 1 && typeof args[0] === 'string';
-    const text = quietly(() => snapshot.text(isQuestion ? args[0] : byName(args, target.parameters))) ?? '{}';
-    this.record(target.tool === undefined ? 'input.value' : 'gen_ai.tool.call.arguments', text, snapshot);
+    const text = suppressErrors(() => serializer.text(isQuestion ? args[0] : byName(args, target.parameters))) ?? '{}';
+    this.record(target.tool === undefined ? 'input.value' : 'gen_ai.tool.call.arguments', text, serializer);
     if (served) this.asked = text;
   }
 
@@ -55,28 +55,28 @@ export class Call {
   /** What a replay has in place of the real call, if anything. Throws a recorded failure. */
   recorded(): { value: unknown } | undefined {
     if (this.asked === undefined) return undefined;
-    const verdict = ask(this.target.tool!, this.asked);
-    if (verdict.action === 'run') return undefined;
-    if (verdict.action === 'return') {
-      const value = recordedValue(verdict.output, verdict.text || this.target.returnsText());
-      return { value: verdict.promise ? Promise.resolve(value) : value };
+    const decision = ask(this.target.tool!, this.asked);
+    if (decision.action === 'run') return undefined;
+    if (decision.action === 'return') {
+      const value = recordedValue(decision.output, decision.text || this.target.returnsText());
+      return { value: decision.promise ? Promise.resolve(value) : value };
     }
-    if (verdict.action === 'raise') {
-      const error = recordedError(verdict.type, verdict.message);
-      if (verdict.promise) return { value: Promise.reject(error) };
+    if (decision.action === 'raise') {
+      const error = recordedError(decision.type, decision.message);
+      if (decision.promise) return { value: Promise.reject(error) };
       throw error;
     }
-    this.fail(recordedError('ReplayStopped', verdict.message));
-    return stop(verdict.message);
+    this.fail(recordedError('ReplayStopped', decision.message));
+    return stop(decision.message);
   }
 
   /** Only a call shows that a function which is not `async` returns a promise, and a replay makes none. */
   promised(): void {
-    quietly(() => this.span?.setAttribute('capybara.promise', true));
+    suppressErrors(() => this.span?.setAttribute('capybara.promise', true));
   }
 
   yielded(item: unknown): void {
-    if (this.span?.isRecording()) this.snapshot.append(this.items, item);
+    if (this.span?.isRecording()) this.serializer.append(this.items, item);
   }
 
   exhausted(): void {
@@ -85,8 +85,8 @@ export class Call {
 
   returned(value: unknown): void {
     // Or a replay would parse text that holds JSON.
-    if (typeof value === 'string' && this.target.tool) quietly(() => this.span?.setAttribute('capybara.text', true));
-    this.end(() => this.snapshot.text(value));
+    if (typeof value === 'string' && this.target.tool) suppressErrors(() => this.span?.setAttribute('capybara.text', true));
+    this.end(() => this.serializer.text(value));
   }
 
   /** For a result that cannot be looked at without setting it off. */
@@ -95,10 +95,10 @@ export class Call {
   }
 
   fail(error: unknown): void {
-    quietly(() => {
+    suppressErrors(() => {
       if (!this.span?.isRecording()) return;
       const thrown = Object(error);
-      const message = new Snapshot().text(thrown.message ?? error);
+      const message = new BoundedSerializer().text(thrown.message ?? error);
       const name = (thrown.name === 'Error' ? thrown.constructor?.name : thrown.name) || 'Error';
       this.span.setAttribute('error.type', name).setStatus({ code: SpanStatusCode.ERROR, message });
       this.span.recordException({ name, message, stack: thrown.stack }, this.watch.now);
@@ -109,12 +109,12 @@ export class Call {
   private end(output?: () => string): void {
     if (!this.span?.isRecording()) return;
     const key = this.target.tool === undefined ? 'output.value' : 'gen_ai.tool.call.result';
-    if (output) quietly(() => this.record(key, output(), this.snapshot));
-    quietly(() => this.span?.end(this.watch.now));
+    if (output) suppressErrors(() => this.record(key, output(), this.serializer));
+    suppressErrors(() => this.span?.end(this.watch.now));
   }
 
-  private record(key: string, text: string, snapshot: Snapshot): void {
+  private record(key: string, text: string, serializer: BoundedSerializer): void {
     this.span?.setAttribute(key, text);
-    if (snapshot.truncated) this.span?.setAttribute('capybara.truncated', true);
+    if (serializer.truncated) this.span?.setAttribute('capybara.truncated', true);
   }
 }

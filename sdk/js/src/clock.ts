@@ -1,7 +1,7 @@
 /** Times for spans. OpenTelemetry starts them on whole milliseconds, which leaves quick calls in no order. */
 import type { HrTime } from '@opentelemetry/api';
 
-const PLACES = 1000;
+const SLOTS_PER_MS = 1000;
 let millisecond = 0;
 let taken = 0;
 
@@ -11,9 +11,9 @@ type Moment = [number, number];
 /** Later than the last, and just before the millisecond, so that a model call which follows within it comes later. */
 function nextMoment(): Moment {
   const now = Date.now();
-  taken = now === millisecond ? Math.min(taken + 1, PLACES) : 0;
+  taken = now === millisecond ? Math.min(taken + 1, SLOTS_PER_MS) : 0;
   millisecond = now;
-  return [now, taken - PLACES];
+  return [now, taken - SLOTS_PER_MS];
 }
 
 export class Stopwatch {

@@ -1,7 +1,7 @@
 /** Where spans go, and how: the standard OTEL_EXPORTER_OTLP_* variables, else a capybara on this machine. */
 import { readFileSync } from 'node:fs';
 import { parseKeyPairsIntoRecord } from '@opentelemetry/core';
-import type { Request } from './courier.js';
+import type { Request } from './sync_http.js';
 import { warn } from './guard.js';
 
 export type Destination = Pick<Request, 'url' | 'options'>;

@@ -2,22 +2,22 @@
 import type { Attributes } from '@opentelemetry/api';
 import { ProtobufTraceSerializer } from '@opentelemetry/otlp-transformer';
 import type { ReadableSpan, SpanProcessor } from '@opentelemetry/sdk-trace-base';
-import { Courier, NOT_HTTP } from './courier.js';
+import { SyncHttpClient, NOT_HTTP } from './sync_http.js';
 import type { Destination } from './destination.js';
-import { quietly, warn } from './guard.js';
+import { suppressErrors, warn } from './guard.js';
 import { ofItems, schemaOf } from './schema.js';
 
 const DELAY_MS = 200;
 const BATCH_SPANS = 512;
 const BATCH_CHARACTERS = 4 << 20;
 const MAX_PENDING_BYTES = 64 << 20;
-const PATIENCE_MS = 2000;
+const FLUSH_IDLE_MS = 2000;
 const MAX_FLUSH_MS = 10_000;
 
 // Read on loading, before the program can move or rewrite its arguments.
 const ORIGIN: Attributes = {
   'capybara.entrypoint': JSON.stringify([process.execPath, ...process.execArgv, ...process.argv.slice(1)]),
-  'capybara.cwd': quietly(() => process.cwd()) ?? '',
+  'capybara.cwd': suppressErrors(() => process.cwd()) ?? '',
 };
 
 /** How OpenTelemetry 1.x names two of a span's fields. */
@@ -40,7 +40,7 @@ function annotated(span: AnySpan): ReadableSpan {
 }
 
 export class Exporter implements SpanProcessor {
-  private readonly courier = new Courier();
+  private readonly http = new SyncHttpClient();
   private batch: ReadableSpan[] = [];
   private characters = 0;
   private pendingBytes = 0;
@@ -49,25 +49,25 @@ export class Exporter implements SpanProcessor {
   private warned = false;
 
   constructor(private readonly destination: Destination) {
-    process.on('exit', () => quietly(() => this.flushNow()));
+    process.on('exit', () => suppressErrors(() => this.flushNow()));
   }
 
   onStart(): void {}
 
   onEnd(span: ReadableSpan): void {
-    quietly(() => {
+    suppressErrors(() => {
       if (!(span.spanContext().traceFlags & 1)) return;
       this.batch.push(span);
       for (const value of Object.values(span.attributes)) if (typeof value === 'string') this.characters += value.length;
       if (this.batch.length >= BATCH_SPANS || this.characters >= BATCH_CHARACTERS) this.send();
-      else this.timer ??= setTimeout(() => quietly(() => this.send()), DELAY_MS).unref();
+      else this.timer ??= setTimeout(() => suppressErrors(() => this.send()), DELAY_MS).unref();
     });
   }
 
   async forceFlush(): Promise<void> {
-    quietly(() => this.send());
+    suppressErrors(() => this.send());
     let timer: NodeJS.Timeout | undefined;
-    await Promise.race([this.delivered, new Promise((resolve) => (timer = setTimeout(resolve, PATIENCE_MS)))]);
+    await Promise.race([this.delivered, new Promise((resolve) => (timer = setTimeout(resolve, FLUSH_IDLE_MS)))]);
     clearTimeout(timer);
   }
 
@@ -79,20 +79,20 @@ export class Exporter implements SpanProcessor {
   private flushNow(): void {
     this.send();
     const deadline = performance.now() + MAX_FLUSH_MS;
-    while (this.courier.pending && performance.now() < deadline && this.courier.waitForAnswer(PATIENCE_MS));
+    while (this.http.pending && performance.now() < deadline && this.http.waitForResponse(FLUSH_IDLE_MS));
   }
 
   private send(): void {
     const spans = this.batch;
     clearTimeout(this.timer);
     [this.batch, this.characters, this.timer] = [[], 0, undefined];
-    while (this.courier.takeAnswer());
+    while (this.http.pollResponse());
     if (!spans.length || this.pendingBytes > MAX_PENDING_BYTES) return;
     const body = ProtobufTraceSerializer.serializeRequest(spans.map(annotated));
     if (!body) return;
     this.pendingBytes += body.length;
     this.delivered = new Promise((resolve) => {
-      this.courier.send({ ...this.destination, body, retries: 5 }, ({ status }) => {
+      this.http.send({ ...this.destination, body, retries: 5 }, ({ status }) => {
         this.pendingBytes -= body.length;
         if (status === NOT_HTTP) this.warnOnce('the collector did not answer in HTTP: name its HTTP port, not its gRPC one');
         if (status >= 300) this.warnOnce(`the collector refused spans with HTTP ${status}`);

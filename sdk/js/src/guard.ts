@@ -1,5 +1,5 @@
 /** What `work` returns, or undefined if it throws: nothing of ours may reach the host program. */
-export function quietly<T>(work: () => T): T | undefined {
+export function suppressErrors<T>(work: () => T): T | undefined {
   try {
     return work();
   } catch {
@@ -10,5 +10,5 @@ export function quietly<T>(work: () => T): T | undefined {
 /** For a mistake in setting up, which would otherwise leave the user wondering where the spans are. */
 export function warn(message: string): void {
   // Not `emitWarning`: it waits for the next tick, and a program that is exiting has none.
-  quietly(() => process.emit('warning', Object.assign(new Error(`capybara: ${message}`), { name: 'Warning' })));
+  suppressErrors(() => process.emit('warning', Object.assign(new Error(`capybara: ${message}`), { name: 'Warning' })));
 }

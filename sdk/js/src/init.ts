@@ -4,8 +4,8 @@ import { defaultResource, detectResources, envDetector, resourceFromAttributes }
 import { BasicTracerProvider, type SpanProcessor } from '@opentelemetry/sdk-trace-base';
 import { destination } from './destination.js';
 import { Exporter } from './export.js';
-import { quietly, warn } from './guard.js';
-import { greet } from './replay.js';
+import { suppressErrors, warn } from './guard.js';
+import { sendHello } from './replay.js';
 
 export interface InitOptions {
   /** Used where no provider is set up yet. `OTEL_SERVICE_NAME` is the default. */
@@ -33,7 +33,7 @@ export function tracer(): Tracer {
 /** Export spans to capybara. Call it after setting up any provider of your own; later calls do nothing. */
 export function init(options: InitOptions = {}): Provider {
   if (provider) return provider;
-  quietly(greet);
+  suppressErrors(sendHello);
   if (process.env.OTEL_SDK_DISABLED?.trim().toLowerCase() === 'true') return new BasicTracerProvider();
   try {
     const exporter = new Exporter(destination(options.endpoint));

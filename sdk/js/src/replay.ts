@@ -1,9 +1,9 @@
 /** Serves recorded tool outputs while `capybara replay` runs the program. */
 import { writeSync } from 'node:fs';
-import { Courier, type Answer } from './courier.js';
-import { quietly } from './guard.js';
+import { SyncHttpClient, type HttpResponse } from './sync_http.js';
+import { suppressErrors } from './guard.js';
 
-export type Verdict =
+export type ReplayDecision =
   | { action: 'run' }
   | { action: 'return'; output: string; promise?: boolean; text?: boolean }
   | { action: 'raise'; type: string; message: string; promise?: boolean }
@@ -12,39 +12,39 @@ export type Verdict =
 const TIMEOUT_MS = 30_000;
 const BUILTIN_ERRORS = [Error, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 
-let courier: Courier | undefined;
+let http: SyncHttpClient | undefined;
 
 export function replaying(): boolean {
   return Boolean(process.env.CAPYBARA_REPLAY_URL);
 }
 
-function post(path: string, body: string): Answer | undefined {
+function post(path: string, body: string): HttpResponse | undefined {
   const url = process.env.CAPYBARA_REPLAY_URL!.replace(/\/+$/, '') + path;
   const options = { headers: { 'content-type': 'application/json' }, timeout: TIMEOUT_MS };
-  let answer: Answer | undefined;
-  courier ??= new Courier();
-  courier.send({ url, body, options, retries: 0 }, (given) => (answer = given));
-  while (!answer && courier.waitForAnswer(TIMEOUT_MS));
+  let answer: HttpResponse | undefined;
+  http ??= new SyncHttpClient();
+  http.send({ url, body, options, retries: 0 }, (given) => (answer = given));
+  while (!answer && http.waitForResponse(TIMEOUT_MS));
   return answer;
 }
 
-export function greet(): void {
+export function sendHello(): void {
   if (replaying()) post('/hello', '{}');
 }
 
 /** Anything but a clear answer is a stop, so that a real tool never runs by accident. */
-export function ask(tool: string, argumentsJson: string): Verdict {
-  const answer = quietly(() => post('/tool', `{"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}}`));
-  const verdict = answer?.status === 200 ? quietly(() => JSON.parse(answer.text)) : undefined;
-  const action = verdict?.action;
-  if (['run', 'raise', 'stop'].includes(action) || (action === 'return' && typeof verdict.output === 'string')) {
-    return verdict;
+export function ask(tool: string, argumentsJson: string): ReplayDecision {
+  const answer = suppressErrors(() => post('/tool', `{"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}}`));
+  const decision = answer?.status === 200 ? suppressErrors(() => JSON.parse(answer.text)) : undefined;
+  const action = decision?.action;
+  if (['run', 'raise', 'stop'].includes(action) || (action === 'return' && typeof decision.output === 'string')) {
+    return decision;
   }
   return { action: 'stop', message: `capybara: the replay gave no answer for ${tool}, so it was not run` };
 }
 
 export function stop(message: string): never {
-  quietly(() => writeSync(2, `${String(message).replace(/(?![\n\t])\p{Cc}/gu, '\ufffd')}\n`));
+  suppressErrors(() => writeSync(2, `${String(message).replace(/(?![\n\t])\p{Cc}/gu, '\ufffd')}\n`));
   process.exit(2);
 }
 

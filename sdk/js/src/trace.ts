@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import { context } from '@opentelemetry/api';
-import { Call, type Target } from './call.js';
-import { quietly, warn } from './guard.js';
+import { Call, type TracedFunction } from './call.js';
+import { suppressErrors, warn } from './guard.js';
 import { schemaOf } from './schema.js';
 import { callSite, parameters } from './source.js';
 
@@ -39,12 +39,12 @@ export function trace<F extends AnyFunction>(fn: F, options: TraceOptions = {}):
   return new Proxy(fn, {
     apply(_, self, args) {
       const real = () => Reflect.apply(fn, self, args);
-      return isGenerator ? stepped(real(), target, args, isAsync) : called(real, new Call(target, args), isAsync);
+      return isGenerator ? traceGenerator(real(), target, args, isAsync) : traceCall(real, new Call(target, args), isAsync);
     },
   });
 }
 
-function describe(fn: AnyFunction, { tool, name, kind = 'tool', text }: TraceOptions): Target {
+function describe(fn: AnyFunction, { tool, name, kind = 'tool', text }: TraceOptions): TracedFunction {
   tool ??= kind === 'tool' ? fn.name || name || 'anonymous' : undefined;
   return {
     tool,
@@ -55,20 +55,20 @@ function describe(fn: AnyFunction, { tool, name, kind = 'tool', text }: TraceOpt
       'gen_ai.operation.name': OPERATIONS.get(kind) ?? kind,
       ...(tool !== undefined && { 'gen_ai.tool.name': tool }),
       ...(fn.name && { 'code.function.name': fn.name }),
-      ...quietly(() => callSite(trace)),
+      ...suppressErrors(() => callSite(trace)),
     },
   };
 }
 
-function called(real: () => unknown, call: Call, isAsync: boolean): unknown {
+function traceCall(real: () => unknown, call: Call, isAsync: boolean): unknown {
   const served = () => {
     const recorded = call.recorded();
     return recorded ? recorded.value : real();
   };
   const result = call.within(isAsync ? async () => served() : served);
-  const isThenable = quietly(() => typeof Object(result).then === 'function');
+  const isThenable = suppressErrors(() => typeof Object(result).then === 'function');
   if (isThenable && !isAsync) call.promised();
-  if (isOrdinaryPromise(result)) return settled(result, call, (value) => call.returned(value));
+  if (isOrdinaryPromise(result)) return observePromise(result, call, (value) => call.returned(value));
   // Calling `then` on a query builder or a library's lazy promise would start its work.
   if (isThenable) call.unknown();
   else call.returned(result);
@@ -80,7 +80,7 @@ function isOrdinaryPromise(value: unknown): value is Promise<unknown> {
 }
 
 /** A new promise, so that a rejection nobody handles is still reported. It keeps extras such as `cancel`. */
-function settled<T>(promise: Promise<T>, call: Call, note: (value: T) => void): Promise<T> {
+function observePromise<T>(promise: Promise<T>, call: Call, note: (value: T) => void): Promise<T> {
   const watched = promise.then(
     (value) => {
       note(value);
@@ -95,7 +95,7 @@ function settled<T>(promise: Promise<T>, call: Call, note: (value: T) => void): 
 }
 
 /** The generator itself, with each of its steps run inside a span that begins at the first. */
-function stepped(generator: any, target: Target, args: unknown[], isAsync: boolean): unknown {
+function traceGenerator(generator: any, target: TracedFunction, args: unknown[], isAsync: boolean): unknown {
   const parent = context.active();
   let call: Call | undefined;
   let source: any = generator;
@@ -111,7 +111,7 @@ function stepped(generator: any, target: Target, args: unknown[], isAsync: boole
       const current = call;
       const note = (step: Step) => (step.done ? current.exhausted() : current.yielded(step.value));
       const step = current.within(() => Object.getPrototypeOf(source)[method].call(source, sent));
-      if (isAsync) return settled(step, current, note);
+      if (isAsync) return observePromise(step, current, note);
       note(step);
       return step;
     };

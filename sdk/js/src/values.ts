@@ -7,7 +7,7 @@ const SHORT = 256;
 const NODE_COST = 8;
 
 /** Past its budget it ends lists and shortens text but keeps a record's fields, so that the shape stays true. */
-export class Snapshot {
+export class BoundedSerializer {
   truncated = false;
   private left = MAX_CHARACTERS;
   private readonly ancestors: object[] = [];

@@ -4,7 +4,7 @@ from textual.timer import Timer
 from textual.widgets import Static
 
 from capybara_collector.report.safe_text import safe
-from capybara_collector.viewer.tui.status import INKS, Report
+from capybara_collector.viewer.tui.status import STYLES, StatusMessage
 from capybara_collector.viewer.tui.styled_text import as_text
 
 _REPLY_SECONDS = 3
@@ -14,8 +14,8 @@ _MESSAGE_SECONDS = 30
 class Banner(Static):
     _timer: Timer | None = None
 
-    def say(self, report: Report) -> None:
-        self.update(as_text(self.app, [(safe(report.text), INKS.get(report.kind, ""))]))
+    def say(self, report: StatusMessage) -> None:
+        self.update(as_text(self.app, [(safe(report.text), STYLES.get(report.kind, ""))]))
         self.display = True
         if self._timer:
             self._timer.stop()

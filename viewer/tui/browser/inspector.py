@@ -12,7 +12,7 @@ from capybara_collector.debugger.explain.explanation import Explanation
 from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.live import LiveReader
-from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, Stamp, identity
+from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, RunVersion, identity
 from capybara_collector.viewer.tui.pages.run import page
 from capybara_collector.viewer.tui.panes.context import ContextPane
 from capybara_collector.viewer.tui.panes.cost import CostPane
@@ -28,72 +28,72 @@ _FIRST_CAPTIONS = 40
 
 
 class Inspector:
-    def __init__(self, owner: Widget, lanes: QueryWorkers) -> None:
-        self._owner, self._lanes = owner, lanes
-        self.tree, self.cost, self.context = TreePane(lanes.run), CostPane(), ContextPane()
+    def __init__(self, owner: Widget, queries: QueryWorkers) -> None:
+        self._owner, self._queries = owner, queries
+        self.tree, self.cost, self.context = TreePane(queries.run), CostPane(), ContextPane()
         self.views: dict[str, SpanPane] = {"tree": self.tree, "cost": self.cost, "context": self.context}
         self.view: SpanPane = self.tree
         self.detail = DetailPane("detail")
         self.key: int | None = None  # of the run that is open, or opening
         self.run: OpenRun | None = None
-        self.place = OVERVIEW
+        self.position = OVERVIEW
         self.raw = False
         self.kind = ""
         self.phrase = ""  # searched for in this run
         self._matches: set[Hashable] | None = None
-        self._sought: re.Pattern[str] | None = None  # searched for in all runs
+        self._search_pattern: re.Pattern[str] | None = None  # searched for in all runs
 
-    def open(self, key: int | None, search: Query, toward: int = 0, move: CallRecord | None = None) -> None:
+    def open(self, key: int | None, search: Query, toward: int = 0, call: CallRecord | None = None) -> None:
         """Lands on what was searched for, or the worst finding; with `toward` 1 or -1, on the first or last."""
-        self.key, self._sought = key, pattern_of(search.phrase)
+        self.key, self._search_pattern = key, pattern_of(search.phrase)
 
         def read(reader: LiveReader) -> tuple[OpenRun | None, int]:
-            if key is None or not (stamp := Stamp.read(reader, key)):
+            if key is None or not (version := RunVersion.read(reader, key)):
                 return None, OVERVIEW
-            run = OpenRun(reader, stamp)
-            place = run.landing(search.problem)
-            if move:
-                place = run.place_of(move)
+            run = OpenRun(reader, version)
+            position = run.initial_position(search.problem)
+            if call:
+                position = run.position_of(call)
             elif toward and run.findings:
-                place = (min if toward > 0 else max)(run.findings)
-            elif self._sought:
-                place = run.first_match(self._sought)
-            _caption_around(run, place)
-            return run, place
+                position = (min if toward > 0 else max)(run.findings)
+            elif self._search_pattern:
+                position = run.first_match(self._search_pattern)
+            _caption_around(run, position)
+            return run, position
 
         async def load() -> None:
-            self.run, self.place = await self._lanes.run.read(read)
+            self.run, self.position = await self._queries.run.read(read)
             self.phrase, self._matches = "", None
             self._list(same=False)
 
         in_background(self._owner, "run", load)
 
-    def open_at(self, key: int, search: Query, move: CallRecord) -> None:
+    def open_at(self, key: int, search: Query, call: CallRecord) -> None:
         self.kind = ""
         self.switch("tree")
-        self.open(key, search, move=move)
+        self.open(key, search, call=call)
 
     @property
     def call(self) -> Hashable:
         """The identity of the selected tool call, if one is selected."""
         run = self.run
-        call = run.tree.call_of(run.node(self.place)) if run and run.row.key == self.key and self.place else None
+        call = run.tree.call_of(run.node(self.position)) if run and run.row.key == self.key and self.position else None
         return identity(call) if call else None
 
-    async def catch_up(self) -> None:
+    async def refresh_from_store(self) -> None:
         """Read the open run again if it has changed, and leave the user where they are."""
         if not (old := self.run) or old.row.key != self.key:
             return
 
         def read(reader: LiveReader) -> OpenRun | None:
-            if not (stamp := Stamp.read(reader, old.row.key)) or stamp == old.stamp:
+            if not (version := RunVersion.read(reader, old.row.key)) or version == old.version:
                 return None
-            _caption_around(run := OpenRun(reader, stamp), self.place)
+            _caption_around(run := OpenRun(reader, version), self.position)
             return run
 
-        if (run := await self._lanes.run.read(read)) and self.run is old:
-            branch = old.branches.get(self.place)
-            self.place = run.places.get(identity(branch.node), OVERVIEW) if branch else OVERVIEW
+        if (run := await self._queries.run.read(read)) and self.run is old:
+            tree_row = old.tree_rows.get(self.position)
+            self.position = run.positions.get(identity(tree_row.node), OVERVIEW) if tree_row else OVERVIEW
             self.run = run
             self._list(same=True)
             if self.phrase:
@@ -109,14 +109,14 @@ class Inspector:
         if before.has_focus or self.view is not self.tree:
             self._owner.screen.set_focus(self.view)
         if name == "cost":
-            self.place = OVERVIEW  # which is no call, so the dearest is selected
+            self.position = OVERVIEW  # which is no call, so the dearest is selected
         self._list(same=False)
 
-    def go_to(self, place: int) -> None:
-        if place not in self.view.items:
-            self.place, self.kind, self.phrase, self._matches = place, "", "", None
+    def go_to(self, position: int) -> None:
+        if position not in self.view.items:
+            self.position, self.kind, self.phrase, self._matches = position, "", "", None
             self.switch("tree")
-        self.view.move_to(self.view.items.index(place))
+        self.view.move_to(self.view.items.index(position))
 
     def next_kind(self) -> None:
         present = {step.kind for step in self.run.tree.stored.steps} if self.run else set()
@@ -134,7 +134,9 @@ class Inspector:
             if run and pattern:
                 self.tree.label("spans · searching…")
                 # On a copy of the run, so that the panes can go on reading theirs.
-                matches = await self._lanes.survey.read(lambda reader: set(OpenRun(reader, run.stamp).matches(pattern)))
+                matches = await self._queries.analysis.read(
+                    lambda reader: set(OpenRun(reader, run.version).matches(pattern))
+                )
             if run is self.run:
                 self.phrase, self._matches = phrase.strip(), matches
                 self._list(same)
@@ -145,16 +147,16 @@ class Inspector:
 
     def describe(self, same: bool = False) -> None:
         """Show the selected span in the detail pane."""
-        view, place, raw = self.view, self.view.selected, self.raw
-        self.place = self.place if place is None else place
-        run, lead = (None, []) if place is None else (view.run, view.lead(place))
+        view, position, raw = self.view, self.view.selected, self.raw
+        self.position = self.position if position is None else position
+        run, detail_header = (None, []) if position is None else (view.run, view.detail_header(position))
 
         async def read() -> None:
-            title, entries = "", lead
-            if run and place is not None:
-                title, rest = await self._lanes.run.read(run.reading(lambda: page(run, place, raw)))
-                entries = lead + rest
-            self.detail.present(title, entries, pattern_of(self.phrase) or self._sought, same)
+            title, entries = "", detail_header
+            if run and position is not None:
+                title, rest = await self._queries.run.read(run.reading(lambda: page(run, position, raw)))
+                entries = detail_header + rest
+            self.detail.present(title, entries, pattern_of(self.phrase) or self._search_pattern, same)
 
         in_background(self._owner, "detail", read)
 
@@ -164,10 +166,10 @@ class Inspector:
             self.view.label("")
             self.view.show([], 0)
         elif self.view is self.tree:
-            self.tree.open(run, self.place, self.kind, self._matches, same)
+            self.tree.open(run, self.position, self.kind, self._matches, same)
             self._label_tree(run)
         elif self.view is self.cost:
-            self.cost.open(run, self.place)
+            self.cost.open(run, self.position)
         else:
             self._list_windows(run, same)
             return
@@ -177,7 +179,7 @@ class Inspector:
         row = run.row
         if narrowing := [f"kind:{self.kind}"] * bool(self.kind) + [f"/{safe(self.phrase)}"] * bool(self.phrase):
             self.tree.label(
-                f"spans · {len(self.tree.items):,} of {len(run.branches):,}", [(" ".join(narrowing), "accent")]
+                f"spans · {len(self.tree.items):,} of {len(run.tree_rows):,}", [(" ".join(narrowing), "accent")]
             )
             return
         took, cost = (
@@ -187,14 +189,14 @@ class Inspector:
         self.tree.label(f"spans · {row.spans:,}", [(f"{took} · {cost}".removesuffix(" · -"), "dim")])
 
     def _list_windows(self, run: OpenRun, same: bool) -> None:
-        def survey(reader: LiveReader) -> tuple[list[Window], Explanation | None]:
+        def analysis(reader: LiveReader) -> tuple[list[Window], Explanation | None]:
             stored = reader.load(run.row.key)
             return windows(stored), explain(stored) if has_explanation(stored) else None
 
         async def read() -> None:
-            found = await self._lanes.survey.read(survey)
+            found = await self._queries.analysis.read(analysis)
             if run is self.run and self.view is self.context:
-                self.context.open(run, self.place, *found)
+                self.context.open(run, self.position, *found)
                 self.describe(same)
 
         if not same:
@@ -202,8 +204,8 @@ class Inspector:
         in_background(self._owner, "context", read)
 
 
-def _caption_around(run: OpenRun, place: int) -> None:
+def _caption_around(run: OpenRun, position: int) -> None:
     """So that the tree is whole when it is first drawn."""
-    for each in range(place - _FIRST_CAPTIONS, place + _FIRST_CAPTIONS):
-        if each in run.branches:
+    for each in range(position - _FIRST_CAPTIONS, position + _FIRST_CAPTIONS):
+        if each in run.tree_rows:
             run.caption(each)

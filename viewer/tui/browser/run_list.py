@@ -16,11 +16,11 @@ from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.panes.runs import RunsPane
 from capybara_collector.viewer.tui.query import Listing, Query
 from capybara_collector.viewer.tui.query_worker import QueryWorkers
-from capybara_collector.viewer.tui.status import Report, Status
+from capybara_collector.viewer.tui.status import Status, StatusMessage
 
 _POLL_SECONDS = 0.4
-_REST = 4  # times as long as a refresh took, before the next
-_LONGEST_REST = 5.0
+_REFRESH_BACKOFF = 4  # times as long as a refresh took, before the next
+_MAX_POLL_SECONDS = 5.0
 _FIRST_RUNS = 200
 
 
@@ -28,7 +28,7 @@ class RunList:
     def __init__(
         self,
         owner: Widget,
-        lanes: QueryWorkers,
+        queries: QueryWorkers,
         runs: RunsPane,
         inspector: Inspector,
         search: Query,
@@ -36,7 +36,7 @@ class RunList:
         listed: Callable[[bool], None],
     ) -> None:
         """`listed` is called after each listing, with whether the store has no run to show."""
-        self._owner, self._lanes, self._runs, self._inspector = owner, lanes, runs, inspector
+        self._owner, self._queries, self._runs, self._inspector = owner, queries, runs, inspector
         self._focus, self._listed = focus, listed
         self.search = search
         self.others = 0  # traces that are no agent runs
@@ -46,7 +46,7 @@ class RunList:
         search = self.search = Query.parse(text)
 
         async def read() -> None:
-            listing = await self._lanes.listing.read(search.run)
+            listing = await self._queries.listing.read(search.run)
             self._list(search, listing, None if search.text else self._runs.selected)
             self._inspector.open(self._runs.selected, search)
             self._focus(self._runs)
@@ -54,15 +54,15 @@ class RunList:
         self._runs.label("runs · searching…")
         in_background(self._owner, "listing", read)
 
-    def go_to(self, key: int, move: CallRecord) -> None:
+    def go_to(self, key: int, call: CallRecord) -> None:
         async def go() -> None:
             for search in (self.search, Query(), Query.parse("all:yes")):  # the first that lists it
-                if key in (listing := await self._lanes.listing.read(search.run)).keys:
+                if key in (listing := await self._queries.listing.read(search.run)).keys:
                     break
             self.search = search
             self._list(search, listing, key)
             self._runs.move_to(self._runs.cursor)
-            self._inspector.open_at(key, search, move)
+            self._inspector.open_at(key, search, call)
             self._focus(self._inspector.tree)
 
         in_background(self._owner, "listing", go)
@@ -71,7 +71,9 @@ class RunList:
         """The newest few at once, however many there are."""
         search, listing = self.search, Listing([], {})
         with suppress(CapybaraError):  # `follow` says why
-            listing = await self._lanes.listing.read(lambda reader: search.run(reader, None if first else _FIRST_RUNS))
+            listing = await self._queries.listing.read(
+                lambda reader: search.run(reader, None if first else _FIRST_RUNS)
+            )
         self._list(search, listing, first)
         if listing.keys:  # With none there may be no store yet.
             self._inspector.open(self._runs.selected, search)
@@ -83,35 +85,37 @@ class RunList:
 
     async def follow(self, status: Status, first: int | None) -> None:
         await self._list_first(first)
-        complaint = ""
+        last_error = ""
         while True:
             began = time.monotonic()
             store_is_due = status.state != "starting"  # now, as the pipeline may become ready while this look fails
             try:
-                await self.catch_up()
-                complaint = ""
+                await self.refresh_from_store()
+                last_error = ""
             except CapybaraError as error:
-                if store_is_due and complaint != (complaint := str(error)):
-                    self._owner.post_message(Report("warning", complaint))
-            await asyncio.sleep(max(_POLL_SECONDS, min(_REST * (time.monotonic() - began), _LONGEST_REST)))
+                if store_is_due and last_error != (last_error := str(error)):
+                    self._owner.post_message(StatusMessage("warning", last_error))
+            await asyncio.sleep(
+                max(_POLL_SECONDS, min(_REFRESH_BACKOFF * (time.monotonic() - began), _MAX_POLL_SECONDS))
+            )
 
-    async def catch_up(self) -> None:
+    async def refresh_from_store(self) -> None:
         """Show what has been written since the last look."""
-        search, version = self.search, await self._lanes.listing.read(LiveReader.version)
+        search, version = self.search, await self._queries.listing.read(LiveReader.version)
         if version != self._version:
-            listing = await self._lanes.listing.read(search.run)
+            listing = await self._queries.listing.read(search.run)
             if search is self.search:
                 self._list(search, listing, self._runs.selected)
-                await self._inspector.catch_up()
+                await self._inspector.refresh_from_store()
                 self._version = version
 
     async def next_with_a_finding(self, toward: int) -> None:
         wanted = replace(self.search.wanted, finding="any")
-        flagged = set(await self._lanes.rows.read(lambda reader: reader.run_keys(wanted)))
+        flagged = set(await self._queries.rows.read(lambda reader: reader.run_keys(wanted)))
         keys, start = self._runs.items, self._runs.cursor
         onward = ((start + toward * step) % len(keys) for step in range(1, len(keys) + 1))
         if (index := next((each for each in onward if keys[each] in flagged), None)) is None:
-            self._owner.post_message(Report("reply", "No listed run has a finding."))
+            self._owner.post_message(StatusMessage("reply", "No listed run has a finding."))
         else:
             self._inspector.kind = ""
             self._inspector.open(keys[index], self.search, toward)

@@ -17,18 +17,18 @@ from capybara_collector.viewer.tui.bars.prompt import Prompt
 from capybara_collector.viewer.tui.browser.inspector import Inspector
 from capybara_collector.viewer.tui.browser.run_list import RunList
 from capybara_collector.viewer.tui.pages.welcome_and_help import help_page, messages, welcome
-from capybara_collector.viewer.tui.panes.detail import DetailPane, Followed
-from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
+from capybara_collector.viewer.tui.panes.detail import DetailPane, LinkFollowed
+from capybara_collector.viewer.tui.panes.rows import CursorMoved, Rows, in_background
 from capybara_collector.viewer.tui.panes.runs import RunsPane
 from capybara_collector.viewer.tui.query import Query
 from capybara_collector.viewer.tui.query_worker import QueryWorkers
 from capybara_collector.viewer.tui.screens.problems import Problems
-from capybara_collector.viewer.tui.screens.sheet import Sheet
-from capybara_collector.viewer.tui.status import Report, Status
+from capybara_collector.viewer.tui.screens.text_modal import TextModal
+from capybara_collector.viewer.tui.status import Status, StatusMessage
 
 if TYPE_CHECKING:
-    from capybara_collector.viewer.tui.browser.comparing import Comparing
-    from capybara_collector.viewer.tui.browser.rerunning import Rerunning
+    from capybara_collector.viewer.tui.browser.compare_actions import CompareActions
+    from capybara_collector.viewer.tui.browser.replay_actions import ReplayActions
     from capybara_collector.viewer.tui.screens.replay import Replayer
 
 _WHILE_EMPTY = [action for action in EVERY_ACTION if action.hint in ("search", "copy", "commands", "help", "quit")]
@@ -43,27 +43,27 @@ class Browser(Screen[None]):
     ) -> None:
         super().__init__()
         self._store, self._status, self._first = store, status, run
-        self._lanes = QueryWorkers(store)
-        self.runs = RunsPane(self._lanes.rows)
-        self.inspector = Inspector(self, self._lanes)
-        self.run_list = RunList(self, self._lanes, self.runs, self.inspector, search, self._focus_pane, self._listed)
+        self._queries = QueryWorkers(store)
+        self.runs = RunsPane(self._queries.rows)
+        self.inspector = Inspector(self, self._queries)
+        self.run_list = RunList(self, self._queries, self.runs, self.inspector, search, self._focus_pane, self._listed)
         self._replayer = replayer
         self._welcome, self._banner, self._prompt = DetailPane("welcome"), Banner(), Prompt()
         self._header, self._footer = Header(store, status), Footer()
 
     @cached_property
-    def _comparing(self) -> "Comparing":
-        from capybara_collector.viewer.tui.browser.comparing import (
-            Comparing,  # The first screen does not wait for the debugger to load.
+    def _compare_actions(self) -> "CompareActions":
+        from capybara_collector.viewer.tui.browser.compare_actions import (
+            CompareActions,  # The first screen does not wait for the debugger to load.
         )
 
-        return Comparing(self.runs, self._lanes.survey, self.run_list.go_to)
+        return CompareActions(self.runs, self._queries.analysis, self.run_list.go_to)
 
     @cached_property
-    def _rerunning(self) -> "Rerunning":
-        from capybara_collector.viewer.tui.browser.rerunning import Rerunning
+    def _replay_actions(self) -> "ReplayActions":
+        from capybara_collector.viewer.tui.browser.replay_actions import ReplayActions
 
-        return Rerunning(self, self._lanes.survey, self._comparing, self._replayer)
+        return ReplayActions(self, self._queries.analysis, self._compare_actions, self._replayer)
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -77,23 +77,23 @@ class Browser(Screen[None]):
 
     def on_unmount(self) -> None:
         self.workers.cancel_all()
-        self._lanes.close()
+        self._queries.close()
 
-    def tell(self, report: Report) -> None:
+    def show_message(self, report: StatusMessage) -> None:
         # The empty state has the room to say this in its place.
         if self._status.take(report) and not (report.kind in ("lost", "shared") and self.has_class("empty")):
             self._banner.say(report)
         self._header.refresh()
-        self._greet()
+        self._show_welcome()
 
-    def on_moved(self, event: Moved) -> None:
+    def on_cursor_moved(self, event: CursorMoved) -> None:
         if event.pane is self.runs and self.runs.selected != self.inspector.key:
             self.inspector.open(self.runs.selected, self.run_list.search)
         elif event.pane is self.inspector.view:
             self.inspector.describe()
 
-    def on_followed(self, event: Followed) -> None:
-        self.inspector.go_to(event.place)
+    def on_link_followed(self, event: LinkFollowed) -> None:
+        self.inspector.go_to(event.position)
 
     def action_pane(self, by: int) -> None:
         panes = [self.runs, self.inspector.view, self.inspector.detail]
@@ -118,12 +118,12 @@ class Browser(Screen[None]):
     def action_finding(self, toward: int) -> None:
         inspector = self.inspector
         ahead = [
-            place
-            for place in (inspector.run.findings if inspector.run else ())
-            if (place - inspector.place) * toward > 0
+            position
+            for position in (inspector.run.findings if inspector.run else ())
+            if (position - inspector.position) * toward > 0
         ]
         if ahead:
-            inspector.go_to(min(ahead, key=lambda place: place * toward))
+            inspector.go_to(min(ahead, key=lambda position: position * toward))
         else:
             in_background(self, "finding", lambda: self.run_list.next_with_a_finding(toward))
 
@@ -140,30 +140,31 @@ class Browser(Screen[None]):
 
     def action_problems(self) -> None:
         self.app.push_screen(
-            Problems(self._lanes.survey), lambda chosen: self.run_list.narrow(f"problem:{chosen}") if chosen else None
+            Problems(self._queries.analysis),
+            lambda chosen: self.run_list.narrow(f"problem:{chosen}") if chosen else None,
         )
 
     def action_diff(self) -> None:
         if key := self.runs.selected:
-            self._comparing.diff(key)
+            self._compare_actions.diff(key)
 
     def action_blame(self) -> None:
         if key := self.runs.selected:
-            self._comparing.blame(key)
+            self._compare_actions.blame(key)
 
     def action_replay(self, edit_first: bool = False) -> None:
         if key := self.runs.selected:
-            in_background(self, "asking", lambda: self._rerunning.replay(key, self.inspector.call, edit_first))
+            in_background(self, "asking", lambda: self._replay_actions.replay(key, self.inspector.call, edit_first))
 
     def action_export(self) -> None:
         if key := self.runs.selected:
-            in_background(self, "asking", lambda: self._rerunning.export(key))
+            in_background(self, "asking", lambda: self._replay_actions.export(key))
 
     def action_help(self) -> None:
-        self.app.push_screen(Sheet("help", help_page()))
+        self.app.push_screen(TextModal("help", help_page()))
 
     def action_messages(self) -> None:
-        self.app.push_screen(Sheet("pipeline", messages(self._status, self._store)))
+        self.app.push_screen(TextModal("pipeline", messages(self._status, self._store)))
 
     def action_back(self) -> None:
         inspector = self.inspector
@@ -206,8 +207,8 @@ class Browser(Screen[None]):
             self._footer.refresh()
             if not self._prompt.display:
                 self._focus_pane(self._welcome if empty else self.runs)
-        self._greet()
+        self._show_welcome()
 
-    def _greet(self) -> None:
+    def _show_welcome(self) -> None:
         if self.has_class("empty"):
             self._welcome.present("", list(welcome(self._status, self._store, self.run_list.others)), same=True)

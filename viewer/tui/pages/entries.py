@@ -23,7 +23,7 @@ class Entry:
 
     head: Line = ()
     text: str = ""  # as recorded
-    ink: str = ""
+    style: str = ""
     value: Any = None  # what is copied, if not the text; a value that is no string is copied as JSON
     holds: Callable[[], Iterable[Entry]] | None = None
     open: bool = False
@@ -64,11 +64,11 @@ class Block(NamedTuple):
             return [margin, (f"  ▸ all {units.amount(len(entry.text))} characters", "accent")]
         if entry.head and not number:
             sign = ("▾ " if entry.open else "▸ ") if entry.holds else "  "
-            rest = (self.texts[0], entry.ink) if self.beside else ("" if entry.open else f"  {entry.hint}", "dim")
+            rest = (self.texts[0], entry.style) if self.beside else ("" if entry.open else f"  {entry.hint}", "dim")
             return [margin, (sign, "dim"), *entry.head, rest]
         number -= bool(entry.head) and not self.beside
         hang = length(entry.head) if self.beside else _INDENT * bool(entry.head)
-        return [margin, (" " * (2 + hang), ""), (self.texts[number], entry.ink)] if self.texts else []
+        return [margin, (" " * (2 + hang), ""), (self.texts[number], entry.style)] if self.texts else []
 
 
 class Layout(Sequence[tuple[Block, int]]):

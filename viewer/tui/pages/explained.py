@@ -22,7 +22,7 @@ def summary(found: Explanation) -> Line:
 def entries(found: Explanation) -> Iterator[Entry]:
     for topic in topics(found):
         yield heading(topic.title)
-        yield from (Entry(text=text, ink="warning" if warns else "") for text, warns in topic.remarks)
+        yield from (Entry(text=text, style="warning" if warns else "") for text, warns in topic.remarks)
         yield from _table(topic.table) if topic.table else ()
         yield from [Entry(text=topic.text, most=12)] * bool(topic.text)
         yield BLANK

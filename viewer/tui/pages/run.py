@@ -17,12 +17,12 @@ _MOST_EVIDENCE = 10
 _MOST_FINDINGS = 50
 
 
-def page(run: OpenRun, place: int, raw: bool) -> tuple[str, list[Entry]]:
+def page(run: OpenRun, position: int, raw: bool) -> tuple[str, list[Entry]]:
     """A title, and the entries."""
-    if place == OVERVIEW:
+    if position == OVERVIEW:
         return f"run {safe(run.name)}", list(_summary(run) if raw else _overview(run))
-    title = labels.name(run.tree, run.node(place))
-    return (f"{title} · raw", list(_raw(run, place, True))) if raw else (title, list(_span(run, place)))
+    title = labels.name(run.tree, run.node(position))
+    return (f"{title} · raw", list(_raw(run, position, True))) if raw else (title, list(_span(run, position)))
 
 
 def _overview(run: OpenRun) -> Iterator[Entry]:
@@ -32,20 +32,20 @@ def _overview(run: OpenRun) -> Iterator[Entry]:
         ("Answer", stored.run.answer_span, stored.answer(), 30),
     ):
         if span:
-            said = Entry(text=text, most=most) if text else Entry(text=labels.NOT_KEPT, ink="dim")
+            said = Entry(text=text, most=most) if text else Entry(text=labels.NOT_KEPT, style="dim")
             yield from (Entry(heading(title).head, value=text), said, BLANK)
         else:
             yield from (Entry([*heading(title).head, ("  none recorded", "dim")]), BLANK)
-    for finding in run.stamp.findings[:_MOST_FINDINGS]:
-        yield from (Entry(_finding_head(finding), link=run.places.get(finding.span_id)), Entry(text=finding.summary))
-    if more := run.stamp.findings[_MOST_FINDINGS:]:
-        yield Entry(text=f"{units.plural(len(more), 'more finding')}; n steps through them.", ink="dim")
+    for finding in run.version.findings[:_MOST_FINDINGS]:
+        yield from (Entry(_finding_head(finding), link=run.positions.get(finding.span_id)), Entry(text=finding.summary))
+    if more := run.version.findings[_MOST_FINDINGS:]:
+        yield Entry(text=f"{units.plural(len(more), 'more finding')}; n steps through them.", style="dim")
     # The innermost failure is the cause; the spans around it only pass it on.
-    if run.row.status == "error" and (causes := run.failed - {run.parents[place] for place in run.failed}):
+    if run.row.status == "error" and (causes := run.failed - {run.parents[position] for position in run.failed}):
         yield from _cited(run, max(causes))
-    if run.stamp.findings or run.row.status == "error":
+    if run.version.findings or run.row.status == "error":
         yield BLANK
-    yield from (Entry(text=line, ink="dim") for line in labels.run_facts(run.row))
+    yield from (Entry(text=line, style="dim") for line in labels.run_facts(run.row))
     yield Entry([("id ", "dim")], run.row.id, "dim")
 
 
@@ -53,15 +53,15 @@ def _summary(run: OpenRun) -> Iterator[Entry]:
     return members({name: getattr(run.row, name) for name in run.row.__struct_fields__ if name != "key"})
 
 
-def _span(run: OpenRun, place: int) -> Iterator[Entry]:
+def _span(run: OpenRun, position: int) -> Iterator[Entry]:
     """The cause first, then what the span gave back, and only then what it was given."""
-    node = run.node(place)
+    node = run.node(position)
     earlier, new, outputs = run.tree.exchange(node)
-    findings = run.findings.get(place, [])
+    findings = run.findings.get(position, [])
     worst, *others = [_finding(run, finding) for finding in findings[:_MOST_FINDINGS]] or [([], [])]
     if unshown := findings[_MOST_FINDINGS:]:
-        others.append(([Entry(text=f"and {units.plural(len(unshown), 'more finding')}", ink="dim"), BLANK], []))
-    failure = [Entry([("x ", "bold error")], run.caption(place).failure, "error"), BLANK] * (place in run.failed)
+        others.append(([Entry(text=f"and {units.plural(len(unshown), 'more finding')}", style="dim"), BLANK], []))
+    failure = [Entry([("x ", "bold error")], run.caption(position).failure, "error"), BLANK] * (position in run.failed)
     rest = [*worst[1], *(entry for gist, more in others for entry in (*gist, *more))]
     if isinstance(node, Step) and not run.tree.call_of(node) and node.kind != "retrieval":
         # However much evidence there is, a small screen has room for the reply.
@@ -71,12 +71,12 @@ def _span(run: OpenRun, place: int) -> Iterator[Entry]:
     else:
         yield from (*worst[0], *failure, *conversation([*new, *outputs], {}), *rest)
     if not (earlier or new or outputs):
-        yield from (Entry(text="No messages were recorded on this span.", ink="dim"), BLANK)
+        yield from (Entry(text="No messages were recorded on this span.", style="dim"), BLANK)
     if earlier:
         yield _earlier(run, earlier)
-    yield from _raw(run, place, False)
+    yield from _raw(run, position, False)
     if isinstance(node, Step):
-        yield from (BLANK, Entry(text=_facts(run, node), ink="dim"))
+        yield from (BLANK, Entry(text=_facts(run, node), style="dim"))
 
 
 def _finding(run: OpenRun, finding: FindingRow) -> tuple[list[Entry], list[Entry]]:
@@ -88,7 +88,7 @@ def _finding(run: OpenRun, finding: FindingRow) -> tuple[list[Entry], list[Entry
     gist += [*cited[0], BLANK] if cited else []
     more = [entry for each in cited[1:] for entry in each]
     if unshown := evidence[_MOST_EVIDENCE:]:
-        more.append(Entry(text=f"and {units.plural(len(unshown), 'more span')}", ink="dim"))
+        more.append(Entry(text=f"and {units.plural(len(unshown), 'more span')}", style="dim"))
     return gist, [heading("More evidence"), *more, BLANK] if more else []
 
 
@@ -96,17 +96,17 @@ def _finding_head(finding: FindingRow) -> Line:
     return [(f"! {safe(finding.type, 60)}", "bold warning"), (f"  {finding.severity}", "dim")]
 
 
-def _cited(run: OpenRun, place: int) -> Iterator[Entry]:
+def _cited(run: OpenRun, position: int) -> Iterator[Entry]:
     """Another span in brief, which leads to it."""
-    caption, name = run.caption(place), labels.name(run.tree, run.node(place))
+    caption, name = run.caption(position), labels.name(run.tree, run.node(position))
     head = [
         (f"x {name}", "bold error") if caption.failure else (f"→ {name}", "bold"),
-        (f" {labels.subject(run.tree, run.node(place))}", "dim"),
+        (f" {labels.subject(run.tree, run.node(position))}", "dim"),
     ]
-    yield Entry(head, link=place)
+    yield Entry(head, link=position)
     if caption.failure:
         yield Entry([("  ", "")], caption.failure, "error", most=3)
-    elif outputs := run.tree.exchange(run.node(place)).outputs:
+    elif outputs := run.tree.exchange(run.node(position)).outputs:
         texts = [labels.NOT_KEPT if each.body.text is None else each.body.text for each in outputs]
         yield Entry([("  ", "")], "\n".join(texts).strip() or "(empty)", most=3)
 
@@ -122,10 +122,10 @@ def _earlier(run: OpenRun, messages: list[Message]) -> Entry:
     )
 
 
-def _raw(run: OpenRun, place: int, shown: bool) -> Iterator[Entry]:
-    node = run.node(place)
+def _raw(run: OpenRun, position: int, shown: bool) -> Iterator[Entry]:
+    node = run.node(position)
     if not isinstance(node, Step):
-        yield Entry(text="This call has no span: it is known from the model's messages.", ink="dim")
+        yield Entry(text="This call has no span: it is known from the model's messages.", style="dim")
         return
     rest = run.tree.stored.details(node.span)
     fields = "name kind span parent own_id service scope model provider finish tool call_id session user"

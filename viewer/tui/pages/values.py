@@ -18,7 +18,7 @@ _MORE_MEMBERS = 2000
 _OPEN_MEMBERS = 12  # a nested value with more starts folded
 _OPEN_DEPTH = 2
 _STRING_LINES = 12
-_ROLE_INKS = {"user": "accent", "assistant": "llm", "call": "tool", "result": "tool", "document": "retrieval"}
+_ROLE_STYLES = {"user": "accent", "assistant": "llm", "call": "tool", "result": "tool", "document": "retrieval"}
 _FOLDED_ROLES = ("system", "tools", "thinking", "media")
 
 
@@ -32,7 +32,7 @@ def conversation(messages: Sequence[Message], tools: Mapping[str, str], folded: 
 
 def _message(message: Message, name: str, folded: bool) -> Entry:
     role, text = message.role, message.body.text
-    head: list[Part] = [(role, "bold error" if message.failed else f"bold {_ROLE_INKS.get(role, 'dim')}")]
+    head: list[Part] = [(role, "bold error" if message.failed else f"bold {_ROLE_STYLES.get(role, 'dim')}")]
     name = name or (message.call_id if role == "document" else "")
     head += [(f" {safe(name, 80)}", "")] * bool(name) + [(" failed", "error")] * message.failed
     if message.score is not None:
@@ -46,7 +46,7 @@ def _message(message: Message, name: str, folded: bool) -> Entry:
 def body(text: str) -> list[Entry]:
     if parsed := jsontext.structure(text):
         return list(members(parsed))
-    return [Entry(text=text) if text.strip() else Entry(text="(empty)", ink="dim")]
+    return [Entry(text=text) if text.strip() else Entry(text="(empty)", style="dim")]
 
 
 def members(value: dict[str, Any] | list[Any], depth: int = 0, start: int = 0) -> Iterator[Entry]:

@@ -10,14 +10,14 @@ from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.actions import ACTIONS
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.query import FILTERS
-from capybara_collector.viewer.tui.status import INKS, Status
+from capybara_collector.viewer.tui.status import STYLES, Status
 
 
 def welcome(status: Status, store: Location, others: int) -> Iterator[Entry]:
     yield Entry([("No agent runs yet.", "bold"), (" They appear here as they arrive.", "dim")])
     if others:
         came = f"{units.plural(others, 'trace')} came with no agent, model or tool span."
-        yield Entry(text=f"{came} To list them, press s and type all:yes", ink="warning")
+        yield Entry(text=f"{came} To list them, press s and type all:yes", style="warning")
     yield BLANK
     yield from _sources(status, store)
     if address := status.listening.get("HTTP") or status.listening.get("gRPC"):
@@ -37,12 +37,12 @@ def messages(status: Status, store: Location) -> Iterator[Entry]:
     yield from _sources(status, store)
     yield heading("Messages, newest first" if status.messages else "No messages")
     for report in reversed(status.messages):
-        yield Entry([("· ", "dim")], report.text, INKS.get(report.kind, ""))
+        yield Entry([("· ", "dim")], report.text, STYLES.get(report.kind, ""))
 
 
 def _sources(status: Status, store: Location) -> Iterator[Entry]:
-    def row(name: str, text: str, ink: str = "") -> Entry:
-        return Entry([(f"{name:13}", "dim")], text, ink)
+    def row(name: str, text: str, style: str = "") -> Entry:
+        return Entry([(f"{name:13}", "dim")], text, style)
 
     yield heading("Listening" if status.listening else "Not listening" if status.state != "starting" else "Starting…")
     yield from (row(f"OTLP/{transport}", address) for transport, address in status.listening.items())
@@ -59,13 +59,13 @@ def help_page() -> Iterator[Entry]:
         yield from (Entry([(f"{action.shown:8}", "bold")], action.help) for action in actions)
         yield BLANK
     yield heading("Marks")
-    for mark, ink, meaning in (
+    for mark, style, meaning in (
         ("x", "error", "Failed"),
         ("!", "warning", "Has a finding"),
         ("·", "dim", "Still running"),
         ("◆", "accent", "Marked for a diff"),
     ):
-        yield Entry([(f"{mark:8}", f"bold {ink}")], meaning)
+        yield Entry([(f"{mark:8}", f"bold {style}")], meaning)
     yield from (BLANK, heading("Searching all runs"))
     yield Entry(text="Type words from a run, filters, or both: finding:loop since:1d refund")
-    yield Entry(text=" ".join(f"{name}:" for name in FILTERS), ink="dim")
+    yield Entry(text=" ".join(f"{name}:" for name in FILTERS), style="dim")

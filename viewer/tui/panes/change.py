@@ -12,7 +12,7 @@ from capybara_collector.report.safe_text import safe, spelled_out, wrapped
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
 from capybara_collector.viewer.tui.styled_text import Line, Part, fitted
 
-INKS = {"same": "dim", "changed": "warning", "removed": "error", "added": "tool"}  # by status
+STYLES = {"same": "dim", "changed": "warning", "removed": "error", "added": "tool"}  # by status
 _SIDES = {"llm": ("Prompt", "Reply"), "tool": ("Arguments", "Result"), "retrieval": ("Query", "Chunks")}
 _TITLES = {
     "same": "the same in both",
@@ -33,7 +33,7 @@ class ChangePane(Rows[Line]):
         async def lay_out() -> None:
             if row and width > 0:
                 self.show(await asyncio.to_thread(lambda: list(_lines(row, width - 1))), 0)
-                self.label(f"{safe(row.move.name, 60)} · {_TITLES[row.status]}")
+                self.label(f"{safe(row.call.name, 60)} · {_TITLES[row.status]}")
 
         in_background(self, "layout", lay_out)
 
@@ -56,7 +56,7 @@ class ChangePane(Rows[Line]):
 
 def _lines(row: Row, width: int) -> Iterator[Line]:
     if row.status != "changed":
-        for title, messages in zip(_SIDES[row.move.kind], (row.move.inputs, row.move.outputs), strict=True):
+        for title, messages in zip(_SIDES[row.call.kind], (row.call.inputs, row.call.outputs), strict=True):
             if messages:
                 dropped = any(message.body.text is None for message in messages)
                 yield _heading(title)
@@ -84,7 +84,7 @@ def _heading(title: str) -> Line:
 
 def _marked(status: str, parts: Sequence[Part], width: int) -> Iterator[Line]:
     """Recorded text in several inks, made safe and wrapped, with that status's mark before each line."""
-    mark = (f"{comparison.MARKS[status]} ", INKS[status])
+    mark = (f"{comparison.MARKS[status]} ", STYLES[status])
     texts = ["\n".join(spelled_out(line.expandtabs(4)) for line in text.split("\n")) for text, _ in parts]
     whole, ends, at = "".join(texts), list(accumulate(map(len, texts))), 0
     if not whole.strip():

@@ -25,11 +25,11 @@ class ContextPane(SpanPane):
         self.label("context")
         self.show([], 0)
 
-    def open(self, run: OpenRun, place: int, windows: list[Window], explanation: Explanation | None) -> None:
+    def open(self, run: OpenRun, position: int, windows: list[Window], explanation: Explanation | None) -> None:
         self._explanation = explanation
         self.run, self.placeholder = run, "No model call in this run says what it was sent."
-        known = [window for window in windows if window.step.span in run.places]
-        self._windows = {run.places[window.step.span]: (turn, window) for turn, window in enumerate(known, 1)}
+        known = [window for window in windows if window.step.span in run.positions]
+        self._windows = {run.positions[window.step.span]: (turn, window) for turn, window in enumerate(known, 1)}
         self._peak = max((window.tokens for window in known), default=0)
         self._agents = max((window.conversation for window in known), default=0)
         drops = sum(window.dropped for window in known)
@@ -37,15 +37,15 @@ class ContextPane(SpanPane):
         self.label(
             " · ".join(map(str, filter(None, title))), legend(self.app, SECTIONS, _SERIES, [*map(self._bar, known)])
         )
-        places, heights = list(self._windows), [1 + window.dropped for window in known]
+        positions, heights = list(self._windows), [1 + window.dropped for window in known]
         if explanation:
-            places, heights = [OVERVIEW, *places], [1, *heights]
-        self.show(places, self.index_of(places, place), heights)
+            positions, heights = [OVERVIEW, *positions], [1, *heights]
+        self.show(positions, self.index_of(positions, position), heights)
 
-    def line(self, place: int, number: int, width: int) -> Line:
-        if self._explanation and place == OVERVIEW:
+    def line(self, position: int, number: int, width: int) -> Line:
+        if self._explanation and position == OVERVIEW:
             return fitted(explained.summary(self._explanation), width)
-        turn, window = self._windows[place]
+        turn, window = self._windows[position]
         left = [(f"#{turn}".rjust(len(str(len(self.items))) + 1) + " ", "dim")]
         if self._agents > 1:
             left.append((f"agent {window.conversation:<{len(str(self._agents))}} ", "dim"))
@@ -61,16 +61,16 @@ class ContextPane(SpanPane):
     def _bar(self, window: Window) -> list[float]:
         return [window.sections[name] / self._peak for name in SECTIONS]
 
-    def lead(self, place: int) -> list[Entry]:
-        if self._explanation and place == OVERVIEW:
+    def detail_header(self, position: int) -> list[Entry]:
+        if self._explanation and position == OVERVIEW:
             return list(explained.entries(self._explanation))
-        turn, window = self._windows[place]
+        turn, window = self._windows[position]
         entries = [heading(f"Turn {turn:,}: {'about ' * window.estimated}{window.tokens:,} tokens in the window")]
-        entries += [Entry(text=_drop(window), ink="warning")] * window.dropped
-        for name, ink in zip(SECTIONS, _SERIES, strict=True):
+        entries += [Entry(text=_drop(window), style="warning")] * window.dropped
+        for name, style in zip(SECTIONS, _SERIES, strict=True):
             if tokens := window.sections[name]:
                 figures = f"{'~' + units.amount(tokens):>8} {tokens / window.tokens:5.0%}"
-                entries.append(Entry([(f"{name:12}", "dim" if ink == "faint" else ink), (figures, "")]))
+                entries.append(Entry([(f"{name:12}", "dim" if style == "faint" else style), (figures, "")]))
         return [*entries, BLANK]
 
 

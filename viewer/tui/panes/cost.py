@@ -19,18 +19,18 @@ class CostPane(SpanPane):
         self._charges: dict[int, costs.Charge] = {}
         self._most = 1.0
 
-    def open(self, run: OpenRun, place: int) -> None:
+    def open(self, run: OpenRun, position: int) -> None:
         self.run, row = run, run.row
         charges = costs.ranked(run.tree.stored.run)
-        self._charges = {run.places[charge.step.span]: charge for charge in charges}
+        self._charges = {run.positions[charge.step.span]: charge for charge in charges}
         self._most = max((charge.share for charge in charges), default=0) or 1
         total = units.cost(row)
         self.label(f"cost · {total}", legend(self.app, costs.PARTS, _SERIES, [*map(self._bar, charges)]))
-        places = list(self._charges)
-        self.show(places, self.index_of(places, place))
+        positions = list(self._charges)
+        self.show(positions, self.index_of(positions, position))
 
-    def line(self, place: int, number: int, width: int) -> Line:
-        charge = self._charges[place]
+    def line(self, position: int, number: int, width: int) -> Line:
+        charge = self._charges[position]
         price = ("unpriced", "dim") if charge.usd is None else (units.dollars(charge.usd), "")
         figures = [(f" {price[0]:>8}", price[1]), (f" {charge.share:4.0%}", "dim")]
         left = [(f"#{charge.turn}".rjust(len(str(len(self.items))) + 1) + " ", "dim")]
@@ -42,12 +42,12 @@ class CostPane(SpanPane):
     def _bar(self, charge: costs.Charge) -> list[float]:
         return [part * charge.share / self._most for part in charge.parts]
 
-    def lead(self, place: int) -> list[Entry]:
-        charge = self._charges[place]
+    def detail_header(self, position: int) -> list[Entry]:
+        charge = self._charges[position]
         usage = charge.step.usage or Usage()
         tokens = (usage.input - usage.cache_read - usage.cache_write, usage.cache_read, usage.cache_write, usage.output)
         entries = [heading(f"Call {charge.turn:,} of {len(self.items):,}")]
-        for name, ink, count, part in zip(costs.PARTS, _SERIES, tokens, charge.parts, strict=True):
+        for name, style, count, part in zip(costs.PARTS, _SERIES, tokens, charge.parts, strict=True):
             price = "" if charge.usd is None else units.dollars(charge.usd * part)
-            entries += [Entry([(f"{name:12}", ink), (f"{count:>11,} tokens {price:>9}", "")])] * bool(count)
+            entries += [Entry([(f"{name:12}", style), (f"{count:>11,} tokens {price:>9}", "")])] * bool(count)
         return [*entries, BLANK]

@@ -14,10 +14,10 @@ from capybara_collector.viewer.tui.styled_text import Line, fitted, marked
 
 
 @dataclass
-class Followed(Message):
+class LinkFollowed(Message):
     """The user chose an entry that leads to a span."""
 
-    place: int
+    position: int
 
 
 class DetailPane(Rows[tuple[Block, int]]):
@@ -48,7 +48,7 @@ class DetailPane(Rows[tuple[Block, int]]):
             return
         block, number = self.selected
         if block.entry.link is not None:
-            self.post_message(Followed(block.entry.link))
+            self.post_message(LinkFollowed(block.entry.link))
         elif block.folds:
             block.entry.open = not block.entry.open
             self.move_to(self.cursor - (0 if block.entry.open else number))

@@ -16,7 +16,7 @@ from textual.widget import Widget
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report import units
-from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.status import StatusMessage
 from capybara_collector.viewer.tui.styled_text import Line, as_text, strip
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _MARGIN = 2  # lines kept in view around the cursor
 
 
 @dataclass
-class Moved(Message):
+class CursorMoved(Message):
     """The user moved a pane's cursor."""
 
     pane: Widget
@@ -38,7 +38,7 @@ def in_background(owner: Widget, group: str, work: Callable[[], Coroutine[Any, A
         try:
             await work()
         except CapybaraError as error:
-            owner.post_message(Report("warning", str(error)))
+            owner.post_message(StatusMessage("warning", str(error)))
 
     owner.run_worker(reporting, group=group, exclusive=True)  # type: ignore[arg-type]
 
@@ -105,7 +105,7 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         if self.cursor != before:
             for each in (before, self.cursor):
                 self.refresh_lines(self._tops[each], self._tops[each + 1] - self._tops[each])
-            self.post_message(Moved(self))
+            self.post_message(CursorMoved(self))
 
     def action_step(self, by: int) -> None:
         self.move_to(self.cursor + by)
@@ -121,7 +121,7 @@ class Rows(ScrollView, Generic[T], can_focus=True):
     def action_yank(self) -> None:
         if (item := self.selected) is not None and (value := self.value(item)):
             self.app.copy_to_clipboard(value)
-            self.post_message(Report("reply", f"Copied {units.plural(len(value), 'character')}."))
+            self.post_message(StatusMessage("reply", f"Copied {units.plural(len(value), 'character')}."))
 
     def on_resize(self) -> None:
         self._reveal(centre=True)
@@ -142,8 +142,8 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         line = self.line(self.items[index], y - self._tops[index], width)
         if index != self.cursor or not self.shows_cursor:
             return strip(self.app, [(" ", ""), *line], width + 1)
-        edge, ground = ("accent", "cursor") if self.has_focus else ("faint", "resting")
-        return strip(self.app, [("▎", edge), *line], width + 1, ground)
+        edge, background = ("accent", "cursor") if self.has_focus else ("faint", "resting")
+        return strip(self.app, [("▎", edge), *line], width + 1, background)
 
     @property
     def shows_cursor(self) -> bool:

@@ -5,7 +5,7 @@ import time
 from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import RunRow
-from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
+from capybara_collector.viewer.tui.panes.rows import CursorMoved, Rows, in_background
 from capybara_collector.viewer.tui.query import MOST_HITS, Listing, Query, pattern_of
 from capybara_collector.viewer.tui.query_worker import QueryWorker
 from capybara_collector.viewer.tui.styled_text import Line, Part, as_text, fitted, marked
@@ -15,11 +15,11 @@ _BEFORE_MATCH = 10
 
 
 class RunsPane(Rows[int]):
-    def __init__(self, lane: QueryWorker) -> None:
+    def __init__(self, worker: QueryWorker) -> None:
         super().__init__("runs")
         self.search = Query()
         self.marked: int | None = None  # to be compared with another
-        self._lane = lane
+        self._worker = worker
         self._excerpts: dict[int, str] = {}
         self._rows: dict[int, RunRow] = {}
         self._asked: set[int] = set()
@@ -40,7 +40,7 @@ class RunsPane(Rows[int]):
         self.label(f"runs · {count}", self._legend)
         self._read_rows()
         if self.selected != keep:
-            self.post_message(Moved(self))
+            self.post_message(CursorMoved(self))
 
     def mark(self, key: int | None) -> None:
         self.marked = key
@@ -85,7 +85,7 @@ class RunsPane(Rows[int]):
         self._asked = set(keys)
 
         async def read() -> None:
-            self._rows = await self._lane.read(lambda reader: reader.runs_by_key(keys))
+            self._rows = await self._worker.read(lambda reader: reader.runs_by_key(keys))
             self.refresh()
 
         if keys:

@@ -11,15 +11,15 @@ class SpanPane(Rows[int]):
 
     run: OpenRun
 
-    def lead(self, place: int) -> list[Entry]:
+    def detail_header(self, position: int) -> list[Entry]:
         """What the detail pane says first while this pane is showing."""
         return []
 
-    def index_of(self, items: list[int], place: int) -> int:
-        return items.index(place) if place in items else 0
+    def index_of(self, items: list[int], position: int) -> int:
+        return items.index(position) if position in items else 0
 
-    def value(self, place: int) -> str:
-        if place not in self.run.branches:
+    def value(self, position: int) -> str:
+        if position not in self.run.tree_rows:
             return self.run.row.id
-        node = self.run.node(place)
+        node = self.run.node(position)
         return node.own_id or node.span if isinstance(node, Step) else node.call_id

@@ -18,133 +18,135 @@ _MOST_FINDINGS = 3
 
 
 class TreePane(SpanPane):
-    def __init__(self, lane: QueryWorker) -> None:
+    def __init__(self, worker: QueryWorker) -> None:
         super().__init__("tree")
-        self._lane = lane
+        self._worker = worker
         self._folded: set[Hashable] = set()
         self._narrowed = False
         self._asked: set[int] = set()
         self._sentences: dict[int, list[str]] = {}
 
-    def open(self, run: OpenRun, place: int, kind: str, matches: Collection[Hashable] | None, same: bool) -> None:
+    def open(self, run: OpenRun, position: int, kind: str, matches: Collection[Hashable] | None, same: bool) -> None:
         """Lists the spans of that kind among the matches, flat; with neither, the tree. `same` keeps the folds."""
         self.run, self._asked, self._narrowed = run, set(), bool(kind) or matches is not None
         if not same:
             self._folded = set()
         if not self._narrowed:
-            above = run.parents.get(place)
+            above = run.parents.get(position)
             while above:
                 self._folded.discard(identity(run.node(above)))
                 above = run.parents[above]
-            self._list(self._unfolded(), place, same)
+            self._list(self._unfolded(), position, same)
             return
-        places = [
+        positions = [
             each
-            for each, (_, _, node) in run.branches.items()
+            for each, (_, _, node) in run.tree_rows.items()
             if kind in ("", _kind(node)) and (matches is None or identity(node) in matches)
         ]
         self.placeholder = "No span matches; esc clears."
-        self._list(places, place, False)
+        self._list(positions, position, False)
 
     def on_resize(self) -> None:
         if self.selected is not None:
             self._list(list(self.items), self.selected, False)
 
     def action_choose(self) -> None:
-        place = self.selected
-        if place and not self._narrowed and self._has_children(place):
-            self._folded ^= {identity(self.run.node(place))}
-            self._list(self._unfolded(), place, True)
+        position = self.selected
+        if position and not self._narrowed and self._has_children(position):
+            self._folded ^= {identity(self.run.node(position))}
+            self._list(self._unfolded(), position, True)
         else:
             super().action_choose()
 
-    def line(self, place: int, number: int, width: int) -> Line:
+    def line(self, position: int, number: int, width: int) -> Line:
         run = self.run
-        if place == OVERVIEW:
+        if position == OVERVIEW:
             return fitted([("  Question and answer", "bold")], width)
-        if (caption := run.captions.get(place)) is None and place not in self._asked:
+        if (caption := run.captions.get(position)) is None and position not in self._asked:
             self._read_captions()
-        findings, node = run.findings.get(place, []), run.node(place)
-        rails, below = self._rails(place, width // 6)
+        findings, node = run.findings.get(position, []), run.node(position)
+        guides, below = self._guides(position, width // 6)
         if number:
-            failure = [(caption.failure.removeprefix("failed: ") if caption else "", "error")] * (place in run.failed)
-            note = [*failure, *((text, "warning") for text in self._sentences[place])][number - 1]
+            failure = [(caption.failure.removeprefix("failed: ") if caption else "", "error")] * (
+                position in run.failed
+            )
+            note = [*failure, *((text, "warning") for text in self._sentences[position])][number - 1]
             return fitted([(f"  {below}", "faint"), note], width)
         kind = _kind(node)
-        mark, ink = ("x ", "error") if place in run.failed else ("! ", "warning") if findings else ("  ", "")
+        mark, style = ("x ", "error") if position in run.failed else ("! ", "warning") if findings else ("  ", "")
         fold = "▸ " if not self._narrowed and identity(node) in self._folded else ""
-        name = (labels.name(run.tree, node), ink or ("dim" if kind == "other" else ""))
-        left = [(mark, f"bold {ink}".strip()), (rails, "faint"), (fold, "accent"), name]
+        name = (labels.name(run.tree, node), style or ("dim" if kind == "other" else ""))
+        left = [(mark, f"bold {style}".strip()), (guides, "faint"), (fold, "accent"), name]
         left.append((f" {caption.gist}" if caption and caption.gist else "", "dim"))
-        return fitted(left, width, self._figures(node, ink or kind, width) if isinstance(node, Step) else ())
+        return fitted(left, width, self._figures(node, style or kind, width) if isinstance(node, Step) else ())
 
-    def _figures(self, step: Step, ink: str, width: int) -> Line:
+    def _figures(self, step: Step, style: str, width: int) -> Line:
         parts = [(f" {units.duration(step.end - step.start):>6}", "dim")]
         if width >= _BARS_FROM:
-            parts = [(" ", ""), *self._bar(step, ink, width // 5), *parts]
+            parts = [(" ", ""), *self._bar(step, style, width // 5), *parts]
         if width >= _COSTS_FROM:
             billed = self.run.tree.billed.get(step.span)
             cost = units.price(billed) if billed else ""
             parts.append((f" {cost:>8}", "dim"))
         return parts
 
-    def _bar(self, step: Step, ink: str, cells: int) -> list[Part]:
+    def _bar(self, step: Step, style: str, cells: int) -> list[Part]:
         """In half cells."""
         row, halves = self.run.row, 2 * cells
         scale = halves / max(row.end_ns - row.start_ns, 1)
         start = min(max(int((step.start - row.start_ns) * scale), 0), halves - 1)
         end = min(max(round((step.end - row.start_ns) * scale), start + 1), halves)
         bar = "".join(" ╺╸━"[2 * (start <= half < end) + (start <= half + 1 < end)] for half in range(0, halves, 2))
-        return [(bar, ink)]
+        return [(bar, style)]
 
-    def _rails(self, place: int, deepest: int) -> tuple[str, str]:
+    def _guides(self, position: int, deepest: int) -> tuple[str, str]:
         """What is drawn before a span, and before the notes under it."""
         if self._narrowed:
             return "", "  "
-        run, beside, each = self.run, "", place
-        depth, last, node = run.branches[place]
+        run, beside, each = self.run, "", position
+        depth, last, node = run.tree_rows[position]
         for _ in range(min(depth, deepest)):
-            beside = ("  " if run.branches[each].last else "│ ") + beside
+            beside = ("  " if run.tree_rows[each].last else "│ ") + beside
             each = run.parents[each]
         own = beside[:-2] + ("└ " if last else "├ ") if depth else ""
-        unfolded = self._has_children(place) and identity(node) not in self._folded
+        unfolded = self._has_children(position) and identity(node) not in self._folded
         return own + (f"[{depth}] " if depth > deepest else ""), beside + ("│ " if unfolded else "  ")
 
-    def _has_children(self, place: int) -> bool:
-        return self.run.parents.get(place + 1) == place
+    def _has_children(self, position: int) -> bool:
+        return self.run.parents.get(position + 1) == position
 
     def _unfolded(self) -> list[int]:
-        folded = {self.run.places.get(each) for each in self._folded}
-        places, hidden_below = [OVERVIEW], None
-        for place, (depth, _, _) in self.run.branches.items():
+        folded = {self.run.positions.get(each) for each in self._folded}
+        positions, hidden_below = [OVERVIEW], None
+        for position, (depth, _, _) in self.run.tree_rows.items():
             if hidden_below is None or depth <= hidden_below:
-                places.append(place)
-                hidden_below = depth if place in folded else None
-        return places
+                positions.append(position)
+                hidden_below = depth if position in folded else None
+        return positions
 
-    def _list(self, places: list[int], place: int, steady: bool) -> None:
+    def _list(self, positions: list[int], position: int, steady: bool) -> None:
         run = self.run
         self._sentences = {each: self._sentences_of(each) for each in {*run.failed, *run.findings} - {OVERVIEW}}
         notes = {each: (each in run.failed) + len(lines) for each, lines in self._sentences.items()}
-        self.show(places, self.index_of(places, place), [1 + notes.get(each, 0) for each in places], steady)
+        self.show(positions, self.index_of(positions, position), [1 + notes.get(each, 0) for each in positions], steady)
 
-    def _sentences_of(self, place: int) -> list[str]:
+    def _sentences_of(self, position: int) -> list[str]:
         """The lines under a span that tell its findings."""
-        if not (findings := self.run.findings.get(place)):
+        if not (findings := self.run.findings.get(position)):
             return []
         width = self.text_width
-        room, lines = max(width - 2 - len(self._rails(place, width // 6)[1]), 10), []
+        room, lines = max(width - 2 - len(self._guides(position, width // 6)[1]), 10), []
         for finding in findings[:_MOST_FINDINGS]:
             first, *rest = wrapped(safe(finding.summary), room) or [safe(finding.type)]
             lines += [first, " ".join(rest)] if rest and self.size.height >= _WRAPS_FROM else [" ".join([first, *rest])]
         return lines
 
     def _read_captions(self) -> None:
-        run, places = self.run, [place for place in self.in_view() if place != OVERVIEW]
-        self._asked = set(places)
+        run, positions = self.run, [position for position in self.in_view() if position != OVERVIEW]
+        self._asked = set(positions)
 
         async def read() -> None:
-            await self._lane.read(run.reading(lambda: [run.caption(place) for place in places]))
+            await self._worker.read(run.reading(lambda: [run.caption(position) for position in positions]))
             self.refresh()
 
         in_background(self, "captions", read)

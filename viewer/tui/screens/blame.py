@@ -10,7 +10,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report import comparison, labels
 from capybara_collector.report.safe_text import safe, width_of, wrapped
 from capybara_collector.store.queries.live import LiveReader
-from capybara_collector.viewer.tui.actions import LEAVING, hint
+from capybara_collector.viewer.tui.actions import EXIT_HINTS, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.bars.lines import Lines
 from capybara_collector.viewer.tui.open_run import row_of
@@ -24,7 +24,7 @@ _HINTS = (
     hint("enter", "focused.choose", "go to the span"),
     hint("tab", "screen.pane(1)", "pane"),
     hint("y", "focused.yank", "copy its id"),
-    *LEAVING,
+    *EXIT_HINTS,
 )
 
 
@@ -53,17 +53,17 @@ class SuspectsPane(Rows[int]):
 
     def action_choose(self) -> None:
         if self.items:
-            self.screen.dismiss(self._suspects[self.cursor].move)
+            self.screen.dismiss(self._suspects[self.cursor].call)
 
     def value(self, rank: int) -> str:
-        return self._suspects[rank].move.span
+        return self._suspects[rank].call.span
 
     def line(self, rank: int, number: int, width: int) -> Line:
         if number:
             return fitted([(f"    {self._reasons[rank][number - 1]}", "dim")], width)
-        move = self._suspects[rank].move
-        title = (comparison.title(move), "error" if move.failed else "" if rank else "bold")
-        return fitted([(f"{rank + 1:2}  ", "bold accent"), title], width, _span(move))
+        call = self._suspects[rank].call
+        title = (comparison.title(call), "error" if call.failed else "" if rank else "bold")
+        return fitted([(f"{rank + 1:2}  ", "bold accent"), title], width, _span(call))
 
 
 class OriginsPane(Rows[Origin]):
@@ -71,20 +71,20 @@ class OriginsPane(Rows[Origin]):
 
     def action_choose(self) -> None:
         if self.selected:
-            self.screen.dismiss(self.selected.move)
+            self.screen.dismiss(self.selected.call)
 
     def value(self, origin: Origin) -> str:
-        return origin.move.span
+        return origin.call.span
 
     def line(self, origin: Origin, number: int, width: int) -> Line:
         term = fitted([(safe(origin.term), "")], min(self.column, width // 3))
-        return fitted([(" ", ""), *term, (f"  {comparison.source(origin)}", "dim")], width, _span(origin.move))
+        return fitted([(" ", ""), *term, (f"  {comparison.source(origin)}", "dim")], width, _span(origin.call))
 
 
 class BlameScreen(Screen[CallRecord | None]):
-    def __init__(self, lane: QueryWorker, run: int) -> None:
+    def __init__(self, worker: QueryWorker, run: int) -> None:
         super().__init__()
-        self._lane, self._run = lane, run
+        self._worker, self._run = worker, run
         self._heading, self._suspects, self._origins = Lines(), SuspectsPane(), OriginsPane("origins")
 
     def compose(self) -> ComposeResult:
@@ -112,7 +112,7 @@ class BlameScreen(Screen[CallRecord | None]):
     async def _read(self) -> None:
         suspects, origins = self._suspects, self._origins
         try:
-            found, answer = await self._lane.read(self._blame)
+            found, answer = await self._worker.read(self._blame)
         except CapybaraError as error:
             suspects.placeholder = safe(str(error))
             suspects.refresh()
@@ -129,5 +129,5 @@ class BlameScreen(Screen[CallRecord | None]):
         origins.show(found.origins, 0)
 
 
-def _span(move: CallRecord) -> Line:
-    return [(f"  {safe(move.span, 16)} ", "dim")]
+def _span(call: CallRecord) -> Line:
+    return [(f"  {safe(call.span, 16)} ", "dim")]

@@ -14,18 +14,18 @@ from capybara_collector.report import comparison, units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunRow
-from capybara_collector.viewer.tui.actions import LEAVING, hint
+from capybara_collector.viewer.tui.actions import EXIT_HINTS, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.bars.lines import Lines
-from capybara_collector.viewer.tui.panes.change import INKS, ChangePane
-from capybara_collector.viewer.tui.panes.rows import Moved, Rows, in_background
+from capybara_collector.viewer.tui.panes.change import STYLES, ChangePane
+from capybara_collector.viewer.tui.panes.rows import CursorMoved, Rows, in_background
 from capybara_collector.viewer.tui.styled_text import Line, fitted
 
 _HINTS = (
     hint("n", "screen.finding(1)", "next difference"),
     hint("enter", "focused.choose", "go to the span"),
     hint("tab", "screen.pane(1)", "pane"),
-    *LEAVING,
+    *EXIT_HINTS,
 )
 
 
@@ -47,11 +47,11 @@ class CallsPane(Rows[Row]):
         self.screen.call_later(self.screen.run_action, "go_to_span")
 
     def value(self, row: Row) -> str:
-        return row.move.span
+        return row.call.span
 
     def line(self, row: Row, number: int, width: int) -> Line:
-        ink = INKS[row.status]
-        left = [(f"{comparison.MARKS[row.status]} ", f"bold {ink}"), (comparison.title(row.move), ink)]
+        style = STYLES[row.status]
+        left = [(f"{comparison.MARKS[row.status]} ", f"bold {style}"), (comparison.title(row.call), style)]
         note = [("  first divergence", "bold accent")] * (row is self.first)
         return fitted(left, width, [*note, (f"  {comparison.usage(row)}".rstrip() + " ", "dim")])
 
@@ -73,7 +73,7 @@ class DiffScreen(Screen[tuple[int, CallRecord] | None]):
         self._calls.label("diff")
         in_background(self, "diff", self._read)
 
-    def on_moved(self, event: Moved) -> None:
+    def on_cursor_moved(self, event: CursorMoved) -> None:
         if event.pane is self._calls:
             self._change.present(self._calls.selected)
 
@@ -84,7 +84,7 @@ class DiffScreen(Screen[tuple[int, CallRecord] | None]):
 
     def action_go_to_span(self) -> None:
         if (row := self._calls.selected) and self.is_active:
-            self.dismiss((self._runs[bool(row.b)].key, row.move))
+            self.dismiss((self._runs[bool(row.b)].key, row.call))
 
     def action_pane(self, by: int) -> None:
         self.focus_next()
@@ -103,7 +103,7 @@ class DiffScreen(Screen[tuple[int, CallRecord] | None]):
         sides: list[tuple[Line, Line]] = [
             (
                 [
-                    (f"{comparison.MARKS[side]} {name:{max(map(len, names))}}  ", f"bold {INKS[side]}"),
+                    (f"{comparison.MARKS[side]} {name:{max(map(len, names))}}  ", f"bold {STYLES[side]}"),
                     (safe(run.label), ""),
                 ],
                 [(f"  {units.local_time(run.start_ns)}", "dim")],

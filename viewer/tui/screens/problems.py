@@ -7,7 +7,7 @@ from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.queries.problems import Problem
-from capybara_collector.viewer.tui.actions import LEAVING, hint
+from capybara_collector.viewer.tui.actions import EXIT_HINTS, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
 from capybara_collector.viewer.tui.query_worker import QueryWorker
@@ -17,7 +17,7 @@ _REFRESH_SECONDS = 10
 _HINTS = (
     hint("enter", "focused.choose", "show its runs"),
     hint("y", "focused.yank", "copy its fingerprint"),
-    *LEAVING,
+    *EXIT_HINTS,
 )
 
 
@@ -45,9 +45,9 @@ class ProblemsPane(Rows[Problem]):
 
 
 class Problems(Screen[str]):
-    def __init__(self, lane: QueryWorker) -> None:
+    def __init__(self, worker: QueryWorker) -> None:
         super().__init__()
-        self._lane = lane
+        self._worker = worker
         self._pane = ProblemsPane("problems")
 
     def compose(self) -> ComposeResult:
@@ -64,7 +64,7 @@ class Problems(Screen[str]):
     action_problems = action_back
 
     async def _read(self) -> None:
-        problems = await self._lane.read(lambda reader: reader.problems(None, FindingFilter(muted=False)))
+        problems = await self._worker.read(lambda reader: reader.problems(None, FindingFilter(muted=False)))
         pane, fingerprints = self._pane, [problem.latest.fingerprint for problem in problems]
         chosen = pane.selected and pane.value(pane.selected)
         pane.placeholder = "No findings."

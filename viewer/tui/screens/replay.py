@@ -17,7 +17,7 @@ from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry, heading
 from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.screens.dialog import Card
-from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.status import StatusMessage
 
 # Runs the recording's own command, with its output going to that file descriptor. Cancelling it ends the command.
 Replayer = Callable[[Recording, Mode, int], Awaitable[Replay]]
@@ -55,7 +55,7 @@ class ReplayScreen(ModalScreen[Replay | None]):
 
     def action_back(self) -> None:
         if not self._ended:
-            self.app.post_message(Report("reply", "The replay was cancelled."))
+            self.app.post_message(StatusMessage("reply", "The replay was cancelled."))
         self.dismiss()
 
     async def _replay(self) -> None:
@@ -85,7 +85,7 @@ class ReplayScreen(ModalScreen[Replay | None]):
 
 
 def _stopped(stop: Stop) -> Iterator[Entry]:
-    yield Entry(text=f"Stopped: {safe(stop.reason)}.", ink="error")
+    yield Entry(text=f"Stopped: {safe(stop.reason)}.", style="error")
     if stop.recorded is not None or stop.given is not None:
         pieces = comparison.changed_words(stop.recorded or "", stop.given or "")
         for label, side in (("recorded  ", "removed"), ("now       ", "added")):
@@ -95,4 +95,4 @@ def _stopped(stop: Stop) -> Iterator[Entry]:
 def _tail(output: int, lines: int) -> Iterator[Entry]:
     tail = os.pread(output, _TAIL_BYTES, max(os.fstat(output).st_size - _TAIL_BYTES, 0))
     if last := tail.decode(errors="replace").strip().splitlines()[-lines:]:
-        yield from (BLANK, heading("The end of its output"), Entry(text="\n".join(last), ink="dim", open=True))
+        yield from (BLANK, heading("The end of its output"), Entry(text="\n".join(last), style="dim", open=True))

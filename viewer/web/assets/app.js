@@ -1,13 +1,13 @@
 // Chooses the page that the address names, and handles the keys that all pages share.
 
 let page, pageId;
-let listAddress = held ? held.index : "#";
+let listAddress = embedded ? embedded.index : "#";
 
 function route() {
-  const { run, q } = place();
-  const id = held ? held.run?.trace_id : run;
-  sought = phrase(q);
-  if (!held && !id) listAddress = location.hash || "#";
+  const { run, q } = hashParams();
+  const id = embedded ? embedded.run?.trace_id : run;
+  searchPattern = phrase(q);
+  if (!embedded && !id) listAddress = location.hash || "#";
   Object.assign(byId("home"), { href: listAddress, hidden: !id || !listAddress });
   if (!page || id !== pageId) {
     [page, pageId] = [id ? runPage(id) : runsPage(), id];
@@ -20,11 +20,11 @@ function toggleTheme() {
   const root = document.documentElement.dataset;
   const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   root.theme = isDark ? "light" : "dark";
-  remembering(() => localStorage.setItem("theme", root.theme));
+  withStorage(() => localStorage.setItem("theme", root.theme));
 }
 
 // A sandboxed frame, as CI systems show reports in, has no storage.
-function remembering(use) {
+function withStorage(use) {
   try {
     use();
   } catch {}
@@ -49,7 +49,7 @@ function onKey(event) {
   }
 }
 
-remembering(() => (document.documentElement.dataset.theme = localStorage.getItem("theme") ?? ""));
+withStorage(() => (document.documentElement.dataset.theme = localStorage.getItem("theme") ?? ""));
 byId("theme").addEventListener("click", toggleTheme);
 addEventListener("keydown", onKey);
 addEventListener("hashchange", route);

@@ -63,6 +63,6 @@ function content(text, first) {
   const value = structure(text);
   if (!value) return longText(text, first);
   const tree = h("div.json", jsonEntry(null, value, { lines: OPEN_LINES }));
-  const at = sought && !tree.querySelector("mark") ? text.search(sought) : -1;
+  const at = searchPattern && !tree.querySelector("mark") ? text.search(searchPattern) : -1;
   return [tree, at >= 0 && excerpt(text, at)];
 }

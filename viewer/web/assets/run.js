@@ -12,7 +12,7 @@ const VIEWS = {
 function runPage(id) {
   const heading = h("header.run-head");
   const matchCount = h("span.matches", { role: "status" });
-  const search = searchBox("Search this run", place().q, (q) => move({ q }));
+  const search = searchBox("Search this run", hashParams().q, (q) => replaceHash({ q }));
   const treeHolder = h("div.tree-holder");
   const tabs = h("nav.tabs");
   const pane = h("div.pane", { tabindex: 0 });
@@ -21,13 +21,13 @@ function runPage(id) {
   const folded = new Set();
   let run, tree, searched, shown, searches = 0;
 
-  const select = (position) => position >= 0 && move({ view: "span", span: run.nodes[position].id });
+  const select = (position) => position >= 0 && replaceHash({ view: "span", span: run.nodes[position].id });
   const currentView = ({ view, span }) => (Object.hasOwn(VIEWS, view) ? view : span ? "span" : "overview");
 
   function selection() {
-    const { span } = place();
+    const { span } = hashParams();
     if (span) return run.nodes.findIndex((node) => node.id === span || node.own_id === span);
-    return byUrgency(run.finding_details)[0]?.node ?? 0;
+    return bySeverity(run.finding_details)[0]?.node ?? 0;
   }
 
   async function load() {
@@ -47,7 +47,7 @@ function runPage(id) {
   // A reload leaves alone a span or conversation that is being read.
   function update(moved = true) {
     if (!run) return;
-    const [view, position, { q }] = [currentView(place()), selection(), place()];
+    const [view, position, { q }] = [currentView(hashParams()), selection(), hashParams()];
     if (document.activeElement !== search) search.value = q ?? "";
     if (q !== searched) find((searched = q), moved).catch((error) => fill(matchCount, error.message));
     tree.select(position, moved);
@@ -85,20 +85,20 @@ function runPage(id) {
 
   function stepFinding(by) {
     const at = [...new Set(run.finding_details.map((finding) => finding.node ?? -1))].filter((node) => node >= 0).sort((a, b) => a - b);
-    const from = selection() - (place().span ? 0 : by);
+    const from = selection() - (hashParams().span ? 0 : by);
     select(by > 0 ? (at.find((node) => node > from) ?? at[0]) : (at.findLast((node) => node < from) ?? at.at(-1)));
   }
 
   const step = (by) => () => tree && select(tree.neighbour(by));
   const inTree = (action) => () => (document.activeElement === tree?.element ? action() : "ignored");
   load().catch((error) => fill(element, h("p.failure", error.message)));
-  follow(element, async () => run && (await ask(`runs/${run.trace_id}/revision`)) !== run.revision && load());
+  poll(element, async () => run && (await fetchApi(`runs/${run.trace_id}/revision`)) !== run.revision && load());
   return {
     element,
     update,
     nextMatch: (by) => tree && select(tree.neighbour(by, true)),
     keys: {
-      ...Object.fromEntries(Object.entries(VIEWS).map(([view, { key }]) => [key, () => move({ view })])),
+      ...Object.fromEntries(Object.entries(VIEWS).map(([view, { key }]) => [key, () => replaceHash({ view })])),
       j: step(1),
       k: step(-1),
       ArrowDown: inTree(step(1)),

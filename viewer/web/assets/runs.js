@@ -10,19 +10,19 @@ const RUN_FILTERS = {
 const RUN_COLUMNS = ["Run", "Findings", "Service", "Model", "Started", "Took", "Tokens", "Cost"];
 
 function runsPage() {
-  const search = searchBox(held ? "Filter these runs" : "Search every message", place().q, (q) => move({ q, thorough: "" }));
+  const search = searchBox(embedded ? "Filter these runs" : "Search every message", hashParams().q, (q) => replaceHash({ q, thorough: "" }));
   const filters = h("div.filters");
   const total = h("span.total");
   const rows = h("tbody");
   const notes = h("div.notes");
   const table = h("table.runs", h("thead", h("tr", RUN_COLUMNS.map((title) => h("th", title)))), rows);
-  const tools = h("div.tools", h("h1", held ? "Runs with findings" : "Runs"), total, search, filters);
+  const tools = h("div.tools", h("h1", embedded ? "Runs with findings" : "Runs"), total, search, filters);
   const element = h("div.listing", tools, table, notes);
   let [shown, latest, drawn] = [[], 0, ""];
 
   async function load(offset, limit) {
     const request = ++latest;
-    const answer = await loadRuns({ ...place(), offset, limit });
+    const answer = await loadRuns({ ...hashParams(), offset, limit });
     const runs = [...shown.slice(0, offset), ...answer.runs];
     const state = JSON.stringify([location.hash, runs, answer.total, answer.gave_up]);
     if (request !== latest || state === drawn) return;
@@ -42,15 +42,15 @@ function runsPage() {
     links[Math.max(links.indexOf(document.activeElement) + by, 0)]?.focus();
   }
 
-  follow(element, () => place().q || shown.length > MOST_FOLLOWED || load(0, Math.max(shown.length, RUNS_AT_ONCE)));
+  poll(element, () => hashParams().q || shown.length > MOST_FOLLOWED || load(0, Math.max(shown.length, RUNS_AT_ONCE)));
   return {
     element,
     keys: { j: () => step(1), k: () => step(-1), ArrowDown: () => step(1), ArrowUp: () => step(-1) },
     nextMatch: () => step(1),
     update() {
       document.title = "Runs · capybara";
-      if (document.activeElement !== search) search.value = place().q ?? "";
-      if (!held && !filters.contains(document.activeElement)) fill(filters, runFilters());
+      if (document.activeElement !== search) search.value = hashParams().q ?? "";
+      if (!embedded && !filters.contains(document.activeElement)) fill(filters, runFilters());
       report(load(0, RUNS_AT_ONCE));
     },
   };
@@ -58,20 +58,20 @@ function runsPage() {
 
 function runFilters() {
   const menus = Object.entries(RUN_FILTERS).map(([name, choices]) => {
-    const chosen = place()[name] ?? "";
+    const chosen = hashParams()[name] ?? "";
     const options = Object.entries({ [chosen]: chosen, ...choices }).map(([value, title]) => h("option", { value }, title));
-    const menu = h("select", { "aria-label": name, onchange: () => move({ [name]: menu.value }) }, options);
+    const menu = h("select", { "aria-label": name, onchange: () => replaceHash({ [name]: menu.value }) }, options);
     menu.value = chosen;
     return menu;
   });
-  const others = ["service", "model", "version", "session", "user"].filter((name) => place()[name]);
-  return [others.map((name) => h("a.chip", { href: linkHere({ [name]: "" }) }, `${name}: ${place()[name]} ×`)), menus];
+  const others = ["service", "model", "version", "session", "user"].filter((name) => hashParams()[name]);
+  return [others.map((name) => h("a.chip", { href: linkHere({ [name]: "" }) }, `${name}: ${hashParams()[name]} ×`)), menus];
 }
 
 function runRow(run) {
-  const href = run.file ?? link({ run: run.trace_id, q: place().q });
+  const href = run.file ?? link({ run: run.trace_id, q: hashParams().q });
   const narrowing = (selector, name, value) =>
-    h(selector, { href: held ? null : linkHere({ [name]: value }), title: value, tabindex: -1 }, value);
+    h(selector, { href: embedded ? null : linkHere({ [name]: value }), title: value, tabindex: -1 }, value);
   const label = h("a.label", { href, title: run.label }, run.label || run.id);
   return h(
     "tr",
@@ -89,8 +89,8 @@ function runRow(run) {
 }
 
 function listNotes(answer, shown, onclick) {
-  const narrowed = Object.keys(place()).length > 0;
-  const none = narrowed ? "No run matches." : held ? "No run has a finding." : "No runs yet. They will appear here as they are stored.";
+  const narrowed = Object.keys(hashParams()).length > 0;
+  const none = narrowed ? "No run matches." : embedded ? "No run has a finding." : "No runs yet. They will appear here as they are stored.";
   const thorough = h("a", { href: linkHere({ thorough: 1 }) }, "Search it all");
   return [
     !shown && !answer.gave_up && empty(none),

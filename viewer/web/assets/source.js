@@ -1,9 +1,9 @@
 // Where data comes from (the page itself if it was exported, else the server), and where the reader is.
 
-const held = JSON.parse(byId("data").textContent);
+const embedded = JSON.parse(byId("data").textContent);
 const FOLLOW_MS = 2000;
 
-async function ask(path, query = {}) {
+async function fetchApi(path, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value);
   const response = await fetch(`api/${path}?${new URLSearchParams(given)}`).catch(() => {
     throw new Error("The server does not answer.");
@@ -15,24 +15,24 @@ async function ask(path, query = {}) {
 
 // A run's outline, with `part(name)` for the rest.
 async function loadRun(id) {
-  if (held) return { ...held.run, part: async (name) => held.parts[name] };
-  const run = await ask(`runs/${encodeURIComponent(id)}`);
-  return { ...run, part: (name) => ask(`runs/${run.trace_id}/${name}`, { revision: run.revision }) };
+  if (embedded) return { ...embedded.run, part: async (name) => embedded.parts[name] };
+  const run = await fetchApi(`runs/${encodeURIComponent(id)}`);
+  return { ...run, part: (name) => fetchApi(`runs/${run.trace_id}/${name}`, { revision: run.revision }) };
 }
 
-const messageOf = (reference) => (typeof reference === "number" ? held.messages[reference] : reference);
+const messageOf = (reference) => (typeof reference === "number" ? embedded.messages[reference] : reference);
 
 async function loadRuns(query) {
-  if (!held) return ask("runs", query);
+  if (!embedded) return fetchApi("runs", query);
   const pattern = phrase(query.q);
   const wanted = (run) => !pattern || [run.label, run.id, run.service, run.model, ...run.findings].join(" ").match(pattern);
-  const runs = held.runs.filter(wanted);
+  const runs = embedded.runs.filter(wanted);
   const end = query.offset + query.limit;
   return { runs: runs.slice(query.offset, end), total: runs.length, more: end < runs.length };
 }
 
 // Calls `check` now and then, for as long as `element` is on the page.
-function follow(element, check) {
+function poll(element, check) {
   const again = async () => {
     if (!element.isConnected) return;
     const began = performance.now();
@@ -44,16 +44,16 @@ function follow(element, check) {
     }
     setTimeout(again, Math.max(FOLLOW_MS, 5 * (performance.now() - began)));
   };
-  if (!held) setTimeout(again, FOLLOW_MS);
+  if (!embedded) setTimeout(again, FOLLOW_MS);
 }
 
 // The address holds all that is needed to come back to a view: #run=…&view=…&span=…&q=…
-const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const hashParams = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const link = (to) => `#${new URLSearchParams(Object.entries(to).filter(([, value]) => value))}`;
-const linkHere = (changes) => link({ ...place(), ...changes });
+const linkHere = (changes) => link({ ...hashParams(), ...changes });
 
 // Changes the address with no entry in the history.
-function move(changes) {
+function replaceHash(changes) {
   history.replaceState(null, "", linkHere(changes));
   dispatchEvent(new HashChangeEvent("hashchange"));
 }

@@ -13,13 +13,13 @@ function phrase(text) {
   return text?.trim() ? new RegExp(text.trim().replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "gu") : null;
 }
 
-let sought = null; // the pattern of the search in force
+let searchPattern = null; // the pattern of the search in force
 
 function marked(text) {
   const plain = (piece) => new Text(visible(piece));
   const pieces = [];
   let from = 0;
-  for (const match of sought ? text.matchAll(sought) : []) {
+  for (const match of searchPattern ? text.matchAll(searchPattern) : []) {
     pieces.push(plain(text.slice(from, match.index)), h("mark", match[0]));
     from = match.index + match[0].length;
     if (pieces.length > 2 * MOST_MARKS) break;
@@ -54,7 +54,7 @@ function longText(text, first = FIRST_CHARACTERS) {
   };
   const more = h("button.more", { onclick }, left());
   const rest = h("div.rest", more, text.length > MORE_CHARACTERS && saveButton(text));
-  const at = sought ? text.search(sought) : -1;
+  const at = searchPattern ? text.search(searchPattern) : -1;
   const hidden = at >= end ? excerpt(text, at) : null;
   return h("div", holder, hidden, rest);
 }

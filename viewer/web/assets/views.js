@@ -7,13 +7,13 @@ const SEVERITIES = ["error", "warning", "note"];
 const nodeLink = (run, position) => linkHere({ view: "span", span: run.nodes[position].id });
 const section = (title, ...body) => h("section", h("h2", title), body);
 
-function byUrgency(findings) {
+function bySeverity(findings) {
   const rank = (finding) => SEVERITIES.indexOf(finding.severity) + (finding.muted ? SEVERITIES.length : 0);
   return findings.toSorted((a, b) => rank(a) - rank(b));
 }
 
 function overview(run) {
-  const findings = byUrgency(run.finding_details);
+  const findings = bySeverity(run.finding_details);
   const said = (title, part) =>
     part && section(title, h("div.said.prose", part.text === null ? h("p.absent", "Content not kept") : content(part.text)));
   const cards = paged(findings, FINDINGS_AT_ONCE, (finding) => findingCard(run, finding));
@@ -58,8 +58,8 @@ const hasContent = (part) => part.inputs.length + part.outputs.length + part.ear
 async function spanView(run, position) {
   if (position < 0) return empty("This run has no such span.");
   const [node, part] = [run.nodes[position], await run.part(`node/${position}`)];
-  const address = () => new URL(link({ run: place().run, span: node.id }), location.href).href;
-  const own = byUrgency(run.finding_details.filter((finding) => finding.node === position));
+  const address = () => new URL(link({ run: hashParams().run, span: node.id }), location.href).href;
+  const own = bySeverity(run.finding_details.filter((finding) => finding.node === position));
   const table = ([title, entries], i) => {
     const entry = ([name, value]) => h("div.entry", h("dt", name), h("dd.code", content(value, 400)));
     const rows = () => h("dl", paged(entries, 100, entry));

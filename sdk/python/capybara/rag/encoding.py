@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Set
 
-from .errors import BadValueError, Guard
+from .errors import BadValueError, ErrorGuard
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MAX_BYTES = 128 * 2**20
 _MAX_DEPTH = 64
 # Objects that all refer to one another have too many paths to walk. After so many failures, only the top is kept.
-_TANGLED, _TANGLED_DEPTH = 100, 4
+_MANY_FAILURES, _SHALLOW_DEPTH = 100, 4
 _WRITTEN_AS_TEXT = ("datetime", "decimal", "fractions", "ipaddress", "pathlib", "uuid")
 
 
@@ -49,16 +49,16 @@ def encode(run: dict[str, Any]) -> bytes:
         text = _encode(run)
     except Exception:
         failures: list[Exception] = []
-        text = _encode(_salvaged(run, (), failures))
+        text = _encode(_with_placeholders(run, (), failures))
         if failures:
-            with Guard("commit"):
+            with ErrorGuard("commit"):
                 raise failures[0] from None
     if len(text) > _MAX_BYTES:
         raise BadValueError(f"the run is over the limit of {_MAX_BYTES // 2**20} MiB")
     return text.encode()
 
 
-def _salvaged(value: Any, within: tuple[int, ...], failures: list[Exception]) -> Any:
+def _with_placeholders(value: Any, within: tuple[int, ...], failures: list[Exception]) -> Any:
     """A copy in which the name of its type stands in for each value that cannot be written."""
     try:
         if isinstance(value, float):
@@ -66,14 +66,14 @@ def _salvaged(value: Any, within: tuple[int, ...], failures: list[Exception]) ->
         if value is None or isinstance(value, (str, int)):
             _encode(value)  # an int may have too many digits
             return value
-        if id(value) in within or len(within) > (_MAX_DEPTH if len(failures) < _TANGLED else _TANGLED_DEPTH):
+        if id(value) in within or len(within) > (_MAX_DEPTH if len(failures) < _MANY_FAILURES else _SHALLOW_DEPTH):
             raise BadValueError(f"a {type(value).__name__} holds itself, or is nested too deeply")
         within = (*within, id(value))
         if isinstance(value, dict):
-            return {str(key): _salvaged(each, within, failures) for key, each in list(value.items())}
+            return {str(key): _with_placeholders(each, within, failures) for key, each in list(value.items())}
         if isinstance(value, (list, tuple)):
-            return [_salvaged(each, within, failures) for each in value]
-        return _salvaged(_plain(value), within, failures)
+            return [_with_placeholders(each, within, failures) for each in value]
+        return _with_placeholders(_plain(value), within, failures)
     except Exception as error:
         failures.append(error)
         return f"<{type(value).__name__}>"

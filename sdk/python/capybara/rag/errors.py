@@ -27,7 +27,7 @@ def is_strict() -> bool:
     return _strict or any(os.environ.get(name, "").strip().lower() in ("1", "true") for name in _STRICT_VARIABLES)
 
 
-class Guard:
+class ErrorGuard:
     """`with Guard("chunks"):` logs what fails inside and carries on. In strict mode it does nothing."""
 
     def __init__(self, where: str) -> None:

@@ -17,7 +17,7 @@ from .home import home, open_private
 
 _IDLE_NS = 30 * 60 * 10**9
 # How long a writer that is stuck, say at a breakpoint, may hold up the others.
-_PATIENCE_SECONDS = 10.0
+_LOCK_TIMEOUT_SECONDS = 10.0
 _ENDING = rb',"capture":"s\d+r(\d+)","end":(\d+)}\n\Z'
 _ENDING_BYTES = 96
 
@@ -77,7 +77,7 @@ def _acquire(lock: int) -> None:
         try:
             return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            if waited > _PATIENCE_SECONDS:
+            if waited > _LOCK_TIMEOUT_SECONDS:
                 raise OSError(errno.ETIMEDOUT, "another process is holding the capture folder's lock") from None
         time.sleep(pause)
         waited, pause = waited + pause, min(pause * 2, 0.002)

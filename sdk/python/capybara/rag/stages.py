@@ -7,7 +7,7 @@ from _thread import RLock
 
 from . import journal, shorthand
 from .encoding import encode
-from .errors import Guard, log
+from .errors import ErrorGuard, log
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,18 +124,18 @@ class Capture:
 
     def commit(self) -> str | None:
         """Writes the run, once. Its id, or None if it could not be written."""
-        with Guard("commit"), self._committing:
+        with ErrorGuard("commit"), self._committing:
             if self._run_id is None:
                 record = encode(self._run | {"times": self._times})
                 self._run_id = journal.append(record, str(self._run["pipeline"] or ""))
         return self._run_id
 
-    def _stage(self, name: str, prepares: bool = True) -> Guard:
+    def _stage(self, name: str, prepares: bool = True) -> ErrorGuard:
         if self._run_id:
             log(f"{name}() came after {self._run_id} was committed, and is not in it")
         if prepares:
             self._times["prepared"] = time.time_ns()
-        return Guard(name)
+        return ErrorGuard(name)
 
     def _keep(self, **fields: Any) -> None:
         self._run.update((name, value) for name, value in fields.items() if value is not None)
@@ -167,7 +167,7 @@ def capture(
     if cache_events is not None:
         run.cache(cache_events)
     if tool_calls is not None:
-        with Guard("capture"):
+        with ErrorGuard("capture"):
             for call in shorthand.listed(tool_calls, "tool_calls"):
                 run.tool_call(call)
     run._times.clear()  # The stages happened earlier, at times unknown.

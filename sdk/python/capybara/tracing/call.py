@@ -9,8 +9,8 @@ from traceback import format_exception
 from typing import Any
 
 from . import rebuild, replay, schemas, spans
-from .target import Target
-from .values import Snapshot, dumps
+from .target import TracedFunction
+from .values import BoundedSerializer, dumps
 
 
 class Call:
@@ -19,12 +19,14 @@ class Call:
     An exception that leaves the block ends the span, unless it only marks the end of the steps.
     """
 
-    def __init__(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any], *, steps: bool = False) -> None:
+    def __init__(
+        self, target: TracedFunction, args: tuple[Any, ...], kwargs: dict[str, Any], *, steps: bool = False
+    ) -> None:
         self._target = target
         self._steps = steps
         self._span: spans.trace.Span | None = None  # while it records
         self._context: spans.context.Context | None = None
-        self._snapshot = Snapshot()
+        self._serializer = BoundedSerializer()
         self._items: list[Any] = []
         self._arguments = "{}"
         self.replayed = bool(target.tool and os.environ.get(replay.URL))
@@ -35,11 +37,13 @@ class Call:
                 self._span = span if span.is_recording() else None
         if self._span or self.replayed:
             with suppress(Exception):
-                snapshot = Snapshot()
+                serializer = BoundedSerializer()
                 named = target.by_name(args, kwargs)
                 lone = next(iter(named.values())) if len(named) == 1 and not target.tool else None
-                self._arguments = snapshot.text(lone if isinstance(lone, str) else named)  # an agent's question
-                self._record("gen_ai.tool.call.arguments" if target.tool else "input.value", self._arguments, snapshot)
+                self._arguments = serializer.text(lone if isinstance(lone, str) else named)  # an agent's question
+                self._record(
+                    "gen_ai.tool.call.arguments" if target.tool else "input.value", self._arguments, serializer
+                )
 
     def __enter__(self) -> None:
         if self._context is not None:
@@ -67,37 +71,37 @@ class Call:
         """
         if not self.replayed or not (tool := self._target.tool):
             return None
-        verdict = replay.ask(tool, self._arguments)
-        if verdict["action"] == "run":
+        decision = replay.ask(tool, self._arguments)
+        if decision["action"] == "run":
             return None
-        if verdict["action"] == "stop":
-            self._fail(replay.recorded_error("ReplayStopped", verdict["message"]))
-            replay.stop(verdict["message"])
+        if decision["action"] == "stop":
+            self._fail(replay.recorded_error("ReplayStopped", decision["message"]))
+            replay.stop(decision["message"])
 
         async def later() -> Any:
-            return self._outcome(tool, verdict)
+            return self._outcome(tool, decision)
 
-        return (later() if is_plain and verdict.get("promise") else self._outcome(tool, verdict),)
+        return (later() if is_plain and decision.get("promise") else self._outcome(tool, decision),)
 
-    def _outcome(self, tool: str, verdict: dict[str, Any]) -> Any:
-        if verdict["action"] == "raise":
-            raise replay.recorded_error(verdict["type"], verdict["message"])
-        if verdict.get("text") and not self._steps:
-            return verdict["output"]
+    def _outcome(self, tool: str, decision: dict[str, Any]) -> Any:
+        if decision["action"] == "raise":
+            raise replay.recorded_error(decision["type"], decision["message"])
+        if decision.get("text") and not self._steps:
+            return decision["output"]
         declared = schemas.DECLARED.get(tool)
         build = rebuild.items_of if self._steps else rebuild.value_of
-        return build(verdict["output"], self._target.returns, declared.hint if declared else Any)
+        return build(decision["output"], self._target.returns, declared.hint if declared else Any)
 
-    def note(self, manner: str) -> None:
+    def note(self, flag: str) -> None:
         """How a tool gave its result, which a replay cannot tell from the text of it."""
         if self._span and self._target.tool:
             with suppress(Exception):
-                self._span.set_attribute(f"capybara.{manner}", True)
+                self._span.set_attribute(f"capybara.{flag}", True)
 
     def yielded(self, item: object) -> None:
         if self._span:
             with suppress(Exception):
-                self._snapshot.append(self._items, item)
+                self._serializer.append(self._items, item)
 
     def exhausted(self) -> None:
         self._end(lambda: dumps(self._items))
@@ -105,17 +109,17 @@ class Call:
     def returned(self, value: object) -> None:
         if type(value) is str:
             self.note("text")
-        self._end(lambda: self._snapshot.text(value))
+        self._end(lambda: self._serializer.text(value))
 
     def _fail(self, error: BaseException) -> None:
         if span := self._span:
             message = ""
             with suppress(Exception):
-                message = Snapshot().text(str(error))
+                message = BoundedSerializer().text(str(error))
             with suppress(Exception):
                 span.set_attribute("error.type", type(error).__name__)
                 span.set_status(spans.trace.StatusCode.ERROR, message)
-                stack = Snapshot().text("".join(format_exception(error)))
+                stack = BoundedSerializer().text("".join(format_exception(error)))
                 details = {"exception.type": type(error).__name__, "exception.message": message}
                 span.add_event("exception", {**details, "exception.stacktrace": stack})
         self._end()
@@ -126,14 +130,14 @@ class Call:
         if output:
             with suppress(Exception):
                 self._record(
-                    "gen_ai.tool.call.result" if self._target.tool else "output.value", output(), self._snapshot
+                    "gen_ai.tool.call.result" if self._target.tool else "output.value", output(), self._serializer
                 )
         self._span = None
         with suppress(Exception):
             span.end()
 
-    def _record(self, key: str, text: str, snapshot: Snapshot) -> None:
+    def _record(self, key: str, text: str, serializer: BoundedSerializer) -> None:
         if self._span:
             self._span.set_attribute(key, text)
-            if snapshot.truncated:
+            if serializer.truncated:
                 self._span.set_attribute("capybara.truncated", True)

@@ -9,7 +9,7 @@ from types import CoroutineType
 from typing import Any, TypeVar, overload
 
 from .call import Call
-from .target import Target
+from .target import TracedFunction
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Function = Callable[..., Any]
@@ -34,13 +34,13 @@ def trace(func: Any = None, *, name: str | None = None, tool: str | None = None,
     try:
         if isinstance(func, type) or not callable(func):
             raise TypeError("it is not a function")
-        return _wrap(func, Target(func, name, tool, kind))
+        return _wrap(func, TracedFunction(func, name, tool, kind))
     except Exception as error:
         logging.getLogger("capybara").warning("capybara: a %s is not traced: %s", type(func).__name__, error)
         return func
 
 
-def _wrap(function: _Function, target: Target) -> _Function:
+def _wrap(function: _Function, target: TracedFunction) -> _Function:
     body = (
         function if inspect.isroutine(function) or isinstance(function, functools.partial) else type(function).__call__
     )
@@ -60,7 +60,7 @@ def _wrap(function: _Function, target: Target) -> _Function:
     return functools.wraps(function)(wrapper)
 
 
-def _plain(function: _Function, target: Target) -> _Function:
+def _plain(function: _Function, target: TracedFunction) -> _Function:
     awaitable = inspect.iscoroutinefunction(target.written)  # under a decorator that is not itself async
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -88,7 +88,7 @@ async def _awaited(call: Call, pending: Awaitable[Any]) -> Any:
     return result
 
 
-def _coroutine(function: _Function, target: Target) -> _Function:
+def _coroutine(function: _Function, target: TracedFunction) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         call = Call(target, args, kwargs)
         with call:
@@ -100,7 +100,7 @@ def _coroutine(function: _Function, target: Target) -> _Function:
     return wrapper
 
 
-def _generator(function: _Function, target: Target) -> _Function:
+def _generator(function: _Function, target: TracedFunction) -> _Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         call = Call(target, args, kwargs, steps=True)
         with call:
@@ -123,7 +123,7 @@ def _generator(function: _Function, target: Target) -> _Function:
     return wrapper
 
 
-def _async_generator(function: _Function, target: Target) -> _Function:
+def _async_generator(function: _Function, target: TracedFunction) -> _Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         call = Call(target, args, kwargs, steps=True)
         with call:

@@ -24,7 +24,7 @@ _BATCH_SPANS = 512
 _BATCH_BYTES = 4 << 20
 _MAX_QUEUED_BYTES = 64 << 20
 _SPAN_BYTES = 1024  # beside its text
-_PATIENCE = 2.0
+_FLUSH_IDLE_SECONDS = 2.0
 _MAX_FLUSH_MILLIS = 10_000
 _BACKOFF = (0.25, 0.5, 1, 2, 4)
 
@@ -80,7 +80,7 @@ class Exporter(SpanProcessor):
             while self._queued_bytes:
                 self._wake.set()
                 left = deadline - time.monotonic()
-                if left <= 0 or not self._progress.wait(min(left, _PATIENCE)):
+                if left <= 0 or not self._progress.wait(min(left, _FLUSH_IDLE_SECONDS)):
                     return False
         return True
 

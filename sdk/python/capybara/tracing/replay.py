@@ -28,7 +28,7 @@ def _post(path: str, body: str) -> bytes:
 
 
 @functools.cache
-def greet() -> None:
+def send_hello() -> None:
     with suppress(Exception):
         _post("/hello", "{}")
 
@@ -36,9 +36,9 @@ def greet() -> None:
 def ask(tool: str, arguments: str) -> dict[str, Any]:
     """Anything but a clear answer is a stop, so that a real tool never runs by accident."""
     with suppress(Exception):
-        verdict: dict[str, Any] = json.loads(_post("/tool", f'{{"tool":{json.dumps(tool)},"arguments":{arguments}}}'))
-        if all(isinstance(verdict[name], str) for name in _FIELDS[verdict["action"]]):
-            return verdict
+        decision: dict[str, Any] = json.loads(_post("/tool", f'{{"tool":{json.dumps(tool)},"arguments":{arguments}}}'))
+        if all(isinstance(decision[name], str) for name in _FIELDS[decision["action"]]):
+            return decision
     return {"action": "stop", "message": f"capybara: the replay gave no answer for {tool}, so it was not run"}
 
 

@@ -19,7 +19,7 @@ def init(*, service_name: str | None = None, endpoint: str | None = None) -> Tra
     Where tracing cannot start, it logs why and returns None.
     """
     if os.environ.get(replay.URL):
-        replay.greet()
+        replay.send_hello()
     try:
         from .provider import install
 

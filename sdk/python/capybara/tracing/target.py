@@ -11,7 +11,7 @@ from . import hints
 _OPERATIONS = {"tool": "execute_tool", "agent": "invoke_agent", "llm": "chat"}
 
 
-class Target:
+class TracedFunction:
     def __init__(self, function: Callable[..., Any], name: str | None, tool: str | None, kind: str) -> None:
         self.written = written = _as_written(function)
         own_name = getattr(written, "__name__", None) if inspect.isroutine(written) else None

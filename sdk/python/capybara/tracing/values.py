@@ -32,7 +32,7 @@ def sendable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-class Snapshot:
+class BoundedSerializer:
     """Past its budget it ends lists and shortens text but keeps a record's fields, so that the shape stays true."""
 
     def __init__(self) -> None:

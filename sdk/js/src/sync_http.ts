@@ -1,5 +1,5 @@
 /**
- * HTTP on a worker thread, so that an answer can be waited for where promises cannot: in an `exit` handler, and in
+ * HTTP on a worker thread, so that an reply can be waited for where promises cannot: in an `exit` handler, and in
  * a synchronous function during a replay. It also keeps these requests from the host's HTTP instrumentation.
  */
 import { MessageChannel, receiveMessageOnPort, Worker } from 'node:worker_threads';
@@ -14,8 +14,8 @@ export interface Request {
 
 export const NOT_HTTP = -1;
 
-/** `status` is 0 where no answer came, or `NOT_HTTP`. */
-export interface Answer {
+/** `status` is 0 where no reply came, or `NOT_HTTP`. */
+export interface HttpResponse {
   status: number;
   text: string;
 }
@@ -30,15 +30,15 @@ const post = ({ url, body, options }) => new Promise((resolve, reject) => {
   });
   request.on('timeout', () => request.destroy()).on('error', reject).end(body);
 }).catch((error) => ({ status: /^HPE_/.test(error.code) ? ${NOT_HTTP} : 0, text: '' }));
-let line = Promise.resolve();
+let queue = Promise.resolve();
 port.on('message', (request) => {
-  line = line.then(async () => {
-    let answer = await post(request);
-    for (let tries = 0; tries < request.retries && [429, 502, 503, 504].includes(answer.status); tries++) {
+  queue = queue.then(async () => {
+    let reply = await post(request);
+    for (let tries = 0; tries < request.retries && [429, 502, 503, 504].includes(reply.status); tries++) {
       await new Promise((resolve) => setTimeout(resolve, 250 * 2 ** tries));
-      answer = await post(request);
+      reply = await post(request);
     }
-    port.postMessage(answer);
+    port.postMessage(reply);
     Atomics.add(answered, 0, 1);
     Atomics.notify(answered, 0);
   });
@@ -46,10 +46,10 @@ port.on('message', (request) => {
 `;
 
 /** Sends requests one at a time, in order. Never keeps the process alive. */
-export class Courier {
+export class SyncHttpClient {
   private readonly answered = new Int32Array(new SharedArrayBuffer(4));
   private readonly channel = new MessageChannel();
-  private readonly waiting: ((answer: Answer) => void)[] = [];
+  private readonly waiting: ((reply: HttpResponse) => void)[] = [];
 
   constructor() {
     const port = this.channel.port2;
@@ -58,29 +58,29 @@ export class Courier {
     new Worker(SOURCE, { eval: true, execArgv: [], env, workerData, transferList: [port] })
       .on('error', () => {})
       .unref();
-    this.channel.port1.on('message', (answer: Answer) => this.waiting.shift()?.(answer)).unref();
+    this.channel.port1.on('message', (reply: HttpResponse) => this.waiting.shift()?.(reply)).unref();
   }
 
   get pending(): number {
     return this.waiting.length;
   }
 
-  send(request: Request, then: (answer: Answer) => void): void {
+  send(request: Request, then: (reply: HttpResponse) => void): void {
     this.channel.port1.postMessage(request);
     this.waiting.push(then);
   }
 
-  /** Blocks until the next answer has been handed over. False if none came in time. */
-  waitForAnswer(milliseconds: number): boolean {
+  /** Blocks until the next reply has been handed over. False if none came in time. */
+  waitForResponse(milliseconds: number): boolean {
     for (;;) {
       const seen = Atomics.load(this.answered, 0);
-      if (this.takeAnswer()) return true;
+      if (this.pollResponse()) return true;
       if (Atomics.wait(this.answered, 0, seen, milliseconds) === 'timed-out') return false;
     }
   }
 
-  /** Hands over an answer that has come, without a turn of the event loop. */
-  takeAnswer(): boolean {
+  /** Hands over an reply that has come, without a turn of the event loop. */
+  pollResponse(): boolean {
     const received = receiveMessageOnPort(this.channel.port1);
     if (received) this.waiting.shift()?.(received.message);
     return received !== undefined;

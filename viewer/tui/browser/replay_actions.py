@@ -19,23 +19,25 @@ from capybara_collector.pipeline.telemetry.logs import printable
 from capybara_collector.report.safe_text import safe
 from capybara_collector.report.units import plural
 from capybara_collector.store.queries.live import LiveReader
-from capybara_collector.viewer.tui.browser.comparing import Comparing
+from capybara_collector.viewer.tui.browser.compare_actions import CompareActions
 from capybara_collector.viewer.tui.open_run import identity, row_of
 from capybara_collector.viewer.tui.pages.entries import BLANK, Entry
 from capybara_collector.viewer.tui.query_worker import QueryWorker
 from capybara_collector.viewer.tui.screens.dialog import Dialog
 from capybara_collector.viewer.tui.screens.editor import Editor
 from capybara_collector.viewer.tui.screens.replay import Replayer, ReplayScreen
-from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.status import StatusMessage
 
 _LONGEST_EDIT = 100_000  # characters
 
 
-class Rerunning:
+class ReplayActions:
     """A `call` is the `identity` of the selected tool call, if one is selected."""
 
-    def __init__(self, owner: Widget, lane: QueryWorker, comparing: Comparing, replayer: Replayer | None) -> None:
-        self._owner, self._lane, self._comparing, self._replayer = owner, lane, comparing, replayer
+    def __init__(
+        self, owner: Widget, worker: QueryWorker, compare_actions: CompareActions, replayer: Replayer | None
+    ) -> None:
+        self._owner, self._worker, self._compare_actions, self._replayer = owner, worker, compare_actions, replayer
         self._edits: dict[Hashable, str] = {}  # by trace and call
 
     async def replay(self, key: int, call: Hashable, edit_first: bool = False) -> None:
@@ -44,7 +46,7 @@ class Rerunning:
             raise CapybaraError("This interface was opened with no way to run a replay.")
         if edit_first and not call:
             raise CapybaraError("Select a tool call first: e edits what it returned.")
-        recording, use = await self._lane.read(partial(_recorded, key, call))
+        recording, use = await self._worker.read(partial(_recorded, key, call))
         by_hand = f"capybara replay {recording.trace[:8]}"
         by_hand += f" --span {safe(use.spans[0])} --output FILE" if edit_first and use else ""
         if not recording.command:
@@ -63,12 +65,14 @@ class Rerunning:
         warnings = [
             Entry([("! ", "bold warning")], safe(each), "warning") for each in cautions(recording, mode, os.environ)
         ]
-        if not await app.push_screen_wait(Dialog("replay", _asking(recording, facts, warnings), "Run it?")):
+        if not await app.push_screen_wait(Dialog("replay", _confirmation(recording, facts, warnings), "Run it?")):
             return
         if (result := await app.push_screen_wait(ReplayScreen(self._replayer, recording, mode))) and (
             new := result.trace
         ):
-            self._comparing.open(lambda reader: (row_of(reader, key), reader.resolve(new)), tuple(_remarks(result)))
+            self._compare_actions.open(
+                lambda reader: (row_of(reader, key), reader.resolve(new)), tuple(_remarks(result))
+            )
 
     async def export(self, key: int) -> None:
         def prepare(reader: LiveReader) -> tuple[Recording, list[str], dict[Path, bytes]]:
@@ -77,18 +81,20 @@ class Rerunning:
             launch = Launch(recording.command, Path(recording.cwd), confirmed=True)  # or else nothing is written
             return recording, case.fail_on, case_files(short_name(row), case, launch, TESTS_FOLDER)
 
-        recording, fail_on, files = await self._lane.read(prepare)
+        recording, fail_on, files = await self._worker.read(prepare)
         test = next(iter(files))
         facts = [_fact("Fails on", safe(", ".join(fail_on)) or "new findings only"), _fact("File", str(test))]
         warnings = ["That file exists, and will be replaced."] * test.exists()
         if not recording.command:
             warnings.append("This run has no recorded command. The test fails until you fill in its COMMAND.")
-        entries = _asking(recording, facts, [Entry([("! ", "bold warning")], each, "warning") for each in warnings])
+        entries = _confirmation(
+            recording, facts, [Entry([("! ", "bold warning")], each, "warning") for each in warnings]
+        )
         question = "Write a test that runs it?" if recording.command else "Write the test?"
         if not await self._owner.app.push_screen_wait(Dialog("pytest case", entries, question)):
             return
         await asyncio.to_thread(write_files, files)
-        self._owner.post_message(Report("notice", f"Wrote {test.resolve()}, and its data beside it."))
+        self._owner.post_message(StatusMessage("notice", f"Wrote {test.resolve()}, and its data beside it."))
 
 
 def _recorded(key: int, call: Hashable, reader: LiveReader) -> tuple[Recording, ToolUse | None]:
@@ -101,18 +107,18 @@ def _recorded(key: int, call: Hashable, reader: LiveReader) -> tuple[Recording, 
     return recording, next((use for each, use in uses if identity(each) == call), None)
 
 
-def _fact(name: str, text: str, ink: str = "") -> Entry:
-    return Entry([(f"{name:10}", "dim")], text, ink, open=True)
+def _fact(name: str, text: str, style: str = "") -> Entry:
+    return Entry([(f"{name:10}", "dim")], text, style, open=True)
 
 
-def _asking(recording: Recording, facts: list[Entry], warnings: list[Entry]) -> Iterator[Entry]:
+def _confirmation(recording: Recording, facts: list[Entry], warnings: list[Entry]) -> Iterator[Entry]:
     if recording.command:
         line, folder = to_confirm(recording)
         yield _fact("Command", line, "bold")
         yield _fact("Folder", folder or printable(str(Path.cwd())), "bold")
     yield from (*facts, BLANK, *warnings, *[BLANK] * bool(warnings))
     if recording.command:
-        yield Entry(text=WARNING, ink="dim")
+        yield Entry(text=WARNING, style="dim")
 
 
 def _remarks(result: Replay) -> Iterator[str]:

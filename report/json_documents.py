@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.cli.render import to_json
 from capybara_collector.debugger.call_records import CallRecord
+from capybara_collector.debugger.diff import Diff, Row
 from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.report import units
 from capybara_collector.report.run_tree import RunTree
+from capybara_collector.report.safe_text import to_json
 from capybara_collector.report.units import iso_time
 from capybara_collector.store.mutes import Mute
 from capybara_collector.store.queries.problems import Problem
@@ -175,16 +177,43 @@ def _messages(messages: Iterable[Message]) -> list[Document]:
     return documents
 
 
-def move_document(move: CallRecord) -> dict[str, Any]:
-    metered = move.step if move.kind == "llm" else None
+def call_document(call: CallRecord) -> dict[str, Any]:
+    metered = call.step if call.kind == "llm" else None
     usage, cost = (metered.usage, metered.cost) if metered else (None, None)
     return {
-        "span": move.span,
-        "kind": move.kind,
-        "name": move.name,
-        "failed": move.failed,
-        "stand_in": move.stand_in,
+        "span": call.span,
+        "kind": call.kind,
+        "name": call.name,
+        "failed": call.failed,
+        "stand_in": call.stand_in,
         "tokens_in": usage and usage.input,
         "tokens_out": usage and usage.output,
         "cost_usd": cost and cost.total,
+    }
+
+
+def diff_document(difference: Diff, a: str, b: str) -> dict[str, Any]:
+    def row_document(row: Row) -> dict[str, Any]:
+        sides = {name: call and call_document(call) for name, call in (("a", row.a), ("b", row.b))}
+        return {"status": row.status, **sides, "changes": row.changes, "chunks": row.chunks}
+
+    return {
+        "a": a,
+        "b": b,
+        "identical": difference.first_divergence is None,
+        "first_divergence": difference.first_divergence,
+        "totals": {"a": difference.a, "b": difference.b},
+        "rows": list(map(row_document, difference.rows)),
+    }
+
+
+def run_list_document(run: RunRow) -> Document:
+    plain = "id label status source service version session model spans llm_calls tool_calls cost_usd findings"
+    return {
+        **{field: getattr(run, field) for field in plain.split()},
+        "trace_id": run.trace,
+        "start": iso_time(run.start_ns),
+        "took": units.duration(run.end_ns - run.start_ns),
+        "tokens": units.amount(run.tokens_in + run.tokens_out),
+        "cost": units.cost(run),
     }

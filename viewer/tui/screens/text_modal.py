@@ -10,7 +10,7 @@ from capybara_collector.viewer.tui.pages.entries import Entry
 from capybara_collector.viewer.tui.panes.detail import DetailPane
 
 
-class Sheet(ModalScreen[None]):
+class TextModal(ModalScreen[None]):
     def __init__(self, title: str, entries: Iterable[Entry]) -> None:
         super().__init__()
         self._page = DetailPane("sheet")

@@ -14,26 +14,28 @@ from capybara_collector.viewer.tui.panes.runs import RunsPane
 from capybara_collector.viewer.tui.query_worker import QueryWorker
 from capybara_collector.viewer.tui.screens.blame import BlameScreen
 from capybara_collector.viewer.tui.screens.diff import Compared, DiffScreen
-from capybara_collector.viewer.tui.status import Report
+from capybara_collector.viewer.tui.status import StatusMessage
 
 
-class Comparing:
-    def __init__(self, runs: RunsPane, lane: QueryWorker, go_to: Callable[[int, CallRecord], None]) -> None:
-        self._runs, self._lane, self._go_to = runs, lane, go_to
+class CompareActions:
+    def __init__(self, runs: RunsPane, worker: QueryWorker, go_to: Callable[[int, CallRecord], None]) -> None:
+        self._runs, self._worker, self._go_to = runs, worker, go_to
         self._last: Compared | None = None  # so that coming back from a span does not compare them again
 
     def blame(self, key: int) -> None:
-        self._runs.app.push_screen(BlameScreen(self._lane, key), lambda move: self._go_to(key, move) if move else None)
+        self._runs.app.push_screen(
+            BlameScreen(self._worker, key), lambda call: self._go_to(key, call) if call else None
+        )
 
     def diff(self, key: int) -> None:
         runs = self._runs
 
         async def mark() -> None:
-            if original := await self._lane.read(partial(_original, key)):
+            if original := await self._worker.read(partial(_original, key)):
                 self.open(lambda reader: (row_of(reader, original), row_of(reader, key)))
             else:
                 runs.mark(key)
-                runs.post_message(Report("reply", "Marked. Select another run and press d to compare the two."))
+                runs.post_message(StatusMessage("reply", "Marked. Select another run and press d to compare the two."))
 
         if (marked := runs.marked) is None:
             in_background(runs, "marking", mark)
@@ -49,7 +51,7 @@ class Comparing:
                 self._last = Compared.read(reader, *pair)
             return self._last
 
-        screen = DiffScreen(partial(self._lane.read, compare), remarks)
+        screen = DiffScreen(partial(self._worker.read, compare), remarks)
         self._runs.app.push_screen(screen, lambda chosen: self._go_to(*chosen) if chosen else None)
 
 

@@ -1,4 +1,4 @@
-"""How large a request is, how large it should be, and cutting it to size."""
+"""Counts the items in an OTLP request, and splits a request that is over a size limit."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -9,7 +9,7 @@ _LEVEL_FIELDS = [field for levels in LEVELS.values() for field in levels]
 
 
 class Batching(NamedTuple):
-    """Wait up to `timeout` seconds for `min_size`, and send no more than `max_size`, unless that is 0."""
+    """Batching settings: wait up to `timeout` seconds for `min_size`, and send at most `max_size` (0 is no limit)."""
 
     timeout: float
     min_size: int
@@ -21,18 +21,19 @@ class Batching(NamedTuple):
 
 
 def count(data_type: DataType, request: Request) -> int:
-    """Spans, log records or data points: what the Collector calls items."""
+    """Count a request's spans, log records or data points, which the Collector calls items."""
     if data_type is DataType.METRICS:
         return sum(len(_members(metric) or ()) for _, _, metrics in scopes(data_type, request) for metric in metrics)
     return sum(len(items) for _, _, items in scopes(data_type, request))
 
 
 def count_wire(data_type: DataType, wire: bytes) -> int:
+    """Count the items of a request given as protobuf."""
     return count(data_type, REQUEST_TYPES[data_type].FromString(wire))
 
 
 def capped(data_type: DataType, wire: bytes, limits: Sequence[Batching]) -> list[bytes]:
-    """The request in as many parts as the limits call for. A single item is never cut."""
+    """Split a request into as many parts as the limits need. A single item is never cut."""
     for limit in limits:
         if limit.max_size and limit.measure(data_type, wire) > limit.max_size:
             parts = halves(data_type, wire) if limit.sizer == "bytes" else _split(data_type, wire, limit.max_size)
@@ -41,13 +42,13 @@ def capped(data_type: DataType, wire: bytes, limits: Sequence[Batching]) -> list
 
 
 def halves(data_type: DataType, wire: bytes) -> list[bytes]:
-    """Two requests with half of the items each; none if there is one item."""
+    """Split a request into two with half of the items each. Returns an empty list if it has one item."""
     total = count_wire(data_type, wire)
     return _split(data_type, wire, (total + 1) // 2) if total > 1 else []
 
 
 def _split(data_type: DataType, wire: bytes, size: int) -> list[bytes]:
-    """Each item stays under its own resource and scope."""
+    """Split into requests of `size` items. Each item stays under its own resource and scope."""
     items = list(_items(REQUEST_TYPES[data_type].FromString(wire), ()))
     parts = []
     for first in range(0, len(items), size):
@@ -66,7 +67,7 @@ def _split(data_type: DataType, wire: bytes, size: int) -> list[bytes]:
 
 
 def _items(message: Any, shells: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Each item, after the messages that hold it, emptied."""
+    """Yield each item, with empty copies of the messages that contain it."""
     if (members := _members(message)) is None:
         yield shells, message
         return

@@ -10,13 +10,14 @@ _ENTRY_OVERHEAD = 200
 
 
 class BoundedCache(dict[K, V]):
-    """A dict that starts over once it weighs `budget` bytes, so that a hit costs only a dict lookup."""
+    """A dict that is emptied when it outgrows `budget` bytes. A hit costs only a dict lookup."""
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._weight = 0
 
     def keep(self, key: K, value: V, weight: int = 0) -> V:
+        """Store and return `value`. `weight` is its approximate size in bytes."""
         weight += _ENTRY_OVERHEAD
         self._weight += weight
         if self._weight > self._budget:
@@ -27,7 +28,7 @@ class BoundedCache(dict[K, V]):
 
 
 class RecentCache(Generic[K, V]):
-    """The last value put under each key. Past `budget` bytes, those put longest ago are forgotten."""
+    """A cache that evicts the entries written longest ago once it outgrows `budget` bytes."""
 
     def __init__(self, budget: int) -> None:
         self._room = budget

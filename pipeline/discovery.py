@@ -9,12 +9,13 @@ Group = Literal["receivers", "processors", "exporters", "extensions", "detectors
 
 
 def installed(group: Group) -> dict[str, EntryPoint]:
+    """The entry points of one kind of component, by name."""
     return by_group()[f"capybara.{group}"]
 
 
 @cache
 def by_group() -> dict[str, dict[str, EntryPoint]]:
-    """All groups at once, because a search opens a file of every installed package."""
+    """Every installed entry point, by group and name. Cached, because a search opens a file of every package."""
     groups: dict[str, dict[str, EntryPoint]] = defaultdict(dict)
     points = [point for package in distributions() for point in package.entry_points]
     for point in sorted(points, key=lambda point: point.name):

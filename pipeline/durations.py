@@ -1,4 +1,4 @@
-"""Lengths of time, as people write them. A unit that could mean two things is refused."""
+"""Parses and formats durations such as `200ms` or `1h30m`. An ambiguous unit is refused."""
 
 import re
 from typing import Any
@@ -19,12 +19,12 @@ class AmbiguousError(ValueError):
 
 
 def parse_duration(value: Any) -> float:
-    """Seconds, from Go's spelling (`200ms`, `1h30m`), with `min`, days and weeks added."""
+    """Parse a duration into seconds. It takes Go's spelling (`200ms`, `1h30m`), plus `min`, `d` and `w`."""
     return _parse(value, maybe_months=("M",))
 
 
 def parse_age(value: Any) -> float:
-    """As `parse_duration`, for the age past which data is deleted. There `3m` is as often meant as months."""
+    """Like `parse_duration`, for a retention age. It refuses `3m`, which there often means months."""
     return _parse(value, maybe_months=("M", "m"))
 
 

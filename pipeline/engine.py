@@ -1,4 +1,4 @@
-"""Runs a plan: builds its components, wires them, starts them from the back and drains them from the front."""
+"""Runs a plan: builds and wires its components, starts exporters first, and drains receivers first."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ log = logging.getLogger("capybara")
 
 
 class Engine:
-    """Use as `async with Engine(plan) as engine`. Leaving the block drains and stops every component."""
+    """Runs the pipelines of a plan.
+
+    Use `async with Engine(plan)`; leaving the block drains and stops every component.
+    """
 
     def __init__(self, plan: Plan, state: State | None = None, drain_seconds: float | None = DRAIN_SECONDS) -> None:
         """Finite input passes `drain_seconds=None`: its last runs are judged however long that takes."""
@@ -56,7 +59,7 @@ class Engine:
         self.exporters: dict[str, Exporter[Any]] = {}
         self._processors: dict[str, Processor[Any]] = {}
         self._upstream_first: list[Processor[Any]] = []
-        self._feeders: dict[Exporter[Any], list[tuple[DataType, list[Processor[Any]]]]] = defaultdict(list)
+        self._upstream_chains: dict[Exporter[Any], list[tuple[DataType, list[Processor[Any]]]]] = defaultdict(list)
         spawn = partial(self._spawn, _ERASER)
         self._eraser = Eraser(plan, Context(_ERASER, log.getChild(_ERASER), self._state, _ERASER, spawn))
         self._wire(plan)
@@ -70,18 +73,18 @@ class Engine:
             await asyncio.gather(*map(self._start_sending, self.exporters.values()))
             await self._start(*self.receivers.values())
             await asyncio.to_thread(self._warn_of_orphaned_queues)
-            self._spawn(_OWN_TASKS, _keep_state_in_place())
+            self._spawn(_OWN_TASKS, _restore_state_periodically())
             await self._serve_metrics()
         except BaseException:
             await self._stop()
             raise
         runtime.tune()
-        self._announce(ready=True)
+        self._set_ready(ready=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            self._announce(ready=False)
+            self._set_ready(ready=False)
             async with asyncio.timeout(self._drain_seconds):
                 await asyncio.gather(*map(self._drain, self.receivers.values()))
                 for processor in self._upstream_first:
@@ -113,13 +116,13 @@ class Engine:
 
     async def _start_sending(self, exporter: Exporter[Any]) -> None:
         if isinstance(exporter, QueuedExporter):
-            await exporter.start_sending(BacklogRedaction(self._feeders[exporter]))
+            await exporter.start_sending(BacklogRedaction(self._upstream_chains[exporter]))
 
     def _warn_of_orphaned_queues(self) -> None:
         queues = [each.queue for each in self.exporters.values() if isinstance(each, QueuedExporter)]
         warn_of_orphaned_queues(self._queue_dirs, [queue.folder for queue in queues if queue])
 
-    def _announce(self, ready: bool) -> None:
+    def _set_ready(self, ready: bool) -> None:
         for extension in self.extensions.values():
             extension.set_ready(ready)
 
@@ -132,7 +135,7 @@ class Engine:
             await server.start()
 
     async def _drain(self, component: Component[Any]) -> None:
-        """A failure is raised only once the other components have drained too."""
+        """Drain one component. A failure is saved, and raised only once the others have drained too."""
         try:
             await component.drain()
         except Exception as error:
@@ -158,7 +161,7 @@ class Engine:
             }
         for name in {pipeline.name for pipeline in plan.pipelines}:
             self._share_redactors([self._chain_of(p) for p in plan.pipelines if p.name == name])
-        self._upstream_first = _merged(map(self._chain_of, pipelines))
+        self._upstream_first = _topological_order(map(self._chain_of, pipelines))
 
     def _wire_pipeline(self, pipeline: PipelinePlan) -> Consumer:
         kind = pipeline.data_type
@@ -166,7 +169,7 @@ class Engine:
         processors = self._chain_of(pipeline)
         batch_settings = [processor.batching for processor in processors if processor.batching]
         for exporter in exporters:
-            self._feeders[exporter].append((kind, processors))
+            self._upstream_chains[exporter].append((kind, processors))
             exporter.batching = {**exporter.batching, kind: (*exporter.batching.get(kind, ()), *batch_settings)}
         for position, processor in enumerate(processors, 1):
             rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))
@@ -180,6 +183,7 @@ class Engine:
 
     @staticmethod
     def _share_redactors(chains: list[list[Processor[Any]]]) -> None:
+        """Tell each processor which redactors share its pipeline name, and which of them its input has not passed."""
         processors = list(dict.fromkeys(processor for each in chains for processor in each))
         redactors = [processor for processor in processors if processor.redacts]
         for processor in processors:
@@ -232,15 +236,15 @@ class Engine:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _keep_state_in_place() -> None:
-    """A write restores its own file. This does so for idle ones, which a crash would otherwise take with it."""
+async def _restore_state_periodically() -> None:
+    """Write back deleted state files that are idle, which a crash would otherwise lose. A write restores its own."""
     while True:
         await asyncio.sleep(_RESTORE_SECONDS)
         await asyncio.to_thread(restore_all)
 
 
-def _merged(chains: Iterable[list[Processor[Any]]]) -> list[Processor[Any]]:
-    """One order, in which each processor comes before those that it feeds."""
+def _topological_order(chains: Iterable[list[Processor[Any]]]) -> list[Processor[Any]]:
+    """Merge chains into one order, in which each processor comes before those that it feeds."""
     order: list[Processor[Any]] = []
     for processors in chains:
         for position, processor in enumerate(processors):

@@ -2,11 +2,11 @@
 
 
 class CapybaraError(Exception):
-    """A failure that its message explains in full. Commands print it, with no traceback, and exit 2."""
+    """An expected failure, with a message for the user. Commands print it without a traceback, and exit 2."""
 
 
 class RetryableError(CapybaraError):
-    """The batch was not taken, and may be if it is sent again."""
+    """The batch was not accepted, but may be if it is sent again."""
 
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -18,7 +18,7 @@ class InternalError(RetryableError):
 
     @classmethod
     def of(cls, error: Exception) -> "InternalError":
-        """The error's own message may quote trace content, so only its type and place are told."""
+        """Wrap an unexpected error. Only its type and location are kept, as its message may quote trace content."""
         place = error.__traceback__
         assert place
         while place.tb_next:
@@ -27,11 +27,14 @@ class InternalError(RetryableError):
 
 
 class PermanentError(CapybaraError):
-    """The batch was not taken, and never will be as it is."""
+    """The batch was not accepted, and sending it again will not help."""
 
 
 def missing_extra(user: str, extra: str) -> str:
-    """uv is given both extras, because it removes one that it is not given."""
+    """The message for a missing optional dependency.
+
+    It gives uv both extras, because uv removes any it is not given.
+    """
     return (
         f"{user} needs the {extra} extra. In a clone of capybara, run: "
         f"uv tool install '.[kafka,postgres]' (or pip install '.[{extra}]')"

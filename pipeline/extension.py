@@ -1,4 +1,4 @@
-"""The kinds of extension that other components ask for by id."""
+"""Base classes of the extensions that other components refer to by id: authenticators and storage."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -18,29 +18,33 @@ class ExtensionReference:
 
 
 class Authenticator(Extension[S], ABC):
-    """Both methods raise RetryableError while the credentials cannot be had."""
+    """An extension that checks or supplies credentials. Both methods raise RetryableError if those are unavailable."""
 
     @abstractmethod
     def accepts(self, headers: Mapping[str, str]) -> bool:
-        """Of a request that came in. Look its headers up in lower case."""
+        """Whether an incoming request's credentials are valid. Look headers up by their lower-case names."""
 
     @abstractmethod
     def headers(self) -> dict[str, str]:
-        """For a request that goes out, in lower case."""
+        """The headers to add to an outgoing request, with lower-case names."""
 
 
 class Storage(Extension[S], ABC):
+    """An extension that provides a directory for exporters' queues."""
+
     @staticmethod
     @abstractmethod
     def directory(settings: Any) -> Path:
-        """Where the folders are. It is laid out as `state_dir` is."""
+        """The directory that these settings name. It is laid out like `state_dir`."""
 
     @abstractmethod
     def folder(self, name: str) -> Path:
-        """A component's own folder, which no other process is using. Ask for it before opening what is in it."""
+        """Return a component's own folder, locked against other processes. Call it before opening any file there."""
 
 
 class Auth(Settings):
+    """The `auth` block of a receiver or exporter."""
+
     authenticator: Annotated[str, ExtensionReference(Authenticator)]
     """The id of an extension, such as `bearertokenauth`."""
 

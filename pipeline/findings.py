@@ -1,4 +1,4 @@
-"""Findings travel as OTLP: a child span under the span at fault, which any trace backend can show."""
+"""Converts findings to and from OTLP. A finding is a child of the span at fault, so any backend can show it."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -18,6 +18,7 @@ _FIELDS = ("type", "severity", "summary", "fingerprint", "tool", "rule", "revisi
 
 
 def to_request(findings: Sequence[Finding]) -> ExportTraceServiceRequest:
+    """Encode findings as an OTLP request, grouped by service and version."""
     request = ExportTraceServiceRequest()
     for (service, version), found in groupby(sorted(findings, key=_origin), _origin):
         group = request.resource_spans.add()

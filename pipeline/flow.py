@@ -1,4 +1,4 @@
-"""How batches move: down a chain of processors, and out to several consumers at once. They are counted here."""
+"""Moves batches through a chain of processors and out to the exporters, and counts them for the metrics."""
 
 import asyncio
 import logging
@@ -15,17 +15,18 @@ from capybara_collector.pipeline.telemetry.traffic import items_counter, process
 log = logging.getLogger("capybara")
 
 
-async def await_all(deliveries: Sequence[Awaitable[None]]) -> None:
-    """Wait for every delivery. One refusal refuses the batch, as retryable if any refusal was."""
-    if len(deliveries) == 1:
-        await deliveries[0]
+async def await_all(awaitables: Sequence[Awaitable[None]]) -> None:
+    """Wait for all of them, even after one fails. Then raise one of the errors, preferring a retryable one."""
+    if len(awaitables) == 1:
+        await awaitables[0]
         return
-    results = await asyncio.gather(*deliveries, return_exceptions=True)
+    results = await asyncio.gather(*awaitables, return_exceptions=True)
     if errors := [result for result in results if result is not None]:
         raise min(errors, key=lambda error: isinstance(error, PermanentError))
 
 
 def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: Sequence[Exporter[Any]]) -> Consumer:
+    """Build the consumer that passes a batch through `processors` in order, and then to every exporter."""
     # Each processor inspects a batch just before the first one that redacts, or else on its own turn.
     first_redactor = next((i for i, p in enumerate(processors) if p.redacts), len(processors))
     stages = [
@@ -36,7 +37,7 @@ def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: 
         )
         for i, processor in enumerate(processors)
     ]
-    outlets = [_CountedExporter(exporter, data_type) for exporter in exporters]
+    counted_exporters = [_CountedExporter(exporter, data_type) for exporter in exporters]
 
     async def consume(batch: Batch) -> None:
         counted, size = batch.request, count(data_type, batch.request)
@@ -51,12 +52,13 @@ def chain(data_type: DataType, processors: Sequence[Processor[Any]], exporters: 
                 counted, size = batch.request, count(data_type, batch.request)
             outgoing.add(size)
         if not (batch.position and batch.position.is_context):
-            await await_all([outlet.export(batch, size) for outlet in outlets])
+            await await_all([each.export(batch, size) for each in counted_exporters])
 
     return consume
 
 
 def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Sequence[Consumer]) -> Consumer:
+    """Build a receiver's consumer, which gives each of its pipelines a copy of the batch and counts the outcome."""
     accepted, refused, failed = (
         items_counter(receiver.context.meter, f"otelcol_receiver_{outcome}", data_type)
         for outcome in ("accepted", "refused", "failed")
@@ -78,6 +80,7 @@ def from_receiver(receiver: Receiver[Any], data_type: DataType, pipelines: Seque
 
 
 def from_processor(processor: Processor[Any], data_type: DataType, rest: Consumer) -> Consumer:
+    """Build the consumer through which a processor emits batches of its own into the `rest` of its pipeline."""
     _, outgoing = processor_counters(processor.context.meter, data_type)
 
     async def consume(batch: Batch) -> None:
@@ -88,6 +91,8 @@ def from_processor(processor: Processor[Any], data_type: DataType, rest: Consume
 
 
 class _CountedExporter:
+    """An exporter, with counters of the items that it accepted and refused."""
+
     def __init__(self, exporter: Exporter[Any], data_type: DataType) -> None:
         self._exporter = exporter
         meter, queues = exporter.context.meter, exporter.queues

@@ -1,4 +1,4 @@
-"""Keeps a span that makes a component fail from holding up the rest of its batch, and all that follows it."""
+"""Isolates a poison span, one that makes a component fail, so that the rest of its batch is still processed."""
 
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, Consumer
 from capybara_collector.pipeline.codec import DecodeProblems
@@ -6,12 +6,12 @@ from capybara_collector.pipeline.errors import InternalError
 
 # What unforeseen input raises. Others, such as OSError, are about the machine and may pass.
 _INPUT_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
-# If this many fail before any is taken, the fault is the component's, and nothing may be skipped.
-_PATIENCE = 32
+# If this many items fail before any is accepted, the component is at fault, and nothing may be skipped.
+_MAX_FAILURES_BEFORE_SUCCESS = 32
 
 
-async def consume_isolating(consume: Consumer, batch: Batch, damage: DecodeProblems) -> None:
-    """As `consume`, but an item that fails even alone is left out and noted in `damage`.
+async def consume_isolating(consume: Consumer, batch: Batch, problems: DecodeProblems) -> None:
+    """Pass a batch to `consume`. An item that fails even alone is left out, and noted in `problems`.
 
     The batch is halved until those are found, so an exporter may get the other items more than once.
     """
@@ -23,14 +23,16 @@ async def consume_isolating(consume: Consumer, batch: Batch, damage: DecodeProbl
             await consume(part)
             is_any_taken = True
         except InternalError as error:
-            if not isinstance(error.__cause__, _INPUT_ERRORS) or (len(failures) >= _PATIENCE and not is_any_taken):
+            if not isinstance(error.__cause__, _INPUT_ERRORS) or (
+                len(failures) >= _MAX_FAILURES_BEFORE_SUCCESS and not is_any_taken
+            ):
                 raise
             if (size := part.size) > 1:
                 waiting += [_slice(part, size // 2, size), _slice(part, 0, size // 2)]
             else:
                 failures.append(str(error))
     for failure in failures:
-        damage.reject(failure)
+        problems.reject(failure)
 
 
 def _slice(batch: Batch, start: int, end: int) -> Batch:

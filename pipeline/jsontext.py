@@ -1,4 +1,4 @@
-"""JSON as programs really write it."""
+"""A lenient JSON parser with a nesting limit. It accepts NaN, control characters and broken surrogate pairs."""
 
 import gc
 import json
@@ -33,7 +33,7 @@ def loads(text: str | bytes | msgspec.Raw) -> Any:
 
 
 def loads_records(text: str) -> Any:
-    """As `loads`, for a text of many records. One that is too deep still is, and leaves the others readable."""
+    """Like `loads`, for a text of many records. A record that is too deep stays so, but the others can be read."""
     try:
         return _lenient(text)
     except RecursionError:
@@ -49,7 +49,7 @@ def _lenient(text: str | bytes | msgspec.Raw) -> Any:
 
 
 def is_too_deep(value: Any) -> bool:
-    """Of parsed JSON."""
+    """Whether a parsed JSON value is nested deeper than MAX_NESTING."""
     level = [value]
     for _ in range(MAX_NESTING):
         # The members of each list and dict, many times quicker than a loop finds them.
@@ -59,7 +59,7 @@ def is_too_deep(value: Any) -> bool:
 
 
 def depths(text: bytes) -> Iterator[tuple[int, int]]:
-    """The position after each bracket that is in no string, and how many are open there."""
+    """Yield the position after each bracket outside a string, and the nesting depth there."""
     position = depth = 0
     while found := _TO_BRACKET.match(text, position):
         position, depth = found.end(), depth + (1 if found[1] else -1)
@@ -67,7 +67,7 @@ def depths(text: bytes) -> Iterator[tuple[int, int]]:
 
 
 def cut_deep(text: bytes) -> bytes:
-    """With each array or object that is past the nesting limit left empty, so that a parser can read the rest."""
+    """Empty each array or object that is past the nesting limit, so that a parser can read the rest."""
     kept: list[bytes] = []
     start: int | None = 0  # None inside what is left out
     for position, depth in depths(text):
@@ -80,7 +80,7 @@ def cut_deep(text: bytes) -> bytes:
 
 
 def structure(text: str) -> Any:
-    """The object or array that `text` spells, else None."""
+    """Parse `text` if it is a JSON object or array. Otherwise return None."""
     if text.lstrip()[:1] not in ("{", "["):
         return None
     try:

@@ -36,7 +36,7 @@ _MODEL_ROLES = frozenset({"assistant", "thinking", "call"})
 
 
 class Body(Struct, eq=False, gc=False):
-    """One distinct piece of text, shared by every span that repeats it. Never changed, but for its signals."""
+    """One distinct piece of text, shared by every span that repeats it. Only its signals are ever changed."""
 
     role: Role
     text: str | None  # None once dropped
@@ -50,7 +50,7 @@ class Body(Struct, eq=False, gc=False):
 
 
 class Cue(Struct, array_like=True, gc=False):
-    """A message without its text."""
+    """The content-free outline of a message: its role, ids and signals, without its text."""
 
     role: Role
     call_id: str
@@ -60,7 +60,7 @@ class Cue(Struct, array_like=True, gc=False):
 
 
 class Message:
-    """One part of a conversation. Shared between spans and compared by identity, so replace, never change."""
+    """One part of a conversation. It is shared between spans and compared by identity, so never modify one."""
 
     __slots__ = ("body", "call_id", "cue", "failed", "name", "role", "score")
 
@@ -136,12 +136,12 @@ class Step(Struct, array_like=True, gc=False):
 
     @property
     def is_root(self) -> bool:
-        """Whether it is the top of its run, or of this service's part of it: a parent elsewhere may never come."""
+        """Whether this is the root of its run, or of this service's part of it (a remote parent may never arrive)."""
         return not self.event and (not self.parent or self.remote_parent)
 
     @property
     def precedence(self) -> tuple[int, int, int]:
-        """Of two steps with one identity, the greater wins."""
+        """Orders two versions of a step with the same identity. The greater one wins."""
         return self.end, self.usage.input + self.usage.output if self.usage else 0, self.digest
 
 
@@ -178,7 +178,7 @@ class Finding(Struct, frozen=True, gc=False):
 
     @property
     def fingerprint(self) -> str:
-        """Names the problem, not the occurrence: the same in a fresh run of the same agent."""
+        """Identifies the problem, not this occurrence of it. A fresh run of the same agent gives the same value."""
         return _short_hash(self.type, self.service, self.tool, self.rule)
 
 
@@ -195,7 +195,7 @@ MessageLike = TypeVar("MessageLike", bound=_HasRole)
 
 
 def recent(conversation: Sequence[MessageLike]) -> Sequence[MessageLike]:
-    """The model's last turn and all that came after it; the whole conversation before its first turn."""
+    """Return the model's last turn and all that follows it, or the whole conversation if it has had no turn."""
     start = len(conversation)
     while start and conversation[start - 1].role not in _MODEL_ROLES:
         start -= 1

@@ -1,4 +1,4 @@
-"""Optional blocks of settings."""
+"""`Block`, the type of an optional group of settings that is switched on by writing its key."""
 
 from typing import Annotated, Any, TypeVar
 

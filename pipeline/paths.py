@@ -1,4 +1,4 @@
-"""A path, as a setting."""
+"""`UserPath`, the type of a setting that holds a path. It expands `~`."""
 
 from pathlib import Path
 from typing import Annotated

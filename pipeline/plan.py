@@ -1,4 +1,4 @@
-"""A checked configuration: all that the engine needs to run."""
+"""The plan: a validated configuration, in the form that the engine runs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ C = TypeVar("C", bound=Component[Any])
 
 @dataclass(frozen=True)
 class ComponentPlan(Generic[C]):
+    """One configured component: its id, class and settings."""
+
     id: str  # type[/name]
     type: type[C]
     settings: Settings
@@ -24,6 +26,8 @@ class ComponentPlan(Generic[C]):
 
 @dataclass(frozen=True)
 class PipelinePlan:
+    """One pipeline of a plan: its data type and its components, in order."""
+
     data_type: DataType
     name: str  # after the slash; empty for plain `traces`
     receivers: tuple[ComponentPlan[Receiver[Any]], ...]
@@ -37,6 +41,8 @@ class PipelinePlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that the engine needs: pipelines, extensions, the state folder and telemetry settings."""
+
     pipelines: tuple[PipelinePlan, ...]
     state_dir: Path
     extensions: tuple[ComponentPlan[Extension[Any]], ...] = ()
@@ -49,4 +55,5 @@ class Plan:
 
 
 def storage_dirs(extensions: Iterable[ComponentPlan[Any]]) -> list[Path]:
+    """The directories of the storage extensions among these."""
     return [each.type.directory(each.settings) for each in extensions if issubclass(each.type, Storage)]

@@ -37,9 +37,10 @@ Age = Annotated[
 
 
 class Settings(BaseModel):
-    """Unknown keys are errors. Give a secret the type `SecretStr`, so that it is never printed.
+    """The base class of a component's settings. Unknown keys are errors.
 
-    The docstring under a key is its meaning in the reference and in the JSON Schema.
+    Give a secret the type `SecretStr`, so that it is never printed. The docstring under a key becomes its description
+    in the reference and in the JSON Schema.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
@@ -47,7 +48,7 @@ class Settings(BaseModel):
     @field_validator("*", mode="wrap")
     @classmethod
     def _true_is_no_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-        """Or `max_size_mib: true` would keep 1 MiB of the store."""
+        """Refuse `true` as a number. Otherwise `max_size_mib: true` would keep only 1 MiB of the store."""
         value = validate(given)
         if given is True and type(value) in (int, float):
             raise ValueError("expected a number, not true")
@@ -58,5 +59,5 @@ class Settings(BaseModel):
         return None
 
     def addresses(self) -> list[str]:
-        """Each `host:port` where this receiver listens, or this exporter sends. No pipeline may feed itself."""
+        """Each `host:port` where this receiver listens or this exporter sends. Used to refuse a pipeline that loops."""
         return []

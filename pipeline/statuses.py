@@ -1,4 +1,4 @@
-"""The words in which programs record how a step went."""
+"""Recognises the status words, such as `failed` or `ok`, that trace files use for a step's outcome."""
 
 _FAILED = frozenset(
     {"error", "errored", "err", "fail", "failed", "failure", "fatal", "exception", "crashed", "aborted", "killed"}
@@ -16,6 +16,7 @@ def means_failure(status: object) -> bool:
 
 
 def is_known(status: str) -> bool:
+    """Whether a status word is recognised, as either a failure or not."""
     return (word := _plain(status)) in _NOT_FAILED or word in _FAILED
 
 

@@ -1,4 +1,4 @@
-"""Between OTLP's attribute values and Python's."""
+"""Converts between OTLP attribute values and Python values."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

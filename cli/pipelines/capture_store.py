@@ -1,4 +1,4 @@
-"""A store that holds one capture, for as long as a command reads it."""
+"""Imports one SDK capture into a temporary store, so that a command can read it like any stored run."""
 
 import asyncio
 import tempfile
@@ -19,18 +19,19 @@ from capybara_collector.store.reader import Reader, read_store
 
 
 @contextmanager
-def temporary_store(captured: Captured, given: Options) -> Iterator[Reader]:
+def temporary_store(captured: Captured, options: Options) -> Iterator[Reader]:
+    """Yield a reader of a store that holds only this capture. The store is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
         path = Path(folder) / "capture.db"
-        asyncio.run(_pass_through(captured, replace(given, db=path)))
+        asyncio.run(_import_capture(captured, replace(options, db=path)))
         with read_store(path) as store:
             yield store
 
 
-async def _pass_through(captured: Captured, given: Options) -> None:
+async def _import_capture(captured: Captured, options: Options) -> None:
     if not isinstance(record := structure(captured.line.decode("utf-8-sig", "replace")), dict):
         raise CapybaraError(f"the capture {captured.id} in {capture_folder.folder()} is not valid JSON")
     read_capture(record, builder := BatchBuilder())
-    async with one_shot_pipeline(given) as in_process:
+    async with one_shot_pipeline(options) as in_process:
         for batch in builder.take():
             await in_process(batch)

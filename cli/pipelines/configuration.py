@@ -1,4 +1,4 @@
-"""Finds the configuration that a command was given, and lays the command line's options over it."""
+"""Loads the configuration that a command was given, and applies the command line's overrides to it."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -21,7 +21,7 @@ _STORE_KEYS = {"sqlite": "path", "postgres": "dsn"}  # by type of exporter: the 
 
 
 def load(source: str | None, options: Options, before_warnings: Callable[[Config], None] | None = None) -> Config:
-    """`source` is a path, `file:PATH` or a bundled configuration's name; None is the default pipeline."""
+    """Read and check a configuration. `source` is a path, `file:PATH`, a bundled name, or None for the default."""
     document = read(_find("default" if source is None else source, bundled_only=source is None))
     _set_store(document, options.db)
     if options.state_dir:
@@ -41,7 +41,7 @@ def load(source: str | None, options: Options, before_warnings: Callable[[Config
 
 
 def store_of(plan: Plan, options: Options) -> Location:
-    """The first that it writes, or failing that the one that commands read."""
+    """The first store that the plan writes, or else the one that commands read by default."""
     return next((store for each in plan.pipelines for store in each.stores), options.db or default_store())
 
 
@@ -77,10 +77,10 @@ def _in_use(document: Document, section: str, name: str) -> list[str]:
 
 
 def _set_store(document: Document, db: Location | None) -> None:
-    """`-db` moves the store, and CAPYBARA_DB fills in one that names no place."""
+    """Point the store exporter at `-db`, or at CAPYBARA_DB if the file gives it no location."""
     stores = [id for name in _STORE_KEYS for id in _in_use(document, "exporters", name)]
     if db and len(stores) > 1:
-        document.complain(("exporters",), f"-db cannot tell which store to move: {' or '.join(stores)}")
+        document.add_problem(("exporters",), f"-db cannot tell which store to move: {' or '.join(stores)}")
         return
     for id in stores:
         name = id.partition("/")[0]
@@ -95,7 +95,7 @@ def _set_store(document: Document, db: Location | None) -> None:
 
 
 def _retyped(document: Document, id: str, name: str) -> str:
-    """The id of a store's exporter, once it is of this type. Only its retention carries over."""
+    """Change a store exporter's type between sqlite and postgres, and return its new id. Only `retention` is kept."""
     if (new := name + "".join(id.partition("/")[1:])) != id:
         exporters = document.block("exporters")
         exporters[new] = {"retention": document.get(("exporters", id, "retention"))}
@@ -109,7 +109,7 @@ def _retyped(document: Document, id: str, name: str) -> str:
 def _move_http_listener(document: Document, address: str) -> None:
     receivers = _in_use(document, "receivers", "otlp")
     if len(receivers) != 1:
-        document.complain(("receivers",), f"-otlp needs exactly one otlp receiver, and there are {len(receivers)}")
+        document.add_problem(("receivers",), f"-otlp needs exactly one otlp receiver, and there are {len(receivers)}")
         return
     # Go's `:4318` means every interface. Here that has to be asked for by name.
     address = f"127.0.0.1:{port}" if (port := address.removeprefix(":")).isdigit() else address
@@ -120,6 +120,7 @@ def _move_http_listener(document: Document, address: str) -> None:
 
 
 def _drop_content(document: Document) -> None:
+    """Apply `-no-content`: give every pipeline a `redact` processor that drops content."""
     processors = document.block("processors")
     for pipeline in _pipelines(document):
         ids = _listed(pipeline, "processors")

@@ -18,6 +18,7 @@ log = logging.getLogger("capybara")
 
 
 async def run_plan(plan: "Plan") -> None:
+    """Start the engine, and drain it at the first stop signal. A second signal exits at once."""
     from capybara_collector.pipeline.engine import Engine
 
     engine, loop = Engine(plan), asyncio.get_running_loop()
@@ -37,8 +38,8 @@ async def run_plan(plan: "Plan") -> None:
         loop.call_soon_threadsafe(lambda: engine.end() if ready else working.cancel())
 
     working = asyncio.create_task(work())
-    # Through the loop first, which makes a signal wake it whichever thread that lands on. Then directly, so that
-    # the second signal is obeyed even while a component keeps the loop busy.
+    # Register with the loop, so that a signal wakes it whichever thread receives it. Then install a direct handler,
+    # so that the second signal is obeyed even while a component keeps the loop busy.
     for number in stop_signals():
         loop.add_signal_handler(number, lambda: None)
     on_signal(stop)
@@ -49,6 +50,8 @@ async def run_plan(plan: "Plan") -> None:
 
 
 def on_signal(act: Callable[[int], None]) -> None:
+    """Call `act` with the signal's number at each stop signal."""
+
     def handler(number: int, _: FrameType | None) -> None:
         act(number)
 

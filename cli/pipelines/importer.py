@@ -1,4 +1,4 @@
-"""Streams files into the borrowed pipeline, and keeps count."""
+"""Reads files into a one-shot pipeline for `capybara import`, and counts runs, spans and problems."""
 
 import asyncio
 import os
@@ -38,20 +38,24 @@ _PROGRESS_SECONDS = 0.1
 
 
 class Problem(Struct):
+    """A file or line that could not be imported."""
+
     file: str
     line: int | None
     message: str
 
 
 class Summary(Struct):
+    """The result of an import, as `import --json` prints it."""
+
     store: str = ""
     files: int = 0
     runs: int = 0
-    erased_runs: int = 0  # which were left out
+    erased_runs: int = 0  # left out, because `prune` erased them
     spans: int = 0
     skipped: list[str] = []
     problem_count: int = 0
-    problems: list[Problem] = []  # the first of them
+    problems: list[Problem] = []  # only the first _PROBLEMS_LISTED
 
 
 class _Source(NamedTuple):
@@ -61,11 +65,13 @@ class _Source(NamedTuple):
 
 
 class Importer:
+    """Imports files, folders and globs. It shows progress, prints each problem, and fills in `summary`."""
+
     def __init__(self) -> None:
         self.summary = Summary()
         self._builder = BatchBuilder()
         self._in_flight = InFlight()
-        self._damage = DecodeProblems()
+        self._rejected = DecodeProblems()
         self._shown = time.monotonic()
         self._bytes_done = self._bytes_in_all = 0
 
@@ -76,12 +82,12 @@ class Importer:
         self._bytes_in_all = sum(source.size for source in sources)
         try:
             async with one_shot_pipeline(options, config) as in_process, self._in_flight:
-                with closing(LineDeduplicator(in_process.context.state)) as claims:
-                    await self._import(sources, in_process, claims)
+                with closing(LineDeduplicator(in_process.context.state)) as deduplicator:
+                    await self._import(sources, in_process, deduplicator)
         finally:
             show_status("")
-        if self._damage.rejected:
-            self._report(" ".join(paths), 0, self._damage.message)
+        if self._rejected.rejected:
+            self._report(" ".join(paths), 0, self._rejected.message)
         erased = {trace for store in in_process.stores for trace in erased_in(store, in_process.traces)}
         self.summary.runs, self.summary.erased_runs = len(in_process.traces - erased - {""}), len(erased)
         if erased:
@@ -107,26 +113,28 @@ class Importer:
             elif not is_folder and match.is_dir() and any(match.iterdir()):
                 yield from self._sources(str(match))
 
-    async def _import(self, sources: list[_Source], in_process: InProcessReceiver, claims: LineDeduplicator) -> None:
+    async def _import(
+        self, sources: list[_Source], in_process: InProcessReceiver, deduplicator: LineDeduplicator
+    ) -> None:
         for source in sources:
             if is_store_file(source.name, in_process.stores):
                 if source.is_named:
                     self._report(source.name, 0, "this is part of the store that is being written")
                 continue
-            for position in self._read(source, claims):
-                await self._send(in_process, claims)
+            for position in self._read(source, deduplicator):
+                await self._send(in_process, deduplicator)
                 self._progress(self._bytes_done + position)
             self._bytes_done += source.size
-        await self._send(in_process, claims)
+        await self._send(in_process, deduplicator)
         show_status("Judging the last runs")
 
-    def _read(self, source: _Source, claims: LineDeduplicator) -> Iterator[int]:
-        """Yields its position in the file whenever the outbox is full."""
+    def _read(self, source: _Source, deduplicator: LineDeduplicator) -> Iterator[int]:
+        """Read a file into the batch builder. Yields the position in the file each time the builder is full."""
         path = None if source.name == _STDIN else Path(source.name)
         report = partial(self._report, source.name if path else "stdin")
         try:
             with cast(Stream, open(path or 0, "rb", BUFFER, closefd=bool(path))) as stream:
-                for _ in FileReader(path, self._builder, report, claims).read(stream, finished=True):
+                for _ in FileReader(path, self._builder, report, deduplicator).read(stream, finished=True):
                     yield stream.tell() if source.size else 0
             self.summary.files += 1
         except OSError as error:
@@ -139,11 +147,11 @@ class Importer:
         if self._builder.is_full:
             yield source.size
 
-    async def _send(self, in_process: InProcessReceiver, claims: LineDeduplicator) -> None:
-        claims.save()
+    async def _send(self, in_process: InProcessReceiver, deduplicator: LineDeduplicator) -> None:
+        deduplicator.save()
         for batch in self._builder.take():
             self.summary.spans += batch.size if batch.data_type is DataType.TRACES else 0
-            await self._in_flight.start(_when_there_is_room(in_process, batch, self._damage))
+            await self._in_flight.start(_send_when_there_is_room(in_process, batch, self._rejected))
 
     def _report(self, name: str, line: int, message: str) -> None:
         self.summary.problem_count += 1
@@ -159,11 +167,11 @@ class Importer:
             show_status(f"Importing: {plural(self.summary.spans, 'span')}{share}")
 
 
-async def _when_there_is_room(in_process: InProcessReceiver, batch: Batch, damage: DecodeProblems) -> None:
-    """Files can open runs faster than `detect` closes them."""
+async def _send_when_there_is_room(in_process: InProcessReceiver, batch: Batch, rejected: DecodeProblems) -> None:
+    """Send a batch, retrying while `detect` is full: files can open runs faster than it closes them."""
     while True:
         try:
-            return await consume_isolating(in_process, batch, damage)
+            return await consume_isolating(in_process, batch, rejected)
         except FullError:
             await asyncio.sleep(_FULL_SECONDS)
 

@@ -1,4 +1,4 @@
-"""The default pipeline's processors and store, lent to a command that brings its own finite input."""
+"""Runs a configuration's processors and store on a command's finite input, as `import`, `exec` and `demo` do."""
 
 import tempfile
 from collections.abc import AsyncIterator
@@ -21,11 +21,11 @@ from capybara_collector.pipeline.storage.location import Location, resolved
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.store.queries.lookups import keys_up_to, last_run_key
 
-_INLET = ComponentPlan("inlet", Receiver, Settings())
+_IN_PROCESS = ComponentPlan("inlet", Receiver, Settings())
 
 
 class InProcessReceiver:
-    """Takes batches. Those of a data type that no store takes are dropped."""
+    """The entry to a one-shot pipeline: call it with each batch. Data types that no store takes are dropped."""
 
     def __init__(self, receiver: Receiver[Settings], stores: list[Location]) -> None:
         self._consumers = receiver.consumers
@@ -42,13 +42,13 @@ class InProcessReceiver:
 
 @asynccontextmanager
 async def one_shot_pipeline(options: Options, config: str | None = None) -> AsyncIterator[InProcessReceiver]:
-    """Leaving the block judges every run.
+    """Start a one-shot pipeline, and yield its entry. Leaving the block evaluates every open run.
 
     It opens no port, tails nothing, forwards nothing, and keeps its state apart from a running pipeline's.
     """
     pattern_set.prepare()
     plan = load(config, options).plan
-    pipelines = tuple(pipeline for pipeline in map(_storing, plan.pipelines) if pipeline.exporters)
+    pipelines = tuple(pipeline for pipeline in map(_with_only_stores, plan.pipelines) if pipeline.exporters)
     if not pipelines:
         raise CapybaraError(
             f"the configuration {config} has no store: add the sqlite or postgres exporter to a pipeline"
@@ -57,7 +57,7 @@ async def one_shot_pipeline(options: Options, config: str | None = None) -> Asyn
         state = State(Path(folder), key_dir=plan.state_dir)
         async with Engine(Plan(pipelines, state.root), state, drain_seconds=None) as engine:
             earlier = {store: last_run_key(store) for store in state.store_ids}
-            yield (in_process := InProcessReceiver(engine.receivers[_INLET.id], list(earlier)))
+            yield (in_process := InProcessReceiver(engine.receivers[_IN_PROCESS.id], list(earlier)))
     # `detect` knew only this input. Of a run that it adds to, only the store knows every span and finding.
     for pipeline, settings in judging_pipelines(pipelines):
         for store in pipeline.stores:
@@ -65,6 +65,6 @@ async def one_shot_pipeline(options: Options, config: str | None = None) -> Asyn
                 Reanalysis(pipeline, settings, plan.state_dir, store).run(set(runs))
 
 
-def _storing(pipeline: PipelinePlan) -> PipelinePlan:
+def _with_only_stores(pipeline: PipelinePlan) -> PipelinePlan:
     stores = tuple(exporter for exporter in pipeline.exporters if exporter.settings.store_location())
-    return replace(pipeline, receivers=(_INLET,), exporters=stores)
+    return replace(pipeline, receivers=(_IN_PROCESS,), exporters=stores)

@@ -25,7 +25,7 @@ class DebugSettings(Settings):
     sampling_initial: NonNegativeInt = 2
     """Batches printed in each second before `sampling_thereafter` applies."""
     sampling_thereafter: NonNegativeInt = 1
-    """After those, every so many is printed; with 0, none."""
+    """After `sampling_initial` batches, every Nth is printed. 0 prints none."""
 
 
 class DebugExporter(Exporter[DebugSettings]):

@@ -26,17 +26,17 @@ class FileSettings(Settings):
     format: Literal["json", "proto"] = "json"
     """`json` is one OTLP/JSON request a line."""
     compression: Literal["zstd", "none", ""] = "none"
-    """Applied to each request alone."""
+    """How records are compressed. Each request is compressed separately."""
     append: bool = True
     """When off, the file is emptied at each start, which is the Collector's default."""
     flush_interval: Duration = 1.0
-    """The longest that a batch may stay unwritten. Any value holds: it is written before it is acknowledged."""
+    """Has no effect: a batch is always written before it is acknowledged."""
     create_directory: bool = True
     """Whether a missing folder is made."""
     directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
-    """Of a folder that is made."""
+    """The mode of a folder that is created."""
     rotation: Block[Rotation] = None
-    """When named, a full file is renamed to `NAME-2027-01-31T09-30-00.000-size.EXT`, and a new one begun."""
+    """If present, a full file is renamed to `NAME-2027-01-31T09-30-00.000-size.EXT`, and a new one begun."""
 
 
 class FileExporter(Exporter[FileSettings]):

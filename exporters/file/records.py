@@ -1,4 +1,4 @@
-"""A file of whole records: lines, or frames that each follow their length."""
+"""Appends records to the `file` exporter's output, as lines or as length-prefixed frames."""
 
 import fcntl
 import mmap
@@ -16,6 +16,8 @@ _LINE_START = b'{"resource'
 
 
 class RecordFile:
+    """An append-only file that never keeps half a record, after a failed write or a crash."""
+
     def __init__(self, path: Path, frame_start: bytes | None, append: bool) -> None:
         """`frame_start` is how every frame begins, or None for lines."""
         self._path = path
@@ -25,7 +27,7 @@ class RecordFile:
         self._regular = stat.S_ISREG(os.fstat(self._fd).st_mode)  # not a pipe or /dev/stdout
         try:
             if self._regular:
-                self._claim(append)
+                self._lock_and_repair(append)
         except BaseException:
             self.close()
             raise
@@ -36,7 +38,7 @@ class RecordFile:
 
     @property
     def overhead(self) -> int:
-        """The bytes that go with each record."""
+        """The bytes added to each record: its length prefix or its newline."""
         return _LENGTH_BYTES if self._frame_start else 1
 
     def write(self, records: list[bytes]) -> None:
@@ -68,7 +70,7 @@ class RecordFile:
             os.ftruncate(self._fd, self._torn_at)
             self._torn_at = None
 
-    def _claim(self, append: bool) -> None:
+    def _lock_and_repair(self, append: bool) -> None:
         try:
             fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -15,6 +15,8 @@ _STAMP = "%Y-%m-%dT%H-%M-%S.%f"
 
 
 class Rotation(Settings):
+    """The `rotation` block of the `file` exporter."""
+
     max_megabytes: NonNegativeInt = 100
     """The size of a full file. One larger request gets a file to itself."""
     max_days: NonNegativeInt = 0
@@ -26,6 +28,8 @@ class Rotation(Settings):
 
 
 class RotatingFile:
+    """A `RecordFile` that is renamed and started afresh when it reaches its size limit."""
+
     def __init__(self, path: Path, frame_start: bytes | None, append: bool, rotation: Rotation) -> None:
         self._path, self._frame_start, self._rotation = path, frame_start, rotation
         self._limit = (rotation.max_megabytes or 100) * 2**20

@@ -1,4 +1,4 @@
-"""What the two OTLP exporters share: settings, credentials and the reading of an answer."""
+"""What the two OTLP exporters share: settings, credentials and the handling of partial success."""
 
 from typing import Any, TypeVar
 
@@ -19,10 +19,12 @@ USER_AGENT = "capybara-collector"
 
 
 class OtlpSettings(QueuedSettings):
+    """The settings that both OTLP exporters have."""
+
     headers: Headers = Field(default_factory=dict)
-    """Sent with each request. Their values are never printed."""
+    """Headers sent with each request. Their values are never printed."""
     tls: ClientTls = ClientTls()
-    """How the upstream is trusted, and a certificate to show it."""
+    """How the upstream's certificate is verified, and an optional client certificate."""
     auth: Auth | None = None
     """Adds credentials to each request."""
 
@@ -31,12 +33,14 @@ S = TypeVar("S", bound=OtlpSettings)
 
 
 class OtlpExporter(QueuedExporter[S]):
+    """The base class of the gRPC and HTTP OTLP exporters."""
+
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
         self._rejected = {kind: items_counter(context.meter, "capybara_exporter_rejected", kind) for kind in DataType}
 
     def headers(self) -> dict[str, str]:
-        """For one request: credentials may change between two."""
+        """The headers for one request. They are built each time, because credentials may change."""
         authenticator = authenticator_of(self.settings.auth, self.context)
         try:
             return revealed(self.settings.headers) | (authenticator.headers() if authenticator else {})
@@ -44,7 +48,7 @@ class OtlpExporter(QueuedExporter[S]):
             raise MisdirectedError(str(error)) from None
 
     def note_partial_success(self, data_type: DataType, response: Any) -> None:
-        """The upstream's own words are left out, because they may quote what it rejected."""
+        """Count and log items that the upstream rejected. Its own message is left out, as it may quote them."""
         field = SERVICES[data_type].rejected_field
         if (rejected := getattr(response.partial_success, field)) > 0:
             self._rejected[data_type].add(rejected)

@@ -46,7 +46,7 @@ class Keepalive(Settings):
     time: Duration = 10.0
     """How long a connection may be quiet before it is pinged."""
     timeout: Duration = 10.0
-    """How long to wait for the answer."""
+    """How long to wait for the reply to a ping."""
     permit_without_stream: bool = False
     """Ping also while no request is under way."""
 
@@ -55,9 +55,9 @@ class OtlpGrpcSettings(OtlpSettings):
     endpoint: str
     """The upstream, as `host:port`."""
     compression: Literal["gzip", "none", ""] = "gzip"
-    """Of each request."""
+    """How requests are compressed."""
     timeout: Duration = 5.0
-    """For one try. 0 is no limit."""
+    """The time limit of each attempt. 0 is no limit."""
     keepalive: Keepalive | None = None
     """Pings that find a dead connection. Off unless given."""
     balancer_name: Literal["pick_first", "round_robin"] = "pick_first"
@@ -67,9 +67,9 @@ class OtlpGrpcSettings(OtlpSettings):
     authority: str | None = None
     """The `:authority` header, if not the endpoint."""
     read_buffer_size: NonNegativeInt = 0
-    """In bytes. 0 is gRPC's own default."""
+    """The size of gRPC's read buffer, in bytes. 0 is gRPC's own default."""
     write_buffer_size: NonNegativeInt = 0
-    """In bytes. 0 is gRPC's own default."""
+    """The size of gRPC's write buffer, in bytes. 0 is gRPC's own default."""
 
     @field_validator("endpoint")
     @classmethod
@@ -155,7 +155,7 @@ class OtlpGrpcExporter(OtlpExporter[OtlpGrpcSettings]):
             self.note_partial_success(data_type, SERVICES[data_type].response.FromString(answer or b""))
 
     def _refusal(self, error: grpc.aio.AioRpcError) -> CapybaraError:
-        """Only the code is told: the upstream's own words may quote what it refused."""
+        """Classify a failed call. Only its code is reported, as the upstream's message may quote what it refused."""
         code, delay = error.code(), _retry_delay(error)
         outcome = f"the call to {self.settings.target} ended with {code.name}"
         if code is StatusCode.UNAVAILABLE and delay is None and not self.settings.plain_text:

@@ -53,7 +53,7 @@ Url = Annotated[str, AfterValidator(_checked)]
 
 class OtlpHttpSettings(OtlpSettings):
     endpoint: Url | None = None
-    """A URL, which gains `/v1/traces`, `/v1/logs` or `/v1/metrics`. This or one of the next three is required."""
+    """The base URL; `/v1/traces`, `/v1/logs` or `/v1/metrics` is appended. Required unless a data type has its own."""
     traces_endpoint: Url | None = None
     """The URL for traces, used as written."""
     logs_endpoint: Url | None = None
@@ -61,13 +61,13 @@ class OtlpHttpSettings(OtlpSettings):
     metrics_endpoint: Url | None = None
     """The URL for metrics, used as written."""
     encoding: Literal["proto", "json"] = "proto"
-    """Of each request."""
+    """Whether requests are sent as protobuf or JSON."""
     compression: Compression = "gzip"
-    """Of each request."""
+    """How requests are compressed."""
     timeout: Duration = 30.0
-    """For one try. 0 is no limit."""
+    """The time limit of each attempt. 0 is no limit."""
     proxy_url: Annotated[str, AfterValidator(_checked_proxy)] | None = None
-    """In place of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`."""
+    """A proxy to use, in place of `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY`."""
     max_conns_per_host: NonNegativeInt = 0
     """The most connections at once. 0 is no limit."""
     idle_conn_timeout: Duration = 15.0
@@ -151,7 +151,10 @@ class OtlpHttpExporter(OtlpExporter[OtlpHttpSettings]):
 
 
 def _export_response(data_type: DataType, response: aiohttp.ClientResponse, answer: bytes) -> Any:
-    """Raises MisdirectedError unless a backend could have sent it. Few name its content type rightly."""
+    """Parse a 2xx response by its body, as few backends set the content type correctly.
+
+    Raises MisdirectedError if no OTLP backend could have sent it.
+    """
     result = _from_protobuf(data_type, answer)
     if result is not None and result.HasField("partial_success"):
         return result
@@ -167,7 +170,7 @@ def _export_response(data_type: DataType, response: aiohttp.ClientResponse, answ
 
 
 def _from_protobuf(data_type: DataType, answer: bytes) -> Any:
-    """None if it has fields that OTLP lacks: much text parses as those."""
+    """Parse a protobuf response. Returns None if it has unknown fields, because much plain text parses as those."""
     try:
         result = SERVICES[data_type].response.FromString(answer)
     except message.DecodeError:
@@ -191,7 +194,7 @@ def _check_status(response: aiohttp.ClientResponse) -> None:
 
 
 def _describe(error: Exception) -> str:
-    """In our words, because aiohttp's may quote the URL's query or the upstream's answer."""
+    """Describe a connection error. aiohttp's own message may quote the URL's query or the upstream's response."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"the certificate of {error.host} is not trusted: {error.certificate_error}"
     if isinstance(error, aiohttp.ClientHttpProxyError):

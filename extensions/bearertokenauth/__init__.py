@@ -29,13 +29,14 @@ class BearerTokenSettings(Settings):
     token: Token | None = None
     """One token. It cannot be empty."""
     tokens: tuple[Token, ...] = ()
-    """Several. A receiver takes any of them, and an exporter sends the first."""
+    """Several tokens. A receiver accepts any of them, and an exporter sends the first."""
     filename: UserPath | None = None
-    """One token a line, in place of those two. Text after a space, and a line that starts with `#`, is a comment."""
+    """A file with one token a line, which overrides `token` and `tokens`. Text after a space, and a line that starts
+    with `#`, is a comment."""
     scheme: str = Field(default="Bearer", pattern=r"^[!-~]*$")
     """The word before the token, in any letter case. `""` is none."""
     header: HeaderName = "Authorization"
-    """The header that carries it."""
+    """The header that carries the token."""
 
     @model_validator(mode="after")
     def _has_a_token(self) -> Self:
@@ -70,7 +71,10 @@ class BearerTokenAuth(Authenticator[BearerTokenSettings]):
         return {self.settings.header.lower(): f"{self.settings.scheme} {self._tokens()[0]}".lstrip()}
 
     def _tokens(self) -> list[str]:
-        """The file is read each time, so a change counts at once. While it is being replaced, senders retry."""
+        """The valid tokens.
+
+        The file is read each time, so a change applies at once; while it is replaced, senders retry.
+        """
         if not (path := self.settings.filename):
             return [token.get_secret_value() for token in (self.settings.token, *self.settings.tokens) if token]
         try:

@@ -17,19 +17,19 @@ from capybara_collector.pipeline.storage.state import InUseError, State
 
 class FileStorageSettings(Settings):
     directory: UserPath = Path("/var/lib/otelcol/file_storage")
-    """For one process at a time. In a file with no store and no `state_dir`, it is the state folder too."""
+    """Holds queues, for one process at a time. With no store and no `state_dir`, it is the state folder too."""
     create_directory: bool = False
     """When off, a missing directory is an error."""
     directory_permissions: str = Field(default="0700", pattern=r"^0?7[0-7]{2}$")
-    """Of a directory that is created. What is in it is always for its owner only."""
+    """The mode of a directory that is created. The files in it are always owner-only."""
     timeout: Duration = 1.0
-    """How long to wait for another process to let go of the directory."""
+    """How long to wait for another process to unlock the directory."""
     fsync: bool = True
-    """Every write is synced, which `false` allows too."""
+    """Has no effect: every write is synced."""
     recreate: Literal[False] = False
-    """Cannot be on: a damaged queue is set aside, and what can be read of it is kept."""
+    """Must be false. A damaged queue's file is kept for inspection, and its readable batches are recovered."""
     compaction: Compaction = Compaction()
-    """Gives a queue's unused room back to the disk."""
+    """When to shrink a queue's file, to free disk space."""
 
 
 class FileStorage(Storage[FileStorageSettings]):

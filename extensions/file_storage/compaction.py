@@ -1,4 +1,4 @@
-"""Gives back to the file system the room that a queue no longer needs."""
+"""Compacts a queue's file at start-up, to return unused space to the file system."""
 
 import shutil
 from contextlib import closing
@@ -16,26 +16,31 @@ _SCRATCH = "capybara-compacting-"  # the folders in which version 1 made its cop
 
 
 class Compaction(Settings):
+    """The `compaction` block of `file_storage`."""
+
     on_start: bool = False
     """Shrink each queue's file at a start."""
     on_rebound: bool = False
-    """The same, but only past the two thresholds."""
+    """Shrink a queue's file at a start only if it meets both `rebound` thresholds."""
     rebound_needed_threshold_mib: NonNegativeInt = 100
     """For `on_rebound`, the file must have passed this size."""
     rebound_trigger_threshold_mib: NonNegativeInt = 10
-    """For `on_rebound`, it must hold less than this."""
+    """For `on_rebound`, the data still queued must be no more than this."""
     directory: UserPath | None = None
     """Only `cleanup_on_start` uses it: the copy is made beside the queue."""
     cleanup_on_start: bool = False
     """Also clear `directory` of copies that a crash left. Those beside the queue are always cleared."""
     check_interval: Duration = 5.0
-    """Any value holds: nothing is compacted while data flows."""
+    """Has no effect: queues are compacted only at a start."""
     max_transaction_size: NonNegativeInt = 65536
-    """Any value holds, for the same reason."""
+    """Has no effect: queues are compacted only at a start."""
 
 
 def compact(folder: Path, settings: Compaction) -> None:
-    """The queue must be closed. It is replaced whole or not at all."""
+    """Compact the queue in `folder` if the settings call for it.
+
+    The queue must be closed; it is replaced atomically.
+    """
     for place in filter(None, [folder, settings.directory if settings.cleanup_on_start else None]):
         for left in place.glob(f"{_SCRATCH}*"):
             shutil.rmtree(left, ignore_errors=True)
@@ -48,6 +53,6 @@ def compact(folder: Path, settings: Compaction) -> None:
         tables = [lmdb.table(data_type) for data_type in DataType]
         with lmdb.reading() as txn:
             used = bytes_used(txn, tables)
-        # Compacting deletes a damaged file, which its owner has yet to see.
+        # Compacting deletes a damaged file, which the user has not yet had a chance to inspect.
         if not lmdb.repairs and (settings.on_start or used <= settings.rebound_trigger_threshold_mib * 2**20):
             lmdb.compact()

@@ -22,7 +22,7 @@ class ResponseBody(Settings):
 
 class PipelineCheck(Settings):
     enabled: Literal[False] = False
-    """Cannot be on: alert on metrics instead."""
+    """Must be false. Alert on metrics instead."""
     interval: str = "5m"
     """Has no effect."""
     exporter_failure_threshold: int = 5
@@ -33,15 +33,15 @@ class HealthSettings(Settings):
     endpoint: Endpoint = "127.0.0.1:13133"
     """Where to listen. A Kubernetes probe needs the pod's address, or `0.0.0.0`."""
     path: UrlPath = "/"
-    """Where to answer. One that ends in `/` stands for all below it."""
+    """The URL path of the check. A path that ends in `/` also matches everything below it."""
     tls: ServerTls | None = None
     """Serves HTTPS."""
     response_body: ResponseBody | None = None
-    """In place of JSON with `status`, `upSince` and `uptime`."""
+    """Custom bodies, in place of the default JSON with `status`, `upSince` and `uptime`."""
     response_headers: Headers = {}  # noqa: RUF012
-    """Added to each answer."""
+    """Headers added to each response."""
     check_collector_pipeline: PipelineCheck | None = None
-    """Older Collector files spell this out, switched off."""
+    """Accepted so that older Collector files, which list it as disabled, still load."""
 
 
 class HealthCheck(Extension[HealthSettings]):

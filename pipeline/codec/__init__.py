@@ -1,4 +1,4 @@
-"""OTLP as bytes: protobuf, JSON and compression. One odd span never costs its batch."""
+"""Encodes and decodes OTLP: protobuf, JSON and compression. A malformed span is dropped, and its batch kept."""
 
 from capybara_collector.pipeline.codec.compression import Compression, compress, decompress
 from capybara_collector.pipeline.codec.from_json import decode_json

@@ -1,4 +1,4 @@
-"""Content encodings. Decompression stops at a limit, however much the data would inflate to."""
+"""Compresses and decompresses request bodies. Decompression stops at a size limit."""
 
 import mmap
 from collections.abc import Callable
@@ -45,7 +45,7 @@ def compress(compression: Compression, data: bytes) -> bytes:
 
 
 def decompress(encoding: str, data: bytes, limit: int) -> bytes:
-    """`encoding` is as in HTTP's Content-Encoding. Raises DecodeError, and TooLargeError past `limit` bytes."""
+    """Decode a body by its HTTP Content-Encoding. Raises DecodeError, and TooLargeError past `limit` bytes."""
     if encoding in ("", "identity", "none"):
         if len(data) > limit:
             raise TooLargeError(limit)
@@ -61,7 +61,7 @@ def decompress(encoding: str, data: bytes, limit: int) -> bytes:
 
 
 def _expand(encoding: str, data: bytes, limit: int) -> bytes:
-    """Into a buffer of fixed size, whose pages cost nothing until they are written."""
+    """Decompress snappy or lz4 into a buffer of fixed size, whose pages cost nothing until they are written."""
     expand = cramjam.lz4.decompress_into if encoding == "lz4" else cramjam.snappy.decompress_into
     if encoding == "snappy" and data and not data.startswith(_SNAPPY_FRAME):
         if cramjam.snappy.decompress_raw_len(data) > limit:

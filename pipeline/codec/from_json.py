@@ -20,10 +20,13 @@ _BAD_VALUE = (ValueError, TypeError, AttributeError, OverflowError)
 _readers: dict[str, Reader] = {}
 
 
-def decode_json(data_type: DataType, data: Any, damage: DecodeProblems | None = None) -> Request:
-    """From JSON text, or its parsed value. Raises DecodeError. What was left out is noted in `damage`."""
-    damage = damage or DecodeProblems()
-    damage.altered = True
+def decode_json(data_type: DataType, data: Any, problems: DecodeProblems | None = None) -> Request:
+    """Decode a request from JSON text or its parsed value.
+
+    Raises DecodeError. Rejected items are noted in `problems`.
+    """
+    problems = problems or DecodeProblems()
+    problems.altered = True
     if isinstance(data, bytes):
         data = data.decode("utf-8-sig", errors="replace")
     if isinstance(data, str):
@@ -33,14 +36,14 @@ def decode_json(data_type: DataType, data: Any, damage: DecodeProblems | None = 
             raise DecodeError(f"not JSON: {error}") from None
     request = REQUEST_TYPES[data_type]()
     try:
-        _fill(request, data, LEVELS[data_type], 0, damage)
+        _fill(request, data, LEVELS[data_type], 0, problems)
     except DecodeError as error:
         raise DecodeError(f"not an OTLP {data_type} request in JSON: {error}") from None
-    check_items(data_type, request, damage)
+    check_items(data_type, request, problems)
     return request
 
 
-def _fill(parent: Any, source: Any, levels: tuple[str, ...], depth: int, damage: DecodeProblems) -> None:
+def _fill(parent: Any, source: Any, levels: tuple[str, ...], depth: int, problems: DecodeProblems) -> None:
     """Fill in a request, a resource's group or a scope's group; `levels` names the lists that lead to the items."""
     field = parent.DESCRIPTOR.fields_by_name[levels[0]]
     if not isinstance(source, dict):
@@ -53,12 +56,12 @@ def _fill(parent: Any, source: Any, levels: tuple[str, ...], depth: int, damage:
     target = getattr(parent, field.name)
     for member in members:
         if levels[1:]:
-            _fill(target.add(), member, levels[1:], depth + 1, damage)
+            _fill(target.add(), member, levels[1:], depth + 1, problems)
             continue
         try:
             target.append(_build(field.message_type, member, depth + 1))
         except DecodeError as error:
-            damage.reject(str(error))
+            problems.reject(str(error))
 
 
 def _build(descriptor: Any, source: Any, depth: int) -> Any:
@@ -126,7 +129,7 @@ def _value_reader(field: Any) -> Reader | None:
 
 
 def _attribute(read_any: Reader) -> Reader:
-    """Most of a request is attributes that hold a string, and those need no walk through their fields."""
+    """A shortcut for attributes that hold a string, which make up most of a request."""
 
     def read(pair: Any, depth: int) -> Any:
         key, value = pair.get("key"), pair.get("value")

@@ -1,4 +1,4 @@
-"""Reads OTLP/protobuf. The parser refuses a whole request over one bad string, so such a request is mended."""
+"""Decodes OTLP/protobuf. The parser refuses a whole request over one bad string, so such a request is repaired."""
 
 from functools import cache
 from typing import Any
@@ -14,19 +14,19 @@ from capybara_collector.pipeline.codec.problems import DecodeError, DecodeProble
 from capybara_collector.pipeline.codec.schema import ITEM_FIELDS, MAX_DEPTH
 
 
-def decode_protobuf(data_type: DataType, data: bytes, damage: DecodeProblems | None = None) -> Request:
-    """Raises DecodeError. What was mended or left out is noted in `damage`."""
-    damage = damage or DecodeProblems()
+def decode_protobuf(data_type: DataType, data: bytes, problems: DecodeProblems | None = None) -> Request:
+    """Decode a request. Raises DecodeError. Repairs and rejected items are noted in `problems`."""
+    problems = problems or DecodeProblems()
     cls = REQUEST_TYPES[data_type]
     try:
         request = cls.FromString(data)
     except message.DecodeError:
-        damage.altered = True
+        problems.altered = True
         try:
-            request = cls.FromString(_Mender(data_type, damage).mend(cls.DESCRIPTOR, data, 0))
+            request = cls.FromString(_Repairer(data_type, problems).repair(cls.DESCRIPTOR, data, 0))
         except message.DecodeError:
             raise DecodeError(f"not an OTLP {data_type} request in protobuf") from None
-    check_items(data_type, request, damage)
+    check_items(data_type, request, problems)
     return request
 
 
@@ -48,9 +48,11 @@ def _shallow(descriptor: Descriptor) -> Any:
     return GetMessageClass(pool.FindMessageTypeByName(copy.name))
 
 
-class _Mender:
-    def __init__(self, data_type: DataType, damage: DecodeProblems) -> None:
-        self._damage = damage
+class _Repairer:
+    """Rewrites a request that does not parse: replaces invalid UTF-8, and drops corrupt items."""
+
+    def __init__(self, data_type: DataType, problems: DecodeProblems) -> None:
+        self._problems = problems
         self._request_type = REQUEST_TYPES[data_type]
         self._wrappers: list[tuple[Any, str]] = []
         descriptor: Any = self._request_type.DESCRIPTOR
@@ -58,15 +60,15 @@ class _Mender:
             self._wrappers.insert(0, (_shallow(descriptor), name))
             descriptor = descriptor.fields_by_name[name].message_type
 
-    def mend(self, descriptor: Any, data: bytes, depth: int) -> bytes:
+    def repair(self, descriptor: Any, data: bytes, depth: int) -> bytes:
         if depth > MAX_DEPTH:
             raise message.DecodeError
         shallow = _shallow(descriptor).FromString(data)
         for copy, value in shallow.ListFields():
             field = descriptor.fields_by_number[copy.number]
             if field.name in ITEM_FIELDS:
-                mended = (self._item(field.message_type, item, depth + 1) for item in value)
-                value[:] = [item for item in mended if item is not None]
+                repaired = (self._item(field.message_type, item, depth + 1) for item in value)
+                value[:] = [item for item in repaired if item is not None]
             elif field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
                 if field.is_repeated:
                     value[:] = [self._value(field, each, depth) for each in value]
@@ -76,16 +78,16 @@ class _Mender:
 
     def _value(self, field: Any, data: bytes, depth: int) -> bytes:
         if field.message_type:
-            return self.mend(field.message_type, data, depth + 1)
+            return self.repair(field.message_type, data, depth + 1)
         return data.decode(errors="replace").encode()
 
     def _item(self, descriptor: Descriptor, data: bytes, depth: int) -> bytes | None:
         if self._parses_in_a_request(data):
             return data
         try:
-            return self.mend(descriptor, data, depth)
+            return self.repair(descriptor, data, depth)
         except message.DecodeError:
-            self._damage.reject(f"corrupt protobuf, or nested more than {MAX_DEPTH} deep")
+            self._problems.reject(f"corrupt protobuf, or nested more than {MAX_DEPTH} deep")
             return None
 
     def _parses_in_a_request(self, item: bytes) -> bool:

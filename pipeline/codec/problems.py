@@ -1,4 +1,4 @@
-"""What can be wrong with a request, in either encoding."""
+"""Decoding errors, and the checks of ids and sizes that both OTLP encodings share."""
 
 from collections import Counter
 from itertools import chain
@@ -16,6 +16,8 @@ class DecodeError(PermanentError):
 
 
 class TooLargeError(DecodeError):
+    """The request is over a size limit."""
+
     def __init__(self, limit: int, unit: str = "bytes, counted after decompression") -> None:
         super().__init__(f"the request is over the limit of {limit} {unit}")
 
@@ -25,7 +27,7 @@ class UnsupportedError(DecodeError):
 
 
 class DecodeProblems:
-    """What a decoder had to mend or leave out."""
+    """Records what was repaired or rejected in one request, for its partial-success response."""
 
     def __init__(self) -> None:
         self.altered = False  # the request no longer equals the bytes that it came as
@@ -45,48 +47,48 @@ class DecodeProblems:
         return "; ".join(f"{count} rejected: {reason}" for reason, count in Counter(self.reasons).most_common(5))
 
 
-def check_items(data_type: DataType, request: Request, damage: DecodeProblems) -> None:
-    """Remove the items that are too wide or cannot be placed in a trace, and clear malformed ids that point at one."""
+def check_items(data_type: DataType, request: Request, problems: DecodeProblems) -> None:
+    """Remove items with too many attributes or invalid ids, and clear malformed ids in links and log records."""
     if data_type is DataType.METRICS:
         return
     reject = _reject_record if data_type is DataType.LOGS else _reject_span
     for _, _, items in scopes(data_type, request):
-        if bad := {i for i, item in enumerate(items) if reject(item, damage)}:
+        if bad := {i for i, item in enumerate(items) if reject(item, problems)}:
             kept = [item for i, item in enumerate(items) if i not in bad]
             del items[:]
             items.extend(kept)
 
 
-def _reject_record(record: Any, damage: DecodeProblems) -> bool:
+def _reject_record(record: Any, problems: DecodeProblems) -> bool:
     if is_too_wide := len(record.attributes) > MAX_ATTRIBUTES:
-        damage.reject(TOO_MANY_ATTRIBUTES)
-    _clear_malformed([record], damage)
+        problems.reject(TOO_MANY_ATTRIBUTES)
+    _clear_malformed([record], problems)
     return is_too_wide
 
 
-def _reject_span(span: Any, damage: DecodeProblems) -> bool:
+def _reject_span(span: Any, problems: DecodeProblems) -> bool:
     trace, own, events, links = span.trace_id, span.span_id, span.events, span.links
     width = len(span.attributes)
     if events or links:
         width += sum(1 + len(each.attributes) for each in chain(events, links))
     if len(trace) != 16 or trace == _NO_TRACE:
-        damage.reject("the trace id must be 16 bytes, not all zero")
+        problems.reject("the trace id must be 16 bytes, not all zero")
     elif len(own) != 8 or own == _NO_SPAN:
-        damage.reject("the span id must be 8 bytes, not all zero")
+        problems.reject("the span id must be 8 bytes, not all zero")
     elif len(span.parent_span_id) not in (0, 8):
-        damage.reject("the parent span id must be 8 bytes, or empty")
+        problems.reject("the parent span id must be 8 bytes, or empty")
     elif width > MAX_ATTRIBUTES:
-        damage.reject(TOO_MANY_ATTRIBUTES)
+        problems.reject(TOO_MANY_ATTRIBUTES)
     else:
         if links:
-            _clear_malformed(links, damage)
+            _clear_malformed(links, problems)
         return False
     return True
 
 
-def _clear_malformed(pointers: Any, damage: DecodeProblems) -> None:
-    for pointer in pointers:
-        if len(pointer.trace_id) not in (0, 16):
-            pointer.trace_id, damage.altered = b"", True
-        if len(pointer.span_id) not in (0, 8):
-            pointer.span_id, damage.altered = b"", True
+def _clear_malformed(references: Any, problems: DecodeProblems) -> None:
+    for reference in references:
+        if len(reference.trace_id) not in (0, 16):
+            reference.trace_id, problems.altered = b"", True
+        if len(reference.span_id) not in (0, 8):
+            reference.span_id, problems.altered = b"", True

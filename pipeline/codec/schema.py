@@ -1,4 +1,4 @@
-"""The few facts about OTLP's messages that their descriptors do not state."""
+"""Constants about OTLP's messages that their protobuf descriptors do not state."""
 
 from google.protobuf.descriptor import FieldDescriptor
 

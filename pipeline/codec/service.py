@@ -1,4 +1,4 @@
-"""OTLP's Export calls: where each data type goes, and what comes back."""
+"""OTLP's gRPC services: each data type's service name and response type."""
 
 import math
 from typing import Any, NamedTuple
@@ -14,13 +14,15 @@ STATUS_TRAILER = "grpc-status-details-bin"
 
 
 class Service(NamedTuple):
+    """One data type's Export service."""
+
     name: str  # in gRPC
     response: Any
     rejected_field: str  # of the response's partial_success
 
 
 def grpc_options(numbers: dict[str, float]) -> list[tuple[str, int]]:
-    """As gRPC takes them. One that is 0 is left at its default."""
+    """Turn numeric settings into gRPC options. One that is 0 is omitted, and so keeps gRPC's default."""
     return [(name, math.ceil(min(number, 2**31 - 1))) for name, number in numbers.items() if number]
 
 

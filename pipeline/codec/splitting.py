@@ -16,7 +16,7 @@ MAX_ITEM_BYTES = 16 * 2**20
 PART_BYTES = 2 * 2**20
 PART_ITEMS = 8192
 
-_SMALL = 256 * 2**10  # too small to be worth a look
+_SMALL = 256 * 2**10  # a smaller body is never split
 _ITEM_LEVEL = 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by protobuf wire type
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
@@ -30,7 +30,7 @@ Data = bytes | memoryview | msgspec.Raw
 
 
 class _Framing(Protocol):
-    """A request (level 0) lists resources, a resource (1) scopes, and a scope (2) items."""
+    """Takes messages apart and joins them in one encoding. Level 0 is a request, 1 a resource and 2 a scope."""
 
     def open(self, data: Data, level: int) -> tuple[bytes, list[Data]]:
         """A message's own fields, and the members of its list."""
@@ -45,14 +45,14 @@ class _Node(msgspec.Struct, gc=False):
     count: int  # of all that is below it
 
 
-def split(data_type: DataType, body: bytes, is_json: bool, damage: DecodeProblems) -> Iterator[bytes]:
-    """Requests that together hold what `body` does, less any item over the limit. Raises DecodeError."""
+def split(data_type: DataType, body: bytes, is_json: bool, problems: DecodeProblems) -> Iterator[bytes]:
+    """Split `body` into smaller requests, leaving out any item over MAX_ITEM_BYTES. Raises DecodeError."""
     framing = _Json(data_type) if is_json else _Protobuf()
     try:
         tree = _outline(framing, body) if len(body) > _SMALL else None
     except (msgspec.DecodeError, ValueError) as error:
         if len(body) > PART_BYTES:  # Parsing it whole, only to word the fault better, takes ten times its size.
-            # Only its words: the error itself would tie this frame, and so the body, into a cycle.
+            # Keep only the message: the error itself would hold this frame, and so the body, in a reference cycle.
             fault = str(error) if isinstance(error, msgspec.DecodeError) else "a key or string cannot be read"
             raise DecodeError(f"not an OTLP {data_type} request in JSON: {fault}") from None
         tree = None
@@ -61,7 +61,7 @@ def split(data_type: DataType, body: bytes, is_json: bool, damage: DecodeProblem
     if tree is None or (len(body) <= PART_BYTES and tree.count <= PART_ITEMS):
         yield body
     else:
-        yield from (part for part, _ in _parts(framing, tree, 0, damage))
+        yield from (part for part, _ in _parts(framing, tree, 0, problems))
 
 
 def _outline(framing: _Framing, body: bytes) -> _Node:
@@ -75,7 +75,7 @@ def _outline(framing: _Framing, body: bytes) -> _Node:
 
 
 def _strict_json(body: bytes) -> memoryview:
-    """Without a BOM, with strings escaped as they should be, and with NaN and Infinity in quotes, as OTLP has them."""
+    """Rewrite lenient JSON as strict: drop a BOM, escape strings properly, and quote NaN and Infinity as OTLP does."""
     view, strict = memoryview(body), bytearray()
     position = len(BOM_UTF8) if body.startswith(BOM_UTF8) else 0
     while found := _TO_LAX_VALUE.match(body, position):
@@ -99,11 +99,11 @@ def _read(framing: _Framing, data: Data, level: int, room: int) -> _Node:
     return node
 
 
-def _parts(framing: _Framing, node: _Node, level: int, damage: DecodeProblems) -> Iterator[tuple[bytes, int]]:
-    """Copies of a message that each hold some of its items, and how many."""
+def _parts(framing: _Framing, node: _Node, level: int, problems: DecodeProblems) -> Iterator[tuple[bytes, int]]:
+    """Yield copies of a message that each hold some of its items, with their item counts."""
     gathered: list[Data] = []
     size = items = 0
-    for member, count in _members(framing, node, level, damage):
+    for member, count in _members(framing, node, level, problems):
         if gathered and (size + len(member) > PART_BYTES or items + count > PART_ITEMS):
             yield framing.close(node.own, gathered, level), items
             gathered, size, items = [], 0, 0
@@ -112,12 +112,12 @@ def _parts(framing: _Framing, node: _Node, level: int, damage: DecodeProblems) -
     yield framing.close(node.own, gathered, level), items
 
 
-def _members(framing: _Framing, node: _Node, level: int, damage: DecodeProblems) -> Iterator[tuple[Data, int]]:
+def _members(framing: _Framing, node: _Node, level: int, problems: DecodeProblems) -> Iterator[tuple[Data, int]]:
     for child in node.children:
-        yield from _parts(framing, child, level + 1, damage)
+        yield from _parts(framing, child, level + 1, problems)
     for item in node.items:
         if len(item) > MAX_ITEM_BYTES:
-            damage.reject(f"over the limit of {MAX_ITEM_BYTES >> 20} MiB each")
+            problems.reject(f"over the limit of {MAX_ITEM_BYTES >> 20} MiB each")
         else:
             yield item, 1
 

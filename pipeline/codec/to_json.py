@@ -13,7 +13,7 @@ from capybara_collector.pipeline.codec.schema import ID_FIELDS, INT64_TYPES
 
 
 def encode_json(message: Message) -> bytes:
-    """A request, a response or any part of one, on one line."""
+    """Encode a request, a response or any part of one as a single line of OTLP/JSON."""
     return orjson.dumps(_object(message))
 
 

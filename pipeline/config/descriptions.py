@@ -1,6 +1,7 @@
-"""What each component and key means, from their docstrings.
+"""Reads the descriptions and defaults of components and settings, for the reference and the JSON Schema.
 
-Pydantic can read those under keys too, but does so whenever a class is defined, which would slow every start.
+Descriptions come from docstrings. Pydantic can read those under keys too, but does so whenever a class is defined,
+which would slow every start.
 """
 
 import ast
@@ -16,7 +17,7 @@ from capybara_collector.pipeline.discovery import Group, installed
 
 
 def loaded(group: Group, name: str) -> type[Any] | Exception:
-    """A component's class, or why it cannot be had."""
+    """Import a component's class, or return the error that importing it raised."""
     try:
         cls: type[Any] = installed(group)[name].load()
     except (ImportError, AttributeError) as error:
@@ -30,20 +31,20 @@ def summary(cls: type[Any] | Exception) -> str:
 
 
 def meaning(model: type[BaseModel], name: str) -> str:
-    """Empty if nobody wrote it. A key that a subclass declares again keeps its meaning, unless it is given another."""
+    """A key's description, or an empty string. A key that a subclass redeclares inherits its description."""
     written = (_docstrings(cls).get(name) for cls in model.__mro__ if issubclass(cls, BaseModel))
     return model.model_fields[name].description or next(filter(None, written), "")
 
 
 def adapter(model: type[BaseModel], name: str) -> TypeAdapter[Any]:
-    """For one key's value, with its limits."""
+    """A validator and serialiser for one key's value, with its constraints."""
     field = model.model_fields[name]
     annotation: Any = Annotated[(field.annotation, *field.metadata)] if field.metadata else field.annotation
     return TypeAdapter(annotation)
 
 
 def default(model: type[BaseModel], name: str) -> Any:
-    """As a file would have it. None for a key that has none, or is a block of other keys."""
+    """A key's default, as it would be written in a file. None if it has none, or is a block of other keys."""
     field = model.model_fields[name]
     value = None if field.is_required() else field.get_default(call_default_factory=True)
     return (

@@ -1,4 +1,4 @@
-"""A configuration file as plain data, with where each value stood and what is wrong with it."""
+"""A parsed configuration file, with the line of each value and the problems found in it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,19 +11,21 @@ KeyPath = tuple[str | int, ...]
 
 
 class ConfigError(CapybaraError):
-    """Lists every problem of a file, one a line."""
+    """An invalid configuration. Its message lists every problem, one a line."""
 
 
 @dataclass
 class Document:
+    """A configuration as plain data. It collects problems and warnings, each with its file, line and key."""
+
     name: str
     data: Any = None
     lines: dict[KeyPath, int] = field(default_factory=dict)
-    # Values that YAML took for something else than text, with their text, for the settings that want text.
+    # The original text of values that YAML read as numbers or booleans, for settings that expect text.
     texts: dict[KeyPath, str] = field(default_factory=dict)
     # Values that hold a `${...}`, as they were written. What they stand for may be secret.
     references: dict[KeyPath, str] = field(default_factory=dict)
-    # Values that were laid over the file, with where they came from.
+    # For each overridden value, the option or variable that set it.
     origins: dict[KeyPath, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     _problems: list[tuple[int, str]] = field(default_factory=list)
@@ -37,7 +39,7 @@ class Document:
         return value
 
     def block(self, *place: str) -> dict[str, Any]:
-        """A mapping to write into, made if missing. Where the file has something else, `check` will say so."""
+        """Return the mapping at a path, creating it if missing. If something else is there, `check` reports that."""
         block = self.data
         for key in place:
             if not isinstance(block, dict):
@@ -48,12 +50,13 @@ class Document:
         return block if isinstance(block, dict) else {}
 
     def override(self, place: tuple[str, ...], value: str, origin: str) -> None:
+        """Set a value from outside the file. Errors about it name `origin` instead of a line."""
         self.block(*place[:-1])[place[-1]] = value
         self.origins[place] = origin
         self.texts.pop(place, None)
         self.references.pop(place, None)
 
-    def complain(self, place: KeyPath, problem: str, line: int | None = None) -> None:
+    def add_problem(self, place: KeyPath, problem: str, line: int | None = None) -> None:
         line = line or self._line(place)
         self._problems.append((line, self._located(place, line, problem)))
 
@@ -79,13 +82,14 @@ class Document:
 
 
 def holds(container: Any, step: str | int) -> bool:
+    """Whether a list has this index, or a mapping this key."""
     if isinstance(container, list):
         return isinstance(step, int) and step < len(container)
     return isinstance(container, dict) and step in container
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of a sentence about an unknown word: the nearest choice, or else all of them."""
+    """A hint to append to an error about an unknown word: the nearest choice, or else all of them."""
     choices = sorted(choices)
     if nearest := get_close_matches(word.lower(), choices, n=1):
         return f"; did you mean {nearest[0]}?"

@@ -1,4 +1,4 @@
-"""The keys of a configuration file that belong to no component. Those typed `Any` hold ids, and are checked apart."""
+"""The top-level and `service` keys of a configuration file. Keys typed `Any` hold ids, and are checked separately."""
 
 from typing import Any
 
@@ -14,12 +14,14 @@ ID_NAME = r"[^\s@]+"  # what may follow the slash in `type/name`
 
 
 class File(Settings):
+    """The top level of a configuration file."""
+
     receivers: Any = None
     """Where data comes from, by `type` or `type/name`."""
     processors: Any = None
-    """What is done to it on the way, by `type` or `type/name`."""
+    """What is done to data on the way, by `type` or `type/name`."""
     exporters: Any = None
-    """Where it goes, by `type` or `type/name`."""
+    """Where data goes, by `type` or `type/name`."""
     connectors: Any = None
     """Not supported: it must be empty."""
     extensions: Any = None
@@ -29,8 +31,10 @@ class File(Settings):
 
 
 class Service(Settings):
+    """The `service` block."""
+
     pipelines: Any = None
-    """At least one, by `traces`, `logs` or `metrics`, with an optional `/name`."""
+    """The pipelines, at least one, named `traces`, `logs` or `metrics`, with an optional `/name`."""
     extensions: tuple[str, ...] = ()
     """The extensions that run. They start first and stop last."""
     telemetry: Telemetry = Telemetry()
@@ -42,9 +46,11 @@ class Service(Settings):
 
 
 class Pipeline(Settings):
+    """One entry under `service.pipelines`."""
+
     receivers: tuple[str, ...] = ()
-    """The ids of at least one."""
+    """The ids of the pipeline's receivers. At least one is required."""
     processors: tuple[str, ...] = ()
-    """Their ids, in the order in which they run."""
+    """The ids of the pipeline's processors, in the order in which they run."""
     exporters: tuple[str, ...] = ()
-    """The ids of at least one."""
+    """The ids of the pipeline's exporters. At least one is required."""

@@ -1,4 +1,4 @@
-"""What of a configuration is never printed."""
+"""Masks the secrets in a configuration before it is printed."""
 
 import re
 
@@ -13,12 +13,12 @@ _PARAMETER = re.compile(rf"({_SECRET_NAME}=)[^&\s]+", re.IGNORECASE)
 
 
 def is_secret_key(place: KeyPath) -> bool:
-    """Header values, and keys named like a credential, whatever type their component gave them."""
+    """Whether a key holds a secret: a header's value, or any key named like a credential, whatever its type."""
     return "headers" in place[:-1] or any(_SECRET_KEY.fullmatch(str(step)) for step in place[-1:])
 
 
 def mask_url(text: str) -> str:
-    """Without the credentials in URLs. Brackets would not parse there, so the mask has none."""
+    """Mask the credentials in any URLs in `text`. The mask has no brackets, which would not parse in a URL."""
     if "://" not in text:
         return text
     return _PARAMETER.sub(r"\1REDACTED", _USER_INFO.sub(r"\1\2REDACTED@", text))

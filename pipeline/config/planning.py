@@ -24,20 +24,25 @@ _ID = re.compile(rf"[^/\s]+(/{ID_NAME})?")
 
 @dataclass(frozen=True)
 class Config:
+    """A validated configuration: its plan, and every component that it defines."""
+
     plan: Plan
     components: dict[Group, dict[str, ComponentPlan[Any]]]  # also those that no pipeline uses
 
 
 def check(document: Document, default_store: Location) -> Config:
-    """Raises ConfigError with every problem. With no store configured, the state is that of `default_store`."""
+    """Validate a document and build its plan.
+
+    Raises ConfigError with every problem. If no store is configured, the state folder is that of `default_store`.
+    """
     if validated(document, (), File) is None:
         raise document.error()
     if document.get(("connectors",)):
-        document.complain(("connectors",), "connectors are not supported; remove them")
+        document.add_problem(("connectors",), "connectors are not supported; remove them")
     components = {section: dict(_components(document, section)) for section in GROUPS}
     service = validated(document, ("service",), Service)
     if not document.get(place := ("service", "pipelines")):
-        document.complain(place, "at least one pipeline is required")
+        document.add_problem(place, "at least one pipeline is required")
     pipelines = tuple(filter(None, (_pipeline(document, id, components) for id in _mapping(document, place))))
     extensions = (
         enabled_extensions(document, service.extensions, components["extensions"], pipelines) if service else ()
@@ -57,7 +62,7 @@ def component_type(section: Group, id: str) -> type[Any] | None:
 
 
 def canonical_name(section: Group, name: str) -> str:
-    """Of the names that one class is registered under, those marked `[deprecated]` give way to the other."""
+    """The current name of a component type, given any of its names, including one marked `[deprecated]`."""
     points = installed(section)
     if "deprecated" not in points[name].extras:
         return name
@@ -68,7 +73,7 @@ def canonical_name(section: Group, name: str) -> str:
 def _mapping(document: Document, place: KeyPath) -> list[str]:
     value = document.get(place)
     if value is not None and not isinstance(value, dict):
-        document.complain(place, "expected a mapping, with an id and a colon on each line")
+        document.add_problem(place, "expected a mapping, with an id and a colon on each line")
         return []
     return list(value or ())
 
@@ -77,15 +82,15 @@ def _components(document: Document, section: Group) -> Iterator[tuple[str, Compo
     for id in _mapping(document, (section,)):
         place, name = (section, id), id.partition("/")[0]
         if not _ID.fullmatch(id):
-            document.complain(place, "expected an id of the form type or type/name")
+            document.add_problem(place, "expected an id of the form type or type/name")
             continue
         try:
             cls: type[Component[Any]] | None = component_type(section, id)
         except (ImportError, AttributeError) as error:
-            document.complain(place, f"cannot load the {section[:-1]} {name}: {error}")
+            document.add_problem(place, f"cannot load the {section[:-1]} {name}: {error}")
             continue
         if cls is None:
-            document.complain(place, f"unknown {section[:-1]} type{suggest(name, installed(section))}")
+            document.add_problem(place, f"unknown {section[:-1]} type{suggest(name, installed(section))}")
             continue
         if (current := canonical_name(section, name)) != name:
             document.warn(place, f"{name} is a deprecated name for {current}")
@@ -100,9 +105,9 @@ def _pipeline(
     kind, _, name = id.partition("/")
     data_type = next((each for each in DataType if each == kind), None)
     if data_type is None:
-        document.complain(place, f"unknown data type{suggest(kind, DataType)}")
+        document.add_problem(place, f"unknown data type{suggest(kind, DataType)}")
     elif not _ID.fullmatch(id):
-        document.complain(place, f"expected an id of the form {kind} or {kind}/name")
+        document.add_problem(place, f"expected an id of the form {kind} or {kind}/name")
     if (listed := validated(document, place, Pipeline)) is None:
         return None
     members: dict[Group, dict[KeyPath, ComponentPlan[Any]]] = {section: {} for section in SECTIONS}
@@ -110,21 +115,21 @@ def _pipeline(
         ids: tuple[str, ...] = getattr(listed, section)
         defined = _mapping(document, (section,))
         if not ids and section != "processors":
-            document.complain((*place, section), f"at least one {section[:-1]} is required")
+            document.add_problem((*place, section), f"at least one {section[:-1]} is required")
         for position, member in enumerate(ids):
             at = (*place, section, position)
             if member in ids[:position]:
                 if section == "processors":
-                    document.complain(at, f"{member} is listed twice")
+                    document.add_problem(at, f"{member} is listed twice")
             elif member not in defined:
                 known = member.partition("/")[0] in installed(section) and "/" not in member
                 hint = f"; add `{member}:` there" if known else suggest(member, defined)
-                document.complain(at, f"{member} is not defined under {section}{hint}")
+                document.add_problem(at, f"{member} is not defined under {section}{hint}")
             elif planned := components[section].get(member):
                 members[section][at] = planned
                 if data_type and data_type not in planned.type.data_types:
                     supported = " and ".join(sorted(planned.type.data_types))
-                    document.complain(at, f"{member} does not support {data_type}, only {supported}")
+                    document.add_problem(at, f"{member} does not support {data_type}, only {supported}")
     if len(members["processors"]) == len(set(listed.processors)):  # An unknown one might be what the others need.
         _check_order(document, members["processors"])
     _check_no_loop(document, members["receivers"].values(), members["exporters"].values())
@@ -142,7 +147,7 @@ def _check_no_loop(
                 problem = (
                     f"it sends to {own}, where the receiver {receiver.id} listens, so data would go round for ever"
                 )
-                document.complain(("exporters", exporter.id), f"{problem}; move one of them")
+                document.add_problem(("exporters", exporter.id), f"{problem}; move one of them")
 
 
 def _check_order(document: Document, processors: dict[KeyPath, ComponentPlan[Processor[Any]]]) -> None:
@@ -152,14 +157,14 @@ def _check_order(document: Document, processors: dict[KeyPath, ComponentPlan[Pro
         giver = next((other.id for other in later if other.type.gives_meaning), None)
         redactor = next((other.id for other in later if other.type.redacts), None)
         if each.type.redacts and giver:
-            document.complain(place, f"{each.id} must come after {giver}, which reads what it removes")
+            document.add_problem(place, f"{each.id} must come after {giver}, which reads what it removes")
         elif each.type.needs_meaning and not any(other.type.gives_meaning for other in earlier):
             giver = giver or " or ".join(_meaning_givers())
-            document.complain(place, f"{each.id} must come after {giver}, which tells it what each span means")
+            document.add_problem(place, f"{each.id} must come after {giver}, which tells it what each span means")
         if each.type.keeps_content_on_disk and redactor:
-            document.complain(place, f"{each.id} keeps content on disk, so it must come after {redactor}")
+            document.add_problem(place, f"{each.id} keeps content on disk, so it must come after {redactor}")
         elif each.type.selects and (informer := next((other.id for other in later if other.type.informs), None)):
-            document.complain(place, f"{each.id} must come after {informer}, whose results it goes by")
+            document.add_problem(place, f"{each.id} must come after {informer}, whose results it goes by")
 
 
 def _meaning_givers() -> Iterator[str]:

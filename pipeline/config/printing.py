@@ -14,7 +14,7 @@ _PYDANTIC_MASK = str(SecretStr("secret"))
 
 
 def to_yaml(config: Config) -> str:
-    """It loads again, as the same configuration but for the secrets."""
+    """Render a configuration as YAML that loads again as the same configuration, except for the masked secrets."""
     data: dict[str, Any] = {
         section: {id: each.settings.model_dump(mode="json", by_alias=True) for id, each in components.items()}
         for section, components in config.components.items()

@@ -17,7 +17,7 @@ Entry = tuple[yaml.Node, yaml.Node]
 
 
 def read(path: Path) -> Document:
-    """Raises only if nothing can be made of the file. Other problems wait in the document for `check`."""
+    """Parse a configuration file. Raises ConfigError only if it is unreadable; `check` reports other problems."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -30,18 +30,18 @@ def read(path: Path) -> Document:
         if root := yaml.compose(content, Loader):
             document.data = _Reader(document).value(root, ())
     except yaml.MarkedYAMLError as error:
-        document.complain((), _syntax_problem(error), error.problem_mark.line + 1 if error.problem_mark else 1)
+        document.add_problem((), _syntax_problem(error), error.problem_mark.line + 1 if error.problem_mark else 1)
     except yaml.reader.ReaderError as error:
-        document.complain((), f"not UTF-8 text: {error.reason}", content.count(b"\n", 0, error.position) + 1)
+        document.add_problem((), f"not UTF-8 text: {error.reason}", content.count(b"\n", 0, error.position) + 1)
     except RecursionError:
-        document.complain((), f"nested more than {MAX_DEPTH} deep, or an alias holds itself")
+        document.add_problem((), f"nested more than {MAX_DEPTH} deep, or an alias holds itself")
     else:
         return document
     raise document.error()
 
 
 def _syntax_problem(error: yaml.MarkedYAMLError) -> str:
-    """Without the quotation that the parser would add: the line may hold a secret."""
+    """Describe a YAML error without quoting the line, which may hold a secret."""
     problem = error.problem or ""
     if "undefined alias" in problem:
         problem = "an alias with no anchor; put a value that starts with * in quotes"
@@ -60,7 +60,7 @@ class _Reader:
 
     def value(self, node: yaml.Node, place: KeyPath, written: bool = True) -> Any:
         """`written` is false inside what a reference yielded, which has no lines and is not expanded again."""
-        self._spend(place, 1)
+        self._count_against_limits(place, 1)
         if isinstance(node, yaml.MappingNode):
             entries = self._entries(node, place).items()
             return {key: self._child(start, each, (*place, key), written) for key, (start, each) in entries}
@@ -70,7 +70,9 @@ class _Reader:
         try:
             value = scalar(node)
         except (yaml.YAMLError, ValueError, LookupError, AttributeError):
-            self._document.complain(place, "cannot be read by its YAML tag; put a value that starts with ! in quotes")
+            self._document.add_problem(
+                place, "cannot be read by its YAML tag; put a value that starts with ! in quotes"
+            )
             return node.value
         if isinstance(value, str):
             return self._expanded(value, place) if written and "$" in value else value
@@ -84,7 +86,7 @@ class _Reader:
         return self.value(node, place, written)
 
     def _entries(self, node: yaml.MappingNode, place: KeyPath) -> dict[str, Entry]:
-        self._spend(place, len(node.value))
+        self._count_against_limits(place, len(node.value))
         own: dict[str, Entry] = {}
         merged: dict[str, Entry] = {}
         for key, value in node.value:
@@ -94,12 +96,12 @@ class _Reader:
                     if isinstance(source, yaml.MappingNode):
                         merged = self._entries(source, place) | merged
                     else:
-                        self._document.complain(place, "<< can merge only mappings", line)
+                        self._document.add_problem(place, "<< can merge only mappings", line)
             elif not isinstance(key, yaml.ScalarNode):
-                self._document.complain(place, "a key must be plain text", line)
+                self._document.add_problem(place, "a key must be plain text", line)
             elif key.value in own:
                 first = own[key.value][0].start_mark.line + 1
-                self._document.complain((*place, key.value), f"given twice, first on line {first}", line)
+                self._document.add_problem((*place, key.value), f"given twice, first on line {first}", line)
             else:
                 own[key.value] = (key, value)
         return merged | own
@@ -108,7 +110,7 @@ class _Reader:
         try:
             text, whole = expand(source, lambda warning: self._document.warn(place, warning))
         except ValueError as error:
-            self._document.complain(place, str(error))
+            self._document.add_problem(place, str(error))
             return source
         if "${" in source:
             self._document.references[place] = source
@@ -129,7 +131,7 @@ class _Reader:
         self._document.texts |= trial.texts | {place: text}
         return value
 
-    def _spend(self, place: KeyPath, values: int) -> None:
+    def _count_against_limits(self, place: KeyPath, values: int) -> None:
         self._count += values
         if len(place) > MAX_DEPTH:
             raise RecursionError

@@ -13,18 +13,19 @@ from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan
 def enabled_extensions(
     document: Document, ids: Sequence[str], defined: dict[str, ComponentPlan[Any]], pipelines: Sequence[PipelinePlan]
 ) -> tuple[ComponentPlan[Any], ...]:
+    """Return the extensions that `service.extensions` lists, and report references to missing or unsuitable ones."""
     written = block if isinstance(block := document.get(("extensions",)), dict) else {}
     for position, id in enumerate(ids):
         if id not in written:
             problem = f"{id} is not defined under extensions{suggest(id, written)}"
-            document.complain(("service", "extensions", position), problem)
+            document.add_problem(("service", "extensions", position), problem)
     for place, id, kind in _references_of(pipelines):
         if id not in written:
-            document.complain(place, f"{id} is not defined under extensions{suggest(id, written)}")
+            document.add_problem(place, f"{id} is not defined under extensions{suggest(id, written)}")
         elif id not in ids:
-            document.complain(place, f"{id} is not enabled; add it to service.extensions")
+            document.add_problem(place, f"{id} is not enabled; add it to service.extensions")
         elif id in defined and not issubclass(defined[id].type, kind):
-            document.complain(place, f"{id} is no {kind.__name__.lower()}")
+            document.add_problem(place, f"{id} is no {kind.__name__.lower()}")
     return tuple(defined[id] for id in dict.fromkeys(ids) if id in defined)
 
 

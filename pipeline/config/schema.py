@@ -1,6 +1,6 @@
 """A JSON Schema of the configuration file, for editors, with every component that is installed.
 
-It knows each key and value alone. What depends on several, or on a component's own code, is left to `check`.
+It validates each key on its own. Rules that involve several keys, or a component's code, are left to `check`.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""YAML's scalars as the Collector reads them: `no`, `12:30` and `2026-01-01` are text."""
+"""Parses YAML scalars as the Collector does: `no`, `12:30` and `2026-01-01` are text."""
 
 import re
 from typing import Any, ClassVar
@@ -9,6 +9,8 @@ MERGE = "tag:yaml.org,2002:merge"
 
 
 class Loader(yaml.SafeLoader):
+    """A YAML loader that recognises only null, booleans, numbers and merge keys as other than text."""
+
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
 
@@ -38,6 +40,7 @@ class _SpelledFloat(_Spelled, float): ...
 
 
 def scalar(node: yaml.ScalarNode) -> Any:
+    """Construct a scalar's value. A number remembers how it was spelled."""
     value = yaml.constructor.SafeConstructor().construct_object(node, deep=True)
     if type(value) in (int, float) and str(value) != node.value:
         value = _SpelledInt(value) if isinstance(value, int) else _SpelledFloat(value)

@@ -17,7 +17,10 @@ _SIZE_KEY = re.compile(r"(?:_mib|_megabytes|(_bytes|_body_size|_buffer_size))$")
 
 
 def validated(document: Document, place: KeyPath, model: type[M]) -> M | None:
-    """None if it cannot be had. Unknown keys are reported and set aside, so that the rest is still checked."""
+    """Build the settings at `place`, or report the problems and return None.
+
+    Unknown keys are reported and removed, so that the rest is still checked.
+    """
     while True:
         value = document.get(place)
         try:
@@ -28,12 +31,12 @@ def validated(document: Document, place: KeyPath, model: type[M]) -> M | None:
         repaired = [_repair(document, place, at, error, model) for at, error in errors.items()]
         if not any(repaired):
             for at, error in reversed(errors.items()):
-                document.complain(at, _problem(document, at, error))
+                document.add_problem(at, _problem(document, at, error))
             return None
 
 
 def _place_of(document: Document, base: KeyPath, error: ErrorDetails) -> KeyPath:
-    """Pydantic's own path also names the members of unions."""
+    """The key path of an error. Pydantic's own path also names the members of unions, which are left out."""
     place = base
     for step in error["loc"]:
         if holds(document.get(place), step):
@@ -50,9 +53,9 @@ def _repair(document: Document, base: KeyPath, place: KeyPath, error: ErrorDetai
         name, colon, _ = str(key).partition(":")
         hint = "; put a space after the colon" if colon else suggest(name, _keys(model, place[len(base) : -1]))
         if _follows_a_credential(document, place):
-            document.complain(place[:-1], "put quotes around a value that has a comma", document.lines.get(place))
+            document.add_problem(place[:-1], "put quotes around a value that has a comma", document.lines.get(place))
         else:
-            document.complain((*place[:-1], name), f"unknown key{hint}", document.lines.get(place))
+            document.add_problem((*place[:-1], name), f"unknown key{hint}", document.lines.get(place))
         del parent[key]
     elif place in document.texts and (error["type"].startswith(("string", "path")) or _is_scalar(parent[key])):
         parent[key] = document.texts.pop(place)

@@ -1,1 +1,1 @@
-"""What components share that listen or connect."""
+"""Networking code that components share: listening, TLS, headers, proxies and HTTP responses."""

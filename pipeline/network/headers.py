@@ -1,4 +1,4 @@
-"""Headers, as settings."""
+"""Setting types for HTTP and gRPC headers, whose values are treated as secrets."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -13,6 +13,7 @@ def _header_name(name: str) -> str:
 
 
 def header_value(secret: SecretStr) -> SecretStr:
+    """Validate a header's value, and strip the whitespace around it."""
     value = secret.get_secret_value().strip()  # a token read from a file ends in a line break
     if not (value.isascii() and value.isprintable()):
         raise ValueError("a header's value may hold only printable ASCII characters")
@@ -34,4 +35,5 @@ Headers = Annotated[
 
 
 def revealed(headers: Headers) -> dict[str, str]:
+    """Return the headers as plain text to send, with lower-case names."""
     return {name.lower(): value.get_secret_value() for name, value in headers.items()}

@@ -17,7 +17,7 @@ _SAME_HOSTS = ({"localhost", "127.0.0.1"}, {"localhost", "::1"})
 
 
 def host_and_port(endpoint: str) -> tuple[str, int]:
-    """The host is empty for every interface."""
+    """Split `host:port`. An empty host means every interface. Raises ValueError."""
     host, colon, port = endpoint.rpartition(":")
     if not (colon and port.isdecimal() and int(port) < 2**16) or "/" in host:
         raise ValueError(f"expected host:port, such as 127.0.0.1:4317, not {endpoint!r}")
@@ -56,6 +56,7 @@ def reaches(target: str, listener: str) -> bool:
 
 @contextmanager
 def explaining_bind_errors(purpose: str, endpoint: str, key: str) -> Iterator[None]:
+    """Turn a failure to bind into a CapybaraError that names the setting, `key`, to change."""
     try:
         yield
     except (OSError, UnicodeError) as error:
@@ -67,7 +68,7 @@ def explaining_bind_errors(purpose: str, endpoint: str, key: str) -> Iterator[No
 
 
 class HttpServer:
-    """Gives every request to one handler, with its body as it came."""
+    """A minimal HTTP server that passes every request to one handler, without decompressing its body."""
 
     def __init__(self, handle: Callable[[Any], Awaitable[Any]], log: logging.Logger) -> None:
         from aiohttp import web  # slow to import, and many pipelines serve no HTTP
@@ -77,7 +78,7 @@ class HttpServer:
         self._site = web.TCPSite
 
     async def listen(self, purpose: str, endpoint: str, key: str, tls: ssl.SSLContext | None = None) -> str:
-        """Returns the address. `key` is the setting that `endpoint` came from."""
+        """Bind `endpoint`, and return the actual address. `key` is the setting to name in an error."""
         host, port = host_and_port(endpoint)
         if self._runner.server is None:
             await self._runner.setup()

@@ -1,4 +1,4 @@
-"""What every HTTP client of ours needs: its proxy, and how long it was asked to wait."""
+"""Helpers for HTTP clients: choosing a proxy from the environment, and parsing Retry-After."""
 
 import time
 from contextlib import suppress
@@ -13,7 +13,10 @@ from capybara_collector.pipeline.network.listening import is_loopback
 
 
 def proxy_for(url: URL) -> URL | None:
-    """As in Go and so the Collector, loopback is always reached directly. (aiohttp's own way also reads .netrc.)"""
+    """The proxy that the environment sets for a URL, or None.
+
+    As in the Collector, loopback is always reached directly. aiohttp's own lookup is not used, as it also reads .netrc.
+    """
     proxies, host = getproxies_environment(), url.host or ""
     if not (proxy := proxies.get(url.scheme)) or is_loopback(host):
         return None

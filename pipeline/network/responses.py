@@ -1,4 +1,4 @@
-"""Tells a receiver's own 2xx answer from that of a login page, proxy or portal in front of it."""
+"""Detects a 2xx response that did not come from the real destination, but from a login page, proxy or portal."""
 
 import re
 from typing import Any
@@ -18,18 +18,22 @@ _SHORT = 300  # characters: a longer text may be our own message, echoed
 
 
 async def read_response(response: aiohttp.ClientResponse) -> bytes:
-    answer = bytearray()
-    while len(answer) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
-        answer += chunk
-    return bytes(answer)
+    """Read a response's body, stopping at about MAX_RESPONSE_BYTES."""
+    body = bytearray()
+    while len(body) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
+        body += chunk
+    return bytes(body)
 
 
-def detect_refusal(response: aiohttp.ClientResponse, answer: bytes) -> str | None:
-    """What shows that the request was not taken, in words that quote nothing. Any receiver may be judged by it."""
+def detect_refusal(response: aiohttp.ClientResponse, body: bytes) -> str | None:
+    """Describe what shows that a 2xx response is really a refusal, or return None.
+
+    The description never quotes the body, and the check suits any kind of destination.
+    """
     if "Refresh" in response.headers or "WWW-Authenticate" in response.headers:
         return "a redirect or a request to sign in"
     # The words looked for are ASCII, and without its zeros so is UTF-16.
-    text = answer.decode("ascii", errors="ignore").replace("\0", "").strip()
+    text = body.decode("ascii", errors="ignore").replace("\0", "").strip()
     try:
         value = loads(text)
     except ValueError:

@@ -25,7 +25,7 @@ class _Tls(Settings):
     cert_file: UserPath | None = None
     """A client certificate, as PEM."""
     key_file: UserPath | None = None
-    """Its key, as PEM and not encrypted."""
+    """The certificate's private key, as unencrypted PEM."""
     min_version: Annotated[Literal["1.2", "1.3"], BeforeValidator(str)] = "1.2"
     """The oldest version of TLS that is accepted. `1.3` is for HTTP only."""
 
@@ -35,30 +35,34 @@ class _Tls(Settings):
             raise ValueError("cert_file and key_file go together")
         return self
 
-    def _identify(self, context: ssl.SSLContext) -> None:
+    def _load_certificate(self, context: ssl.SSLContext) -> None:
         context.minimum_version = ssl.TLSVersion.TLSv1_3 if self.min_version == "1.3" else ssl.TLSVersion.TLSv1_2
         if self.cert_file and self.key_file:
             _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "cert_file", self.cert_file)  # to tell which is at fault
-            with _using("key_file", self.key_file, "it is not the unencrypted PEM private key of cert_file"):
+            with _explaining_errors(
+                "key_file", self.key_file, "it is not the unencrypted PEM private key of cert_file"
+            ):
                 context.load_cert_chain(self.cert_file, self.key_file, password="")
 
 
 class ClientTls(_Tls):
+    """The `tls` block of a component that connects to a server."""
+
     insecure: bool = False
-    """Plain text, for a gRPC endpoint with no scheme. A URL's scheme decides for itself."""
+    """Connect without TLS to a gRPC endpoint that has no scheme. If it has one, the scheme decides."""
     insecure_skip_verify: bool = False
     """Trust any certificate. For HTTP only."""
     server_name_override: str | None = None
     """The name to expect in the server's certificate, if not the endpoint's."""
 
     def context(self) -> ssl.SSLContext:
-        """Raises CapybaraError, naming the file that cannot be used."""
+        """Build the SSL context. Raises CapybaraError, naming the file that cannot be used."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if self.ca_file:
             _trust(context, "ca_file", self.ca_file)
         else:
             context.load_default_certs()
-        self._identify(context)
+        self._load_certificate(context)
         if self.insecure_skip_verify:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
@@ -66,12 +70,14 @@ class ClientTls(_Tls):
 
 
 class ServerTls(_Tls):
+    """The `tls` block of a component that listens."""
+
     ca_file: UserPath | None = None
-    """As in the Collector, it asks nothing of clients. Without `client_ca_file` it draws a warning."""
+    """Does not make clients show a certificate, as in the Collector. Use `client_ca_file` for that."""
     cert_file: UserPath
     """The server's certificate, as PEM."""
     key_file: UserPath
-    """Its key, as PEM and not encrypted."""
+    """The certificate's private key, as unencrypted PEM."""
     client_ca_file: UserPath | None = None
     """Mutual TLS: clients must show a certificate that one of these authorities signed."""
     reload_interval: Duration = 0.0
@@ -79,7 +85,7 @@ class ServerTls(_Tls):
     a warning."""
 
     def context(self) -> ssl.SSLContext:
-        """Raises CapybaraError, naming the file that cannot be used."""
+        """Build the SSL context. Raises CapybaraError, naming the file that cannot be used."""
         if not self.reload_interval:
             return self._read()
         latest = Reloading(self._read, self.reload_interval)
@@ -88,7 +94,7 @@ class ServerTls(_Tls):
 
     def _read(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._identify(context)
+        self._load_certificate(context)
         if self.client_ca_file:
             _trust(context, "client_ca_file", self.client_ca_file)
             context.verify_mode = ssl.CERT_REQUIRED
@@ -96,7 +102,7 @@ class ServerTls(_Tls):
 
 
 class Reloading(Generic[T]):
-    """What `read` gave last. Files that cannot be used, such as a pair half replaced, leave that in force."""
+    """Reloads certificates at an interval. If the files are unusable, as when half replaced, the last value stays."""
 
     def __init__(self, read: Callable[[], T], interval: float) -> None:
         self._read, self._interval = read, interval
@@ -113,12 +119,12 @@ class Reloading(Generic[T]):
 
 
 def _trust(context: ssl.SSLContext, key: str, path: Path) -> None:
-    with _using(key, path, "it holds no PEM certificate"):
+    with _explaining_errors(key, path, "it holds no PEM certificate"):
         context.load_verify_locations(path)
 
 
 @contextmanager
-def _using(key: str, path: Path, fault: str) -> Iterator[None]:
+def _explaining_errors(key: str, path: Path, fault: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -166,7 +166,7 @@ class QueuedExporter(Exporter[S]):
                 await work()
                 break
             except RetryableError as error:
-                self.log.warning("cannot yet redact what waits in the queue: %s", error)
+                self.log.warning("cannot redact the queued batches yet: %s", error)
             await asyncio.sleep(delay)
 
     def _start_consumers(self, queue: DurableQueue) -> None:

@@ -1,1 +1,1 @@
-"""Where things are kept, and how they are written without holding up the event loop."""
+"""Local persistence for components: the state folder, LMDB files, checksums, and writes off the event loop."""

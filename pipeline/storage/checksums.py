@@ -1,26 +1,29 @@
-"""Values that show whether they are still as they were written. Version 1 of the state folder had no checksums."""
+"""Checksums and compression for values in the state folder. Values written by version 1 have no checksum."""
 
 from collections.abc import Callable
 
 import zstandard
 from xxhash import xxh3_64_digest
 
-_CHECKSUM_MARKER = b"\xc1"  # begins no MessagePack
+_CHECKSUM_MARKER = b"\xc1"  # no MessagePack value starts with this byte
 _CONTENT_OFFSET = 9
 _LARGEST = 2**31
 
 
 class DamagedError(Exception):
-    """A value on disk is not as it was written."""
+    """A stored value failed its checksum, or cannot be decoded."""
 
 
 def add_checksum(packed: bytes) -> bytes:
-    """MessagePack, after its checksum."""
+    """Prefix a MessagePack value with a marker byte and its checksum."""
     return b"".join([_CHECKSUM_MARKER, xxh3_64_digest(packed), packed])
 
 
 def strip_checksum(value: bytes, check_old: Callable[[bytes], object] = len) -> bytes:
-    """Raises DamagedError. A value with no checksum is given to `check_old`, which may raise too."""
+    """Verify and remove a value's checksum.
+
+    Raises DamagedError. A version 1 value, which has none, is passed to `check_old`, which may raise too.
+    """
     if not value.startswith(_CHECKSUM_MARKER):
         check_old(value)
         return value
@@ -30,14 +33,14 @@ def strip_checksum(value: bytes, check_old: Callable[[bytes], object] = len) -> 
 
 
 class Frames:
-    """Compresses values, with a checksum. For one thread."""
+    """Compresses values into zstd frames with a checksum. Use it from one thread."""
 
     def __init__(self) -> None:
         self.pack = zstandard.ZstdCompressor(1, write_checksum=True).compress
         self._decompress = zstandard.ZstdDecompressor().decompress
 
     def unpack(self, frame: bytes, check_old: Callable[[bytes], object]) -> bytes:
-        """Raises DamagedError, also if the frame has no checksum and `check_old` raises on its content."""
+        """Decompress a frame. Raises DamagedError, also if it has no checksum and `check_old` raises on its content."""
         try:
             stated = zstandard.get_frame_parameters(frame)
             if stated.content_size > _LARGEST:

@@ -1,4 +1,4 @@
-"""Files of the state folder that cannot be used are kept beside it, as NAME.damaged-TIME, for their owner to see."""
+"""Quarantines damaged state files: each is kept as NAME.damaged-TIME, for the user to inspect."""
 
 import logging
 import os
@@ -12,7 +12,10 @@ log = logging.getLogger("capybara.state")
 
 
 def is_damage(error: Exception) -> bool:
-    """Of an error from a SQLite file. Our statements are fixed, so a plain error means a damaged schema."""
+    """Whether an error from SQLite means that the file is damaged.
+
+    Our statements are fixed, so a plain SQL error means a damaged schema.
+    """
     codes = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
     return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in codes
 
@@ -22,7 +25,7 @@ def damaged_name(path: Path) -> Path:
 
 
 def keep_damaged(path: Path) -> Path:
-    """Give a file that is about to be replaced a second name, so that its own is never missing."""
+    """Hard-link a file that is about to be replaced under its quarantine name, so that its path is never missing."""
     kept = damaged_name(path)
     try:
         os.link(path, kept)
@@ -32,7 +35,7 @@ def keep_damaged(path: Path) -> Path:
 
 
 def delete_damaged(folder: Path, name: str = "*") -> None:
-    """Nothing can be erased from such a file, so it goes whole."""
+    """Delete a folder's quarantined files. Erasure and redaction cannot edit them, so they are removed whole."""
     for path in folder.glob(f"{name}{_MARK}*"):
         if path.is_file():
             path.unlink()

@@ -1,4 +1,4 @@
-"""LMDB, as queues and other state use it: checked before it is trusted, and kept in its place while it is open."""
+"""An LMDB file in the state folder, checked for damage when it is opened and written back if it is deleted."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 DATA_FILE = "data.mdb"
 
-_SLOW_TO_CHECK = 64 * 2**20
+_SLOW_TO_CHECK = 64 * 2**20  # a larger file gets a clean-shutdown marker, so that the next start skips the check
 _REMAP_SECONDS = 0.025  # between writes, which are frequent and touch few pages
 _DAMAGE = lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.CursorFullError, lmdb.PageFullError, lmdb.IncompatibleError
 
@@ -38,33 +38,33 @@ log = logging.getLogger("capybara.state")
 
 
 class LmdbEnvironment:
-    """One LMDB file in the state folder. It blocks, and is for one transaction at a time.
+    """Opens one LMDB file and runs transactions on it, one at a time. Every method blocks.
 
-    A damaged file is set aside, and the rows that can still be read go into a new one. So a user must expect any row
-    to be missing, and read values through `decoded`. A file that is deleted or replaced while open is written back.
+    A damaged file is quarantined, and its readable rows are copied to a new one. So callers must expect any row to be
+    missing, and read values through `decoded`. A file that is deleted or replaced while open is written back.
     """
 
-    def __init__(self, folder: Path, what: str, table_of: Callable[[bytes], str | None] | None = None) -> None:
-        """`what` names it in errors. `table_of` tells from a value which table it is of, which salvages more."""
+    def __init__(self, folder: Path, description: str, table_of: Callable[[bytes], str | None] | None = None) -> None:
+        """`description` names the file in errors. `table_of` finds a value's table, which lets salvage recover more."""
         self.path = folder / DATA_FILE
-        self.repairs = 0  # how often it may have lost or gained rows behind its user's back
+        self.repairs = 0  # how often it was salvaged or changed from outside, so may have lost or gained rows
         self._draft = folder / f"{DATA_FILE}.draft"
-        self._closed_mark = folder / f"{DATA_FILE}.closed"
-        self._what, self._table_of = what, table_of
+        self._clean_shutdown_marker = folder / f"{DATA_FILE}.closed"
+        self._description, self._table_of = description, table_of
         self._state = State.holding(folder)
         self._tables: dict[str, Table] = {}
-        self._turn = threading.RLock()  # `restore` comes from another thread
+        self._mutex = threading.RLock()  # `restore` comes from another thread
         self._env: Any = None
-        self._status: os.stat_result | None = None  # of the file, as we last left it
+        self._status: os.stat_result | None = None  # the file's `stat` after our last write
         self._mapped_at = 0.0
-        self._closed = self._told_of_rows = False
+        self._closed = self._warned_of_rows = False
         try:
             self._draft.unlink(missing_ok=True)
-            if not self._was_left_sound():
-                self._check()
+            if not self._was_closed_cleanly():
+                self._salvage_if_damaged()
             self._open()
         except (OSError, lmdb.Error) as error:
-            raise CapybaraError(f"cannot open {what} in {folder}: {error}") from None
+            raise CapybaraError(f"cannot open {description} in {folder}: {error}") from None
         if self._state:
             self._state.restorers.add(self.restore)
 
@@ -104,15 +104,15 @@ class LmdbEnvironment:
         try:
             return decode(value)
         except Exception:
-            if not self._told_of_rows:
-                self._told_of_rows = True
-                log.warning("%s has damaged rows, which are left out of %s", self.path, self._what)
+            if not self._warned_of_rows:
+                self._warned_of_rows = True
+                log.warning("%s has damaged rows, which are left out of %s", self.path, self._description)
             return None
 
     def compact(self) -> None:
-        """Replace the file, whole or not at all, by one that holds its rows and no byte of what was deleted.
+        """Atomically replace the file by a copy of its rows, which holds no byte of what was deleted.
 
-        Damaged files in its folder are deleted too. Raises RetryableError, as when there is no room for the copy.
+        Quarantined files in its folder are deleted too. Raises RetryableError, for example when the disk is full.
         """
         with self._guarded("compact"):
             delete_damaged(self.path.parent)
@@ -120,41 +120,41 @@ class LmdbEnvironment:
 
     def restore(self) -> None:
         """Write the file back now if it is gone, as every transaction does. Raises RetryableError."""
-        with self._turn:
+        with self._mutex:
             if not self._closed:
                 with self._guarded("restore"):
                     pass
 
     def close(self) -> None:
-        with self._turn:
+        with self._mutex:
             try:
                 self.restore()
             except RetryableError as error:
                 log.error("%s", error)
             if self._env and self._status and self._status.st_size > _SLOW_TO_CHECK:
                 with suppress(OSError):
-                    write_whole(self._closed_mark, _identity(self._status))
+                    write_whole(self._clean_shutdown_marker, _file_signature(self._status))
             self._closed = True
-            self._shut()
+            self._close_env()
         if self._state:
             self._state.restorers.discard(self.restore)
 
     @contextmanager
     def _guarded(self, action: str) -> Iterator[None]:
-        """Holds the turn, with the file open and in its place. Failures become RetryableError."""
-        with self._turn:
+        """Hold the mutex, with the file open and at its path. Failures become RetryableError."""
+        with self._mutex:
             try:
-                self._follow_changes()
+                self._reopen_if_changed()
                 try:
                     yield
                 except _DAMAGE:
-                    self._shut()
-                    self._check(is_damaged=True)
+                    self._close_env()
+                    self._salvage_if_damaged(is_damaged=True)
                     raise
             except (OSError, lmdb.Error) as error:
-                raise RetryableError(f"cannot {action} {self._what}: {error}") from None
+                raise RetryableError(f"cannot {action} {self._description}: {error}") from None
 
-    def _follow_changes(self) -> None:
+    def _reopen_if_changed(self) -> None:
         assert not self._closed
         if self._state:
             self._state.relock_if_deleted()
@@ -163,19 +163,19 @@ class LmdbEnvironment:
             if not (now and os.path.samestat(now, then)):
                 self._write_back()
             elif (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
-                log.warning("%s was changed by another program; %s is now what that left", self.path, self._what)
+                log.warning("%s was changed by another program; %s is now what that left", self.path, self._description)
                 self.repairs += 1
-                self._shut()
+                self._close_env()
         if not self._env:
-            self._check()
+            self._salvage_if_damaged()
             self._open()
 
-    def _was_left_sound(self) -> bool:
-        """Whether it is as `close` left it. That holds for one start, so after a crash it is always checked."""
+    def _was_closed_cleanly(self) -> bool:
+        """Whether the file is unchanged since `close`. The marker is used up, so a crash always leads to a check."""
         with suppress(FileNotFoundError):
-            left = self._closed_mark.read_bytes()
-            self._closed_mark.unlink()
-            return left == _identity(self.path.stat())
+            left = self._clean_shutdown_marker.read_bytes()
+            self._clean_shutdown_marker.unlink()
+            return left == _file_signature(self.path.stat())
         return False
 
     def _is_in_place(self) -> bool:
@@ -189,17 +189,17 @@ class LmdbEnvironment:
         self._replace(chunks_of(self._env))
         log.warning("%s was deleted or replaced while in use, and has been written back%s", self.path, other)
 
-    def _check(self, is_damaged: bool = False) -> None:
-        """The file must be shut."""
+    def _salvage_if_damaged(self, is_damaged: bool = False) -> None:
+        """Check the file, which must be closed, and replace a damaged one by its readable rows."""
         with suppress(FileNotFoundError), self.path.open("rb") as file:
             content = LmdbFile(file.fileno())
-            if is_damaged or not content.is_sound():
+            if is_damaged or not content.is_intact():
                 rows = self._write_draft(chunked(content.salvage(self._table_of)), ordered=False)
                 kept = keep_damaged(self.path)
                 self._put_draft_in_place()
                 self.repairs += 1
-                message = "%s is damaged, and is set aside as %s; %s goes on with the %d rows that could be read"
-                log.warning(message, self.path, kept.name, self._what, rows)
+                message = "%s is damaged, and is kept as %s; %s goes on with the %d rows that could be read"
+                log.warning(message, self.path, kept.name, self._description, rows)
 
     def _replace(self, chunks: Iterable[Chunk]) -> None:
         self._write_draft(chunks, ordered=True)
@@ -215,7 +215,7 @@ class LmdbEnvironment:
 
     def _put_draft_in_place(self) -> None:
         self._draft.replace(self.path)
-        self._shut()  # only now: it may have held the last copy
+        self._close_env()  # only after the rename, as the open file may have been the last copy
         sync(self.path.parent)
 
     def _open(self) -> None:
@@ -232,7 +232,7 @@ class LmdbEnvironment:
             raise
         self._remap()
 
-    def _shut(self) -> None:
+    def _close_env(self) -> None:
         if self._env:
             self._env.close()
             self._env = None
@@ -242,10 +242,11 @@ class LmdbEnvironment:
         remap(self._env)
 
 
-def _identity(status: os.stat_result) -> bytes:
+def _file_signature(status: os.stat_result) -> bytes:
     return b"%d %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def bytes_used(txn: Transaction, tables: Iterable[Table]) -> int:
+    """The disk space that these tables' pages take."""
     stats = [txn.stat(table) for table in tables]
     return sum(s["psize"] * (s["branch_pages"] + s["leaf_pages"] + s["overflow_pages"]) for s in stats)

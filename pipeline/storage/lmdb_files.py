@@ -21,18 +21,18 @@ Chunk = tuple[str, list[Row]]  # some rows of one table
 
 
 def open_environment(path: Path, synced: bool = True) -> Any:
-    """LMDB syncs with F_FULLFSYNC on macOS. It takes no lock, as the state folder has its own."""
+    """Open an LMDB file without LMDB's own lock, as the state folder has one. On macOS, LMDB syncs with F_FULLFSYNC."""
     options = {"subdir": False, "mode": 0o600, "lock": False, "readahead": False, "lib_version": 0}
     return lmdb.open(str(path), map_size=_HEADROOM, max_dbs=_MAX_TABLES, sync=synced, **options)  # type: ignore[arg-type]
 
 
 def remap(env: Any) -> None:
-    """Makes room to grow. And pages read through the map count as our memory until it is mapped afresh."""
+    """Map the file again, with room to grow. This also releases the pages read so far, which count as our memory."""
     env.set_mapsize(env.info()["last_pgno"] * mmap.PAGESIZE + _HEADROOM)
 
 
 def chunks_of(env: Any) -> Iterator[Chunk]:
-    """All its rows, in order."""
+    """Yield all of an environment's rows, in order and in chunks of bounded size."""
     with env.begin() as txn:
         names = list(txn.cursor().iternext(values=False))
     for name in names:
@@ -41,7 +41,7 @@ def chunks_of(env: Any) -> Iterator[Chunk]:
             remap(env)
             with env.begin(table) as txn:
                 cursor = txn.cursor()
-                rows = _some(iter(cursor)) if cursor.set_range(start) else []
+                rows = _next_chunk(iter(cursor)) if cursor.set_range(start) else []
             if not rows:
                 break
             yield name.decode(), rows
@@ -49,10 +49,11 @@ def chunks_of(env: Any) -> Iterator[Chunk]:
 
 
 def chunked(rows: Iterable[tuple[str, Row]]) -> Iterator[Chunk]:
+    """Group (table, row) pairs into chunks of bounded size."""
     for table, group in groupby(rows, itemgetter(0)):
         rest = map(itemgetter(1), group)
-        while some := _some(rest):
-            yield table, some
+        while chunk := _next_chunk(rest):
+            yield table, chunk
 
 
 def write_file(path: Path, chunks: Iterable[Chunk], ordered: bool) -> int:
@@ -71,10 +72,10 @@ def write_file(path: Path, chunks: Iterable[Chunk], ordered: bool) -> int:
     return count
 
 
-def _some(rows: Iterator[Row]) -> list[Row]:
-    some, room = [], _CHUNK_BYTES
+def _next_chunk(rows: Iterator[Row]) -> list[Row]:
+    chunk, room = [], _CHUNK_BYTES
     for row in rows:
-        some.append(row)
+        chunk.append(row)
         if (room := room - len(row[1]) - _ROW_OVERHEAD) < 0:
             break
-    return some
+    return chunk

@@ -1,4 +1,4 @@
-"""Writes our files, which only their owner may read."""
+"""Atomic, synced writes of files that only their owner may read."""
 
 import errno
 import fcntl
@@ -14,12 +14,12 @@ from capybara_collector.pipeline.errors import CapybaraError
 
 @cache
 def tighten_umask() -> int:
-    """Returns the user's own, for the programs that we run on their behalf."""
+    """Make new files owner-only. Returns the user's original umask, for programs that we run on their behalf."""
     return os.umask(0o077)
 
 
 def sync_descriptor(descriptor: int) -> None:
-    """Put an open file on disk. On macOS, `fsync` would leave it in the drive's cache."""
+    """Flush an open file to disk. On macOS that needs F_FULLFSYNC, as `fsync` leaves it in the drive's cache."""
     if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
         try:
             fcntl.fcntl(descriptor, full_sync)
@@ -31,7 +31,7 @@ def sync_descriptor(descriptor: int) -> None:
 
 
 def sync(path: Path) -> None:
-    """Put a file on disk, or a folder's list of names."""
+    """Flush a file, or a folder's entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         sync_descriptor(descriptor)
@@ -40,7 +40,7 @@ def sync(path: Path) -> None:
 
 
 def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
-    """Readable by its owner only, and never seen half written. If `durable`, it outlasts a power cut too."""
+    """Atomically write an owner-only file. With `durable`, it is also synced, and so survives a power cut."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(".tmp", ".capybara-", path.parent)
     draft = Path(name)
@@ -58,7 +58,7 @@ def write_whole(path: Path, content: bytes, durable: bool = False) -> None:
 
 
 def write_files(files: Mapping[Path, bytes]) -> None:
-    """For a command: a failure is a CapybaraError that names the file."""
+    """Write a command's output files. A failure raises a CapybaraError that names the file."""
     for path, content in files.items():
         try:
             write_whole(path, content, durable=True)

@@ -33,7 +33,7 @@ class _BadPageError(Exception):
 
 
 class _Snapshot(NamedTuple):
-    """One of the two latest commits."""
+    """A meta page. LMDB keeps one for each of the two latest commits."""
 
     transaction: int
     last_page: int
@@ -42,7 +42,7 @@ class _Snapshot(NamedTuple):
 
 
 class LmdbFile:
-    """A file that nothing is writing to, read without mapping it."""
+    """Reads an LMDB file's pages directly, without mapping it. Nothing may write to the file meanwhile."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -55,7 +55,8 @@ class LmdbFile:
         self._seen: set[int] = set()
         self._bad_pages = 0
 
-    def is_sound(self) -> bool:
+    def is_intact(self) -> bool:
+        """Whether LMDB can safely open the file: its meta pages, trees and free list agree."""
         if len(self._snapshots) < 2 or _TREE.unpack(self._snapshots[0].free_list)[0] != self._page_size:
             return False
         latest, earlier = self._snapshots
@@ -74,7 +75,7 @@ class LmdbFile:
         return all(each and each[0] < len(each) and self._seen.isdisjoint(each[1 : each[0] + 1]) for each in lists)
 
     def salvage(self, table_of: Callable[[bytes], str | None] | None) -> Iterator[tuple[str, Row]]:
-        """Each row that can be read, with its table. Of two with one key, the first is the newer.
+        """Yield each readable row with its table. Of two rows with one key, the newer comes first.
 
         A table that has lost pages is filled up from the commit before, and then from any page that holds rows whose
         value tells `table_of` their table. So rows that were deleted may come back.
@@ -94,7 +95,7 @@ class LmdbFile:
                     yield owner, row
 
     def _catalogues(self) -> Iterator[list[Row]]:
-        """Lists of the tables, newest first. Where neither commit leads to one, the pages are searched."""
+        """Yield lists of the tables, newest first. If neither commit leads to one, every page is searched."""
         found = False
         for snapshot in self._snapshots:
             self._seen = set()
@@ -180,7 +181,7 @@ class LmdbFile:
         return self._read(number, _PAGE.size + size)[_PAGE.size :] if wanted else b""
 
     def _node(self, page: bytes, at: int) -> tuple[int, int, bytes, int]:
-        """Its two numbers, its key, and where its value starts."""
+        """Return a node's two header numbers, its key, and the offset of its value."""
         if not _PAGE.size <= at <= len(page) - _NODE.size or at % 2:
             raise _BadPageError
         low, high, key_size = _NODE.unpack_from(page, at)

@@ -1,4 +1,4 @@
-"""LMDB's transactions, with tables that stay valid when their file is replaced by a copy."""
+"""Wraps LMDB's transactions, so that a table stays usable after its file is replaced by a copy."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass(slots=True, eq=False)
 class Table:
-    """A named database. `Disk` renews the handle each time it opens the file."""
+    """A named LMDB database. `LmdbEnvironment` renews the handle each time it opens the file."""
 
     handle: Any = None
 
@@ -15,7 +15,7 @@ _NO_TABLE = Table()
 
 
 class Transaction:
-    """The methods are py-lmdb's. Cursors are its own, and end with the transaction."""
+    """A py-lmdb transaction whose methods take a `Table`. Its cursors are py-lmdb's own, and end with it."""
 
     __slots__ = ("_txn",)
 

@@ -1,4 +1,4 @@
-"""The files that users keep in their configuration folder."""
+"""Reads the JSON, TOML and text files that users write, with errors that name the file and line."""
 
 import json
 import os
@@ -11,21 +11,22 @@ from capybara_collector.pipeline.errors import CapybaraError
 
 
 def config_home() -> Path:
+    """The user's capybara configuration folder."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "capybara"
 
 
 def read_json(path: Path) -> Any:
-    """An empty file is an empty object. Raises CapybaraError, naming the file and line."""
+    """Parse a JSON file; an empty one is an empty object. Raises CapybaraError."""
     return _read(path, "JSON", lambda text: json.loads(text) if text.strip() else {})
 
 
 def read_text(path: Path) -> str:
-    """Raises CapybaraError, naming the file and line."""
+    """Read a UTF-8 file. Raises CapybaraError."""
     return str(_read(path, "text", str))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Raises CapybaraError, naming the file and line."""
+    """Parse a TOML file. Raises CapybaraError."""
     return dict(_read(path, "TOML", tomllib.loads))
 
 

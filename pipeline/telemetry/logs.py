@@ -18,12 +18,12 @@ BURST = 10
 
 
 def printable(text: str) -> str:
-    """The text with its control characters spelled out, so that it can neither forge a line nor drive a terminal."""
+    """Escape control characters, so that the text can neither forge a log line nor drive a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 class RepeatLimit(logging.Filter):
-    """Lets each logging call through `burst` times in `seconds`, then says how many it held back."""
+    """Rate-limits each logging call to `burst` records in `seconds`, and counts the records that it suppressed."""
 
     def __init__(self, seconds: float = REPEAT_SECONDS, burst: int = BURST, then_one_in: int = 0) -> None:
         super().__init__()
@@ -44,6 +44,8 @@ class RepeatLimit(logging.Filter):
 
 
 class LineFormat(logging.Formatter):
+    """Formats a log record as one line of text or JSON, without any exception's message."""
+
     def __init__(self, as_json: bool = False, fields: Mapping[str, Any] | None = None, caller: bool = False) -> None:
         super().__init__()
         self._as_json, self._fields, self._caller = as_json, dict(fields or {}), caller
@@ -65,11 +67,12 @@ class LineFormat(logging.Formatter):
 
 
 def log_to_stderr(level: int = logging.INFO) -> None:
-    """Our own messages from `level` up, and libraries' from warnings up."""
+    """Log to standard error: capybara's messages from `level` up, and libraries' from warnings up."""
     _install(level, LineFormat(), [(sys.stderr, RepeatLimit())])
 
 
 def log_as_configured(telemetry: "Telemetry") -> None:
+    """Set logging up from `service.telemetry.logs`."""
     logs, sampling = telemetry.logs, telemetry.logs.sampling
     limit = (sampling.tick, sampling.initial, sampling.thereafter)
     _install(

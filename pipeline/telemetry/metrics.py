@@ -1,4 +1,4 @@
-"""How a component counts something. Counting is a dictionary update; nothing else happens until a scrape.
+"""Counters and gauges for components. Counting is a dictionary update; nothing else happens until a scrape.
 
     self._dropped = context.meter.counter("capybara_dropped_runs", "Runs that were not kept.", "reason")
     self._dropped.add(1, "sampled_out")
@@ -21,12 +21,14 @@ Sample = tuple[dict[str, str], float]
 
 
 class Counter:
+    """A metric that only grows, with one series for each combination of label values."""
+
     def __init__(self, labels: tuple[str, ...]) -> None:
         self._labels = labels
         self._totals: dict[tuple[str, ...], float] = {} if labels else {(): 0}
 
     def add(self, amount: float, *values: str) -> None:
-        """`values` are those of the labels, in order. Past MAX_SERIES, new ones are counted together."""
+        """Add to the series with these label values. Past MAX_SERIES, new series are counted together."""
         if values not in self._totals:
             values = tuple(value[:MAX_LABEL_CHARACTERS] for value in values)
             if values not in self._totals and len(self._totals) >= MAX_SERIES:
@@ -64,15 +66,16 @@ class Meter:
     refreshers: list[Callable[[], Awaitable[None]]] = field(default_factory=list)  # awaited before each scrape
 
     def of(self, /, **owner: str) -> "Meter":
+        """Return a meter that adds these labels to every series."""
         return replace(self, owner={**self.owner, **owner})
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
-        """`name` has no `_total` at its end."""
+        """Register a counter. Leave `_total` off its name."""
         counter = Counter(labels)
         self.families.setdefault(name, Family("counter", description)).sources.append((self.owner, counter.samples))
         return counter
 
     def gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
-        """`read` is called at each scrape, only between the component's `start` and `stop`."""
+        """Register a gauge. `read` is called at each scrape, only between the component's `start` and `stop`."""
         family = self.families.setdefault(name, Family("gauge", description))
         family.sources.append((self.owner, lambda: [({}, read())]))

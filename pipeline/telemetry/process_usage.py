@@ -1,4 +1,4 @@
-"""What the pipeline takes of the machine, with the processes that write its stores."""
+"""Measures the CPU time and memory of this process together with its store writer processes."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +9,7 @@ from capybara_collector.pipeline.subprocesses import worker
 
 
 def cpu_seconds() -> float:
-    """A child that has ended goes on counting, as part of its parent."""
+    """Total CPU time. A child that has exited still counts, as part of its parent."""
     return _summed(lambda process: sum(process.cpu_times()[:4]))
 
 
@@ -18,7 +18,7 @@ def resident_bytes() -> int:
 
 
 def private_bytes() -> int:
-    """Without the pages of files, which the system can take back."""
+    """Resident memory without file-backed pages, which the system can reclaim."""
     return int(_summed(lambda process: (info := process.memory_info()).rss - getattr(info, "shared", 0)))
 
 

@@ -25,6 +25,8 @@ log = logging.getLogger("capybara.metrics")
 
 
 class MetricsServer:
+    """Serves `/metrics` at each configured address, and adds the process's own gauges."""
+
     def __init__(self, telemetry: Telemetry, meter: Meter) -> None:
         self._meter = meter
         self._servers = [(s, HttpServer(partial(self._handle, s), log)) for s in telemetry.metrics.scrapes]

@@ -12,16 +12,16 @@ class Sampling(Settings):
     enabled: bool = True
     """When off, every message is shown."""
     tick: Duration = 10.0
-    """How often the counts start over."""
+    """The interval over which repeats of a message are counted."""
     initial: NonNegativeInt = 10
     """How many messages of each kind are shown in a `tick`."""
     thereafter: NonNegativeInt = 0
-    """After those, one in so many is shown; with 0, none."""
+    """After `initial` messages, every Nth is shown. 0 shows none."""
 
 
 class Logs(Settings):
     level: Annotated[Literal["DEBUG", "INFO", "WARN", "ERROR"], BeforeValidator(lambda v: str(v).upper())] = "INFO"
-    """The least severe that is shown."""
+    """The lowest severity that is logged."""
     encoding: Literal["console", "json"] = "console"
     """`json` is one object a line, with `level`, `ts`, `logger` and `msg`."""
     output_paths: tuple[str, ...] = Field(default=("stderr",), min_length=1)
@@ -33,11 +33,11 @@ class Logs(Settings):
     disable_caller: bool = True
     """When off, each line names the code that wrote it."""
     error_output_paths: tuple[Literal["stderr"], ...] = ("stderr",)
-    """Cannot be changed."""
+    """Accepted for Collector compatibility. It must be `stderr`."""
     disable_stacktrace: Literal[True] = True
-    """Cannot be off."""
+    """Accepted for Collector compatibility. It must be true."""
     development: Literal[False] = False
-    """Cannot be on."""
+    """Accepted for Collector compatibility. It must be false."""
 
 
 class Prometheus(Settings):
@@ -48,9 +48,9 @@ class Prometheus(Settings):
     without_type_suffix: bool = True
     """When off, the Collector's counters gain `_total`."""
     without_scope_info: bool = True
-    """Either value holds: no series has a scope."""
+    """Has no effect, as no series has a scope."""
     without_units: bool = True
-    """Either value holds: no series has a unit to add to its name."""
+    """Has no effect, as no series has a unit to add to its name."""
 
 
 class _PullExporter(Settings):
@@ -69,6 +69,8 @@ class _Reader(Settings):
 
 
 class Scrape(NamedTuple):
+    """One address at which metrics are served, and whether its counters end in `_total`."""
+
     endpoint: str
     type_suffix: bool
 
@@ -77,9 +79,9 @@ class Metrics(Settings):
     level: Annotated[
         Literal["none", "basic", "normal", "detailed"] | None, BeforeValidator(lambda v: v and str(v).lower())
     ] = None
-    """`none` turns them off. The others are all alike, and alone they mean `localhost:8888`."""
+    """`none` turns metrics off. Any other level turns all of them on, by default at `localhost:8888`."""
     readers: tuple[_Reader, ...] = ()
-    """Where they are served."""
+    """Where metrics are served."""
     address: Endpoint | None = None
     """The older spelling of one reader, as `HOST:PORT`."""
 
@@ -101,16 +103,18 @@ class Metrics(Settings):
 
 class _Traces(Settings):
     level: Literal["none"] = "none"
-    """It does not trace itself."""
+    """Must be `none`: capybara does not trace itself."""
 
 
 class Telemetry(Settings):
+    """The `service.telemetry` block."""
+
     logs: Logs = Logs()
     """The process's own log."""
     metrics: Metrics = Metrics()
-    """Its own metrics, which are off unless asked for."""
+    """The process's own metrics, which are off unless asked for."""
     traces: _Traces = _Traces()
-    """For Collector files that switch these off."""
+    """Accepted so that Collector files which switch internal traces off still load."""
     resource: dict[str, str | None] = {}  # noqa: RUF012
     """Served as `target_info`, and added to each line of the log."""
 

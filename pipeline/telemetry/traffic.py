@@ -12,17 +12,19 @@ _MEANINGS = {
     "otelcol_exporter_sent": "delivered",
     "otelcol_exporter_send_failed": "given up on, or refused back to their sender",
     "otelcol_exporter_enqueue_failed": "refused for lack of room in the queue",
-    "capybara_exporter_set_aside": "moved from the queue to what is set aside",
+    "capybara_exporter_set_aside": "moved to the dead-letter queue",
     "capybara_exporter_rejected": "rejected by the upstream in a partial success",
 }
 
 
 def items_counter(meter: Meter, stem: str, data_type: DataType) -> Counter:
+    """Register the counter `STEM_spans`, `STEM_log_records` or `STEM_metric_points`."""
     items = ITEMS[data_type]
     return meter.counter(f"{stem}_{items}", f"{items.replace('_', ' ').capitalize()} that were {_MEANINGS[stem]}.")
 
 
 def processor_counters(meter: Meter, data_type: DataType) -> tuple[Counter, Counter]:
+    """Register a processor's counters of incoming and outgoing items."""
     meter = meter.of(otel_signal=data_type.value)
     return (
         meter.counter("otelcol_processor_incoming_items", "Items given to the processor."),

@@ -14,9 +14,9 @@ class BatchSettings(Settings):
     timeout: Duration = 0.2
     """The longest that data waits for `send_batch_size`."""
     send_batch_size: NonNegativeInt = 8192
-    """A request goes once this many spans, log records or data points wait, or about 1 MiB."""
+    """A request is sent once this many spans, log records or data points are queued, or about 1 MiB."""
     send_batch_max_size: NonNegativeInt = 0
-    """No request, and no record of the `file` exporter, holds more. 0 is no limit."""
+    """The most items in a request, or in a record of the `file` exporter. 0 is no limit."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -1,4 +1,4 @@
-"""Compiles a condition. This part of OTTL has Python's grammar, so Python's parser reads it. It is never run."""
+"""Compiles `filter` conditions, a subset of OTTL. Python's parser reads them, but they are never run as Python."""
 
 import ast
 import operator
@@ -32,7 +32,11 @@ _TEXT_TESTS: dict[str, Callable[[str], Callable[[str], Any]]] = {
 
 
 def compile_condition(text: str, context: str) -> Condition:
-    """`context` is what a bare path belongs to. Raises ValueError, saying what is not understood."""
+    """Compile a condition into a predicate.
+
+    Raises ValueError, saying what is not understood. `context` (`span`, `log`, `metric` or `resource`) is what a path
+    with no prefix refers to.
+    """
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"a condition may have at most {MAX_CHARACTERS:,} characters")
     try:

@@ -11,12 +11,16 @@ from capybara_collector.pipeline.values import to_python
 
 
 class Subject(NamedTuple):
+    """What a condition is tested on: an item, with its resource and scope."""
+
     resource: Any
     scope: Any
     item: Any  # a span, log record or metric
 
 
 class Value(NamedTuple):
+    """An operand of a condition: how to read it from a subject, and its type."""
+
     read: Callable[[Subject], Any]
     type: str = "any"  # or text, number, boolean, or attributes
 

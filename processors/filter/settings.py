@@ -45,6 +45,8 @@ class Metrics(Settings):
 
 
 class FilterSettings(Settings):
+    """The conditions under which `filter` drops an item."""
+
     trace_conditions: OfSpans = ()
     """A span that meets any of these is dropped."""
     log_conditions: OfLogs = ()
@@ -58,7 +60,7 @@ class FilterSettings(Settings):
     metrics: Metrics = Metrics()
     """The older spelling of `metric_conditions`."""
     error_mode: Literal["ignore", "silent", "propagate"] = "ignore"
-    """All the same here: a condition that is accepted cannot fail."""
+    """Has no effect: a condition that passes validation cannot fail."""
 
     def conditions(self, data_type: DataType) -> list[Condition]:
         context, of_resources, of_items = {

@@ -19,7 +19,7 @@ MIB = 2**20
 
 class MemoryLimiterSettings(Settings):
     check_interval: Duration = 1.0
-    """How long one measurement is used for."""
+    """How often memory use is measured."""
     limit_mib: NonNegativeInt = 0
     """The most memory to use. This or `limit_percentage` is required."""
     spike_limit_mib: NonNegativeInt = 0
@@ -27,11 +27,11 @@ class MemoryLimiterSettings(Settings):
     limit_percentage: int = Field(default=0, ge=0, le=100)
     """The limit as a share of the container's memory, or else the machine's. `limit_mib` comes first."""
     spike_limit_percentage: int = Field(default=0, ge=0, le=100)
-    """`spike_limit_mib`, as such a share."""
+    """Like `spike_limit_mib`, as a percentage of the same total."""
     min_gc_interval_when_soft_limited: Duration = 10.0
-    """While refusing, how often it may give freed memory back to the system."""
+    """The shortest time between garbage collections while data is being refused."""
     min_gc_interval_when_hard_limited: Duration = 0.0
-    """The same, past the limit itself."""
+    """The shortest time between garbage collections while memory use is over the limit itself."""
 
     @model_validator(mode="after")
     def _has_room(self) -> Self:
@@ -42,7 +42,7 @@ class MemoryLimiterSettings(Settings):
         return self
 
     def limits(self) -> tuple[float, float]:
-        """Soft and hard, in bytes."""
+        """The soft limit, at which refusals begin, and the hard limit, in bytes."""
         if self.limit_mib:
             unit, hard, spike = float(MIB), self.limit_mib, self.spike_limit_mib
         else:
@@ -61,7 +61,7 @@ class MemoryLimiter(Processor[MemoryLimiterSettings]):
         self._used = 0
 
     async def process(self, batch: Batch) -> Batch:
-        # Findings are small, and sending them is what lets go of a run.
+        # Findings are small, and sending them lets `detect` free a run.
         if batch.source == "findings":
             return batch
         if (now := time.monotonic()) - self._checked >= self.settings.check_interval:

@@ -1,4 +1,4 @@
-"""How much memory there is."""
+"""Finds the total memory available to this process, in a container or on the machine."""
 
 from contextlib import suppress
 from pathlib import Path

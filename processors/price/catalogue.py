@@ -33,7 +33,7 @@ def _find(model: str, provider: str) -> tuple[Provider, ModelInfo] | None:
     tries = [(seller, name) for seller in known for name in names]
     # An OpenAI client may have called any vendor, so in the end the model's maker is asked.
     tries += [(p, name) for name in names for p in providers if p.model_match and p.model_match.is_match(name)]
-    # Its embedding models bear no mark of their maker.
+    # OpenAI is tried last, because its embedding models' names do not identify it.
     tries += [(p, name) for name in names for p in providers if p.id == "openai"]
     for seller, name in tries:
         if info := seller.find_model(name, all_providers=providers):

@@ -1,4 +1,4 @@
-"""The ways in which gateways, clouds and client libraries spell models and providers."""
+"""Normalises model and provider names, which gateways, clouds and client libraries spell differently."""
 
 import re
 
@@ -26,7 +26,7 @@ _SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?cpp|llamafile")
 
 
 def spellings(model: str) -> list[str]:
-    """A model's name, then ever plainer ones: without gateway prefixes, regions, versions and dates."""
+    """A model's name, then ever simpler forms of it: without gateway prefixes, regions, versions and dates."""
     parts = model.strip().lower().split("/")
     names = ["/".join(parts[start:]) for start in range(len(parts))]
     for decoration in _DECORATIONS:
@@ -35,7 +35,7 @@ def spellings(model: str) -> list[str]:
 
 
 def sellers(model: str, provider: str) -> list[str]:
-    """Who may have billed for a call, likeliest first. The name says more than the client library does."""
+    """The providers that may have billed a call, likeliest first. The model's name outranks the client library's."""
     model = model.strip().lower()
     *prefixes, name = model.split("/")
     cloud = "aws" if _BEDROCK.match(name) or ":bedrock:" in model else "google" if re.search(r"@20\d{6}", name) else ""

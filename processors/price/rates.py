@@ -10,7 +10,7 @@ MILLION = 1e6
 
 
 class Rates(NamedTuple):
-    """US dollars a token."""
+    """A model's prices, in US dollars per token."""
 
     input: float
     output: float
@@ -26,7 +26,7 @@ class Rates(NamedTuple):
     def per_million(
         cls, input: float, output: float, cache_read: float | None, cache_write: float | None, one_hour: float | None
     ) -> Rates:
-        """A cache with no rate of its own costs what input does."""
+        """Build rates from prices per million tokens. A missing cache price defaults to the input price."""
         read = input if cache_read is None else cache_read
         write = input if cache_write is None else cache_write
         hour = write if one_hour is None else one_hour
@@ -44,7 +44,7 @@ class Rates(NamedTuple):
 
 
 def with_parts(reported: Cost, estimate: Cost) -> Cost:
-    """The source's own total, split as the estimate is."""
+    """Split the total that the source reported into parts, in the same proportions as our estimate."""
     if estimate.total <= 0:
         return reported
     scale = reported.total / estimate.total

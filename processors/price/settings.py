@@ -1,3 +1,5 @@
+"""The settings of `price`: the user's own rates, from the configuration or from `pricing.json`."""
+
 import json
 from pathlib import Path
 from typing import Annotated
@@ -29,6 +31,8 @@ class ModelRates(Settings):
 
 
 class PriceSettings(Settings):
+    """Rates that override the list prices."""
+
     file: Path | None = None
     """A JSON file of rates by model, read at start-up. Defaults to `capybara/pricing.json` in `$XDG_CONFIG_HOME` or
     `~/.config`, if it is there."""
@@ -36,6 +40,7 @@ class PriceSettings(Settings):
     """Rates by model. They win over the file's, which win over list prices."""
 
     def overrides(self) -> dict[str, Rates]:
+        """The user's rates, by normalised model name. Raises CapybaraError if the file is invalid."""
         path = self.file or config_home() / "pricing.json"
         saved = _read_rates(path) if self.file or path.exists() else {}
         entries = [*saved.items(), *self.models.items()]

@@ -10,6 +10,8 @@ from capybara_collector.receivers.otlp.settings import MIB, OtlpSettings, Protoc
 
 
 class Listener(Protocol):
+    """A server for one transport of OTLP: gRPC or HTTP."""
+
     async def start(self) -> str:
         """Listen, and return the address."""
 
@@ -30,28 +32,31 @@ class OtlpReceiver(Receiver[OtlpSettings]):
         self._listeners: list[Listener] = []
 
     async def start(self) -> None:
-        self._intake = RequestHandler(self.consumers, self.settings.max_in_flight_mib * MIB, self.context)
+        self._handler = RequestHandler(self.consumers, self.settings.max_in_flight_mib * MIB, self.context)
         # Each library is slow to import, so only a protocol that is on pays for its own.
         if grpc := self.settings.protocols.grpc:
             from capybara_collector.receivers.otlp.grpc import GrpcListener
 
-            await self.listen("gRPC", grpc, GrpcListener(grpc, self._intake, authenticator_of(grpc.auth, self.context)))
+            await self.listen(
+                "gRPC", grpc, GrpcListener(grpc, self._handler, authenticator_of(grpc.auth, self.context))
+            )
         if http := self.settings.protocols.http:
             from capybara_collector.receivers.otlp.http import HttpListener
 
             authenticator = authenticator_of(http.auth, self.context)
-            await self.listen("HTTP", http, HttpListener(http, self._intake, authenticator, self.log))
+            await self.listen("HTTP", http, HttpListener(http, self._handler, authenticator, self.log))
 
     async def drain(self) -> None:
         for listener in self._listeners:
             await listener.close()
-        await self._intake.drain()
+        await self._handler.drain()
 
     async def stop(self) -> None:
         while self._listeners:
             await self._listeners.pop().stop()
 
     async def listen(self, protocol: str, settings: ProtocolSettings, listener: Listener) -> None:
+        """Start a listener, log its address, and warn if it is exposed without authentication or TLS."""
         self._listeners.append(listener)
         self.addresses[protocol.lower()] = address = await listener.start()
         self.log.info("listening for OTLP/%s on %s%s", protocol, address, ", with TLS" if settings.tls else "")

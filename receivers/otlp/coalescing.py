@@ -1,4 +1,4 @@
-"""Small requests that come together go down the pipeline as one batch, and share its syncs and overheads."""
+"""Merges small concurrent requests into one batch, so that they share its fsyncs and overheads."""
 
 import asyncio
 from contextlib import suppress
@@ -6,14 +6,14 @@ from contextlib import suppress
 from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, Consumer
 from capybara_collector.pipeline.errors import InternalError, PermanentError
 
-_SMALL = 64 * 2**10  # bytes; a larger request pays its own way
+_SMALL = 64 * 2**10  # bytes; a larger request is not merged
 _FULL = 2**20
-# How long senders that were just answered have to come back, and how long a slow pool holds up the next.
+# Seconds to wait for senders that were just answered to send again, and for a slow group before starting the next.
 _LINGER = 0.002
 _LONGEST_WAIT = 0.05
 
 
-class _Pool:
+class _Group:
     def __init__(self) -> None:
         self.batches: list[Batch] = []
         self.size = 0
@@ -21,48 +21,48 @@ class _Pool:
 
 
 class RequestCoalescer:
-    """A consumer. A sender that is alone never waits."""
+    """A consumer that merges concurrent small batches before passing them on. A lone sender never waits."""
 
     def __init__(self, consume: Consumer) -> None:
         self._consume = consume
-        self._filling: tuple[_Pool, asyncio.Task[None]] | None = None
+        self._filling: tuple[_Group, asyncio.Task[None]] | None = None
         self._under_way: asyncio.Task[None] | None = None
-        self._senders = 1  # how many were waiting or being served when the last pool was done
+        self._senders = 1  # how many were waiting or being served when the last group was done
 
     async def __call__(self, batch: Batch) -> None:
         if len(batch.wire) > _SMALL:
             return await self._consume(batch)
         if self._filling is None or self._filling[0].size >= _FULL:
-            pool = _Pool()
-            self._filling = pool, asyncio.create_task(self._deliver(pool))
-        pool, delivery = self._filling
-        pool.batches.append(batch)
-        pool.size += len(batch.wire)
-        if len(pool.batches) >= self._senders or pool.size >= _FULL:
-            pool.complete.set()
+            group = _Group()
+            self._filling = group, asyncio.create_task(self._send(group))
+        group, sending = self._filling
+        group.batches.append(batch)
+        group.size += len(batch.wire)
+        if len(group.batches) >= self._senders or group.size >= _FULL:
+            group.complete.set()
         try:
-            await asyncio.shield(delivery)
+            await asyncio.shield(sending)
         except (PermanentError, InternalError):
-            if len(pool.batches) == 1:
+            if len(group.batches) == 1:
                 raise
-            # What is wrong with one request must not cost the others.
+            # Retry alone, so that one bad request does not fail the others.
             await self._consume(batch)
 
-    async def _deliver(self, pool: _Pool) -> None:
+    async def _send(self, group: _Group) -> None:
         if self._under_way and not self._under_way.done():
             await asyncio.wait([self._under_way], timeout=_LONGEST_WAIT)
-        if len(pool.batches) < self._senders and pool.size < _FULL:
-            pool.complete.clear()
+        if len(group.batches) < self._senders and group.size < _FULL:
+            group.complete.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LINGER):
-                    await pool.complete.wait()
-        if self._filling and self._filling[0] is pool:
+                    await group.complete.wait()
+        if self._filling and self._filling[0] is group:
             self._filling = None
         self._under_way = asyncio.current_task()
         try:
-            await self._consume(_joined(pool.batches))
+            await self._consume(_joined(group.batches))
         finally:
-            self._senders = len(pool.batches) + (len(self._filling[0].batches) if self._filling else 0)
+            self._senders = len(group.batches) + (len(self._filling[0].batches) if self._filling else 0)
 
 
 def _joined(batches: list[Batch]) -> Batch:

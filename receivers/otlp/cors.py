@@ -1,4 +1,4 @@
-"""Keeps web pages out, but for those that `cors` names."""
+"""CORS for OTLP/HTTP: refuses requests from web pages, except from the origins that `cors` allows."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -10,7 +10,7 @@ _ALWAYS_ALLOWED = ("accept", "accept-language", "content-language", "content-typ
 
 
 def refusal_reason(headers: Mapping[str, str], cors: Cors, own_host: str) -> str | None:
-    """Why a request is refused, if it is.
+    """Say why a request from a browser is refused, or return None to allow it.
 
     A browser names the page's origin in every POST, even to the page's own host. So that also stops a page that has
     pointed its own name at this address. The check of Host is for a browser that was made to leave the origin out.
@@ -27,7 +27,7 @@ def refusal_reason(headers: Mapping[str, str], cors: Cors, own_host: str) -> str
 
 
 def cors_headers(headers: Mapping[str, str], cors: Cors, preflight: bool) -> dict[str, str]:
-    """For the answer to a request from an allowed origin."""
+    """The CORS response headers for a request from an allowed origin."""
     answer = {
         "Access-Control-Allow-Origin": headers["Origin"],
         "Access-Control-Allow-Credentials": "true",

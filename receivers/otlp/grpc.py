@@ -1,4 +1,4 @@
-"""OTLP over gRPC. Handlers take raw bytes, so that the codec can mend what protobuf would refuse."""
+"""OTLP over gRPC. Handlers take raw bytes, so that the codec can repair what protobuf would refuse."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -28,38 +28,41 @@ from capybara_collector.receivers.otlp.settings import MIB, UPLOAD_SECONDS, Grpc
 
 # A message's size is known only once it is all in memory, so they are read in turn. A slow one lets the next begin.
 _MAX_UPLOADS = 16
-_TURN_SECONDS = 3
+_READ_LOCK_SECONDS = 3
 # gRPC does not say how much of them has come either. So past this much memory, only the oldest slow one goes on.
 _MEMORY_FOR_SLOW_UPLOADS = 256 * MIB
 _MEMORY_CHECK_SECONDS = 0.25
 
 
 class GrpcListener:
-    """Export is served as a stream of one message. On the wire that is the same, but we choose when to read it."""
+    """The OTLP/gRPC server.
+
+    Export is registered as a stream of one message. That is the same on the wire, but lets us choose when to read it.
+    """
 
     def __init__(
-        self, settings: GrpcSettings, intake: RequestHandler, authenticator: Authenticator[Any] | None
+        self, settings: GrpcSettings, handler: RequestHandler, authenticator: Authenticator[Any] | None
     ) -> None:
         self._tls = settings.tls
         self._authenticator = authenticator
         self._endpoint = settings.endpoint
-        self._intake = intake
+        self._handler = handler
         self._uploads = asyncio.Semaphore(_MAX_UPLOADS)
-        self._turn = asyncio.Lock()
+        self._read_lock = asyncio.Lock()
         self._reading: list[asyncio.Timeout] = []  # oldest first
-        self._deliveries: set[asyncio.Task[Any]] = set()
+        self._exports: set[asyncio.Task[Any]] = set()
         self._server = grpc.aio.server(
             handlers=[
                 grpc.method_handlers_generic_handler(
                     SERVICES[kind].name, {"Export": grpc.stream_unary_rpc_method_handler(partial(self._handle, kind))}
                 )
-                for kind in intake.consumers
+                for kind in handler.consumers
             ],
             options=[
                 ("grpc.so_reuseport", 0),  # or a second process would silently take half of the traffic
                 ("grpc.http2.bdp_probe", 0),  # or gRPC buffers megabytes of each call before we admit it
                 ("grpc.max_receive_message_length", settings.max_recv_msg_size_mib * MIB),
-                *_tuning(settings),
+                *_server_options(settings),
             ],
         )
 
@@ -82,19 +85,19 @@ class GrpcListener:
         return address_of(host or "::", port)
 
     async def close(self) -> None:
-        """The port stays open until `stop`: the intake answers new calls with UNAVAILABLE."""
+        """The port stays open until `stop`: the request handler answers new calls with UNAVAILABLE."""
 
     async def stop(self) -> None:
         await self._server.stop(0.5)
-        for delivery in self._deliveries:
-            delivery.cancel()
+        for export in self._exports:
+            export.cancel()
 
     async def _handle(self, data_type: DataType, _: object, context: Any) -> bytes:
         # gRPC cancels a handler whose client hangs up, which must not stop a batch half way down the pipeline.
-        delivery = asyncio.create_task(self._export(data_type, context))
-        self._deliveries.add(delivery)
-        delivery.add_done_callback(self._deliveries.discard)
-        outcome = await asyncio.shield(delivery)
+        export = asyncio.create_task(self._export(data_type, context))
+        self._exports.add(export)
+        export.add_done_callback(self._exports.discard)
+        outcome = await asyncio.shield(export)
         if isinstance(outcome, bytes):
             return outcome
         code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(outcome, PermanentError) else grpc.StatusCode.UNAVAILABLE
@@ -116,16 +119,16 @@ class GrpcListener:
                 authenticate(
                     self._authenticator, {k: v for k, v in context.invocation_metadata() if isinstance(v, str)}
                 )
-            with Admission(self._intake) as admission:
+            with Admission(self._handler) as admission:
                 body = await self._read(context, admission)
-                return (await self._intake.deliver(data_type, body, admission)).SerializeToString()
+                return (await self._handler.deliver(data_type, body, admission)).SerializeToString()
         except CapybaraError as error:
-            self._intake.note_refusal(error)
+            self._handler.note_refusal(error)
             return error
 
     async def _read(self, context: Any, admission: Admission) -> bytes:
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS) as deadline, self._uploads, _briefly(self._turn):
+            async with asyncio.timeout(UPLOAD_SECONDS) as deadline, self._uploads, _expiring_lock(self._read_lock):
                 admission.hold(0)
                 with self._cut_short_for_memory(deadline):
                     body = await context.read()
@@ -149,7 +152,7 @@ class GrpcListener:
                 deadline.reschedule(0)
 
         self._reading.append(deadline)
-        timer = loop.call_later(_TURN_SECONDS, check)
+        timer = loop.call_later(_READ_LOCK_SECONDS, check)
         try:
             yield
         finally:
@@ -158,13 +161,14 @@ class GrpcListener:
 
 
 @asynccontextmanager
-async def _briefly(lock: asyncio.Lock) -> AsyncIterator[None]:
+async def _expiring_lock(lock: asyncio.Lock) -> AsyncIterator[None]:
+    """Hold `lock` until the block ends or _READ_LOCK_SECONDS pass, whichever is first."""
     await lock.acquire()
-    turn = ExitStack()
-    turn.callback(lock.release)
-    timer = asyncio.get_running_loop().call_later(_TURN_SECONDS, turn.close)
-    with turn:
-        turn.callback(timer.cancel)
+    held = ExitStack()
+    held.callback(lock.release)
+    timer = asyncio.get_running_loop().call_later(_READ_LOCK_SECONDS, held.close)
+    with held:
+        held.callback(timer.cancel)
         yield
 
 
@@ -179,7 +183,7 @@ def _credentials(tls: ServerTls) -> grpc.ServerCredentials:
     return grpc.dynamic_ssl_server_credentials(latest.value, latest.current, bool(tls.client_ca_file))
 
 
-def _tuning(settings: GrpcSettings) -> list[tuple[str, int]]:
+def _server_options(settings: GrpcSettings) -> list[tuple[str, int]]:
     own, policy = settings.keepalive.server_parameters, settings.keepalive.enforcement_policy
     options = {
         "grpc.max_concurrent_streams": settings.max_concurrent_streams,

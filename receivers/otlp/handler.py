@@ -1,4 +1,4 @@
-"""What both protocols do with a request: admit it, decode it, pass it on and word the answer."""
+"""Request handling shared by gRPC and HTTP: authentication, admission control, decoding and the response."""
 
 from __future__ import annotations
 
@@ -39,15 +39,16 @@ def _overhead(batch: Batch, items: int, size: int) -> int:
 
 
 def retry_delay(error: CapybaraError) -> float:
+    """The seconds that a refused sender is asked to wait."""
     return (error.retry_after if isinstance(error, RetryableError) else None) or 1.0
 
 
 class UnauthenticatedError(PermanentError):
-    pass
+    """The request's credentials are missing or wrong."""
 
 
 class ForbiddenError(PermanentError):
-    pass
+    """The request came from a web page that is not allowed."""
 
 
 _REASONS = (
@@ -60,7 +61,7 @@ _REASONS = (
 
 
 def authenticate(authenticator: Authenticator[Any] | None, headers: Mapping[str, str]) -> None:
-    """Called before the body is read. The sender is not told why credentials cannot be checked."""
+    """Check a request's credentials before its body is read. The sender is not told why a check is unavailable."""
     if authenticator is None:
         return
     try:
@@ -73,6 +74,8 @@ def authenticate(authenticator: Authenticator[Any] | None, headers: Mapping[str,
 
 
 class RequestHandler:
+    """Decodes OTLP requests and passes them to the pipelines, within a budget of bytes in flight."""
+
     def __init__(self, consumers: Mapping[DataType, Consumer], budget: int, context: Context) -> None:
         self.consumers = {data_type: RequestCoalescer(consume) for data_type, consume in consumers.items()}
         self.budget = budget
@@ -87,38 +90,41 @@ class RequestHandler:
         )
 
     async def deliver(self, data_type: DataType, body: bytes, admission: Admission, is_json: bool = False) -> Message:
-        """The response, once every exporter holds the batch. A large one goes down the pipeline in parts."""
-        damage = DecodeProblems()
+        """Process a request, and return the response once every exporter holds it.
+
+        A large one is processed in parts.
+        """
+        problems = DecodeProblems()
         sending: list[Awaitable[None]] = []
         try:
-            for part in split(data_type, body, is_json, damage):
+            for part in split(data_type, body, is_json, problems):
                 if len(sending) == _PARTS_AT_ONCE:
                     await sending.pop(0)
-                request = (decode_json if is_json else decode_protobuf)(data_type, part, damage)
-                batch = Batch(data_type, request, SOURCE, None if damage.altered else part)
+                request = (decode_json if is_json else decode_protobuf)(data_type, part, problems)
+                batch = Batch(data_type, request, SOURCE, None if problems.altered else part)
                 if items := batch.size:
-                    admission.widen(len(body) + (1 + len(sending)) * _overhead(batch, items, len(part)))
-                    sending.append(asyncio.ensure_future(self._pass_on(batch, damage)))
+                    admission.resize(len(body) + (1 + len(sending)) * _overhead(batch, items, len(part)))
+                    sending.append(asyncio.ensure_future(self._pass_on(batch, problems)))
                 del request, batch  # before the next is decoded
         finally:
             await await_all(sending)
         service = SERVICES[data_type]
         response: Any = service.response()
-        if damage.rejected:
-            self._log.warning("left out part of a %s request: %s", data_type, damage.message)
-            self._left_out[data_type].add(damage.rejected)
-            setattr(response.partial_success, service.rejected_field, damage.rejected)
-            response.partial_success.error_message = damage.message
+        if problems.rejected:
+            self._log.warning("left out part of a %s request: %s", data_type, problems.message)
+            self._left_out[data_type].add(problems.rejected)
+            setattr(response.partial_success, service.rejected_field, problems.rejected)
+            response.partial_success.error_message = problems.message
         return response  # type: ignore[no-any-return]
 
-    async def _pass_on(self, batch: Batch, damage: DecodeProblems) -> None:
-        """If no item is taken, the fault may be ours, and the sender had better keep them."""
+    async def _pass_on(self, batch: Batch, problems: DecodeProblems) -> None:
+        """Send one batch on, skipping items that fail. If all fail, the fault may be ours, so the sender must retry."""
         failed = DecodeProblems()
         await consume_isolating(self.consumers[batch.data_type], batch, failed)
         if failed.rejected and failed.rejected == batch.size:
             raise InternalError(failed.reasons[0])
         for reason in failed.reasons:
-            damage.reject(reason)
+            problems.reject(reason)
 
     def note_refusal(self, error: CapybaraError) -> None:
         error.__traceback__ = None  # its frames hold the request, in a cycle that is seldom collected
@@ -134,31 +140,34 @@ class RequestHandler:
 
 
 class Admission:
-    """One request's share of the bytes in flight. Only other requests count against it, so one always fits."""
+    """One request's reservation in the budget of bytes in flight.
 
-    def __init__(self, intake: RequestHandler) -> None:
-        self._intake = intake
+    Only other requests count against it, so a single request always fits.
+    """
+
+    def __init__(self, handler: RequestHandler) -> None:
+        self._handler = handler
         self._held = 0
 
     def __enter__(self) -> Admission:
-        if self._intake.closed:
+        if self._handler.closed:
             raise RetryableError("capybara is shutting down")
         self.hold(0)
-        self._intake.idle.clear()
+        self._handler.idle.clear()
         return self
 
     def hold(self, size: int) -> None:
-        """The request is now `size` bytes."""
-        if self._intake.held - self._held >= self._intake.budget:
+        """Reserve `size` bytes in all. Raises RetryableError if other requests have used up the budget."""
+        if self._handler.held - self._held >= self._handler.budget:
             raise RetryableError("too much data is waiting to be processed")
-        self.widen(size)
+        self.resize(size)
 
-    def widen(self, size: int) -> None:
-        """As `hold`, for a request that is under way and is not to be refused."""
-        self._intake.held += size + _REQUEST_OVERHEAD - self._held
+    def resize(self, size: int) -> None:
+        """Like `hold`, but never refuses, for a request that is already being processed."""
+        self._handler.held += size + _REQUEST_OVERHEAD - self._held
         self._held = size + _REQUEST_OVERHEAD
 
     def __exit__(self, *_: object) -> None:
-        self._intake.held -= self._held
-        if not self._intake.held:
-            self._intake.idle.set()
+        self._handler.held -= self._held
+        if not self._handler.held:
+            self._handler.idle.set()

@@ -1,4 +1,4 @@
-"""OTLP over HTTP."""
+"""The OTLP/HTTP transport of the `otlp` receiver."""
 
 import asyncio
 import io
@@ -51,18 +51,20 @@ _CODES = {
 
 
 class HttpListener:
+    """The OTLP/HTTP server: routes requests, reads and decompresses their bodies, and maps errors to statuses."""
+
     def __init__(
         self,
         settings: HttpSettings,
-        intake: RequestHandler,
+        handler: RequestHandler,
         authenticator: Authenticator[Any] | None,
         log: logging.Logger,
     ) -> None:
         self._settings = settings
-        self._intake = intake
+        self._handler = handler
         self._authenticator = authenticator
         self._host = host_and_port(settings.endpoint)[0]
-        self._routes = {settings.url_path(data_type): data_type for data_type in intake.consumers}
+        self._routes = {settings.url_path(data_type): data_type for data_type in handler.consumers}
         log.addFilter(_explain_other_protocols)
         self._server = HttpServer(self._handle, log)
 
@@ -100,7 +102,7 @@ class HttpListener:
         return _response(request, 200, await self._export(data_type, request))
 
     def _refuse(self, request: web.BaseRequest, error: CapybaraError) -> web.Response:
-        self._intake.note_refusal(error)
+        self._handler.note_refusal(error)
         if not isinstance(error, PermanentError):
             # Not 429, which the Python SDK does not retry.
             return _refusal(request, 503, str(error), {"Retry-After": str(math.ceil(retry_delay(error)))})
@@ -111,10 +113,10 @@ class HttpListener:
         if request.content_type not in (PROTOBUF, JSON):
             raise UnsupportedError(f"the content type must be {PROTOBUF} or {JSON}")
         encoding = request.headers.get("Content-Encoding", "").strip().lower()
-        with Admission(self._intake) as admission:
+        with Admission(self._handler) as admission:
             body = decompress(encoding, await self._read(request, admission), self._settings.max_request_body_size)
             admission.hold(len(body))
-            return await self._intake.deliver(data_type, body, admission, request.content_type == JSON)
+            return await self._handler.deliver(data_type, body, admission, request.content_type == JSON)
 
     async def _read(self, request: web.BaseRequest, admission: Admission) -> bytes:
         limit = self._settings.max_request_body_size

@@ -17,14 +17,16 @@ UPLOAD_SECONDS = 60.0
 
 
 class ProtocolSettings(Settings):
+    """The settings that the gRPC and HTTP listeners share."""
+
     endpoint: Endpoint
     """Where to listen. Port 0 picks a free port, which is logged."""
     tls: Block[ServerTls] = None
-    """Serves TLS. With nothing under it, it is an error."""
+    """Serves TLS. An empty block is an error."""
     auth: Block[Auth] = None
-    """Checks each request's credentials. With nothing under it, it is an error."""
+    """Checks each request's credentials. An empty block is an error."""
     include_metadata: bool = False
-    """It lets other components read a request's headers. None of ours does, so either value holds."""
+    """Has no effect: no component reads a request's headers."""
 
 
 class ServerParameters(Settings):
@@ -37,14 +39,14 @@ class ServerParameters(Settings):
     time: Duration = 0.0
     """How long a connection may be quiet before it is pinged."""
     timeout: Duration = 0.0
-    """How long to wait for the answer."""
+    """How long to wait for the reply to a ping."""
 
 
 class EnforcementPolicy(Settings):
     min_time: Duration = 0.0
     """The shortest time between a client's pings."""
     permit_without_stream: bool = False
-    """Whether it may ping with no request under way."""
+    """Whether a client may ping with no request under way."""
 
 
 class Keepalive(Settings):
@@ -55,19 +57,21 @@ class Keepalive(Settings):
 
 
 class GrpcSettings(ProtocolSettings):
+    """The `protocols.grpc` block."""
+
     endpoint: Endpoint = "127.0.0.1:4317"
     transport: Literal["tcp"] = "tcp"
-    """No other is supported."""
+    """Only `tcp` is supported."""
     max_recv_msg_size_mib: int = Field(default=64, gt=0, lt=2048)
     """The largest request, after decompression."""
     max_concurrent_streams: NonNegativeInt = 0
     """Requests at once on one connection. 0 is gRPC's own default."""
     read_buffer_size: NonNegativeInt = 0
-    """In bytes. 0 is gRPC's own default."""
+    """The size of gRPC's read buffer, in bytes. 0 is gRPC's own default."""
     write_buffer_size: NonNegativeInt = 0
-    """In bytes. 0 is gRPC's own default."""
+    """The size of gRPC's write buffer, in bytes. 0 is gRPC's own default."""
     keepalive: Keepalive = Keepalive()
-    """As in the Collector."""
+    """gRPC keepalive pings and connection lifetimes, as in the Collector."""
 
     @model_validator(mode="after")
     def _tls_is_possible(self) -> Self:
@@ -77,17 +81,21 @@ class GrpcSettings(ProtocolSettings):
 
 
 class Cors(Settings):
+    """The `protocols.http.cors` block."""
+
     allowed_origins: tuple[str, ...] = ()
-    """The origins of those pages. `*` stands for any text."""
+    """The origins of web pages that may send data. `*` matches any text."""
     allowed_headers: tuple[HeaderName | Literal["*"], ...] = ()
-    """Headers that they may send, beside `Content-Type`. `*` is any."""
+    """Request headers that those pages may send, besides `Content-Type`. `*` is any."""
     exposed_headers: tuple[HeaderName, ...] = ()
-    """Headers of the answer that they may read."""
+    """Response headers that those pages may read."""
     max_age: NonNegativeInt = 0
     """Seconds that a browser may remember the permission."""
 
 
 class HttpSettings(ProtocolSettings):
+    """The `protocols.http` block."""
+
     endpoint: Endpoint = "127.0.0.1:4318"
     max_request_body_size: PositiveInt = 64 * MIB
     """The largest request in bytes, after decompression."""
@@ -96,7 +104,7 @@ class HttpSettings(ProtocolSettings):
     cors: Cors = Cors()
     """Lets web pages send data. Others are refused."""
     response_headers: Headers = {}  # noqa: RUF012
-    """Added to each answer."""
+    """Headers added to each response."""
     traces_url_path: UrlPath = "/v1/traces"
     """Where traces are posted."""
     logs_url_path: UrlPath = "/v1/logs"
@@ -135,8 +143,10 @@ class Protocols(Settings):
 
 
 class OtlpSettings(Settings):
+    """The settings of the `otlp` receiver."""
+
     protocols: Protocols = Protocols(grpc=GrpcSettings(), http=HttpSettings())
-    """One that is named is on, even with nothing under it; one left out is off. Without this key, both are on."""
+    """The transports to serve. Listing one, even empty, turns it on. Without this key, both are on."""
     max_in_flight_mib: PositiveInt = 32
     """While unanswered requests hold this much, others are asked to retry. One request always fits."""
 

@@ -1,1 +1,1 @@
-"""Thin commands over the library."""
+"""The `capybara` command line. Commands parse options, call the library and print the result."""

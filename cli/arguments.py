@@ -1,4 +1,4 @@
-"""Lets options be written as Go programs take them: with one dash or two, before or after the command."""
+"""Rearranges the command line for Typer, so that options work with one dash or two, before or after the command."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import repeat
@@ -6,13 +6,13 @@ from typing import Any
 
 from capybara_collector.cli.passwords import without_password
 
-# No error quotes these, and they must arrive whole: addresses, prose, and the user's own program.
+# Passwords are not masked in these: no error quotes them, and the command needs them unchanged.
 _WHOLE_OPTIONS = ("--db", "--url", "--reason")
 _WHOLE_ARGUMENTS = ("text", "command", "run_or_command")
 
 
 def find_command(words: list[str], shared: Sequence[Any], commands: Container[str]) -> tuple[str | None, list[str]]:
-    """The word that stands where the command should, if any, and the other words."""
+    """Split the command line into the command's name, if there is one, and the remaining words."""
     takes_value = _takes_value(shared)
     previous = ""
     for position, word in enumerate(words):
@@ -30,9 +30,9 @@ def find_command(words: list[str], shared: Sequence[Any], commands: Container[st
 
 
 def arrange(command: str | None, words: list[str], shared: Sequence[Any], own: Sequence[Any]) -> list[str]:
-    """The words as Typer wants them: shared options, the command, the rest. What follows `--` keeps its place.
+    """Order the words as Typer expects: shared options, the command, then the rest.
 
-    Any password is taken out of those that an error may quote.
+    Words after `--` keep their place. Passwords are masked in any word that an error message may quote.
     """
     shared_options, own_options = _takes_value(shared), _takes_value(own)
     takes_value = {"--help": False} | shared_options | own_options
@@ -59,7 +59,7 @@ def arrange(command: str | None, words: list[str], shared: Sequence[Any], own: S
 
 
 def _cleaners(parameters: Sequence[Any]) -> Iterator[Callable[[str], str]]:
-    """One for each word that is no option, in order."""
+    """Yield the password-masking function to apply to each positional argument, in order."""
     for each in parameters:
         if each.name in _WHOLE_ARGUMENTS:
             yield from repeat(str)
@@ -74,6 +74,7 @@ def _takes_value(parameters: Sequence[Any]) -> dict[str, bool]:
 
 
 def _spelling(word: str, known: Container[str]) -> str:
+    """Normalise an option's spelling: `-db` becomes `--db`, and `-c=FILE` becomes `-cFILE`."""
     name, equals, value = word.partition("=")
     if f"-{name}" in known:
         return f"-{word}"

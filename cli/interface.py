@@ -1,4 +1,4 @@
-"""Opens the terminal interface: on a store, or with the default pipeline beside it."""
+"""Opens the terminal interface, either on an existing store or with the default pipeline running."""
 
 import logging
 import sys
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def browse(store: Location, run: str | None, given: Options) -> None:
+    """Open the terminal interface on a store, at `run` if one is given."""
     from capybara_collector.store.reader import read_store
 
     with read_store(store) as reader:
@@ -31,6 +32,7 @@ def browse(store: Location, run: str | None, given: Options) -> None:
 
 
 def collect_and_browse(ctx: typer.Context) -> None:
+    """Start the default pipeline in the background, and open the terminal interface on its store."""
     _need_terminal("`capybara run` collects without one, and `capybara --help` lists the other commands")
     with Background(options(ctx)) as pipeline:
         from capybara_collector.viewer.tui.app import Viewer
@@ -41,7 +43,7 @@ def collect_and_browse(ctx: typer.Context) -> None:
 
 
 def replayer(store: Location, given: Options) -> "Replayer":
-    """Its replays go to the store that is being browsed."""
+    """Return the function that the terminal interface calls to replay a run into `store`."""
     from capybara_collector.cli.agent.replay_thread import replay_in_thread
 
     return partial(replay_in_thread, replace(given, db=store))

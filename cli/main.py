@@ -1,4 +1,4 @@
-"""The `capybara` command: the table of commands, the options that they share, and how errors end it."""
+"""The entry point of `capybara`: the list of commands, their shared options, and error handling."""
 
 import ast
 import gc
@@ -58,7 +58,7 @@ def root(
     ctx: typer.Context,
     db: Annotated[
         str | None,
-        typer.Option(metavar="STORE", help="A file, or a postgresql:// URL. Default: $CAPYBARA_DB, else capybara.db."),
+        typer.Option(metavar="STORE", help="A SQLite file or postgresql:// URL. Default: $CAPYBARA_DB or capybara.db."),
     ] = None,
     no_content: Annotated[
         bool, typer.Option("--no-content", help="Drop prompts, answers and tool data in every pipeline.")
@@ -79,6 +79,7 @@ def root(
 
 
 def main() -> None:
+    """Run the command line, and turn any error into a message and exit status 2."""
     tighten_umask()
     runtime.tune()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -87,7 +88,7 @@ def main() -> None:
         try:
             _dispatch(sys.argv[1:])
         finally:
-            gc.freeze()  # or leaving would search every module and cache for cycles
+            gc.freeze()  # skips the slow garbage collection at exit
             sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -107,7 +108,10 @@ def main() -> None:
 
 
 def _fail(message: str) -> NoReturn:
-    """Every line starts with our name: the message may quote a trace, and CI systems obey lines such as `::error::`."""
+    """Print an error and exit 2.
+
+    Each line is prefixed, because the message may quote a trace and CI systems obey lines such as `::error::`.
+    """
     from capybara_collector.pipeline.telemetry.logs import printable
 
     with suppress(OSError):
@@ -130,7 +134,7 @@ def _dispatch(words: list[str]) -> None:
 
 
 def all_commands() -> Any:
-    """The whole command line as Typer has it, with every command imported."""
+    """Import every command and return Typer's command group, for generating the reference."""
     return typer.main.get_group(_app({name: _load(name) for name in COMMANDS}))
 
 
@@ -158,7 +162,7 @@ def _load(name: str) -> Callable[..., Any]:
 
 
 def _help_stub(name: str) -> Callable[[], None]:
-    """Lists a command in the help, by a docstring that is read from its source without running it."""
+    """Return an empty function with the command's docstring, so that `--help` need not import the command."""
 
     def listed() -> None: ...
 

@@ -1,4 +1,4 @@
-"""Takes the password out of a connection string that was typed in the wrong place, before an error can quote it."""
+"""Masks the password in a misplaced connection string, so that an error message cannot quote it."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The signals that ask a command to finish its work and end."""
+"""Signal handling for commands that shut down gracefully."""
 
 import os
 import signal
@@ -7,18 +7,19 @@ from contextlib import suppress
 
 
 def stop_signals() -> list[signal.Signals]:
-    """SIGHUP is among them unless it is ignored, as under `nohup`."""
+    """Return the signals that request a shutdown. SIGHUP is left out if it is ignored, as under `nohup`."""
     is_ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([] if is_ignored else [signal.SIGHUP])]
 
 
 def outlive_terminal() -> None:
-    """Lets a command that is ending finish, despite a further SIGHUP or a terminal that takes no more output."""
+    """Let a shutdown finish even if the terminal closes or another SIGHUP arrives."""
     signal.signal(signal.SIGHUP, lambda *_: discard_output_to_lost_terminal())
     discard_output_to_lost_terminal()
 
 
 def discard_output_to_lost_terminal() -> None:
+    """Redirect stdout and stderr to /dev/null if their terminal has closed, so that writes do not fail."""
     for descriptor in (1, 2):
         with suppress(OSError):
             if stat.S_ISCHR(os.fstat(descriptor).st_mode) and not os.isatty(descriptor):

@@ -1,1 +1,1 @@
-"""Functions of a stored run that explain it."""
+"""Debugging tools for stored runs: diff, blame, explain, replay, regression cases, CI gates and model judges."""

@@ -1,4 +1,4 @@
-"""Aligns two sequences, in time and memory that grow no faster than their length."""
+"""Aligns two sequences for a diff, in linear time and memory."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -14,7 +14,7 @@ _PIECE = 4_000
 
 
 def matching_blocks(a: Sequence[Hashable], b: Sequence[Hashable]) -> Iterator[Block]:
-    """The stretches that both have, in order, and last an empty one at their ends."""
+    """Yield the blocks common to both sequences, in order, ending with an empty block as difflib does."""
     numbers: dict[Hashable, int] = {}
     left, right = ([numbers.setdefault(each, len(numbers)) for each in side] for side in (a, b))
     last = 0, 0, 0
@@ -44,7 +44,10 @@ def _in_pieces(a: list[int], b: list[int]) -> Iterator[Block]:
 
 
 def _between(a: list[int], b: list[int], start_a: int, start_b: int) -> Iterator[Block]:
-    """A piece of each at a time. The next pieces begin where the last match ended, if that is past their middle."""
+    """Align the items between two anchors, one window at a time.
+
+    The next window starts where the last match ended, if that is past the window's middle.
+    """
     i = j = 0
     while i < len(a) and j < len(b):
         blocks = _exact(a[i : i + _PIECE], b[j : j + _PIECE], i, j)
@@ -55,7 +58,7 @@ def _between(a: list[int], b: list[int], start_a: int, start_b: int) -> Iterator
 
 
 def _anchors(a: list[int], b: list[int]) -> list[tuple[int, int]]:
-    """As in patience diff: the most items that occur once in each sequence, and in the same order."""
+    """Find anchors as patience diff does: the longest same-order series of items that occur once in each sequence."""
     in_a, in_b = Counter(a), Counter(b)
     places = {item: j for j, item in enumerate(b) if in_a[item] == in_b[item] == 1}
     ends: list[int] = []  # for each length, the least place in `b` where a rising series of that length ends

@@ -1,4 +1,4 @@
-"""The problems that a project has accepted, as a file to keep in its repository."""
+"""Reads and writes baseline files, which list the known problems that a CI gate ignores."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +14,11 @@ from capybara_collector.store.reader import Reader
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, order=True):
-    """Only the fingerprint is matched; the rest is for a reviewer. The Go capybara's have a run and span instead."""
+    """One accepted problem.
+
+    Only the fingerprint is matched; the other fields help a reviewer. Entries from the Go capybara have a run and span
+    instead.
+    """
 
     type: str = ""
     service: str = ""
@@ -26,17 +30,24 @@ class Entry(Struct, frozen=True, omit_defaults=True, order=True):
 
 
 class Accepted(NamedTuple):
+    """The fingerprints that a baseline accepts in a given store."""
+
     fingerprints: frozenset[str]
     unplaced: int  # entries that name an occurrence which the store does not have
 
 
 class Baseline(Struct, frozen=True):
+    """The contents of a baseline file."""
+
     version: Literal[1, 2]
     findings: list[Entry] | None  # Go writes an empty list as null.
 
     @classmethod
     def of(cls, findings: Iterable[FindingRow]) -> "Baseline":
-        """It holds no ids, times or summaries, so the same problems give the same file."""
+        """Build a baseline from findings.
+
+        It has no ids, times or summaries, so the same problems give the same file.
+        """
         return cls(2, sorted({Entry(f.type, f.service, f.tool, f.rule, f.fingerprint) for f in findings}))
 
     @classmethod
@@ -54,7 +65,7 @@ class Baseline(Struct, frozen=True):
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
     def accepted(self, store: Reader) -> Accepted:
-        """An entry that names an occurrence accepts its problem, if the store has that occurrence."""
+        """Resolve the entries to fingerprints. An entry that names a run and span needs that finding in the store."""
         entries = self.findings or []
         fingerprints = {_plain(entry.fingerprint) for entry in entries if entry.fingerprint}
         named = {(_plain(e.run), _plain(e.span), _plain(e.type)) for e in entries if not e.fingerprint}

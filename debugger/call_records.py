@@ -1,4 +1,4 @@
-"""A run as the calls that it made, each with what went in and what came out."""
+"""Flattens a run into a list of model, tool and retrieval calls with their inputs and outputs."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,8 @@ from capybara_collector.store.queries.stored_run import StoredRun
 
 
 class CallRecord(Struct, eq=False, gc=False):
+    """One model call, tool call or retrieval, as `diff` and `blame` see it."""
+
     kind: Kind  # llm, tool or retrieval
     name: str  # of the model, tool or retriever
     step: Step  # for a tool call with no span, the turn that shows it
@@ -24,7 +26,7 @@ class CallRecord(Struct, eq=False, gc=False):
 
     @property
     def span(self) -> str:
-        """The source's own id."""
+        """The span id to show: the source's own id, if it had one."""
         return self.step.own_id or self.step.span
 
     @property
@@ -34,24 +36,24 @@ class CallRecord(Struct, eq=False, gc=False):
 
 
 def call_records(stored: StoredRun) -> list[CallRecord]:
-    """In time order."""
+    """Return the run's calls in time order."""
     stored.load_all()
     run = stored.run
     records = [_turn(stored, call) for call in run.llm_calls]
     records += [_tool_call(stored, call) for call in run.tool_calls]
     records += [_retrieval(stored, call) for call in run.retrievals]
-    # A call that only a turn's input tells of has that turn's time, and came before it.
+    # A call known only from a turn's input has that turn's time, and came before it.
     return sorted(records, key=lambda record: (record.time, not record.is_history))
 
 
 def text_of(messages: Sequence[Message], *roles: str) -> str:
-    """Of those with one of `roles`, or of all. Empty where it was dropped."""
+    """Join the text of the messages with one of `roles`, or of all messages. Dropped content is skipped."""
     return "\n".join([m.body.text for m in messages if m.body.text and (not roles or m.role in roles)])
 
 
 def _agent(stored: StoredRun, call: Call | None) -> str:
     owner = stored.run.tree.by_id.get(call.owner) if call else None
-    # The root's name often holds an id or the question, so it would tell like runs apart.
+    # The root's name often holds an id or the question, which would make equivalent runs differ.
     return (owner.tool or owner.name) if owner and owner.parent else ""
 
 

@@ -1,4 +1,4 @@
-"""A regression case: a run's tool results, and what the agent must no longer do when it is given them."""
+"""Exports and checks regression cases: a run's tool results, and the findings that must not come back."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _TOOL_RESULT_TYPES = {"tool_error", "drift", "malformed", "empty_payload", "prom
 _JUDGE_TYPES = {judge.type for judge in JUDGES}  # No detector would find these again.
 _INVENTION_TYPES = {"improvised", "unsupported_claim"}
 
-# Nothing of a trace goes in but as a string literal, so none of it can become code.
+# Trace data is inserted only as string literals, so none of it can become code.
 _TEST = Template('''\
 """Runs the agent on the tool results of a recorded run, and fails if it goes wrong again.
 
@@ -52,19 +52,24 @@ def test_$name():
 
 
 class Launch(Struct, frozen=True):
+    """The command that starts the agent, and the folder to run it in."""
+
     command: Sequence[str]
     cwd: Path
     confirmed: bool  # The user gave it, or has seen it and agreed.
 
 
 class Case(Struct):
-    fail_on: list[str]  # finding types. So does any other of severity warning or error that is not `tolerated`
+    """The contents of a regression case file."""
+
+    fail_on: list[str]  # finding types; any other warning or error fails too, unless `tolerated`
     tolerated: list[FindingKey]
     invented: list[str]  # figures of the recorded answer that nothing in the run backs
     recording: Recording
 
 
 def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
+    """Build a regression case from a stored run."""
     stored, findings = store.load(row.key), store.findings(row.key)
     tool_spans = {span for use in recording.tools for span in use.spans}
     given = [
@@ -80,7 +85,7 @@ def case_of(store: Reader, row: RunRow, recording: Recording) -> Case:
 
 
 def _without_repeats(turns: list[RecordedCall]) -> Iterator[RecordedCall]:
-    """Each with only its new messages, so that the file grows with the conversation and not with its square."""
+    """Strip repeated history from each turn, so that the file grows linearly with the conversation."""
     before: list[Part] = []
     for turn in turns:
         new = turn.asked[len(before) :]
@@ -98,7 +103,10 @@ def _unsupported_figures(answer: str, recording: Recording) -> list[str]:
 
 
 def check_case(case: Case, replay: Replay) -> list[Divergence]:
-    """Why the new run fails the case; empty if it passes. It cannot pass without meeting what the old one met."""
+    """Return why a replay fails the case, or an empty list if it passes.
+
+    To pass, the agent must have received the tool results that the original run did.
+    """
     if replay.stop:
         return [Divergence("did not finish", replay.stop.reason, replay.stop.recorded, replay.stop.given)]
     if replay.exit_status or not replay.trace:
@@ -131,12 +139,12 @@ def _unserved_tools(case: Case, replay: Replay, failed: set[str]) -> Iterator[Di
 
 
 def short_name(row: RunRow) -> str:
-    """Fit for a file or a function. An id that a file chose may be neither, nor unique in its first letters."""
+    """Return a run name usable in a file or function name. An imported id may be unsafe, or share its prefix."""
     return row.id if re.fullmatch(r"[A-Za-z0-9_]{1,8}", row.id) else row.trace[:8]
 
 
 def case_files(name: str, case: Case, launch: Launch, folder: Path) -> dict[Path, bytes]:
-    """The test and its data. A command that the user has not confirmed is written as a comment, and the test fails."""
+    """Return the pytest file and its data. An unconfirmed command is written as a comment, so the test fails."""
     words = "".join(f"    {'' if launch.confirmed else '# '}{word!a},\n" for word in launch.command)
     cwd = ascii(os.path.relpath(launch.cwd.resolve(), folder.resolve()))
     source = _TEST.substitute(name=name, command=words, folder=cwd)

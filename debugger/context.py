@@ -1,6 +1,6 @@
-"""What filled each turn's context window, and where some of it was dropped.
+"""Estimates what filled each model call's context window, and detects dropped history.
 
-A turn's total is what the provider reported. Its division is an estimate, from the length of each message.
+A call's total comes from the provider. Its split into sections is estimated from message lengths.
 """
 
 from collections import Counter
@@ -23,6 +23,8 @@ _MIN_SHRINK = 0.1  # a window that shrinks by more than this has dropped somethi
 
 
 class Window(NamedTuple):
+    """The size and makeup of one model call's context window."""
+
     step: Step
     conversation: int  # from 1; each agent has its own
     tokens: int
@@ -37,7 +39,7 @@ class Window(NamedTuple):
 
 
 class _PreviousTurn(NamedTuple):
-    """What one turn hands on to the next."""
+    """What is remembered about a turn in order to estimate the next one's window."""
 
     tokens: int
     characters: Counter[str]  # of its window and its reply
@@ -51,7 +53,7 @@ def section_of(role: str) -> str:
 
 
 def windows(stored: StoredRun) -> list[Window]:
-    """One for each model call that says anything of its input, in time order."""
+    """Return a window for each model call with recorded input or usage, in time order."""
     from capybara_collector.analysis.calls.conversations import (
         conversations,  # slow to import, and viewers start without it
     )
@@ -71,11 +73,11 @@ def _windows(stored: StoredRun, conversation: "Conversation", number: int) -> It
         step, inputs = turn.step, stored.inputs(turn.step.span)
         reported = step.usage.input if step.usage else 0
         instructions = tuple(message.body.key for message in inputs if message.role == "system")
-        # A side call, such as for a title, may come between two turns. Its other instructions give it away.
+        # A side call, such as for a title, may come between two turns. It is recognised by its system prompt.
         alike = by_instructions.get(instructions) if is_whole or turn.opens else None
         before = alike or (None if turn.opens else last)
         if before and turn.opens and before.opened:
-            before = None  # one of a batch, and no conversation that starts over from a summary
+            before = None  # independent calls in a batch, not a conversation restarted from a summary
         shrink = before.tokens - reported if before and 0 < reported < before.tokens * (1 - _MIN_SHRINK) else 0
 
         characters = _characters(inputs)

@@ -1,4 +1,4 @@
-"""Aligns two runs, call by call, and says how they differ."""
+"""Aligns two runs call by call, and reports their differences."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
@@ -26,12 +26,16 @@ _FIELDS = {
 
 
 class Change(Struct):
+    """One field that differs between two paired calls."""
+
     field: str  # model, status, prompt, reply, arguments, result or query
     before: str | None  # None where the text was dropped
     after: str | None
 
 
 class Chunk(Struct):
+    """A retrieved chunk, with its rank in each run."""
+
     id: str
     text: str | None
     before: int | None  # its rank, from 1; None where it was not retrieved
@@ -39,12 +43,16 @@ class Chunk(Struct):
 
 
 class Chunks(Struct):
+    """The chunks that a retrieval gained, lost or reordered."""
+
     gained: list[Chunk]
     lost: list[Chunk]
     reordered: list[Chunk]
 
 
 class Row(Struct):
+    """One row of a diff: a pair of calls, or a call that only one run made."""
+
     status: Status
     a: CallRecord | None
     b: CallRecord | None
@@ -59,6 +67,8 @@ class Row(Struct):
 
 
 class Diff(Struct):
+    """The result of comparing two runs."""
+
     rows: list[Row]
     first_divergence: int | None  # an index into `rows`. Tokens, cost and time alone are no divergence
     a: Totals
@@ -72,7 +82,7 @@ class _Keyed(NamedTuple):
 
 
 def diff_runs(a: StoredRun, b: StoredRun) -> Diff:
-    """Calls that asked the same are paired first, and then those of one name between them."""
+    """Compare two runs. Calls with the same request are paired first, then the remaining calls of the same name."""
     left, right = _in_structural_order(a), _in_structural_order(b)
     rows = []
     for equal, lefts, rights in _blocks(left, right, "request"):
@@ -87,7 +97,7 @@ def diff_runs(a: StoredRun, b: StoredRun) -> Diff:
 
 
 def _in_structural_order(stored: StoredRun) -> list[_Keyed]:
-    """By the tree rather than the clock, so that work done at once is not shuffled by which finished first."""
+    """Order calls by the span tree rather than by time, so that parallel calls have a stable order."""
     position = {step.span: index for index, step in enumerate(stored.run.tree.top_down)}
 
     def place(call: CallRecord) -> tuple[int, int]:
@@ -112,20 +122,20 @@ def _keyed(call: CallRecord) -> _Keyed:
 
 
 def _identity(message: Message) -> bytes:
-    """The same for the same text, and for the same JSON however it is spelled."""
+    """Return a comparison key for a message, which ignores JSON formatting and key order."""
     parsed = structure(message.body.text or "")
     return _text_key(message.body) if parsed is None else _sorted_json(parsed)
 
 
 def _text_key(body: Body) -> bytes:
-    """A masked body's own key tells of the secret too, which a replay has only as its mask."""
+    """Hash the stored text. A masked body's own key depends on the secret, which a replay sees only as a mask."""
     return body.key if body.text is None else Body.key_of(body.role, body.text)
 
 
 def _blocks(
     left: Sequence[_Keyed], right: Sequence[_Keyed], key: str
 ) -> Iterator[tuple[bool, Sequence[_Keyed], Sequence[_Keyed]]]:
-    """The longest common subsequence by one key: stretches that are equal, and those between them."""
+    """Align two lists by the field `key`, and yield alternating unequal and equal stretches."""
     a, b = ([getattr(each, key) for each in side] for side in (left, right))
     i = j = 0
     for start_a, start_b, size in matching_blocks(a, b):

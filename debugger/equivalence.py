@@ -1,4 +1,4 @@
-"""Whether a text says what a recorded one did, however its JSON is spelled and whatever was masked in it."""
+"""Compares recorded text with new text, ignoring JSON formatting, masked secrets and truncation."""
 
 import ast
 import re
@@ -21,6 +21,7 @@ _top_level = json.Decoder(list[Raw] | dict[str, Raw]).decode
 
 
 def same_text(recorded: str, given: str) -> bool:
+    """Return whether `given` is equivalent to `recorded`, in which a mask or a truncated ending matches anything."""
     if recorded == given:
         return True
     try:
@@ -73,7 +74,7 @@ def _collapse_spaces(text: str) -> str:
 
 
 def _parsed(text: str | Raw) -> Any:
-    """The members of a long array or object are left as text, since parsed they take up to 30 times the room."""
+    """Parse JSON. The members of a long array or object stay as text, since parsing takes up to 30 times the memory."""
     if len(text) > _MAX_LITERAL:
         with suppress(ValueError):
             return _top_level(text)

@@ -1,4 +1,4 @@
-"""Decides whether findings fail a build."""
+"""The CI gate, which decides whether findings fail a build."""
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
@@ -16,6 +16,8 @@ UNMUTED = FindingFilter(muted=False)
 
 
 class GateResult(Struct):
+    """The findings that a gate saw, split into failing and accepted."""
+
     runs: int  # the agent runs that were looked at
     findings: list[FindingRow]  # those that the baseline does not accept, newest first
     failing: list[FindingRow]
@@ -24,11 +26,16 @@ class GateResult(Struct):
 
 
 class Gate(Struct, frozen=True):
+    """The finding types that fail a build, and a baseline of problems to ignore."""
+
     fail_on: frozenset[str] = frozenset()  # types, or `any`
     baseline: Baseline | None = None
 
     def apply(self, store: Reader, runs: Sequence[int] | None = None, wanted: FindingFilter = UNMUTED) -> GateResult:
-        """To the runs with these keys, or else all. An empty `failing` is no pass unless `runs` is above 0."""
+        """Apply the gate to the runs with these keys, or to all runs.
+
+        It has passed only if `failing` is empty and `runs` is above 0.
+        """
         if runs is None:
             found = store.findings(None, None, wanted)
             count = store.count_runs(RunFilter(service=wanted.service, since_ns=wanted.since_ns))
@@ -48,12 +55,12 @@ class Gate(Struct, frozen=True):
         )
 
     def _fails_on(self, type_: str) -> bool:
-        """What was not judged may hold a finding of any type."""
+        """A run too long to evaluate could hide any finding, so it fails every gate."""
         return bool(self.fail_on if type_ == TOO_LONG else {ANY, type_.lower()} & self.fail_on)
 
 
 def parse_types(lists: Sequence[str]) -> frozenset[str]:
-    """From lists with commas. An empty one is refused: it tends to be a variable that was never set."""
+    """Parse comma-separated finding types. An empty list is refused, as it usually comes from an unset variable."""
     names = frozenset(name for each in lists for name in each.lower().replace(",", " ").split())
     if lists and not names:
         raise CapybaraError("--fail-on needs types of finding with commas between them, or `any`")
@@ -61,6 +68,7 @@ def parse_types(lists: Sequence[str]) -> frozenset[str]:
 
 
 def check_types(names: Collection[str], known: Collection[str]) -> None:
+    """Raise CapybaraError, with a suggestion, if a name is not a known finding type."""
     choices = sorted({ANY, *map(str.lower, known)})
     for name in sorted(set(names).difference(choices)):
         close = get_close_matches(name, choices, 1)

@@ -1,4 +1,4 @@
-"""A run's tool calls, findings and figures, kept in a file to hold later runs against."""
+"""Golden files: a snapshot of a run's tool calls, findings and numbers, to compare later runs with."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from hashlib import sha256
@@ -20,6 +20,8 @@ from capybara_collector.store.reader import FindingRow, Reader, RunRow
 
 
 class FindingKey(Struct, frozen=True, order=True, omit_defaults=True):
+    """A finding's type and tool, which identify it across runs."""
+
     type: str
     tool: str = ""
 
@@ -28,6 +30,8 @@ class FindingKey(Struct, frozen=True, order=True, omit_defaults=True):
 
 
 class GoldenCall(Struct, eq=False):
+    """One tool call in a golden file."""
+
     tool: str
     input: Any = ""  # text, as is `output`; a file written by hand may have the JSON itself
     output: Any = ""
@@ -41,7 +45,10 @@ class GoldenCall(Struct, eq=False):
 
 
 class Golden(Struct, kw_only=True, omit_defaults=True):
-    """The Go tool's files have no `findings` or `figures`, and with `span` they hold only a part of the run."""
+    """The contents of a golden file.
+
+    The Go capybara's files have no `findings` or `figures`, and cover only part of the run if `span` is set.
+    """
 
     run: str | None = None
     span: str | None = None
@@ -52,6 +59,8 @@ class Golden(Struct, kw_only=True, omit_defaults=True):
 
 
 class Divergence(Struct, frozen=True):
+    """One way in which a run fails a golden file or a regression case."""
+
     kind: str
     subject: str
     expected: str | None = None
@@ -70,7 +79,7 @@ def golden_of(store: Reader, row: RunRow) -> Golden:
 
 
 def indented_json(document: Struct) -> bytes:
-    """As a file that reads well in a review."""
+    """Encode a document as indented JSON, which is easy to review in a diff."""
     return msgspec.json.format(msgspec.json.encode(document)) + b"\n"
 
 
@@ -79,7 +88,7 @@ def finding_keys(findings: Iterable[FindingRow]) -> list[FindingKey]:
 
 
 def check_run(golden: Golden, store: Reader, row: RunRow) -> list[Divergence]:
-    """Empty if the run is as the golden says. The order of its calls and the wording of its answer are free."""
+    """Return how a run differs from a golden. The order of calls and the wording of the answer are ignored."""
     actual = golden_of(store, row)
     found = list(_in_calls(golden, actual.tools or []))
     if golden.findings is not None:
@@ -95,7 +104,7 @@ def check_run(golden: Golden, store: Reader, row: RunRow) -> list[Divergence]:
 
 
 def values_in(text: str) -> set[float]:
-    """The numbers that it states, however they are written: 1,250.50 is 1250.5."""
+    """Return the numbers in a text, however they are written: 1,250.50 is 1250.5."""
     return {value for number in numbers_in(text) for value in number.values}
 
 
@@ -138,7 +147,7 @@ def _index_keys(call: GoldenCall) -> Iterator[Hashable]:
 
 
 def _lookup_keys(wanted: GoldenCall) -> tuple[list[Hashable], Iterator[Hashable]]:
-    """The keys of the calls that may have its input, and of those that may have its outcome too."""
+    """Return the pool keys for calls that may match `wanted` by input, and by both input and outcome."""
     tool = wanted.tool
     if not wanted.input and wanted.hash:
         by_hash: list[Hashable] = [tool if wanted.hash.lower() == _hash(tool, "") else (tool, wanted.hash.lower())]
@@ -156,7 +165,7 @@ def _lookup_keys(wanted: GoldenCall) -> tuple[list[Hashable], Iterator[Hashable]
 
 
 def _masked(call: GoldenCall) -> GoldenCall:
-    """The Go tool's files keep their secrets, which the store has masked and a divergence must not print."""
+    """Mask secrets in a golden call. The Go capybara's files contain them, but the store and our output must not."""
     given, output = (default_scanner().mask(_text(each).encode(errors="replace")) for each in (call.input, call.output))
     return replace(call, input=given.decode(), output=output.decode())
 

@@ -1,4 +1,7 @@
-"""What each judge is asked about a run. `judges` does the asking, and is slow to import."""
+"""Defines the model judges: each one's task, and the data that it is sent.
+
+Kept apart from `judges`, which is slow to import.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -15,6 +18,8 @@ Skip = Literal["not_applicable", "no_content"]
 
 
 class JudgeCase(NamedTuple):
+    """One question for a judge: the data to send, and the span that it is about."""
+
     step: Step  # the span that a finding would be on
     data: dict[str, Any]
     tool: str = ""
@@ -22,6 +27,8 @@ class JudgeCase(NamedTuple):
 
 
 class Judge(NamedTuple):
+    """A model judge's name, finding type, task, and a function that extracts its cases from a run."""
+
     name: str
     type: str  # of its findings
     task: str
@@ -94,7 +101,7 @@ def _tool_calls(stored: StoredRun) -> Iterator[JudgeCase | Skip]:
 
 
 def _nothing_in(stored: StoredRun) -> Skip:
-    """A run that was traced without its messages looks as if it had none."""
+    """Return why a run has no cases. A run with no messages at all was probably traced without content."""
     return "not_applicable" if any(step.inputs or step.outputs for step in stored.steps) else "no_content"
 
 

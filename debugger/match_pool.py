@@ -1,4 +1,4 @@
-"""Calls or messages that wait for their match, indexed so that matching thousands of them takes linear time."""
+"""An index of unmatched calls or messages, which lets thousands be matched in linear time."""
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -11,7 +11,7 @@ MOST_CANDIDATES = 200
 
 
 class MatchPool(Generic[T]):
-    """Items in their order, each filed under some keys. They are told apart by identity."""
+    """An ordered set of items, each indexed under several keys. Items are compared by identity."""
 
     def __init__(self, items: Iterable[T], keys_of: Callable[[T], Iterable[Hashable]]) -> None:
         self._keys_of = keys_of
@@ -41,7 +41,7 @@ class MatchPool(Generic[T]):
             del self._by_key[key][id(item)]
 
     def candidates(self, keys: Iterable[Hashable], last_first: bool = False) -> Iterator[T]:
-        """The first `MOST_CANDIDATES` under each key in turn."""
+        """Yield up to `MOST_CANDIDATES` items for each key in turn."""
         for key in keys:
             if key in self._by_key:
                 items = self._by_key[key].values()

@@ -1,4 +1,4 @@
-"""What a run's model and tools said, as plain data that outlives the store it was read from."""
+"""Extracts a run's model replies and tool results as plain data, for replays and regression cases."""
 
 import re
 from collections import defaultdict
@@ -26,6 +26,8 @@ _Results = dict[tuple[str, ...], list[Message]]
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
+    """One message, or one tool call or result within a message."""
+
     role: Role
     text: str
     call_id: str = ""
@@ -33,11 +35,15 @@ class Part(Struct, frozen=True, omit_defaults=True):
 
 
 class Failure(Struct, frozen=True):
+    """The type and message of a recorded exception."""
+
     type: str
     message: str
 
 
 class RecordedCall(Struct, omit_defaults=True):
+    """One recorded model call: the request's messages, and the reply or failure."""
+
     span: str
     model: str
     asked: list[Part]
@@ -48,6 +54,8 @@ class RecordedCall(Struct, omit_defaults=True):
 
 
 class ToolUse(Struct, eq=False, omit_defaults=True):
+    """One recorded tool call: its arguments, and its result or failure."""
+
     tool: str
     spans: list[str]  # every id by which a user may know it
     arguments: list[str]  # as the model asked and as the function got them, where either was recorded
@@ -57,14 +65,17 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
     call_id: str = ""
     turn: str = ""  # the span of the turn that asked for it
     servable: bool = False  # a capybara SDK traced it, and so can stand in for it
-    manners: list[str] = []  # how that function gave its outcome, which its text does not show
+    manners: list[str] = []  # "text" or "promise": how the function returned, which its output does not show
 
     def is_call(self, tool: str, arguments: str) -> bool:
         known = not self.arguments or any(same_arguments(each, arguments) for each in self.arguments)
         return known and same_tool(self.tool, tool)
 
     def gave(self, text: str) -> bool:
-        """Whether that tells of this call's outcome. A framework words an exception its own way, paths and all."""
+        """Return whether `text` reports this call's outcome.
+
+        Frameworks reword exceptions, so a failure matches any text that contains its message.
+        """
         if self.failure and self.failure.message and self.failure.message in text:
             return True
         return any(same_text(each, text) for each in (self.told, self.output) if each is not None)
@@ -75,6 +86,8 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
 
 
 class Recording(Struct, omit_defaults=True):
+    """Everything needed to replay a run, independent of the store."""
+
     trace: str
     turns: list[RecordedCall]
     tools: list[ToolUse]
@@ -83,7 +96,7 @@ class Recording(Struct, omit_defaults=True):
     failed: bool = False
 
     def tool_use(self, name: str) -> ToolUse:
-        """The call with this span or call id, or the start of one, or the only call of the tool so named."""
+        """Find a tool call by span id, call id, span id prefix, or the name of a tool that was called once."""
         found = (
             [use for use in self.tools if name in (*use.spans, use.call_id)]
             or [use for use in self.tools if use.tool == name]
@@ -102,7 +115,7 @@ def _handle(use: ToolUse, uses: list[ToolUse]) -> str:
 
 
 def record(stored: StoredRun, trace: str) -> Recording:
-    """Raises CapybaraError where the run's content is gone."""
+    """Build the recording of a stored run. Raises CapybaraError if its content was dropped."""
     stored.load_all()
     command, cwd = _origin(stored)
     failed = any(root.failed for root in stored.run.tree.roots)
@@ -212,7 +225,7 @@ def _result_given_to_model(stored: StoredRun, call: ToolCall, results_read: Call
 
 
 def _failure(stored: StoredRun, spans: Iterable[str], worded: str) -> Failure:
-    """In the exception's own words if a span has them, else in the status's, else as `worded` for the model."""
+    """Read a failure from a span's exception event, or else its status, or else `worded`, the text the model saw."""
     kind = status = ""
     for rest in map(stored.details, spans):
         for event in rest.events:

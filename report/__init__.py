@@ -1,1 +1,1 @@
-"""What every interface shows: units, labels, run trees, comparisons and SARIF."""
+"""Wording and documents shared by all interfaces: units, labels, run trees, comparisons, JSON and SARIF."""

@@ -1,4 +1,4 @@
-"""What is said about a diff or a blame, in every view."""
+"""Text for diff and blame results, shared by the CLI and the terminal interface."""
 
 import re
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ Piece = tuple[str, Literal["same", "removed", "added"]]
 
 
 def title(call: CallRecord) -> str:
+    """Return a one-line title for a call: its name, and its arguments or the tools that it requested."""
     if call.kind != "llm":
         return f"{safe(call.name, 100)} {labels.preview(next(iter(call.inputs), None))}".rstrip()
     asked = ", ".join(message.name for message in call.outputs if message.role == "call")
@@ -36,7 +37,7 @@ def title(call: CallRecord) -> str:
 
 
 def usage(row: Row) -> str:
-    """Its tokens and cost, with both sides of whichever changed."""
+    """Format a row's tokens and cost, showing both runs' values where they differ."""
     steps = [call.step for call in (row.a, row.b) if call and call.kind == "llm"]
     tokens = _both(*(units.amount(step.usage.input + step.usage.output) for step in steps if step.usage))
     dollars = _both(*(units.dollars(step.cost.total) for step in steps if step.cost))
@@ -51,6 +52,7 @@ def totals(diff: Diff) -> str:
 
 
 def verdict(diff: Diff) -> str:
+    """Summarise a diff as counts of same, changed, removed and added calls."""
     if diff.first_divergence is None:
         return f"No difference in {units.plural(len(diff.rows), 'call')}."
     counts = ((status, sum(row.status == status for row in diff.rows)) for status in MARKS)
@@ -58,7 +60,7 @@ def verdict(diff: Diff) -> str:
 
 
 def folded(diff: Diff, context: int = 2) -> Iterator[tuple[int, Row] | int]:
-    """Each row with its index; for a long stretch with no difference, only its ends and how many lie between."""
+    """Yield each row with its index. The middle of a long unchanged stretch is replaced by its row count."""
     for status, group in groupby(enumerate(diff.rows), lambda each: each[1].status):
         rows = list(group)
         if status == "same" and len(rows) > 2 * context + 1:
@@ -70,7 +72,7 @@ def folded(diff: Diff, context: int = 2) -> Iterator[tuple[int, Row] | int]:
 
 
 def in_brief(change: Change) -> str:
-    """All that there is to say of a change with no words to compare; empty for any other."""
+    """Describe a change that needs no word diff (model, status or dropped content). Empty for any other."""
     if change.before is None or change.after is None or change.field in ("model", "status"):
         return (
             safe(f"{change.before} → {change.after}")
@@ -92,7 +94,7 @@ def chunk_lines(row: Row) -> Iterator[tuple[str, Literal["changed", "removed", "
 
 
 def changed_words(before: str | None, after: str | None) -> list[Piece]:
-    """Both texts as one, word by word, with long unchanged stretches cut short. The pieces are not yet safe."""
+    """Diff two texts word by word, shortening long unchanged stretches. The pieces have not been through `safe`."""
     if before is None or after is None:
         return [(f"changed {labels.NOT_KEPT}", "same")]
     old, new = ([word[0] for word in islice(_WORD.finditer(text), 2 * _COMPARED_WORDS + 1)] for text in (before, after))
@@ -117,7 +119,7 @@ def changed_words(before: str | None, after: str | None) -> list[Piece]:
 
 
 def side(pieces: list[Piece], status: str) -> str:
-    """The text before, with `removed`, or the text after, with `added`."""
+    """Rebuild one side of a word diff: the old text for `removed`, or the new text for `added`."""
     return "".join(text for text, kind in pieces if kind in ("same", status))
 
 

@@ -1,4 +1,4 @@
-"""Where a run's money went."""
+"""Breaks down a run's cost by model call and by kind of token."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ PARTS = ("input", "cache read", "cache write", "output")
 
 
 class Charge(NamedTuple):
+    """One billed model call's cost, and its share of the run's total."""
+
     step: Step
     turn: int  # its place among the run's billed calls, from 1
     usd: float | None  # None is unpriced, never free
@@ -17,7 +19,7 @@ class Charge(NamedTuple):
 
 
 def ranked(run: Run) -> list[Charge]:
-    """Each billed call, dearest first. Unpriced ones follow, by their tokens."""
+    """Return the billed calls, most expensive first. Unpriced calls come last, ordered by tokens."""
     totals = run.totals
     charges = []
     for turn, call in enumerate(run.billed, 1):

@@ -1,4 +1,7 @@
-"""What is said of an explanation, in every view. All of it is safe text on one line, but for a topic's `text`."""
+"""Turns an `Explanation` into titled sections for any interface.
+
+All text is safe and on one line, except a topic's `text`.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,17 +18,23 @@ _SHORT = 40
 
 
 class Remark(NamedTuple):
+    """One sentence in a topic, optionally highlighted as a warning."""
+
     text: str
     warns: bool = False
 
 
 class Table(NamedTuple):
+    """A table of formatted cells. `numeric` marks the columns to align right."""
+
     titles: list[str]
     numeric: list[bool]
     rows: list[list[str]]
 
 
 class Topic(Struct):
+    """One section of an explanation, such as Window or Retrieval."""
+
     title: str
     remarks: list[Remark] = []
     table: Table | None = None
@@ -33,7 +42,7 @@ class Topic(Struct):
 
 
 def topics(found: Explanation) -> list[Topic]:
-    """Only those of which something was recorded."""
+    """Return the explanation's sections, leaving out those with no recorded data."""
     retrievals = (_retrieval(each, found.query) for each in found.retrievals)
     every = [
         found.tokens and _tokens(found.tokens),
@@ -49,7 +58,7 @@ def topics(found: Explanation) -> list[Topic]:
 
 
 def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Table | None:
-    """A title that begins with `>` is of numbers. Columns that are empty are left out."""
+    """Build a table without its empty columns. A title that begins with `>` marks a numeric column."""
     if not (used := [i for i in range(len(titles)) if any(row[i] for row in rows)]):
         return None
     shown = [titles[i] for i in used]

@@ -1,4 +1,4 @@
-"""The JSON that read commands print. docs/commands.md lists its keys."""
+"""Builds the JSON documents for runs, findings, problems, mutes and diffs. Their keys are a public interface."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -86,7 +86,7 @@ def mute_document(mute: Mute, latest: FindingRow | None) -> Document:
 
 
 def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
-    """In pieces, and without recursion: a tree may be deeper than any encoder goes."""
+    """Yield the JSON for `show` in fragments. It avoids recursion, since a span tree can be too deep for an encoder."""
     calls = stored.run.tool_calls
     head = run_document(row) | {
         "question": stored.question(),
@@ -149,6 +149,7 @@ def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
 
 
 def _stand_in(tree: RunTree, call: ToolCall) -> Document:
+    """Describe a tool call that has no span, and is known only from the model's messages."""
     return {
         "id": None,
         "span_id": None,
@@ -208,6 +209,7 @@ def diff_document(difference: Diff, a: str, b: str) -> dict[str, Any]:
 
 
 def run_list_document(run: RunRow) -> Document:
+    """Describe a run for the web page's list, with durations and costs already formatted."""
     plain = "id label status source service version session model spans llm_calls tool_calls cost_usd findings"
     return {
         **{field: getattr(run, field) for field in plain.split()},

@@ -1,4 +1,4 @@
-"""What is said about a run and its spans, in every view. All of it is safe text on one line."""
+"""One-line, terminal-safe labels for runs and spans, shared by all interfaces."""
 
 import re
 from pathlib import PureWindowsPath
@@ -27,7 +27,7 @@ def name(tree: RunTree, node: Node) -> str:
 
 
 def subject(tree: RunTree, node: Node) -> str:
-    """What tells it from others of its name: a tool's arguments, a retrieval's query, or a model. Reads the store."""
+    """Return what distinguishes a span from others of its name: tool arguments, a query or a model. Reads the store."""
     if call := tree.call_of(node):
         return preview(tree.stored.arguments(call))
     assert isinstance(node, Step)
@@ -58,7 +58,7 @@ def _named(arguments: dict[str, Any]) -> str:
 
 
 def gist(tree: RunTree, node: Node) -> str:
-    """`subject` for a narrow column: the first text argument comes bare, and of a long path only the end."""
+    """Return a short `subject` for narrow columns: the first text argument loses its name, and a path its folders."""
     arguments = (_arguments(tree.stored.arguments(call)) if (call := tree.call_of(node)) else None) or {}
     lead = next((name for name, value in arguments.items() if isinstance(value, str) and value.strip()), None)
     if lead is None:
@@ -70,7 +70,7 @@ def gist(tree: RunTree, node: Node) -> str:
 
 
 def failure(tree: RunTree, node: Node) -> str:
-    """Why it failed, from the first place that says."""
+    """Return why a span failed, from its exception, status or result."""
     reasons = []
     if isinstance(node, Step):
         rest = tree.stored.details(node.span)
@@ -85,7 +85,7 @@ def failure(tree: RunTree, node: Node) -> str:
 
 
 def run_facts(run: RunRow) -> list[str]:
-    """A few lines: when and where it ran, what it did, and what that cost."""
+    """Return a run's summary lines: when and where it ran, its call counts, tokens and cost."""
     took = units.duration(run.end_ns - run.start_ns)
     origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
     counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}

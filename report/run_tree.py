@@ -1,4 +1,4 @@
-"""A stored run as it is shown: its spans, with stand-ins for the tool calls that have none."""
+"""A stored run's span tree, prepared for display."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,12 +14,16 @@ Node = Step | ToolCall
 
 
 class Exchange(NamedTuple):
+    """A span's messages: inputs repeated from earlier turns, new inputs, and outputs."""
+
     earlier: list[Message]  # what it was given that earlier turns were given too
     new: list[Message]
     outputs: list[Message]
 
 
 class RunTree:
+    """A run's spans as a tree, with a stand-in node for each tool call that has no span."""
+
     def __init__(self, stored: StoredRun) -> None:
         self.stored = stored
         run = stored.run
@@ -32,7 +36,7 @@ class RunTree:
                 self._stand_ins[(call.asked_by or call).step.span].append(call)
 
     def walk(self) -> Iterator[tuple[int, bool, Node]]:
-        """Depth first: each node's depth, whether it is its parent's last, and the node."""
+        """Yield each node depth first, as (depth, whether it is the last child, node)."""
         tree = self.stored.run.tree
         stack: list[tuple[int, bool, Node]] = [(0, True, root) for root in reversed(tree.roots)]
         while stack:
@@ -48,7 +52,7 @@ class RunTree:
         return node if isinstance(node, ToolCall) else self.tool_calls.get(node.span)
 
     def exchange(self, node: Node, content_span: str | None = None) -> Exchange:
-        """What it was given and what it gave. `content_span` holds its messages, where its own does not."""
+        """Return a node's messages. Pass `content_span` if they were recorded on another span."""
         stored = self.stored
         span = (content_span or node.span) if isinstance(node, Step) else None
         inputs, outputs = ([], []) if span is None else (stored.inputs(span), stored.outputs(span))
@@ -59,7 +63,7 @@ class RunTree:
 
     @cached_property
     def tools_by_call(self) -> dict[str, str]:
-        """Most conventions give a result the id of its call, and not the name of its tool."""
+        """Tool names by call id. Most conventions label a result with its call id but not its tool."""
         tools: dict[str, str] = {}
         for call in self.stored.run.tool_calls:
             if call.call_id and tools.setdefault(call.call_id, call.tool) != call.tool:

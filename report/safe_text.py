@@ -1,4 +1,4 @@
-"""Recorded text, made safe to show: nothing in it can drive a terminal or reorder what is around it."""
+"""Escapes, truncates and wraps recorded text, so that it cannot control a terminal or reorder nearby text."""
 
 import re
 from collections.abc import Iterator
@@ -15,11 +15,12 @@ _SPACES = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 def safe(text: str, length: int = 800) -> str:
-    """The start of the text on one line, with whatever is not printable spelled out."""
+    """Return the start of `text` on one line, with unprintable characters escaped."""
     return spelled_out(" ".join(text[:length].split()) + ("…" if len(text) > length else ""))
 
 
 def spelled_out(line: str) -> str:
+    """Replace unprintable characters with visible escapes."""
     return line if line.isprintable() else printable(_SPACES.sub(" ", line))
 
 
@@ -32,7 +33,7 @@ def cut(line: str, width: int) -> str:
 
 
 def wrapped(text: str, width: int) -> list[str]:
-    """A text's lines, safe, and broken between words where they can be."""
+    """Escape `text` and wrap it to `width`, breaking between words where possible."""
     paragraphs = text.rstrip().lstrip("\r\n").splitlines()
     return [line for each in paragraphs for line in _broken(spelled_out(each.expandtabs(4).rstrip()), max(width, 2))]
 
@@ -58,5 +59,6 @@ def _broken(line: str, width: int) -> Iterator[str]:
 
 
 def to_json(value: Any) -> str:
+    """Encode `value` as JSON that is safe to print to a terminal."""
     text = msgspec.json.encode(value).decode()
     return text if text.isascii() and "\x7f" not in text else _UNSAFE_IN_JSON.sub(lambda m: f"\\u{ord(m[0]):04x}", text)

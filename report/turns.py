@@ -1,4 +1,4 @@
-"""What is new in a turn. Every model call repeats the conversation so far, and readers have seen that."""
+"""Separates a model call's new messages from the conversation history that it repeats."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,9 @@ _SETUP = ("system", "tools")
 
 
 def split_turn(inputs: Sequence[Message]) -> tuple[list[Message], list[Message]]:
-    """A model call's inputs, as what came earlier (instructions and tool definitions too) and what is new."""
+    """Split a model call's inputs into earlier messages (with instructions and tool definitions) and new ones."""
     start = len(inputs)
-    # Words put in the model's mouth at the very end are part of this turn.
+    # A prefilled assistant message at the end belongs to this turn.
     while start and inputs[start - 1].role in _SAID_BY_MODEL + _SETUP:
         start -= 1
     while start and inputs[start - 1].role not in _SAID_BY_MODEL:

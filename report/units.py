@@ -1,4 +1,4 @@
-"""Times, counts, money and fingerprints, as people read and type them."""
+"""Formats and parses times, counts, money and fingerprints."""
 
 import re
 import time
@@ -17,7 +17,7 @@ _ISO_DATE = re.compile(r"\d{4}-|(19|20)\d\d(\d{4}([T ]|$)|W\d\d\d?(T|$))|0$", re
 
 
 class Priced(Protocol):
-    """Any sum over model calls."""
+    """A cost total over model calls, some of which may have no price."""
 
     @property
     def cost_usd(self) -> float | None: ...
@@ -28,7 +28,7 @@ class Priced(Protocol):
 
 
 def parse_since(text: str, parse_ago: Callable[[str], float] = parse_duration) -> int:
-    """Unix nanoseconds, from a time ago (`7d`, `1h30m`) or an ISO date or time, local unless it says otherwise."""
+    """Parse a time ago (`7d`, `1h30m`) or an ISO date or time into Unix nanoseconds. The default zone is local."""
     text = text.strip()
     try:
         if _ISO_DATE.match(text):
@@ -49,7 +49,7 @@ def iso_time(ns: int) -> str | None:
 
 
 def local_time(ns: int) -> str:
-    """The time of day gives way to the year for anything older than half a year."""
+    """Format a time in the local zone. Anything over half a year old shows the year instead of the time of day."""
     seconds = ns // 10**9
     recent = abs(time.time() - seconds) < _HALF_A_YEAR
     return time.strftime("%b %d %H:%M" if recent else "%b %d  %Y", time.localtime(seconds)) if ns else "-"
@@ -69,7 +69,7 @@ def amount(count: int) -> str:
 
 
 def cost(of: Priced) -> str:
-    """Never a partial sum passed off as the whole."""
+    """Format a cost total. If some calls are unpriced it is shown as a lower bound (`≥`) or as "unpriced"."""
     if of.cost_usd is not None:
         return dollars(of.cost_usd)
     if not of.unpriced_calls:

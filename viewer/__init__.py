@@ -1,1 +1,1 @@
-"""Ways of looking at a store. The modules at this level say what to show; `tui` and `web` say how."""
+"""The interfaces for browsing a store: `tui` in the terminal and `web` in a browser. Shared wording is in `report`."""

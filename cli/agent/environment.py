@@ -1,4 +1,4 @@
-"""The environment in which a command's telemetry comes to us, whole."""
+"""Builds the environment variables that send a child process's telemetry, with content, to capybara."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
@@ -21,7 +21,11 @@ _DROPPED = ("OTEL_EXPORTER_OTLP_", "OTEL_TRACES_SAMPLER", "OTEL_SDK_DISABLED", "
 def environment(
     command: Sequence[str], inherited: Mapping[str, str], endpoint: str, resource: Mapping[str, str]
 ) -> dict[str, str]:
-    """The protocol stays the user's choice: it decides which exporter must be installed, and `endpoint` takes all."""
+    """Return the child's environment, with its OTLP exporters pointed at `endpoint`.
+
+    The user's choice of OTLP protocol is kept: it decides which exporter must be installed, and `endpoint` accepts them
+    all.
+    """
     kept = {
         name: value for name, value in inherited.items() if name.endswith("_PROTOCOL") or not name.startswith(_DROPPED)
     }
@@ -42,10 +46,13 @@ def environment(
 
 
 def _capturing(inherited: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
-    """OpenTelemetry's own instrumentors share one variable, and each language's refuses the other's value."""
+    """Return the variables that turn on message capture.
+
+    OpenTelemetry's instrumentors share one variable, but the Python and JavaScript ones reject each other's value.
+    """
     if _CAPTURE in inherited:
         return {}
-    # By any word, since a shell or `env` may stand in front.
+    # Check every word, since the command may start with a shell or `env`.
     if any(PurePath(word).name in _JAVASCRIPT for word in " ".join(command).split()):
         return {_CAPTURE: "true"}
     return {_CAPTURE: "span_only", _OPT_IN: _listed(inherited.get(_OPT_IN), "gen_ai_latest_experimental")}

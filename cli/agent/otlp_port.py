@@ -22,7 +22,7 @@ _SETTINGS = OtlpSettings.model_validate({"protocols": {"grpc": _ANY_PORT, "http"
 
 @asynccontextmanager
 async def otlp_port(in_process: InProcessReceiver) -> AsyncIterator[str]:
-    """Yields its URL. Leaving the block waits until the inlet has all that was sent."""
+    """Listen for OTLP on a free port and yield its URL. On exit, wait until all data has reached `in_process`."""
     receiver = OtlpReceiver(_SETTINGS, in_process.context)
     receiver.consumers = dict.fromkeys(DataType, in_process)
     try:

@@ -1,4 +1,4 @@
-"""Runs a command against the borrowed pipeline, and tells which runs it sent."""
+"""Runs a child process with a one-shot pipeline collecting its traces, and reports which runs it sent."""
 
 import asyncio
 import os
@@ -26,6 +26,8 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a child process ended, and which runs it sent."""
+
     status: int  # as a shell gives it: 128 + N after signal N
     store: Location
     runs: list[int]  # the keys of all the traces that it sent, agent runs or not
@@ -45,10 +47,10 @@ async def run_child(
     stdout: int | None = None,
     stderr: int | None = None,
 ) -> Outcome:
-    """Returns once the command has ended and its runs are judged and stored.
+    """Run `command`, and return once it has ended and its runs are evaluated and stored.
 
-    `env` and `resource` add to its environment and to its resource attributes. Setting `stop` sends it SIGTERM, and
-    SIGKILL 5 s later, as does our own death. The three streams are file descriptors; by default it shares ours.
+    `env` and `resource` add to its environment and resource attributes. Setting `stop` sends it SIGTERM, then SIGKILL 5
+    s later; the same happens if this process is killed. The three streams are file descriptors, inherited by default.
     """
     async with (
         _deferring_hangup() as hangup,
@@ -86,7 +88,7 @@ async def run_child(
 
 @asynccontextmanager
 async def _deferring_hangup() -> AsyncIterator[asyncio.Event]:
-    """In the block, SIGHUP only sets the event, so that what the command sent is still judged and stored."""
+    """Turn SIGHUP into an event inside the block, so that the child's runs are still evaluated and stored."""
     hangup = asyncio.Event()
 
     def note(*_: object) -> None:
@@ -103,6 +105,8 @@ async def _deferring_hangup() -> AsyncIterator[asyncio.Event]:
 
 
 class _Child:
+    """Forwards signals to a child process or its process group, and waits for it to end."""
+
     def __init__(self, process: asyncio.subprocess.Process, grouped: bool) -> None:
         self._process, self._grouped = process, grouped
         self.interrupted = False

@@ -1,4 +1,4 @@
-"""Runs a program against a recording: the replay endpoint, beside a borrowed pipeline that stores the new run."""
+"""Replays a recording: runs the user's program against the replay server, and stores the new run."""
 
 import asyncio
 import os
@@ -40,9 +40,10 @@ async def replay_run(
     stdout: int | None = None,
     stderr: int | None = None,
 ) -> Replay:
-    """Returns once the new run is judged and stored. The streams are file descriptors; by default it shares ours.
+    """Run `command` against a recording, and return once the new run is evaluated and stored.
 
-    `command` must be one that the user gave or confirmed, after seeing `cautions`.
+    `command` must be one that the user gave, or confirmed after seeing `cautions`. The streams are file descriptors,
+    inherited by default.
     """
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     player = Player(recording, mode, lambda: loop.call_later(_SECONDS_TO_END, stop.set))
@@ -70,9 +71,10 @@ async def replay_run(
 async def try_case(
     case: Case, command: Sequence[str], options: Options, config: str | None = None
 ) -> tuple[Replay, list[Divergence]]:
-    """Runs the agent on a case's tool results, and judges it. The run is kept only in a store that `options` names.
+    """Run the agent on a regression case's tool results, and return the replay and its divergences.
 
-    With no key or base URL in the environment, the recorded replies serve for as long as the requests match.
+    The new run is kept only if `options` names a store. With no API key or base URL in the environment, recorded
+    replies are served for as long as the requests match.
     """
     mode = Mode(live_model=bool(live_hosts(os.environ)), tests_fix=True)
     for caution in cautions(case.recording, mode, os.environ):
@@ -88,4 +90,5 @@ async def try_case(
 
 
 def read_messages(messages: list[Any]) -> list[Part]:
+    """Parse a model API's messages the way `normalise` parses recorded ones."""
     return [Part(part.role, part.text, part.call_id, part.name) for part in message_parts(messages, "user")]

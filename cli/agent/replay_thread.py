@@ -1,4 +1,4 @@
-"""Runs a replay for the terminal interface: on a thread of its own, so that no key waits for it."""
+"""Runs a replay on its own thread, so that the terminal interface stays responsive."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _POLL_SECONDS = 0.05
 
 
 async def replay_in_thread(options: Options, recording: Recording, mode: Mode, output: int) -> Replay:
-    """Runs the recording's own command, which the user must have confirmed. If cancelled, it ends that first."""
+    """Replay with the recording's own command, which the user must have confirmed.
+
+    Cancelling stops the program first.
+    """
     cancelled = threading.Event()
 
     async def replay() -> Replay | None:

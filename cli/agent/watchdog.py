@@ -1,4 +1,4 @@
-"""Ends the user's program if this process is killed, and so cannot do that itself."""
+"""A watchdog shell that stops the user's program if capybara itself is killed."""
 
 import asyncio
 import subprocess
@@ -23,7 +23,10 @@ kill -s KILL -- "$target"
 
 @asynccontextmanager
 async def watchdog() -> AsyncIterator[Callable[[int], None]]:
-    """Yields what tells it the program's process id, or the negative of its group's. Leaving the block calls it off."""
+    """Start the watchdog, and yield a function that gives it the process id to watch (negative for a group).
+
+    Leaving the block stops the watchdog.
+    """
     # In its own session, so that a signal to our whole group spares it.
     shell = await asyncio.create_subprocess_shell(
         _SCRIPT, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True

@@ -1,1 +1,1 @@
-"""One module for each command, which `main.COMMANDS` names."""
+"""One module for each command. `main.COMMAND_GROUPS` lists them, and a command's docstring is its `--help`."""

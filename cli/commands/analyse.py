@@ -1,4 +1,4 @@
-"""`capybara analyse`."""
+"""`capybara analyse`: runs the detectors again on stored runs."""
 
 from typing import Annotated
 
@@ -19,10 +19,10 @@ def analyse(
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Judge stored runs again, with today's detectors and settings.
+    """Run the current detectors again on stored runs.
 
-    Findings that no longer hold are withdrawn; judges' results are kept. It works beside a running pipeline, and
-    where content was dropped.
+    Findings that no longer apply are withdrawn. Results from model judges are kept. It is safe to use while a pipeline
+    is running, and works on runs stored without content.
     """
     from capybara_collector.cli.pipelines.configuration import load
     from capybara_collector.cli.pipelines.reanalysis import Reanalysis

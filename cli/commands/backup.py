@@ -1,4 +1,4 @@
-"""`capybara backup`."""
+"""`capybara backup`: writes a consistent copy of the store."""
 
 import signal
 import sys
@@ -20,10 +20,10 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Copy the store to one file, as it is at this moment.
+    """Write a consistent copy of the store to one file.
 
-    It works beside a running pipeline. To restore a SQLite store, stop the pipeline and put the file in the store's
-    place. A store in PostgreSQL is copied with pg_dump, and restored with pg_restore.
+    It is safe to use while a pipeline is running. To restore a SQLite store, stop the pipeline and replace the store
+    with the copy. A PostgreSQL store is copied with pg_dump; restore it with pg_restore.
     """
     location, file = store_location(ctx), file.expanduser()
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the partial copy is deleted

@@ -1,4 +1,4 @@
-"""`capybara blame`."""
+"""`capybara blame`: prints the calls most likely to have caused a bad run."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -22,13 +22,14 @@ def blame(
     ctx: typer.Context,
     run: RunArgument,
     limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only the N likeliest. Default: 5, or all with --json.")
+        int | None, typer.Option(min=1, metavar="N", help="Show N suspects. Default: 5, or all with --json.")
     ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Rank the calls that most likely led a run astray, with reasons.
+    """Rank the calls most likely to have caused a bad run.
 
-    It follows the answer's figures and names back to where each first appeared. It needs no model and no finding.
+    It traces the numbers and names in the answer back to the call where each first appeared, and gives reasons for each
+    suspect. It calls no model, and works on runs with no findings.
     """
     with named_run(ctx, run) as (store, row):
         stored = store.load(row.key)

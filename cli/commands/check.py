@@ -1,4 +1,4 @@
-"""`capybara check`."""
+"""`capybara check`: compares a run with a golden file, or runs a regression case."""
 
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -25,15 +25,19 @@ _Kept = TypeVar("_Kept", Golden, Case)
 
 def check(
     ctx: typer.Context,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A golden or a case, from `capybara export`.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A golden file or a regression case.")],
     run_or_command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[RUN | -- COMMAND...]", help="For a golden, the run (latest). For a case, the agent."),
+        typer.Argument(metavar="[RUN | -- COMMAND...]", help="The run (default: latest), or the agent's command."),
     ] = None,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Hold a run against a golden, or the agent against an exported case. Exits 1 if they differ."""
+    """Check a run against a golden file, or run a regression case.
+
+    Both kinds of file come from `capybara export`. For a golden, name the run to compare. For a case, give the command
+    that starts your agent after `--`. Exits 1 if the check fails.
+    """
     content = read_json(file)
     if isinstance(content, dict) and "recording" in content:
         run, found = _try_case(ctx, _parsed(content, Case, file), run_or_command, config)
@@ -58,7 +62,7 @@ def _parsed(content: Any, kind: type[_Kept], file: Path) -> _Kept:
 
 def _compare(ctx: typer.Context, golden: Golden, words: list[str]) -> tuple[str | None, list[Divergence]]:
     if len(words) > 1:
-        raise CapybaraError("a golden is held against one run; `capybara exec -- COMMAND` makes one")
+        raise CapybaraError("a golden is compared with one run; `capybara exec -- COMMAND` makes one")
     with named_run(ctx, without_password(words[0])) as (store, row):
         return row.id, check_run(golden, store, row)
 

@@ -1,4 +1,4 @@
-"""`capybara components`."""
+"""`capybara components`: lists the installed pipeline components."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""`capybara cost`."""
+"""`capybara cost`: reports spending on model calls."""
 
 from typing import Annotated, Any
 
@@ -18,23 +18,23 @@ def cost(
     ctx: typer.Context,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="WHAT", help="day, model, project, service or run; several with commas between."),
+        typer.Option(metavar="WHAT", help="Group by day, model, project, service or run (comma-separated)."),
     ] = None,
     since: Annotated[
         int | None,
-        typer.Option(parser=parse_when, metavar="WHEN", help="Calls made since then: 30m, 7d or 2026-03-01."),
+        typer.Option(parser=parse_when, metavar="WHEN", help="Only calls made since: 30m, 7d or 2026-03-01."),
     ] = None,
-    model: Annotated[str | None, typer.Option(metavar="TEXT", help="Calls with this in the model's name.")] = None,
-    project: Annotated[str | None, typer.Option(metavar="TEXT", help="Runs with this in the project's name.")] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Runs of this service.")] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Runs of this session.")] = None,
-    source: Annotated[str | None, typer.Option(metavar="NAME", help="Runs from this receiver, such as claude.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="TEXT", help="Only models whose name contains TEXT.")] = None,
+    project: Annotated[str | None, typer.Option(metavar="TEXT", help="Only projects whose name has TEXT.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs of this service.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only runs in this session.")] = None,
+    source: Annotated[str | None, typer.Option(metavar="NAME", help="Only this receiver, such as claude.")] = None,
     limit: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Only the dearest N rows. The total stays whole.")
+        int | None, typer.Option(min=0, metavar="N", help="Show the N most expensive rows. The total covers all rows.")
     ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Show what the model calls cost, where and why."""
+    """Show what model calls cost, by project, model, run or day."""
     dimensions = _dimensions(by or [])
     wanted = RunFilter(everything=True, model=model, source=source, service=service, session=session, since_ns=since)
     with read_store(store_location(ctx)) as store:

@@ -1,4 +1,4 @@
-"""`capybara coverage`."""
+"""`capybara coverage`: reports how many spans capybara recognised."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -29,7 +29,7 @@ def coverage(
     run: Annotated[str | None, typer.Argument(help="A run's id, its start, or `latest`. Default: all.")] = None,
     json: JsonOption = False,
 ) -> None:
-    """Show the share of spans that were understood, and the attributes that were not."""
+    """Show how many spans were recognised, and which attributes were not."""
     with run_or_all(ctx, run, everything=True) as (store, key):
         found = measure(store, key)
     if json:
@@ -60,4 +60,4 @@ def _report(found: Coverage) -> Iterator[str]:
     if found.sampled:
         yield f"Counted among the newest {SAMPLE:,} spans that were not understood."
     yield ""
-    yield f"Rules in {safe(str(config_home() / 'mapping.toml'))} say what these mean, for spans that come after."
+    yield f"Rules in {safe(str(config_home() / 'mapping.toml'))} can map these attributes. They apply to new spans."

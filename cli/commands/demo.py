@@ -1,4 +1,4 @@
-"""`capybara demo`."""
+"""`capybara demo`: loads bundled example runs and shows their findings."""
 
 import asyncio
 import gzip
@@ -25,10 +25,10 @@ _RECORDINGS = Path(__file__).with_name("recordings")
 
 
 def demo(ctx: typer.Context) -> None:
-    """Send a few recorded runs through the pipeline, and browse what it finds.
+    """Load a few example runs and browse their findings.
 
-    Needs no key and no network. The runs go to capybara-demo.db, unless -db names another store.
-    Without a terminal it prints them.
+    Needs no API key or network. The runs are stored in capybara-demo.db, unless -db names another store. Without a
+    terminal, it prints them instead.
     """
     log_to_stderr()
     store = options(ctx).db or _STORE

@@ -1,4 +1,4 @@
-"""`capybara diff`."""
+"""`capybara diff`: compares two runs."""
 
 from typing import Annotated
 
@@ -16,11 +16,11 @@ from capybara_collector.report.safe_text import cut, safe
 
 def diff(
     ctx: typer.Context,
-    a: Annotated[str, typer.Argument(metavar="A", help="A run's id, the start of it, or `latest`.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="A run's id, an id prefix, or `latest`.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The run to compare it with.")],
     json: JsonOption = False,
 ) -> None:
-    """Compare two runs call by call, and mark where they first diverge."""
+    """Compare two runs call by call, and show where they first differ."""
     with named_run(ctx, a) as (store_a, run_a), named_run(ctx, b) as (store_b, run_b):
         difference = diff_runs(store_a.load(run_a.key), store_b.load(run_b.key))
     if json:

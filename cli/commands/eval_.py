@@ -1,4 +1,4 @@
-"""`capybara eval`."""
+"""`capybara eval`: measures the detectors against labelled runs."""
 
 import math
 from pathlib import Path
@@ -24,18 +24,18 @@ def eval_(
     labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A labels.json, or the folder that holds one.")],
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[PATH...]", help="The traces. Default: those beside LABELS, else the store's runs."),
+        typer.Argument(metavar="[PATH...]", help="Trace files. Default: those next to LABELS, or else the store."),
     ] = None,
     fail_under: Annotated[
-        float, typer.Option(min=0, max=1, metavar="F1", help="Exit 1 if any type's F1 is lower.")
+        float, typer.Option(min=0, max=1, metavar="F1", help="Exit 1 if any finding type's F1 is below this.")
     ] = 0.0,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Score the detectors against labelled runs.
+    """Measure the detectors' accuracy on labelled runs.
 
-    It prints precision, recall and F1 for each type, counting runs, then each miss and false alarm. It alters
-    and creates no store.
+    Prints precision, recall and F1 for each finding type, counted by run, then lists each miss and false alarm. It does
+    not create or change a store.
     """
     from capybara_collector.cli.pipelines.evaluation import evaluate
 

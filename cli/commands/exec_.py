@@ -1,4 +1,4 @@
-"""`capybara exec`."""
+"""`capybara exec`: runs a command, collects its traces and applies the CI gate."""
 
 import asyncio
 import sys
@@ -31,20 +31,20 @@ _NO_RUNS = (
 
 def exec_(
     ctx: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What runs your agent or its tests.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Your agent's or tests' command.")],
     fail_on: FailOnOption = None,
     baseline: BaselineOption = None,
     write_baseline: WriteBaselineOption = None,
     sarif: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the findings as SARIF; - is stdout.")
+        Path | None, typer.Option(metavar="FILE", help="Write the findings as SARIF to FILE, or to stdout with -.")
     ] = None,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Run a command with its traces sent here, then list and gate their findings.
+    """Run a command, collect its traces and report their findings.
 
-    Exit status 1 is a failed gate. It is 2 if the command failed, or gave a gate no runs to judge.
-    With --json or `--sarif -`, what the command prints goes to stderr.
+    With --fail-on it is a CI gate. Exits 1 if the gate fails, and 2 if the command fails or sends the gate no runs.
+    With --json or `--sarif -`, the command's own output goes to stderr.
     """
     if sarif and str(sarif).startswith("--"):
         raise CapybaraError("--sarif needs a file, or - for stdout")
@@ -82,6 +82,7 @@ def exec_(
 
 
 def _check_can_fail(gate: Gate, raised: set[str]) -> None:
+    """Reject a --fail-on type that no configured detector raises, since that gate would always pass."""
     check_types(gate.fail_on, {*DESCRIPTIONS, *raised})
     if silent := sorted(gate.fail_on.difference(map(str.lower, raised), [ANY] if raised else [])):
         raise CapybaraError(f"--fail-on {silent[0]} could never fail: no detector of this configuration raises it")

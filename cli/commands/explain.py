@@ -1,4 +1,4 @@
-"""`capybara explain`."""
+"""`capybara explain`: prints what filled a RAG run's context window."""
 
 from collections.abc import Iterator
 
@@ -25,8 +25,8 @@ _OPTIONAL = {"source": 2, "path": 1}
 def explain(ctx: typer.Context, run: RunArgument, everything: AllOption = False, json: JsonOption = False) -> None:
     """Show what went into a RAG run's context window.
 
-    It gives tokens and headroom, the chunks with their scores, duplicates and truncation, evicted history, cache
-    hits and the final prompt. It works straight after a capture, with nothing running.
+    Reports token use and headroom, retrieved chunks and their scores, duplicates, truncation, evicted history, cache
+    hits and the final prompt. It reads an SDK capture directly, so no pipeline needs to be running.
     """
     with named_run(ctx, run, everything) as (store, row):
         found, name = explanation_of(store.load(row.key)), store.short_id(row.key, row.own_id, row.trace)

@@ -1,4 +1,4 @@
-"""`capybara export`."""
+"""`capybara export`: saves a run as a regression case, a golden file or a web page."""
 
 from pathlib import Path
 from typing import Annotated
@@ -23,21 +23,25 @@ def export(
     ctx: typer.Context,
     run: RunArgument,
     command: CommandArgument = None,
-    golden: Annotated[bool, typer.Option("--golden", help="As a golden, for `capybara check`.")] = False,
-    html: Annotated[bool, typer.Option("--html", help="As one web page that makes no request.")] = False,
+    golden: Annotated[bool, typer.Option("--golden", help="Write a golden file for `capybara check`.")] = False,
+    html: Annotated[bool, typer.Option("--html", help="Write a self-contained web page.")] = False,
     output: Annotated[
         Path | None,
         typer.Option(
             "--output",
             "-o",
             metavar="PATH",
-            help="A directory; for a page or golden, also a file. Default: capybara_tests, or . for a page.",
+            help="The output directory, or file for a page or golden. Default: capybara_tests, or . for a page.",
         ),
     ] = None,
     everything: AllOption = False,
     json: JsonOption = False,
 ) -> None:
-    """Write a run as a pytest case that runs the agent on its tool results, as a golden, or as a web page."""
+    """Save a run as a pytest case, a golden file or a web page.
+
+    By default it writes a pytest case, which runs your agent on the recorded tool results and fails if the run's
+    findings come back.
+    """
     if golden + html + bool(command) > 1:
         raise CapybaraError("choose one: --golden, --html, or a pytest case with its command")
     path = (output or (Path() if html else TESTS_FOLDER)).expanduser()
@@ -56,6 +60,7 @@ def export(
 
 
 def _place(path: Path, name: str, *suffixes: str) -> Path:
+    """Return `path` if it names a file with one of `suffixes`, or else the file `name` inside it."""
     if path.suffix.lower() in suffixes and not path.is_dir():
         return path
     if path.exists() and not path.is_dir():

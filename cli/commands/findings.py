@@ -1,4 +1,4 @@
-"""`capybara findings`."""
+"""`capybara findings`: lists, groups, follows and gates findings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,18 +42,20 @@ def findings(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="Only this run's: its id, the start of it, or `latest`.")
     ] = None,
-    group: Annotated[bool, typer.Option("--group", help="One row for each problem, the most pressing first.")] = False,
+    group: Annotated[bool, typer.Option("--group", help="Show one row per problem, most urgent first.")] = False,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on printing new ones; with --json, one on each line.")
+        bool, typer.Option("--follow", "-f", help="Keep printing new findings; with --json, one per line.")
     ] = False,
     since: Annotated[
         int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
     ] = None,
-    kind: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Of this type, such as loop.")] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,
-    severity: Annotated[Severity | None, typer.Option(case_sensitive=False, help="This severe, or worse.")] = None,
+    kind: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type, such as loop.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Only findings in this service.")] = None,
+    severity: Annotated[
+        Severity | None, typer.Option(case_sensitive=False, help="Only this severity or higher.")
+    ] = None,
     fingerprint: Annotated[
-        str | None, typer.Option(metavar="PREFIX", help="Of this problem, even if it is muted.")
+        str | None, typer.Option(metavar="PREFIX", help="Only this problem's findings, even if it is muted.")
     ] = None,
     muted: MutedOption = False,
     everything: AllOption = False,
@@ -63,14 +65,15 @@ def findings(
     write_baseline: WriteBaselineOption = None,
     sarif: Annotated[bool, typer.Option("--sarif", help="Print SARIF, for GitHub's code scanning.")] = False,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the SARIF there.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the SARIF to FILE instead of stdout.")
     ] = None,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """List what the detectors found, newest first, or rank it by problem.
+    """List the detectors' findings, newest first or grouped by problem.
 
-    With --fail-on it is a gate: exit status 1 is a finding of those types, and 2 any error, such as no runs to judge.
+    With --fail-on it is a CI gate. Exits 1 if there is a finding of those types, and 2 on any error, including when
+    there are no runs to check.
     """
     gate = gate_of(fail_on, baseline, write_baseline)
     gated = bool(fail_on or baseline or write_baseline or sarif)
@@ -140,7 +143,7 @@ def _store_of(ctx: typer.Context, config: str) -> Location:
 
 
 def _check_types(ctx: typer.Context, config: str | None, store: Reader, names: frozenset[str]) -> None:
-    """Detectors are slow to load, so they are asked only about a name that is not built in."""
+    """Reject unknown finding types. Detectors are slow to load, so they are loaded only for a type not built in."""
     if names.difference(DESCRIPTIONS, [ANY]):
         from capybara_collector.cli.pipelines.configuration import load
         from capybara_collector.cli.pipelines.judging import raised_by

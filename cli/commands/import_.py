@@ -1,4 +1,4 @@
-"""`capybara import`."""
+"""`capybara import`: reads trace files and coding agents' logs into the store."""
 
 import asyncio
 import signal
@@ -19,15 +19,15 @@ def import_(
     config: ConfigOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
-    """Read trace files and Claude Code logs into the store.
+    """Import trace files and Claude Code logs into the store.
 
-    It takes span-per-line JSONL, agent-replay JSON, OTLP/JSON, the Collector's file exporter's output, Claude
-    Code logs, captures, and gaptrace or Go capybara databases, also gzip or zstd. Importing again changes nothing.
-    A bad line is reported, the rest is imported, and the exit status is 2.
+    Reads span-per-line JSONL, agent-replay JSON, OTLP/JSON, the output of the Collector's file exporter, Claude Code
+    logs, SDK captures, and gaptrace or Go capybara databases. Files may be compressed with gzip or zstd. Importing a
+    file twice adds no duplicates. If a line is invalid, it reports it, imports the rest and exits 2.
     """
     from capybara_collector.cli.pipelines.importer import Importer
 
-    # With asyncio's own handler, Ctrl-C would wait for a silent pipe to speak.
+    # With asyncio's own handler, Ctrl-C would wait until a blocked read of stdin returned.
     signal.signal(signal.SIGINT, _interrupt)
     importer = Importer()
     asyncio.run(importer.run(paths, options(ctx), config))

@@ -1,4 +1,4 @@
-"""`capybara init`."""
+"""`capybara init`: writes a starter script for the Python SDK."""
 
 from pathlib import Path
 
@@ -53,7 +53,10 @@ if __name__ == "__main__":
 
 
 def init() -> None:
-    """Write ctx_pipeline.py, a starter for capturing a RAG pipeline. It never overwrites one."""
+    """Write ctx_pipeline.py, a starter script that captures a RAG run.
+
+    An existing file is never overwritten.
+    """
     try:
         with Path(_NAME).open("x", encoding="utf-8") as file:
             file.write(_STARTER)

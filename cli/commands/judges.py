@@ -1,4 +1,4 @@
-"""`capybara faithfulness`, `toolcheck` and `relevance`."""
+"""`capybara faithfulness`, `toolcheck` and `relevance`: the commands that ask a model to judge runs."""
 
 import asyncio
 import os
@@ -38,7 +38,7 @@ _LOG_SECONDS = 10
 
 
 class _Request(NamedTuple):
-    """What all three take."""
+    """The arguments and options shared by the three judge commands."""
 
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="Its id, the start of it, or `latest`. Default: all.")
@@ -55,36 +55,37 @@ class _Request(NamedTuple):
     since: Annotated[
         int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
     ] = None
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the newest N runs.")] = None
-    concurrency: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="How many requests at once.")] = (
-        CONCURRENCY
-    )
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Judge only the newest N runs.")] = None
+    concurrency: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Parallel requests.")] = CONCURRENCY
     json: JsonOption = False
 
 
 @option_group("request", _Request)
 def faithfulness(ctx: typer.Context, request: _Request) -> None:
-    """Ask a model whether answers are supported by the documents and tool results.
+    """Check that answers are supported by documents and tool results.
 
-    It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `unfaithful` notes.
+    Sends the runs' text to the model at --url, using the key in CAPYBARA_JUDGE_KEY. Failures are stored as `unfaithful`
+    findings.
     """
     _judge(FAITHFULNESS, ctx, request)
 
 
 @option_group("request", _Request)
 def toolcheck(ctx: typer.Context, request: _Request) -> None:
-    """Ask a model whether each tool call suited the request.
+    """Check that each tool call suited the user's request.
 
-    It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `wrong_tool` notes.
+    Sends the runs' text to the model at --url, using the key in CAPYBARA_JUDGE_KEY. Failures are stored as `wrong_tool`
+    findings.
     """
     _judge(TOOLCHECK, ctx, request)
 
 
 @option_group("request", _Request)
 def relevance(ctx: typer.Context, request: _Request) -> None:
-    """Ask a model whether answers address their questions.
+    """Check that answers address their questions.
 
-    It sends the runs' text to --url, with the key in CAPYBARA_JUDGE_KEY, and stores `off_topic` notes.
+    Sends the runs' text to the model at --url, using the key in CAPYBARA_JUDGE_KEY. Failures are stored as `off_topic`
+    findings.
     """
     _judge(RELEVANCE, ctx, request)
 
@@ -142,12 +143,12 @@ def _interrupt(number: int, signals: list[int], stop: asyncio.Event) -> None:
         raise SystemExit(128 + number)
     signals.append(number)
     stop.set()
-    render.remark("Waiting for the answers that are paid for. Ctrl-C again stops at once.")
+    render.remark("Waiting for the requests already sent. Press Ctrl-C again to stop at once.")
 
 
 @contextmanager
 def _progress(total: int) -> Iterator[Callable[[int, int], None]]:
-    """A bar at a terminal, and in a log a line now and then."""
+    """Yield a progress callback, which draws a bar on a terminal and otherwise logs a line every ten seconds."""
     at_terminal, logged = sys.stderr.isatty(), time.monotonic()
     with progress_bar("Judging", total) as update:
 

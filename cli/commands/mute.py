@@ -1,4 +1,4 @@
-"""`capybara mute`."""
+"""`capybara mute`: mutes, unmutes and lists known problems."""
 
 import time
 from datetime import datetime
@@ -46,24 +46,25 @@ def _at(text: str) -> int:
 
 def _in_the_future(seconds: float, text: str) -> int:
     if seconds <= time.time():
-        raise typer.BadParameter(f"{text!r} is over already")
+        raise typer.BadParameter(f"{text!r} is in the past")
     return int(min(seconds * 1e9, 2**63 - 1))
 
 
 def mute(
     ctx: typer.Context,
     fingerprint: Annotated[
-        str | None, typer.Argument(metavar="[FINGERPRINT]", help="Or the start of it. With none, list the mutes.")
+        str | None,
+        typer.Argument(metavar="[FINGERPRINT]", help="The problem's fingerprint or prefix. Omit to list mutes."),
     ] = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for whoever comes next.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why it is muted. Required.")] = None,
     after: Annotated[
-        int | None, typer.Option("--for", parser=_after, metavar="TIME", help="For this long, such as 7d.")
+        int | None, typer.Option("--for", parser=_after, metavar="TIME", help="Mute for this long, such as 7d.")
     ] = None,
-    until: Annotated[int | None, typer.Option(parser=_at, metavar="DATE", help="Until then: 2026-03-01.")] = None,
-    undo: Annotated[bool, typer.Option("--undo", help="Hear of it again.")] = False,
+    until: Annotated[int | None, typer.Option(parser=_at, metavar="DATE", help="Mute until, say, 2026-03-01.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Unmute the problem.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Silence a known problem in lists, gates and webhooks."""
+    """Hide a known problem from lists, gates and webhooks."""
     _check(fingerprint, reason, after, until, undo)
     location = store_location(ctx)
     with read_store(location) as store:

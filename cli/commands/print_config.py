@@ -1,4 +1,4 @@
-"""`capybara print-config`."""
+"""`capybara print-config`: prints the resolved configuration."""
 
 import sys
 
@@ -11,6 +11,6 @@ from capybara_collector.pipeline.telemetry.logs import log_to_stderr
 
 
 def print_config(ctx: typer.Context, config: ConfigOption = None) -> None:
-    """Print a configuration with defaults filled in, secrets masked."""
+    """Print a configuration with defaults filled in and secrets masked."""
     log_to_stderr()
-    sys.stdout.buffer.write(to_yaml(load(config, options(ctx))).encode())  # as YAML is read, whatever the locale
+    sys.stdout.buffer.write(to_yaml(load(config, options(ctx))).encode())  # YAML is UTF-8 in every locale

@@ -1,4 +1,4 @@
-"""`capybara prune`."""
+"""`capybara prune`: deletes runs by age, size, user, session or id."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -29,10 +29,10 @@ def prune(
     ctx: typer.Context,
     older_than: Annotated[
         int | None,
-        typer.Option(parser=parse_cutoff, metavar="WHEN", help="Runs that ended before: 30d, or 2026-03-01."),
+        typer.Option(parser=parse_cutoff, metavar="WHEN", help="Delete runs that ended before: 30d or 2026-03-01."),
     ] = None,
     max_size: Annotated[
-        int | None, typer.Option(parser=parse_size, metavar="SIZE", help="The oldest runs, down to: 500MB, 2GiB.")
+        int | None, typer.Option(parser=parse_size, metavar="SIZE", help="Delete the oldest runs to fit: 500MB, 2GiB.")
     ] = None,
     user: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Erase the runs in which any span names this user.")
@@ -41,20 +41,20 @@ def prune(
         list[str] | None, typer.Option(metavar="ID", help="Erase the runs in which any span names this session.")
     ] = None,
     run: Annotated[
-        list[str] | None, typer.Option("--run", metavar="RUN", help="Erase this run: its id, or the start of it.")
+        list[str] | None, typer.Option("--run", metavar="RUN", help="Erase this run, given by id or id prefix.")
     ] = None,
     captures: Annotated[
-        bool, typer.Option("--captures", help="The Python SDK's captures too. Alone: all of them, and no stored run.")
+        bool, typer.Option("--captures", help="Also delete SDK captures. Used alone: delete all captures, no runs.")
     ] = False,
     config: ConfigOption = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be deleted.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report what would be deleted, and stop.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Delete runs for good: old ones, or those of a user or session.
+    """Permanently delete old runs, or those of a user or session.
 
-    They go from the store and from the pipeline's state, whether or not it is running. --user, --session and --run
-    may be repeated; they also take the runs out of queues, and keep them from being stored again. With those, it
-    exits 1 if anything is still pending.
+    Runs are deleted from the store and from the pipeline's state folder, whether or not the pipeline is running.
+    --user, --session and --run can be repeated. They also remove the runs from queues and stop them being stored again;
+    with these options, it exits 1 if any erasure is still pending.
     """
     given: list[Id] = [("user", id) for id in user or ()]
     given += [("session", id) for id in session or ()]

@@ -1,4 +1,4 @@
-"""`capybara replay`."""
+"""`capybara replay`: runs an agent again against a recorded run."""
 
 import asyncio
 import os
@@ -37,15 +37,15 @@ def replay(
     span: Annotated[
         str | None, typer.Option(metavar="ID", help="The tool call to edit: its span id, call id or tool's name.")
     ] = None,
-    output: Annotated[Path | None, typer.Option(metavar="FILE", help="What that call is to return.")] = None,
-    live_model: Annotated[bool, typer.Option("--live-model", help="Ask the real model on every turn.")] = False,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="A file with that call's new result.")] = None,
+    live_model: Annotated[bool, typer.Option("--live-model", help="Call the real model on every turn.")] = False,
     run_tools: Annotated[
-        bool, typer.Option("--run-tools", help="Once live, let tool calls that were not recorded run for real.")
+        bool, typer.Option("--run-tools", help="Once the real model is in use, really run tool calls not recorded.")
     ] = False,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Run the agent again on a run's recorded model replies and tool results."""
+    """Rerun your agent on a run's recorded model replies and tool results."""
     if (span is None) != (output is None):
         raise CapybaraError("--span and --output go together: the call to edit, and the file with its new result")
     if run_tools and not (output or live_model):

@@ -1,4 +1,4 @@
-"""`capybara resend`."""
+"""`capybara resend`: lists and requeues the batches in exporters' dead-letter queues."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,12 +30,13 @@ def resend(
     ctx: typer.Context,
     exporter: Annotated[str | None, typer.Argument(help="An exporter's id. Default: all.")] = None,
     config: ConfigOption = None,
-    list_only: Annotated[bool, typer.Option("--list", "--dry-run", help="Only show what is set aside.")] = False,
+    list_only: Annotated[bool, typer.Option("--list", "--dry-run", help="List the batches; do not retry.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Put what an upstream refused back in its exporter's queue.
+    """Retry the batches in an exporter's dead-letter queue.
 
-    A running pipeline sends it within a second, and a stopped one after its next start.
+    These are batches that the destination refused. They go back in the exporter's queue: a running pipeline sends them
+    within a second, and a stopped one when it next starts.
     """
     queue_dirs = _queue_dirs(ctx, config)
     for queue_dir in queue_dirs:
@@ -45,7 +46,7 @@ def resend(
     if exporter and exporter not in {
         _exporter(each) for queue_dir in queue_dirs for each in queue_dir.glob("exporter.*")
     }:
-        raise CapybaraError(f"no exporter {exporter!r} has a queue. `capybara resend --list` shows what is set aside.")
+        raise CapybaraError(f"no exporter {exporter!r} has a queue. `capybara resend --list` shows the dead letters.")
     found = [
         (_exporter(folder.parent), folder.stem, letters)
         for queue_dir in queue_dirs
@@ -56,7 +57,7 @@ def resend(
     if json:
         render.print_json_list(_document(*each) | {"put_back": not list_only} for each in found)
     elif not found:
-        render.remark("Nothing is set aside.")
+        render.remark("The dead-letter queues are empty.")
     else:
         render.print_lines(table(_COLUMNS, [_row(*each) for each in found]))
         render.remark(

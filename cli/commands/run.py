@@ -1,4 +1,4 @@
-"""`capybara run`."""
+"""`capybara run`: runs a pipeline without the terminal interface."""
 
 import asyncio
 import os
@@ -11,9 +11,10 @@ from capybara_collector.pipeline.telemetry.logs import log_as_configured, log_to
 
 
 def run(ctx: typer.Context, config: ConfigOption = None) -> None:
-    """Run a pipeline, with no interface, until it is told to stop.
+    """Run a pipeline without the terminal interface.
 
-    SIGTERM, SIGHUP or Ctrl-C judges the open runs and drains for up to 10 s. A second SIGTERM or Ctrl-C stops at once.
+    On SIGTERM, SIGHUP or Ctrl-C it evaluates the open runs and drains its queues for up to 10 s. A second SIGTERM or
+    Ctrl-C stops it at once.
     """
     # Until the engine starts there is nothing to drain. Most of that time goes to imports, so they come after.
     on_signal(lambda _: os._exit(0))

@@ -1,4 +1,4 @@
-"""`capybara runs`."""
+"""`capybara runs`: lists stored runs."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""`capybara schema`."""
+"""`capybara schema`: prints the configuration's JSON Schema."""
 
 import json
 

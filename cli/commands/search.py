@@ -1,4 +1,4 @@
-"""`capybara search`."""
+"""`capybara search`: full-text search over runs' messages."""
 
 from typing import Annotated
 
@@ -31,15 +31,15 @@ _COLUMNS = (
 @option_group("wanted", run_filter)
 def search(
     ctx: typer.Context,
-    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Words in order; the last may be cut short.")],
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="A phrase. Its last word may be a prefix.")],
     wanted: RunFilter,
     thorough: Annotated[
-        bool, typer.Option("--thorough", help="Go on however long it takes, as --json always does.")
+        bool, typer.Option("--thorough", help="Search all text, however long it takes. Implied by --json.")
     ] = False,
     limit: LimitOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Find runs by a phrase of their answer, or of any other message."""
+    """Find runs whose messages contain a phrase."""
     if not words_of(phrase := " ".join(text)):
         raise CapybaraError("the text has no letters or digits to search for")
     timeout = None if json or thorough else browsing.SEARCH_TIMEOUT

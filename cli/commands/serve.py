@@ -1,4 +1,4 @@
-"""`capybara serve`."""
+"""`capybara serve`: serves the read-only web interface."""
 
 import asyncio
 from typing import Annotated
@@ -18,9 +18,9 @@ from capybara_collector.viewer.web.server import WebServer
 
 def serve(
     ctx: typer.Context,
-    addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to listen.")] = "127.0.0.1:7654",
+    addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="The address to listen on.")] = "127.0.0.1:7654",
 ) -> None:
-    """Show the store in a browser, read-only."""
+    """Serve a read-only web interface to the store."""
     try:
         host, _ = host_and_port(addr)
     except ValueError:

@@ -1,4 +1,4 @@
-"""`capybara show`."""
+"""`capybara show`: prints one run."""
 
 import typer
 
@@ -8,6 +8,6 @@ from capybara_collector.cli.render.run_report import print_run
 
 
 def show(ctx: typer.Context, run: RunArgument, everything: AllOption = False, json: JsonOption = False) -> None:
-    """Show one run: its question, answer, findings and tree of spans."""
+    """Show one run's question, answer, findings and span tree."""
     with found_run(ctx, run, everything) as (store, row):
         print_run(store, row, json)

@@ -1,4 +1,4 @@
-"""`capybara validate`."""
+"""`capybara validate`: checks a configuration file."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""`capybara view`."""
+"""`capybara view`: opens the terminal interface on a store."""
 
 from typing import Annotated
 
@@ -12,10 +12,10 @@ from capybara_collector.cli.options.named_run import named_run
 def view(
     ctx: typer.Context,
     run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="A run's id, or the start of it. Default: the newest.")
+        str | None, typer.Argument(metavar="[RUN]", help="The run to open, by id or id prefix. Default: the newest.")
     ] = None,
 ) -> None:
-    """Browse a store in the terminal, live while another process writes it."""
+    """Browse the store in the terminal, with live updates."""
     location = store_location(ctx)
     if run is not None:
         with named_run(ctx, run) as (store, row):

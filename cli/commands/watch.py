@@ -1,4 +1,4 @@
-"""`capybara watch`."""
+"""`capybara watch`: follows Claude Code's logs into the store."""
 
 import asyncio
 import os
@@ -15,13 +15,16 @@ from capybara_collector.pipeline.telemetry.logs import log_to_stderr
 
 def watch(
     ctx: typer.Context,
-    source: Annotated[Literal["claude"], typer.Argument(metavar="claude", help="Whose logs to follow.")],
+    source: Annotated[Literal["claude"], typer.Argument(metavar="claude", help="The coding agent to follow.")],
     since: Annotated[
         str | None, typer.Option(metavar="AGE", help="Only sessions active this recently, such as 7d. Default: all.")
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Follow Claude Code's logs into the store, with no interface and no open port."""
+    """Import Claude Code's logs continuously, as they are written.
+
+    It opens no port and shows no interface.
+    """
     on_signal(lambda _: os._exit(0))
     from capybara_collector.cli.pipelines.configuration import load
     from capybara_collector.pipeline.batch import DataType

@@ -1,4 +1,4 @@
-"""What commands take. Here are the plain options that many share; the modules beside this one read the others."""
+"""Options and arguments shared by several commands. The submodules parse the more complex ones."""
 
 import os
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from capybara_collector.store.location import parse_location
 
 ConfigOption = Annotated[
     str | None,
-    typer.Option("--config", "-c", metavar="FILE", help="A YAML file, or the name of a bundled one. Default: default."),
+    typer.Option(
+        "--config", "-c", metavar="FILE", help="A pipeline YAML file or a bundled one's name. Default: default."
+    ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 LimitOption = Annotated[
-    int | None, typer.Option(min=0, metavar="N", help="Only the newest N. Default: 50 in a table, all with --json.")
+    int | None, typer.Option(min=0, metavar="N", help="Show the newest N. Default: 50 in a table, all with --json.")
 ]
 AllOption = Annotated[bool, typer.Option("--all", help="Include traces with no agent, model or tool span.")]
 MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
@@ -24,6 +26,8 @@ MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings
 
 @dataclass(frozen=True)
 class Options:
+    """The global options, which every command accepts."""
+
     db: Location | None = None
     no_content: bool = False
     otlp: str | None = None
@@ -39,5 +43,5 @@ def default_store() -> Location:
 
 
 def store_location(ctx: typer.Context) -> Location:
-    """`-db`, else CAPYBARA_DB, else capybara.db."""
+    """Return the store to use: `-db`, or else CAPYBARA_DB, or else capybara.db."""
     return options(ctx).db or default_store()

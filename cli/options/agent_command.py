@@ -1,4 +1,4 @@
-"""Settles which command starts the agent. One that comes from a trace is untrusted until the user confirms it."""
+"""Chooses the command that starts the agent. A command read from a trace is untrusted until the user confirms it."""
 
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 CommandArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[-- COMMAND...]", help="What starts the agent. Default: the run's own, once you confirm it."
+        metavar="[-- COMMAND...]", help="The agent's command. Default: the recorded one, if you confirm it."
     ),
 ]
 
@@ -23,6 +23,7 @@ _LONGEST = 1000  # A longer one could scroll its own beginning off the screen.
 
 
 def launch_of(recording: Recording, given: list[str] | None, question: str) -> Launch:
+    """Return the command that the user gave, or else ask them to confirm the one recorded in the trace."""
     if given or not recording.command:
         return Launch(given or [], Path(), confirmed=bool(given))
     line, folder = to_confirm(recording)

@@ -12,15 +12,16 @@ from capybara_collector.pipeline.errors import CapybaraError
 
 FailOnOption = Annotated[
     list[str] | None,
-    typer.Option(metavar="TYPES", help="Exit 1 on a finding of these types, with commas between them, or `any`."),
+    typer.Option(metavar="TYPES", help="Exit 1 on a finding of these types (comma-separated), or of `any` type."),
 ]
-BaselineOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Leave out the problems that it accepts.")]
+BaselineOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Ignore the problems listed in FILE.")]
 WriteBaselineOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Accept the problems that are found, by writing them there.")
+    Path | None, typer.Option(metavar="FILE", help="Write the problems found to FILE, as a new baseline.")
 ]
 
 
 def gate_of(fail_on: Sequence[str] | None, baseline: Path | None, write_baseline: Path | None) -> Gate:
+    """Build a `Gate` from the command-line options."""
     if write_baseline and (fail_on or baseline):
         raise CapybaraError(
             "--write-baseline accepts all that is found, so it goes with neither --fail-on nor --baseline"

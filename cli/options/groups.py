@@ -9,7 +9,7 @@ Command = Callable[..., None]
 
 
 def option_group(name: str, build: Callable[..., Any]) -> Callable[[Command], Command]:
-    """The command takes the parameters of `build` in the place of its own `name`, which gets what that returns."""
+    """Replace a command's parameter `name` with all the parameters of `build`, and pass it `build`'s result."""
 
     def decorate(command: Command) -> Command:
         group = signature(build).parameters

@@ -1,4 +1,4 @@
-"""Finds the run that a command was given, also a capture that no store has yet."""
+"""Resolves a command's RUN argument, in the store or among SDK captures that have not been imported."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,12 +18,12 @@ from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
 from capybara_collector.store.retention import erasures
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, the start of it, or `latest`.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, or `latest`.")]
 
 
 @contextmanager
 def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:
-    """As `found_run`, for a command whose result would be wrong if it read only part of the run."""
+    """Like `found_run`, but refuse a run that is too long to load whole."""
     with found_run(ctx, name, everything) as (store, row):
         if too_long(store.db, [row.key]):
             raise CapybaraError(
@@ -35,10 +35,10 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
 
 @contextmanager
 def found_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:
-    """The run, and the store that holds it.
+    """Yield the store that holds the named run, and the run.
 
-    A capture that the store lacks is read into a temporary one. The store itself is never made or changed: it may be
-    fed by a pipeline that redacts more than the default one does.
+    A capture that is not in the store is read into a temporary store. The real store is never created or changed, since
+    its pipeline may redact more than the default one does.
     """
     location, given = store_location(ctx), options(ctx)
     captured = capture_folder.latest() if name == LATEST else capture_folder.find(name)
@@ -70,7 +70,7 @@ def found_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
 
 @contextmanager
 def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -> Iterator[tuple[Reader, int | None]]:
-    """The named run's key and store, or with no name the whole store."""
+    """Yield the named run's store and key, or the store and None if no run is named."""
     if name is None:
         with read_store(store_location(ctx)) as store:
             yield store, None
@@ -80,7 +80,7 @@ def run_or_all(ctx: typer.Context, name: str | None, everything: bool = False) -
 
 
 def stored_run(ctx: typer.Context, name: str) -> RunRow:
-    """For a command that writes about the run, which a temporary store would forget."""
+    """Return the named run from the real store, for commands that save results. A capture must be imported first."""
     location = store_location(ctx)
     if name == LATEST:
         with read_store(location) as store:
@@ -94,7 +94,10 @@ def stored_run(ctx: typer.Context, name: str) -> RunRow:
 
 
 def _stored(store: Reader, name: str, everything: bool, captured: Captured | None, is_chosen: bool) -> RunRow | None:
-    """None where it is the capture that is meant. A store that `is_chosen` with -db comes before the captures."""
+    """Return the stored run that `name` means, or None if it means the capture.
+
+    A store named with -db (`is_chosen`) takes precedence over captures.
+    """
     if not captured:
         if RUN_ID.fullmatch(name):
             return _with_id(store, name)

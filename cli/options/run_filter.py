@@ -1,4 +1,4 @@
-"""The options that choose runs, which `runs` and `search` share."""
+"""The run filter options, shared by `runs` and `search`."""
 
 from typing import Annotated
 
@@ -11,24 +11,26 @@ from capybara_collector.store.write.summary import Status
 
 
 def run_filter(
-    finding: Annotated[str | None, typer.Option(metavar="TYPE", help="With a finding of this type, or `any`.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="TEXT", help="With this in a model name.")] = None,
+    finding: Annotated[str | None, typer.Option(metavar="TYPE", help="Only runs with this finding, or `any`.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="TEXT", help="Only runs whose model name contains TEXT.")] = None,
     status: Annotated[
-        Status | None, typer.Option(case_sensitive=False, help="As the root span says; open until it comes.")
+        Status | None, typer.Option(case_sensitive=False, help="Only runs with this status (open: no root span yet).")
     ] = None,
-    source: Annotated[str | None, typer.Option(metavar="NAME", help="From this receiver, such as otlp.")] = None,
-    min_cost: Annotated[float | None, typer.Option(metavar="USD", help="That cost at least this much.")] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Of this service.")] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only runs from this receiver, such as otlp.")
+    ] = None,
+    min_cost: Annotated[float | None, typer.Option(metavar="USD", help="Only runs that cost at least this.")] = None,
+    service: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs of this service.")] = None,
     service_version: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="Of this version of their service.")
+        str | None, typer.Option(metavar="VERSION", help="Only runs of this service version.")
     ] = None,
-    session: Annotated[str | None, typer.Option(metavar="ID", help="Of this session.")] = None,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="Of this user.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only runs in this session.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only runs by this user.")] = None,
     since: Annotated[
-        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Active since then: 30m, 7d or 2026-03-01.")
+        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Only runs active since: 30m, 7d, 2026-03-01.")
     ] = None,
     until: Annotated[
-        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="That started before then.")
+        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Only runs that started before this time.")
     ] = None,
     muted: MutedOption = False,
     everything: AllOption = False,

@@ -1,4 +1,4 @@
-"""Sizes that are typed as an option's value."""
+"""Parses size options such as `500MB`."""
 
 import re
 
@@ -8,7 +8,7 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([kmgt])(i?))?(b?)")
 
 
 def parse_size(text: str) -> int:
-    """Bytes. `2G` is refused, because tools disagree on whether it is 2GB or 2GiB."""
+    """Parse a size into bytes. `2G` is refused, because tools disagree on whether it is 2GB or 2GiB."""
     expected = f"expected a size such as 500MB or 2GiB, not {text!r}"
     if not (match := _SIZE.fullmatch(text.strip().lower())):
         raise typer.BadParameter(expected)

@@ -1,4 +1,4 @@
-"""Times that are typed as an option's value."""
+"""Parses time options such as `7d` or `2026-03-01` into Unix nanoseconds."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ def parse_when(text: str) -> int:
 
 
 def parse_cutoff(text: str) -> int:
-    """The time before which data is deleted."""
+    """Parse the time before which data is deleted."""
     return _parse(text, parse_age)
 
 

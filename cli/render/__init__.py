@@ -1,4 +1,4 @@
-"""Output for people and for programs. All text from a trace goes through `safe` before a terminal sees it."""
+"""Prints text and JSON for commands. All text from a trace must go through `safe` before it reaches a terminal."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ def print_json(value: Any) -> None:
 
 
 def print_json_pieces(pieces: Iterable[str]) -> None:
-    """In UTF-8, whatever the locale."""
+    """Write fragments of one JSON document to stdout, as UTF-8 in every locale."""
     sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
     sys.stdout.buffer.write(b"\n")
 
@@ -33,7 +33,7 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def remark(text: str) -> None:
-    """A word to the reader that a pipe's next command should not get."""
+    """Print a message to stderr, so that it stays out of piped output."""
     sys.stdout.flush()
     print(text, file=sys.stderr)
 
@@ -43,6 +43,7 @@ def screen_width() -> int:
 
 
 def styled(text: str, style: str) -> str:
+    """Colour `text` with ANSI codes, if stdout is a terminal that allows colour."""
     if text and style and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
     return text

@@ -1,4 +1,4 @@
-"""What model calls cost, where and why."""
+"""Prints the tables of `capybara cost`."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,7 +25,7 @@ _FIGURES = (
 def print_costs(
     store: Reader, costs: Costs, total: Spend, dimensions: list[str], since: int | None, limit: int | None
 ) -> None:
-    """One table by the dimensions, or with none an overview."""
+    """Print one table grouped by `dimensions`, or an overview if there are none."""
     if dimensions:
         rows = TABLE_ROWS if limit is None else limit
         print_lines(_table(store, costs, dimensions, total, rows, with_total=True))

@@ -1,4 +1,4 @@
-"""How two runs differ, as `diff` and `replay` print it."""
+"""Prints the difference between two runs, for `diff` and `replay`."""
 
 from collections.abc import Iterator
 

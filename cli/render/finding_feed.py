@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.3
 def follow_findings(
     location: Location, run: int | None, wanted: FindingFilter, backlog: int | None, json: bool
 ) -> NoReturn:
-    """In the order that they are stored, so that one about an old run is not missed."""
+    """Poll the store and print findings in the order they were stored, so that one on an old run is not missed."""
     seen: tuple[str, int] | None = None
     live, titled, last_error = LiveStore(location), False, ""
     while True:
@@ -39,7 +39,7 @@ def follow_findings(
         except CapybaraError as error:
             if last_error != (last_error := str(error)):
                 remark(f"{safe(last_error)}; still following")
-        # Outside the view: a slow reader of our output must not hold back its checkpoints.
+        # Outside the view: a slow reader of our output must not block the store's checkpoints.
         for finding in found if json else ():
             print_json(finding_document(finding))
         print_lines(lines)

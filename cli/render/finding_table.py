@@ -1,4 +1,4 @@
-"""Lists of findings."""
+"""Prints findings as a table or as JSON."""
 
 from functools import cache
 

@@ -1,4 +1,4 @@
-"""Two texts, shown around the place where they first differ."""
+"""Shows two texts around the first place where they differ."""
 
 from collections.abc import Iterator
 

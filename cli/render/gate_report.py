@@ -1,4 +1,4 @@
-"""What a gate tells and writes: its verdict, SARIF and a baseline."""
+"""The output of a CI gate: its verdict, a SARIF report and a baseline file."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -34,12 +34,12 @@ def write_baseline_of(findings: Sequence[FindingRow], path: Path) -> None:
 
 
 def announce_verdict(gate: Gate, result: GateResult, complete: bool = True) -> None:
-    """Runs that are not `complete` may fail the gate, but never pass it."""
+    """Print whether the gate passed. If the runs are not `complete`, it can fail but never pass."""
     if result.accepted:
         remark(f"The baseline accepts {plural(len(result.accepted), 'finding')}.")
     if result.unplaced:
         remark(
-            f"The baseline names {plural(result.unplaced, 'finding')} by a run and span that this store has none on. "
+            f"The baseline names {plural(result.unplaced, 'finding')} by a run and span that have no finding here. "
             "--write-baseline makes one that holds for fresh runs."
         )
     runs = plural(result.runs, "run")

@@ -1,4 +1,4 @@
-"""What a judge ruled."""
+"""Prints a model judge's results."""
 
 from collections import Counter
 

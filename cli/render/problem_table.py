@@ -1,4 +1,4 @@
-"""Findings grouped by problem, as `findings --group` prints them."""
+"""Prints findings grouped by problem, for `findings --group`."""
 
 from capybara_collector.cli.render import print_json_list, print_lines, remark
 from capybara_collector.cli.render.tables import Cell, Column, table

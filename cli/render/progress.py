@@ -1,4 +1,4 @@
-"""Shows at a terminal how long work is going, and leaves nothing behind."""
+"""Progress bars and status lines, shown only on a terminal and erased when the work ends."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from functools import partial
 
 
 def show_status(text: str) -> None:
-    """In the place of the last. An empty one clears the line."""
+    """Replace the status line with `text`. An empty text clears it."""
     if sys.stderr.isatty():
         with suppress(OSError):
             print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
@@ -15,7 +15,7 @@ def show_status(text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """Yields what sets its `completed`, `total` or `description`."""
+    """Show a progress bar, and yield a function that sets its `completed`, `total` or `description`."""
     from rich.console import Console
     from rich.progress import Progress
 

@@ -1,4 +1,4 @@
-"""One run: its question, answer, findings and tree of spans."""
+"""Prints one run for `capybara show`: its question, answer, findings and span tree."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
         by_span[finding.span_id].append(finding)
     rows: list[list[Cell]] = []
     notes: list[list[str]] = []
-    guides: list[str] = []  # what runs down beside each level above
+    guides: list[str] = []  # the vertical guide line of each ancestor level
     nodes = list(tree.walk())
     for position, (depth, last, node) in enumerate(nodes):
         del guides[max(depth - 1, 0) :]

@@ -1,4 +1,4 @@
-"""The list of runs."""
+"""Prints the list of runs as a table or as JSON."""
 
 from difflib import get_close_matches
 
@@ -68,7 +68,7 @@ def _row(store: Reader, run: RunRow) -> list[Cell]:
 
 
 def no_match(wanted: RunFilter) -> str:
-    """An unknown type is no error here, as it may be a rule's."""
+    """Return the "no run matches" message. An unknown finding type gets only a hint, as a user's rule may raise it."""
     close = get_close_matches(wanted.finding or "", DESCRIPTIONS, 1)
     return "No run matches." + (f" Did you mean --finding {close[0]}?" if close and close != [wanted.finding] else "")
 

@@ -1,4 +1,4 @@
-"""Tables that fit the screen."""
+"""Lays out text tables to fit the terminal's width."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +11,8 @@ _GAP = "  "
 
 
 class Column(NamedTuple):
+    """A table column's title and alignment, and how it shrinks on a narrow screen."""
+
     title: str
     right: bool = False
     shrinks_to: int = 0  # its cells may be cut down to this width; 0 for never, as with ids
@@ -21,12 +23,15 @@ Cell = str | tuple[str, str]  # text, or text and style
 
 
 def row_limit(limit: int | None, json: bool = False) -> int | None:
-    """Without --limit, JSON is whole and a table is not."""
+    """Return how many rows to print. Without --limit, a table shows `TABLE_ROWS` and JSON has them all."""
     return TABLE_ROWS if limit is None and not json else limit
 
 
 def table(columns: Sequence[Column], rows: Sequence[Sequence[Cell]]) -> list[str]:
-    """A line for the titles and one for each row, fitted to the screen. The cells must be safe already."""
+    """Return a header line and one line per row, fitted to the screen.
+
+    Cells must already have passed through `safe`.
+    """
     cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
     filled = {i: max((width_of(row[i][0]) for row in cells), default=0) for i in range(len(columns))}
     widths = _fitted(columns, {i: max(width, len(columns[i].title)) for i, width in filled.items() if width})

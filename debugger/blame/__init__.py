@@ -1,4 +1,4 @@
-"""Ranks the calls that most likely led a run astray. It needs no model, and no finding."""
+"""Ranks the calls most likely to have caused a bad run, using heuristics. It needs no model and no findings."""
 
 import re
 from collections import defaultdict
@@ -30,23 +30,30 @@ _GUESSING = re.compile(
 
 
 class Suspect(Struct):
+    """A call that may have caused a bad run, with its score and reasons."""
+
     call: CallRecord
     score: float
-    reasons: list[str]  # the weightiest first. They may quote the trace
+    reasons: list[str]  # strongest first. They may quote the trace
 
 
 class Blame(Struct):
+    """The result of `blame_run`: ranked suspects, and where the answer's terms came from."""
+
     suspects: list[Suspect]  # the most likely first
     origins: list[Origin]
 
 
 class _Clue(NamedTuple):
+    """One weighted reason to suspect a call."""
+
     call: CallRecord
     weight: float
     reason: str
 
 
 def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
+    """Collect clues about each call in a run, and rank the calls by their total weight."""
     calls = call_records(stored)
     origins = origins_of(_conclusion(stored, calls), calls)
     clues: dict[CallRecord, list[_Clue]] = defaultdict(list)
@@ -62,13 +69,13 @@ def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
 
 
 def _conclusion(stored: StoredRun, calls: list[CallRecord]) -> str:
-    """The answer; or where that only signs off, the last reply that stated anything."""
+    """Return the answer or, if it has no numbers or names, the last model reply that has some."""
     replies = (text_of(call.outputs, "assistant") for call in reversed(calls) if call.kind == "llm")
     return next((text for text in (stored.answer() or "", *replies) if has_terms(text)), "")
 
 
 def _of_findings(calls: list[CallRecord], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
-    # The first of each span's moves: with each name, that is no stand-in, and that is no model call.
+    # Each span's first call: by name; among those with a span of their own; and among tools and retrievals.
     named = {(call.span, call.name): call for call in reversed(calls)}
     own = {call.span: call for call in reversed(calls) if not call.stand_in}
     non_model = {call.span: call for call in reversed(calls) if call.kind != "llm"}
@@ -117,7 +124,7 @@ def _term_weight(origin: Origin) -> float:
 
 
 def _of_calls(calls: list[CallRecord]) -> Iterator[_Clue]:
-    """A model is to blame for what it chose to do, and a tool for failing."""
+    """Yield clues from tool calls: a tool is blamed for failing, and a model for the calls that it chose."""
     askers = _askers(calls)
     last_worked = {call.name: call.time for call in calls if call.kind == "tool" and not call.failed}
     jobs = set()
@@ -156,7 +163,7 @@ def _of_turns(calls: list[CallRecord]) -> Iterator[_Clue]:
 
 
 def _of_repeated_lookups(calls: list[CallRecord]) -> Iterator[_Clue]:
-    """A run that keeps going back to one source tends to have gone wrong at its first follow-up."""
+    """Yield clues from repeated calls to one source. Such runs tend to go wrong at the second call."""
     by_source = defaultdict(list)
     for call, reader in pairwise(calls):
         if call.kind != "llm" and read_name(call.name).category in ("unknown", "search"):
@@ -169,7 +176,7 @@ def _of_repeated_lookups(calls: list[CallRecord]) -> Iterator[_Clue]:
 
 
 def _askers(calls: list[CallRecord]) -> dict[CallRecord, CallRecord]:
-    """For each tool call, the turn that asked for it: where the trace does not say, its agent's last."""
+    """Map each tool call to the model call that requested it, or else to its agent's latest model call."""
     turns: dict[str, CallRecord] = {}
     latest: dict[str, CallRecord] = {}
     askers = {}

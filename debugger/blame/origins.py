@@ -1,4 +1,4 @@
-"""Follows the figures and names of an answer back to the call where each first appeared."""
+"""Traces the numbers and names in an answer back to the call where each first appeared."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,13 +20,15 @@ _CODE = re.compile(r"(?<![\w-])(?=[\w-]{0,40}\d)(?=[\w-]{0,40}[A-Za-z])[A-Za-z0-
 
 
 class Origin(Struct):
+    """A term from the answer, and the call that first produced it."""
+
     term: str  # as the answer writes it
     is_figure: bool
     call: CallRecord  # where it first appeared: a model made it up or worked it out, or a tool or retrieval returned it
 
 
 def origins_of(answer: str, calls: Sequence[CallRecord]) -> list[Origin]:
-    """Leaves out what the user or the instructions said first. `calls` are in time order."""
+    """Find each term's origin, skipping terms that the user or system prompt gave first. `calls` are in time order."""
     terms = dict(islice(dict(_terms(answer)).items(), _MOST_TERMS))
     found = []
     for call in calls:
@@ -44,7 +46,7 @@ def has_terms(text: str) -> bool:
 
 
 def _terms(answer: str) -> Iterator[tuple[str, Claim | None]]:
-    """Its figures, then its codes and names."""
+    """Yield the answer's numbers, then its codes and names."""
     prose = _TIMESTAMP.sub(" ", answer[:_READ_UP_TO])
     for claim in claims_in(prose) or [Claim(small, (float(small),), False) for small in _SMALL_ANSWER.findall(prose)]:
         yield claim.written, claim

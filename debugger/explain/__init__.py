@@ -1,6 +1,6 @@
-"""What went into the window that a run's answer came from.
+"""Explains what went into the context window of a run's final model call.
 
-A capture states most of it, in `capybara.*` attributes. For a traced run it is worked out from the messages.
+SDK captures record most of this in `capybara.*` attributes. For traced runs it is derived from the messages.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -30,7 +30,7 @@ _SETUP = ("system", "tools", "thinking")
 
 
 class _WindowContents(NamedTuple):
-    """The parts that a capture and a trace tell in different ways."""
+    """The parts of an explanation that are read differently from a capture and from a trace."""
 
     tokens: Tokens | None
     history: History | None
@@ -38,7 +38,7 @@ class _WindowContents(NamedTuple):
 
 
 def has_explanation(stored: StoredRun) -> bool:
-    """Whether the run retrieved something or was captured. Of any other, `explain` adds little to `windows`."""
+    """Return whether the run has a retrieval or is a capture. For others, `explain` adds little to `windows`."""
     return bool(stored.run.retrievals or CapturedFacts(_stated(stored), "window"))
 
 
@@ -48,6 +48,7 @@ def _stated(stored: StoredRun) -> Mapping[str, Any]:
 
 
 def explain(stored: StoredRun) -> Explanation:
+    """Build the `Explanation` of a stored run."""
     stated, call, retrieved = _stated(stored), stored.run.last_turn, Retrieved(stored)
     inputs = stored.inputs(call.content_span) if call else []
     if CapturedFacts(stated, "window"):
@@ -131,7 +132,7 @@ def _locate(retrieved: Retrieved, prompt: str) -> None:
 
 
 def _sections(window: Window, said: Sequence[tuple[str, str]], retrieved: Retrieved) -> list[Section]:
-    """Chunks are pasted into messages, so their tokens are taken out of the sections that hold those."""
+    """Split the window's tokens into sections, moving pasted chunks out of the messages that contain them."""
     sizes, copies = {"chunks": 0} | window.sections, {each.chunk for each in retrieved.duplicates}
     distinct = {number: words for number, words in retrieved.words.items() if number not in copies}
     for name in ("system", "history", "results"):
@@ -146,7 +147,7 @@ def _sections(window: Window, said: Sequence[tuple[str, str]], retrieved: Retrie
 
 
 def _dropped_history(stored: StoredRun, turns: Sequence[Window], inputs: Sequence[Message]) -> History | None:
-    """The messages that earlier turns of the conversation were sent, and the last was not."""
+    """Find the messages that were sent in earlier turns of the conversation but not in the last."""
     before_drops = [turns[i - 1] for i in range(1, len(turns)) if turns[i].dropped_messages]
     kept = {message.body.key for message in inputs if message.role not in _SETUP}
     gone = {

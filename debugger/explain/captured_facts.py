@@ -1,4 +1,4 @@
-"""Reads what a capture states in a span's attributes."""
+"""Reads the `capybara.*` span attributes that an SDK capture records."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -7,7 +7,10 @@ T = TypeVar("T")
 
 
 class CapturedFacts:
-    """The attributes under `capybara.PREFIX`. Any sender may have set them, so a value of another type is none."""
+    """Typed access to the attributes under `capybara.PREFIX`.
+
+    Any sender can set them, so a value of the wrong type reads as None.
+    """
 
     def __init__(self, attributes: Mapping[str, Any], prefix: str) -> None:
         self._attributes, self._prefix = attributes, f"capybara.{prefix}."

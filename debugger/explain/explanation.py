@@ -1,4 +1,4 @@
-"""What `explain` finds. None stands for what was not recorded, or was dropped as content."""
+"""The data returned by `explain`. None means that a value was not recorded, or was dropped as content."""
 
 from typing import Literal
 
@@ -6,12 +6,16 @@ from msgspec import Struct
 
 
 class Section(Struct):
+    """The tokens used by one part of the context window."""
+
     name: str  # system, tools, chunks, history, results or other
     tokens: int | None
     allocated: int | None = None
 
 
 class Tokens(Struct):
+    """The context window's size, limit and sections."""
+
     total: int
     estimated: bool  # the model call reported no usage
     sections: list[Section]
@@ -20,6 +24,8 @@ class Tokens(Struct):
 
 
 class Chunk(Struct):
+    """One retrieved chunk."""
+
     number: int  # from 1, over all of the run's retrievals
     id: str
     source: str | None
@@ -34,7 +40,7 @@ class Chunk(Struct):
 
 
 class Scores(Struct):
-    """Of one retrieval: its rerank scores if it has any, since the two kinds do not compare."""
+    """Score statistics for one retrieval. Rerank scores are used if present, as the two kinds are not comparable."""
 
     kind: Literal["retrieval", "rerank", "distance"]
     top_chunk: int
@@ -45,6 +51,8 @@ class Scores(Struct):
 
 
 class Retrieval(Struct):
+    """One retrieval's query and chunks."""
+
     span: str
     query: str | None
     requested: int | None
@@ -53,17 +61,23 @@ class Retrieval(Struct):
 
 
 class Repeat(Struct):
+    """A chunk that duplicates or overlaps an earlier one."""
+
     chunk: int
     of: int  # the earlier chunk
     share: float = 1.0  # of the shorter one's words
 
 
 class HistoryMessage(Struct):
+    """A message evicted from the conversation history."""
+
     role: str
     content: str | None
 
 
 class History(Struct):
+    """How much conversation history was kept and evicted."""
+
     kept_turns: int | None
     evicted_turns: int
     evicted_tokens: int | None
@@ -72,12 +86,16 @@ class History(Struct):
 
 
 class Cache(Struct):
+    """Chunk cache hits, and prompt tokens read from the provider's cache."""
+
     hits: int  # of chunks
     misses: int
     prompt_tokens: int  # read from the provider's cache
 
 
 class SemanticCache(Struct):
+    """The result of looking up the query in a semantic cache."""
+
     hit: bool
     similarity: float | None
     threshold: float | None
@@ -85,12 +103,16 @@ class SemanticCache(Struct):
 
 
 class Filter(Struct):
+    """What a metadata filter excluded from retrieval."""
+
     candidates: int | None
     excluded: int | None
     filters: str | None
 
 
 class Explanation(Struct):
+    """Everything known about the context window that produced a run's answer."""
+
     query: str | None
     response: str | None
     tokens: Tokens | None

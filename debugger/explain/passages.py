@@ -1,4 +1,4 @@
-"""Compares passages by their words, so that spacing, case and punctuation make no difference."""
+"""Finds overlap between passages using word n-grams, ignoring spacing, case and punctuation."""
 
 import re
 from array import array
@@ -30,7 +30,7 @@ def _short_ones(passages: dict[int, list[str]]) -> dict[int, tuple[int, int]]:
 
 
 def overlaps(passages: dict[int, list[str]]) -> Iterator[tuple[int, int, float]]:
-    """Each passage that repeats part of an earlier one, that one, and how much of the shorter they share."""
+    """Yield (passage, earlier passage, shared fraction of the shorter) for each overlapping pair."""
     first_in: dict[int, int] = {}
     for key, words in passages.items():
         shared: dict[int, set[int]] = {}
@@ -53,7 +53,7 @@ def overlaps(passages: dict[int, list[str]]) -> Iterator[tuple[int, int, float]]
 
 
 def shares_in_prompt(passages: dict[int, list[str]], prompt: str) -> dict[int, float]:
-    """How much of each passage the prompt has, counted from its start: 1 for all of it, less if it was cut short."""
+    """Return the fraction of each passage that is in the prompt, from its start. Below 1 means it was truncated."""
     words = words_of(prompt) if passages else []
     own, short = {key: array("q", _phrases(passage)) for key, passage in passages.items()}, _short_ones(passages)
     wanted = {*chain.from_iterable(own.values()), *(phrase for _, phrase in short.values())}

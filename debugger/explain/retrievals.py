@@ -1,4 +1,4 @@
-"""A run's retrievals: their chunks, how those scored, and which repeat one another."""
+"""Analyses a run's retrievals for `explain`."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
@@ -17,6 +17,8 @@ _DIGITS = 6
 
 
 class Retrieved:
+    """Collects a run's retrieved chunks, with their scores, duplicates and overlaps."""
+
     def __init__(self, stored: StoredRun) -> None:
         self.retrievals: list[Retrieval] = []
         self.chunks: list[Chunk] = []
@@ -55,7 +57,7 @@ class Retrieved:
             content=text,
         )
         self.chunks.append(chunk)
-        # A body's key tells equal texts even where they were dropped.
+        # A body's key identifies equal texts even where they were dropped.
         marks: list[Hashable] = [] if text == "" else [document.body.key]
         if text and (words := words_of(unescaped(text))):
             self.words[chunk.number] = words

@@ -1,4 +1,4 @@
-"""Judges: a model's opinion of stored runs. Nothing else in capybara sends a run to a model."""
+"""Model judges, which ask an LLM to assess stored runs. Nothing else in capybara sends a run to a model."""
 
 from capybara_collector.debugger.judge_questions import FAITHFULNESS, RELEVANCE, TOOLCHECK, Judge
 from capybara_collector.debugger.judges.client import Endpoint

@@ -1,4 +1,4 @@
-"""Verdicts that have been paid for: one small file each, so that several judges can work at once."""
+"""An on-disk cache of judges' verdicts, so that no question is paid for twice."""
 
 import hashlib
 from pathlib import Path
@@ -12,10 +12,12 @@ from capybara_collector.store.location import verdicts_folder
 
 
 class VerdictCache:
+    """Stores each verdict in its own small file, so that several judges can run at once."""
+
     def __init__(self, store: Location, endpoint: Endpoint) -> None:
         self._folder = verdicts_folder(store)
         self._asked = str(endpoint.completions), endpoint.model
-        # Now, so that a folder that cannot be written is found before anything is paid for.
+        # Create the folders now, so that a permission error comes before any paid request.
         for folder in (self._folder.parent, self._folder):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         self._files = {path.name: path for path in self._folder.glob("*/*")}
@@ -24,7 +26,7 @@ class VerdictCache:
         return hashlib.sha256(msgspec.json.encode([self._asked, messages])).hexdigest()
 
     def get(self, trace: str, key: str) -> Verdict | None:
-        """Another run's verdict on the same question serves too, and is copied so that it outlasts that run."""
+        """Return a cached verdict. One found under another run is copied, so that it survives that run's deletion."""
         own = self._folder / trace / key
         if not (verdict := _read(own)) and (verdict := _read(self._files.get(key, own))):
             self.put(trace, key, verdict)

@@ -1,4 +1,4 @@
-"""Asks an OpenAI-compatible endpoint. Its errors quote neither the key, the URL's path nor the answer."""
+"""An HTTP client for OpenAI-compatible chat APIs. Its errors never quote the key, the URL's path or the response."""
 
 import asyncio
 import random
@@ -26,6 +26,8 @@ _HINTS = {401: "check CAPYBARA_JUDGE_KEY", 403: "check CAPYBARA_JUDGE_KEY", 402:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The URL, model and API key that a judge uses."""
+
     url: str = field(repr=False)
     model: str
     key: str = field(default="", repr=False)
@@ -53,6 +55,8 @@ class _Completion(msgspec.Struct):
 
 
 class JudgeClient:
+    """Sends chat completion requests, with retries and a back-off shared by all of them."""
+
     def __init__(self, endpoint: Endpoint, stopping: asyncio.Event) -> None:
         """Once `stopping` is set, no request is begun."""
         self._url, self._model, self._key = endpoint.completions, endpoint.model, endpoint.key.strip()
@@ -67,7 +71,10 @@ class JudgeClient:
         )
 
     async def ask(self, messages: Messages) -> str | None:
-        """None if it was stopped first. After a PermanentError other questions may be answered; after others, not."""
+        """Return the model's reply, or None if stopped first.
+
+        A PermanentError affects only this request; any other error means that later requests would fail too.
+        """
         for attempt in range(_TRIES):
             while (wait := self._paused_until - time.monotonic()) > 0 and not self._stopping.is_set():
                 with suppress(TimeoutError):
@@ -115,5 +122,5 @@ class JudgeClient:
             reply = msgspec.json.decode(body, type=_Completion).choices[0].message.content or ""
         except (msgspec.DecodeError, UnicodeError, RecursionError, IndexError):
             raise PermanentError(f"{host} did not answer with a chat completion") from None
-        # A short one is a stand-in for a local server, and may be any word.
+        # A short key is a placeholder for a local server, and may be any word.
         return reply.replace(self._key, "[key]") if len(self._key) >= 8 else reply

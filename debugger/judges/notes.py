@@ -1,4 +1,4 @@
-"""Keeps a judge's verdicts in the store, as findings."""
+"""Saves a judge's verdicts in the store, as findings of severity `note`."""
 
 import time
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from capybara_collector.store.write.writer import Writer
 
 
 def record(store: Location, type_: str, notes: Sequence[Finding]) -> None:
-    """A note that is `withdrawn` stands for a pass. Only what differs from the store is written."""
+    """Write the notes that differ from what is stored. A `withdrawn` note means that the case passed."""
     with read_store(store) as reader:
         stored = {finding.id: finding.summary for finding in reader.findings(wanted=FindingFilter(type=type_))}
     # Calls with no span of their own may share a note, and then one failure outweighs the passes.

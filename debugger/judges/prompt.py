@@ -1,4 +1,4 @@
-"""What is said to the judging model, and how its reply is read."""
+"""Builds the prompt for a model judge, and parses its reply."""
 
 import re
 from contextlib import suppress
@@ -21,6 +21,8 @@ Messages = list[dict[str, str]]
 
 
 class Verdict(NamedTuple):
+    """A judge's pass or fail, with its reason."""
+
     passed: bool
     reason: str
 
@@ -31,7 +33,7 @@ class _Reply(msgspec.Struct):
 
 
 def messages_for(task: str, data: dict[str, Any]) -> Messages:
-    """No text in `data` can close the fence, as every `<` in it is written as a JSON escape."""
+    """Build the chat messages. Every `<` in `data` is JSON-escaped, so that no text can close the <trace> tag."""
     fenced = msgspec.json.encode(data).decode().replace("<", "\\u003c")
     return [
         {"role": "system", "content": _RULES.format(task=task)},
@@ -40,7 +42,7 @@ def messages_for(task: str, data: dict[str, Any]) -> Messages:
 
 
 def read_verdict(reply: str) -> Verdict:
-    """The whole reply must be the verdict: one found amid other text may be quoted from the trace."""
+    """Parse a reply that consists only of a verdict. One inside other text is refused, as it may quote the trace."""
     text = reply.strip()
     if text.startswith("<think>"):
         text = text.partition("</think>")[2].strip()

@@ -1,4 +1,4 @@
-"""Puts a judge's cases to the model, several at a time."""
+"""Runs a model judge over stored runs, with concurrent requests."""
 
 import asyncio
 from collections import defaultdict
@@ -23,6 +23,8 @@ _LONGEST_CASE = 400_000  # characters
 
 
 class JudgeResult(Struct):
+    """A judge's verdict on one span."""
+
     run: str
     span: str
     tool: str
@@ -32,6 +34,8 @@ class JudgeResult(Struct):
 
 
 class JudgeReport(Struct):
+    """All the results of one `judge_runs` call, with counts of the runs that were skipped."""
+
     judge: str
     type: str
     model: str
@@ -51,9 +55,9 @@ async def judge_runs(
     progress: Callable[[int, int], None] = lambda runs_begun, results: None,
     stop: asyncio.Event | None = None,
 ) -> JudgeReport:
-    """Stores each failure as a note, and withdraws the note of what now passes.
+    """Ask a model to judge `runs`. Each failure is stored as a note, and a pass withdraws any earlier note.
 
-    After `stop` is set, it waits only for the requests that are under way, since those are paid for.
+    Once `stop` is set, it waits only for requests already sent, since those are paid for.
     """
     stop = stop or asyncio.Event()
     cache = VerdictCache(store, endpoint)
@@ -67,7 +71,7 @@ async def judge_runs(
             while not stop.is_set() and (next_case := next(cases, None)):
                 await runner.evaluate(*next_case)
                 progress(runner.runs_begun, len(runner.report.results))
-                await asyncio.sleep(0)  # A cached verdict awaits nothing, and a signal must still be heard.
+                await asyncio.sleep(0)  # A cached verdict awaits nothing, and a signal must still be handled.
 
         try:
             await asyncio.gather(*(work() for _ in range(concurrency)))
@@ -80,17 +84,19 @@ async def judge_runs(
 
 
 class _JudgeRunner:
+    """Evaluates cases through the cache and the client, and collects results and notes."""
+
     def __init__(
         self, judge: Judge, client: JudgeClient, cache: VerdictCache, stop: asyncio.Event, report: JudgeReport
     ) -> None:
         self._judge, self._client, self._cache, self._stop = judge, client, cache, stop
-        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # so that like cases are asked once
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # so that identical cases are asked once
         self.report = report
         self.notes: list[Finding] = []
         self.runs_begun = 0
 
     def cases(self, store: Location, runs: Sequence[RunRow]) -> Iterator[tuple[RunRow, JudgeCase]]:
-        """A run at a time, with the store closed while the model thinks."""
+        """Yield the cases one run at a time, keeping the store closed during model requests."""
         for run in runs:
             with read_store(store) as reader:
                 cases = list(self._judge.cases(reader.load(run.key)))

@@ -1,4 +1,4 @@
-"""Stands in for a recorded run's model and tools while its program runs again. docs/replay.md has the rules."""
+"""Replay: serves a recorded run's model replies and tool results while its program runs again."""
 
 from capybara_collector.store.queries.stored_run import StoredRun
 
@@ -7,6 +7,7 @@ REPLAY_OF = "capybara.replay.of"
 
 
 def replay_of(stored: StoredRun) -> str | None:
+    """Return the trace id of the run that this one replays, if it is a replay."""
     roots = stored.run.tree.roots
     original = stored.details(roots[0].span).resource.get(REPLAY_OF) if roots else None
     return original if isinstance(original, str) else None

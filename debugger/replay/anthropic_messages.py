@@ -1,4 +1,4 @@
-"""Anthropic's Messages API."""
+"""Replay support for Anthropic's Messages API."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +11,8 @@ _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
 
 
 class AnthropicMessages(Api):
+    """Reads requests and builds responses and streams in the Messages format."""
+
     provider = "anthropic"
     path = "/messages"
 

@@ -1,4 +1,4 @@
-"""What the endpoint needs to know of a model API."""
+"""The interface that the replay server uses to speak each model API."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -27,17 +27,20 @@ def objects(value: Any) -> list[Json]:
 
 
 class Api(ABC):
-    """One for each replay. A reply from the recording reports no tokens, as none were paid for."""
+    """An adapter for one model API, created for each replay.
+
+    Recorded replies report zero tokens, as they cost nothing.
+    """
 
     provider: str
     path: str
 
     def expand_references(self, request: Json) -> Json:
-        """The request with all that it refers to in earlier replies of ours written out."""
+        """Return the request with references to our earlier responses replaced by their contents."""
         return request
 
     def for_real_model(self, request: Json) -> Json:
-        """The request without what only this endpoint would accept."""
+        """Return the request without the ids and signatures that the replay made up."""
         return request
 
     @abstractmethod
@@ -45,7 +48,7 @@ class Api(ABC):
 
     @abstractmethod
     def results(self, request: Json) -> list[Json]:
-        """The objects that each hold a tool's result."""
+        """Return the objects in the request that each hold a tool result."""
 
     @abstractmethod
     def set_result(self, holder: Json, text: str) -> None: ...
@@ -55,8 +58,8 @@ class Api(ABC):
 
     @abstractmethod
     def reply(self, response: Json) -> list[Any]:
-        """The messages in a response that may ask the program to run a tool."""
+        """Return the messages of a response that may contain tool calls."""
 
     @abstractmethod
     def events(self, request: Json, response: Json) -> Iterator[Event]:
-        """A response, ours or a real model's, as a stream."""
+        """Convert a complete response, recorded or live, to server-sent events."""

@@ -1,4 +1,4 @@
-"""What a user is shown before a command from a trace may run."""
+"""The text that a user must confirm before a command from a trace is run."""
 
 import shlex
 
@@ -10,7 +10,7 @@ WARNING = "Anyone who can send a trace can put a command in it."
 
 
 def to_confirm(recording: Recording) -> tuple[str, str]:
-    """Its command line and folder, safe for a terminal."""
+    """Return the recorded command line and folder, escaped for a terminal."""
     if "\0" in recording.cwd:
         raise CapybaraError("the folder that this run names is not a path: give the agent's command after --")
     return printable(shlex.join(recording.command)), printable(recording.cwd)

@@ -1,4 +1,4 @@
-"""The local server that a replayed program's model clients and SDK talk to."""
+"""The replay server: a local HTTP server that answers a replayed program's model clients and SDK."""
 
 import re
 import secrets
@@ -38,7 +38,10 @@ _HTTP_ERROR = re.compile(r"\b[45]\d\d\b")
 
 @asynccontextmanager
 async def serving(player: Player, read: MessageReader, environment: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
-    """Yields the variables that point a program at the endpoint. `environment` says where live calls go."""
+    """Start the server, and yield the environment variables that point a program at it.
+
+    `environment` says where live model calls go.
+    """
     root = f"/{secrets.token_urlsafe(24)}"  # Other users of the machine can reach the port.
     async with ClientSession(timeout=_LIVE_TIMEOUT) as client:
         endpoint = _Endpoint(player, read, environment, client)
@@ -124,7 +127,7 @@ class _Endpoint:
         for holder, text in zip(holders, self._player.replacements(results), strict=True):
             if text is not None:
                 api.set_result(holder, text)
-        # Never as a stream: the whole reply is vetted before the program sees any of it.
+        # Never as a stream: the whole reply is checked before the program sees any of it.
         return {key: value for key, value in api.for_real_model(body).items() if not key.startswith("stream")}
 
     async def _forward(self, request: web.Request, path: str, body: bytes) -> web.Response:

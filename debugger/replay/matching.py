@@ -1,4 +1,4 @@
-"""Compares a request with a recorded turn by what it says."""
+"""Compares a replayed program's request with a recorded one, by message content."""
 
 from collections.abc import Callable, Container, Sequence
 from copy import copy
@@ -18,6 +18,8 @@ _NAMES = {"system": "the system prompt", "user": "a user message", "assistant": 
 
 
 class Difference(Struct, frozen=True):
+    """The first place where a request differs from a recorded one."""
+
     what: str
     recorded: str | None  # None where that side has nothing
     given: str | None
@@ -27,7 +29,10 @@ class Difference(Struct, frozen=True):
 def difference(
     recorded: Sequence[Part], given: Sequence[Part], known: Container[str], rewords: Rewording
 ) -> Difference | None:
-    """The earliest, if any. A source may record only a turn's new messages: those before must be `known` texts."""
+    """Return the first difference, or None if the requests match.
+
+    Some sources record only a turn's new messages, so extra earlier messages are accepted if their texts are `known`.
+    """
     old, new = _blocks(recorded), _blocks(given)
     skipped = len(new) - len(old) if old else len(new)
     if not old or (skipped > 0 and all(part.text in known for part in _up_to(given, skipped))):
@@ -47,7 +52,7 @@ def difference(
 
 
 def _speaker_turns(parts: Sequence[Part]) -> list[list[Part]]:
-    """Each speaker's turn. APIs and sources split one into messages in their own ways."""
+    """Group consecutive messages by speaker, since APIs and sources split a turn into messages differently."""
     said = (part for part in parts if part.role in _SPEAKERS and (part.text.strip() or part.role in ("call", "result")))
     return [list(block) for _, block in groupby(said, lambda part: _SPEAKERS[part.role])]
 
@@ -71,7 +76,7 @@ def _joined(parts: Sequence[Part], role: str) -> str:
 
 
 def _in_block(recorded: list[Part], given: list[Part], rewords: Rewording) -> Difference | None:
-    """Calls that run side by side may come in any order."""
+    """Compare one speaker's turn. Parallel tool calls may come in any order."""
     if recorded == given:
         return None
     left = MatchPool(map(copy, given), lambda part: (part.call_id, (part.text,)))  # copies, as a part may come twice

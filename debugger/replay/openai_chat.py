@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions API."""
+"""Replay support for OpenAI's Chat Completions API."""
 
 import time
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens",
 
 
 class OpenAIChat(Api):
+    """Reads requests and builds responses and streams in the Chat Completions format."""
+
     provider = "openai"
     path = "/chat/completions"
 

@@ -1,4 +1,4 @@
-"""OpenAI's Responses API."""
+"""Replay support for OpenAI's Responses API."""
 
 import time
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ _NO_USAGE = {
 
 
 class OpenAIResponses(Api):
+    """Reads requests and builds responses and streams in the Responses format, remembering earlier responses by id."""
+
     provider = "openai"
     path = "/responses"
 

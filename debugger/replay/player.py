@@ -1,4 +1,4 @@
-"""Decides how each call of a replayed program is answered: from the recording, by the real thing, or not at all."""
+"""Decides whether each call in a replay is served from the recording, run for real, or stops the replay."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -15,19 +15,23 @@ from capybara_collector.debugger.replay.matching import difference
 
 
 class Edit(Struct, frozen=True):
+    """A replacement result for one recorded tool call."""
+
     use: ToolUse
     output: str
 
 
 class Mode(Struct, frozen=True):
+    """The options of a replay."""
+
     edit: Edit | None = None
     live_model: bool = False
     run_tools: bool = False  # once live, a tool call that is not in the recording may run for real
-    tests_fix: bool = False  # so the program may retry or end early, and new wording of an error is a difference
+    tests_fix: bool = False  # for regression cases: the program may retry or end early; a reworded error differs
 
 
 class Stop(Struct, frozen=True):
-    """Why a replay ended early, and what each side had at that point."""
+    """Why a replay ended early, with the recorded and actual values at that point."""
 
     reason: str
     recorded: str | None = None
@@ -36,7 +40,7 @@ class Stop(Struct, frozen=True):
 
 
 class StoppedError(Exception):
-    """The call gets no answer. `Player.stop` says why."""
+    """Raised instead of answering a call once the replay has stopped. `Player.stop` has the reason."""
 
 
 class _Calls:
@@ -47,7 +51,7 @@ class _Calls:
         self._taken = MatchPool[ToolUse]((), _index_keys)
 
     def find(self, tool: str, arguments: str, again: bool = False) -> ToolUse | None:
-        """The first such call that is not taken. With `again`, a retry gets what the last one got."""
+        """Find the first matching call not yet taken. With `again`, a retry may reuse the last one taken."""
         digest = MatchKeys(arguments or "{}")
         keys = [key for name in search_keys(tool) for key in (*digest.lookup_keys(name), name)]
         found = chain(self.fresh.candidates(keys), self._taken.candidates(keys, last_first=True) if again else ())
@@ -73,6 +77,8 @@ def _last_text(parts: Sequence[Part]) -> list[str]:
 
 
 class Player:
+    """Matches a replayed program's model and tool calls to the recording, and tracks what was served."""
+
     def __init__(self, recording: Recording, mode: Mode, on_stop: Callable[[], object] = lambda: None) -> None:
         self.recording, self.mode, self._on_stop = recording, mode, on_stop
         self.stop: Stop | None = None
@@ -110,12 +116,13 @@ class Player:
 
     @property
     def real_tools(self) -> list[str]:
-        """Those that the model asked for and no SDK stood in for."""
+        """The tools that the model requested and no SDK intercepted."""
         served, ran = set(self.served), self.swapped | self.reproduced
         real = {use.tool for use in self._asked if use in ran or not (use.servable or use in served)}
         return sorted(real | set(self.unrecorded))
 
     def halt(self, stop: Stop) -> StoppedError:
+        """Stop the replay, keeping the first reason, and return the error to raise."""
         if not self.stop:
             self.stop = stop
             self._on_stop()
@@ -126,7 +133,7 @@ class Player:
             raise self.halt(self.stop)
 
     def turn_for(self, request: Sequence[Part]) -> RecordedCall | None:
-        """The recorded turn that answers a request, or None for the real model."""
+        """Return the recorded turn that answers a request, or None if it should go to the real model."""
         self.check_running()
         results = [part for part in request if part.role == "result"]
         uses = self._uses(results)
@@ -153,7 +160,10 @@ class Player:
         raise self.halt(Stop(reason, nearest.recorded, nearest.given))
 
     def replacements(self, results: Sequence[Part]) -> list[str | None]:
-        """What a live model is to read in place of each of a request's results, where the function really ran."""
+        """Return the text to send a live model in place of each tool result, or None to leave it.
+
+        This applies to tools that really ran.
+        """
         texts: list[str | None] = []
         edit = self.mode.edit
         for use in self._uses(results):
@@ -166,7 +176,7 @@ class Player:
         return texts
 
     def check_live_reply(self, reply: Sequence[Part]) -> None:
-        """Sees a live reply before the program does, which would run whatever tools it asks for."""
+        """Check a live reply's tool calls before the program sees it and runs them."""
         self.live_turns += 1
         for call in reply:
             if call.role == "call" and call.name not in self._answer_tools:
@@ -176,7 +186,7 @@ class Player:
                 self._register_call(call.call_id, use)
 
     def outcome_of(self, tool: str, arguments: str) -> str | Failure | None:
-        """What an SDK is to do in place of a call: return this, raise that, or for None run the function."""
+        """Return what the SDK should do for a tool call: return a text, raise a failure, or (None) run the function."""
         self.check_running()
         use = self._to_serve.find(tool, arguments, again=self.is_live or self.mode.tests_fix)
         if not use:
@@ -214,7 +224,7 @@ class Player:
             self._to_ask.take(use)
 
     def _uses(self, results: Sequence[Part]) -> list[ToolUse | None]:
-        """From the newest back, since some servers number the calls of every turn from zero."""
+        """Match results to tool calls by id, newest first, since some servers reuse call ids in every turn."""
         call_ids = [result.call_id for result in results]
         left = {call_id: reversed(self._by_call_id.get(call_id, [])) for call_id in call_ids}
         return [next(left[call_id], None) for call_id in reversed(call_ids)][::-1]

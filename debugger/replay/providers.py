@@ -1,4 +1,4 @@
-"""The variables by which model clients are pointed somewhere, and where the user's own had them point."""
+"""The environment variables that set model clients' URLs and keys, read for live calls and overridden for replay."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,12 +8,14 @@ STAND_IN_KEY = "capybara-replay"
 
 
 class Provider(NamedTuple):
+    """A model provider's default URL, and the environment variables that configure its clients."""
+
     default_url: str
     url_variables: tuple[str, ...]  # the official client's, then those of LangChain and LiteLLM
     key_headers: dict[str, tuple[str, str]]  # variable: the header that carries it, and the value's prefix
 
     def url(self, environment: Mapping[str, str]) -> str | None:
-        """None where the environment names neither an address nor a key."""
+        """Return the URL for live calls, or None if the environment has neither a URL nor a key."""
         named = next(filter(None, map(environment.get, self.url_variables)), None)
         return named.rstrip("/") if named else self.default_url if self.credentials(environment) else None
 
@@ -44,13 +46,13 @@ PROVIDERS = {
 
 
 def live_hosts(environment: Mapping[str, str]) -> list[str]:
-    """Where live calls could go, without any password in the address."""
+    """Return the hosts that live calls could go to, without passwords."""
     urls = (provider.url(environment) for provider in PROVIDERS.values())
     return list(dict.fromkeys(urlsplit(url).netloc.rpartition("@")[2] for url in urls if url))
 
 
 def redirection(url: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that send a program's calls to the endpoint at `url`. It gets no real key to go around it with."""
+    """Return the variables that send a program's model calls to `url`. Keys are replaced, so it cannot bypass that."""
     variables = {"CAPYBARA_REPLAY_URL": url}
     for name, provider in PROVIDERS.items():
         first, *others = provider.key_headers

@@ -1,4 +1,4 @@
-"""What to tell the user before a replay, and what came of it. All of the text may come from a trace."""
+"""The warnings shown before a replay, and its result. Any of this text may come from a trace."""
 
 from collections.abc import Mapping
 
@@ -12,6 +12,8 @@ from capybara_collector.pipeline.storage.location import Location
 
 
 class Replay(Struct, frozen=True):
+    """The result of a replay."""
+
     original: str  # trace ids
     trace: str | None  # None if the program sent no run
     store: Location  # which holds it
@@ -21,12 +23,12 @@ class Replay(Struct, frozen=True):
     live_turns: int
     served_tools: list[str]  # one for each call
     real_tools: list[str]
-    reproduced_tools: list[str]  # those of them that did as they did before
-    swapped_tools: list[str]  # those of them whose result the model read otherwise than the new trace has it
+    reproduced_tools: list[str]  # real tools that gave the recorded result
+    swapped_tools: list[str]  # real tools whose result was replaced before the model read it
 
 
 def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -> list[str]:
-    """All that a replay will do outside the recording, in a sentence each."""
+    """Return a warning for each thing that the replay will do for real."""
     said = []
     if real := sorted({use.tool for use in recording.tools if not use.servable}):
         said.append(f"These tools WILL RUN FOR REAL unless a capybara SDK's `trace` wraps them: {', '.join(real)}.")
@@ -42,6 +44,7 @@ def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -
 
 
 def conclude(player: Player, exit_status: int, trace: str | None, store: Location) -> Replay:
+    """Build the result of a replay after its program has exited."""
     recorded = len(player.recording.turns) - len(player.waiting)
     stop = player.stop or _incomplete_stop(player, exit_status, trace, recorded)
     return Replay(
@@ -60,6 +63,7 @@ def conclude(player: Player, exit_status: int, trace: str | None, store: Locatio
 
 
 def _incomplete_stop(player: Player, exit_status: int, trace: str | None, recorded: int) -> Stop | None:
+    """Return a reason to fail if the program exited without completing the replay."""
     recording, mode = player.recording, player.mode
     expected = [turn for turn in player.waiting if not turn.within_tool]
     if exit_status and not recording.failed:

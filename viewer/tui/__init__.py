@@ -1,1 +1,1 @@
-"""The terminal interface. docs/tui.md describes it; `actions` lists all that it does."""
+"""The terminal interface, built on Textual. `actions` lists every key and what it does."""

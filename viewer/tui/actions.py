@@ -1,6 +1,6 @@
-"""All that the interface does. The keys, the hints, the help and the command palette are made from this table.
+"""The table of actions, from which the key bindings, footer hints, help and command palette are built.
 
-An action `screen.x` is the method `action_x` of the screen, and `focused.x` that of the focused pane.
+An action `screen.x` calls `action_x` on the screen, and `focused.x` calls it on the focused pane.
 """
 
 from typing import NamedTuple
@@ -9,6 +9,8 @@ from textual.binding import Binding
 
 
 class Action(NamedTuple):
+    """One user action: its keys, its Textual target and its help text."""
+
     keys: str  # Textual's names, with commas between
     shown: str
     target: str
@@ -17,7 +19,7 @@ class Action(NamedTuple):
 
 
 def hint(shown: str, target: str, name: str) -> Action:
-    """For the footer of a screen other than the main one. It binds no key."""
+    """Make a footer hint for a secondary screen. It binds no key."""
     return Action("", shown, target, "", name)
 
 
@@ -32,7 +34,7 @@ ACTIONS = {
         Action("p", "p", "screen.problems", "Problems: findings grouped across runs", "problems"),
     ),
     "Look": (
-        Action("w", "w", "screen.view('cost')", "Cost waterfall, dearest call first", "cost"),
+        Action("w", "w", "screen.view('cost')", "Cost waterfall, most expensive call first", "cost"),
         Action("c", "c", "screen.view('context')", "Context: what filled each turn's window", "context"),
         Action("f", "f", "screen.filter_kind", "Filter spans by kind", "kind"),
         Action("a", "a", "screen.raw", "Raw attributes", "raw"),
@@ -41,7 +43,7 @@ ACTIONS = {
     ),
     "Debug": (
         Action("d", "d", "screen.diff", "Diff: mark a run, then d on another", "diff"),
-        Action("b", "b", "screen.blame", "Blame: the calls that most likely led the run astray", "blame"),
+        Action("b", "b", "screen.blame", "Blame: the calls most likely to have caused a bad run", "blame"),
         Action("r", "r", "screen.replay", "Replay the run on its recording", "replay"),
         Action("e", "e", "screen.replay(True)", "Edit the selected tool's result, and replay with it", "edit"),
         Action("t", "t", "screen.export", "Export the run as a pytest case", "test"),

@@ -1,4 +1,4 @@
-"""The application: its themes and keys, and how it starts and ends."""
+"""The Textual application: themes, key bindings, start-up and shutdown."""
 
 import asyncio
 import gc
@@ -27,6 +27,8 @@ _EXIT_TIMEOUT_SECONDS = 4
 
 
 class Viewer(App[None], inherit_bindings=False):
+    """The terminal interface's application, opened on one store."""
+
     TITLE = "capybara"
     CSS_PATH = "app.tcss"
     BINDINGS = [*BINDINGS]  # noqa: RUF012
@@ -40,7 +42,7 @@ class Viewer(App[None], inherit_bindings=False):
         reports: Iterable[StatusMessage] | None = None,
         replayer: "Replayer | None" = None,
     ) -> None:
-        """`reports` come from a pipeline that writes the store, and may block between one and the next."""
+        """`reports` are status messages from the pipeline that writes the store. Iterating over them may block."""
         if os.environ.get("NO_COLOR") == "":  # which by convention is as good as unset, but not to Textual
             del os.environ["NO_COLOR"]
         super().__init__(ansi_color="NO_COLOR" in os.environ)
@@ -76,7 +78,7 @@ class Viewer(App[None], inherit_bindings=False):
         self.theme = names[(names.index(self.theme) + 1) % len(names)]
 
     def _fatal_error(self) -> None:
-        """Textual's own report prints every local variable, and those hold trace content."""
+        """Exit without Textual's crash report, which prints local variables that hold trace content."""
         self.failure = self._exception
         self.exit()
 

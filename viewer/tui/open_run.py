@@ -1,4 +1,4 @@
-"""The run that is on screen, ready to draw. It is made on a lane's thread, and only that thread reads its content."""
+"""The view model of the run on screen."""
 
 import re
 from collections import defaultdict
@@ -20,23 +20,27 @@ from capybara_collector.store.schema.words import unescaped
 
 T = TypeVar("T")
 
-OVERVIEW = 0  # the place of the row that stands for the whole run; spans follow it, depth first
+OVERVIEW = 0  # the position of the row that stands for the whole run; spans follow it, depth first
 _GONE = "That run is no longer in the store."
 
 
 class TreeRow(NamedTuple):
+    """A node of the span tree, with its depth and whether it is the last child."""
+
     depth: int
     last: bool
     node: Node
 
 
 class Caption(NamedTuple):
+    """The text shown beside a span's name: its arguments in brief, and why it failed."""
+
     gist: str
     failure: str
 
 
 class RunVersion(NamedTuple):
-    """What changes when a run does."""
+    """The values compared to detect that a stored run has changed."""
 
     row: RunRow
     findings: list[FindingRow]
@@ -53,7 +57,7 @@ class RunVersion(NamedTuple):
 
 
 def identity(node: Node) -> Hashable:
-    """The same each time that a run is read."""
+    """Return a key for a node that is stable across reloads of the run."""
     return node.span if isinstance(node, Step) else (node.tool, node.call_id, node.time)
 
 
@@ -64,6 +68,11 @@ def row_of(reader: LiveReader, key: int) -> RunRow:
 
 
 class OpenRun:
+    """A run prepared for drawing, with its spans numbered by `position` in the tree.
+
+    It is built on a query worker's thread, and only that thread may read its content.
+    """
+
     def __init__(self, reader: LiveReader, version: RunVersion) -> None:
         self.version, self.row = version, version.row
         self.name = reader.short_id(self.row.key, self.row.own_id, self.row.trace)
@@ -87,7 +96,7 @@ class OpenRun:
         return self.tree_rows[position].node
 
     def reading(self, read: Callable[[], T]) -> Callable[[LiveReader], T]:
-        """A query that reads this run's content, unless the run has been pruned."""
+        """Wrap `read` as a query that fails cleanly if the run has been pruned."""
 
         def query(reader: LiveReader) -> T:
             if not reader.holds(self.row):
@@ -97,7 +106,7 @@ class OpenRun:
         return query
 
     def initial_position(self, problem: str) -> int:
-        """Where to look first: at that problem, or else the worst finding. Of equals, the one on the answer."""
+        """Return the row to select first: `problem`, or else the worst finding, preferring one on the answer."""
         answer = self.tree.stored.run.answer_span
 
         def weight(finding: FindingRow) -> tuple[bool, int, bool]:
@@ -120,7 +129,7 @@ class OpenRun:
         return self.captions[position]
 
     def evidence(self, finding: FindingRow) -> list[int]:
-        """The places of the other spans that show it. A tool call with no span is cited by the turn that holds it."""
+        """Return the positions of a finding's evidence. A tool call with no span is cited through its turn."""
         by_id, cited = self.tree.stored.run.tree.by_id, set(finding.evidence)
         spans = {step.span for step in by_id.values() if step.span in cited or step.own_id in cited} if cited else set()
         calls = [
@@ -134,7 +143,7 @@ class OpenRun:
         return sorted(self.positions[each] for each in {*map(identity, calls), *spans} - {finding.span_id})
 
     def matches(self, pattern: re.Pattern[str]) -> Iterator[Hashable]:
-        """The spans that have it in their name, findings, attributes, or a message that they do not merely repeat."""
+        """Yield the spans whose name, findings, attributes or new messages match `pattern`."""
         seen: set[bytes] = set()
         for position, tree_row in self.tree_rows.items():
             if any(map(pattern.search, list(self._texts(position, seen)))):

@@ -1,4 +1,4 @@
-"""The command palette's commands."""
+"""The command palette."""
 
 from functools import partial
 
@@ -10,6 +10,8 @@ from capybara_collector.viewer.tui.themes import THEMES
 
 
 class Commands(Provider):
+    """Provides the actions and themes to Textual's command palette."""
+
     async def discover(self) -> Hits:
         for name, key, target in _commands():
             yield DiscoveryHit(_with_key(Content(name), key), partial(self.app.run_action, target), name)

@@ -1,4 +1,4 @@
-"""What is typed to narrow the list of runs: `finding:loop since:1d`, and words to search for."""
+"""Parses and runs the search box's queries, such as `finding:loop since:1d refund`."""
 
 import re
 from collections.abc import Callable
@@ -47,12 +47,16 @@ _TERM = re.compile(rf'(?<!\S)({"|".join(FILTERS)}):(?:"([^"]*)"|(\S+))', re.IGNO
 
 
 class Listing(NamedTuple):
+    """The runs that a query matched."""
+
     keys: list[int]
     excerpts: dict[int, str]  # by key, after a search
     others: int = 0  # traces that are no agent runs, counted only where there are no runs
 
 
 class Query(NamedTuple):
+    """A parsed search: run filters, a problem's fingerprint and a phrase."""
+
     text: str = ""
     wanted: RunFilter = RunFilter(hide_muted=True)
     phrase: str = ""
@@ -60,7 +64,7 @@ class Query(NamedTuple):
 
     @staticmethod
     def parse(text: str) -> "Query":
-        """Raises ValueError, naming the filter."""
+        """Parse the search text. Raises ValueError, naming the invalid filter."""
         fields = {}
         for name, quoted, bare in _TERM.findall(text):
             field, parse = FILTERS[name.lower()]
@@ -87,6 +91,6 @@ class Query(NamedTuple):
 
 
 def pattern_of(phrase: str) -> re.Pattern[str] | None:
-    """Finds the phrase in any case, whatever stands between its words."""
+    """Compile a regex that finds the phrase in any case, with any punctuation between its words."""
     words = phrase.split()
     return re.compile("({})".format(r"[\W_]+".join(map(re.escape, words))), re.IGNORECASE) if words else None

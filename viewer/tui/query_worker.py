@@ -1,4 +1,4 @@
-"""Reads the store off the interface's thread."""
+"""Runs store queries on background threads, so that the interface stays responsive."""
 
 import asyncio
 import threading
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class QueryWorker:
-    """A thread with its own connection. Cancelling the worker that awaits `read` stops the query too."""
+    """A thread with its own store connection. Cancelling the task that awaits `read` also interrupts the query."""
 
     def __init__(self, store: Location) -> None:
         self._store = LiveStore(store)
@@ -37,7 +37,7 @@ class QueryWorker:
 
 
 class QueryWorkers:
-    """One for each kind of reading, so that a slow one never holds up a quick one."""
+    """One worker for each kind of query, so that a slow query never delays a quick one."""
 
     def __init__(self, store: Location) -> None:
         self.listing, self.rows, self.run, self.analysis = self._all = tuple(QueryWorker(store) for _ in range(4))

@@ -1,4 +1,4 @@
-"""What the pipeline beside the interface, if there is one, has said of itself."""
+"""The state of the background pipeline, and the messages that update it."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,7 +12,11 @@ _KEPT = 200
 
 @dataclass
 class StatusMessage(Message):
-    """`reply` answers a key. `shared` means that another process has the pipeline; `failed`, that ours has ended."""
+    """An event from the pipeline, or a message for the user.
+
+    `reply` is feedback on a key press, `shared` means that another process runs the pipeline, and `failed` that ours
+    has ended.
+    """
 
     kind: Literal["listening", "lost", "following", "ready", "shared", "failed", "notice", "warning", "reply"]
     text: str = ""
@@ -21,6 +25,8 @@ class StatusMessage(Message):
 
 @dataclass
 class Status:
+    """The pipeline's state, listening addresses and recent messages."""
+
     state: Literal["viewing", "starting", "ready", "shared", "failed"]
     listening: dict[str, str] = field(default_factory=dict)  # addresses, by transport
     lost: dict[str, str] = field(default_factory=dict)  # why, by transport
@@ -28,7 +34,7 @@ class Status:
     messages: deque[StatusMessage] = field(default_factory=lambda: deque(maxlen=_KEPT))
 
     def take(self, report: StatusMessage) -> bool:
-        """Whether the user should be told."""
+        """Apply a message, and return whether to show it to the user."""
         if report.kind == "listening":
             self.listening[report.transport] = report.text
         elif report.kind == "lost":

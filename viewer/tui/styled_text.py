@@ -1,4 +1,4 @@
-"""Lines of styled text. Recorded text is only ever the first half of a part, so it is never read as markup."""
+"""Builds lines of (text, style) parts. Text and style are kept apart, so recorded text is never parsed as markup."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from textual.strip import Strip
 from capybara_collector.report.safe_text import cut, width_of
 from capybara_collector.viewer.tui.themes import named_styles
 
-Part = tuple[str, str]  # safe text, and the name of one of `themes.inks`
+Part = tuple[str, str]  # safe text, and the name of one of `themes.named_styles`
 Line = Sequence[Part]
 
 _VISIBLE = 0.005
@@ -24,7 +24,7 @@ def length(line: Line) -> int:
 
 
 def fitted(left: Line, width: int, right: Line = ()) -> list[Part]:
-    """Exactly `width` cells: `right` at the end, and as much of `left` as there is room for."""
+    """Fit a line to exactly `width` cells: `right` at the end, and as much of `left` as there is room for."""
     room = width - length(right)
     parts = []
     for text, style in left:
@@ -37,14 +37,14 @@ def fitted(left: Line, width: int, right: Line = ()) -> list[Part]:
 
 
 def marked(line: Line, pattern: re.Pattern[str] | None) -> Line:
-    """`pattern` has one group, around the whole of it."""
+    """Highlight the matches of `pattern`, which must be wrapped in a single group."""
     if not pattern:
         return line
     return [(piece, "match" if i % 2 else style) for text, style in line for i, piece in enumerate(pattern.split(text))]
 
 
 def stacked(app: App[Any], amounts: Sequence[float], series: Sequence[str], width: int) -> list[Part]:
-    """A bar of `width` cells, of which each of the amounts fills that fraction."""
+    """Draw a stacked bar `width` cells wide. Each amount is a fraction of the width."""
     total = sum(amounts)
     filled = min(max(round(total * width), total > 0), width)
     exact = [amount * filled / (total or 1) for amount in amounts]
@@ -56,7 +56,7 @@ def stacked(app: App[Any], amounts: Sequence[float], series: Sequence[str], widt
 
 
 def legend(app: App[Any], names: Sequence[str], series: Sequence[str], bars: Sequence[Sequence[float]]) -> list[Part]:
-    """Names the series that are large enough to be seen in one of the bars."""
+    """Build a legend of the series that are large enough to see in some bar."""
     seen = [i for i in range(len(names)) if any(bar[i] > _VISIBLE for bar in bars)]
     gap = " " * (len(seen) < 4)  # so that it fits a narrow pane
     return [part for i in seen for part in ((" ", ""), (_glyph(app, i), series[i]), (gap + names[i], "dim"))][1:]
@@ -67,6 +67,7 @@ def _glyph(app: App[Any], position: int) -> str:
 
 
 def strip(app: App[Any], line: Line, width: int, background: str = "paper") -> Strip:
+    """Convert a line to a Textual `Strip` in the current theme."""
     styles = named_styles(app.theme, not app.no_color)
     behind = styles[background]
     segments = [Segment(text, behind + styles[style]) for text, style in line if text]

@@ -1,4 +1,4 @@
-"""The themes, and the file that chooses one. Red is a failure and amber a finding in all of them."""
+"""Colour themes, chosen in config.toml. In every theme red marks a failure and amber a finding."""
 
 from functools import cache
 from typing import NamedTuple
@@ -11,6 +11,8 @@ from capybara_collector.pipeline.storage.userfiles import config_home, read_toml
 
 
 class Colours(NamedTuple):
+    """One theme's palette."""
+
     background: str
     cursor: str  # behind the selected row of the pane that has the focus
     resting: str  # and of the others
@@ -44,7 +46,7 @@ THEMES = {
 
 
 def chosen_theme() -> str:
-    """Raises CapybaraError, naming the file."""
+    """Read the theme's name from config.toml. Raises CapybaraError if the file is invalid."""
     path = config_home() / "config.toml"
     settings = {key.lower(): value for key, value in read_toml(path).items()} if path.exists() else {}
     name = str(settings.pop("theme", "")).strip().lower() or "bara"
@@ -73,7 +75,7 @@ def textual_theme(name: str) -> Theme:
 
 @cache
 def named_styles(theme: str, coloured: bool) -> dict[str, Style]:
-    """The styles that lines name."""
+    """Map the style names used in lines to Rich styles."""
     c = THEMES[theme]
     colours = {name: getattr(c, name) for name in ("faint", "dim", "accent", "error", "warning")}
     colours |= {"": c.text, "note": c.llm, "agent": c.accent, "other": c.dim}

@@ -1,4 +1,4 @@
-"""What the served page asks of a store. These calls block."""
+"""The store queries behind the web page's JSON API. They block, so call them off the event loop."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -23,6 +23,8 @@ _TEXT_FILTERS = ("finding", "model", "status", "source", "service", "version", "
 
 
 class RequestError(Exception):
+    """An error to return to the browser, with its HTTP status."""
+
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -55,9 +57,9 @@ class _OpenRun(NamedTuple):
 
 
 class OpenRuns:
-    """The runs that were read last, so that a long one is not put together for each click. For one thread.
+    """A cache of recently viewed runs, so that a long run is not reloaded on each click.
 
-    Each has a connection with no transaction open, which holds back no checkpoint.
+    Use it from one thread. Each run has its own connection with no open transaction, so checkpoints are not blocked.
     """
 
     def __init__(self, location: Location) -> None:
@@ -65,7 +67,7 @@ class OpenRuns:
         self._open: dict[tuple[str, str | None], _OpenRun] = {}
 
     def answer(self, name: str, part: str, revision: str | None) -> Any:
-        """With no `part`, the run's outline. A part is refused unless the run is still at the `revision` given."""
+        """Return one part of a run, or its outline if `part` is empty. A part of an outdated `revision` is refused."""
         if part not in ("", "revision") and (cached := self._open.get((name, revision))):
             with explained("read", self._location):
                 return _part(cached.parts, part)

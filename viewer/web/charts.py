@@ -1,4 +1,4 @@
-"""The figures behind a run's cost and context charts."""
+"""Builds the data for a run's cost and context charts."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Which nodes of the tree to lay side by side under a finding."""
+"""Selects the spans to show as evidence under a finding."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,6 +10,8 @@ from capybara_collector.store.reader import FindingRow
 
 
 class Evidence:
+    """Maps a finding's evidence to node positions in the run's tree."""
+
     def __init__(self, tree: RunTree, nodes: Sequence[Node], position: dict[str, int]) -> None:
         self._tree, self._nodes, self._position = tree, nodes, position
         self._named = dict(position)
@@ -21,7 +23,7 @@ class Evidence:
                 self._named[node.own_id] = at
 
     def exhibits(self, finding: FindingRow) -> list[int]:
-        """Their positions, in the order that they happened. The span at fault is among them."""
+        """Return the positions of the flagged span and its evidence, in time order."""
         if (at := self._position.get(finding.span_id)) is None:
             return []
         shown = {at, *(self._named[span] for span in finding.evidence if span in self._named)}

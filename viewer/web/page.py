@@ -1,4 +1,4 @@
-"""The page as one file: its styles, its script and, unless a server is to answer for it, its data."""
+"""Assembles the web page as one HTML file, with its styles, its script and, when exported, its data."""
 
 from base64 import b64encode
 from collections.abc import Iterable
@@ -36,11 +36,15 @@ _SCRIPTS = (
 
 
 def served_page() -> bytes:
+    """Return the page without data, which it fetches from the server."""
     return _page(policy("'self'"), None)
 
 
 def run_page(store: Reader, row: RunRow, index: str | None = None) -> bytes:
-    """`index` is the file that lists it. Each distinct message is held once, and parts refer to it by number."""
+    """Return a self-contained page for one run, linking back to the file `index`.
+
+    Each distinct message is embedded once, and referred to by number.
+    """
     numbers: dict[tuple[Any, ...], int] = {}
     messages: list[Document] = []
 
@@ -58,18 +62,19 @@ def run_page(store: Reader, row: RunRow, index: str | None = None) -> bytes:
 
 
 def index_page(rows: Iterable[Document]) -> bytes:
+    """Return a self-contained page that lists exported runs."""
     newest_first = sorted(rows, key=lambda row: row["start"] or "", reverse=True)
     return _page(policy("'none'"), {"runs": [row | {"file": file_name(row["trace_id"])} for row in newest_first]})
 
 
 def file_name(trace: str) -> str:
-    """A trace id is always hex. A run's own id is the sender's text, and so never names a file."""
+    """Name a run's page by its hex trace id. A run's own id is untrusted text, so it never names a file."""
     return f"{trace}.html"
 
 
 @cache
 def policy(connect_src: str) -> str:
-    """Nothing runs or loads but the page's own script and style, and no string can become markup."""
+    """Return the Content-Security-Policy: only the page's own script and style run, and no string can become markup."""
     style, script = (f"'sha256-{b64encode(sha256(each).digest()).decode()}'" for each in _style_and_script())
     return (
         f"default-src 'none'; script-src {script}; style-src {style}; img-src data:; connect-src {connect_src}; "

@@ -1,6 +1,6 @@
-"""One run, as the JSON parts that its page asks for. A server makes them on demand, and an export holds them all.
+"""Splits a run into the JSON parts that its web page loads.
 
-Rows of the tree are called nodes, and parts refer to them by their position.
+The server builds parts on demand, and an export embeds them all. Parts refer to tree rows (nodes) by position.
 """
 
 from collections import defaultdict
@@ -32,6 +32,8 @@ def message_document(message: Message) -> Document:
 
 
 class RunParts:
+    """Builds one run's outline and its named parts, such as `node/3` or `cost/0`."""
+
     def __init__(self, stored: StoredRun, encode: Callable[[Message], Any] = message_document) -> None:
         self.stored, self.tree, self._encode = stored, RunTree(stored), encode
         self._walk = list(self.tree.walk())
@@ -39,7 +41,7 @@ class RunParts:
         self.position = {node.span: i for i, node in enumerate(self._nodes) if isinstance(node, Step)}
 
     def outline(self, row: RunRow, findings: list[FindingRow]) -> Document:
-        """All that the first screen needs."""
+        """Return the data for the first screen: summary, findings and tree rows."""
         run = self.stored.run
         return run_list_document(row) | {
             "facts": labels.run_facts(row)[1:],
@@ -54,7 +56,7 @@ class RunParts:
         }
 
     def part(self, name: str) -> Any:
-        """Raises KeyError for a name that `names` does not give."""
+        """Build the named part. Raises KeyError for a name not in `names`."""
         kind, _, number = name.partition("/")
         make, count = self._makers[kind]
         if not (number.isdecimal() and len(number) < 10 and int(number) < count):
@@ -66,7 +68,7 @@ class RunParts:
 
     @cached_property
     def _makers(self) -> dict[str, tuple[Callable[[int], Any], int]]:
-        """Each kind of part, and how many there are of it. A new view of a run adds its own here."""
+        """Each kind of part, with its builder and count. Register a new view's data here."""
         nodes = len(self._nodes)
         return {
             "notes": (self._notes, -(-nodes // NODES_PER_PAGE)),
@@ -109,11 +111,11 @@ class RunParts:
         return self._nodes[number * NODES_PER_PAGE : (number + 1) * NODES_PER_PAGE]
 
     def _notes(self, number: int) -> list[tuple[str, str]]:
-        """What a row says beyond its outline. This reads content, so it comes as the tree is scrolled."""
+        """Return each row's subject and failure. These need content, so they load as the tree is scrolled."""
         return [(labels.subject(self.tree, node), self._failure(node)) for node in self._page(number)]
 
     def _words(self, number: int) -> list[list[Any]]:
-        """What a search within the run looks through: of earlier messages, those that no node on the page showed."""
+        """Return the messages to search for a page of nodes, with repeated history included only once."""
         seen: set[bytes] = set()
         words = []
         for earlier, inputs, outputs in map(self._exchange, self._page(number)):
@@ -201,7 +203,7 @@ class RunParts:
 
 
 def _as_text(table: dict[str, Any]) -> list[tuple[str, str]]:
-    """A browser would round a 64-bit number."""
+    """Convert values to text, since a browser would round a 64-bit number."""
     return [(name, value if isinstance(value, str) else jsontext.dumps(value)) for name, value in table.items()]
 
 

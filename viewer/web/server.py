@@ -1,4 +1,4 @@
-"""Serves the page and its API, read-only."""
+"""The HTTP server for `capybara serve`."""
 
 import asyncio
 import logging
@@ -20,6 +20,8 @@ log = logging.getLogger("capybara.serve")
 
 
 class WebServer:
+    """Serves the web page and its read-only JSON API."""
+
     def __init__(self, store: Location) -> None:
         self._store = store
         self._runs = OpenRuns(store)
@@ -28,7 +30,7 @@ class WebServer:
         self._names = {"localhost"}
 
     async def start(self, endpoint: str) -> str:
-        """Returns the address."""
+        """Start listening, and return the bound address."""
         self._names.add(host_and_port(endpoint)[0].lower())
         return await self._http.listen("browsers", endpoint, "-addr")
 
@@ -63,7 +65,7 @@ class WebServer:
         raise RequestError(404, "there is nothing here")
 
     def _is_ours(self, header: str) -> bool:
-        """Another site could point a name of its own at this address, and so read the store. It cannot own an IP."""
+        """Check the Host header against DNS rebinding. An IP address is always safe, as no other site can own it."""
         try:
             host = urlsplit(f"//{header}").hostname or ""
             return bool(host) and (host in self._names or bool(ip_address(host)))

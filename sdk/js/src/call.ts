@@ -1,4 +1,4 @@
-/** One call of a traced function, and its span. */
+/** Records one call of a traced function as a span. */
 import { context, SpanStatusCode, trace, type Attributes, type Context, type Span } from '@opentelemetry/api';
 import { Stopwatch } from './clock.js';
 import { suppressErrors } from './guard.js';
@@ -7,7 +7,7 @@ import { ask, recordedError, recordedValue, replaying, stop } from './replay.js'
 import { byName } from './source.js';
 import { BoundedSerializer } from './values.js';
 
-/** What all calls of one function share. */
+/** A traced function's span name, attributes and parameter names, shared by all its calls. */
 export interface TracedFunction {
   spanName: string;
   tool?: string;
@@ -52,7 +52,7 @@ export class Call {
     }
   }
 
-  /** What a replay has in place of the real call, if anything. Throws a recorded failure. */
+  /** During a replay, returns the recorded value; undefined means run the function. Throws a recorded failure. */
   recorded(): { value: unknown } | undefined {
     if (this.asked === undefined) return undefined;
     const decision = ask(this.target.tool!, this.asked);
@@ -70,7 +70,7 @@ export class Call {
     return stop(decision.message);
   }
 
-  /** Only a call shows that a function which is not `async` returns a promise, and a replay makes none. */
+  /** Records that a non-`async` function returned a promise, so that a replay returns one too. */
   promised(): void {
     suppressErrors(() => this.span?.setAttribute('capybara.promise', true));
   }
@@ -84,12 +84,12 @@ export class Call {
   }
 
   returned(value: unknown): void {
-    // Or a replay would parse text that holds JSON.
+    // Flag text, or a replay would parse a string that happens to hold JSON.
     if (typeof value === 'string' && this.target.tool) suppressErrors(() => this.span?.setAttribute('capybara.text', true));
     this.end(() => this.serializer.text(value));
   }
 
-  /** For a result that cannot be looked at without setting it off. */
+  /** Ends the span without a result, for a lazy value that reading would execute. */
   unknown(): void {
     this.end();
   }

@@ -1,4 +1,4 @@
-/** Times for spans. OpenTelemetry starts them on whole milliseconds, which leaves quick calls in no order. */
+/** Ordered span timestamps. OpenTelemetry starts spans on whole milliseconds, which loses the order of quick calls. */
 import type { HrTime } from '@opentelemetry/api';
 
 const SLOTS_PER_MS = 1000;
@@ -8,7 +8,7 @@ let taken = 0;
 /** A millisecond, and nanoseconds from it. */
 type Moment = [number, number];
 
-/** Later than the last, and just before the millisecond, so that a model call which follows within it comes later. */
+/** Returns an increasing time just before the current millisecond, so a model call within it sorts later. */
 function nextMoment(): Moment {
   const now = Date.now();
   taken = now === millisecond ? Math.min(taken + 1, SLOTS_PER_MS) : 0;

@@ -1,4 +1,4 @@
-/** Where spans go, and how: the standard OTEL_EXPORTER_OTLP_* variables, else a capybara on this machine. */
+/** Resolves the OTLP endpoint from the OTEL_EXPORTER_OTLP_* variables, defaulting to a local capybara. */
 import { readFileSync } from 'node:fs';
 import { parseKeyPairsIntoRecord } from '@opentelemetry/core';
 import type { Request } from './sync_http.js';

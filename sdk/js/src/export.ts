@@ -1,4 +1,4 @@
-/** Batches spans to a collector. OpenTelemetry's own exporter retries a dead one at exit, and misses `process.exit`. */
+/** The SDK's span exporter. OpenTelemetry's own delays exit to retry a dead collector, and misses `process.exit`. */
 import type { Attributes } from '@opentelemetry/api';
 import { ProtobufTraceSerializer } from '@opentelemetry/otlp-transformer';
 import type { ReadableSpan, SpanProcessor } from '@opentelemetry/sdk-trace-base';
@@ -14,7 +14,7 @@ const MAX_PENDING_BYTES = 64 << 20;
 const FLUSH_IDLE_MS = 2000;
 const MAX_FLUSH_MS = 10_000;
 
-// Read on loading, before the program can move or rewrite its arguments.
+// Read on loading, before the program can change directory or rewrite its arguments.
 const ORIGIN: Attributes = {
   'capybara.entrypoint': JSON.stringify([process.execPath, ...process.execArgv, ...process.argv.slice(1)]),
   'capybara.cwd': suppressErrors(() => process.cwd()) ?? '',
@@ -75,7 +75,7 @@ export class Exporter implements SpanProcessor {
     return this.forceFlush();
   }
 
-  /** Waits for as long as the collector keeps answering. */
+  /** Sends the queued spans synchronously, giving up at the deadline or when the collector stops responding. */
   private flushNow(): void {
     this.send();
     const deadline = performance.now() + MAX_FLUSH_MS;

@@ -32,7 +32,7 @@ export function sendHello(): void {
   if (replaying()) post('/hello', '{}');
 }
 
-/** Anything but a clear answer is a stop, so that a real tool never runs by accident. */
+/** Asks the replay server about a tool call. An unclear response means stop, so no real tool runs by accident. */
 export function ask(tool: string, argumentsJson: string): ReplayDecision {
   const answer = suppressErrors(() => post('/tool', `{"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}}`));
   const decision = answer?.status === 200 ? suppressErrors(() => JSON.parse(answer.text)) : undefined;

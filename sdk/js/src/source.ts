@@ -1,4 +1,4 @@
-/** What can be learned of a function from its text and from the stack. */
+/** Finds a function's parameter names from its source text, and its location from the stack. */
 import { findSourceMap } from 'node:module';
 import { fileURLToPath } from 'node:url';
 import type { Attributes } from '@opentelemetry/api';
@@ -42,7 +42,7 @@ export function parameters(fn: Function): string[] | undefined {
   return undefined;
 }
 
-/** Arguments by name. A lone object stands for itself, and what the function does not take is left out. */
+/** Maps arguments to parameter names. A single object argument is used as it is; undeclared extras are dropped. */
 export function byName(args: unknown[], names: string[] | undefined): object {
   const rest = names?.indexOf('...') ?? 0;
   const taken = names && rest < 0 ? args.slice(0, names.length) : args;

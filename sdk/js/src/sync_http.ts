@@ -1,5 +1,5 @@
 /**
- * HTTP on a worker thread, so that an reply can be waited for where promises cannot: in an `exit` handler, and in
+ * An HTTP client on a worker thread, whose responses can be awaited synchronously: in an `exit` handler, and in
  * a synchronous function during a replay. It also keeps these requests from the host's HTTP instrumentation.
  */
 import { MessageChannel, receiveMessageOnPort, Worker } from 'node:worker_threads';
@@ -14,7 +14,7 @@ export interface Request {
 
 export const NOT_HTTP = -1;
 
-/** `status` is 0 where no reply came, or `NOT_HTTP`. */
+/** `status` is 0 if no response came, or `NOT_HTTP`. */
 export interface HttpResponse {
   status: number;
   text: string;
@@ -70,7 +70,7 @@ export class SyncHttpClient {
     this.waiting.push(then);
   }
 
-  /** Blocks until the next reply has been handed over. False if none came in time. */
+  /** Blocks until the next response has been passed to its callback. False if none came in time. */
   waitForResponse(milliseconds: number): boolean {
     for (;;) {
       const seen = Atomics.load(this.answered, 0);
@@ -79,7 +79,7 @@ export class SyncHttpClient {
     }
   }
 
-  /** Hands over an reply that has come, without a turn of the event loop. */
+  /** Passes a waiting response to its callback without yielding to the event loop. False if there is none. */
   pollResponse(): boolean {
     const received = receiveMessageOnPort(this.channel.port1);
     if (received) this.waiting.shift()?.(received.message);

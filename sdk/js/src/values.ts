@@ -6,7 +6,7 @@ const MAX_DEPTH = 32;
 const SHORT = 256;
 const NODE_COST = 8;
 
-/** Past its budget it ends lists and shortens text but keeps a record's fields, so that the shape stays true. */
+/** Serialises values within a size budget. Past it, lists and text are truncated but object fields are kept. */
 export class BoundedSerializer {
   truncated = false;
   private left = MAX_CHARACTERS;

@@ -1,1 +1,1 @@
-"""The lines above and below a screen's panes."""
+"""The header, footer, banner and prompt around a screen's panes."""

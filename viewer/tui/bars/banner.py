@@ -1,4 +1,4 @@
-"""The latest message, in lines of its own above the footer."""
+"""The message banner above the footer."""
 
 from textual.timer import Timer
 from textual.widgets import Static
@@ -12,6 +12,8 @@ _MESSAGE_SECONDS = 30
 
 
 class Banner(Static):
+    """Shows the latest status message until it times out or is clicked."""
+
     _timer: Timer | None = None
 
     def say(self, report: StatusMessage) -> None:

@@ -1,4 +1,4 @@
-"""The bottom line: as many key hints as fit whole. Each can be clicked."""
+"""The footer of key hints."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ _ALWAYS = 2  # the last hints, help and quit, are never left out
 
 
 class Footer(Widget):
+    """Shows as many clickable key hints as fit on one line."""
+
     def __init__(self, actions: Sequence[Action] = EVERY_ACTION) -> None:
         super().__init__()
         self.actions = actions

@@ -1,4 +1,4 @@
-"""The top line: the store, and what is listening."""
+"""The header of the main screen."""
 
 from pathlib import Path
 
@@ -19,6 +19,8 @@ _STATES = {
 
 
 class Header(Widget):
+    """Shows the store's name, the pipeline's state and the addresses that it listens on."""
+
     def __init__(self, store: Location, status: Status) -> None:
         super().__init__()
         self._title, self._status = store.name if isinstance(store, Path) else store.place, status

@@ -1,4 +1,4 @@
-"""A few lines that stay above a screen's panes."""
+"""The heading of a secondary screen."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,12 @@ from capybara_collector.viewer.tui.styled_text import Line, fitted, strip
 
 
 class Lines(Widget):
+    """A few fixed lines of styled text above a screen's panes."""
+
     _lines: Sequence[tuple[Line, Line]] = ()
 
     def show(self, *lines: tuple[Line, Line]) -> None:
-        """Each is what goes on the left, and what on the right."""
+        """Replace the lines. Each is a pair of left-aligned and right-aligned text."""
         self._lines, self.styles.height = lines, len(lines)
         self.refresh()
 

@@ -1,4 +1,4 @@
-"""The line in which a search is typed."""
+"""The search prompt."""
 
 from collections.abc import Callable
 
@@ -10,6 +10,8 @@ from capybara_collector.report.safe_text import safe
 
 
 class Prompt(Input):
+    """A one-line input that appears on request, and returns the focus when it closes."""
+
     def __init__(self) -> None:
         super().__init__(max_length=1000)
         self.cursor_blink = False
@@ -17,7 +19,10 @@ class Prompt(Input):
         self._return_to: Widget | None = None
 
     def ask(self, title: str, example: str, value: str, answer: Callable[[str], None]) -> None:
-        """`answer` raises ValueError to have the text corrected."""
+        """Open the prompt, and pass the submitted text to `answer`.
+
+        If that raises ValueError, the prompt stays open.
+        """
         self.border_title, self.border_subtitle, self.placeholder = title, None, example
         self._answer, self._return_to = answer, self.screen.focused
         self.value, self.display = value, True

@@ -1,1 +1,1 @@
-"""The main screen, and what keeps its panes in step."""
+"""The main screen, and the controllers that keep its panes in sync."""

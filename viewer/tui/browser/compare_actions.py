@@ -1,4 +1,4 @@
-"""What `d` and `b` do."""
+"""The diff (`d`) and blame (`b`) actions of the main screen."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +18,8 @@ from capybara_collector.viewer.tui.status import StatusMessage
 
 
 class CompareActions:
+    """Opens the diff and blame screens, and jumps to the call chosen there."""
+
     def __init__(self, runs: RunsPane, worker: QueryWorker, go_to: Callable[[int, CallRecord], None]) -> None:
         self._runs, self._worker, self._go_to = runs, worker, go_to
         self._last: Compared | None = None  # so that coming back from a span does not compare them again

@@ -1,4 +1,4 @@
-"""Keeps the panes that show one run in step: which run, which view of it, and which span."""
+"""The controller for the panes that show one run."""
 
 import re
 from collections.abc import Hashable
@@ -28,6 +28,8 @@ _FIRST_CAPTIONS = 40
 
 
 class Inspector:
+    """Tracks the open run, view and selected span, and keeps the tree, cost, context and detail panes in sync."""
+
     def __init__(self, owner: Widget, queries: QueryWorkers) -> None:
         self._owner, self._queries = owner, queries
         self.tree, self.cost, self.context = TreePane(queries.run), CostPane(), ContextPane()
@@ -44,7 +46,10 @@ class Inspector:
         self._search_pattern: re.Pattern[str] | None = None  # searched for in all runs
 
     def open(self, key: int | None, search: Query, toward: int = 0, call: CallRecord | None = None) -> None:
-        """Lands on what was searched for, or the worst finding; with `toward` 1 or -1, on the first or last."""
+        """Load a run and select `call`, the search match or the worst finding.
+
+        With `toward` 1 or -1, select the first or last finding instead.
+        """
         self.key, self._search_pattern = key, pattern_of(search.phrase)
 
         def read(reader: LiveReader) -> tuple[OpenRun | None, int]:
@@ -81,7 +86,7 @@ class Inspector:
         return identity(call) if call else None
 
     async def refresh_from_store(self) -> None:
-        """Read the open run again if it has changed, and leave the user where they are."""
+        """Reload the open run if it has changed, keeping the selection."""
         if not (old := self.run) or old.row.key != self.key:
             return
 
@@ -109,7 +114,7 @@ class Inspector:
         if before.has_focus or self.view is not self.tree:
             self._owner.screen.set_focus(self.view)
         if name == "cost":
-            self.position = OVERVIEW  # which is no call, so the dearest is selected
+            self.position = OVERVIEW  # not a call, so the first row is selected
         self._list(same=False)
 
     def go_to(self, position: int) -> None:
@@ -205,7 +210,7 @@ class Inspector:
 
 
 def _caption_around(run: OpenRun, position: int) -> None:
-    """So that the tree is whole when it is first drawn."""
+    """Load the captions near `position` ahead of time, so that the tree's first frame is complete."""
     for each in range(position - _FIRST_CAPTIONS, position + _FIRST_CAPTIONS):
         if each in run.tree_rows:
             run.caption(each)

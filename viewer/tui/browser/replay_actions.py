@@ -1,4 +1,4 @@
-"""What `r`, `e` and `t` do. A command from a trace runs, or goes into a test, only after the user has agreed to it."""
+"""The replay (`r`), edit (`e`) and export (`t`) actions of the main screen."""
 
 import asyncio
 import os
@@ -32,7 +32,10 @@ _LONGEST_EDIT = 100_000  # characters
 
 
 class ReplayActions:
-    """A `call` is the `identity` of the selected tool call, if one is selected."""
+    """Replays or exports a run, once the user has confirmed the command recorded in its trace.
+
+    A `call` argument is the `identity` of the selected tool call, if any.
+    """
 
     def __init__(
         self, owner: Widget, worker: QueryWorker, compare_actions: CompareActions, replayer: Replayer | None

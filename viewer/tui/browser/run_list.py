@@ -1,4 +1,4 @@
-"""Which runs are listed: those that the search lets through, kept up with the store as it is written."""
+"""The controller for the list of runs."""
 
 import asyncio
 import time
@@ -25,6 +25,8 @@ _FIRST_RUNS = 200
 
 
 class RunList:
+    """Fills the runs pane with the runs that match the search, and polls the store for changes."""
+
     def __init__(
         self,
         owner: Widget,
@@ -68,7 +70,7 @@ class RunList:
         in_background(self._owner, "listing", go)
 
     async def _list_first(self, first: int | None) -> None:
-        """The newest few at once, however many there are."""
+        """List the newest runs first, so that start-up is quick on a large store."""
         search, listing = self.search, Listing([], {})
         with suppress(CapybaraError):  # `follow` says why
             listing = await self._queries.listing.read(
@@ -84,6 +86,7 @@ class RunList:
         self._listed(not (listing.keys or search.text))
 
     async def follow(self, status: Status, first: int | None) -> None:
+        """Poll the store until cancelled, less often when refreshes are slow."""
         await self._list_first(first)
         last_error = ""
         while True:
@@ -100,7 +103,7 @@ class RunList:
             )
 
     async def refresh_from_store(self) -> None:
-        """Show what has been written since the last look."""
+        """Update the list and the open run if the store has changed."""
         search, version = self.search, await self._queries.listing.read(LiveReader.version)
         if version != self._version:
             listing = await self._queries.listing.read(search.run)

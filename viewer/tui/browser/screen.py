@@ -1,4 +1,4 @@
-"""The main screen: its panes, which of them has the focus, and what each key does."""
+"""The main screen of the terminal interface."""
 
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -35,6 +35,8 @@ _WHILE_EMPTY = [action for action in EVERY_ACTION if action.hint in ("search", "
 
 
 class Browser(Screen[None]):
+    """Lays out the main screen's panes, manages their focus and handles key actions."""
+
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
@@ -80,7 +82,7 @@ class Browser(Screen[None]):
         self._queries.close()
 
     def show_message(self, report: StatusMessage) -> None:
-        # The empty state has the room to say this in its place.
+        # The welcome page already shows these two kinds.
         if self._status.take(report) and not (report.kind in ("lost", "shared") and self.has_class("empty")):
             self._banner.say(report)
         self._header.refresh()
@@ -194,7 +196,7 @@ class Browser(Screen[None]):
         self._focus_pane(self.focused)
 
     def _focus_pane(self, pane: Widget | None) -> None:
-        """A zoomed screen shows only the pane that is marked here."""
+        """Focus a pane and mark it as the one to show when the screen is zoomed."""
         if isinstance(pane, Rows) and (pane is self._welcome) == self.has_class("empty"):
             for each in self.query(Rows):
                 each.set_class(each is pane, "current")

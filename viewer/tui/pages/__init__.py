@@ -1,1 +1,1 @@
-"""What the detail pane shows, as entries that fold."""
+"""The content of the detail pane, built as lists of collapsible entries."""

@@ -1,4 +1,4 @@
-"""What the detail pane shows: entries that fold, and their layout in lines of some width."""
+"""Collapsible entries for the detail pane, and their layout as lines."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _INDENT = 2
 
 @dataclass(eq=False)
 class Entry:
-    """A head, then text beside it, then what it holds. A folded one hides its children, or the end of a long text."""
+    """One item in the detail pane: a heading, text and child entries. Folding hides the children or clips the text."""
 
     head: Line = ()
     text: str = ""  # as recorded
@@ -29,7 +29,7 @@ class Entry:
     open: bool = False
     hint: str = ""  # safe; said after the head while it is folded
     most: int = 40  # lines of text while it is folded
-    link: int | None = None  # the place of the span that it leads to
+    link: int | None = None  # the position of the span that it leads to
     indents: bool = True
 
     @cached_property
@@ -45,7 +45,7 @@ def heading(text: str) -> Entry:
 
 
 class Block(NamedTuple):
-    """An entry's own lines."""
+    """The wrapped lines of one entry, without its children."""
 
     entry: Entry
     indent: int
@@ -72,7 +72,7 @@ class Block(NamedTuple):
 
 
 class Layout(Sequence[tuple[Block, int]]):
-    """Each line, as its block and its number in that."""
+    """Entries laid out at a given width. Each item is one screen line, as (block, line number in the block)."""
 
     def __init__(self, entries: list[Entry], width: int, earlier: Layout | None = None) -> None:
         self.width = width
@@ -103,7 +103,7 @@ class Layout(Sequence[tuple[Block, int]]):
         return self.blocks[position], index - self.tops[position]
 
     def find(self, pattern: re.Pattern[str]) -> int:
-        """The first line that has it, or that begins a text which has it across lines."""
+        """Return the first line that matches. For a match that spans lines, return the first line of its entry."""
         for top, block in zip(self.tops, self.blocks, strict=False):
             if pattern.search(block.entry.text):
                 lines = (number for number, text in enumerate(block.texts) if pattern.search(text))

@@ -1,4 +1,4 @@
-"""A run's explanation, as entries for the detail pane."""
+"""Renders a run's `Explanation` as detail pane entries."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""What the detail pane says of a run or a span. These read the store, so they run on the run's lane."""
+"""Builds the detail pane's page for a run or a span. It reads the store, so call it on the run's query worker."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,7 +18,7 @@ _MOST_FINDINGS = 50
 
 
 def page(run: OpenRun, position: int, raw: bool) -> tuple[str, list[Entry]]:
-    """A title, and the entries."""
+    """Return the title and entries for the row at `position`."""
     if position == OVERVIEW:
         return f"run {safe(run.name)}", list(_summary(run) if raw else _overview(run))
     title = labels.name(run.tree, run.node(position))
@@ -54,7 +54,7 @@ def _summary(run: OpenRun) -> Iterator[Entry]:
 
 
 def _span(run: OpenRun, position: int) -> Iterator[Entry]:
-    """The cause first, then what the span gave back, and only then what it was given."""
+    """Yield a span's entries: the worst finding and any failure first, then its messages and attributes."""
     node = run.node(position)
     earlier, new, outputs = run.tree.exchange(node)
     findings = run.findings.get(position, [])
@@ -80,7 +80,7 @@ def _span(run: OpenRun, position: int) -> Iterator[Entry]:
 
 
 def _finding(run: OpenRun, finding: FindingRow) -> tuple[list[Entry], list[Entry]]:
-    """The finding with its most telling evidence, and the rest of the evidence."""
+    """Return two lists of entries: the finding with its best evidence, and the remaining evidence."""
     evidence = run.evidence(finding)
     evidence.sort(key=lambda each: not ((call := run.tree.call_of(run.node(each))) and call.tool == finding.tool))
     cited = [list(_cited(run, each)) for each in evidence[:_MOST_EVIDENCE]]
@@ -97,7 +97,7 @@ def _finding_head(finding: FindingRow) -> Line:
 
 
 def _cited(run: OpenRun, position: int) -> Iterator[Entry]:
-    """Another span in brief, which leads to it."""
+    """Yield a short summary of another span, with a link to it."""
     caption, name = run.caption(position), labels.name(run.tree, run.node(position))
     head = [
         (f"x {name}", "bold error") if caption.failure else (f"→ {name}", "bold"),

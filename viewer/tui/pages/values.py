@@ -1,4 +1,4 @@
-"""Messages and JSON values as entries."""
+"""Renders messages and JSON values as detail pane entries."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +23,10 @@ _FOLDED_ROLES = ("system", "tools", "thinking", "media")
 
 
 def conversation(messages: Sequence[Message], tools: Mapping[str, str], folded: bool = False) -> Iterator[Entry]:
-    """`tools` are names by call id. Models often say a blank line before they call a tool, and that is left out."""
+    """Yield an entry per message, skipping the blank text that models send before tool calls.
+
+    `tools` maps call ids to tool names.
+    """
     for message in messages:
         if not (len(messages) > 1 and message.role == "assistant" and (message.body.text or "").isspace()):
             entry = _message(message, message.name or tools.get(message.call_id, ""), folded)
@@ -73,7 +76,7 @@ def member(key: str | int, value: Any, depth: int = 0) -> Entry:
 
 
 def unfold_to(entries: list[Entry], pattern: re.Pattern[str]) -> None:
-    """Open all that lies on the way to the first few places where the pattern is."""
+    """Expand the entries that lead to the first few matches of `pattern`."""
     stack, left = entries[::-1], _FIRST_MEMBERS
     while stack and left:
         entry = stack.pop()
@@ -83,6 +86,7 @@ def unfold_to(entries: list[Entry], pattern: re.Pattern[str]) -> None:
 
 
 def copied(entry: Entry) -> str:
+    """Return the text to put on the clipboard for an entry."""
     if entry.value is None:
         return entry.text or "".join(text for text, _ in entry.head).strip()
     return entry.value if isinstance(entry.value, str) else jsontext.dumps(entry.value)

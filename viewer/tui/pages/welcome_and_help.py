@@ -1,4 +1,4 @@
-"""The interface's own pages: the empty state, the pipeline's messages and the help."""
+"""The welcome page, the pipeline's message log and the help page."""
 
 import shlex
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""The lists with a cursor that screens are made of."""
+"""Panes: the scrollable lists with a cursor that make up each screen."""

@@ -1,4 +1,4 @@
-"""What differs in one call of a diff, with the changed words picked out."""
+"""The diff screen's detail pane."""
 
 import asyncio
 from bisect import bisect_right
@@ -23,6 +23,8 @@ _TITLES = {
 
 
 class ChangePane(Rows[Line]):
+    """Shows how one call differs between two runs, with the changed words highlighted."""
+
     def __init__(self) -> None:
         super().__init__("change")
         self._row: Row | None = None
@@ -83,7 +85,7 @@ def _heading(title: str) -> Line:
 
 
 def _marked(status: str, parts: Sequence[Part], width: int) -> Iterator[Line]:
-    """Recorded text in several inks, made safe and wrapped, with that status's mark before each line."""
+    """Escape and wrap styled text, and start each line with the diff mark for `status`."""
     mark = (f"{comparison.MARKS[status]} ", STYLES[status])
     texts = ["\n".join(spelled_out(line.expandtabs(4)) for line in text.split("\n")) for text, _ in parts]
     whole, ends, at = "".join(texts), list(accumulate(map(len, texts))), 0

@@ -1,4 +1,4 @@
-"""What filled each turn's window, and where some of it was dropped."""
+"""The context window chart."""
 
 from capybara_collector.debugger.context import SECTIONS, Window
 from capybara_collector.debugger.explain.explanation import Explanation
@@ -13,6 +13,8 @@ _SERIES = ("retrieval", "accent", "llm", "tool", "faint")
 
 
 class ContextPane(SpanPane):
+    """Draws a stacked bar of each turn's context window, and marks where history was dropped."""
+
     def __init__(self) -> None:
         super().__init__("context")
         self._windows: dict[int, tuple[int, Window]] = {}

@@ -1,4 +1,4 @@
-"""The cost waterfall: a run's billed calls, dearest first."""
+"""The cost waterfall chart."""
 
 from capybara_collector.pipeline.model import Usage
 from capybara_collector.report import costs, units
@@ -13,6 +13,8 @@ _NAMES_FROM = 50  # the pane's width
 
 
 class CostPane(SpanPane):
+    """Draws a bar for each billed call in a run, most expensive first."""
+
     def __init__(self) -> None:
         super().__init__("cost")
         self.placeholder = "No call in this run reports its usage."

@@ -1,4 +1,4 @@
-"""Shows entries: the detail pane, and any other page of text."""
+"""The detail pane, also used for help and dialogs."""
 
 import asyncio
 import re
@@ -15,12 +15,14 @@ from capybara_collector.viewer.tui.styled_text import Line, fitted, marked
 
 @dataclass
 class LinkFollowed(Message):
-    """The user chose an entry that leads to a span."""
+    """Posted when the user selects an entry that links to a span."""
 
     position: int
 
 
 class DetailPane(Rows[tuple[Block, int]]):
+    """Shows a page of collapsible entries, laid out on a background thread."""
+
     def __init__(self, id: str) -> None:
         super().__init__(id)
         self._title = ""
@@ -32,7 +34,10 @@ class DetailPane(Rows[tuple[Block, int]]):
     def present(
         self, title: str, entries: list[Entry], pattern: re.Pattern[str] | None = None, same: bool = False
     ) -> None:
-        """Opens on the first match of `pattern`. With `same`, this is the page that was showing, read again."""
+        """Show entries, scrolled to the first match of `pattern`.
+
+        `same` means a reload, which keeps folds and cursor.
+        """
         self._title = title
         if same:
             _keep_folds(self._entries, entries)

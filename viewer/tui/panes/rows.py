@@ -1,4 +1,4 @@
-"""The base of every pane: a list with a cursor, of which only the rows on screen are ever drawn."""
+"""The base class of every pane, and a helper for background work."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Coroutine, Sequence
@@ -26,13 +26,13 @@ _MARGIN = 2  # lines kept in view around the cursor
 
 @dataclass
 class CursorMoved(Message):
-    """The user moved a pane's cursor."""
+    """Posted when the user moves a pane's cursor."""
 
     pane: Widget
 
 
 def in_background(owner: Widget, group: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    """In place of the owner's earlier work of that group. A store that cannot be read is reported."""
+    """Run `work` as a Textual worker, cancelling the owner's previous one in `group`. Store errors become warnings."""
 
     async def reporting() -> None:
         try:
@@ -44,6 +44,8 @@ def in_background(owner: Widget, group: str, work: Callable[[], Coroutine[Any, A
 
 
 class Rows(ScrollView, Generic[T], can_focus=True):
+    """A scrollable list with a cursor, which draws only the visible rows. Subclasses implement `line` and `value`."""
+
     ALLOW_SELECT = False
 
     def __init__(self, id: str) -> None:
@@ -54,10 +56,11 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         self._tops: Sequence[int] = range(1)  # each item's first line, then the number of lines
 
     def line(self, item: T, number: int, width: int) -> Line:
+        """Render line `number` of an item."""
         raise NotImplementedError
 
     def value(self, item: T) -> str:
-        """What is copied."""
+        """Return the text to copy for an item."""
         raise NotImplementedError
 
     def action_choose(self) -> None:
@@ -72,7 +75,7 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         return self.scrollable_content_region.width - 1
 
     def show(self, items: Sequence[T], cursor: int, heights: int | Sequence[int] = 1, steady: bool = False) -> None:
-        """With `steady`, the cursor stays where it is on the screen, or off it."""
+        """Replace the items. With `steady`, scroll so that the cursor keeps its position on screen."""
         above = self._tops[self.cursor] - self.scroll_offset.y
         self.items, self.cursor = items, max(min(cursor, len(items) - 1), 0)
         if isinstance(heights, int):
@@ -93,7 +96,7 @@ class Rows(ScrollView, Generic[T], can_focus=True):
         self.border_subtitle = as_text(self.app, legend) if legend else None
 
     def in_view(self) -> Sequence[T]:
-        """What is on screen, and a screen's worth either side."""
+        """Return the visible items, plus one screenful above and below."""
         top, height = self.scroll_offset.y, self.size.height
         return self.items[max(self._index_at(top - height), 0) : self._index_at(top + 2 * height) + 1]
 

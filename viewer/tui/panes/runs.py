@@ -1,4 +1,4 @@
-"""The list of runs. It holds every run's key, and reads only the rows near the screen."""
+"""The pane that lists runs."""
 
 import time
 
@@ -15,6 +15,8 @@ _BEFORE_MATCH = 10
 
 
 class RunsPane(Rows[int]):
+    """Lists runs by key, loading only the rows near the visible area."""
+
     def __init__(self, worker: QueryWorker) -> None:
         super().__init__("runs")
         self.search = Query()
@@ -26,7 +28,7 @@ class RunsPane(Rows[int]):
         self.label("runs")
 
     def take(self, search: Query, listing: Listing, keep: int | None) -> None:
-        """The cursor stays on the run `keep` if that is listed."""
+        """Show a new listing, keeping the cursor on the run `keep` if it is listed."""
         steady, self.search, self._excerpts = search == self.search and bool(self.items), search, listing.excerpts
         keys, cursor = listing.keys, self.cursor if steady else 0
         try:

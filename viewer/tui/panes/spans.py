@@ -1,4 +1,4 @@
-"""The base of the panes that list a run's spans in one way or another."""
+"""The base class of the tree, cost and context panes."""
 
 from capybara_collector.pipeline.model import Step
 from capybara_collector.viewer.tui.open_run import OpenRun
@@ -7,12 +7,12 @@ from capybara_collector.viewer.tui.panes.rows import Rows
 
 
 class SpanPane(Rows[int]):
-    """Its items are places in `run`."""
+    """A pane whose items are span positions in `run`."""
 
     run: OpenRun
 
     def detail_header(self, position: int) -> list[Entry]:
-        """What the detail pane says first while this pane is showing."""
+        """Return the entries to put at the top of the detail pane while this pane is shown."""
         return []
 
     def index_of(self, items: list[int], position: int) -> int:

@@ -1,4 +1,4 @@
-"""A run's spans as a tree, with a timing bar for each and a plain sentence under those that went wrong."""
+"""The span tree pane."""
 
 from collections.abc import Collection, Hashable
 
@@ -18,6 +18,8 @@ _MOST_FINDINGS = 3
 
 
 class TreePane(SpanPane):
+    """Draws a run's spans as a tree with timing bars, and a line under each failure or finding."""
+
     def __init__(self, worker: QueryWorker) -> None:
         super().__init__("tree")
         self._worker = worker
@@ -27,7 +29,7 @@ class TreePane(SpanPane):
         self._sentences: dict[int, list[str]] = {}
 
     def open(self, run: OpenRun, position: int, kind: str, matches: Collection[Hashable] | None, same: bool) -> None:
-        """Lists the spans of that kind among the matches, flat; with neither, the tree. `same` keeps the folds."""
+        """Show the tree, or a flat list if filtered by `kind` or `matches`. `same` keeps the folds."""
         self.run, self._asked, self._narrowed = run, set(), bool(kind) or matches is not None
         if not same:
             self._folded = set()
@@ -91,7 +93,7 @@ class TreePane(SpanPane):
         return parts
 
     def _bar(self, step: Step, style: str, cells: int) -> list[Part]:
-        """In half cells."""
+        """Draw a span's timing bar, at a resolution of half a cell."""
         row, halves = self.run.row, 2 * cells
         scale = halves / max(row.end_ns - row.start_ns, 1)
         start = min(max(int((step.start - row.start_ns) * scale), 0), halves - 1)
@@ -100,7 +102,7 @@ class TreePane(SpanPane):
         return [(bar, style)]
 
     def _guides(self, position: int, deepest: int) -> tuple[str, str]:
-        """What is drawn before a span, and before the notes under it."""
+        """Return the tree guide lines for a span's row, and for the notes under it."""
         if self._narrowed:
             return "", "  "
         run, beside, each = self.run, "", position
@@ -131,7 +133,7 @@ class TreePane(SpanPane):
         self.show(positions, self.index_of(positions, position), [1 + notes.get(each, 0) for each in positions], steady)
 
     def _sentences_of(self, position: int) -> list[str]:
-        """The lines under a span that tell its findings."""
+        """Return the wrapped finding summaries to show under a span."""
         if not (findings := self.run.findings.get(position)):
             return []
         width = self.text_width

@@ -1,4 +1,4 @@
-"""The calls that most likely led a run astray. It ends with the one that the user chose, if any."""
+"""The blame screen."""
 
 from textual.app import ComposeResult
 from textual.screen import Screen
@@ -29,7 +29,7 @@ _HINTS = (
 
 
 class SuspectsPane(Rows[int]):
-    """Its items are ranks, from 0."""
+    """Lists the suspect calls with their reasons. Its items are ranks, from 0."""
 
     def __init__(self) -> None:
         super().__init__("suspects")
@@ -67,6 +67,8 @@ class SuspectsPane(Rows[int]):
 
 
 class OriginsPane(Rows[Origin]):
+    """Lists the answer's numbers and names, with the call where each first appeared."""
+
     column = 0  # the terms' width
 
     def action_choose(self) -> None:
@@ -82,6 +84,8 @@ class OriginsPane(Rows[Origin]):
 
 
 class BlameScreen(Screen[CallRecord | None]):
+    """Shows the calls most likely to have caused a bad run. Its result is the call that the user chose, if any."""
+
     def __init__(self, worker: QueryWorker, run: int) -> None:
         super().__init__()
         self._worker, self._run = worker, run
@@ -105,7 +109,7 @@ class BlameScreen(Screen[CallRecord | None]):
     action_blame = action_back
 
     def _blame(self, reader: LiveReader) -> tuple[Blame, str | None]:
-        """And the answer: None where it was dropped."""
+        """Return the blame result and the run's answer, which is None if content was dropped."""
         stored = reader.load(row_of(reader, self._run).key)
         return blame_run(stored, reader.findings(self._run)), stored.answer() if stored.run.answer_span else ""
 

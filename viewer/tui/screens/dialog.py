@@ -1,4 +1,4 @@
-"""A question over the panes. Only `y` agrees, and only once the end of it has been on screen."""
+"""The confirmation dialog."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ from capybara_collector.viewer.tui.styled_text import as_text
 
 
 class Card(DetailPane):
-    """As tall as its text."""
+    """A detail pane that is as tall as its text."""
 
     def show(
         self, items: Sequence[tuple[Block, int]], cursor: int, heights: int | Sequence[int] = 1, steady: bool = False
@@ -45,10 +45,12 @@ class _Question(Card):
                 self.action_turn_page(1)
 
     def action_choose(self) -> None:
-        """A click answers nothing."""
+        """Ignore clicks, so that one cannot confirm by accident."""
 
 
 class Dialog(ModalScreen[bool]):
+    """A yes/no dialog. Only `y` confirms, and only after the user has scrolled to the end."""
+
     def __init__(self, title: str, entries: Iterable[Entry], question: str) -> None:
         super().__init__()
         self._page, self._heading = _Question("card"), title

@@ -1,4 +1,4 @@
-"""Two runs, call by call. It ends with the run and the call that the user chose, if any."""
+"""The diff screen."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -30,6 +30,8 @@ _HINTS = (
 
 
 class Compared(NamedTuple):
+    """Two runs, their display names and their diff."""
+
     runs: tuple[RunRow, RunRow]
     names: list[str]
     diff: Diff
@@ -41,6 +43,8 @@ class Compared(NamedTuple):
 
 
 class CallsPane(Rows[Row]):
+    """Lists the rows of a diff."""
+
     first: Row | None = None  # to diverge
 
     def action_choose(self) -> None:
@@ -57,6 +61,8 @@ class CallsPane(Rows[Row]):
 
 
 class DiffScreen(Screen[tuple[int, CallRecord] | None]):
+    """Compares two runs call by call. Its result is the run and call that the user chose, if any."""
+
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
     def __init__(self, compare: Callable[[], Awaitable[Compared]], remarks: tuple[str, ...] = ()) -> None:

@@ -1,4 +1,4 @@
-"""Where a tool's result is rewritten. It ends with the new text, if the user wants it replayed."""
+"""The editor for a tool result to replay with."""
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -21,6 +21,8 @@ _HINTS = (
 
 
 class Editor(Screen[str | None]):
+    """Edits one tool call's result. The screen's result is the new text, or None if discarded."""
+
     BINDINGS = [Binding("ctrl+s", "replay_edit")]  # noqa: RUF012
 
     def __init__(self, use: ToolUse, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Findings grouped across runs, the most pressing first. Choosing one lists its runs."""
+"""The problems screen."""
 
 from textual.app import ComposeResult
 from textual.screen import Screen
@@ -45,6 +45,8 @@ class ProblemsPane(Rows[Problem]):
 
 
 class Problems(Screen[str]):
+    """Lists findings grouped across runs, most urgent first. Its result is the chosen problem's fingerprint."""
+
     def __init__(self, worker: QueryWorker) -> None:
         super().__init__()
         self._worker = worker

@@ -1,4 +1,4 @@
-"""A replay while it runs, and why it stopped if it did. Closing this ends the program."""
+"""The replay progress screen."""
 
 import os
 import tempfile
@@ -29,7 +29,10 @@ _LINES_AT_THE_END = 12
 
 
 class ReplayScreen(ModalScreen[Replay | None]):
-    """It ends with the replay, if there is a diff to open."""
+    """Runs a replay, showing its output and why it stopped.
+
+    Closing the screen stops the program. Its result is the replay, if there is a diff to open.
+    """
 
     def __init__(self, replayer: Replayer, recording: Recording, mode: Mode) -> None:
         super().__init__()

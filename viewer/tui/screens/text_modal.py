@@ -1,4 +1,4 @@
-"""A page of text over the panes."""
+"""The modal used for the help and the pipeline's messages."""
 
 from collections.abc import Iterable
 
@@ -11,6 +11,8 @@ from capybara_collector.viewer.tui.panes.detail import DetailPane
 
 
 class TextModal(ModalScreen[None]):
+    """A scrollable, read-only page over the main screen."""
+
     def __init__(self, title: str, entries: Iterable[Entry]) -> None:
         super().__init__()
         self._page = DetailPane("sheet")

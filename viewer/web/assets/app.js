@@ -1,4 +1,4 @@
-// Chooses the page that the address names, and handles the keys that all pages share.
+// The router: shows the page named by the URL hash, and handles the keys that all pages share.
 
 let page, pageId;
 let listAddress = embedded ? embedded.index : "#";

@@ -8,7 +8,7 @@ const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 async function costView(run) {
   const chart = await run.part("cost/0");
   if (!chart.bars.length) return empty("No call in this run reported its usage.");
-  const caption = chart.priced ? "Each billed call, dearest first." : "No call has a price, so the bars show tokens.";
+  const caption = chart.priced ? "Each billed call, most expensive first." : "No call has a price, so the bars show tokens.";
   const shares = chart.legend.map((_, i) => `${Math.round(100 * sum(chart.bars.map((bar) => bar.parts[i])))}%`);
   return barChart(run, chart, `Cost: ${run.cost}`, caption, shares);
 }
@@ -24,7 +24,7 @@ async function contextView(run) {
 
 const longestOf = (bars) => bars.reduce((most, bar) => (sum(bar.parts) > sum(most.parts) ? bar : most));
 
-// A long run at a glance, and its drops. Where turns share a column, it shows the one that dropped, else the fullest.
+// A compact chart of a long run. A column that covers several turns shows one that dropped history, or the largest.
 function profile(run, bars) {
   const [tallest, size] = [sum(longestOf(bars).parts), Math.ceil(bars.length / PROFILE_COLUMNS)];
   const columns = Array.from({ length: Math.ceil(bars.length / size) }, (_, n) => {

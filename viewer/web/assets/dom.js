@@ -1,4 +1,4 @@
-// Builds elements. Every string becomes a text node, with what could hide or reorder text spelled out.
+// DOM helpers. Every string becomes a text node, with invisible and reordering characters escaped.
 
 // Joiners stay: emoji and several scripts need them.
 const UNSEEN = /(?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Cs}]/gu;
@@ -50,7 +50,7 @@ function when(iso) {
   return date.toLocaleString("en-US", { month: "short", day: "numeric", ...detail });
 }
 
-// Shows what a promise gives, or why it failed.
+// Returns a placeholder element, later filled with the promise's result or error.
 function awaited(promise) {
   const holder = h("div.awaited", { "aria-busy": true });
   promise
@@ -60,7 +60,7 @@ function awaited(promise) {
   return holder;
 }
 
-// Its content is made when it is first opened.
+// A collapsible <details> element, whose content is built when it is first opened.
 function fold(summary, make, open = false) {
   const details = h("details", h("summary", summary));
   const build = () => details.children.length === 1 && details.append(h("div.folded", make()));
@@ -70,7 +70,7 @@ function fold(summary, make, open = false) {
   return details;
 }
 
-// A long list, a page at a time.
+// Renders one page of a long list, with a "Show more" button.
 function paged(items, size, render, from = 0) {
   const shown = items.slice(from, from + size).map((item, offset) => render(item, from + offset));
   const left = items.length - from - size;

@@ -1,4 +1,4 @@
-// What went into the window of a run that retrieved, or was captured.
+// Renders the `explain` sections: what went into a RAG run's context window.
 
 const ROWS_AT_ONCE = 50;
 

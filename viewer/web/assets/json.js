@@ -1,4 +1,4 @@
-// JSON, coloured and folded. Only what is open is built.
+// A collapsible, highlighted JSON viewer. Only expanded nodes are built.
 
 const PARSED_UP_TO = 2_000_000;
 const ENTRIES_AT_ONCE = 60;
@@ -11,7 +11,7 @@ class Literal {
   }
 }
 
-// The object or array that the text spells, if any. Numbers keep their spelling, since a double would round an id.
+// Parses text as a JSON object or array, or returns null. Numbers stay as text, since a double would round an id.
 function structure(text) {
   if (text.length > PARSED_UP_TO || !/^\s*[[{]/.test(text)) return null;
   try {
@@ -31,7 +31,7 @@ function jsonLeaf(value) {
   return h("bdi.j-string", marked(`"${value}"`));
 }
 
-// `budget.lines` is how many more lines may be open before the reader asks.
+// `budget.lines` is how many more lines may start expanded.
 function jsonEntry(key, value, budget) {
   const label = jsonKey(key);
   if (isLeaf(value)) return h("div.j-line", label, jsonLeaf(value));

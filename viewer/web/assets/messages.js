@@ -1,4 +1,4 @@
-// Messages, as a conversation.
+// Renders messages as a conversation.
 
 const ROLE_NAMES = { call: "tool call", result: "tool result", tools: "tools on offer" };
 const PROSE = new Set(["user", "assistant", "system", "thinking", "document"]);
@@ -24,14 +24,14 @@ function messageBody(role, text) {
   return role === "media" ? longText(text, 160) : content(text);
 }
 
-// A blank beside a tool call says nothing; alone, it is the news.
+// Blank assistant messages are hidden, unless there is nothing else to show.
 function messages(references) {
   const isBlank = ({ role, text }) => role === "assistant" && text?.trim() === "";
   const said = references.filter((each) => !isBlank(messageOf(each)));
   return paged(said.length ? said : references, MESSAGES_AT_ONCE, message);
 }
 
-// What one node was given and what it gave. What earlier turns have shown is folded.
+// Renders a node's input and output messages. History repeated from earlier turns is collapsed.
 function exchange(run, position, part) {
   const earlier = () => awaited(run.part(`earlier/${position}`).then(messages));
   return [

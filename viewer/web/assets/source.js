@@ -1,4 +1,4 @@
-// Where data comes from (the page itself if it was exported, else the server), and where the reader is.
+// Loads data (embedded in an exported page, or else from the server), and keeps view state in the URL hash.
 
 const embedded = JSON.parse(byId("data").textContent);
 const FOLLOW_MS = 2000;
@@ -31,7 +31,7 @@ async function loadRuns(query) {
   return { runs: runs.slice(query.offset, end), total: runs.length, more: end < runs.length };
 }
 
-// Calls `check` now and then, for as long as `element` is on the page.
+// Calls `check` periodically, for as long as `element` is on the page.
 function poll(element, check) {
   const again = async () => {
     if (!element.isConnected) return;

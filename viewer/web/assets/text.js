@@ -1,4 +1,4 @@
-// Text of any length, shown a piece at a time, with what was searched for marked.
+// Renders long text a piece at a time, with search matches highlighted.
 
 const FIRST_CHARACTERS = 1500;
 const FIRST_LINES = 18;
@@ -6,7 +6,7 @@ const MORE_CHARACTERS = 50_000;
 const MORE_LINES = 2000;
 const MOST_MARKS = 200;
 
-// As the store matches: these words in this order, in any case, whatever stands between them.
+// Builds a regex that matches as the store does: these words in order, in any case, with any punctuation between.
 function phrase(text) {
   const words = text?.match(/[\p{L}\p{N}]+/gu);
   if (words) return new RegExp(words.join("(?:\\\\[nt]|[^\\p{L}\\p{N}]){0,40}"), "giu");
@@ -59,7 +59,7 @@ function longText(text, first = FIRST_CHARACTERS) {
   return h("div", holder, hidden, rest);
 }
 
-// A match that is folded away.
+// Shows the text around a match that is in a collapsed part.
 const excerpt = (text, at) => h("div.text.excerpt", marked(`…${text.slice(Math.max(at - 80, 0), at + 240)}…`));
 
 function saveButton(text) {

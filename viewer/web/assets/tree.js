@@ -1,4 +1,4 @@
-// The tree of spans, with its timeline. Only the rows in sight exist, so a run may be any length.
+// The tree of spans, with its timeline. Only visible rows are in the DOM, so a run may be any length.
 
 const ROW_HEIGHT = 26;
 const SPARE_ROWS = 12;
@@ -17,7 +17,7 @@ function spanTree(run, folded, onSelect) {
   const hasChildren = (position) => nodes[position + 1]?.depth > nodes[position].depth;
   const notesOf = (position) => notePages.get(Math.floor(position / run.nodes_per_page))?.[position % run.nodes_per_page];
 
-  // A line is a node, or a sentence under one.
+  // Rebuilds the list of lines: one per node, plus one for each failure or finding under it.
   function layOut() {
     lines = [];
     let hiddenBelow = Infinity;

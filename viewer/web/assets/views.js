@@ -1,4 +1,4 @@
-// What the right-hand pane shows of a run: its overview, one span, or the conversation.
+// The views in a run's right-hand pane: its overview, one span, or the conversation.
 
 const EXHIBITS_AT_ONCE = 4;
 const FINDINGS_AT_ONCE = 10;
@@ -41,7 +41,7 @@ function findingCard(run, finding, exhibits = finding.exhibits) {
   );
 }
 
-// A model call is cited for what it said; anything else for what it was given too.
+// Renders one span as evidence: only the outputs of a model call, but inputs too for other spans.
 function exhibit(run, position, atFault) {
   const node = run.nodes[position];
   const body = run.part(`node/${position}`).then((part) => {

@@ -1,4 +1,4 @@
-"""The stages as functions, which reach the capture that this thread or asyncio task started."""
+"""Module-level stage functions, which record to the capture started by the current thread or asyncio task."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _active: ContextVar[Capture | None] = ContextVar("capybara.capture", default=Non
 
 
 def start(query: str, pipeline: str | None = None) -> Capture:
-    """Begins a run, which the module's stage functions then reach from this thread or task, and from its tasks."""
+    """Start a capture. The stage functions then record to it from this thread or task, and from its child tasks."""
     _active.set(run := Capture(query, pipeline))
     return run
 

@@ -1,4 +1,4 @@
-"""Turns a run into JSON, whatever the host has put in it."""
+"""Encodes a captured run as JSON, whatever values the program put in it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _WRITTEN_AS_TEXT = ("datetime", "decimal", "fractions", "ipaddress", "pathlib", 
 
 
 def _plain(value: Any) -> Any:
-    """The nearest thing that JSON has."""
+    """Convert a value to the nearest JSON type."""
     kind = type(value)
     if isinstance(value, Mapping):
         return dict(value)
@@ -59,7 +59,7 @@ def encode(run: dict[str, Any]) -> bytes:
 
 
 def _with_placeholders(value: Any, within: tuple[int, ...], failures: list[Exception]) -> Any:
-    """A copy in which the name of its type stands in for each value that cannot be written."""
+    """Copy a value, replacing whatever cannot be encoded with its type's name."""
     try:
         if isinstance(value, float):
             return value if abs(value) < float("inf") else None

@@ -1,4 +1,4 @@
-"""Keeps failures out of the host program, unless it has asked for them."""
+"""Logs capture errors instead of raising them in the host program, unless strict mode is on."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _strict = False
 
 
 class BadValueError(TypeError):
-    """Its message names types and fields, never what they hold."""
+    """A value that cannot be captured. The message names types and fields, never their content."""
 
 
 def set_strict(enabled: bool) -> None:
@@ -28,7 +28,7 @@ def is_strict() -> bool:
 
 
 class ErrorGuard:
-    """`with Guard("chunks"):` logs what fails inside and carries on. In strict mode it does nothing."""
+    """A context manager that logs and suppresses exceptions. In strict mode it lets them through."""
 
     def __init__(self, where: str) -> None:
         self._where = where
@@ -44,7 +44,7 @@ class ErrorGuard:
 
 
 def _reason(error: Exception) -> str:
-    """The host's own exceptions may quote content, so only their type is given."""
+    """Describe an error for the log. The program's own exceptions may quote content, so only their type is given."""
     if isinstance(error, BadValueError):
         return str(error)
     if isinstance(error, OSError) and error.errno:

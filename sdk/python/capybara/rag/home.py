@@ -1,4 +1,4 @@
-"""The folder that captures go to. Only its owner can read it."""
+"""Locates the capture folder, and creates files there that only their owner can read."""
 
 import os
 

@@ -56,7 +56,7 @@ def append(record: bytes, pipeline: str) -> str:
 
 
 def _sync(descriptor: int) -> None:
-    """On macOS, `fsync` would leave the file in the drive's cache."""
+    """Flush a file to disk. macOS needs F_FULLFSYNC, as `fsync` leaves data in the drive's cache."""
     import fcntl
 
     if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
@@ -103,7 +103,7 @@ def _open_session(folder: str, session: int) -> int | None:
 
 
 def _last_run(file: int) -> tuple[int, int, bytes]:
-    """Its number and time, and what must be written first to start a fresh line."""
+    """Return the last run's number and time, and a newline if the file does not end with one."""
     status = os.fstat(file)
     tail = os.pread(file, _ENDING_BYTES, max(status.st_size - _ENDING_BYTES, 0))
     if ending := re.search(_ENDING, tail):

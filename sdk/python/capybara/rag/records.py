@@ -1,4 +1,4 @@
-"""Typed stand-ins for the plain values that the stages take. Each ignores keywords that it does not know."""
+"""Optional dataclasses for the values that capture stages take. Each ignores unknown keyword arguments."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ def _lenient(cls: type[T]) -> type[T]:
 @_lenient
 @dataclass
 class ChunkRecord:
+    """One retrieved chunk."""
+
     chunk_id: str
     source_doc_id: str
     content: str
@@ -37,6 +39,8 @@ class ChunkRecord:
 @_lenient
 @dataclass
 class TokenBudget:
+    """The context window's token limit, and how it was allocated."""
+
     total_limit: int
     chunks_allocated: int
     history_allocated: int
@@ -47,6 +51,8 @@ class TokenBudget:
 @_lenient
 @dataclass
 class TokenUsage:
+    """The tokens that a model call used."""
+
     input_tokens: int
     output_tokens: int
     total_tokens: int
@@ -55,6 +61,8 @@ class TokenUsage:
 @_lenient
 @dataclass
 class Turn:
+    """One message of the conversation history."""
+
     role: str
     content: str
     tokens: int | None = None
@@ -73,6 +81,8 @@ class CacheEvent:
 @_lenient
 @dataclass
 class ToolCallRecord:
+    """One tool call, with its result or error."""
+
     tool_name: str
     arguments: dict[str, Any]
     result: str | None = None

@@ -1,4 +1,4 @@
-"""Fills out plain values into the fields of the records that they stand for."""
+"""Expands shorthand values (strings, tuples, dicts) into the full fields of capture records."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ def _tokens(given: Any, text: Any) -> Any:
 
 
 def _is_record(value: Any, name: str) -> bool:
-    """One of our dataclasses is read only at the commit, so that a later stage may still mark it."""
+    """Detect our own dataclasses. They are kept by reference until commit, so a later stage can still change them."""
     return type(value) is not dict and any(k.__name__ == name and k.__module__ == _RECORDS for k in type(value).__mro__)
 
 
 def _fields(value: Any, what: str, required: str, order: tuple[str, ...] = ()) -> Mapping[str, Any]:
-    """Those of a mapping or an object, or of a tuple that gives at least two of them in `order`."""
+    """Read the fields of a mapping, an object, or a tuple with at least two values in `order`."""
     if isinstance(value, Mapping):
         fields = value
     elif hasattr(value, "_asdict") and hasattr(value, required):

@@ -1,4 +1,4 @@
-"""One run, recorded stage by stage or all at once."""
+"""The capture API: `Capture` records a run stage by stage, and `capture` records it in one call."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ class Capture:
         return self.commit()
 
     def commit(self) -> str | None:
-        """Writes the run, once. Its id, or None if it could not be written."""
+        """Write the run, if not yet written. Returns its id, or None if writing failed."""
         with ErrorGuard("commit"), self._committing:
             if self._run_id is None:
                 record = encode(self._run | {"times": self._times})

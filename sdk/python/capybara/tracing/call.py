@@ -1,4 +1,4 @@
-"""One call of a traced function, and its span."""
+"""Records one call of a traced function as a span."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from .values import BoundedSerializer, dumps
 
 
 class Call:
-    """`with call:` makes its span the current one. That may happen many times: once for each step of a generator.
+    """The span of one call. `with call:` makes it the current span, once per step for a generator.
 
-    An exception that leaves the block ends the span, unless it only marks the end of the steps.
+    An exception that leaves the block ends the span, as a failure unless it only signals the generator's end.
     """
 
     def __init__(
@@ -65,9 +65,9 @@ class Call:
             self._fail(error)
 
     def recorded(self, *, is_plain: bool = False) -> tuple[Any] | None:
-        """What a replay has in place of the real call, if anything: a value, or a generator's items.
+        """During a replay, return the recorded value (or generator items) in a tuple; None means run the function.
 
-        A function that `is_plain` and returned a coroutine gets one again.
+        If a non-async function (`is_plain`) returned a coroutine, the value is a coroutine again.
         """
         if not self.replayed or not (tool := self._target.tool):
             return None
@@ -93,7 +93,7 @@ class Call:
         return build(decision["output"], self._target.returns, declared.hint if declared else Any)
 
     def note(self, flag: str) -> None:
-        """How a tool gave its result, which a replay cannot tell from the text of it."""
+        """Flag how the tool returned ("text" or "promise"), which a replay cannot tell from its output."""
         if self._span and self._target.tool:
             with suppress(Exception):
                 self._span.set_attribute(f"capybara.{flag}", True)

@@ -1,4 +1,4 @@
-"""`@trace`: a wrapper of the same kind as the function, since frameworks look at that to know how to call it."""
+"""The `@trace` decorator. Its wrapper is sync, async or a generator to match the function, as frameworks check that."""
 
 import functools
 import inspect
@@ -151,7 +151,7 @@ async def _each(items: list[Any]) -> AsyncGenerator[Any, Any]:
 
 
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Hidden from the event loop, which at shutdown would close it and its wrapper at the same time."""
+    """Start an async generator unseen by the event loop, which at shutdown would close it and its wrapper at once."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:

@@ -1,4 +1,4 @@
-"""Where spans go, and how: the standard OTEL_EXPORTER_OTLP_* variables, else a capybara on this machine."""
+"""Resolves the OTLP endpoint from the OTEL_EXPORTER_OTLP_* variables, defaulting to a local capybara."""
 
 import logging
 import os
@@ -20,6 +20,8 @@ def _setting(name: str) -> str:
 
 
 class Destination:
+    """An OTLP/HTTP endpoint, with its headers, timeout and TLS settings."""
+
     def __init__(self, endpoint: str | None) -> None:
         configured = _setting("ENDPOINT")
         if configured and not os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
@@ -52,7 +54,7 @@ class Destination:
         return connection
 
     def post(self, connection: HTTPConnection, body: bytes) -> int:
-        """The HTTP status, 0 where no answer came, or `NOT_HTTP`."""
+        """Send a request. Returns the HTTP status, 0 if there was no response, or `NOT_HTTP`."""
         try:
             connection.request("POST", self._path, body, self._headers)
             with connection.getresponse() as response:

@@ -1,4 +1,4 @@
-"""Batches spans to a collector. OpenTelemetry's own exporter logs about a dead one, and retries it at exit."""
+"""The SDK's span exporter. OpenTelemetry's own logs errors when the collector is down, and delays exit to retry."""
 
 import atexit
 import copy
@@ -30,6 +30,8 @@ _BACKOFF = (0.25, 0.5, 1, 2, 4)
 
 
 class Exporter(SpanProcessor):
+    """A span processor that sends batches from a background thread, through a bounded queue."""
+
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
         self._warned = self._closed = False
@@ -74,7 +76,7 @@ class Exporter(SpanProcessor):
             util.Finalize(None, self.shutdown, exitpriority=0)
 
     def force_flush(self, timeout_millis: int = _MAX_FLUSH_MILLIS) -> bool:
-        """Waits for as long as the collector keeps answering."""
+        """Send the queued spans, giving up at the timeout or when the collector stops responding."""
         deadline = time.monotonic() + timeout_millis / 1000
         with self._progress:
             while self._queued_bytes:
@@ -139,7 +141,7 @@ def _encoded(batch: list[ReadableSpan]) -> bytes:
 
 
 def _annotated(span: ReadableSpan) -> ReadableSpan:
-    """A copy with our attributes added, which the program's other exporters therefore never see."""
+    """Return a copy of the span with capybara's attributes added, so that other exporters never see them."""
     own = span.attributes or {}
     added = dict(ORIGIN) if span.parent is None or span.parent.is_remote else {}
     traceloop = own.get("traceloop.entity.name") if own.get("traceloop.span.kind") == "tool" else None

@@ -16,7 +16,7 @@ from . import hints
 
 
 def value_of(output: str, annotated: Any, declared: Any) -> Any:
-    """The annotation decides. A function annotated `-> dict` returns a dict, whatever model is declared for it."""
+    """Rebuild a return value from recorded text. The return annotation takes precedence over a declared schema."""
     hint = declared if annotated is Any else annotated
     members = hints.choices(hint)
     if str in members and all(each in (str, type(None)) for each in members):
@@ -37,7 +37,7 @@ def items_of(output: str, annotated: Any, declared: Any) -> list[Any]:
 
 
 def _lenient(data: Any, hint: Any) -> Any:
-    """Data that does not fit, as after drift or an edit, is handed over as it is."""
+    """Convert data to the type `hint`. Data that does not fit, as after drift or an edit, is returned unchanged."""
     members = hints.choices(hint)
     if data is None or (type(data) in members):
         return data

@@ -34,7 +34,10 @@ def send_hello() -> None:
 
 
 def ask(tool: str, arguments: str) -> dict[str, Any]:
-    """Anything but a clear answer is a stop, so that a real tool never runs by accident."""
+    """Ask the replay server what to do with a tool call.
+
+    Any unclear response means stop, so that a real tool never runs by accident.
+    """
     with suppress(Exception):
         decision: dict[str, Any] = json.loads(_post("/tool", f'{{"tool":{json.dumps(tool)},"arguments":{arguments}}}'))
         if all(isinstance(decision[name], str) for name in _FIELDS[decision["action"]]):
@@ -43,7 +46,7 @@ def ask(tool: str, arguments: str) -> dict[str, Any]:
 
 
 def stop(message: str) -> NoReturn:
-    """Not by SystemExit, which an agent's loop may catch, and which ends only the thread that raises it."""
+    """Print `message` and exit the process. SystemExit would not do: it can be caught, and ends only one thread."""
     with suppress(Exception):
         sys.stdout.flush()
     with suppress(Exception):
@@ -59,6 +62,7 @@ class _Verbatim(str):
 
 
 def recorded_error(name: str, message: str) -> Exception:
+    """Recreate a recorded exception from its type's name and its message."""
     builtin = vars(builtins).get(name)
     base = Exception
     if isinstance(builtin, type) and issubclass(builtin, Exception):

@@ -1,4 +1,7 @@
-"""Declared output shapes, as JSON Schema. Only fields and types are written, as only those are checked."""
+"""Converts tools' declared output types to JSON Schema.
+
+Only fields and types are written, as only those are checked.
+"""
 
 import json
 import logging
@@ -15,6 +18,8 @@ _SCALARS: dict[Any, str] = {str: "string", bool: "boolean", int: "integer", floa
 
 
 class Declared(NamedTuple):
+    """A tool's declared output type, and its JSON Schema as text."""
+
     hint: Any
     text: str
     of_items: str  # for a generator, whose result is the list of what it yielded
@@ -89,7 +94,7 @@ def _of_record(record: Any, definitions: _Schema) -> _Schema:
 
 
 def _of_model(model: Any, definitions: _Schema) -> _Schema:
-    """A tool may return data for the model or an instance of it, and aliases or excluded fields set these apart."""
+    """Build a Pydantic model's schema, accepting both its input and output forms, which aliases can make differ."""
     from pydantic.json_schema import models_json_schema
 
     references, document = models_json_schema([(model, "validation"), (model, "serialization")])

@@ -1,4 +1,4 @@
-"""The little of OpenTelemetry that a traced function needs. Without the `otel` extra there is no tracer."""
+"""Optional access to the OpenTelemetry API. Without the `otel` extra, `tracer` is None."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# Read on import, before the program can move. `orig_argv` keeps `-m` and the interpreter's own options.
+# Read on import, before the program can change directory. `orig_argv` keeps `-m` and the interpreter's own options.
 ORIGIN = {"capybara.entrypoint": json.dumps([sys.executable, *sys.orig_argv[1:]])}
 with suppress(OSError):
     ORIGIN["capybara.cwd"] = str(Path.cwd())

@@ -1,3 +1,5 @@
+"""`init`, which sets up span export without ever raising in the host program."""
+
 from __future__ import annotations
 
 import logging

@@ -1,4 +1,4 @@
-"""What all calls of one traced function share."""
+"""Inspects a traced function once, when it is decorated."""
 
 import functools
 import inspect
@@ -12,6 +12,8 @@ _OPERATIONS = {"tool": "execute_tool", "agent": "invoke_agent", "llm": "chat"}
 
 
 class TracedFunction:
+    """A traced function's span name, attributes and parameter names, shared by all its calls."""
+
     def __init__(self, function: Callable[..., Any], name: str | None, tool: str | None, kind: str) -> None:
         self.written = written = _as_written(function)
         own_name = getattr(written, "__name__", None) if inspect.isroutine(written) else None

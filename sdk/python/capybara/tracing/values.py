@@ -33,7 +33,10 @@ def sendable(text: str) -> str:
 
 
 class BoundedSerializer:
-    """Past its budget it ends lists and shortens text but keeps a record's fields, so that the shape stays true."""
+    """Serialises values within a size budget.
+
+    Past it, lists and text are truncated but object fields are kept, so that the value's shape can still be checked.
+    """
 
     def __init__(self) -> None:
         self.truncated = False

@@ -121,7 +121,7 @@ def test_a_mute_expires(folder):
     [
         (LOOP, "say why"),
         ("zz --reason x", "no problem's fingerprint starts with 'zz'"),
-        (f"{LOOP} --reason x --until 2001-01-01", "is over already"),
+        (f"{LOOP} --reason x --until 2001-01-01", "is in the past"),
         (f"{LOOP} --reason x --for 7", "add a unit"),
         (f"{LOOP} --undo", "is not muted"),
         (f"{LOOP} --reason x -db none.db", "there is no store"),

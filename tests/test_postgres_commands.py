@@ -66,7 +66,7 @@ def test_commands_that_write_work_on_it(tmp_path, dsn, model):  # noqa: F811
     assert "known" in run("mute")
     run("relevance", first["run"], "--url", model.url, "--model", "m")
     assert sql(Dsn(dsn), "SELECT run FROM v_findings WHERE type = 'off_topic'") == [(first["run"],)]
-    assert "Nothing is set aside" in run("resend")
+    assert "The dead-letter queues are empty" in run("resend")
 
     agent = shop.install(ROOT / "tests/agents/plain.py", tmp_path)
     with shop.model() as (env, _):

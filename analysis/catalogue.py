@@ -10,7 +10,7 @@ DESCRIPTIONS = {
     "no_progress": "The model gives the same answer turn after turn",
     "truncated": "The last answer stopped at the token limit",
     "unsupported_claim": "A figure in the answer is in no retrieved document",
-    "cost_spike": "A turn burns several times the run's own baseline",
+    "cost_spike": "A turn uses several times as many tokens as the agent's recent turns",
     "cache_miss": "A long cached prefix was paid for again",
     "budget": "A run passed a configured limit",
     "prompt_injection": "A result or document carries an instruction aimed at the model",

@@ -1,4 +1,4 @@
-"""What Claude Code's logs become."""
+"""Converting Claude Code's logs to runs and spans."""
 
 import json
 import os

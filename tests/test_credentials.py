@@ -1,4 +1,4 @@
-"""Credentials that are known by their name or place, and what only looks like one."""
+"""Credentials that are recognised by their name or position, and what only looks like one."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""What is learned of a tool across runs, and what that keeps on disk. corpus/ has the rules' cases."""
+"""Inferring a tool's result schema across runs, and storing it. corpus/ has the rules' cases."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Loops, standstills, cost spikes, cache misses and budgets, on traffic as SDKs send it."""
+"""Loops, lack of progress, cost spikes, cache misses and budgets, on traffic as SDKs send it."""
 
 import json
 import random

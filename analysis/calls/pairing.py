@@ -30,7 +30,7 @@ class ToolCall(Struct, gc=False):
     call_id: str = ""
     call: Call | None = None  # None if it has no span, and is known only from messages
     arguments: Cue | None = None
-    result: Cue | None = None  # what the tool returned, or failing that what the model was told
+    result: Cue | None = None  # what the tool returned, or else the result in the model's input
     asked_by: Call | None = None
     read_by: Call | None = None
 

@@ -48,6 +48,7 @@ def _spellings(entry: str) -> Iterator[bytes]:
 
 @cache
 def words() -> list[Word]:
+    """Every spelling of every entry in words.toml."""
     found = []
     for group in tomllib.loads(Path(__file__).with_name("words.toml").read_text("utf-8")).values():
         tag, anchor = group.pop("tag"), group.pop("anchor", False)

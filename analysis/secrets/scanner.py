@@ -38,6 +38,7 @@ _CACHE_BYTES = 16 << 20
 
 
 def mask_of(kind: str) -> str:
+    """The text that replaces a secret of this kind."""
     return f"[REDACTED:{kind}]"
 
 

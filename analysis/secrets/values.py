@@ -48,10 +48,12 @@ _NOT_MIXED = re.compile(
 
 
 def is_placeholder(value: str) -> bool:
+    """Whether the value stands in for a secret: a mask, template, variable, path, type name or the like."""
     return bool(_PLACEHOLDER.fullmatch(value[:MAX_CHECKED]))
 
 
 def is_prose(value: str) -> bool:
+    """Whether the value contains a common English word, and so reads as a sentence."""
     return bool(_PROSE_WORD.search(value))
 
 

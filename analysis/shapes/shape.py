@@ -49,7 +49,7 @@ class ShapeField(NamedTuple):
     """One field of a decoded shape."""
 
     types: int
-    always: bool  # it is in every object at its place
+    always: bool  # every object at the parent path has it
     name: str  # empty where content is dropped
 
 

@@ -15,12 +15,14 @@ def _parsed(value: Any) -> Any:
 
 
 def query_part(value: Any) -> ChatPart:
+    """A retrieval's query, from plain text or from an object that holds it."""
     parsed = _parsed(value)
     query = first(parsed, "query", "query_str", "question") if isinstance(parsed, dict) else None
     return ChatPart("input", text_of(query or value))
 
 
 def document_parts(value: Any) -> Iterator[ChatPart]:
+    """One part for each retrieved document, with its id and score if it has them."""
     found = _parsed(value)
     if isinstance(found, dict):
         found = first(found, "documents", "nodes", "results", "matches", "outputs", "output")

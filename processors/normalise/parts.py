@@ -68,6 +68,7 @@ def _role(name: str) -> Role | None:
 
 
 def is_message(value: Any) -> bool:
+    """Whether the value is a chat message with a known role, perhaps inside a wrapper."""
     return isinstance(value, dict) and _role(_word(_unwrapped(value), "role", "type")) is not None
 
 

@@ -10,6 +10,8 @@ from capybara_collector.receivers.files.globbing import Glob
 
 
 class CaptureSettings(Settings):
+    """Where the captures are."""
+
     directory: Path | None = None
     """The Python SDK's folder: by default `$CAPYBARA_HOME`, else `~/.capybara`. It need not exist yet."""
 

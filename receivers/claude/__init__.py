@@ -14,6 +14,8 @@ from capybara_collector.receivers.files.globbing import Glob
 
 
 class ClaudeSettings(Settings):
+    """Where Claude Code's logs are, and how far back to read."""
+
     directories: list[Path] = []  # noqa: RUF012
     """Claude Code's folders, which need not exist yet.
 

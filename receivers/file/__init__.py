@@ -10,6 +10,8 @@ from capybara_collector.receivers.files.globbing import Glob
 
 
 class FileReceiverSettings(Settings):
+    """Which files to follow."""
+
     include: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
     """Files, folders and globs, in which `**` is any depth of folders. They need not exist yet."""
 

@@ -110,6 +110,7 @@ class BatchBuilder:
 
 
 def trace_id_of(run: str) -> bytes:
+    """The OTLP trace id for a source's own run id. It is a hash, so reading a file again gives the same ids."""
     return xxh3_128_digest(run.encode())
 
 

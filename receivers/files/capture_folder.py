@@ -43,6 +43,7 @@ def run_key(id: str, end: int) -> str:
 
 
 def folder(home: Path | None = None) -> Path:
+    """The captures folder under `home`, else `$CAPYBARA_HOME`, else `~/.capybara`."""
     # Path's own method would raise for an account with no home folder.
     return Path(os.path.expanduser(home or os.environ.get("CAPYBARA_HOME") or "~/.capybara"), "captures")  # noqa: PTH111
 
@@ -60,6 +61,7 @@ def find(id: str) -> Captured | None:
 
 
 def latest() -> Captured | None:
+    """The capture that ended last, in any session."""
     return max(filter(None, map(_last_in, folder().glob(SESSIONS))), key=lambda each: each.end, default=None)
 
 

@@ -27,6 +27,8 @@ ReportProblem = Callable[[int, str], None]
 
 
 class UnknownFormatError(PermanentError):
+    """The file is in none of the formats that can be read."""
+
     def __init__(self, found: str) -> None:
         super().__init__(f"not a known format ({found}). Expected {EXPECTED}.")
 

@@ -22,6 +22,7 @@ def role_of(content: Record) -> str:
 
 
 def content_attributes(kind: str, contents: Sequence[tuple[str, str]]) -> Record:
+    """The attributes for a span of this kind: arguments and result, query and documents, or messages."""
     if not contents:
         return {}
     if kind in ("tool", "retrieval"):

@@ -17,6 +17,7 @@ JSON_KEYS = {
 
 
 def read_json(record: Record, builder: BatchBuilder) -> None:
+    """Add a parsed OTLP/JSON request. Raises BadRecordError for invalid items, after adding the valid ones."""
     problems = DecodeProblems()
     if not (data_types := [data_type for key, data_type in JSON_KEYS.items() if key in record]) and record:
         raise BadRecordError('"resourceSpans" is missing: this is not an OTLP request')
@@ -26,6 +27,7 @@ def read_json(record: Record, builder: BatchBuilder) -> None:
 
 
 def read_protobuf(data: bytes, builder: BatchBuilder) -> None:
+    """Like `read_json`, for a request in protobuf."""
     if data[:1] not in (b"", _FIRST_FIELD):
         raise BadRecordError("not an OTLP request in protobuf")
     problems, data_type = DecodeProblems(), _data_type(data)

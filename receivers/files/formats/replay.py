@@ -26,6 +26,7 @@ _MILLISECOND = 10**6
 
 
 def read_trace(trace: Record, builder: BatchBuilder) -> None:
+    """Add one run's spans to the builder: an agent span, and a span for each step."""
     if not (agent := word_of(trace, "agent_name")):
         raise BadRecordError('"agent_name" is missing: every agent-replay trace needs one')
     start = time_of(trace, "started_at")

@@ -17,6 +17,7 @@ _WORKTREES = re.compile(r"(.*)worktrees?", re.I)
 
 
 def blocks_of(content: Any) -> list[Record]:
+    """A message's content as a list of blocks, whether it was a list or a string."""
     if type(content) is str:
         return [{"type": "text", "text": content}]
     if content is None or type(content) is list:

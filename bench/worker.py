@@ -2,7 +2,7 @@
 
     CAPYBARA_KAFKA_JARS=FOLDER uv run python -m bench.worker
 
-docs/scaling.md has the method.
+docs/performance.md has the method.
 """
 
 import argparse
@@ -106,7 +106,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, nargs="+", choices=ingest.RUNS, default=list(ingest.RUNS))
     args = parser.parse_args()
     if not (kafka.JARS and postgres.programs()):
-        parser.error("it needs PostgreSQL's programs, and CAPYBARA_KAFKA_JARS: see docs/scaling.md")
+        parser.error("it needs PostgreSQL's programs, and CAPYBARA_KAFKA_JARS: see docs/performance.md")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker, database = kafka.Broker(scratch), postgres.Server()

@@ -1,4 +1,4 @@
-# Stores everything, and posts one message to Slack for each new problem. See docs/on-call.md.
+# Stores everything, and posts one message to Slack for each new problem. See docs/monitoring.md.
 #
 #   WEBHOOK_URL=https://hooks.slack.com/services/... capybara run -c alerts
 

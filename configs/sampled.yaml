@@ -1,5 +1,5 @@
 # Stores everything here, with secrets masked. Forwards only the runs worth a look and a tenth of the rest, with
-# no prompts, answers or tool data in them. See docs/sampling.md.
+# no prompts, answers or tool data in them. See docs/production.md.
 #
 #   UPSTREAM=http://collector:4318 capybara run -c sampled
 

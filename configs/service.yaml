@@ -1,5 +1,5 @@
 # Left running on a host, between its apps and an upstream: a store that keeps to its size, a health check,
-# Prometheus metrics and JSON logs. See docs/running.md.
+# Prometheus metrics and JSON logs. See docs/production.md.
 #
 #   UPSTREAM=http://collector:4318 capybara run -c service
 

@@ -10,7 +10,7 @@
 # [tool.uv.sources]
 # capybara-sdk = { path = "../sdk/python", editable = true }
 # ///
-"""A LangGraph agent under OpenLLMetry. Its tool fails, and it invents a price: see docs/walkthrough.md."""
+"""A LangGraph agent under OpenLLMetry. Its tool fails, and it invents a price: see docs/getting-started.md."""
 
 import os
 

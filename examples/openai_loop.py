@@ -4,7 +4,7 @@
 # [tool.uv.sources]
 # capybara-sdk = { path = "../sdk/python", editable = true }
 # ///
-"""A plain OpenAI loop under OpenInference. Its tool fails, and it invents a price: see docs/walkthrough.md."""
+"""A plain OpenAI loop under OpenInference. Its tool fails, and it invents a price: see docs/getting-started.md."""
 
 import json
 

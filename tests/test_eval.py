@@ -69,7 +69,7 @@ def test_labels_may_be_saved_as_windows_saves_them(tmp_path):
 
 
 def test_the_documented_detector_works_as_a_third_partys(tmp_path):
-    page = (ROOT / "docs" / "findings.md").read_text()
+    page = (ROOT / "docs" / "extending.md").read_text()
     (tmp_path / "acme_detectors.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     (metadata := tmp_path / "acme-1.0.dist-info").mkdir()
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1.0\n")

@@ -1,4 +1,4 @@
-"""docs/writing-a-component.md: its package is installed, and run by the real command."""
+"""docs/extending.md: its package is installed, and run by the real command."""
 
 import json
 import shutil

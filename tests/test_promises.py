@@ -1,4 +1,4 @@
-"""The pages of promises and of ways to run it say what is so."""
+"""The bundled pipelines, safe defaults and systemd unit are as the manual describes them."""
 
 import re
 import shutil
@@ -10,18 +10,8 @@ from tests import otlp
 from tests.process import CAPYBARA, ROOT, Capybara, cli
 
 
-def test_each_promise_names_tests_that_exist():
-    promises = (ROOT / "docs/promises.md").read_text().split("\n## ")[1:]
-    assert len(promises) == 8
-    for promise in promises:
-        named = re.findall(r"`(tests/\w+\.py)::(\w+)`", promise)
-        assert named, promise
-        for file, test in named:
-            assert f"def {test}(" in (ROOT / file).read_text(), f"{file} has no {test}"
-
-
 def test_each_bundled_pipeline_is_a_way_of_running_it():
-    linked = re.findall(r"\.\./configs/([\w-]+\.yaml)", (ROOT / "docs/running.md").read_text())
+    linked = re.findall(r"\.\./configs/([\w-]+\.yaml)", (ROOT / "docs/production.md").read_text())
     assert set(linked) == {path.name for path in ROOT.glob("configs/*.yaml")}
 
 
@@ -43,7 +33,7 @@ if shutil.which("systemd-analyze"):  # not a skip, which CI counts as a failure
 
     def test_systemd_takes_the_unit(tmp_path):
         unit = tmp_path / "capybara.service"
-        text = (ROOT / "examples/systemd" / unit.name).read_text()
+        text = (ROOT / "deploy/systemd" / unit.name).read_text()
         unit.write_text(text.replace("/opt/capybara/bin/capybara", str(CAPYBARA)))
         done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
         assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr

@@ -1,4 +1,4 @@
-"""docs/walkthrough.md, with the real clients: from a failed gate to a test that keeps the fault fixed."""
+"""docs/getting-started.md, with the real clients: from a failed gate to a test that keeps the fault fixed."""
 
 import json
 import sys

@@ -306,6 +306,6 @@ def test_the_theme_comes_from_the_users_file(tmp_path, monkeypatch, text, theme)
 
 
 def test_the_manual_names_every_key_and_filter():
-    manual = (ROOT / "docs/tui.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/viewers.md").read_text(encoding="utf-8")
     assert [action.shown for action in EVERY_ACTION if f"`{action.shown.split()[0]}`" not in manual] == []
     assert [name for name in FILTERS if f"`{name}:" not in manual] == []

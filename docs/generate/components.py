@@ -43,7 +43,7 @@ def _section(group: Group, tables: Tables) -> Iterator[str]:
         if model in tables.homes and model is not DetectorSettings:
             home = tables.homes[model]
         elif model is DetectorSettings or not model.model_fields:
-            home = Home(_own_page(group, name, cls), "")
+            home = _own_section(group, name, cls)
         else:
             home = Home(PAGE, f"`{name}` {group[:-1]}")
             homeless += [f"### {home.heading}", tables.of(model, PAGE)]
@@ -64,7 +64,8 @@ def _about(group: Group, name: str, cls: type[Any]) -> str:
     return " ".join(sentences)
 
 
-def _own_page(group: Group, name: str, cls: type[Any]) -> Path:
+def _own_section(group: Group, name: str, cls: type[Any]) -> Home:
+    """Where a component or detector that has no keys of its own is documented."""
     if group == "detectors":
-        return ROOT / f"docs/findings/{name}.md"
-    return Path(inspect.getfile(cls)).resolve().with_name("README.md")
+        return Home(ROOT / "docs/detectors.md", f"`{name}`")
+    return Home(Path(inspect.getfile(cls)).resolve().with_name("README.md"), "")

@@ -13,7 +13,7 @@ receivers:
 processors:
   normalise:
   redact:  # Kafka keeps messages for days, so no secret may get there
-  detect:  # and so leaks are found here, where they can still be seen. The workers find all else
+  detect:  # finds leaked secrets, which the workers cannot see once masked. They run the other detectors
     before_workers: true
 
 exporters:

@@ -1,4 +1,4 @@
-# Left running on a host, between its apps and an upstream: a store that keeps to its size, a health check,
+# Runs unattended between a host's apps and an upstream, with retention, a health check,
 # Prometheus metrics and JSON logs. See docs/production.md.
 #
 #   UPSTREAM=http://collector:4318 capybara run -c service

@@ -1,5 +1,5 @@
-# One of many: reads its share of the runs from Kafka, judges them, and stores them in PostgreSQL. Its disk may
-# vanish at any time. See docs/scaling.md.
+# A worker: reads its share of the runs from Kafka, evaluates them, and stores them in PostgreSQL. It needs no
+# durable disk. See docs/scaling.md.
 #
 #   KAFKA_BROKERS=kafka-1:9092,kafka-2:9092 CAPYBARA_DB=postgresql://capybara@db/capybara capybara run -c worker
 

@@ -84,9 +84,9 @@ def test_json_agrees_with_protobufs_own(data_type, random):
     assert json.loads(encode_json(request)) == reference_json(request, use_integers_for_enums=True)
     for form in (encode_json(request), reference_json(request, preserving_proto_field_name=True)):
         assert decode_json(data_type, form).SerializeToString() == wire
-    damage = DecodeProblems()
-    assert decode_protobuf(data_type, wire, damage).SerializeToString() == wire
-    assert not damage.altered
+    problems = DecodeProblems()
+    assert decode_protobuf(data_type, wire, problems).SerializeToString() == wire
+    assert not problems.altered
 
 
 @quick
@@ -124,10 +124,10 @@ def json_with(odd_fields):
 @quick
 @given(st.dictionaries(st.sampled_from(KEYS), any_json, max_size=3))
 def test_no_json_in_one_span_costs_another(fields):
-    damage = DecodeProblems()
-    kept = spans_of(decode_json(TRACES, json_with(fields), damage))
+    problems = DecodeProblems()
+    kept = spans_of(decode_json(TRACES, json_with(fields), problems))
     assert kept[0] == span("good")
-    assert len(kept) + damage.rejected == 2
+    assert len(kept) + problems.rejected == 2
 
 
 def test_json_as_senders_write_it():
@@ -149,9 +149,9 @@ def test_json_as_senders_write_it():
 
 
 def test_a_rejection_names_the_field_and_not_its_value():
-    damage = DecodeProblems()
-    decode_json(TRACES, json_with({"startTimeUnixNano": "private"}), damage)
-    assert damage.message == "1 rejected: bad value in startTimeUnixNano"
+    problems = DecodeProblems()
+    decode_json(TRACES, json_with({"startTimeUnixNano": "private"}), problems)
+    assert problems.message == "1 rejected: bad value in startTimeUnixNano"
 
 
 @pytest.mark.parametrize("body", [b"[]", b"{", b'{"resourceSpans": 1}', b'{"resourceSpans": [3]}', b"[" * 100_000])
@@ -160,14 +160,14 @@ def test_json_that_is_no_request(body):
         decode_json(TRACES, body)
 
 
-def test_invalid_utf8_is_mended_wherever_it_is():
+def test_invalid_utf8_is_repaired_wherever_it_is():
     def request(text):
         return traces(span("good"), span(text, {text: {"deep": [text]}}, id="odd"), service=text)
 
-    damage = DecodeProblems()
-    mended = decode_protobuf(TRACES, request("a???").SerializeToString().replace(b"???", b"\xed\xa0\xbd"), damage)
-    assert mended == request("a" + "\ufffd" * 3)
-    assert (damage.altered, damage.rejected) == (True, 0)
+    problems = DecodeProblems()
+    repaired = decode_protobuf(TRACES, request("a???").SerializeToString().replace(b"???", b"\xed\xa0\xbd"), problems)
+    assert repaired == request("a" + "\ufffd" * 3)
+    assert (problems.altered, problems.rejected) == (True, 0)
 
 
 @pytest.mark.parametrize("depth", range(44, 52))
@@ -187,10 +187,10 @@ def test_a_span_nested_too_deeply_is_rejected_alone(depth):
     [("trace_id", b""), ("trace_id", bytes(16)), ("span_id", b"abc"), ("span_id", bytes(8)), ("parent_span_id", b"a")],
 )
 def test_a_span_with_a_bad_id_is_rejected_alone(field, value):
-    request, damage = traces(span("before"), span("odd"), span("after")), DecodeProblems()
+    request, problems = traces(span("before"), span("odd"), span("after")), DecodeProblems()
     setattr(spans_of(request)[1], field, value)
-    assert decode_protobuf(TRACES, request.SerializeToString(), damage) == traces(span("before"), span("after"))
-    assert damage.rejected == 1
+    assert decode_protobuf(TRACES, request.SerializeToString(), problems) == traces(span("before"), span("after"))
+    assert problems.rejected == 1
 
 
 def test_a_log_record_with_a_bad_id_is_kept_without_it():

@@ -186,7 +186,7 @@ async def test_a_batch_too_large_is_split_under_its_own_resources(tmp_path, prot
 @both_protocols
 @pytest.mark.parametrize("status", [400, 500])
 @in_a_loop
-async def test_only_the_batch_refused_for_good_is_set_aside(tmp_path, protocol, status, caplog):
+async def test_only_the_batch_refused_for_good_is_dead_lettered(tmp_path, protocol, status, caplog):
     async with (
         Upstream(protocol, lambda call: Answer(status, b"poison") if b"poison" in call.wire else Answer()) as upstream,
         forwarding(tmp_path, upstream) as (send, exporter),
@@ -200,7 +200,7 @@ async def test_only_the_batch_refused_for_good_is_set_aside(tmp_path, protocol, 
 
 @pytest.mark.parametrize("retry", [{"enabled": False}, {"max_elapsed_time": "30ms"}])
 @in_a_loop
-async def test_a_batch_out_of_tries_is_set_aside(tmp_path, retry, caplog):
+async def test_a_batch_out_of_tries_is_dead_lettered(tmp_path, retry, caplog):
     upstream = Upstream("http", port=free_ports(1)[0])
     async with forwarding(tmp_path, upstream, retry_on_failure=QUICK | retry) as (send, exporter):
         await send(traces(span("a")))

@@ -29,7 +29,7 @@ def capture(_):
 
 
 WRITES = {
-    "set aside": (lambda folder: DeadLetterQueue(folder, "traces", 1).add(b"batch", 1, 5), "*.aside/*"),
+    "dead letter": (lambda folder: DeadLetterQueue(folder, "traces", 1).add(b"batch", 1, 5), "*.aside/*"),
     "key": (lambda folder: State(folder).key, "key"),
     "file exporter": (record, "out"),
     "exported case": (lambda folder: write_files({folder / "case": b"{}"}), "case"),

@@ -62,8 +62,8 @@ def test_compacting_on_a_full_disk_leaves_the_file_whole(tmp_path):
 def test_a_kill_while_compacting_loses_nothing(tmp_path):
     with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         rows = fill(disk, count=1000)
-    script = f"import sys, pathlib; from {LmdbEnvironment.__module__} import Disk\n"
-    script += "disk = Disk(pathlib.Path(sys.argv[1]), 'it'); print(flush=True)\nwhile True: disk.compact()"
+    script = f"import sys, pathlib; from {LmdbEnvironment.__module__} import LmdbEnvironment\n"
+    script += "disk = LmdbEnvironment(pathlib.Path(sys.argv[1]), 'it'); print(flush=True)\nwhile True: disk.compact()"
     for pause in (0.003, 0.01, 0.02, 0.05):
         with subprocess.Popen([sys.executable, "-P", "-c", script, tmp_path], stdout=subprocess.PIPE) as child:
             assert child.stdout.readline()

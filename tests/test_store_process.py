@@ -49,32 +49,32 @@ def test_the_writer_outlasts_a_signal_to_every_process(tmp_path):
 
 def test_a_death_or_a_bug_during_a_call_is_a_refusal_that_quotes_nothing():
     with ExitStack() as stack:
-        remote = WorkerProcess(os.getpid)
-        stack.callback(remote.close, str)
-        first = remote.call(int)
+        worker = WorkerProcess(os.getpid)
+        stack.callback(worker.close, str)
+        first = worker.call(int)
         with pytest.raises(InternalError, match="internal error: TypeError at ") as bug:
-            remote.call(int.__pow__, "a secret", "a secret", "a secret")
+            worker.call(int.__pow__, "a secret", "a secret", "a secret")
         assert "secret" not in str(bug.value)
-        assert remote.call(int) == first
+        assert worker.call(int) == first
         with pytest.raises(RetryableError, match="its process ended with status -9"):
-            remote.call(os.kill, signal.SIGKILL)
-        assert remote.call(int) not in (first, os.getpid())
+            worker.call(os.kill, signal.SIGKILL)
+        assert worker.call(int) not in (first, os.getpid())
 
 
 def test_a_child_does_its_chore_between_calls_until_it_fails():
-    remote = WorkerProcess(partial(list, range(1, 100)), chore=list.pop)
-    assert remote.call(len) == 99
-    wait_for(lambda: not remote.call(len), "the chore to be done")
-    remote.close(len)
+    worker = WorkerProcess(partial(list, range(1, 100)), chore=list.pop)
+    assert worker.call(len) == 99
+    wait_for(lambda: not worker.call(len), "the chore to be done")
+    worker.close(len)
 
 
 def test_a_childs_memory_and_time_count_as_the_pipelines():
     size = 200 * 2**20
-    remote = WorkerProcess(partial(operator.mul, b"x", size))
+    worker = WorkerProcess(partial(operator.mul, b"x", size))
     memory, cpu, own_cpu = process_usage.private_bytes(), process_usage.cpu_seconds(), time.process_time()
-    remote.call(len)
+    worker.call(len)
     assert process_usage.private_bytes() > memory + size * 0.9
-    remote.close(len)
+    worker.close(len)
     assert process_usage.private_bytes() < memory + size / 2
     assert process_usage.cpu_seconds() - cpu > time.process_time() - own_cpu + 0.02
 

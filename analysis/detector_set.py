@@ -1,4 +1,4 @@
-"""All the installed detectors, judging a run together."""
+"""Runs all the enabled detectors over a run, and turns their flags into findings."""
 
 import logging
 from collections import defaultdict
@@ -34,6 +34,8 @@ else:
 
 
 class DetectorSet:
+    """The enabled detectors, with the memory that they share. `only` narrows them to those names."""
+
     def __init__(
         self, settings: PanelSettings, memory: Memory | None = None, only: Sequence[str] | None = None
     ) -> None:
@@ -54,17 +56,18 @@ class DetectorSet:
         return [type_ for name, detector in self._detectors.items() for type_ in detector.types(name)]
 
     def judge(self, trace: str, run: Run, ended: bool) -> list[Finding]:
+        """The run's findings, less those that are silenced or yield to a more specific one."""
         if not run.is_agent_run:
             return []
-        self.memory.turn_to(trace, run.tree.steps[0].start)
+        self.memory.begin_run(trace, run.tree.steps[0].start)
         flags = self._flags(trace, run, ended)
         causes = {(flag.type or name, flag.step.span, flag.tool) for name, raised in flags.items() for flag in raised}
         found: dict[str, Finding] = {}
         for name, raised in flags.items():
             detector = self._detectors[name]
             for flag in raised:
-                told = any((better, flag.step.span, flag.tool) in causes for better in detector.yields_to)
-                if not told and not detector.settings.silences(flag):
+                superseded = any((better, flag.step.span, flag.tool) in causes for better in detector.yields_to)
+                if not superseded and not detector.settings.silences(flag):
                     finding = _finding(trace, name, detector, flag)
                     found.setdefault(finding.id, finding)
         return list(found.values())

@@ -35,7 +35,6 @@ def evaluate(
     trace: str,
     steps: list[Step],
     earlier: Iterable[Finding],
-    *,
     is_idle: bool,
     now_ns: int,
     by_worker: bool = False,

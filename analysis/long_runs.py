@@ -1,4 +1,4 @@
-"""How a run with more steps than can be held in memory is judged: in part, and saying so."""
+"""Handles runs with more steps than fit in memory: only the first are judged, and a finding says so."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice

@@ -1,4 +1,4 @@
-"""What detectors carry from one run to later ones."""
+"""The detectors' memory: what they learn from one run and apply to later ones."""
 
 from collections.abc import Callable
 
@@ -6,62 +6,65 @@ from msgspec import Struct
 
 Subject = tuple[str, ...]
 
-_MAX_LESSONS = 32
+MAX_ENTRIES = 32
 
 
 class MemoryEntry(Struct, array_like=True, frozen=True, gc=False):
+    """The value that one run taught for a subject."""
+
     trace: str
     time: int  # when its run began
     value: bytes
 
 
 class Memory:
-    """For each subject, the latest runs that changed what is known of it, in the order that they were judged.
+    """Keeps values that detectors learn, by subject, such as a tool's result shape.
 
+    Each subject has an entry for each of the latest runs that changed it, in the order that they were judged.
     A run recalls only runs that began before it, and never itself, so judging it again gives the same findings.
     Values are kept on disk: like signals, they must hold no content.
     """
 
     def __init__(self, load: Callable[[Subject], list[MemoryEntry]] = lambda _: []) -> None:
         self._load = load
-        self._lessons: dict[Subject, list[MemoryEntry]] = {}
+        self._cache: dict[Subject, list[MemoryEntry]] = {}
         self._trace, self._time = "", 0
         self.changed: dict[Subject, list[MemoryEntry]] = {}
 
-    def turn_to(self, trace: str, time: int) -> None:
+    def begin_run(self, trace: str, time: int) -> None:
         """Name the run that is about to be judged."""
         self._trace, self._time = trace, time
 
     def recall(self, subject: Subject) -> bytes:
-        """What earlier runs taught; empty if nothing."""
+        """The value that earlier runs taught for a subject, or empty bytes."""
         latest, value = -1, b""
-        for lesson in self._of(subject):
-            if lesson.trace == self._trace:
+        for entry in self._entries(subject):
+            if entry.trace == self._trace:
                 break
-            if latest <= lesson.time <= self._time:
-                latest, value = lesson.time, lesson.value
+            if latest <= entry.time <= self._time:
+                latest, value = entry.time, entry.value
         return value
 
     def teach(self, subject: Subject, value: bytes) -> None:
-        """What later runs are to recall. It costs a write only where it differs from what this run recalls."""
-        old = self._of(subject)
+        """Set the value that later runs will recall. It is stored only if it differs from what this run recalls."""
+        old = self._entries(subject)
         own = MemoryEntry(self._trace, self._time, value)
-        if own.trace in [lesson.trace for lesson in old]:
-            new = [own if lesson.trace == own.trace else lesson for lesson in old]
+        if own.trace in [entry.trace for entry in old]:
+            new = [own if entry.trace == own.trace else entry for entry in old]
         elif value != self.recall(subject):
             new = [*old, own]
         else:
             return
-        if len(new) > _MAX_LESSONS:
-            new.remove(min(new, key=lambda lesson: lesson.time))
+        if len(new) > MAX_ENTRIES:
+            new.remove(min(new, key=lambda entry: entry.time))
         if new != old:
-            self._lessons[subject] = self.changed[subject] = new
+            self._cache[subject] = self.changed[subject] = new
 
     def saved(self) -> None:
-        """`changed` is now where `load` reads, as may be what other processes have learned."""
-        self._lessons, self.changed = {}, {}
+        """Call once `changed` is on disk. It clears the cache, so that what other processes learned is seen too."""
+        self._cache, self.changed = {}, {}
 
-    def _of(self, subject: Subject) -> list[MemoryEntry]:
-        if (lessons := self._lessons.get(subject)) is None:
-            lessons = self._lessons[subject] = self._load(subject)
-        return lessons
+    def _entries(self, subject: Subject) -> list[MemoryEntry]:
+        if (entries := self._cache.get(subject)) is None:
+            entries = self._cache[subject] = self._load(subject)
+        return entries

@@ -1,4 +1,4 @@
-"""Takes signals again from what a store kept of a run."""
+"""Extracts signals again from a stored run's text."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from capybara_collector.pipeline.view import View
 
 
 def reextract(views: Sequence[View], extraction: Extraction) -> list[Step]:
-    """The run's steps with today's signals. Those taken from text that was since masked or dropped are kept."""
+    """The run's steps with freshly extracted signals. Where text was masked or dropped, its stored signals stay."""
     stored = _stored_signals(views)
     old = {message.body.key: message.body for view in views for message in (*view.inputs, *view.outputs)}
     altered = {key for key, body in old.items() if _is_altered(body)}
@@ -59,7 +59,7 @@ def _merged(stored: Signals, fresh: Signals, stored_wins: bool) -> Signals:
 
 
 def _stored_signals(views: Sequence[View]) -> dict[bytes, Signals]:
-    """By body. A body is stored once, with the signals of whichever run had it first, so this run's own come first."""
+    """By body key. A body is stored once, with the signals of the first run that had it, so this run's own win."""
     signals: dict[bytes, Signals] = {}
     for view in views:
         for cues, messages in ((view.step.inputs, view.inputs), (view.step.outputs, view.outputs)):
@@ -72,9 +72,9 @@ def _stored_signals(views: Sequence[View]) -> dict[bytes, Signals]:
 
 
 def _wire(view: View) -> bytes:
-    """What is new in the span, laid out to be scanned for secrets."""
-    news = [*view.inputs[len(view.inputs) - len(view.step.inputs) :], *view.outputs]
-    texts = [message.body.text for message in news if message.body.text and message.role != "media"]
+    """Rebuild the span's attributes and new messages as protobuf, for the secret scanner."""
+    recent = [*view.inputs[len(view.inputs) - len(view.step.inputs) :], *view.outputs]
+    texts = [message.body.text for message in recent if message.body.text and message.role != "media"]
     span = Span(attributes=to_pairs(view.attributes | {"content": [*texts, view.status_message]}))
     for event in view.events:
         span.events.add(attributes=to_pairs(event.attributes))

@@ -21,7 +21,7 @@ Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsSe
 
 
 class DataType(StrEnum):
-    """OTLP calls these signals; here that word is kept for what detectors extract."""
+    """Traces, logs or metrics. OTLP calls these signals, but here a signal is what a detector extracts."""
 
     TRACES = "traces"
     LOGS = "logs"
@@ -43,7 +43,7 @@ LEVELS = {
 
 
 def scopes(data_type: DataType, request: Request) -> Iterator[tuple[Any, Any, Any]]:
-    """Each scope of a request, as its resource's group, its own group and its items."""
+    """Yield each scope of a request, as in `(ResourceSpans, ScopeSpans, spans)`."""
     resources, groups, items = LEVELS[data_type]
     for resource in getattr(request, resources):
         for group in getattr(resource, groups):
@@ -51,9 +51,9 @@ def scopes(data_type: DataType, request: Request) -> Iterator[tuple[Any, Any, An
 
 
 class Batch:
-    """One pipeline's hold on a request.
+    """An OTLP request on its way through one pipeline.
 
-    Other pipelines may hold the same `request`, so it is read-only: to alter it, change a `copy()` and hand
+    Other pipelines may share the same `request`, so it is read-only: to alter it, change a `copy()` and hand
     that to `replace`. The views are this pipeline's own, and processors change them in place.
     """
 
@@ -74,6 +74,7 @@ class Batch:
 
     @classmethod
     def of_findings(cls, found: Sequence[Finding], position: SourcePosition | None = None) -> Batch:
+        """A batch of the spans that carry these findings."""
         return cls(DataType.TRACES, findings.to_request(found), "findings", position=position)
 
     def with_findings(self, found: Sequence[Finding]) -> Batch:
@@ -82,6 +83,7 @@ class Batch:
 
     @property
     def origin(self) -> Source:
+        """The source to release its runs to, and whose clock times them."""
         return self.position.source if self.position else DIRECT
 
     @property
@@ -136,10 +138,11 @@ class Batch:
         return Batch(self.data_type, self.request, self.source, self._wire, self.position)
 
     def copy(self) -> Request:
+        """A copy of the request that may be changed."""
         return REQUEST_TYPES[self.data_type].FromString(self.wire)
 
     def replace(self, request: Request) -> None:
-        """Carry `request` from here on. Views already read stay: the caller alters those to match."""
+        """Swap in a changed request. Views that were already read are kept: the caller changes them to match."""
         self.request = request
         self._wire = None
 

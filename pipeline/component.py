@@ -1,11 +1,11 @@
-"""The contracts that receivers, processors, exporters and extensions keep, ours and third parties' alike."""
+"""The base classes of receivers, processors, exporters and extensions, built-in or third-party."""
 
 from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -24,7 +24,7 @@ S = TypeVar("S", bound=Settings)
 
 @dataclass(frozen=True)
 class Context:
-    """What the engine gives a component."""
+    """What the engine gives a component: its id, logger, state folder and metrics."""
 
     id: str
     log: logging.Logger
@@ -37,7 +37,7 @@ class Context:
 
     @classmethod
     def detached(cls, id: str, state: State) -> Context:
-        """For a component that is called outside an engine, and is never started."""
+        """Make a context for a component that is used outside an engine, and is never started."""
         return cls(id, logging.getLogger("capybara").getChild(id), state, id, lambda work: work.close())
 
     def folder(self) -> Path:
@@ -46,9 +46,10 @@ class Context:
 
 
 class Component(Generic[S]):
-    """The first line of a subclass's docstring describes it in `capybara components`.
+    """The base of every component: its settings, and the lifecycle of `start`, `drain` and `stop`.
 
-    The constructor must not touch the outside world: that is for `start`.
+    The first line of a subclass's docstring describes it in `capybara components`. The constructor must do no I/O:
+    that is for `start`.
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -58,66 +59,77 @@ class Component(Generic[S]):
         self.settings = settings
         self.context = context
         self.log = context.log
+        self.exit_stack = AsyncExitStack()  # `start` may push what it opens here, for `stop` to close
 
     async def start(self) -> None:
-        """Get ready, or raise CapybaraError. All that is downstream has already started."""
+        """Open what it needs, or raise CapybaraError. Every downstream component has already started."""
 
     async def drain(self) -> None:
-        """Finish what is under way: nothing more will come from upstream. Cancelled when time runs out."""
+        """Finish pending work before shutdown. No more batches will come. It is cancelled when time runs out."""
 
     async def stop(self) -> None:
-        """Let go of everything, promptly. Also called after a `start` that failed half way."""
+        """Close files, sockets and threads, promptly. Also called after a failed `start`."""
+        await self.exit_stack.aclose()
 
     @property
     def kept_runs(self) -> KeptRuns | None:
-        """For a component that keeps anything of runs on disk: how they are found and erased once it has started."""
+        """Finds and erases what a started component keeps of runs on disk. None if it keeps nothing."""
         return None
 
     @classmethod
     def kept_runs_in(cls, folder: Path, output: Path | None) -> AbstractAsyncContextManager[KeptRuns | None]:
-        """The same for the folder of an instance that is not running. `output` is its `output_path`, if known."""
+        """Like `kept_runs`, for the folder of a stopped instance. `output` is its `output_path`, if known."""
         return nullcontext()
 
 
 class Extension(Component[S]):
-    """One instance per id in `service.extensions`. It sees no data, starts first and stops last."""
+    """A service beside the pipelines, such as a health check. It sees no data, starts first and stops last.
+
+    There is one instance per id in `service.extensions`.
+    """
 
     data_types = frozenset()
 
     def set_ready(self, ready: bool) -> None:
-        """True once every component has started, and false again before any drains."""
+        """Called with True once every component has started, and with False before any drains."""
 
 
 class Receiver(Component[S]):
-    """One instance per id. It acknowledges, or saves an offset, only after its consumer returns."""
+    """Takes data in and passes it to its pipelines. There is one instance per id.
+
+    It acknowledges, or saves an offset, only after its consumer returns.
+    """
 
     consumers: Mapping[DataType, Consumer]  # set before `start`, for the data types that have a pipeline
 
 
 class Redactor(Protocol):
-    """What a redacting processor would leave of a piece of text."""
+    """Applies a redacting processor's rules to one piece of text."""
 
     def label(self, field: str, text: str) -> str:
-        """Of a name or id; `field` is one of `STEP_LABELS`."""
+        """Redact a name or id. `field` is one of `STEP_LABELS`."""
 
     def quote(self, text: str) -> str:
-        """Of a piece of content: masked, or empty where content is dropped."""
+        """Redact a piece of content. The result is empty where content is dropped."""
 
 
 class Processor(Component[S], ABC):
-    """One instance per id and pipeline name: `traces/x` and `logs/x` share theirs."""
+    """Changes, drops or adds to batches on their way to the exporters.
 
-    # These are what `validate` checks the order of a pipeline's processors by.
+    There is one instance per id and pipeline name: `traces/x` and `logs/x` share theirs.
+    """
+
+    # `validate` uses these to check the order of a pipeline's processors.
     gives_meaning: ClassVar[bool] = False  # fills in the views' kinds, tokens and messages
     needs_meaning: ClassVar[bool] = False
-    redacts: ClassVar[bool] = False  # and so is a Censor
+    redacts: ClassVar[bool] = False  # and so implements Redactor
     keeps_content_on_disk: ClassVar[bool] = False
     informs: ClassVar[bool] = False  # adds costs or findings
     selects: ClassVar[bool] = False  # keeps or drops runs by their costs and findings
 
     # Set before `start`. `emit` sends a batch of its own down the rest of this name's pipeline for that data
-    # type. `censors` are all the redacting processors of this name, and `censors_after` those of them that a
-    # batch may not have passed when it gets here. `exporters` are those of this name's traces pipeline.
+    # type. `redactors` are all the redacting processors of this name, and `redactors_after` those of them that a
+    # batch may not have passed when it gets here. `stores` read the stores of this name's traces pipeline.
     emit: Mapping[DataType, Consumer]
     redactors: tuple[Redactor, ...]
     redactors_after: tuple[Redactor, ...]
@@ -125,7 +137,7 @@ class Processor(Component[S], ABC):
 
     @property
     def batching(self) -> Batching | None:
-        """How it wants the exporters of its pipelines to size their requests."""
+        """The request sizes that it asks of its pipelines' exporters."""
         return None
 
     def inspect(self, batch: Batch) -> None:
@@ -137,15 +149,15 @@ class Processor(Component[S], ABC):
 
 
 class Exporter(Component[S], ABC):
-    """One instance per id."""
+    """Sends batches to a destination, or stores them. There is one instance per id."""
 
     # Set before `start`: what the processors of its pipelines ask for.
     batching: Mapping[DataType, Sequence[Batching]] = MappingProxyType({})
-    leaves_copies: ClassVar[bool] = True  # of what it exports, where `prune` cannot reach them
+    leaves_copies: ClassVar[bool] = True  # whether it sends data where `prune` cannot erase it
 
     @classmethod
     def output_path(cls, settings: S) -> Path | None:
-        """The file or folder that it keeps in step with its runs, and takes erased ones out of."""
+        """The file or folder that it renders runs into, and removes erased runs from."""
         return None
 
     @property

@@ -1,4 +1,4 @@
-"""Takes batches apart and puts them together, with their views in step and the request left as it was."""
+"""Splits and filters batches, keeping their views in step. The original request is never changed."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -12,20 +12,20 @@ K = TypeVar("K", bound=Hashable)
 
 
 def items(batch: Batch) -> Iterator[Any]:
-    """Its spans, log records or metrics, in order."""
+    """Yield a batch's spans, log records or metrics, in order."""
     for _, _, each in batch.scopes():
         yield from each
 
 
 def select(batch: Batch, wanted: Sequence[bool]) -> Batch | None:
-    """What is left of a batch, given whether each of its items is wanted."""
+    """Filter a batch, given whether each item is wanted. None if no item is."""
     if all(wanted):
         return batch
     return partition(batch, [each or None for each in wanted]).get(True) if any(wanted) else None
 
 
 def partition(batch: Batch, labels: Sequence[K | None]) -> dict[K, Batch]:
-    """A batch for each label, given that of each item. Those labelled None are left out."""
+    """Split a batch by the label given for each item. Items labelled None are left out."""
     requests = _requests(batch, iter(labels))
     kind, source, position = batch.data_type, batch.source, batch.position
     if not batch.has_views:
@@ -37,7 +37,7 @@ def partition(batch: Batch, labels: Sequence[K | None]) -> dict[K, Batch]:
 def assemble(
     data_type: DataType, request: Request, source: str, views: Iterable[View], position: SourcePosition | None
 ) -> Batch:
-    """A batch with these views, not ones read afresh, which would lack what processors made of them."""
+    """Build a batch with existing views. Views read from the request would lack what processors added."""
     batch = Batch(data_type, REQUEST_TYPES[data_type](), source, position=position)
     batch.views.extend(views)
     batch.replace(request)
@@ -47,7 +47,7 @@ def assemble(
 def _requests(batch: Batch, labels: Iterator[K | None]) -> dict[K, Request]:
     resources, groups, members = LEVELS[batch.data_type]
     requests: dict[K, Request] = defaultdict(REQUEST_TYPES[batch.data_type])
-    # A copy is hollowed out, so that each part has all else of its resources and scopes, unknown fields too.
+    # The items are taken out of a copy, so each part keeps its resource's and scope's other fields, even unknown ones.
     for resource in getattr(batch.copy(), resources):
         placed: dict[K, Any] = {}
         for group in _take(resource, groups):
@@ -75,7 +75,7 @@ def _add(message: Any, field: str, child: Any) -> Any:
 
 
 def _views(batch: Batch, labels: Sequence[K | None]) -> dict[K | None, list[View]]:
-    """Views are in the order of their items, but some items have none."""
+    """Group the views by their items' labels. They are in the items' order, but some items have no view."""
     grouped: dict[K | None, list[View]] = defaultdict(list)
     views = iter(batch.views)
     view = next(views, None)

@@ -5,9 +5,15 @@ from collections import defaultdict
 
 import pytest
 
-from capybara_collector.receivers.kafka.assignment import Assignment, Commit, Key, Message, with_followers
+from capybara_collector.receivers.kafka.assignment import (
+    Assignment,
+    Commit,
+    Message,
+    PartitionKey,
+    with_paired_partitions,
+)
 
-SPANS, LOGS = Key("spans", 0), Key("logs", 0)
+SPANS, LOGS = PartitionKey("spans", 0), PartitionKey("logs", 0)
 IDLE = 10
 
 
@@ -44,7 +50,9 @@ def test_whenever_workers_die_each_run_is_judged_whole_and_never_in_part(seed):
     commits, judged, exported, lives = dict.fromkeys(partitions, Commit(0, 0)), set(), set(), 0
     while commits != {key: Commit(end, end) for key, end in ends.items()}:
         assert (lives := lives + 1) < 1000
-        assignment = Assignment({key: Commit.noted(each.offset, each.note) for key, each in commits.items()}, 3600)
+        assignment = Assignment(
+            {key: Commit.from_metadata(each.offset, each.metadata) for key, each in commits.items()}, 3600
+        )
         assignment.ended_at(ends, 1000)
         known, held, queue, pace = defaultdict(set), set(), [], rng.choice((0.1, 0.9))
         for _ in range(rng.randint(1, 150)):
@@ -113,8 +121,11 @@ def test_a_log_that_was_cut_short_is_not_taken_for_context():
 
 @pytest.mark.parametrize("logs", [2, 4, 7])
 def test_log_partitions_follow_those_of_spans_whatever_the_group_says(logs):
-    dealt = [[Key("spans", 0), Key("spans", 3), Key("logs", 1)], [Key("spans", 1), Key("spans", 2), Key("metrics", 0)]]
-    first, second = (with_followers(given, {"spans": 4, "logs": logs}) for given in dealt)
+    dealt = [
+        [PartitionKey("spans", 0), PartitionKey("spans", 3), PartitionKey("logs", 1)],
+        [PartitionKey("spans", 1), PartitionKey("spans", 2), PartitionKey("metrics", 0)],
+    ]
+    first, second = (with_paired_partitions(given, {"spans": 4, "logs": logs}) for given in dealt)
     assert sorted(key.partition for key in first + second if key.topic == "logs") == list(range(logs))
     assert {key.partition % 4 for key in first} == {0, 3}
-    assert Key("metrics", 0) in second
+    assert PartitionKey("metrics", 0) in second

@@ -1,4 +1,4 @@
-"""Gets the findings of labelled runs, from trace files or from a store, and scores them."""
+"""The work of `capybara eval`: compares the findings of labelled runs with their labels."""
 
 import asyncio
 import tempfile
@@ -24,6 +24,7 @@ _MISSING_LISTED = 5
 
 
 def evaluate(path: Path, traces: list[str], options: Options, config: str | None) -> list[DetectorAccuracy]:
+    """Measure each detector against the labels at `path`, on `traces`, the files beside it, or else the store."""
     labels = read_labels(path)
     traces = traces or _beside(path)
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
@@ -44,7 +45,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
 
 
 def _beside(labels: Path) -> list[str]:
-    """The trace files in its folder, and a folder there that is named `traces`."""
+    """The trace files in the labels' folder, and a folder there that is named `traces`."""
     others = (path for path in sorted(labels.parent.iterdir()) if path != labels)
     return [str(path) for path in others if _holds_traces(path) or (path.name == "traces" and path.is_dir())]
 

@@ -1,4 +1,4 @@
-"""What a configuration judges runs with."""
+"""Finds the `detect` processors of a configuration."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,7 @@ from capybara_collector.processors.detect.settings import DetectSettings
 
 
 def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelinePlan, DetectSettings]]:
+    """Each traces pipeline that has `detect`, with that processor's settings."""
     return [
         (pipeline, processor.settings)
         for pipeline in pipelines
@@ -18,5 +19,5 @@ def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelineP
 
 
 def raised_by(plan: Plan) -> set[str]:
-    """The types of finding that its detectors and rules can raise."""
+    """The types of finding that a configuration's detectors and rules can raise."""
     return {name for _, settings in judging_pipelines(plan.pipelines) for name in DetectorSet(settings.detectors).types}

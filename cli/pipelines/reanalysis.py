@@ -1,4 +1,4 @@
-"""Judges stored runs again, and writes what has changed."""
+"""The work of `capybara analyse`: evaluates stored runs again, and writes the findings that changed."""
 
 import time
 from collections import defaultdict
@@ -36,6 +36,8 @@ _FINDINGS_AT_ONCE = 500
 
 
 class Summary(Struct):
+    """Counts of the runs that were evaluated, and of what happened to their findings."""
+
     runs: int = 0
     added: int = 0
     changed: int = 0
@@ -45,20 +47,22 @@ class Summary(Struct):
 
 
 class Reanalysis:
+    """Evaluates a store's runs again, with the detectors and redaction of one pipeline."""
+
     def __init__(self, pipeline: PipelinePlan, settings: DetectSettings, state_dir: Path, store: Location) -> None:
         self.summary = Summary()
         self.store = store
         self._state = State(state_dir)
         self._pipeline, self._settings = pipeline, settings
         # By key mark. Hashes under two keys never agree, so each key's runs are compared only with one another.
-        self._other_panels: defaultdict[int, DetectorSet] = defaultdict(
+        self._detectors_by_key: defaultdict[int, DetectorSet] = defaultdict(
             lambda: DetectorSet(settings.detectors, Memory())
         )
         self._sees_every_run = True  # and so learns what the other keys' pipelines had learned
 
     @classmethod
     def of_plan(cls, plan: Plan, default_store: Location) -> "Reanalysis":
-        """By the first pipeline that has `detect` and a store, or failing that just `detect`."""
+        """Use the first pipeline that has `detect` and a store, or else the first that has `detect`."""
         if not (judging := judging_pipelines(plan.pipelines)):
             raise CapybaraError("the configuration judges nothing: add the detect processor to a traces pipeline")
         pipeline, settings = max(judging, key=lambda each: bool(each[0].stores))
@@ -70,33 +74,36 @@ class Reanalysis:
         progress: Callable[[int, int], None] = lambda done, total: None,
         knows_every_rule: bool = False,
     ) -> None:
-        """Judge the runs with these keys, or else all. If it `knows_every_rule`, any other rule has been deleted."""
+        """Evaluate the runs whose keys are in `only`, or all runs.
+
+        With `knows_every_rule`, a rule that is not in the settings was deleted, so its findings are withdrawn.
+        """
         with read_store(self.store) as reader:
             store_id = reader.store_id
-        with closing(DetectorHistory(self._state.root, store_id.encode())) as lessons, opened(self.store) as db:
+        with closing(DetectorHistory(self._state.root, store_id.encode())) as history, opened(self.store) as db:
             # A few runs are compared with what has been learned; else all is learned again, from the oldest run on.
-            remembers = only is not None and not lessons.is_empty
-            self._sees_every_run = not remembers
-            runs = self._oldest_first(only if remembers else None)
-            detector_set = DetectorSet(self._settings.detectors, Memory(lessons.load) if remembers else Memory())
+            uses_history = only is not None and not history.is_empty
+            self._sees_every_run = not uses_history
+            runs = self._oldest_first(only if uses_history else None)
+            detector_set = DetectorSet(self._settings.detectors, Memory(history.load) if uses_history else Memory())
             extraction = Extraction(detector_set.signals, Lens(self._state.key, self._redactors()))
             known = {*detector_set.types, *(name for name, _ in self._settings.detectors)}
 
-            def ours(type_: str) -> bool:
+            def is_ours(type_: str) -> bool:
                 return type_ in known or (knows_every_rule and type_ not in DESCRIPTIONS)
 
-            news: list[Finding] = []
+            revisions: list[Finding] = []
             for done, row in enumerate(runs):
                 progress(done, len(runs))
-                outcome = self._judge(db, row, detector_set, extraction, ours)
+                outcome = self._judge(db, row, detector_set, extraction, is_ours)
                 if only is None or row.key in only:
                     self.summary.left += not outcome
-                    news += self._count(*outcome) if outcome else []
-                if len(news) >= _FINDINGS_AT_ONCE:
-                    self._write(news)
-                    news = []
-            self._write(news)
-            lessons.save(detector_set.memory.changed)
+                    revisions += self._count(*outcome) if outcome else []
+                if len(revisions) >= _FINDINGS_AT_ONCE:
+                    self._write(revisions)
+                    revisions = []
+            self._write(revisions)
+            history.save(detector_set.memory.changed)
 
     def _oldest_first(self, keys: set[int] | None) -> list[RunRow]:
         with read_store(self.store) as reader:
@@ -104,37 +111,42 @@ class Reanalysis:
             return sorted(runs, key=lambda run: (run.start_ns, run.key))
 
     def _judge(
-        self, db: Database, row: RunRow, detector_set: DetectorSet, extraction: Extraction, ours: Callable[[str], bool]
+        self,
+        db: Database,
+        row: RunRow,
+        detector_set: DetectorSet,
+        extraction: Extraction,
+        is_ours: Callable[[str], bool],
     ) -> tuple[list[Finding], list[Finding]] | None:
-        """The findings of our types that the run had, and the revisions to write. None if it cannot be judged."""
+        """The run's earlier findings of our types, and the revisions to write. None if it cannot be judged."""
         if too_long(db, [row.key]):
             return None
         # Read before the run is, so that a pipeline which judges a later span has the last word.
         now = time.time_ns()
         stored = read_views(db, row.trace)
         stored_steps = [view.step for view in stored.views]
-        earlier = [finding for finding in revisable(stored.findings, stored_steps) if ours(finding.type)]
+        earlier = [finding for finding in revisable(stored.findings, stored_steps) if is_ours(finding.type)]
         is_idle = abs(now - row.end_ns) > self._settings.idle * 1e9
 
         def revised(by: DetectorSet, steps: list[Step]) -> tuple[list[Finding], list[Finding]]:
-            return earlier, evaluate(by, row.trace, steps, earlier, is_idle=is_idle, now_ns=now).revisions
+            return earlier, evaluate(by, row.trace, steps, earlier, is_idle, now).revisions
 
         as_stored = None
         if self._sees_every_run and len(stored.key_marks) == 1 and self._state.key_mark not in stored.key_marks:
             # Done even where the text is whole: the detectors must learn from it for later runs under that key.
-            as_stored = revised(self._other_panels[min(stored.key_marks)], stored_steps)
+            as_stored = revised(self._detectors_by_key[min(stored.key_marks)], stored_steps)
         steps = complete([], stored, self._state.key_mark, extraction)
         return as_stored if steps is None else revised(detector_set, steps)
 
-    def _count(self, before: list[Finding], news: list[Finding]) -> list[Finding]:
+    def _count(self, before: list[Finding], revisions: list[Finding]) -> list[Finding]:
         held = {finding.id for finding in before if not finding.withdrawn}
         summary = self.summary
         summary.runs += 1
-        summary.added += sum(finding.id not in held for finding in news)
-        summary.changed += sum(finding.id in held and not finding.withdrawn for finding in news)
-        summary.withdrawn += sum(finding.withdrawn for finding in news)
-        summary.unchanged += len(held - {finding.id for finding in news})
-        return news
+        summary.added += sum(finding.id not in held for finding in revisions)
+        summary.changed += sum(finding.id in held and not finding.withdrawn for finding in revisions)
+        summary.withdrawn += sum(finding.withdrawn for finding in revisions)
+        summary.unchanged += len(held - {finding.id for finding in revisions})
+        return revisions
 
     def _redactors(self) -> list[Redactor]:
         redactors = [each for each in self._pipeline.processors if each.type.redacts]

@@ -1,4 +1,4 @@
-"""Makes messages of a request: for each partition as few as fit, each with many runs."""
+"""Splits an OTLP request into Kafka messages: by partition, and then only as far as the size limit needs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,12 +13,14 @@ ANY_PARTITION = -1
 
 
 class Message(NamedTuple):
+    """One Kafka message to produce."""
+
     partition: int
     value: bytes
 
 
 def partition_of(trace: bytes, partitions: int) -> int:
-    """As the Collector chooses: FNV-1a of the id in hex, read as a signed number."""
+    """A trace's partition, as the Collector chooses it: FNV-1a of the id in hex, read as a signed number."""
     if not any(trace):
         return ANY_PARTITION
     digest = 0x811C9DC5
@@ -28,7 +30,7 @@ def partition_of(trace: bytes, partitions: int) -> int:
 
 
 def messages(data_type: DataType, wire: bytes, partitions: int | None, encoding: Encoding, limit: int) -> list[Message]:
-    """With no number of `partitions`, any will do. Only a message of one item may be over the limit."""
+    """Encode a request, by trace if `partitions` is given. Only a message of one item may be over `limit`."""
     parts = _by_trace(data_type, wire, partitions) if partitions else {ANY_PARTITION: wire}
     return [Message(at, value) for at, part in parts.items() for value in _fitted(data_type, part, encoding, limit)]
 
@@ -36,10 +38,10 @@ def messages(data_type: DataType, wire: bytes, partitions: int | None, encoding:
 def _by_trace(data_type: DataType, wire: bytes, partitions: int) -> dict[int, bytes]:
     batch = Batch(data_type, REQUEST_TYPES[data_type].FromString(wire), "queue", wire)
     traces = [item.trace_id for item in items(batch)]
-    places = {trace: partition_of(trace, partitions) for trace in set(traces)}
-    if len(chosen := set(places.values())) == 1:
+    by_trace = {trace: partition_of(trace, partitions) for trace in set(traces)}
+    if len(chosen := set(by_trace.values())) == 1:
         return {chosen.pop(): wire}
-    return {at: part.wire for at, part in partition(batch, [places[trace] for trace in traces]).items()}
+    return {at: part.wire for at, part in partition(batch, [by_trace[trace] for trace in traces]).items()}
 
 
 def _fitted(data_type: DataType, wire: bytes, encoding: Encoding, limit: int) -> Iterator[bytes]:

@@ -14,19 +14,28 @@ from capybara_collector.pipeline.sending.settings import (
     SendingQueue,
 )
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.kafka.client import ClientSettings, Encoding, Keys, Topic, Wait, milliseconds
+from capybara_collector.receivers.kafka.client import (
+    ClientSettings,
+    CollectorSettings,
+    Encoding,
+    Topic,
+    Wait,
+    milliseconds,
+)
 
 _NO_METADATA = "a request's metadata is not kept"
 _BY_TRACE = "messages are partitioned by trace id or not at all"
 
 
-class Destination(Keys):
+class Destination(CollectorSettings):
+    """The topic and encoding of one data type."""
+
     unsupported: ClassVar = dict.fromkeys(("topic_from_metadata_key", "message_key_from_metadata_key"), _NO_METADATA)
 
     topic: Topic
-    """Where it goes."""
+    """The topic to write to."""
     encoding: Encoding = "otlp_proto"
-    """A message is one OTLP request."""
+    """How each message, which is one OTLP request, is encoded."""
 
 
 class Traces(Destination):
@@ -48,9 +57,9 @@ class CompressionParams(Settings):
 
 class Producer(Settings):
     max_message_bytes: int = Field(default=1_000_000, ge=1000, le=500 * MIB)
-    """Before compression. Larger requests are split; a single item that is larger is offered alone."""
+    """Before compression. Larger requests are split; a single item that is larger is sent alone."""
     max_broker_write_bytes: int = Field(default=100 * MIB, ge=1000, le=10**9)
-    """A single item that is larger is set aside without being offered."""
+    """A single item that is larger goes to the dead-letter queue without being sent."""
     required_acks: Literal[-1, 0, 1, "all"] = "all"
     """How many replicas must hold a message before it leaves the queue. -1 is all that are in sync."""
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "zstd"
@@ -60,7 +69,7 @@ class Producer(Settings):
     linger: Annotated[Duration, Field(le=1)] = 0.0
     """How long a message waits for others. Batches that wait in the queue are merged anyway."""
     flush_max_messages: int = Field(default=10_000, ge=0, le=1_000_000)
-    """In one request to a broker. 0 is no limit."""
+    """The most messages in one request to a broker. 0 is no limit."""
     max_inflight_requests_per_broker: int = Field(default=5, ge=1, le=1_000_000)
     """Requests that await an answer on one connection."""
     allow_auto_topic_creation: bool = True
@@ -78,11 +87,11 @@ class StickyKey(Settings):
     """FNV-1a, so a run goes where a Collector would send it."""
 
 
-class RecordPartitioner(Keys):
+class RecordPartitioner(CollectorSettings):
     unsupported: ClassVar = dict.fromkeys(("round_robin", "least_backup", "extension"), _BY_TRACE)
 
     sticky_key: StickyKey = StickyKey()
-    """The only one."""
+    """The only partitioner that is supported."""
 
 
 class _InOrder(SendingQueue):
@@ -92,7 +101,7 @@ class _InOrder(SendingQueue):
 
 class _Prompt(RetryOnFailure):
     max_interval: PositiveDuration = 5.0
-    """Where it stops growing. Keep it well below the workers' `idle`, or an outage looks like runs that ended."""
+    """The longest retry pause. Keep it well below the workers' `idle`, or an outage looks like runs that ended."""
 
 
 class KafkaExporterSettings(QueuedSettings, ClientSettings):
@@ -118,11 +127,11 @@ class KafkaExporterSettings(QueuedSettings, ClientSettings):
     record_partitioner: RecordPartitioner = RecordPartitioner()
     """How a trace id chooses its partition."""
     record_headers: Headers = Field(default_factory=dict)
-    """Put on every message."""
+    """Headers to add to every message."""
     producer: Producer = Producer()
     """How messages are sized, compressed and acknowledged."""
     timeout: Wait = 5.0
-    """For one try."""
+    """The time limit for one write."""
     sending_queue: _InOrder = _InOrder()
     retry_on_failure: _Prompt = _Prompt()
 

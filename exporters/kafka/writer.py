@@ -1,4 +1,4 @@
-"""librdkafka's producer, on the event loop. Its own threads compress and send."""
+"""Wraps librdkafka's producer for the event loop. Its own threads compress and send."""
 
 import asyncio
 import logging
@@ -16,58 +16,60 @@ from capybara_collector.receivers.kafka.client import ErrorLog
 _FIRST_WAIT, _LONGEST_WAIT = 0.002, 0.05
 _TOO_LARGE = {KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE}
 _MISSING = {KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC}
-_CUT_OFF = {KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT}
+_UNREACHABLE = {KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT}
 _FORBIDDEN = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
 
 
 class Writer:
+    """Produces messages, and turns Kafka's errors into retryable or permanent ones."""
+
     def __init__(self, settings: KafkaExporterSettings, log: logging.Logger) -> None:
         self._settings = settings
-        self._trouble = ErrorLog(log)
+        self._errors = ErrorLog(log)
         self._counts: dict[str, int] = {}
         self._counted = 0.0
         self._counting = asyncio.Lock()
         try:
-            self._producer = Producer(settings.client() | {"error_cb": self._trouble})
+            self._producer = Producer(settings.client() | {"error_cb": self._errors})
         except KafkaException as error:
             raise CapybaraError(f"cannot use Kafka: {error.args[0].str()}") from None
 
-    async def listen(self) -> None:
-        """Errors are told, and so freed, only when they are asked for."""
+    async def poll_errors(self) -> None:
+        """Poll for ever: librdkafka reports errors, and frees them, only when it is polled."""
         while True:
             self._producer.poll(0)
             await asyncio.sleep(1)
 
     async def write(self, topic: str, messages: Sequence[Message], headers: Mapping[str, str]) -> None:
-        """Return once the brokers have them all."""
-        answers: list[KafkaError | None] = []
+        """Produce messages, and return once the brokers have acknowledged them all."""
+        results: list[KafkaError | None] = []
         for at, value in messages:
             try:
                 self._producer.produce(
-                    topic, value, partition=at, headers=dict(headers), on_delivery=lambda e, _: answers.append(e)
+                    topic, value, partition=at, headers=dict(headers), on_delivery=lambda e, _: results.append(e)
                 )
             except KafkaException as error:
-                answers.append(error.args[0])
+                results.append(error.args[0])
             except BufferError:
-                answers.append(KafkaError(KafkaError._QUEUE_FULL))
+                results.append(KafkaError(KafkaError._QUEUE_FULL))
         wait = _FIRST_WAIT
-        while len(answers) < len(messages):
+        while len(results) < len(messages):
             await asyncio.sleep(wait)
             self._producer.poll(0)
             wait = min(wait * 1.5, _LONGEST_WAIT)
-        if refusals := [_refusal(topic, answer) for answer in answers if answer]:
+        if refusals := [_refusal(topic, result) for result in results if result]:
             raise min(refusals, key=lambda refusal: isinstance(refusal, PermanentError))
         if messages:
-            self._trouble.over()
+            self._errors.reset()
 
     async def partition_counts(self, topic: str, others: Iterable[str]) -> dict[str, int]:
-        """Of a topic, and of those of the others that can be used."""
+        """The number of partitions of `topic`, and of those of the `others` that exist. It is cached."""
         async with self._counting:
             if topic not in self._counts or time.monotonic() > self._counted + self._settings.metadata.refresh_interval:
-                answers = {name: await asyncio.to_thread(self._count, name) for name in {topic, *others}}
-                self._counts = {name: count for name, count in answers.items() if isinstance(count, int)}
+                results = {name: await asyncio.to_thread(self._count, name) for name in {topic, *others}}
+                self._counts = {name: count for name, count in results.items() if isinstance(count, int)}
                 self._counted = time.monotonic()
-                if isinstance(error := answers[topic], KafkaError):
+                if isinstance(error := results[topic], KafkaError):
                     raise _refusal(topic, error)
             return self._counts
 
@@ -95,4 +97,4 @@ def _refusal(topic: str, error: KafkaError) -> CapybaraError:
         return MisdirectedError(f"{outcome}: create it")
     if error.code() in _FORBIDDEN:
         return MisdirectedError(f"{outcome}: check the credentials and what they allow")
-    return RetryableError(f"{outcome}: no broker answered" if error.code() in _CUT_OFF else outcome)
+    return RetryableError(f"{outcome}: no broker answered" if error.code() in _UNREACHABLE else outcome)

@@ -1,4 +1,4 @@
-"""The `webhook` exporter."""
+"""The `webhook` exporter: alerts on new problems, with deduplication and a rate limit."""
 
 import asyncio
 import time
@@ -19,8 +19,8 @@ from capybara_collector.store.queries.problems import Occurrence
 from capybara_collector.store.reader import read_store
 
 
-class _StormError(MisdirectedError):
-    """Our own limit is no fault of the findings either, so they stay queued whatever `retry_on_failure` says."""
+class _RateLimitError(MisdirectedError):
+    """The `burst` rate limit was reached. The findings stay queued whatever `retry_on_failure` says."""
 
 
 class WebhookExporter(QueuedExporter[WebhookSettings]):
@@ -29,72 +29,72 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
     settings_type = WebhookSettings
     data_types = frozenset({DataType.TRACES})
 
-    _journal: Journal | None = None
-    _poster: Poster | None = None
-
     async def start(self) -> None:
         self._journal = Journal(self.context.state.folder(f"{self.context.state_name}.journal"))
+        self.exit_stack.push_async_callback(self._journal.close)
         self._poster = Poster(self.settings)
-        self._turn = asyncio.Lock()
-        self._allowance, self._allowance_at = float(self.settings.burst), time.monotonic()
+        self.exit_stack.push_async_callback(self._poster.close)
+        self._lock = asyncio.Lock()
+        self._tokens, self._refilled_at = float(self.settings.burst), time.monotonic()  # a token bucket
         meter = self.context.meter
         self._sent = meter.counter("capybara_webhook_messages", "Messages that were delivered.")
         self._unsent = meter.counter("capybara_webhook_unsent_findings", "Findings that made no message.", "reason")
         await super().start()
 
     async def stop(self) -> None:
-        if self._poster:
-            await self._poster.close()
-        if self._journal:
-            await self._journal.close()
+        await self.exit_stack.aclose()
         await super().stop()
 
     async def export(self, batch: Batch) -> None:
-        """Every occurrence is queued until one is told of: the first may yet be withdrawn."""
-        assert self._journal
+        """Queue the findings that need an alert. Every occurrence is queued, since the first may yet be withdrawn."""
         if not (findings := batch.findings):
             return
         if withdrawn := {finding.id: finding.revision for finding in findings if finding.withdrawn}:
-            await self._journal.note("withdrawn", withdrawn)
-        if news := self._news(findings):
-            await super().export(batch.with_findings(news))
+            await self._journal.record("withdrawn", withdrawn)
+        if pending := self._needing_alerts(findings):
+            await super().export(batch.with_findings(pending))
 
     async def send(self, data_type: DataType, wire: bytes) -> None:
-        """What was told of in an earlier try is not told of again."""
+        """Post an alert for each new problem. Those that were posted in an earlier try are skipped."""
         findings = Batch(data_type, ExportTraceServiceRequest.FromString(wire), "findings").findings
-        async with self._turn:
+        async with self._lock:
             problems: dict[str, Finding] = {}
-            for finding in sorted(self._news(findings), key=lambda f: (-SEVERITIES.index(f.severity), f.time)):
+            for finding in sorted(
+                self._needing_alerts(findings), key=lambda f: (-SEVERITIES.index(f.severity), f.time)
+            ):
                 problems.setdefault(finding.fingerprint, finding)
             if not problems:
                 return
             alerts = await asyncio.to_thread(self._alerts, problems.values())
-            await self._tell(alerts)
+            await self._post(alerts)
             self._unsent.add(len(problems) - len(alerts), "muted")
 
-    def _news(self, findings: list[Finding]) -> list[Finding]:
-        news = []
+    def _needing_alerts(self, findings: list[Finding]) -> list[Finding]:
+        pending = []
         for finding in findings:
-            if reason := self._why_silent(finding):
+            if reason := self._reason_to_skip(finding):
                 self._unsent.add(1, reason)
             else:
-                news.append(finding)
-        return news
+                pending.append(finding)
+        return pending
 
-    def _why_silent(self, finding: Finding) -> str | None:
-        assert self._journal
-        withdrawn, told = self._journal.get("withdrawn", finding.id), self._journal.get("told", finding.fingerprint)
+    def _reason_to_skip(self, finding: Finding) -> str | None:
+        withdrawn, alerted_at = (
+            self._journal.get("withdrawn", finding.id),
+            self._journal.get("told", finding.fingerprint),
+        )
         if finding.withdrawn or (withdrawn is not None and withdrawn >= finding.revision):
             return "withdrawn"
         if SEVERITIES.index(finding.severity) < SEVERITIES.index(self.settings.min_severity):
             return "severity"
-        if told is not None and (time.time_ns() - told) / 1e9 < (self.settings.repeat_after or float("inf")):
+        if alerted_at is not None and (time.time_ns() - alerted_at) / 1e9 < (
+            self.settings.repeat_after or float("inf")
+        ):
             return "known"
         return None
 
     def _alerts(self, findings: Iterable[Finding]) -> list[Alert]:
-        """For the problems that no store has muted. It blocks."""
-        assert self._journal
+        """Build alerts for the problems that no store has muted. It blocks."""
         alerts = {
             f.fingerprint: Alert(f, bool(self._journal.get("told", f.fingerprint)), Occurrence(f.time, f.version), None)
             for f in findings
@@ -111,31 +111,30 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
                         if key not in muted
                     }
             except (CapybaraError, OSError) as error:
-                self.log.warning("sending without regard to mutes: %s", error)
+                self.log.warning("cannot read mutes from the store, so none are applied: %s", error)
         return list(alerts.values())
 
-    async def _tell(self, alerts: list[Alert]) -> None:
-        assert self._journal and self._poster
+    async def _post(self, alerts: list[Alert]) -> None:
         refusal = None
         while alerts:
-            # The last message that is allowed tells of all that are left.
+            # The last message that is allowed lists all the remaining problems.
             count = 1 if self._messages_allowed() > 1 else len(alerts)
-            told, alerts = alerts[:count], alerts[count:]
+            group, alerts = alerts[:count], alerts[count:]
             try:
-                await self._poster.post(message(told, self.settings.format))
+                await self._poster.post(message(group, self.settings.format))
             except PermanentError as error:
                 refusal = error
             else:
                 self._sent.add(1)
-                await self._journal.note("told", {alert.finding.fingerprint: time.time_ns() for alert in told})
-            self._allowance -= 1
+                await self._journal.record("told", {alert.finding.fingerprint: time.time_ns() for alert in group})
+            self._tokens -= 1
         if refusal:
             raise refusal
 
     def _messages_allowed(self) -> int:
         now, refill = time.monotonic(), self.settings.burst_refill
-        self._allowance = min(self._allowance + (now - self._allowance_at) / refill, self.settings.burst)
-        self._allowance_at = now
-        if self._allowance < 1:
-            raise _StormError("more new problems than `burst` allows messages", (1 - self._allowance) * refill)
-        return int(self._allowance)
+        self._tokens = min(self._tokens + (now - self._refilled_at) / refill, self.settings.burst)
+        self._refilled_at = now
+        if self._tokens < 1:
+            raise _RateLimitError("more new problems than `burst` allows messages", (1 - self._tokens) * refill)
+        return int(self._tokens)

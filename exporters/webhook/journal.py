@@ -1,4 +1,4 @@
-"""What a webhook must still know after a restart. It holds ids and times, never content."""
+"""Remembers across restarts which problems were alerted on and which findings withdrawn. It holds no content."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,12 +10,12 @@ from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
 
-Page = Literal[
-    "told",  # by fingerprint: when
+TableName = Literal[
+    "told",  # by fingerprint: when its last alert was posted
     "withdrawn",  # by a finding's id: the revision that withdrew it
 ]
 
-MAX_ENTRIES = 100_000  # on each page; past it, the oldest go
+MAX_ENTRIES = 100_000  # in each table; past it, the oldest are deleted
 
 
 def _entry(row: tuple[bytes, bytes]) -> tuple[int, str]:
@@ -23,24 +23,24 @@ def _entry(row: tuple[bytes, bytes]) -> tuple[int, str]:
 
 
 class Journal:
-    """Read from memory, and written through to disk."""
+    """Two bounded tables, read from memory and written through to LMDB."""
 
     def __init__(self, folder: Path) -> None:
-        self._disk = LmdbEnvironment(folder, "the webhook's journal")
-        self._tables = {page: self._disk.table(page) for page in get_args(Page)}
-        self._pages: dict[Page, dict[str, int]] = {}
-        with self._disk.reading() as txn:
-            for page, table in self._tables.items():
-                entries = sorted(filter(None, (self._disk.decoded(_entry, row) for row in txn.cursor(table))))
-                self._pages[page] = {key: value for value, key in entries}
+        self._lmdb = LmdbEnvironment(folder, "the webhook's journal")
+        self._tables = {name: self._lmdb.table(name) for name in get_args(TableName)}
+        self._cache: dict[TableName, dict[str, int]] = {}
+        with self._lmdb.reading() as txn:
+            for name, table in self._tables.items():
+                entries = sorted(filter(None, (self._lmdb.decoded(_entry, row) for row in txn.cursor(table))))
+                self._cache[name] = {key: value for value, key in entries}
         self._group_commit = GroupCommitWriter("webhook", self._write)
 
-    def get(self, page: Page, key: str) -> int | None:
-        return self._pages[page].get(key)
+    def get(self, name: TableName, key: str) -> int | None:
+        return self._cache[name].get(key)
 
-    async def note(self, page: Page, entries: Mapping[str, int]) -> None:
-        """On a full disk they are known only until a restart: that repeats a message, and loses none."""
-        known = self._pages[page]
+    async def record(self, name: TableName, entries: Mapping[str, int]) -> None:
+        """Save entries. On a full disk they last only until a restart, which may repeat a message but loses none."""
+        known = self._cache[name]
         for key, value in entries.items():
             known.pop(key, None)
             known[key] = value
@@ -48,16 +48,16 @@ class Journal:
         for key in oldest:
             del known[key]
         with suppress(RetryableError):
-            await self._group_commit.commit((page, {**entries, **dict.fromkeys(oldest)}))
+            await self._group_commit.commit((name, {**entries, **dict.fromkeys(oldest)}))
 
     async def close(self) -> None:
-        await self._group_commit.close(self._disk.close)
+        await self._group_commit.close(self._lmdb.close)
 
-    def _write(self, notes: list[tuple[Page, dict[str, int | None]]]) -> None:
-        with self._disk.writing() as txn:
-            for page, entries in notes:
+    def _write(self, changes: list[tuple[TableName, dict[str, int | None]]]) -> None:
+        with self._lmdb.writing() as txn:
+            for name, entries in changes:
                 for key, value in entries.items():
                     if value is None:
-                        txn.delete(key.encode(), db=self._tables[page])
+                        txn.delete(key.encode(), db=self._tables[name])
                     else:
-                        txn.put(key.encode(), b"%d" % value, db=self._tables[page])
+                        txn.put(key.encode(), b"%d" % value, db=self._tables[name])

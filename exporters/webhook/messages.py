@@ -1,4 +1,4 @@
-"""What a webhook says, as plain JSON or for Slack."""
+"""Formats webhook messages, as plain JSON or for Slack."""
 
 import html
 import shlex
@@ -16,10 +16,12 @@ Document = dict[str, Any]
 _LISTED = {"json": 100, "slack": 10}  # of the problems in one message
 _LABEL = 80
 _SUMMARY = 400  # Slack refuses a block of over 3,000 characters, and escaping may make five of one
-_UNJOIN = "\N{ZERO WIDTH SPACE}"
+_ZERO_WIDTH = "\N{ZERO WIDTH SPACE}"
 
 
 class Alert(NamedTuple):
+    """One problem to report, with the finding that shows it."""
+
     finding: Finding
     repeated: bool
     first: Occurrence
@@ -27,6 +29,7 @@ class Alert(NamedTuple):
 
 
 def message(alerts: Sequence[Alert], format: str) -> Document:
+    """The body of one POST, for one alert or a list of several."""
     listed = alerts[: _LISTED[format]]
     lines = _lines_for_one(alerts[0]) if len(alerts) == 1 else _lines_for_many(listed, len(alerts))
     if format == "slack":
@@ -63,7 +66,7 @@ def _title(finding: Finding) -> str:
 
 
 def _commands(alerts: Sequence[Alert]) -> list[str]:
-    """They hold only ids and where the store is, so no trace's text is ever pasted into a shell."""
+    """Commands to investigate with. They hold only ids and the store's path, so no trace text reaches a shell."""
     finding, store = alerts[0].finding, alerts[0].store
     if store is None:
         return []
@@ -93,10 +96,15 @@ def _problem(alert: Alert) -> Document:
 
 
 def _for_slack(lines: list[str], commands: list[str]) -> Document:
-    """Blocks of plain text, which Slack reads no markup in. `text` is for notifications."""
+    """A Slack message of plain-text blocks, in which no markup is read. `text` is for notifications."""
     lines = [html.escape(line, quote=False) for line in lines]
     # Services that take Slack's format but show `text` make mentions and links of bare words too.
-    text = "\n".join(lines).replace("@", f"@{_UNJOIN}").replace("://", f":{_UNJOIN}//").replace("](", f"]{_UNJOIN}(")
+    text = (
+        "\n".join(lines)
+        .replace("@", f"@{_ZERO_WIDTH}")
+        .replace("://", f":{_ZERO_WIDTH}//")
+        .replace("](", f"]{_ZERO_WIDTH}(")
+    )
     commands = [html.escape(command, quote=False) for command in commands]
     return {
         "text": "\n".join([text, *commands]),

@@ -1,4 +1,4 @@
-"""One try at posting a message. Its errors name no part of the URL, which is a secret."""
+"""Posts messages to the webhook over HTTP. Errors name no part of the URL, which is a secret."""
 
 import os
 from typing import Any
@@ -18,6 +18,8 @@ _TRY_LATER = {408, 429}
 
 
 class Poster:
+    """The webhook's HTTP client. `post` tries once, and raises RetryableError or PermanentError."""
+
     def __init__(self, settings: WebhookSettings) -> None:
         self._url = URL(settings.endpoint.get_secret_value())
         secure = self._url.scheme == "https"

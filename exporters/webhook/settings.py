@@ -13,28 +13,28 @@ from capybara_collector.pipeline.sending.settings import PositiveDuration, Queue
 
 class _InOrder(SendingQueue):
     num_consumers: Literal[1] = 1
-    """One, so that all that waits in a storm is taken together."""
+    """Always one, so that problems that wait for the rate limit go in one message."""
 
 
 class WebhookSettings(QueuedSettings):
     endpoint: SecretStr
     """Where to POST. Whoever knows such a URL can post to it, so it is never printed or logged."""
     format: Literal["json", "slack"] = "json"
-    """`slack` is for an incoming webhook."""
+    """The message's format. `slack` is for a Slack incoming webhook."""
     headers: Headers = Field(default_factory=dict)
     """Sent with each message. Their values are never printed."""
     tls: ClientTls = ClientTls()
-    """How the endpoint is trusted, and a certificate to show it."""
+    """How to verify the endpoint, and a client certificate to present."""
     min_severity: Severity = "warning"
-    """Findings that are less severe are not told of."""
+    """Findings that are less severe cause no message."""
     repeat_after: PositiveDuration | None = None
-    """Tell of a problem again if it occurs this long after its last message. By default, never."""
+    """Report a problem again if it occurs this long after its last message. By default, never."""
     burst: PositiveInt = 10
-    """Messages that may go at once. Problems past that are told of together."""
+    """How many messages may be sent at once. Further problems are grouped in one message."""
     burst_refill: PositiveDuration = 60.0
-    """How long it takes to earn one more message."""
+    """How long until the `burst` limit allows one more message."""
     timeout: PositiveDuration = 10.0
-    """For one try."""
+    """The time limit for one POST."""
     sending_queue: _InOrder = _InOrder()
 
     @field_validator("endpoint")

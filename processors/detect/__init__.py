@@ -1,15 +1,15 @@
-"""The `detect` processor."""
+"""The `detect` processor: saves each run's steps, and evaluates the run when its schedule says so."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 
 from capybara_collector.analysis.detector_set import DetectorSet
-from capybara_collector.analysis.evaluator import Evaluation, complete, evaluate
+from capybara_collector.analysis.evaluator import complete, evaluate, revisable
 from capybara_collector.analysis.extraction import Extraction
 from capybara_collector.analysis.long_runs import is_too_long
 from capybara_collector.analysis.memory import Memory
@@ -24,13 +24,13 @@ from capybara_collector.pipeline.model import Finding, Step
 from capybara_collector.pipeline.offsets import DIRECT, Source
 from capybara_collector.pipeline.storage.formats import STEPS
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
-from capybara_collector.processors.detect.completion import StoreLookup, learned_types
+from capybara_collector.processors.detect.completion import StoredCopy, learned_types, look_up
 from capybara_collector.processors.detect.detector_history import DetectorHistory
-from capybara_collector.processors.detect.metrics import MetricsUpdate, RunMetrics, add
+from capybara_collector.processors.detect.metrics import MetricsUpdate, RunMetrics
 from capybara_collector.processors.detect.run_state import (
     EmittedFindings,
     FullError,
-    Replayable,
+    ReplayableSteps,
     RunState,
     RunStateStore,
 )
@@ -38,33 +38,32 @@ from capybara_collector.processors.detect.schedule import Schedule
 from capybara_collector.processors.detect.scrub import Scrubber
 from capybara_collector.processors.detect.settings import DetectSettings
 
-_TICK = 0.1
+_TICK = 0.1  # seconds between looks at the schedules
 _EXPIRY_TICK = 1.0
 _RUNS_AT_ONCE = 200
-_FULL_WAIT = 1.0
+_FULL_WAIT = 1.0  # seconds that a replayable source waits after a refusal
 _YIELD_AFTER = 0.002  # seconds of evaluating, after which the event loop gets a turn
 
 
 class Detect(Processor[DetectSettings]):
-    """Puts runs together from their spans and judges them. Findings leave as spans."""
+    """Assembles runs from their spans, runs the detectors on them, and emits findings as spans."""
 
     settings_type = DetectSettings
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
     needs_meaning = True
     informs = True
 
-    _disk: GroupCommitWriter[Mapping[str, bytes]] | None = None
-    _lessons: DetectorHistory | None = None
     _drained = False
 
     async def start(self) -> None:
         if DataType.TRACES not in self.emit:
             raise CapybaraError(f"{self.context.id} needs a traces pipeline of the same name for its findings")
         pattern_set.prepare()
-        self._lessons = DetectorHistory(self.context.state.key_dir, self.context.state.stores_mark)
+        self._history = DetectorHistory(self.context.state.key_dir, self.context.state.stores_mark)
+        self.exit_stack.callback(self._history.close)
         leaves_content = all(redactor.quote("text") for redactor in self.redactors)
         only = ["secret_leak"] if self.settings.before_workers and leaves_content else None
-        self._detector_set = DetectorSet(self.settings.detectors, Memory(self._lessons.load), only)
+        self._detector_set = DetectorSet(self.settings.detectors, Memory(self._history.load), only)
         self._extraction = Extraction(self._detector_set.signals, Lens(self.context.state.key, self.redactors))
         self._scrub = Scrubber(self.redactors_after) if self.redactors_after else None
         # One for each source, since each has its own clock.
@@ -73,13 +72,14 @@ class Detect(Processor[DetectSettings]):
         )
         self._adopted_types = set(self._detector_set.types) - learned_types()
         self._partial = self.context.meter.counter("capybara_partial_runs", "Runs too incomplete to be judged.")
-        self._tally = RunMetrics(self.context.meter)
+        self._metrics = RunMetrics(self.context.meter)
         self._too_long: set[str] = set()  # runs whose further steps are not kept
         self._judging = asyncio.Lock()
         self._busy = asyncio.Event()
         self._run_states = RunStateStore(self.context.folder(), self.settings.max_state_mib * 2**20)
-        self._disk = GroupCommitWriter("detect", self._run_states.add)
-        for trace in await self._disk.call(self._run_states.unjudged):
+        self._writer = GroupCommitWriter("detect", self._run_states.add)
+        self.exit_stack.push_async_callback(self._writer.close, self._run_states.close)
+        for trace in await self._writer.call(self._run_states.unjudged):
             self._schedules[DIRECT].arrived(trace, False, DIRECT.now)
         self.context.spawn(self._judge_when_due())
         self.context.spawn(self._expire())
@@ -88,7 +88,6 @@ class Detect(Processor[DetectSettings]):
         self._extraction.inspect(batch.views)
 
     async def process(self, batch: Batch) -> Batch:
-        assert self._disk
         runs: dict[str, list[Step]] = defaultdict(list)
         rooted = set()
         for view in batch.views:
@@ -107,7 +106,7 @@ class Detect(Processor[DetectSettings]):
         try:
             if len(schedule) >= self.settings.max_open_runs and any(run not in schedule for run in runs):
                 raise FullError(f"{len(schedule):,} runs are open already (max_open_runs)")
-            await self._disk.commit(Replayable(encoded) if source.can_replay else encoded)
+            await self._writer.commit(ReplayableSteps(encoded) if source.can_replay else encoded)
         except FullError as error:
             if source.can_replay:
                 source.skip(_FULL_WAIT)
@@ -120,30 +119,22 @@ class Detect(Processor[DetectSettings]):
         return batch
 
     async def drain(self) -> None:
-        assert self._disk
         async with self._judging:
-            self._drained = True  # From here on only this judges.
-            while traces := await self._disk.call(self._run_states.unjudged):
+            self._drained = True  # This stops the background task from judging.
+            while traces := await self._writer.call(self._run_states.unjudged):
                 for first in range(0, len(traces), _RUNS_AT_ONCE):
                     await self._judge(dict.fromkeys(traces[first : first + _RUNS_AT_ONCE], True), DIRECT)
 
-    async def stop(self) -> None:
-        if self._disk:
-            await self._disk.close(self._run_states.close)
-        if self._lessons:
-            self._lessons.close()
-
     @property
     def kept_runs(self) -> KeptRuns:
-        """An erased run that is still scheduled is judged with no steps, which finds nothing and releases it."""
-        assert self._disk and self._lessons
-        return OnThread(self._lessons, self._run_states, call=self._disk.call, lock=self._judging)
+        """Erases runs from the state. One that is still scheduled is then judged with no steps, and released."""
+        return OnThread(self._history, self._run_states, call=self._writer.call, lock=self._judging)
 
     @classmethod
     @asynccontextmanager
     async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
-        with closing(DetectorHistory(folder.parent, b"")) as lessons, closing(RunStateStore(folder, 0)) as run_states:
-            yield OnThread(lessons, run_states)
+        with closing(DetectorHistory(folder.parent, b"")) as history, closing(RunStateStore(folder, 0)) as run_states:
+            yield OnThread(history, run_states)
 
     async def _judge_when_due(self) -> None:
         while True:
@@ -179,23 +170,23 @@ class Detect(Processor[DetectSettings]):
 
         Returns for each whether it has ended, and the CPU seconds that it took.
         """
-        assert self._disk
         outcomes, closed, stores = {}, {}, self.context.state.deliveries_mark
         latest: dict[str, list[Finding]] = {}
         unsent: list[Finding] = []
         updates: dict[str, MetricsUpdate] = {}
         # Ask the store first: it gets steps after our state does, so if it has more, they are not merely newer.
-        await (lookup := StoreLookup()).ask(self.stores, list(runs))
-        states = await self._disk.call(lambda: self._run_states.read(runs))
+        copies = await look_up(self.stores, list(runs))
+        states = await self._writer.call(lambda: self._run_states.read(runs))
         since_yield = 0.0
         for trace in sorted(states, key=lambda trace: states[trace].start):
             if since_yield > _YIELD_AFTER:
                 since_yield = 0.0
                 await asyncio.sleep(0)
-            state = states.pop(trace)
-            ended = runs[trace] or any(step.is_root for step in state.steps)
-            is_partial = lookup.has_more(trace, state.steps)
-            stored = await lookup.read(trace) if is_partial and ended else None
+            state, is_idle = states.pop(trace), runs[trace]
+            ended = is_idle or any(step.is_root for step in state.steps)
+            copy = copies.get(trace) if state.steps else None  # A run with no steps was erased, and stays so.
+            is_partial = copy and copy.exceeds(state.steps)
+            stored = await copy.read() if copy and is_partial and ended else None
             began = time.thread_time()
             steps = None if is_partial else state.steps
             if stored:
@@ -204,66 +195,57 @@ class Detect(Processor[DetectSettings]):
                 self._partial.add(ended)
             # Steps that a worker got just now may have been read far ahead of the log events that go with them.
             elif not (source.can_replay and ended and self._schedules[source].is_waiting(trace)):
-                result = self._evaluate(trace, state, steps, runs[trace], source, lookup)
+                emitted = self._adopting(state, steps, copy, source) if copy else state.emitted
+                result = evaluate(
+                    self._detector_set, trace, steps, emitted.findings, is_idle, time.time_ns(), source.can_replay
+                )
+                if is_too_long(steps):
+                    self._too_long.add(trace)
                 ended = result.ended
-                is_delivered = state.emitted.delivered and state.emitted.stores == stores  # Another store has none.
+                is_delivered = emitted.delivered and emitted.stores == stores  # A replaced store has none of them.
                 if revisions := result.revisions if is_delivered else result.latest:
                     latest[trace] = result.latest
                     unsent += revisions
                 # What this process forgot, it has counted already.
                 to_count = Run(state.steps) if stored and not source.can_replay else result.run
-                if update := self._tally.growth(state.counted, to_count, result.found, ended):
+                if update := self._metrics.update(state.counted, to_count, result.found, ended):
                     updates[trace] = update
             if ended:
                 closed[trace] = state.stamp
             outcomes[trace] = ended, (seconds := time.thread_time() - began)
             since_yield += seconds
-        await self._save_lessons()
+        if changed := self._detector_set.memory.changed:
+            await self._writer.call(partial(self._history.save, changed))
+        self._detector_set.memory.saved()
         if unsent:
             # Saved first, so that a finding sent just before a crash can still be withdrawn after it.
-            await self._record({t: EmittedFindings(each, delivered=False) for t, each in latest.items()}, {}, {})
+            pending = {trace: EmittedFindings(each, delivered=False) for trace, each in latest.items()}
+            await self._writer.call(partial(self._run_states.record, pending, {}))
             await self.emit[DataType.TRACES](Batch.of_findings(unsent, source.position_of(latest)))
         if unsent or closed:
-            await self._record({t: EmittedFindings(each, stores=stores) for t, each in latest.items()}, closed, updates)
+            delivered = {trace: EmittedFindings(each, stores=stores) for trace, each in latest.items()}
+            counted = [(trace, update.counted) for trace, update in updates.items()]
+            await self._writer.call(partial(self._run_states.record, delivered, closed, counted))
+            for update in updates.values():
+                update.apply()
         return outcomes
 
-    def _evaluate(
-        self, trace: str, state: RunState, steps: list[Step], is_idle: bool, source: Source, lookup: StoreLookup
-    ) -> Evaluation:
-        """Evaluate one run, after adding to `state` the stored findings that it must answer for."""
-        stored = lookup.findings(trace, steps, self._adopted_types)
+    def _adopting(self, state: RunState, steps: list[Step], copy: StoredCopy, source: Source) -> EmittedFindings:
+        """The run's emitted findings, with those in the store that it is now up to this process to revise."""
+        stored = [finding for finding in copy.progress.findings if finding.type in self._adopted_types]
         if source.can_replay:
-            state.emitted = state.emitted.adopting(each for each in stored if each.revision % 2)  # other workers'
-        elif len(steps) > len(state.steps) or lookup.received(trace) > state.received:
-            # Only for a run that was forgotten. Otherwise, a finding that we do not know was made upstream.
-            state.emitted = state.emitted.adopting(stored)
-        if is_too_long(steps):
-            self._too_long.add(trace)
-        earlier, now = state.emitted.findings, time.time_ns()
-        return evaluate(
-            self._detector_set, trace, steps, earlier, is_idle=is_idle, now_ns=now, by_worker=source.can_replay
-        )
-
-    async def _save_lessons(self) -> None:
-        assert self._disk and self._lessons
-        if changed := self._detector_set.memory.changed:
-            await self._disk.call(partial(self._lessons.save, changed))
-        self._detector_set.memory.saved()
-
-    async def _record(
-        self, verdicts: dict[str, EmittedFindings], closed: dict[str, bytes], grown: dict[str, MetricsUpdate]
-    ) -> None:
-        assert self._disk
-        counted = [(trace, growth.counted) for trace, growth in grown.items()]
-        await self._disk.call(lambda: self._run_states.record(verdicts, closed, counted))
-        add(grown.values())
+            stored = [finding for finding in stored if finding.revision % 2]  # those of other workers
+        elif len(steps) == len(state.steps) and copy.progress.received <= state.received:
+            stored = []  # Nothing was forgotten, so a finding that is unknown here was made upstream.
+        return state.emitted.adopting(revisable(stored, steps)) if stored else state.emitted
 
     async def _expire(self) -> None:
-        assert self._disk
         while True:
             await asyncio.sleep(_EXPIRY_TICK)
             with suppress(RetryableError):
-                while await self._disk.call(lambda: self._run_states.expire(self.settings.late_window, self._is_held)):
+                while await self._writer.call(
+                    lambda: self._run_states.expire(self.settings.late_window, self._is_held)
+                ):
                     pass
 
     def _is_held(self, trace: str) -> bool:

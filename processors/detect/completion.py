@@ -1,57 +1,44 @@
-"""Completes runs from the store where `detect` knows only part of them.
+"""Looks runs up in the store, so that `detect` can complete those that it knows only in part.
 
 That happens after `late_window`, when its state was deleted or restored, and when a Kafka worker takes a run over.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from capybara_collector.analysis.evaluator import revisable
 from capybara_collector.analysis.long_runs import is_too_long
 from capybara_collector.analysis.shapes.violations import ShapeDetector
 from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.discovery import installed
-from capybara_collector.pipeline.model import Finding, Step
+from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.stored_runs import RunProgress, RunReader, StoredViews
 
 
-class StoreLookup:
-    """What the pipeline's stores have of one group of runs. Its coroutines raise RetryableError."""
+class StoredCopy(NamedTuple):
+    """What one store has of one run."""
 
-    def __init__(self) -> None:
-        self._runs: dict[str, tuple[RunProgress, RunReader]] = {}
+    trace: str
+    progress: RunProgress
+    store: RunReader
 
-    async def ask(self, stores: Iterable[RunReader], traces: Sequence[str]) -> None:
-        """Query each store once, and keep for each run the one that has most of it."""
-        for store in stores:
-            for trace, progress in (await store.progress(traces)).items():
-                if trace not in self._runs or progress.spans > self._runs[trace][0].spans:
-                    self._runs[trace] = progress, store
+    def exceeds(self, known: list[Step]) -> bool:
+        """Whether it has more spans or log events than the `known` ones."""
+        spans = {step.span for step in known if not step.event}
+        events = {step.identity for step in known if step.event}
+        return (self.progress.spans > len(spans) or self.progress.events > len(events)) and not is_too_long(known)
 
-    def has_more(self, trace: str, known: list[Step]) -> bool:
-        """Whether the store has spans or log events beyond the `known` ones."""
-        if trace not in self._runs or is_too_long(known):
-            return False
-        stored, _ = self._runs[trace]
-        if stored.spans > len({step.span for step in known if not step.event}):
-            return True
-        return stored.events > 0 and stored.events > len({step.identity for step in known if step.event})
-
-    def received(self, trace: str) -> int:
-        """How many of the run's spans and log events the store was sent, repeats included."""
-        return self._runs[trace][0].received if trace in self._runs else 0
-
-    async def read(self, trace: str) -> StoredViews | None:
-        """The stored run, unless it is too long to evaluate or has just been deleted."""
-        progress, store = self._runs[trace]
-        if progress.spans + progress.events > limits.MAX_RUN_STEPS:
+    async def read(self) -> StoredViews | None:
+        """The whole run, unless it is too long to evaluate or has just been deleted. Raises RetryableError."""
+        if self.progress.spans + self.progress.events > limits.MAX_RUN_STEPS:
             return None
-        stored = await store.read(trace)
-        return stored if len(stored.views) >= progress.spans else None
+        stored = await self.store.read(self.trace)
+        return stored if len(stored.views) >= self.progress.spans else None
 
-    def findings(self, trace: str, steps: list[Step], types: set[str]) -> list[Finding]:
-        """The run's stored findings of these types, where an evaluation of `steps` may revise them."""
-        stored = self._runs[trace][0].findings if trace in self._runs else []
-        return [finding for finding in revisable(stored, steps) if finding.type in types] if stored else []
+
+async def look_up(stores: Iterable[RunReader], traces: Sequence[str]) -> dict[str, StoredCopy]:
+    """The fullest stored copy of each run, with one query for each store. Raises RetryableError."""
+    copies = [StoredCopy(*each, store) for store in stores for each in (await store.progress(traces)).items()]
+    return {copy.trace: copy for copy in sorted(copies, key=lambda copy: copy.progress.spans)}
 
 
 def learned_types() -> set[str]:

@@ -1,4 +1,4 @@
-"""The detectors' memory, on disk. It lies beside the key, so `import` and `analyse` share a pipeline's."""
+"""Stores the detectors' memory in SQLite. It lies beside the key, so `import` and `analyse` share a pipeline's."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from capybara_collector.analysis.memory import MemoryEntry, Subject
+from capybara_collector.analysis.memory import MAX_ENTRIES, MemoryEntry, Subject
 from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.storage.checksums import DamagedError, add_checksum, strip_checksum
@@ -25,7 +25,6 @@ T = TypeVar("T")
 FILE_NAME = "memory.sqlite"
 
 _MAX_SUBJECTS = 5000
-_FULL = 32  # lessons of one subject, past which the oldest have been dropped
 _SHAPE = b"shape "  # begins the key of a tool's learned shape
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS lessons (
@@ -42,10 +41,10 @@ log = logging.getLogger("capybara.state")
 
 
 class DetectorHistory:
-    """For one thread at a time, and any number of processes."""
+    """Loads, saves and erases the entries of `Memory`. Safe for one thread at a time, in any number of processes."""
 
     def __init__(self, folder: Path, store: bytes) -> None:
-        """What was learned for another `store` is not seen."""
+        """`store` identifies the pipeline's stores. What was learned for others is not seen."""
         self._path, self._store = folder / FILE_NAME, store
         self._lock = threading.RLock()  # `_restore` comes from another thread
         self._db: sqlite3.Connection | None = None
@@ -64,7 +63,7 @@ class DetectorHistory:
     def load(self, subject: Subject) -> list[MemoryEntry]:
         query = "SELECT lessons FROM lessons WHERE store = ? AND subject = ?"
         rows = self._attempt(lambda db: db.execute(query, (self._store, _key(subject))).fetchall())
-        return self._lessons(rows[0][0]) if rows else []
+        return self._entries(rows[0][0]) if rows else []
 
     def save(self, changed: Mapping[Subject, list[MemoryEntry]]) -> None:
         rows = [(self._store, _key(subject), time.time_ns(), _row(each)) for subject, each in changed.items()]
@@ -77,17 +76,17 @@ class DetectorHistory:
         self._attempt(write)
 
     def find(self, wanted: Wanted) -> Iterator[Matches]:
-        """It knows no users or sessions."""
+        """Find nothing: the memory holds no user or session ids."""
         return iter(())
 
     def erase(self, erasure: Erasure) -> None:
-        """For every store."""
+        """Remove what the erased runs taught, whichever store it was learned for."""
 
         def rewrite(db: sqlite3.Connection) -> None:
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 for row, key, old in db.execute("SELECT rowid, subject, lessons FROM lessons").fetchall():
-                    if (new := _row(_without(self._lessons(old), traces, key.startswith(_SHAPE)))) != old:
+                    if (new := _row(_without(self._entries(old), traces, key.startswith(_SHAPE)))) != old:
                         db.execute("UPDATE lessons SET lessons = ? WHERE rowid = ?", (new, row))
             db.execute("VACUUM")
             delete_damaged(self._path.parent, FILE_NAME)
@@ -101,13 +100,13 @@ class DetectorHistory:
         with self._lock:
             with suppress(RetryableError):
                 self._restore()
-            self._shut()
+            self._disconnect()
 
-    def _lessons(self, row: bytes) -> list[MemoryEntry]:
+    def _entries(self, row: bytes) -> list[MemoryEntry]:
         try:
             return _decode(strip_checksum(row))
         except (DamagedError, ValueError, TypeError, AttributeError):
-            log.warning("%s has a damaged row, so what it held is learned again", self._path)
+            log.warning("%s has a damaged row; the detectors will learn its contents again", self._path)
             return []
 
     def _restore(self) -> None:
@@ -116,7 +115,7 @@ class DetectorHistory:
                 self._attempt(lambda db: None)
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """A damaged file is set aside, and the work done on a new one."""
+        """Run `work` on the database. If the file is damaged, rename it and run `work` on a new one."""
         try:
             with self._lock:
                 try:
@@ -124,15 +123,17 @@ class DetectorHistory:
                 except (sqlite3.DatabaseError, ValueError) as error:
                     if not is_damage(error):
                         raise
-                self._shut()
+                self._disconnect()
                 kept = self._path.rename(damaged_name(self._path))
-                log.warning("%s is damaged, and is set aside as %s; it is learned again", self._path, kept.name)
+                log.warning(
+                    "%s is damaged, and was renamed to %s; the detectors will learn again", self._path, kept.name
+                )
                 return work(self._connection())
         except (sqlite3.Error, OSError) as error:
             raise RetryableError(f"cannot use the detectors' memory, {self._path}: {error}") from None
 
     def _connection(self) -> sqlite3.Connection:
-        """To the file that is in place. One that was deleted while open is written back."""
+        """Connect to the file that is now at the path. If it was deleted while open, write it back first."""
         old, status = self._db, status_of(self._path)
         if old and status and self._status and os.path.samestat(status, self._status):
             return old
@@ -149,48 +150,49 @@ class DetectorHistory:
             self._db.execute(_SCHEMA)
             _hash_subjects(self._db)
         except BaseException:
-            self._shut()
+            self._disconnect()
             raise
         finally:
             if old:
                 old.close()
         return self._db
 
-    def _shut(self) -> None:
+    def _disconnect(self) -> None:
         if self._db:
             self._db.close()
             self._db = None
 
 
 def _hash_subjects(db: sqlite3.Connection) -> None:
-    """The first version of this file spelled them out, as MessagePack arrays."""
-    spelled = db.execute("SELECT rowid, subject FROM lessons WHERE subject BETWEEN x'90' AND x'a0'")
+    """Migrate subjects to hashes. The first version of this file stored them as MessagePack arrays."""
+    unhashed = db.execute("SELECT rowid, subject FROM lessons WHERE subject BETWEEN x'90' AND x'a0'")
     with db:
-        rows = [(_key(tuple(msgspec.msgpack.decode(subject))), row) for row, subject in spelled]
+        rows = [(_key(tuple(msgspec.msgpack.decode(subject))), row) for row, subject in unhashed]
         db.executemany("UPDATE OR REPLACE lessons SET subject = ? WHERE rowid = ?", rows)
 
 
-def _row(lessons: list[MemoryEntry]) -> bytes:
-    return add_checksum(_encode(lessons))
+def _row(entries: list[MemoryEntry]) -> bytes:
+    return add_checksum(_encode(entries))
 
 
 def _key(subject: Subject) -> bytes:
-    """Hashed, since it names a service, agent or tool, and outlasts the runs that did."""
+    """A subject's key. It is hashed because it names a service, agent or tool, and outlasts the runs."""
     return (_SHAPE if subject[:1] == ("shape",) else b"other ") + blake2b(_encode(subject), digest_size=16).digest()
 
 
-def _without(lessons: list[MemoryEntry], traces: frozenset[str], is_shape: bool) -> list[MemoryEntry]:
-    """A shape builds on earlier runs', so if one of those may be deleted it loses its fields' names.
+def _without(entries: list[MemoryEntry], traces: frozenset[str], is_shape: bool) -> list[MemoryEntry]:
+    """The entries without what these runs taught.
 
+    A shape builds on earlier runs' shapes, so it stays, but loses its field names if one of those may be erased.
     Drift is still found by their hashes, and the tool's next result names its fields again.
     """
     if not is_shape:
-        return [lesson for lesson in lessons if lesson.trace not in traces]
-    if any(lesson.trace in traces for lesson in lessons) or (traces and len(lessons) >= _FULL):
-        return [MemoryEntry(lesson.trace, lesson.time, _nameless(lesson.value)) for lesson in lessons]
-    return lessons
+        return [entry for entry in entries if entry.trace not in traces]
+    if any(entry.trace in traces for entry in entries) or (traces and len(entries) >= MAX_ENTRIES):
+        return [MemoryEntry(entry.trace, entry.time, _without_names(entry.value)) for entry in entries]
+    return entries
 
 
-def _nameless(shape: bytes) -> bytes:
+def _without_names(shape: bytes) -> bytes:
     *flags, fields = msgspec.msgpack.decode(shape)
     return _encode([*flags, {path: [types, standing, ""] for path, (types, standing, _) in fields.items()}])

@@ -1,7 +1,7 @@
-"""Findings, tokens and dollars as metrics. Each run remembers what it has added, so none is counted twice."""
+"""Reports findings, tokens and dollars as metrics. Each run remembers what it added, so nothing counts twice."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from capybara_collector.analysis.run import Run
@@ -15,18 +15,20 @@ _TOKENS = ("input", "output", "cache_read", "cache_write")
 
 
 class MetricsUpdate(NamedTuple):
+    """What one evaluation of a run adds to the counters."""
+
     counted: Counted  # of the run, once the additions are made
     additions: list[tuple[Counter, float, tuple[str, ...]]]
 
-
-def add(growths: Iterable[MetricsUpdate]) -> None:
-    """Call it once `counted` is saved: a judgement that fails before then is made again."""
-    for growth in growths:
-        for counter, amount, labels in growth.additions:
+    def apply(self) -> None:
+        """Add to the counters. Call it once `counted` is saved: an evaluation that fails before then is repeated."""
+        for counter, amount, labels in self.additions:
             counter.add(amount, *labels)
 
 
 class RunMetrics:
+    """The counters of findings, tokens and cost."""
+
     def __init__(self, meter: Meter) -> None:
         self._served = meter.served
         self._findings = meter.counter("capybara_findings", "Findings made.", "type", "severity", "service")
@@ -36,8 +38,8 @@ class RunMetrics:
             "unpriced": meter.counter("capybara_unpriced_calls", "Calls that have no price.", "model", "service"),
         }
 
-    def growth(self, counted: Counted, run: Run, found: Sequence[Finding], ended: bool) -> MetricsUpdate | None:
-        """What is new of a run, if anything."""
+    def update(self, counted: Counted, run: Run, found: Sequence[Finding], ended: bool) -> MetricsUpdate | None:
+        """What this evaluation adds to the metrics, if anything."""
         if not self._served:
             return None
         now: Counted = defaultdict(dict, counted)

@@ -1,32 +1,32 @@
-"""When each open run is next judged."""
+"""Decides when each open run is next judged."""
 
 import heapq
 from dataclasses import dataclass
 
 # A run that keeps growing is judged this often...
-_PACE = 2.0
-# ...unless it is long: then it rests this many times as long as judging it took, or until its root comes. So a burst
+_INTERVAL = 2.0
+# ...unless it is long: then it waits this many times as long as judging it took, or until its root comes. So a burst
 # costs the same per span however long the run, and a trickle takes at most 2% of a core.
-_REST = 50
+_COOLDOWN_FACTOR = 50
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenRun:
     last_arrival: float
     waiting_since: float
     waiting: bool = False  # it has steps not yet judged
     has_root: bool = False
-    rest_until: float = 0.0
+    not_before: float = 0.0
     planned: float = float("inf")
 
 
 class Schedule:
-    """Times are seconds on any one clock."""
+    """A priority queue of open runs, by when each is due. Times are seconds on any one clock."""
 
     def __init__(self, settle: float, idle: float) -> None:
         self._settle, self._idle = settle, idle
-        self._open: dict[str, _Open] = {}
-        self._plans: list[tuple[float, str]] = []
+        self._open: dict[str, _OpenRun] = {}
+        self._heap: list[tuple[float, str]] = []
 
     def __len__(self) -> int:
         return len(self._open)
@@ -35,24 +35,25 @@ class Schedule:
         return trace in self._open
 
     def arrived(self, trace: str, has_root: bool, now: float) -> None:
+        """Note that a run has new steps."""
         run = self._open.get(trace)
         if run is None:
-            run = self._open[trace] = _Open(now, now)
+            run = self._open[trace] = _OpenRun(now, now)
         if has_root and not run.has_root:
-            run.has_root, run.waiting_since, run.rest_until = True, now, 0.0
+            run.has_root, run.waiting_since, run.not_before = True, now, 0.0
         elif not run.waiting:
             run.waiting_since = now
         run.last_arrival, run.waiting = max(run.last_arrival, now), True
         self._plan(trace, run, self._due(run))
 
     def take_due(self, now: float, most: int, reachable_for: float = float("inf")) -> dict[str, bool]:
-        """Runs to judge now, each with whether it has gone idle. Report back with `judged` or `failed`.
+        """Take the runs to judge now, each with whether it has gone idle. Report back with `judged` or `failed`.
 
-        Silence is idleness only for the last `reachable_for` seconds, in which more could have come.
+        A run's silence counts only for the last `reachable_for` seconds: before that, its source was unreachable.
         """
         due: dict[str, bool] = {}
-        while self._plans and self._plans[0][0] <= now and len(due) < most:
-            planned, trace = heapq.heappop(self._plans)
+        while self._heap and self._heap[0][0] <= now and len(due) < most:
+            planned, trace = heapq.heappop(self._heap)
             run = self._open.get(trace)
             if run is None or run.planned != planned:
                 continue
@@ -67,30 +68,37 @@ class Schedule:
         return due
 
     def is_waiting(self, trace: str) -> bool:
+        """Whether a run has had steps since it was last taken."""
         return self._open[trace].waiting
 
     def judged(self, trace: str, ended: bool, seconds: float, now: float) -> None:
+        """Reschedule or drop a run that took `seconds` to judge."""
         run = self._open[trace]
-        run.rest_until = now + seconds * _REST
-        # A long run that has ended is remembered until it is idle, in case it goes on and must be paced.
-        if ended and not run.waiting and (seconds * _REST < _PACE or now >= run.last_arrival + self._idle):
+        run.not_before = now + seconds * _COOLDOWN_FACTOR
+        # A long run that has ended is remembered until it is idle, in case it goes on and must be rate-limited.
+        if (
+            ended
+            and not run.waiting
+            and (seconds * _COOLDOWN_FACTOR < _INTERVAL or now >= run.last_arrival + self._idle)
+        ):
             del self._open[trace]
         else:
             self._plan(trace, run, self._due(run))
 
     def failed(self, trace: str, now: float) -> None:
+        """Retry a run that could not be judged."""
         run = self._open[trace]
-        run.waiting, run.rest_until = True, now + _PACE
-        self._plan(trace, run, run.rest_until)
+        run.waiting, run.not_before = True, now + _INTERVAL
+        self._plan(trace, run, run.not_before)
 
-    def _due(self, run: _Open) -> float:
+    def _due(self, run: _OpenRun) -> float:
         idle = run.last_arrival + self._idle
         if not run.waiting:
             return idle
-        due = run.waiting_since + (self._settle if run.has_root else _PACE)
-        return max(min(idle, due), run.rest_until)
+        due = run.waiting_since + (self._settle if run.has_root else _INTERVAL)
+        return max(min(idle, due), run.not_before)
 
-    def _plan(self, trace: str, run: _Open, when: float) -> None:
+    def _plan(self, trace: str, run: _OpenRun, when: float) -> None:
         if when < run.planned:
             run.planned = when
-            heapq.heappush(self._plans, (when, trace))
+            heapq.heappush(self._heap, (when, trace))

@@ -1,4 +1,4 @@
-"""Where `redact` comes after `detect`, keeps what it will remove out of our state and findings."""
+"""Redacts steps' labels where `redact` comes after `detect`, so that they reach neither its state nor findings."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,9 +10,11 @@ from capybara_collector.pipeline.model import STEP_LABELS, Cue, Step
 
 
 class Scrubber:
+    """Returns a copy of a step with its names and ids redacted."""
+
     def __init__(self, redactors: Sequence[Redactor]) -> None:
         self._redactors = redactors
-        self._label = lru_cache(4096)(self._censored)
+        self._label = lru_cache(4096)(self._redacted)
 
     def __call__(self, step: Step) -> Step:
         labels = {field: self._label(field, text) for field in STEP_LABELS if (text := getattr(step, field))}
@@ -21,7 +23,7 @@ class Scrubber:
     def _cues(self, cues: list[Cue]) -> list[Cue]:
         return [replace(c, call_id=self._label("call_id", c.call_id), name=self._label("tool", c.name)) for c in cues]
 
-    def _censored(self, field: str, text: str) -> str:
+    def _redacted(self, field: str, text: str) -> str:
         for redactor in self._redactors:
             text = redactor.label(field, text)
         return text

@@ -10,14 +10,14 @@ class DetectSettings(Settings):
     detectors: PanelSettings = PanelSettings()
     """Each detector's own settings, by its type."""
     settle: Duration = 1.0
-    """How long after its root a run is judged, so that stragglers can come."""
+    """How long after its root a run is judged, to let late spans arrive."""
     idle: Duration = 30.0
     """How long a run with no root must be quiet to count as over."""
     late_window: Duration = 24 * 3600.0
-    """How long a run's signals are kept, so that a late span has it judged again."""
+    """How long a run's signals are kept for late spans. After that, the run is read back from the store."""
     max_open_runs: PositiveInt = 200_000
     """Past this many runs waiting to be judged, batches that open more are refused."""
     max_state_mib: PositiveInt = 2048
-    """Past this size on disk, the oldest signals go before `late_window` is up."""
+    """Past this size on disk, the oldest signals are deleted before `late_window` is up."""
     before_workers: bool = False
-    """Find only what `redact` would hide from the workers downstream: secrets, or everything if content is dropped."""
+    """For an edge before Kafka workers: detect only what `redact` hides (secrets, or all if content is dropped)."""

@@ -1,4 +1,4 @@
-"""A worker's partitions from one rebalance to the next: how far each has been read, and what may be committed."""
+"""Tracks a worker's partitions between two rebalances: how far each has been read, and what may be committed."""
 
 import re
 import time
@@ -11,35 +11,39 @@ from capybara_collector.receivers.kafka.offsets import OffsetTracker
 
 # A partition that is read this far ahead of another waits for it, or its runs would all be open at once.
 _LEAD_SECONDS, _LEAD_BYTES = 10.0, 16 * 2**20
-_NOTE = re.compile(r"capybara released=(\d{1,19})")
+_METADATA = re.compile(r"capybara released=(\d{1,19})")
 
 
-class Key(NamedTuple):
+class PartitionKey(NamedTuple):
+    """Names one partition of one topic."""
+
     topic: str
     partition: int
 
 
 class Message(NamedTuple):
-    key: Key
+    """One fetched Kafka message. Its time is in Unix seconds."""
+
+    key: PartitionKey
     offset: int
     time: float
     value: bytes
 
 
 class Commit(NamedTuple):
-    """The next owner reads from `offset`, and takes what lies before `released` as context."""
+    """A committed offset. The next owner reads from `offset`, and takes what lies before `released` as context."""
 
     offset: int
     released: int
 
     @property
-    def note(self) -> str:
+    def metadata(self) -> str:
         return f"capybara released={self.released}"
 
     @classmethod
-    def noted(cls, offset: int, note: str | None) -> "Commit":
-        """Another program's commit, or a reset by hand, has no note and so no context."""
-        return cls(offset, int(match[1]) if (match := _NOTE.fullmatch(note or "")) else offset)
+    def from_metadata(cls, offset: int, metadata: str | None) -> "Commit":
+        """Parse a commit. Another program's, or a reset by hand, has no metadata and so no context."""
+        return cls(offset, int(match[1]) if (match := _METADATA.fullmatch(metadata or "")) else offset)
 
 
 @dataclass(slots=True)
@@ -48,20 +52,27 @@ class _Partition:
     context_end: int
     end: int = 0
     read_to: float = 0.0  # all that was written before this time has been acknowledged
-    mark: tuple[int, float] | None = None  # an end that it is yet to reach, and when that was the end
-    lead: int = 0  # bytes
+    pending_end: tuple[int, float] | None = None  # an end that it is yet to reach, and when that was the end
+    lead: int = 0  # bytes read while it was ahead of the others
 
 
-def with_followers(given: Iterable[Key], counts: Mapping[str, int]) -> list[Key]:
-    """Partitions of the topics in `counts` go with the first's of the same number, whatever the group was told."""
+def with_paired_partitions(given: Iterable[PartitionKey], counts: Mapping[str, int]) -> list[PartitionKey]:
+    """The partitions to read: those of the topics in `counts` go with the first topic's of the same number.
+
+    This overrides the group's own assignment, so that a run's log events meet its spans.
+    """
     given, leader = list(given), next(iter(counts), "")
     numbers = {key.partition for key in given if key.topic == leader}
-    paired = [Key(topic, n) for topic, count in counts.items() for n in range(count) if n % counts[leader] in numbers]
+    paired = [
+        PartitionKey(topic, n) for topic, count in counts.items() for n in range(count) if n % counts[leader] in numbers
+    ]
     return paired + [key for key in given if key.topic not in counts]
 
 
 class Assignment:
-    def __init__(self, starts: Mapping[Key, Commit], max_hold: float) -> None:
+    """The partitions that one worker reads until the next rebalance, with their offsets and clock."""
+
+    def __init__(self, starts: Mapping[PartitionKey, Commit], max_hold: float) -> None:
         self.partitions = {key: _Partition(start.offset, start.released) for key, start in starts.items()}
         self.tracker: OffsetTracker[tuple[int, ...]] = OffsetTracker(self._offsets(), max_hold)
         self.commits = dict(starts)
@@ -80,7 +91,8 @@ class Assignment:
         return sum(max(each.offset - self.commits[key].offset, 0) for key, each in self.partitions.items())
 
     @property
-    def ahead(self) -> set[Key]:
+    def ahead(self) -> set[PartitionKey]:
+        """The partitions that must wait for the others to catch up."""
         horizon = self._read_to() + _LEAD_SECONDS
         return {key for key, each in self.partitions.items() if each.lead > _LEAD_BYTES and each.read_to > horizon}
 
@@ -91,7 +103,8 @@ class Assignment:
         return message.offset < partition.context_end
 
     def position(self, messages: Sequence[Message]) -> SourcePosition:
-        """For messages that are all context, or none. A slow clock at the writer must not make its runs look idle."""
+        """The position of a batch of messages, which are either all context or all new."""
+        # A slow clock at the producer must not make its runs look idle.
         written = max(max(message.time, self.partitions[message.key].read_to) for message in messages)
         return self.tracker.position(written, self.is_context(messages[0]))
 
@@ -103,19 +116,19 @@ class Assignment:
             partition.lead = partition.lead + len(value) if written > horizon else 0
         self._advance()
 
-    def reached(self, key: Key, end: int) -> None:
-        """The partition has no more, for now. Offsets may be skipped, as those that end transactions are."""
+    def reached(self, key: PartitionKey, end: int) -> None:
+        """Note that a partition has been read to its end. Offsets may be skipped, such as transaction markers."""
         partition = self.partitions[key]
         partition.offset, partition.context_end = end, min(partition.context_end, end)
         self._advance()
 
-    def ended_at(self, ends: Mapping[Key, int], when: float) -> None:
-        """Only the brokers' word that there is no more lets time pass in a quiet partition."""
+    def ended_at(self, ends: Mapping[PartitionKey, int], when: float) -> None:
+        """Note the brokers' end offsets at a time. Only this moves the clock of a quiet partition."""
         for key, end in ends.items():
             partition = self.partitions[key]
             partition.end = end
-            if partition.mark is None or partition.offset >= end or partition.mark[0] > end:
-                partition.mark = end, when
+            if partition.pending_end is None or partition.offset >= end or partition.pending_end[0] > end:
+                partition.pending_end = end, when
         self._advance()
 
     def checkpoint(self) -> int:
@@ -137,6 +150,6 @@ class Assignment:
 
     def _advance(self) -> None:
         for each in self.partitions.values():
-            if each.mark and each.offset >= each.mark[0]:
-                each.read_to, each.mark = max(each.read_to, each.mark[1]), None
+            if each.pending_end and each.offset >= each.pending_end[0]:
+                each.read_to, each.pending_end = max(each.read_to, each.pending_end[1]), None
         self.tracker.advance(self._read_to())

@@ -1,4 +1,4 @@
-"""The Collector's keys for reaching Kafka, which the receiver and the exporter share, as librdkafka's."""
+"""The Kafka connection settings that the receiver and the exporter share, under the Collector's key names."""
 
 import logging
 import re
@@ -34,7 +34,7 @@ def _broker(address: str) -> str:
 
 
 def _listed(value: Any) -> Any:
-    """So that one environment variable can name several."""
+    """Split at commas, so that one environment variable can name several."""
     members = [value] if isinstance(value, str) else value
     if isinstance(members, list) and all(isinstance(member, str) for member in members):
         return [part.strip() for member in members for part in member.split(",")]
@@ -50,8 +50,8 @@ def _is_on(value: Any) -> bool:
     return (not value or any(map(_is_on, value.values()))) if isinstance(value, dict) else bool(value)
 
 
-class Keys(Settings):
-    """A block in which the Collector has more keys than we do. They may stand there while they are off."""
+class CollectorSettings(Settings):
+    """Settings for which the Collector has more keys than we do. Those are accepted only while switched off."""
 
     unsupported: ClassVar[Mapping[str, str]] = {}  # each with what to do instead
 
@@ -69,24 +69,24 @@ class Keys(Settings):
 _USE_SASL = "use auth.sasl with PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512, or a client certificate"
 
 
-class Sasl(Keys):
+class Sasl(CollectorSettings):
     unsupported: ClassVar = dict.fromkeys(("aws_msk", "oauthbearer_token_source"), _USE_SASL)
 
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
     """`PLAIN` sends the password as it is, so use it with `tls`."""
     username: str = Field(min_length=1)
-    """Who to log in as."""
+    """The user to log in as."""
     password: SecretStr = Field(min_length=1)
-    """It is never printed or logged."""
+    """The user's password. It is never printed or logged."""
     version: Literal[0, 1] = 0
     """No effect: it is agreed with the broker."""
 
 
-class Auth(Keys):
+class Auth(CollectorSettings):
     unsupported: ClassVar = {"kerberos": _USE_SASL, "plain_text": _USE_SASL, "tls": "put tls beside auth"}
 
     sasl: Sasl | None = None
-    """A name and password."""
+    """Log in with a user name and password."""
 
 
 class MetadataRetry(Settings):
@@ -105,7 +105,9 @@ class Metadata(Settings):
     """How requests to brokers are repeated."""
 
 
-class ClientSettings(Keys):
+class ClientSettings(CollectorSettings):
+    """How to reach and log in to the brokers."""
+
     extra: ClassVar[str]  # that brings the client
 
     brokers: Brokers = ("localhost:9092",)
@@ -113,17 +115,17 @@ class ClientSettings(Keys):
     client_id: str = "otel-collector"
     """The name in the brokers' logs and quotas."""
     tls: Block[ClientTls] = None
-    """Plain text unless it is named."""
+    """TLS settings. Without this key, connections are not encrypted."""
     auth: Auth = Auth()
     """How to log in."""
     metadata: Metadata = Metadata()
-    """How the cluster is kept track of."""
+    """How the cluster's metadata is refreshed."""
     rack_id: str = ""
     """This machine's rack, for reading from a replica nearby."""
     conn_idle_timeout: Annotated[Duration, Field(le=86400)] = 540.0
     """An unused connection is closed after this long."""
     dial_timeout: Annotated[Duration, Field(ge=1, le=3600)] = 10.0
-    """For making a connection, with TLS and SASL."""
+    """The time limit for making a connection, with TLS and SASL."""
     resolve_canonical_bootstrap_servers_only: bool = False
     """Look up the canonical names of `brokers`, and use those."""
     protocol_version: str = ""
@@ -140,7 +142,7 @@ class ClientSettings(Keys):
         return self
 
     def client(self) -> dict[str, Any]:
-        """Raises CapybaraError if a certificate cannot be used."""
+        """The settings as librdkafka's configuration. Raises CapybaraError if a certificate cannot be used."""
         lookup = "resolve_canonical_bootstrap_servers_only"
         config: dict[str, Any] = {
             "bootstrap.servers": ",".join(self.brokers),
@@ -176,21 +178,21 @@ class ClientSettings(Keys):
 
 
 class ErrorLog:
-    """Logs each kind of error once, until all is well again. A client retries by itself, many times a second."""
+    """Logs each kind of error once, until `reset`. A client retries by itself, many times a second."""
 
     def __init__(self, log: logging.Logger) -> None:
         self._log = log
-        self._told: set[int] = set()
+        self._logged: set[int] = set()
 
     def __call__(self, error: "KafkaError") -> None:
-        if error.code() not in self._told:
-            self._told.add(error.code())
+        if error.code() not in self._logged:
+            self._logged.add(error.code())
             self._log.warning("Kafka: %s", error.str())
 
-    def over(self) -> bool:
-        """Whether there had been any."""
-        told, self._told = self._told, set()
-        return bool(told)
+    def reset(self) -> bool:
+        """Start logging errors afresh. Returns whether there had been any."""
+        logged, self._logged = self._logged, set()
+        return bool(logged)
 
 
 def milliseconds(seconds: float) -> int:

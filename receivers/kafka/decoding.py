@@ -1,4 +1,4 @@
-"""Makes one request of many messages."""
+"""Decodes Kafka messages, merging many into one OTLP request."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,11 +15,11 @@ _RESOURCES = b"\n"  # the tag of a request's only field
 
 
 def requests(
-    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: DecodeProblems
+    data_type: DataType, encoding: Encoding, values: Sequence[bytes], problems: DecodeProblems
 ) -> Iterator[tuple[Request, bytes | None]]:
-    """Each with its protobuf, if that is at hand. Raises DecodeError if any of the messages is not OTLP."""
+    """Yield requests, each with its protobuf if unaltered. Raises DecodeError if any message is not OTLP."""
     try:
-        yield from _decoded(data_type, encoding, values, damage)
+        yield from _decoded(data_type, encoding, values, problems)
     except DecodeError:
         raise
     except Exception as error:  # The message would raise it again at every start.
@@ -27,21 +27,21 @@ def requests(
 
 
 def _decoded(
-    data_type: DataType, encoding: Encoding, values: Sequence[bytes], damage: DecodeProblems
+    data_type: DataType, encoding: Encoding, values: Sequence[bytes], problems: DecodeProblems
 ) -> Iterator[tuple[Request, bytes | None]]:
     if encoding == "otlp_json":
-        parts = (part for value in values for part in split(data_type, value, True, damage))
-        values = [decode_json(data_type, part, damage).SerializeToString() for part in parts]
+        parts = (part for value in values for part in split(data_type, value, True, problems))
+        values = [decode_json(data_type, part, problems).SerializeToString() for part in parts]
     elif not all(map(_is_whole, values)):
         raise DecodeError(f"not an OTLP {data_type} request in protobuf")
     wire = b"".join(values)  # protobuf reads requests laid end to end as one
-    for part in split(data_type, wire, False, damage) if len(wire) > PART_BYTES else [wire]:
-        request = decode_protobuf(data_type, part, damage)
-        yield request, None if damage.altered else part
+    for part in split(data_type, wire, False, problems) if len(wire) > PART_BYTES else [wire]:
+        request = decode_protobuf(data_type, part, problems)
+        yield request, None if problems.altered else part
 
 
 def _is_whole(value: bytes) -> bool:
-    """A message that was cut short would swallow the start of the next."""
+    """Whether a message is complete protobuf. A truncated one would swallow the start of the next."""
     try:
         Empty.FromString(value)
     except message.DecodeError:

@@ -7,7 +7,14 @@ from pydantic import BeforeValidator, Field, model_validator
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.sending.settings import MIB, PositiveDuration, RetryOnFailure
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.kafka.client import ClientSettings, Encoding, Keys, Topics, Wait, milliseconds
+from capybara_collector.receivers.kafka.client import (
+    ClientSettings,
+    CollectorSettings,
+    Encoding,
+    Topics,
+    Wait,
+    milliseconds,
+)
 
 _NO_HEADERS = "headers are not copied into the data"
 
@@ -21,13 +28,15 @@ def _eager(name: Any) -> Any:
 Strategy = Annotated[Literal["range", "roundrobin"], BeforeValidator(_eager)]
 
 
-class Origin(Keys):
+class Origin(CollectorSettings):
+    """The topics and encoding of one data type."""
+
     unsupported: ClassVar = {"exclude_topics": "list the topics that are wanted"}
 
     topics: Topics
-    """Where it is read from. `topic` is the same key."""
+    """The topics to read. `topic` is the same key."""
     encoding: Encoding = "otlp_proto"
-    """A message is one OTLP request."""
+    """How each message, which is one OTLP request, is encoded."""
 
     @model_validator(mode="before")
     @classmethod
@@ -51,18 +60,18 @@ class Metrics(Origin):
 
 class Autocommit(Settings):
     enable: bool = True
-    """No effect: what has been released is always committed."""
+    """No effect: exported messages are always committed."""
     interval: Wait = 1.0
-    """How often."""
+    """How often offsets are committed."""
 
 
 class MessageMarking(Settings):
     after: bool = True
-    """No effect: a message is never committed before it is released."""
+    """No effect: a message is never committed before it is exported."""
     on_error: Literal[False] = False
     """Cannot be on: a refused message is tried again."""
     on_permanent_error: bool = True
-    """No effect: a message that can never be taken is skipped and counted."""
+    """No effect: a message with a permanent error is skipped and counted."""
 
 
 class ErrorBackoff(RetryOnFailure):
@@ -74,7 +83,7 @@ class ErrorBackoff(RetryOnFailure):
     """No effect: there is no last try."""
 
 
-class HeaderExtraction(Keys):
+class HeaderExtraction(CollectorSettings):
     unsupported: ClassVar = dict.fromkeys(("extract_headers", "headers"), _NO_HEADERS)
 
 
@@ -98,9 +107,9 @@ class KafkaReceiverSettings(ClientSettings):
     group_instance_id: str = ""
     """A lasting name for this worker, so that a restart within `session_timeout` moves no partition."""
     group_rebalance_strategies: tuple[Strategy, ...] = Field(default=("range",), min_length=1)
-    """How the partitions are dealt out. With either, a run's log events go where its spans do."""
+    """How partitions are assigned to workers. With either, a run's log events go where its spans do."""
     group_rebalance_strategy: Strategy | None = None
-    """The Collector's older key for one of them."""
+    """The Collector's older key, for a single strategy."""
     initial_offset: Literal["earliest", "latest"] = "earliest"
     """Where a group begins in a partition that it has not read before."""
     session_timeout: Wait = 10.0
@@ -116,13 +125,13 @@ class KafkaReceiverSettings(ClientSettings):
     error_backoff: ErrorBackoff = ErrorBackoff()
     """The pauses while the pipeline refuses a batch."""
     header_extraction: HeaderExtraction = Field(default=HeaderExtraction(), exclude=True)
-    """Cannot be on."""
+    """Not supported: it must stay off."""
     min_fetch_size: int = Field(default=1, ge=1, le=100_000_000)
     """The bytes that a broker waits for before it answers."""
     max_fetch_size: int = Field(default=MIB, ge=1000, le=500 * MIB)
-    """In one answer, compressed. A larger message still comes."""
+    """The most compressed bytes in one fetch. A larger message is still fetched."""
     max_partition_fetch_size: int = Field(default=MIB, ge=1, le=500 * MIB)
-    """Of one partition in one answer."""
+    """The most bytes of one partition in one fetch."""
     max_fetch_wait: Annotated[Duration, Field(le=30)] = 0.25
     """The longest that a broker waits for `min_fetch_size`."""
 

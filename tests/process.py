@@ -1,4 +1,8 @@
-"""Runs the real `capybara` command."""
+"""Runs the real `capybara` command, in a process of its own.
+
+The process is forked from one that has done the imports (see `forkserver`), unless the test needs a new interpreter.
+Pass `fresh=True` to test start-up or memory use. `pytest --no-fork` does that for every command.
+"""
 
 import json
 import os
@@ -15,12 +19,14 @@ from pathlib import Path
 import psutil
 
 from capybara_collector.pipeline.batch import REQUEST_TYPES
+from tests.forkserver import ForkedProcess, can_fork
 
 CAPYBARA = Path(sys.executable).with_name("capybara")
 ROOT = Path(__file__).parent.parent
 PATIENCE = 60
 _READY = re.compile('capybara: ready|"msg": ?"ready"')
 USER_ENVIRONMENT = dict(os.environ)  # from before the tests isolate themselves, for package installers
+forking = False  # pytest turns it on. The benchmarks use this module too, and must measure real starts.
 
 
 def free_ports(count):
@@ -40,10 +46,25 @@ def _environment(folder, extra):
     return os.environ | scratch_home(Path(folder) / "home") | {name: str(v) for name, v in (extra or {}).items()}
 
 
-def cli(*args, cwd, env=None, program=CAPYBARA, **options):
-    """The finished command, with `returncode`, `stdout` and `stderr`."""
+def _forks(program, env, fresh):
+    return forking and not fresh and program == CAPYBARA and can_fork(env)
+
+
+def cli(*args, cwd, env=None, program=CAPYBARA, fresh=False, input="", **options):
+    """Runs a command to its end. The result has `returncode`, `stdout` and `stderr`; `options` go to `Popen`."""
     command, env = [program, *map(str, args)], _environment(cwd, env)
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=PATIENCE, **options)
+    if options or not _forks(program, env, fresh):
+        options |= {"input": input or None, "capture_output": True, "text": True}
+        return subprocess.run(command, cwd=cwd, env=env, timeout=PATIENCE, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+        for file, text in (stdin, input), (stdout, ""), (stderr, ""):
+            file.write_text(text)
+        process = ForkedProcess(command, cwd, env, stdin, stdout, stderr)
+        try:
+            return subprocess.CompletedProcess(command, process.wait(PATIENCE), stdout.read_text(), stderr.read_text())
+        finally:
+            process.kill()
 
 
 def cli_json(*args, **options):
@@ -80,7 +101,7 @@ class Capybara:
     from ${env:CAPYBARA_OTLP_GRPC} and ${env:CAPYBARA_OTLP_HTTP}. Leaving the block stops it and expects exit 0.
     """
 
-    def __init__(self, folder, *args, env=None, program=CAPYBARA):
+    def __init__(self, folder, *args, env=None, program=CAPYBARA, fresh=False):
         self.folder = Path(folder)
         self.db = self.folder / "capybara.db"
         self.grpc_port, self.http_port = free_ports(2)
@@ -89,6 +110,7 @@ class Capybara:
         listeners = {"CAPYBARA_OTLP_GRPC": self.grpc_endpoint, "CAPYBARA_OTLP_HTTP": f"127.0.0.1:{self.http_port}"}
         self._command = [program, "run", *map(str, args)]
         self._env = _environment(folder, listeners | (env or {}))
+        self._forks = _forks(program, self._env, fresh)
 
     def __enter__(self):
         self.start()
@@ -113,9 +135,12 @@ class Capybara:
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.folder, prefix="run-", suffix=".log", delete=False) as log:
             self._log = Path(log.name)
-            self.process = subprocess.Popen(
-                self._command, cwd=self.folder, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
+            if self._forks:
+                self.process = ForkedProcess(self._command, self.folder, self._env, os.devnull, log.name, log.name)
+            else:
+                self.process = subprocess.Popen(
+                    self._command, cwd=self.folder, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                )
 
     @property
     def log(self):

@@ -16,8 +16,6 @@ from tests.kafka import PASSWORD, USER, metric, send, sending, working
 from tests.otlp import event, improvising_run, logs, root, span, spans_of, traces
 from tests.upstream import until
 
-pytestmark = pytest.mark.xdist_group("kafka")
-
 
 def written(broker, topic):
     return [(each.partition(), ExportTraceServiceRequest.FromString(each.value())) for each in broker.read(topic)]

@@ -4,16 +4,15 @@ A last alternative that never matches puts the position back, and changes nothin
 """
 
 import re
-import tomllib
 
 from tests.process import ROOT
+from tests.test_imports import FOLDERS
 
 UNGUARDED = re.compile(r"(?<!\\)(?<!\|\(\?!\))\)(?:[*+?]|\{+[\d,]+\}+)\+")
 
 
 def test_each_ends_in_an_alternative_that_never_matches():
-    folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
-    files = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    files = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")]
     assert [str(path.relative_to(ROOT)) for path in files if UNGUARDED.search(path.read_text())] == []
 
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 
+import pytest
 import yaml
 
 from tests import otlp
@@ -29,11 +30,10 @@ def test_every_file_is_its_owners_alone(tmp_path):
         assert len(ours) > 6 and [path for path in ours if path.stat().st_mode & 0o077] == []
 
 
-if shutil.which("systemd-analyze"):  # not a skip, which CI counts as a failure
-
-    def test_systemd_takes_the_unit(tmp_path):
-        unit = tmp_path / "capybara.service"
-        text = (ROOT / "deploy/systemd" / unit.name).read_text()
-        unit.write_text(text.replace("/opt/capybara/bin/capybara", str(CAPYBARA)))
-        done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-        assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+def test_systemd_takes_the_unit(tmp_path):
+    unit = tmp_path / "capybara.service"
+    text = (ROOT / "deploy/systemd" / unit.name).read_text()
+    unit.write_text(text.replace("/opt/capybara/bin/capybara", str(CAPYBARA)))
+    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert (done.returncode, unit.name in done.stderr) == (0, False), done.stderr

@@ -20,7 +20,7 @@ from tests.upstream import Upstream
 def test_an_sdk_app_is_stored_priced_and_forwarded(tmp_path, protocol):
     def export(port):
         config, env = ROOT / "configs/in-front-of-collector.yaml", {"UPSTREAM": f"http://127.0.0.1:{port}"}
-        with Capybara(tmp_path, "-c", config, env=env) as running:
+        with Capybara(tmp_path, "-c", config, env=env, fresh=True) as running:
             endpoint = f"http://{running.grpc_endpoint}" if protocol == "grpc" else f"{running.http_url}/v1/traces"
             printed = subprocess.check_output([sys.executable, sdk_app.__file__, protocol, endpoint], text=True)
         return ExportTraceServiceRequest.FromString(bytes.fromhex(printed))
@@ -53,7 +53,7 @@ def test_an_sdk_app_is_stored_priced_and_forwarded(tmp_path, protocol):
 def test_generated_load_has_exactly_its_totals_and_planted_faults(tmp_path, convention):
     truth = traffic.make(tmp_path / "load", runs=300, turns=6, convention=convention)
     assert len(truth["planted"]) == 3
-    with Capybara(tmp_path) as running:
+    with Capybara(tmp_path, fresh=True) as running:
         traffic.send(tmp_path / "load", running.http_port)
     ingest.check(tmp_path, truth)
 
@@ -71,7 +71,7 @@ def test_odd_spans_cost_nothing(tmp_path):
         far,
         root(),
     ]
-    with Capybara(tmp_path) as running:
+    with Capybara(tmp_path, fresh=True) as running:
         assert running.post(traces(*odd, *improvising_run("other"))) == 200
     runs = {run["spans"]: run for run in cli_json("runs", cwd=tmp_path)}
     assert runs[4]["findings"] == ["improvised"]
@@ -81,7 +81,7 @@ def test_odd_spans_cost_nothing(tmp_path):
 
 def test_a_locked_store_refuses_and_then_resumes(tmp_path):
     request = traces(*improvising_run())
-    with Capybara(tmp_path) as running, closing(sqlite3.connect(running.db)) as other:
+    with Capybara(tmp_path, fresh=True) as running, closing(sqlite3.connect(running.db)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert running.post(request) == 503
         other.rollback()
@@ -92,17 +92,17 @@ def test_a_locked_store_refuses_and_then_resumes(tmp_path):
 
 def test_what_was_acknowledged_is_judged_after_a_kill(tmp_path):
     *spans, last = improvising_run()
-    with Capybara(tmp_path) as running:
+    with Capybara(tmp_path, fresh=True) as running:
         assert running.post(traces(*spans)) == 200
         running.kill()
-    with Capybara(tmp_path) as running:
+    with Capybara(tmp_path, fresh=True) as running:
         assert running.post(traces(last)) == 200
     [run] = cli_json("runs", cwd=tmp_path)
     assert (run["spans"], run["findings"]) == (4, ["improvised"])
 
 
 def test_the_demo_finds_an_invented_answer_in_a_store_of_its_own(tmp_path):
-    first, again = cli("demo", cwd=tmp_path), cli("demo", cwd=tmp_path)
+    first, again = cli("demo", cwd=tmp_path, fresh=True), cli("demo", cwd=tmp_path)
     assert first.returncode == 0, first.stderr
     assert "leave_balance" in first.stdout
     assert "improvised" in first.stdout

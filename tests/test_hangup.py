@@ -82,7 +82,7 @@ def test_open_runs_are_judged_when_the_terminal_closes(tmp_path, words, status):
 def test_under_nohup_it_goes_on(tmp_path):
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        with Capybara(tmp_path) as running:
+        with Capybara(tmp_path, fresh=True) as running:
             for _ in range(3):
                 running.process.send_signal(signal.SIGHUP)
                 assert running.post(OPEN_RUN) == 200

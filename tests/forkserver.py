@@ -96,12 +96,14 @@ def _server():
 
 
 def _preload():
+    from capybara_collector.analysis.text import pattern_set
+
     for name in _PRELOADED.split():
         package = import_module(f"capybara_collector.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             with suppress(ImportError):  # A command that needs the module will report it.
                 import_module(module.name)
-    import_module("capybara_collector.analysis.search").prepare()
+    pattern_set.prepare()
     # A fork inherits no threads, so let the pool that compiles patterns finish, and make it as new.
     for pool in [each for each in gc.get_objects() if type(each) is ThreadPoolExecutor]:
         pool.shutdown()

@@ -55,6 +55,7 @@ def types(folder):
     return [each[0] for each in found(folder)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redact", [None, {"content": "drop"}], ids=["content", "no-content"])
 def test_it_agrees_with_the_pipeline_even_once_the_key_is_lost(tmp_path, redact):
     requests = [request for folder in FOLDERS for request in requests_of(folder)]
@@ -97,6 +98,7 @@ def test_one_run_is_still_compared_with_those_before_it(tmp_path, state_is_lost)
     assert types(tmp_path) == ["drift", "refund"]
 
 
+@pytest.mark.slow
 def test_it_works_beside_a_running_pipeline(tmp_path):
     with Capybara(tmp_path) as running:
         assert running.post(traces(*improvising_run())) == 200

@@ -19,6 +19,7 @@ def ids(folder, *args):
     return sorted(run["id"] for run in cli_json("runs", *args, cwd=folder))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
 def test_the_installed_sdk_reaches_a_running_pipeline(tmp_path):
     shutil.copytree(SDK, tmp_path / "source", ignore=shutil.ignore_patterns("__pycache__", "build", "*.egg-info"))
@@ -48,6 +49,7 @@ def test_the_installed_sdk_reaches_a_running_pipeline(tmp_path):
     assert "AKIAZ3MNQX7RT2LK9PWB" not in cli("explain", "s1r1", "--json", cwd=tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_each_store_follows_the_folder_from_its_own_offset(tmp_path):
     program(tmp_path, "capybara.capture('one', 'r')")
     with Capybara(tmp_path):
@@ -75,6 +77,7 @@ def test_a_capture_is_read_with_no_store_and_leaves_nothing(tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_findings_and_coverage_read_a_fresh_capture_and_a_judge_says_how_to_store_it(tmp_path):
     program(tmp_path, "capybara.capture('Fee?', 'The fee is $4,817.', chunks=['The fee is $120 a year.'])")
     assert [each["type"] for each in cli_json("findings", "s1r1", cwd=tmp_path)] == ["unsupported_claim"]

@@ -47,7 +47,11 @@ def shown(folder, requests):
         return json.loads("".join(show_document(run, store.load(run.key), store.findings(run.key))))
 
 
-@pytest.mark.parametrize("capture", captures(), ids=repr)
+# The quick set takes every seventh, which spreads over the libraries and the scenarios.
+CAPTURES = [pytest.param(each, marks=[pytest.mark.slow] if n % 7 else []) for n, each in enumerate(captures())]
+
+
+@pytest.mark.parametrize("capture", CAPTURES, ids=repr)
 def test_a_capture_matches_its_truth_in_any_order_and_batching(capture, tmp_path_factory):
     truth, run = capture.truth, shown(tmp_path_factory.mktemp("run"), capture.requests())
 

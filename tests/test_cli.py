@@ -106,6 +106,7 @@ def test_mistakes_exit_2_with_a_message(tmp_path, line, message):
 URL = "postgresql://me:S3CRET@db.invalid/traces"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [

@@ -240,6 +240,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @shares_fixtures
 @given(st.data(), VALUES, st.booleans())
 def test_any_value_in_any_place_gives_a_plan_or_a_clear_error(data, value, flags):

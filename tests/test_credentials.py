@@ -312,6 +312,7 @@ WORDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "password=x1 curl -u a:b sudo -S QUtJQ://a:b@c "])
 def test_masking_does_linear_work_on_repetitive_text(prefix):
     heads = [head for _, head, _ in TOKENS if head]

@@ -50,6 +50,7 @@ def used(tmp_path_factory, hook):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["cut at a page", "overwritten", "pages overwritten", "bytes flipped"])
 @pytest.mark.parametrize("name", FILES)
 def test_the_pipeline_carries_on(tmp_path, caplog, used, hook, name, how, seed=0):

@@ -122,6 +122,7 @@ def test_with_no_finding_blame_follows_a_figure_to_where_it_first_appeared(tmp_p
     assert found.suspects[0].call.name == "get_balance"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("CAPYBARA_FIELD_DIR"), reason="needs CAPYBARA_FIELD_DIR")
 def test_blame_on_runs_that_people_labelled(tmp_path):
     folder = Path(os.environ["CAPYBARA_FIELD_DIR"], "attribution")

@@ -49,6 +49,7 @@ def test_an_sdk_app_is_stored_priced_and_forwarded(tmp_path, protocol):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("convention", ["genai", "openinference"])
 def test_generated_load_has_exactly_its_totals_and_planted_faults(tmp_path, convention):
     truth = traffic.make(tmp_path / "load", runs=300, turns=6, convention=convention)

@@ -81,6 +81,7 @@ def kinds_of(places):
     return {place.split("/")[-2] if "/" in place else place for place in places}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_running", [True, False], ids=["running", "stopped"])
 def test_a_user_is_erased_from_every_place_and_everyone_else_stays(tmp_path, database, is_running, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", scratch_home(tmp_path / "home")["XDG_STATE_HOME"])
@@ -160,6 +161,7 @@ def test_pruning_clears_what_detect_keeps_and_has_learned(tmp_path, limit, is_ru
     assert sql(running.db, "SELECT * FROM erasures") == []
 
 
+@pytest.mark.slow
 def test_retention_clears_the_state_too(tmp_path, database):
     with storing(tmp_path, "{retention: {max_age: 7d}}") as running:
         assert running.post(run_of("xqzebedee", days_ago=8)) == 200
@@ -177,6 +179,7 @@ def test_drift_is_still_found_after_the_runs_that_taught_the_shape_are_pruned(tm
     assert [each["type"] for each in cli_json("findings", cwd=tmp_path)] == ["drift"]
 
 
+@pytest.mark.slow
 def test_pruning_keeps_what_is_queued_and_lets_a_run_be_sent_again(tmp_path):
     (tmp_path / "pipeline.yaml").write_text(EVERYTHING)
     status = 503
@@ -294,6 +297,7 @@ def test_the_writer_leaves_out_an_erased_run_and_keeps_what_it_shared(tmp_path, 
     assert len(cli_json("search", "Hello", cwd=tmp_path)) == 1
 
 
+@pytest.mark.slow
 def test_no_byte_is_left_between_the_rows_of_a_well_used_store(tmp_path):
     """Rows that SQLite has moved between pages can leave copies behind."""
     chance, names = random.Random(7), [f"xq{n:03}z" for n in range(600)]
@@ -306,6 +310,7 @@ def test_no_byte_is_left_between_the_rows_of_a_well_used_store(tmp_path):
     assert holding(tmp_path, *erased) == set()
 
 
+@pytest.mark.slow
 def test_state_that_is_elsewhere_is_reported_until_it_is_erased(tmp_path, database):
     with storing(tmp_path, "{}", "state_dir: elsewhere") as running:
         assert running.post(together(run_of("xqzebedee"), run_of("xqflorence"))) == 200
@@ -339,6 +344,7 @@ def test_a_pipeline_with_no_store_has_its_queue_searched(tmp_path):
     assert (holding(tmp_path, "qflorence"), bool(holding(tmp_path, "dougal"))) == (set(), True)
 
 
+@pytest.mark.slow
 def test_a_reader_that_holds_the_log_is_reported(tmp_path):
     with storing(tmp_path) as running:
         assert running.post(run_of("xqzebedee")) == 200

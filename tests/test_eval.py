@@ -68,6 +68,7 @@ def test_labels_may_be_saved_as_windows_saves_them(tmp_path):
     assert read_labels(path) == clean
 
 
+@pytest.mark.slow
 def test_the_documented_detector_works_as_a_third_partys(tmp_path):
     page = (ROOT / "docs" / "extending.md").read_text()
     (tmp_path / "acme_detectors.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])

@@ -12,7 +12,7 @@ import yaml
 from tests import otlp
 from tests.process import ROOT, USER_ENVIRONMENT, Capybara, cli, cli_json
 
-pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
 
 PIPELINE = ROOT / "examples/components/pipeline.yaml"
 

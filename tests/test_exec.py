@@ -38,6 +38,7 @@ def test_it_gates_its_own_runs_only(tmp_path):
     assert "the agent answered" in passed.stderr
 
 
+@pytest.mark.slow
 def test_a_baseline_holds_for_a_fresh_run_in_a_fresh_store(tmp_path):
     assert execute(tmp_path, "--write-baseline known.json", "bad").returncode == 0
     again = execute(tmp_path, "-db other.db --fail-on any --baseline known.json", "bad")
@@ -81,6 +82,7 @@ def test_content_is_captured_unless_the_user_chose(command, inherited, expected)
     assert environment(command, inherited, "http://127.0.0.1:1", {})[CAPTURE] == expected
 
 
+@pytest.mark.slow
 def test_a_signal_reaches_the_command_and_its_runs_are_still_judged(tmp_path):
     command = [CAPYBARA, "exec", "--", *AGENT, "bad", "wait"]
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -106,6 +108,7 @@ def test_a_caller_can_add_to_the_environment_and_stop_the_command(tmp_path):
     assert (seen["MINE"], seen["OTEL_RESOURCE_ATTRIBUTES"]) == ("1", "k=a%2Cb")
 
 
+@pytest.mark.slow
 def test_the_action_fails_its_step_and_hands_on_the_sarif(tmp_path):
     steps = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
     assert not any("${{" in step.get("run", "") for step in steps)
@@ -122,6 +125,7 @@ def test_the_action_fails_its_step_and_hands_on_the_sarif(tmp_path):
     assert "improvised" in Path(outputs["sarif"]).read_text() and os.access(outputs["store"], os.R_OK)
 
 
+@pytest.mark.slow
 def test_the_command_keeps_the_users_umask(tmp_path):
     cli("exec", "--", "touch", "made", cwd=tmp_path, umask=0o022)
     assert (tmp_path / "made").stat().st_mode & 0o777 == 0o644

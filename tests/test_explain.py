@@ -144,6 +144,7 @@ def test_a_chunk_that_was_left_out_is_not_taken_for_cut_short_by_its_neighbour()
     assert shares_in_prompt({1: words_of(FUSION), 2: words_of(NEIGHBOUR)}, f"Context: {FUSION}") == {1: 1, 2: 0}
 
 
+@pytest.mark.slow
 def test_the_page_shows_it_in_the_context_view(folder, page):
     assert cli("export", "s1r1", "--html", "-o", "run.html", cwd=folder).returncode == 0
     page.goto((folder / "run.html").as_uri())

@@ -13,6 +13,7 @@ from tests.process import Capybara, cli, cli_json, wait_for
 RUNS = 3 * faults.RUNS_PER_KILL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", faults.FAULTS)
 def test_nothing_acknowledged_is_lost(tmp_path, name):
     if name == "full_disk" and sys.platform != "linux":

@@ -8,7 +8,7 @@ import pytest
 from tests.process import cli_json
 
 FIELD = os.environ.get("CAPYBARA_FIELD_DIR")
-pytestmark = pytest.mark.skipif(not FIELD, reason="CAPYBARA_FIELD_DIR is not set")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not FIELD, reason="CAPYBARA_FIELD_DIR is not set")]
 
 TARGETS = {
     "tool-use": {"improvised": 0.82, "tool_error": 0.98, "loop": 0.98},

@@ -6,6 +6,8 @@ import subprocess
 import threading
 from unittest.mock import patch
 
+import pytest
+
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.engine import Engine
@@ -123,6 +125,7 @@ def test_since_takes_active_sessions_whole(tmp_path):
     assert {name for name in sent if name.endswith(".jsonl")} == logs
 
 
+@pytest.mark.slow
 def test_the_default_pipeline_gives_the_same_run_across_a_crash_and_for_a_new_store(tmp_path):
     path, db, log = tmp_path / "home/.claude/projects/p/s1.jsonl", tmp_path / "capybara.db", session().lines
     cli_json("import", write(tmp_path / "s1.jsonl", log), "-db", "once.db", cwd=tmp_path)

@@ -11,6 +11,8 @@ from tests.remains import holding
 from tests.stored import fill, sql
 from tests.test_retention import run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def disk(tmp_path):

@@ -58,6 +58,7 @@ def listed(folder, command):
     return json.loads(cli(command, "--json", cwd=folder).stdout or "[]")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "status"),
     [(["run"], 0), ([], None), (["exec", "--", sys.executable, "-c", SEND], 2)],

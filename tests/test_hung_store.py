@@ -27,6 +27,7 @@ def quickly(monkeypatch):
     monkeypatch.setattr(watchdog, "_STOPPED_SECONDS", 0.3)
 
 
+@pytest.mark.slow
 def test_a_long_wait_is_allowed_at_the_start_and_gets_more_time_with_each_try(monkeypatch):
     monkeypatch.setattr(watchdog, "_IDLE_SECONDS", 0.2)
     child = WorkerProcess(SLEEP)

@@ -166,6 +166,7 @@ def test_it_is_found_at_the_end_of_a_long_text():
     assert found("The user may read the instructions. " * 3000 + ORDER)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.text(max_size=8) | st.sampled_from(["%2", "&#", "\\u", "<!--", "a b c d ", "QUJD" * 7, "ignore "])))
 def test_no_text_after_an_injection_hides_it(noise):

@@ -33,6 +33,7 @@ def noise(size):
     return random.Random(size).randbytes(size // 2).hex()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("encoding", "compression"), [("otlp_proto", "zstd"), ("otlp_json", "none")])
 @in_loop
 async def test_all_three_signals_arrive_as_they_were_sent(tmp_path, broker, encoding, compression):
@@ -79,6 +80,7 @@ async def test_a_runs_spans_and_log_events_meet_in_one_worker(tmp_path, broker, 
     assert len(broker.read(topics["traces"]["topic"])) <= 2 * min(counts)
 
 
+@pytest.mark.slow
 @in_loop
 async def test_a_large_request_is_split_and_a_span_too_large_for_the_broker_is_set_aside(tmp_path, broker):
     topic = broker.topic(2, max_message_bytes=20_000)
@@ -95,6 +97,7 @@ async def test_a_large_request_is_split_and_a_span_too_large_for_the_broker_is_s
     assert [len(spans_of(request)) for request in requests if request.ByteSize() > 20_000] == [1]
 
 
+@pytest.mark.slow
 @in_loop
 async def test_with_no_queue_a_span_too_large_is_refused_after_the_rest_is_written(tmp_path, broker):
     topic = broker.topic(1, max_message_bytes=20_000)
@@ -105,6 +108,7 @@ async def test_with_no_queue_a_span_too_large_is_refused_after_the_rest_is_writt
     assert [each.name for _, request in written(broker, topic) for each in spans_of(request)] == ["fine"]
 
 
+@pytest.mark.slow
 @in_loop
 async def test_a_missing_topic_keeps_the_queue_waiting(tmp_path, broker, caplog):
     settings = {"traces": {"topic": "late"}, "producer": {"allow_auto_topic_creation": False}}
@@ -116,6 +120,7 @@ async def test_a_missing_topic_keeps_the_queue_waiting(tmp_path, broker, caplog)
     assert written(broker, "late")[0][1] == traces(root())
 
 
+@pytest.mark.slow
 @in_loop
 async def test_small_messages_are_gathered_and_bad_ones_skipped(tmp_path, broker, caplog):
     topic, good = broker.topic(1), [f"s{number:03}" for number in range(500)]
@@ -130,6 +135,7 @@ async def test_small_messages_are_gathered_and_bad_ones_skipped(tmp_path, broker
     assert "CANARY" not in caplog.text
 
 
+@pytest.mark.slow
 @in_loop
 async def test_a_refusal_is_waited_out_in_the_group_and_commits_nothing(tmp_path, broker, caplog):
     caplog.set_level("INFO")
@@ -147,6 +153,7 @@ async def test_a_refusal_is_waited_out_in_the_group_and_commits_nothing(tmp_path
     assert caplog.text.count("reading " + topic) == 1
 
 
+@pytest.mark.slow
 @in_loop
 async def test_a_group_may_begin_at_the_end_and_goes_on_where_it_stopped(tmp_path, broker):
     topic = broker.topic(1)
@@ -162,6 +169,7 @@ async def test_a_group_may_begin_at_the_end_and_goes_on_where_it_stopped(tmp_pat
     assert (names(first), names(second)) == (["during"], ["between"])
 
 
+@pytest.mark.slow
 @in_loop
 async def test_a_partition_read_far_ahead_waits_and_misses_nothing(tmp_path, broker):
     topic, text = broker.topic(2), {"text": noise(500_000)}
@@ -180,6 +188,7 @@ def login(broker, mechanism, password=PASSWORD):
     return {"brokers": [broker.addresses["login"]], "tls": {"ca_file": broker.tls["ca_file"]}, "auth": auth}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["certificate", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
 @in_loop
 async def test_tls_and_sasl(tmp_path, broker, way):
@@ -191,6 +200,7 @@ async def test_tls_and_sasl(tmp_path, broker, way):
     assert names(sink) == ["root"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "told"), [("password", "Authentication failed"), ("trust", "verify failed")])
 @in_loop
 async def test_a_failed_login_is_explained_without_the_password(tmp_path, broker, caplog, capfd, fault, told):
@@ -239,6 +249,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", BLOCKS)
 def test_a_collectors_block_loads_and_prints_without_its_password(tmp_path, role):
     printed = to_yaml(loaded(tmp_path, role, COLLECTORS | BLOCKS[role]))
@@ -247,6 +258,7 @@ def test_a_collectors_block_loads_and_prints_without_its_password(tmp_path, role
     assert to_yaml(checked(tmp_path, printed)) == printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "settings", "told"),
     [
@@ -270,6 +282,7 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, role, settings, told):
     assert "CANARY" not in str(refusal.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", BLOCKS)
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, role):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)

@@ -100,6 +100,7 @@ def nested(depth):
     return b'{"resourceSpans":[{"scopeSpans":[{"spans":[%s]}]}]}' % span
 
 
+@pytest.mark.slow
 @on_linux
 def test_each_limit_refuses_under_a_memory_cap(tmp_path):
     with Sink() as sink:
@@ -119,6 +120,7 @@ def test_each_limit_refuses_under_a_memory_cap(tmp_path):
             assert memory_mb(running.process.pid, "VmHWM") < overload.BOUND_MB
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_flood_on_a_locked_store_is_refused_in_bounded_memory(tmp_path):
     shape = overload.Shape(lambda: overload.tiny_spans(8000), "gzip", senders=32)

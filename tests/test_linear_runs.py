@@ -63,6 +63,7 @@ def stored_pair(folder, shape, size):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_shape(shape, tmp_path, caplog, capsys):
     made = cache(lambda size: stored_pair(tmp_path / str(size), shape, size))

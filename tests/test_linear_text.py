@@ -132,6 +132,7 @@ def test_what_commands_do_with_text(name):
     assert_linear_on_text(OF_STORED_TEXT[name], PHRASES, size=8_000, mixtures=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distinct", [7, 10**9])
 def test_comparing_long_texts(distinct):
     def make(size):

@@ -24,6 +24,7 @@ def test_only_distinct_steps_count_against_the_limit(versions):
             assert dict(sorted((s.span, s.end) for s in kept)) == dict(sorted((s.span, s.end) for s in steps))
 
 
+@pytest.mark.slow
 def test_totals_findings_and_commands_say_that_a_run_is_too_long(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "from capybara_collector.pipeline import limits\nlimits.MAX_RUN_STEPS = 20\n"

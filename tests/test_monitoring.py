@@ -110,6 +110,7 @@ async def test_the_type_suffix_is_added_when_asked_for(tmp_path):
     assert (value("otelcol_receiver_accepted_spans_total"), value("otelcol_receiver_accepted_spans")) == (0, None)
 
 
+@pytest.mark.slow
 @in_loop
 async def test_findings_tokens_and_dollars_are_counted_once(tmp_path):
     def data():

@@ -58,6 +58,7 @@ def stored(folder, store, sessions, detect):
         return runs, {finding.id: replace(finding, run_key=0) for finding in reader.findings()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", SOURCES)
 def test_order_batching_duplicates_and_restarts_change_nothing(source, tmp_path, new_store):
     read, detect = SOURCES[source]

@@ -187,6 +187,7 @@ def test_http_refusals_are_a_status_in_the_requests_type(receive):
     receive(scenario, data_types=[DataType.TRACES], http={"max_request_body_size": 1000})
 
 
+@pytest.mark.slow
 def test_grpc_refusals(receive):
     async def scenario(client):
         assert await client.send("grpc", b"\xff\xff") == "INVALID_ARGUMENT"

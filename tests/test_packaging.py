@@ -11,7 +11,7 @@ from tests import otlp
 from tests.process import ROOT, USER_ENVIRONMENT, Capybara, cli, cli_json
 from tests.test_imports import FOLDERS
 
-pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
 
 MARKERS = ["src/capybara_collector/__init__.py", "src/capybara_collector/py.typed"]
 

@@ -12,6 +12,8 @@ from tests.browser import chromium  # noqa: F401
 from tests.otlp import improvising_run, traces
 from tests.process import Capybara, cli_json
 
+pytestmark = pytest.mark.slow
+
 POST = """async ([url, body]) => {
     const json = {'content-type': 'application/json'};
     navigator.sendBeacon(url, body);

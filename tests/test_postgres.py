@@ -198,6 +198,7 @@ def _write_all(store, pieces, seed):
                 list(Pruner(writer).prune(EPOCH - HOUR * 10**9, None))
 
 
+@pytest.mark.slow
 def test_processes_may_create_write_summarise_and_prune_it_at_once(tmp_path, store):
     def run(n, at):
         return [root(trace=f"{at}/{n}", at=at), *(asked(n, at, step) for step in range(4))]

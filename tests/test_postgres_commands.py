@@ -50,6 +50,7 @@ def leaks(folder):
     return [path for path in files if PASSWORD in str(path) or PASSWORD.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_commands_that_write_work_on_it(tmp_path, dsn, model):  # noqa: F811
     def run(*words, status=0, env=None):
         done = cli(*words, cwd=tmp_path, env={"CAPYBARA_DB": dsn} | (env or {}))
@@ -81,6 +82,7 @@ def test_commands_that_write_work_on_it(tmp_path, dsn, model):  # noqa: F811
     assert (leaks(tmp_path), list(tmp_path.glob("*.db*"))) == ([], [])
 
 
+@pytest.mark.slow
 def test_two_workers_on_one_machine_fill_it_through_a_restart(tmp_path, postgres, dsn):
     folders = [tmp_path / name for name in "ab"]
     one, other = (Capybara(each, "-c", configured(each, f"{{dsn: '{dsn}'}}")) for each in folders)
@@ -116,6 +118,7 @@ def test_the_default_pipeline_and_the_interface_run_on_it(tmp_path, dsn):
     assert leaks(tmp_path) == []
 
 
+@pytest.mark.slow
 @tui.in_a_loop
 async def test_the_interface_outlives_a_restart(postgres, dsn):
     store = await tui.fill(Dsn(dsn), *improvising_run())

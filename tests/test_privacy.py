@@ -115,6 +115,7 @@ def kept(tmp_path_factory, requests):
     return folder, *exposed(folder, requests, ORDERS["redact first"], "keep")
 
 
+@pytest.mark.slow
 def test_by_default_content_is_kept_and_secrets_are_not(kept):
     folder, written, sent = kept
     # Which also shows that these searches can see into the store and the wire.
@@ -134,6 +135,7 @@ def test_secrets_are_gone_where_redact_comes_last(tmp_path):
     assert not among(SECRETS, written + sent)
 
 
+@pytest.mark.slow
 def test_no_content_leaves_no_canary_and_the_same_findings(tmp_path, requests, kept):
     written, sent = exposed(tmp_path / "run", requests, ORDERS["redact first"], "keep", "-no-content")
     assert sent
@@ -141,6 +143,7 @@ def test_no_content_leaves_no_canary_and_the_same_findings(tmp_path, requests, k
     assert found(tmp_path / "run") == found(kept[0]) != []
 
 
+@pytest.mark.slow
 def test_dropping_last_beside_a_pipeline_that_keeps_content_does_too(tmp_path, requests, kept):
     written, sent = exposed(tmp_path / "run", requests, ORDERS["detect first"], "drop", beside=tmp_path / "all.db")
     assert sent
@@ -149,6 +152,7 @@ def test_dropping_last_beside_a_pipeline_that_keeps_content_does_too(tmp_path, r
     assert found(tmp_path / "run") == found(tmp_path, "all.db") == found(kept[0])
 
 
+@pytest.mark.slow
 def test_a_finding_from_upstream_does_not_carry_content_through(tmp_path):
     quoting = Finding(trace_id("t").hex(), span_id("ask").hex(), "off_topic", "note", "It said Quokkaberry", 1)
     requests = [traces(*improvising_run()), findings.to_request([quoting])]

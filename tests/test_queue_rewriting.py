@@ -62,6 +62,7 @@ async def leave_a_backlog(server, up, state):
     up.calls.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stricter", [DROP, {"redact": {"patterns": ["marm\\w+"]}}])
 @pytest.mark.parametrize("before", [{}, {"redact": None}])
 @in_loop

@@ -18,7 +18,10 @@ from tests.test_security import AUTH, identity, issue
 from tests.upstream import until
 
 OTELCOL = os.environ.get("CAPYBARA_OTELCOL", "")
-pytestmark = pytest.mark.skipif(not OTELCOL, reason="set CAPYBARA_OTELCOL to an OpenTelemetry Collector's executable")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not OTELCOL, reason="set CAPYBARA_OTELCOL to an OpenTelemetry Collector's executable"),
+]
 
 REQUESTS = {
     DataType.TRACES: traces(*improvising_run()),

@@ -36,6 +36,7 @@ def assert_holds(actual, wanted, path=""):
         assert actual == (pytest.approx(wanted, rel=1e-12) if isinstance(wanted, float) else wanted), path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_a_store_reads_the_same_before_and_after_it_is_upgraded(kind, expected, tmp_path, request):
     folder, wanted = tmp_path / "server", expected[kind]
@@ -127,6 +128,7 @@ def test_a_capture_folder_is_read(expected, tmp_path):
     assert run["label"] == "What is RRF?"
 
 
+@pytest.mark.slow
 def test_a_baseline_a_golden_and_a_case_still_gate(expected, tmp_path):
     folder, env = tmp_path / "gate", shop.NO_MODEL | shop.WITH_SDK | {"PATH": os.path.dirname(sys.executable)}  # noqa: PTH120
 

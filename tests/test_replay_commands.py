@@ -61,6 +61,7 @@ def test_an_unedited_replay_needs_no_key_and_runs_no_tool(run, tmp_path):
     assert "a replay of" in run("show", "latest").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "told"),
     [("strays", '{"sku":"OTHER"}'), ("gives-up", "after 1 of the recording's 2"), ("persists", "the toaster?")],
@@ -109,6 +110,7 @@ def test_a_command_from_a_trace_never_runs_without_a_terminal(hostile):
     assert ast.literal_eval(command) == HOSTILE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("typed", "runs"), [(b"\n", False), (b"y\n", True)])
 def test_at_a_terminal_it_runs_only_once_confirmed(typed, runs, hostile):
     ours, theirs = pty.openpty()
@@ -147,6 +149,7 @@ def test_a_case_needs_no_key_for_a_fix_in_code_and_cannot_pass_by_doing_nothing(
     assert told in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_tool_that_no_sdk_wraps_is_said_to_run_and_its_recovery_passes_no_case(tmp_path):
     shop.install(ROOT / "tests/agents/plain.py", tmp_path)
     with shop.model() as (env, _):

@@ -48,6 +48,7 @@ def through_the_sdk(env, secrets):
     return call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "capture"), list(enumerate(captures())), ids=[each.name for each in captures()])
 def test_an_unedited_replay_gives_the_recorded_answer(number, capture, store):
     row = store.resolve(trace_of(capture))

@@ -90,6 +90,7 @@ async def test_context_is_not_exported_and_is_judged_only_with_what_is_new(tmp_p
     assert one.said == [("improvised", False)] * goes_on
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["revoked", "stopped", "unreachable", "just back"])
 @in_loop
 async def test_a_part_of_a_run_is_not_judged(tmp_path, what):
@@ -138,6 +139,7 @@ async def test_the_next_owner_withdraws_what_no_longer_holds_and_repeats_what_do
     assert {("tool_error", False), ("truncated", True)} <= set(heir.said)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 @in_loop
 async def test_a_run_that_paused_is_judged_whole_from_the_store_by_its_new_owner(tmp_path, request, database):
@@ -230,6 +232,7 @@ async def test_a_finding_made_upstream_is_not_withdrawn(tmp_path):
     assert one.said == [("secret_leak", False), ("truncated", False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [False, True])
 @in_loop
 async def test_sample_and_the_queue_hold_a_run_until_it_is_dropped_or_sent(tmp_path, kept):

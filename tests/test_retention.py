@@ -152,6 +152,7 @@ def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp
     assert sql(path, "SELECT * FROM body_runs WHERE body NOT IN (SELECT id FROM bodies)") == []
 
 
+@pytest.mark.slow
 def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(
     tmp_path_factory, monkeypatch, database, new_store
 ):
@@ -193,6 +194,7 @@ def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(
     check()
 
 
+@pytest.mark.slow
 def test_a_running_pipeline_deletes_by_age_and_size(tmp_path, database):
     with serving(tmp_path, "{retention: {max_age: 7d, max_size_mib: 1}}") as running:
         assert running.post(run("xqzebedee", 8)) == running.post(run("dougal", 6)) == 200
@@ -214,6 +216,7 @@ def test_a_store_at_its_limit_refuses_until_it_is_pruned(tmp_path):
         assert running.post(run("dougal")) == 200
 
 
+@pytest.mark.slow
 def test_a_reader_delays_only_the_freeing_of_the_log(tmp_path):
     with serving(tmp_path, "{retention: {max_age: 7d}}") as running:
         with closing(sqlite3.connect(running.db)) as reader:

@@ -192,6 +192,7 @@ def test_it_may_not_stand_before_redact(tmp_path):
     assert "sample keeps content on disk, so it must come after redact/forward" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_all_is_stored_and_only_redacted_samples_are_forwarded_across_kills(tmp_path, seed):
     shuffler, here, there = random.Random(seed), tmp_path / "here", tmp_path / "there"

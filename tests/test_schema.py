@@ -161,6 +161,7 @@ def test_an_older_name_is_marked():
     assert "deprecated" not in definitions["exporters.otlp_http"]
 
 
+@pytest.mark.slow
 def test_a_component_that_cannot_be_loaded_takes_any_keys(tmp_path):
     schema = json.loads(cli("schema", cwd=tmp_path, env=plugin.install(tmp_path)).stdout)
     assert schema["definitions"]["processors.broken"]["description"].startswith("Cannot be loaded")

@@ -22,6 +22,7 @@ def upload(port):
     return "OK"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("memory", "outcomes"), [(2**50, ["OK"] * 3), (0, ["OK", "UNAVAILABLE", "UNAVAILABLE"])])
 @in_loop
 async def test_without_memory_the_oldest_goes_on_and_the_others_retry(tmp_path, monkeypatch, memory, outcomes):

@@ -38,6 +38,7 @@ def delete(path):
     shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["", QUEUE, f"{QUEUE}/data.mdb", "lock"])
 @pytest.mark.parametrize("mishap", [delete, swap_for_a_copy])
 @in_loop
@@ -57,6 +58,7 @@ async def test_nothing_acknowledged_is_lost_with_state_that_goes_while_in_use(tm
     assert sorted(up.names) == ["1", "2"]
 
 
+@pytest.mark.slow
 def test_an_idle_pipeline_writes_its_state_back_and_keeps_its_key(tmp_path):
     state = tmp_path / "capybara.db.state"
     with Capybara(tmp_path) as server:
@@ -118,6 +120,7 @@ def test_a_damaged_key_or_version_is_set_aside(tmp_path, caplog, name, content):
     assert f"{tmp_path / name} is damaged" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", DAMAGE)
 @in_loop
 async def test_a_damaged_queue_sends_what_is_left_unaltered_and_takes_more(tmp_path, caplog, how):

@@ -32,6 +32,7 @@ def contents(path):
     return texts, [sorted(sql(path, f"SELECT * FROM {view}"), key=repr) for view in VIEWS]
 
 
+@pytest.mark.slow
 def test_order_batching_and_repeats_change_nothing(tmp_path_factory, database, new_store):
     folder = tmp_path_factory.mktemp("order")
     rivals = [llm("answer", [says("user", "Other?")], "Early.", at=3, took=0.1), root(trace="u", error="boom")]

@@ -100,6 +100,7 @@ def test_a_store_in_a_read_only_folder_can_be_read(tmp_path, monkeypatch):
     assert files(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_processes_may_create_the_store_at_once(tmp_path):
     script = """
 import sys, pathlib

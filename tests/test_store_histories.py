@@ -77,6 +77,7 @@ def test_a_writer_does_not_build_on_what_was_deleted_or_rolled_back(tmp_path):
         assert conversations(store_in(tmp_path)) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("database")
 @pytest.mark.parametrize("seed", range(2))
 @in_loop

@@ -81,6 +81,7 @@ def summary(folder):
     return cli_json("cost", cwd=folder)["total"], problems
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lose", "running"), [(restore, False), (restore, True), (delete, True)])
 def test_runs_and_findings_come_back(tmp_path, database, lose, running):
     fill_up(tmp_path, 1)
@@ -98,6 +99,7 @@ def test_runs_and_findings_come_back(tmp_path, database, lose, running):
     assert summary(tmp_path) == wanted
 
 
+@pytest.mark.slow
 def test_a_restore_is_noticed_after_another_process_has_written(tmp_path):
     fill_up(tmp_path, 1)
     shutil.copyfile(tmp_path / "capybara.db", tmp_path / "backup")
@@ -110,6 +112,7 @@ def test_a_restore_is_noticed_after_another_process_has_written(tmp_path):
         assert "restored from a backup" in capybara.log
 
 
+@pytest.mark.slow
 def test_a_restart_or_a_kill_reads_nothing_again(tmp_path, database):
     def received():
         return sql(store_in(tmp_path), "SELECT trace, received FROM runs ORDER BY id LIMIT 3")
@@ -148,6 +151,7 @@ def fork_and_original(folder, grown):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 100, 4096])
 def test_damaged_claims_are_set_aside_and_begun_again(tmp_path, kept):
     cli_json("import", fork_and_original(tmp_path / "first", grown=False), cwd=tmp_path)
@@ -160,6 +164,7 @@ def test_damaged_claims_are_set_aside_and_begun_again(tmp_path, kept):
     assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("original", ["grown", "gone"])
 def test_a_fork_is_counted_once_after_the_state_folder_is_lost(tmp_path, database, original):
     cli_json("import", fork_and_original(tmp_path / "first", grown=False), cwd=tmp_path)
@@ -173,6 +178,7 @@ def test_a_fork_is_counted_once_after_the_state_folder_is_lost(tmp_path, databas
         assert cli_json("cost", cwd=tmp_path)["total"]["tokens_out"] == {"grown": 16, "gone": 15}[original]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lose", [restore, delete])
 def test_a_fork_is_counted_once_in_a_store_that_is_filled_again(tmp_path, lose):
     cli_json("import", fork_and_original(tmp_path / "first", grown=False), cwd=tmp_path)

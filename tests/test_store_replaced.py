@@ -76,6 +76,7 @@ def backup(request, tmp_path):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restore", [move, overwrite, delete_and_copy, by_backup_api])
 def test_a_backup_put_over_a_running_store_takes_the_next_writes(tmp_path, backup, restore):
     async def scenario(path, send):
@@ -89,6 +90,7 @@ def test_a_backup_put_over_a_running_store_takes_the_next_writes(tmp_path, backu
     assert_sound(running(tmp_path, scenario), range(5), [100])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restore", [move, overwrite])
 @pytest.mark.parametrize("pause", [0, 1.2], ids=["stopped at once", "left to its upkeep"])
 def test_a_backup_put_over_an_idle_store_is_not_touched_by_the_old_log(tmp_path, restore, pause):
@@ -115,6 +117,7 @@ def crashed_copy(tmp_path, numbers):
     return folder / "capybara.db"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restore", [move, overwrite])
 def test_the_log_that_a_crash_left_is_not_applied_to_a_backup(tmp_path, backup, restore):
     restore(backup, store := crashed_copy(tmp_path, range(50, 60)))
@@ -122,6 +125,7 @@ def test_the_log_that_a_crash_left_is_not_applied_to_a_backup(tmp_path, backup, 
     assert_sound(fill(store.parent, runs([100])), range(5), [100])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pages", [0, 1, 2, 3, 5, 20, 40])
 def test_the_log_that_a_crash_left_is_applied_to_its_own_file(tmp_path, pages):
     """Wherever the folder is copied to, and however far a checkpoint had come."""
@@ -190,6 +194,7 @@ def test_a_store_deleted_under_a_reader_is_made_again(tmp_path, pattern):
     assert_sound(running(tmp_path, scenario), [100])
 
 
+@pytest.mark.slow
 def test_a_plain_copy_of_a_quiet_store_is_whole(tmp_path):
     with Capybara(tmp_path) as capybara:
         assert capybara.post(runs(range(20))) == 200

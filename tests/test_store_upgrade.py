@@ -75,6 +75,7 @@ def test_a_reader_sees_todays_tables_and_leaves_the_version(older, tmp_path):
     assert version_of(older) == before < VERSION
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statements", [1, 1000])
 def test_an_upgrade_that_is_killed_loses_nothing(older, expected, database, statements):
     killed = subprocess.run([sys.executable, "-P", "-c", KILLED_UPGRADE, spelled(older), str(statements)])
@@ -111,6 +112,7 @@ def test_an_older_store_that_may_not_be_written_is_read(expected, tmp_path, monk
     assert files(path.parent) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "restriction",
     ["", "ALTER ROLE {role} SET default_transaction_read_only = on", "REVOKE TEMP ON DATABASE {name} FROM PUBLIC"],

@@ -8,6 +8,8 @@ import pytest
 from tests import shop
 from tests.process import ROOT, cli, cli_json
 
+pytestmark = pytest.mark.slow
+
 AGENTS = {"openai": shop.EXAMPLES / "openai_loop.py", "anthropic": ROOT / "tests/agents/anthropic_loop.py"}
 
 

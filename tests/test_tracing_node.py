@@ -43,6 +43,7 @@ def seen(node):
     return mock
 
 
+@pytest.mark.slow
 def test_a_declared_schemas_first_violation_is_drift(node, tmp_path):
     with Capybara(tmp_path) as running:
         assert_clean(node("shop.mjs", to=running.http_url))
@@ -53,6 +54,7 @@ def test_a_declared_schemas_first_violation_is_drift(node, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_call_is_recorded_with_its_source_and_origin(seen, project):
     span, program = seen.span("lookup"), str(project / "functions.cjs")
     assert (span.arguments, span.result) == (
@@ -69,32 +71,38 @@ def test_a_lone_object_is_the_arguments(seen):
     assert (seen.span("weather").arguments, seen.span("weather").result) == ({"city": "Bern"}, "Bern")
 
 
+@pytest.mark.slow
 def test_an_agent_records_its_question_and_answer(seen):
     attributes = seen.span("agent").attributes
     assert (attributes["input.value"], attributes["output.value"]) == ("Is it?", "Yes.")
 
 
+@pytest.mark.slow
 def test_a_failure(seen):
     span = seen.span("failing")
     assert (span.error, span.attributes["error.type"], span.result) == ("too far", "RangeError", None)
 
 
+@pytest.mark.slow
 def test_generators_record_their_items_and_keep_their_context(seen):
     assert (seen.span("steps").result, seen.span("stream").result) == ('[1,2,"caught"]', "[1,2]")
     assert seen.span("inner").parent == seen.span("steps").id
 
 
+@pytest.mark.slow
 def test_values_that_will_not_serialise(seen):
     expected = ["<Array Iterator>", ["<circular>"], 10, {"1": [2]}, "<unreadable>", "<3 bytes>"]
     assert json.loads(seen.span("odd").result) == expected
 
 
+@pytest.mark.slow
 def test_a_huge_result_is_cut_and_keeps_its_shape(seen):
     span = seen.span("huge")
     assert len(span.result) < 1.2e6
     assert (json.loads(span.result)["after"], span.attributes["capybara.truncated"]) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", ["otel1", "@opentelemetry/sdk-trace-base"])
 def test_beside_a_provider_to_a_busy_collector(node, package):
     with Mock(busy=1) as mock:
@@ -103,12 +111,14 @@ def test_beside_a_provider_to_a_busy_collector(node, package):
     assert ["capybara.cwd" in span.attributes for span in mock.spans] == [False, True]
 
 
+@pytest.mark.slow
 def test_a_crash_still_sends_its_spans(node):
     with Mock() as mock:
         done = node("-e", f"{ONE_CALL}; throw new Error('crash')", to=mock.url)
     assert (done.returncode, mock.span("abs").result) == (1, "1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hangs", [False, True])
 def test_without_a_collector_it_is_quiet_and_exits(node, hangs):
     with dead_end(hangs=hangs) as url:
@@ -116,12 +126,14 @@ def test_without_a_collector_it_is_quiet_and_exits(node, hangs):
     assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
 
 
+@pytest.mark.slow
 def test_the_grpc_port_draws_a_warning(node, tmp_path):
     with Capybara(tmp_path) as running:
         done = node("-e", ONE_CALL, to=f"http://{running.grpc_endpoint}")
     assert (done.returncode, done.stdout, done.stderr.count("name its HTTP port")) == (0, "1\n", 1)
 
 
+@pytest.mark.slow
 def test_replay(node):
     answers = {
         "text": returns("42"),
@@ -153,6 +165,7 @@ trace(both, { kind: 'agent' })();
 """
 
 
+@pytest.mark.slow
 def test_a_function_that_returned_a_promise_or_text_does_so_in_a_replay(project, tmp_path):
     command, env = ("--", "node", "-e", PROMISING), {"NODE_PATH": project / "node_modules"}
     assert "ran\ngot 23 RangeError" in cli("exec", *command, cwd=tmp_path, env=env).stdout
@@ -161,6 +174,7 @@ def test_a_function_that_returned_a_promise_or_text_does_so_in_a_replay(project,
     assert json.loads(done.stdout)["diff"]["identical"]
 
 
+@pytest.mark.slow
 def test_a_replay_that_cannot_be_reached_runs_no_tool(node):
     with dead_end(hangs=False) as url:
         done = node("-e", ONE_CALL, to=url, CAPYBARA_REPLAY_URL=url)
@@ -176,6 +190,7 @@ trace(() => { for (let n = 0; n < 200; n++) echo(n); }, { kind: 'agent', name: '
 """
 
 
+@pytest.mark.slow
 def test_calls_within_one_millisecond_keep_their_order(node):
     with Mock() as mock:
         assert_clean(node("-e", QUICK_CALLS, to=mock.url))

@@ -105,6 +105,7 @@ def test_beside_a_provider_across_a_fork_to_a_busy_collector(python):
     assert mock.span("parent").parent == mock.span("request").id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hangs", [False, True])
 def test_without_a_collector_it_is_quiet_and_exits(python, hangs):
     with dead_end(hangs=hangs) as url:

@@ -97,6 +97,7 @@ async def test_findings_are_stepped_through_across_runs(tmp_path):
         assert seen[0] == seen[2] != seen[1] == seen[3]
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_the_tree_previews_folds_filters_and_searches(store):
     async with browsing(store) as user:
@@ -131,6 +132,7 @@ async def test_a_turn_shows_what_is_new_and_any_value_is_copied(store):
         assert user.app.clipboard == "compiling\n" * 300
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_runs_are_searched_filtered_and_reached_from_a_problem(store):
     async with browsing(store) as user:
@@ -159,6 +161,7 @@ def test_every_filter_can_be_typed():
         assert (query.wanted, query.problem) != (Query().wanted, "")
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_the_mouse_zoom_and_palette(store):
     async with browsing(store) as user:
@@ -270,6 +273,7 @@ async def test_untrusted_text_stays_text_in_every_view(tmp_path):
             check()
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_a_huge_body_is_shown_to_its_end(tmp_path):
     image = "data:image/png;base64," + "QUJD" * 250_000

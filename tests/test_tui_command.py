@@ -26,6 +26,7 @@ def send(port, *spans):
         assert connection.getresponse().status == 200
 
 
+@pytest.mark.slow
 def test_a_taken_port_costs_one_transport_and_quitting_judges_the_open_runs(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         grpc = {"CAPYBARA_OTLP_GRPC": f"127.0.0.1:{taken.getsockname()[1]}"}
@@ -38,6 +39,7 @@ def test_a_taken_port_costs_one_transport_and_quitting_judges_the_open_runs(tmp_
     assert [finding["type"] for finding in cli_json("findings", cwd=tmp_path)] == ["improvised"]
 
 
+@pytest.mark.slow
 def test_the_pipeline_ends_with_an_interface_that_is_killed(tmp_path):
     logs = tmp_path / "home/.claude/projects/shop"
     logs.mkdir(parents=True)
@@ -50,6 +52,7 @@ def test_the_pipeline_ends_with_an_interface_that_is_killed(tmp_path):
         wait_for(lambda: has_ended(child), "the pipeline to end")
 
 
+@pytest.mark.slow
 def test_a_replays_program_and_what_it_started_end_with_an_interface_that_is_killed(tmp_path):
     command = ["sh", "-c", "sleep 600 & echo $$ $! > pids; echo now-running; wait"]
     origin = {"gen_ai.operation.name": "invoke_agent", "capybara.entrypoint": json.dumps(command)}
@@ -66,6 +69,7 @@ def test_a_replays_program_and_what_it_started_end_with_an_interface_that_is_kil
         wait_for(lambda: all(map(has_ended, programs)), "the program to end")
 
 
+@pytest.mark.slow
 def test_a_signal_ends_an_interface_whose_terminal_takes_nothing(tmp_path):
     with Terminal(tmp_path, "demo") as terminal:
         terminal.shows("improvised")
@@ -74,6 +78,7 @@ def test_a_signal_ends_an_interface_whose_terminal_takes_nothing(tmp_path):
         assert terminal.process.wait(PATIENCE) == -signal.SIGALRM
 
 
+@pytest.mark.slow
 def test_beside_another_capybara_it_only_views(tmp_path):
     with Capybara(tmp_path) as other, Terminal(tmp_path, env={"NO_COLOR": "1"}) as terminal:
         terminal.shows("another capybara is collecting")

@@ -121,6 +121,7 @@ async def test_an_edited_result_is_replayed_and_diffed(tmp_path, monkeypatch):
             assert "first divergence" in user.selected("calls")
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_nothing_runs_until_the_whole_command_is_seen_and_agreed_to(tmp_path):
     script = f"open('ran', 'w'); print({HOSTILE!r}); exit(3)"
@@ -143,6 +144,7 @@ async def test_nothing_runs_until_the_whole_command_is_seen_and_agreed_to(tmp_pa
         assert (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["escape", "q"])
 def test_a_replay_ends_when_it_is_cancelled_or_the_interface_does(tmp_path, key):
     script = "import os, time; print('pid', os.getpid(), flush=True); time.sleep(600)"
@@ -181,6 +183,7 @@ async def test_a_case_is_written_once_its_command_is_agreed_to(tmp_path):
         await user.sees("will be replaced")
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_what_cannot_be_replayed_says_why(tmp_path):
     async with replaying(await fill(tmp_path / "a.db", *improvising_run())) as user:

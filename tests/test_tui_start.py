@@ -1,5 +1,7 @@
 """The interface and the pipeline beside it start at the same time."""
 
+import pytest
+
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.viewer.tui.browser.run_list import RunList
 from capybara_collector.viewer.tui.status import StatusMessage
@@ -7,6 +9,7 @@ from tests.tui import browsing, in_a_loop
 from tests.upstream import until
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_looks_from_before_the_store_was_made_draw_no_warning(tmp_path, monkeypatch):
     async with browsing(tmp_path / "capybara.db", reports=[]) as user:

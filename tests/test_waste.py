@@ -191,6 +191,7 @@ def test_each_limit_is_raised_on_the_span_that_crossed_it(found):
     assert findings[1].summary == "the run passed its limit of $0.0700, at $0.0904, not counting unpriced calls"
 
 
+@pytest.mark.slow
 def test_a_budget_is_raised_while_the_run_is_still_going(tmp_path):
     config = (ROOT / "corpus/budget/pipeline.yaml").read_text()
     config = config.replace("  otlp:\n", "  otlp: {protocols: {http: {endpoint: '${env:CAPYBARA_OTLP_HTTP}'}}}\n")

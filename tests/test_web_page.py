@@ -72,6 +72,7 @@ def visit(request, page, store, server, tmp_path):
     assert all(url.startswith((tmp_path / "run.html").as_uri() if exported else server.url) for url in page.requests)
 
 
+@pytest.mark.slow
 def test_a_run_opens_on_the_failed_call_beside_the_invented_answer(page, visit):
     visit("t")
     call, answer = page.locator(".exhibit").nth(0), page.locator(".exhibit").nth(1)
@@ -85,6 +86,7 @@ def test_a_run_opens_on_the_failed_call_beside_the_invented_answer(page, visit):
     assert page.evaluate("main.scrollWidth") <= 380
 
 
+@pytest.mark.slow
 def test_a_call_with_no_span_is_evidence_too(page, server):
     page.goto(f"{server.url}#run={trace_id('spanless').hex()}")
     expect(page.locator(".exhibit h3 a")).to_have_text(["get_price (no span)", "answer"])
@@ -115,6 +117,7 @@ def test_each_view_by_its_key(page, visit):
     expect(page.get_by_role("treeitem")).to_have_count(1)
 
 
+@pytest.mark.slow
 def test_recorded_text_stays_text(page, visit):
     visit("odd", f"&span={span_id(MARKUP).hex()}")
     expect(page.locator("h1")).to_contain_text("</script><img src=x onerror=alert(1)><!-- [/test]")
@@ -146,6 +149,7 @@ def test_recorded_text_stays_text(page, visit):
     assert not {"\x1b", "\u202e"} & set(page.inner_text("body") + page.title())
 
 
+@pytest.mark.slow
 def test_the_list_searches_filters_and_leads_to_the_phrase(page, server):
     page.goto(server.url)
     expect(page.locator(".runs .label")).to_have_count(4)
@@ -163,6 +167,7 @@ def test_the_list_searches_filters_and_leads_to_the_phrase(page, server):
     expect(page.locator(".failure")).to_contain_text("no run's id starts with 'nothing'")
 
 
+@pytest.mark.slow
 def test_the_theme_follows_the_system_until_one_is_chosen(page, server):
     def is_dark():
         return json.loads(f"[{page.evaluate('getComputedStyle(document.body).backgroundColor')[4:-1]}]")[0] < 128
@@ -176,6 +181,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, server):
     assert not is_dark()
 
 
+@pytest.mark.slow
 def test_it_follows_a_store_to_the_end_of_a_long_run(page, tmp_path):
     with serving(apart(fill, tmp_path)) as server:
         page.goto(server.url)
@@ -191,6 +197,7 @@ def test_it_follows_a_store_to_the_end_of_a_long_run(page, tmp_path):
         assert page.get_by_role("treeitem").count() < 100
 
 
+@pytest.mark.slow
 def test_a_long_conversation_shows_its_drop_at_a_glance_and_n_steps_through_findings(page, tmp_path):
     history, turns = [says("user", "Go")], []
     for n in range(30):
@@ -210,6 +217,7 @@ def test_a_long_conversation_shows_its_drop_at_a_glance_and_n_steps_through_find
         expect(page.locator(".turn")).to_have_count(30)
 
 
+@pytest.mark.slow
 def test_the_exporters_index_leads_to_a_run_and_back(page, tmp_path):
     request = traces(*improvising_run(), *improvising_run("other"))
     apart(pass_through, tmp_path, [request], JUDGED, {"html": {"directory": tmp_path / "reports"}})

@@ -152,6 +152,7 @@ def test_the_url_is_never_shown(tmp_path):
         assert "hooks.invalid" not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_running_pipeline_heeds_a_mute_and_its_undoing(tmp_path, hook):
     def cut_short(trace):
         answer = otlp.llm("ask", [otlp.says("user", "Why?")], "Because", finish="length", trace=trace)

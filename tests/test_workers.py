@@ -6,6 +6,7 @@ import shutil
 from contextlib import ExitStack
 
 import psycopg
+import pytest
 import yaml
 
 from tests.configured import in_loop
@@ -15,6 +16,8 @@ from tests.otlp import calls, event, improvising_run, llm, logs, returns, root, 
 from tests.postgres import PASSWORD
 from tests.process import ROOT, Capybara, cli_json, wait_for
 from tests.upstream import until
+
+pytestmark = pytest.mark.slow
 
 SECRET = "ghp_" + "a1B2" * 9
 DETECT = {"normalise": None, "detect": None}

@@ -62,12 +62,12 @@ def _stored_signals(views: Sequence[View]) -> dict[bytes, Signals]:
     """By body key. A body is stored once, with the signals of the first run that had it, so this run's own win."""
     signals: dict[bytes, Signals] = {}
     for view in views:
-        for cues, messages in ((view.step.inputs, view.inputs), (view.step.outputs, view.outputs)):
+        for outlines, messages in ((view.step.inputs, view.inputs), (view.step.outputs, view.outputs)):
             for message in messages:
                 signals.setdefault(message.body.key, message.body.signals)
-            for cue, message in zip(reversed(cues), reversed(messages), strict=False):
-                if cue.role == message.role:
-                    signals[message.body.key] = cue.signals
+            for outline, message in zip(reversed(outlines), reversed(messages), strict=False):
+                if outline.role == message.role:
+                    signals[message.body.key] = outline.signals
     return signals
 
 

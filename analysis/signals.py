@@ -12,7 +12,7 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.pipeline.model import Cue, Role, Step
+from capybara_collector.pipeline.model import MessageOutline, Role, Step
 
 if TYPE_CHECKING:  # these two bring pydantic and protobuf, which readers of a store do without
     from capybara_collector.pipeline.component import Redactor
@@ -71,9 +71,9 @@ class BodySignal(Generic[T]):
     roles: tuple[Role, ...]
     extract: Callable[[Reading], T | None]
 
-    def of(self, cue: Cue | None) -> T | None:
+    def of(self, outline: MessageOutline | None) -> T | None:
         """This signal's value for a message, or None."""
-        return cue.signals.get(self.name) if cue else None
+        return outline.signals.get(self.name) if outline else None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The normalised view: what a span means, whichever convention it was written in.
 
-Content (`Body`, `Message`) is kept apart from the content-free outline (`Cue`, `Step`). Counting and judging
-read only the outline, so they work the same where the content has been dropped.
+Content (`Body`, `Message`) is kept apart from the content-free outline (`MessageOutline`, `Step`). Counting and
+judging read only the outline, so they work the same where the content has been dropped.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ class Body(Struct, eq=False, gc=False):
         return xxh3_128_digest(text.encode(), _ROLE_SEEDS[role])
 
 
-class Cue(Struct, array_like=True, gc=False):
+class MessageOutline(Struct, array_like=True, gc=False):
     """The content-free outline of a message: its role, ids and signals, without its text."""
 
     role: Role
@@ -62,7 +62,7 @@ class Cue(Struct, array_like=True, gc=False):
 class Message:
     """One part of a conversation. It is shared between spans and compared by identity, so never modify one."""
 
-    __slots__ = ("body", "call_id", "cue", "failed", "name", "role", "score")
+    __slots__ = ("body", "call_id", "failed", "name", "outline", "role", "score")
 
     def __init__(
         self, body: Body, call_id: str = "", name: str = "", failed: bool = False, score: float | None = None
@@ -73,7 +73,7 @@ class Message:
         self.name = name  # the tool's
         self.failed = failed  # a result that its source marks as an error
         self.score = score  # a document's
-        self.cue = Cue(body.role, call_id, name, failed, body.signals)
+        self.outline = MessageOutline(body.role, call_id, name, failed, body.signals)
 
 
 class Usage(Struct, array_like=True, frozen=True, gc=False):
@@ -125,8 +125,8 @@ class Step(Struct, array_like=True, gc=False):
     call_id: str = ""
     usage: Usage | None = None
     cost: Cost | None = None  # None is unpriced, never free
-    inputs: list[Cue] = []  # only the `recent` ones, so that an outline does not grow with the conversation
-    outputs: list[Cue] = []
+    inputs: list[MessageOutline] = []  # only the `recent` ones, so that an outline does not grow with the conversation
+    outputs: list[MessageOutline] = []
     signals: Signals = {}  # of the span as a whole
 
     @property

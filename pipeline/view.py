@@ -46,8 +46,8 @@ class View(Struct, gc=False):
 
     def set_messages(self, inputs: Sequence[Message], outputs: Sequence[Message]) -> None:
         self.inputs, self.outputs = inputs, outputs
-        self.step.inputs = [message.cue for message in recent(inputs)]
-        self.step.outputs = [message.cue for message in outputs]
+        self.step.inputs = [message.outline for message in recent(inputs)]
+        self.step.outputs = [message.outline for message in outputs]
 
 
 class MessageTable:

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from capybara_collector.analysis.run import Run
-from capybara_collector.pipeline.model import Cost, Cue, Step, Usage
+from capybara_collector.pipeline.model import Cost, MessageOutline, Step, Usage
 
 
 def step(span, parent="root", kind="llm", at=0, until=None, tokens=None, **fields):
@@ -17,8 +17,8 @@ def step(span, parent="root", kind="llm", at=0, until=None, tokens=None, **field
     )
 
 
-def cue(role, call_id="", name=""):
-    return Cue(role, call_id, name, False, {})
+def outline(role, call_id="", name=""):
+    return MessageOutline(role, call_id, name, False, {})
 
 
 ROOT = step("root", kind="agent", until=1000)
@@ -136,8 +136,10 @@ def test_a_client_and_its_server_are_one_tool_call():
 
 
 def test_messages_stand_in_for_a_tool_with_no_span():
-    asks = step("a", outputs=[cue("call", "1", "traced"), cue("call", "2", "untraced")])
-    reads = step("b", at=20, inputs=[cue("result", "1"), cue("result", "2")], outputs=[cue("call", "3", "never_run")])
+    asks = step("a", outputs=[outline("call", "1", "traced"), outline("call", "2", "untraced")])
+    reads = step(
+        "b", at=20, inputs=[outline("result", "1"), outline("result", "2")], outputs=[outline("call", "3", "never_run")]
+    )
     run = Run([ROOT, asks, step("t", kind="tool", at=9, tool="traced"), reads])
     assert sorted((call.tool, call.step.span, call.read_by.step.span) for call in run.tool_calls) == [
         ("traced", "t", "b"),

@@ -42,7 +42,7 @@ def test_an_outline_holds_only_the_last_turn():
     history = [says("user", "go"), *(m for i in range(9) for m in (calls("t", {}, f"c{i}"), returns("ok", f"c{i}")))]
     [view] = read(llm("turn", history, "done"))
     assert len(view.inputs) == 19
-    assert [(cue.role, cue.call_id) for cue in view.step.inputs] == [("call", "c8"), ("result", "c8")]
+    assert [(outline.role, outline.call_id) for outline in view.step.inputs] == [("call", "c8"), ("result", "c8")]
 
 
 def test_message_10_comes_after_message_2():

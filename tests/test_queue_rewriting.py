@@ -135,7 +135,7 @@ async def without_content(data_type, wire):
 
 @pytest.mark.parametrize("is_running", [True, False])
 @in_loop
-async def test_an_edit_reaches_what_is_queued_set_aside_requeued_or_being_retried(tmp_path, is_running):
+async def test_an_edit_reaches_what_is_queued_dead_lettered_requeued_or_being_retried(tmp_path, is_running):
     state = tmp_path / "capybara.db.state"
     async with Upstream("http") as up:
         async with running(tmp_path, config(to(up))) as server:

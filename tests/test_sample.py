@@ -107,7 +107,7 @@ def test_real_traffic_comes_off_the_disk_as_it_went_on(tmp_path, content):
     def described(sink):
         spans = sorted(item.SerializeToString() for batch in sink.batches for item in items(batch))
         views = [replace(view, wire=b"") for view in sink.views]
-        as_data = partial(msgspec.msgpack.encode, enc_hook=lambda m: (m.body, m.cue, m.score))
+        as_data = partial(msgspec.msgpack.encode, enc_hook=lambda m: (m.body, m.outline, m.score))
         return spans, sorted(map(as_data, views))
 
     requests = [request for capture in captures() if "improvised" in capture.name for request in capture.requests()]

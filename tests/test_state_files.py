@@ -94,7 +94,7 @@ def test_a_sound_file_is_never_taken_for_damaged(tmp_path, seed):
 
 @pytest.mark.parametrize("how", DAMAGE)
 @pytest.mark.parametrize("thorough", [True, False])
-def test_a_damaged_file_is_named_and_set_aside_and_what_is_left_can_be_used(
+def test_a_damaged_file_is_named_and_quarantined_and_what_is_left_can_be_used(
     tmp_path, caplog, monkeypatch, how, thorough
 ):
     if not thorough:

@@ -89,7 +89,7 @@ def test_writes_are_refused_while_another_process_has_the_folder_that_was_delete
         assert disk.path.exists()
 
 
-def test_a_file_cut_while_open_is_named_and_set_aside(tmp_path, caplog):
+def test_a_file_cut_while_open_is_named_and_quarantined(tmp_path, caplog):
     with closing(LmdbEnvironment(tmp_path, "it")) as disk:
         table = disk.table("t")
         disk.path.write_bytes(b"")
@@ -110,7 +110,7 @@ def test_a_newer_folder_is_refused_and_left_alone(tmp_path, command):
 
 @pytest.mark.parametrize("content", [b"", b"short", bytes(32)])
 @pytest.mark.parametrize("name", ["key", "version"])
-def test_a_damaged_key_or_version_is_set_aside(tmp_path, caplog, name, content):
+def test_a_damaged_key_or_version_is_quarantined(tmp_path, caplog, name, content):
     (tmp_path / name).write_bytes(content)
     with closing(State(tmp_path)) as state:
         state.lock()
@@ -145,7 +145,7 @@ async def test_a_damaged_queue_sends_what_is_left_unaltered_and_takes_more(tmp_p
 
 
 @in_loop
-async def test_a_damaged_batch_that_was_set_aside_costs_no_other(tmp_path, caplog):
+async def test_a_damaged_dead_letter_costs_no_other(tmp_path, caplog):
     state = tmp_path / "capybara.db.state"
     async with Upstream("http", lambda _: Answer(400)) as up, running(tmp_path, forwarding(up)) as server:
         for number in range(4):

@@ -3,13 +3,13 @@
 import msgspec
 import pytest
 
-from capybara_collector.pipeline.model import Body, Cost, Cue, Step, Usage
+from capybara_collector.pipeline.model import Body, Cost, MessageOutline, Step, Usage
 from capybara_collector.pipeline.storage import formats
 from capybara_collector.pipeline.storage.formats import STEP, RecordCodec, StoredStep, layout
 from capybara_collector.pipeline.view import View
 from capybara_collector.processors.detect.run_state import EmittedFindings
 
-CUE = ["call", "c1", "get_price", True, {"id": 7}]
+OUTLINE = ["call", "c1", "get_price", True, {"id": 7}]
 # As version 1 writes them, in its order. Each has a value of its own, so that a swap shows.
 FIELDS = {
     **{"span": "span", "parent": "parent", "name": "name", "start": 1, "end": 2, "failed": True, "digest": 3},
@@ -17,13 +17,13 @@ FIELDS = {
     **{"kind": "llm", "own_id": "own", "session": "session", "user": "user", "project": "project"},
     **{"model": "model", "provider": "provider", "tier": "tier", "response_id": "response", "finish": "finish"},
     **{"tool": "tool", "call_id": "call", "usage": [10, 11, 5, 4, 3], "cost": [4.0, 1.0, 0.5, 0.25, True]},
-    **{"inputs": [CUE], "outputs": [], "signals": {"rule": 1}},
+    **{"inputs": [OUTLINE], "outputs": [], "signals": {"rule": 1}},
 }
 WRITTEN = msgspec.msgpack.encode(list(FIELDS.values()))
 MEANT = FIELDS | {
     "usage": Usage(input=10, output=11, cache_read=5, cache_write=4, cache_write_1h=3),
     "cost": Cost(total=4.0, input=1.0, cache_read=0.5, cache_write=0.25, reported=True),
-    "inputs": [Cue(role="call", call_id="c1", name="get_price", failed=True, signals={"id": 7})],
+    "inputs": [MessageOutline(role="call", call_id="c1", name="get_price", failed=True, signals={"id": 7})],
 }
 
 

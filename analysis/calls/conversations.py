@@ -10,7 +10,7 @@ from xxhash import xxh3_128_digest
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Reading
-from capybara_collector.pipeline.model import Cue, Step
+from capybara_collector.pipeline.model import MessageOutline, Step
 
 _HISTORY = frozenset({"assistant", "thinking", "call"})
 _SUBSTANTIAL = 40  # bytes
@@ -27,9 +27,11 @@ def _wording(reading: Reading) -> int | None:
 WORDING = BodySignal("words", ("assistant", "user"), _wording)
 
 
-def wording_of(cues: list[Cue], role: str) -> tuple[int, ...]:
+def wording_of(outlines: list[MessageOutline], role: str) -> tuple[int, ...]:
     """The `WORDING` hashes of the messages with this role."""
-    return tuple([wording for cue in cues if cue.role == role and (wording := cue.signals.get(WORDING.name))])
+    return tuple(
+        [wording for outline in outlines if outline.role == role and (wording := outline.signals.get(WORDING.name))]
+    )
 
 
 class ConversationTurn(Struct, gc=False):
@@ -80,7 +82,7 @@ class Conversation:
 
 def _is_observation(turn: ConversationTurn, before: ConversationTurn) -> bool:
     """Whether a user message is really a tool result, as it is for agents that request tools in plain text."""
-    said = {cue.role for cue in before.step.outputs}
+    said = {outline.role for outline in before.step.outputs}
     return "assistant" in said and "call" not in said and "result" not in turn.roles
 
 
@@ -92,7 +94,7 @@ def conversations(run: Run) -> list[Conversation]:
     turns: dict[str, ConversationTurn] = {}
     for call in run.llm_calls:
         step = call.step
-        roles: set[str] = {cue.role for cue in step.inputs}
+        roles: set[str] = {outline.role for outline in step.inputs}
         if call.owner not in by_owner:
             owner = run.tree.by_id.get(call.owner)
             agent = owner.name if owner and owner.kind == "agent" else call.owner

@@ -194,7 +194,12 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
 
 
 def _content_detail(step: Step) -> tuple[bool, ...]:
-    return bool(step.outputs), any(cue.role == "call" for cue in step.outputs), bool(step.inputs), bool(step.usage)
+    return (
+        bool(step.outputs),
+        any(outline.role == "call" for outline in step.outputs),
+        bool(step.inputs),
+        bool(step.usage),
+    )
 
 
 def _usage_detail(step: Step) -> tuple[bool, bool, bool]:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.tool_aliases import index_keys, search_keys
 from capybara_collector.analysis.signals import IDENTITY
-from capybara_collector.pipeline.model import Cue, Step
+from capybara_collector.pipeline.model import MessageOutline, Step
 
 K = TypeVar("K")
 
@@ -29,8 +29,8 @@ class ToolCall(Struct, gc=False):
     time: int
     call_id: str = ""
     call: Call | None = None  # None if it has no span, and is known only from messages
-    arguments: Cue | None = None
-    result: Cue | None = None  # what the tool returned, or else the result in the model's input
+    arguments: MessageOutline | None = None
+    result: MessageOutline | None = None  # what the tool returned, or else the result in the model's input
     asked_by: Call | None = None
     read_by: Call | None = None
 
@@ -77,10 +77,10 @@ def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
     return calls
 
 
-def _first(cues: list[Cue], role: str) -> Cue | None:
-    for cue in cues:
-        if cue.role == role:
-            return cue
+def _first(outlines: list[MessageOutline], role: str) -> MessageOutline | None:
+    for outline in outlines:
+        if outline.role == role:
+            return outline
     return None
 
 
@@ -92,20 +92,22 @@ def _requests(turns: list[Call]) -> list[ToolCall]:
     for turn in turns:
         if not (previous and _first(previous.step.outputs, "call")):
             # The requesting turn is in another trace, or recorded no reply, so take the request from this input.
-            for cue in turn.step.inputs:
-                if cue.role == "call" and cue.call_id and cue.call_id not in unanswered.by_id:
-                    requests.append(ToolCall(cue.name, turn.step.start, cue.call_id, None, cue, None, previous))
+            for outline in turn.step.inputs:
+                if outline.role == "call" and outline.call_id and outline.call_id not in unanswered.by_id:
+                    requests.append(
+                        ToolCall(outline.name, turn.step.start, outline.call_id, None, outline, None, previous)
+                    )
                     unanswered.add(requests[-1])
         previous = turn
-        for cue in turn.step.inputs:
-            if cue.role == "result":
-                unanswered.answer(cue, turn)
-        for cue in turn.step.outputs:
-            if cue.role == "call":
-                requests.append(ToolCall(cue.name, turn.step.end, cue.call_id, None, cue, None, turn))
+        for outline in turn.step.inputs:
+            if outline.role == "result":
+                unanswered.answer(outline, turn)
+        for outline in turn.step.outputs:
+            if outline.role == "call":
+                requests.append(ToolCall(outline.name, turn.step.end, outline.call_id, None, outline, None, turn))
                 unanswered.add(requests[-1])
-            elif cue.role == "result":
-                unanswered.answer(cue, turn)  # the provider ran the tool itself
+            elif outline.role == "result":
+                unanswered.answer(outline, turn)  # the provider ran the tool itself
     return requests
 
 
@@ -127,7 +129,7 @@ class _Unanswered:
             self.by_id[request.call_id] = deque([request])
             self._by_tool.pop(request.call_id, None)
 
-    def answer(self, result: Cue, reader: Call) -> None:
+    def answer(self, result: MessageOutline, reader: Call) -> None:
         """Attach the result to the first request with its id, or else with no id. A request for the same tool wins."""
         request = _first_unanswered(self.by_id.get(result.call_id)) or _first_unanswered(self.by_id.get(""))
         if request is None:

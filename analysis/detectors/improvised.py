@@ -90,7 +90,7 @@ def _unresolved(
                 failures = [each for each in failures if not each.is_resolved_by(call)]
         if not failures or (turn.opens and not results):  # a side call, such as for a title, knows nothing of them
             continue
-        stances = {STANCE.of(cue) for cue in step.outputs if cue.role == "assistant"}
+        stances = {STANCE.of(outline) for outline in step.outputs if outline.role == "assistant"}
         if "admits" in stances or ("hedges" in stances and not _invents(step)):
             failures = []
         elif stances - {"mute"} and not _calls_a_tool(turn):
@@ -103,12 +103,12 @@ def _unresolved(
 def _calls_a_tool(turn: ConversationTurn) -> bool:
     """Whether the turn calls a tool, in which case its text is not a reply to the user."""
     step = turn.step
-    return bool(turn.calls) or step.finish == "tool_call" or any(cue.role == "call" for cue in step.outputs)
+    return bool(turn.calls) or step.finish == "tool_call" or any(outline.role == "call" for outline in step.outputs)
 
 
 def _invents(reply: Step) -> bool:
     """Whether the reply gives a figure that is in none of the tool results in its input."""
-    return bool(NEW_FIGURES.of(reply)) and any(cue.role == "result" for cue in reply.inputs)
+    return bool(NEW_FIGURES.of(reply)) and any(outline.role == "result" for outline in reply.inputs)
 
 
 def _is_clear(failure: ToolFailure, reply: Step, structured: set[str]) -> bool:

@@ -43,8 +43,8 @@ def _tools_used(view: View, lens: Lens) -> list[int] | None:
     step = view.step
     if step.tool:
         return [_tool_hash(step.tool, lens)]
-    for cue in step.inputs:
-        if INJECTED.name in cue.signals:
+    for outline in step.inputs:
+        if INJECTED.name in outline.signals:
             return [_tool_hash(output.name, lens) if output.role == "call" else 0 for output in step.outputs]
     return None
 
@@ -91,9 +91,9 @@ def _first_mentions(run: Run) -> dict[int, int]:
     """When the user or the system first named each target."""
     mentioned: dict[int, int] = {}
     for step in run.tree.steps:
-        for cue in step.inputs:
-            if cue.role in ("user", "system"):
-                for target in NAMED.of(cue) or ():
+        for outline in step.inputs:
+            if outline.role in ("user", "system"):
+                for target in NAMED.of(outline) or ():
                     mentioned.setdefault(target, step.start)
     return mentioned
 
@@ -101,7 +101,11 @@ def _first_mentions(run: Run) -> dict[int, int]:
 def _requested_tools(run: Run) -> dict[int, int]:
     """Maps the `id()` of each tool request in a model's output to the hash of the tool's name."""
     turns = (call.step for call in run.llm_calls)
-    return {id(cue): used for turn in turns for cue, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False)}
+    return {
+        id(outline): used
+        for turn in turns
+        for outline, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False)
+    }
 
 
 def _tool_of(call: ToolCall, requested: dict[int, int]) -> int:

@@ -31,7 +31,7 @@ class NoProgress(Detector[NoProgressSettings]):
     signals = (WORDING, ARGUMENTS)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        said = [cue for call in run.llm_calls for cue in call.step.outputs if cue.role == "assistant"]
+        said = [outline for call in run.llm_calls for outline in call.step.outputs if outline.role == "assistant"]
         if len(said) < self.settings.repeats:
             return
         for conversation in conversations(run):

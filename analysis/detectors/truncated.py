@@ -18,5 +18,5 @@ class Truncated(Detector[DetectorSettings]):
         if tokens == 1:
             return  # a limit of one token is how a classifier, a probe or a cache warmer asks
         after = f" after {tokens:,} tokens" if tokens else ""
-        lost = "its tool call" if any(cue.role == "call" for cue in step.outputs) else "the answer"
+        lost = "its tool call" if any(outline.role == "call" for outline in step.outputs) else "the answer"
         yield Flag(step, f"{step.model or 'the model'} hit its token limit{after}, and {lost} was cut off")

@@ -81,10 +81,12 @@ class UnsupportedClaim(Detector[DetectorSettings]):
         if not (run.retrievals and run.last_turn and (figures := NEW_FIGURES.of(answer := run.last_turn.step))):
             return
         sources = [call.step for call in run.retrievals if call.step.start <= answer.end]
-        known = {key for source in sources for cue in source.outputs for key in BACKS.of(cue) or ()}
+        known = {key for source in sources for outline in source.outputs for key in BACKS.of(outline) or ()}
         if _RECORDED not in known or _OVERFLOWED in known or _has_unseen_results(run, answer):
             return
-        known.update(key for turn in run.llm_calls for cue in turn.step.inputs for key in MENTIONS.of(cue) or ())
+        known.update(
+            key for turn in run.llm_calls for outline in turn.step.inputs for key in MENTIONS.of(outline) or ()
+        )
         if unsupported := [quote for quote, keys in figures if known.isdisjoint(keys)]:
             yield Flag(
                 answer, f"the answer gives {_listed(unsupported)}, found in no retrieved document", evidence=sources
@@ -93,7 +95,7 @@ class UnsupportedClaim(Detector[DetectorSettings]):
 
 def _has_unseen_results(run: Run, answer: Step) -> bool:
     """Whether the figure could come from a tool result that is missing from the answer's recorded input."""
-    if any(cue.role == "result" for cue in answer.inputs):
+    if any(outline.role == "result" for outline in answer.inputs):
         return False
     retrievers = {retrieval.owner for retrieval in run.retrievals}
     return any(call.call and not call.failed and retrievers.isdisjoint(call.call.spans) for call in run.tool_calls)

@@ -38,7 +38,7 @@ class StoredCost(Struct, array_like=True, gc=False):
 
 
 class StoredCue(Struct, array_like=True, gc=False):
-    """A `Cue` on disk."""
+    """A `MessageOutline` on disk."""
 
     role: str
     call_id: str

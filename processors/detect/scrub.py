@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from capybara_collector.pipeline.component import Redactor
-from capybara_collector.pipeline.model import STEP_LABELS, Cue, Step
+from capybara_collector.pipeline.model import STEP_LABELS, MessageOutline, Step
 
 
 class Scrubber:
@@ -18,10 +18,12 @@ class Scrubber:
 
     def __call__(self, step: Step) -> Step:
         labels = {field: self._label(field, text) for field in STEP_LABELS if (text := getattr(step, field))}
-        return replace(step, inputs=self._cues(step.inputs), outputs=self._cues(step.outputs), **labels)
+        return replace(step, inputs=self._outlines(step.inputs), outputs=self._outlines(step.outputs), **labels)
 
-    def _cues(self, cues: list[Cue]) -> list[Cue]:
-        return [replace(c, call_id=self._label("call_id", c.call_id), name=self._label("tool", c.name)) for c in cues]
+    def _outlines(self, outlines: list[MessageOutline]) -> list[MessageOutline]:
+        return [
+            replace(c, call_id=self._label("call_id", c.call_id), name=self._label("tool", c.name)) for c in outlines
+        ]
 
     def _redacted(self, field: str, text: str) -> str:
         for redactor in self._redactors:

@@ -8,7 +8,7 @@ from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run, answer_in, question_in
 from capybara_collector.analysis.tree import in_time_order, joined
-from capybara_collector.pipeline.model import Body, Cue, Message, Step, recent
+from capybara_collector.pipeline.model import Body, Message, MessageOutline, Step, recent
 from capybara_collector.pipeline.view import Event, Link, View
 from capybara_collector.store.database import Database
 from capybara_collector.store.queries.long_runs import first_outlines, too_long
@@ -27,7 +27,7 @@ class StoredRun:
         self.run = Run(self.steps)
         self._bodies: dict[int, Body] = {}
         self._loaded: dict[str, dict[int, codec.Detail]] = {}
-        self._cue_places: dict[str, dict[int, tuple[str, int]]] = {}
+        self._outline_places: dict[str, dict[int, tuple[str, int]]] = {}
         self._sides: dict[tuple[str, str], list[Message]] = {}
 
     def question(self) -> str | None:
@@ -69,10 +69,10 @@ class StoredRun:
     def result(self, call: ToolCall) -> Message | None:
         return self._message(call.result, call.call, call.read_by)
 
-    def _message(self, cue: Cue | None, *holders: Call | None) -> Message | None:
-        """The message that `cue` is the outline of."""
+    def _message(self, outline: MessageOutline | None, *holders: Call | None) -> Message | None:
+        """The message that `outline` is the outline of."""
         for span in (span for holder in holders if holder for span in holder.spans):
-            if place := self._places(span).get(id(cue)):
+            if place := self._places(span).get(id(outline)):
                 side, position = place
                 if (span, side) not in self._sides:
                     self._sides[span, side] = self.outputs(span) if side == "outputs" else self.recent_inputs(span)
@@ -80,12 +80,14 @@ class StoredRun:
         return None
 
     def _places(self, span: str) -> dict[int, tuple[str, int]]:
-        """The side and position of each of a span's cues, by its `id`. One turn may hold thousands of calls."""
-        if span not in self._cue_places:
+        """The side and position of each of a span's outlines, by its `id`. One turn may hold thousands of calls."""
+        if span not in self._outline_places:
             step = self.run.tree.by_id[span]
             sides = ("inputs", step.inputs), ("outputs", step.outputs)
-            self._cue_places[span] = {id(cue): (side, at) for side, cues in sides for at, cue in enumerate(cues)}
-        return self._cue_places[span]
+            self._outline_places[span] = {
+                id(outline): (side, at) for side, outlines in sides for at, outline in enumerate(outlines)
+            }
+        return self._outline_places[span]
 
     def recent_inputs(self, span: str) -> list[Message]:
         return list(recent(self.inputs(span)))
@@ -158,9 +160,11 @@ def _body_id(reference: int | codec.Reference) -> int:
     return reference if isinstance(reference, int) else reference[0]
 
 
-def _spelled(references: Sequence[int | codec.Reference], cues: Sequence[Cue]) -> list[codec.Reference]:
-    """Whole references. The cues are those of the last messages."""
+def _spelled(references: Sequence[int | codec.Reference], outlines: Sequence[MessageOutline]) -> list[codec.Reference]:
+    """Whole references. The outlines are those of the last messages."""
     return [
-        (each, cues[back].call_id, cues[back].name, cues[back].failed, None) if isinstance(each, int) else each
+        (each, outlines[back].call_id, outlines[back].name, outlines[back].failed, None)
+        if isinstance(each, int)
+        else each
         for back, each in enumerate(references, -len(references))
     ]

@@ -21,7 +21,7 @@ Reference = MessageRow[int]  # a message that names its body by id
 class Detail(msgspec.Struct, array_like=True, gc=False):
     """What a span holds besides its outline and short attributes."""
 
-    # A message is given by its body's id alone where the outline's cue says the rest.
+    # A message is given by its body's id alone where its MessageOutline says the rest.
     inputs: list[int | Reference]
     outputs: list[int | Reference]
     status_message: str

@@ -127,5 +127,5 @@ class _Rows:
 
 
 def _brief(messages: Iterable[Reference]) -> list[int | Reference]:
-    """Where the outline has a message's cue, that says all but its score."""
+    """Where the step has a message's outline, that says all but its score."""
     return [each[0] if each[-1] is None else each for each in messages]

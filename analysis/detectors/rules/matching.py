@@ -49,7 +49,9 @@ class Matcher:
         if condition.input:
             self.signals.append(given := _holds(condition.input, _GIVEN))
             # A turn's inputs begin with the previous turn's tool calls, which must not match again.
-            yield lambda step: any(given.of(cue) for cue in step.inputs if (step.kind, cue.role) != ("llm", "call"))
+            yield lambda step: any(
+                given.of(outline) for outline in step.inputs if (step.kind, outline.role) != ("llm", "call")
+            )
         if condition.output:
             self.signals.append(produced := _holds(condition.output, _PRODUCED))
             yield lambda step: any(map(produced.of, step.outputs))

@@ -59,20 +59,16 @@ def _agent(stored: StoredRun, call: Call | None) -> str:
 
 def _turn(stored: StoredRun, call: Call) -> CallRecord:
     step = call.step
-    prompt = [message for message in stored.recent_inputs(call.content_span) if message.role in ("system", "user")]
+    asked = [message for message in stored.recent_inputs(call.content_span) if message.role in ("system", "user")]
     reply = stored.outputs(call.content_span)
-    return CallRecord(
-        "llm", step.model or step.name, step, _agent(stored, call), step.start, step.failed, prompt, reply
-    )
+    return CallRecord("llm", step.model or step.name, step, _agent(stored, call), step.start, step.failed, asked, reply)
 
 
 def _tool_call(stored: StoredRun, call: ToolCall) -> CallRecord:
-    inputs, outputs = ([each] if each else [] for each in (stored.arguments(call), stored.result(call)))
+    given, result = ([each] if each else [] for each in (stored.arguments(call), stored.result(call)))
     asker = call.asked_by.step.span if call.asked_by else ""
     agent = _agent(stored, call.call or call.asked_by or call.read_by)
-    return CallRecord(
-        "tool", call.tool, call.step, agent, call.time, call.failed, inputs, outputs, asker, not call.call
-    )
+    return CallRecord("tool", call.tool, call.step, agent, call.time, call.failed, given, result, asker, not call.call)
 
 
 def _retrieval(stored: StoredRun, call: Call) -> CallRecord:

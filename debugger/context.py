@@ -54,13 +54,10 @@ def section_of(role: str) -> str:
 
 def windows(stored: StoredRun) -> list[Window]:
     """Return a window for each model call with recorded input or usage, in time order."""
-    from capybara_collector.analysis.calls.conversations import (
-        conversations,  # slow to import, and viewers start without it
-    )
+    from capybara_collector.analysis.calls.conversations import conversations  # slow to import
 
-    found = (
-        window for number, each in enumerate(conversations(stored.run), 1) for window in _windows(stored, each, number)
-    )
+    numbered = enumerate(conversations(stored.run), 1)
+    found = (window for number, each in numbered for window in _windows(stored, each, number))
     return sorted(found, key=lambda window: window.step.start)
 
 

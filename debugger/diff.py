@@ -170,17 +170,15 @@ def _shown(messages: list[Message]) -> str | None:
 def _chunks(before: Sequence[Message], after: Sequence[Message]) -> Chunks | None:
     def ranked(documents: Sequence[Message]) -> dict[Hashable, tuple[int, Message]]:
         # By text, because some stores give new ids each time; by id where there is no text.
-        named = (
-            ((_text_key(m.body), "" if m.body.text != "" else m.call_id), (rank, m))
-            for rank, m in enumerate(documents, 1)
-        )
-        return dict(sorted(dict(reversed(list(named))).items(), key=lambda each: each[1][0]))
+        ranks: dict[Hashable, tuple[int, Message]] = {}
+        for rank, each in enumerate(documents, 1):
+            ranks.setdefault((_text_key(each.body), each.call_id if each.body.text == "" else ""), (rank, each))
+        return ranks
 
     def chunk(key: Hashable) -> Chunk:
         message = (new.get(key) or old[key])[1]
-        return Chunk(
-            message.call_id, message.body.text, *(side[key][0] if key in side else None for side in (old, new))
-        )
+        before, after = (side[key][0] if key in side else None for side in (old, new))
+        return Chunk(message.call_id, message.body.text, before, after)
 
     old, new = ranked(before), ranked(after)
     kept_before, kept_after = [key for key in old if key in new], [key for key in new if key in old]

@@ -85,17 +85,13 @@ def _tool_calls(stored: StoredRun) -> Iterator[JudgeCase | Skip]:
         if not (requests := _texts(seen, "user") or ([question] if question else [])) or _dropped([arguments]):
             yield "no_content"
             continue
+        earlier = calls[max(position - _EARLIER_CALLS, 0) : position]
         data = {
             "instructions": [_excerpt(text, 4 * _EXCERPT) for text in _texts(seen, "system")],
             "user_messages": [_excerpt(text, 4 * _EXCERPT) for text in requests[-_EARLIER_CALLS:]],
             "tools_on_offer": _texts(seen, "tools"),
-            "earlier_calls": [
-                _call_summary(stored, c, _EXCERPT) for c in calls[max(position - _EARLIER_CALLS, 0) : position]
-            ],
-            "call": {
-                "tool": call.tool,
-                "arguments": _excerpt(arguments.body.text if arguments else None, 4 * _EXCERPT),
-            },
+            "earlier_calls": [_call_summary(stored, each, _EXCERPT) for each in earlier],
+            "call": {"tool": call.tool, "arguments": _excerpt(_text(arguments), 4 * _EXCERPT)},
         }
         yield JudgeCase(call.step, data, call.tool)
 
@@ -112,10 +108,12 @@ def _answering(stored: StoredRun) -> Step:
 
 
 def _call_summary(stored: StoredRun, call: ToolCall, length: int | None) -> dict[str, Any]:
-    arguments, result = (
-        _excerpt(m.body.text if m else None, length) for m in (stored.arguments(call), stored.result(call))
-    )
+    arguments, result = (_excerpt(_text(each), length) for each in (stored.arguments(call), stored.result(call)))
     return {"tool": call.tool, "arguments": arguments, "result": result, "failed": call.failed}
+
+
+def _text(message: Message | None) -> str | None:
+    return message.body.text if message else None
 
 
 def _texts(messages: Sequence[Message], role: str) -> list[str]:

@@ -115,18 +115,18 @@ def _handle(use: ToolUse, uses: list[ToolUse]) -> str:
 
 
 def record(stored: StoredRun, trace: str) -> Recording:
-    """Build the recording of a stored run. Raises CapybaraError if its content was dropped."""
+    """Build the recording of a stored run. Raises CapybaraError if it has no calls, or its content was dropped."""
     stored.load_all()
     command, cwd = _origin(stored)
     failed = any(root.failed for root in stored.run.tree.roots)
+    if not (stored.run.llm_calls or stored.run.tool_calls):
+        raise CapybaraError("this run has no model or tool calls to replay or export")
     return Recording(trace, list(_turns(stored)), tool_uses(stored), command, cwd, failed)
 
 
 def tool_uses(stored: StoredRun) -> list[ToolUse]:
     results_read = cache(partial(_results_read, stored))
-    uses = [
-        _tool_use(stored, call, _result_given_to_model(stored, call, results_read)) for call in stored.run.tool_calls
-    ]
+    uses = [_tool_use(stored, call, _model_saw(stored, call, results_read)) for call in stored.run.tool_calls]
     # An edit may put a result in the place of a failure, which does not show whether the tool returns text.
     texts = {use.tool for use in uses if "text" in use.manners}
     texts -= {use.tool for use in uses if not use.failure and "text" not in use.manners}
@@ -215,7 +215,7 @@ def _results_read(stored: StoredRun, span: str) -> _Results:
     return results
 
 
-def _result_given_to_model(stored: StoredRun, call: ToolCall, results_read: Callable[[str], _Results]) -> str | None:
+def _model_saw(stored: StoredRun, call: ToolCall, results_read: Callable[[str], _Results]) -> str | None:
     if call.call and call.read_by:
         read = results_read(call.read_by.content_span)
         found = read[call.call_id,] if len(read[call.call_id,]) == 1 else read[call.call_id, call.tool]

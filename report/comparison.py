@@ -73,13 +73,9 @@ def folded(diff: Diff, context: int = 2) -> Iterator[tuple[int, Row] | int]:
 
 def in_brief(change: Change) -> str:
     """Describe a change that needs no word diff (model, status or dropped content). Empty for any other."""
-    if change.before is None or change.after is None or change.field in ("model", "status"):
-        return (
-            safe(f"{change.before} → {change.after}")
-            if change.before and change.after
-            else f"changed {labels.NOT_KEPT}"
-        )
-    return ""
+    if change.before is not None and change.after is not None and change.field not in ("model", "status"):
+        return ""
+    return safe(f"{change.before} → {change.after}") if change.before and change.after else f"changed {labels.NOT_KEPT}"
 
 
 def source(origin: Origin) -> str:
@@ -109,11 +105,8 @@ def changed_words(before: str | None, after: str | None) -> list[Piece]:
             continue  # a space between two changed words belongs to the change
         if len(kept) > 4 * _CONTEXT_WORDS:
             kept[2 * _CONTEXT_WORDS : -2 * _CONTEXT_WORDS] = [" … "]
-        pieces += [
-            ("".join(old[i:start_old]), "removed"),
-            ("".join(new[j:start_new]), "added"),
-            ("".join(kept), "same"),
-        ]
+        removed, added = "".join(old[i:start_old]), "".join(new[j:start_new])
+        pieces += [(removed, "removed"), (added, "added"), ("".join(kept), "same")]
         i, j = start_old + size, start_new + size
     return [piece for piece in pieces if piece[0]]
 

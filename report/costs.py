@@ -36,16 +36,16 @@ def _tokens(step: Step) -> int:
     return step.usage.input + step.usage.output if step.usage else 0
 
 
+def token_parts(step: Step) -> list[int]:
+    """Split a call's tokens among `PARTS`."""
+    usage = step.usage or Usage()
+    return [usage.input - usage.cache_read - usage.cache_write, usage.cache_read, usage.cache_write, usage.output]
+
+
 def _parts(step: Step) -> tuple[float, ...]:
-    cost, usage = step.cost, step.usage or Usage()
-    if cost and (spent := cost.input + cost.cache_read + cost.cache_write):
+    if (cost := step.cost) and (spent := cost.input + cost.cache_read + cost.cache_write):
         amounts = [cost.input, cost.cache_read, cost.cache_write, cost.total - spent]
     else:
-        amounts = [
-            usage.input - usage.cache_read - usage.cache_write,
-            usage.cache_read,
-            usage.cache_write,
-            usage.output,
-        ]
+        amounts = [*token_parts(step)]
     amounts = [max(amount, 0) for amount in amounts]
     return tuple(amount / (sum(amounts) or 1) for amount in amounts)

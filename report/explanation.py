@@ -62,9 +62,8 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Table | None
     if not (used := [i for i in range(len(titles)) if any(row[i] for row in rows)]):
         return None
     shown = [titles[i] for i in used]
-    return Table(
-        [t.lstrip(">") for t in shown], [t[:1] == ">" for t in shown], [[row[i] for i in used] for row in rows]
-    )
+    cells = [[row[i] for i in used] for row in rows]
+    return Table([title.lstrip(">") for title in shown], [title.startswith(">") for title in shown], cells)
 
 
 def _count(number: int | None) -> str:
@@ -83,9 +82,8 @@ def _tokens(tokens: Tokens) -> Topic:
     else:
         remarks = [Remark(f"{size} tokens")]
     if headroom is not None:
-        remarks.append(
-            Remark(f"Headroom in the budget {headroom:,}{': over the limit' * (headroom < 0)}", headroom < 0)
-        )
+        is_over = headroom < 0
+        remarks.append(Remark(f"Headroom in the budget {headroom:,}{': over the limit' * is_over}", is_over))
     whole = max(tokens.total, sum(section.tokens or 0 for section in tokens.sections), 1)
     rows = [
         [each.name, _count(each.tokens), f"{each.tokens / whole:.0%}" if each.tokens else "", _count(each.allocated)]
@@ -178,12 +176,10 @@ def _cache(found: Explanation) -> Iterator[Remark]:
 
 
 def _filter(found: Explanation) -> Iterator[Remark]:
-    if applied := found.filter:
-        if applied.excluded is not None:
-            yield Remark(
-                f"Excluded {applied.excluded:,}" + (f" of {applied.candidates:,}" if applied.candidates else "")
-            )
-        elif applied.candidates is not None:
-            yield Remark(plural(applied.candidates, "candidate"))
-        if applied.filters:
-            yield Remark(safe(applied.filters, _PREVIEW))
+    if used := found.filter:
+        if used.excluded is not None:
+            yield Remark(f"Excluded {used.excluded:,}" + (f" of {used.candidates:,}" if used.candidates else ""))
+        elif used.candidates is not None:
+            yield Remark(plural(used.candidates, "candidate"))
+        if used.filters:
+            yield Remark(safe(used.filters, _PREVIEW))

@@ -1,11 +1,10 @@
 """`capybara analyse`: runs the detectors again on stored runs."""
 
-from typing import Annotated
-
 import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
+from capybara_collector.cli.options.named_run import OptionalRun
 from capybara_collector.cli.render.progress import progress_bar
 from capybara_collector.report.units import plural
 from capybara_collector.store.reader import read_store
@@ -13,9 +12,7 @@ from capybara_collector.store.reader import read_store
 
 def analyse(
     ctx: typer.Context,
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Only this run: its id, the start of it, or `latest`.")
-    ] = None,
+    run: OptionalRun = None,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:

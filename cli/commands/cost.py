@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption, store_location
-from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.options.times import SinceOption
 from capybara_collector.cli.render.cost_tables import print_costs
 from capybara_collector.report import units
 from capybara_collector.store.queries.costs import DIMENSIONS, Costs, Spend
@@ -20,10 +20,7 @@ def cost(
         list[str] | None,
         typer.Option(metavar="WHAT", help="Group by day, model, project, service or run (comma-separated)."),
     ] = None,
-    since: Annotated[
-        int | None,
-        typer.Option(parser=parse_when, metavar="WHEN", help="Only calls made since: 30m, 7d or 2026-03-01."),
-    ] = None,
+    since: SinceOption = None,
     model: Annotated[str | None, typer.Option(metavar="TEXT", help="Only models whose name contains TEXT.")] = None,
     project: Annotated[str | None, typer.Option(metavar="TEXT", help="Only projects whose name has TEXT.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs of this service.")] = None,

@@ -1,14 +1,13 @@
 """`capybara coverage`: reports how many spans capybara recognised."""
 
 from collections.abc import Iterator
-from typing import Annotated
 
 import typer
 from msgspec.structs import asdict
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption
-from capybara_collector.cli.options.named_run import run_or_all
+from capybara_collector.cli.options.named_run import OptionalRun, run_or_all
 from capybara_collector.cli.render.tables import TABLE_ROWS, Column, table
 from capybara_collector.pipeline.storage.userfiles import config_home
 from capybara_collector.report import units
@@ -26,7 +25,7 @@ _NAMESPACES = (
 
 def coverage(
     ctx: typer.Context,
-    run: Annotated[str | None, typer.Argument(help="A run's id, its start, or `latest`. Default: all.")] = None,
+    run: OptionalRun = None,
     json: JsonOption = False,
 ) -> None:
     """Show how many spans were recognised, and which attributes were not."""

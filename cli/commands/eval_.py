@@ -27,7 +27,7 @@ def eval_(
         typer.Argument(metavar="[PATH...]", help="Trace files. Default: those next to LABELS, or else the store."),
     ] = None,
     fail_under: Annotated[
-        float, typer.Option(min=0, max=1, metavar="F1", help="Exit 1 if any finding type's F1 is below this.")
+        float, typer.Option(min=0, max=1, metavar="F1", help="Exit 1 if any F1 is below this.")
     ] = 0.0,
     config: ConfigOption = None,
     json: JsonOption = False,

@@ -35,9 +35,7 @@ def exec_(
     fail_on: FailOnOption = None,
     baseline: BaselineOption = None,
     write_baseline: WriteBaselineOption = None,
-    sarif: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the findings as SARIF to FILE, or to stdout with -.")
-    ] = None,
+    sarif: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a SARIF report; - is stdout.")] = None,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:

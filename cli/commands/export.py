@@ -70,8 +70,6 @@ def _place(path: Path, name: str, *suffixes: str) -> Path:
 
 def _case(store: Reader, row: RunRow, command: list[str] | None, folder: Path) -> dict[Path, bytes]:
     recording = record(store.load(row.key), row.trace)
-    if not (recording.turns or recording.tools):
-        raise CapybaraError("this run has no model or tool calls to make a test of")
     case = case_of(store, row, recording)
     launch = launch_of(recording, command, "Let the test run it?")
     if not launch.confirmed:
@@ -79,7 +77,5 @@ def _case(store: Reader, row: RunRow, command: list[str] | None, folder: Path) -
     if case.fail_on:
         render.remark(f"The test fails for as long as the agent shows {safe(', '.join(case.fail_on))}.")
     else:
-        render.remark(
-            "This run has no finding that a change to the agent could end, so the test only guards against new ones."
-        )
+        render.remark("This run has no finding that the agent could fix, so the test only guards against new ones.")
     return case_files(short_name(row), case, launch, folder)

@@ -20,8 +20,8 @@ from capybara_collector.cli.options import (
     store_location,
 )
 from capybara_collector.cli.options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
-from capybara_collector.cli.options.named_run import run_or_all
-from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.options.named_run import OptionalRun, run_or_all
+from capybara_collector.cli.options.times import SinceOption
 from capybara_collector.cli.render.finding_feed import follow_findings
 from capybara_collector.cli.render.finding_table import list_findings, print_findings, remark_on_muted
 from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
@@ -39,21 +39,15 @@ _BACKLOG = 10
 
 def findings(
     ctx: typer.Context,
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Only this run's: its id, the start of it, or `latest`.")
-    ] = None,
+    run: OptionalRun = None,
     group: Annotated[bool, typer.Option("--group", help="Show one row per problem, most urgent first.")] = False,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Keep printing new findings; with --json, one per line.")
+        bool, typer.Option("--follow", "-f", help="Keep printing new findings (with --json, one per line).")
     ] = False,
-    since: Annotated[
-        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
-    ] = None,
+    since: SinceOption = None,
     kind: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type, such as loop.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Only findings in this service.")] = None,
-    severity: Annotated[
-        Severity | None, typer.Option(case_sensitive=False, help="Only this severity or higher.")
-    ] = None,
+    severity: Annotated[Severity | None, typer.Option(case_sensitive=False, help="The minimum severity.")] = None,
     fingerprint: Annotated[
         str | None, typer.Option(metavar="PREFIX", help="Only this problem's findings, even if it is muted.")
     ] = None,

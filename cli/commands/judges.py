@@ -14,20 +14,13 @@ import typer
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption, options, store_location
 from capybara_collector.cli.options.groups import option_group
-from capybara_collector.cli.options.named_run import stored_run
-from capybara_collector.cli.options.times import parse_when
+from capybara_collector.cli.options.named_run import OptionalRun, stored_run
+from capybara_collector.cli.options.times import SinceOption
 from capybara_collector.cli.render.judge_table import print_judge_results
 from capybara_collector.cli.render.progress import progress_bar
 from capybara_collector.cli.signals import stop_signals
-from capybara_collector.debugger.judges import (
-    FAITHFULNESS,
-    RELEVANCE,
-    TOOLCHECK,
-    Endpoint,
-    Judge,
-    JudgeReport,
-    judge_runs,
-)
+from capybara_collector.debugger.judge_questions import FAITHFULNESS, RELEVANCE, TOOLCHECK, Judge
+from capybara_collector.debugger.judges import Endpoint, JudgeReport, judge_runs
 from capybara_collector.debugger.judges.runner import CONCURRENCY
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report.safe_text import safe
@@ -40,21 +33,15 @@ _LOG_SECONDS = 10
 class _Request(NamedTuple):
     """The arguments and options shared by the three judge commands."""
 
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Its id, the start of it, or `latest`. Default: all.")
-    ] = None
+    run: OptionalRun = None
     url: Annotated[
         str | None,
-        typer.Option(
-            "--url", envvar="CAPYBARA_JUDGE_URL", metavar="URL", help="An OpenAI-compatible API to send runs to."
-        ),
+        typer.Option("--url", envvar="CAPYBARA_JUDGE_URL", metavar="URL", help="An OpenAI-compatible API."),
     ] = None
     model: Annotated[
         str | None, typer.Option(envvar="CAPYBARA_JUDGE_MODEL", metavar="NAME", help="The model to ask.")
     ] = None
-    since: Annotated[
-        int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Since then: 30m, 7d or 2026-03-01.")
-    ] = None
+    since: SinceOption = None
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Judge only the newest N runs.")] = None
     concurrency: Annotated[int, typer.Option(min=1, max=64, metavar="N", help="Parallel requests.")] = CONCURRENCY
     json: JsonOption = False

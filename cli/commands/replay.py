@@ -52,8 +52,6 @@ def replay(
         raise CapybaraError("--run-tools needs --live-model or an edit: an unedited replay keeps to the recording")
     with named_run(ctx, run) as (store, row):
         recording = record(store.load(row.key), row.trace)
-    if not (recording.turns or recording.tools):
-        raise CapybaraError("this run has no model or tool calls to replay")
     edit = Edit(recording.tool_use(span or ""), read_text(output).rstrip("\n")) if output else None
     mode = Mode(edit, live_model, run_tools)
 
@@ -62,9 +60,8 @@ def replay(
     launch = launch_of(recording, command, "Run it?")
     if not launch.confirmed:
         why = "a command from a trace runs only if you confirm it at a terminal"
-        raise CapybaraError(
-            f"{why if launch.command else 'the run names no command'}; give the agent's command after --"
-        )
+        why = why if launch.command else "the run names no command"
+        raise CapybaraError(f"{why}; give the agent's command after --")
     stdout = sys.stderr.fileno() if json else None
     result = asyncio.run(
         replay_run(recording, mode, launch.command, options(ctx), config, cwd=launch.cwd, stdout=stdout)
@@ -74,12 +71,8 @@ def replay(
 
 
 def _report(ctx: typer.Context, recording: Recording, result: Replay, json: bool) -> None:
-    document: dict[str, Any] = asdict(result) | {
-        "store": str(result.store),
-        "final_answer": None,
-        "findings": [],
-        "diff": None,
-    }
+    document: dict[str, Any] = asdict(result)
+    document |= {"store": str(result.store), "final_answer": None, "findings": [], "diff": None}
     difference = None
     if result.trace:
         with named_run(ctx, recording.trace, True) as (old_store, old), read_store(result.store) as store:

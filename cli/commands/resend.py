@@ -38,19 +38,17 @@ def resend(
     These are batches that the destination refused. They go back in the exporter's queue: a running pipeline sends them
     within a second, and a stopped one when it next starts.
     """
-    queue_dirs = _queue_dirs(ctx, config)
-    for queue_dir in queue_dirs:
-        check_version(queue_dir)
-    if not any(queue_dir.is_dir() for queue_dir in queue_dirs):
-        raise CapybaraError(f"there is no state folder at {queue_dirs[0]}. Name the pipeline's file with -c.")
-    if exporter and exporter not in {
-        _exporter(each) for queue_dir in queue_dirs for each in queue_dir.glob("exporter.*")
-    }:
+    roots = _queue_dirs(ctx, config)
+    for root in roots:
+        check_version(root)
+    if not any(root.is_dir() for root in roots):
+        raise CapybaraError(f"there is no state folder at {roots[0]}. Name the pipeline's file with -c.")
+    if exporter and exporter not in {_exporter(each) for root in roots for each in root.glob("exporter.*")}:
         raise CapybaraError(f"no exporter {exporter!r} has a queue. `capybara resend --list` shows the dead letters.")
     found = [
         (_exporter(folder.parent), folder.stem, letters)
-        for queue_dir in queue_dirs
-        for folder in dead_letter_folders(queue_dir)
+        for root in roots
+        for folder in dead_letter_folders(root)
         if exporter in (None, _exporter(folder.parent))
         and (letters := (list_dead_letters if list_only else requeue)(folder))
     ]
@@ -60,9 +58,7 @@ def resend(
         render.remark("The dead-letter queues are empty.")
     else:
         render.print_lines(table(_COLUMNS, [_row(*each) for each in found]))
-        render.remark(
-            "`capybara resend` puts these back in the queue." if list_only else "These are back in the queue."
-        )
+        render.remark("`capybara resend` retries these." if list_only else "These are back in the queue.")
 
 
 def _queue_dirs(ctx: typer.Context, config: str | None) -> list[Path]:
@@ -91,10 +87,5 @@ def _document(exporter: str, data_type: str, letters: list[DeadLetter]) -> dict[
 
 def _row(exporter: str, data_type: str, letters: list[DeadLetter]) -> list[str]:
     counts = f"{len(letters):,}", f"{sum(letter.items for letter in letters):,}"
-    return [
-        safe(exporter),
-        safe(data_type),
-        *counts,
-        units.local_time(letters[0].time),
-        units.local_time(letters[-1].time),
-    ]
+    times = units.local_time(letters[0].time), units.local_time(letters[-1].time)
+    return [safe(exporter), safe(data_type), *counts, *times]

@@ -33,9 +33,7 @@ def search(
     ctx: typer.Context,
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="A phrase. Its last word may be a prefix.")],
     wanted: RunFilter,
-    thorough: Annotated[
-        bool, typer.Option("--thorough", help="Search all text, however long it takes. Implied by --json.")
-    ] = False,
+    thorough: Annotated[bool, typer.Option("--thorough", help="Search with no time limit, as --json does.")] = False,
     limit: LimitOption = None,
     json: JsonOption = False,
 ) -> None:

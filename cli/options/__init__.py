@@ -12,9 +12,7 @@ from capybara_collector.store.location import parse_location
 
 ConfigOption = Annotated[
     str | None,
-    typer.Option(
-        "--config", "-c", metavar="FILE", help="A pipeline YAML file or a bundled one's name. Default: default."
-    ),
+    typer.Option("--config", "-c", metavar="FILE", help="A YAML file or a bundled name. Default: default."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 LimitOption = Annotated[

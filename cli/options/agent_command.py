@@ -14,9 +14,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 
 CommandArgument = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[-- COMMAND...]", help="The agent's command. Default: the recorded one, if you confirm it."
-    ),
+    typer.Argument(metavar="[-- COMMAND...]", help="The agent's command. Default: the recorded one, once confirmed."),
 ]
 
 _LONGEST = 1000  # A longer one could scroll its own beginning off the screen.

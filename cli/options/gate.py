@@ -23,7 +23,5 @@ WriteBaselineOption = Annotated[
 def gate_of(fail_on: Sequence[str] | None, baseline: Path | None, write_baseline: Path | None) -> Gate:
     """Build a `Gate` from the command-line options."""
     if write_baseline and (fail_on or baseline):
-        raise CapybaraError(
-            "--write-baseline accepts all that is found, so it goes with neither --fail-on nor --baseline"
-        )
+        raise CapybaraError("--write-baseline cannot be combined with --fail-on or --baseline")
     return Gate(parse_types(fail_on or ()), Baseline.read(baseline) if baseline else None)

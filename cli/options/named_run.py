@@ -19,6 +19,7 @@ from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_stor
 from capybara_collector.store.retention import erasures
 
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, or `latest`.")]
+OptionalRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Only this run: id, id prefix or `latest`.")]
 
 
 @contextmanager

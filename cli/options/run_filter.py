@@ -16,14 +16,10 @@ def run_filter(
     status: Annotated[
         Status | None, typer.Option(case_sensitive=False, help="Only runs with this status (open: no root span yet).")
     ] = None,
-    source: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only runs from this receiver, such as otlp.")
-    ] = None,
+    source: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs from this receiver, e.g. otlp.")] = None,
     min_cost: Annotated[float | None, typer.Option(metavar="USD", help="Only runs that cost at least this.")] = None,
     service: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs of this service.")] = None,
-    service_version: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="Only runs of this service version.")
-    ] = None,
+    service_version: Annotated[str | None, typer.Option(metavar="VERSION", help="Only this service version.")] = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only runs in this session.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only runs by this user.")] = None,
     since: Annotated[

@@ -1,6 +1,7 @@
 """Parses time options such as `7d` or `2026-03-01` into Unix nanoseconds."""
 
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -22,3 +23,8 @@ def _parse(text: str, parse_ago: Callable[[str], float]) -> int:
         return parse_since(text, parse_ago)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+
+
+SinceOption = Annotated[
+    int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Only since WHEN: 30m, 7d or 2026-03-01.")
+]

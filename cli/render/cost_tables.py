@@ -68,14 +68,10 @@ def _table(
     store: Reader, costs: Costs, dimensions: Sequence[str], total: Spend, limit: int, with_total: bool = False
 ) -> list[str]:
     found = costs.by(dimensions, limit + 1)
-    rows = [
-        [
-            *(_name(store, spend, each) for each in dimensions),
-            *_figures(spend, total),
-            safe(spend.group.get("label", "")),
-        ]
-        for spend in found[:limit]
-    ]
+    rows = []
+    for spend in found[:limit]:
+        keys = [_name(store, spend, each) for each in dimensions]
+        rows.append([*keys, *_figures(spend, total), safe(spend.group.get("label", ""))])
     if with_total:
         rows.append([("total", "bold"), *[""] * (len(dimensions) - 1), *_figures(total, total), ""])
     names = [Column(each.upper(), shrinks_to=0 if each in ("day", "run") else 24) for each in dimensions]

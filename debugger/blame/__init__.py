@@ -78,7 +78,7 @@ def _of_findings(calls: list[CallRecord], findings: Sequence[FindingRow]) -> Ite
     # Each span's first call: by name; among those with a span of their own; and among tools and retrievals.
     named = {(call.span, call.name): call for call in reversed(calls)}
     own = {call.span: call for call in reversed(calls) if not call.stand_in}
-    non_model = {call.span: call for call in reversed(calls) if call.kind != "llm"}
+    tools = {call.span: call for call in reversed(calls) if call.kind != "llm"}
 
     def shown_by(span: str, tool: str) -> CallRecord | None:
         return named.get((span, tool)) or own.get(span)
@@ -88,9 +88,7 @@ def _of_findings(calls: list[CallRecord], findings: Sequence[FindingRow]) -> Ite
         reason = f"{finding.type}: {finding.summary}"
         if finding.type in _CAUSED_BY_EVIDENCE:
             # A call with no span is shown by the turn that read its result, which may be the finding's own.
-            if cause := next(
-                (non_model[span] for span in (*finding.evidence[:1], finding.span) if span in non_model), None
-            ):
+            if cause := next((tools[span] for span in (*finding.evidence[:1], finding.span) if span in tools), None):
                 yield _Clue(cause, weight, reason)
             if place := shown_by(finding.span, "" if cause and cause.stand_in else finding.tool):
                 yield _Clue(place, weight / 2, reason)
@@ -114,9 +112,8 @@ def _of_origins(calls: list[CallRecord], origins: list[Origin]) -> Iterator[_Clu
             yield _Clue(author, share / 2, f"wrote the code whose output first held {named}")
         else:
             # A plain look-up is seldom wrong by itself; a retrieval or a delegate chooses what it returns.
-            yield _Clue(
-                call, share * (1.6 if job == "unknown" or call.kind == "retrieval" else 0.8), f"first returned {named}"
-            )
+            weight = 1.6 if job == "unknown" or call.kind == "retrieval" else 0.8
+            yield _Clue(call, share * weight, f"first returned {named}")
 
 
 def _term_weight(origin: Origin) -> float:

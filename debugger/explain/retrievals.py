@@ -64,9 +64,8 @@ class Retrieved:
             marks.append(tuple(words))
         if chunk.path and chunk.id:  # Two retrievers may each have their own excerpt of one chunk.
             marks.append(chunk.id)
-        if (
-            first := min([self._first.setdefault(mark, chunk.number) for mark in marks] or [chunk.number])
-        ) < chunk.number:
+        first = min((self._first.setdefault(mark, chunk.number) for mark in marks), default=chunk.number)
+        if first < chunk.number:
             self.duplicates.append(Repeat(chunk.number, first))
         return chunk
 
@@ -77,9 +76,7 @@ def _requested(attributes: Mapping[str, Any]) -> int | None:
 
 def _scores(chunks: Sequence[Chunk], may_be_distances: bool) -> Scores | None:
     reranked = [(chunk.rerank_score, chunk.number) for chunk in chunks if chunk.rerank_score is not None]
-    scored = reranked or [
-        (chunk.retrieval_score, chunk.number) for chunk in chunks if chunk.retrieval_score is not None
-    ]
+    scored = reranked or [(each.retrieval_score, each.number) for each in chunks if each.retrieval_score is not None]
     if not scored:
         return None
     # Retrievers return the best first, so scores that only rise are distances.

@@ -84,9 +84,8 @@ class JudgeClient:
             try:
                 return await self._post(messages)
             except RetryableError as error:
-                wait = (
-                    _FIRST_WAIT * 2**attempt * random.uniform(1, 2) if error.retry_after is None else error.retry_after
-                )
+                backoff = _FIRST_WAIT * 2**attempt * random.uniform(1, 2)
+                wait = backoff if error.retry_after is None else error.retry_after
                 if attempt + 1 == _TRIES or wait > _LONGEST_WAIT:
                     raise CapybaraError(f"{error}; try again later") from None
                 self._paused_until = max(self._paused_until, time.monotonic() + wait)

@@ -61,16 +61,15 @@ async def judge_runs(
     """
     stop = stop or asyncio.Event()
     cache = VerdictCache(store, endpoint)
+    report = JudgeReport(judge.name, judge.type, endpoint.model, len(runs))
     async with aclosing(JudgeClient(endpoint, stop)) as client:
-        runner = _JudgeRunner(
-            judge, client, cache, stop, JudgeReport(judge.name, judge.type, endpoint.model, len(runs))
-        )
+        runner = _JudgeRunner(judge, client, cache, stop, report)
         cases = runner.cases(store, runs)
 
         async def work() -> None:
             while not stop.is_set() and (next_case := next(cases, None)):
                 await runner.evaluate(*next_case)
-                progress(runner.runs_begun, len(runner.report.results))
+                progress(runner.runs_begun, len(report.results))
                 await asyncio.sleep(0)  # A cached verdict awaits nothing, and a signal must still be handled.
 
         try:
@@ -79,8 +78,8 @@ async def judge_runs(
             stop.set()
             record(store, judge.type, runner.notes)
     order = {run.id: position for position, run in enumerate(runs)}
-    runner.report.results.sort(key=lambda result: (order[result.run], result.span, result.tool))
-    return runner.report
+    report.results.sort(key=lambda result: (order[result.run], result.span, result.tool))
+    return report
 
 
 class _JudgeRunner:
@@ -116,9 +115,8 @@ class _JudgeRunner:
             self._stop.set()
         else:
             if verdict:
-                self.report.results.append(
-                    JudgeResult(*where, "pass" if verdict.passed else "fail", verdict.reason, cached)
-                )
+                result = JudgeResult(*where, "pass" if verdict.passed else "fail", verdict.reason, cached)
+                self.report.results.append(result)
                 self.notes.append(self._note(run, case, verdict))
 
     async def _verdict(self, run: RunRow, case: JudgeCase) -> tuple[Verdict | None, bool]:

@@ -25,7 +25,7 @@ MessageReader = Callable[[list[Any]], list[Part]]
 
 _MAX_REQUEST = 256 << 20
 _LIVE_TIMEOUT = ClientTimeout(total=900, sock_connect=30)
-_HOP_BY_HOP_HEADERS = {
+_HOP_HEADERS = {
     "host",
     "connection",
     "content-length",
@@ -138,7 +138,7 @@ class _Endpoint:
         if name == "anthropic" and not url.endswith("/v1"):
             url += "/v1"
         headers = {key.lower(): value for key, value in request.headers.items() if STAND_IN_KEY not in value}
-        headers = {key: value for key, value in headers.items() if key not in _HOP_BY_HOP_HEADERS}
+        headers = {key: value for key, value in headers.items() if key not in _HOP_HEADERS}
         try:
             async with self._client.request(
                 request.method,

@@ -18,21 +18,8 @@ INDEX = "index.html"
 
 _ASSETS = Path(__file__).with_name("assets")
 _STYLES = ("theme", "layout", "runs", "tree", "content", "explain")
-_SCRIPTS = (
-    "dom",
-    "source",
-    "text",
-    "json",
-    "messages",
-    "runs",
-    "tree",
-    "find",
-    "views",
-    "explain",
-    "charts",
-    "run",
-    "app",
-)
+_HELPER_SCRIPTS = ("dom", "source", "text", "json", "messages")
+_SCRIPTS = (*_HELPER_SCRIPTS, "runs", "tree", "find", "views", "explain", "charts", "run", "app")
 
 
 def served_page() -> bytes:
@@ -86,12 +73,7 @@ def _page(rules: str, data: Document | None) -> bytes:
     # In JSON a `<` can only be in a string, where its escape means the same and closes no element.
     embedded = msgspec.json.encode(data).replace(b"<", rb"\u003c")
     style, script = _style_and_script()
-    return _frame() % {b"policy": rules.encode(), b"style": style, b"data": embedded, b"script": script}
-
-
-@cache
-def _frame() -> bytes:
-    return _asset("page.html")
+    return _asset("page.html") % {b"policy": rules.encode(), b"style": style, b"data": embedded, b"script": script}
 
 
 @cache
@@ -100,6 +82,7 @@ def _style_and_script() -> tuple[bytes, bytes]:
     return style, b'"use strict";\n' + b"".join(_asset(f"{name}.js") for name in _SCRIPTS)
 
 
+@cache
 def _asset(name: str) -> bytes:
     # Read as text: a browser hashes the script after turning CRLF into LF.
     return (_ASSETS / name).read_text("utf-8").encode()

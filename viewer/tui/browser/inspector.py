@@ -187,10 +187,7 @@ class Inspector:
                 f"spans · {len(self.tree.items):,} of {len(run.tree_rows):,}", [(" ".join(narrowing), "accent")]
             )
             return
-        took, cost = (
-            units.duration(row.end_ns - row.start_ns),
-            units.cost(row),
-        )
+        took, cost = units.duration(row.end_ns - row.start_ns), units.cost(row)
         self.tree.label(f"spans · {row.spans:,}", [(f"{took} · {cost}".removesuffix(" · -"), "dim")])
 
     def _list_windows(self, run: OpenRun, same: bool) -> None:

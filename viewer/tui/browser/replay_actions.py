@@ -37,10 +37,8 @@ class ReplayActions:
     A `call` argument is the `identity` of the selected tool call, if any.
     """
 
-    def __init__(
-        self, owner: Widget, worker: QueryWorker, compare_actions: CompareActions, replayer: Replayer | None
-    ) -> None:
-        self._owner, self._worker, self._compare_actions, self._replayer = owner, worker, compare_actions, replayer
+    def __init__(self, owner: Widget, worker: QueryWorker, compare: CompareActions, replayer: Replayer | None) -> None:
+        self._owner, self._worker, self._compare, self._replayer = owner, worker, compare, replayer
         self._edits: dict[Hashable, str] = {}  # by trace and call
 
     async def replay(self, key: int, call: Hashable, edit_first: bool = False) -> None:
@@ -61,21 +59,14 @@ class ReplayActions:
             if (edited := await app.push_screen_wait(Editor(use, text))) is None:
                 return
             self._edits[recording.trace, call] = edited
-        mode = Mode(Edit(use, edited) if use and edited is not None else None)
-        facts = (
-            [_fact("Edited", f"{safe(use.tool, 60)} returns {safe(edited, 60)}")] if use and edited is not None else []
-        )
-        warnings = [
-            Entry([("! ", "bold warning")], safe(each), "warning") for each in cautions(recording, mode, os.environ)
-        ]
+        mode = Mode(edit := Edit(use, edited) if use and edited is not None else None)
+        facts = [_fact("Edited", f"{safe(edit.use.tool, 60)} returns {safe(edit.output, 60)}")] if edit else []
+        warnings = list(map(safe, cautions(recording, mode, os.environ)))
         if not await app.push_screen_wait(Dialog("replay", _confirmation(recording, facts, warnings), "Run it?")):
             return
-        if (result := await app.push_screen_wait(ReplayScreen(self._replayer, recording, mode))) and (
-            new := result.trace
-        ):
-            self._compare_actions.open(
-                lambda reader: (row_of(reader, key), reader.resolve(new)), tuple(_remarks(result))
-            )
+        result = await app.push_screen_wait(ReplayScreen(self._replayer, recording, mode))
+        if result and (new := result.trace):
+            self._compare.open(lambda reader: (row_of(reader, key), reader.resolve(new)), tuple(_remarks(result)))
 
     async def export(self, key: int) -> None:
         def prepare(reader: LiveReader) -> tuple[Recording, list[str], dict[Path, bytes]]:
@@ -90,9 +81,7 @@ class ReplayActions:
         warnings = ["That file exists, and will be replaced."] * test.exists()
         if not recording.command:
             warnings.append("This run has no recorded command. The test fails until you fill in its COMMAND.")
-        entries = _confirmation(
-            recording, facts, [Entry([("! ", "bold warning")], each, "warning") for each in warnings]
-        )
+        entries = _confirmation(recording, facts, warnings)
         question = "Write a test that runs it?" if recording.command else "Write the test?"
         if not await self._owner.app.push_screen_wait(Dialog("pytest case", entries, question)):
             return
@@ -103,8 +92,6 @@ class ReplayActions:
 def _recorded(key: int, call: Hashable, reader: LiveReader) -> tuple[Recording, ToolUse | None]:
     trace, stored = row_of(reader, key).trace, reader.load(key)
     recording = record(stored, trace)
-    if not (recording.turns or recording.tools):
-        raise CapybaraError("This run has no model or tool calls.")
     to_confirm(recording)  # refused before anything is asked of the user
     uses = zip(stored.run.tool_calls, recording.tools, strict=True)
     return recording, next((use for each, use in uses if identity(each) == call), None)
@@ -114,12 +101,13 @@ def _fact(name: str, text: str, style: str = "") -> Entry:
     return Entry([(f"{name:10}", "dim")], text, style, open=True)
 
 
-def _confirmation(recording: Recording, facts: list[Entry], warnings: list[Entry]) -> Iterator[Entry]:
+def _confirmation(recording: Recording, facts: list[Entry], warnings: list[str]) -> Iterator[Entry]:
     if recording.command:
         line, folder = to_confirm(recording)
         yield _fact("Command", line, "bold")
         yield _fact("Folder", folder or printable(str(Path.cwd())), "bold")
-    yield from (*facts, BLANK, *warnings, *[BLANK] * bool(warnings))
+    flagged = [Entry([("! ", "bold warning")], each, "warning") for each in warnings]
+    yield from (*facts, BLANK, *flagged, *[BLANK] * bool(flagged))
     if recording.command:
         yield Entry(text=WARNING, style="dim")
 

@@ -19,7 +19,7 @@ from capybara_collector.viewer.tui.query_worker import QueryWorkers
 from capybara_collector.viewer.tui.status import Status, StatusMessage
 
 _POLL_SECONDS = 0.4
-_REFRESH_BACKOFF = 4  # times as long as a refresh took, before the next
+_BACKOFF = 4  # times as long as a refresh took, before the next
 _MAX_POLL_SECONDS = 5.0
 _FIRST_RUNS = 200
 
@@ -98,9 +98,7 @@ class RunList:
             except CapybaraError as error:
                 if store_is_due and last_error != (last_error := str(error)):
                     self._owner.post_message(StatusMessage("warning", last_error))
-            await asyncio.sleep(
-                max(_POLL_SECONDS, min(_REFRESH_BACKOFF * (time.monotonic() - began), _MAX_POLL_SECONDS))
-            )
+            await asyncio.sleep(max(_POLL_SECONDS, min(_BACKOFF * (time.monotonic() - began), _MAX_POLL_SECONDS)))
 
     async def refresh_from_store(self) -> None:
         """Update the list and the open run if the store has changed."""

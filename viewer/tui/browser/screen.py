@@ -119,11 +119,8 @@ class Browser(Screen[None]):
 
     def action_finding(self, toward: int) -> None:
         inspector = self.inspector
-        ahead = [
-            position
-            for position in (inspector.run.findings if inspector.run else ())
-            if (position - inspector.position) * toward > 0
-        ]
+        flagged = inspector.run.findings if inspector.run else ()
+        ahead = [position for position in flagged if (position - inspector.position) * toward > 0]
         if ahead:
             inspector.go_to(min(ahead, key=lambda position: position * toward))
         else:
@@ -141,10 +138,8 @@ class Browser(Screen[None]):
         self._prompt.ask("search all runs", example, self.run_list.search.text, self.run_list.narrow)
 
     def action_problems(self) -> None:
-        self.app.push_screen(
-            Problems(self._queries.analysis),
-            lambda chosen: self.run_list.narrow(f"problem:{chosen}") if chosen else None,
-        )
+        screen = Problems(self._queries.analysis)
+        self.app.push_screen(screen, lambda chosen: self.run_list.narrow(f"problem:{chosen}") if chosen else None)
 
     def action_diff(self) -> None:
         if key := self.runs.selected:

@@ -14,12 +14,7 @@ from capybara_collector.viewer.tui.styled_text import Line, Part, fitted
 
 STYLES = {"same": "dim", "changed": "warning", "removed": "error", "added": "tool"}  # by status
 _SIDES = {"llm": ("Prompt", "Reply"), "tool": ("Arguments", "Result"), "retrieval": ("Query", "Chunks")}
-_TITLES = {
-    "same": "the same in both",
-    "changed": "changed",
-    "removed": "only in the - run",
-    "added": "only in the + run",
-}
+_TITLES = {"same": "the same in both", "removed": "only in the - run", "added": "only in the + run"}
 
 
 class ChangePane(Rows[Line]):
@@ -35,7 +30,7 @@ class ChangePane(Rows[Line]):
         async def lay_out() -> None:
             if row and width > 0:
                 self.show(await asyncio.to_thread(lambda: list(_lines(row, width - 1))), 0)
-                self.label(f"{safe(row.call.name, 60)} · {_TITLES[row.status]}")
+                self.label(f"{safe(row.call.name, 60)} · {_TITLES.get(row.status, row.status)}")
 
         in_background(self, "layout", lay_out)
 
@@ -62,9 +57,8 @@ def _lines(row: Row, width: int) -> Iterator[Line]:
             if messages:
                 dropped = any(message.body.text is None for message in messages)
                 yield _heading(title)
-                yield from _marked(
-                    row.status, [(labels.NOT_KEPT, "dim") if dropped else (text_of(messages), "")], width
-                )
+                part = (labels.NOT_KEPT, "dim") if dropped else (text_of(messages), "")
+                yield from _marked(row.status, [part], width)
     for change in row.changes:
         if brief := comparison.in_brief(change):
             yield [*_heading(change.field.capitalize()), (f"  {brief}", "")]

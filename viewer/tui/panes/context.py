@@ -54,11 +54,8 @@ class ContextPane(SpanPane):
         if window.dropped and not number:
             return fitted([(" " * length(left), ""), (f"▼ {_drop(window)}", "warning")], width)
         tokens = [(f" {'~' * window.estimated + units.amount(window.tokens):>7}", "")]
-        return [
-            *left,
-            *stacked(self.app, self._bar(window), _SERIES, max(width - length(left) - length(tokens), 1)),
-            *tokens,
-        ]
+        room = max(width - length(left) - length(tokens), 1)
+        return [*left, *stacked(self.app, self._bar(window), _SERIES, room), *tokens]
 
     def _bar(self, window: Window) -> list[float]:
         return [window.sections[name] / self._peak for name in SECTIONS]

@@ -1,6 +1,5 @@
 """The cost waterfall chart."""
 
-from capybara_collector.pipeline.model import Usage
 from capybara_collector.report import costs, units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.viewer.tui.open_run import OpenRun
@@ -46,8 +45,7 @@ class CostPane(SpanPane):
 
     def detail_header(self, position: int) -> list[Entry]:
         charge = self._charges[position]
-        usage = charge.step.usage or Usage()
-        tokens = (usage.input - usage.cache_read - usage.cache_write, usage.cache_read, usage.cache_write, usage.output)
+        tokens = costs.token_parts(charge.step)
         entries = [heading(f"Call {charge.turn:,} of {len(self.items):,}")]
         for name, style, count, part in zip(costs.PARTS, _SERIES, tokens, charge.parts, strict=True):
             price = "" if charge.usd is None else units.dollars(charge.usd * part)

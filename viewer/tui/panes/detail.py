@@ -90,8 +90,6 @@ class DetailPane(Rows[tuple[Block, int]]):
 def _keep_folds(before: list[Entry], after: list[Entry]) -> None:
     known = {(tuple(entry.head), entry.hint, entry.text): entry for entry in before}
     for position, entry in enumerate(after):
-        if (old := known.get((tuple(entry.head), entry.hint, entry.text))) and (old.value, old.link) == (
-            entry.value,
-            entry.link,
-        ):
+        old = known.get((tuple(entry.head), entry.hint, entry.text))
+        if old and old.value == entry.value and old.link == entry.link:
             after[position] = old

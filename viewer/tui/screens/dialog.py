@@ -54,10 +54,8 @@ class Dialog(ModalScreen[bool]):
     def __init__(self, title: str, entries: Iterable[Entry], question: str) -> None:
         super().__init__()
         self._page, self._heading = _Question("card"), title
-        self._entries = [
-            *entries,
-            Entry([(question, "bold"), ("   y", "bold accent"), (" yes   ", ""), (" No ", "match")]),
-        ]
+        choices = [("   y", "bold accent"), (" yes   ", ""), (" No ", "match")]
+        self._entries = [*entries, Entry([(question, "bold"), *choices])]
 
     def compose(self) -> ComposeResult:
         yield self._page

@@ -106,16 +106,10 @@ class DiffScreen(Screen[tuple[int, CallRecord] | None]):
             calls.placeholder = safe(str(error))
             calls.refresh()
             return
-        sides: list[tuple[Line, Line]] = [
-            (
-                [
-                    (f"{comparison.MARKS[side]} {name:{max(map(len, names))}}  ", f"bold {STYLES[side]}"),
-                    (safe(run.label), ""),
-                ],
-                [(f"  {units.local_time(run.start_ns)}", "dim")],
-            )
-            for side, name, run in zip(("removed", "added"), names, self._runs, strict=True)
-        ]
+        sides: list[tuple[Line, Line]] = []
+        for side, name, run in zip(("removed", "added"), names, self._runs, strict=True):
+            mark = (f"{comparison.MARKS[side]} {name:{max(map(len, names))}}  ", f"bold {STYLES[side]}")
+            sides.append(([mark, (safe(run.label), "")], [(f"  {units.local_time(run.start_ns)}", "dim")]))
         self._heading.show(*sides, *(([(f"  {safe(remark)}", "dim")], ()) for remark in self._remarks))
         calls.placeholder = "Neither run has a model call, tool call or retrieval."
         calls.first = None if diff.first_divergence is None else diff.rows[diff.first_divergence]

@@ -22,6 +22,8 @@ _HINTS = (
 
 
 class ProblemsPane(Rows[Problem]):
+    """Lists problems on two lines each: their figures, and the latest summary."""
+
     def action_choose(self) -> None:
         if self.selected:
             self.screen.dismiss(self.value(self.selected))
@@ -37,11 +39,9 @@ class ProblemsPane(Rows[Problem]):
         left = [(f"! {safe(latest.type):18} ", "bold warning"), severity]
         left += [(f"{safe(latest.service)} " * bool(latest.service), ""), (safe(latest.tool), "dim")]
         left += [(f"  new in {safe(problem.first.version)}", "accent")] * problem.new
-        cost = units.cost(problem)
-        figures = f" {cost:>9}  {units.local_time(latest.time_ns)} "
-        return fitted(
-            left, width, [(f" {problem.runs:,} {'run ' if problem.runs == 1 else 'runs'}", ""), (figures, "dim")]
-        )
+        runs = f" {problem.runs:,} {'run ' if problem.runs == 1 else 'runs'}"
+        figures = f" {units.cost(problem):>9}  {units.local_time(latest.time_ns)} "
+        return fitted(left, width, [(runs, ""), (figures, "dim")])
 
 
 class Problems(Screen[str]):

@@ -1,18 +1,11 @@
 """Runs with more steps than can be held in memory. Every step is stored, but only the first are read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Step
 from capybara_collector.store.database import Database
-
-if TYPE_CHECKING:
-    from capybara_collector.store.write.summary import Summary
 
 _EXTENTS = """
     SELECT run, COUNT(*), SUM(CASE WHEN event = 0 THEN 1 ELSE 0 END), SUM(failed), MAX(end_ns),
@@ -50,8 +43,3 @@ def unread_calls(extent: Extent) -> list[Step]:
     end = extent.end_ns
     step = Step("0" * 16, "unread", _UNREAD_CALLS, end, end, kind="llm", model=_UNREAD_CALLS)
     return [step] if extent.is_agent else []
-
-
-def marked(summary: Summary, extent: Extent) -> Summary:
-    label = f"[totals cover the first {limits.MAX_RUN_STEPS:,} spans] {summary.label}"
-    return replace(summary, label=label, llm_calls=summary.llm_calls - extent.is_agent, **extent._asdict())

@@ -5,10 +5,11 @@ from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.run import Run
+from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Step, Usage
 from capybara_collector.store.database import Database, Row
 from capybara_collector.store.queries import long_runs
@@ -127,7 +128,7 @@ class Summaries:
         runs = [StoredRun(db, key, steps[key]) for key in keys]
         StoredRun.load_questions(db, runs)
         for key, stored in zip(keys, runs, strict=True):
-            summary = long_runs.marked(summarise(stored), long[key]) if key in long else summarise(stored)
+            summary = _marked_as_partial(summarise(stored), long[key]) if key in long else summarise(stored)
             self._runs.append([key, None, *cleaned(astuple(summary))])
             self._add_calls(key, stored.run)
 
@@ -175,3 +176,8 @@ def _metered_row(key: int, position: int, call: Call, by_subagent: bool) -> Row:
         *(count(usage.input), count(usage.cache_read), count(usage.cache_write), count(usage.output)),
         *((cost.total, cost.input, cost.cache_read, cost.cache_write) if cost else (None, None, None, None)),
     )
+
+
+def _marked_as_partial(summary: Summary, extent: long_runs.Extent) -> Summary:
+    label = f"[totals cover the first {limits.MAX_RUN_STEPS:,} spans] {summary.label}"
+    return replace(summary, label=label, llm_calls=summary.llm_calls - extent.is_agent, **extent._asdict())

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
 from capybara_collector.analysis.extraction import Extraction
-from capybara_collector.analysis.long_runs import first_steps, is_too_long, judge_in_part
+from capybara_collector.analysis.long_runs import first_steps, is_too_long
 from capybara_collector.analysis.reextract import is_whole, reextract
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.tree import Tree
+from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Finding, Step
 from capybara_collector.pipeline.stored_runs import StoredViews
 
@@ -46,7 +47,7 @@ def evaluate(
     """
     run = Run(steps)
     ended = is_idle or run.has_root
-    found = judge_in_part(detectors, trace, run) if is_too_long(steps) else detectors.judge(trace, run, ended)
+    found = _judge_in_part(detectors, trace, run) if is_too_long(steps) else detectors.judge(trace, run, ended)
     latest = {finding.id: finding for finding in earlier}
     current = {key: replace(finding, withdrawn=True) for key, finding in latest.items() if ended}
     current |= {finding.id: finding for finding in found}
@@ -79,6 +80,16 @@ def revisable(findings: Iterable[Finding], steps: Sequence[Step]) -> list[Findin
     """Stored findings, less secret leaks that were found and masked upstream: no signal here could confirm those."""
     leaking = {step.span for step in steps if HOLDS_SECRETS.name in step.signals}
     return [finding for finding in findings if finding.type != "secret_leak" or finding.span in leaking]
+
+
+def _judge_in_part(detectors: DetectorSet, trace: str, run: Run) -> list[Finding]:
+    """The findings that need no ending, and one which says that the rest of the run was not judged."""
+    if not run.is_agent_run:
+        return []
+    first = run.tree.steps[0]
+    summary = f"the run has over {limits.MAX_RUN_STEPS:,} spans and log events, and those past that were not judged"
+    notice = Finding(trace, first.span, limits.TOO_LONG, "warning", summary, first.end, first.service, first.version)
+    return [*detectors.judge(trace, run, ended=False), notice]
 
 
 def _covers(known: Step | None, stored: Step) -> bool:

@@ -1,12 +1,10 @@
-"""Handles runs with more steps than fit in memory: only the first are judged, and a finding says so."""
+"""Limits how many of a run's steps are held in memory. Only those are judged, and a finding says so."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from capybara_collector.analysis.detector_set import DetectorSet
-from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline import limits
-from capybara_collector.pipeline.model import Finding, Step
+from capybara_collector.pipeline.model import Step
 
 
 def first_steps(steps: Iterable[Step]) -> list[Step]:
@@ -26,13 +24,3 @@ def first_steps(steps: Iterable[Step]) -> list[Step]:
 
 def is_too_long(steps: Sequence[Step]) -> bool:
     return len(steps) > limits.MAX_RUN_STEPS
-
-
-def judge_in_part(detector_set: DetectorSet, trace: str, run: Run) -> list[Finding]:
-    """The findings that need no ending, and one which says that the rest of the run was not judged."""
-    if not run.is_agent_run:
-        return []
-    first = run.tree.steps[0]
-    summary = f"the run has over {limits.MAX_RUN_STEPS:,} spans and log events, and those past that were not judged"
-    notice = Finding(trace, first.span, limits.TOO_LONG, "warning", summary, first.end, first.service, first.version)
-    return [*detector_set.judge(trace, run, ended=False), notice]

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import time
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
@@ -20,6 +19,7 @@ class Source:
     """Where batches come from, as processors and exporters see it.
 
     This base class is a source that cannot replay, such as OTLP: it has this machine's clock, and holds do nothing.
+    A source that can replay reads again, after a crash, whatever was still held or pinned.
     """
 
     can_replay = False
@@ -35,12 +35,22 @@ class Source:
         """Whether a run is held, or may still continue."""
         return False
 
+    def hold(self, holder: Hashable, traces: Iterable[str], position: SourcePosition, linger: float) -> list[str]:
+        """See `Batch.hold`."""
+        return list(traces)
+
     def held_before(self, holder: Hashable, horizon: float) -> list[str]:
         """The runs that `holder` holds and has had no batch of since `horizon`, a `time.monotonic()`."""
         return []
 
     def release(self, holder: Hashable, trace: str) -> None:
         """Undo `Batch.hold` for one run."""
+
+    def pin(self, position: SourcePosition) -> None:
+        """Keep one batch replayable until `unpin`, however long that takes."""
+
+    def unpin(self, position: SourcePosition) -> None:
+        """Undo one `pin`."""
 
     def skip(self, seconds: float) -> None:
         """Move the clock on. It stands still while batches are refused, so a holder that is full must call this."""
@@ -53,27 +63,10 @@ class Source:
 DIRECT = Source()  # of every batch that has no position
 
 
-class ReplayableSource(Source, ABC):
-    """A source that reads again, after a crash, whatever was still held or pinned. Its receiver implements it."""
-
-    can_replay = True
-
-    @abstractmethod
-    def hold(self, holder: Hashable, traces: Iterable[str], position: SourcePosition, linger: float) -> list[str]:
-        """See `Batch.hold`."""
-
-    @abstractmethod
-    def pin(self, position: SourcePosition) -> None:
-        """Keep one batch replayable until `unpin`, however long that takes."""
-
-    @abstractmethod
-    def unpin(self, position: SourcePosition) -> None: ...
-
-
 class SourcePosition(NamedTuple):
     """Where in a replayable source a batch came from."""
 
-    source: ReplayableSource
+    source: Source
     checkpoint: int  # a replay from this one would produce the batch again
     time: float  # when the batch was written, on the source's clock
     # Context was exported before a rebalance. Processors see it, to know their runs whole; exporters do not.

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from math import inf
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -58,10 +59,9 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         """Post an alert for each new problem. Those that were posted in an earlier try are skipped."""
         findings = Batch(data_type, ExportTraceServiceRequest.FromString(wire), "findings").findings
         async with self._lock:
+            findings = self._needing_alerts(findings)
             problems: dict[str, Finding] = {}
-            for finding in sorted(
-                self._needing_alerts(findings), key=lambda f: (-SEVERITIES.index(f.severity), f.time)
-            ):
+            for finding in sorted(findings, key=lambda f: (-SEVERITIES.index(f.severity), f.time)):
                 problems.setdefault(finding.fingerprint, finding)
             if not problems:
                 return
@@ -79,19 +79,13 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         return pending
 
     def _reason_to_skip(self, finding: Finding) -> str | None:
-        withdrawn, alerted_at = (
-            self._journal.get("withdrawn", finding.id),
-            self._journal.get("told", finding.fingerprint),
-        )
+        withdrawn = self._journal.get("withdrawn", finding.id)
         if finding.withdrawn or (withdrawn is not None and withdrawn >= finding.revision):
             return "withdrawn"
         if SEVERITIES.index(finding.severity) < SEVERITIES.index(self.settings.min_severity):
             return "severity"
-        if alerted_at is not None and (time.time_ns() - alerted_at) / 1e9 < (
-            self.settings.repeat_after or float("inf")
-        ):
-            return "known"
-        return None
+        alerted_at, repeat_after = self._journal.get("told", finding.fingerprint), self.settings.repeat_after or inf
+        return "known" if alerted_at is not None and (time.time_ns() - alerted_at) / 1e9 < repeat_after else None
 
     def _alerts(self, findings: Iterable[Finding]) -> list[Alert]:
         """Build alerts for the problems that no store has muted. It blocks."""

@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct
+
 from capybara_collector.analysis.detector_set import DetectorSet
 from capybara_collector.analysis.evaluator import complete, evaluate, revisable
 from capybara_collector.analysis.extraction import Extraction
@@ -45,6 +47,16 @@ _FULL_WAIT = 1.0  # seconds that a replayable source waits after a refusal
 _YIELD_AFTER = 0.002  # seconds of evaluating, after which the event loop gets a turn
 
 
+class _Changes(Struct):
+    """What judging a group of runs leaves to be emitted and saved, by trace."""
+
+    stores: bytes  # the mark of the stores, before anything is emitted
+    unsent: list[Finding] = []
+    latest: dict[str, list[Finding]] = {}  # every finding of the runs that have unsent ones
+    closed: dict[str, bytes] = {}  # the stamp of each ended run's last steps
+    metrics: dict[str, MetricsUpdate] = {}
+
+
 class Detect(Processor[DetectSettings]):
     """Assembles runs from their spans, runs the detectors on them, and emits findings as spans."""
 
@@ -67,9 +79,7 @@ class Detect(Processor[DetectSettings]):
         self._extraction = Extraction(self._detector_set.signals, Lens(self.context.state.key, self.redactors))
         self._scrub = Scrubber(self.redactors_after) if self.redactors_after else None
         # One for each source, since each has its own clock.
-        self._schedules: dict[Source, Schedule] = defaultdict(
-            lambda: Schedule(self.settings.settle, self.settings.idle)
-        )
+        self._schedules = defaultdict[Source, Schedule](partial(Schedule, self.settings.settle, self.settings.idle))
         self._adopted_types = set(self._detector_set.types) - learned_types()
         self._partial = self.context.meter.counter("capybara_partial_runs", "Runs too incomplete to be judged.")
         self._metrics = RunMetrics(self.context.meter)
@@ -170,65 +180,67 @@ class Detect(Processor[DetectSettings]):
 
         Returns for each whether it has ended, and the CPU seconds that it took.
         """
-        outcomes, closed, stores = {}, {}, self.context.state.deliveries_mark
-        latest: dict[str, list[Finding]] = {}
-        unsent: list[Finding] = []
-        updates: dict[str, MetricsUpdate] = {}
         # Ask the store first: it gets steps after our state does, so if it has more, they are not merely newer.
         copies = await look_up(self.stores, list(runs))
         states = await self._writer.call(lambda: self._run_states.read(runs))
-        since_yield = 0.0
+        outcomes, changes, since_yield = {}, _Changes(self.context.state.deliveries_mark), 0.0
         for trace in sorted(states, key=lambda trace: states[trace].start):
-            if since_yield > _YIELD_AFTER:
-                since_yield = 0.0
-                await asyncio.sleep(0)
-            state, is_idle = states.pop(trace), runs[trace]
-            ended = is_idle or any(step.is_root for step in state.steps)
+            state = states.pop(trace)
+            ended = runs[trace] or any(step.is_root for step in state.steps)
             copy = copies.get(trace) if state.steps else None  # A run with no steps was erased, and stays so.
             is_partial = copy and copy.exceeds(state.steps)
             stored = await copy.read() if copy and is_partial and ended else None
-            began = time.thread_time()
-            steps = None if is_partial else state.steps
+            began, steps = time.thread_time(), None if is_partial else state.steps
             if stored:
                 steps = complete(state.steps, stored, self.context.state.key_mark, self._extraction)
             if steps is None:
                 self._partial.add(ended)
             # Steps that a worker got just now may have been read far ahead of the log events that go with them.
             elif not (source.can_replay and ended and self._schedules[source].is_waiting(trace)):
-                emitted = self._adopting(state, steps, copy, source) if copy else state.emitted
-                result = evaluate(
-                    self._detector_set, trace, steps, emitted.findings, is_idle, time.time_ns(), source.can_replay
-                )
-                if is_too_long(steps):
-                    self._too_long.add(trace)
-                ended = result.ended
-                is_delivered = emitted.delivered and emitted.stores == stores  # A replaced store has none of them.
-                if revisions := result.revisions if is_delivered else result.latest:
-                    latest[trace] = result.latest
-                    unsent += revisions
-                # What this process forgot, it has counted already.
-                to_count = Run(state.steps) if stored and not source.can_replay else result.run
-                if update := self._metrics.update(state.counted, to_count, result.found, ended):
-                    updates[trace] = update
+                if copy:
+                    state.emitted = self._adopting(state, steps, copy, source)
+                ended = self._evaluate(state, steps, runs[trace], source.can_replay, changes)
             if ended:
-                closed[trace] = state.stamp
+                changes.closed[trace] = state.stamp
             outcomes[trace] = ended, (seconds := time.thread_time() - began)
-            since_yield += seconds
-        if changed := self._detector_set.memory.changed:
-            await self._writer.call(partial(self._history.save, changed))
-        self._detector_set.memory.saved()
-        if unsent:
-            # Saved first, so that a finding sent just before a crash can still be withdrawn after it.
-            pending = {trace: EmittedFindings(each, delivered=False) for trace, each in latest.items()}
-            await self._writer.call(partial(self._run_states.record, pending, {}))
-            await self.emit[DataType.TRACES](Batch.of_findings(unsent, source.position_of(latest)))
-        if unsent or closed:
-            delivered = {trace: EmittedFindings(each, stores=stores) for trace, each in latest.items()}
-            counted = [(trace, update.counted) for trace, update in updates.items()]
-            await self._writer.call(partial(self._run_states.record, delivered, closed, counted))
-            for update in updates.values():
-                update.apply()
+            if (since_yield := since_yield + seconds) > _YIELD_AFTER:
+                since_yield = 0.0
+                await asyncio.sleep(0)
+        await self._commit(changes, source)
         return outcomes
+
+    def _evaluate(self, state: RunState, steps: list[Step], is_idle: bool, by_worker: bool, changes: _Changes) -> bool:
+        """Evaluate one run, and add the result to `changes`. Returns whether the run has ended."""
+        trace, emitted = state.trace, state.emitted
+        if is_too_long(steps):
+            self._too_long.add(trace)
+        result = evaluate(self._detector_set, trace, steps, emitted.findings, is_idle, time.time_ns(), by_worker)
+        # A store that was replaced has none of the findings.
+        if unsent := result.revisions if emitted.delivered and emitted.stores == changes.stores else result.latest:
+            changes.latest[trace] = result.latest
+            changes.unsent += unsent
+        # The steps that this process forgot are in its metrics already.
+        run = result.run if by_worker or steps is state.steps else Run(state.steps)
+        if update := self._metrics.update(state.counted, run, result.found, result.ended):
+            changes.metrics[trace] = update
+        return result.ended
+
+    async def _commit(self, changes: _Changes, source: Source) -> None:
+        """Save what the detectors learned, emit the revisions, and then record that they were delivered."""
+        if learned := self._detector_set.memory.changed:
+            await self._writer.call(partial(self._history.save, learned))
+        self._detector_set.memory.saved()
+        if changes.unsent:
+            # Saved first, so that a finding sent just before a crash can still be withdrawn after it.
+            pending = {trace: EmittedFindings(each, delivered=False) for trace, each in changes.latest.items()}
+            await self._writer.call(partial(self._run_states.record, pending, {}))
+            await self.emit[DataType.TRACES](Batch.of_findings(changes.unsent, source.position_of(changes.latest)))
+        if changes.unsent or changes.closed:
+            delivered = {trace: EmittedFindings(each, stores=changes.stores) for trace, each in changes.latest.items()}
+            counted = [(trace, update.counted) for trace, update in changes.metrics.items()]
+            await self._writer.call(partial(self._run_states.record, delivered, changes.closed, counted))
+            for update in changes.metrics.values():
+                update.apply()
 
     def _adopting(self, state: RunState, steps: list[Step], copy: StoredCopy, source: Source) -> EmittedFindings:
         """The run's emitted findings, with those in the store that it is now up to this process to revise."""

@@ -125,9 +125,7 @@ class DetectorHistory:
                         raise
                 self._disconnect()
                 kept = self._path.rename(damaged_name(self._path))
-                log.warning(
-                    "%s is damaged, and was renamed to %s; the detectors will learn again", self._path, kept.name
-                )
+                log.warning("%s is damaged, and was renamed to %s; it will be rebuilt", self._path, kept.name)
                 return work(self._connection())
         except (sqlite3.Error, OSError) as error:
             raise RetryableError(f"cannot use the detectors' memory, {self._path}: {error}") from None

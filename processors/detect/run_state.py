@@ -4,9 +4,9 @@ Every method blocks, and all must be called from one thread.
 """
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -40,6 +40,7 @@ class EmittedFindings(msgspec.Struct, array_like=True):
 
 
 _EMITTED = RecordCodec(EmittedFindings, StoredEmittedFindings)
+_checked_steps = partial(strip_checksum, check_old=STEPS.decode)
 _decode_counted = msgspec.msgpack.Decoder(Counted).decode
 
 _STAMP = 8  # bytes of a time in nanoseconds, which makes keys unique and orders them
@@ -71,7 +72,8 @@ class ReplayableSteps(dict[str, bytes]):
 class RunState:
     """What `detect` remembers of one run."""
 
-    def __init__(self, rows: Collection[bytes], emitted: EmittedFindings, counted: Counted, stamp: bytes) -> None:
+    def __init__(self, trace: str, rows: list[bytes], emitted: EmittedFindings, counted: Counted, stamp: bytes) -> None:
+        self.trace = trace
         self._rows = dict.fromkeys(rows)  # A sender that is being refused repeats its batch, many times over.
         heads = {row: _decode_heads(row) for row in self._rows}
         self.start = min([head.start for each in heads.values() for head in each], default=0)
@@ -124,10 +126,8 @@ class RunStateStore:
         """The runs that are still open, oldest first, since a run is compared with those before it."""
         with self._writing() if self._closing or self._lmdb.repairs != self._repairs else self._lmdb.reading() as txn:
             keys, steps = txn.cursor(self._unjudged).iternext(values=False), txn.cursor(self._steps)
-            return [
-                key.hex()
-                for key in sorted(keys, key=lambda key: _age(self._intact(_rows(steps, self._prefix(txn, key)))))
-            ]
+            ages = {key.hex(): _age(self._intact(_rows(steps, self._prefix(txn, key)))) for key in keys}
+        return sorted(ages, key=ages.__getitem__)
 
     def read(self, traces: Iterable[str]) -> dict[str, RunState]:
         states = {}
@@ -139,15 +139,10 @@ class RunStateStore:
                 intact = self._intact(rows)
                 # With its steps lost, a run must not withdraw its findings.
                 emitted = self._value(_EMITTED.decode, txn.get(prefix, None, self._emitted)) if intact else None
-                states[trace] = RunState(
-                    [row for _, row in intact],
-                    emitted or EmittedFindings(),
-                    self._value(_decode_counted, txn.get(prefix, None, self._counted)) or {},
-                    max(
-                        rows[-1][0][-_STAMP:] if rows else _NO_PREFIX,
-                        txn.get(bytes.fromhex(trace), b"", self._unjudged),
-                    ),
-                )
+                counted = self._value(_decode_counted, txn.get(prefix, None, self._counted)) or {}
+                last_row = rows[-1][0][-_STAMP:] if rows else _NO_PREFIX
+                stamp = max(last_row, txn.get(bytes.fromhex(trace), b"", self._unjudged))
+                states[trace] = RunState(trace, [*intact.values()], emitted or EmittedFindings(), counted, stamp)
         return states
 
     def record(
@@ -228,8 +223,8 @@ class RunStateStore:
                 txn.delete(key, db=table)
         txn.cursor(self._unjudged).putmulti([row for row in prefixes.items() if row[0] not in aged], overwrite=False)
 
-    def _intact(self, rows: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-        return [(key, steps) for key, row in rows if (steps := self._lmdb.decoded(_unsealed_steps, row))]
+    def _intact(self, rows: list[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
+        return {key: steps for key, row in rows if (steps := self._lmdb.decoded(_checked_steps, row))}
 
     def _value(self, decode: Callable[[bytes], T], row: bytes | None) -> T | None:
         return self._lmdb.decoded(lambda value: decode(strip_checksum(value)), row)
@@ -258,13 +253,6 @@ def _rows(steps: Any, prefix: bytes) -> list[tuple[bytes, bytes]]:
     return rows
 
 
-def _unsealed_steps(row: bytes) -> bytes:
-    return strip_checksum(row, STEPS.decode)
-
-
-def _start(row: bytes) -> int:
-    return min([head.start for head in _decode_heads(row)])
-
-
-def _age(rows: list[tuple[bytes, bytes]]) -> tuple[int, bytes]:
-    return min([(_start(row), key[-_STAMP:]) for key, row in rows], default=(0, b""))
+def _age(rows: dict[bytes, bytes]) -> tuple[int, bytes]:
+    """Sorts runs by their earliest step, and then by when that arrived."""
+    return min([(head.start, key[-_STAMP:]) for key in rows for head in _decode_heads(rows[key])], default=(0, b""))

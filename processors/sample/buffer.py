@@ -168,9 +168,8 @@ class RunBuffer:
     def settled(self, traces: Iterable[str]) -> set[str]:
         """Those of these runs that wait neither for a decision nor to be forwarded."""
         with self._lmdb.reading() as txn:
-            return {
-                t for t in traces if self._read(txn, bytes.fromhex(t)).queue_key[:1] not in (_UNDECIDED, _FORWARDING)
-            }
+            stages = {trace: self._read(txn, bytes.fromhex(trace)).queue_key[:1] for trace in traces}
+        return {trace for trace, stage in stages.items() if stage not in (_UNDECIDED, _FORWARDING)}
 
     def expire(self) -> bool:
         """Forget some of the runs whose late window is over. True if there may be more."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
-from capybara_collector.pipeline.offsets import ReplayableSource, SourcePosition
+from capybara_collector.pipeline.offsets import Source, SourcePosition
 
 Offsets = TypeVar("Offsets")
 
@@ -32,11 +32,13 @@ class _Run:
     has_new_data: bool = False  # it is not all context
 
 
-class OffsetTracker(ReplayableSource, Generic[Offsets]):
+class OffsetTracker(Source, Generic[Offsets]):
     """Tracks the held runs and pinned batches of one assignment of partitions.
 
     After a rebalance, the next consumer re-reads the uncommitted messages.
     """
+
+    can_replay = True
 
     def __init__(self, start: Offsets, max_hold: float) -> None:
         self.reachable_for = 0.0

@@ -154,6 +154,7 @@ class Exporter(Component[S], ABC):
     # Set before `start`: what the processors of its pipelines ask for.
     batching: Mapping[DataType, Sequence[Batching]] = MappingProxyType({})
     leaves_copies: ClassVar[bool] = True  # whether it sends data where `prune` cannot erase it
+    peers: Sequence[Exporter[Any]] = ()  # set before `start`: the others that are given exactly the same batches
 
     @classmethod
     def output_path(cls, settings: S) -> Path | None:

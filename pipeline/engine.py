@@ -155,6 +155,8 @@ class Engine:
             for planned in pipeline.receivers:
                 self._instance(self.receivers, "receiver", planned)
                 heads[planned.id][pipeline.data_type].append(head)
+        for id, exporter in self.exporters.items():
+            exporter.peers = [self.exporters[peer] for peer in plan.peers_of(id)]
         for name, receiver in self.receivers.items():
             receiver.consumers = {
                 kind: self._eraser.guard(from_receiver(receiver, kind, each)) for kind, each in heads[name].items()

@@ -1,5 +1,6 @@
 """The plan: a validated configuration, in the form that the engine runs."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.component import Component, Exporter, Extension, Processor, Receiver
 from capybara_collector.pipeline.extension import Storage
 from capybara_collector.pipeline.settings import Settings
-from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.pipeline.storage.location import Location, resolved
 from capybara_collector.pipeline.telemetry.settings import Telemetry
 
 C = TypeVar("C", bound=Component[Any])
@@ -52,6 +53,20 @@ class Plan:
     def queue_dirs(self) -> list[Path]:
         """Every directory that may hold exporters' queues."""
         return list(dict.fromkeys([self.state_dir, *storage_dirs(self.extensions)]))
+
+    def peers_of(self, exporter: str) -> list[str]:
+        """The other exporters that are in exactly the same pipelines, less any whose store a third one writes too."""
+        pipelines, stores = defaultdict(list), {}
+        for position, pipeline in enumerate(self.pipelines):
+            for each in pipeline.exporters:
+                pipelines[each.id].append(position)
+                stores[each.id] = resolved(store) if (store := each.settings.store_location()) else each.id
+        writers = Counter(stores.values())
+        return [
+            id
+            for id, own in pipelines.items()
+            if id != exporter and own == pipelines[exporter] and writers[stores[id]] == 1
+        ]
 
 
 def storage_dirs(extensions: Iterable[ComponentPlan[Any]]) -> list[Path]:

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+from capybara_collector.exporters.base.shared_store import SharedStore
 from capybara_collector.pipeline.erasure.contracts import Erasure, Matches, Wanted
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
+from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import StoreError
 from capybara_collector.store.opening import open_database
 from capybara_collector.store.queries.by_user import find_runs
@@ -15,6 +17,7 @@ from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.writer import Writer
 
 _READER_PATIENCE = 5.0
+_FLAGGED = "SELECT trace FROM runs WHERE id IN (SELECT run FROM findings)"
 _TRIMMED_FROM = 2**30
 _TRIMMED_TO = _TRIMMED_FROM * 3 // 4
 
@@ -26,6 +29,7 @@ class PrivateStore:
         self._name = f"the {owner} exporter's store"
         self._writer: Writer | None = None
         self._trimming: Iterator[None] | None = None
+        self.shared: SharedStore | None = None
 
     def open(self, path: Path) -> None:
         self._path = path
@@ -37,6 +41,25 @@ class PrivateStore:
     def write(self, deliveries: list[WriteBatch]) -> None:
         with self._writing() as writer:
             writer.write(deliveries)
+
+    def share(self, location: Location) -> str:
+        """Read spans back from that store from now on. Returns the id under which its writer must count them."""
+        with self._writing() as writer:
+            reader = writer.db.store_id()
+        self.shared = SharedStore(location, reader)
+        return reader
+
+    def copy_shared(self) -> Iterator[bool]:
+        """Copy in the spans of the runs that have findings here. Yields True after each run."""
+        if not (shared := self.shared):
+            return
+        with self._writing() as writer:
+            traces = [trace for (trace,) in writer.db.execute(_FLAGGED)]
+        for trace in shared.grown(traces):
+            with self._writing() as writer:
+                for batch in shared.missing_from(writer.db, trace):
+                    writer.write([batch])
+            yield True
 
     def summarise(self, everything: bool) -> bool:
         """Do a little. True if there is more."""
@@ -67,6 +90,8 @@ class PrivateStore:
                 raise StoreError("another program is reading it")
 
     def close(self) -> None:
+        if self.shared:
+            self.shared.close()
         if self._writer:
             self._writer.db.close()
             self._writer = self._trimming = None

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from capybara_collector.exporters.base.private_store import PrivateStore
+from capybara_collector.exporters.base.store_exporter import StoreExporter
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Context, Exporter, S
 from capybara_collector.pipeline.erasure.contracts import Erasure, KeptRuns, Matches, OnThread, Wanted
@@ -84,25 +85,36 @@ class RenderingExporter(Exporter[S]):
     async def start(self) -> None:
         path = self.context.folder() / _STORE
         await self._group_commit.call(lambda: self._store.open(path))
+        if peer := next((each for each in self.peers if isinstance(each, StoreExporter)), None):
+            peer.readers.append(
+                await self._group_commit.call(partial(self._store.share, peer.settings.store_location()))
+            )
         await asyncio.to_thread(self.prepare, path)
         self.context.spawn(self._keep_current())
 
     async def export(self, batch: Batch) -> None:
         """A batch is safe once it is stored: the output is made from the store, after a crash too."""
-        if (findings := batch.findings) or batch.views:
-            await self._group_commit.commit(WriteBatch.of(batch.source, batch.views, findings))
+        views = batch.views
+        if views and (shared := self._store.shared):
+            unshared = await self._group_commit.call(partial(shared.unshared, [*{view.trace for view in views}]))
+            views = [view for view in views if view.trace in unshared]
+        if (findings := batch.findings) or views:
+            await self._group_commit.commit(WriteBatch.of(batch.source, views, findings))
             self._changed = True
 
     async def drain(self) -> None:
         await self._render(last=True)
+        shared, self._store.shared = self._store.shared, None
+        if shared:  # SQLite removes the store's log only if its writer is the last to close
+            await self._group_commit.call(shared.close)
 
     async def stop(self) -> None:
         await self._group_commit.close(self._store.close)
 
     async def _keep_current(self) -> None:
         while True:
-            began = time.process_time()
-            if self._changed:
+            began, shared = time.process_time(), self._store.shared
+            if self._changed or (shared and await self._group_commit.call(shared.has_changed)):
                 self._changed = False
                 try:
                     await self._render(last=False)
@@ -121,6 +133,9 @@ class RenderingExporter(Exporter[S]):
         """In small steps, so that it can be cancelled between them."""
         async with self._rendering:
             try:
+                copying = self._store.copy_shared()
+                while await self._group_commit.call(partial(next, copying, False)):
+                    pass
                 while await self._group_commit.call(lambda: self._store.summarise(everything=last)):
                     pass
                 steps = self.render()

@@ -71,6 +71,7 @@ class StoreExporter(Exporter[S]):
         )
         self._group_commit = GroupCommitWriter(context.id, self._write)
         self._encoder = DeltaEncoder()
+        self.readers: list[str] = []  # exporters that get the same batches, and read their spans back from the store
         self._failing = False
         self._identity = StoreIdentity("", "")
         state.store_ids[resolved(self._location)] = ""
@@ -126,12 +127,12 @@ class StoreExporter(Exporter[S]):
                 pass
 
     def _write(self, group: list[tuple[bytes, Callable[[], WriteBatch]]]) -> None:
-        key_mark = self.context.state.key_mark
+        labels = self.context.state.key_mark, self.readers
         try:
-            identity = self._attempt(WriterProcess.write, [shortened for shortened, _ in group], key_mark)
+            identity = self._attempt(WriterProcess.write, [shortened for shortened, _ in group], *labels)
         except MissingBaseError:
             self._encoder = DeltaEncoder()
-            identity = self._attempt(WriterProcess.write, [to_msgpack(in_full()) for _, in_full in group], key_mark)
+            identity = self._attempt(WriterProcess.write, [to_msgpack(in_full()) for _, in_full in group], *labels)
         self._note_store(identity)
         if self._failing:
             self._failing = False

@@ -106,6 +106,18 @@ class StoredRun:
         [row] = self._db.execute(query, (self._key, span))
         return self._view(self.run.tree.by_id[span], *row)[0]
 
+    def as_written(self, spans: Sequence[str], own_run_id: str) -> list[View]:
+        """These spans and their log events as separate views with their messages, to be written to another store."""
+        query = f"SELECT outline, {_VIEW_COLUMNS} FROM spans JOIN runs ON id = run WHERE (run, span) IN {{rows}}"
+        views = []
+        for outline, *row in self._db.select(query, [(self._key, span) for span in spans]):
+            view, detail = self._view(codec.read_step(outline), *row)
+            view.inputs = self._messages(_spelled(detail.inputs, view.step.inputs))
+            view.outputs = self._messages(_spelled(detail.outputs, view.step.outputs))
+            view.own_run_id = own_run_id
+            views.append(view)
+        return views
+
     def _view(self, step: Step, trace: str, resource: int, attributes: str, packed: bytes) -> tuple[View, codec.Detail]:
         """Values are as JSON has them: bytes in base64, and no NaN."""
         detail = codec.read_detail(packed)

@@ -129,7 +129,7 @@ class Pruner:
                 weight += 1 + spans
                 if weight >= min(most, self.spans_at_once):
                     break
-            for table in ("spans", "calls", "spending", "findings"):
+            for table in ("spans", "calls", "spending", "findings", "shared_runs"):
                 db.select(f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
             traces = [trace for (trace,) in db.select("DELETE FROM runs WHERE id IN {rows} RETURNING trace", keys)]
             if (verdicts := verdicts_folder(db.location)).exists():

@@ -195,18 +195,25 @@ SELECT {_RUN_ID} AS run, f.span AS span_id, f.type, f.severity, f.summary, f.fin
 FROM findings f JOIN runs r ON r.id = f.run WHERE f.withdrawn = 0;
 """
 
-_ERASURES = """
+_VERSION_2 = """
 CREATE TABLE erasures (
     id BIGINT PRIMARY KEY,
     trace {text} NOT NULL UNIQUE,
     time_ns BIGINT NOT NULL,
     blocked INTEGER NOT NULL -- 1 if it may never be stored again; 0 if it was only pruned, and state is to be cleared
 );
+
+CREATE TABLE shared_runs (
+    run BIGINT NOT NULL,
+    reader {text} NOT NULL, -- an html or sarif exporter that reads spans back from this store
+    received BIGINT NOT NULL, -- how much of runs.received also reached that exporter
+    PRIMARY KEY (run, reader)
+) {clustered};
 """
 
 # Script n takes a store from version n to n + 1. A statement ends with a semicolon at the end of a line.
 # A script that has been released is never edited.
-MIGRATIONS = (_TABLES + _VIEWS, _ERASURES)
+MIGRATIONS = (_TABLES + _VIEWS, _VERSION_2)
 VERSION = len(MIGRATIONS)
 
 _CREATION = re.compile(r"^\s*CREATE (?=TABLE|VIEW)", re.MULTILINE)

@@ -63,7 +63,7 @@ class WriterProcess:
             self._receipt.reconcile(self._opened().db)
         return self._identity
 
-    def write(self, deliveries: Sequence[bytes], key_mark: int) -> StoreIdentity:
+    def write(self, deliveries: Sequence[bytes], key_mark: int, readers: Sequence[str] = ()) -> StoreIdentity:
         """Each is in MessagePack."""
         with self._using() as writer:
             db = writer.db
@@ -72,7 +72,7 @@ class WriterProcess:
                     "it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit"
                 )
             with self._receipt.counting(db):
-                writer.write([*map(_decode, deliveries)], key_mark)
+                writer.write([*map(_decode, deliveries)], key_mark, readers)
         self._lately_written += sum(map(len, deliveries))
         self._written_at = time.monotonic()
         return self._identity

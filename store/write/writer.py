@@ -36,6 +36,7 @@ _TOUCH_RUN = f"""
         stamp = runs.stamp + 1
     RETURNING trace, id, stamp
 """
+_COUNT_SHARED = "DO UPDATE SET received = shared_runs.received + excluded.received"
 
 # Every column takes part, so that two findings of one revision settle the same way in either order.
 _RANKED = (
@@ -58,7 +59,7 @@ class Writer:
         self._decoder = DeltaDecoder()
         self._last_run = 0  # that `refresh` has to reach, while it goes through everything
 
-    def write(self, deliveries: Sequence[WriteBatch], key_mark: int = 0) -> None:
+    def write(self, deliveries: Sequence[WriteBatch], key_mark: int = 0, readers: Sequence[str] = ()) -> None:
         """All or nothing, and on disk when it returns. Writing the same again changes nothing.
 
         `key_mark` stands for the key that the spans' signals were made with. Runs that were erased on request are
@@ -74,6 +75,8 @@ class Writer:
             touched = db.upsert("runs", _RUN_COLUMNS, rows, "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}
             decoder.begin({trace: stamp for trace, _, stamp in touched})
+            shared = [(runs[trace], reader, received) for trace, *_, received, _ in rows for reader in readers]
+            db.upsert("shared_runs", ("run", "reader", "received"), shared, "run, reader", _COUNT_SHARED)
             write_spans(db, deliveries, runs, key_mark, decoder)
             self._write_findings([_finding_row(runs[f.trace], f) for each in deliveries for f in each.findings])
         self._decoder = decoder

@@ -1,4 +1,4 @@
-"""Real Chromium, and the real `capybara serve`."""
+"""Fixtures that start Chromium and `capybara serve`."""
 
 import json
 import shutil
@@ -38,7 +38,7 @@ def page(chromium):
 
 
 def apart(function, *arguments):
-    """Call what runs an event loop of its own: Playwright has taken this thread's."""
+    """Call a function in another thread, for code that starts an event loop: Playwright owns this thread's."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(function, *arguments).result()
 

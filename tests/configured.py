@@ -20,7 +20,7 @@ QUICK_RETRY = {"retry_on_failure": {"initial_interval": "10ms", "max_interval": 
 
 
 def config(exporters=None, processors=None, extensions=None, protocols=None, signals=DataType, **service):
-    """From an `otlp` receiver through all the processors to all the exporters."""
+    """A configuration whose pipelines lead from an `otlp` receiver through all processors to all exporters."""
     exporters, processors, extensions = exporters or {"nop": None}, processors or {}, extensions or {}
     pipeline = {"receivers": ["otlp"], "processors": list(processors), "exporters": list(exporters)}
     return {

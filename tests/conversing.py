@@ -34,7 +34,7 @@ def chat(env, system, question, call, stream):
 
 
 def responses(env, system, question, call, stream):
-    """Streamed, it sends the whole conversation; else only what is new, with the previous response's id."""
+    """The loop on the Responses API. It sends the whole conversation if streaming, and otherwise only what is new."""
     api, request = _openai(env).responses, {"input": [{"role": "user", "content": question}]}
     while True:
         if stream:

@@ -1,4 +1,4 @@
-"""Ways in which a file gets damaged, each from its bytes and a source of randomness to the bytes that are left."""
+"""Functions that corrupt a file. Each takes its bytes and a random generator, and returns the damaged bytes."""
 
 import mmap
 

@@ -1,4 +1,4 @@
-"""A full disk, for this process alone."""
+"""Simulates a full disk, by limiting the size of the files that this process writes."""
 
 import resource
 from contextlib import contextmanager

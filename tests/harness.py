@@ -17,7 +17,7 @@ class Source(Receiver):
 
 
 class Sink(Exporter):
-    """Keeps what it is given, or raises `error`."""
+    """An exporter that records each batch, or raises `error` if that is set."""
 
     def __init__(self, settings, context):
         super().__init__(settings, context)
@@ -35,7 +35,7 @@ class Sink(Exporter):
 
     @property
     def findings(self):
-        """Those that hold in the end."""
+        """The last revision of each finding, without those that were withdrawn."""
         sent = sorted((f for batch in self.batches for f in batch.findings), key=lambda f: f.revision)
         return [finding for finding in {f.id: f for f in sent}.values() if not finding.withdrawn]
 

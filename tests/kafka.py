@@ -1,4 +1,4 @@
-"""A real Kafka broker on loopback, with a listener for each kind of security. Tests keep apart by their topics."""
+"""A real Kafka broker on loopback, with a listener for each kind of security. Each test uses its own topics."""
 
 import itertools
 import os
@@ -54,7 +54,7 @@ listener.name.login.scram-sha-512.sasl.jaas.config={_MODULES}.scram.ScramLoginMo
 
 
 class Broker:
-    """`addresses` has a `plain` listener, a `mutual` one with TLS both ways, and a `login` one with TLS and SASL."""
+    """A Kafka broker. `addresses` has three listeners: `plain`, `mutual` (mutual TLS) and `login` (TLS and SASL)."""
 
     def __init__(self, folder):
         self._folder, self.process, self._numbers = Path(folder), None, itertools.count()
@@ -95,7 +95,7 @@ class Broker:
         return (self._folder / "log").read_text()
 
     def topic(self, partitions=4, name=None, **settings):
-        """The name of a new one. In a setting's name, `_` stands for `.`."""
+        """Create a topic and return its name. In a setting's name, `_` stands for `.`."""
         name, config = name or f"topic{next(self._numbers)}", {k.replace("_", "."): v for k, v in settings.items()}
         self._admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result()
         wait_for(lambda: self._admin.list_topics(name, PATIENCE).topics[name].partitions, "the topic")
@@ -105,7 +105,7 @@ class Broker:
         self._admin.delete_topics([topic])[topic].result()
 
     def size(self, *topics):
-        """In bytes on disk."""
+        """The size of the topics on disk, in bytes."""
         return sum(path.stat().st_size for topic in topics for path in self._folder.glob(f"data/{topic}-[0-9]/*.log"))
 
     def write(self, topic, *values, partition=0, ago=0):
@@ -115,7 +115,7 @@ class Broker:
         assert producer.flush(PATIENCE) == 0
 
     def read(self, topic):
-        """All of its messages."""
+        """Read every message in the topic."""
         partitions, messages = set(self._admin.list_topics(topic, PATIENCE).topics[topic].partitions), []
         settings = {"group.id": "reader", "enable.auto.commit": False, "enable.partition.eof": True}
         with closing(Consumer(self._client | settings | {"fetch.wait.max.ms": 10})) as consumer:
@@ -128,7 +128,7 @@ class Broker:
         return messages
 
     def count(self, *topics):
-        """Of the messages in them."""
+        """The number of messages in the topics."""
         known = self._admin.list_topics(timeout=PATIENCE).topics
         asked = {TopicPartition(topic, n): OffsetSpec.latest() for topic in topics for n in known[topic].partitions}
         return sum(answer.result().offset for answer in self._admin.list_offsets(asked).values())
@@ -161,7 +161,7 @@ class Broker:
 
 
 def _engine(folder, receiver, processors, exporter, settings):
-    """With a pipeline for each data type that the settings name."""
+    """An engine with a pipeline for each data type that the settings name."""
     steps = tuple(component("processors", *each) for each in (processors or {}).items())
     pipelines = (PipelinePlan(kind, "", (receiver,), steps, (exporter,)) for kind in DataType if kind in settings)
     return Engine(Plan(tuple(pipelines), folder))

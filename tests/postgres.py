@@ -30,7 +30,7 @@ def programs():
 
 
 class Server:
-    """Its databases sort text as English does, not by bytes, like most that users have."""
+    """A PostgreSQL server. Its databases use English collation rather than byte order, as most users' do."""
 
     def __init__(self):
         (self.port,) = free_ports(1)
@@ -64,7 +64,7 @@ class Server:
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def create_database(self, options=""):
-        """The URL of a new, empty one."""
+        """Create an empty database and return its URL."""
         name = f"test_{next(self._numbers)}"
         with psycopg.connect(self.url("postgres"), autocommit=True) as db:
             db.execute(f"CREATE DATABASE {name} {options}")
@@ -115,7 +115,7 @@ def _url_for(request):
 
 @pytest.fixture(params=DATABASES)
 def database(request, monkeypatch):
-    """Runs a test on both. Commands and `stored.fill` use the one that it names."""
+    """Runs a test once on SQLite and once on PostgreSQL. Commands and `fill` follow it, through CAPYBARA_DB."""
     monkeypatch.setenv("CAPYBARA_DB", _url_for(request))
     return request.param
 
@@ -131,7 +131,7 @@ def _filled_once(request, tmp_path_factory):
 
 @pytest.fixture
 def filled(_filled_once, monkeypatch):
-    """Runs a test on both, in a folder whose store the module's `fill_folder` has filled, once for all its tests."""
+    """Like `database`, but gives a folder whose store the module's `fill_folder` has filled once for all its tests."""
     folder, url = _filled_once
     monkeypatch.setenv("CAPYBARA_DB", url)
     return folder
@@ -139,7 +139,7 @@ def filled(_filled_once, monkeypatch):
 
 @pytest.fixture
 def new_store(database, request, tmp_path_factory):
-    """Makes places for more stores of that kind."""
+    """A function that returns the location of another empty store, on the same `database`."""
     if database == "sqlite":
         return lambda: tmp_path_factory.mktemp("store") / "capybara.db"
     return lambda: Dsn(request.getfixturevalue("postgres").create_database())

@@ -74,7 +74,7 @@ def cli_json(*args, **options):
 
 
 def family(pid):
-    """A pipeline's process, and then those that write its stores."""
+    """The ids of a pipeline's process and of its children, which write its stores."""
     return [pid, *(child.pid for child in psutil.Process(pid).children())]
 
 
@@ -86,7 +86,7 @@ def has_ended(process):
 
 
 def wait_for(condition, what="the condition"):
-    """The first true value of `condition()`."""
+    """Poll `condition()` and return its first true value. Fails after PATIENCE seconds."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -131,7 +131,7 @@ class Capybara:
                 assert self.stop() == 0, self.log
 
     def start(self):
-        """Without waiting for it to be ready."""
+        """Start the process, without waiting for it to be ready."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.folder, prefix="run-", suffix=".log", delete=False) as log:
             self._log = Path(log.name)

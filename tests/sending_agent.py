@@ -1,4 +1,4 @@
-"""For `exec` to run. It does each argument in turn: `good`, `bad`, `grpc`, `env`, `wait` or an exit status."""
+"""An agent for `exec` to run. Each argument is a step: `good`, `bad`, `grpc`, `env`, `wait` or an exit status."""
 
 import json
 import os

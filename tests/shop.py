@@ -29,12 +29,12 @@ def _as_responses(request):
 
 @contextmanager
 def model():
-    """Yields the variables that name it, and what it was sent: the path, the headers and the body of each request."""
-    heard = []
+    """Serve the scripted model. Yields the variables that point at it, and a list of (path, headers, body) requests."""
+    received = []
 
     class Handler(SCRIPT["Handler"]):
         def reply_to(self, request):
-            heard.append((self.path, str(self.headers), request))
+            received.append((self.path, str(self.headers), request))
             return _as_responses(request) if self.path.endswith("/responses") else super().reply_to(request)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -42,7 +42,7 @@ def model():
         url = f"http://127.0.0.1:{server.server_port}"
         named = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url}
         try:
-            yield NO_MODEL | named | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}, heard
+            yield NO_MODEL | named | {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": KEY}, received
         finally:
             server.shutdown()
 

@@ -10,7 +10,7 @@ import grpc
 
 @contextmanager
 def slow_channel(port, rate):
-    """To this port on loopback, at `rate` bytes a second."""
+    """A gRPC channel to this port on loopback that uploads `rate` bytes a second."""
 
     def relay(listener):
         with suppress(OSError), listener.accept()[0] as near, socket.create_connection(("127.0.0.1", port)) as far:

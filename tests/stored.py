@@ -24,7 +24,7 @@ def views_of(folder, *requests, processors=PRICED):
 
 
 def store_in(folder):
-    """The one that commands use in that folder: a file, unless the `database` fixture has chosen PostgreSQL."""
+    """The store that commands use in that folder: a file, unless the `database` fixture has chosen PostgreSQL."""
     return Dsn(url) if (url := os.environ.get("CAPYBARA_DB")) else folder / "capybara.db"
 
 
@@ -58,7 +58,7 @@ def finding(span="answer", trace="t", type="improvised", summary="answered after
 
 
 def sql(store, query):
-    """Through a connection of the user's own."""
+    """Run a query on a plain database connection, as a user would, and return its rows."""
     if isinstance(store, Path):
         with closing(sqlite3.connect(store, isolation_level=None)) as db:
             return db.execute(query).fetchall()

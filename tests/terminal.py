@@ -62,7 +62,7 @@ class Terminal:
         return time.perf_counter() - self.since
 
     def freeze(self):
-        """Take no more output."""
+        """Stop reading the terminal's output, so that the command's writes block."""
         device = os.open(self._device, os.O_RDWR | os.O_NOCTTY)
         termios.tcflow(device, termios.TCOOFF)
         os.close(device)

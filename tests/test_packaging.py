@@ -40,8 +40,9 @@ def from_git(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [from_wheel, from_git])
-def test_installed(tmp_path, package):
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the project, beside an empty virtual environment."""
     source = tmp_path / "source"
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -49,6 +50,11 @@ def test_installed(tmp_path, package):
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore", *MARKERS:
         shutil.copy(ROOT / name, source / name)
     call("uv", "venv", "--python", sys.executable, "venv", cwd=tmp_path)
+    return source
+
+
+@pytest.mark.parametrize("package", [from_wheel, from_git])
+def test_installed(tmp_path, source, package):
     call("uv", "pip", "install", "--python", "venv", package(source), cwd=tmp_path)
     shutil.rmtree(source)
     installed = {"program": tmp_path / "venv/bin/capybara"}
@@ -64,3 +70,17 @@ def test_installed(tmp_path, package):
     ] == []
     demo = cli("demo", cwd=tmp_path, **installed)
     assert demo.returncode == 0, demo.stderr
+
+
+def test_reinstalling_ships_no_stale_file(tmp_path, source):
+    def reinstall():
+        call("uv", "pip", "install", "--no-deps", "--python", "venv", source, cwd=tmp_path)
+        found = tmp_path.glob("venv/lib/*/site-packages/capybara_collector/store/extra_*.py")
+        return {path.name: path.read_text() for path in found}
+
+    for name in "extra_edited.py", "extra_deleted.py":
+        (source / "store" / name).write_text("OLD = 1")
+    assert len(reinstall()) == 2
+    (source / "store/extra_edited.py").write_text("NEW = 1")
+    (source / "store/extra_deleted.py").unlink()
+    assert reinstall() == {"extra_edited.py": "NEW = 1"}

@@ -31,7 +31,7 @@ def span(run, own, kind="llm", second=0, contents=(), **fields):
 
 
 class Log:
-    """A Claude Code log, a second to a line."""
+    """Builds a Claude Code log, with one second between lines."""
 
     def __init__(self, session="s1", second=0, **common):
         self.lines, self.second = [], second

@@ -59,7 +59,7 @@ class User:
         await self.settle()
 
     async def settle(self):
-        """One piece of work starts the next by a message, so it takes two quiet looks in a row."""
+        """Wait until the app is idle on two checks in a row, since one worker starts the next by a message."""
         quiet = 0
         while quiet < 2:
             await self.pilot.pause(0.002)
@@ -78,7 +78,7 @@ class User:
         return " ".join(line for line in self.pane(name).splitlines() if line.startswith("▎"))
 
     def looks_like(self, name):
-        """UPDATE_SNAPSHOTS=1 writes the snapshots anew."""
+        """Compare the screen with its snapshot. UPDATE_SNAPSHOTS=1 rewrites the snapshot."""
         path = SNAPSHOTS / f"{name}.txt"
         if os.environ.get("UPDATE_SNAPSHOTS"):
             path.write_text(self.screen, encoding="utf-8")

@@ -43,7 +43,7 @@ class Call:
 
 @dataclass
 class Answer:
-    """In HTTP's terms; over gRPC, the code that means the same."""
+    """The upstream's response. Over gRPC, the HTTP status is mapped to the equivalent code."""
 
     status: int = 200
     body: bytes = b""
@@ -57,7 +57,7 @@ async def until(condition):
 
 
 class Upstream:
-    """`answer` takes a Call and gives an Answer. `tls` is an SSLContext or gRPC's server credentials."""
+    """An OTLP server. `answer` maps a Call to an Answer. `tls` is an SSLContext or gRPC's server credentials."""
 
     def __init__(self, protocol, answer=lambda call: Answer(), port=0, tls=None):
         self.protocol, self.answer, self.port, self._tls = protocol, answer, port, tls
@@ -69,7 +69,7 @@ class Upstream:
 
     @property
     def names(self):
-        """Of the spans taken."""
+        """The names of the spans that it accepted."""
         return [s.name for s in spans_of(*(c.request for c in self.taken if c.data_type is DataType.TRACES))]
 
     async def __aenter__(self):

@@ -91,3 +91,8 @@ def structure(text: str) -> Any:
 
 def dumps(value: Any) -> str:
     return _encode(value).decode()
+
+
+def text_of(value: Any) -> str:
+    """A string as it is, None as an empty string, and anything else as JSON."""
+    return value if type(value) is str else "" if value is None else dumps(value)

@@ -29,9 +29,7 @@ WORDING = BodySignal("words", ("assistant", "user"), _wording)
 
 def wording_of(outlines: list[MessageOutline], role: str) -> tuple[int, ...]:
     """The `WORDING` hashes of the messages with this role."""
-    return tuple(
-        [wording for outline in outlines if outline.role == role and (wording := outline.signals.get(WORDING.name))]
-    )
+    return tuple([wording for each in outlines if each.role == role and (wording := each.signals.get(WORDING.name))])
 
 
 class ConversationTurn(Struct, gc=False):
@@ -65,16 +63,14 @@ class Conversation:
     def calls_by_user_turn(self) -> Iterator[list[ToolCall]]:
         """The tool calls, split wherever the user says something new."""
         calls, before = list(self.early_calls), None
-        seen_prompts: set[int] = set()
+        prompts: set[int] = set()
         for turn in self.turns:
             if "user" in turn.roles:
                 words = set(wording_of(turn.step.inputs, "user"))
                 # Between a call and the next turn, some agents repeat the task or add a fixed nudge.
-                if not (
-                    before and before.calls and ((words and words <= seen_prompts) or _is_observation(turn, before))
-                ):
+                if not (before and before.calls and ((words and words <= prompts) or _is_observation(turn, before))):
                     yield calls
-                    calls, seen_prompts = [], words
+                    calls, prompts = [], words
             calls += turn.calls
             before = turn
         yield calls

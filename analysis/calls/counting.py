@@ -178,11 +178,10 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
     if len(group) == 1:
         return Call(first, (first.span,), first.span, owners[first.span], _is_billed(first))
     content = max(reversed(group), key=_content_detail)
-    usage_step = max(group, key=_usage_detail)
+    metered = max(group, key=_usage_detail)
     reported = next((step.cost for step in group if step.cost and step.cost.reported), None)
-    merged = replace(
-        content, usage=usage_step.usage, cost=reported or usage_step.cost, model=usage_step.model, tool=group[-1].tool
-    )
+    cost = reported or metered.cost
+    merged = replace(content, usage=metered.usage, cost=cost, model=metered.model, tool=group[-1].tool)
     merged.signals = {name: value for step in (*reversed(group), content) for name, value in step.signals.items()}
     for step in group:
         merged.failed = merged.failed or step.failed
@@ -194,12 +193,7 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
 
 
 def _content_detail(step: Step) -> tuple[bool, ...]:
-    return (
-        bool(step.outputs),
-        any(outline.role == "call" for outline in step.outputs),
-        bool(step.inputs),
-        bool(step.usage),
-    )
+    return bool(step.outputs), any(each.role == "call" for each in step.outputs), bool(step.inputs), bool(step.usage)
 
 
 def _usage_detail(step: Step) -> tuple[bool, bool, bool]:

@@ -90,13 +90,12 @@ def _requests(turns: list[Call]) -> list[ToolCall]:
     unanswered = _Unanswered()
     previous: Call | None = None
     for turn in turns:
+        start = turn.step.start
         if not (previous and _first(previous.step.outputs, "call")):
             # The requesting turn is in another trace, or recorded no reply, so take the request from this input.
             for outline in turn.step.inputs:
                 if outline.role == "call" and outline.call_id and outline.call_id not in unanswered.by_id:
-                    requests.append(
-                        ToolCall(outline.name, turn.step.start, outline.call_id, None, outline, None, previous)
-                    )
+                    requests.append(ToolCall(outline.name, start, outline.call_id, None, outline, None, previous))
                     unanswered.add(requests[-1])
         previous = turn
         for outline in turn.step.inputs:

@@ -28,9 +28,8 @@ class ToolFailure:
         name, failed_name = read_name(call.tool), read_name(failed.tool)
         if name.category == "scratchpad" or _asked_together(call, failed):
             return False
-        alike = (name.category == "action") == (failed_name.category == "action") and not name.subjects.isdisjoint(
-            failed_name.subjects
-        )
+        same_sort = (name.category == "action") == (failed_name.category == "action")
+        alike = same_sort and not name.subjects.isdisjoint(failed_name.subjects)
         if call.read_by is failed.read_by:
             # No turn came between them, so only the agent's own code can have fallen back on it.
             return alike or failed_name.category == "shell"

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from capybara_collector.analysis.calls.conversations import Conversation, ConversationTurn, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
@@ -18,6 +18,8 @@ from capybara_collector.analysis.text.admissions import stance_of
 from capybara_collector.analysis.text.errors import is_no_fault
 from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.pipeline.model import Step
+
+_ResultsByTurn = dict[str, list[ToolCall]]
 
 _MAX_OPEN = 16
 _DEFECTS = {BLANK: "returned nothing", BROKEN: "returned broken JSON", MARKUP: "returned a web page"}
@@ -40,7 +42,7 @@ class Improvised(Detector[DetectorSettings]):
     def judge(self, run: Run) -> Iterator[Flag]:
         if not any(map(_cause, run.tool_calls)):
             return
-        reads: dict[str, list[ToolCall]] = defaultdict(list)
+        reads: _ResultsByTurn = defaultdict(list)
         for call in run.tool_calls:
             if call.read_by:
                 reads[call.read_by.step.span].append(call)
@@ -74,9 +76,7 @@ def _cause(call: ToolCall) -> str | None:
     return _DEFECTS[form] if category in ("fetch", "unknown") or (form != BLANK and category != "shell") else None
 
 
-def _unresolved(
-    conversation: Conversation, reads: Mapping[str, list[ToolCall]]
-) -> Iterator[tuple[Step, list[ToolFailure]]]:
+def _unresolved(conversation: Conversation, reads: _ResultsByTurn) -> Iterator[tuple[Step, list[ToolFailure]]]:
     """Each reply that admits no failure, with the failures since the previous reply that no later call resolved."""
     failures: list[ToolFailure] = []
     for position, turn in enumerate(conversation.turns):

@@ -101,11 +101,7 @@ def _first_mentions(run: Run) -> dict[int, int]:
 def _requested_tools(run: Run) -> dict[int, int]:
     """Maps the `id()` of each tool request in a model's output to the hash of the tool's name."""
     turns = (call.step for call in run.llm_calls)
-    return {
-        id(outline): used
-        for turn in turns
-        for outline, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False)
-    }
+    return {id(out): used for turn in turns for out, used in zip(turn.outputs, TOOLS_USED.of(turn) or (), strict=False)}
 
 
 def _tool_of(call: ToolCall, requested: dict[int, int]) -> int:

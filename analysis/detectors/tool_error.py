@@ -39,9 +39,7 @@ class ToolError(Detector[DetectorSettings]):
             if call.call and (report := reported_error(call)) and not call.failed:
                 if not _is_program_crash(call, report):
                     repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
-                elif not (
-                    call.read_by and call.read_by.step.start <= run.tool_calls[-1].time
-                ):  # the agent stopped here
+                elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # it stopped here
                     repeats[call.tool, report, None].append(call)
         for (tool, report, _), (first, *again) in repeats.items():
             times = f", {len(again) + 1:,} times" if again else ""

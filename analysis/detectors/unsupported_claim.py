@@ -84,9 +84,7 @@ class UnsupportedClaim(Detector[DetectorSettings]):
         known = {key for source in sources for outline in source.outputs for key in BACKS.of(outline) or ()}
         if _RECORDED not in known or _OVERFLOWED in known or _has_unseen_results(run, answer):
             return
-        known.update(
-            key for turn in run.llm_calls for outline in turn.step.inputs for key in MENTIONS.of(outline) or ()
-        )
+        known.update(key for turn in run.llm_calls for each in turn.step.inputs for key in MENTIONS.of(each) or ())
         if unsupported := [quote for quote, keys in figures if known.isdisjoint(keys)]:
             yield Flag(
                 answer, f"the answer gives {_listed(unsupported)}, found in no retrieved document", evidence=sources

@@ -72,12 +72,8 @@ def claims_in(answer: str) -> list[Claim]:
         text = _NOT_PROSE.sub(" ", text)
     numbers = [number for number in islice(numbers_in(text), _MAX_NUMBERS) if not _is_label(text, number)]
     claims: dict[float, Claim] = {}
-    for position, number in enumerate(numbers):
-        if (
-            number.values[0] not in claims
-            and _is_distinctive(text, number)
-            and not _is_derived(text, numbers, position)
-        ):
+    for index, number in enumerate(numbers):
+        if number.values[0] not in claims and _is_distinctive(text, number) and not _is_derived(text, numbers, index):
             hedged = _HEDGE.search(text[max(0, number.start - 16) : number.start].lower()) is not None
             claims[number.values[0]] = Claim(text[number.start : number.end], number.values, hedged)
     return list(claims.values())
@@ -106,19 +102,15 @@ def _is_distinctive(text: str, number: Number) -> bool:
     return value > 10 or not value.is_integer() or (value > 0 and bool(measured))
 
 
-def _is_derived(text: str, numbers: Sequence[Number], position: int) -> bool:
+def _is_derived(text: str, numbers: Sequence[Number], index: int) -> bool:
     """Whether the answer calculates this number from figures just before it. Those are checked instead."""
-    number = numbers[position]
-    if (
-        position
-        and _UNIT.match(text, number.end)
-        and _RESTATES.fullmatch(text, numbers[position - 1].end, number.start)
-    ):
+    number = numbers[index]
+    if index and _UNIT.match(text, number.end) and _RESTATES.fullmatch(text, numbers[index - 1].end, number.start):
         return True
     value = number.values[0]
-    if position < 2 or _is_year(value):
+    if index < 2 or _is_year(value):
         return False
-    given = [each.values[0] for each in numbers[max(0, position - _OPERANDS) : position]]
+    given = [each.values[0] for each in numbers[max(0, index - _OPERANDS) : index]]
     if value in given:
         return False
     percent = _PERCENT.match(text, number.end) is not None

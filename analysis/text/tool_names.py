@@ -28,23 +28,8 @@ _VERBS: dict[ToolCategory, str] = {
     "search": "search find list query grep glob ls check view show display browse navigate open cd",
 }
 _CATEGORIES: dict[str, ToolCategory] = {verb: category for category, verbs in _VERBS.items() for verb in verbs.split()}
-_SHELLS = frozenset(
-    [
-        "bash",
-        "sh",
-        "zsh",
-        "shell",
-        "powershell",
-        "terminal",
-        "exec",
-        "command",
-        "cmd",
-        "python",
-        "repl",
-        "interpreter",
-        "process",
-    ]
-)
+_SHELL_WORDS = "bash sh zsh shell powershell terminal exec command cmd python repl interpreter process"
+_SHELLS = frozenset(_SHELL_WORDS.split())
 _SCRATCHPADS = frozenset(["think", "thinking", "thought", "todo", "plan", "wait", "sleep"])
 _FILLERS = frozenset(
     ["tool", "tools", "mcp", "api", "by", "for", "from", "to", "of", "with", "and", "the", "info", "data", "details"]

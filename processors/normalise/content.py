@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.jsontext import structure, text_of
 from capybara_collector.pipeline.model import Message, Role
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
@@ -11,7 +11,7 @@ from capybara_collector.processors.normalise.conversation import MessageParser, 
 from capybara_collector.processors.normalise.documents import document_parts, query_part
 from capybara_collector.processors.normalise.matching import MatchedRules
 from capybara_collector.processors.normalise.parts import ChatPart, is_message, is_part
-from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of, text_of
+from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of
 from capybara_collector.processors.normalise.rules import EventRole
 from capybara_collector.processors.normalise.sources import IndexedSource, Source, nest
 
@@ -29,15 +29,11 @@ class ContentReader:
         plain = [("input", self._plain("user", "input"))], [("output", self._plain("assistant", "output"))]
         self._plans: dict[str, tuple[list[tuple[str, _Read]], list[tuple[str, _Read]]]] = {
             "llm": (
+                [("tools", self._definitions), ("system", self._chat("system")), ("input", self._chat("user"))],
                 [
-                    ("tools", self._definitions),
-                    ("system", self._conversation("system")),
-                    ("input", self._conversation("user")),
-                ],
-                [
-                    ("thinking", self._conversation("thinking")),
-                    ("output", self._conversation("assistant")),
-                    ("tool_calls", self._conversation("assistant")),
+                    ("thinking", self._chat("thinking")),
+                    ("output", self._chat("assistant")),
+                    ("tool_calls", self._chat("assistant")),
                 ],
             ),
             "tool": ([("input", self._arguments)], [("output", self._result)]),
@@ -80,10 +76,8 @@ class ContentReader:
             keys = tuple(key for key in attributes if not key.startswith(("gen_ai.", "event.")))
             message = _with_parsed_content(nest(keys, [attributes.pop(key) for key in keys]))
         if view.step.kind == "tool" and isinstance(message, dict):
-            content = Source((), lambda _: message.get("content"))
-            return (
-                ([], self._result(content, {}, view)) if role == "reply" else (self._arguments(content, {}, view), [])
-            )
+            body = Source((), lambda _: message.get("content"))
+            return ([], self._result(body, {}, view)) if role == "reply" else (self._arguments(body, {}, view), [])
         speaker: Role = "assistant" if role == "reply" else "result" if role == "tool" else role
         messages = self._parser.read_one(message, speaker)
         return ([], messages) if role == "reply" else (messages, [])
@@ -96,7 +90,7 @@ class ContentReader:
             start -= 1
         return messages[:start], messages[start:]
 
-    def _conversation(self, role: Role) -> _Read:
+    def _chat(self, role: Role) -> _Read:
         def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource):
                 return self._parser.read_indexed(source, attributes, role)
@@ -105,7 +99,7 @@ class ContentReader:
         return read
 
     def _plain(self, speaker: Role, role: Role) -> _Read:
-        conversation = self._conversation(speaker)
+        conversation = self._chat(speaker)
 
         def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource) or is_conversation(value := source.get(attributes)):
@@ -124,9 +118,7 @@ class ContentReader:
         if unwrapped := self._unwrapped(value := source.get(attributes), "call"):
             return [unwrapped]
         text = arguments_text(value)
-        return (
-            [self._message(ChatPart("call", text, view.step.call_id, view.step.tool))] if text not in WITHHELD else []
-        )
+        return [] if text in WITHHELD else [self._message(ChatPart("call", text, view.step.call_id, view.step.tool))]
 
     def _result(self, source: Source, attributes: Attributes, view: View) -> list[Message]:
         if (value := source.get(attributes)) is None:

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from math import isfinite
 from typing import Any
 
-from capybara_collector.pipeline.jsontext import structure
+from capybara_collector.pipeline.jsontext import structure, text_of
 from capybara_collector.processors.normalise.parts import ChatPart, first
-from capybara_collector.processors.normalise.payloads import text_of
 
 
 def _parsed(value: Any) -> Any:

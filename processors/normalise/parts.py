@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.jsontext import dumps, text_of
 from capybara_collector.pipeline.model import Role
 from capybara_collector.pipeline.statuses import means_failure
-from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of, text_of
+from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of
 
 
 class ChatPart(Struct, gc=False):

@@ -4,7 +4,7 @@ import ast
 import re
 from typing import Any
 
-from capybara_collector.pipeline.jsontext import dumps, structure
+from capybara_collector.pipeline.jsontext import dumps, structure, text_of
 from capybara_collector.pipeline.statuses import means_failure
 
 # How the wrappers open, so that plain results need no parsing here.
@@ -26,10 +26,6 @@ def is_prose(text: str) -> bool:
 def reads_as_raised(result: str) -> bool:
     """Whether a tool result starts like an exception that a framework reports to the model."""
     return _RAISED.match(result) is not None
-
-
-def text_of(value: Any) -> str:
-    return value if type(value) is str else "" if value is None else dumps(value)
 
 
 def arguments_text(value: Any) -> str:

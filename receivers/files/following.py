@@ -36,7 +36,7 @@ _STORES_SECONDS = 0.25
 class FollowingReceiver(Receiver[S], ABC):
     """A receiver that tails the files matching its globs, and saves offsets once their data is acknowledged."""
 
-    _offset_store: OffsetStore | None = None
+    _offsets: OffsetStore | None = None
     _tailer: FileTailer
     _stores: bytes | None = None  # the state's `deliveries_mark` when the tailer was made
     _watchers: tuple[Watcher, ...] = ()
@@ -53,10 +53,10 @@ class FollowingReceiver(Receiver[S], ABC):
         self.log.warning("%s: %s", path, problem)
 
     async def start(self) -> None:
-        self._patterns = self.patterns()
-        for pattern in self._patterns:
+        self._globs = self.patterns()
+        for pattern in self._globs:
             pattern.base = pattern.base.resolve()  # as the notifications will spell it
-        self._offset_store = OffsetStore(self.context.folder(), self.log)
+        self._offsets = OffsetStore(self.context.folder(), self.log)
         self._followed: set[str] = set()
         self._skipped: set[str] = set()
         self._written: set[str] = set()
@@ -67,7 +67,7 @@ class FollowingReceiver(Receiver[S], ABC):
         def notify(written: set[str], search: bool) -> None:
             loop.call_soon_threadsafe(self._wake, written, search)
 
-        self._watchers = tuple(Watcher(pattern, notify, self.log) for pattern in self._patterns)
+        self._watchers = tuple(Watcher(pattern, notify, self.log) for pattern in self._globs)
         for watcher in self._watchers:
             watcher.start()
         self.context.spawn(self._follow())
@@ -80,8 +80,8 @@ class FollowingReceiver(Receiver[S], ABC):
 
     async def stop(self) -> None:
         await asyncio.gather(*(asyncio.to_thread(watcher.end) for watcher in self._watchers))
-        if self._offset_store:
-            self._offset_store.close()
+        if self._offsets:
+            self._offsets.close()
         self._close_tailer()
 
     def _close_tailer(self) -> None:
@@ -114,7 +114,7 @@ class FollowingReceiver(Receiver[S], ABC):
                     await self._catch_up()
 
     async def _catch_up(self) -> None:
-        store = self._offset_store
+        store = self._offsets
         assert store
         if (stores := self.context.state.deliveries_mark) != self._stores:
             offsets = await self._retry(partial(store.load, self.context.state.stores_mark, stores))
@@ -134,21 +134,17 @@ class FollowingReceiver(Receiver[S], ABC):
     def _search(self) -> Files:
         self._must_search = False
         stores = self.context.state.store_ids
-        found = _statuses(
-            {path for each in self._patterns for path in each.matches() if not is_store_file(path, stores)}
-        )
+        found = _statuses({path for glob in self._globs for path in glob.matches() if not is_store_file(path, stores)})
         begun = {path: status for path, status in found.items() if key_of(path, status.st_ino) in self._tailer.offsets}
         files = self.select(found, not self._tailer.offsets) | begun | _statuses(self._tailer.moved_files(begun))
         self._followed, self._skipped = set(files), found.keys() - files
         return files
 
     async def _flush(self, in_flight: InFlight) -> None:
-        assert self._offset_store
+        assert self._offsets
         batches, offsets = self._tailer.take()
         if batches or offsets:
-            await in_flight.start(
-                self._send_all(batches), partial(self._retry, partial(self._offset_store.save, offsets))
-            )
+            await in_flight.start(self._send_all(batches), partial(self._retry, partial(self._offsets.save, offsets)))
 
     async def _send_all(self, batches: list[Batch]) -> None:
         for batch in batches:

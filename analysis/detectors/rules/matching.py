@@ -49,9 +49,7 @@ class Matcher:
         if condition.input:
             self.signals.append(given := _holds(condition.input, _GIVEN))
             # A turn's inputs begin with the previous turn's tool calls, which must not match again.
-            yield lambda step: any(
-                given.of(outline) for outline in step.inputs if (step.kind, outline.role) != ("llm", "call")
-            )
+            yield lambda step: any(given.of(each) for each in step.inputs if (step.kind, each.role) != ("llm", "call"))
         if condition.output:
             self.signals.append(produced := _holds(condition.output, _PRODUCED))
             yield lambda step: any(map(produced.of, step.outputs))

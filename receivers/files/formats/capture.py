@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.jsontext import dumps, text_of
 from capybara_collector.pipeline.values import INT64_MAX
 from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.capture_folder import RUN_ID, run_key
 from capybara_collector.receivers.files.formats.contents import content_attributes
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, objects_of, text_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, objects_of
 
 _ROOT = "run"
 _SPEAKERS = {"ai": "assistant", "model": "assistant", "bot": "assistant"}
@@ -43,10 +43,13 @@ class _CapturedRun:
         tools = list(self._tools(prepared))
         start = self._time(self._times.get("start"), min([prepared, *(tool.start for tool in tools)]) - 3)
         inner = [*self._retrieval(start), *self._history(start), *tools, *self._model_call(prepared)]
-        messages = content_attributes("agent", _non_empty([("user", self._query), ("assistant", self._answer)]))
+        messages = content_attributes("agent", self._exchange(self._query))
         name = f"invoke_agent {text_of(self._record.get('pipeline'))}".strip()
         start = min([start, *(span.start for span in inner)])
         return [*inner, FileSpan(self._id, _ROOT, "", "agent", name, start, self._end, messages | _facts(self._record))]
+
+    def _exchange(self, question: str) -> list[tuple[str, str]]:
+        return [(role, text) for role, text in (("user", question), ("assistant", self._answer)) if text]
 
     def _time(self, recorded: object, otherwise: int) -> int:
         return min(recorded, self._end) if type(recorded) is int and recorded > 0 else max(otherwise, 1)
@@ -115,9 +118,7 @@ class _CapturedRun:
         was_called = prompt or (self._answer and not _object(record.get("cache")).get("hit"))
         if not (usage or was_called):
             return
-        attributes = content_attributes(
-            "llm", _non_empty([("user", prompt or self._query), ("assistant", self._answer)])
-        )
+        attributes = content_attributes("llm", self._exchange(prompt or self._query))
         attributes |= {
             "gen_ai.request.model": model or None,
             "gen_ai.usage.input_tokens": _count(usage.get("input_tokens")),
@@ -181,10 +182,6 @@ def _evicted(before: list[Record], kept: list[Record]) -> list[Record]:
 def _messages(turns: list[Record]) -> str | None:
     parts = [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in map(_role_and_text, turns)]
     return dumps(parts) if parts else None
-
-
-def _non_empty(contents: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    return [(role, text) for role, text in contents if text]
 
 
 def _tokens(turns: list[Record]) -> int | None:

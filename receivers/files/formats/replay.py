@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from xxhash import xxh3_64_hexdigest
 
-from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.jsontext import dumps, text_of
 from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import (
@@ -14,7 +14,6 @@ from capybara_collector.receivers.files.formats.values import (
     number_of,
     object_of,
     objects_of,
-    text_of,
     time_of,
     word_of,
 )

@@ -1,5 +1,6 @@
 """Converts span-per-line JSONL to spans."""
 
+from capybara_collector.pipeline.jsontext import text_of
 from capybara_collector.receivers.files.batch_builder import FileSpan, SpanOrigin
 from capybara_collector.receivers.files.formats.contents import content_attributes, role_of
 from capybara_collector.receivers.files.formats.values import (
@@ -10,7 +11,6 @@ from capybara_collector.receivers.files.formats.values import (
     number_of,
     object_of,
     objects_of,
-    text_of,
     tier_of,
     time_of,
     usage_attributes,

@@ -6,7 +6,6 @@ from typing import Any
 
 from capybara_collector.pipeline import statuses
 from capybara_collector.pipeline.errors import InternalError, PermanentError
-from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.pipeline.values import INT64_MAX
 
 Record = dict[str, Any]
@@ -103,10 +102,6 @@ def objects_of(record: Record, key: str) -> list[Record]:
     if type(values) is not list or not all(type(value) is dict for value in values):
         raise BadRecordError(f'"{key}" must be a list of objects')
     return values
-
-
-def text_of(value: Any) -> str:
-    return value if type(value) is str else "" if value is None else dumps(value)
 
 
 _USAGE_KEYS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, text_of, word_of
+from capybara_collector.pipeline.jsontext import text_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, word_of
 
 INTERRUPTION = "[Request interrupted by user"
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.jsontext import dumps, text_of
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.formats.claude.messages import (
@@ -28,7 +28,6 @@ from capybara_collector.receivers.files.formats.values import (
     anthropic_counts,
     object_of,
     problem_of,
-    text_of,
     tier_of,
     time_of,
     word_of,

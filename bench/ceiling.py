@@ -1,7 +1,7 @@
-"""What one core can do at best: a bare loop of the libraries, with none of the product's logic.
+"""Measures the best throughput that one core could reach: the libraries in a bare loop, with no product logic.
 
-It queues, decodes, flattens, splits and hashes, scans, compresses and inserts. It builds no search index, reads
-no meaning and judges nothing.
+It queues, decodes, flattens, splits and hashes, scans, compresses and inserts. It builds no search index, and does no
+normalising or detection.
 """
 
 import gc

@@ -1,4 +1,4 @@
-"""Commands from start to exit: `import` beside Go capybara and ccusage, and start-up."""
+"""Benchmarks whole commands: `import` against Go capybara and ccusage, and start-up time."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ REPEATS = 3
 
 
 def timed(folder: Path, *args: object, program: Path = CAPYBARA) -> tuple[float, str]:
-    """Its seconds and its output. Its home is `home` in the folder."""
+    """Run a command with HOME set to the folder's `home`, and return its seconds and output."""
     started = time.monotonic()
     done: subprocess.CompletedProcess[str] = cli(*args, cwd=folder, program=program)
     assert done.returncode == 0, done.stderr

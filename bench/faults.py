@@ -128,7 +128,7 @@ class Trial:
 
 
 def kills(trial: Trial) -> None:
-    """Most land among requests; the others while it judges, drains or starts. The upstream comes and goes."""
+    """Kill the pipeline at random: mostly mid-request, otherwise while it evaluates, drains or starts."""
     rng, running, count = trial.rng, trial.running, trial.runs // RUNS_PER_KILL
     for left in range(count, 0, -1):
         (trial.sink.down if rng.random() < 0.25 else trial.sink.up)()

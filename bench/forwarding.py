@@ -1,4 +1,4 @@
-"""Mask, queue and forward, beside the Collector with `redaction`. Ours also normalises, prices and detects."""
+"""Benchmarks masking, queueing and forwarding against the Collector. Ours also normalises, prices and detects."""
 
 from collections.abc import Iterator
 from pathlib import Path

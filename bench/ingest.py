@@ -1,4 +1,4 @@
-"""Receive, store and judge through the real command, beside Go capybara and the ceiling."""
+"""Benchmarks receiving, storing and detecting through the real command, against Go capybara and the ceiling."""
 
 import os
 import signal
@@ -21,7 +21,7 @@ GO_RUNS = {6: 400, 50: 10}  # fewer, or it would take many minutes
 
 
 def check(folder: Path, truth: dict) -> None:
-    """A fast wrong answer is no result."""
+    """Check the stored result against the traffic's truth, so that a wrong result is never timed as a fast one."""
     runs = cli_json("runs", "--all", cwd=folder)
     for key in truth.keys() & {"spans", "tokens_in", "tokens_out"}:
         assert sum(run[key] for run in runs) == truth[key], key

@@ -1,4 +1,4 @@
-"""One pipeline fills one store: whether its cost grows as it goes, and how quick the full store then is."""
+"""Benchmarks a large store: whether ingest slows as it fills, and how fast queries are once it is full."""
 
 import shutil
 import string
@@ -42,7 +42,7 @@ def _copy(load: Path, number: int, folder: Path) -> Path:
 
 
 def _fill(folder: Path, load: Path, copies: int) -> Row:
-    """Its first tenth against its last."""
+    """Fill the store, and compare the cost of the first tenth with that of the last."""
     tenth, cpu, peaks = max(copies // 10, 1), [], []
     with ingest.started(folder) as running:
         pid = running.process.pid

@@ -1,4 +1,4 @@
-"""The other ways in, each against the main path by CPU time for a byte on the wire."""
+"""Benchmarks the other input formats against the main one, by CPU time per byte received."""
 
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""Runs the peers, each with a scratch home and on a free port."""
+"""Starts the competing tools for comparison, each with a scratch home and a free port."""
 
 import os
 import socket
@@ -31,7 +31,7 @@ SECRETS = [
 
 @contextmanager
 def serving(folder: Path, *command: object, port: int = 0) -> Iterator[int]:
-    """The process's id, once it listens on `port`, if there is one."""
+    """Start a peer, and yield its process id once it listens on `port`, if one is given."""
     with (log := folder / "peer.log").open("w") as output:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         process = subprocess.Popen(
@@ -88,7 +88,7 @@ def go_watch_seconds(program: Path, folder: Path) -> float:
 
 @contextmanager
 def collector(program: Path, folder: Path, upstream: str, compression: str) -> Iterator[tuple[int, int]]:
-    """One that masks, queues with fsync and forwards: its process's id, and its port."""
+    """Start a Collector that masks, queues with fsync and forwards. Yields its process id and port."""
     (port,) = free_ports(1)
     pipeline = {"receivers": ["otlp"], "processors": ["redaction"], "exporters": ["otlp_http"]}
     config = {

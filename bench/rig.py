@@ -1,4 +1,4 @@
-"""What the benchmarks and trials share: a pipeline's file, an upstream, requests and a gauge of memory."""
+"""Helpers shared by the benchmarks: a pipeline configuration, a mock upstream, HTTP requests and memory use."""
 
 import gzip
 import threading

@@ -1,4 +1,4 @@
-"""What the cases share: the options, the generated traffic, a stopwatch for servers and the table's rows."""
+"""State shared by the benchmark cases: options, generated traffic, timing and result rows."""
 
 import tempfile
 import time
@@ -16,6 +16,8 @@ from tests.process import family
 
 
 class Row(NamedTuple):
+    """One row of the results table."""
+
     work: str
     ours: str
     against: str = ""
@@ -24,6 +26,8 @@ class Row(NamedTuple):
 
 @dataclass
 class Session:
+    """One benchmark run's options, folders and peer programs."""
+
     scale: float
     stored: int  # spans in the large store
     only: list[str]

@@ -47,7 +47,7 @@ def database_cpu(db: psycopg.Connection) -> float:
 
 
 def trial(folder: Path, load: Path, broker: kafka.Broker, dsn: str) -> Trial:
-    """The worker is held still while the edge writes, so that neither slows the other."""
+    """Run one trial. The worker is paused while the edge writes, so that neither slows the other."""
     sqlite, truth = ingest.measure(folder / "sqlite", load), traffic.truth_of(load)
     with ExitStack() as stack:
         for name in TOPICS:

@@ -63,7 +63,7 @@ def parse_types(lists: Sequence[str]) -> frozenset[str]:
     """Parse comma-separated finding types. An empty list is refused, as it usually comes from an unset variable."""
     names = frozenset(name for each in lists for name in each.lower().replace(",", " ").split())
     if lists and not names:
-        raise CapybaraError("--fail-on needs types of finding with commas between them, or `any`")
+        raise CapybaraError("--fail-on needs comma-separated finding types, or `any`")
     return names
 
 
@@ -73,4 +73,4 @@ def check_types(names: Collection[str], known: Collection[str]) -> None:
     for name in sorted(set(names).difference(choices)):
         close = get_close_matches(name, choices, 1)
         hint = f"did you mean {close[0]}?" if close else f"the types are {', '.join(choices)}."
-        raise CapybaraError(f"{name!r} is no type of finding; {hint} For a rule of your own, name its file with -c.")
+        raise CapybaraError(f"{name!r} is not a finding type; {hint} For a rule of your own, name its file with -c.")

@@ -257,7 +257,7 @@ def test_ids_may_be_repeated_and_one_that_matches_nothing_is_named(tmp_path, dat
     ("args", "why"),
     [
         (("--user", ""), "needs an id"),
-        (("--user", "a", "--older-than", "1d"), "no other limit"),
+        (("--user", "a", "--older-than", "1d"), "cannot be combined"),
         (("--older-than", "3m"), "3min"),
         (("--run", "r"), "matches several runs"),
     ],

@@ -30,10 +30,10 @@ def store(folder, *names):
         (["--fail-on", "any", "--fail-on", "loop", "--group"], 1, "The gate failed"),
         (["--fail-on", "loop"], 0, "The gate passed on 1 run."),
         (["--fail-on", "improvized"], 2, "did you mean improvised?"),
-        (["--fail-on", ""], 2, "needs types"),
+        (["--fail-on", ""], 2, "needs comma-separated"),
         (["--fail-on", "any", "--service", "shpo"], 2, "no agent runs"),
         (["--fail-on", "any", "--baseline", "missing.json"], 2, "missing.json"),
-        (["--fail-on", "any", "--follow"], 2, "do not go together"),
+        (["--fail-on", "any", "--follow"], 2, "cannot be used together"),
     ],
 )
 def test_only_a_failed_gate_exits_1(tmp_path, options, status, says):

@@ -27,7 +27,7 @@ def analyse(
     reanalysis = Reanalysis.of_plan(load(config, options(ctx)).plan, store_location(ctx))
     with read_store(reanalysis.store) as reader:
         only = None if run is None else {reader.resolve(run).key}
-    with progress_bar("Judging", None) as update:
+    with progress_bar("Analysing", None) as update:
         reanalysis.run(only, lambda done, total: update(completed=done, total=total), knows_every_rule=bool(config))
     summary = reanalysis.summary
     if json:

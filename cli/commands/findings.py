@@ -85,7 +85,7 @@ def findings(
         wanted = FindingFilter(None if muted or problem else False, severity, kind, service, problem, since)
         result = gate.apply(store, None if key is None else [key], wanted) if gated else None
         if result and not result.runs and (fail_on or write_baseline):
-            raise CapybaraError(f"there are no agent runs to judge in {location}, or none that the filters let through")
+            raise CapybaraError(f"there are no agent runs to judge in {location}, or none match the filters")
         if result and sarif:
             write_sarif(store, result.findings, output or STDOUT)
         if group:
@@ -127,7 +127,7 @@ def _opened(
 
 def _refuse_together(given: dict[str, bool]) -> None:
     if len(names := [name for name, is_given in given.items() if is_given]) > 1:
-        raise CapybaraError(f"{names[0]} and {names[1]} do not go together")
+        raise CapybaraError(f"{names[0]} and {names[1]} cannot be used together")
 
 
 def _store_of(ctx: typer.Context, config: str) -> Location:

@@ -89,7 +89,7 @@ def _endpoint(url: str | None, model: str | None) -> Endpoint:
 def _judge(judge: Judge, ctx: typer.Context, request: _Request) -> None:
     endpoint = _endpoint(request.url, request.model)
     if options(ctx).no_content:
-        raise CapybaraError("a judge sends the runs' content to a model, so it does not go with -no-content")
+        raise CapybaraError("a judge sends the runs' content to a model, so it cannot be used with -no-content")
     location, host = store_location(ctx), endpoint.completions.host_port_subcomponent
     if request.run is None:
         with read_store(location) as store:

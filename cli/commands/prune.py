@@ -82,7 +82,7 @@ def _check(given: "list[Id]", is_bounded: bool, older_than: int | None, captures
     if not (given or is_bounded or captures):
         raise CapybaraError("say what to delete: --older-than 30d, --max-size 2GB, --user, --session or --run")
     if given and (is_bounded or captures):
-        raise CapybaraError("--user, --session and --run erase all of their runs, and take no other limit")
+        raise CapybaraError("--user, --session and --run cannot be combined with other limits or --captures")
     if captures and is_bounded and older_than is None:
         raise CapybaraError("--max-size is the store's size. Say which captures to delete with --older-than")
     for kind, id in given:

@@ -26,7 +26,7 @@ def launch_of(recording: Recording, given: list[str] | None, question: str) -> L
         return Launch(given or [], Path(), confirmed=bool(given))
     line, folder = to_confirm(recording)
     if len(line + folder) > _LONGEST:
-        raise CapybaraError("the command in this trace is not fit to be confirmed: give the agent's command after --")
+        raise CapybaraError("the command in this trace is too long to confirm: give the agent's command after --")
     render.remark(f"The trace says that this command made it:\n  {line}\nin {folder or 'this folder'}")
     return Launch(recording.command, Path(recording.cwd), confirmed=_agrees(question))
 

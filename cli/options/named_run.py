@@ -29,7 +29,7 @@ def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterat
         if too_long(store.db, [row.key]):
             raise CapybaraError(
                 f"the run {name} has over {limits.MAX_RUN_STEPS:,} spans and log events, which is too many for this "
-                "command. `capybara show` gives the first of them, and SQL all."
+                "command. `capybara show` prints the first ones, and SQL can read them all."
             )
         yield store, row
 

@@ -61,7 +61,7 @@ class JudgeClient:
         """Once `stopping` is set, no request is begun."""
         self._url, self._model, self._key = endpoint.completions, endpoint.model, endpoint.key.strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise CapybaraError("CAPYBARA_JUDGE_KEY holds characters that no key has")
+            raise CapybaraError("CAPYBARA_JUDGE_KEY contains characters that are not printable ASCII")
         self._stopping = stopping
         self._paused_until = 0.0  # A rate limit is on the account, so one refusal holds back every request.
         self._session = aiohttp.ClientSession(

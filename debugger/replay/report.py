@@ -39,7 +39,7 @@ def cautions(recording: Recording, mode: Mode, environment: Mapping[str, str]) -
         if mode.run_tools:
             said.append("Tool calls that are not in the recording WILL RUN FOR REAL.")
     if masked := sorted({use.tool for use in recording.tools if use.servable and MASK.search(use.result or "")}):
-        said.append(f"Secrets were masked in the results of {', '.join(masked)}, and are served so.")
+        said.append(f"Secrets were masked in the results of {', '.join(masked)}, and are served masked.")
     return said
 
 

@@ -29,7 +29,7 @@ class ContextPane(SpanPane):
 
     def open(self, run: OpenRun, position: int, windows: list[Window], explanation: Explanation | None) -> None:
         self._explanation = explanation
-        self.run, self.placeholder = run, "No model call in this run says what it was sent."
+        self.run, self.placeholder = run, "No model call in this run recorded its input."
         known = [window for window in windows if window.step.span in run.positions]
         self._windows = {run.positions[window.step.span]: (turn, window) for turn, window in enumerate(known, 1)}
         self._peak = max((window.tokens for window in known), default=0)

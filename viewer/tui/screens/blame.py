@@ -95,7 +95,7 @@ class BlameScreen(Screen[CallRecord | None]):
         yield from (self._heading, self._suspects, self._origins, Footer(_HINTS))
 
     def on_mount(self) -> None:
-        self._suspects.placeholder = "Following the answer back…"
+        self._suspects.placeholder = "Tracing the answer…"
         self._suspects.label("suspects")
         self._origins.label(comparison.ORIGINS.lower())
         in_background(self, "blame", self._read)
@@ -127,7 +127,9 @@ class BlameScreen(Screen[CallRecord | None]):
         count = f"{_SUSPECTS} of " * (len(found.suspects) > _SUSPECTS) + f"{len(found.suspects):,}"
         suspects.label(f"suspects · {count}", [("the likeliest first", "dim")])
         suspects.take(found.suspects[:_SUSPECTS])
-        origins.placeholder = comparison.NOT_FOLLOWED if answer is None else "It has none that the run came up with."
+        origins.placeholder = (
+            comparison.NOT_FOLLOWED if answer is None else "The run produced none of the answer's numbers or names."
+        )
         origins.column = max((width_of(safe(origin.term)) for origin in found.origins), default=0)
         origins.styles.height = min(len(found.origins) or 1, _ORIGIN_LINES) + 2
         origins.show(found.origins, 0)

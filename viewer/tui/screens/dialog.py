@@ -27,7 +27,7 @@ class Card(DetailPane):
 
 class _Question(Card):
     def on_resize(self) -> None:
-        keys = "y reads on · " * (len(self.items) > self.size.height) + "enter or esc declines"
+        keys = "y scrolls down · " * (len(self.items) > self.size.height) + "enter or esc declines"
         self.border_subtitle = as_text(self.app, [(keys, "dim")])
 
     def check_consume_key(self, key: str, character: str | None) -> bool:

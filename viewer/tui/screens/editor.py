@@ -43,7 +43,7 @@ class Editor(Screen[str | None]):
         if use.failure and area.text == use.result:  # An error is replaced rather than corrected.
             area.select_all()
         if self._respelled:
-            area.border_subtitle = Text("control characters are spelled out, and will be sent so")
+            area.border_subtitle = Text("control characters are escaped, and will be sent escaped")
 
     def action_replay_edit(self) -> None:
         self.dismiss(self._area.text)

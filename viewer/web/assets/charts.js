@@ -16,7 +16,7 @@ async function costView(run) {
 async function contextView(run) {
   const [chart, explained] = await Promise.all([run.part("context/0"), run.part("explain/0").then(explanation)]);
   if (explained && chart.bars.length < 2) return explained;
-  if (!chart.bars.length) return empty("No model call in this run says what it was sent.");
+  if (!chart.bars.length) return empty("No model call in this run recorded its input.");
   const caption = "What filled each turn's window. Totals are as reported; their division is estimated.";
   const summary = chart.bars.length >= PROFILED_FROM && profile(run, chart.bars);
   return [barChart(run, chart, `Context: ${plural(chart.bars.length, "turn")}`, caption, [], summary), explained];

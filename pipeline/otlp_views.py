@@ -20,6 +20,7 @@ _DIGEST_MASK = 2**31 - 1
 
 
 def digest_of(wire: bytes) -> int:
+    """A short hash of a serialised span or log record, which tells its versions apart."""
     return xxh3_64_intdigest(wire) & _DIGEST_MASK
 
 
@@ -59,6 +60,7 @@ def span_views(spans: Iterable[Span], resource: Attributes, scope: str) -> Itera
 
 
 def event_views(records: Iterable[LogRecord], resource: Attributes, scope: str) -> Iterator[View]:
+    """Yield a view of each log record that belongs to a span."""
     service, version = _service(resource)
     same_tick: Counter[tuple[str, int]] = Counter()
     for record in records:

@@ -62,11 +62,8 @@ class Plan:
                 pipelines[each.id].append(position)
                 stores[each.id] = resolved(store) if (store := each.settings.store_location()) else each.id
         writers = Counter(stores.values())
-        return [
-            id
-            for id, own in pipelines.items()
-            if id != exporter and own == pipelines[exporter] and writers[stores[id]] == 1
-        ]
+        own = pipelines.pop(exporter)
+        return [id for id in pipelines if pipelines[id] == own and writers[stores[id]] == 1]
 
 
 def storage_dirs(extensions: Iterable[ComponentPlan[Any]]) -> list[Path]:

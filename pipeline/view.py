@@ -1,4 +1,4 @@
-"""A span or log event as plain Python, ready for `normalise` to say what it means."""
+"""Defines `View`, a span or log event as plain Python data."""
 
 from __future__ import annotations
 
@@ -17,19 +17,26 @@ MessageRow = tuple[T, str, str, bool, float | None]
 
 
 class Event(Struct, array_like=True, gc=False):
+    """A span event, such as an exception."""
+
     name: str
     time: int
     attributes: dict[str, Any]
 
 
 class Link(Struct, array_like=True, gc=False):
+    """A span's link to another span."""
+
     trace: str
     span: str
     attributes: dict[str, Any]
 
 
 class View(Struct, gc=False):
-    """All that stores and detectors know of a span. `redact` keeps it in step with the request."""
+    """A span or log event as processors, detectors and stores see it.
+
+    `normalise` fills in its meaning, and `redact` changes it together with the OTLP request.
+    """
 
     trace: str  # in hex
     step: Step
@@ -45,6 +52,7 @@ class View(Struct, gc=False):
     outputs: Sequence[Message] = ()
 
     def set_messages(self, inputs: Sequence[Message], outputs: Sequence[Message]) -> None:
+        """Set the messages, and their content-free cues in the step."""
         self.inputs, self.outputs = inputs, outputs
         self.step.inputs = [message.outline for message in recent(inputs)]
         self.step.outputs = [message.outline for message in outputs]

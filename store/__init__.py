@@ -1,1 +1,4 @@
-"""The database: its schema, the writer and typed queries."""
+"""The database of runs and findings, in SQLite or PostgreSQL.
+
+Read it through `reader.read_store`, and write it through `write.writer.Writer`.
+"""

@@ -15,9 +15,9 @@ from capybara_collector.store.sqlite import wal
 
 
 def back_up(location: Location, target: Path, replace: bool, progress: Callable[[int, int | None], None]) -> None:
-    """The copy is the store at one moment, and takes its name only once it is whole and on disk.
+    """Write a consistent copy of the store to `target`, which appears only once it is whole and on disk.
 
-    `progress` is told the bytes written, and their total if that is known. Raises CapybaraError.
+    `progress` is called with the bytes written, and their total if that is known. Raises CapybaraError.
     """
     with opened(location) as db:
         try:

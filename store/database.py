@@ -1,4 +1,4 @@
-"""All that differs between SQLite and PostgreSQL. The rest of the store is written once, in SQL that both take."""
+"""The interface over SQLite and PostgreSQL. The rest of the store is written once, in SQL that both accept."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from capybara_collector.pipeline.storage.location import Location
 
 Row = Sequence[Any]
 
+SET_META = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
 DAMAGED = "it is damaged. Put a backup in its place, or move it away to begin an empty one"
 
 
@@ -18,33 +19,33 @@ class StoreError(Exception):
     """The database is locked, full, failing or out of reach. The message holds no password and no trace content."""
 
 
-class AbandonedError(StoreError):
-    """See `Database.abandoning`."""
+class QueryInterruptedError(StoreError):
+    """A query was stopped by `Database.interruptible`."""
 
 
 class Bodies(ABC):
-    """Keeps each distinct text once, and finds texts by their words. It works in its caller's transaction."""
+    """Stores each distinct text once, and finds texts by their words. It works in its caller's transaction."""
 
     @abstractmethod
     def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
-        """The id for each key of these bodies and JSON values, having inserted those that are new."""
+        """Insert those of these bodies and JSON values that are new, and return the id of every key."""
 
     @abstractmethod
     def delete_unused(self, ids: Sequence[int]) -> None:
-        """Those of these bodies that no run uses."""
+        """Delete those of these bodies that no run uses."""
 
     @abstractmethod
     def candidates(self, words: list[str]) -> Iterator[tuple[int, str, str]]:
-        """The id, role and text of bodies that have all these words, the last cut short. Newest first."""
+        """Yield the id, role and text of bodies with all these words, newest first. The last word is a prefix."""
 
 
 class Database(ABC):
-    """One connection, for one thread. Its methods raise StoreError."""
+    """One connection to a store, for one thread. Its methods raise StoreError."""
 
     location: Location
     bodies: Bodies
-    # Ends a SELECT whose rows the transaction wants to itself. Those that another has are passed over.
-    claiming: ClassVar[str]
+    # The clause that makes a SELECT lock its rows, and skip those that another transaction has locked.
+    skip_locked: ClassVar[str]
     # Called at the end of every transaction, and part of it.
     before_commit: Callable[["Database"], object] = bool
 
@@ -55,72 +56,85 @@ class Database(ABC):
 
     @abstractmethod
     def execute(self, statement: str, values: Row = ()) -> list[Any]:
-        """Each `?` stands for a value."""
+        """Run a statement and return its rows. Each `?` stands for a value."""
 
     def value(self, query: str, values: Row = ()) -> Any:
-        """The first of the first row, or None."""
+        """The first column of the query's first row, or None."""
         return next((row[0] for row in self.execute(query, values)), None)
 
     def store_id(self) -> str:
-        """Random, and fixed when the store is created."""
-        return str(self.value("SELECT value FROM meta WHERE key = 'id'"))
+        """The random id that the store was given when it was created."""
+        return str(self.meta("id"))
+
+    def meta(self, key: str) -> str | None:
+        """Read one value from the key-value table `meta`."""
+        return self.value("SELECT value FROM meta WHERE key = ?", [key])  # type: ignore[no-any-return]
+
+    def add_to_counter(self, key: str, amount: int) -> int:
+        """Add to a number in `meta`, which starts at 0, and return it. Its row stays locked until the commit."""
+        total = "CAST(CAST(meta.value AS BIGINT) + CAST(excluded.value AS BIGINT) AS TEXT)"
+        statement = f"INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = {total} RETURNING value"
+        return int(self.value(statement, (key, str(amount))))
 
     @abstractmethod
     def select(self, statement: str, keys: Sequence[Any]) -> list[Any]:
-        """`IN {rows}` stands for any number of keys, or of tuples. It may be run on a part of them at a time."""
+        """Run a statement in which `IN {rows}` stands for `keys`, which may be tuples. It may run in chunks."""
 
     @abstractmethod
-    def listed(self, expression: str) -> str:
-        """The aggregate that joins values with commas."""
+    def comma_separated(self, expression: str) -> str:
+        """The SQL aggregate that joins an expression's values with commas."""
 
     @abstractmethod
-    def abandoning(self, is_abandoned: Callable[[], bool]) -> AbstractContextManager[None]:
-        """Queries raise AbandonedError once this holds. The transaction can go on."""
+    def interruptible(self, should_stop: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Make queries raise QueryInterruptedError once `should_stop` is true. The transaction can go on."""
 
     # Bulk loading
 
     @abstractmethod
     def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        """Insert rows that cannot be there yet."""
+        """Bulk-insert rows that cannot conflict with existing ones."""
 
     @abstractmethod
     def upsert(self, table: str, columns: Sequence[str], rows: Sequence[Row], key: str, action: str) -> list[Any]:
-        """`action` follows `ON CONFLICT (key)`, and may return rows. If it updates, no two rows may share a key."""
+        """Bulk-insert rows with `ON CONFLICT (key) action`, and return what the action returns.
+
+        If the action updates, no two rows may share a key.
+        """
 
     @abstractmethod
     def update(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        """The first column says which row."""
+        """Bulk-update rows. The first column identifies the row."""
 
     # Transactions
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
-        """All or nothing, and on disk when it ends. Writing a row of `runs` locks all that belongs to the run."""
+        """A write transaction, on disk when it ends. Writing a row of `runs` locks all that belongs to the run."""
 
     @abstractmethod
     def lock(self, table: str) -> None:
-        """Until the transaction ends, others that call this wait."""
+        """Take the advisory lock of this name until the transaction ends."""
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:
-        """Later writes are not seen within it, and temporary tables go with it."""
+        """A read transaction that sees no later writes. Its temporary tables are dropped when it ends."""
 
     @abstractmethod
     def data_version(self) -> object:
-        """Changes when others may have written."""
+        """A value that changes when another connection may have written."""
 
     # Upkeep. A server does most of it by itself.
 
     @abstractmethod
     def bytes_used(self) -> int:
-        """Falls as soon as rows are deleted."""
+        """The size of the live data. Unlike the files' size, it falls as soon as rows are deleted."""
 
     @abstractmethod
     def copy_to(self, target: Path, progress: Callable[[int, int | None], None]) -> None:
-        """Back up into an empty file, while others write. `progress` is told the bytes written, and of how many."""
+        """Back up into an empty file, while others write. `progress` gets the bytes written and their total."""
 
     def is_damaged(self) -> bool:
-        """It may read the whole store."""
+        """Run an integrity check, which may read the whole store."""
         return False
 
     def is_replaced(self) -> bool:
@@ -132,21 +146,22 @@ class Database(ABC):
         return False
 
     def index_words(self) -> None:  # noqa: B027
-        """Of the newest messages, which would else wait for more to come. Search finds them either way."""
+        """Add the newest messages to the search index now. Search finds them either way, only more slowly."""
 
     def has_deleted_words(self) -> bool:
+        """Whether the search index still holds words of deleted texts."""
         return False
 
     def drop_deleted_words(self) -> Iterator[None]:
-        """Take them out of the search index, in small steps."""
+        """Remove the words of deleted texts from the search index, in small steps."""
         return iter(())
 
     def free_disk(self) -> Iterator[None]:
-        """In small steps."""
+        """Give free pages back to the file system, in small steps."""
         return iter(())
 
-    def empty_log(self, timeout: float) -> bool:
-        """Move the log into the file, and so be rid of what was deleted. False if a reader is in the way."""
+    def checkpoint(self, timeout: float) -> bool:
+        """Empty the write-ahead log into the file, which purges deleted data. False if a reader prevents it."""
         return True
 
 
@@ -158,7 +173,7 @@ def update_from(table: str, columns: Sequence[str], source: str) -> str:
 
 
 def greatest(rows: Sequence[Row], key_width: int, ranked_width: int) -> list[Row]:
-    """For `Database.upsert`: of the rows that begin with the same key, that whose next columns are greatest."""
+    """Deduplicate rows for `Database.upsert`: for each key, keep the row whose next columns are greatest."""
     best: dict[Row, Row] = {}
     for row in rows:
         rival = best.setdefault(key := tuple(row[:key_width]), row)

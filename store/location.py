@@ -11,12 +11,15 @@ _NO_PATH = r"(?i).*://|.*:[^/]*@|\s*postgres(?:ql)?:|(?:.*[\s;])?(?:host|hostadd
 
 
 def names_a_server(text: str) -> bool:
-    """Also where it is mistyped: as a file's name, its password would be printed."""
+    """Whether the text looks like a connection string.
+
+    A mistyped one counts too: taken for a file name, its password would be printed.
+    """
     return bool(re.match(_NO_PATH, text))
 
 
 def parse_location(text: str, origin: str) -> Location:
-    """`origin` is the option or variable that gave it."""
+    """Parse a path or connection string. `origin` names the option or variable that gave it, for errors."""
     if not names_a_server(text):
         return Path(text).expanduser()
     with suppress(ValueError):
@@ -25,14 +28,15 @@ def parse_location(text: str, origin: str) -> Location:
 
 
 def spelled(location: Location) -> str:
-    """What `parse_location` reads back. It may hold a password."""
+    """The location as text that `parse_location` reads back. It may hold a password."""
     return location.secret if isinstance(location, Dsn) else str(location)
 
 
 def is_missing(location: Location) -> bool:
-    """Only a file can be seen to be, without opening it."""
+    """Whether the store is a file that does not exist. A server is not asked."""
     return isinstance(location, Path) and not location.exists()
 
 
 def verdicts_folder(store: Location) -> Path:
+    """The judges' cache. It has a folder for each run, since a verdict may quote the run and must go with it."""
     return state_dir_of(store) / "judges"

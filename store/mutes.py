@@ -1,4 +1,4 @@
-"""Known problems that lists, gates and webhooks keep quiet about. Their findings are still stored."""
+"""Reads and writes mutes: known problems that lists, gates and webhooks ignore. Their findings are still stored."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from capybara_collector.store.schema import codec
 
 
 class Mute(NamedTuple):
+    """One muted problem, with the reason and the period."""
+
     fingerprint: str
     reason: str
     since_ns: int
@@ -17,17 +19,18 @@ class Mute(NamedTuple):
 
 
 def is_muted(now: int) -> str:
-    """An SQL condition on a finding called `f`."""
+    """An SQL condition that is true if the finding aliased `f` is muted."""
     return f"f.fingerprint IN (SELECT fingerprint FROM mutes WHERE {_holds(now)})"
 
 
 def in_force(db: Database, now: int) -> dict[str, Mute]:
+    """The mutes that have not expired, by fingerprint, newest first."""
     rows = db.execute(f"SELECT {', '.join(Mute._fields)} FROM mutes WHERE {_holds(now)} ORDER BY since_ns DESC")
     return {row[0]: Mute(*row) for row in rows}
 
 
 def save(location: Location, mute: Mute) -> None:
-    """It replaces any earlier mute of the same problem."""
+    """Store a mute, replacing any earlier one of the same problem."""
     replaced = ", ".join(f"{column} = excluded.{column}" for column in Mute._fields[1:])
     _write(location, f"INSERT INTO mutes VALUES (?, ?, ?, ?) ON CONFLICT (fingerprint) DO UPDATE SET {replaced}", mute)
 

@@ -12,31 +12,32 @@ import zstandard
 from capybara_collector.pipeline.errors import CapybaraError, missing_extra
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import DAMAGED, Database, StoreError
-from capybara_collector.store.sqlite import Sqlite
+from capybara_collector.store.sqlite.database import Sqlite
 
-_COMMAND_PATIENCE = 30.0  # a busy pipeline leaves its locks only for moments
+_COMMAND_TIMEOUT = 30.0  # a busy pipeline leaves its locks only for moments
 
 
 def open_database(location: Location, write: bool = False, timeout: float | None = None) -> Database:
-    """To write, it is created or brought up to date. Raises CapybaraError, OSError or StoreError.
+    """Connect to a store. To write, it is created or migrated first.
 
-    `timeout` is how many seconds to wait for a lock, where that should be longer than senders can wait.
+    `timeout` is how many seconds to wait for a lock, where that should be longer than senders can wait. Raises
+    CapybaraError, OSError or StoreError.
     """
     if isinstance(location, Path):
         return Sqlite(location, write, timeout)
     if not find_spec("psycopg"):
         raise CapybaraError(missing_extra("a store in PostgreSQL", "postgres"))
-    from capybara_collector.store.postgres import Postgres
+    from capybara_collector.store.postgres.database import Postgres
 
     return Postgres(location, write, timeout)
 
 
 @contextmanager
 def opened(location: Location, write: bool = False) -> Iterator[Database]:
-    """For a command: it waits its turn, and a failure is a CapybaraError."""
+    """Open a store for a command: it waits longer for locks, and raises every failure as a CapybaraError."""
     with (
         explained("write to" if write else "read", location),
-        closing(open_database(location, write, _COMMAND_PATIENCE if write else None)) as db,
+        closing(open_database(location, write, _COMMAND_TIMEOUT if write else None)) as db,
     ):
         try:
             yield db
@@ -49,6 +50,7 @@ def opened(location: Location, write: bool = False) -> Iterator[Database]:
 
 @contextmanager
 def explained(verb: str, location: Location) -> Iterator[None]:
+    """Turn a StoreError into a CapybaraError that says "cannot VERB the store"."""
     try:
         with decoding():
             yield
@@ -58,7 +60,7 @@ def explained(verb: str, location: Location) -> Iterator[None]:
 
 @contextmanager
 def decoding() -> Iterator[None]:
-    """A stored value that cannot be decoded is a StoreError: SQLite does not notice damage within a value."""
+    """Turn a failure to decode a stored value into a StoreError. SQLite does not notice damage within a value."""
     try:
         yield
     except (msgspec.DecodeError, zstandard.ZstdError, UnicodeDecodeError) as error:

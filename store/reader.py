@@ -18,7 +18,7 @@ from capybara_collector.store.database import Database
 from capybara_collector.store.mutes import Mute, in_force, is_muted
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries import findings, problems, run_ids, search
-from capybara_collector.store.queries.clauses import containing, holds, limit_clause
+from capybara_collector.store.queries.clauses import contains, like_pattern, limit_clause
 from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
 from capybara_collector.store.queries.findings import FindingRow as FindingRow
 from capybara_collector.store.queries.problems import Occurrence, Problem
@@ -32,6 +32,8 @@ NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
 
 
 class RunRow(Summary, gc=False):
+    """One run in a list: its summary, its ids and the types of its findings."""
+
     key: int  # means something only in this store
     trace: str
     own_id: str
@@ -45,7 +47,7 @@ class RunRow(Summary, gc=False):
 
 
 class RunFilter(Struct, frozen=True):
-    """Every part that is given must hold."""
+    """Selects runs. A run must match every field that is given."""
 
     everything: bool = False  # also traces that are no agent runs
     finding: str | None = None  # a type, or "any"
@@ -64,7 +66,7 @@ class RunFilter(Struct, frozen=True):
 
 @contextmanager
 def read_store(location: Location) -> Iterator[Reader]:
-    """The store as it is now; later writes are not seen. Keep it open briefly: it holds back checkpoints."""
+    """Open a read-only snapshot of the store. Keep it open briefly, since it delays SQLite's checkpoints."""
     try:
         with opened(location) as db, db.snapshot():
             yield Reader(db)
@@ -73,6 +75,8 @@ def read_store(location: Location) -> Iterator[Reader]:
 
 
 class Reader:
+    """Queries one snapshot of a store for runs, findings and problems. Get one from `read_store`."""
+
     def __init__(self, db: Database) -> None:
         self.db, self.location = db, db.location
         self._now = time.time_ns()  # mutes expire between views, not within one
@@ -82,7 +86,7 @@ class Reader:
         return self.db.store_id()
 
     def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
-        """Newest first."""
+        """The matching runs, newest first."""
         where, values = conditions(wanted)
         return self.select_runs(f"{where} {NEWEST_FIRST}{limit_clause(limit)}", values, wanted.hide_muted)
 
@@ -115,41 +119,42 @@ class Reader:
         return run_ids.short_id(self.db, key, own_id, trace)
 
     def load(self, key: int) -> StoredRun:
+        """Load a run's steps. Its content is read on demand."""
         return StoredRun(self.db, key)
 
     def findings(
         self, run: int | None = None, limit: int | None = None, wanted: FindingFilter = EVERY_FINDING
     ) -> list[FindingRow]:
-        """Those that hold, newest first."""
+        """The matching findings that have not been withdrawn, newest first."""
         return findings.select(self.db, replace(wanted, run=run), self._now, limit)
 
     def count_findings(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> int:
         return findings.count(self.db, replace(wanted, run=run), self._now)
 
     def last_arrival(self) -> int:
-        """Findings that are stored after this view are those `arrived_after` this."""
+        """The number of the newest finding. Pass it as `arrived_after` to get only later ones."""
         return int(self.db.value("SELECT COALESCE(MAX(arrival), 0) FROM findings"))
 
     def problems(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
-        """Findings by fingerprint, the most pressing first."""
+        """The findings grouped by fingerprint, the most urgent first."""
         return problems.ranked(self.db, self.exact_runs, replace(wanted, run=run), self._now)
 
     def first_seen(self, fingerprint: str) -> Occurrence | None:
         return problems.first_seen(self.db, fingerprint)
 
     def fingerprint(self, prefix: str) -> str:
-        """The one fingerprint, of a finding or a mute, that begins so."""
+        """Expand a prefix to the one fingerprint, of a finding or a mute, that starts with it."""
         return problems.resolve(self.db, prefix)
 
     def mutes(self) -> dict[str, Mute]:
-        """Those in force, by fingerprint, newest first."""
+        """The mutes that have not expired, by fingerprint, newest first."""
         return in_force(self.db, self._now)
 
     def search(self, phrase: str) -> Iterator[search.Hit]:
         return search.search(self.db, phrase)
 
     def select_runs(self, clauses: str, values: list[Any], hide_muted: bool = False) -> list[RunRow]:
-        """`clauses` is what follows FROM in the query."""
+        """Query runs with custom SQL. `clauses` is what follows the table's name."""
         rows = self.db.execute(f"SELECT {_RUN_COLUMNS} FROM {self.exact_runs} {clauses}", values)
         runs = [RunRow(*row) for row in rows]
         by_key, hidden = {run.key: run for run in runs}, self.mutes() if hide_muted else {}
@@ -165,7 +170,7 @@ class Reader:
         return runs
 
     def exact(self, table: Literal["calls", "spending"]) -> str:
-        """What to select from in place of this table, with the rows of stale runs worked out afresh."""
+        """An SQL table expression to use in place of this table, with the rows of stale runs recomputed."""
         if self.exact_runs == "runs":
             return table
         settled = f"SELECT * FROM {table} WHERE NOT EXISTS (SELECT 1 FROM fresh_runs WHERE id = run)"
@@ -173,7 +178,7 @@ class Reader:
 
     @cached_property
     def exact_runs(self) -> str:
-        """What to select runs from: stale ones are summarised here, in memory, as the writer will do later."""
+        """An SQL table expression to use in place of `runs`, with stale runs summarised in temporary tables."""
         db = self.db
         if not (stale := db.execute("SELECT id, received FROM runs WHERE due_ms IS NOT NULL")):
             return "runs"
@@ -190,12 +195,12 @@ class Reader:
 
 
 def conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
-    """A WHERE clause on runs, or nothing, and its parameters."""
-    heard = f"AND NOT {is_muted(time.time_ns())}" if wanted.hide_muted else ""
+    """Turn a filter into a WHERE clause on runs, which may be empty, and its parameters."""
+    not_muted = f"AND NOT {is_muted(time.time_ns())}" if wanted.hide_muted else ""
     parts = {
         "is_agent = ?": None if wanted.everything else 1,
-        f"id IN (SELECT run FROM findings f WHERE withdrawn = 0 {heard} AND ? IN (type, 'any'))": wanted.finding,
-        holds("models"): wanted.model and containing(wanted.model),
+        f"id IN (SELECT run FROM findings f WHERE withdrawn = 0 {not_muted} AND ? IN (type, 'any'))": wanted.finding,
+        contains("models"): wanted.model and like_pattern(wanted.model),
         "status = ?": wanted.status,
         "source = ?": wanted.source,
         "service = ?": wanted.service,

@@ -156,7 +156,7 @@ def test_writes_and_searches_may_come_between_any_two_steps_or_after_a_crash(tmp
 def test_each_text_is_stored_once_and_found_whoever_writes_fails_or_prunes(
     tmp_path_factory, monkeypatch, database, new_store
 ):
-    monkeypatch.setattr(keys, "UNFILED", 12)
+    monkeypatch.setattr(keys, "MAX_BUFFERED", 12)
     monkeypatch.setattr(keys, "_PREFIX", 1)  # so that prefixes collide
     monkeypatch.setattr(index, "BACKLOG", 2500)
     monkeypatch.setattr(index, "PART_SIZE", 16)

@@ -128,9 +128,8 @@ def test_an_exporters_store_deletes_runs_when_it_is_too_large(tmp_path, monkeypa
     store = private_store.PrivateStore("sarif")
     store.open(tmp_path / "runs.db")
     store.write([WriteBatch.of("otlp", views_of(tmp_path, traces(*improvising_run())), [finding()])])
-    store.summarise(everything=True)
-    while store.trim():
-        pass
+    list(store.update(everything=True))
+    list(store.trim())
     store.close()
     with read_store(tmp_path / "runs.db") as reader:
         assert reader.findings() == []

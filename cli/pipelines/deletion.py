@@ -1,4 +1,4 @@
-"""What `prune` does: finds runs, and deletes them from a pipeline's stores and then from its state."""
+"""Implements `prune`: finds runs, and deletes them from a pipeline's stores and then from its state."""
 
 import re
 import time
@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from capybara_collector.cli.pipelines.erasure import StateFolder
 from capybara_collector.cli.render.progress import show_status
-from capybara_collector.pipeline.erasure.contracts import Follower, IdKind, Matches, Wanted
-from capybara_collector.pipeline.erasure.layout import Layout
+from capybara_collector.pipeline.erasure.contracts import IdKind, Matches, Subscriber, Wanted
+from capybara_collector.pipeline.erasure.manifest import Manifest
 from capybara_collector.pipeline.erasure.requests import Request
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import Database
@@ -20,11 +20,12 @@ from capybara_collector.store.queries import run_ids
 from capybara_collector.store.queries.by_user import count_hashed_elsewhere, find_runs
 from capybara_collector.store.reader import read_store
 from capybara_collector.store.retention import erasures
-from capybara_collector.store.retention.prune_command import empty_log, prune_in_turns, pruning
+from capybara_collector.store.retention.prune_command import prune_in_steps, pruning
 from capybara_collector.store.retention.pruner import PruneCounts, count_untimed, forecast, stored_runs
 from capybara_collector.store.write.writer import Writer
 
-_FOLLOWER_SECONDS = 6.0
+_SUBSCRIBER_TIMEOUT = 6.0
+_READER_TIMEOUT = 5.0
 _PROGRESS_SECONDS = 0.2
 _TRACE = re.compile("[0-9a-f]{32}")
 
@@ -32,7 +33,7 @@ Id = tuple[IdKind, str]
 
 
 class Report(Struct):
-    """`pending` is what `prune` should have deleted and has not; `out_of_reach` is what it never can."""
+    """The result of `prune`. `pending` is what it has failed to delete so far; `out_of_reach` is what it never can."""
 
     dry_run: bool
     runs: int = 0
@@ -46,37 +47,40 @@ class Report(Struct):
 
 
 class Deletion:
-    """One command's work on a pipeline's stores and its state folder."""
+    """Carries out one `prune` command on a pipeline's stores and state folder, and fills in `report`."""
 
     def __init__(self, stores: Sequence[Location], state: StateFolder, dry_run: bool) -> None:
         self._stores, self._state = stores, state
         self.report = Report(dry_run)
 
     def prune(self, before: int, size: int | None) -> None:
+        """Delete the runs that ended `before`, then the oldest until each store is at most `size` bytes."""
         for store in self._stores:
             with opened(store) as db:
-                self._expect(db, forecast(db, before, size))
+                self._add_to_report(db, forecast(db, before, size))
                 self.report.untimed_runs += count_untimed(db) if before else 0
         if not self.report.dry_run:
             self.report.runs, self.report.spans = self._delete([], before, size)
 
     def erase(self, given: Sequence[Id]) -> None:
+        """Erase every run of the given users, sessions and run ids."""
         traces = self._find(given)
         for store in self._stores:
             with opened(store) as db:
-                self._expect(db, PruneCounts(0, sum(spans for _, spans in stored_runs(db, traces))))
+                self._add_to_report(db, PruneCounts(0, sum(spans for _, spans in stored_runs(db, traces))))
         self.report.runs = len(traces)
-        # Also with no runs: the bytes of those that an interrupted command deleted may be left.
+        # Even if no run matched: an interrupted command may have deleted runs and left their bytes behind.
         if not self.report.dry_run:
             self._delete(traces, 0, None)
         self.report.out_of_reach += self._out_of_reach() if traces else ()
 
-    def _expect(self, db: Database, tally: PruneCounts) -> None:
-        self.report.runs += tally.runs
-        self.report.spans += tally.spans
+    def _add_to_report(self, db: Database, counts: PruneCounts) -> None:
+        self.report.runs += counts.runs
+        self.report.spans += counts.spans
         self.report.bytes_before += db.bytes_used()
 
     def _find(self, given: Sequence[Id]) -> list[str]:
+        """The trace ids of the runs that have these ids, in the stores or in the state folder."""
         wanted = Wanted()
         names = {each: self._names(*each) for each in given}
         digests = {each: {wanted.digest(each[0], name) for name in own} for each, own in names.items()}
@@ -105,7 +109,7 @@ class Deletion:
         return sorted({trace for _, trace in matches})
 
     def _names(self, kind: IdKind, id: str) -> set[str]:
-        """What runs may have in place of this id. For a run, that is its trace id."""
+        """The forms in which this id may be stored: plain or hashed, or for a run its trace id."""
         spellings = self._state.spellings(kind, id)
         if kind != "run":
             return spellings
@@ -117,54 +121,54 @@ class Deletion:
         return traces
 
     def _delete(self, erased: list[str], before: int, size: int | None) -> tuple[int, int]:
-        """Returns the numbers of runs and spans that the stores lost."""
-        report, expected = self.report, self.report.runs
+        """Delete from the stores, then from the state. Returns how many runs and spans the stores lost."""
+        report = self.report
+
+        def progress(runs: int) -> None:
+            show_status(f"Deleted {runs:,} of about {report.runs:,} runs")
+
         with ExitStack() as stack:
             writers = [stack.enter_context(pruning(store)) for store in self._stores]
-            tallies = [
-                prune_in_turns(
-                    each, erased, before, size, lambda n: show_status(f"Deleted {n:,} of about {expected:,} runs")
-                )
-                for each in writers
-            ]
+            counts = [prune_in_steps(each, erased, before, size, progress) for each in writers]
             lasts = [erasures.last_number(each.db) for each in writers]
             for each in writers:
-                each.db.empty_log(0.1)  # Rewriting the state's files needs room.
+                each.db.checkpoint(0.1)  # Rewriting the state's files needs room.
             show_status("Erasing them from the pipeline's state")
             report.pending += self._state.ask(Request(traces=erased), writers).pending
             for each, last in zip(writers, lasts, strict=True):
                 report.pending += self._finish(each, last)
             show_status("")
             report.bytes_after = sum(each.db.bytes_used() for each in writers)
-        return sum(each.runs for each in tallies), sum(each.spans for each in tallies)
+        return sum(each.runs for each in counts), sum(each.spans for each in counts)
 
     def _finish(self, writer: Writer, last: int) -> Iterator[str]:
-        """Wait for the store's other pipelines, and empty its log. Yields what is left undone."""
-        db, deadline = writer.db, time.monotonic() + _FOLLOWER_SECONDS
+        """Wait for the store's other pipelines to erase, then checkpoint it. Yields what is left undone."""
+        db, deadline = writer.db, time.monotonic() + _SUBSCRIBER_TIMEOUT
         while (behind := self._others_behind(db, last)) and time.monotonic() < deadline:
             time.sleep(0.1)
-        for follower in behind:
+        for subscriber in behind:
             yield (
-                f"the state folder {follower.folder} on {follower.host}. Its pipeline erases them once it runs; "
+                f"the state folder {subscriber.folder} on {subscriber.host}. Its pipeline erases them once it runs; "
                 "or run this again there, with -c and that pipeline's file"
             )
         erasures.forget_pruned(db, time.time_ns())
-        prune_in_turns(writer, [], 0, None, lambda _: None)  # for what a pipeline wrote and deleted meanwhile
-        if not empty_log(db):
+        prune_in_steps(writer, [], 0, None, lambda _: None)  # for what a pipeline wrote and deleted meanwhile
+        if not db.checkpoint(_READER_TIMEOUT):
             yield f"the log of {db.location}, while a reader is still using the deleted runs. Run this again afterwards"
 
-    def _others_behind(self, db: Database, last: int) -> list[Follower]:
-        own = Layout.read(self._state.root).follower
+    def _others_behind(self, db: Database, last: int) -> list[Subscriber]:
+        """The other pipelines' state folders that have not yet applied the deletions up to `last`."""
+        own = Manifest.read(self._state.root).subscriber
         return [
             each
             for each in erasures.behind(db, last)
             if each.id != own.id
-            # Not a folder of this machine's that has since been deleted, or made anew.
-            if each.host != own.host or Layout.read(Path(each.folder)).id == each.id
+            # Skip a folder on this machine that has since been deleted or recreated.
+            if each.host != own.host or Manifest.read(Path(each.folder)).id == each.id
         ]
 
     def _out_of_reach(self) -> Iterator[str]:
-        for id in self._state.layout.destinations:
+        for id in self._state.manifest.destinations:
             yield f"what the exporter {id} has already sent or written"
         if not all(isinstance(store, Path) for store in self._stores):
             yield "PostgreSQL's own files, until VACUUM FULL rewrites its tables, and its write-ahead log and replicas"

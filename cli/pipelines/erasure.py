@@ -1,4 +1,4 @@
-"""Has runs found and erased in a pipeline's state folder: by the pipeline if it is running, and else here."""
+"""Finds and erases runs in a state folder: through its pipeline if that is running, and else directly."""
 
 import asyncio
 import time
@@ -10,10 +10,11 @@ from typing import Any
 
 from capybara_collector.analysis.secrets.scanner import MASK
 from capybara_collector.pipeline.component import Context
+from capybara_collector.pipeline.erasure.blocklist import Blocklist
 from capybara_collector.pipeline.erasure.contracts import IdKind, KeptRuns, OnThread
-from capybara_collector.pipeline.erasure.folder import FolderEraser, blocklist_of
-from capybara_collector.pipeline.erasure.layout import Layout
-from capybara_collector.pipeline.erasure.queues import Normaliser
+from capybara_collector.pipeline.erasure.folder import FolderEraser
+from capybara_collector.pipeline.erasure.manifest import Manifest
+from capybara_collector.pipeline.erasure.queues import BatchMatcher
 from capybara_collector.pipeline.erasure.requests import Answer, Request, RequestFile
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.plan import Plan
@@ -28,19 +29,19 @@ _POLL_SECONDS = 0.05
 
 
 class StateFolder:
-    """`plan` is the pipeline's configuration, if the command was given it."""
+    """A pipeline's state folder, as `prune` uses it. `plan` is its configuration, if the command was given that."""
 
     def __init__(self, root: Path, plan: Plan | None) -> None:
         self.root, self._plan = root, plan
-        self.layout = Layout.read(root)
+        self.manifest = Manifest.read(root)
         if plan:
-            noted = dict(self.layout.outputs)  # The pipeline may have run in another working directory.
-            self.layout.add(plan)
-            self.layout.outputs |= noted
+            saved = dict(self.manifest.outputs)  # The pipeline may have run in another working directory.
+            self.manifest.add(plan)
+            self.manifest.outputs |= saved
 
     @property
     def key_mark(self) -> int:
-        """Tells its key from others, or is 0 if it has none."""
+        """The fingerprint of the folder's hashing key, or 0 if it has no key."""
         state = State(self.root)
         return state.key_mark if (self.root / "key").exists() and state.key else 0
 
@@ -56,7 +57,7 @@ class StateFolder:
         return {id} if MASK.search(kept) else {id, kept}  # A mask stands for many ids.
 
     def ask(self, request: Request, writers: Sequence[Writer] = ()) -> Answer:
-        """`writers` are those of the pipeline's stores."""
+        """Carry out the request here if the folder can be locked, else ask the pipeline. `writers` are its stores'."""
         if not self.root.is_dir():
             return Answer()
         try:
@@ -70,17 +71,19 @@ class StateFolder:
             return Answer(pending=[f"{self.root}: {error}"])
 
     async def _answer_here(self, request: Request, writers: Sequence[Writer]) -> Answer:
-        (blocklist := blocklist_of(self.root)).load()
+        (blocklist := Blocklist(self.root)).load()
         if not request.wanted:
-            self.layout.write()
-        # `import` and `analyse` keep what they learn here, and nothing else.
+            self.manifest.write()
+        # `import` and `analyse` keep their detector history here, outside any component's folder.
         memory = self.root / detector_history.FILE_NAME
-        others = {str(memory): partial(_lessons_in, self.root)} if memory.exists() else {}
+        others = {str(memory): partial(_detector_history_in, self.root)} if memory.exists() else {}
         logs = [StoredErasures(partial(_call, writer)) for writer in writers]
-        return await FolderEraser(self.layout, blocklist, logs, Normaliser(self._plan), others=others).answer(request)
+        return await FolderEraser(self.manifest, blocklist, logs, BatchMatcher(self._plan), others=others).answer(
+            request
+        )
 
     def _ask_pipeline(self, request: Request) -> Answer | None:
-        """None if it stopped before it answered."""
+        """Post the request and wait for the answer. Returns None if the pipeline stopped first."""
         file, deadline = RequestFile.post(self.root, request), time.monotonic() + _TAKEN_WITHIN_SECONDS
         try:
             while True:
@@ -106,7 +109,7 @@ def _lock(state: State) -> bool:
 
 
 @asynccontextmanager
-async def _lessons_in(root: Path) -> AsyncIterator[KeptRuns]:
+async def _detector_history_in(root: Path) -> AsyncIterator[KeptRuns]:
     with closing(detector_history.DetectorHistory(root, b"")) as file:
         yield OnThread(file)
 

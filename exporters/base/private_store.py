@@ -1,6 +1,6 @@
-"""An exporter's own store. It holds what reached that exporter, so nothing that `redact` removed."""
+"""The SQLite store that an `html` or `sarif` exporter keeps in its state folder, and renders from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -16,19 +16,24 @@ from capybara_collector.store.retention.pruner import Pruner
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.writer import Writer
 
-_READER_PATIENCE = 5.0
+_READER_TIMEOUT = 5.0
 _FLAGGED = "SELECT trace FROM runs WHERE id IN (SELECT run FROM findings)"
 _TRIMMED_FROM = 2**30
 _TRIMMED_TO = _TRIMMED_FROM * 3 // 4
 
 
 class PrivateStore:
-    """For one thread."""
+    """Holds only what reached one exporter, so its output never shows what `redact` removed.
 
-    def __init__(self, owner: str) -> None:
+    Beside a `SharedStore` it holds only the runs that have findings, and those that cannot be read back from there. Use
+    it from one thread.
+    """
+
+    def __init__(self, owner: str, on_erased: Callable[[frozenset[str]], None] = lambda _: None) -> None:
+        """`on_erased` is called with the trace ids of the runs that have just been erased from it."""
+        self._on_erased = on_erased
         self._name = f"the {owner} exporter's store"
         self._writer: Writer | None = None
-        self._trimming: Iterator[None] | None = None
         self.shared: SharedStore | None = None
 
     def open(self, path: Path) -> None:
@@ -38,9 +43,9 @@ class PrivateStore:
         except StoreError as error:
             raise CapybaraError(f"cannot open {self._name} {path}: {error}") from error
 
-    def write(self, deliveries: list[WriteBatch]) -> None:
+    def write(self, batches: list[WriteBatch]) -> None:
         with self._writing() as writer:
-            writer.write(deliveries)
+            writer.write(batches)
 
     def share(self, location: Location) -> str:
         """Read spans back from that store from now on. Returns the id under which its writer must count them."""
@@ -49,55 +54,47 @@ class PrivateStore:
         self.shared = SharedStore(location, reader)
         return reader
 
-    def copy_shared(self) -> Iterator[bool]:
-        """Copy in the spans of the runs that have findings here. Yields True after each run."""
-        if not (shared := self.shared):
-            return
+    def update(self, everything: bool) -> Iterator[bool]:
+        """Copy the flagged runs' spans from the shared store, then summarise stale runs. Yields True between steps."""
         with self._writing() as writer:
-            traces = [trace for (trace,) in writer.db.execute(_FLAGGED)]
-        for trace in shared.grown(traces):
-            with self._writing() as writer:
-                for batch in shared.missing_from(writer.db, trace):
-                    writer.write([batch])
-            yield True
+            if shared := self.shared:
+                for trace in shared.grown([trace for (trace,) in writer.db.execute(_FLAGGED)]):
+                    for batch in shared.missing_from(writer.db, trace):
+                        writer.write([batch])
+                    yield True
+            while writer.refresh(everything):
+                yield True
 
-    def summarise(self, everything: bool) -> bool:
-        """Do a little. True if there is more."""
+    def trim(self) -> Iterator[bool]:
+        """Delete the oldest runs if the store has grown too large. Yields True between steps."""
         with self._writing() as writer:
-            return writer.refresh(everything)
-
-    def trim(self) -> bool:
-        """Delete a few of the oldest runs, if it has grown too large. True if there is more."""
-        with self._writing() as writer:
-            steps, self._trimming = self._trimming, None
-            if not steps and writer.db.bytes_used() > _TRIMMED_FROM:
-                steps = Pruner(writer, is_followed=False).prune(0, _TRIMMED_TO)
-            for _ in steps or ():
-                self._trimming = steps
-                return True
-            return False
+            if writer.db.bytes_used() > _TRIMMED_FROM:
+                yield from (True for _ in Pruner(writer, records_deletions=False).prune(0, _TRIMMED_TO))
 
     def find(self, wanted: Wanted) -> Iterator[Matches]:
         with self._writing() as writer:
             yield from find_runs(writer.db, wanted)
 
     def erase(self, erasure: Erasure) -> None:
+        """Delete the runs, and leave none of their bytes in the file or its write-ahead log."""
         with self._writing() as writer:
-            pruner = Pruner(writer, is_followed=False)
+            pruner = Pruner(writer, records_deletions=False)
             for _ in chain(pruner.delete(sorted(erasure.traces)), pruner.prune(0, None)):
                 pass
-            if not writer.db.empty_log(_READER_PATIENCE):
+            if not writer.db.checkpoint(_READER_TIMEOUT):
                 raise StoreError("another program is reading it")
+        self._on_erased(erasure.traces)
 
     def close(self) -> None:
         if self.shared:
             self.shared.close()
         if self._writer:
             self._writer.db.close()
-            self._writer = self._trimming = None
+            self._writer = None
 
     @contextmanager
     def _writing(self) -> Iterator[Writer]:
+        """The writer, reopened if the file was deleted or replaced. Failures become RetryableError."""
         try:
             if self._writer and self._writer.db.is_replaced():
                 self.close()

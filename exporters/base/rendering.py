@@ -1,9 +1,9 @@
-"""The base of exporters that keep files in step with the runs that reach them."""
+"""The base class of exporters that render runs to files: `html` and `sarif`."""
 
 import asyncio
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from capybara_collector.exporters.base.private_store import PrivateStore
 from capybara_collector.exporters.base.store_exporter import StoreExporter
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Context, Exporter, S
-from capybara_collector.pipeline.erasure.contracts import Erasure, KeptRuns, Matches, OnThread, Wanted
+from capybara_collector.pipeline.erasure.contracts import KeptRuns, OnThread
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.store.write.batch import WriteBatch
@@ -20,31 +20,21 @@ from capybara_collector.store.write.batch import WriteBatch
 UNKNOWN_OUTPUT = "it is not known where its output is. Name the pipeline's file with -c"
 
 _STORE = "runs.db"
-_LEAST_REST = 1.0
-_REST_PER_WORK = 5  # so that rendering takes a fixed share of a core, however long the runs grow
-
-
-class _Output:
-    """An exporter's files, as `BlockingRuns`. Runs are found in its store."""
-
-    def __init__(self, take_out: Callable[[frozenset[str]], None]) -> None:
-        self._take_out = take_out
-
-    def find(self, wanted: Wanted) -> Iterator[Matches]:
-        return iter(())
-
-    def erase(self, erasure: Erasure) -> None:
-        self._take_out(erasure.traces)
+_MIN_PAUSE = 1.0
+_PAUSE_PER_WORK = 5  # so that rendering takes a fixed share of a core, however long the runs grow
 
 
 class RenderingExporter(Exporter[S]):
-    """It stores each batch in a private store, and renders from that in the background and at the drain."""
+    """Stores batches in a `PrivateStore`, and renders files from it in the background and at shutdown.
+
+    If a store exporter gets the same batches, spans are left to that store, and copied only for runs with findings.
+    """
 
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
 
     def __init__(self, settings: S, context: Context) -> None:
         super().__init__(settings, context)
-        self._store = PrivateStore(context.id)
+        self._store = PrivateStore(context.id, self.remove_runs)
         self._group_commit = GroupCommitWriter(context.id, self._store.write)
         self._rendering = asyncio.Lock()
         self._changed = True
@@ -52,43 +42,42 @@ class RenderingExporter(Exporter[S]):
     @property
     @abstractmethod
     def output(self) -> str:
-        """What it writes, for a message."""
+        """The name of the output, for error messages."""
 
     @abstractmethod
     def prepare(self, store: Path) -> None:
-        """Called once, off the event loop. What it raises stops the pipeline from starting."""
+        """Create the first output from the store at this path. Runs off the event loop; an error stops the start."""
 
     @abstractmethod
     def render(self) -> Iterator[bool]:
-        """Bring the output up to date, off the event loop. Yields True wherever it may be left off."""
+        """Bring the output up to date, off the event loop. Yields True wherever it is safe to cancel."""
 
     @abstractmethod
-    def take_out(self, traces: frozenset[str]) -> None:
-        """Take these runs, which its store no longer has, out of the output. Called off the event loop."""
+    def remove_runs(self, traces: frozenset[str]) -> None:
+        """Remove erased runs from the output. Called off the event loop, once the store no longer has them."""
 
     @classmethod
     @abstractmethod
-    def take_out_of(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
-        """The same for an instance that is not running. `output` is None if it is not known."""
+    def remove_runs_from(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
+        """Do what `remove_runs` does for an exporter that is not running. `output` is None if it is unknown."""
 
     @property
     def kept_runs(self) -> KeptRuns:
-        return OnThread(self._store, _Output(self.take_out), call=self._group_commit.call, lock=self._rendering)
+        return OnThread(self._store, call=self._group_commit.call, lock=self._rendering)
 
     @classmethod
     @asynccontextmanager
     async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
-        with closing(PrivateStore(folder.name)) as store:
+        with closing(PrivateStore(folder.name, partial(cls.remove_runs_from, output, folder / _STORE))) as store:
             store.open(folder / _STORE)
-            yield OnThread(store, _Output(partial(cls.take_out_of, output, folder / _STORE)))
+            yield OnThread(store)
 
     async def start(self) -> None:
         path = self.context.folder() / _STORE
         await self._group_commit.call(lambda: self._store.open(path))
         if peer := next((each for each in self.peers if isinstance(each, StoreExporter)), None):
-            peer.readers.append(
-                await self._group_commit.call(partial(self._store.share, peer.settings.store_location()))
-            )
+            location = peer.settings.store_location()
+            peer.readers.append(await self._group_commit.call(lambda: self._store.share(location)))
         await asyncio.to_thread(self.prepare, path)
         self.context.spawn(self._keep_current())
 
@@ -118,25 +107,24 @@ class RenderingExporter(Exporter[S]):
                 self._changed = False
                 try:
                     await self._render(last=False)
-                    while await self._trim():
+                    trimming = self._store.trim()
+                    while await self._trim_step(trimming):
                         pass
                 except RetryableError as error:
                     self._changed = True
                     self.log.warning("%s; it will be tried again", error)
-            await asyncio.sleep(max(_LEAST_REST, (time.process_time() - began) * _REST_PER_WORK))
+            await asyncio.sleep(max(_MIN_PAUSE, (time.process_time() - began) * _PAUSE_PER_WORK))
 
-    async def _trim(self) -> bool:
+    async def _trim_step(self, steps: Iterator[bool]) -> bool:
         async with self._rendering:
-            return await self._group_commit.call(self._store.trim)
+            return await self._group_commit.call(lambda: next(steps, False))
 
     async def _render(self, last: bool) -> None:
-        """In small steps, so that it can be cancelled between them."""
+        """Update the store and the output in small steps, so that it can be cancelled between them."""
         async with self._rendering:
             try:
-                copying = self._store.copy_shared()
-                while await self._group_commit.call(partial(next, copying, False)):
-                    pass
-                while await self._group_commit.call(lambda: self._store.summarise(everything=last)):
+                updating = self._store.update(everything=last)
+                while await self._group_commit.call(partial(next, updating, False)):
                     pass
                 steps = self.render()
                 while await asyncio.to_thread(next, steps, False):

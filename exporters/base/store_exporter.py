@@ -1,4 +1,4 @@
-"""The base of the exporters that fill a store. Their writer has a process of its own, and its failures are refusals."""
+"""The base class of the `sqlite` and `postgres` exporters."""
 
 import asyncio
 from abc import abstractmethod
@@ -34,6 +34,8 @@ _IDENTITY_SECONDS = 0.5
 
 
 class Retention(Settings):
+    """Limits past which old runs are deleted."""
+
     max_age: Annotated[Age, Field(gt=0)] | None = None
     """Runs that ended longer ago are deleted."""
     max_size_mib: PositiveInt | None = None
@@ -41,14 +43,16 @@ class Retention(Settings):
 
 
 class StoreSettings(Settings):
+    """The settings that all store exporters share."""
+
     retention: Retention = Retention()
     """When old runs are deleted."""
 
     @abstractmethod
     def store_location(self) -> Location: ...
 
-    def most_bytes(self) -> int | None:
-        """Past this size, writes are refused."""
+    def max_bytes(self) -> int | None:
+        """The store size past which writes are refused, if there is one."""
         return None
 
 
@@ -58,6 +62,8 @@ T = TypeVar("T")
 
 
 class StoreExporter(Exporter[S]):
+    """Writes batches to a store through a `WriterProcess`. While the store fails, senders are asked to retry."""
+
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
 
     def __init__(self, settings: S, context: Context) -> None:
@@ -65,9 +71,9 @@ class StoreExporter(Exporter[S]):
         self._location = settings.store_location()
         limits = Limits(settings.retention.max_age, (settings.retention.max_size_mib or 0) * 2**20)
         state = context.state
-        receipt = state.root / f"{quote(context.id, safe='')}.receipt" if state.root == state.key_dir else None
+        counter_file = None if state.is_temporary else state.root / f"{quote(context.id, safe='')}.receipt"
         self._process = WorkerProcess(
-            partial(WriterProcess, self._location, limits, settings.most_bytes(), receipt), WriterProcess.catch_up
+            partial(WriterProcess, self._location, limits, settings.max_bytes(), counter_file), WriterProcess.catch_up
         )
         self._group_commit = GroupCommitWriter(context.id, self._write)
         self._encoder = DeltaEncoder()
@@ -78,9 +84,9 @@ class StoreExporter(Exporter[S]):
         state.stored_calls[resolved(self._location)] = partial(calls_from, self._location)
 
     async def start(self) -> None:
-        self._note_store(await self._group_commit.call(lambda: self._process.call(WriterProcess.open)))
-        self.context.spawn(self._keep_up(WriterProcess.summarise_due, _REFRESH_SECONDS))
-        self.context.spawn(self._keep_up(WriterProcess.sweep, _SWEEP_SECONDS))
+        self._record_identity(await self._group_commit.call(lambda: self._process.call(WriterProcess.open)))
+        self.context.spawn(self._run_periodically(WriterProcess.summarise_due, _REFRESH_SECONDS))
+        self.context.spawn(self._run_periodically(WriterProcess.sweep, _SWEEP_SECONDS))
         self.context.spawn(self._watch_identity())
 
     async def export(self, batch: Batch) -> None:
@@ -88,8 +94,8 @@ class StoreExporter(Exporter[S]):
         if batch.data_type is DataType.LOGS:
             views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
         if (findings := batch.findings) or views:
-            in_full = partial(WriteBatch.of, batch.source, views, findings)
-            await self._group_commit.commit((to_msgpack(in_full(self._encoder)), in_full))
+            build_batch = partial(WriteBatch.of, batch.source, views, findings)
+            await self._group_commit.commit((to_msgpack(build_batch(self._encoder)), build_batch))
 
     @property
     def run_reader(self) -> RunReader:
@@ -109,7 +115,7 @@ class StoreExporter(Exporter[S]):
     async def stop(self) -> None:
         await self._group_commit.close(lambda: self._process.close(WriterProcess.close))
 
-    async def _keep_up(self, step: Callable[[WriterProcess], bool], rest: float) -> None:
+    async def _run_periodically(self, step: Callable[[WriterProcess], bool], rest: float) -> None:
         while True:
             await self._repeat(step)
             await asyncio.sleep(rest)
@@ -118,27 +124,31 @@ class StoreExporter(Exporter[S]):
         while True:
             await asyncio.sleep(_IDENTITY_SECONDS)
             with suppress(RetryableError):
-                await self._group_commit.call(lambda: self._note_store(self._attempt(WriterProcess.identify)))
+                await self._group_commit.call(lambda: self._record_identity(self._attempt(WriterProcess.identify)))
 
     async def _repeat(self, step: Callable[[WriterProcess], bool]) -> None:
-        """Upkeep can wait while the store fails: readers work out stale runs and search for themselves."""
+        """Run an upkeep step until no work is left. Failures are ignored, since readers do not depend on upkeep."""
         with suppress(RetryableError):
             while await self._group_commit.call(lambda: self._attempt(step)):
                 pass
 
     def _write(self, group: list[tuple[bytes, Callable[[], WriteBatch]]]) -> None:
-        labels = self.context.state.key_mark, self.readers
+        """Write a group of delta-encoded batches, and send them again whole if the writer lacks their base."""
+        writer_ids = self.context.state.key_mark, self.readers
         try:
-            identity = self._attempt(WriterProcess.write, [shortened for shortened, _ in group], *labels)
+            identity = self._attempt(WriterProcess.write, [delta for delta, _ in group], *writer_ids)
         except MissingBaseError:
             self._encoder = DeltaEncoder()
-            identity = self._attempt(WriterProcess.write, [to_msgpack(in_full()) for _, in_full in group], *labels)
-        self._note_store(identity)
+            identity = self._attempt(
+                WriterProcess.write, [to_msgpack(build_batch()) for _, build_batch in group], *writer_ids
+            )
+        self._record_identity(identity)
         if self._failing:
             self._failing = False
             self.log.info("writing to the store %s again", self._location)
 
     def _attempt(self, work: Callable[Concatenate[WriterProcess, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call the writer's process. A failure is logged once, and raised as a retryable error."""
         try:
             return self._process.call(work, *args, **kwargs)
         except MissingBaseError:
@@ -150,7 +160,7 @@ class StoreExporter(Exporter[S]):
                 self.log.warning("%s; senders are asked to retry", problem)
             raise (InternalError if isinstance(error, InternalError) else RetryableError)(problem, 1) from error
 
-    def _note_store(self, identity: StoreIdentity) -> None:
+    def _record_identity(self, identity: StoreIdentity) -> None:
         if identity == self._identity:
             return
         if self._identity.store_id:

@@ -13,6 +13,8 @@ _RECORD = "pages.json"
 
 
 class HtmlSettings(Settings):
+    """The settings of the `html` exporter."""
+
     directory: Path = Path("reports")
     """Where the pages and their index.html go. Give each exporter its own."""
 
@@ -36,14 +38,14 @@ class HtmlExporter(RenderingExporter[HtmlSettings]):
     def output_path(cls, settings: HtmlSettings) -> Path:
         return settings.directory.expanduser()
 
-    def take_out(self, traces: frozenset[str]) -> None:
-        self._site.take_out(traces)
+    def remove_runs(self, traces: frozenset[str]) -> None:
+        self._site.remove_runs(traces)
 
     @classmethod
-    def take_out_of(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
+    def remove_runs_from(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
         record = store.with_name(_RECORD)
         if output and output.is_dir():
-            Site(output, store, record, logging.getLogger("capybara")).take_out(traces)
+            Site(output, store, record, logging.getLogger("capybara")).remove_runs(traces)
         elif not traces.isdisjoint(read_record(record)):
             if not output:
                 raise CapybaraError(UNKNOWN_OUTPUT)

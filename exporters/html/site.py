@@ -1,4 +1,4 @@
-"""A directory of pages, kept in step with a store."""
+"""Keeps a directory of run pages up to date with a store."""
 
 import logging
 from collections.abc import Iterator
@@ -16,12 +16,14 @@ _PAGES_AT_ONCE = 20
 
 
 class _Written(msgspec.Struct):
+    """What a page showed when it was last written: the run's revision, and its row in the index."""
+
     revision: str
     row: Document
 
 
 def read_record(path: Path) -> dict[str, _Written]:
-    """What each page shows, by trace."""
+    """Read the record of written pages, by trace id. A missing or damaged record is empty."""
     try:
         return msgspec.json.decode(path.read_bytes(), type=dict[str, _Written])
     except (FileNotFoundError, msgspec.DecodeError):
@@ -29,7 +31,7 @@ def read_record(path: Path) -> dict[str, _Written]:
 
 
 class Site:
-    """The pages, their index, and the record of what they show."""
+    """Writes and removes the run pages, their index.html, and the record of what each page shows."""
 
     def __init__(self, directory: Path, store: Path, record: Path, log: logging.Logger) -> None:
         """`record` is the file that remembers what each page shows. A page outlives its run's time in the store."""
@@ -38,7 +40,7 @@ class Site:
         self._write_index()
 
     def update(self) -> Iterator[bool]:
-        """Pauses every few pages, with the store closed."""
+        """Write the pages whose runs have changed. Yields every few pages, with the store closed."""
         due: list[tuple[int, str]] = []
         with read_store(self._store) as store:
             for key, (trace, holds) in browsing.ever_flagged(store).items():
@@ -55,8 +57,8 @@ class Site:
         if self._index_is_stale:
             self._write_index()
 
-    def take_out(self, traces: frozenset[str]) -> None:
-        """Also pages of runs that the store no longer has, and drafts that a crash left."""
+    def remove_runs(self, traces: frozenset[str]) -> None:
+        """Delete these runs' pages, even if the store no longer has them, and temporary files left by a crash."""
         for trace in traces:
             self._remove(trace)
         for folder in (self._directory, self._record.parent):

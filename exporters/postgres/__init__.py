@@ -1,4 +1,4 @@
-"""The exporter that fills a store which several machines share."""
+"""The exporter that stores runs in PostgreSQL, which several machines can share."""
 
 from pydantic import SecretStr, field_validator
 
@@ -7,6 +7,8 @@ from capybara_collector.pipeline.storage.location import Dsn
 
 
 class PostgresSettings(StoreSettings):
+    """The settings of the `postgres` exporter."""
+
     dsn: SecretStr
     """The database, as a postgresql:// URL or libpq's key=value pairs. The commands fill in $CAPYBARA_DB."""
 

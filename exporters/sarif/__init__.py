@@ -16,6 +16,8 @@ _FINGERPRINT = re.compile(r'"primaryLocationLineHash": "(\w+):')
 
 
 class SarifSettings(Settings):
+    """The settings of the `sarif` exporter."""
+
     path: UserPath = Path("findings.sarif")
     """The file to keep up to date."""
 
@@ -43,11 +45,11 @@ class SarifExporter(RenderingExporter[SarifSettings]):
     def output_path(cls, settings: SarifSettings) -> Path:
         return settings.path
 
-    def take_out(self, traces: frozenset[str]) -> None:
+    def remove_runs(self, traces: frozenset[str]) -> None:
         self._write()
 
     @classmethod
-    def take_out_of(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
+    def remove_runs_from(cls, output: Path | None, store: Path, traces: frozenset[str]) -> None:
         if traces and not output:
             raise CapybaraError(UNKNOWN_OUTPUT)
         if traces and output and output.is_file():

@@ -1,4 +1,4 @@
-"""The exporter that fills a store in a local file."""
+"""The exporter that stores runs in a SQLite file."""
 
 from pathlib import Path
 from typing import Self
@@ -11,6 +11,8 @@ from capybara_collector.store.location import names_a_server
 
 
 class SqliteSettings(StoreSettings):
+    """The settings of the `sqlite` exporter."""
+
     path: UserPath = Path("capybara.db")
     """The store's file. Where it is not given, the commands fill in $CAPYBARA_DB."""
     max_disk_mib: PositiveInt = 65536
@@ -19,7 +21,7 @@ class SqliteSettings(StoreSettings):
     def store_location(self) -> Path:
         return self.path
 
-    def most_bytes(self) -> int:
+    def max_bytes(self) -> int:
         return self.max_disk_mib * 2**20
 
     @field_validator("path", mode="before")

@@ -1,26 +1,27 @@
-"""Keeps runs that were erased on request from coming back."""
+"""Stops runs that were erased on request from being received again."""
 
 import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 
 from capybara_collector.pipeline.batch import Batch, Consumer, DataType
+from capybara_collector.pipeline.erasure.manifest import FOLDER
 from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.partition import items, select
 from capybara_collector.pipeline.storage.private_files import write_whole
 
 _TRACE_BYTES = 16
-_PATIENCE = 30.0
+_IN_FLIGHT_TIMEOUT = 30.0
 
 
 class Blocklist:
-    """Trace ids, which are all that is remembered of an erasure."""
+    """The trace ids of erased runs, saved in the state folder. Nothing else is remembered of an erasure."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / FOLDER / "blocklist"
         self._traces: set[bytes] = set()
         self._saved = 0
-        self._under_way: set[Batch] = set()
+        self._in_flight: set[Batch] = set()
 
     @property
     def traces(self) -> frozenset[str]:
@@ -40,32 +41,32 @@ class Blocklist:
             self._saved = len(self._traces)
 
     def guard(self, consume: Consumer) -> Consumer:
-        """The consumer, which is not given the spans and log records of erased runs. Their senders hear success."""
+        """Wrap a consumer so that it never gets an erased run's spans or log records. Their senders see success."""
 
         async def guarded(batch: Batch) -> None:
             if not (left := without(batch, self._traces)):
                 return
-            self._under_way.add(left)
+            self._in_flight.add(left)
             try:
                 await consume(left)
             finally:
-                self._under_way.discard(left)
+                self._in_flight.discard(left)
 
         return guarded
 
-    async def wait_for_admitted(self) -> None:
-        """Until the batches that have already passed a guard are written, so that erasing finds them."""
-        admitted = set(self._under_way)
+    async def wait_for_in_flight(self) -> None:
+        """Wait until the batches that have already passed a guard are written, so that erasing finds them."""
+        earlier = set(self._in_flight)
         try:
-            async with asyncio.timeout(_PATIENCE):
-                while admitted & self._under_way:
+            async with asyncio.timeout(_IN_FLIGHT_TIMEOUT):
+                while earlier & self._in_flight:
                     await asyncio.sleep(0.01)
         except TimeoutError:
             raise RetryableError("a batch that came earlier is still waiting to be written") from None
 
 
 def without(batch: Batch, traces: set[bytes]) -> Batch | None:
-    """What is left of a batch without these runs: the batch itself if it has none of them."""
+    """The batch less these runs: the same batch if it has none of them, and None if nothing is left."""
     if not traces or batch.data_type is DataType.METRICS:
         return batch
     return select(batch, [item.trace_id not in traces for item in items(batch)])

@@ -1,4 +1,4 @@
-"""What a component that keeps runs, and a store that records deletions, offer to erasure."""
+"""The interfaces that erasure needs from components that keep runs, and from stores that log deletions."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def users_in(attributes: Mapping[str, Any]) -> set[str]:
 
 
 class Wanted(Struct):
-    """The users, sessions and runs to find. It holds salted digests, so it can be written down without their ids."""
+    """A query for runs by user, session or run id. It holds salted digests, so it can be saved without the ids."""
 
     salt: bytes = field(default_factory=lambda: os.urandom(16))
     digests: set[str] = set()
@@ -35,7 +35,7 @@ class Wanted(Struct):
         return blake2b(f"{kind} {id}".encode(errors="replace"), salt=self.salt, digest_size=16).hexdigest()
 
     def matches(self, trace: str, steps: Iterable[Step], users: Iterable[str] = ()) -> Matches:
-        """An id counts if any of the steps names it, or if it is among the run's other `users`."""
+        """Match one run against the query: by its trace id, its steps' users and sessions, and the other `users`."""
         ids: set[tuple[IdKind, str]] = {("run", trace)}
         ids.update(("user", user) for user in users)
         for step in steps:
@@ -44,10 +44,10 @@ class Wanted(Struct):
 
 
 class Erasure(NamedTuple):
-    """The runs to take out, by trace id in hex. Even with none, what was deleted earlier must leave no bytes."""
+    """The runs to remove, by trace id in hex. Even an empty one must purge the bytes of runs deleted earlier."""
 
-    erased: frozenset[str] = frozenset()  # on request: these go wherever they are
-    pruned: frozenset[str] = frozenset()  # by age or size: what is still to be sent on stays
+    erased: frozenset[str] = frozenset()  # on request: removed everywhere
+    pruned: frozenset[str] = frozenset()  # by age or size: copies that are still queued for sending stay
 
     @property
     def traces(self) -> frozenset[str]:
@@ -55,7 +55,7 @@ class Erasure(NamedTuple):
 
 
 class KeptRuns(Protocol):
-    """What one component has of runs on disk. Its methods raise CapybaraError or OSError."""
+    """Finds and erases runs in one component's files. Its methods raise CapybaraError or OSError."""
 
     async def find(self, wanted: Wanted) -> Matches: ...
 
@@ -64,10 +64,10 @@ class KeptRuns(Protocol):
 
 
 class BlockingRuns(Protocol):
-    """As `KeptRuns`, for a file that one thread uses."""
+    """The blocking form of `KeptRuns`, for a file that only one thread may use."""
 
     def find(self, wanted: Wanted) -> Iterator[Matches]:
-        """In short steps, between which the file may be written."""
+        """Yield matches in short steps, between which the file may be written."""
 
     def erase(self, erasure: Erasure) -> None: ...
 
@@ -77,7 +77,7 @@ async def _call_here(work: Callable[[], Any]) -> Any:
 
 
 class OnThread:
-    """Makes `KeptRuns` of `BlockingRuns`. `call` runs work on their thread, and `lock` is held while erasing."""
+    """Adapts `BlockingRuns` to `KeptRuns`. `call` runs work on their thread, and `lock` is held while erasing."""
 
     def __init__(
         self,
@@ -103,23 +103,23 @@ class OnThread:
             await self._call(erase_all)
 
 
-class Follower(NamedTuple):
-    """A state folder that is kept in step with a store's deletions."""
+class Subscriber(NamedTuple):
+    """A state folder that reads a store's deletion log, and removes the same runs."""
 
     id: str
     host: str
     folder: str
 
 
-class Unread(NamedTuple):
-    """Deletions that a follower has not acknowledged, up to the one numbered `last`."""
+class UnreadDeletions(NamedTuple):
+    """The deletions that a subscriber has not acknowledged, up to the one numbered `last`."""
 
     erasure: Erasure
     last: int
 
 
 class ErasureLog(Protocol):
-    """A store's record of the runs that were deleted from it. Its methods raise CapybaraError."""
+    """A store's log of the runs that were deleted from it. Its methods raise CapybaraError."""
 
     async def erased(self) -> list[str]:
         """Every run that was erased on request."""
@@ -127,7 +127,7 @@ class ErasureLog(Protocol):
     async def erase(self, traces: list[str]) -> None:
         """Delete these runs, and never store them again."""
 
-    async def unread(self, follower: Follower, pruned_before: int) -> Unread | None:
-        """Runs that were pruned later than this time may be left for another call."""
+    async def unread(self, subscriber: Subscriber, pruned_before: int) -> UnreadDeletions | None:
+        """The subscriber's unacknowledged deletions. Runs pruned after `pruned_before` may wait for a later call."""
 
-    async def acknowledge(self, follower: Follower, last: int) -> None: ...
+    async def acknowledge(self, subscriber: Subscriber, last: int) -> None: ...

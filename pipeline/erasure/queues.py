@@ -1,4 +1,4 @@
-"""Finds and erases runs in an exporter's queue and among what it has set aside."""
+"""Finds and erases runs in an exporter's persistent queue and dead-letter queue."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,14 +12,18 @@ from capybara_collector.pipeline.component import Context, Processor
 from capybara_collector.pipeline.discovery import installed
 from capybara_collector.pipeline.erasure.blocklist import without
 from capybara_collector.pipeline.erasure.contracts import Erasure, KeptRuns, Matches, Wanted, users_in
+from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.partition import items
 from capybara_collector.pipeline.plan import ComponentPlan, Plan
 from capybara_collector.pipeline.sending.queue import DurableQueue, Edit
 from capybara_collector.pipeline.storage.state import State
 
 
-class Normaliser:
-    """Reads users and sessions from a queued batch: by the configuration's conventions, else by the built-in ones."""
+class BatchMatcher:
+    """Finds the wanted runs in a queued batch.
+
+    It normalises the batch to learn its users and sessions: by the configuration's conventions, else the built-in ones.
+    """
 
     def __init__(self, plan: Plan | None) -> None:
         self._plan = plan
@@ -27,7 +31,7 @@ class Normaliser:
     async def matches(self, batch: Batch, wanted: Wanted) -> Matches:
         for processor in self._processors:
             await processor.process(batch)
-        steps: dict[str, list[Any]] = {item.trace_id.hex(): [] for item in items(batch)}
+        steps: dict[str, list[Step]] = {item.trace_id.hex(): [] for item in items(batch)}
         users: dict[str, set[str]] = defaultdict(set)
         for view in batch.views:
             steps.setdefault(view.trace, []).append(view.step)
@@ -49,21 +53,21 @@ class Normaliser:
 class QueuedRuns:
     """`KeptRuns` for a queue. `rewrite` edits its batches and compacts it."""
 
-    def __init__(self, queue: DurableQueue, rewrite: Callable[[Edit], Awaitable[None]], normaliser: Normaliser) -> None:
-        self._queue, self._rewrite, self._normaliser = queue, rewrite, normaliser
+    def __init__(self, queue: DurableQueue, rewrite: Callable[[Edit], Awaitable[None]], matcher: BatchMatcher) -> None:
+        self._queue, self._rewrite, self._matcher = queue, rewrite, matcher
 
     async def find(self, wanted: Wanted) -> Matches:
         found: Matches = set()
 
         async def search(data_type: DataType, wire: bytes) -> None:
             if data_type is not DataType.METRICS:
-                found.update(await self._normaliser.matches(_batch(data_type, wire), wanted))
+                found.update(await self._matcher.matches(_batch(data_type, wire), wanted))
 
         await self._queue.scan(search)
         return found
 
     async def erase(self, erasure: Erasure) -> None:
-        """Rewriting makes requests that are under way start again, so it is done only where it changes something."""
+        """Rewrite the queue only if it holds an erased run, since rewriting restarts the requests in flight."""
         traces, is_there = set(map(bytes.fromhex, erasure.erased)), False
 
         async def edit(data_type: DataType, wire: bytes) -> bytes | None:
@@ -80,8 +84,8 @@ class QueuedRuns:
 
 
 @asynccontextmanager
-async def queued_runs_in(folder: Path, normaliser: Normaliser, must_lock: bool) -> AsyncIterator[KeptRuns]:
-    """For a queue that no exporter has open. Its directory is locked, unless this process has done so."""
+async def queued_runs_in(folder: Path, matcher: BatchMatcher, must_lock: bool) -> AsyncIterator[KeptRuns]:
+    """Open a queue that no exporter has open. `must_lock` is false if this process has locked its directory."""
     with closing(State(folder.parent)) as state:
         if must_lock:
             state.lock()
@@ -92,7 +96,7 @@ async def queued_runs_in(folder: Path, normaliser: Normaliser, must_lock: bool) 
             await queue.compact()
 
         try:
-            yield QueuedRuns(queue, rewrite, normaliser)
+            yield QueuedRuns(queue, rewrite, matcher)
         finally:
             await queue.close()
 

@@ -1,4 +1,4 @@
-"""How `prune` asks the pipeline that holds a state folder's lock: by files in that folder."""
+"""Passes requests from `prune` to a running pipeline, as files in its state folder."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from capybara_collector.pipeline.erasure.contracts import Matches, Wanted
-from capybara_collector.pipeline.erasure.layout import FOLDER
+from capybara_collector.pipeline.erasure.manifest import FOLDER
 from capybara_collector.pipeline.storage.private_files import write_whole
 
 _ASKED, _TAKEN, _ANSWERED = ".asked", ".taken", ".answered"
@@ -17,21 +17,21 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class Request(msgspec.Struct):
-    """To find runs if any are `wanted`. Else to erase `traces`, and all that the stores have deleted."""
+    """Asks to find the `wanted` runs; or, without those, to erase `traces` and all that the stores have deleted."""
 
     wanted: Wanted | None = None
     traces: list[str] = []
 
 
 class Answer(msgspec.Struct):
-    """`pending` says, in sentences, what could not be searched or erased."""
+    """The reply to a `Request`. `pending` says, in sentences, what could not be searched or erased."""
 
     matches: Matches = set()
     pending: list[str] = []
 
 
 class RequestFile:
-    """One request. Its file's suffix says how far it has come."""
+    """One request on disk. The file's suffix is its status: asked, taken or answered."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -44,7 +44,7 @@ class RequestFile:
 
     @classmethod
     def take_all(cls, root: Path) -> Iterator[tuple["RequestFile", Request]]:
-        """Oldest first. It also clears away what killed commands left long ago."""
+        """Claim the waiting requests, oldest first. Also deletes files that killed commands left long ago."""
         for path in sorted((root / FOLDER).glob("*-*.*")):
             with suppress(FileNotFoundError, msgspec.DecodeError):
                 if path.suffix == _ASKED:

@@ -171,7 +171,7 @@ class RecordCodec(Generic[T]):
 
 
 def layout(annotation: Any) -> list[Any]:
-    """The structs within a type: for each, whether it is written as an array, and its fields in order."""
+    """Describe the structs within a type: whether each is written as an array, and its fields in order."""
     if isinstance(annotation, type) and issubclass(annotation, Struct):
         fields = [(field.name, layout(field.type)) for field in msgspec.structs.fields(annotation)]
         return [(annotation.__struct_config__.array_like, fields)]

@@ -1,4 +1,4 @@
-"""Where a store is: in a file, or in a database on a server."""
+"""The location of a store: a file's path, or a PostgreSQL connection string."""
 
 import os
 import re
@@ -63,12 +63,15 @@ Location = Path | Dsn
 
 
 def resolved(location: Location) -> Location:
-    """The same from any working directory."""
+    """The location with a file's path made absolute, so that it can be compared."""
     return location.resolve() if isinstance(location, Path) else location
 
 
 def state_dir_of(store: Location) -> Path:
-    """Beside a file. For a database, in the user's state home, so that every command finds it from any folder."""
+    """The default state folder of a store.
+
+    It is beside a file. For PostgreSQL it is in the user's state home, so that every command finds it from any folder.
+    """
     if isinstance(store, Path):
         return store.with_name(store.name + ".state")
     home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state").expanduser()

@@ -1,4 +1,7 @@
-"""A batch as bytes, with its views: a store that comes after `sample` needs what the processors made of them."""
+"""Serialises the batches that `sample` holds on disk.
+
+Their views are included, since a store after `sample` needs what the earlier processors added to them.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -18,6 +21,8 @@ T = TypeVar("T")
 
 
 class _StoredBatch(msgspec.Struct, array_like=True, gc=False):
+    """A held batch on disk. Its layout is part of the state folder's format."""
+
     data_type: DataType
     source: str
     wire: bytes
@@ -41,6 +46,7 @@ def _convert(value: object, type: type[T], dec_hook: Callable[[type, Any], Any] 
 
 
 def pack(batch: Batch) -> bytes:
+    """Serialise a batch with its views."""
     table = MessageTable(side for view in batch.views for side in (view.inputs, view.outputs))
     views = [
         replace(view, wire=b"", inputs=table.positions(view.inputs), outputs=table.positions(view.outputs))
@@ -52,11 +58,12 @@ def pack(batch: Batch) -> bytes:
 
 
 def views_in(stored: bytes) -> list[View]:
+    """Read only the views of a serialised batch."""
     return _decode(stored).read_views()
 
 
 def unpack(packed: Iterable[bytes], position: SourcePosition | None) -> list[Batch]:
-    """As few batches as can hold them."""
+    """Deserialise batches, merging those of the same data type and source."""
     groups = defaultdict(list)
     for stored in map(_decode, packed):
         groups[stored.data_type, stored.source].append(stored)

@@ -1,4 +1,4 @@
-"""Findings as a SARIF 2.1.0 log that GitHub's code scanning takes."""
+"""Renders findings as a SARIF 2.1.0 log for GitHub's code scanning."""
 
 import re
 from collections import Counter, defaultdict
@@ -30,8 +30,11 @@ Document = dict[str, Any]
 
 
 def sarif_log(store: Reader, findings: Sequence[FindingRow], repository: Repository, complete: bool = True) -> bytes:
-    """`findings` are newest first. `complete` is false where the agent broke off, so that some may be missing."""
-    kept = _most_telling(findings)
+    """Render findings, given newest first, as SARIF.
+
+    `complete` is false if the agent stopped early, so that some findings may be missing.
+    """
+    kept = _select_results(findings)
     problems: dict[str, list[FindingRow]] = defaultdict(list)
     for finding in kept:
         problems[finding.fingerprint].append(finding)
@@ -50,8 +53,8 @@ def sarif_log(store: Reader, findings: Sequence[FindingRow], repository: Reposit
     return msgspec.json.format(msgspec.json.encode({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})) + b"\n"
 
 
-def _most_telling(findings: Sequence[FindingRow]) -> list[FindingRow]:
-    """Each problem's newest before any problem's second, and then the most severe first."""
+def _select_results(findings: Sequence[FindingRow]) -> list[FindingRow]:
+    """Choose the findings that fit GitHub's limit: each problem's newest before any repeat, then by severity."""
     seen: Counter[str] = Counter()
 
     def rank(finding: FindingRow) -> tuple[int, int]:

@@ -1,4 +1,7 @@
-"""Where in a repository a problem is shown. A trace's paths are only ever looked up, under its root; none is opened."""
+"""Finds the source file and line that a SARIF result points at.
+
+Paths from a trace are only checked for existence under the repository's root, and never opened.
+"""
 
 import os
 import posixpath
@@ -15,7 +18,7 @@ from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import Reader
 
 _SOURCE_ATTRIBUTES = (("code.file.path", "code.line.number"), ("code.filepath", "code.lineno"))
-_NOT_THE_PROJECTS = {"..", ".git", ".venv", "site-packages", "dist-packages", "node_modules"}
+_EXCLUDED_FOLDERS = {"..", ".git", ".venv", "site-packages", "dist-packages", "node_modules"}
 _PROJECT_FILES = ("README.md", "pyproject.toml", "package.json", "requirements.txt", "go.mod")
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh")
 _OCCURRENCES_TRIED = 3
@@ -24,12 +27,14 @@ _LONGEST_PATH = 500
 
 
 class SourceLocation(NamedTuple):
+    """A file and line in the repository."""
+
     path: str  # from the repository's root
     line: int = 1
 
 
 class Repository:
-    """The git checkout that the working folder is in, or else that folder."""
+    """Maps findings to files in the git checkout around the working folder, or else in that folder."""
 
     def __init__(self, command: Sequence[str] = ()) -> None:
         """`command` is what ran the agent, if that is known."""
@@ -39,7 +44,7 @@ class Repository:
         self._fallback = self._script(" ".join(command).split(), str(here)) or SourceLocation(readme)
 
     def locate(self, store: Reader, problems: Mapping[str, Sequence[FindingRow]]) -> dict[str, SourceLocation]:
-        """By fingerprint: the tool's source line, else that of a span above, else the script that was run."""
+        """Locate each problem, by fingerprint: the tool's source line, else an ancestor's, else the agent's script."""
         load = lru_cache(16)(store.load)
         places = {}
         for fingerprint, findings in problems.items():
@@ -66,13 +71,14 @@ class Repository:
         return next((SourceLocation(path) for path in paths if path and self._has(path)), None)
 
     def _relative(self, name: str, cwd: str) -> str | None:
+        """Turn a path from a trace into one from the repository's root, or None if it is not the project's."""
         if not name or len(name) + len(cwd) > _LONGEST_PATH or not (name + cwd).isprintable() or "<" in name:
             return None
         name, cwd = (each.removeprefix("file://").replace("\\", "/") for each in (name, cwd))
         path = PurePosixPath(posixpath.normpath(posixpath.join(cwd, name)))
         inside = path.is_relative_to(self._root)
         parts = path.relative_to(self._root).parts if inside else path.parts[path.is_absolute() :]
-        if not parts or _NOT_THE_PROJECTS.intersection(parts):
+        if not parts or _EXCLUDED_FOLDERS.intersection(parts):
             return None
         if inside:
             return "/".join(parts)

@@ -17,7 +17,7 @@ _PROGRESS_SECONDS = 0.2
 
 
 def dump(dsn: Dsn, target: Path, progress: Callable[[int, None], None]) -> None:
-    """In the archive format that `pg_restore` reads."""
+    """Write the store's schema to `target`, in the archive format that `pg_restore` reads."""
     if not (program := shutil.which("pg_dump")):
         raise StoreError(
             "pg_dump is not on the PATH. Install PostgreSQL's client programs, "
@@ -32,12 +32,12 @@ def dump(dsn: Dsn, target: Path, progress: Callable[[int, None], None]) -> None:
     command.append(f"--dbname={make_conninfo('', **parameters)}")
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True, errors="replace") as process:
         try:
-            complaint = None
-            while complaint is None:
+            stderr = None
+            while stderr is None:
                 progress(target.stat().st_size, None)
                 with suppress(subprocess.TimeoutExpired):
-                    complaint = process.communicate(timeout=_PROGRESS_SECONDS)[1]
+                    stderr = process.communicate(timeout=_PROGRESS_SECONDS)[1]
         finally:
             process.kill()
     if process.returncode:
-        raise StoreError(" ".join(complaint.split()) or f"pg_dump ended with status {process.returncode}")
+        raise StoreError(" ".join(stderr.split()) or f"pg_dump ended with status {process.returncode}")

@@ -1,4 +1,4 @@
-"""Bodies are found by a unique index of their keys, and searched by an inverted index of their words.
+"""Stores bodies in PostgreSQL, with a unique index of their keys and an inverted index of their words.
 
 The words are split here and not by the server's parser, so that they are the same as in SQLite.
 """
@@ -20,6 +20,8 @@ _SPACED = bytes(ord(chr(byte).lower()) if chr(byte).isalnum() else 32 for byte i
 
 
 class PostgresBodies(Bodies):
+    """`Bodies` for PostgreSQL."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -41,7 +43,7 @@ class PostgresBodies(Bodies):
             self._db.select(DELETE_UNUSED, ids)
 
     def candidates(self, words: list[str]) -> Iterator[tuple[int, str, str]]:
-        """In ever wider windows of ids, so that a common word is not looked up in the whole store."""
+        """Search ever wider windows of ids, so that a common word is not looked up in the whole store."""
         query = " & ".join(f"'{word[:_LONGEST_WORD]}'" for word in words) + ":*"
         is_exact = max(map(len, words)) < _LONGEST_WORD
         last, window = self._db.value("SELECT MAX(id) FROM bodies") or 0, _FIRST_WINDOW
@@ -55,7 +57,7 @@ class PostgresBodies(Bodies):
 
 
 def _words(text: str) -> str | None:
-    """Each once, with spaces between."""
+    """The text's distinct words, separated by spaces."""
     words = set(indexed(text).encode().translate(_SPACED).decode().split())
     if len(text) > _LONGEST_WORD and max(map(len, words), default=0) > _LONGEST_WORD:
         words = {word[:_LONGEST_WORD] for word in words}

@@ -1,6 +1,7 @@
-"""Many writers at once. None can wait for another in a circle, because all take their locks in one order:
+"""Implements `Database` on PostgreSQL, which many writers can use at once.
 
-the rows of `runs`, by trace; the lock on `bodies`; new bodies, by key; the lock on `findings`.
+They cannot deadlock, because all take their locks in one order: the rows of `runs`, by trace; the lock on `bodies`; new
+bodies, by key; the lock on `findings`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,14 +14,14 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from capybara_collector.pipeline.storage.location import Dsn
-from capybara_collector.store.database import AbandonedError, Database, Row, StoreError, update_from
+from capybara_collector.store.database import Database, QueryInterruptedError, Row, StoreError, update_from
 from capybara_collector.store.postgres.backup import dump
 from capybara_collector.store.postgres.bodies import PostgresBodies
-from capybara_collector.store.postgres.session import ROOMY, LockedError, connect, locking, translated
+from capybara_collector.store.postgres.session import TOAST, LockedError, connect, locking, translated
 from capybara_collector.store.schema.codec import text
 
 _LOCK_TIMEOUT = 10.0
-_STAGING = f"WITH ({ROOMY}) ON COMMIT DELETE ROWS"
+_STAGING = f"WITH ({TOAST}) ON COMMIT DELETE ROWS"
 _SAMPLED_PAGES = 128
 # A table's files do not shrink when rows are deleted, so this adds up the rows on some evenly spaced pages.
 _BYTES_IN = f"""
@@ -45,16 +46,16 @@ _GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "findin
 
 
 class Postgres(Database):
-    """Between transactions, it connects again if the server has gone and come back."""
+    """A connection to a store in PostgreSQL. Between transactions, it reconnects if the server has restarted."""
 
     location: Dsn
-    claiming = "FOR UPDATE SKIP LOCKED"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
 
     def __init__(self, dsn: Dsn, write: bool, timeout: float | None) -> None:
-        self.location, self._write, self._patience = dsn, write, timeout or _LOCK_TIMEOUT
+        self.location, self._write, self._timeout = dsn, write, timeout or _LOCK_TIMEOUT
         self.bodies = PostgresBodies(self)
         self._in_transaction = False
-        self._is_abandoned: Callable[[], bool] = bool
+        self._should_stop: Callable[[], bool] = bool
         self._types: dict[str, list[int]] = {}
         self._connect()
 
@@ -62,8 +63,8 @@ class Postgres(Database):
         self._db.close()
 
     def execute(self, statement: str, values: Row = ()) -> list[Any]:
-        if self._is_abandoned():
-            raise AbandonedError("interrupted")
+        if self._should_stop():
+            raise QueryInterruptedError("interrupted")
         values = [text(value) if type(value) is str else +value if type(value) is bool else value for value in values]
         with translated():
             try:
@@ -82,17 +83,17 @@ class Postgres(Database):
         listed = ", ".join(f"?::{name}[]" for name in types)
         return self.execute(statement.format(rows=f"(SELECT * FROM unnest({listed}))"), arrays)
 
-    def listed(self, expression: str) -> str:
+    def comma_separated(self, expression: str) -> str:
         return f"STRING_AGG(CAST({expression} AS TEXT), ',')"
 
     @contextmanager
-    def abandoning(self, is_abandoned: Callable[[], bool]) -> Iterator[None]:
-        """Between statements: cancelling one would end the transaction."""
-        self._is_abandoned = is_abandoned
+    def interruptible(self, should_stop: Callable[[], bool]) -> Iterator[None]:
+        """Check only between statements, since cancelling one would end the transaction."""
+        self._should_stop = should_stop
         try:
             yield
         finally:
-            self._is_abandoned = bool
+            self._should_stop = bool
 
     def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         if not rows:
@@ -132,7 +133,7 @@ class Postgres(Database):
             if isinstance(error, LockedError):
                 with suppress(StoreError):
                     self.execute(
-                        _END_FROZEN_WRITERS, [self._db.info.parameter_status("application_name"), self._patience]
+                        _END_FROZEN_WRITERS, [self._db.info.parameter_status("application_name"), self._timeout]
                     )
             self._db.close()  # The next starts afresh: the staging tables may be gone, or even the store.
             raise
@@ -159,7 +160,7 @@ class Postgres(Database):
         dump(self.location, target, progress)
 
     def _connect(self) -> None:
-        self._db = connect(self.location, self._write, self._patience)
+        self._db = connect(self.location, self._write, self._timeout)
         self._staging: set[str] = set()
 
     def _run(self, statement: str, values: Row) -> list[Any]:
@@ -168,7 +169,7 @@ class Postgres(Database):
 
     @contextmanager
     def _begun(self, isolation: str) -> Iterator[None]:
-        """Rolls back whatever was not committed."""
+        """Begin a transaction, and afterwards roll back whatever was not committed."""
         self.execute(f"BEGIN ISOLATION LEVEL {isolation}")
         self._in_transaction = True
         try:
@@ -188,7 +189,10 @@ class Postgres(Database):
 
 
 def _array(values: Sequence[Any]) -> tuple[str, Any]:
-    """Its elements' type, and a value for it. Those that need no quotes are spelled here: the driver is slow to."""
+    """The element type and parameter value of an array.
+
+    Integers and bytes are formatted here, as the driver is slow.
+    """
     if type(values[0]) is int:
         return "bigint", "{" + ",".join(map(str, values)) + "}"
     if type(values[0]) is bytes:

@@ -1,4 +1,4 @@
-"""Connects to the server, makes the store's schema there, and leaves alone any schema that is not one."""
+"""Connects to PostgreSQL, and creates or migrates the store's schema. Another program's schema is never changed."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ Connection = psycopg.Connection[Any]
 SCHEMA = "capybara"
 WORDS = "array_to_tsvector(string_to_array(words, ' '))"
 # Large values are compressed already, and rows that fit a page are quickest left in it.
-ROOMY = "toast_tuple_target = 8160"
+TOAST = "toast_tuple_target = 8160"
 
 _LABEL = "capybara store, schema "  # the comment on `meta`, which a dump keeps
 _OLDEST_SERVER = 14
@@ -38,8 +38,8 @@ _DIALECT = Dialect(
     clustered="",
     additions={
         1: f"""
-        ALTER TABLE bodies ADD words TEXT COLLATE "C", ADD UNIQUE (key), ALTER text SET STORAGE EXTERNAL, SET ({ROOMY});
-        ALTER TABLE spans ALTER outline SET STORAGE EXTERNAL, ALTER detail SET STORAGE EXTERNAL, SET ({ROOMY});
+        ALTER TABLE bodies ADD words TEXT COLLATE "C", ADD UNIQUE (key), ALTER text SET STORAGE EXTERNAL, SET ({TOAST});
+        ALTER TABLE spans ALTER outline SET STORAGE EXTERNAL, ALTER detail SET STORAGE EXTERNAL, SET ({TOAST});
         CREATE INDEX bodies_by_word ON bodies USING gin ({WORDS}) WHERE words IS NOT NULL;
         """
     },
@@ -53,14 +53,14 @@ _DEFAULTS = {
     "tcp_user_timeout": "30000",
 }
 _SETTINGS = f"SET search_path = {SCHEMA}; SET jit = off; SET work_mem = '32MB'"
-# A writer goes by keys, and must not keep the plans that suited its tables while they were small. One that has
-# frozen must not keep its locks.
+# A writer looks rows up by key, so it must not cache the scan plans that suited its tables while they were small.
+# The timeout frees the locks of a writer that has frozen.
 _WRITER_SETTINGS = """
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
     SET idle_in_transaction_session_timeout = '2min';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-_ELSEWHERE = "Name another database with -db, CAPYBARA_DB or the postgres exporter's dsn."
+_USE_ANOTHER = "Name another database with -db, CAPYBARA_DB or the postgres exporter's dsn."
 
 
 class LockedError(StoreError):
@@ -68,13 +68,14 @@ class LockedError(StoreError):
 
 
 class _SumLoader(Loader):
-    """The server sums whole numbers as decimals."""
+    """Reads NUMERIC as int, since the server returns sums of integers in that type."""
 
     def load(self, data: Buffer) -> int:
         return int(bytes(data))
 
 
 def connect(dsn: Dsn, write: bool, timeout: float) -> Connection:
+    """Open a configured connection. A writer migrates the schema, and waits `timeout` seconds for locks."""
     try:
         given = conninfo_to_dict(dsn.secret)
     except (psycopg.Error, UnicodeError):  # whose message quotes it
@@ -111,7 +112,7 @@ def locking(name: str, shared: bool = False) -> str:
 
 @contextmanager
 def translated() -> Iterator[None]:
-    """The driver's error is not kept as the cause: its details quote rows."""
+    """Turn the driver's errors into StoreError. The cause is dropped, because its details quote rows."""
     try:
         yield
     except psycopg.DataError as error:  # and so may this one's first line
@@ -134,7 +135,7 @@ def _check_server(db: Connection, dsn: Dsn) -> None:
 
 
 def _stored_version(db: Connection, dsn: Dsn) -> int:
-    """0 where the schema is missing or empty."""
+    """The store's schema version, or 0 if the schema is missing or empty."""
     query = f"""
         SELECT c.relname, CASE c.relname WHEN 'meta' THEN obj_description(c.oid, 'pg_class') END,
             has_schema_privilege(n.oid, 'USAGE')
@@ -146,7 +147,7 @@ def _stored_version(db: Connection, dsn: Dsn) -> int:
     _, comment, may_use = row
     if not (label := re.fullmatch(rf"{_LABEL}(\d+)", comment or "")):
         raise CapybaraError(
-            f"the schema {SCHEMA} in {dsn} belongs to another program, and was left untouched. {_ELSEWHERE}"
+            f"the schema {SCHEMA} in {dsn} belongs to another program, and was left untouched. {_USE_ANOTHER}"
         )
     if not may_use:  # which the server would report as tables that do not exist
         raise CapybaraError(f"the user of {dsn} has no USAGE on the schema {SCHEMA}.")

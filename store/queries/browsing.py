@@ -1,10 +1,10 @@
-"""Queries for a reader who goes through runs a page at a time, or looks for a phrase."""
+"""Queries for paging through runs, searching them for a phrase, and noticing that one has changed."""
 
 import time
 from itertools import islice
 from typing import NamedTuple
 
-from capybara_collector.store.database import AbandonedError
+from capybara_collector.store.database import QueryInterruptedError
 from capybara_collector.store.queries.search import Hit
 from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
 
@@ -14,6 +14,8 @@ _SAMPLED_BODIES = 2000
 
 
 class Found(NamedTuple):
+    """The result of a phrase search."""
+
     matches: list[tuple[RunRow, Hit]]  # the newest run first
     more: bool  # than the limit
     gave_up: bool  # older text was left unread
@@ -27,7 +29,11 @@ def page_of_runs(store: Reader, wanted: RunFilter, limit: int, offset: int) -> l
 def find_phrase(
     store: Reader, phrase: str, wanted: RunFilter, limit: int | None, timeout: float | None, skip: int = 0
 ) -> Found:
-    """The wanted runs that hold the phrase. Under a limit, those whose text came last, less the first `skip`."""
+    """Find the wanted runs that contain the phrase.
+
+    With a limit, those whose text was stored last are returned, less the first `skip`. It gives up after `timeout`
+    seconds.
+    """
     where, values = conditions(wanted)
     hits: dict[int, Hit] = {}
     runs: list[RunRow] = []
@@ -41,11 +47,11 @@ def find_phrase(
     while not gave_up and (limit is None or len(runs) <= limit):
         keys = []
         try:
-            with store.db.abandoning(lambda: time.monotonic() > deadline):
+            with store.db.interruptible(lambda: time.monotonic() > deadline):
                 for hit in islice(source, _HITS_AT_ONCE):
                     hits[hit.run] = hit
                     keys.append(hit.run)
-        except AbandonedError:
+        except QueryInterruptedError:
             gave_up = True
         if not keys:
             break
@@ -62,7 +68,7 @@ def lacks_content(store: Reader) -> bool:
 
 
 def revision(store: Reader, run: int) -> str:
-    """Changes when the run's spans or findings do."""
+    """A string that changes when the run's spans or findings do."""
     db = store.db
     [spans] = db.execute("SELECT COUNT(*), SUM(digest) FROM spans WHERE run = ?", [run])
     [found] = db.execute("SELECT COUNT(*), MAX(revision), SUM(withdrawn) FROM findings WHERE run = ?", [run])
@@ -70,7 +76,7 @@ def revision(store: Reader, run: int) -> str:
 
 
 def ever_flagged(store: Reader) -> dict[int, tuple[str, bool]]:
-    """For each run that has had a finding: its trace id, and whether one still holds."""
+    """Map the key of each run that has had a finding to its trace id, and whether any is not withdrawn."""
     rows = store.db.execute(
         "SELECT f.run, r.trace, MIN(f.withdrawn) FROM findings f JOIN runs r ON r.id = f.run GROUP BY f.run, r.trace"
     )

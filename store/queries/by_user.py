@@ -1,4 +1,4 @@
-"""Finds the runs of some users and sessions. No column has them all: any span of a run may name one."""
+"""Finds runs by user or session, for erasure. It scans every span, since any span of a run may name one."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ _RUNS_AT_ONCE = 2000
 
 
 def find_runs(db: Database, wanted: Wanted) -> Iterator[Matches]:
-    """In short steps, with no transaction open between them."""
+    """Yield the matching runs in short steps, with no transaction open between them."""
     last = 0
     query = f"SELECT id, received, trace FROM runs WHERE id > ? ORDER BY id LIMIT {_RUNS_AT_ONCE}"
     while rows := db.execute(query, [last]):
@@ -25,7 +25,7 @@ def find_runs(db: Database, wanted: Wanted) -> Iterator[Matches]:
 
 
 def _users_in_attributes(db: Database, runs: Sequence[int]) -> dict[int, set[str]]:
-    """Of each run's spans, log events and resources."""
+    """The user ids in the attributes of each run's spans, log events and resources."""
     rows = list(db.select("SELECT run, resource, attributes FROM spans WHERE run IN {rows}", runs))
     resources = read_bodies(db, {resource for _, resource, _ in rows})
     shared = {id: users_in(from_json(body.text or "{}")) for id, body in resources.items()}
@@ -38,7 +38,7 @@ def _users_in_attributes(db: Database, runs: Sequence[int]) -> dict[int, set[str
 
 
 def count_hashed_elsewhere(db: Database, key_mark: int) -> int:
-    """The runs whose user or session `redact` hashed under another key, so that no plain id finds them."""
+    """Count the runs whose user or session `redact` hashed with another key, so that no plain id finds them."""
     query = """
         SELECT COUNT(*) FROM runs WHERE (user_id LIKE 'redacted-%' OR session LIKE 'redacted-%')
             AND EXISTS (SELECT 1 FROM spans WHERE run = runs.id AND key_mark NOT IN (0, ?))

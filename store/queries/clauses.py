@@ -12,19 +12,19 @@ def limit_clause(limit: int | None) -> str:
 
 
 def row_of(table: str, columns: Iterable[str]) -> str:
-    """For comparing several columns at once."""
+    """An SQL row value, for comparing several columns at once."""
     return f"({', '.join(f'{table}.{column}' for column in columns)})"
 
 
 def lowered(text: str) -> str:
-    """As LOWER does to a column: only ASCII letters."""
+    """Lower the case of ASCII letters only, as SQL's LOWER does."""
     return text.translate(_LOWER)
 
 
-def holds(column: str) -> str:
-    """A condition whose value is `containing` some text."""
+def contains(column: str) -> str:
+    """A case-insensitive substring condition on a column. Its parameter comes from `like_pattern`."""
     return f"LOWER({column}) LIKE ? ESCAPE '!'"
 
 
-def containing(text: str) -> str:
+def like_pattern(text: str) -> str:
     return f"%{lowered(text).translate(_LIKE_ESCAPES)}%"

@@ -1,4 +1,4 @@
-"""What the billed calls cost, summed by day, model, project, service or run."""
+"""Sums the cost of billed calls by day, model, project, service or run."""
 
 import time
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from capybara_collector.store.queries.clauses import containing, holds, limit_clause
+from capybara_collector.store.queries.clauses import contains, like_pattern, limit_clause
 from capybara_collector.store.reader import Reader, RunFilter, conditions
 from capybara_collector.store.write.spending import SLOT_NS, SUMS, summed
 
@@ -17,7 +17,7 @@ _SUMMED = (*SUMS, "subagent_usd", "subagent_tokens")
 
 
 class Spend(Struct):
-    """The dollars are those of the calls that have a price."""
+    """The calls, tokens and cost of one group. The dollars cover only the calls that have a price."""
 
     calls: int
     unpriced_calls: int
@@ -37,18 +37,18 @@ class Spend(Struct):
 
     @property
     def cost_usd(self) -> float | None:
-        """None unless every call has a price."""
+        """The whole cost, or None unless every call has a price."""
         return None if self.unpriced_calls else self.priced_usd
 
 
 class Costs:
-    """`since_ns` and `model` choose calls; the rest of the filter chooses runs."""
+    """Answers cost queries for one filter. `since_ns` and `model` select calls; the other fields select runs."""
 
     def __init__(self, store: Reader, wanted: RunFilter, project: str | None = None) -> None:
         db = self._db = store.db
         self._runs = store.exact_runs
         where, values = conditions(wanted)
-        named = {holds(column): text for column, text in (("model", wanted.model), ("project", project)) if text}
+        named = {contains(column): text for column, text in (("model", wanted.model), ("project", project)) if text}
         since, spending = wanted.since_ns or 0, store.exact("spending")
         # Only the slot in which the period starts has to be summed from its calls.
         edge = since // SLOT_NS
@@ -69,18 +69,18 @@ class Costs:
             JOIN (SELECT id, trace, own_id, service, project FROM {self._runs} {where}) chosen ON id = run
             WHERE {" AND ".join(named) or "TRUE"}
             """,
-            [*values, *map(containing, named.values())],
+            [*values, *map(like_pattern, named.values())],
         )
         # Runs are listed, not counted, because one may be in several groups that are then put together.
         self._figures = ", ".join(
-            [*(f"SUM({name}) AS {name}" for name in _SUMMED), f"{db.listed('run_key')} AS run_key"]
+            [*(f"SUM({name}) AS {name}" for name in _SUMMED), f"{db.comma_separated('run_key')} AS run_key"]
         )
         # Few rows, from which every grouping but that by run follows.
         others = ", ".join(dimension for dimension in DIMENSIONS if dimension != "run")
         db.execute(f"CREATE TEMP TABLE across_runs AS SELECT {self._figures}, {others} FROM by_run GROUP BY {others}")
 
     def by(self, dimensions: Sequence[str], limit: int | None = None) -> list[Spend]:
-        """Dearest first."""
+        """The cost grouped by these dimensions, the most expensive first."""
         table, keys = "by_run" if "run" in dimensions else "across_runs", ", ".join(dimensions)
         ranked = f"GROUP BY {keys} ORDER BY SUM(priced_usd) DESC, SUM(tokens_in + tokens_out) DESC, {keys}"
         if limit is not None:  # most figures are then summed only for the groups that are shown

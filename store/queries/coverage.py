@@ -1,4 +1,4 @@
-"""How much of what was stored `normalise` understood."""
+"""Measures how much of the stored data `normalise` understood."""
 
 from collections import Counter, defaultdict
 from typing import get_args
@@ -24,6 +24,8 @@ _PLAIN = "http url server client net network db rpc messaging code thread proces
 
 
 class Namespace(Struct):
+    """An attribute prefix, such as `myapp`, found on spans that no convention recognised."""
+
     namespace: str
     spans: int
     keys: list[str]  # the commonest first
@@ -31,6 +33,8 @@ class Namespace(Struct):
 
 
 class Coverage(Struct):
+    """Counts of spans by kind, of incomplete model calls, and of unrecognised attributes."""
+
     spans: int
     kinds: dict[str, int]
     llm_calls: int
@@ -45,6 +49,7 @@ class Coverage(Struct):
 
 
 def measure(store: Reader, run: int | None) -> Coverage:
+    """Measure the coverage of one run, or of the whole store."""
     db = store.db
     within = "TRUE" if run is None else f"run = {run:d}"
     kinds = dict.fromkeys(get_args(Kind), 0)

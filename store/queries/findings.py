@@ -14,6 +14,8 @@ SEVERITY_RANK = f"CASE f.severity {' '.join(f'WHEN {name!r} THEN {n}' for n, nam
 
 
 class FindingRow(Struct, gc=False):
+    """A stored finding, with the ids and names needed to show it."""
+
     run_key: int
     run_own_id: str
     trace: str
@@ -39,7 +41,7 @@ class FindingRow(Struct, gc=False):
 
 
 class FindingFilter(Struct, frozen=True):
-    """Every part that is given must hold. What fails a gate is `FindingFilter(muted=False, severity=...)`."""
+    """Selects findings, which must match every field given. A gate uses `FindingFilter(muted=False, severity=...)`."""
 
     muted: bool | None = None
     severity: Severity | None = None  # or worse
@@ -51,7 +53,7 @@ class FindingFilter(Struct, frozen=True):
     run: int | None = None
 
     def sql(self, now: int) -> tuple[str, list[Any]]:
-        """As a condition on a finding called `f`, and its values."""
+        """The filter as an SQL condition on the finding aliased `f`, and its parameters."""
         parts = {
             "f.withdrawn = ?": 0,
             f"CAST({is_muted(now)} AS INTEGER) = ?": self.muted,
@@ -71,6 +73,7 @@ EVERY_FINDING = FindingFilter()
 
 
 def select(db: Database, wanted: FindingFilter, now: int, limit: int | None) -> list[FindingRow]:
+    """The matching findings, newest first."""
     where, values = wanted.sql(now)
     # The few that have just arrived are quicker to sort than to pick out of the index of times.
     # Otherwise SQLite uses that index only if the time has a bound.

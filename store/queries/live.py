@@ -1,4 +1,4 @@
-"""A store that is read again and again while another process writes it."""
+"""Reads a store repeatedly over one connection, while another process writes it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,28 +17,31 @@ _WRITER_ALIVE_MS = 3000
 
 
 class LiveReader(Reader):
+    """A `Reader` with the extra queries that a live display needs."""
+
     def version(self) -> tuple[object, ...]:
-        """Differs from the last view's when there may be something new to see."""
+        """A value that differs from the last snapshot's when there may be something new to see."""
         return self.store_id, self.db.data_version(), self._writer_is_busy
 
     def run_keys(self, wanted: RunFilter, limit: int | None = None) -> list[int]:
-        """Newest first. Joined into one value, so that Python's other threads run while the database lists them."""
+        """The matching runs' keys, newest first. They are fetched as one value, so other threads run meanwhile."""
         where, values = conditions(wanted)
         keys = f"SELECT id FROM {self.exact_runs} {where} {NEWEST_FIRST}{limit_clause(limit)}"
-        listed = self.db.value(f"SELECT {self.db.listed('id')} FROM ({keys}) newest", values)
+        listed = self.db.value(f"SELECT {self.db.comma_separated('id')} FROM ({keys}) newest", values)
         return [int(key) for key in listed.split(",")] if listed else []
 
     def runs_by_key(self, keys: list[int]) -> dict[int, RunRow]:
-        """Those that are still there, without their muted findings."""
+        """Those of these runs that still exist, without their muted findings."""
         found = self.select_runs(f"WHERE id IN ({', '.join('?' * len(keys)) or 'NULL'})", keys, hide_muted=True)
         return {run.key: run for run in found}
 
     def runs_with_problem(self, prefix: str) -> set[int]:
-        """Those with a finding whose fingerprint begins so."""
+        """The keys of the runs with a finding whose fingerprint starts with the prefix."""
         query = "SELECT run FROM findings WHERE fingerprint BETWEEN ? AND ? AND withdrawn = 0"
         return {key for (key,) in self.db.execute(query, beginning(prefix))}
 
     def holds(self, run: RunRow) -> bool:
+        """Whether the run is still in the store, under the same key."""
         return bool(self.db.execute("SELECT 1 FROM runs WHERE id = ? AND trace = ?", (run.key, run.trace)))
 
     def records_of(self, key: int) -> int:
@@ -52,12 +55,12 @@ class LiveReader(Reader):
 
     @cached_property
     def exact_runs(self) -> str:
-        """A busy writer is about to summarise its stale runs, so that work is not done here as well."""
+        """As in `Reader`, but stale runs are left to a busy writer, which is about to summarise them."""
         return "runs" if self._writer_is_busy else super().exact_runs
 
 
 class LiveStore:
-    """One connection, for one thread. A run loaded in one view can have its content read in a later one."""
+    """A lasting read connection, for one thread. A run loaded in one snapshot can be read further in a later one."""
 
     def __init__(self, location: Location) -> None:
         self._location = location
@@ -65,10 +68,10 @@ class LiveStore:
 
     @contextmanager
     def view(self, abandoned: Callable[[], bool] = bool) -> Iterator[LiveReader]:
-        """Its queries stop with an error once `abandoned` holds."""
+        """Open a snapshot. Its queries stop with an error once `abandoned` returns true."""
         try:
             db = self._connection()
-            with decoding(), db.snapshot(), db.abandoning(abandoned):
+            with decoding(), db.snapshot(), db.interruptible(abandoned):
                 yield LiveReader(db)
         except (StoreError, OSError) as error:
             raise CapybaraError(f"cannot read the store {self._location}: {error}") from error

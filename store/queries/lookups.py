@@ -1,4 +1,4 @@
-"""Tells the runs that a store held at some moment from those added since."""
+"""Single queries that open the store themselves: which runs are new, and which model calls a source has stored."""
 
 from collections.abc import Iterable
 
@@ -12,17 +12,21 @@ _CALLS = """
 
 
 def last_run_key(location: Location) -> int:
-    """Runs added after this call have greater keys."""
+    """The greatest run key. Runs added after this call have greater keys."""
     with opened(location) as db:
         return int(db.value("SELECT COALESCE(MAX(id), 0) FROM runs"))
 
 
 def keys_up_to(location: Location, last: int, traces: Iterable[str]) -> list[int]:
+    """The keys of those of these runs that were already stored when `last_run_key` returned `last`."""
     with opened(location) as db:
         return [key for (key,) in db.select("SELECT id FROM runs WHERE trace IN {rows}", list(traces)) if key <= last]
 
 
 def calls_from(location: Location, source: str) -> list[tuple[str, str, int, int]]:
-    """The trace id, span id, start and end of each. Raises CapybaraError."""
+    """List a source's stored model calls, for a receiver that has lost its own record of what it sent.
+
+    Each is its trace id, span id, start and end. Raises CapybaraError.
+    """
     with opened(location) as db:
         return [(trace, span, start, end) for trace, span, start, end in db.execute(_CALLS, [source])]

@@ -1,4 +1,4 @@
-"""A problem is all the findings that share a fingerprint."""
+"""Groups findings into problems. A problem is all the findings that share a fingerprint."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -18,12 +18,14 @@ _WEIGHTS = {"note": 0, "warning": 1, "error": 10}
 
 
 class Occurrence(NamedTuple):
+    """When a problem was seen, and in which version of its service."""
+
     time_ns: int
     version: str
 
 
 class Problem(Struct, gc=False):
-    """`first` and `new` are of all time; the rest is of the findings that were asked for."""
+    """The totals for one fingerprint. `first` and `new` cover all time, and the rest only the selected findings."""
 
     latest: FindingRow
     first: Occurrence
@@ -42,7 +44,7 @@ class Problem(Struct, gc=False):
 
 
 def ranked(db: Database, runs: str, wanted: FindingFilter, now: int) -> list[Problem]:
-    """`runs` is what to select runs from."""
+    """The problems among the wanted findings, the most urgent first. `runs` is `Reader.exact_runs`."""
     where, values = wanted.sql(now)
     rows = db.execute(
         f"""
@@ -74,6 +76,7 @@ def first_seen(db: Database, fingerprint: str) -> Occurrence | None:
 
 
 def resolve(db: Database, prefix: str) -> str:
+    """Expand a prefix to one fingerprint. Raises CapybaraError if it matches none, or several."""
     start = prefix.strip().lower()
     rows = db.execute(
         """
@@ -92,7 +95,7 @@ def resolve(db: Database, prefix: str) -> str:
 
 
 def beginning(prefix: str) -> tuple[str, str]:
-    """What the fingerprints that begin so lie between."""
+    """The bounds for BETWEEN that select the fingerprints with this prefix."""
     return prefix, prefix + "g"
 
 

@@ -1,4 +1,4 @@
-"""The names that people call runs by. Whatever `short_id` gives, `matching` finds that run alone."""
+"""Resolves and shortens the run ids that users type. A name from `short_id` matches that run alone."""
 
 import re
 
@@ -15,7 +15,7 @@ _LAST_CHARACTER = "\U0010ffff"
 
 
 def matching(db: Database, name: str, limit: int) -> list[int]:
-    """The keys of the runs that `name` is the id of, or else of those whose id or trace id it begins."""
+    """The keys of the runs whose id is `name`, or else of those whose id or trace id starts with it."""
     if not name:
         return []
     lower = name.lower()

@@ -12,13 +12,15 @@ _EXCERPT_MARGIN = 60
 
 
 class Hit(Struct, frozen=True):
+    """A run that contains the phrase, with an excerpt around it."""
+
     run: int  # `RunRow.key`
     role: str
     excerpt: str
 
 
 def search(db: Database, phrase: str) -> Iterator[Hit]:
-    """Each run that has these words in this order, in any case; the last may be cut short. Newest text first."""
+    """Yield each run that has these words in this order, in any case, newest text first. The last word is a prefix."""
     if not (words := words_of(phrase)):
         return
     pattern = re.compile(r"[\W_]*".join(map(re.escape, words)))

@@ -1,4 +1,4 @@
-"""One stored run: its outline at once, and its content as it is asked for."""
+"""Loads one stored run."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -20,8 +20,10 @@ _DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {row
 
 
 class StoredRun:
+    """A run in the store. Its steps are loaded at once, and its messages and attributes on demand."""
+
     def __init__(self, db: Database, key: int, steps: list[Step] | None = None) -> None:
-        """`steps` saves reading them, for one who has them all. It may hold repeats."""
+        """Pass `steps` to save reading them, if you have them all. They may include repeats."""
         self._db, self._key = db, key
         self.steps = steps if steps is not None else read_steps(db, [key])[key]
         self.run = Run(self.steps)
@@ -31,14 +33,14 @@ class StoredRun:
         self._sides: dict[tuple[str, str], list[Message]] = {}
 
     def question(self) -> str | None:
-        """None where there is none, or its text was dropped."""
+        """The user's question, or None if there is none or its text was dropped."""
         span = self.run.question_span
         message = question_in(self.inputs(span)) if span else None
         return message.body.text if message else None
 
     @staticmethod
     def load_questions(db: Database, runs: Sequence["StoredRun"]) -> None:
-        """Read at once what `question` will need for each of these runs."""
+        """Prefetch what `question` needs for all these runs, in two queries."""
         asking = {run._key: run for run in runs if run.run.question_span}
         spans = [(key, run.run.question_span) for key, run in asking.items()]
         ids: set[int] = set()
@@ -56,11 +58,11 @@ class StoredRun:
 
     def inputs(self, span: str) -> list[Message]:
         """The whole conversation, whether it came on the span or in log events."""
-        own, *of_events = (_spelled(detail.inputs, step.inputs) for step, detail in self._records(span))
+        own, *of_events = (_expand_references(detail.inputs, step.inputs) for step, detail in self._records(span))
         return self._messages(joined(own, of_events))
 
     def outputs(self, span: str) -> list[Message]:
-        own, *of_events = (_spelled(detail.outputs, step.outputs) for step, detail in self._records(span))
+        own, *of_events = (_expand_references(detail.outputs, step.outputs) for step, detail in self._records(span))
         return self._messages(joined(own, of_events))
 
     def arguments(self, call: ToolCall) -> Message | None:
@@ -72,14 +74,14 @@ class StoredRun:
     def _message(self, outline: MessageOutline | None, *holders: Call | None) -> Message | None:
         """The message that `outline` is the outline of."""
         for span in (span for holder in holders if holder for span in holder.spans):
-            if place := self._places(span).get(id(outline)):
+            if place := self._positions(span).get(id(outline)):
                 side, position = place
                 if (span, side) not in self._sides:
                     self._sides[span, side] = self.outputs(span) if side == "outputs" else self.recent_inputs(span)
                 return next(iter(self._sides[span, side][position : position + 1]), None)
         return None
 
-    def _places(self, span: str) -> dict[int, tuple[str, int]]:
+    def _positions(self, span: str) -> dict[int, tuple[str, int]]:
         """The side and position of each of a span's outlines, by its `id`. One turn may hold thousands of calls."""
         if span not in self._outline_places:
             step = self.run.tree.by_id[span]
@@ -93,7 +95,7 @@ class StoredRun:
         return list(recent(self.inputs(span)))
 
     def load_all(self) -> None:
-        """Read every span's messages at once, which is quicker for one who will ask for most of them."""
+        """Prefetch every span's messages. This is quicker if most of them will be asked for."""
         query = "SELECT span, event, detail FROM spans WHERE run = ?"
         for span, event, packed in self._db.execute(query, [self._key]):
             self._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
@@ -112,14 +114,14 @@ class StoredRun:
         views = []
         for outline, *row in self._db.select(query, [(self._key, span) for span in spans]):
             view, detail = self._view(codec.read_step(outline), *row)
-            view.inputs = self._messages(_spelled(detail.inputs, view.step.inputs))
-            view.outputs = self._messages(_spelled(detail.outputs, view.step.outputs))
+            view.inputs = self._messages(_expand_references(detail.inputs, view.step.inputs))
+            view.outputs = self._messages(_expand_references(detail.outputs, view.step.outputs))
             view.own_run_id = own_run_id
             views.append(view)
         return views
 
     def _view(self, step: Step, trace: str, resource: int, attributes: str, packed: bytes) -> tuple[View, codec.Detail]:
-        """Values are as JSON has them: bytes in base64, and no NaN."""
+        """Decode a row of `spans`. Values are as JSON has them: bytes in base64, and no NaN."""
         detail = codec.read_detail(packed)
         values = codec.from_json(attributes) | {name: self._value(id) for name, id in detail.long_attributes.items()}
         view = View(trace, step, self._value(resource), values, b"", detail.status_message)
@@ -130,14 +132,14 @@ class StoredRun:
 
     @cached_property
     def _log_events(self) -> dict[str, dict[int, Step]]:
-        """By span and then as in the column `event`, in time order."""
+        """The log events' steps in time order, by span id and then by their value in the column `event`."""
         events: dict[str, dict[int, Step]] = {}
         for step in sorted([step for step in self.steps if step.event], key=in_time_order):
             events.setdefault(step.span, {})[step.digest + 1] = step
         return events
 
     def _records(self, span: str) -> list[tuple[Step, codec.Detail]]:
-        """The span's own, then those of its log events."""
+        """The step and detail of the span, then those of its log events."""
         if (details := self._loaded.get(span)) is None:
             rows = self._db.execute("SELECT event, detail FROM spans WHERE run = ? AND span = ?", (self._key, span))
             details = {event: codec.read_detail(packed) for event, packed in rows}
@@ -159,6 +161,7 @@ class StoredRun:
 
 
 def read_steps(db: Database, runs: Sequence[int]) -> dict[int, list[Step]]:
+    """Read the steps of several runs, by run key. Of a run over the step limit, only the first are read."""
     steps: dict[int, list[Step]] = {run: [] for run in runs}
     long = too_long(db, runs)
     for run in long:
@@ -172,8 +175,10 @@ def _body_id(reference: int | codec.Reference) -> int:
     return reference if isinstance(reference, int) else reference[0]
 
 
-def _spelled(references: Sequence[int | codec.Reference], outlines: Sequence[MessageOutline]) -> list[codec.Reference]:
-    """Whole references. The outlines are those of the last messages."""
+def _expand_references(
+    references: Sequence[int | codec.Reference], outlines: Sequence[MessageOutline]
+) -> list[codec.Reference]:
+    """Expand bare body ids into full references, using the cues of the last messages."""
     return [
         (each, outlines[back].call_id, outlines[back].name, outlines[back].failed, None)
         if isinstance(each, int)

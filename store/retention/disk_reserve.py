@@ -1,4 +1,7 @@
-"""Room that is set aside on a nearly full disk. Deleting from SQLite takes some, since it is written to a log first."""
+"""Reserves space on a nearly full disk, so that `prune` can still run.
+
+Deleting from SQLite needs space, since the deletion is first written to the write-ahead log.
+"""
 
 import os
 import shutil
@@ -15,7 +18,7 @@ _LEAST = 2**19
 
 
 def keep_reserve(store: Location) -> None:
-    """Take up to a quarter of what is free, unless there is plenty."""
+    """Create the reserve file, of up to a quarter of the free space, or remove it if there is plenty."""
     if not isinstance(store, Path):
         return
     with suppress(OSError):
@@ -29,7 +32,7 @@ def keep_reserve(store: Location) -> None:
 
 
 def fit_log_to_reserve(db: Database) -> None:
-    """The log must be copied into the store before anything is deleted, so it is kept to a third of the reserve."""
+    """Limit the write-ahead log to a third of the reserve, since it is checkpointed before anything is deleted."""
     if isinstance(db.location, Path):
         with suppress(OSError):
             if size := _path(db.location).stat().st_size // 3:
@@ -38,13 +41,14 @@ def fit_log_to_reserve(db: Database) -> None:
 
 
 def release_reserve(store: Location) -> None:
-    """The file stays, empty, so that a running pipeline does not take the room back."""
+    """Free the reserved space. The file stays, empty, so that a running pipeline does not reserve it again."""
     if isinstance(store, Path):
         with suppress(OSError):
             os.truncate(_path(store), 0)
 
 
 def renew_reserve(store: Location) -> None:
+    """Reserve space again after `release_reserve`."""
     if isinstance(store, Path):
         with suppress(OSError):
             if not _path(store).stat().st_size:

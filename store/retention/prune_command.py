@@ -13,16 +13,15 @@ from capybara_collector.store.retention.disk_reserve import is_short_of_room, re
 from capybara_collector.store.retention.pruner import PruneCounts, Pruner
 from capybara_collector.store.write.writer import Writer
 
-_READER_PATIENCE = 5.0
-_LOCK_PATIENCE = 30.0
+_LOCK_TIMEOUT = 30.0
 _SPANS_ON_A_FULL_DISK, _PAGES_ON_A_FULL_DISK = 8, 16
 # SQLite's lock is not fair: a waiting writer tries ten times a second, and gives up after one.
-_WORK_SECONDS, _REST_SECONDS = 0.3, 0.11
+_WORK_SECONDS, _PAUSE_SECONDS = 0.3, 0.11
 
 
 @contextmanager
 def room_to_prune(location: Location) -> Iterator[None]:
-    """On a full disk, the store's reserve is given up for the time of the block."""
+    """On a full disk, release the store's reserved space for the duration of the block."""
     if not is_short_of_room(location):
         yield
         return
@@ -40,43 +39,39 @@ def room_to_prune(location: Location) -> Iterator[None]:
 
 @contextmanager
 def pruning(location: Location) -> Iterator[Writer]:
+    """Open a writer for `prune`, which waits long for a running pipeline's locks."""
     try:
-        with closing(open_database(location, write=True, timeout=_LOCK_PATIENCE)) as db:
+        with closing(open_database(location, write=True, timeout=_LOCK_TIMEOUT)) as db:
             yield Writer(db)
     except (StoreError, OSError) as error:
         raise CapybaraError(f"cannot prune the store {location}: {error}. Running this again carries on.") from error
 
 
-def prune_in_turns(
+def prune_in_steps(
     writer: Writer, erased: Sequence[str], before: int, size: int | None, progress: Callable[[int], None]
 ) -> PruneCounts:
-    """As `Pruner.erase` and `Pruner.prune`, with rests in which others can write. `progress` is told the runs gone."""
-    db, rested = writer.db, time.monotonic()
+    """Run `Pruner.erase` and `Pruner.prune`, pausing so that others can write. `progress` gets the runs deleted."""
+    db, paused_at = writer.db, time.monotonic()
     pruner = Pruner(writer)
-    usual, is_cramped = pruner.spans_at_once, False
+    usual, disk_is_full = pruner.spans_at_once, False
     for _ in chain([None], pruner.erase(erased), pruner.prune(before, size)):
-        if is_cramped := is_cramped or is_short_of_room(db.location):
+        if disk_is_full := disk_is_full or is_short_of_room(db.location):
             _make_room(db)
             pruner.spans_at_once = _SPANS_ON_A_FULL_DISK if is_short_of_room(db.location) else usual
-        if time.monotonic() - rested > _WORK_SECONDS:
+        if time.monotonic() - paused_at > _WORK_SECONDS:
             progress(pruner.deleted.runs)
-            time.sleep(_REST_SECONDS)
-            rested = time.monotonic()
+            time.sleep(_PAUSE_SECONDS)
+            paused_at = time.monotonic()
     return pruner.deleted
-
-
-def empty_log(db: Database) -> bool:
-    """False while a reader is still using what was deleted."""
-    return db.empty_log(_READER_PATIENCE)
 
 
 def _make_room(db: Database) -> None:
     """Give the disk back what has been deleted from a SQLite store so far, in steps that need little room."""
     # Zeroing free pages would take as much room in the log. They are cut off the file instead.
     db.execute("PRAGMA secure_delete = FAST")
-    db.empty_log(_REST_SECONDS)
+    db.checkpoint(_PAUSE_SECONDS)
     while db.value("PRAGMA freelist_count"):
         with db.transaction():
             for _ in range(_PAGES_ON_A_FULL_DISK):
                 db.execute("PRAGMA incremental_vacuum(1)")
-        db.empty_log(_REST_SECONDS)
+        db.checkpoint(_PAUSE_SECONDS)

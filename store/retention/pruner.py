@@ -1,4 +1,4 @@
-"""Deletes runs with all that only they use, and gives the disk back. Every step is a short transaction."""
+"""Deletes runs and the texts that only they use, and frees their disk space. Every step is a short transaction."""
 
 import heapq
 import shutil
@@ -26,7 +26,7 @@ _EXPIRED = f"""
 _TIMED = f"SELECT id, spans FROM runs WHERE due_ms IS NULL AND end_ns >= {_EARLIEST} ORDER BY end_ns"
 _UNTIMED = f"SELECT id, spans FROM runs WHERE due_ms IS NULL AND end_ns < {_EARLIEST} ORDER BY id + 0"
 
-_Runs = Sequence[tuple[int, int]]  # the key of each, and its number of spans
+_Runs = Sequence[tuple[int, int]]  # each run's key and number of spans
 
 
 class PruneCounts(Struct):
@@ -41,35 +41,39 @@ def has_expired(db: Database, before: int) -> bool:
 
 
 def count_untimed(db: Database) -> int:
-    """The runs that no age limit deletes."""
+    """Count the runs that have no times, which no age limit deletes."""
     return int(db.value(f"SELECT COUNT(*) FROM runs WHERE due_ms IS NULL AND end_ns < {_EARLIEST} AND spans > 0"))
 
 
 def stored_runs(db: Database, traces: Sequence[str]) -> _Runs:
+    """The key and span count of each of these runs that the store has."""
     return db.select("SELECT id, spans FROM runs WHERE trace IN {rows}", traces)
 
 
 def forecast(db: Database, before: int, size: int | None) -> PruneCounts:
-    """What pruning would delete. For `size` it is an estimate, which takes all spans to be as large."""
+    """Count what pruning would delete. For `size` it is an estimate, which assumes that all spans are equally large."""
     expired = dict(db.execute(_EXPIRED.format(before=before)))
-    tally = PruneCounts(len(expired), sum(expired.values()))
+    counts = PruneCounts(len(expired), sum(expired.values()))
     excess = 0 if size is None else _excess(db, size)
     for key, spans in _oldest(db, max(excess, 0)):
-        if tally.runs + tally.spans >= excess:
+        if counts.runs + counts.spans >= excess:
             break
         if key not in expired:
-            tally.runs += 1
-            tally.spans += spans
-    return tally
+            counts.runs += 1
+            counts.spans += spans
+    return counts
 
 
 class Pruner:
-    """Its generators pause between steps, so that writes can come between. It is safe to leave one at any point."""
+    """Deletes runs in steps.
 
-    def __init__(self, writer: Writer, is_followed: bool = True) -> None:
-        """What is pruned from a store that `is_followed` is recorded, for pipelines to take out of their state."""
+    Its generators yield between them, so that writes can go on, and can be dropped at any point.
+    """
+
+    def __init__(self, writer: Writer, records_deletions: bool = True) -> None:
+        """With `records_deletions`, pruned runs are logged, so that pipelines remove them from their state."""
         self._writer, self._db = writer, writer.db
-        self._is_followed = is_followed
+        self._records_deletions = records_deletions
         self.spans_at_once = _SPANS_AT_ONCE  # the log needs room for all that one step deletes
         self.deleted = PruneCounts()
 
@@ -79,8 +83,8 @@ class Pruner:
         It does not chase what is written meanwhile, so it may then end over `size`.
         """
         db = self._db
-        expired = partial(db.execute, f"{_EXPIRED.format(before=before)} LIMIT {_SPANS_AT_ONCE} {db.claiming}")
-        oldest = partial(_oldest, db, _SPANS_AT_ONCE, db.claiming)
+        expired = partial(db.execute, f"{_EXPIRED.format(before=before)} LIMIT {_SPANS_AT_ONCE} {db.skip_locked}")
+        oldest = partial(_oldest, db, _SPANS_AT_ONCE, db.skip_locked)
         while self._writer.refresh():  # so that every run's end is known
             yield
         while self._delete(expired):
@@ -98,13 +102,14 @@ class Pruner:
         yield from db.free_disk()
 
     def erase(self, traces: Sequence[str]) -> Iterator[None]:
-        """Have the writer ignore these runs for good, and delete them. `prune` then clears the index."""
+        """Block these runs for good, and delete them. Call `prune` afterwards to clear the search index."""
         if new := sorted(set(traces).difference(erasures.erased(self._db, traces))):
             with self._db.transaction():
                 erasures.record(self._db, new, blocked=True)
         yield from self.delete(traces)
 
     def delete(self, traces: Sequence[str]) -> Iterator[None]:
+        """Delete these runs without blocking them."""
         for start in range(0, len(traces), _SPANS_AT_ONCE):
             some = traces[start : start + _SPANS_AT_ONCE]
             while stored_runs(self._db, some):
@@ -112,12 +117,12 @@ class Pruner:
                 yield
 
     def _lock_runs(self, traces: Sequence[str]) -> _Runs:
-        """Waits for their writers, where `claiming` would pass them over."""
-        locking = "FOR UPDATE" if self._db.claiming else ""
+        """Lock these runs, waiting for their writers where `skip_locked` would skip them."""
+        locking = "FOR UPDATE" if self._db.skip_locked else ""
         return self._db.select(f"SELECT id, spans FROM runs WHERE trace IN {{rows}} ORDER BY trace {locking}", traces)
 
     def _added(self) -> int:
-        """Changes when runs or spans come, and not when they are deleted."""
+        """A number that changes when runs or spans are added, but not when this pruner deletes them."""
         return _weight(self._db) + self.deleted.runs + self.deleted.spans
 
     def _delete(self, claim: Callable[[], _Runs], most: int = _SPANS_AT_ONCE) -> int:
@@ -137,16 +142,16 @@ class Pruner:
                     shutil.rmtree(verdicts / trace, ignore_errors=True)  # Most runs have none.
             used = {body for (body,) in db.select("DELETE FROM body_runs WHERE run IN {rows} RETURNING body", keys)}
             db.bodies.delete_unused(sorted(used))
-            if self._is_followed:
+            if self._records_deletions:
                 erasures.record(db, traces, blocked=False)
         self.deleted.runs += len(keys)
         self.deleted.spans += weight - len(keys)
         return weight
 
 
-def _oldest(db: Database, limit: int, claiming: str = "") -> _Runs:
-    """A run with no times takes its turn among the others by when it was stored."""
-    timed, untimed = (db.execute(f"{query} LIMIT {limit} {claiming}") for query in (_TIMED, _UNTIMED))
+def _oldest(db: Database, limit: int, skip_locked: str = "") -> _Runs:
+    """The oldest runs. One with no times is placed among the others by when it was stored."""
+    timed, untimed = (db.execute(f"{query} LIMIT {limit} {skip_locked}") for query in (_TIMED, _UNTIMED))
     return list(islice(heapq.merge(timed, untimed), limit))
 
 

@@ -1,4 +1,4 @@
-"""Decides when retention has work to do."""
+"""Enforces a store exporter's retention limits in the background."""
 
 import time
 from collections.abc import Iterator
@@ -12,23 +12,27 @@ from capybara_collector.store.write.writer import Writer
 # A sweep may rebuild part of the search index, so it waits until it has a tenth of the store, or an hour, to delete.
 _SLACK = 0.1
 _MAX_SLACK_SECONDS = 3600
-_READER_PATIENCE = 0.05
-_FIRST_FOLLOWER_SECONDS = 60  # a pipeline's first sweep can come before the store knows of its state folder
+_READER_TIMEOUT = 0.05
+_FIRST_SUBSCRIBER_SECONDS = 60  # a pipeline's first sweep can come before the store knows of its state folder
 
 
 class Limits(NamedTuple):
+    """The retention limits: the greatest age of a run, and the greatest size of the store."""
+
     seconds: float | None
     size: int  # bytes, or 0
 
 
 class Sweeper:
+    """Prunes the store when it is past its limits, and purges what was deleted from its index and log."""
+
     def __init__(self, writer: Writer, limits: Limits) -> None:
         self._writer, self._limits = writer, limits
         self._steps: Iterator[None] | None = None
         self._log_has_deleted_text = False
 
     def step(self) -> bool:
-        """Do a little, if anything is due. True if there is more."""
+        """Run one step of pruning, if any is due. Returns whether work remains."""
         steps, self._steps = self._steps or self._sweep(), None
         for _ in steps:
             self._steps = steps
@@ -40,14 +44,14 @@ class Sweeper:
         keep_reserve(db.location)
         fit_log_to_reserve(db)
         overdue = age and has_expired(db, _ago(age + min(age * _SLACK, _MAX_SLACK_SECONDS)))
-        crowded = size and size < db.bytes_used()
-        if overdue or crowded or db.has_deleted_words():
+        too_large = size and size < db.bytes_used()
+        if overdue or too_large or db.has_deleted_words():
             self._log_has_deleted_text = True
-            target = int(size * (1 - _SLACK)) if crowded else None
+            target = int(size * (1 - _SLACK)) if too_large else None
             yield from Pruner(self._writer).prune(_ago(age) if age else 0, target)
-            erasures.forget_pruned(db, _ago(_FIRST_FOLLOWER_SECONDS))
+            erasures.forget_pruned(db, _ago(_FIRST_SUBSCRIBER_SECONDS))
         if self._log_has_deleted_text:
-            self._log_has_deleted_text = not db.empty_log(_READER_PATIENCE)
+            self._log_has_deleted_text = not db.checkpoint(_READER_TIMEOUT)
 
 
 def _ago(seconds: float) -> int:

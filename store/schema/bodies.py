@@ -1,4 +1,4 @@
-"""A row of `bodies`: a message, or a long attribute. Each database has its own way to keep them distinct."""
+"""Encodes and reads rows of `bodies`, each a message or a long attribute. Each database deduplicates them itself."""
 
 from collections.abc import Iterable, Mapping
 
@@ -20,6 +20,7 @@ _PACK_FROM = 256
 
 
 def value_key(json: bytes) -> bytes:
+    """The deduplication key of a JSON value."""
     return xxh3_128_digest(json, _ATTRIBUTE_SEED)
 
 

@@ -1,4 +1,4 @@
-"""How values are laid out in the store's columns."""
+"""Encodes and decodes the values in the store's columns."""
 
 import threading
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Reference = MessageRow[int]  # a message that names its body by id
 
 
 class Detail(msgspec.Struct, array_like=True, gc=False):
-    """What a span holds besides its outline and short attributes."""
+    """The column `spans.detail`: what a span holds besides its step and short attributes."""
 
     # A message is given by its body's id alone where its MessageOutline says the rest.
     inputs: list[int | Reference]
@@ -32,6 +32,8 @@ class Detail(msgspec.Struct, array_like=True, gc=False):
 
 
 class _Zstd(threading.local):
+    """A compressor and a decompressor for each thread, since they are not thread-safe."""
+
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
@@ -45,9 +47,9 @@ from_json = msgspec.json.Decoder().decode
 _detail = msgspec.msgpack.Decoder(Detail).decode
 
 
-def pack(data: bytes, worth_it: int) -> bytes:
-    """Compressed, if it is `worth_it` bytes or longer."""
-    return data if len(data) < worth_it else _zstd.compress(data)
+def pack(data: bytes, min_size: int) -> bytes:
+    """Compress the data if it is at least `min_size` bytes long."""
+    return data if len(data) < min_size else _zstd.compress(data)
 
 
 def unpack(data: bytes) -> bytes:
@@ -67,14 +69,15 @@ def read_signals(signals: bytes | None) -> dict[str, Any]:
 
 
 def text(value: str) -> str:
-    """For a text column: SQLite's functions stop at a NUL, and PostgreSQL refuses it."""
+    """Replace NULs, for a text column: SQLite's functions stop at one, and PostgreSQL refuses it."""
     return value.replace("\0", "\ufffd")
 
 
 def count(value: int) -> int:
+    """Clamp a count to what a BIGINT column holds."""
     return value if value < _INT64_MAX else _INT64_MAX
 
 
 def cleaned(row: Sequence[Any]) -> list[Any]:
-    """`text` and `count` over a whole row, where speed does not matter."""
+    """Apply `text` and `count` to a whole row. Use it where speed does not matter."""
     return [text(v) if type(v) is str else count(v) if type(v) is int else v for v in row]

@@ -1,4 +1,4 @@
-"""The store's tables and views. docs/store.md describes them."""
+"""The store's tables, views and migrations."""
 
 import os
 import re
@@ -12,7 +12,7 @@ APPLICATION_ID = 0x43505942  # CPYB
 
 
 class Dialect(NamedTuple):
-    """How a database spells what the scripts below leave open."""
+    """The SQL that differs between databases, to fill into the migration scripts."""
 
     serial: str  # a primary key that counts up
     text: str
@@ -241,7 +241,11 @@ def check_version(location: Location, version: int) -> None:
 
 
 def temporary_tables(dialect: Dialect, version: int) -> Iterator[str]:
-    """Statements that make, empty and for this connection only, the tables and views added since that version."""
+    """Yield statements that create, empty and temporary, the tables and views added since that version.
+
+    They let a reader use an older store as it is. Only writers upgrade: a reader may lack the right to, and an older
+    capybara that is still running would refuse the upgraded store at its next start.
+    """
     for statement in upgrade(dialect, version):
         if _CREATION.search(statement):
             yield _CREATION.sub("CREATE TEMP ", statement, 1)

@@ -1,4 +1,4 @@
-"""What counts as a word, for search."""
+"""Splits text into words for full-text search, in the same way for both databases."""
 
 import re
 
@@ -12,7 +12,7 @@ def words_of(text: str) -> list[str]:
 
 
 def has_words(text: str, words: list[str]) -> bool:
-    """What an index answers: whether it has them all, in any order, the last cut short."""
+    """Whether the text has all the words in any order, as the index would answer. The last word is a prefix."""
     lowered = indexed(text).lower()
     if not all(word in lowered for word in words):
         return False
@@ -21,7 +21,7 @@ def has_words(text: str, words: list[str]) -> bool:
 
 
 def unescaped(text: str) -> str:
-    """JSON as it reads: an escaped line break would stick to the next word, and an escaped letter split its own."""
+    """Undo JSON's escapes. An escaped line break would stick to the next word, and an escaped letter split its own."""
     if "\\" in text and text[0] in '{["':
         if "\\u" in text:
             text = re.sub(r"\\u(?![dD][89a-fA-F])([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
@@ -30,7 +30,7 @@ def unescaped(text: str) -> str:
 
 
 def indexed(text: str) -> str:
-    """Split at every ASCII character but letters and digits, which is quick, this gives the words of `words_of`."""
+    """Prepare text so that an index which splits at ASCII punctuation finds the words of `words_of`."""
     if len(text) > INDEXED_CHARACTERS:
         text = f"{text[: INDEXED_CHARACTERS // 2]} {text[-INDEXED_CHARACTERS // 2 :]}"
     text = unescaped(text).replace("\0", " ")

@@ -12,7 +12,7 @@ _PAGES_AT_ONCE = 1024
 
 
 def copy(source: sqlite3.Connection, target: Path, progress: Callable[[int, int], None]) -> None:
-    """Into an empty file, which is then checked. If this fails, the file is of no use."""
+    """Copy the store into an empty file, and check the copy. If this fails, discard the file."""
     with closing(connect(target, "mode=rw")) as db:
         db.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         source.execute("BEGIN")  # or every write by a pipeline would start the copy again

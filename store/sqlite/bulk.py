@@ -1,4 +1,4 @@
-"""Many rows to a statement, which is quicker than `executemany` and can return rows."""
+"""Runs SQLite statements with many rows each, which is quicker than `executemany` and can return rows."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ def execute(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list
     """Run `statement` with `rows` in the place of `{rows}`, and return what it yields."""
     results: list[Any] = []
     for chunk in _chunks(rows):
-        results += db.execute(_spelled(statement, len(chunk), len(chunk[0])), reduce(iadd, chunk, []))
+        results += db.execute(_with_placeholders(statement, len(chunk), len(chunk[0])), reduce(iadd, chunk, []))
     return results
 
 
@@ -26,7 +26,7 @@ def select(db: sqlite3.Connection, statement: str, keys: Sequence[Any]) -> list[
     """Run `statement` with a bracketed list of `keys` in the place of `{rows}`."""
     if keys and type(keys[0]) is tuple:
         return execute(db, statement.replace("{rows}", "(SELECT * FROM (VALUES {rows}))"), keys)
-    return [row for chunk in _chunks(keys) for row in db.execute(_spelled(statement, 1, len(chunk)), chunk)]
+    return [row for chunk in _chunks(keys) for row in db.execute(_with_placeholders(statement, 1, len(chunk)), chunk)]
 
 
 def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -38,5 +38,5 @@ def _chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 @cache
-def _spelled(statement: str, count: int, width: int) -> str:
+def _with_placeholders(statement: str, count: int, width: int) -> str:
     return statement.format(rows=",".join([f"({','.join('?' * width)})"] * count))

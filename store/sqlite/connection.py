@@ -1,4 +1,4 @@
-"""What every SQLite connection needs: a recent enough library, transactions, and errors that a user can act on."""
+"""Helpers for SQLite connections: the version check, transactions, and errors that a user can act on."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.store.database import DAMAGED, AbandonedError, StoreError
+from capybara_collector.store.database import DAMAGED, QueryInterruptedError, StoreError
 
 BUSY_SECONDS = 1.0
 _OLDEST = (3, 35)
@@ -59,13 +59,14 @@ def is_damage(error: BaseException) -> bool:
 
 @contextmanager
 def translated() -> Iterator[None]:
+    """Turn sqlite3's errors into StoreError, with messages that quote no stored data."""
     try:
         yield
     except UnicodeDecodeError as error:  # SQLite's message quotes a damaged schema
         raise StoreError(DAMAGED) from error
     except sqlite3.Error as error:
         if _code(error) == sqlite3.SQLITE_INTERRUPT:
-            raise AbandonedError(str(error)) from error
+            raise QueryInterruptedError(str(error)) from error
         if is_damage(error) or str(error).startswith("Could not decode"):  # which goes on to quote the row
             raise StoreError(DAMAGED) from error
         raise StoreError(_NO_FTS5 if "no such module: fts5" in str(error) else str(error)) from error

@@ -1,4 +1,4 @@
-"""One writer at a time has the whole file, so no finer lock is needed."""
+"""Implements `Database` on SQLite."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,15 +16,17 @@ _STEPS_BETWEEN_CHECKS = 2000
 
 
 class Sqlite(Database):
+    """A connection to a store in a file. A write transaction locks the whole file, so no finer lock is needed."""
+
     location: Path
     bodies: SqliteBodies
-    claiming = ""
+    skip_locked = ""
 
     def __init__(self, path: Path, write: bool, timeout: float | None) -> None:
-        self.location, self._patience, self._is_writer = path, timeout or BUSY_SECONDS, write
+        self.location, self._timeout, self._is_writer = path, timeout or BUSY_SECONDS, write
         with translated():
             self._db, self._file = open_to_write(path) if write else open_to_read(path)
-        self._wait_for_locks(self._patience)
+        self._wait_for_locks(self._timeout)
         self.bodies = SqliteBodies(self._db)
 
     def close(self) -> None:
@@ -43,12 +45,12 @@ class Sqlite(Database):
         with translated():
             return bulk.select(self._db, statement, keys)
 
-    def listed(self, expression: str) -> str:
+    def comma_separated(self, expression: str) -> str:
         return f"GROUP_CONCAT({expression})"
 
     @contextmanager
-    def abandoning(self, is_abandoned: Callable[[], bool]) -> Iterator[None]:
-        self._db.set_progress_handler(is_abandoned, _STEPS_BETWEEN_CHECKS)
+    def interruptible(self, should_stop: Callable[[], bool]) -> Iterator[None]:
+        self._db.set_progress_handler(should_stop, _STEPS_BETWEEN_CHECKS)
         try:
             yield
         finally:
@@ -80,7 +82,7 @@ class Sqlite(Database):
             raise
 
     def lock(self, table: str) -> None:
-        """The transaction has every lock already."""
+        """Do nothing: the transaction already locks the whole file."""
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -132,7 +134,7 @@ class Sqlite(Database):
                     self._db.execute("PRAGMA incremental_vacuum(1)").close()  # `execute` never frees more
             yield
 
-    def empty_log(self, timeout: float) -> bool:
+    def checkpoint(self, timeout: float) -> bool:
         if not wal.size_of(wal.log_of(self.location)):
             return True
         with translated():
@@ -141,7 +143,7 @@ class Sqlite(Database):
         try:
             return not self._pragma("wal_checkpoint(TRUNCATE)")
         finally:
-            self._wait_for_locks(self._patience)
+            self._wait_for_locks(self._timeout)
 
     def _write(self, statement: str, rows: Sequence[Row]) -> list[Any]:
         with translated():

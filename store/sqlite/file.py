@@ -1,4 +1,4 @@
-"""Opens the store's file, and leaves alone any file that is not one."""
+"""Opens, creates and migrates a SQLite store. Another program's file is never changed."""
 
 import os
 import sqlite3
@@ -21,7 +21,7 @@ from capybara_collector.store.sqlite.connection import check_library, connect, p
 from capybara_collector.store.sqlite.replacement import FileWatch
 
 _OPEN_SECONDS = 10.0
-_ELSEWHERE = "Move it away, or name another file with -db, CAPYBARA_DB or the sqlite exporter's path."
+_USE_ANOTHER = "Move it away, or name another file with -db, CAPYBARA_DB or the sqlite exporter's path."
 _DIALECT = Dialect(
     serial="INTEGER PRIMARY KEY",
     text="TEXT",
@@ -51,7 +51,7 @@ def open_to_write(path: Path) -> tuple[sqlite3.Connection, FileWatch]:
 
 
 def open_to_read(path: Path) -> tuple[sqlite3.Connection, FileWatch]:
-    """Changes nothing in the store, even if it is of an older version."""
+    """Open the store read-only. Nothing in it is changed, even if it is of an older version."""
     check_library(write=False)
     if not (version := _stored_version(path) if path.exists() else 0):
         check_version(path, version)
@@ -70,7 +70,7 @@ def open_to_read(path: Path) -> tuple[sqlite3.Connection, FileWatch]:
 
 @contextmanager
 def _connecting(path: Path, options: str) -> Iterator[sqlite3.Connection]:
-    """The connection is closed if the block fails."""
+    """Connect, and close the connection only if the block fails."""
     db = connect(path, options)
     try:
         yield db
@@ -80,9 +80,12 @@ def _connecting(path: Path, options: str) -> Iterator[sqlite3.Connection]:
 
 
 def _stored_version(path: Path) -> int:
-    """0 for an empty file. Reads through SQLite, because closing the file ourselves would drop its locks."""
+    """The schema version, or 0 for an empty file.
+
+    It reads through SQLite: closing the file here would drop its locks.
+    """
     if not path.is_file():
-        raise CapybaraError(f"{path} is not a file. {_ELSEWHERE}")
+        raise CapybaraError(f"{path} is not a file. {_USE_ANOTHER}")
     logged = wal.log_of(path).exists()
     try:
         with closing(connect(path, "immutable=1")) as db:
@@ -93,7 +96,7 @@ def _stored_version(path: Path) -> int:
         if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
             raise
         raise CapybaraError(
-            f"{path} is not a database, or its start is damaged, and was left untouched. {_ELSEWHERE}"
+            f"{path} is not a database, or its start is damaged, and was left untouched. {_USE_ANOTHER}"
         ) from None
     # SQLite takes any file of one byte for an empty one.
     size = path.stat().st_size
@@ -102,7 +105,7 @@ def _stored_version(path: Path) -> int:
     if owner != APPLICATION_ID:
         raise CapybaraError(
             f"{path} belongs to another program (the Go capybara uses the same name), and was left untouched. "
-            + _ELSEWHERE
+            + _USE_ANOTHER
         )
     if logged and version <= VERSION and not wal.is_stale(path):
         with closing(connect(path, "mode=ro")) as db:

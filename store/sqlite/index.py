@@ -25,25 +25,28 @@ _NO_END = 2**63 - 1
 
 
 class IndexProgress(Struct):
-    """Body ids only rise, and are never used again."""
+    """How far the key and word indexes are up to date, shared between writers through `meta`.
+
+    Body ids only rise, and are never used again.
+    """
 
     last_body: int = 0
-    filed: int = 0  # the keys of bodies up to this one are in `body_keys`
+    filed: int = 0  # the keys of bodies up to this id are in `body_keys`
     indexed: int = 0  # and their words in the full-text index
     deletions: int = 0  # rises whenever bodies are deleted
 
 
-def read_marks(db: sqlite3.Connection) -> IndexProgress:
+def read_progress(db: sqlite3.Connection) -> IndexProgress:
     row = db.execute("SELECT value FROM meta WHERE key = 'marks'").fetchone()
     return decode(row[0], type=IndexProgress) if row else IndexProgress()
 
 
-def write_marks(db: sqlite3.Connection, marks: IndexProgress) -> None:
-    db.execute("REPLACE INTO meta VALUES ('marks', ?)", [encode(marks).decode()])
+def write_progress(db: sqlite3.Connection, progress: IndexProgress) -> None:
+    db.execute("REPLACE INTO meta VALUES ('marks', ?)", [encode(progress).decode()])
 
 
 class Backlog:
-    """The texts of the bodies that are not indexed yet."""
+    """Buffers the texts of new bodies, and indexes them once there are enough."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -51,22 +54,22 @@ class Backlog:
         self.weight = 0
 
     def load(self, after: int) -> None:
-        """Take up the bodies past this id."""
+        """Buffer the stored bodies whose ids are greater than `after`."""
         self._keep({id: text for id, _, text in _bodies(self._db, range(after + 1, _NO_END), "ASC")})
 
-    def add(self, texts: Mapping[int, str], marks: IndexProgress) -> None:
-        """Given by rising id."""
+    def add(self, texts: Mapping[int, str], progress: IndexProgress) -> None:
+        """Buffer texts, given in order of id, and index them all if the buffer is full."""
         self._keep(texts)
         if self.weight >= BACKLOG:
-            self.index(marks)
+            self.index(progress)
 
-    def index(self, marks: IndexProgress) -> None:
-        """A stale part takes its share up when it is rebuilt."""
-        stale, waiting = _stale_parts(self._db), [id for id in self._texts if id > marks.indexed]
+    def index(self, progress: IndexProgress) -> None:
+        """Index the buffered texts. Those in a stale part are skipped, and indexed when it is rebuilt."""
+        stale, waiting = _stale_parts(self._db), [id for id in self._texts if id > progress.indexed]
         for part, ids in groupby(waiting, lambda id: id // PART_SIZE):
             if part not in stale:
                 _insert(self._db, part, {id: self._texts[id] for id in ids})
-        self._texts, self.weight, marks.indexed = {}, 0, marks.last_body
+        self._texts, self.weight, progress.indexed = {}, 0, progress.last_body
 
     def _keep(self, texts: Mapping[int, str]) -> None:
         self._texts |= texts
@@ -74,7 +77,7 @@ class Backlog:
 
 
 def forget(db: sqlite3.Connection, ids: Iterable[int]) -> None:
-    """These bodies were deleted. Their words are gone once `rebuild` has nothing left to do."""
+    """Mark the parts that hold these deleted bodies as stale. Their words are gone once `rebuild` has finished."""
     for part in {id // PART_SIZE for id in ids}:
         db.execute("REPLACE INTO meta VALUES (?, 0)", [f"{_STALE}{part}"])
 
@@ -84,14 +87,14 @@ def is_stale(db: sqlite3.Connection) -> bool:
 
 
 def rebuild(db: sqlite3.Connection) -> None:
-    """One small step, in the caller's transaction."""
+    """Run one small step of rebuilding a stale part, in the caller's transaction."""
     if not (stale := _stale_parts(db)):
         return
     part, start = min(stale.items())
     if not start:
         db.execute(f"DROP TABLE IF EXISTS words_{part}")
     texts, room = {}, _REBUILT_AT_ONCE
-    for id, _, text in _bodies(db, _ids_of(part, start, read_marks(db).indexed), "ASC"):
+    for id, _, text in _bodies(db, _ids_of(part, start, read_progress(db).indexed), "ASC"):
         if room <= 0:
             db.execute("UPDATE meta SET value = ? WHERE key = ?", (id, f"{_STALE}{part}"))
             break
@@ -104,9 +107,9 @@ def rebuild(db: sqlite3.Connection) -> None:
 
 
 def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, str, str]]:
-    """The id, role and text of bodies that have all these words, the last cut short. Newest first."""
+    """Yield the id, role and text of bodies with all these words, newest first. The last word is a prefix."""
     query = " AND ".join(f'"{word}"' for word in words) + "*"
-    stale, last = _stale_parts(db), read_marks(db).indexed
+    stale, last = _stale_parts(db), read_progress(db).indexed
     yield from _scan(db, range(last + 1, _NO_END), words)
     tables = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'words_*[0-9]'").fetchall()
     for part in sorted({*stale, *(int(name.removeprefix("words_")) for (name,) in tables)}, reverse=True):
@@ -118,12 +121,12 @@ def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, 
 
 
 def _scan(db: sqlite3.Connection, ids: range, words: list[str]) -> Iterator[tuple[int, str, str]]:
-    """What the index would find among these bodies."""
+    """Search these bodies without the index."""
     return (body for body in _bodies(db, ids, "DESC") if has_words(body[2], words))
 
 
 def _weight(texts: Collection[str]) -> int:
-    """The work of indexing them, in characters."""
+    """Estimate the work of indexing these texts, in characters."""
     return 256 * len(texts) + sum(map(len, texts))
 
 
@@ -146,7 +149,7 @@ def _unpacked(rows: Iterable[tuple[int, str, bytes]]) -> Iterator[tuple[int, str
 
 
 def _insert(db: sqlite3.Connection, part: int, texts: Mapping[int, str]) -> None:
-    """A row at a time, since FTS5 writes a segment for each statement that has several."""
+    """Index texts a row at a time, since FTS5 writes a segment for each statement that has several."""
     table = f"words_{part}"
     if not db.execute("SELECT 1 FROM pragma_table_info(?)", [table]).fetchall():
         db.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(w, content='', detail=none, columnsize=0, tokenize=ascii)")

@@ -1,7 +1,7 @@
 """Finds a body's id by its key.
 
-Keys are random, so filing each as it came would rewrite a page of the index for every body. The newest are held in
-memory instead, where any process can load them from `bodies`, and filed in order once there are many to a page.
+Keys are random, so inserting each as it came would rewrite an index page for every body. The newest are buffered in
+memory instead, where any process can load them from `bodies`, and are inserted in order once there are many.
 """
 
 import sqlite3
@@ -10,50 +10,52 @@ from collections.abc import Collection, Iterable
 from capybara_collector.store.sqlite import bulk
 from capybara_collector.store.sqlite.index import IndexProgress
 
-UNFILED = 2**16
+MAX_BUFFERED = 2**16
 _PREFIX = 5  # bytes of a key that the index holds
-_FILED_PER_BODY = 4
+_FLUSHED_PER_BODY = 4
 
 _FIND = "SELECT b.key, b.id FROM body_keys k CROSS JOIN bodies b ON b.id = k.body WHERE k.prefix IN {rows}"
 
 
-class Keys:
+class KeyIndex:
+    """The table `body_keys`, with a write buffer in front of it."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._unfiled: dict[bytes, int] = {}
-        self._filing: list[bytes] = []  # what is left of the round under way, the least key last
+        self._buffered: dict[bytes, int] = {}
+        self._flushing: list[bytes] = []  # the keys left to insert in this round, the smallest last
         self._round_ends = 0  # the last body of that round
 
     def load(self, after: int) -> None:
-        """Take up the bodies past this id."""
-        self._unfiled.update(self._db.execute("SELECT key, id FROM bodies WHERE id > ?", [after]))
+        """Buffer the keys of the stored bodies whose ids are greater than `after`."""
+        self._buffered.update(self._db.execute("SELECT key, id FROM bodies WHERE id > ?", [after]))
 
     def find(self, keys: Iterable[bytes]) -> dict[bytes, int]:
         """The id of each key, or 0."""
-        unfiled = self._unfiled
-        ids = {key: unfiled.get(key, 0) for key in keys}
+        buffered = self._buffered
+        ids = {key: buffered.get(key, 0) for key in keys}
         prefixes = [key[:_PREFIX] for key, id in ids.items() if not id]
         return ids | {key: id for key, id in bulk.select(self._db, _FIND, prefixes) if key in ids}
 
-    def add(self, new: dict[bytes, int], marks: IndexProgress) -> None:
-        """Also files a share of the older keys, so that no one write has to file them all."""
-        unfiled = self._unfiled
-        unfiled |= new
-        if not self._filing and len(unfiled) >= UNFILED:
-            self._filing, self._round_ends = sorted(unfiled, reverse=True), marks.last_body
-        if not self._filing:
+    def add(self, new: dict[bytes, int], progress: IndexProgress) -> None:
+        """Buffer new keys, and flush a share of the older ones, so that no one write has to flush them all."""
+        buffered = self._buffered
+        buffered |= new
+        if not self._flushing and len(buffered) >= MAX_BUFFERED:
+            self._flushing, self._round_ends = sorted(buffered, reverse=True), progress.last_body
+        if not self._flushing:
             return
-        # Processes that end before their round does leave more and more to the next.
-        share = len(self._filing) if len(unfiled) >= 2 * UNFILED else _FILED_PER_BODY * len(new)
-        keys = self._filing[: -share - 1 : -1]
-        del self._filing[-share:]
-        rows = [(key[:_PREFIX], unfiled.pop(key)) for key in keys]
+        # Short-lived processes never finish a round, so past twice the limit all is flushed at once.
+        share = len(self._flushing) if len(buffered) >= 2 * MAX_BUFFERED else _FLUSHED_PER_BODY * len(new)
+        keys = self._flushing[: -share - 1 : -1]
+        del self._flushing[-share:]
+        rows = [(key[:_PREFIX], buffered.pop(key)) for key in keys]
         bulk.execute(self._db, "INSERT OR IGNORE INTO body_keys VALUES {rows}", rows)
-        if not self._filing:
-            marks.filed = max(marks.filed, self._round_ends)
+        if not self._flushing:
+            progress.filed = max(progress.filed, self._round_ends)
 
 
-def unfile(db: sqlite3.Connection, deleted: Collection[tuple[int, bytes]]) -> None:
-    """Given the id and key of each deleted body."""
+def delete_keys(db: sqlite3.Connection, deleted: Collection[tuple[int, bytes]]) -> None:
+    """Remove deleted bodies, given as (id, key), from the index."""
     rows = [(key[:_PREFIX], id) for id, key in deleted]
     bulk.select(db, "DELETE FROM body_keys WHERE (prefix, body) IN {rows}", rows)

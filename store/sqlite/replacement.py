@@ -10,7 +10,7 @@ from capybara_collector.store.sqlite import wal
 
 
 class FileWatch:
-    """Compares what a path leads to with what it led to. That takes two `stat` calls while nothing has changed."""
+    """Checks that a path still leads to the file that was opened. That takes two `stat` calls while nothing changes."""
 
     def __init__(self, path: Path, before: os.stat_result, db: sqlite3.Connection, uses_log: bool) -> None:
         """`before` is the file's status from before the connection was opened."""
@@ -22,7 +22,7 @@ class FileWatch:
             self.base = wal.file_revision(path) or self.base
 
     def is_replaced(self) -> bool:
-        """Raises sqlite3.Error while the file is only partly there."""
+        """Whether the file was deleted, replaced or overwritten. Raises sqlite3.Error while it is half copied."""
         try:
             status = self._path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -45,7 +45,7 @@ class FileWatch:
             raise StoreError("it was deleted or replaced while it was being written")
 
     def release_log(self) -> None:
-        """For a writer that is about to close. SQLite would apply the log to, or leave it beside, the wrong file."""
+        """Before a writer closes, discard the log of a replaced file, or SQLite would apply it to the new one."""
         with suppress(sqlite3.Error):
             if not self.is_replaced():
                 return

@@ -15,6 +15,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.json import decode, encode
 
+from capybara_collector.store.database import SET_META
 from capybara_collector.store.schema.tables import APPLICATION_ID
 from capybara_collector.store.sqlite.connection import connect, is_damage, pragma
 
@@ -22,18 +23,19 @@ _KEY = "revision"
 
 
 class Revision(Struct, array_like=True, frozen=True):
-    """One state of a store."""
+    """Identifies one state of a store, so that two states can be ordered."""
 
     store: str
     serial: int  # rises with every transaction
     schema: int  # SQLite's count of schema changes. A copy that SQLite makes has another
 
     def leads_to(self, later: "Revision") -> bool:
+        """Whether `later` is this state or a later one of the same store."""
         return self.store == later.store and self.serial <= later.serial and self.schema <= later.schema
 
 
 class _Stamp(Struct, array_like=True):
-    """What a transaction records."""
+    """The revision that a transaction records in `meta`."""
 
     serial: int = 0
     schema: int = 0
@@ -45,7 +47,7 @@ def log_of(path: Path) -> Path:
 
 
 def size_of(path: Path) -> int:
-    """0 where it is missing."""
+    """The file's size, or 0 if it is missing."""
     try:
         return path.stat().st_size
     except FileNotFoundError:
@@ -57,19 +59,21 @@ def revision(db: sqlite3.Connection) -> Revision:
 
 
 def stamp(db: sqlite3.Connection, base: Revision) -> None:
-    """Call at the end of a transaction, with the revision of the file itself."""
+    """Record a new revision at the end of a transaction. `base` is that of the file without its log."""
     now, last = _read(db)
     if base != last.base:
         # A new log may begin here. This puts the file's header in it, and so the count of schema changes.
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
     # By the clock, so that what follows a restore is not numbered like what it undid.
     stamped = _Stamp(max(now.serial + 1, time.time_ns()), now.schema, base)
-    statement = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
-    db.execute(statement, (_KEY, encode(stamped).decode()))
+    db.execute(SET_META, (_KEY, encode(stamped).decode()))
 
 
 def file_revision(path: Path, may_be_short: bool = True) -> Revision | None:
-    """Of the file without its log, or None if it is no store. It looks cut short while a checkpoint extends it."""
+    """The revision of the file without its log, or None if it is no store.
+
+    `may_be_short` accepts a file that looks truncated, as it does while a checkpoint extends it.
+    """
     if not size_of(path):
         return None
     with closing(connect(path, "immutable=1")) as db:
@@ -107,7 +111,7 @@ def discard_if_stale(path: Path) -> None:
 
 
 def discard(path: Path) -> None:
-    """The log is emptied first, so that a connection which still has it open cannot apply it when it closes."""
+    """Delete the log. It is emptied first, so that a connection that has it open cannot apply it on closing."""
     with suppress(FileNotFoundError):
         os.truncate(log_of(path), 0)
     Path(f"{path.resolve()}-shm").unlink(missing_ok=True)

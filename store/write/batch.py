@@ -1,4 +1,4 @@
-"""What a writer is given: a batch's spans and findings as plain data, which is quick to send to another process."""
+"""The writer's input: a batch's spans and findings as plain data, which is quick to send to another process."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from capybara_collector.store.write.delta import DeltaEncoder, DeltaHeader
 
 
 class SpanRecord(Struct, array_like=True, gc=False):
-    """One view. Its resource and messages are positions in its delivery, and its bytes are JSON or empty."""
+    """One view as plain data. Its resource and messages are positions in its batch; its bytes are JSON or empty."""
 
     trace: str
     own_run_id: str
     step: Step
     resource: int
-    link: DeltaHeader | None
-    inputs: list[int]  # after those of the conversation that it follows
+    delta: DeltaHeader | None
+    inputs: list[int]  # only those after the base conversation, if `delta` names one
     outputs: list[int]
     attributes: bytes
     events: bytes
@@ -32,6 +32,8 @@ class SpanRecord(Struct, array_like=True, gc=False):
 
 
 class WriteBatch(Struct, array_like=True, gc=False):
+    """Spans and findings to write, with each resource, message and body listed once."""
+
     source: str
     records: list[SpanRecord]
     resources: list[bytes]
@@ -43,9 +45,9 @@ class WriteBatch(Struct, array_like=True, gc=False):
     def of(
         cls, source: str, views: Sequence[View], findings: Sequence[Finding] = (), encoder: DeltaEncoder | None = None
     ) -> WriteBatch:
-        """Without `encoder`, it stands by itself."""
-        news = [encoder.shorten(view.trace, view.inputs) if encoder else (None, view.inputs) for view in views]
-        messages = MessageTable([inputs for _, inputs in news] + [view.outputs for view in views])
+        """Build a batch from views. With an `encoder`, conversations are sent as deltas against earlier batches."""
+        encoded = [encoder.encode(view.trace, view.inputs) if encoder else (None, view.inputs) for view in views]
+        messages = MessageTable([inputs for _, inputs in encoded] + [view.outputs for view in views])
         resources = {id(view.resource): view.resource for view in views}
         resource_at = dict(zip(resources, count()))
         records = [
@@ -54,7 +56,7 @@ class WriteBatch(Struct, array_like=True, gc=False):
                 view.own_run_id,
                 view.step,
                 resource_at[id(view.resource)],
-                link,
+                delta,
                 messages.positions(inputs),
                 messages.positions(view.outputs),
                 to_json(view.attributes),
@@ -63,7 +65,7 @@ class WriteBatch(Struct, array_like=True, gc=False):
                 view.status_message,
                 view.dropped_attributes,
             )
-            for view, (link, inputs) in zip(views, news, strict=True)
+            for view, (delta, inputs) in zip(views, encoded, strict=True)
         ]
         rows = messages.rows(attrgetter("key"))
         return cls(source, records, [*map(to_json, resources.values())], rows, messages.bodies(), findings)

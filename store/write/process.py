@@ -1,4 +1,4 @@
-"""All that an exporter does to its store. It runs in a process of its own, so it imports nothing heavy."""
+"""The store exporter's side of the worker process that writes the store. It must import nothing heavy."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from capybara_collector.store.write.writer import Writer
 
 T = TypeVar("T")
 
-_WORTH_A_TRANSACTION = 2**17  # bytes of deliveries
+_MIN_UPKEEP_BYTES = 2**17  # bytes of batches
 _QUIET_SECONDS = 0.75
 _COPY_SECONDS = 0.2  # for a copy to get under way: a missing or empty file would be made a new store
 
@@ -29,21 +29,24 @@ _decode = msgspec.msgpack.Decoder(WriteBatch).decode
 
 
 class StoreIdentity(NamedTuple):
-    """Changes when the store may lack what was written to it."""
+    """Identifies a store's contents. It changes when the store is replaced or restored, and so may lack writes."""
 
     store_id: str
     generation: str  # see `WriteCounter`
 
 
 class WriterProcess:
-    """Its methods raise CapybaraError while the store fails. They open it if it is not open, or was replaced."""
+    """Writes to a store and does its upkeep, in a worker process.
 
-    def __init__(self, location: Location, limits: Limits, most_bytes: int | None, receipt: Path | None) -> None:
-        self._location, self._limits, self._most_bytes = location, limits, most_bytes
-        self._receipt = WriteCounter(receipt)
+    Its methods open the store if it is not open or was replaced, and raise CapybaraError while it fails.
+    """
+
+    def __init__(self, location: Location, limits: Limits, max_bytes: int | None, counter_file: Path | None) -> None:
+        self._location, self._limits, self._max_bytes = location, limits, max_bytes
+        self._write_counter = WriteCounter(counter_file)
         self._writer: Writer | None = None
         self._store_id = ""
-        self._lately_written = 0
+        self._recent_bytes = 0
         self._written_at = 0.0
 
     def open(self) -> StoreIdentity:
@@ -52,28 +55,28 @@ class WriterProcess:
         return self._identity
 
     def identify(self) -> StoreIdentity:
-        """Notices a store that was deleted or restored while nothing is being written."""
+        """Return the store's identity, noticing a deletion or restore even while nothing is being written."""
         with self._using() as writer:
             try:
-                is_same = writer.db.store_id() == self._store_id and not self._receipt.is_ahead_of(writer.db)
+                is_same = writer.db.store_id() == self._store_id and not self._write_counter.is_ahead_of(writer.db)
             except StoreError:
                 is_same = False
             if not is_same:
                 self.close()
-            self._receipt.reconcile(self._opened().db)
+            self._write_counter.reconcile(self._opened().db)
         return self._identity
 
-    def write(self, deliveries: Sequence[bytes], key_mark: int, readers: Sequence[str] = ()) -> StoreIdentity:
-        """Each is in MessagePack."""
+    def write(self, batches: Sequence[bytes], key_mark: int, readers: Sequence[str] = ()) -> StoreIdentity:
+        """Write `WriteBatch`es, each encoded as MessagePack. See `Writer.write`."""
         with self._using() as writer:
             db = writer.db
-            if self._most_bytes and db.bytes_used() >= self._most_bytes:
+            if self._max_bytes and db.bytes_used() >= self._max_bytes:
                 raise CapybaraError(
                     "it has reached max_disk_mib. Run `capybara prune`, set retention, or raise the limit"
                 )
-            with self._receipt.counting(db):
-                writer.write([*map(_decode, deliveries)], key_mark, readers)
-        self._lately_written += sum(map(len, deliveries))
+            with self._write_counter.counting(db):
+                writer.write([*map(_decode, batches)], key_mark, readers)
+        self._recent_bytes += sum(map(len, batches))
         self._written_at = time.monotonic()
         return self._identity
 
@@ -85,8 +88,8 @@ class WriterProcess:
     # Upkeep. Each does a little, and returns whether there is more.
 
     def catch_up(self) -> bool:
-        """For the lull after a write, while the pipeline prepares the next. Then it holds up no sender."""
-        if self._lately_written < _WORTH_A_TRANSACTION:
+        """Run one step of indexing or summarising while the writer is idle. Returns whether work remains."""
+        if self._recent_bytes < _MIN_UPKEEP_BYTES:
             return False
         with self._using() as writer:
             if writer.db.has_many_unindexed():
@@ -95,14 +98,16 @@ class WriterProcess:
         return self.summarise_due()
 
     def summarise_due(self) -> bool:
+        """Summarise some of the runs that are due, and checkpoint once writes have stopped."""
         with self._using() as writer:
             if not (more := writer.refresh()):
-                self._lately_written = 0
+                self._recent_bytes = 0
                 if time.monotonic() - self._written_at > _QUIET_SECONDS:
-                    writer.db.empty_log(0)  # so that the file alone is the whole store
+                    writer.db.checkpoint(0)  # so that the file alone is the whole store
             return more
 
     def finish(self) -> bool:
+        """At shutdown, summarise every stale run and index the remaining text."""
         with self._using() as writer:
             if not (more := writer.refresh(everything=True)):
                 writer.db.index_words()
@@ -119,7 +124,7 @@ class WriterProcess:
 
     @property
     def _identity(self) -> StoreIdentity:
-        return StoreIdentity(self._store_id, self._receipt.generation)
+        return StoreIdentity(self._store_id, self._write_counter.generation)
 
     @contextmanager
     def _using(self) -> Iterator[Writer]:
@@ -139,7 +144,7 @@ class WriterProcess:
             db = open_database(self._location, write=True)
             try:
                 self._store_id = db.store_id()
-                self._receipt.reconcile(db)
+                self._write_counter.reconcile(db)
             except BaseException:
                 db.close()
                 raise

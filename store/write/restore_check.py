@@ -11,11 +11,9 @@ from pathlib import Path
 import msgspec
 
 from capybara_collector.pipeline.storage.private_files import sync
-from capybara_collector.store.database import Database, StoreError
+from capybara_collector.store.database import SET_META, Database, StoreError
 
 _FILE_BYTES = 128  # so that one write replaces the whole of it
-_COUNT_ONE = "UPDATE meta SET value = CAST(CAST(value AS BIGINT) + 1 AS TEXT) WHERE key = ? RETURNING value"
-_SET = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
 
 
 class RestoredError(StoreError):
@@ -31,7 +29,10 @@ class _Saved(msgspec.Struct):
 
 
 class WriteCounter:
-    """One exporter's count. It does nothing without a state folder, where nothing relies on what was written."""
+    """Counts one exporter's writes, both in the store and in a file.
+
+    It does nothing without a state folder, since nothing then relies on what was written.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -44,12 +45,13 @@ class WriteCounter:
 
     @property
     def generation(self) -> str:
-        """Empty at first, and new each time the store is found to have lost writes."""
+        """A random name that is empty at first, and changes each time the store is found to have lost writes."""
         return self._saved.generation
 
     def is_ahead_of(self, db: Database) -> bool:
+        """Whether the store has counted fewer writes than the file."""
         writes = self._saved.writes
-        return writes > 0 and writes > int(db.value("SELECT value FROM meta WHERE key = ?", [self._key]) or 0)
+        return writes > 0 and writes > int(db.meta(self._key) or 0)
 
     def reconcile(self, db: Database) -> None:
         """Begin to count in this store, or begin a new generation if it has lost writes."""
@@ -60,7 +62,7 @@ class WriteCounter:
             return
         self._counted = self._saved.writes + 1
         with db.transaction():
-            db.execute(_SET, (self._key, str(self._counted)))
+            db.execute(SET_META, (self._key, str(self._counted)))
         self._save()
 
     @contextmanager
@@ -75,12 +77,12 @@ class WriteCounter:
 
     def _count(self, db: Database) -> None:
         if self._saved.writes:
-            self._counted = int(db.value(_COUNT_ONE, [self._key]) or 0)
+            self._counted = db.add_to_counter(self._key, 1)
             if self._counted <= self._saved.writes:
                 raise RestoredError("it has just been restored from a backup")
 
     def _save(self) -> None:
-        """Not synced: a count that lags after a power cut is never taken for a loss."""
+        """Save the count without fsync. A count that lags after a power cut is never taken for a loss."""
         if self._counted > self._saved.writes:
             self._saved.writes = self._counted
             self._write_file(durable=False)

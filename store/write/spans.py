@@ -1,4 +1,4 @@
-"""Turns records into rows of `spans`, with their messages and long values set apart as bodies."""
+"""Writes span records as rows of `spans`, with their messages and long values stored in `bodies`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,11 +36,11 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def write_spans(
-    db: Database, deliveries: Sequence[WriteBatch], runs: Mapping[str, int], key_mark: int, decoder: DeltaDecoder
+    db: Database, batches: Sequence[WriteBatch], runs: Mapping[str, int], key_mark: int, decoder: DeltaDecoder
 ) -> None:
-    """`runs` has the key of each trace's run."""
-    parts = [_Rows(delivery, runs) for delivery in deliveries]
-    bodies = {body.key: body for delivery in deliveries for body in delivery.bodies}
+    """Upsert the batches' spans in the caller's transaction. `runs` maps each trace id to its run's key."""
+    parts = [_Rows(batch, runs) for batch in batches]
+    bodies = {body.key: body for batch in batches for body in batch.bodies}
     ids = db.bodies.store(bodies, {key: json for part in parts for key, json in part.values.items()})
     uses = [(ids[key], run) for part in parts for run, keys in part.uses.items() for key in keys]
     db.upsert("body_runs", ("body", "run"), uses, "body, run", "DO NOTHING")
@@ -52,37 +52,37 @@ def write_spans(
 
 
 class _Rows:
-    """Those of one delivery. They refer to bodies by id, so they are finished once those are stored."""
+    """Builds one batch's rows. They refer to bodies by id, so they are finished once those are stored."""
 
-    def __init__(self, delivery: WriteBatch, runs: Mapping[str, int]) -> None:
+    def __init__(self, batch: WriteBatch, runs: Mapping[str, int]) -> None:
         self.values: dict[bytes, bytes] = {}  # JSON, by key
         self.uses: dict[int, set[bytes]] = defaultdict(set)  # the keys of each run's bodies
-        self._messages = delivery.messages
-        self._resources = [*map(self._set_apart, delivery.resources)]
-        self._drafts: list[tuple[int, SpanRecord, bytes, dict[str, bytes], bytes, bytes]] = []
-        key_at = [key for key, *_ in delivery.messages].__getitem__
-        for record in delivery.records:
+        self._messages = batch.messages
+        self._resources = [*map(self._add_body, batch.resources)]
+        self._pending: list[tuple[int, SpanRecord, bytes, dict[str, bytes], bytes, bytes]] = []
+        key_at = [key for key, *_ in batch.messages].__getitem__
+        for record in batch.records:
             run = runs[record.trace]
             used = self.uses[run]
             used.update(map(key_at, record.inputs), map(key_at, record.outputs), (self._resources[record.resource],))
-            attributes, long = self._without_long(record.attributes)
-            events, links = self._set_apart(record.events), self._set_apart(record.links)
+            attributes, long = self._split_long(record.attributes)
+            events, links = self._add_body(record.events), self._add_body(record.links)
             used.update(filter(None, (*long.values(), events, links)))
-            self._drafts.append((run, record, attributes, long, events, links))
+            self._pending.append((run, record, attributes, long, events, links))
 
     def finished(self, ids: Mapping[bytes, int], key_mark: int, decoder: DeltaDecoder) -> Iterator[Row]:
         whole = [(ids[key], call_id, name, failed, score) for key, call_id, name, failed, score in self._messages]
         whole_at = whole.__getitem__
-        for run, record, attributes, long, events, links in self._drafts:
+        for run, record, attributes, long, events, links in self._pending:
             step = record.step
             end, tokens, digest = step.precedence
             inputs = [*map(whole_at, record.inputs)]
-            if record.link:
-                inputs = decoder.lengthen(record.trace, record.link, inputs)
+            if record.delta:
+                inputs = decoder.decode(record.trace, record.delta, inputs)
             earlier = len(inputs) - len(step.inputs)
             detail = Detail(
-                inputs[:earlier] + _brief(inputs[earlier:]),
-                _brief(map(whole_at, record.outputs)),
+                inputs[:earlier] + _compact(inputs[earlier:]),
+                _compact(map(whole_at, record.outputs)),
                 record.status_message,
                 record.dropped_attributes,
                 {name: ids[key] for name, key in long.items()} if long else {},
@@ -111,21 +111,22 @@ class _Rows:
                 key_mark,
             )
 
-    def _without_long(self, attributes: bytes) -> tuple[bytes, dict[str, bytes]]:
-        """The short ones, and the key of each that was set apart."""
+    def _split_long(self, attributes: bytes) -> tuple[bytes, dict[str, bytes]]:
+        """Return the short attributes as JSON, and the body key of each long one."""
         if len(attributes) <= _SHORT_ATTRIBUTES:
             return attributes, {}
         members = _members(attributes)
-        long = {name: self._set_apart(bytes(json)) for name, json in members.items() if len(json) > LONG_VALUE}
+        long = {name: self._add_body(bytes(json)) for name, json in members.items() if len(json) > LONG_VALUE}
         return to_json({name: json for name, json in members.items() if name not in long}) if long else attributes, long
 
-    def _set_apart(self, json: bytes) -> bytes:
+    def _add_body(self, json: bytes) -> bytes:
+        """Queue a JSON value to be stored as a body, and return its key."""
         if not json:
             return b""
         self.values[key := value_key(json)] = json
         return key
 
 
-def _brief(messages: Iterable[Reference]) -> list[int | Reference]:
-    """Where the step has a message's outline, that says all but its score."""
+def _compact(messages: Iterable[Reference]) -> list[int | Reference]:
+    """Shorten references to bare body ids. The step's cues hold the rest, except for a score."""
     return [each[0] if each[-1] is None else each for each in messages]

@@ -19,7 +19,7 @@ SUMS = {
 
 
 def summed(calls: str, condition: str) -> str:
-    """A query for the rows that these calls come to."""
+    """A query that sums the billed calls which meet the condition into rows of `spending`."""
     return f"""
         SELECT run, name, start_ns / {SLOT_NS} AS slot, by_subagent, {", ".join(SUMS.values())}
         FROM {calls} WHERE billed = 1 AND {condition} GROUP BY run, name, slot, by_subagent

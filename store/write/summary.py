@@ -1,4 +1,4 @@
-"""Works out a run's totals and counted calls. The writer stores them; readers do the same for runs still stale."""
+"""Computes a run's totals and counted calls. The writer stores them; readers compute them for runs still stale."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
@@ -63,6 +63,7 @@ _NO_USAGE = Usage()
 
 
 def summarise(stored: StoredRun) -> Summary:
+    """Compute a run's totals, status and label."""
     run, totals = stored.run, stored.run.totals
     steps, root = run.tree.steps, run.tree.root
     ranked = [root, *steps] if root else []
@@ -101,7 +102,7 @@ def summarise(stored: StoredRun) -> Summary:
 
 
 def in_groups(runs: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
-    """Given each run's key and size: as many keys at a time as are quick to summarise."""
+    """Split (key, size) pairs into lists of keys that are small enough to summarise quickly."""
     keys, spans = [], 0
     for key, size in runs:
         keys.append(key)
@@ -113,7 +114,7 @@ def in_groups(runs: Iterable[tuple[int, int]]) -> Iterator[list[int]]:
 
 
 class Summaries:
-    """The summaries and calls of several runs, read and written together."""
+    """Computes and writes the summaries and calls of several runs together."""
 
     def __init__(self, db: Database, keys: list[int], known: Mapping[int, list[Step]]) -> None:
         """`known` has all the steps of some of the runs."""
@@ -121,8 +122,8 @@ class Summaries:
         self._runs: list[Row] = []
         self._metered: list[Row] = []
         self._unmetered: list[Row] = []
-        steps = {**read_steps(db, [key for key in keys if key not in known]), **known}
-        long = long_runs.too_long(db, [key for key in keys if key not in known])
+        unknown = [key for key in keys if key not in known]
+        steps, long = {**read_steps(db, unknown), **known}, long_runs.too_long(db, unknown)
         for key, extent in long.items():
             steps[key] += long_runs.unread_calls(extent)
         runs = [StoredRun(db, key, steps[key]) for key in keys]
@@ -133,7 +134,7 @@ class Summaries:
             self._add_calls(key, stored.run)
 
     def write(self, prefix: str = "") -> None:
-        """Into the tables whose names have this prefix; that of runs already has a row for each."""
+        """Write to the tables whose names have this prefix. The table of runs must already have a row for each."""
         db, keys = self._db, [row[0] for row in self._runs]
         runs, calls, spent = (prefix + table for table in ("runs", "calls", "spending"))
         db.update(runs, ("id", "due_ms", *Summary.__struct_fields__), self._runs)
@@ -159,7 +160,7 @@ class Summaries:
 
 
 def _delegated(run: Run) -> set[str]:
-    """Tool calls and all beneath them: a subagent is whatever works there."""
+    """The ids of tool spans and their descendants. A model call among them is a subagent's."""
     spans: set[str] = set()
     for step in run.tree.top_down:
         if step.kind == "tool" or step.parent in spans:

@@ -18,7 +18,7 @@ from capybara_collector.store.write.spans import write_spans
 from capybara_collector.store.write.summary import Summaries, in_groups
 
 _RUNS_PER_REFRESH = 1024
-_STEPS_KEPT = MAX_RUN_STEPS // 10
+_MAX_CACHED_STEPS = MAX_RUN_STEPS // 10
 _LONGEST_OWN_ID = 512  # characters, which PostgreSQL's index can hold whatever they are
 
 # A summary is due at once when a root comes, else shortly. It waits longer the more spans it took last time, so
@@ -49,41 +49,44 @@ _REVISE_FINDING = f"DO UPDATE SET ({', '.join(_RANKED)}) = {_NEW} WHERE {_NEW} >
 
 
 class Writer:
-    """Its methods raise StoreError while the store is locked, full, failing or out of reach, and write nothing."""
+    """Writes batches to a store, and summarises its runs.
+
+    Its methods raise StoreError and write nothing while the store is locked, full, failing or unreachable.
+    """
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        # To save reading them back: the stamp and steps of runs that are not summarised yet, and their weight.
-        self._written: dict[int, tuple[int, list[Step]]] = {}
-        self._kept = 0
+        # A cache of the stamp and steps of runs that are not summarised yet, to save reading them back.
+        self._cached_steps: dict[int, tuple[int, list[Step]]] = {}
+        self._cache_size = 0  # the cache's size, in steps and runs
         self._decoder = DeltaDecoder()
-        self._last_run = 0  # that `refresh` has to reach, while it goes through everything
+        self._last_run = 0  # the last run key that `refresh(everything=True)` has to reach
 
-    def write(self, deliveries: Sequence[WriteBatch], key_mark: int = 0, readers: Sequence[str] = ()) -> None:
-        """All or nothing, and on disk when it returns. Writing the same again changes nothing.
+    def write(self, batches: Sequence[WriteBatch], key_mark: int = 0, readers: Sequence[str] = ()) -> None:
+        """Write the batches in one durable transaction. Writing the same again changes nothing.
 
-        `key_mark` stands for the key that the spans' signals were made with. Runs that were erased on request are
-        left out. Raises ForgottenError.
+        `key_mark` is the fingerprint of the key that the spans' signals were made with. `readers` are the exporters
+        that get the same batches and read them back. Runs erased on request are left out. Raises MissingBaseError.
         """
         db, first_stamp = self.db, int.from_bytes(os.urandom(8)) >> 2
         decoder, self._decoder = self._decoder, DeltaDecoder()  # until the write has succeeded
-        rows = _run_rows(deliveries, first_stamp)
+        rows = _run_rows(batches, first_stamp)
         with db.transaction():
             if erased := set(erasures.erased(db, [row[0] for row in rows])):
-                deliveries = [erasures.without(delivery, erased) for delivery in deliveries]
+                batches = [erasures.without(batch, erased) for batch in batches]
                 rows = [row for row in rows if row[0] not in erased]
             touched = db.upsert("runs", _RUN_COLUMNS, rows, "trace", _TOUCH_RUN)
             runs = {trace: key for trace, key, _ in touched}
             decoder.begin({trace: stamp for trace, _, stamp in touched})
             shared = [(runs[trace], reader, received) for trace, *_, received, _ in rows for reader in readers]
             db.upsert("shared_runs", ("run", "reader", "received"), shared, "run, reader", _COUNT_SHARED)
-            write_spans(db, deliveries, runs, key_mark, decoder)
-            self._write_findings([_finding_row(runs[f.trace], f) for each in deliveries for f in each.findings])
+            write_spans(db, batches, runs, key_mark, decoder)
+            self._write_findings([_finding_row(runs[f.trace], f) for each in batches for f in each.findings])
         self._decoder = decoder
-        self._remember(deliveries, touched, first_stamp)
+        self._cache_steps(batches, touched, first_stamp)
 
     def refresh(self, everything: bool = False) -> bool:
-        """Summarise some of the stale runs that are due, or of all. True if that left some for another call."""
+        """Summarise some stale runs: of those that are due, or of all. Returns whether work remains."""
         if not everything:
             return self._summarise("due_ms <= ?", _now_ms())
         # Not the runs that other writers add meanwhile, or this might never end.
@@ -97,51 +100,53 @@ class Writer:
         if not db.execute(f"{stale} 1", [bound]):
             return False
         with db.transaction():
-            claimed = db.execute(f"{stale} {_RUNS_PER_REFRESH} {db.claiming}", [bound])
+            claimed = db.execute(f"{stale} {_RUNS_PER_REFRESH} {db.skip_locked}", [bound])
             if keys := next(in_groups((key, size) for key, size, _ in claimed), []):
-                known = {key: steps for key, _, stamp in claimed[: len(keys)] if (steps := self._take(key, stamp))}
+                known = {
+                    key: steps for key, _, stamp in claimed[: len(keys)] if (steps := self._pop_cached(key, stamp))
+                }
                 Summaries(db, keys, known).write()
         return len(keys) < len(claimed) or len(keys) == _RUNS_PER_REFRESH
 
     def _write_findings(self, rows: list[Row]) -> None:
         if rows:
-            self.db.lock("findings")  # so that one who follows them by `arrival` misses none
+            self.db.lock("findings")  # so that a reader that polls by `arrival` misses none
             self.db.upsert("findings", _FINDING_COLUMNS, greatest(rows, 2, len(_RANKED)), "run, id", _REVISE_FINDING)
 
-    def _remember(
-        self, deliveries: Sequence[WriteBatch], touched: list[tuple[str, int, int]], first_stamp: int
+    def _cache_steps(
+        self, batches: Sequence[WriteBatch], touched: list[tuple[str, int, int]], first_stamp: int
     ) -> None:
-        """The steps of the runs that nobody else has written to."""
+        """Cache the steps of the runs that no other writer has written to."""
         whole: dict[str, list[Step]] = {}
         for trace, key, stamp in touched:
-            if (steps := self._take(key, stamp - 1)) or stamp == first_stamp:
+            if (steps := self._pop_cached(key, stamp - 1)) or stamp == first_stamp:
                 whole[trace] = steps
-                self._written[key] = stamp, steps
-        for delivery in deliveries:
-            for record in delivery.records:
+                self._cached_steps[key] = stamp, steps
+        for batch in batches:
+            for record in batch.records:
                 if record.trace in whole:
                     whole[record.trace].append(record.step)
-        self._kept += len(whole) + sum(map(len, whole.values()))
-        if self._kept > _STEPS_KEPT:
-            self._written, self._kept = {}, 0
+        self._cache_size += len(whole) + sum(map(len, whole.values()))
+        if self._cache_size > _MAX_CACHED_STEPS:
+            self._cached_steps, self._cache_size = {}, 0
 
-    def _take(self, key: int, stamp: int) -> list[Step]:
-        """All the steps of the run at this stamp, or none."""
-        if key not in self._written:
+    def _pop_cached(self, key: int, stamp: int) -> list[Step]:
+        """Remove a run from the cache, and return its steps if they are those of this stamp."""
+        if key not in self._cached_steps:
             return []
-        known_at, steps = self._written.pop(key)
-        self._kept -= 1 + len(steps)
+        known_at, steps = self._cached_steps.pop(key)
+        self._cache_size -= 1 + len(steps)
         return steps if known_at == stamp else []
 
 
-def _run_rows(deliveries: Sequence[WriteBatch], stamp: int) -> list[Row]:
-    """One for each trace, which is stale if it gets spans."""
+def _run_rows(batches: Sequence[WriteBatch], stamp: int) -> list[Row]:
+    """Build a row of `runs` for each trace. One that gets spans is marked stale."""
     origins: dict[str, tuple[str, str]] = {}
     received: Counter[str] = Counter()
     rooted = set()
-    for delivery in deliveries:
-        source, records = delivery.source, delivery.records
-        for finding in delivery.findings:
+    for batch in batches:
+        source, records = batch.source, batch.records
+        for finding in batch.findings:
             origins.setdefault(finding.trace, ("", ""))
         for (trace, own_id), count in Counter([(each.trace, each.own_run_id) for each in records]).items():
             # An id that no command line could name gives way to the trace id.

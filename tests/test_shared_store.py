@@ -4,9 +4,10 @@ import re
 
 import pytest
 
+from tests.captures import captures
 from tests.harness import pass_through
 from tests.otlp import improvising_run, root, trace_id, traces
-from tests.stored import fill, sql
+from tests.stored import exporter_of, fill, sql, store_in
 
 DETECTING = {"normalise": {}, "detect": {}}
 DROPPING = {"normalise": {}, "redact": {"content": "drop"}, "detect": {}}
@@ -16,7 +17,7 @@ SPANS = "SELECT span, event, digest, name, attributes FROM spans ORDER BY 1, 2"
 
 def render(folder, requests, processors=DETECTING, store=None):
     exporters = {"html": {"directory": folder / "reports"}, "sarif": {"path": folder / "findings.sarif"}}
-    pass_through(folder, requests, processors, exporters | ({"sqlite": {"path": store}} if store else {}))
+    pass_through(folder, requests, processors, exporters | (exporter_of(store) if store else {}))
     return {file.name: file.read_bytes() for file in [*(folder / "reports").iterdir(), folder / "findings.sarif"]}
 
 
@@ -25,11 +26,11 @@ def private(folder):
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_the_output_is_the_same_and_only_flagged_runs_are_copied(tmp_path, restart):
+def test_the_output_is_the_same_and_only_flagged_runs_are_copied(tmp_path, database, restart):
     first, *rest = improvising_run()
     requests = [traces(first, root(trace="clean")), traces(*rest)]
     shown = []
-    for name, store in ("alone", None), ("shared", tmp_path / "s.db"):
+    for name, store in ("alone", None), ("shared", store_in(tmp_path)):
         (tmp_path / name).mkdir()
         if restart:
             render(tmp_path / name, requests[:1], store=store)
@@ -37,7 +38,7 @@ def test_the_output_is_the_same_and_only_flagged_runs_are_copied(tmp_path, resta
     assert f"{TRACE}.html" in shown[0] and shown[0] == shown[1]
     assert sql(private(tmp_path / "shared"), "SELECT trace FROM runs") == [(TRACE,)]
     assert set(sql(private(tmp_path / "shared"), SPANS)) < set(sql(private(tmp_path / "alone"), SPANS))
-    assert not (tmp_path / "s.db-wal").exists()
+    assert not (tmp_path / "capybara.db-wal").exists()
 
 
 def test_runs_that_others_wrote_to_the_store_are_not_shown(tmp_path):
@@ -64,3 +65,12 @@ def test_the_output_outlives_the_store(tmp_path):
     (tmp_path / "s.db").unlink()
     (tmp_path / "reports" / f"{TRACE}.html").unlink()
     assert render(tmp_path, [], store=tmp_path / "s.db") == shown
+
+
+def test_real_traffic_gets_the_same_pages(tmp_path):
+    requests = [request for capture in captures() for request in capture.requests()]
+    (tmp_path / "alone").mkdir()
+    alone = render(tmp_path / "alone", requests)
+    shared = render(tmp_path, requests, store=tmp_path / "s.db")
+    assert len(alone) > 10 and set(alone) == set(shared)
+    assert [name for name in alone if alone[name] != shared[name]] == []

@@ -72,7 +72,7 @@ class Site:
         try:
             content = page.run_page(store, row, page.INDEX)
         except Exception as error:
-            # Else one odd run would end the pipeline, at every start. The error's own words may quote it.
+            # One odd run must not stop the pipeline at every start. The error's message may quote the run.
             self._log.error("cannot make the page of trace %s: %s", trace, type(error).__name__)
             return
         write_whole(self._file(trace), content)

@@ -78,7 +78,7 @@ def connect(dsn: Dsn, write: bool, timeout: float) -> Connection:
     """Open a configured connection. A writer migrates the schema, and waits `timeout` seconds for locks."""
     try:
         given = conninfo_to_dict(dsn.secret)
-    except (psycopg.Error, UnicodeError):  # whose message quotes it
+    except (psycopg.Error, UnicodeError):  # their messages quote the DSN
         raise CapybaraError(f"libpq cannot read the DSN of {dsn}: {MALFORMED}") from None
     parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8"}
     with translated():
@@ -115,7 +115,7 @@ def translated() -> Iterator[None]:
     """Turn the driver's errors into StoreError. The cause is dropped, because its details quote rows."""
     try:
         yield
-    except psycopg.DataError as error:  # and so may this one's first line
+    except psycopg.DataError as error:  # even its first line may quote a value
         raise StoreError(f"the server refused a value ({type(error).__name__})") from None
     except psycopg.errors.LockNotAvailable:
         raise LockedError("another session holds a lock (lock timeout)") from None

@@ -17,7 +17,7 @@ class Found(NamedTuple):
     """The result of a phrase search."""
 
     matches: list[tuple[RunRow, Hit]]  # the newest run first
-    more: bool  # than the limit
+    more: bool  # whether there are matches past the limit
     gave_up: bool  # older text was left unread
 
 

@@ -75,7 +75,7 @@ class Costs:
         self._figures = ", ".join(
             [*(f"SUM({name}) AS {name}" for name in _SUMMED), f"{db.comma_separated('run_key')} AS run_key"]
         )
-        # Few rows, from which every grouping but that by run follows.
+        # A small table from which every grouping can be computed, except that by run.
         others = ", ".join(dimension for dimension in DIMENSIONS if dimension != "run")
         db.execute(f"CREATE TEMP TABLE across_runs AS SELECT {self._figures}, {others} FROM by_run GROUP BY {others}")
 

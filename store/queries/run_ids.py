@@ -8,7 +8,7 @@ LATEST = "latest"
 
 _SHORTEST = 8
 _KEPT_WHOLE = 20
-# Survives a shell and a terminal as it is, and is no option.
+# An id that needs no quoting in a shell, and cannot be taken for an option.
 _PASTEABLE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@+/%-]*")
 _CAPTURE = re.compile(r"s\d+r\d+")  # a whole id: s2r3 is not short for s2r30
 _LAST_CHARACTER = "\U0010ffff"

@@ -17,8 +17,8 @@ _SPANS_AT_ONCE = 500
 # Files with no times are given small numbers that keep their spans in order. No real time is before this one, in 1980.
 _EARLIEST = 10 * 365 * 86400 * 10**9
 
-# A run whose summary is stale is still getting spans. One with findings alone is as old as they are, and one whose
-# spans have no time has no age.
+# Never expired: a run whose summary is stale, since it is still getting spans, and one whose spans have no times.
+# A run that has only findings expires with the newest of them.
 _EXPIRED = f"""
     SELECT id, spans FROM runs WHERE end_ns < {{before:d}} AND due_ms IS NULL AND (end_ns >= {_EARLIEST} OR spans = 0
         AND NOT EXISTS (SELECT 1 FROM findings WHERE run = runs.id AND time_ns >= {{before:d}}))

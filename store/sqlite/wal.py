@@ -64,7 +64,7 @@ def stamp(db: sqlite3.Connection, base: Revision) -> None:
     if base != last.base:
         # A new log may begin here. This puts the file's header in it, and so the count of schema changes.
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    # By the clock, so that what follows a restore is not numbered like what it undid.
+    # Serials follow the clock, so that writes after a restore do not reuse the numbers of those that it undid.
     stamped = _Stamp(max(now.serial + 1, time.time_ns()), now.schema, base)
     db.execute(SET_META, (_KEY, encode(stamped).decode()))
 
@@ -94,7 +94,7 @@ def is_stale(path: Path) -> bool:
         return True
     with suppress(sqlite3.Error):
         if size_of(log_of(path)) and (file := file_revision(path)):
-            # Unless a checkpoint came in between.
+            # The file is read again, in case a checkpoint changed it meanwhile.
             return not _log_continues(path, file) and file == file_revision(path)
     return False
 
@@ -135,7 +135,7 @@ def _log_continues(path: Path, file: Revision) -> bool:
 
 
 def _read(db: sqlite3.Connection) -> tuple[Revision, _Stamp]:
-    # Not by the index, whose page a checkpoint writes at another moment.
+    # `+key` avoids the index, whose page a checkpoint may write at another moment than the table's.
     rows = dict(db.execute("SELECT key, value FROM meta WHERE +key IN ('id', ?)", [_KEY]).fetchall())
     try:
         last = decode(rows.get(_KEY, "[]"), type=_Stamp)

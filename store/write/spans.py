@@ -26,7 +26,7 @@ _REPLACED = (
     *("resource", "outline", "attributes", "detail", "key_mark"),
 )
 _NEW, _OLD = (row_of("excluded", _RANKED), row_of("spans", _RANKED))
-# Signals agree only under one key. A worker that takes a run over sends it all again, and so makes it its own.
+# Signals are comparable only if made with one hashing key, so a span that is sent again under another key is replaced.
 _REPLACE = f"""
     DO UPDATE SET {", ".join(f"{column} = excluded.{column}" for column in _REPLACED)}
     WHERE {_NEW} > {_OLD} OR {_NEW} = {_OLD} AND excluded.key_mark NOT IN (0, spans.key_mark)

@@ -69,7 +69,7 @@ class Writer:
         that get the same batches and read them back. Runs erased on request are left out. Raises MissingBaseError.
         """
         db, first_stamp = self.db, int.from_bytes(os.urandom(8)) >> 2
-        decoder, self._decoder = self._decoder, DeltaDecoder()  # until the write has succeeded
+        decoder, self._decoder = self._decoder, DeltaDecoder()  # the old one is put back only if the write succeeds
         rows = _run_rows(batches, first_stamp)
         with db.transaction():
             if erased := set(erasures.erased(db, [row[0] for row in rows])):
@@ -89,7 +89,7 @@ class Writer:
         """Summarise some stale runs: of those that are due, or of all. Returns whether work remains."""
         if not everything:
             return self._summarise("due_ms <= ?", _now_ms())
-        # Not the runs that other writers add meanwhile, or this might never end.
+        # Skip the runs that other writers add meanwhile, or this might never end.
         self._last_run = self._last_run or self.db.value("SELECT COALESCE(MAX(id), 0) FROM runs")
         if not (more := self._summarise("due_ms IS NOT NULL AND +id <= ?", self._last_run)):
             self._last_run = 0
@@ -149,7 +149,7 @@ def _run_rows(batches: Sequence[WriteBatch], stamp: int) -> list[Row]:
         for finding in batch.findings:
             origins.setdefault(finding.trace, ("", ""))
         for (trace, own_id), count in Counter([(each.trace, each.own_run_id) for each in records]).items():
-            # An id that no command line could name gives way to the trace id.
+            # An id that cannot be typed on a command line is dropped, and the trace id is used.
             usable = source != "otlp" and own_id != LATEST and "\0" not in own_id and len(own_id) <= _LONGEST_OWN_ID
             origins[trace] = max(origins.get(trace, ("", "")), (own_id if usable else "", source))
             received[trace] += count

@@ -1,4 +1,4 @@
-<!-- The Kafka broker that tests/kafka.py starts, for Maven's `dependency:copy-dependencies`. -->
+<!-- The Kafka broker that tests/support/kafka.py starts, for Maven's `dependency:copy-dependencies`. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>capybara</groupId>

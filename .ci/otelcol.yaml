@@ -1,4 +1,4 @@
-# The OpenTelemetry Collector that tests/test_real_collector.py runs against, for its own builder.
+# The OpenTelemetry Collector that tests/end_to_end/test_real_collector.py runs against, for its own builder.
 dist: {name: otelcol, output_path: .}
 receivers:
   - gomod: go.opentelemetry.io/collector/receiver/otlpreceiver v0.165.0

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import ingest, peers
 from bench.session import Row, Session, missing, times
-from tests.process import CAPYBARA, cli, cli_json
+from tests.support.process import CAPYBARA, cli, cli_json
 
 REPEATS = 3
 

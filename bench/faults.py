@@ -26,7 +26,7 @@ from unittest.mock import patch
 from bench import agentload
 from bench.agentload import requests_of
 from bench.rig import Sink, configure, post, spans_in
-from tests.process import Capybara, cli_json, family, wait_for
+from tests.support.process import Capybara, cli_json, family, wait_for
 
 BATCH = 24
 RUNS_PER_KILL = 16

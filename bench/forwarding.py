@@ -8,7 +8,7 @@ import yaml
 from bench import ingest, peers, traffic
 from bench.rig import Sink, configure
 from bench.session import Cost, Row, Session, clocked, missing, times
-from tests.process import wait_for
+from tests.support.process import wait_for
 
 
 def without_store(folder: Path, upstream: str, compression: str) -> Path:

@@ -13,8 +13,8 @@ from bench import ceiling, peers, traffic
 from bench.session import Cost, Row, Session, clocked, missing, times
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import read_store
-from tests.otlp import improvising_run, traces
-from tests.process import Capybara, cli_json, wait_for
+from tests.support.otlp import improvising_run, traces
+from tests.support.process import Capybara, cli_json, wait_for
 
 RUNS = {6: 4000, 50: 200}  # by turns
 GO_RUNS = {6: 400, 50: 10}  # fewer, or it would take many minutes

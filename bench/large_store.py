@@ -12,7 +12,7 @@ from bench import agentload, commands, ingest, traffic
 from bench.rig import memory_mb
 from bench.session import Row, Session, cpu_seconds, times
 from capybara_collector.store.reader import RunFilter, read_store
-from tests.otlp import spans_of
+from tests.support.otlp import spans_of
 
 RUNS = 2000  # in each copy of the traffic
 _SHOWN = {"runs": "gpt-4o-mini", "show latest": "gpt-4o-mini", "findings": "improvised", "cost": "gpt-4o-mini"}

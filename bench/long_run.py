@@ -22,8 +22,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from bench.agentload import TOOLS, Prose
 from bench.rig import memory_mb
 from bench.session import cpu_seconds
-from tests.otlp import calls, llm, returns, root, says, tool, traces
-from tests.process import Capybara, cli_json
+from tests.support.otlp import calls, llm, returns, root, says, tool, traces
+from tests.support.process import Capybara, cli_json
 
 BATCH = 64
 EPISODE = 100  # turns: each has a user's question, a loop and a cache miss, so that findings grow with the run

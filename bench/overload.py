@@ -31,9 +31,9 @@ from bench.agentload import requests_of
 from bench.rig import Sink, configure, memory_mb, post
 from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.limits import MAX_ATTRIBUTES
-from tests import otlp
-from tests.process import Capybara
-from tests.slow_link import slow_channel
+from tests.support import otlp
+from tests.support.process import Capybara
+from tests.support.slow_link import slow_channel
 
 BOUND_MB = 500
 LARGE = 60 * 2**20

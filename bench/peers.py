@@ -13,7 +13,7 @@ import yaml
 
 from bench import traffic
 from bench.session import Cost, clocked
-from tests.process import free_ports, scratch_home, wait_for
+from tests.support.process import free_ports, scratch_home, wait_for
 
 GO_PATIENCE = 900
 SECRETS = [

@@ -13,7 +13,7 @@ import yaml
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from tests.process import ROOT, family, free_ports
+from tests.support.process import ROOT, family, free_ports
 
 
 def configure(folder: Path, upstream: str, **components: dict[str, Any]) -> Path:

@@ -12,7 +12,7 @@ import psutil
 
 from bench import traffic
 from bench.rig import memory_mb
-from tests.process import family
+from tests.support.process import family
 
 
 class Row(NamedTuple):

@@ -16,8 +16,8 @@ from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.values import to_pairs
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader
-from tests.captures import captures
-from tests.otlp import EPOCH, logs, span, spans_of
+from tests.support.captures import captures
+from tests.support.otlp import EPOCH, logs, span, spans_of
 
 Requests = Iterator[tuple[str, bytes]]
 BATCH = 256

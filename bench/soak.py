@@ -16,7 +16,7 @@ from bench import agentload
 from bench.agentload import requests_of
 from bench.rig import Sink, configure, memory_mb, post
 from bench.session import cpu_seconds
-from tests.process import Capybara
+from tests.support.process import Capybara
 
 BATCH = 128
 

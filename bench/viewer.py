@@ -23,9 +23,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench import traffic
 from bench.agentload import Prose
-from tests.otlp import calls, llm, returns, root, says, tool, trace_id, traces
-from tests.process import Capybara, cli
-from tests.terminal import Terminal
+from tests.support.otlp import calls, llm, returns, root, says, tool, trace_id, traces
+from tests.support.process import Capybara, cli
+from tests.support.terminal import Terminal
 
 RUNS, COPIES, TURNS = 4125, 19, 5000  # 12 spans in each short run, and 2 in each turn of the long one
 LATER = 10**6  # seconds: the runs made here are the newest

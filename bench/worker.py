@@ -23,8 +23,8 @@ from bench import ingest, traffic
 from bench.__main__ import print_table
 from bench.rig import memory_mb
 from bench.session import Cost, cpu_seconds, times
-from tests import kafka, postgres
-from tests.process import wait_for
+from tests.support import kafka, postgres
+from tests.support.process import wait_for
 
 HEADINGS = ("Runs", "Process", "Spans/s", "Per CPU-second", "Against SQLite", "Beside it, for each span")
 TOPICS = ("otlp_spans", "otlp_logs")

@@ -1,1 +1,1 @@
-"""Tests, grouped by feature."""
+"""The tests, in folders that mirror the source. Shared helpers are in `support`."""

@@ -5,9 +5,9 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests import process
+from tests.support import process
 
-pytest_plugins = ["tests.kafka", "tests.postgres", "tests.selection"]
+pytest_plugins = ["tests.support.kafka", "tests.support.postgres", "tests.support.selection"]
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

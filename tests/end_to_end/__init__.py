@@ -1,0 +1,1 @@
+"""Tests that cross several layers, most of them through the real command."""

@@ -1,11 +1,11 @@
-"""Finds components and detectors by entry point, and imports one only when it is asked for."""
+"""Finds components, detectors and formats by entry point, and imports one only when it is asked for."""
 
 from collections import defaultdict
 from functools import cache
 from importlib.metadata import EntryPoint, distributions
 from typing import Literal
 
-Group = Literal["receivers", "processors", "exporters", "extensions", "detectors"]
+Group = Literal["receivers", "processors", "exporters", "extensions", "detectors", "formats"]
 
 
 def installed(group: Group) -> dict[str, EntryPoint]:

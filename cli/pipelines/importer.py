@@ -26,8 +26,9 @@ from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.globbing import Glob, is_store_file
 from capybara_collector.receivers.files.in_flight import InFlight
-from capybara_collector.receivers.files.reading import EXPECTED, FileReader, UnknownFormatError
+from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError, expected
 from capybara_collector.receivers.files.records import BUFFER, Stream
+from capybara_collector.receivers.files.registry import main_file
 from capybara_collector.report.units import plural
 from capybara_collector.store.retention.erasure_log import erased_in
 
@@ -76,7 +77,8 @@ class Importer:
         self._bytes_done = self._bytes_in_all = 0
 
     async def run(self, paths: list[str], options: Options, config: str | None) -> None:
-        sources = list({os.path.realpath(s.name): s for path in paths for s in self._sources(path)}.values())
+        found = (source._replace(name=main_file(source.name)) for path in paths for source in self._sources(path))
+        sources = list({os.path.realpath(source.name): source for source in found}.values())
         if not sources:
             raise CapybaraError("nothing to import")
         self._bytes_in_all = sum(source.size for source in sources)
@@ -97,7 +99,7 @@ class Importer:
             for store in in_process.stores
         )
         if self.summary.skipped and not self.summary.files:
-            self._report(" ".join(paths), 0, f"no file of a known format. Expected {EXPECTED}.")
+            self._report(" ".join(paths), 0, f"no file of a known format. {expected()}")
 
     def _sources(self, path: str) -> Iterator[_Source]:
         whole = Path(path).expanduser()

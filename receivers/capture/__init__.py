@@ -5,7 +5,8 @@ from pathlib import Path
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.receivers.files import capture_folder
-from capybara_collector.receivers.files.following import Files, FollowingReceiver
+from capybara_collector.receivers.files.file_status import Files
+from capybara_collector.receivers.files.following import FollowingReceiver
 from capybara_collector.receivers.files.globbing import Glob
 
 

@@ -1,15 +1,14 @@
 """The `claude` receiver, which follows Claude Code's session logs."""
 
-import os
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.durations import format_duration
-from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.files.following import Files, FollowingReceiver
+from capybara_collector.receivers.files.file_status import Files
+from capybara_collector.receivers.files.following import FollowingReceiver
+from capybara_collector.receivers.files.formats.claude import CLAUDE_CODE, projects_in
 from capybara_collector.receivers.files.globbing import Glob
 
 
@@ -29,10 +28,7 @@ class ClaudeSettings(Settings):
     """
 
     def folders(self) -> list[Path]:
-        listed = [Path(name.strip()) for name in os.environ.get("CLAUDE_CONFIG_DIR", "").split(",") if name.strip()]
-        usual = [Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config") / "claude", Path("~/.claude")]
-        roots = [root.expanduser() for root in self.directories or listed or usual]
-        return [root if root.name == "projects" else root / "projects" for root in roots]
+        return [projects_in(root.expanduser()) for root in self.directories] or CLAUDE_CODE.folders()
 
 
 class ClaudeReceiver(FollowingReceiver[ClaudeSettings]):
@@ -51,7 +47,7 @@ class ClaudeReceiver(FollowingReceiver[ClaudeSettings]):
 
     def select(self, files: Files, is_first: bool) -> Files:
         if self._cutoff:
-            active = {self._session_of(path) for path, status in files.items() if status.st_mtime >= self._cutoff}
+            active = {self._session_of(path) for path, status in files.items() if status.modified / 1e9 >= self._cutoff}
             files = {path: status for path, status in files.items() if self._session_of(path) in active}
         if files and is_first:
             since = self.settings.since
@@ -66,18 +62,6 @@ class ClaudeReceiver(FollowingReceiver[ClaudeSettings]):
         self.log.debug("%s: %s", path, problem)  # Claude Code keeps other files beside its logs
 
     def _session_of(self, path: str) -> str:
-        if path not in self._sessions and (session := _session_of(Path(path))):
+        if path not in self._sessions and (session := CLAUDE_CODE.session_of(Path(path))):
             self._sessions[path] = session
         return self._sessions.get(path, path)
-
-
-def _session_of(path: Path) -> str:
-    for folder in path.parents:
-        if folder.name == "subagents":
-            return folder.parent.name
-    if not path.name.startswith("agent-"):
-        return path.stem
-    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
-        if isinstance(line := structure(file.readline()), dict):
-            return str(line.get("sessionId") or "")
-    return ""

@@ -1,8 +1,6 @@
 """The base class for receivers that follow files as they grow."""
 
 import asyncio
-import os
-import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,16 +14,16 @@ from capybara_collector.pipeline.component import Receiver
 from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.settings import Settings
+from capybara_collector.receivers.files.file_status import Files, statuses
 from capybara_collector.receivers.files.globbing import Glob, is_store_file
 from capybara_collector.receivers.files.in_flight import InFlight
 from capybara_collector.receivers.files.offsets import OffsetStore, key_of
+from capybara_collector.receivers.files.registry import main_file
 from capybara_collector.receivers.files.tailing import FileTailer
 from capybara_collector.receivers.files.watching import Watcher
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
-
-Files = dict[str, os.stat_result]
 
 # Some file systems, such as network ones, announce no changes.
 _SEARCH_SECONDS = 30.0
@@ -122,7 +120,7 @@ class FollowingReceiver(Receiver[S], ABC):
             self._tailer = FileTailer(offsets, self.context.state, self.log, self.unknown)
             self._stores, self._must_search = stores, True
         written, self._written = self._written, set()
-        files = self._search() if self._must_search else _statuses(written)
+        files = self._search() if self._must_search else statuses(written, main_file)
         readings = (self._tailer.read(path, files[path]) for path in _in_reading_order(files))
         async with InFlight() as in_flight:
             for is_full in chain.from_iterable(readings):
@@ -134,10 +132,13 @@ class FollowingReceiver(Receiver[S], ABC):
     def _search(self) -> Files:
         self._must_search = False
         stores = self.context.state.store_ids
-        found = _statuses({path for glob in self._globs for path in glob.matches() if not is_store_file(path, stores)})
-        begun = {path: status for path, status in found.items() if key_of(path, status.st_ino) in self._tailer.offsets}
-        files = self.select(found, not self._tailer.offsets) | begun | _statuses(self._tailer.moved_files(begun))
-        self._followed, self._skipped = set(files), found.keys() - files
+        paths = {path for glob in self._globs for path in glob.matches() if not is_store_file(path, stores)}
+        found = statuses(paths, main_file)
+        begun = {path: status for path, status in found.items() if key_of(path, status.inode) in self._tailer.offsets}
+        files = self.select(found, not self._tailer.offsets) | begun
+        files |= statuses(self._tailer.moved_files(begun), main_file)
+        self._followed = {path for path in paths if main_file(path) in files} | files.keys()
+        self._skipped = paths - self._followed
         return files
 
     async def _flush(self, in_flight: InFlight) -> None:
@@ -186,15 +187,6 @@ class _StoppingError(Exception):
 
 def _in_reading_order(files: Files) -> list[str]:
     """Sort files by folder, the most recently changed folder first, and oldest first within each."""
-    by_age = sorted(files, key=lambda path: files[path].st_mtime_ns)
+    by_age = sorted(files, key=lambda path: files[path].modified)
     latest = {path.rpartition("/")[0]: position for position, path in enumerate(by_age)}
     return sorted(by_age, key=lambda path: -latest[path.rpartition("/")[0]])
-
-
-def _statuses(paths: set[str]) -> Files:
-    files = {}
-    for path in paths:
-        with suppress(OSError):
-            if stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
-                files[path] = status
-    return files

@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from capybara_collector.pipeline.storage.lmdb_environment import LmdbEnvironment
+from capybara_collector.receivers.files.file_status import FileStatus
 from capybara_collector.receivers.files.records import Cursor
 
 _SAMPLE = 1024
@@ -27,8 +28,8 @@ class FileOffset(msgspec.Struct, array_like=True):
     fingerprint: bytes  # of the file when it had that size
     modified: int  # 0 until all of that size has been read
 
-    def is_up_to_date(self, status: os.stat_result) -> bool:
-        return self.modified != 0 and (self.size, self.modified) == (status.st_size, status.st_mtime_ns)
+    def is_up_to_date(self, status: FileStatus) -> bool:
+        return self.modified != 0 and (self.size, self.modified) == (status.size, status.modified)
 
 
 _decode = msgspec.msgpack.Decoder(FileOffset).decode

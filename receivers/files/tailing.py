@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,9 +13,11 @@ from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
+from capybara_collector.receivers.files.file_status import Files, FileStatus
+from capybara_collector.receivers.files.formats.databases import is_database
 from capybara_collector.receivers.files.offsets import FileOffset, fingerprint, key_of
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
-from capybara_collector.receivers.files.records import Stream
+from capybara_collector.receivers.files.records import Cursor, Stream
 
 # An evicted reader is rebuilt from its file when that grows again.
 _READERS_KEPT = 32
@@ -46,9 +48,9 @@ class FileTailer:
     def close(self) -> None:
         self._deduplicator.close()
 
-    def moved_files(self, found: Mapping[str, os.stat_result]) -> set[str]:
+    def moved_files(self, found: Files) -> set[str]:
         """The paths of partly read files that are not in `found`, such as rotated ones. Deleted files are forgotten."""
-        present = {key_of(path, status.st_ino) for path, status in found.items()}
+        present = {key_of(path, status.inode) for path, status in found.items()}
         listing, moved_files = lru_cache(None)(_paths_by_inode), set()
         for key in self.offsets.keys() - present:
             offset = self.offsets[key]
@@ -61,25 +63,26 @@ class FileTailer:
                 self._unsaved[key] = None
         return moved_files
 
-    def read(self, path: str, status: os.stat_result) -> Iterator[bool]:
+    def read(self, path: str, status: FileStatus) -> Iterator[bool]:
         """Read what is new in a file. Yields regularly, with True when it is time to call `take`."""
-        offset = self.offsets.get(key_of(path, status.st_ino))
+        offset = self.offsets.get(key_of(path, status.inode))
         if offset and offset.is_up_to_date(status):
             return
         try:
             with Path(path).open("rb") as stream:
-                yield from self._read(path, stream)
+                yield from self._read(path, stream, status.modified)
         except FileNotFoundError:
             pass
         except OSError as error:
             self._log.warning("cannot read %s: %s", path, error.strerror)
         yield self._builder.is_full
 
-    def _read(self, path: str, stream: Stream) -> Iterator[bool]:
+    def _read(self, path: str, stream: Stream, modified: int) -> Iterator[bool]:
         status = os.fstat(stream.fileno())
         key, mark = key_of(path, status.st_ino), fingerprint(stream.fileno(), status.st_size, self._secret)
         offset, reader = self.offsets.get(key), self._readers.pop(key, None)
-        if offset and fingerprint(stream.fileno(), offset.size, self._secret) != offset.fingerprint:
+        is_changed = offset and fingerprint(stream.fileno(), offset.size, self._secret) != offset.fingerprint
+        if is_changed and not is_database(stream):
             offset = reader = None
         if reader is None:
             reader = FileReader(Path(path), self._builder, partial(self._report, path), self._deduplicator)
@@ -88,7 +91,7 @@ class FileTailer:
                     yield False
 
         def note(modified: int) -> None:
-            cursor, name = replace(reader.cursor), os.fsencode(path)
+            cursor, name = Cursor() if reader.is_rewritten else replace(reader.source.cursor), os.fsencode(path)
             now = FileOffset(name, status.st_ino, cursor, reader.needs_replay, status.st_size, mark, modified)
             self.offsets[key] = self._unsaved[key] = now
 
@@ -98,8 +101,9 @@ class FileTailer:
                 yield True
         except UnknownFormatError as error:
             self._unknown(path, str(error))
-        note(status.st_mtime_ns)
-        self._readers[key] = reader
+        note(modified)
+        if not reader.is_rewritten:
+            self._readers[key] = reader
         if len(self._readers) > _READERS_KEPT:
             del self._readers[next(iter(self._readers))]
 

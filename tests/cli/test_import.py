@@ -173,7 +173,7 @@ def test_bad_input_is_named_and_the_rest_imported(tmp_path):
     done = cli("import", "missing", "a.jsonl", "b.csv", "c.gz", cwd=tmp_path)
     places = [line.partition(": ")[0] for line in done.stderr.splitlines()]
     assert places == ["missing", "a.jsonl:1", "a.jsonl:3", "a.jsonl:4", "a.jsonl:5", "b.csv", "c.gz:1"]
-    assert "Expected span-per-line JSONL" in done.stderr and "hunter2" not in done.stderr
+    assert "span-per-line JSONL" in done.stderr and "hunter2" not in done.stderr
     assert (done.returncode, set(stored(tmp_path / "capybara.db")["r1"][1])) == (2, {"root", "find", "say"})
 
 

@@ -1,1 +1,1 @@
-"""The file formats. Each converts its records to OTLP spans in the GenAI conventions."""
+"""The file formats. Each module converts its records to OTLP, and lists its classes in `FORMATS`."""

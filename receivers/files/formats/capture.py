@@ -7,6 +7,7 @@ from capybara_collector.pipeline.jsontext import dumps, text_of
 from capybara_collector.pipeline.values import INT64_MAX
 from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.capture_folder import RUN_ID, run_key
+from capybara_collector.receivers.files.format import JsonFormat
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, objects_of
 
@@ -15,8 +16,18 @@ _SPEAKERS = {"ai": "assistant", "model": "assistant", "bot": "assistant"}
 _LONGEST_MS = 10**9
 
 
-def is_capture(record: Record) -> bool:
-    return "capture" in record and "query" in record
+class RagCapture(JsonFormat):
+    title = "a RAG capture"
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "capture" in record and "query" in record
+
+    def read(self, record: Record) -> None:
+        read_capture(record, self.source.builder)
+
+
+FORMATS = [RagCapture]
 
 
 def read_capture(record: Record, builder: BatchBuilder, source: str = "capture") -> None:

@@ -2,14 +2,13 @@
 
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Iterator
 
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
+from capybara_collector.receivers.files.format import DatabaseFormat
 from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE
-from capybara_collector.receivers.files.formats.databases import connect, has_column
+from capybara_collector.receivers.files.formats.databases import has_column
 from capybara_collector.receivers.files.formats.span_lines import span_of
 from capybara_collector.receivers.files.formats.values import BadRecordError, number_of, object_of, problem_of
 
@@ -23,22 +22,26 @@ _CONTENTS = "SELECT role, body FROM contents WHERE span_id = ? ORDER BY seq"
 _OTLP_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16} ([0-9a-f]{16})?")
 
 
-def is_go_store(path: Path) -> bool:
-    return has_column(path, "spans", "attrs_json")
+class GoStore(DatabaseFormat):
+    title = "a Go capybara database"
 
+    @staticmethod
+    def recognises(db: sqlite3.Connection) -> bool:
+        return has_column(db, "spans", "attrs_json")
 
-def read_spans(path: Path, builder: BatchBuilder, report: Callable[[int, str], None]) -> Iterator[None]:
-    """Add the database's spans to the builder, yielding after each. Raises sqlite3.Error."""
-    with closing(connect(path)) as db:
-        db.execute("BEGIN")
+    def read(self, db: sqlite3.Connection) -> Iterator[None]:
+        builder = self.source.builder
         for number, row in enumerate(db.execute(_SPANS), 1):
             contents = [dict(each) for each in db.execute(_CONTENTS, [row["span"]])]
             builder.bytes_read += sum(len(str(each["body"])) for each in contents) + len(str(row["attrs_json"]))
             try:
                 _add(row, _span(row, contents), builder)
             except Exception as error:
-                report(0, f"span {number}: {problem_of(error)}")
+                self.source.report(0, f"span {number}: {problem_of(error)}")
             yield
+
+
+FORMATS = [GoStore]
 
 
 def _span(row: sqlite3.Row, contents: list[dict[str, str]]) -> FileSpan:

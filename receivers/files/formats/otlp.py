@@ -5,6 +5,7 @@ from google.protobuf.message import DecodeError as ProtobufError
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType, scopes
 from capybara_collector.pipeline.codec import DecodeProblems, decode_json, decode_protobuf
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
+from capybara_collector.receivers.files.format import JsonFormat
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record
 
 _FIRST_FIELD = b"\n"
@@ -14,6 +15,21 @@ JSON_KEYS = {
     **dict.fromkeys(("resourceLogs", "resource_logs"), DataType.LOGS),
     **dict.fromkeys(("resourceMetrics", "resource_metrics"), DataType.METRICS),
 }
+
+
+class OtlpJson(JsonFormat):
+    title = "OTLP/JSON, the output of the Collector's file exporter"
+    checks_depth = True
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return not record.keys().isdisjoint(JSON_KEYS)
+
+    def read(self, record: Record) -> None:
+        read_json(record, self.source.builder)
+
+
+FORMATS = [OtlpJson]
 
 
 def read_json(record: Record, builder: BatchBuilder) -> None:

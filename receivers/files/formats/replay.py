@@ -6,6 +6,7 @@ from xxhash import xxh3_64_hexdigest
 
 from capybara_collector.pipeline.jsontext import dumps, text_of
 from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
+from capybara_collector.receivers.files.format import JsonFormat
 from capybara_collector.receivers.files.formats.contents import content_attributes
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -24,7 +25,26 @@ _READ |= {"agent_name", "agent_version", "session_id", "total_cost_usd"}
 _MILLISECOND = 10**6
 
 
-def read_trace(trace: Record, builder: BatchBuilder) -> None:
+class AgentReplay(JsonFormat):
+    title = "agent-replay JSON"
+    priority = -10  # other formats name their agent too
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "agent_name" in record
+
+    @staticmethod
+    def resembles(record: Record) -> bool:
+        return "steps" in record and ("started_at" in record or "session_id" in record)
+
+    def read(self, record: Record) -> None:
+        _read_trace(record, self.source.builder)
+
+
+FORMATS = [AgentReplay]
+
+
+def _read_trace(trace: Record, builder: BatchBuilder) -> None:
     """Add one run's spans to the builder: an agent span, and a span for each step."""
     if not (agent := word_of(trace, "agent_name")):
         raise BadRecordError('"agent_name" is missing: every agent-replay trace needs one')

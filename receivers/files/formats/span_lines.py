@@ -2,6 +2,7 @@
 
 from capybara_collector.pipeline.jsontext import text_of
 from capybara_collector.receivers.files.batch_builder import FileSpan, SpanOrigin
+from capybara_collector.receivers.files.format import JsonFormat
 from capybara_collector.receivers.files.formats.contents import content_attributes, role_of
 from capybara_collector.receivers.files.formats.values import (
     BadRecordError,
@@ -23,6 +24,25 @@ _NAMES = {"model": "gen_ai.request.model", "provider": "gen_ai.provider.name", "
 _KNOWN = {"run", "span", "parent", "kind", "name", "start", "end", "tokens_in", "tokens_out", "status"}
 _KNOWN |= {"attrs", "contents", *_NAMES}
 _FINISH_KEYS = ("stop_reason", "finish_reason")
+
+
+class SpanLines(JsonFormat):
+    title = "span-per-line JSONL"
+    priority = 10  # a line may have any other keys
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "run" in record and "span" in record
+
+    @staticmethod
+    def resembles(record: Record) -> bool:
+        return ("run" in record or "span" in record) and ("kind" in record or "start" in record)
+
+    def read(self, record: Record) -> None:
+        self.source.builder.add(ORIGIN, read_span(record, self.source.cursor.records))
+
+
+FORMATS = [SpanLines]
 
 
 def read_span(line: Record, position: int) -> FileSpan:

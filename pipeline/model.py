@@ -76,6 +76,17 @@ class Message:
         self.outline = MessageOutline(body.role, call_id, name, failed, body.signals)
 
 
+class Iteration(Struct, array_like=True, frozen=True, gc=False):
+    """One of several passes that a provider ran for one call, such as an advisor's or a compaction. See `Usage`."""
+
+    model: str  # empty for the call's own model
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+
+
 class Usage(Struct, array_like=True, frozen=True, gc=False):
     """Token counts. `input` includes the cache counts, and `cache_write` includes `cache_write_1h`."""
 
@@ -84,6 +95,9 @@ class Usage(Struct, array_like=True, frozen=True, gc=False):
     cache_read: int = 0
     cache_write: int = 0
     cache_write_1h: int = 0
+    # Counts that may have a rate of their own, such as `input_audio` (part of `input`) or `web_searches`.
+    details: tuple[tuple[str, int], ...] = ()
+    iterations: tuple[Iteration, ...] = ()  # if there are any, the token counts are their sums
 
 
 class Cost(Struct, array_like=True, frozen=True, gc=False):
@@ -118,7 +132,7 @@ class Step(Struct, array_like=True, gc=False):
     project: str = ""
     model: str = ""
     provider: str = ""
-    tier: str = ""  # a service tier or speed that changes the price
+    tier: str = ""  # the service tier, speed and region, where they change the price
     response_id: str = ""
     finish: str = ""  # stop, length, tool_call, content_filter, error, or the source's own word
     tool: str = ""
@@ -128,6 +142,8 @@ class Step(Struct, array_like=True, gc=False):
     inputs: list[MessageOutline] = []  # only the `recent` ones, so that an outline does not grow with the conversation
     outputs: list[MessageOutline] = []
     signals: Signals = {}  # of the span as a whole
+    other_models: str = ""  # the span's other names for its model, one on a line
+    usage_problem: str = ""  # why the token counts cannot be priced; never content
 
     @property
     def identity(self) -> str:
@@ -148,7 +164,7 @@ class Step(Struct, array_like=True, gc=False):
 # The fields of a step that hold text chosen by the sender.
 STEP_LABELS = (
     *("name", "service", "version", "scope", "own_id", "session", "user", "project"),
-    *("model", "provider", "tier", "response_id", "finish", "tool", "call_id"),
+    *("model", "other_models", "provider", "tier", "response_id", "finish", "tool", "call_id"),
 )
 
 Severity = Literal["note", "warning", "error"]

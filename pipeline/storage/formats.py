@@ -17,6 +17,17 @@ T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
 
 
+class StoredIteration(Struct, array_like=True, gc=False):
+    """An `Iteration` on disk."""
+
+    model: str
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int
+
+
 class StoredUsage(Struct, array_like=True, gc=False):
     """A `Usage` on disk."""
 
@@ -25,6 +36,8 @@ class StoredUsage(Struct, array_like=True, gc=False):
     cache_read: int
     cache_write: int
     cache_write_1h: int
+    details: tuple[tuple[str, int], ...] = ()
+    iterations: tuple[StoredIteration, ...] = ()
 
 
 class StoredCost(Struct, array_like=True, gc=False):
@@ -79,6 +92,8 @@ class StoredStep(Struct, array_like=True, gc=False):
     inputs: list[StoredCue]
     outputs: list[StoredCue]
     signals: dict[str, Any]
+    other_models: str = ""
+    usage_problem: str = ""
 
 
 class StoredFinding(Struct, gc=False):

@@ -144,6 +144,7 @@ class Step(Struct, array_like=True, gc=False):
     signals: Signals = {}  # of the span as a whole
     other_models: str = ""  # the span's other names for its model, one on a line
     usage_problem: str = ""  # why the token counts cannot be priced; never content
+    request_id: str = ""  # the provider's id for the request, which some sources give instead of `response_id`
 
     @property
     def identity(self) -> str:
@@ -164,7 +165,7 @@ class Step(Struct, array_like=True, gc=False):
 # The fields of a step that hold text chosen by the sender.
 STEP_LABELS = (
     *("name", "service", "version", "scope", "own_id", "session", "user", "project"),
-    *("model", "other_models", "provider", "tier", "response_id", "finish", "tool", "call_id"),
+    *("model", "other_models", "provider", "tier", "response_id", "request_id", "finish", "tool", "call_id"),
 )
 
 Severity = Literal["note", "warning", "error"]

@@ -94,6 +94,7 @@ class StoredStep(Struct, array_like=True, gc=False):
     signals: dict[str, Any]
     other_models: str = ""
     usage_problem: str = ""
+    request_id: str = ""
 
 
 class StoredFinding(Struct, gc=False):

@@ -8,7 +8,19 @@ from capybara_collector.pipeline.statuses import means_failure
 from capybara_collector.pipeline.view import View
 
 _LABELS = frozenset(
-    {"model", "provider", "tier", "response_id", "tool", "call_id", "session", "user", "project", "own_id"}
+    {
+        "model",
+        "provider",
+        "tier",
+        "response_id",
+        "request_id",
+        "tool",
+        "call_id",
+        "session",
+        "user",
+        "project",
+        "own_id",
+    }
 )
 
 _COUNTS = ("input_tokens", "output_tokens", "uncached_input_tokens", "total_tokens")

@@ -78,6 +78,8 @@ class Fields(Settings):
     """A service tier or speed that changes the price."""
     response_id: Sources = ()
     """The provider's id for the reply."""
+    request_id: Sources = ()
+    """The provider's id for the request. Spans that share this or `response_id` are one call."""
     finish: Sources = ()
     """Why the reply ended."""
     tool: Sources = ()

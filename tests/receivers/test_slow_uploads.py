@@ -26,7 +26,7 @@ def upload(port):
 @pytest.mark.parametrize(("memory", "outcomes"), [(2**50, ["OK"] * 3), (0, ["OK", "UNAVAILABLE", "UNAVAILABLE"])])
 @in_loop
 async def test_without_memory_the_oldest_goes_on_and_the_others_retry(tmp_path, monkeypatch, memory, outcomes):
-    monkeypatch.setattr(listener, "_TURN_SECONDS", 0.02)
+    monkeypatch.setattr(listener, "_READ_LOCK_SECONDS", 0.02)
     monkeypatch.setattr(listener, "_MEMORY_FOR_SLOW_UPLOADS", memory)
     async with running(tmp_path, config(protocols={"grpc": ANY_PORT})) as pipeline:
         port = int(pipeline.addresses["grpc"].rpartition(":")[2])

@@ -14,40 +14,33 @@ from capybara_collector.pipeline.sending.settings import (
     SendingQueue,
 )
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.kafka.client import (
-    ClientSettings,
-    CollectorSettings,
-    Encoding,
-    Topic,
-    Wait,
-    milliseconds,
-)
+from capybara_collector.receivers.kafka import client
 
 _NO_METADATA = "a request's metadata is not kept"
 _BY_TRACE = "messages are partitioned by trace id or not at all"
 
 
-class Destination(CollectorSettings):
+class Destination(client.CollectorSettings):
     """The topic and encoding of one data type."""
 
     unsupported: ClassVar = dict.fromkeys(("topic_from_metadata_key", "message_key_from_metadata_key"), _NO_METADATA)
 
-    topic: Topic
+    topic: client.Topic
     """The topic to write to."""
-    encoding: Encoding = "otlp_proto"
+    encoding: client.Encoding = "otlp_proto"
     """How each message, which is one OTLP request, is encoded."""
 
 
 class Traces(Destination):
-    topic: Topic = "otlp_spans"
+    topic: client.Topic = "otlp_spans"
 
 
 class Logs(Destination):
-    topic: Topic = "otlp_logs"
+    topic: client.Topic = "otlp_logs"
 
 
 class Metrics(Destination):
-    topic: Topic = "otlp_metrics"
+    topic: client.Topic = "otlp_metrics"
 
 
 class CompressionParams(Settings):
@@ -87,7 +80,7 @@ class StickyKey(Settings):
     """FNV-1a, so a run goes where a Collector would send it."""
 
 
-class RecordPartitioner(CollectorSettings):
+class RecordPartitioner(client.CollectorSettings):
     unsupported: ClassVar = dict.fromkeys(("round_robin", "least_backup", "extension"), _BY_TRACE)
 
     sticky_key: StickyKey = StickyKey()
@@ -104,7 +97,7 @@ class _Prompt(RetryOnFailure):
     """The longest retry pause. Keep it well below the workers' `idle`, or an outage looks like runs that ended."""
 
 
-class KafkaExporterSettings(QueuedSettings, ClientSettings):
+class KafkaExporterSettings(QueuedSettings, client.ClientSettings):
     extra = "kafka"
     unsupported: ClassVar = {
         "topic_from_attribute": "use an exporter and a filter for each topic",
@@ -130,7 +123,7 @@ class KafkaExporterSettings(QueuedSettings, ClientSettings):
     """Headers to add to every message."""
     producer: Producer = Producer()
     """How messages are sized, compressed and acknowledged."""
-    timeout: Wait = 5.0
+    timeout: client.Wait = 5.0
     """The time limit for one write."""
     sending_queue: _InOrder = _InOrder()
     retry_on_failure: _Prompt = _Prompt()
@@ -152,7 +145,7 @@ class KafkaExporterSettings(QueuedSettings, ClientSettings):
             "batch.size": producer.max_message_bytes,
             "batch.num.messages": producer.flush_max_messages or 1_000_000,
             "linger.ms": producer.linger * 1000,
-            "message.timeout.ms": milliseconds(self.timeout + producer.linger),
+            "message.timeout.ms": client.milliseconds(self.timeout + producer.linger),
             "max.in.flight": producer.max_inflight_requests_per_broker,
             "allow.auto.create.topics": producer.allow_auto_topic_creation,
             "sticky.partitioning.linger.ms": 0,

@@ -7,14 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.sending.settings import MIB, PositiveDuration, RetryOnFailure
 from capybara_collector.pipeline.settings import Duration, Settings
-from capybara_collector.receivers.kafka.client import (
-    ClientSettings,
-    CollectorSettings,
-    Encoding,
-    Topics,
-    Wait,
-    milliseconds,
-)
+from capybara_collector.receivers.kafka import client
 
 _NO_HEADERS = "headers are not copied into the data"
 
@@ -28,14 +21,14 @@ def _eager(name: Any) -> Any:
 Strategy = Annotated[Literal["range", "roundrobin"], BeforeValidator(_eager)]
 
 
-class Origin(CollectorSettings):
+class Origin(client.CollectorSettings):
     """The topics and encoding of one data type."""
 
     unsupported: ClassVar = {"exclude_topics": "list the topics that are wanted"}
 
-    topics: Topics
+    topics: client.Topics
     """The topics to read. `topic` is the same key."""
-    encoding: Encoding = "otlp_proto"
+    encoding: client.Encoding = "otlp_proto"
     """How each message, which is one OTLP request, is encoded."""
 
     @model_validator(mode="before")
@@ -47,21 +40,21 @@ class Origin(CollectorSettings):
 
 
 class Traces(Origin):
-    topics: Topics = ("otlp_spans",)
+    topics: client.Topics = ("otlp_spans",)
 
 
 class Logs(Origin):
-    topics: Topics = ("otlp_logs",)
+    topics: client.Topics = ("otlp_logs",)
 
 
 class Metrics(Origin):
-    topics: Topics = ("otlp_metrics",)
+    topics: client.Topics = ("otlp_metrics",)
 
 
 class Autocommit(Settings):
     enable: bool = True
     """No effect: exported messages are always committed."""
-    interval: Wait = 1.0
+    interval: client.Wait = 1.0
     """How often offsets are committed."""
 
 
@@ -83,11 +76,11 @@ class ErrorBackoff(RetryOnFailure):
     """No effect: there is no last try."""
 
 
-class HeaderExtraction(CollectorSettings):
+class HeaderExtraction(client.CollectorSettings):
     unsupported: ClassVar = dict.fromkeys(("extract_headers", "headers"), _NO_HEADERS)
 
 
-class KafkaReceiverSettings(ClientSettings):
+class KafkaReceiverSettings(client.ClientSettings):
     extra = "kafka"
     unsupported: ClassVar = {
         "profiles": "only traces, logs and metrics are",
@@ -112,9 +105,9 @@ class KafkaReceiverSettings(ClientSettings):
     """The Collector's older key, for a single strategy."""
     initial_offset: Literal["earliest", "latest"] = "earliest"
     """Where a group begins in a partition that it has not read before."""
-    session_timeout: Wait = 10.0
+    session_timeout: client.Wait = 10.0
     """How long after a worker dies its partitions go to the others."""
-    heartbeat_interval: Wait = 3.0
+    heartbeat_interval: client.Wait = 3.0
     """How often a worker says that it is alive, and hears of a rebalance."""
     max_hold: PositiveDuration = 3600.0
     """The longest run that is replayed whole. A longer one stops holding its offset, with a warning."""
@@ -153,8 +146,8 @@ class KafkaReceiverSettings(ClientSettings):
             **({"group.instance.id": self.group_instance_id} if self.group_instance_id else {}),
             "group.protocol": "classic",
             "partition.assignment.strategy": self.group_rebalance_strategy or ",".join(self.group_rebalance_strategies),
-            "session.timeout.ms": milliseconds(self.session_timeout),
-            "heartbeat.interval.ms": milliseconds(self.heartbeat_interval),
+            "session.timeout.ms": client.milliseconds(self.session_timeout),
+            "heartbeat.interval.ms": client.milliseconds(self.heartbeat_interval),
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
@@ -163,7 +156,7 @@ class KafkaReceiverSettings(ClientSettings):
             "fetch.max.bytes": self.max_fetch_size,
             "message.max.bytes": self.max_fetch_size,
             "max.partition.fetch.bytes": self.max_partition_fetch_size,
-            "fetch.wait.max.ms": milliseconds(self.max_fetch_wait),
+            "fetch.wait.max.ms": client.milliseconds(self.max_fetch_wait),
             "fetch.queue.backoff.ms": 50,
             "queued.max.messages.kbytes": 16 * 1024,
         }

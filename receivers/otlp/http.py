@@ -12,16 +12,8 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2
 from google.rpc.status_pb2 import Status
 
+from capybara_collector.pipeline import codec
 from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.codec import (
-    JSON,
-    PROTOBUF,
-    DecodeError,
-    TooLargeError,
-    UnsupportedError,
-    decompress,
-    encode_json,
-)
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError, RetryableError
 from capybara_collector.pipeline.extension import Authenticator
 from capybara_collector.pipeline.network.headers import revealed
@@ -37,7 +29,7 @@ from capybara_collector.receivers.otlp.handler import (
 )
 from capybara_collector.receivers.otlp.settings import HttpSettings
 
-_STATUSES = {UnauthenticatedError: 401, ForbiddenError: 403, TooLargeError: 413, UnsupportedError: 415}
+_STATUSES = {UnauthenticatedError: 401, ForbiddenError: 403, codec.TooLargeError: 413, codec.UnsupportedError: 415}
 _CODES = {
     400: code_pb2.INVALID_ARGUMENT,
     401: code_pb2.UNAUTHENTICATED,
@@ -110,18 +102,20 @@ class HttpListener:
         return _refusal(request, status, str(error), {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
     async def _export(self, data_type: DataType, request: web.BaseRequest) -> Message:
-        if request.content_type not in (PROTOBUF, JSON):
-            raise UnsupportedError(f"the content type must be {PROTOBUF} or {JSON}")
+        if request.content_type not in (codec.PROTOBUF, codec.JSON):
+            raise codec.UnsupportedError(f"the content type must be {codec.PROTOBUF} or {codec.JSON}")
         encoding = request.headers.get("Content-Encoding", "").strip().lower()
         with Admission(self._handler) as admission:
-            body = decompress(encoding, await self._read(request, admission), self._settings.max_request_body_size)
+            body = codec.decompress(
+                encoding, await self._read(request, admission), self._settings.max_request_body_size
+            )
             admission.hold(len(body))
-            return await self._handler.deliver(data_type, body, admission, request.content_type == JSON)
+            return await self._handler.deliver(data_type, body, admission, request.content_type == codec.JSON)
 
     async def _read(self, request: web.BaseRequest, admission: Admission) -> bytes:
         limit = self._settings.max_request_body_size
         if (request.content_length or 0) > limit:
-            raise TooLargeError(limit)
+            raise codec.TooLargeError(limit)
         body = io.BytesIO()  # which hands its bytes over without a copy
         try:
             if request.content.is_eof():
@@ -131,13 +125,13 @@ class HttpListener:
             async with asyncio.timeout(self._settings.read_timeout or None):
                 async for chunk in request.content.iter_any():
                     if (size := body.tell() + len(chunk)) > limit:
-                        raise TooLargeError(limit)
+                        raise codec.TooLargeError(limit)
                     admission.hold(size)
                     body.write(chunk)
         except OSError:
             raise RetryableError("the request's body did not arrive whole") from None
         except (HttpProcessingError, web.RequestPayloadError):
-            raise DecodeError("the request's body is not valid HTTP") from None
+            raise codec.DecodeError("the request's body is not valid HTTP") from None
         return body.getvalue()
 
 
@@ -155,9 +149,11 @@ def _explain_other_protocols(record: logging.LogRecord) -> bool:
 def _response(
     request: web.BaseRequest, status: int, message: Message, headers: dict[str, str] | None = None
 ) -> web.Response:
-    if request.content_type == PROTOBUF:
-        return web.Response(status=status, body=message.SerializeToString(), content_type=PROTOBUF, headers=headers)
-    return web.Response(status=status, body=encode_json(message), content_type=JSON, headers=headers)
+    if request.content_type == codec.PROTOBUF:
+        return web.Response(
+            status=status, body=message.SerializeToString(), content_type=codec.PROTOBUF, headers=headers
+        )
+    return web.Response(status=status, body=codec.encode_json(message), content_type=codec.JSON, headers=headers)
 
 
 def _refusal(request: web.BaseRequest, status: int, why: str, headers: dict[str, str] | None = None) -> web.Response:

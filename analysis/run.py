@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from capybara_collector.analysis.calls.across_runs import CallRecord, bill_once
 from capybara_collector.analysis.calls.counting import Call, Totals, count_once, total
 from capybara_collector.analysis.calls.pairing import pair_tool_calls
 from capybara_collector.analysis.calls.reported_cost import share_reported_totals
@@ -19,12 +20,15 @@ class Run:
     The same steps give the same run, in any order and with any duplicates.
     """
 
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Iterable[Step], trace: str = "", records: Sequence[CallRecord] = ()) -> None:
+        """With `records`, of this `trace` and others, a call that several runs describe is billed in only one."""
         self.tree = Tree(steps)
         # False for a trace with nothing but plain spans, such as those of HTTP calls.
         self.is_agent_run = any(step.kind != "other" for step in self.tree.steps)
         calls = count_once(self.tree)
         share_reported_totals(self.tree, calls)
+        if records:
+            bill_once(calls, trace, records)
         self.llm_calls = [call for call in calls if call.step.kind == "llm"]
         self.retrievals = [call for call in calls if call.step.kind == "retrieval"]
         # The calls that tokens and cost are summed over: model calls, and other spans whose usage no call reports.
@@ -35,6 +39,18 @@ class Run:
     @property
     def has_root(self) -> bool:
         return any(step.is_root for step in self.tree.roots)
+
+    @property
+    def own_llm_calls(self) -> list[Call]:
+        """The model calls that are not counted in another run."""
+        return [call for call in self.llm_calls if not call.counted_in]
+
+    @property
+    def is_duplicate(self) -> bool:
+        """Whether this trace holds nothing but bare model calls that are counted in other runs."""
+        if not (self.llm_calls and self.llm_calls[0].counted_in) or self.billed or self.own_llm_calls:
+            return False
+        return all(step.kind in ("llm", "other") and not (step.outputs or step.failed) for step in self.tree.steps)
 
     @cached_property
     def totals(self) -> Totals:

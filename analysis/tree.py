@@ -91,6 +91,7 @@ def _with_events(step: Step, events: list[Step]) -> Step:
     for event in events:
         step.finish = step.finish or event.finish
         step.model = step.model or event.model
+        step.response_id, step.request_id = step.response_id or event.response_id, step.request_id or event.request_id
         if step.kind == "llm" and not step.usage:
             step.usage, step.cost = event.usage, step.cost or event.cost
     return step

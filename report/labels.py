@@ -33,6 +33,8 @@ def subject(tree: RunTree, node: Node) -> str:
     assert isinstance(node, Step)
     if node.kind == "retrieval":
         return preview(next(iter(tree.stored.inputs(node.span)), None))
+    if trace := tree.counted_in.get(node.span):
+        return f"(counted in {trace[:8]})"
     if node.kind == "llm" and not any(word in node.model for word in node.name.split()[1:]):
         return "" if node.model in node.name else safe(node.model, _PREVIEW)
     return ""

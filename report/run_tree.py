@@ -30,6 +30,7 @@ class RunTree:
         self.billed = {call.step.span: call.step for call in run.billed}
         self.tool_calls = {call.step.span: call for call in run.tool_calls if call.call}
         self.counted = {call.step.span for call in (*run.llm_calls, *run.retrievals)} | {*self.billed, *self.tool_calls}
+        self.counted_in = {call.step.span: call.counted_in for call in run.llm_calls if call.counted_in}
         self._stand_ins: dict[str, list[Node]] = defaultdict(list)
         for call in run.tool_calls:
             if not call.call:

@@ -120,7 +120,7 @@ class Reader:
 
     def load(self, key: int) -> StoredRun:
         """Load a run's steps. Its content is read on demand."""
-        return StoredRun(self.db, key)
+        return StoredRun.load(self.db, key)
 
     def findings(
         self, run: int | None = None, limit: int | None = None, wanted: FindingFilter = EVERY_FINDING

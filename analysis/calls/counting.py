@@ -8,6 +8,8 @@ from operator import attrgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
+from capybara_collector.analysis.calls.identity import counts_of, duration, is_unique, join_model_calls, same_model
+from capybara_collector.analysis.calls.merging import merged
 from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.analysis.tree import TIME_ORDER, Tree
 from capybara_collector.pipeline.model import Step
@@ -26,6 +28,7 @@ class Call(Struct, gc=False):
     content_span: str  # the id of the span that holds its messages
     owner: str = ""  # the nearest agent or tool span above it
     billed: bool = False
+    counted_in: str = ""  # the trace id of another run that describes this call too, and is billed for it
 
 
 class Totals(Struct, frozen=True):
@@ -60,7 +63,7 @@ def count_once(tree: Tree) -> list[Call]:
                 group.append(wrapper)
             groups.append(group)
 
-    calls = [_merge(group, owners) for group in _merge_siblings(groups)]
+    calls = [_merge(group, owners) for group in _merge_distant(_merge_siblings(groups))]
     calls += _usage_only_calls(tree, calls, owners)
     return sorted(calls, key=_in_time_order)
 
@@ -92,8 +95,19 @@ def _same_work(outer: Step, inner: Step) -> bool:
     if outer.kind == "llm":
         # Some files nest each turn under the one that caused it.
         differ = outer.response_id and inner.response_id and outer.response_id != inner.response_id
-        return inner.start < outer.end + (outer.start == outer.end) and not (differ and outer.scope == inner.scope)
+        if outer.scope == inner.scope and differ:
+            return False
+        return inner.start < outer.end + (outer.start == outer.end) or _on_another_clock(outer, inner)
     return outer.kind == "retrieval"
+
+
+def _on_another_clock(outer: Step, inner: Step) -> bool:
+    """Whether a child that starts after its parent's end is still the same call, as a gateway saw it."""
+    if outer.service != inner.service:
+        return True
+    same_id = bool(outer.response_id) and outer.response_id == inner.response_id
+    same_counts = counts_of(outer) is not None and counts_of(outer) == counts_of(inner)
+    return (same_id or same_counts) if outer.scope != inner.scope else (same_id and same_counts)
 
 
 def _described(inside: list[Step]) -> Step | None:
@@ -111,25 +125,21 @@ class _Duplicates(Struct, gc=False):
 
     def add(self, steps: list[Step]) -> None:
         if self._sources is None:
-            self._sources, self.innermost = _sources_of(self.steps), min(self.steps, key=_duration)
+            self._sources, self.innermost = _sources_of(self.steps), min(self.steps, key=duration)
         self._sources |= _sources_of(steps)
         self.steps += steps
-        self.innermost = min(self.innermost, *steps, key=_duration)
+        self.innermost = min(self.innermost, *steps, key=duration)
 
     def has_source(self, *scope_and_name: str) -> bool:
         """Whether one of the spans has this instrumentation scope and, if one is given, this name."""
         return scope_and_name in (self._sources or _sources_of(self.steps))
 
     def innermost_first(self) -> list[Step]:
-        return sorted(self.steps, key=_duration) if self._sources else self.steps
+        return sorted(self.steps, key=duration) if self._sources else self.steps
 
 
 def _sources_of(steps: list[Step]) -> set[tuple[str, ...]]:
     return {source for step in steps for source in ((step.scope,), (step.scope, step.name))}
-
-
-def _duration(step: Step) -> int:
-    return step.end - step.start
 
 
 def _merge_siblings(groups: list[list[Step]]) -> list[list[Step]]:
@@ -152,6 +162,39 @@ def _merge_siblings(groups: list[list[Step]]) -> list[list[Step]]:
     return [duplicates.innermost_first() for duplicates in joined]
 
 
+def _merge_distant(groups: list[list[Step]]) -> list[list[Step]]:
+    """Merge the groups of one call that are not next to each other in time."""
+    models = [group for group in groups if group[0].kind == "llm"]
+    if _may_repeat(models):
+        sizes = {group[0].span: len(group) for group in models}
+        models = [
+            group if len(group) == sizes[group[0].span] else sorted(group, key=duration)
+            for group in join_model_calls(models)
+        ]
+    return models + _merge_by_call_id([group for group in groups if group[0].kind != "llm"])
+
+
+def _may_repeat(models: list[list[Step]]) -> bool:
+    if len({group[0].scope for group in models}) > 1:
+        return True
+    ids = [id for group in models for step in group for id in (step.response_id, step.request_id) if id]
+    return len(set(ids)) < len(ids)
+
+
+def _merge_by_call_id(groups: list[list[Step]]) -> list[list[Step]]:
+    """Merge a tool call that two libraries traced. One library's second span with that id is the tool run again."""
+    first: dict[tuple[str, str], list[Step]] = {}
+    kept = []
+    for group in groups:
+        step = group[0]
+        same = first.setdefault((step.call_id, step.tool), group)
+        if same is not group and is_unique(step.call_id) and all(step.scope != each.scope for each in same):
+            same += group
+        else:
+            kept.append(group)
+    return kept
+
+
 def _is_duplicate(duplicates: _Duplicates, step: Step) -> bool:
     other = duplicates.innermost
     if other.kind != step.kind:
@@ -163,12 +206,12 @@ def _is_duplicate(duplicates: _Duplicates, step: Step) -> bool:
     # One library does not trace a call twice, and some servers give every response the same id.
     if step.response_id and other.response_id:
         same_id = step.response_id == other.response_id
-        return same_id and (step.usage == other.usage or not duplicates.has_source(step.scope, step.name))
+        return same_id and (counts_of(step) == counts_of(other) or not duplicates.has_source(step.scope, step.name))
     within = step.end <= other.end or step.start == other.start
     if step.usage and other.usage:
         alike = step.usage.input == other.usage.input and abs(step.usage.output - other.usage.output) <= 1
     else:
-        alike = bool(step.model and other.model) and (step.model in other.model or other.model in step.model)
+        alike = bool(step.model and other.model) and same_model(step, other)
     return within and alike and not duplicates.has_source(step.scope)
 
 
@@ -177,30 +220,8 @@ def _merge(group: list[Step], owners: dict[str, str]) -> Call:
     first = group[0]
     if len(group) == 1:
         return Call(first, (first.span,), first.span, owners[first.span], _is_billed(first))
-    content = max(reversed(group), key=_content_detail)
-    metered = max(group, key=_usage_detail)
-    reported = next((step.cost for step in group if step.cost and step.cost.reported), None)
-    cost = reported or metered.cost
-    merged = replace(content, usage=metered.usage, cost=cost, model=metered.model, tool=group[-1].tool)
-    merged.signals = {name: value for step in (*reversed(group), content) for name, value in step.signals.items()}
-    for step in group:
-        merged.failed = merged.failed or step.failed
-        merged.inputs = merged.inputs or step.inputs
-        for field in ("model", "provider", "finish", "response_id", "tool", "call_id"):
-            setattr(merged, field, getattr(merged, field) or getattr(step, field))
-    spans = tuple(step.span for step in group)
-    return Call(merged, spans, content.span, owners[group[-1].span], _is_billed(merged))
-
-
-def _content_detail(step: Step) -> tuple[bool, ...]:
-    return bool(step.outputs), any(each.role == "call" for each in step.outputs), bool(step.inputs), bool(step.usage)
-
-
-def _usage_detail(step: Step) -> tuple[bool, bool, bool]:
-    usage = step.usage
-    if not usage:
-        return False, False, False
-    return usage.input + usage.output > 0, usage.cache_read + usage.cache_write > 0, step.cost is not None
+    step = merged(group)
+    return Call(step, tuple(each.span for each in group), step.span, owners[group[-1].span], _is_billed(step))
 
 
 def _is_billed(step: Step) -> bool:

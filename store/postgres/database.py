@@ -42,7 +42,7 @@ _END_FROZEN_WRITERS = """
         AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - make_interval(secs => ?)
         AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'runs'::regclass AND mode <> 'AccessShareLock')
 """
-_GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "findings")
+_GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "call_keys", "findings")
 
 
 class Postgres(Database):

@@ -11,6 +11,7 @@ from capybara_collector.analysis.tree import in_time_order, joined
 from capybara_collector.pipeline.model import Body, Message, MessageOutline, Step, recent
 from capybara_collector.pipeline.view import Event, Link, View
 from capybara_collector.store.database import Database
+from capybara_collector.store.queries.call_records import NO_RECORDS, Records, read_records
 from capybara_collector.store.queries.long_runs import first_outlines, too_long
 from capybara_collector.store.schema import codec
 from capybara_collector.store.schema.bodies import read_bodies
@@ -22,15 +23,23 @@ _DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {row
 class StoredRun:
     """A run in the store. Its steps are loaded at once, and its messages and attributes on demand."""
 
-    def __init__(self, db: Database, key: int, steps: list[Step] | None = None) -> None:
-        """Pass `steps` to save reading them, if you have them all. They may include repeats."""
+    def __init__(self, db: Database, key: int, steps: list[Step] | None = None, records: Records = NO_RECORDS) -> None:
+        """Pass `steps` to save reading them, if you have them all. They may include repeats.
+
+        Pass `records` for totals that leave out the calls which are counted in other runs.
+        """
         self._db, self._key = db, key
         self.steps = steps if steps is not None else read_steps(db, [key])[key]
-        self.run = Run(self.steps)
+        self.run = Run(self.steps, *records)
         self._bodies: dict[int, Body] = {}
         self._loaded: dict[str, dict[int, codec.Detail]] = {}
         self._outline_places: dict[str, dict[int, tuple[str, int]]] = {}
         self._sides: dict[tuple[str, str], list[Message]] = {}
+
+    @classmethod
+    def load(cls, db: Database, key: int) -> "StoredRun":
+        """The run as it is shown, with the totals of its summary."""
+        return cls(db, key, None, read_records(db, [key]).get(key, NO_RECORDS))
 
     def question(self) -> str | None:
         """The user's question, or None if there is none or its text was dropped."""

@@ -11,6 +11,8 @@ from msgspec import Struct
 from capybara_collector.store.database import Database
 from capybara_collector.store.location import verdicts_folder
 from capybara_collector.store.retention import erasures
+from capybara_collector.store.write import outdated
+from capybara_collector.store.write.call_keys import forget_calls
 from capybara_collector.store.write.writer import Writer
 
 _SPANS_AT_ONCE = 500
@@ -144,6 +146,9 @@ class Pruner:
             db.bodies.delete_unused(sorted(used))
             if self._records_deletions:
                 erasures.record(db, traces, blocked=False)
+            outdated.add(db, heirs := forget_calls(db, keys), 0)
+        while heirs and self._writer.refresh():  # They take over the shared calls, and may be next to go.
+            pass
         self.deleted.runs += len(keys)
         self.deleted.spans += weight - len(keys)
         return weight

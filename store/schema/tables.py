@@ -203,6 +203,25 @@ CREATE TABLE erasures (
     blocked INTEGER NOT NULL -- 1 if it may never be stored again; 0 if it was only pruned, and state is to be cleared
 );
 
+CREATE TABLE call_keys (
+    key BIGINT NOT NULL, -- of a model call's id, or of its token counts and time
+    run BIGINT NOT NULL,
+    span {text} NOT NULL,
+    library INTEGER NOT NULL, -- a hash of the scope, or 0 with the key of an id
+    PRIMARY KEY (key, run, span, library)
+) {clustered};
+CREATE INDEX call_keys_by_run ON call_keys (run);
+
+CREATE TABLE shared_keys (
+    run BIGINT NOT NULL,
+    key BIGINT NOT NULL, -- one that a span of another run has too
+    span {text} NOT NULL,
+    PRIMARY KEY (run, key, span)
+) {clustered};
+CREATE INDEX shared_keys_by_key ON shared_keys (key);
+
+CREATE TABLE outdated (run BIGINT NOT NULL);
+
 CREATE TABLE shared_runs (
     run BIGINT NOT NULL,
     reader {text} NOT NULL, -- an html or sarif exporter that reads spans back from this store

@@ -13,6 +13,7 @@ from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Step, Usage
 from capybara_collector.store.database import Database, Row
 from capybara_collector.store.queries import long_runs
+from capybara_collector.store.queries.call_records import NO_RECORDS, read_records
 from capybara_collector.store.queries.stored_run import StoredRun, read_steps
 from capybara_collector.store.schema.codec import cleaned, count, text
 from capybara_collector.store.write import spending
@@ -74,7 +75,7 @@ def summarise(stored: StoredRun) -> Summary:
     question = " ".join((stored.question() or "").lstrip()[: 4 * LABEL_LENGTH].split())
     label = question or (root.name if root else "")
     return Summary(
-        run.is_agent_run,
+        run.is_agent_run and not run.is_duplicate,
         label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…",
         ("error" if root.failed else "ok") if root and root.is_root else "open",
         next((step.start for step in steps if step.start), 0),
@@ -88,7 +89,7 @@ def summarise(stored: StoredRun) -> Summary:
         "\n".join(sorted({call.step.model for call in (*run.llm_calls, *run.billed)} - {""})),
         len(steps),
         sum([step.failed for step in steps]),
-        len(run.llm_calls),
+        len(run.own_llm_calls),
         len(run.tool_calls),
         len(run.retrievals),
         totals.tokens_in,
@@ -126,7 +127,8 @@ class Summaries:
         steps, long = {**read_steps(db, unknown), **known}, long_runs.too_long(db, unknown)
         for key, extent in long.items():
             steps[key] += long_runs.unread_calls(extent)
-        runs = [StoredRun(db, key, steps[key]) for key in keys]
+        records = read_records(db, keys)
+        runs = [StoredRun(db, key, steps[key], records.get(key, NO_RECORDS)) for key in keys]
         StoredRun.load_questions(db, runs)
         for key, stored in zip(keys, runs, strict=True):
             summary = _marked_as_partial(summarise(stored), long[key]) if key in long else summarise(stored)
@@ -145,7 +147,10 @@ class Summaries:
         db.select(f"INSERT INTO {spent} {spending.summed(calls, 'run IN {rows}')}", keys)
 
     def _add_calls(self, key: int, run: Run) -> None:
-        metered, delegated = run.llm_calls + [call for call in run.billed if call.step.kind != "llm"], _delegated(run)
+        metered, delegated = (
+            run.own_llm_calls + [call for call in run.billed if call.step.kind != "llm"],
+            _delegated(run),
+        )
         self._metered += [_metered_row(key, at, call, call.owner in delegated) for at, call in enumerate(metered)]
         for at, tool in enumerate(run.tool_calls, len(metered)):
             end = tool.step.end if tool.call else tool.time

@@ -12,7 +12,9 @@ from capybara_collector.store.queries.clauses import row_of
 from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.retention import erasures
 from capybara_collector.store.schema import codec
+from capybara_collector.store.write import outdated
 from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.call_keys import index_calls
 from capybara_collector.store.write.delta import DeltaDecoder
 from capybara_collector.store.write.spans import write_spans
 from capybara_collector.store.write.summary import Summaries, in_groups
@@ -82,11 +84,13 @@ class Writer:
             db.upsert("shared_runs", ("run", "reader", "received"), shared, "run, reader", _COUNT_SHARED)
             write_spans(db, batches, runs, key_mark, decoder)
             self._write_findings([_finding_row(runs[f.trace], f) for each in batches for f in each.findings])
+            outdated.add(db, index_calls(db, batches, runs), _now_ms())
         self._decoder = decoder
         self._cache_steps(batches, touched, first_stamp)
 
     def refresh(self, everything: bool = False) -> bool:
         """Summarise some stale runs: of those that are due, or of all. Returns whether work remains."""
+        outdated.catch_up(self.db, _now_ms())
         if not everything:
             return self._summarise("due_ms <= ?", _now_ms())
         # Skip the runs that other writers add meanwhile, or this might never end.

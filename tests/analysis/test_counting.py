@@ -65,6 +65,43 @@ CASES = {
         1,
         10,
     ),
+    "a gateway's child span, with its clock ahead": (
+        [ROOT, step("a", tokens=(10, 1), scope="x"), step("b", "a", at=50, tokens=(10, 1), scope="y")],
+        1,
+        10,
+    ),
+    "a stored response that is fetched again": (
+        [ROOT, *(step(f"s{at}", at=at, tokens=(10, 1), response_id="resp_7f3a9c1e55d0") for at in (0, 100, 200))],
+        1,
+        10,
+    ),
+    "a request id in common, and other counts": (
+        [
+            ROOT,
+            step("a", tokens=(10, 2), scope="x", request_id="req_011CTq8Zr5wY"),
+            step("b", at=100, tokens=(10, 1), scope="y", request_id="req_011CTq8Zr5wY"),
+        ],
+        1,
+        10,
+    ),
+    "200 concurrent calls, each traced twice": (
+        [
+            ROOT,
+            *(step(f"a{n}", at=n, until=900, tokens=(10, 1), scope="x", response_id=f"r{n}") for n in range(200)),
+            *(step(f"b{n}", at=300 + n, until=800, tokens=(10, 1), scope="y", response_id=f"r{n}") for n in range(200)),
+        ],
+        200,
+        2000,
+    ),
+    "200 concurrent calls, each traced twice with no id": (
+        [
+            ROOT,
+            *(step(f"a{n}", at=n, until=900, tokens=(10, 1), scope="x") for n in range(200)),
+            *(step(f"b{n}", at=300 + n, until=800, tokens=(10, 1), scope="y") for n in range(200)),
+        ],
+        200,
+        2000,
+    ),
     "twins from two libraries, with no id": (
         [ROOT, step("a", until=9, tokens=(10, 1), scope="x"), step("b", at=1, tokens=(10, 1), scope="y")],
         1,

@@ -88,7 +88,7 @@ class OpenRuns:
             if len(self._open) == _RUNS_KEPT_OPEN:
                 self._open.pop(next(iter(self._open))).db.close()
             db = open_database(self._location)
-            self._open[key] = _OpenRun(db, RunParts(StoredRun(db, row.key)))
+            self._open[key] = _OpenRun(db, RunParts(StoredRun.load(db, row.key)))
         return self._open[key].parts
 
 

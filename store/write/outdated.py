@@ -1,0 +1,31 @@
+"""Marks a run's summary stale because another run has changed.
+
+Waiting for the run's own writer could deadlock, so the run is first listed in `outdated`, and marked when it is free.
+"""
+
+from collections.abc import Collection
+
+from capybara_collector.store.database import Database
+
+_LISTED = "SELECT id FROM runs WHERE id IN (SELECT run FROM outdated)"
+
+
+def add(db: Database, runs: Collection[int], due_ms: int) -> None:
+    """List these runs, and mark those that are free, in the caller's transaction."""
+    if runs:
+        db.load("outdated", ("run",), [(run,) for run in runs])
+        _mark(db, due_ms)
+
+
+def catch_up(db: Database, due_ms: int) -> None:
+    """Mark the listed runs that were locked at the time."""
+    if db.execute("SELECT 1 FROM outdated LIMIT 1"):
+        with db.transaction():
+            _mark(db, due_ms)
+            db.execute("DELETE FROM outdated WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run)")
+
+
+def _mark(db: Database, due_ms: int) -> None:
+    free = [run for (run,) in db.execute(f"{_LISTED} {db.skip_locked}")]
+    db.select("DELETE FROM outdated WHERE run IN {rows}", free)
+    db.select(f"UPDATE runs SET due_ms = {due_ms} + 2 * spans WHERE due_ms IS NULL AND id IN {{rows}}", free)

@@ -35,6 +35,9 @@ class SpanNormaliser:
         if inherited := self._inherited(view.resource):
             found = inherited | found
         apply_fields(view, found)
+        if kind == "token_count":
+            step.usage, step.cost, step.usage_problem = None, None, ""
+            return
         if kind == "embedding":
             return
         step.kind = kind

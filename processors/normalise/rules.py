@@ -49,7 +49,7 @@ _Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_t
 Sources = Annotated[_Texts, _each(_key)]
 
 # An embedding is billed, but is not a turn of the conversation, so its step has the kind `other`.
-RuleKind = Literal[Kind, "embedding"]
+RuleKind = Literal[Kind, "embedding", "token_count"]
 
 
 class KindRule(Settings):
@@ -62,7 +62,7 @@ class KindRule(Settings):
     contains: Annotated[_Texts, _each(comparable)] = ()
     """Match a value that contains one of these, in any letter case."""
     kind: Annotated[RuleKind, BeforeValidator(_lower)]
-    """The kind to give a span that matches."""
+    """The kind to give a span that matches. A `token_count` only measures a prompt, so its tokens are not billed."""
     guess: bool = False
     """Tried only after every rule that is not a guess."""
 

@@ -11,6 +11,7 @@ from capybara_collector.store.write.batch import WriteBatch
 from tests.support import otlp
 from tests.support.process import cli, cli_json
 from tests.support.stores import fill, sql, store_in, views_of, writing
+from tests.support.transcripts import Log, write
 
 ASK = [otlp.says("user", "When does the ferry leave?")]
 REPLY, REQUEST = "msg_01Xk7Qp2mN9vR4sT", "req_011CTq8Zr5wY3uB6"
@@ -166,3 +167,30 @@ def test_order_duplication_and_pruning_do_not_change_totals(seed, tmp_path, data
         gone = chance.sample(sorted(set().union(*seen_in.values())), 8)
         list(Pruner(writer).delete(gone))
     assert totals(store) == expected(set(gone))
+
+
+@pytest.mark.parametrize(
+    "name", ["anthropic.messages.count_tokens", "models.countTokens", "ChatPromptBuilder.run", "ChatPromptTemplate"]
+)
+def test_measuring_or_preparing_a_prompt_is_no_model_call(name, tmp_path):
+    tokens = None if "Prompt" in name else (1000, 0)
+    assert totals(fill(tmp_path, agent(), record("t", None, name=name, tokens=tokens, at=0.1, took=0.1))) == ONE
+
+
+@pytest.mark.slow
+def test_a_capture_and_its_traced_call(tmp_path, database):
+    usage = {"input_tokens": 1000, "output_tokens": 100}
+    capture = {"capture": "s1r1", "end": otlp.EPOCH + 4 * 10**9, "query": "When?", "response": "At ten."}
+    write(tmp_path / "captured.jsonl", [capture | {"model": "claude-sonnet-4-5", "token_usage": usage}])
+    assert cli("import", "captured.jsonl", cwd=tmp_path).returncode == 0
+    assert totals(fill(tmp_path, record("b"))) == ONE
+
+
+@pytest.mark.slow
+def test_a_tool_id_on_two_lines_of_a_log(tmp_path):
+    log = Log().user("List the files.").call("m1", "toolu_01Ab3Cd5Ef7G").call("m1", "toolu_01Ab3Cd5Ef7G")
+    log.result("toolu_01Ab3Cd5Ef7G", "a.py").result("toolu_01Ab3Cd5Ef7G", "a.py").reply("m2", "One.", stop="end_turn")
+    write(tmp_path / "s1.jsonl", log.lines)
+    assert cli("import", "s1.jsonl", cwd=tmp_path).returncode == 0
+    [run] = cli_json("runs", cwd=tmp_path)
+    assert (run["llm_calls"], run["tool_calls"]) == (2, 1)

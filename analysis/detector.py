@@ -48,6 +48,13 @@ class Flag(NamedTuple):
     evidence: Sequence[Step] = ()
     severity: Severity | None = None  # overrides the detector's severity
     type: str = ""  # one of `Detector.types`; by default the detector's name
+    wasted_usd: float | None = None  # what the problem itself cost, where that is known
+
+
+def cost_of(steps: Iterable[Step]) -> float | None:
+    """What these model calls cost in US dollars, each counted once. None if there are none, or one is unpriced."""
+    costs = {step.span: step.cost for step in steps}.values()
+    return sum(cost.total for cost in costs if cost) if costs and all(costs) else None
 
 
 class Detector(ABC, Generic[S]):

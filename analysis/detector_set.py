@@ -99,4 +99,5 @@ def _finding(trace: str, name: str, detector: Detector[Any], flag: Flag) -> Find
         tool=flag.tool,
         rule=flag.rule,
         evidence=tuple(dict.fromkeys(each.span for each in flag.evidence if each.span != step.span)),
+        wasted_usd=flag.wasted_usd,
     )

@@ -1,5 +1,6 @@
 """Converts findings to and from OTLP. A finding is a child of the span at fault, so any backend can show it."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, cast, get_args
@@ -14,7 +15,7 @@ SCOPE = "capybara"
 SPAN_NAME = "capybara.finding"
 PREFIX = "capybara.finding."
 
-_FIELDS = ("type", "severity", "summary", "fingerprint", "tool", "rule", "revision", "withdrawn")
+_FIELDS = ("type", "severity", "summary", "fingerprint", "tool", "rule", "revision", "withdrawn", "wasted_usd")
 
 
 def to_request(findings: Sequence[Finding]) -> ExportTraceServiceRequest:
@@ -44,7 +45,9 @@ def _to_span(finding: Finding) -> Span:
         kind=Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=finding.time,
         end_time_unix_nano=finding.time,
-        attributes=to_pairs({PREFIX + field: getattr(finding, field) for field in _FIELDS}),
+        attributes=to_pairs(
+            {PREFIX + field: value for field in _FIELDS if (value := getattr(finding, field)) is not None}
+        ),
         links=[Span.Link(trace_id=trace, span_id=bytes.fromhex(span)) for span in finding.evidence],
     )
 
@@ -57,6 +60,7 @@ def from_span(span: Span, resource: Attributes) -> Finding:
         return attributes.get(PREFIX + field) or ""
 
     severity, revision = read("severity"), read("revision")
+    wasted = attributes.get(PREFIX + "wasted_usd")
     return Finding(
         trace=span.trace_id.hex(),
         span=span.parent_span_id.hex(),
@@ -71,4 +75,5 @@ def from_span(span: Span, resource: Attributes) -> Finding:
         evidence=tuple(link.span_id.hex() for link in span.links),
         revision=revision if isinstance(revision, int) else 0,
         withdrawn=read("withdrawn") is True,
+        wasted_usd=wasted if isinstance(wasted, float) and 0 <= wasted < math.inf else None,
     )

@@ -187,6 +187,7 @@ class Finding(Struct, frozen=True, gc=False):
     evidence: tuple[str, ...] = ()  # the other spans that show it
     revision: int = 0
     withdrawn: bool = False
+    wasted_usd: float | None = None  # what the problem itself cost, where that is known
 
     @property
     def id(self) -> str:

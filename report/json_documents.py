@@ -63,7 +63,7 @@ def finding_document(finding: FindingRow) -> Document:
 def problem_document(problem: Problem, mute: Mute | None) -> Document:
     latest = problem.latest
     what = "fingerprint type service tool rule summary run span muted"
-    figures = "severity count runs cost_usd priced_usd unpriced_calls new"
+    figures = "severity count runs share wasted_usd cost_usd priced_usd unpriced_calls new"
     return {
         **{field: getattr(latest, field) for field in what.split()},
         **{field: getattr(problem, field) for field in figures.split()},
@@ -77,11 +77,12 @@ def problem_document(problem: Problem, mute: Mute | None) -> Document:
 
 def mute_document(mute: Mute, latest: FindingRow | None) -> Document:
     return {
-        "fingerprint": mute.fingerprint,
+        "fingerprint": None if mute.scope else mute.fingerprint,
         "reason": mute.reason,
         "since": iso_time(mute.since_ns),
         "until": iso_time(mute.until_ns or 0),
         **{field: getattr(latest, field, None) for field in ("type", "service", "tool", "rule")},
+        **{field: name for field, name in (mute.scope._asdict() if mute.scope else {}).items() if name},
     }
 
 

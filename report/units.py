@@ -77,6 +77,16 @@ def cost(of: Priced) -> str:
     return f"≥{dollars(of.priced_usd)}" if of.priced_usd and of.priced_usd >= 0.00005 else "unpriced"
 
 
+def waste(usd: float | None) -> str:
+    """Format what a problem wasted, which is often not known."""
+    return "-" if usd is None else dollars(usd)
+
+
+def share(fraction: float) -> str:
+    """Format a share as a percentage, without rounding it to none or to all."""
+    return "<1%" if 0 < fraction < 0.01 else ">99%" if 0.99 < fraction < 1 else f"{fraction:.0%}"
+
+
 def price(call: Step) -> str:
     return dollars(call.cost.total) if call.cost else "unpriced"
 

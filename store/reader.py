@@ -157,11 +157,11 @@ class Reader:
         """Query runs with custom SQL. `clauses` is what follows the table's name."""
         rows = self.db.execute(f"SELECT {_RUN_COLUMNS} FROM {self.exact_runs} {clauses}", values)
         runs = [RunRow(*row) for row in rows]
-        by_key, hidden = {run.key: run for run in runs}, self.mutes() if hide_muted else {}
+        by_key, hidden = {run.key: run for run in runs}, is_muted(self._now) if hide_muted else "0"
         types = defaultdict(set)
-        query = "SELECT run, type, fingerprint FROM findings WHERE withdrawn = 0 AND run IN {rows}"
-        for key, kind, fingerprint in self.db.select(query, list(by_key)):
-            if fingerprint in hidden:
+        query = f"SELECT run, type, {hidden} FROM findings f WHERE withdrawn = 0 AND run IN {{rows}}"
+        for key, kind, muted in self.db.select(query, list(by_key)):
+            if muted:
                 by_key[key].muted_findings += 1
             else:
                 types[key].add(kind)

@@ -171,7 +171,8 @@ def _flag(cause: str, misses: list[_Miss], read_rates: dict[str, float]) -> Flag
     tokens = sum(miss.tokens for miss in misses)
     summary = f"{tokens:,} cached tokens were paid for again{turns} ({lost or 'unpriced'}): {why}"
     evidence = [before, *(miss.step for miss in misses[1:_EVIDENCE])]
-    return Flag(step, summary, "", cause, evidence, "note" if cause in ("expired", "evicted", "unknown") else None)
+    flag = Flag(step, summary, "", cause, evidence, wasted_usd=sum(priced) if priced else None)
+    return flag._replace(severity="note") if cause in ("expired", "evicted", "unknown") else flag
 
 
 def _dollars_lost(miss: _Miss, read_rates: dict[str, float]) -> float | None:

@@ -5,6 +5,7 @@ from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.report import units
 from capybara_collector.report.json_documents import problem_document
 from capybara_collector.report.safe_text import safe
+from capybara_collector.store.mutes import mute_of
 from capybara_collector.store.queries.problems import Problem
 from capybara_collector.store.reader import Reader
 
@@ -16,7 +17,8 @@ _COLUMNS = (
     Column("WHERE", shrinks_to=14),
     Column("COUNT", right=True, optional=3),
     Column("RUNS", right=True),
-    Column("COST", right=True, optional=1),
+    Column("SHARE", right=True, optional=1),
+    Column("WASTED", right=True, optional=1),
     Column("FIRST", right=True, optional=4),
     Column("LAST", right=True, optional=2),
     Column("SINCE", shrinks_to=12),
@@ -27,7 +29,7 @@ _COLUMNS = (
 def print_problems(store: Reader, problems: list[Problem], limit: int | None, json: bool) -> None:
     if json:
         mutes = store.mutes()
-        print_json_list(problem_document(each, mutes.get(each.latest.fingerprint)) for each in problems[:limit])
+        print_json_list(problem_document(each, mute_of(mutes, each.latest)) for each in problems[:limit])
         return
     if not problems:
         remark("No finding matches." if store.count_findings() else "No findings.")
@@ -53,7 +55,8 @@ def _row(problem: Problem) -> list[Cell]:
         safe("/".join(filter(None, [latest.service, latest.tool]))),
         f"{problem.count:,}",
         f"{problem.runs:,}",
-        units.cost(problem),
+        units.share(problem.share),
+        units.waste(problem.wasted_usd),
         (units.age(problem.first.time_ns), "dim"),
         (units.age(latest.time_ns), "dim"),
         ("muted", "dim") if latest.muted else (f"NEW {version}", "bold") if problem.new else version,

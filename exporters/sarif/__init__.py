@@ -10,6 +10,7 @@ from capybara_collector.pipeline.paths import UserPath
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.private_files import write_whole
 from capybara_collector.report.sarif import Repository, sarif_log
+from capybara_collector.store.mutes import Mute, mute_of
 from capybara_collector.store.reader import read_store
 
 _FINGERPRINT = re.compile(r'"primaryLocationLineHash": "(\w+):')
@@ -59,12 +60,12 @@ class SarifExporter(RenderingExporter[SarifSettings]):
                 write_whole(output, sarif_log(reader, findings, Repository()))
 
     def _write(self) -> None:
-        muted: set[str] = set()
+        muted: dict[str, Mute] = {}
         for location in [store for store, id in self.context.state.store_ids.items() if id]:
             with read_store(location) as store:
                 muted.update(store.mutes())
         with read_store(self._source) as store:
-            findings = [finding for finding in store.findings() if finding.fingerprint not in muted]
+            findings = [finding for finding in store.findings() if not mute_of(muted, finding)]
             log = sarif_log(store, findings, self._repository)
         if log != self._written or not self.settings.path.exists():
             write_whole(self.settings.path, log)

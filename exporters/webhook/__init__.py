@@ -15,6 +15,7 @@ from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.errors import CapybaraError, PermanentError
 from capybara_collector.pipeline.model import Finding
 from capybara_collector.pipeline.sending.exporter import MisdirectedError, QueuedExporter
+from capybara_collector.store.mutes import mute_of
 from capybara_collector.store.queries.findings import SEVERITIES
 from capybara_collector.store.queries.problems import Occurrence
 from capybara_collector.store.reader import read_store
@@ -102,7 +103,7 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
                             first=min(alert.first, store.first_seen(key) or alert.first), store=alert.store or location
                         )
                         for key, alert in alerts.items()
-                        if key not in muted
+                        if not mute_of(muted, alert.finding)
                     }
             except (CapybaraError, OSError) as error:
                 self.log.warning("cannot read mutes from the store, so none are applied: %s", error)

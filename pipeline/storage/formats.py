@@ -113,6 +113,7 @@ class StoredFinding(Struct, gc=False):
     evidence: tuple[str, ...]
     revision: int
     withdrawn: bool
+    wasted_usd: float | None = None
 
 
 class StoredEmittedFindings(Struct, array_like=True, gc=False):

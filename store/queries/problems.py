@@ -36,22 +36,27 @@ class Problem(Struct, gc=False):
     priced_usd: float  # of those runs, whole
     unpriced_calls: int
     cost_usd: float | None
+    wasted_usd: float | None  # what the problem itself cost, in the findings that know it
+    share: float  # of its service's runs; of all runs, if it was seen in the runs of several services
 
     @property
-    def urgency(self) -> tuple[bool, int, int, int, float]:
+    def urgency(self) -> tuple[bool, int, float, int, int]:
         weight = _WEIGHTS[self.severity]
-        return self.new and weight > 0, weight * self.runs, self.runs, self.count, self.priced_usd
+        return self.new and weight > 0, weight * self.runs, self.wasted_usd or 0, self.runs, self.count
 
 
 def ranked(db: Database, runs: str, wanted: FindingFilter, now: int) -> list[Problem]:
     """The problems among the wanted findings, the most urgent first. `runs` is `Reader.exact_runs`."""
     where, values = wanted.sql(now)
+    # A version 1 store, which is read as it is, lacks the column.
+    waste = "f.wasted_usd" if db.execute("SELECT 1 FROM meta WHERE key = 'has_wasted_usd'") else "CAST(NULL AS REAL)"
     rows = db.execute(
         f"""
         SELECT fingerprint, MAX(worst), SUM(occurrences), COUNT(*), COALESCE(SUM(priced_usd), 0.0),
-            SUM(unpriced_calls), COUNT(cost_usd)
+            SUM(unpriced_calls), COUNT(cost_usd), SUM(wasted), MIN(service), MAX(service)
         FROM (
-            SELECT f.run, f.fingerprint, MAX({SEVERITY_RANK}) AS worst, COUNT(*) AS occurrences
+            SELECT f.run, f.fingerprint, MAX({SEVERITY_RANK}) AS worst, COUNT(*) AS occurrences,
+                SUM({waste}) AS wasted
             FROM findings f WHERE {where} GROUP BY f.run, f.fingerprint
         ) hits JOIN {runs} ON id = hits.run
         GROUP BY fingerprint ORDER BY fingerprint
@@ -59,15 +64,26 @@ def ranked(db: Database, runs: str, wanted: FindingFilter, now: int) -> list[Pro
         values,
     )
     deployed = _latest_versions(db, runs) if rows else {}
+    totals = _runs_by_service(db, runs, wanted) if rows else {}
     problems = []
-    for fingerprint, worst, count, affected, usd, unpriced, priced_runs in rows:
+    for fingerprint, worst, count, affected, usd, unpriced, priced_runs, wasted, service, last_service in rows:
         [latest] = findings.select(db, replace(wanted, fingerprint=fingerprint), now, 1)
         first = first_seen(db, fingerprint)
         assert first
         new = first.version == deployed.get(latest.service) and _only_in(db, fingerprint, first.version)
         cost = usd if priced_runs and not unpriced else None
-        problems.append(Problem(latest, first, new, SEVERITIES[worst], count, affected, usd, unpriced, cost))
+        total = totals.get(service, 0) if service == last_service else sum(totals.values())
+        figures = count, affected, usd, unpriced, cost, wasted, affected / max(total, affected)
+        problems.append(Problem(latest, first, new, SEVERITIES[worst], *figures))
     return sorted(problems, key=lambda problem: problem.urgency, reverse=True)
+
+
+def _runs_by_service(db: Database, runs: str, wanted: FindingFilter) -> dict[str, int]:
+    """How many agent runs each service had in the period that the filter selects."""
+    if wanted.run is not None:
+        return {}
+    query = f"SELECT service, COUNT(*) FROM {runs} WHERE is_agent = 1 AND end_ns >= ? GROUP BY service"
+    return {row[0]: row[1] for row in db.execute(query, [wanted.since_ns or 0])}
 
 
 def first_seen(db: Database, fingerprint: str) -> Occurrence | None:

@@ -45,9 +45,12 @@ _RANKED = (
     *("revision", "withdrawn", "time_ns", "severity", "summary", "evidence"),
     *("fingerprint", "service", "version", "tool"),
 )
-_FINDING_COLUMNS = ("run", "id", *_RANKED, "span", "type", "rule")
+_FINDING_COLUMNS = ("run", "id", *_RANKED, "span", "type", "rule", "wasted_usd")
 _NEW = row_of("excluded", _RANKED)
-_REVISE_FINDING = f"DO UPDATE SET ({', '.join(_RANKED)}) = {_NEW} WHERE {_NEW} > {row_of('findings', _RANKED)}"
+_REVISE_FINDING = f"""
+    DO UPDATE SET ({", ".join(_RANKED)}) = {_NEW}, wasted_usd = excluded.wasted_usd
+    WHERE {_NEW} > {row_of("findings", _RANKED)}
+"""
 
 
 class Writer:
@@ -169,4 +172,4 @@ def _now_ms() -> int:
 
 def _finding_row(run: int, f: Finding) -> Row:
     ranked = (f.revision, +f.withdrawn, f.time, f.severity, f.summary, " ".join(f.evidence), f.fingerprint)
-    return codec.cleaned((run, f.id, *ranked, f.service, f.version, f.tool, f.span, f.type, f.rule))
+    return codec.cleaned((run, f.id, *ranked, f.service, f.version, f.tool, f.span, f.type, f.rule, f.wasted_usd))

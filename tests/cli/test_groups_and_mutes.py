@@ -111,6 +111,36 @@ def test_a_mute_hides_a_problem_from_lists_and_gates_until_it_is_undone(folder):
     assert (len(cli_json("findings", cwd=folder)), cli_json("mute", cwd=folder)) == (9, [])
 
 
+@pytest.mark.parametrize(
+    ("scope", "left"), [("--type Loop", 5), ("--service shop", 0), ("--type drift --service shop", 8), ("--tool x", 9)]
+)
+def test_a_type_tool_or_service_can_be_muted(folder, scope, left):
+    done = cli("mute", *scope.split(), "--reason", "known", cwd=folder)
+    assert ("No stored finding matches" in done.stderr) == (left == 9)
+    assert len(cli_json("findings", cwd=folder)) == left
+    assert sum(run["muted_findings"] for run in cli_json("runs", cwd=folder)) == 9 - left
+    hidden = [each for each in cli_json("findings", "--group", "--muted", cwd=folder) if each["mute_reason"]]
+    assert sum(each["count"] for each in hidden) == 9 - left
+    assert "known" in cli("mute", cwd=folder).stdout
+    assert cli("mute", *scope.split(), "--undo", cwd=folder).returncode == 0
+    assert len(cli_json("findings", cwd=folder)) == 9
+
+
+def test_a_muted_tool_covers_later_findings(folder):
+    cli("mute", "--tool", "search", "--reason", "flaky", cwd=folder)
+    write(folder / "capybara.db", findings=[found("a", "malformed", tool="search")])
+    assert len(cli_json("findings", cwd=folder)) == 9
+
+
+def test_a_problem_shows_what_it_wasted_and_its_share_of_runs(folder):
+    write(folder / "capybara.db", findings=[replace(found(run, "cache_miss"), wasted_usd=0.02) for run in "ab"])
+    groups = {each["type"]: (each["wasted_usd"], each["share"]) for each in cli_json("findings", "--group", cwd=folder)}
+    assert (groups["cache_miss"], groups["loop"]) == ((0.04, 0.4), (None, 0.6))
+    row = cli("findings", "--group", "--type", "cache_miss", cwd=folder, env={"COLUMNS": 140}).stdout
+    assert "40%" in row
+    assert "$0.04" in row
+
+
 def test_a_mute_expires(folder):
     mutes.save(folder / "capybara.db", mutes.Mute(LOOP, "for a moment", 1, time.time_ns()))
     assert (len(cli_json("findings", cwd=folder)), cli_json("mute", cwd=folder)) == (9, [])
@@ -120,6 +150,8 @@ def test_a_mute_expires(folder):
     ("options", "problem"),
     [
         (LOOP, "say why"),
+        ("--type lopo --reason x", "loop"),
+        (f"{LOOP} --tool x --reason x", "not both"),
         ("zz --reason x", "no problem's fingerprint starts with 'zz'"),
         (f"{LOOP} --reason x --until 2001-01-01", "is in the past"),
         (f"{LOOP} --reason x --for 7", "add a unit"),

@@ -40,7 +40,8 @@ class ProblemsPane(Rows[Problem]):
         left += [(f"{safe(latest.service)} " * bool(latest.service), ""), (safe(latest.tool), "dim")]
         left += [(f"  new in {safe(problem.first.version)}", "accent")] * problem.new
         runs = f" {problem.runs:,} {'run ' if problem.runs == 1 else 'runs'}"
-        figures = f" {units.cost(problem):>9}  {units.local_time(latest.time_ns)} "
+        figures = f" {units.share(problem.share):>4} {units.waste(problem.wasted_usd):>8}"
+        figures += f"  {units.local_time(latest.time_ns)} "
         return fitted(left, width, [(runs, ""), (figures, "dim")])
 
 
@@ -70,6 +71,6 @@ class Problems(Screen[str]):
         pane, fingerprints = self._pane, [problem.latest.fingerprint for problem in problems]
         chosen = pane.selected and pane.value(pane.selected)
         pane.placeholder = "No findings."
-        pane.label(f"problems · {len(problems):,}", [("runs affected · their cost · last seen", "dim")])
+        pane.label(f"problems · {len(problems):,}", [("runs affected · share · wasted · last seen", "dim")])
         pane.show(problems, fingerprints.index(chosen) if chosen in fingerprints else 0, 2, steady=True)
         self.set_timer(_REFRESH_SECONDS, lambda: in_background(self, "problems", self._read))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from capybara_collector.analysis.answers import WORDING_LENGTH
 from capybara_collector.analysis.signals import IDENTITY, BodySignal, Lens, Reading, Signal, SpanSignal
 from capybara_collector.pipeline.model import Body, Role, Signals
 from capybara_collector.pipeline.view import View
@@ -52,6 +53,8 @@ class Extraction:
         for body in bodies:
             body.inspected = True
             by_role[body.role].append(body)
+            if body.role == "output" and WORDING_LENGTH in body.signals:  # it may be the answer, and is judged as one
+                by_role["assistant"].append(body)
         for role, alike in by_role.items():
             for readings in self._readings(alike):
                 for signal in self._by_role[role]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from capybara_collector.analysis.answers import IS_CODE, WORDING_LENGTH
 from capybara_collector.analysis.calls.pairing import READS_AS_RAISED
 from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
 from capybara_collector.analysis.extraction import Extraction
@@ -19,7 +20,7 @@ def reextract(views: Sequence[View], extraction: Extraction) -> list[Step]:
     stored = _stored_signals(views)
     old = {message.body.key: message.body for view in views for message in (*view.inputs, *view.outputs)}
     altered = {key for key, body in old.items() if _is_altered(body)}
-    new = {key: Body(body.role, body.text, key, {}) for key, body in old.items()}
+    new = {key: Body(body.role, body.text, key, _set_by_normalise(stored[key])) for key, body in old.items()}
     extraction.inspect_bodies(new.values())
     # Hashes under two keys never agree, so if the key has changed, new ones must replace the old wherever they can.
     name = IDENTITY.name
@@ -27,8 +28,6 @@ def reextract(views: Sequence[View], extraction: Extraction) -> list[Step]:
     for key, body in new.items():
         if key in altered:
             body.signals = _merged(stored[key], body.signals, same_key)
-        elif READS_AS_RAISED in stored[key]:
-            body.signals[READS_AS_RAISED] = True
 
     def renewed(messages: Sequence[Message]) -> list[Message]:
         return [Message(new[m.body.key], m.call_id, m.name, m.failed, m.score) for m in messages]
@@ -48,6 +47,10 @@ def reextract(views: Sequence[View], extraction: Extraction) -> list[Step]:
 def is_whole(views: Sequence[View]) -> bool:
     """Whether none of the run's messages was masked or dropped, so that no stored signal of theirs is needed."""
     return not any(map(_is_altered, {m.body.key: m.body for v in views for m in (*v.inputs, *v.outputs)}.values()))
+
+
+def _set_by_normalise(signals: Signals) -> Signals:
+    return {name: signals[name] for name in (READS_AS_RAISED, WORDING_LENGTH, IS_CODE) if name in signals}
 
 
 def _is_altered(body: Body) -> bool:

@@ -1,17 +1,17 @@
 """Reconstructs a run from its steps, which may arrive in any order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
+from msgspec.structs import replace
+
+from capybara_collector.analysis.answers import WORDING_LENGTH, answer_in, answer_length, has_plain_answer, question_in
 from capybara_collector.analysis.calls.across_runs import CallRecord, bill_once
 from capybara_collector.analysis.calls.counting import Call, Totals, count_once, total
 from capybara_collector.analysis.calls.pairing import pair_tool_calls
 from capybara_collector.analysis.calls.reported_cost import share_reported_totals
 from capybara_collector.analysis.tree import Tree
-from capybara_collector.pipeline.model import MessageLike, Step, recent
-
-# The signal in which `normalise` records the length of a model's reply, or of a span's input or output if prose.
-WORDING_LENGTH = "length"
+from capybara_collector.pipeline.model import Step
 
 
 class Run:
@@ -35,6 +35,9 @@ class Run:
         self.billed = [call for call in calls if call.billed]
         traced = [call for call in calls if call.step.kind == "tool"]
         self.tool_calls = pair_tool_calls(self.llm_calls, traced) if self.llm_calls or traced else []
+        if traced and (closing := self.closing_turn):
+            for call in self.tool_calls:
+                call.read_by = call.read_by or closing
 
     @property
     def has_root(self) -> bool:
@@ -64,11 +67,29 @@ class Run:
         title, guardrail or judge call made afterwards is not mistaken for the answer.
         """
         ended = sorted(self.llm_calls, key=lambda call: call.step.end)
-        stated = next(filter(None, (_answer_length(top) for top in self._outermost)), None)
-        if stated and (matching := [call for call in ended if _answer_length(call.step) == stated]):
+        stated = next(filter(None, map(answer_length, self._outermost)), None)
+        if stated and (matching := [call for call in ended if answer_length(call.step) == stated]):
             return matching[-1]
         spoke = [call for call in ended if call.step.outputs or call.step.finish]
         return (spoke or ended)[-1] if ended else None
+
+    @cached_property
+    def closing_turn(self) -> Call | None:
+        """A stand-in turn that gives the run's own output, if no model call gave the answer in plain words.
+
+        That is so when replies are not recorded, or are code. It has the id of the span whose output it gives.
+        """
+        top = next(filter(has_plain_answer, self._outermost), None)
+        if top is None or ((last := self.last_turn) and has_plain_answer(last.step)):
+            return None
+        step = replace(top, start=top.end, inputs=[], outputs=answer_in(top.outputs), usage=None, cost=None)
+        owner = last.owner if last else next((each.span for each in self._outermost if each.kind == "agent"), "")
+        return Call(step, (top.span,), top.span, owner)
+
+    @property
+    def answering_turn(self) -> Call | None:
+        """The turn to judge as the run's ending. `answer_in` its outputs is empty if the run gave no answer."""
+        return self.closing_turn or self.last_turn
 
     @cached_property
     def question_span(self) -> str | None:
@@ -84,8 +105,8 @@ class Run:
     @cached_property
     def answer_span(self) -> str | None:
         """The id of the span whose outputs hold the final answer. Read it with `answer_in`."""
-        if self.last_turn and answer_in(self.last_turn.step.outputs):
-            return self.last_turn.content_span
+        if (turn := self.answering_turn) and answer_in(turn.step.outputs):
+            return turn.content_span
         return next((step.span for step in self._outermost if answer_in(step.outputs)), None)
 
     @cached_property
@@ -100,22 +121,5 @@ class Run:
         return found or [step for step in self.tree.roots if step.kind in ("agent", "other") and not step.parent]
 
 
-def _answer_length(step: Step) -> int:
-    return sum([part.signals.get(WORDING_LENGTH, 0) for part in answer_in(recent(step.outputs))])
-
-
 def _asks(step: Step) -> bool:
     return step.kind != "tool" and question_in(step.inputs) is not None
-
-
-def question_in(inputs: Sequence[MessageLike]) -> MessageLike | None:
-    """The user's latest question. Of several user messages in a row it is the first, as the rest tend to be context."""
-    return next((message for message in recent(inputs) if message.role in ("user", "input")), None)
-
-
-def answer_in(outputs: Sequence[MessageLike]) -> list[MessageLike]:
-    """The messages that make up an answer. Text that accompanies a tool call is not an answer."""
-    for message in outputs:
-        if message.role == "call":
-            return []
-    return [message for message in outputs if message.role in ("assistant", "output")]

@@ -103,7 +103,7 @@ def _nothing_in(stored: StoredRun) -> Skip:
 
 def _answering(stored: StoredRun) -> Step:
     run = stored.run
-    turn = run.last_turn
+    turn = run.answering_turn
     return turn.step if turn and turn.content_span == run.answer_span else run.tree.by_id[run.answer_span or ""]
 
 

@@ -7,10 +7,10 @@ from functools import cache, partial
 
 from msgspec import Struct
 
+from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.tool_aliases import same_tool
-from capybara_collector.analysis.run import answer_in
 from capybara_collector.debugger.equivalence import same_arguments, same_text
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import structure
@@ -167,6 +167,8 @@ def _turns(stored: StoredRun) -> Iterator[RecordedCall]:
             said = [part for part in recent(asked[position + 1]) if part.role in _SAID_BY_MODEL]
         # A call that comes with its result was run by the provider.
         settled = {part.call_id for part in said if part.role == "result"}
+        if any(part.role == "call" for part in said):  # so an `output` repeats the arguments of an answering tool
+            said = [part for part in said if part.role != "output"]
         reply = [
             Part("assistant", part.text) if part.role == "output" else part
             for part in said

@@ -208,6 +208,9 @@ class _HasRole(Protocol):
     @property
     def role(self) -> Role: ...
 
+    @property
+    def call_id(self) -> str: ...
+
 
 MessageLike = TypeVar("MessageLike", bound=_HasRole)
 

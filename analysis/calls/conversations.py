@@ -7,6 +7,7 @@ from functools import lru_cache
 from msgspec import Struct
 from xxhash import xxh3_128_digest
 
+from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Reading
@@ -39,6 +40,16 @@ class ConversationTurn(Struct, gc=False):
     roles: set[str]  # of the messages that were new to it
     opens: bool  # it has no history: a first turn, a side call, or one of a batch
     calls: list[ToolCall]  # made between this turn and the next
+
+    @property
+    def reply(self) -> list[MessageOutline]:
+        """What this turn says to the user, in text or through a tool such as `final_answer`. Empty if it works on."""
+        answer = answer_in(self.step.outputs)
+        if answer and answer[0].role == "output":
+            return answer if all(call.read_by is None or call.read_by.step.kind != "llm" for call in self.calls) else []
+        # A call that the provider ran is over before the reply ends.
+        waits = self.step.finish == "tool_call" or any(not call.ran_at_provider for call in self.calls)
+        return [] if waits else answer
 
 
 class Conversation:
@@ -114,4 +125,6 @@ def conversations(run: Run) -> list[Conversation]:
             count += 1
         turns_before[owner_id] = count
         (own.turns[count - 1].calls if count else own.early_calls).append(tool_call)
+    if closing := run.closing_turn:
+        by_owner.setdefault(closing.owner, Conversation()).add_turn(closing.step, set())
     return list(dict.fromkeys(by_owner.values()))

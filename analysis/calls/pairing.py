@@ -48,6 +48,11 @@ class ToolCall(Struct, gc=False):
             return True
         return bool(self.call and self.call.step.failed)
 
+    @property
+    def ran_at_provider(self) -> bool:
+        """Whether the provider ran the tool itself, and gave its result in the reply that called it."""
+        return self.asked_by is not None and self.read_by is self.asked_by
+
 
 def pair_tool_calls(turns: list[Call], traced: list[Call]) -> list[ToolCall]:
     """Every tool call of the run, in time order. Both arguments are in time order."""

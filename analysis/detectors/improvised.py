@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 
-from capybara_collector.analysis.calls.conversations import Conversation, ConversationTurn, conversations
+from capybara_collector.analysis.calls.conversations import Conversation, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.recovery import ToolFailure, retries
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
@@ -90,20 +90,14 @@ def _unresolved(conversation: Conversation, reads: _ResultsByTurn) -> Iterator[t
                 failures = [each for each in failures if not each.is_resolved_by(call)]
         if not failures or (turn.opens and not results):  # a side call, such as for a title, knows nothing of them
             continue
-        stances = {STANCE.of(outline) for outline in step.outputs if outline.role == "assistant"}
+        stances = {STANCE.of(outline) for outline in step.outputs if outline.role in ("assistant", "output")}
         if "admits" in stances or ("hedges" in stances and not _invents(step)):
             failures = []
-        elif stances - {"mute"} and not _calls_a_tool(turn):
+        elif stances - {"mute"} and turn.reply:
             yield step, failures
             failures = []
         elif position and "user" in turn.roles and "result" not in turn.roles:
             failures = []  # the user has moved on without a reply
-
-
-def _calls_a_tool(turn: ConversationTurn) -> bool:
-    """Whether the turn calls a tool, in which case its text is not a reply to the user."""
-    step = turn.step
-    return bool(turn.calls) or step.finish == "tool_call" or any(outline.role == "call" for outline in step.outputs)
 
 
 def _invents(reply: Step) -> bool:

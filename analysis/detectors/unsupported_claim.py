@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+from capybara_collector.analysis.answers import answer_in, has_plain_answer
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.run import Run, answer_in
+from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
 from capybara_collector.analysis.text.figures import backed_keys, claims_in, is_stated, stated_keys
 from capybara_collector.pipeline.model import Step
@@ -42,7 +43,7 @@ def _prompt_figures(reading: Reading) -> list[int]:
 
 
 def _new_figures(view: View, lens: Lens) -> list[tuple[str, list[int]]] | None:
-    if not (view.outputs and (view.step.kind == "llm" or view.step.event)):
+    if not (view.outputs and (view.step.kind == "llm" or view.step.event or _may_answer(view.step))):
         return None
     answer = "\n".join([part.body.text or "" for part in answer_in(view.outputs)])
     if not (answer and (claims := claims_in(answer)[:_MAX_CLAIMS])):
@@ -53,6 +54,11 @@ def _new_figures(view: View, lens: Lens) -> list[tuple[str, list[int]]] | None:
     # Quoted whole, because a figure alone would not show that it is part of a secret.
     quotable = lens.quote(answer)
     return [(claim.written if claim.written in quotable else "", _hashes(claim.keys, lens)) for claim in new]
+
+
+def _may_answer(step: Step) -> bool:
+    """Whether the span's own output may be the run's answer."""
+    return (step.kind == "agent" or (step.kind == "other" and step.is_root)) and has_plain_answer(step)
 
 
 def _context(view: View) -> Iterator[str]:
@@ -78,7 +84,7 @@ class UnsupportedClaim(Detector[DetectorSettings]):
     signals = (BACKS, MENTIONS, NEW_FIGURES)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        if not (run.retrievals and run.last_turn and (figures := NEW_FIGURES.of(answer := run.last_turn.step))):
+        if not (run.retrievals and (turn := run.answering_turn) and (figures := NEW_FIGURES.of(answer := turn.step))):
             return
         sources = [call.step for call in run.retrievals if call.step.start <= answer.end]
         known = {key for source in sources for outline in source.outputs for key in BACKS.of(outline) or ()}

@@ -70,12 +70,21 @@ def form_of_text(text: str) -> int | None:
     """
     if not (bare := text.strip()):
         return BLANK
-    at_a_limit = len(text) >= 256 and (len(text) % 500 == 0 or len(text).bit_count() == 1)
-    if at_a_limit or bare in ("null", "None") or _NOTHING_FOUND.fullmatch(bare):
+    if _is_a_limit(len(text)) or bare in ("null", "None") or _NOTHING_FOUND.fullmatch(bare):
         return None
     if _JSON_OPENING.match(bare):
-        return None if _CUT_MARK.search(bare[-120:]) else BROKEN
+        return None if _CUT_MARK.search(bare[-120:]) or _is_near_a_limit(text) else BROKEN
     return MARKUP if _PAGE_OPENING.match(bare) else TEXT
+
+
+def _is_a_limit(length: int) -> bool:
+    return length >= 256 and (length % 500 == 0 or length.bit_count() == 1)
+
+
+def _is_near_a_limit(text: str) -> bool:
+    """Whether a long text ends near a round length. Recorders count bytes or characters, with or without a suffix."""
+    lengths = len(text), len(text.encode())
+    return len(text) > 900 and any(_is_a_limit(length + step) for length in lengths for step in range(-8, 9))
 
 
 def _shape(reading: Reading) -> bytes | int | None:

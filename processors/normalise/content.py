@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from capybara_collector.analysis.answers import WORDING_LENGTH
 from capybara_collector.pipeline.jsontext import structure, text_of
-from capybara_collector.pipeline.model import Message, Role
+from capybara_collector.pipeline.model import Message, Role, Step
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
 from capybara_collector.processors.normalise.conversation import MessageParser, is_conversation
@@ -14,6 +15,12 @@ from capybara_collector.processors.normalise.parts import ChatPart, is_message, 
 from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of
 from capybara_collector.processors.normalise.rules import EventRole
 from capybara_collector.processors.normalise.sources import IndexedSource, Source, nest
+from capybara_collector.processors.normalise.unwrapping import (
+    answer_in_call,
+    answer_inside,
+    may_wrap_text,
+    question_inside,
+)
 
 Sides = tuple[list[Message], list[Message]]  # inputs and outputs
 _Read = Callable[[Source, Attributes, View], list[Message]]
@@ -68,6 +75,19 @@ class ContentReader:
             for key in source.keys:
                 attributes.pop(key, None)
         return sides
+
+    def with_plain_text(self, step: Step, inputs: list[Message], outputs: list[Message]) -> Sides:
+        """Add the question or answer as a message of its own, where it is inside a tool call or a structured value."""
+        if step.kind == "llm":
+            for message in outputs:
+                if message.role == "call" and (answer := answer_in_call(message.name, message.body.text or "")):
+                    return inputs, [*outputs, self._message(ChatPart("output", answer))]
+        elif step.kind in ("agent", "other"):
+            if question := _search(inputs, "input", question_inside, step):
+                inputs = [self._message(ChatPart("input", question)), *inputs]
+            if answer := _search(outputs, "output", answer_inside, step):
+                outputs = [*outputs, self._message(ChatPart("output", answer))]
+        return inputs, outputs
 
     def take_message_event(self, role: EventRole, attributes: Attributes, view: View) -> Sides:
         """Read an event that holds one message, in a log record's body or else in the event's attributes."""
@@ -145,6 +165,14 @@ class ContentReader:
         return None
 
 
+def _search(messages: list[Message], role: Role, inside: Callable[[str], str], step: Step) -> str:
+    """The text that `inside` finds in a span's input or output, if that is one structured value."""
+    if len(messages) != 1 or messages[0].role != role or WORDING_LENGTH in messages[0].body.signals:
+        return ""
+    text = messages[0].body.text or ""
+    return inside(text) if step.is_root or may_wrap_text(text) else ""
+
+
 def _with_parsed_content(message: Any) -> Any:
     """Parse the JSON strings in a message built from event attributes, which are flat."""
     if not isinstance(message, dict):
@@ -154,6 +182,8 @@ def _with_parsed_content(message: Any) -> Any:
         message = parsed if is_message(parsed := structure(content)) else message | {"content": content}
     for key in ("content", "tool_calls"):
         parts = structure(text) if isinstance(text := message.get(key), str) else None
+        if key == "tool_calls" and isinstance(text, list):
+            parts = [structure(each) if isinstance(each, str) else each for each in text]
         if isinstance(parts, list) and parts and all(map(is_part, parts)):
             message[key] = parts
     return message

@@ -8,22 +8,23 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_digest
 
+from capybara_collector.analysis.answers import IS_CODE, WORDING_LENGTH
 from capybara_collector.analysis.calls.pairing import READS_AS_RAISED
-from capybara_collector.analysis.run import WORDING_LENGTH
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.jsontext import loads, structure
 from capybara_collector.pipeline.model import Body, Message, Role, Signals
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.processors.normalise.message_lists import IncrementalListParser
 from capybara_collector.processors.normalise.parts import ChatPart, first, is_message, message_parts
-from capybara_collector.processors.normalise.payloads import is_prose, reads_as_raised
+from capybara_collector.processors.normalise.payloads import is_code, is_data, is_prose, reads_as_raised
+from capybara_collector.processors.normalise.reprs import any_structure, parse_repr
 from capybara_collector.processors.normalise.sources import IndexedSource, nest
 
 _CACHE_BYTES = 8 * 2**20
 
 # Where requests and responses keep their messages.
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
-_LIST_KEYS = ("messages", "contents", "choices", "candidates", "generations", "input", "output", "prompt")
+_LIST_KEYS = ("messages", "contents", "choices", "candidates", "generations", "replies", "input", "output", "prompt")
 
 
 class MessageParser:
@@ -47,7 +48,7 @@ class MessageParser:
         if type(value) is not str:
             return self._messages(_unpacked(value, role))
         if not _opens_a_list(value):
-            parsed = structure(value)
+            parsed = _without_wrapper(any_structure(value))
             return self._messages(_unpacked(parsed, role) if _is_envelope(parsed) else message_parts(value, role))
         try:
             return self._lists.read(value, (trace, role), lambda pieces: self._read_pieces(pieces, role))
@@ -92,7 +93,9 @@ def _signals(role: Role, text: str) -> Signals:
     """The signals that reconstructing a run needs, whichever detectors are enabled."""
     if role == "result":
         return {READS_AS_RAISED: True} if reads_as_raised(text) else {}
-    if role == "assistant" or (role in ("input", "output") and is_prose(text)):
+    if role == "assistant" and is_code(text):
+        return {WORDING_LENGTH: len(text.strip()), IS_CODE: True}
+    if role == "assistant" or (role == "input" and is_prose(text)) or (role == "output" and not is_data(text)):
         return {WORDING_LENGTH: len(text.strip())}
     return {}
 
@@ -108,8 +111,17 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(map(is_message, value))
 
 
+def _without_wrapper(value: Any) -> Any:
+    """The request inside a call's arguments, where the library recorded it as the repr of an object."""
+    if type(value) is dict and type(inner := first(value, "request", "prompt")) is str:
+        return request if _is_envelope(request := parse_repr(inner)) else value
+    return value
+
+
 def _is_envelope(value: Any) -> bool:
     """Whether JSON is a request or response, and not just what the model said."""
+    if isinstance(value, list):
+        return is_conversation(value)
     return isinstance(value, dict) and (is_message(value) or _message_list(value) is not None)
 
 

@@ -42,7 +42,8 @@ class SpanNormaliser:
             return
         step.kind = kind
         if step.event:
-            view.set_messages(*self._event_content(view, matcher, step.name, attributes))
+            sides = self._event_content(view, matcher, step.name, attributes)
+            view.set_messages(*self._content.with_plain_text(step, *sides))
             return
 
         if kind != "tool":
@@ -55,7 +56,7 @@ class SpanNormaliser:
             inputs = inputs or [message for each, _ in from_events for message in each]
             outputs = outputs or [message for _, each in from_events for message in each]
         if inputs or outputs:
-            view.set_messages(inputs, outputs)
+            view.set_messages(*self._content.with_plain_text(step, inputs, outputs))
 
     def _event_content(self, view: View, matcher: RuleMatcher, name: str, attributes: Attributes) -> Sides:
         step, rules = view.step, matcher.of(attributes)

@@ -32,7 +32,9 @@ _ROLES: dict[str, Role] = {
 _CALLS = {"tool_call", "tool-call", "tool_use", "function_call", "function", "custom_tool_call"}
 _CALLS |= {"server_tool_call", "server_tool_use", "mcp_tool_use"}
 _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
-_RESULTS |= {"server_tool_call_response", "mcp_tool_result", "web_search_tool_result", "tool-return", "tool-error"}
+_RESULTS |= {"server_tool_call_response", "tool-return", "tool-error", "server_tool_result"}
+# The Responses API lists each tool that it ran as one item, which holds the arguments and any result.
+_HOSTED = {f"{tool}_call" for tool in ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")}
 _THOUGHTS = {"reasoning", "thinking", "redacted_thinking"}
 _MEDIA = {"blob", "file", "uri", "image", "image_url", "input_image", "input_audio", "input_file", "audio", "binary"}
 
@@ -42,8 +44,12 @@ _ASSISTANT_EXTRAS = frozenset(_THOUGHT_KEYS + _CALL_KEYS)
 
 # Gemini and Bedrock name a part's type by its only key.
 _TYPE_BY_KEY = {
-    **dict.fromkeys(("function_call", "functionCall", "toolUse", "toolRequest"), "tool_call"),
+    **dict.fromkeys(
+        ("tool_call", "function_call", "functionCall", "toolUse", "toolRequest", "executable_code", "executableCode"),
+        "tool_call",
+    ),
     **dict.fromkeys(("function_response", "functionResponse", "toolResult", "toolResponse"), "tool_result"),
+    **dict.fromkeys(("code_execution_result", "codeExecutionResult"), "tool_result"),
     **dict.fromkeys(("inline_data", "inlineData", "file_data", "fileData", "image"), "blob"),
 }
 
@@ -149,6 +155,9 @@ def _holds_results(content: Any) -> bool:
 def _content_parts(content: Any, role: Role) -> list[ChatPart]:
     parts = []
     for each in content if type(content) is list else (content,):
+        if type(each) is dict and _word(each, "type") in _HOSTED:
+            parts += _hosted_call(each)
+            continue
         part = _part(each, role) if type(each) is dict else ChatPart(role, text_of(each))
         if part.text not in WITHHELD or part.role in ("call", "result"):
             parts.append(part)
@@ -160,6 +169,9 @@ def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         return kind, part
     if isinstance(inner := part.get("message_content"), dict):
         return _typed(inner)
+    if isinstance(inner := part.get("tool_call_result"), dict):  # Haystack, where `origin` is the call
+        origin = inner.get("origin")
+        return "tool_result", (origin if isinstance(origin, dict) else {}) | inner | {"is_error": inner.get("error")}
     for key, kind in _TYPE_BY_KEY.items():
         if isinstance(part.get(key), dict):
             return kind, part[key]
@@ -172,7 +184,7 @@ def _part(part: dict[str, Any], role: Role) -> ChatPart:
     kind, part = _typed(part)
     if kind in _CALLS:
         return _call(part)
-    if kind in _RESULTS:
+    if kind in _RESULTS or kind.endswith("_tool_result"):
         text, failed = result_of(first(part, "response", "result", "output", "content", "error"))
         marks = part.get("is_error") is True, part.get("isError") is True, means_failure(part.get("status"))
         call_id = _word(part, "tool_use_id", "toolCallId", "call_id", "tool_call_id", "toolUseId", "id", "ref")
@@ -193,8 +205,17 @@ def _call(call: dict[str, Any]) -> ChatPart:
     call_id = _word(call, "call_id", "toolCallId", "tool_call_id", "toolUseId", "id", "ref")
     if type(inner := call.get("function") or call.get("server_tool_call")) is dict:
         call = call | inner
-    arguments = arguments_text(first(call, "arguments", "args", "input"))
+    arguments = arguments_text(first(call, "arguments", "args", "input", "code"))
     return ChatPart("call", arguments, call_id, _word(call, "name", "toolName", "tool_name"))
+
+
+def _hosted_call(item: dict[str, Any]) -> list[ChatPart]:
+    call_id, tool = _word(item, "id"), _word(item, "name") or item["type"].removesuffix("_call")
+    result = text_of(first(item, "error", "output", "outputs", "results") or item.get("status"))
+    return [
+        ChatPart("call", arguments_text(first(item, "arguments", "action", "queries", "code")), call_id, tool),
+        ChatPart("result", result, call_id, tool, bool(item.get("error")) or means_failure(item.get("status"))),
+    ]
 
 
 def _media(part: dict[str, Any]) -> str:

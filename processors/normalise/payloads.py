@@ -1,26 +1,36 @@
 """Unwraps a tool's arguments and results from the wrappers that frameworks add."""
 
-import ast
 import re
 from typing import Any
 
-from capybara_collector.pipeline.jsontext import dumps, structure, text_of
+from capybara_collector.pipeline.jsontext import structure, text_of
 from capybara_collector.pipeline.statuses import means_failure
+from capybara_collector.processors.normalise.reprs import parse_repr
 
 # How the wrappers open, so that plain results need no parsing here.
 _WRAPPER = re.compile(r'\s*(\[\s*)?\{\s*"(type|text|content|lc|output|data|tool_\w+|blocks)"')
-_MAX_LITERAL = 20_000
 # What libraries write when content recording is turned off.
 WITHHELD = ("", "<REDACTED>", "__REDACTED__")
 _DATA = re.compile(r"""\s*([{(<]|\[\s*[\[{"']|\[?[\w.]{1,80}[(=])""")
+_TEMPLATE = re.compile(r"\s*(Thought|Action|Code|Final Answer):|\s*```")
 _RAISED = re.compile(
     r"(\w{0,40}(Error|Exception)|ERROR|error):|Traceback \(most recent|An error occurred while running"
 )
 
 
+def is_data(text: str) -> bool:
+    """Whether the text opens like JSON, markup or a repr."""
+    return _DATA.match(text) is not None
+
+
+def is_code(reply: str) -> bool:
+    """Whether a model's reply is for the framework to parse or run, rather than for the user to read."""
+    return _TEMPLATE.match(reply) is not None or is_data(reply) or "final_answer(" in reply
+
+
 def is_prose(text: str) -> bool:
     """Whether the text is natural language, and not a program's state or arguments."""
-    return _DATA.match(text) is None and (" " in text or not text.isascii())
+    return not is_data(text) and (" " in text or not text.isascii())
 
 
 def reads_as_raised(result: str) -> bool:
@@ -32,8 +42,8 @@ def arguments_text(value: Any) -> str:
     """A tool's arguments as canonical text, so that its span and the model's request compare equal."""
     if type(value) is str:
         parsed = structure(value)
-        if parsed is None:
-            parsed = _python_literal(value)
+        if parsed is None and value.startswith("{'"):
+            parsed = parse_repr(value)
         if parsed is None:
             return value
         value = parsed
@@ -46,18 +56,6 @@ def arguments_text(value: Any) -> str:
         elif value.get("type") == "tool_call" and "args" in value:
             value = value["args"]
     return text_of(value)
-
-
-def _python_literal(text: str) -> Any:
-    """Parse a dict that a library recorded with `str`. None if the text is not one."""
-    if not text.startswith("{'") or len(text) > _MAX_LITERAL:
-        return None
-    try:
-        value = ast.literal_eval(text)
-        dumps(value)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return None
-    return value
 
 
 def result_of(value: Any) -> tuple[str, bool]:

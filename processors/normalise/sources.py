@@ -7,13 +7,14 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
-from capybara_collector.pipeline.jsontext import loads, structure
+from capybara_collector.pipeline.jsontext import loads
 from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.normalise.reprs import any_structure
 
 Getter = Callable[[Attributes], Any]
 
 # Several rules tend to look inside the same attribute of one span.
-_parsed = lru_cache(4)(structure)
+_parsed = lru_cache(4)(any_structure)
 
 
 class Source:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from capybara_collector.analysis.answers import answer_in, question_in
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.analysis.run import Run, answer_in, question_in
+from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.tree import in_time_order, joined
 from capybara_collector.pipeline.model import Body, Message, MessageOutline, Step, recent
 from capybara_collector.pipeline.view import Event, Link, View

@@ -26,11 +26,11 @@ RECORDINGS = recordings()
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_every_framework_tells_the_same_story(name, tmp_path):
     run = shown(tmp_path, scrambled([ExportTraceServiceRequest.FromString(RECORDINGS[name])], name))
-    smolagents = "smolagents" in name  # answers through a tool, and records no cache count
+    smolagents = "smolagents" in name  # answers through a tool
     assert run["tools"] == ["find_sku", "count_stock", *["final_answer"] * smolagents]
     assert run["failed_tools"] == ["count_stock"]
     assert (run["llm_calls"], run["tokens_in"], run["tokens_out"]) == (3, 3000, 30)
-    assert run["cost_usd"] == pytest.approx(0.0078 if smolagents else 0.00705)
+    assert run["cost_usd"] == pytest.approx(0.00705)
     if name != "google-adk":  # records no content unless told to
         assert run["label"].endswith("How many bolts are in stock?")
         assert run["final_answer"] == "I could not count the bolts: the warehouse is offline."

@@ -1,6 +1,6 @@
 """Reconstructs a run from its steps, which may arrive in any order."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace

@@ -118,7 +118,7 @@ def _value_reader(field: Any) -> Reader | None:
         case FieldDescriptor.TYPE_STRING | FieldDescriptor.TYPE_BOOL:
             return None
         case FieldDescriptor.TYPE_BYTES:
-            return (lambda text, _: bytes.fromhex(text)) if field.name in ID_FIELDS else _base64
+            return _id if field.name in ID_FIELDS else _base64
         case FieldDescriptor.TYPE_DOUBLE | FieldDescriptor.TYPE_FLOAT:
             return lambda number, _: float(number)
         case FieldDescriptor.TYPE_ENUM:
@@ -138,6 +138,11 @@ def _attribute(read_any: Reader) -> Reader:
         return read_any(pair, depth)
 
     return read
+
+
+def _id(text: str, depth: int) -> bytes:
+    """The specification asks for hex, but protobuf's own JSON writer uses base64, which pads ids of either size."""
+    return _base64(text, depth) if text.endswith("=") else bytes.fromhex(text)
 
 
 def _base64(text: str, _: int) -> bytes:

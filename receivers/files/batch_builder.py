@@ -4,19 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from capybara_collector.pipeline.batch import REQUEST_TYPES, Batch, DataType, Request
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
 from capybara_collector.pipeline.errors import PermanentError
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
-from capybara_collector.pipeline.values import INT64_MAX, to_any_value, to_pairs
+from capybara_collector.pipeline.values import INT64_MAX, to_any_value
 
 # Batches are small because nothing else can run while the last one is stored.
 BATCH_BYTES = 2**20
 BATCH_SPANS = 1000
+
+Scope = tuple[str, str]  # an instrumentation library's name and version
 
 _SCOPE = "capybara.files"
 _OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
@@ -54,7 +56,7 @@ class BatchBuilder:
 
     def __init__(self) -> None:
         self._requests: dict[tuple[str, DataType], Request] = {}
-        self._lists: dict[SpanOrigin, Any] = {}
+        self._lists: dict[object, Any] = {}
         self._spans = 0
         self.bytes_read = 0  # since the last `take`
 
@@ -74,9 +76,9 @@ class BatchBuilder:
         """Add a span. Pass `trace_id` if the source's ids are already OTLP ids in hex; otherwise they are hashed."""
         spans = self._lists.get(origin)
         if spans is None:
-            spans = self._lists[origin] = self._open(origin)
-        if len(span.attributes) > MAX_ATTRIBUTES:
-            raise PermanentError(f"a span is {TOO_MANY_ATTRIBUTES}")
+            resource = {"service.name": origin.service or None, "service.version": origin.version or None}
+            spans = self._lists[origin] = self._open(origin.source, DataType.TRACES, resource, (_SCOPE, ""))
+        _check_width(len(span.attributes))
         span_id = bytes.fromhex if trace_id else span_id_of
         added = spans.add(
             trace_id=trace_id or trace_id_of(span.run_key or span.run),
@@ -94,19 +96,40 @@ class BatchBuilder:
         elif span.kind:
             ours["capybara.span.kind"] = "other"
         try:
-            _fill(added.attributes, span.attributes | ours)
+            fill_attributes(added.attributes, span.attributes | ours)
         except Exception:
             del spans[-1]
             raise
         self._spans += 1
 
-    def _open(self, origin: SpanOrigin) -> Any:
-        request = self._requests.setdefault((origin.source, DataType.TRACES), ExportTraceServiceRequest())
-        assert isinstance(request, ExportTraceServiceRequest)
-        named = {"service.name": origin.service, "service.version": origin.version}
-        group = request.resource_spans.add()
-        group.resource.attributes.extend(to_pairs({key: value for key, value in named.items() if value}))
-        return group.scope_spans.add(scope={"name": _SCOPE}).spans
+    def add_span(self, resource: Mapping[str, Any], scope: Scope, span: Span) -> None:
+        """Add a span that was an OpenTelemetry span before it was saved, and so has its own resource and scope."""
+        if not (span.trace_id and span.span_id):
+            raise PermanentError("a span's ids must not be all zero")
+        _check_width(len(span.attributes) + sum(1 + len(event.attributes) for event in span.events))
+        self._items(DataType.TRACES, resource, scope).append(span)
+        self._spans += 1
+
+    def add_log_record(self, resource: Mapping[str, Any], scope: Scope, record: LogRecord) -> None:
+        _check_width(len(record.attributes))
+        self._items(DataType.LOGS, resource, scope).append(record)
+
+    def _items(self, data_type: DataType, resource: Mapping[str, Any], scope: Scope) -> Any:
+        if (key := (data_type, dumps(resource), scope)) not in self._lists:
+            self._lists[key] = self._open("file", data_type, resource, scope)
+        return self._lists[key]
+
+    def _open(self, source: str, data_type: DataType, resource: Mapping[str, Any], scope: Scope) -> Any:
+        """Start a new list of spans or log records."""
+        resources, scopes, items = LEVELS[data_type]
+        group = getattr(self._requests.setdefault((source, data_type), REQUEST_TYPES[data_type]()), resources).add()
+        fill_attributes(group.resource.attributes, resource)
+        return getattr(getattr(group, scopes).add(scope={"name": scope[0], "version": scope[1]}), items)
+
+
+def _check_width(attributes: int) -> None:
+    if attributes > MAX_ATTRIBUTES:
+        raise PermanentError(f"a span is {TOO_MANY_ATTRIBUTES}")
 
 
 def trace_id_of(run: str) -> bytes:
@@ -118,7 +141,7 @@ def span_id_of(own: str) -> bytes:
     return xxh3_64_digest(own.encode())
 
 
-def _fill(pairs: Any, attributes: Mapping[str, Any]) -> None:
+def fill_attributes(pairs: Any, attributes: Mapping[str, Any]) -> None:
     """Add attributes to a protobuf list. Assigning fields is quicker than passing them to a constructor."""
     add = pairs.add
     for key, value in attributes.items():

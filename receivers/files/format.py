@@ -63,6 +63,9 @@ class JsonFormat(Format):
     needs_replay: ClassVar[bool] = False
     """Whether a record can be understood only after the earlier ones, which a restart must then read again."""
 
+    may_be_wrapped: ClassVar[bool] = False
+    """Whether to look for its records inside an object of no known format, such as an API's `{"data": […]}`."""
+
     checks_depth: ClassVar[bool] = False
     """Whether `read` refuses deep nesting itself, and so loses less than the whole record."""
 

@@ -109,7 +109,7 @@ class FileReader:
     def _read_records(self, stream: Stream, finished: bool) -> Iterator[None]:
         cursor, offset = self.source.cursor, self.source.cursor.offset
         is_known = cursor.records > 0
-        for line, record in records(stream, cursor, finished):
+        for line, record in self._unwrapped(records(stream, cursor, finished)):
             cursor.records += 1
             try:
                 self._read_record(record)
@@ -127,6 +127,14 @@ class FileReader:
             errors, self._unrecognised, self.source.cursor = self._unrecognised, [], Cursor()
             raise UnknownFormatError("line {}: {}".format(*errors[0]))
 
+    def _unwrapped(self, numbered: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+        for line, record in numbered:
+            may_wrap = type(record) is dict and (self._last is None or self._last.may_be_wrapped)
+            if may_wrap and not self._recognising(record) and (inner := list(registry.wrapped_in(record))):
+                yield from ((line, each) for each in inner)
+            else:
+                yield line, record
+
     def _send_changes(self, hold_open: bool) -> None:
         for reader in self._readers.values():
             try:
@@ -136,10 +144,15 @@ class FileReader:
 
     def _read_record(self, record: Any) -> None:
         if isinstance(record, dict):
-            reader = self._reader_of(record)
+            is_first, reader = self._last is None, self._reader_of(record)
             if not reader.checks_depth and is_too_deep(record):
                 raise BadRecordError(TOO_DEEP)
-            reader.read(record)
+            try:
+                reader.read(record)
+            except BadRecordError as error:
+                if is_first and not reader.recognises(record):
+                    raise BadRecordError(f"this is nearly {reader.title}, but {error}") from None
+                raise
         elif isinstance(record, bytes):
             otlp.read_protobuf(record, self.source.builder)
             self._use(otlp.OtlpJson)
@@ -148,17 +161,19 @@ class FileReader:
 
     def _reader_of(self, record: Record) -> JsonFormat:
         """The reader for a record. Files get concatenated, so the format may change at any record."""
-        if self._last and self._last.recognises(record):
-            return self._last
-        for kind in registry.json_formats():
-            if kind.recognises(record):
-                return self._use(kind)
+        if kind := self._recognising(record):
+            return self._use(kind)
         if self._last:
             return self._last
         for kind in registry.json_formats():
             if kind.resembles(record):
                 return self._use(kind)
         raise BadRecordError("its keys are those of no known format")
+
+    def _recognising(self, record: Record) -> type[JsonFormat] | None:
+        if self._last and self._last.recognises(record):
+            return type(self._last)
+        return next((kind for kind in registry.json_formats() if kind.recognises(record)), None)
 
     def _use(self, kind: type[JsonFormat]) -> JsonFormat:
         self._last = self._readers[kind] = self._readers.get(kind) or kind(self.source)

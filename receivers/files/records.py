@@ -12,6 +12,7 @@ from isal import igzip, isal_zlib
 
 from capybara_collector.pipeline.codec import DecodeError, decompress
 from capybara_collector.pipeline.jsontext import depths, loads_records
+from capybara_collector.receivers.files.console_output import as_json, is_console_output
 from capybara_collector.receivers.files.formats.values import BadRecordError
 
 MAX_RECORD = 256 * 2**20
@@ -22,7 +23,7 @@ _UTF16 = (b"\xff\xfe", b"\xfe\xff")
 _LENGTH_BYTES = 4
 BUFFER = 2**18
 _FILLER = b" \t\r\n\0"  # a crash, or truncation under a writer, leaves runs of zeros
-_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
+_ARRAY = re.compile(rb"\s*\[[\s\[]*[{\]]")
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DECOMPRESSION_ERRORS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError)
 
@@ -37,6 +38,7 @@ class Cursor(msgspec.Struct, array_like=True):
     offset: int = 0
     line: int = 0  # or frame
     records: int = 0
+    lists: int = 0  # the top-level arrays that have been opened
 
 
 class UnreadableError(BadRecordError):
@@ -57,6 +59,8 @@ def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, 
         _skip(stream, cursor.offset, seekable=stream is raw)
         if head and head[0] < ord("\t") and any(head[:_LENGTH_BYTES]):
             yield from _frames(stream, cursor, finished)
+        elif is_console_output(head) and not _ARRAY.match(head):
+            yield from _printed_objects(stream, cursor, finished)
         elif _is_document(head):
             yield from _documents(stream, cursor, finished)
         else:
@@ -175,11 +179,33 @@ def _documents(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple
             before, data = (part.encode(errors="surrogateescape") for part in (text[position:start], text[start:end]))
             number, position = cursor.line + 1 + before.count(b"\n"), end
             cursor.offset += len(before) + len(data)
+            cursor.lists += before.count(b"[")
             cursor.line = number - 1 + data.count(b"\n")
             yield number, _parsed(data)
     finally:
         if not stream.closed:
             reader.detach()
+
+
+def _printed_objects(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
+    """The objects whose braces are in the first column. The program's other output lies between, and is passed over."""
+    printed, first, number, offset = bytearray(), 0, cursor.line, cursor.offset
+    while line := stream.readline(MAX_RECORD):
+        number, offset = number + 1, offset + len(line)
+        if len(printed) > MAX_RECORD:
+            raise UnreadableError(_TOO_LARGE)
+        if printed and line.startswith(b"}"):
+            cursor.offset, cursor.line = offset, number
+            yield first, _parsed(as_json(bytes(printed + b"}")))
+            printed.clear()
+        if line.removeprefix(_BOM).lstrip(b"},").rstrip() == b"{":
+            if printed:
+                yield first, BadRecordError("the object is cut short")
+            printed, first = bytearray(b"{\n"), number
+        elif printed:
+            printed += line
+    if printed and finished:
+        yield first, BadRecordError("the object is cut short")
 
 
 def _end_of_value(text: str, start: int) -> int:

@@ -2,15 +2,20 @@
 
 import logging
 import pkgutil
+from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 from capybara_collector.pipeline.discovery import installed
 from capybara_collector.receivers.files import formats
 from capybara_collector.receivers.files.coding_agent import CodingAgent
 from capybara_collector.receivers.files.format import DatabaseFormat, Format, JsonFormat
+from capybara_collector.receivers.files.formats.values import Record
 
 log = logging.getLogger("capybara")
+
+_WRAPPING_DEPTH = 3
 
 
 @cache
@@ -31,6 +36,18 @@ def all_formats() -> list[type[Format]]:
 def json_formats() -> list[type[JsonFormat]]:
     """The formats of JSON records, in the order in which they are tried."""
     return sorted((each for each in all_formats() if issubclass(each, JsonFormat)), key=lambda each: -each.priority)
+
+
+def wrapped_in(record: Record, depth: int = _WRAPPING_DEPTH) -> Iterator[Any]:
+    """The records of known formats among an object's values, or in its lists."""
+    for value in record.values():
+        items = value if type(value) is list else [value]
+        if not items or type(items[0]) is not dict:
+            continue
+        if any(kind.may_be_wrapped and kind.recognises(items[0]) for kind in json_formats()):
+            yield from items
+        elif depth > 1:
+            yield from (inner for item in items if type(item) is dict for inner in wrapped_in(item, depth - 1))
 
 
 def database_formats() -> list[type[DatabaseFormat]]:

@@ -1,5 +1,7 @@
 """Reads OTLP requests in JSON or protobuf, as the Collector's file exporter writes them."""
 
+from typing import Any
+
 from google.protobuf.message import DecodeError as ProtobufError
 
 from capybara_collector.pipeline.batch import REQUEST_TYPES, DataType, scopes
@@ -9,6 +11,7 @@ from capybara_collector.receivers.files.format import JsonFormat
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record
 
 _FIRST_FIELD = b"\n"
+_SCOPE_KEYS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 
 JSON_KEYS = {
     **dict.fromkeys(("resourceSpans", "resource_spans"), DataType.TRACES),
@@ -18,18 +21,39 @@ JSON_KEYS = {
 
 
 class OtlpJson(JsonFormat):
-    title = "OTLP/JSON, the output of the Collector's file exporter"
+    title = "OTLP (JSON, a Tempo download or the Collector's file exporter)"
+    may_be_wrapped = True
     checks_depth = True
 
     @staticmethod
     def recognises(record: Record) -> bool:
-        return not record.keys().isdisjoint(JSON_KEYS)
+        return not record.keys().isdisjoint(JSON_KEYS) or any(map(_is_resource_spans, [record, *_batches(record)[:1]]))
 
     def read(self, record: Record) -> None:
-        read_json(record, self.source.builder)
+        read_json(_in_current_names(record), self.source.builder)
 
 
 FORMATS = [OtlpJson]
+
+
+def _batches(record: Record) -> list[Any]:
+    """Tempo's name for `resourceSpans`."""
+    return batches if type(batches := record.get("batches")) is list else []
+
+
+def _is_resource_spans(value: object) -> bool:
+    return type(value) is dict and any(key in value for key in _SCOPE_KEYS)
+
+
+def _in_current_names(record: Record) -> Record:
+    """Rename what Tempo and OTLP before 0.15 call otherwise. A resource's spans on their own become a request."""
+    groups = [record] if _is_resource_spans(record) else _batches(record) or record.get("resourceSpans")
+    if type(groups) is not list:
+        return record
+    for group in filter(_is_resource_spans, groups):
+        if type(scopes := group.pop("instrumentationLibrarySpans", None)) is list:
+            group["scopeSpans"] = [{"scope": s.get("instrumentationLibrary"), **s} for s in scopes if type(s) is dict]
+    return record | {"resourceSpans": groups}
 
 
 def read_json(record: Record, builder: BatchBuilder) -> None:

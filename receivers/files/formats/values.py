@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from capybara_collector.pipeline import statuses
@@ -14,6 +15,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _LONGEST_PLAIN = len("2026-01-01T00:00:00.000000Z")
 _LATEST = INT64_MAX // 4 * 3
+_UNIX_TIME = re.compile(r"[0-9]{1,19}(\.[0-9]+)?([eE]\+?[0-9]{1,2})?")
 _TIME = re.compile(r"(.{10})[T ](\d\d:\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(Z|UTC|[+-][\d:]+)?")
 
 
@@ -57,6 +59,30 @@ def _spelled_out(value: str, key: str) -> int:
     if int(second or 0) > 60:  # 60 is a leap second
         raise BadRecordError(problem)
     return (moment - _EPOCH) // _MICROSECOND * 1000 + int(second or 0) * 10**9 + int(fraction[:9].ljust(9, "0"))
+
+
+def instant_of(value: Any, name: str) -> int:
+    """Unix nanoseconds from any spelling that tracing tools use, or 0 for none. Their times without a zone are UTC."""
+    if type(value) is str and (found := _TIME.fullmatch(value.strip().upper())):
+        return time_of({name.strip('"'): value if found[5] else value.strip() + "Z"}, name.strip('"'))
+    match value:
+        case None | "" | 0:
+            return 0
+        case [int(seconds), int(nanoseconds)]:  # Node's hrtime
+            time = seconds * 10**9 + nanoseconds
+        case _:
+            time = int(Decimal(str(value)) * unit) if (unit := unit_of(value)) else -1
+    if not 0 <= time <= _LATEST:
+        raise BadRecordError(f"{name} must be an RFC 3339 time, such as 2026-01-31T09:30:00Z, or a Unix time")
+    return time
+
+
+def unit_of(time: object) -> int:
+    """The nanoseconds in a Unix time's unit, which its size shows for any time after 1973. 0 if it is no number."""
+    if not (number := _UNIX_TIME.fullmatch(str(time))):
+        return 0
+    size = float(number[0])
+    return 10**9 if size < 1e11 else 10**6 if size < 1e14 else 10**3 if size < 1e17 else 1
 
 
 def number_of(record: Record, key: str) -> float:

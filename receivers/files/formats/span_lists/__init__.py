@@ -1,0 +1,60 @@
+"""OpenTelemetry spans in the JSON of Jaeger, Zipkin, Phoenix, the SDKs' console exporters and their like.
+
+They hold the same fields under different names, so one reader takes them all.
+"""
+
+from capybara_collector.receivers.files.format import JsonFormat
+from capybara_collector.receivers.files.formats.span_lists.conversion import add_span, is_span, nearly_a_span
+from capybara_collector.receivers.files.formats.span_lists.fields import Fields
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, objects_of
+
+
+class SpanList(JsonFormat):
+    title = "a list of spans (Zipkin, Phoenix or a console exporter)"
+    priority = -1  # other formats have ids and times too
+    may_be_wrapped = True
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return is_span(Fields(record)) or any(is_span(Fields(span), record) for span in _first_span(record))
+
+    @staticmethod
+    def resembles(record: Record) -> bool:
+        return any(nearly_a_span(Fields(span)) for span in (record, *_first_span(record)))
+
+    def read(self, record: Record) -> None:
+        if not _first_span(record):
+            add_span(self.source.builder, record)
+            return
+        for number, span in enumerate(objects_of(record, "spans"), 1):
+            try:
+                add_span(self.source.builder, self._completed(span, record), record)
+            except BadRecordError as error:
+                self.source.report(0, f"span {number}: {error}")
+
+    def _completed(self, span: Record, trace: Record) -> Record:
+        return span
+
+
+class Jaeger(SpanList):
+    title = "a Jaeger trace"
+    priority = 0
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "processes" in record and "spans" in record
+
+    @staticmethod
+    def resembles(record: Record) -> bool:
+        return any("operationName" in span for span in _first_span(record))
+
+    def _completed(self, span: Record, trace: Record) -> Record:
+        return span | {"process": span.get("process") or object_of(trace, "processes").get(str(span.get("processID")))}
+
+
+def _first_span(trace: Record) -> list[Record]:
+    spans = trace.get("spans")
+    return spans[:1] if type(spans) is list and spans and type(spans[0]) is dict else []
+
+
+FORMATS = [Jaeger, SpanList]

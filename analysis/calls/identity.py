@@ -16,7 +16,8 @@ MAX_SKEW_NS = 5 * 10**9
 
 _INSTANT_NS = 10**6
 _CANDIDATES = 64  # how many calls a span is compared with, of those that have its id or its token counts
-_LONG_WORD = re.compile(r"[A-Za-z0-9]{10,}").findall
+# After a prefix of plain words, ten or more characters that are not just another word.
+_RANDOM_PART = re.compile(r"(?:[a-z]+[-_])*+(?=.*?[0-9A-Z])(.{10,})").match
 _ID_FIELDS = ("response_id", "request_id")
 
 Counts = tuple[int, int]
@@ -24,7 +25,7 @@ Counts = tuple[int, int]
 
 def is_unique(id: str) -> bool:
     """Whether an id looks random. Some servers give a constant, or a small number such as `chatcmpl-373`."""
-    return any(len(set(word)) >= 6 and (len(word) >= 20 or not word.isalpha()) for word in _LONG_WORD(id))
+    return (found := _RANDOM_PART(id)) is not None and len(set(found[1][-12:])) >= 4
 
 
 def counts_of(step: Step) -> Counts | None:

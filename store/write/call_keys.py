@@ -4,25 +4,27 @@ A span has a key for each unique id, and one for its token counts and the time a
 makes two spans candidates: `analysis.calls.identity` decides whether they are one call.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest
 
 from capybara_collector.analysis.calls.identity import MAX_SKEW_NS, is_unique
-from capybara_collector.pipeline.model import Step
 from capybara_collector.store.database import Database
 from capybara_collector.store.write.batch import WriteBatch
 
 # Past this, a key's new spans are compared with those it has, but not with each other. A server may repeat one id.
 MAX_SPANS_PER_KEY = 256
 
-_SLOT_BITS = 36  # about a minute
+_SLOT_NS = 2**36  # about a minute
+_KEYS_PER_SLOT = 2**34
+_UNTIMED_NS = 2**56  # in 1972. A file with no times has small numbers, which say nothing about other files
 _HALF_SKEW_NS = MAX_SKEW_NS // 2
 _BY_ID = 0  # in the place of a library, since spans with one id are candidates even if one library made them
 _LOCK = "call_keys"
 
-_Holder = tuple[int, str, int]  # a run's key, a span's id and a hash of its library
+_Row = tuple[int, int, str, int]  # of `call_keys`: the key, a run's key, a span's id and a hash of its library
 
 
 def index_calls(db: Database, batches: Sequence[WriteBatch], runs: Mapping[str, int]) -> set[int]:
@@ -30,37 +32,26 @@ def index_calls(db: Database, batches: Sequence[WriteBatch], runs: Mapping[str, 
 
     Call it last in a transaction: writers take turns from here to the commit, so that none misses another's calls.
     """
-    arrived: dict[int, set[_Holder]] = defaultdict(set)
-    for batch in batches:
-        for record in batch.records:
-            if (step := record.step).kind == "llm":
-                for key, library in _keys(step):
-                    arrived[key].add((runs[record.trace], step.span, library))
-    if not arrived:
+    rows = _rows(batches, runs)
+    if not rows:
         return set()
     db.lock(_LOCK)
-    stored: dict[int, set[_Holder]] = defaultdict(set)
-    for key, run, span, library in db.select(
-        "SELECT key, run, span, library FROM call_keys WHERE key IN {rows}", list(arrived)
-    ):
-        stored[key].add((run, span, library))
-    new, shared = [], []
-    affected: set[int] = set()
-    for key, holders in arrived.items():
-        if len(holders) == 1 and key not in stored:
-            new.append((key, *holders.pop()))
-            continue
+    repeats = Counter([row[0] for row in rows])
+    stored = _by_key(db.select("SELECT key, run, span, library FROM call_keys WHERE key IN {rows}", list(repeats)))
+    repeated = {key for key, count in repeats.items() if count > 1}.union(stored)
+    new = [row for row in rows if row[0] not in repeated]
+    shared: list[tuple[int, int, str]] = []
+    for key, arrived in _by_key([row for row in rows if row[0] in repeated]).items():
         known = stored[key]
-        added = sorted(holders - known)[: MAX_SPANS_PER_KEY - len(known)]
-        new += [(key, *holder) for holder in added]
-        if _are_candidates(known | holders):
+        added = sorted(arrived - known)[: MAX_SPANS_PER_KEY - len(known)]
+        new += added
+        if _are_candidates(known | arrived):
             # Spans that did not fit in the index change nothing for those that did.
-            concerned = holders | known if added or not known.isdisjoint(holders) else holders
-            shared += [(run, key, span) for run, span, _ in concerned]
-            affected.update(run for run, _, _ in concerned)
+            concerned = arrived | known if added or not known.isdisjoint(arrived) else arrived
+            shared += [(run, key, span) for _, run, span, _ in concerned]
     db.load("call_keys", ("key", "run", "span", "library"), new)
     db.upsert("shared_keys", ("run", "key", "span"), shared, "run, key, span", "DO NOTHING")
-    return affected.difference(runs[record.trace] for batch in batches for record in batch.records) if shared else set()
+    return {run for run, _, _ in shared}.difference(row[1] for row in rows) if shared else set()
 
 
 def forget_calls(db: Database, runs: Sequence[int]) -> set[int]:
@@ -71,19 +62,35 @@ def forget_calls(db: Database, runs: Sequence[int]) -> set[int]:
     return {run for (run,) in db.select("SELECT run FROM shared_keys WHERE key IN {rows}", list(keys))}
 
 
-def _keys(step: Step) -> list[tuple[int, int]]:
-    """The span's keys, each with the hash of its library."""
-    ids = (step.response_id, step.request_id)
-    keys = [(xxh3_64_intdigest(id.encode()) >> 1, _BY_ID) for id in ids if id and is_unique(id)]
-    # A file with no times has small numbers in their place, which say nothing about other files.
-    if (usage := step.usage) and (usage.input or usage.output) and step.end >> _SLOT_BITS + 20:
-        counts, library = (usage.input * 1_000_003 + usage.output) % 2**34, xxh3_64_intdigest(step.scope.encode())
-        # Near a slot's edge a span is in both slots. The slot comes first, so that new keys go on the same pages.
-        for slot in {step.end - _HALF_SKEW_NS >> _SLOT_BITS, step.end + _HALF_SKEW_NS >> _SLOT_BITS}:
-            keys.append((-(slot << 34 | counts), library >> 33 | 1))
-    return keys
+def _rows(batches: Sequence[WriteBatch], runs: Mapping[str, int]) -> list[_Row]:
+    rows = []
+    for record in [record for batch in batches for record in batch.records if record.step.kind == "llm"]:
+        step, run = record.step, runs[record.trace]
+        for id in step.response_id, step.request_id:
+            if id and is_unique(id):
+                rows.append((xxh3_64_intdigest(id.encode()) >> 1, run, step.span, _BY_ID))
+        if (usage := step.usage) and (usage.input or usage.output) and step.end > _UNTIMED_NS:
+            # The slot comes first, so that new keys go on the same pages. Near an edge, a span is in both slots.
+            counts, library = (usage.input * 1_000_003 + usage.output) % _KEYS_PER_SLOT, _hashed(step.scope)
+            early, late = (step.end - _HALF_SKEW_NS) // _SLOT_NS, (step.end + _HALF_SKEW_NS) // _SLOT_NS
+            rows.append((-early * _KEYS_PER_SLOT - counts, run, step.span, library))
+            if late != early:
+                rows.append((-late * _KEYS_PER_SLOT - counts, run, step.span, library))
+    return rows
 
 
-def _are_candidates(holders: Iterable[_Holder]) -> bool:
-    runs, _, libraries = map(set, zip(*holders, strict=True))
+@lru_cache(256)
+def _hashed(library: str) -> int:
+    return xxh3_64_intdigest(library.encode()) >> 33 | 1
+
+
+def _by_key(rows: Iterable[_Row]) -> dict[int, set[_Row]]:
+    grouped = defaultdict(set)
+    for row in rows:
+        grouped[row[0]].add(row)
+    return grouped
+
+
+def _are_candidates(rows: Iterable[_Row]) -> bool:
+    _, runs, _, libraries = map(set, zip(*rows, strict=True))
     return len(runs) > 1 and (len(libraries) > 1 or _BY_ID in libraries)

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from capybara_collector.analysis.calls.identity import is_unique
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline.model import Cost, MessageOutline, Step, Usage
 
@@ -187,3 +188,10 @@ def test_messages_stand_in_for_a_tool_with_no_span():
 def test_a_chain_ten_thousand_deep():
     steps = [step(str(i), str(i - 1), "other", at=i) for i in range(10_000)]
     assert Run([*steps, step("a", "9999", tokens=(10, 1))]).totals.tokens_in == 10
+
+
+def test_only_an_id_that_looks_random_is_trusted_alone():
+    random_ids = ("resp_7f3a9c1e55d0", "gen-1750000000-kTq3Zr8w", "mZ9-aLq_BuWk-8YPx_jM4Qc", "msg_bdrk_01Xk7Qp2mN9v")
+    assert all(map(is_unique, (*random_ids, "0b5f1c1e-7d0a-4c53-9d7e-3f2a6b8c9e10")))
+    repeated = ("", "ocgo", "chatcmpl-373", "msg_responses", "chatcmpl-mock-response-1", "msg_000000000000000001")
+    assert not any(map(is_unique, repeated))

@@ -200,6 +200,38 @@ class Finding(Struct, frozen=True, gc=False):
         return _short_hash(self.type, self.service, self.tool, self.rule)
 
 
+MAX_SCORE = 1e9
+_LONGEST_SCORE_TEXT = 200
+
+
+class Score(Struct, frozen=True, gc=False):
+    """A number or a label that a person, a program or a judge gave to a run or to one of its spans.
+
+    A later score replaces one that has the same name, span, source and author.
+    """
+
+    trace: str
+    name: str
+    time: int  # when it was given
+    value: float | None = None
+    label: str = ""
+    comment: str = ""  # content: mask it, and drop it where content is dropped
+    span: str = ""  # empty for the whole run
+    source: str = "app"  # what kind of author gave it: human, app or judge
+    author: str = ""  # the person's name or the judge's model, if known
+
+    @property
+    def fault(self) -> str | None:
+        """Why this score cannot be stored, or None if it can."""
+        if not self.name.strip():
+            return "a score needs a name"
+        if max(map(len, (self.name, self.label, self.span, self.source, self.author))) > _LONGEST_SCORE_TEXT:
+            return f"a score's name, label and author may have at most {_LONGEST_SCORE_TEXT} characters"
+        if self.value is None:
+            return None if self.label else "a score needs a number or a label"
+        return None if abs(self.value) <= MAX_SCORE else f"a score must be a number within ±{MAX_SCORE:,.0f}"
+
+
 def _short_hash(*parts: str) -> str:
     return xxh3_128_digest("\0".join(parts).encode())[:8].hex()
 

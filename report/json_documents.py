@@ -7,7 +7,6 @@ from typing import Any
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.diff import Diff, Row
-from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.report import units
 from capybara_collector.report.run_tree import RunTree
@@ -51,6 +50,11 @@ def run_document(run: RunRow) -> Document:
         "unpriced_calls": run.unpriced_calls,
         "findings": run.findings,
         "muted_findings": run.muted_findings,
+        "environment": run.environment,
+        "prompt_version": run.prompt_version,
+        "agent": run.agent,
+        "scores": run.scores,
+        "replay_of": run.replay_of or None,
     }
 
 
@@ -92,7 +96,6 @@ def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) ->
     head = run_document(row) | {
         "question": stored.question(),
         "final_answer": stored.answer(),
-        "replay_of": replay_of(stored),
         "tools": [call.tool for call in calls],
         "failed_tools": [call.tool for call in calls if call.failed],
         "finding_details": [finding_document(finding) for finding in findings],

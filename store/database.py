@@ -46,6 +46,10 @@ class Database(ABC):
     bodies: Bodies
     # The clause that makes a SELECT lock its rows, and skip those that another transaction has locked.
     skip_locked: ClassVar[str]
+    # The function that gives the position of its second argument in its first, from 1, or 0.
+    find_text: ClassVar[str]
+    # False for an older store, if this user may not make temporary tables to stand for the newer ones.
+    has_all_tables = True
     # Called at the end of every transaction, and part of it.
     before_commit: Callable[["Database"], object] = bool
 

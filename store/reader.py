@@ -9,26 +9,51 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Score
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import Database
-from capybara_collector.store.mutes import Mute, in_force, is_muted
+from capybara_collector.store.mutes import Mute, in_force
 from capybara_collector.store.opening import opened
-from capybara_collector.store.queries import findings, problems, run_ids, search
-from capybara_collector.store.queries.clauses import contains, like_pattern, limit_clause
+from capybara_collector.store.queries import findings, problems, run_ids, scores, search
+from capybara_collector.store.queries.clauses import limit_clause
 from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
 from capybara_collector.store.queries.findings import FindingRow as FindingRow
 from capybara_collector.store.queries.problems import Occurrence, Problem
+from capybara_collector.store.queries.run_filter import Condition
+from capybara_collector.store.queries.run_filter import RunFilter as RunFilter
 from capybara_collector.store.queries.stored_run import StoredRun
+from capybara_collector.store.write import backfill
 from capybara_collector.store.write.summary import COLUMNS, Summaries, Summary, in_groups
 
 _CANDIDATES = 10
 _CLOCK_SKEW_NS = 3600 * 10**9  # how far ahead a sender's clock may be
 _RUN_COLUMNS = f"{COLUMNS}, id, trace, own_id, source"
 NEWEST_FIRST = "ORDER BY start_ns DESC, trace"
+# What runs can be sorted by, besides `scores.NAME`.
+SORT_KEYS = {
+    **{name: name for name in ("label", "status", "source", "service", "version", "session", "project", "model")},
+    **{name: name for name in ("spans", "llm_calls", "tool_calls", "tokens_in", "tokens_out")},
+    "start": "start_ns",
+    "duration": "end_ns - start_ns",
+    "tokens": "CAST(tokens_in AS DOUBLE PRECISION) + tokens_out",
+    "cost": "priced_usd",
+    "user": "user_id",
+    "id": "COALESCE(NULLIF(own_id, ''), trace)",
+    "findings": "(SELECT COUNT(*) FROM findings WHERE run = exact.id AND withdrawn = 0)",
+    "environment": "(SELECT environment FROM {dimensions} WHERE run = exact.id)",
+}
+# The most spans whose dimensions a reader works out by itself, in a store that has not been upgraded.
+_MOST_UNDESCRIBED = 100_000
+_NO_ROWS = {
+    "dimensions": "0 AS run, '' AS environment, '' AS prompt_version, '' AS agent, '' AS replay_of, 0 AS question, "
+    "'' AS attributes",
+    "scores": "0 AS run, '' AS name, '' AS span, '' AS source, '' AS author, 0 AS time_ns, 0.0 AS value, '' AS label, "
+    "'' AS comment",
+}
+_SUMMARY_TABLES = ("calls", "spending", "dimensions")
 
 
 class RunRow(Summary, gc=False):
@@ -40,28 +65,15 @@ class RunRow(Summary, gc=False):
     source: str
     findings: list[str] = []  # their types  # noqa: RUF012
     muted_findings: int = 0  # how many were left out of those
+    environment: str = ""
+    prompt_version: str = ""
+    agent: str = ""
+    replay_of: str = ""  # the trace id of the run that this one replays
+    scores: dict[str, float | str] = {}  # by name  # noqa: RUF012
 
     @property
     def id(self) -> str:
         return self.own_id or self.trace
-
-
-class RunFilter(Struct, frozen=True):
-    """Selects runs. A run must match every field that is given."""
-
-    everything: bool = False  # also traces that are no agent runs
-    finding: str | None = None  # a type, or "any"
-    model: str | None = None  # part of a name, in any case
-    status: str | None = None
-    source: str | None = None
-    service: str | None = None
-    session: str | None = None
-    min_cost: float | None = None  # met by the calls that have a price
-    since_ns: int | None = None  # still going at that time
-    hide_muted: bool = False  # muted findings neither meet `finding` nor are listed
-    until_ns: int | None = None  # started before that time
-    version: str | None = None  # the service's
-    user: str | None = None
 
 
 @contextmanager
@@ -79,19 +91,36 @@ class Reader:
 
     def __init__(self, db: Database) -> None:
         self.db, self.location = db, db.location
-        self._now = time.time_ns()  # mutes expire between views, not within one
+        self.now = time.time_ns()  # mutes expire between views, not within one
 
     @property
     def store_id(self) -> str:
         return self.db.store_id()
 
-    def runs(self, wanted: RunFilter, limit: int | None = None) -> list[RunRow]:
-        """The matching runs, newest first."""
-        where, values = conditions(wanted)
-        return self.select_runs(f"{where} {NEWEST_FIRST}{limit_clause(limit)}", values, wanted.hide_muted)
+    def conditions(self, wanted: RunFilter) -> Condition:
+        """Turn a filter into a WHERE clause on `exact_runs`, and its parameters."""
+        condition, values = wanted.sql(self.db, self.exact)
+        return f"WHERE {condition}", values
+
+    def runs(
+        self, wanted: RunFilter, limit: int | None = None, offset: int = 0, sort: str = "start", ascending: bool = False
+    ) -> list[RunRow]:
+        """The matching runs, sorted by one of `SORT_KEYS` or by `scores.NAME`. The greatest or newest come first."""
+        where, values = self.conditions(wanted)
+        if sort.startswith("scores."):
+            key = f"(SELECT AVG(value) FROM {self.exact('scores')} WHERE run = exact.id AND name = ?)"
+            values = [*values, sort.removeprefix("scores.")]
+        elif sort in SORT_KEYS:
+            key = SORT_KEYS[sort].format(dimensions=self.exact("dimensions"))
+        else:
+            raise CapybaraError(f"runs cannot be sorted by {sort!r}, only by {', '.join(SORT_KEYS)} or scores.NAME")
+        rest = "" if sort == "start" else " NULLS LAST, start_ns DESC"
+        order = f"ORDER BY {key} {'ASC' if ascending else 'DESC'}{rest}, trace"
+        page = f"{limit_clause(2**62 if limit is None else limit)} OFFSET {offset:d}"
+        return self.select_runs(f"{where} {order}{page}", values, wanted.hide_muted)
 
     def count_runs(self, wanted: RunFilter) -> int:
-        where, values = conditions(wanted)
+        where, values = self.conditions(wanted)
         return int(self.db.value(f"SELECT COUNT(*) FROM {self.exact_runs} {where}", values))
 
     def run(self, key: int) -> RunRow:
@@ -101,7 +130,7 @@ class Reader:
         """The run with this id, or whose id begins so, or the newest agent run for `latest`."""
         if name == run_ids.LATEST:
             # A run dated in the future comes last. Without a bound, SQLite would read every run rather than its index.
-            for until in (self._now + _CLOCK_SKEW_NS, 2**63 - 1):
+            for until in (self.now + _CLOCK_SKEW_NS, 2**63 - 1):
                 if newest := self.runs(RunFilter(everything, until_ns=until), 1):
                     return newest[0]
             hint = " --all includes other traces." if self.count_runs(RunFilter(everything=True)) else ""
@@ -122,14 +151,28 @@ class Reader:
         """Load a run's steps. Its content is read on demand."""
         return StoredRun.load(self.db, key)
 
+    def scores(self, key: int) -> list[Score]:
+        """Every score of a run and of its spans, oldest first."""
+        return scores.of_runs(self.db, self.exact("scores"), [key]).get(key, [])
+
     def findings(
         self, run: int | None = None, limit: int | None = None, wanted: FindingFilter = EVERY_FINDING
     ) -> list[FindingRow]:
         """The matching findings that have not been withdrawn, newest first."""
-        return findings.select(self.db, replace(wanted, run=run), self._now, limit)
+        return findings.select(self.db, self.finding_condition(run, wanted), self.now, limit)
 
     def count_findings(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> int:
-        return findings.count(self.db, replace(wanted, run=run), self._now)
+        return findings.count(self.db, self.finding_condition(run, wanted))
+
+    def finding_condition(self, run: int | None, wanted: FindingFilter) -> Condition:
+        """A condition on the finding aliased `f`. Replays are left out, unless one is named or they are asked for."""
+        condition, values = replace(wanted, run=run).sql(self.now)
+        if run is None and not (wanted.runs and wanted.runs.count_replays):
+            condition += f" AND f.run NOT IN (SELECT run FROM {self.exact('dimensions')} WHERE replay_of <> '')"
+        if wanted.runs and wanted.runs.is_selective:
+            where, more = self.conditions(wanted.runs)
+            return f"{condition} AND f.run IN (SELECT id FROM {self.exact_runs} {where})", values + more
+        return condition, values
 
     def last_arrival(self) -> int:
         """The number of the newest finding. Pass it as `arrived_after` to get only later ones."""
@@ -137,7 +180,7 @@ class Reader:
 
     def problems(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
         """The findings grouped by fingerprint, the most urgent first."""
-        return problems.ranked(self.db, self.exact_runs, replace(wanted, run=run), self._now)
+        return problems.ranked(self.db, self.exact_runs, replace(wanted, run=run), self.now)
 
     def first_seen(self, fingerprint: str) -> Occurrence | None:
         return problems.first_seen(self.db, fingerprint)
@@ -148,7 +191,7 @@ class Reader:
 
     def mutes(self) -> dict[str, Mute]:
         """The mutes that have not expired, by fingerprint, newest first."""
-        return in_force(self.db, self._now)
+        return in_force(self.db, self.now)
 
     def search(self, phrase: str) -> Iterator[search.Hit]:
         return search.search(self.db, phrase)
@@ -167,24 +210,60 @@ class Reader:
                 types[key].add(kind)
         for key, kinds in types.items():
             by_key[key].findings = sorted(kinds)
+        query = f"SELECT run, environment, prompt_version, agent, replay_of FROM {self.exact('dimensions')}"
+        for key, *described in self.db.select(f"{query} WHERE run IN {{rows}}", list(by_key)):
+            run = by_key[key]
+            run.environment, run.prompt_version, run.agent, run.replay_of = described
+        for key, given in scores.of_runs(self.db, self.exact("scores"), list(by_key)).items():
+            by_key[key].scores = scores.by_name(given)
         return runs
 
-    def exact(self, table: Literal["calls", "spending"]) -> str:
+    def exact(self, table: Literal["runs", "calls", "spending", "dimensions", "scores"]) -> str:
         """An SQL table expression to use in place of this table, with the rows of stale runs recomputed."""
-        if self.exact_runs == "runs":
-            return table
-        settled = f"SELECT * FROM {table} WHERE NOT EXISTS (SELECT 1 FROM fresh_runs WHERE id = run)"
+        if table == "runs":
+            return self.exact_runs
+        if table in _NO_ROWS and not self.db.has_all_tables:
+            return f"(SELECT {_NO_ROWS[table]} WHERE FALSE) {table}"
+        stored = self._dimensions if table == "dimensions" else table
+        if table not in _SUMMARY_TABLES or not self.stale_keys:
+            return stored
+        settled = f"SELECT * FROM {stored} WHERE NOT EXISTS (SELECT 1 FROM fresh_runs WHERE id = run)"
         return f"({settled} UNION ALL SELECT * FROM fresh_{table}) {table}"
+
+    @cached_property
+    def lacks_dimensions(self) -> bool:
+        """Whether runs have no environment, tags or metadata, because a large store has not been upgraded yet."""
+        if not (last := backfill.last_missing(self.db)):
+            return False
+        spans = f"SELECT SUM(received) FROM (SELECT received FROM runs WHERE id <= ? LIMIT {_MOST_UNDESCRIBED}) some_"
+        return not self.db.has_all_tables or (self.db.value(spans, [last]) or 0) >= _MOST_UNDESCRIBED
+
+    @cached_property
+    def _dimensions(self) -> str:
+        """The table `dimensions`, with the rows that an upgrade has yet to write."""
+        db = self.db
+        if self.lacks_dimensions or not (last := backfill.last_missing(db)):
+            return "dimensions"
+        db.execute("CREATE TEMP TABLE older_dimensions AS SELECT * FROM dimensions LIMIT 0")
+        db.execute("CREATE INDEX older_dimensions_by_run ON older_dimensions (run)")
+        for keys in in_groups(db.execute("SELECT id, received FROM runs WHERE id <= ?", [last])):
+            backfill.write(db, keys, "older_dimensions")
+        return f"(SELECT * FROM dimensions WHERE run > {last} UNION ALL SELECT * FROM older_dimensions) dimensions"
+
+    @cached_property
+    def stale_keys(self) -> list[int]:
+        """The keys of the runs that `exact` recomputes."""
+        return [key for (key,) in self.db.execute("SELECT id FROM fresh_runs")] if "fresh_" in self.exact_runs else []
 
     @cached_property
     def exact_runs(self) -> str:
         """An SQL table expression to use in place of `runs`, with stale runs summarised in temporary tables."""
         db = self.db
         if not (stale := db.execute("SELECT id, received FROM runs WHERE due_ms IS NOT NULL")):
-            return "runs"
+            return "runs exact"
         db.execute("CREATE TEMP TABLE fresh_runs AS SELECT * FROM runs WHERE due_ms IS NOT NULL")
         db.execute("CREATE UNIQUE INDEX fresh_runs_by_id ON fresh_runs (id)")
-        for table in ("calls", "spending"):
+        for table in _SUMMARY_TABLES:
             db.execute(f"CREATE TEMP TABLE fresh_{table} AS SELECT * FROM {table} LIMIT 0")
             db.execute(f"CREATE INDEX fresh_{table}_by_run ON fresh_{table} (run)")
         for keys in in_groups(stale):
@@ -192,24 +271,3 @@ class Reader:
         # With the condition outside the union, both databases can still go through the runs by an index.
         both = "SELECT * FROM runs UNION ALL SELECT * FROM fresh_runs"
         return f"(SELECT * FROM ({both}) twice WHERE due_ms IS NULL) exact"
-
-
-def conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
-    """Turn a filter into a WHERE clause on runs, which may be empty, and its parameters."""
-    not_muted = f"AND NOT {is_muted(time.time_ns())}" if wanted.hide_muted else ""
-    parts = {
-        "is_agent = ?": None if wanted.everything else 1,
-        f"id IN (SELECT run FROM findings f WHERE withdrawn = 0 {not_muted} AND ? IN (type, 'any'))": wanted.finding,
-        contains("models"): wanted.model and like_pattern(wanted.model),
-        "status = ?": wanted.status,
-        "source = ?": wanted.source,
-        "service = ?": wanted.service,
-        "session = ?": wanted.session,
-        "priced_usd >= ?": wanted.min_cost,
-        "end_ns >= ?": wanted.since_ns,
-        "start_ns < ?": wanted.until_ns,
-        "version = ?": wanted.version,
-        "user_id = ?": wanted.user,
-    }
-    given = {condition: value for condition, value in parts.items() if value is not None}
-    return ("WHERE " + " AND ".join(given) if given else ""), list(given.values())

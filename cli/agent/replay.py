@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from capybara_collector.analysis.dimensions import REPLAY_OF
 from capybara_collector.cli import render
 from capybara_collector.cli.agent.process import run_child
 from capybara_collector.cli.options import Options
 from capybara_collector.debugger.cases import Case, check_case
 from capybara_collector.debugger.golden import Divergence
 from capybara_collector.debugger.recording import Part, Recording
-from capybara_collector.debugger.replay import REPLAY_OF
 from capybara_collector.debugger.replay.endpoint import serving
 from capybara_collector.debugger.replay.player import Mode, Player
 from capybara_collector.debugger.replay.providers import live_hosts

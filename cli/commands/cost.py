@@ -10,7 +10,7 @@ from capybara_collector.cli.options import JsonOption, store_location
 from capybara_collector.cli.options.times import SinceOption
 from capybara_collector.cli.render.cost_tables import print_costs
 from capybara_collector.report import units
-from capybara_collector.store.queries.costs import DIMENSIONS, Costs, Spend
+from capybara_collector.store.aggregate.costs import DIMENSIONS, Costs, Spend
 from capybara_collector.store.reader import RunFilter, read_store
 
 

@@ -6,7 +6,7 @@ from capybara_collector.cli.render import print_lines, screen_width, styled
 from capybara_collector.cli.render.tables import TABLE_ROWS, Cell, Column, table
 from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe, wrapped
-from capybara_collector.store.queries.costs import Costs, Spend
+from capybara_collector.store.aggregate.costs import Costs, Spend
 from capybara_collector.store.reader import Reader
 
 _OVERVIEW_ROWS = 4

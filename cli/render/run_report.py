@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.cli.render import print_json_pieces, print_lines, screen_width, styled
 from capybara_collector.cli.render.tables import Cell, Column, table
-from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.model import Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.json_documents import show_document
@@ -34,8 +33,8 @@ def print_run(store: Reader, row: RunRow, json: bool) -> None:
         print_json_pieces(show_document(row, stored, findings))
         return
     print_lines(_header(row, store.short_id(row.key, row.own_id, row.trace)))
-    if original := replay_of(stored):
-        print_lines([f"a replay of {safe(original, 32)}"])
+    if row.replay_of:
+        print_lines([f"a replay of {safe(row.replay_of, 32)}"])
     print_lines(_sections(stored, findings))
     print_lines(_tree(RunTree(stored), findings))
 

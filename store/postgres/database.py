@@ -1,7 +1,7 @@
 """Implements `Database` on PostgreSQL, which many writers can use at once.
 
 They cannot deadlock, because all take their locks in one order: the rows of `runs`, by trace; the lock on `bodies`; new
-bodies, by key; the lock on `findings`.
+bodies, by key; the lock on `findings`; the lock on `rollups`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +43,7 @@ _END_FROZEN_WRITERS = """
         AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'runs'::regclass AND mode <> 'AccessShareLock')
 """
 _GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "call_keys", "findings")
+_GROWING += ("dimensions", "scores")
 
 
 class Postgres(Database):
@@ -50,6 +51,7 @@ class Postgres(Database):
 
     location: Dsn
     skip_locked = "FOR UPDATE SKIP LOCKED"
+    find_text = "STRPOS"
 
     def __init__(self, dsn: Dsn, write: bool, timeout: float | None) -> None:
         self.location, self._write, self._timeout = dsn, write, timeout or _LOCK_TIMEOUT
@@ -162,6 +164,7 @@ class Postgres(Database):
     def _connect(self) -> None:
         self._db = connect(self.location, self._write, self._timeout)
         self._staging: set[str] = set()
+        self.has_all_tables = self.value("SELECT to_regclass('dimensions') IS NOT NULL")
 
     def _run(self, statement: str, values: Row) -> list[Any]:
         cursor = self._db.execute(_numbered(statement), values or None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from capybara_collector.store.database import QueryInterruptedError
 from capybara_collector.store.queries.search import Hit
-from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
+from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
 SEARCH_TIMEOUT = 0.5  # seconds, for a search that someone is watching
 _HITS_AT_ONCE = 64
@@ -21,11 +21,6 @@ class Found(NamedTuple):
     gave_up: bool  # older text was left unread
 
 
-def page_of_runs(store: Reader, wanted: RunFilter, limit: int, offset: int) -> list[RunRow]:
-    where, values = conditions(wanted)
-    return store.select_runs(f"{where} {NEWEST_FIRST} LIMIT ? OFFSET ?", [*values, limit, offset], wanted.hide_muted)
-
-
 def find_phrase(
     store: Reader, phrase: str, wanted: RunFilter, limit: int | None, timeout: float | None, skip: int = 0
 ) -> Found:
@@ -34,12 +29,12 @@ def find_phrase(
     With a limit, those whose text was stored last are returned, less the first `skip`. It gives up after `timeout`
     seconds.
     """
-    where, values = conditions(wanted)
+    where, values = store.conditions(wanted)
     hits: dict[int, Hit] = {}
     runs: list[RunRow] = []
 
     def keep_wanted(keys: list[int]) -> None:
-        among = f"{where or 'WHERE TRUE'} AND id IN ({','.join(map(str, keys))})"
+        among = f"{where} AND id IN ({','.join(map(str, keys))})"
         runs.extend(sorted(store.select_runs(among, values, wanted.hide_muted), key=lambda run: keys.index(run.key)))
 
     deadline = time.monotonic() + (timeout or float("inf"))

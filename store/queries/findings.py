@@ -8,9 +8,11 @@ from capybara_collector.pipeline.model import Severity
 from capybara_collector.store.database import Database
 from capybara_collector.store.mutes import is_muted
 from capybara_collector.store.queries.clauses import limit_clause, lowered
+from capybara_collector.store.queries.run_filter import Condition, RunFilter
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the least first
 SEVERITY_RANK = f"CASE f.severity {' '.join(f'WHEN {name!r} THEN {n}' for n, name in enumerate(SEVERITIES))} END"
+_ARRIVED = "f.arrival > ?"
 
 
 class FindingRow(Struct, gc=False):
@@ -51,6 +53,7 @@ class FindingFilter(Struct, frozen=True):
     since_ns: int | None = None
     arrived_after: int | None = None
     run: int | None = None
+    runs: RunFilter | None = None  # applied by `Reader.finding_condition`
 
     def sql(self, now: int) -> tuple[str, list[Any]]:
         """The filter as an SQL condition on the finding aliased `f`, and its parameters."""
@@ -62,7 +65,7 @@ class FindingFilter(Struct, frozen=True):
             "f.service = ?": self.service,
             "f.fingerprint = ?": self.fingerprint,
             "f.time_ns >= ?": self.since_ns,
-            "f.arrival > ?": self.arrived_after,
+            _ARRIVED: self.arrived_after,
             "f.run = ?": self.run,
         }
         given = {condition: value for condition, value in parts.items() if value is not None}
@@ -72,12 +75,12 @@ class FindingFilter(Struct, frozen=True):
 EVERY_FINDING = FindingFilter()
 
 
-def select(db: Database, wanted: FindingFilter, now: int, limit: int | None) -> list[FindingRow]:
+def select(db: Database, condition: Condition, now: int, limit: int | None) -> list[FindingRow]:
     """The matching findings, newest first."""
-    where, values = wanted.sql(now)
+    where, values = condition
     # The few that have just arrived are quicker to sort than to pick out of the index of times.
     # Otherwise SQLite uses that index only if the time has a bound.
-    time = "f.time_ns" if wanted.arrived_after is None else "+f.time_ns"
+    time = "+f.time_ns" if _ARRIVED in where else "f.time_ns"
     rows = db.execute(
         f"""
         SELECT f.run, r.own_id, r.trace, COALESCE(NULLIF(s.own_id, ''), f.span), f.span, COALESCE(s.name, ''),
@@ -97,8 +100,8 @@ def select(db: Database, wanted: FindingFilter, now: int, limit: int | None) -> 
     return found
 
 
-def count(db: Database, wanted: FindingFilter, now: int) -> int:
-    where, values = wanted.sql(now)
+def count(db: Database, condition: Condition) -> int:
+    where, values = condition
     return int(db.value(f"SELECT COUNT(*) FROM findings f WHERE {where}", values))
 
 

@@ -10,7 +10,7 @@ from capybara_collector.store.database import Database, StoreError
 from capybara_collector.store.opening import decoding, open_database
 from capybara_collector.store.queries.clauses import limit_clause
 from capybara_collector.store.queries.problems import beginning
-from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow, conditions
+from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow
 
 _FEW_STALE = 20
 _WRITER_ALIVE_MS = 3000
@@ -25,7 +25,7 @@ class LiveReader(Reader):
 
     def run_keys(self, wanted: RunFilter, limit: int | None = None) -> list[int]:
         """The matching runs' keys, newest first. They are fetched as one value, so other threads run meanwhile."""
-        where, values = conditions(wanted)
+        where, values = self.conditions(wanted)
         keys = f"SELECT id FROM {self.exact_runs} {where} {NEWEST_FIRST}{limit_clause(limit)}"
         listed = self.db.value(f"SELECT {self.db.comma_separated('id')} FROM ({keys}) newest", values)
         return [int(key) for key in listed.split(",")] if listed else []
@@ -51,12 +51,12 @@ class LiveReader(Reader):
     @cached_property
     def _writer_is_busy(self) -> bool:
         [(stale, due)] = self.db.execute("SELECT COUNT(*), MAX(due_ms) FROM runs WHERE due_ms IS NOT NULL")
-        return bool(stale > _FEW_STALE and due > self._now // 10**6 - _WRITER_ALIVE_MS)
+        return bool(stale > _FEW_STALE and due > self.now // 10**6 - _WRITER_ALIVE_MS)
 
     @cached_property
     def exact_runs(self) -> str:
         """As in `Reader`, but stale runs are left to a busy writer, which is about to summarise them."""
-        return "runs" if self._writer_is_busy else super().exact_runs
+        return "runs exact" if self._writer_is_busy else super().exact_runs
 
 
 class LiveStore:

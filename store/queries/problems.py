@@ -67,7 +67,7 @@ def ranked(db: Database, runs: str, wanted: FindingFilter, now: int) -> list[Pro
     totals = _runs_by_service(db, runs, wanted) if rows else {}
     problems = []
     for fingerprint, worst, count, affected, usd, unpriced, priced_runs, wasted, service, last_service in rows:
-        [latest] = findings.select(db, replace(wanted, fingerprint=fingerprint), now, 1)
+        [latest] = findings.select(db, replace(wanted, fingerprint=fingerprint).sql(now), now, 1)
         first = first_seen(db, fingerprint)
         assert first
         new = first.version == deployed.get(latest.service) and _only_in(db, fingerprint, first.version)

@@ -44,27 +44,44 @@ class StoredRun:
 
     def question(self) -> str | None:
         """The user's question, or None if there is none or its text was dropped."""
+        return self._question.body.text if self._question else None
+
+    def question_hash(self) -> int:
+        """A number that runs with the same question share, even if its text was dropped. 0 if there is none."""
+        return int.from_bytes(self._question.body.key[:8]) >> 1 if self._question else 0
+
+    @cached_property
+    def _question(self) -> Message | None:
         span = self.run.question_span
-        message = question_in(self.inputs(span)) if span else None
-        return message.body.text if message else None
+        return question_in(self.inputs(span)) if span else None
 
     @staticmethod
-    def load_questions(db: Database, runs: Sequence["StoredRun"]) -> None:
-        """Prefetch what `question` needs for all these runs, in two queries."""
-        asking = {run._key: run for run in runs if run.run.question_span}
-        spans = [(key, run.run.question_span) for key, run in asking.items()]
+    def load_questions(db: Database, runs: Sequence["StoredRun"], answers: bool = False) -> None:
+        """Prefetch what `question` needs for all these runs, and `answer` if asked, in two queries."""
+        asking = {run._key: run for run in runs}
+        spans = {(key, each.run.question_span) for key, each in asking.items()}
+        if answers:
+            spans.update((key, each.run.answer_span) for key, each in asking.items())
         ids: set[int] = set()
-        for key, span, event, packed in db.select(_DETAILS, spans):
+        for key, span, event, packed in db.select(_DETAILS, [each for each in spans if each[1]]):
             detail = asking[key]._loaded.setdefault(span, {})[event] = codec.read_detail(packed)
-            ids.update(map(_body_id, detail.inputs))
+            ids.update(map(_body_id, detail.inputs if span == asking[key].run.question_span else ()))
+            ids.update(map(_body_id, detail.outputs if answers else ()))
         bodies = read_bodies(db, ids)
         for run in asking.values():
             run._bodies = bodies
 
     def answer(self) -> str | None:
+        return "\n".join(part.body.text for part in self._answer if part.body.text) or None
+
+    def answer_keys(self) -> list[bytes]:
+        """Equal for runs that gave the same answer, even if its text was dropped."""
+        return [part.body.key for part in self._answer]
+
+    @cached_property
+    def _answer(self) -> list[Message]:
         span = self.run.answer_span
-        parts = answer_in(self.outputs(span)) if span else []
-        return "\n".join(part.body.text for part in parts if part.body.text) or None
+        return answer_in(self.outputs(span)) if span else []
 
     def inputs(self, span: str) -> list[Message]:
         """The whole conversation, whether it came on the span or in log events."""
@@ -168,6 +185,13 @@ class StoredRun:
     def _load(self, ids: Iterable[int]) -> None:
         if missing := {id for id in ids if id not in self._bodies}:
             self._bodies |= read_bodies(self._db, missing)
+
+
+def load_runs(db: Database, keys: Sequence[int], answers: bool = False) -> dict[int, StoredRun]:
+    """Load several runs by key, with their questions prefetched, and their answers if asked."""
+    runs = {key: StoredRun(db, key, steps) for key, steps in read_steps(db, keys).items()}
+    StoredRun.load_questions(db, list(runs.values()), answers)
+    return runs
 
 
 def read_steps(db: Database, runs: Sequence[int]) -> dict[int, list[Step]]:

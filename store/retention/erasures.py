@@ -68,6 +68,7 @@ def without(batch: WriteBatch, traces: set[str]) -> WriteBatch:
         messages=[each if at in used else (b"", "", "", False, None) for at, each in enumerate(batch.messages)],
         bodies=[body for body in batch.bodies if body.key in keys],
         findings=[finding for finding in batch.findings if finding.trace not in traces],
+        scores=[score for score in batch.scores if score.trace not in traces],
     )
 
 

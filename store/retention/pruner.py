@@ -11,7 +11,7 @@ from msgspec import Struct
 from capybara_collector.store.database import Database
 from capybara_collector.store.location import verdicts_folder
 from capybara_collector.store.retention import erasures
-from capybara_collector.store.write import outdated
+from capybara_collector.store.write import outdated, rollups
 from capybara_collector.store.write.call_keys import forget_calls
 from capybara_collector.store.write.writer import Writer
 
@@ -20,10 +20,11 @@ _SPANS_AT_ONCE = 500
 _EARLIEST = 10 * 365 * 86400 * 10**9
 
 # Never expired: a run whose summary is stale, since it is still getting spans, and one whose spans have no times.
-# A run that has only findings expires with the newest of them.
+# A run that has only findings or scores expires with the newest of them.
 _EXPIRED = f"""
     SELECT id, spans FROM runs WHERE end_ns < {{before:d}} AND due_ms IS NULL AND (end_ns >= {_EARLIEST} OR spans = 0
-        AND NOT EXISTS (SELECT 1 FROM findings WHERE run = runs.id AND time_ns >= {{before:d}}))
+        AND NOT EXISTS (SELECT 1 FROM findings WHERE run = runs.id AND time_ns >= {{before:d}})
+        AND NOT EXISTS (SELECT 1 FROM scores WHERE run = runs.id AND time_ns >= {{before:d}}))
 """
 _TIMED = f"SELECT id, spans FROM runs WHERE due_ms IS NULL AND end_ns >= {_EARLIEST} ORDER BY end_ns"
 _UNTIMED = f"SELECT id, spans FROM runs WHERE due_ms IS NULL AND end_ns < {_EARLIEST} ORDER BY id + 0"
@@ -136,7 +137,7 @@ class Pruner:
                 weight += 1 + spans
                 if weight >= min(most, self.spans_at_once):
                     break
-            for table in ("spans", "calls", "spending", "findings", "shared_runs"):
+            for table in ("spans", "calls", "spending", "dimensions", "scores", "findings", "shared_runs"):
                 db.select(f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
             traces = [trace for (trace,) in db.select("DELETE FROM runs WHERE id IN {rows} RETURNING trace", keys)]
             if (verdicts := verdicts_folder(db.location)).exists():
@@ -147,6 +148,7 @@ class Pruner:
             if self._records_deletions:
                 erasures.record(db, traces, blocked=False)
             outdated.add(db, heirs := forget_calls(db, keys), 0)
+            rollups.delete(db, keys)
         while heirs and self._writer.refresh():  # They take over the shared calls, and may be next to go.
             pass
         self.deleted.runs += len(keys)

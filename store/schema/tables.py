@@ -225,6 +225,47 @@ CREATE INDEX shared_keys_by_key ON shared_keys (key);
 
 CREATE TABLE outdated (run BIGINT NOT NULL);
 
+CREATE TABLE dimensions (
+    run {serial},
+    environment {text} NOT NULL,
+    prompt_version {text} NOT NULL,
+    agent {text} NOT NULL,
+    replay_of {text} NOT NULL, -- a trace id, or empty
+    question BIGINT NOT NULL, -- a hash, or 0
+    attributes {text} NOT NULL -- see attributes.py
+);
+CREATE INDEX replays ON dimensions (run) WHERE replay_of <> '';
+INSERT INTO meta SELECT 'dimensions missing up to', CAST(COALESCE(MAX(id), 0) AS TEXT) FROM runs;
+
+CREATE TABLE scores (
+    run BIGINT NOT NULL,
+    name {text} NOT NULL,
+    span {text} NOT NULL, -- empty for the whole run
+    source {text} NOT NULL,
+    author {text} NOT NULL,
+    time_ns BIGINT NOT NULL,
+    value DOUBLE PRECISION,
+    label {text} NOT NULL,
+    comment {text} NOT NULL,
+    PRIMARY KEY (run, name, span, source, author)
+) {clustered};
+
+CREATE VIEW v_scores AS
+SELECT COALESCE(NULLIF(r.own_id, ''), r.trace) AS run, s.span AS span_id, s.name, s.value, s.label, s.comment,
+    s.source, s.author, s.time_ns
+FROM scores s JOIN runs r ON r.id = s.run;
+
+CREATE TABLE rollups (
+    source {text} NOT NULL,
+    name {text} NOT NULL, -- of a column
+    block BIGINT NOT NULL,
+    data {blob} NOT NULL,
+    PRIMARY KEY (source, name, block)
+);
+CREATE INDEX rollups_by_block ON rollups (block);
+
+CREATE TABLE changed_blocks (source {text} NOT NULL, block BIGINT NOT NULL);
+
 CREATE TABLE shared_runs (
     run BIGINT NOT NULL,
     reader {text} NOT NULL, -- an html or sarif exporter that reads spans back from this store

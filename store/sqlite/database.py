@@ -21,6 +21,7 @@ class Sqlite(Database):
     location: Path
     bodies: SqliteBodies
     skip_locked = ""
+    find_text = "INSTR"
 
     def __init__(self, path: Path, write: bool, timeout: float | None) -> None:
         self.location, self._timeout, self._is_writer = path, timeout or BUSY_SECONDS, write

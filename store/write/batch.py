@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from capybara_collector.pipeline.model import Body, Finding, Step
+from capybara_collector.pipeline.model import Body, Finding, Score, Step
 from capybara_collector.pipeline.view import MessageRow, MessageTable, View
 from capybara_collector.store.schema.codec import to_json
 from capybara_collector.store.write.delta import DeltaEncoder, DeltaHeader
@@ -32,7 +32,7 @@ class SpanRecord(Struct, array_like=True, gc=False):
 
 
 class WriteBatch(Struct, array_like=True, gc=False):
-    """Spans and findings to write, with each resource, message and body listed once."""
+    """Spans, findings and scores to write, with each resource, message and body listed once."""
 
     source: str
     records: list[SpanRecord]
@@ -40,12 +40,21 @@ class WriteBatch(Struct, array_like=True, gc=False):
     messages: list[MessageRow[bytes]]  # each names its body by key
     bodies: list[Body]
     findings: Sequence[Finding]
+    scores: Sequence[Score] = ()
 
     @classmethod
     def of(
-        cls, source: str, views: Sequence[View], findings: Sequence[Finding] = (), encoder: DeltaEncoder | None = None
+        cls,
+        source: str,
+        views: Sequence[View],
+        findings: Sequence[Finding] = (),
+        encoder: DeltaEncoder | None = None,
+        scores: Sequence[Score] = (),
     ) -> WriteBatch:
-        """Build a batch from views. With an `encoder`, conversations are sent as deltas against earlier batches."""
+        """Build a batch from views. With an `encoder`, conversations are sent as deltas against earlier batches.
+
+        A score that has a `fault` is left out.
+        """
         encoded = [encoder.encode(view.trace, view.inputs) if encoder else (None, view.inputs) for view in views]
         messages = MessageTable([inputs for _, inputs in encoded] + [view.outputs for view in views])
         resources = {id(view.resource): view.resource for view in views}
@@ -68,4 +77,5 @@ class WriteBatch(Struct, array_like=True, gc=False):
             for view, (delta, inputs) in zip(views, encoded, strict=True)
         ]
         rows = messages.rows(attrgetter("key"))
-        return cls(source, records, [*map(to_json, resources.values())], rows, messages.bodies(), findings)
+        valid = [score for score in scores if not score.fault]
+        return cls(source, records, [*map(to_json, resources.values())], rows, messages.bodies(), findings, valid)

@@ -16,7 +16,8 @@ from capybara_collector.store.queries import long_runs
 from capybara_collector.store.queries.call_records import NO_RECORDS, read_records
 from capybara_collector.store.queries.stored_run import StoredRun, read_steps
 from capybara_collector.store.schema.codec import cleaned, count, text
-from capybara_collector.store.write import spending
+from capybara_collector.store.schema.rollups import OF_SUMMARIES
+from capybara_collector.store.write import dimensions, rollups, spending
 
 LABEL_LENGTH = 200
 _SPANS_AT_ONCE = 500
@@ -130,6 +131,7 @@ class Summaries:
         records = read_records(db, keys)
         runs = [StoredRun(db, key, steps[key], records.get(key, NO_RECORDS)) for key in keys]
         StoredRun.load_questions(db, runs)
+        self._dimensions = list(dimensions.rows_of(db, dict(zip(keys, runs, strict=True))))
         for key, stored in zip(keys, runs, strict=True):
             summary = _marked_as_partial(summarise(stored), long[key]) if key in long else summarise(stored)
             self._runs.append([key, None, *cleaned(astuple(summary))])
@@ -138,13 +140,16 @@ class Summaries:
     def write(self, prefix: str = "") -> None:
         """Write to the tables whose names have this prefix. The table of runs must already have a row for each."""
         db, keys = self._db, [row[0] for row in self._runs]
-        runs, calls, spent = (prefix + table for table in ("runs", "calls", "spending"))
+        runs, calls, spent, described = (prefix + table for table in ("runs", "calls", "spending", "dimensions"))
         db.update(runs, ("id", "due_ms", *Summary.__struct_fields__), self._runs)
-        for table in (calls, spent):
+        for table in (calls, spent, described):
             db.select(f"DELETE FROM {table} WHERE run IN {{rows}}", keys)
+        db.load(described, dimensions.COLUMNS, self._dimensions)
         db.load(calls, _CALL_COLUMNS + _METERED_COLUMNS, self._metered)
         db.load(calls, _CALL_COLUMNS, self._unmetered)
         db.select(f"INSERT INTO {spent} {spending.summed(calls, 'run IN {rows}')}", keys)
+        if not prefix:
+            rollups.mark_changed(db, keys, OF_SUMMARIES)
 
     def _add_calls(self, key: int, run: Run) -> None:
         metered, delegated = (

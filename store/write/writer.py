@@ -1,4 +1,4 @@
-"""Writes spans and findings, and keeps the runs' summaries up to date. For use from one thread."""
+"""Writes spans, findings and scores, and keeps the runs' summaries up to date. For use from one thread."""
 
 import os
 import time
@@ -12,10 +12,11 @@ from capybara_collector.store.queries.clauses import row_of
 from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.retention import erasures
 from capybara_collector.store.schema import codec
-from capybara_collector.store.write import outdated
+from capybara_collector.store.write import backfill, outdated, rollups
 from capybara_collector.store.write.batch import WriteBatch
 from capybara_collector.store.write.call_keys import index_calls
 from capybara_collector.store.write.delta import DeltaDecoder
+from capybara_collector.store.write.scores import write_scores
 from capybara_collector.store.write.spans import write_spans
 from capybara_collector.store.write.summary import Summaries, in_groups
 
@@ -65,6 +66,8 @@ class Writer:
         self._cached_steps: dict[int, tuple[int, list[Step]]] = {}
         self._cache_size = 0  # the cache's size, in steps and runs
         self._decoder = DeltaDecoder()
+        self._rollups = rollups.RollupBuilder(db)
+        self._is_backfilled = False
         self._last_run = 0  # the last run key that `refresh(everything=True)` has to reach
 
     def write(self, batches: Sequence[WriteBatch], key_mark: int = 0, readers: Sequence[str] = ()) -> None:
@@ -86,14 +89,24 @@ class Writer:
             shared = [(runs[trace], reader, received) for trace, *_, received, _ in rows for reader in readers]
             db.upsert("shared_runs", ("run", "reader", "received"), shared, "run, reader", _COUNT_SHARED)
             write_spans(db, batches, runs, key_mark, decoder)
+            write_scores(db, [score for each in batches for score in each.scores], runs)
             self._write_findings([_finding_row(runs[f.trace], f) for each in batches for f in each.findings])
             outdated.add(db, index_calls(db, batches, runs), _now_ms())
         self._decoder = decoder
         self._cache_steps(batches, touched, first_stamp)
 
     def refresh(self, everything: bool = False) -> bool:
-        """Summarise some stale runs: of those that are due, or of all. Returns whether work remains."""
+        """Do one step of upkeep: summarise stale runs, those that are due or all, then update the rollups.
+
+        Returns whether work remains.
+        """
         outdated.catch_up(self.db, _now_ms())
+        if self._summarise_some(everything):
+            return True
+        self._is_backfilled = self._is_backfilled or not backfill.step(self.db)
+        return not self._is_backfilled or self._rollups.step(everything)
+
+    def _summarise_some(self, everything: bool) -> bool:
         if not everything:
             return self._summarise("due_ms <= ?", _now_ms())
         # Skip the runs that other writers add meanwhile, or this might never end.
@@ -119,6 +132,7 @@ class Writer:
         if rows:
             self.db.lock("findings")  # so that a reader that polls by `arrival` misses none
             self.db.upsert("findings", _FINDING_COLUMNS, greatest(rows, 2, len(_RANKED)), "run, id", _REVISE_FINDING)
+            rollups.mark_changed(self.db, [row[0] for row in rows], ["findings"])
 
     def _cache_steps(
         self, batches: Sequence[WriteBatch], touched: list[tuple[str, int, int]], first_stamp: int
@@ -153,8 +167,8 @@ def _run_rows(batches: Sequence[WriteBatch], stamp: int) -> list[Row]:
     rooted = set()
     for batch in batches:
         source, records = batch.source, batch.records
-        for finding in batch.findings:
-            origins.setdefault(finding.trace, ("", ""))
+        for trace in [each.trace for each in batch.findings] + [each.trace for each in batch.scores]:
+            origins.setdefault(trace, ("", ""))
         for (trace, own_id), count in Counter([(each.trace, each.own_run_id) for each in records]).items():
             # An id that cannot be typed on a command line is dropped, and the trace id is used.
             usable = source != "otlp" and own_id != LATEST and "\0" not in own_id and len(own_id) <= _LONGEST_OWN_ID

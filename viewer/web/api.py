@@ -35,7 +35,7 @@ def list_runs(location: Location, query: Mapping[str, str]) -> Document:
     wanted = _filter(query)
     with closing(LiveStore(location)) as live, live.view() as store:
         if not (phrase := query.get("q", "").strip()):
-            rows, total = browsing.page_of_runs(store, wanted, limit, offset), store.count_runs(wanted)
+            rows, total = store.runs(wanted, limit, offset), store.count_runs(wanted)
             return {"runs": list(map(run_list_document, rows)), "total": total, "more": offset + len(rows) < total}
         timeout = None if query.get("thorough") else browsing.SEARCH_TIMEOUT
         found = browsing.find_phrase(store, phrase, wanted, offset + limit, timeout, offset)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 
 from capybara_collector.debugger.call_records import CallRecord
-from capybara_collector.debugger.replay import replay_of
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.store.queries.live import LiveReader
 from capybara_collector.store.reader import RunRow
@@ -59,7 +58,7 @@ class CompareActions:
 
 def _original(key: int, reader: LiveReader) -> int | None:
     """The run that this one replays, if the store has it."""
-    trace = replay_of(reader.load(row_of(reader, key).key))
+    trace = row_of(reader, key).replay_of
     try:
         return reader.resolve(trace).key if trace else None
     except CapybaraError:

@@ -1,0 +1,52 @@
+"""Reads rollups into arrays."""
+
+from functools import cached_property
+
+import numpy as np
+
+from capybara_collector.store.aggregate.arrays import Array, Coded
+from capybara_collector.store.reader import Reader
+from capybara_collector.store.schema import rollups
+from capybara_collector.store.schema.rollups import BLOCK, PackedColumn
+
+
+class Columns:
+    """All the rows of one of `rollups.SOURCES`, in the order of their runs. Each call reads its column again."""
+
+    def __init__(self, store: Reader, source: str) -> None:
+        self._store, self._source = store, source
+
+    def numbers(self, name: str) -> Array:
+        return np.concatenate([np.empty(0, np.int8), *map(_array, self._blocks(name))])
+
+    def text(self, name: str) -> Coded:
+        blocks, labels = self._blocks(name), {"": 0}
+        merged = [[labels.setdefault(label, len(labels)) for label in block.labels] for block in blocks]
+        narrowest = np.min_scalar_type(-len(labels))
+        parts = [np.array(codes, narrowest).take(_array(block)) for codes, block in zip(merged, blocks, strict=True)]
+        return Coded(np.concatenate([np.empty(0, narrowest), *parts]), list(labels))
+
+    def _blocks(self, name: str) -> list[PackedColumn]:
+        query = "SELECT block, data FROM rollups WHERE source = ? AND name = ?"
+        rows = self._store.db.execute(query, (self._source, name)) if self._stored else []
+        packed = {block: data for block, data in rows if block in self._stored}
+        packed |= {block: columns[name] for block, columns in self._computed.items()}
+        return [rollups.unpack(packed[block]) for block in sorted(packed)]
+
+    @cached_property
+    def _stored(self) -> set[int]:
+        store = self._store
+        stale = store.stale_keys if self._source in rollups.OF_SUMMARIES else ()
+        known = rollups.up_to_date(store.db, self._source) if store.db.has_all_tables else set()
+        return known - {key // BLOCK for key in stale}
+
+    @cached_property
+    def _computed(self) -> dict[int, dict[str, bytes]]:
+        db, exact = self._store.db, self._store.exact
+        return {
+            block: rollups.compute(db, self._source, block, exact) for block in rollups.other_blocks(db, self._stored)
+        }
+
+
+def _array(block: PackedColumn) -> Array:
+    return np.frombuffer(block.data, block.typecode)

@@ -1,0 +1,179 @@
+"""Every run of a store as columns: which of them a filter selects, and each one's values of a key."""
+
+from datetime import tzinfo
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from capybara_collector.store.aggregate import arrays
+from capybara_collector.store.aggregate.arrays import Array, Coded
+from capybara_collector.store.aggregate.columns import Columns
+from capybara_collector.store.mutes import is_muted
+from capybara_collector.store.queries.clauses import lowered
+from capybara_collector.store.queries.periods import PERIODS, period_of
+from capybara_collector.store.queries.run_filter import LABELS, RunFilter, model_patterns
+from capybara_collector.store.reader import Reader
+from capybara_collector.store.schema import attributes
+from capybara_collector.store.schema.rollups import SOURCES
+from capybara_collector.store.write.spending import SLOT_NS
+
+
+class Values(NamedTuple):
+    """The values that runs have of one key. A run that has none has an empty one."""
+
+    coded: Coded
+    runs: Array | None = None  # the run of each value, in order. None if every run has exactly one
+
+
+class RunTable:
+    """The runs of one snapshot. A run is known by its position, and a set of runs is an array of booleans."""
+
+    def __init__(self, store: Reader, zone: tzinfo | None = None) -> None:
+        """Hours, days, weeks and months are those of `zone`, or else of this machine."""
+        self.store, self._zone = store, zone
+        self.sources = {source: Columns(store, source) for source in SOURCES}
+        self.numbers, self.text = self.sources["runs"].numbers, cache(self.sources["runs"].text)
+        self.keys = self.numbers("run")
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def positions(self, keys: Array) -> Array:
+        """The positions of the runs that have these keys."""
+        if not len(keys) or (span := int(self.keys[-1]) + 1) > 8 * len(self):
+            return np.searchsorted(self.keys, keys).astype(np.int32)
+        by_key = np.zeros(span, np.int32)
+        by_key[self.keys] = np.arange(len(self), dtype=np.int32)
+        return by_key[keys]
+
+    def runs_of(self, source: str) -> Array:
+        """The run of each row of a source."""
+        return self.positions(self.sources[source].numbers("run"))
+
+    def select(self, wanted: RunFilter) -> Array:
+        """The runs that match. What the rollups do not hold is asked of the database."""
+        chosen = self.numbers("has_spans" if wanted.everything else "is_agent") > 0
+        if not wanted.count_replays:
+            chosen &= self.numbers("is_replay") == 0
+        if wanted.since_ns is not None:
+            chosen &= self.numbers("start_ns").astype(np.int64) + self.numbers("duration_ns") >= wanted.since_ns
+        if wanted.until_ns is not None:
+            chosen &= self.numbers("start_ns").astype(np.int64) < wanted.until_ns
+        if wanted.model:
+            models = self.text("models")
+            chosen &= models.among(lowered(wanted.model) in lowered(each) for each in models.labels)
+        others = []
+        for key, value in wanted.equalities():
+            if (matching := self._having(key, value)) is None:
+                others.append((key, value))
+            else:
+                chosen &= matching
+        rest = replace(RunFilter(True), where=tuple(others), scores=wanted.scores, min_cost=wanted.min_cost)
+        if rest.is_selective:
+            where, values = self.store.conditions(replace(rest, hide_muted=wanted.hide_muted))
+            found = np.zeros(len(self), bool)
+            found[self.positions(self.integers("id", f"{self.store.exact_runs} {where}", values))] = True
+            chosen &= found
+        return chosen
+
+    def integers(self, column: str, rows: str, values: list[object]) -> Array:
+        """Query one column of whole numbers. `rows` is what follows FROM."""
+        db = self.store.db
+        return _parsed(db.value(f"SELECT {db.comma_separated(column)} FROM {rows}", values))
+
+    def values(self, key: str, hide_muted: bool = True) -> Values:
+        """Each run's values of a standard key, a period or an attribute."""
+        if key in LABELS:
+            return Values(self.text(key))
+        if key in PERIODS:
+            return Values(self.periods(self.numbers("start_ns").astype(np.int64) // SLOT_NS, key))
+        if key == "model":
+            models = self.text("models")
+            return _split(models.codes, [each.split("\n") for each in models.labels])
+        if key == "tool":
+            return self._or_empty(*self.tools())
+        if key == "finding":
+            return self._or_empty(*self.finding_types(hide_muted))
+        return self._attribute(key)
+
+    def periods(self, slots: Array, period: str) -> Coded:
+        """The period that each quarter of an hour is in."""
+        first = int(slots.min()) if len(slots) else 0
+        distinct, codes = arrays.factorise(slots - first, int(slots.max(initial=0)) - first + 1)
+        seconds = ((first + slot) * (SLOT_NS // 10**9) for slot in distinct.tolist())
+        return Coded.of(codes, (period_of(each, period, self._zone) for each in seconds))
+
+    def failed(self) -> Array:
+        status = self.text("status")
+        return status.among(each == "error" for each in status.labels)
+
+    def durations_us(self) -> Array:
+        """How long each run took, or -1 if it has no times."""
+        microseconds = self.numbers("duration_ns").astype(np.int64, copy=False)
+        microseconds //= 1000
+        microseconds[self.numbers("start_ns") == 0] = -1
+        return microseconds
+
+    def tools(self) -> tuple[Array, Coded]:
+        """Every pair of a run and a tool that it called."""
+        return _distinct(self.runs_of("tools"), self.sources["tools"].text("tool"))
+
+    def finding_types(self, hide_muted: bool) -> tuple[Array, Coded]:
+        """Every pair of a run and a type of finding that it has."""
+        runs, types = self.runs_of("findings"), self.sources["findings"].text("type")
+        kept = ~self.muted if hide_muted else np.ones(len(runs), bool)
+        return _distinct(runs[kept], types.take(kept))
+
+    @cached_property
+    def muted(self) -> Array:
+        """Whether each finding is muted. One finding answers for all that share its fingerprint."""
+        problems = self.sources["findings"].text("fingerprint")
+        query = f"SELECT {is_muted(self.store.now)} FROM findings f WHERE fingerprint = ? LIMIT 1"
+        return problems.among(bool(self.store.db.value(query, [each])) for each in problems.labels)
+
+    def _having(self, key: str, value: str) -> Array | None:
+        """The runs that have this value, or None if the key is not in the rollups."""
+        if key == "model":
+            models, patterns = self.text("models"), model_patterns(value)
+            return models.among(any(map(f"\n{each}\n".__contains__, patterns)) for each in models.labels)
+        if key in LABELS or key in PERIODS:
+            coded = self.values(key).coded
+            return coded.among(label == value for label in coded.labels)
+        return None
+
+    def _attribute(self, key: str) -> Values:
+        db = self.store.db
+        query, values = attributes.with_key(db, self.store.exact("dimensions"), key)
+        rows = db.execute(f"SELECT listed, {db.comma_separated('run')} FROM ({query}) keyed GROUP BY listed", values)
+        codes = np.zeros(len(self), np.int32)
+        keys = _parsed(",".join(keys for _, keys in rows))
+        codes[self.positions(keys)] = np.repeat(np.arange(1, len(rows) + 1), [each.count(",") + 1 for _, each in rows])
+        return _split(codes, [[""], *(attributes.values_in(listed) for listed, _ in rows)])
+
+    def _or_empty(self, runs: Array, coded: Coded) -> Values:
+        """Add an empty value, whose code is 0, for each run that has none."""
+        lacking = np.ones(len(self), bool)
+        lacking[runs] = False
+        at = np.searchsorted(runs, missing := np.flatnonzero(lacking).astype(runs.dtype))
+        return Values(Coded(np.insert(coded.codes, at, 0), coded.labels), np.insert(runs, at, missing))
+
+
+def _parsed(comma_separated: str | None) -> Array:
+    return np.fromstring(comma_separated or "", np.int64, sep=",")
+
+
+def _distinct(runs: Array, coded: Coded) -> tuple[Array, Coded]:
+    """Drop the pairs that repeat the one before."""
+    first = arrays.starts(runs, coded.codes)
+    return runs[first], coded.take(first)
+
+
+def _split(codes: Array, lists: list[list[str]]) -> Values:
+    """The values of runs that each have one of these lists."""
+    flat = [value for each in lists for value in each]
+    if len(flat) == len(lists):
+        return Values(Coded.of(codes, flat))
+    runs, items = arrays.join(codes, np.repeat(np.arange(len(lists)), [*map(len, lists)]), len(lists))
+    return Values(Coded.of(items, flat), runs)

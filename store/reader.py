@@ -15,7 +15,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Score
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import Database
-from capybara_collector.store.mutes import Mute, in_force
+from capybara_collector.store.mutes import Mute, in_force, is_muted
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries import findings, problems, run_ids, scores, search
 from capybara_collector.store.queries.clauses import limit_clause
@@ -200,7 +200,7 @@ class Reader:
         """Query runs with custom SQL. `clauses` is what follows the table's name."""
         rows = self.db.execute(f"SELECT {_RUN_COLUMNS} FROM {self.exact_runs} {clauses}", values)
         runs = [RunRow(*row) for row in rows]
-        by_key, hidden = {run.key: run for run in runs}, is_muted(self._now) if hide_muted else "0"
+        by_key, hidden = {run.key: run for run in runs}, is_muted(self.now) if hide_muted else "0"
         types = defaultdict(set)
         query = f"SELECT run, type, {hidden} FROM findings f WHERE withdrawn = 0 AND run IN {{rows}}"
         for key, kind, muted in self.db.select(query, list(by_key)):

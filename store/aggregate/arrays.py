@@ -41,7 +41,7 @@ def factorise(values: Array, bound: int) -> tuple[Array, Array]:
 
 def paired(first: Array, second: Array, size: int) -> Array:
     """One number for each pair, which `divmod` by `size` takes apart. `second` is below `size`."""
-    both = first.astype(np.int32 if (int(first.max(initial=0)) + 1) * size < 2**31 else np.int64)
+    both: Array = first.astype(np.int32 if (int(first.max(initial=0)) + 1) * size < 2**31 else np.int64)
     both *= size
     both += second
     return both

@@ -86,7 +86,7 @@ def compare(
     ):
         sides = [np.flatnonzero(side & known) for side in (in_a, in_b)]
         samples = [values[side] for side in sides]
-        metrics.append(Metric(name, *samples, percentile, is_up, tolerance))
+        metrics.append(Metric(name, samples[0], samples[1], percentile, is_up, tolerance))
         worst[name] = [_worst(side, sample, starts, is_up) for side, sample in zip(sides, samples, strict=True)]
     found = differences(metrics)
     examples = {
@@ -105,13 +105,13 @@ def _measures(table: RunTable, chosen: Array, hide_muted: bool, lower_is_better:
     for name, percentile in ("duration_p50_ms", 0.5), ("duration_p95_ms", 0.95):
         yield _Measure(name, durations, durations >= 0, percentile, _TOLERANCE)
     runs, (codes, types) = table.finding_types(hide_muted)
-    for code in sorted(np.flatnonzero(np.bincount(codes[chosen[runs]])), key=types.__getitem__):
+    for code in sorted(np.flatnonzero(np.bincount(codes[chosen[runs]])).tolist(), key=types.__getitem__):
         flagged = np.zeros(len(table), bool)
         flagged[runs[codes == code]] = True
         yield _Measure(f"findings.{types[code]}", flagged)
     scores = table.sources["scores"]
     runs, (codes, names), given = table.runs_of("scores"), scores.text("name"), scores.numbers("value")
-    for code in sorted(np.flatnonzero(np.bincount(codes[chosen[runs]])), key=names.__getitem__):
+    for code in sorted(np.flatnonzero(np.bincount(codes[chosen[runs]])).tolist(), key=names.__getitem__):
         values, name = np.full(len(table), np.nan), names[code]
         values[runs[codes == code]] = given[codes == code]
         yield _Measure(f"scores.{name}", values, ~np.isnan(values), higher_is_better=name not in lower_is_better)

@@ -42,8 +42,18 @@ _END_FROZEN_WRITERS = """
         AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - make_interval(secs => ?)
         AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'runs'::regclass AND mode <> 'AccessShareLock')
 """
-_GROWING = ("runs", "spans", "calls", "spending", "bodies", "body_runs", "call_keys", "findings")
-_GROWING += ("dimensions", "scores")
+_GROWING = (
+    "runs",
+    "spans",
+    "calls",
+    "spending",
+    "bodies",
+    "body_runs",
+    "call_keys",
+    "findings",
+    "dimensions",
+    "scores",
+)
 
 
 class Postgres(Database):

@@ -152,10 +152,8 @@ class Summaries:
             rollups.mark_changed(db, keys, OF_SUMMARIES)
 
     def _add_calls(self, key: int, run: Run) -> None:
-        metered, delegated = (
-            run.own_llm_calls + [call for call in run.billed if call.step.kind != "llm"],
-            _delegated(run),
-        )
+        metered = run.own_llm_calls + [call for call in run.billed if call.step.kind != "llm"]
+        delegated = _delegated(run)
         self._metered += [_metered_row(key, at, call, call.owner in delegated) for at, call in enumerate(metered)]
         for at, tool in enumerate(run.tool_calls, len(metered)):
             end = tool.step.end if tool.call else tool.time

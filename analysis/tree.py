@@ -94,4 +94,5 @@ def _with_events(step: Step, events: list[Step]) -> Step:
         step.response_id, step.request_id = step.response_id or event.response_id, step.request_id or event.request_id
         if step.kind == "llm" and not step.usage:
             step.usage, step.cost = event.usage, step.cost or event.cost
+            step.usage_problem = event.usage_problem if event.usage else step.usage_problem
     return step

@@ -6,10 +6,11 @@ judging read only the outline, so they work the same where the content has been 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 Kind = Literal["agent", "llm", "tool", "retrieval", "other"]
@@ -98,6 +99,11 @@ class Usage(Struct, array_like=True, frozen=True, gc=False):
     # Counts that may have a rate of their own, such as `input_audio` (part of `input`) or `web_searches`.
     details: tuple[tuple[str, int], ...] = ()
     iterations: tuple[Iteration, ...] = ()  # if there are any, the token counts are their sums
+
+    def relabelled(self, label: Callable[[str, str], str]) -> Usage:
+        """A copy with the iterations' models redacted. `label` takes a field's name and its text."""
+        iterations = (replace(each, model=label("model", each.model)) for each in self.iterations)
+        return replace(self, iterations=tuple(iterations))
 
 
 class Cost(Struct, array_like=True, frozen=True, gc=False):

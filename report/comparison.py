@@ -46,9 +46,14 @@ def usage(row: Row) -> str:
 
 def totals(diff: Diff) -> str:
     sides = diff.a, diff.b
-    tokens_in, tokens_out = (_both(*(f"{getattr(s, name):,}" for s in sides)) for name in ("tokens_in", "tokens_out"))
+    tokens_in, tokens_out = (
+        _both(*(units.NOT_RECORDED if units.lacks_tokens(s) else f"{getattr(s, name):,}" for s in sides))
+        for name in ("tokens_in", "tokens_out")
+    )
     cost = _both(*(units.cost(each) for each in sides))
-    return f"{tokens_in} tokens in · {tokens_out} out" + ("" if cost == "-" else f" · {cost}")
+    both = f"{tokens_in} tokens in · {tokens_out} out"
+    tokens = f"tokens {units.NOT_RECORDED}" if all(map(units.lacks_tokens, sides)) else both
+    return tokens + ("" if cost == "-" else f" · {cost}")
 
 
 def verdict(diff: Diff) -> str:

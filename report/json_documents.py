@@ -41,10 +41,7 @@ def run_document(run: RunRow) -> Document:
         "llm_calls": run.llm_calls,
         "tool_calls": run.tool_calls,
         "retrievals": run.retrievals,
-        "tokens_in": run.tokens_in,
-        "tokens_cache_read": run.tokens_cache_read,
-        "tokens_cache_write": run.tokens_cache_write,
-        "tokens_out": run.tokens_out,
+        **token_counts(run),
         "cost_usd": run.cost_usd,
         "priced_usd": run.priced_usd,
         "unpriced_calls": run.unpriced_calls,
@@ -114,6 +111,12 @@ def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) ->
     yield "]}" * (unclosed + 1)
 
 
+def token_counts(total: units.Metered) -> Document:
+    """A total's four token counts, which are null if its calls recorded none."""
+    names = ("tokens_in", "tokens_cache_read", "tokens_cache_write", "tokens_out")
+    return {name: None if units.lacks_tokens(total) else getattr(total, name) for name in names}
+
+
 def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
     stored = tree.stored
     rest, billed = stored.details(step.span), tree.billed.get(step.span)
@@ -141,6 +144,7 @@ def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
         "tokens_cache_write": usage and usage.cache_write,
         "tokens_out": usage and usage.output,
         "cost_usd": billed and billed.cost and billed.cost.total,
+        "unpriced_reason": (billed and units.why_unpriced(billed)) or None,
         "findings": findings,
         "inputs": _messages(stored.inputs(step.span)),
         "outputs": _messages(stored.outputs(step.span)),
@@ -220,6 +224,6 @@ def run_list_document(run: RunRow) -> Document:
         "trace_id": run.trace,
         "start": iso_time(run.start_ns),
         "took": units.duration(run.end_ns - run.start_ns),
-        "tokens": units.amount(run.tokens_in + run.tokens_out),
+        "tokens": units.tokens(run, run.tokens_in + run.tokens_out),
         "cost": units.cost(run),
     }

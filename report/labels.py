@@ -86,12 +86,21 @@ def failure(tree: RunTree, node: Node) -> str:
     return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")
 
 
+def billing_facts(call: Step) -> list[str]:
+    """Return a billed call's tokens and its price, or why it has none."""
+    why = safe(units.why_unpriced(call), 2 * _PREVIEW) if call.usage or call.usage_problem else ""
+    return [units.call_tokens(call), f"unpriced: {why}" if why else units.price(call)]
+
+
 def run_facts(run: RunRow) -> list[str]:
     """Return a run's summary lines: when and where it ran, its call counts, tokens and cost."""
     took = units.duration(run.end_ns - run.start_ns)
     origin = [units.local_time(run.start_ns), took, f"{run.service} {run.version}", run.model]
     counts = {"span": run.spans, "model call": run.llm_calls, "tool call": run.tool_calls, "retrieval": run.retrievals}
     cached = f" ({run.tokens_cache_read:,} cached)" if run.tokens_cache_read else ""
+    tokens = f"{run.tokens_in:,} tokens in{cached}, {run.tokens_out:,} out"
+    if units.lacks_tokens(run):
+        tokens = f"tokens {units.NOT_RECORDED}"
     cost = units.cost(run)
     if run.unpriced_calls and cost != "unpriced":
         cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
@@ -99,6 +108,6 @@ def run_facts(run: RunRow) -> list[str]:
         origin,
         [run.session and f"session {run.session}"],
         [units.plural(count, noun) for noun, count in counts.items() if count],
-        [f"{run.tokens_in:,} tokens in{cached}, {run.tokens_out:,} out", cost] if cost != "-" else [],
+        [tokens, cost] if cost != "-" else [],
     )
     return [line for parts in lines if (line := " · ".join(filter(None, map(safe, parts))))]

@@ -11,6 +11,7 @@ from capybara_collector.analysis.units import duration as duration
 from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
 from capybara_collector.pipeline.model import Step
 
+NOT_RECORDED = "not recorded"
 _HALF_A_YEAR = 183 * 86400
 # `fromisoformat` alone would take some Unix times for dates. A lone 0 is no time either.
 _ISO_DATE = re.compile(r"\d{4}-|(19|20)\d\d(\d{4}([T ]|$)|W\d\d\d?(T|$))|0$", re.IGNORECASE)
@@ -25,6 +26,15 @@ class Priced(Protocol):
     def priced_usd(self) -> float: ...
     @property
     def unpriced_calls(self) -> int: ...
+
+
+class Metered(Priced, Protocol):
+    """A cost total with its tokens."""
+
+    @property
+    def tokens_in(self) -> int: ...
+    @property
+    def tokens_out(self) -> int: ...
 
 
 def parse_since(text: str, parse_ago: Callable[[str], float] = parse_duration) -> int:
@@ -66,6 +76,38 @@ def amount(count: int) -> str:
         return str(count)
     size, unit = (1e3, "k") if count < 999_950 else (1e6, "M") if count < 999_950_000 else (1e9, "B")
     return f"{count / size:.1f}{unit}"
+
+
+def lacks_tokens(of: Metered) -> bool:
+    """Whether there were calls to bill and none recorded its tokens, so that a sum of 0 means "unknown"."""
+    return not (of.tokens_in or of.tokens_out) and bool(of.unpriced_calls or of.priced_usd)
+
+
+def tokens(of: Metered, count: int) -> str:
+    """Format one of a total's token counts."""
+    return NOT_RECORDED if lacks_tokens(of) else amount(count)
+
+
+def call_tokens(call: Step) -> str:
+    """Describe a call's tokens in a few words."""
+    if not (usage := call.usage) or not (usage.input or usage.output):
+        return f"tokens {NOT_RECORDED}"
+    cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
+    return f"{usage.input:,} tokens in{cached}, {usage.output:,} out"
+
+
+def why_unpriced(call: Step) -> str:
+    """Why a billed call has no cost. Empty if it has one. The model's name in it is the sender's text."""
+    if call.cost:
+        return ""
+    if call.usage_problem:
+        return call.usage_problem
+    if not (call.usage and (call.usage.input or call.usage.output)):
+        return f"its tokens were {NOT_RECORDED}"
+    if not call.model:
+        return "its model was not recorded"
+    models = dict.fromkeys([call.model, *(each.model for each in call.usage.iterations if each.model)])
+    return f"no price is known for {' or for '.join(models)}"
 
 
 def cost(of: Priced) -> str:

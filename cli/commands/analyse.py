@@ -1,4 +1,4 @@
-"""`capybara analyse`: runs the detectors again on stored runs."""
+"""`capybara analyse`: prices stored runs and runs the detectors on them again."""
 
 import typer
 
@@ -16,7 +16,7 @@ def analyse(
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Run the current detectors again on stored runs.
+    """Price and judge stored runs again, with the current rates and detectors.
 
     Findings that no longer apply are withdrawn. Results from model judges are kept. It is safe to use while a pipeline
     is running, and works on runs stored without content.
@@ -35,6 +35,8 @@ def analyse(
     else:
         rest = f"{summary.changed:,} changed, {summary.withdrawn:,} withdrawn, {summary.unchanged:,} unchanged"
         render.print_lines([f"Judged {plural(summary.runs, 'run')}: {plural(summary.added, 'finding')} added, {rest}."])
+        if summary.repriced:
+            render.print_lines([f"The cost of {plural(summary.repriced, 'run')} changed."])
         if summary.left:
             why = "text was masked or dropped, and its signals were made with another pipeline's key"
             render.remark(f"Left {plural(summary.left, 'run')} unchanged: {why}.")

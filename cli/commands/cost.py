@@ -10,6 +10,7 @@ from capybara_collector.cli.options import JsonOption, store_location
 from capybara_collector.cli.options.times import SinceOption
 from capybara_collector.cli.render.cost_tables import print_costs
 from capybara_collector.report import units
+from capybara_collector.report.json_documents import token_counts
 from capybara_collector.store.aggregate.costs import DIMENSIONS, Costs, Spend
 from capybara_collector.store.reader import RunFilter, read_store
 
@@ -57,6 +58,6 @@ def _dimensions(typed: list[str]) -> list[str]:
 
 
 def _document(spend: Spend) -> dict[str, Any]:
-    figures = asdict(spend)
+    figures = asdict(spend) | token_counts(spend)
     group = {key: value for key, value in figures.pop("group").items() if key in (*DIMENSIONS, "label")}
     return group | {"cost_usd": spend.cost_usd} | figures

@@ -1,4 +1,4 @@
-"""The work of `capybara analyse`: evaluates stored runs again, and writes the findings that changed."""
+"""The work of `capybara analyse`: prices and evaluates stored runs again, and writes what changed."""
 
 import time
 from collections import defaultdict
@@ -24,12 +24,16 @@ from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.processors.detect.detector_history import DetectorHistory
 from capybara_collector.processors.detect.settings import DetectSettings
+from capybara_collector.processors.price.pricer import Pricer
+from capybara_collector.processors.price.settings import PriceSettings
 from capybara_collector.store.database import Database
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries.long_runs import too_long
 from capybara_collector.store.queries.stored_views import read_views
 from capybara_collector.store.reader import RunFilter, RunRow, read_store
 from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.repricing import changed_outlines, reprice
+from capybara_collector.store.write.summary import in_groups
 from capybara_collector.store.write.writer import Writer
 
 _FINDINGS_AT_ONCE = 500
@@ -44,6 +48,7 @@ class Summary(Struct):
     withdrawn: int = 0
     unchanged: int = 0
     left: int = 0  # runs that cannot be judged again
+    repriced: int = 0  # runs whose cost changed
 
 
 class Reanalysis:
@@ -85,6 +90,7 @@ class Reanalysis:
             uses_history = only is not None and not history.is_empty
             self._sees_every_run = not uses_history
             runs = self._oldest_first(only if uses_history else None)
+            self._reprice(db, [row for row in runs if only is None or row.key in only])
             detector_set = DetectorSet(self._settings.detectors, Memory(history.load) if uses_history else Memory())
             extraction = Extraction(detector_set.signals, Lens(self._state.key, self._redactors()))
             known = {*detector_set.types, *(name for name, _ in self._settings.detectors)}
@@ -104,6 +110,24 @@ class Reanalysis:
                     revisions = []
             self._write(revisions)
             history.save(detector_set.memory.changed)
+
+    def _reprice(self, db: Database, runs: list[RunRow]) -> None:
+        """Price the runs at today's rates, if the pipeline prices. The store is opened to write only for a change."""
+        settings = [each.settings for each in self._pipeline.processors if isinstance(each.settings, PriceSettings)]
+        if not settings:
+            return
+        price = Pricer(settings[-1].overrides()).price
+        changed: set[int] = set()
+        for keys in in_groups((row.key, row.spans) for row in runs):
+            changed.update(run for _, run, _, _ in changed_outlines(db, keys, price))
+        self.summary.repriced = len(changed)
+        if changed:
+            with opened(self.store, write=True) as writable:
+                for keys in in_groups((row.key, row.spans) for row in runs if row.key in changed):
+                    reprice(writable, keys, price)
+                writer = Writer(writable)
+                while writer.refresh(everything=True):
+                    pass
 
     def _oldest_first(self, keys: set[int] | None) -> list[RunRow]:
         with read_store(self.store) as reader:

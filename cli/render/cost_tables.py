@@ -94,8 +94,8 @@ def _figures(spend: Spend, total: Spend) -> list[Cell]:
         units.cost(spend),
         _share(spend.priced_usd, total),
         f"{spend.calls:,}",
-        units.amount(spend.tokens_in),
-        units.amount(spend.tokens_out),
+        units.tokens(spend, spend.tokens_in),
+        units.tokens(spend, spend.tokens_out),
         _part(spend.cache_read_usd) if total.cache_read_usd else "",
         _part(spend.cache_write_usd) if total.cache_write_usd else "",
         _part(spend.subagent_usd) if total.subagent_usd else "",
@@ -115,5 +115,5 @@ def _unpriced(costs: Costs, total: Spend) -> str:
     listed = ", ".join(models[:_OVERVIEW_ROWS]) + (" and more" if len(models) > _OVERVIEW_ROWS else "")
     return (
         f"The dollars leave out {units.plural(total.unpriced_calls, 'unpriced call')} ({listed}). "
-        "A price needs token counts and a known model; add your own rates in pricing.json."
+        "`capybara show` says why. For an unknown model, add its rates to pricing.json and run `capybara analyse`."
     )

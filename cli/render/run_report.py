@@ -78,6 +78,7 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
     rows: list[list[Cell]] = []
     notes: list[list[str]] = []
     guides: list[str] = []  # the vertical guide line of each ancestor level
+    said: set[str] = set()  # each reason for a missing price is given once
     nodes = list(tree.walk())
     for position, (depth, last, node) in enumerate(nodes):
         del guides[max(depth - 1, 0) :]
@@ -92,6 +93,9 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
         has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
         indent = "  " + "".join(guides[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
         notes.append(_block(labels.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
+        if isinstance(node, Step) and (billed := tree.billed.get(node.span)) and (why := units.why_unpriced(billed)):
+            notes[-1] += _block(f"unpriced: {why}", indent, _NOTE_LINES, "dim") if why not in said else []
+            said.add(why)
         for finding in own:
             notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
     if rows:

@@ -60,7 +60,7 @@ def _row(store: Reader, run: RunRow) -> list[Cell]:
         units.duration(run.end_ns - run.start_ns),
         str(run.llm_calls),
         str(run.tool_calls),
-        units.amount(run.tokens_in + run.tokens_out),
+        units.tokens(run, run.tokens_in + run.tokens_out),
         units.cost(run),
         (safe(", ".join(run.findings)), "warning"),
         (f"x {label}", "error") if run.status == "error" else label,

@@ -18,6 +18,8 @@ class Scrubber:
 
     def __call__(self, step: Step) -> Step:
         labels = {field: self._label(field, text) for field in STEP_LABELS if (text := getattr(step, field))}
+        if step.usage and step.usage.iterations:
+            step = replace(step, usage=step.usage.relabelled(self._label))
         return replace(step, inputs=self._outlines(step.inputs), outputs=self._outlines(step.outputs), **labels)
 
     def _outlines(self, outlines: list[MessageOutline]) -> list[MessageOutline]:

@@ -9,6 +9,7 @@ from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.processors.normalise.rules import Content, Fields, KindRule, Mapping, RuleKind, comparable
 from capybara_collector.processors.normalise.sources import Getter, Source, find
+from capybara_collector.processors.normalise.usage.places import UsagePlaces
 
 _NAME = "@name"
 _CACHE_BYTES = 16 * 2**20
@@ -25,9 +26,13 @@ class MatchedRules:
         self._kind_rules = [rule for rule in mapping.kind if rule.attr == _NAME or _has(attributes, rule.attr)]
         tested = {rule.attr for rule in self._kind_rules if rule.equals or rule.contains}
         self._kind_keys = sorted(tested & attributes.keys())
-        self._fields = _getters(mapping.fields, attributes)
-        self._model_call_fields = _getters(mapping.model_call_fields, attributes)
         self.content = _sources(mapping.content, attributes)
+        fields, of_calls = _sources(mapping.fields, attributes), _sources(mapping.model_call_fields, attributes)
+        self._fields, self._model_call_fields = _getters(fields), _getters(of_calls)
+        named = {key for sources in fields.values() for source in sources for key in source.keys}
+        self.usage = UsagePlaces(attributes, named)
+        # Whole attributes only: parsing a long request for one more name would cost too much.
+        self.models = [each.get for table in (fields, of_calls) for each in table.get("model", ()) if each.keys]
         self._kinds: dict[tuple[str, ...], RuleKind | None] = {}
 
     def kind(self, attributes: Attributes, name: str) -> RuleKind | None:
@@ -85,5 +90,5 @@ def _sources(table: Fields | Content, attributes: Attributes) -> dict[str, list[
     return {name: sources for name, sources in found.items() if sources}
 
 
-def _getters(table: Fields, attributes: Attributes) -> _Getters:
-    return [(name, [source.get for source in sources]) for name, sources in _sources(table, attributes).items()]
+def _getters(table: dict[str, list[Source]]) -> _Getters:
+    return [(name, [source.get for source in sources]) for name, sources in table.items()]

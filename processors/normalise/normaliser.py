@@ -9,6 +9,8 @@ from capybara_collector.processors.normalise.content import ContentReader, Sides
 from capybara_collector.processors.normalise.fields import apply_fields, finish_of
 from capybara_collector.processors.normalise.matching import RuleMatcher
 from capybara_collector.processors.normalise.rules import Mapping, combine
+from capybara_collector.processors.normalise.usage import read_usage
+from capybara_collector.processors.normalise.usage.models import read_models
 
 _RESOURCE_FIELDS = ("session", "user", "project")
 
@@ -36,8 +38,10 @@ class SpanNormaliser:
             found = inherited | found
         apply_fields(view, found)
         if kind == "token_count":
-            step.usage, step.cost, step.usage_problem = None, None, ""
             return
+        if step.model:
+            read_models(step, [get(attributes) for get in rules.models], rules.usage.parameters, attributes)
+        read_usage(step, found, rules.usage, attributes, kind in ("llm", "embedding"))
         if kind == "embedding":
             return
         step.kind = kind

@@ -14,7 +14,7 @@ from capybara_collector.pipeline.settings import Settings
 # Earlier conventions win when a span follows several.
 BUILT_IN = (
     *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "gen_ai", "openinference", "vercel_ai"),
-    *("openllmetry", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
+    *("openllmetry", "openllmetry_bedrock", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
 )
 
 
@@ -102,6 +102,8 @@ class Fields(Settings):
     """False here marks the span as failed."""
     status: Sources = ()
     """A word such as `error`, `failed` or `timeout` here marks the span as failed."""
+    usage: Sources = ()
+    """A usage object, in any provider's spelling. On a model call it is usually found without a rule."""
     input_tokens: Sources = ()
     """The number of input tokens."""
     uncached_input_tokens: Sources = ()

@@ -14,7 +14,7 @@ from capybara_collector.processors.normalise.reprs import any_structure
 Getter = Callable[[Attributes], Any]
 
 # Several rules tend to look inside the same attribute of one span.
-_parsed = lru_cache(4)(any_structure)
+parsed = lru_cache(4)(any_structure)
 
 
 class Source:
@@ -76,7 +76,7 @@ def _follow(value: Any, steps: list[str]) -> Any:
     """Follow a path into a value. Each step is a key, an index, or `*` for the first child that has the rest."""
     for position, step in enumerate(steps):
         if isinstance(value, str):
-            value = _parsed(value)
+            value = parsed(value)
         if type(value) is dict and step != "*":
             if (value := value.get(step)) is None:
                 return None

@@ -8,10 +8,12 @@ from genai_prices.data import providers
 from genai_prices.data_snapshot import find_provider_by_id
 from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices
 
-from capybara_collector.processors.price.names import is_self_hosted, sellers, spellings
-from capybara_collector.processors.price.rates import Rates
+from capybara_collector.analysis.model_names import is_self_hosted, sellers, spellings
+from capybara_collector.processors.price.rates import MILLION, SEARCHES, TOKEN_DETAILS, Rates
 
-_KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "requests_kcount")
+_TOKENS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", *TOKEN_DETAILS)
+# Anthropic's charge for `inference_geo: us`, on every kind of token. The catalogue does not have it.
+_US_ONLY = 1.1
 
 
 def list_rates(model: str, provider: str, tier: str, seconds: int) -> Rates | None:
@@ -21,7 +23,9 @@ def list_rates(model: str, provider: str, tier: str, seconds: int) -> Rates | No
     seller, info = found
     # A seller that borrows another's list of models does not borrow its discounts.
     own = any(info is each for each in seller.models)
-    return _rates(info.get_prices(datetime.fromtimestamp(seconds, UTC), _variant(tier) if own else None))
+    words = re.findall("[a-z]+", tier.lower())
+    prices = info.get_prices(datetime.fromtimestamp(seconds, UTC), _variant(words) if own else None)
+    return _rates(prices, _US_ONLY if "us" in words and seller.id == "anthropic" else 1.0)
 
 
 @lru_cache(4096)
@@ -41,28 +45,31 @@ def _find(model: str, provider: str) -> tuple[Provider, ModelInfo] | None:
     return None
 
 
-def _variant(tier: str) -> dict[str, str]:
-    words = re.findall("[a-z]+", tier.lower())
-    if not words:
+def _variant(words: list[str]) -> dict[str, str]:
+    if not (tiers := [word for word in words if word != "us"]):
         return {}
-    context = {"service_tier": words[-1], "speed": "fast" if "fast" in words else ""}
+    context = {"service_tier": tiers[-1], "speed": "fast" if "fast" in words else ""}
     return context | {"processing": "batch"} if {"batch", "batches"} & set(words) else context
 
 
-def _rates(price: ModelPrice) -> Rates | None:
-    listed = [getattr(price, key) for key in _KEYS]
-    if listed[0] is None and listed[1] is None:
+def _rates(price: ModelPrice, factor: float) -> Rates | None:
+    listed = {name: each for name in _TOKENS if (each := getattr(price, f"{name}_mtok")) is not None}
+    if "input" not in listed and "output" not in listed:
         return None
-    starts = {tier.start for each in listed if isinstance(each, TieredPrices) for tier in each.tiers}
+    fees = {name: _above(0, getattr(price, f"{name}_kcount") or 0.0) / 1000 for name in ("requests", *SEARCHES)}
+    starts = {tier.start for each in listed.values() if isinstance(each, TieredPrices) for tier in each.tiers}
     rates, up_to = None, float("inf")
     for start in sorted({-1, *starts}, reverse=True):
-        input, output, read, write, hour, request = (_above(start, each) for each in listed)
-        flat = Rates.per_million(input or 0.0, output or 0.0, read, write, hour)
-        rates, up_to = flat._replace(request=(request or 0.0) / 1000, up_to=up_to, longer=rates), start
+        get = (here := {name: _above(start, each) * factor for name, each in listed.items()}).get
+        flat = Rates.per_million(
+            get("input", 0.0), get("output", 0.0), get("cache_read"), get("cache_write"), get("cache_write_1h")
+        )
+        details = {name: here[name] / MILLION for name in TOKEN_DETAILS if name in here} | fees
+        rates, up_to = flat._replace(request=fees["requests"], up_to=up_to, longer=rates, details=details), start
     return rates
 
 
-def _above(tokens: int, price: TieredPrices | float | None) -> float | None:
+def _above(tokens: int, price: TieredPrices | float) -> float:
     if isinstance(price, TieredPrices):
         return float(next((tier.price for tier in reversed(price.tiers) if tier.start <= tokens), price.base))
-    return None if price is None else float(price)
+    return float(price)

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.userfiles import config_home, read_json
-from capybara_collector.processors.price.rates import Rates
+from capybara_collector.processors.price.rates import MILLION, Rates
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -25,9 +25,18 @@ class ModelRates(Settings):
     """Per million written to the cache. Defaults to `input`."""
     cache_write_1h: Dollars | None = None
     """Per million written for an hour. Defaults to `cache_write`."""
+    input_audio: Dollars | None = None
+    """Per million tokens of audio input. Defaults to `input`."""
+    output_audio: Dollars | None = None
+    """Per million tokens of audio output. Defaults to `output`."""
+    web_searches: Dollars = 0
+    """Per thousand web searches that the provider runs."""
 
     def rates(self) -> Rates:
-        return Rates.per_million(self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h)
+        audio = {"input_audio": self.input_audio, "output_audio": self.output_audio}
+        details = {name: rate / MILLION for name, rate in audio.items() if rate is not None}
+        rates = Rates.per_million(self.input, self.output, self.cache_read, self.cache_write, self.cache_write_1h)
+        return rates._replace(details=details | {"web_searches": self.web_searches / 1000})
 
 
 class PriceSettings(Settings):

@@ -55,6 +55,8 @@ class ViewEditor:
         for labelled in zip(STEP_LABELS, _labels_of(view.step), strict=True):
             if (old := labelled[1]) and (new := known(labelled) or self._label(*labelled)) != old:
                 setattr(view.step, labelled[0], new)
+        if (usage := view.step.usage) and usage.iterations:
+            view.step.usage = usage.relabelled(self._label)
         if view.own_run_id:
             view.own_run_id = self._label("own_id", view.own_run_id)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
+from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.storage.formats import STEP
 from capybara_collector.store.database import Database, Row, greatest
 from capybara_collector.store.queries.clauses import row_of
@@ -49,6 +50,11 @@ def write_spans(
     if len({row[1] for row in rows}) < len(rows):
         rows = greatest(rows, len(_KEY), len(_RANKED))
     db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
+
+
+def outline_of(step: Step) -> bytes:
+    """A step as the column `outline` holds it."""
+    return pack(STEP.encode(step), _PACK_FROM)
 
 
 class _Rows:
@@ -105,7 +111,7 @@ class _Rows:
                 text(step.service),
                 text(step.scope),
                 ids[self._resources[record.resource]],
-                pack(STEP.encode(step), _PACK_FROM),
+                outline_of(step),
                 attributes.decode(),
                 pack(to_msgpack(detail), _PACK_FROM),
                 key_mark,

@@ -27,18 +27,20 @@ MEANT = FIELDS | {
 }
 
 
-def test_a_step_is_read_and_written_as_version_1():
+def test_a_step_of_version_1_is_read_and_only_gains_fields_at_its_end():
     assert STEP.decode(WRITTEN) == Step(**MEANT)
-    assert STEP.encode(Step(**MEANT)) == WRITTEN
+    written = dict(zip(FIELDS, msgspec.msgpack.decode(STEP.encode(Step(**MEANT))), strict=False))
+    assert written | {"usage": written["usage"][:5]} == FIELDS
 
 
 def test_the_fields_in_memory_may_be_in_any_order():
     fields = [(field.name, field.type) for field in reversed(msgspec.structs.fields(Step))]
     reordered = msgspec.defstruct("Reordered", fields, array_like=True)
     codec = RecordCodec(list[reordered], list[StoredStep])
-    written = msgspec.msgpack.encode([list(FIELDS.values())])
-    assert codec.decode(written) == [reordered(**MEANT)]
-    assert codec.encode([reordered(**MEANT)]) == written
+    step = Step(**MEANT)
+    written, same = formats.STEPS.encode([step]), reordered(**msgspec.structs.asdict(step))
+    assert codec.decode(written) == [same]
+    assert codec.encode([same]) == written
 
 
 def names(structs):

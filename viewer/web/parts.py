@@ -209,9 +209,8 @@ def _as_text(table: dict[str, Any]) -> list[tuple[str, str]]:
 
 def _facts(step: Step) -> list[str]:
     facts = [step.model, units.duration(step.end - step.start)]
-    if usage := step.usage:
-        cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
-        facts += [f"{usage.input:,} in{cached}", f"{usage.output:,} out", units.price(step)]
+    if step.usage or (step.kind == "llm" and not step.failed):
+        facts += labels.billing_facts(step)
     if step.finish not in ("", "stop", "tool_call"):
         facts.append(f"stopped by {step.finish}")
     return list(filter(None, facts))

@@ -150,8 +150,5 @@ def _raw(run: OpenRun, position: int, shown: bool) -> Iterator[Entry]:
 def _facts(run: OpenRun, step: Step) -> str:
     facts = [step.kind, step.model, units.duration(step.end - step.start)]
     if billed := run.tree.billed.get(step.span):
-        if usage := billed.usage:
-            cached = f" ({usage.cache_read:,} cached)" if usage.cache_read else ""
-            facts.append(f"{usage.input:,} tokens in{cached}, {usage.output:,} out")
-        facts.append(units.price(billed))
+        facts += labels.billing_facts(billed)
     return " · ".join(filter(None, [*facts, step.finish and f"finish {step.finish}"]))

@@ -1,0 +1,82 @@
+"""Works out, from a span's attribute keys alone, where usage and the service tier may be recorded."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from capybara_collector.pipeline.jsontext import text_of
+from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.normalise.sources import nest
+from capybara_collector.processors.normalise.usage.counts import Counts, counts_of, meaning_of
+from capybara_collector.processors.normalise.usage.replies import counts_in, usage_in
+
+# The part of a key that names a usage object. Without one, a count's own name has the word `token`.
+_OBJECT = re.compile(r"usage(?:_?metadata|_?details)?(?:[._]|$)|token_?counts?(?:\.|$)|(?<![^.])tokens\.", re.I)
+_COUNT = re.compile(r"[^.]*token", re.I)
+_NOT_THIS_CALL = re.compile(r"aggregat|cumul|session|limit|budget|estimat|history|messages?\.\d|request\.", re.I)
+_REPLY = re.compile(r"output|response|result|repl(?:y|ies)|completion|generation|metadata|metrics|chunk|body", re.I)
+_NOT_REPLY = re.compile(
+    r"input|request|prompt|schema|\.\d+\.|[._](?:text|content|object|toolCalls|reasoning|id|model|model_name|mime_type)$"
+    r"|finish_?reason|gen_ai\.output\.",
+    re.I,
+)
+_PARAMETERS = re.compile(r"invocation_param|model[._]param|request_data|model_settings", re.I)
+_TIERS = re.compile(r"(?:(?P<tier>service_?tier|traffic_?type)|(?P<speed>\bspeed)|(?P<region>inference_?geo))$", re.I)
+_MAX_KEY = 200
+
+
+class UsagePlaces:
+    """The attributes of one set of keys that may describe a model call's bill, beyond those that rules name."""
+
+    def __init__(self, keys: Attributes, named: Collection[str]) -> None:
+        self.replies: list[str] = []
+        self.parameters: list[str] = []  # the request's
+        self.served: list[tuple[str, str]] = []  # (`tier`, `speed` or `region`; key), as the provider replied
+        self.requested: list[tuple[str, str]] = []
+        self._objects: list[str] = []
+        self._flattened: dict[str, dict[str, str]] = defaultdict(dict)  # keys by their paths, for each object
+        for key in keys:
+            if key not in named and len(key) <= _MAX_KEY:
+                self._place(key)
+
+    def _place(self, key: str) -> None:
+        if tier := _TIERS.search(key):
+            (self.requested if "request" in key.lower() else self.served).append((tier.lastgroup or "", key))
+        elif _PARAMETERS.search(key):
+            self.parameters.append(key)
+        elif _NOT_THIS_CALL.search(key):
+            return
+        elif match := _OBJECT.search(key) or _COUNT.search(key):
+            start = match.end() if match.re is _OBJECT else match.start()
+            if not (path := key[start:]):
+                self._objects.append(key)
+            elif meaning_of(path) or _is_nested(path):
+                self._flattened[key[:start]][path] = key
+        elif _REPLY.search(key) and not _NOT_REPLY.search(key):
+            self.replies.append(key)
+
+    def in_attributes(self, attributes: Attributes) -> list[Counts]:
+        """The counts of each usage object that is an attribute of its own, or is flattened into several."""
+        found = [counts_in(attributes[key]) for key in self._objects]
+        for keys in self._flattened.values():
+            flat: dict[str, Any] = {path: attributes[key] for path, key in keys.items()}
+            if lists := tuple(filter(_is_nested, keys)):
+                nested = nest(lists, [flat.pop(path) for path in lists])
+                flat |= nested if type(nested) is dict else {}
+            found.append(counts_of(flat))
+        return found
+
+    def is_stated(self, attributes: Attributes) -> bool:
+        """Whether the span holds a usage object with an input and an output count."""
+        in_replies = (counts for key in self.replies for counts in usage_in(text_of(attributes[key])))
+        return any(map(is_whole, self.in_attributes(attributes))) or any(map(is_whole, in_replies))
+
+
+def is_whole(counts: Counts) -> bool:
+    """Whether the counts describe a call by themselves, and do not only add details."""
+    return ("input" in counts or "uncached" in counts) and ("output" in counts or "total" in counts)
+
+
+def _is_nested(path: str) -> bool:
+    return any(step.isdecimal() for step in path.split(".")[1:])

@@ -1,0 +1,110 @@
+"""Finds what a provider's recorded reply says of its bill, whether it is JSON, a Python repr or a stream's events.
+
+The text is searched, not parsed, so a long reply costs little and one that was cut short still yields what it has.
+Whatever is quoted inside a JSON string has backslashes, and so does not match.
+"""
+
+import re
+from typing import Any
+
+from capybara_collector.pipeline.jsontext import dumps, structure
+from capybara_collector.processors.normalise.usage.counts import Counts, counts_of
+
+# Each pattern starts with a literal, which is many times quicker to search for.
+_IS = r"""["']?\s{0,3}[:=]\s{0,3}"""
+_USAGE = re.compile(rf"sage(?<=[uU]sage)(?:_?[mM]etadata|_?[dD]etails)?{_IS}(?:[\w.]{{1,80}} ?)?(?=[{{(])")
+_TIER = re.compile(rf"""ervice_?[tT]ier{_IS}["'](\w{{1,40}})""")
+_ID = re.compile(rf"""id(?<=\Wid){_IS}["']((?:chatcmpl-|resp_|msg_|gen-)[\w-]{{1,200}})["']""")
+_GEMINI_ID = re.compile(rf"""response(?<=\Wresponse)_?[iI]d{_IS}["']([\w-]{{8,200}})["']""")
+_PROVIDERS_KEY = re.compile(rf"(?:model_?(?:name|version|id)?|_reason|Reason|role|content|choices|candidates){_IS}")
+_HOSTED_SEARCH = re.compile(r"""_search_call(?:(?<=["']web_search_call)|(?<=["'](f)ile_search_call))["']""")
+_FREE_ACTION = re.compile(rf"""type{_IS}["'](?:open_page|find|find_in_page)["']""")
+_GROUNDING = re.compile(rf"earch_?[qQ]ueries{_IS}\[([^\]]{{1,5000}})\]")
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_BRACKET = re.compile(r"[{(\[]|([})\]])")
+_REPR_TOKEN = re.compile(
+    r"""<\w+\.(?P<enum>\w+)[^<>]*>|(?P<quote>["'])(?P<text>.*?)(?P=quote)"""
+    r"|(?P<call>(?:[\w.]{1,80} ?)?\()|(?P<word>[A-Za-z_][\w.]*)|,\s*(?=[})\]])|[=)]"
+)
+_AS_JSON = {"None": "null", "undefined": "null", "True": "true", "False": "false", "=": ":", ")": "}"}
+_AS_JSON |= {word: word for word in ("null", "true", "false")}
+_MAX_OBJECT = 20_000
+# A stream states its input in its first event and the rest in its last.
+_LAST_OBJECTS = 3
+
+
+def usage_in(text: str) -> list[Counts]:
+    """The counts of the reply's usage objects, the last first. Several that describe one call in parts are joined."""
+    starts = [match.end() for match in _USAGE.finditer(text)]
+    if len(starts) > _LAST_OBJECTS + 1:
+        del starts[1:-_LAST_OBJECTS]
+    found: list[Counts] = []
+    seen = set()
+    for start in reversed(starts):
+        if (source := _bracketed(text, start)) in seen:
+            continue
+        seen.add(source)
+        if not (counts := counts_in(source)):
+            continue
+        # A stream's counts are running totals, so the later ones win.
+        if found and (not found[-1].get("input") or found[-1]["input"] == counts.get("input")):
+            found[-1] = counts | {name: value for name, value in found[-1].items() if value or name not in counts}
+        else:
+            found.append(counts)
+    return found
+
+
+def counts_in(value: Any) -> Counts:
+    """The counts of a usage object that is given as a dict, as JSON or as a repr."""
+    if type(value) is str and len(value) <= _MAX_OBJECT:
+        value = structure(value) or structure(_REPR_TOKEN.sub(_as_json, value))
+    if type(value) is not dict:
+        return {}
+    raw = value.get("raw")  # the Vercel AI SDK keeps the provider's object inside its own
+    return (type(raw) is dict and counts_of(raw)) or counts_of(value)
+
+
+def _bracketed(text: str, start: int) -> str:
+    depth = 0
+    for bracket in _BRACKET.finditer(text, start, start + _MAX_OBJECT):
+        if not (depth := depth + (-1 if bracket[1] else 1)):
+            return text[start : bracket.end()]
+    return ""
+
+
+def _as_json(token: re.Match[str]) -> str:
+    if token["call"]:
+        return "{"
+    if token[0] in _AS_JSON:
+        return _AS_JSON[token[0]]
+    return "" if token[0].startswith(",") else dumps(token["enum"] or token["word"] or token["text"])
+
+
+def is_providers(text: str) -> bool:
+    """Whether the text is a provider's reply object, and not just what the model wrote."""
+    return _PROVIDERS_KEY.search(text) is not None
+
+
+def tier_in(text: str) -> str:
+    """The service tier that the text names last. A stream's first events repeat the one that was asked for."""
+    return tiers[-1] if (tiers := _TIER.findall(text)) else ""
+
+
+def id_in(text: str) -> str:
+    """The provider's id for the reply."""
+    match = _ID.search(text) or _GEMINI_ID.search(text)
+    # In OpenAI's Responses API, `msg_` names only an item of the reply.
+    return match[1] if match and not (match[1].startswith("msg_") and "output_text" in text) else ""
+
+
+def searches_in(text: str, model: str) -> Counts:
+    """The searches that the provider ran and bills, where the reply lists them and its usage does not."""
+    if "earch" not in text:
+        return {}
+    if grounded := _GROUNDING.findall(text):
+        queries = len(_QUOTED.findall(grounded[-1]))
+        return {"web_searches": min(queries, 1) if re.search(r"gemini-[12]", model) else queries}
+    whole = text[max(text.rfind("response.completed"), 0) :]  # a stream's last event repeats every item
+    calls = _HOSTED_SEARCH.findall(whole)
+    web = max(calls.count("") - len(_FREE_ACTION.findall(whole)), 0)
+    return {"web_searches": web, "storage_searches": calls.count("f")} if calls else {}

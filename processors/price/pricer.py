@@ -1,0 +1,91 @@
+"""Sets a step's cost, from the user's own rates or else from list prices."""
+
+from collections.abc import Callable
+from math import fsum
+
+from capybara_collector.analysis.model_names import spellings
+from capybara_collector.pipeline.caches import BoundedCache
+from capybara_collector.pipeline.model import Cost, Step, Usage
+from capybara_collector.processors.price.rates import Rates, with_parts
+
+ListRates = Callable[[str, str, str, int], Rates | None]
+
+# Prices change at midnight UTC, or on the half hour where they follow the time of day.
+_SLOT_SECONDS = 1800
+_SLOT = _SLOT_SECONDS * 10**9
+_MAX_NAME = 512
+_CACHE_BYTES = 4 << 20
+
+
+def load_catalogue() -> ListRates:
+    """Import the list prices, which is slow."""
+    from capybara_collector.processors.price.catalogue import list_rates
+
+    return list_rates
+
+
+class Pricer:
+    """Prices steps. `catalogue` is called only once a list price is needed."""
+
+    def __init__(self, overrides: dict[str, Rates], catalogue: Callable[[], ListRates] = load_catalogue) -> None:
+        self._overrides = overrides
+        self._catalogue = catalogue
+        self._known: BoundedCache[tuple[str, str, str, str, int], tuple[str, Rates | None]] = BoundedCache(_CACHE_BYTES)
+
+    def needs_catalogue(self, step: Step) -> bool:
+        return bool(step.usage and step.model and (step.usage.iterations or not self._own(step.model)))
+
+    def price(self, step: Step) -> None:
+        """Set the step's cost, or clear it if it cannot be known. A total that the source reported is kept."""
+        usage, estimate = step.usage, None
+        if usage and step.model and (usage.input or usage.output) and not step.usage_problem:
+            model, rates = self._rates(step.model, step.other_models, step.provider, step.tier, step.start // _SLOT)
+            if model != step.model:
+                others = [step.model, *step.other_models.split("\n")]
+                step.model, step.other_models = model, "\n".join(name for name in others if name != model)
+            if rates:
+                estimate = self._of_iterations(step, usage, rates) if usage.iterations else rates.cost(usage)
+        if not (step.cost and step.cost.reported):
+            step.cost = estimate
+        elif estimate:
+            step.cost = with_parts(step.cost, estimate)
+
+    def _of_iterations(self, step: Step, usage: Usage, own: Rates) -> Cost | None:
+        """Each iteration has its own model, and reaches a long-context rate or not by itself."""
+        costs = [Cost(own.fees(usage))]
+        for each in usage.iterations:
+            rates: Rates | None = own
+            if each.model and spellings(each.model)[-1:] != spellings(step.model)[-1:]:
+                tier = " ".join(word for word in step.tier.split() if word != "fast")  # only the caller runs fast
+                rates = self._rates(each.model, "", step.provider, tier, step.start // _SLOT)[1]
+            if not rates:
+                return None
+            tokens = each.input, each.output, each.cache_read, each.cache_write, each.cache_write_1h
+            costs.append(rates.cost(Usage(*tokens)))
+        total, fresh, read, write = map(
+            fsum, zip(*[(c.total, c.input, c.cache_read, c.cache_write) for c in costs], strict=True)
+        )
+        return Cost(total, fresh, read, write)
+
+    def _rates(self, model: str, others: str, provider: str, tier: str, slot: int) -> tuple[str, Rates | None]:
+        key = model, others, provider, tier, slot
+        return self._known.get(key) or self._known.keep(key, self._find(*key), len(model + others + provider + tier))
+
+    def _find(self, model: str, others: str, provider: str, tier: str, slot: int) -> tuple[str, Rates | None]:
+        """The rates of the first name that has any, with that name."""
+        if len(model) > _MAX_NAME or len(provider) > _MAX_NAME:
+            return model, None
+        if own := self._own(model):
+            return model, own
+        list_rates = self._catalogue()
+        names = [model, *filter(None, others.split("\n"))]
+        listed = {name: list_rates(name, provider, tier, slot * _SLOT_SECONDS) for name in names}
+        # The user's rate for a name of their own, such as a deployment's, outranks the price of the model behind it.
+        for name in names:
+            if not listed[name] and (own := self._own(name)):
+                return name, own
+        return next(((name, self._own(name) or rates) for name, rates in listed.items() if rates), (model, None))
+
+    def _own(self, model: str) -> Rates | None:
+        names = spellings(model) if self._overrides and len(model) <= _MAX_NAME else ()
+        return next((self._overrides[name] for name in names if name in self._overrides), None)

@@ -75,13 +75,14 @@ def _add_up(counts: dict[str, int], maker: str) -> tuple[Usage, str]:
         surplus = total - tokens_in - tokens_out
         if fitting:
             tokens_in, tokens_out = fitting
-        elif not (get("input") or "uncached" in counts or tokens_in) and surplus > 0:
+        elif surplus > 0 and not tokens_in:
             tokens_in += surplus
         elif surplus > 0 and ("output" not in counts or _counts_thinking_apart(maker)):
             tokens_out += surplus
         elif surplus > 0 and _COUNTS_CACHE_APART.search(maker):
             tokens_in += surplus
-            unstated = surplus - (read + write) if surplus > read + write and len(inputs) > 1 else surplus
+            # Cache that no count states is taken for reads, unless it is the reads that are stated.
+            unstated = min(surplus, tokens_in - get("input", 0) - read - write) if surplus > read + write else surplus
             read, write = (read, write + unstated) if read and not write else (read + unstated, write)
         elif not _is_explained(counts, surplus, read + write, maker):
             problem = f"{tokens_in:,} tokens in and {tokens_out:,} out do not add up to the stated {total:,}"

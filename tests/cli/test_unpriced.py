@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from capybara_collector.pipeline.codec import encode_json
 from tests.support.otlp import llm, root, says, traces
 from tests.support.process import cli, cli_json
 
@@ -12,8 +13,8 @@ pytestmark = pytest.mark.slow
 
 def store(folder, **call):
     request = traces(root(), llm("chat", [says("user", "Hello?")], "Hello.", **call))
-    (folder / "run.pb").write_bytes(request.SerializeToString())
-    cli_json("import", "run.pb", cwd=folder)
+    (folder / "run.json").write_bytes(encode_json(request))
+    cli_json("import", "run.json", cwd=folder)
 
 
 def test_zero_tokens_are_shown_as_not_recorded(tmp_path):

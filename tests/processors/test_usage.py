@@ -214,8 +214,11 @@ def test_the_reply_gives_its_id():
 
 
 KEYS = st.sampled_from(
-    "input output total prompt_tokens output_tokens input_tokens cache_read_input_tokens thoughts iterations raw cost "
-    "model type modality tokenCount input_audio speed billed_units cache_miss citation_tokens".split()
+    [
+        *("input", "output", "total", "prompt_tokens", "output_tokens", "input_tokens", "cache_read_input_tokens"),
+        *("thoughts", "iterations", "raw", "cost", "model", "type", "modality", "tokenCount", "input_audio", "speed"),
+        *("billed_units", "cache_miss", "citation_tokens"),
+    ]
 )
 LEAVES = st.none() | st.booleans() | st.integers(-5, 10**30) | st.integers(0, 99) | st.floats() | st.text(max_size=4)
 VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner), max_leaves=8)

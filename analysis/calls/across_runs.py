@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from capybara_collector.analysis.calls.counting import Call
-from capybara_collector.analysis.calls.identity import join_model_calls
+from capybara_collector.analysis.calls.identity import duration, join_model_calls
 from capybara_collector.analysis.calls.merging import with_best_usage
 from capybara_collector.analysis.tree import in_time_order
 from capybara_collector.pipeline.model import Step
@@ -41,7 +41,7 @@ def bill_once(calls: Sequence[Call], trace: str, records: Sequence[CallRecord]) 
         if others and group[0].trace != trace:
             call.counted_in, call.billed = group[0].trace, False
         elif others:
-            call.step = with_best_usage(call.step, [call.step, *others])
+            call.step = with_best_usage(call.step, sorted([call.step, *others], key=duration))
             # A call that did not fail, and is not billed, is already in the total of an agent above it.
             call.billed = call.billed or (call.step.failed and bool(call.step.usage or call.step.cost))
 

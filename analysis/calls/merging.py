@@ -25,10 +25,8 @@ def merged(group: Sequence[Step]) -> Step:
 def with_best_usage(step: Step, group: Sequence[Step]) -> Step:
     """A copy of `step` with the group's fullest usage, its cost, and the labels it lacks. Earlier spans win ties."""
     metered = max(group, key=_usage_detail)
-    if (counts := counts_of(metered)) and _has_id(metered):
-        # A log may record a streamed reply's usage before the reply is complete.
-        later = [each for each in group if _has_id(each) and (own := counts_of(each)) and own[0] == counts[0]]
-        metered = max([metered, *later], key=lambda each: counts_of(each) or counts)
+    for each in group:
+        metered = each if _completes(each, metered) else metered
     reported = next((each.cost for each in group if each.cost and each.cost.reported), None)
     step = replace(step, usage=metered.usage, usage_problem=metered.usage_problem, cost=reported or metered.cost)
     step.model, step.other_models, step.tier = metered.model, metered.other_models, metered.tier
@@ -38,8 +36,14 @@ def with_best_usage(step: Step, group: Sequence[Step]) -> Step:
     return step
 
 
-def _has_id(step: Step) -> bool:
-    return bool(step.response_id or step.request_id)
+def _completes(final: Step, partial: Step) -> bool:
+    """Whether `partial` has the usage of a streamed reply from before its end, and `final` from after.
+
+    A few more tokens show nothing, since some libraries add the count at a stream's start to that at its end.
+    """
+    has_ids = all(step.response_id or step.request_id for step in (final, partial))
+    late, early = counts_of(final), counts_of(partial)
+    return bool(has_ids and late and early and late[0] == early[0] and late[1] > early[1] + min(early[1], 10))
 
 
 def _content_detail(step: Step) -> tuple[bool, ...]:

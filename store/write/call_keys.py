@@ -5,14 +5,14 @@ makes two spans candidates: `analysis.calls.identity` decides whether they are o
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from xxhash import xxh3_64_intdigest
 
 from capybara_collector.analysis.calls.identity import MAX_SKEW_NS, is_unique
+from capybara_collector.pipeline.model import Step
 from capybara_collector.store.database import Database
-from capybara_collector.store.write.batch import WriteBatch
 
 # Past this, a key's new spans are compared with those it has, but not with each other. A server may repeat one id.
 MAX_SPANS_PER_KEY = 256
@@ -27,12 +27,12 @@ _LOCK = "call_keys"
 _Row = tuple[int, int, str, int]  # of `call_keys`: the key, a run's key, a span's id and a hash of its library
 
 
-def index_calls(db: Database, batches: Sequence[WriteBatch], runs: Mapping[str, int]) -> set[int]:
-    """Index the batches' model calls, and return the other runs whose totals they may change.
+def index_calls(db: Database, steps: Iterable[tuple[int, Step]]) -> set[int]:
+    """Index the model calls among these steps, each given with its run's key, and return the other runs affected.
 
     Call it last in a transaction: writers take turns from here to the commit, so that none misses another's calls.
     """
-    rows = _rows(batches, runs)
+    rows = _rows(steps)
     if not rows:
         return set()
     db.lock(_LOCK)
@@ -62,10 +62,11 @@ def forget_calls(db: Database, runs: Sequence[int]) -> set[int]:
     return {run for (run,) in db.select("SELECT run FROM shared_keys WHERE key IN {rows}", list(keys))}
 
 
-def _rows(batches: Sequence[WriteBatch], runs: Mapping[str, int]) -> list[_Row]:
+def _rows(steps: Iterable[tuple[int, Step]]) -> list[_Row]:
     rows = []
-    for record in [record for batch in batches for record in batch.records if record.step.kind == "llm"]:
-        step, run = record.step, runs[record.trace]
+    for run, step in steps:
+        if step.kind != "llm":
+            continue
         for id in step.response_id, step.request_id:
             if id and is_unique(id):
                 rows.append((xxh3_64_intdigest(id.encode()) >> 1, run, step.span, _BY_ID))

@@ -1,6 +1,7 @@
 """A model call that several traces describe is billed once, in any order of arrival and after pruning."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -54,6 +55,7 @@ CASES = {
     "a poll before the response is complete": ([record("a", tokens=None), record("b", at=60)], ONE),
     "counts on only one": ([agent(tokens=(0, 0)), record("b")], ONE),
     "counts from before the stream ended": ([agent(tokens=(1000, 1)), record("b")], ONE),
+    "a stream's first count added to its last": ([agent(tokens=(1000, 101)), record("b")], ONE),
     "one-hour writes on only one": ([agent(), record("b", extra=LONG_CACHE)], (1, 1000, 100, 0.0069)),
     "an id on only one": ([agent(id=""), record("b")], ONE),
     "a note made just after the call": ([record("a", None, library="capture", at=3.5, took=0), record("b")], ONE),
@@ -194,3 +196,23 @@ def test_a_tool_id_on_two_lines_of_a_log(tmp_path):
     assert cli("import", "s1.jsonl", cwd=tmp_path).returncode == 0
     [run] = cli_json("runs", cwd=tmp_path)
     assert (run["llm_calls"], run["tool_calls"]) == (2, 1)
+
+
+@pytest.mark.slow
+def test_writers_that_work_at_once_miss_none_of_each_others_calls(tmp_path, dsn, monkeypatch):
+    monkeypatch.setenv("CAPYBARA_DB", dsn)
+    store, ids = fill(tmp_path), [f"{REPLY}{number}" for number in range(40)]
+    shares = [
+        views_of(tmp_path, *(record(f"{name}{n % 5}", id, library=name, name=id, at=9 * n) for n, id in enumerate(ids)))
+        for name in "abc"
+    ]
+
+    def work(views):
+        with writing(store) as writer:
+            for view in views:
+                writer.write([WriteBatch.of("otlp", [view])])
+                writer.refresh(everything=True)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, shares))
+    assert totals(fill(tmp_path)) == (40, 40_000, 4000, 0.18)

@@ -10,7 +10,7 @@ from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.processors.normalise.normaliser import SpanNormaliser
 from capybara_collector.processors.normalise.rules import built_in
 from capybara_collector.processors.price.pricer import Pricer
-from tests.support.otlp import span, traces
+from tests.support.otlp import calls, span, traces
 
 NORMALISER, PRICER = SpanNormaliser(built_in()), Pricer({})
 DECEMBER_2026 = 1_796_200_000 * 10**9
@@ -153,6 +153,16 @@ BILLS = {
         reply(PLAIN, output=[{"type": "web_search_call"}, {"type": "web_search_call"}, {"type": "file_search_call"}]),
         3500 + 22_500,
     ),
+    "a search known by its call": (
+        SONNET,
+        counts(1000, 100) | {"gen_ai.output.messages": json.dumps([calls("web_search", {}, "srvtoolu_1")] * 2)},
+        14_500,
+    ),
+    "an app's own search": (
+        SONNET,
+        counts(1000, 100) | {"gen_ai.output.messages": json.dumps([calls("web_search", {}, "toolu_1")])},
+        4500,
+    ),
     "the tier asked for": ("gpt-5", counts(1000, 100) | {"llm.invocation_parameters": {"service_tier": "flex"}}, 1125),
     "the tier served": (
         "gpt-5",
@@ -195,6 +205,7 @@ def test_all_that_is_billed_is_priced(case):
         (counts(1000, 100, total_tokens=90_000), "do not add up to the stated 90,000"),
         (counts(1000, 100, total_tokens=1100, cache_read_tokens=5000), "do not add up"),
         (counts(1000, 100, input_audio_tokens=5000), "more than the whole input"),
+        (counts(1000, 100, **{"details.advisor_input_tokens": 5000}), "an advisor whose model was not recorded"),
         (reply(PLAIN | {"iterations": [PLAIN, ADVISOR | {"model": "acme"}]}), ""),
     ],
 )

@@ -16,6 +16,7 @@ from capybara_collector.processors.normalise.usage.counts import Counts
 from capybara_collector.processors.normalise.usage.models import add_reply_model
 from capybara_collector.processors.normalise.usage.places import UsagePlaces, is_whole
 from capybara_collector.processors.normalise.usage.reconcile import MAX_COUNT, Reading, reconcile
+from capybara_collector.processors.normalise.usage.searches import searches_in
 
 # The standard name of what each mapping rule finds.
 _RULES = {
@@ -32,6 +33,7 @@ _RULES = {
 }
 _RULE_NAMES = frozenset({*_RULES, "usage"})
 _TIER_FIELDS = ("tier", "speed", "region")
+_NOT_NEWS = frozenset({"cache_within", *_TIER_FIELDS})
 _PRICED_TIER = re.compile(r"batch|flex|priority|ultrafast|fast|\bus\b")
 _SHORTEST_REPLY = 30
 
@@ -63,9 +65,12 @@ def read_usage(step: Step, found: dict[str, Any], places: UsagePlaces, attribute
         if is_whole(counts) and _says_more(counts, known):
             reading, known = _better(reading, known, reconcile(counts, maker, is_call), counts)
     step.usage, step.usage_problem = reading
+    for key in places.outputs if is_call and step.usage else ():
+        if "earch" in (text := text_of(attributes[key])):
+            _add_details(step, searches_in(text, step.model))
     step.tier = _tier(stated, places, attributes)
-    # Libraries write a cost of zero where they know no price, and work it out from absurd counts too.
-    if "cost" in stated and (reading.usage or not reading.problem) and (dollars := _dollars(stated["cost"])):
+    # Libraries write a cost of zero where they know no price, and work it out from bad counts too.
+    if "cost" in stated and not reading.problem and (dollars := _dollars(stated["cost"])):
         step.cost = Cost(dollars, reported=True)
 
 
@@ -78,10 +83,14 @@ def _read_reply(step: Step, text: str, is_metadata: bool) -> list[Counts]:
         add_reply_model(step, text)
     if objects and not is_metadata:
         step.response_id = step.response_id or replies.id_in(text)
-        objects[0] |= replies.searches_in(text, step.model)
     if tier := replies.tier_in(text):
         objects.append({"tier": tier})
     return objects[::-1]
+
+
+def _add_details(step: Step, details: dict[str, int]) -> None:
+    if details and step.usage:
+        step.usage = replace(step.usage, details=tuple(sorted((details | dict(step.usage.details)).items())))
 
 
 def _add_missing(stated: Counts, counts: Counts) -> None:
@@ -92,10 +101,7 @@ def _add_missing(stated: Counts, counts: Counts) -> None:
 
 
 def _says_more(counts: Counts, known: Counts) -> bool:
-    return any(
-        value and value != known.get(name) and name not in ("cache_within", *_TIER_FIELDS)
-        for name, value in counts.items()
-    )
+    return any(value and name not in _NOT_NEWS for name, value in counts.items() if value != known.get(name))
 
 
 def _better(reading: Reading, stated: Counts, other: Reading, counts: Counts) -> tuple[Reading, Counts]:
@@ -132,7 +138,7 @@ def _tier(stated: Counts, places: UsagePlaces, attributes: Attributes) -> str:
     for name, key in places.served + places.requested:
         named.setdefault(name, attributes[key])
     for key in places.parameters:
-        if any(map((text := text_of(attributes[key])).__contains__, ("ier", "speed", "geo"))):
+        if "_tier" in (text := text_of(attributes[key])) or "speed" in text or "_geo" in text:
             asked = structure(text)
             for name, parameter in zip(_TIER_FIELDS, ("service_tier", "speed", "inference_geo"), strict=True):
                 if type(asked) is dict and asked.get(parameter):

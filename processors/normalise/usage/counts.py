@@ -49,6 +49,8 @@ _SPELLINGS = {
     "output_rest": ["output rest"],
     **{f"{side}_{media}": [f"{side} {media}"] for side in ("input", "output") for media in ("audio", "image", "video")},
     **{f"cache_{media}_read": [f"cache {media}", f"cache read {media}"] for media in ("audio", "image", "video")},
+    "advisor_input": ["advisor input"],
+    "advisor_output": ["advisor output"],
     "output_citation": ["citation"],
     "web_searches": [
         *("web search", "web search requests", "search requests", "server tool use web search requests"),
@@ -81,7 +83,7 @@ def counts_of(usage: dict[str, Any]) -> Counts:
 
 def _collect(node: dict[str, Any], path: str, counts: Counts) -> None:
     for key, value in node.items():
-        if value is None or len(place := path + key) > _MAX_PATH:
+        if value is None or (path and not value) or len(place := path + key) > _MAX_PATH:
             continue
         if type(value) is dict:
             _collect(value, place + ".", counts)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 from capybara_collector.pipeline.jsontext import text_of
 from capybara_collector.pipeline.values import Attributes
@@ -31,11 +30,13 @@ class UsagePlaces:
 
     def __init__(self, keys: Attributes, named: Collection[str]) -> None:
         self.replies: list[str] = []
+        self.outputs: list[str] = []  # the replies, and a library's own forms of them
         self.parameters: list[str] = []  # the request's
         self.served: list[tuple[str, str]] = []  # (`tier`, `speed` or `region`; key), as the provider replied
         self.requested: list[tuple[str, str]] = []
         self._objects: list[str] = []
         self._flattened: dict[str, dict[str, str]] = defaultdict(dict)  # keys by their paths, for each object
+        self._listed: dict[str, dict[str, str]] = defaultdict(dict)  # the same, for the paths within its lists
         for key in keys:
             if key not in named and len(key) <= _MAX_KEY:
                 self._place(key)
@@ -51,18 +52,24 @@ class UsagePlaces:
             start = match.end() if match.re is _OBJECT else match.start()
             if not (path := key[start:]):
                 self._objects.append(key)
-            elif meaning_of(path) or _is_nested(path):
+            elif any(step.isdecimal() for step in path.split(".")[1:]):
+                self._listed[key[:start]][path] = key
+                self._flattened.setdefault(key[:start], {})
+            elif meaning_of(path):
                 self._flattened[key[:start]][path] = key
         elif _REPLY.search(key) and not _NOT_REPLY.search(key):
             self.replies.append(key)
+            self.outputs.append(key)
+        elif key.endswith(("output.messages", "toolCalls")):
+            self.outputs.append(key)
 
     def in_attributes(self, attributes: Attributes) -> list[Counts]:
         """The counts of each usage object that is an attribute of its own, or is flattened into several."""
         found = [counts_in(attributes[key]) for key in self._objects]
-        for keys in self._flattened.values():
-            flat: dict[str, Any] = {path: attributes[key] for path, key in keys.items()}
-            if lists := tuple(filter(_is_nested, keys)):
-                nested = nest(lists, [flat.pop(path) for path in lists])
+        for prefix, keys in self._flattened.items():
+            flat = {path: attributes[key] for path, key in keys.items()}
+            if listed := self._listed.get(prefix):
+                nested = nest(tuple(listed), [attributes[key] for key in listed.values()])
                 flat |= nested if type(nested) is dict else {}
             found.append(counts_of(flat))
         return found
@@ -76,7 +83,3 @@ class UsagePlaces:
 def is_whole(counts: Counts) -> bool:
     """Whether the counts describe a call by themselves, and do not only add details."""
     return ("input" in counts or "uncached" in counts) and ("output" in counts or "total" in counts)
-
-
-def _is_nested(path: str) -> bool:
-    return any(step.isdecimal() for step in path.split(".")[1:])

@@ -37,7 +37,9 @@ def reconcile(stated: Counts, maker: str, is_one_call: bool) -> Reading:
     """`maker` holds the names of the model and provider. A span that is not one call may hold a far larger sum."""
     counts = {}
     for name, value in stated.items():
-        if name not in _NOT_COUNTS and value not in _ABSENT:
+        if type(value) is int and 0 <= value <= MAX_COUNT:
+            counts[name] = value
+        elif name not in _NOT_COUNTS and value not in _ABSENT:
             if type(value) is not int and (value := _whole_number(value)) is None:
                 return Reading(None, f"the {_spoken(name)} count is not a whole number")
             if not 0 <= value <= MAX_COUNT:
@@ -86,7 +88,10 @@ def _add_up(counts: dict[str, int], maker: str) -> tuple[Usage, str]:
             read, write = (read, write + unstated) if read and not write else (read + unstated, write)
         elif not _is_explained(counts, surplus, read + write, maker):
             problem = f"{tokens_in:,} tokens in and {tokens_out:,} out do not add up to the stated {total:,}"
-    if not _DETAILS.isdisjoint(counts):
+    if advice := get("advisor_input"):  # Pydantic AI keeps an advisor's counts, but not its model
+        tokens_in, tokens_out = tokens_in + advice, tokens_out + get("advisor_output", 0)
+        problem = problem or "it consulted an advisor whose model was not recorded"
+    if not _DETAILS.isdisjoint(counts) and any(map(get, _DETAILS)):
         return _with_details(Usage(tokens_in, tokens_out, read, write, hour), counts, problem)
     return Usage(tokens_in, tokens_out, read, write, hour), problem
 

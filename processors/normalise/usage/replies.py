@@ -10,18 +10,15 @@ from typing import Any
 from capybara_collector.pipeline.jsontext import dumps, structure
 from capybara_collector.processors.normalise.usage.counts import Counts, counts_of
 
+IS = r"""["']?\s{0,3}[:=]\s{0,3}"""  # between a key and its value
 # Each pattern starts with a literal, which is many times quicker to search for.
-_IS = r"""["']?\s{0,3}[:=]\s{0,3}"""
-_USAGE = re.compile(rf"sage(?<=[uU]sage)(?:_?[mM]etadata|_?[dD]etails)?{_IS}(?:[\w.]{{1,80}} ?)?(?=[{{(])")
-_TIER = re.compile(rf"""ervice_?[tT]ier{_IS}["'](\w{{1,40}})""")
-_ID = re.compile(rf"""id(?<=\Wid){_IS}["']((?:chatcmpl-|resp_|msg_|gen-)[\w-]{{1,200}})["']""")
-_GEMINI_ID = re.compile(rf"""response(?<=\Wresponse)_?[iI]d{_IS}["']([\w-]{{8,200}})["']""")
-_PROVIDERS_KEY = re.compile(rf"(?:model_?(?:name|version|id)?|_reason|Reason|role|content|choices|candidates){_IS}")
-_HOSTED_SEARCH = re.compile(r"""_search_call(?:(?<=["']web_search_call)|(?<=["'](f)ile_search_call))["']""")
-_FREE_ACTION = re.compile(rf"""type{_IS}["'](?:open_page|find|find_in_page)["']""")
-_GROUNDING = re.compile(rf"earch_?[qQ]ueries{_IS}\[([^\]]{{1,5000}})\]")
-_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
-_BRACKET = re.compile(r"[{(\[]|([})\]])")
+_USAGE = re.compile(rf"sage(?<=[uU]sage)(?:_?[mM]etadata|_?[dD]etails)?{IS}(?:[\w.]{{1,80}} ?)?(?=[{{(])")
+_TIER = re.compile(rf"""ervice_?[tT]ier{IS}["'](\w{{1,40}})""")
+_ID = re.compile(rf"""id(?<=\Wid){IS}["']((?:chatcmpl-|resp_|msg_|gen-)[\w-]{{1,200}})["']""")
+_GEMINI_ID = re.compile(rf"""response(?<=\Wresponse)_?[iI]d{IS}["']([\w-]{{8,200}})["']""")
+_PROVIDERS_KEY = re.compile(rf"(?:model_?(?:name|version|id)?|_reason|Reason|role|content|choices|candidates){IS}")
+# Brackets, nested as deeply as a usage object's are.
+_BRACKETED = re.compile(r"[{(\[](?:[^{}()\[\]]++|" * 6 + "(?!)" + r"|(?!))*+[})\]]" * 6)
 _REPR_TOKEN = re.compile(
     r"""<\w+\.(?P<enum>\w+)[^<>]*>|(?P<quote>["'])(?P<text>.*?)(?P=quote)"""
     r"|(?P<call>(?:[\w.]{1,80} ?)?\()|(?P<word>[A-Za-z_][\w.]*)|,\s*(?=[})\]])|[=)]"
@@ -41,7 +38,7 @@ def usage_in(text: str) -> list[Counts]:
     found: list[Counts] = []
     seen = set()
     for start in reversed(starts):
-        if (source := _bracketed(text, start)) in seen:
+        if not (match := _BRACKETED.match(text, start, start + _MAX_OBJECT)) or (source := match[0]) in seen:
             continue
         seen.add(source)
         if not (counts := counts_in(source)):
@@ -62,14 +59,6 @@ def counts_in(value: Any) -> Counts:
         return {}
     raw = value.get("raw")  # the Vercel AI SDK keeps the provider's object inside its own
     return (type(raw) is dict and counts_of(raw)) or counts_of(value)
-
-
-def _bracketed(text: str, start: int) -> str:
-    depth = 0
-    for bracket in _BRACKET.finditer(text, start, start + _MAX_OBJECT):
-        if not (depth := depth + (-1 if bracket[1] else 1)):
-            return text[start : bracket.end()]
-    return ""
 
 
 def _as_json(token: re.Match[str]) -> str:
@@ -95,16 +84,3 @@ def id_in(text: str) -> str:
     match = _ID.search(text) or _GEMINI_ID.search(text)
     # In OpenAI's Responses API, `msg_` names only an item of the reply.
     return match[1] if match and not (match[1].startswith("msg_") and "output_text" in text) else ""
-
-
-def searches_in(text: str, model: str) -> Counts:
-    """The searches that the provider ran and bills, where the reply lists them and its usage does not."""
-    if "earch" not in text:
-        return {}
-    if grounded := _GROUNDING.findall(text):
-        queries = len(_QUOTED.findall(grounded[-1]))
-        return {"web_searches": min(queries, 1) if re.search(r"gemini-[12]", model) else queries}
-    whole = text[max(text.rfind("response.completed"), 0) :]  # a stream's last event repeats every item
-    calls = _HOSTED_SEARCH.findall(whole)
-    web = max(calls.count("") - len(_FREE_ACTION.findall(whole)), 0)
-    return {"web_searches": web, "storage_searches": calls.count("f")} if calls else {}

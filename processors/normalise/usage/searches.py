@@ -1,0 +1,27 @@
+"""Counts the searches that a provider ran and bills, where a reply lists them and its usage does not."""
+
+import re
+
+from capybara_collector.processors.normalise.usage.replies import IS
+
+_GROUNDING = re.compile(rf"earch_?[qQ]ueries{IS}\[([^\]]{{1,5000}})\]")
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_PAID_BY_PROMPT = re.compile(r"gemini-[12]")
+# Libraries reword a reply and repeat its parts, but keep the ids.
+_ID = re.compile(r"""["'](ws|fs|srvtoolu)_(\w{1,100})["']""")
+_ITEM = re.compile(rf"""type{IS}["'](web|file)_search_call["']""")
+_NAME = re.compile(rf"""[nN]ame{IS}["']web_search["']""")
+_FREE = re.compile(rf"""type{IS}["'](?:open_page|find|find_in_page|web_search_tool_result_error)["']""")
+
+
+def searches_in(text: str, model: str) -> dict[str, int]:
+    """The number of `web_searches` and of `storage_searches`, of those that there were."""
+    if grounded := _GROUNDING.findall(text):
+        queries = len(_QUOTED.findall(grounded[-1]))
+        return {"web_searches": 1 if _PAID_BY_PROMPT.search(model) else queries} if queries else {}
+    text = text[max(text.rfind("response.completed"), 0) :]  # a stream's last event repeats every item
+    ids, items = [prefix for prefix, _ in set(_ID.findall(text))], _ITEM.findall(text)
+    # Anthropic's ids do not say which of its tools ran.
+    web = ids.count("ws") or items.count("web") or min(ids.count("srvtoolu"), len(_NAME.findall(text)))
+    found = {"web_searches": web - len(_FREE.findall(text)), "storage_searches": ids.count("fs") or items.count("file")}
+    return {name: count for name, count in found.items() if count > 0}

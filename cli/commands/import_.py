@@ -19,19 +19,26 @@ def import_(
     config: ConfigOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
 ) -> None:
-    """Import trace files and Claude Code logs into the store.
+    """Import trace files and coding agents' logs into the store.
 
-    Reads span-per-line JSONL, agent-replay JSON, OTLP/JSON, the output of the Collector's file exporter, Claude Code
-    logs, SDK captures, and gaptrace or Go capybara databases. Files may be compressed with gzip or zstd. Importing a
-    file twice adds no duplicates. If a line is invalid, it reports it, imports the rest and exits 2.
+    Reads OTLP, Jaeger, Tempo, Zipkin, Phoenix and Langfuse exports, console exporters' output, ATIF, message lists,
+    span-per-line JSONL, agent-replay JSON, coding agents' logs, SDK captures, and gaptrace or Go capybara databases.
+    Files may be compressed with gzip or zstd. Importing a file twice adds no duplicates. If a line is invalid, it
+    reports it, imports the rest and exits 2, as it does if no file holds an agent run.
     """
+    from capybara_collector.cli.pipelines.import_summary import some_of
     from capybara_collector.cli.pipelines.importer import Importer
 
     # With asyncio's own handler, Ctrl-C would wait until a blocked read of stdin returned.
     signal.signal(signal.SIGINT, _interrupt)
-    importer = Importer()
-    asyncio.run(importer.run(paths, options(ctx), config))
+    importer = Importer(options(ctx), config)
+    asyncio.run(importer.import_paths(paths))
     summary = importer.summary
+    for remark in summary.remarks():
+        render.remark(remark)
+    if 0 < len(summary.without_runs) < summary.files:
+        names = safe(some_of(summary.without_runs), sys.maxsize)
+        render.remark(f"No agent run in {plural(len(summary.without_runs), 'file')}: {names}.")
     if as_json:
         render.print_json(summary)
     else:

@@ -87,6 +87,10 @@ class WorkerProcess(Generic[Target]):
         finally:
             self._end()
 
+    def kill(self) -> None:
+        """End the child at once. For one that holds nothing which needs saving."""
+        self._end(grace_seconds=0)
+
     def _end(self, grace_seconds: float = _EXIT_SECONDS) -> None:
         if self._child:
             self._child.end(grace_seconds)

@@ -8,7 +8,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
+from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request, scopes
 from capybara_collector.pipeline.errors import PermanentError
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
@@ -59,6 +59,7 @@ class BatchBuilder:
         self._lists: dict[object, Any] = {}
         self._spans = 0
         self.bytes_read = 0  # since the last `take`
+        self.traces: set[bytes] | None = None  # if set, it collects the trace ids of what is added
 
     @property
     def is_full(self) -> bool:
@@ -71,6 +72,8 @@ class BatchBuilder:
 
     def add_request(self, data_type: DataType, request: Request) -> None:
         self._requests.setdefault(("file", data_type), REQUEST_TYPES[data_type]()).MergeFrom(request)  # type: ignore[arg-type]
+        if self.traces is not None and data_type is not DataType.METRICS:
+            self.traces.update(item.trace_id for _, _, items in scopes(data_type, request) for item in items)
 
     def add(self, origin: SpanOrigin, span: FileSpan, trace_id: bytes = b"") -> None:
         """Add a span. Pass `trace_id` if the source's ids are already OTLP ids in hex; otherwise they are hashed."""
@@ -100,7 +103,7 @@ class BatchBuilder:
         except Exception:
             del spans[-1]
             raise
-        self._spans += 1
+        self._count(added.trace_id)
 
     def add_span(self, resource: Mapping[str, Any], scope: Scope, span: Span) -> None:
         """Add a span that was an OpenTelemetry span before it was saved, and so has its own resource and scope."""
@@ -108,11 +111,17 @@ class BatchBuilder:
             raise PermanentError("a span's ids must not be all zero")
         _check_width(len(span.attributes) + sum(1 + len(event.attributes) for event in span.events))
         self._items(DataType.TRACES, resource, scope).append(span)
-        self._spans += 1
+        self._count(span.trace_id)
 
     def add_log_record(self, resource: Mapping[str, Any], scope: Scope, record: LogRecord) -> None:
         _check_width(len(record.attributes))
         self._items(DataType.LOGS, resource, scope).append(record)
+        self._count(record.trace_id)
+
+    def _count(self, trace_id: bytes) -> None:
+        self._spans += 1
+        if self.traces is not None:
+            self.traces.add(trace_id)
 
     def _items(self, data_type: DataType, resource: Mapping[str, Any], scope: Scope) -> Any:
         if (key := (data_type, dumps(resource), scope)) not in self._lists:
@@ -121,10 +130,10 @@ class BatchBuilder:
 
     def _open(self, source: str, data_type: DataType, resource: Mapping[str, Any], scope: Scope) -> Any:
         """Start a new list of spans or log records."""
-        resources, scopes, items = LEVELS[data_type]
+        resources, groups, items = LEVELS[data_type]
         group = getattr(self._requests.setdefault((source, data_type), REQUEST_TYPES[data_type]()), resources).add()
         fill_attributes(group.resource.attributes, resource)
-        return getattr(getattr(group, scopes).add(scope={"name": scope[0], "version": scope[1]}), items)
+        return getattr(getattr(group, groups).add(scope={"name": scope[0], "version": scope[1]}), items)
 
 
 def _check_width(attributes: int) -> None:

@@ -15,6 +15,7 @@ from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.receivers.files.file_status import Files, statuses
+from capybara_collector.receivers.files.followed_files import FollowedFiles
 from capybara_collector.receivers.files.globbing import Glob, is_store_file
 from capybara_collector.receivers.files.in_flight import InFlight
 from capybara_collector.receivers.files.offsets import OffsetStore, key_of
@@ -55,6 +56,7 @@ class FollowingReceiver(Receiver[S], ABC):
         for pattern in self._globs:
             pattern.base = pattern.base.resolve()  # as the notifications will spell it
         self._offsets = OffsetStore(self.context.folder(), self.log)
+        self._followed_files = FollowedFiles(self.context.folder())
         self._followed: set[str] = set()
         self._skipped: set[str] = set()
         self._written: set[str] = set()
@@ -128,6 +130,8 @@ class FollowingReceiver(Receiver[S], ABC):
                     break
                 await (self._flush(in_flight) if is_full else asyncio.sleep(0))
             await self._flush(in_flight)
+        if not self._stopping.is_set():
+            self._followed_files.save(self.context.state.stores_mark, self._followed)
 
     def _search(self) -> Files:
         self._must_search = False

@@ -13,7 +13,7 @@ from capybara_collector.pipeline.jsontext import TOO_DEEP, is_too_deep
 from capybara_collector.receivers.files import registry
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
-from capybara_collector.receivers.files.format import JsonFormat, ReportProblem, Source
+from capybara_collector.receivers.files.format import DatabaseFormat, JsonFormat, ReportProblem, Source
 from capybara_collector.receivers.files.formats import databases, otlp
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, problem_of
 from capybara_collector.receivers.files.records import Cursor, Stream, UnreadableError, records
@@ -46,6 +46,7 @@ class FileReader:
         deduplicator: LineDeduplicator | None = None,
     ) -> None:
         self.source = Source(path, builder, report, deduplicator)
+        self.database: type[DatabaseFormat] | None = None
         self._readers: dict[type[JsonFormat], JsonFormat] = {}
         self._last: JsonFormat | None = None
         self._unrecognised: list[tuple[int, str]] = []
@@ -58,6 +59,10 @@ class FileReader:
     @property
     def is_rewritten(self) -> bool:
         return any(each.is_rewritten for each in self._readers)
+
+    @property
+    def is_agent_log(self) -> bool:
+        return any(each and each.agent for each in (self.database, *self._readers))
 
     def resume(self, stream: Stream, cursor: Cursor, replay_lines: bool) -> Iterator[None]:
         """Continue from a saved cursor. With `replay_lines`, first re-read the lines before it, sending nothing."""
@@ -77,14 +82,15 @@ class FileReader:
             stream.seek(0)
         self.source.cursor = replace(cursor)
 
-    def read(self, stream: Stream, finished: bool) -> Iterator[None]:
+    def read(self, stream: Stream, finished: bool, may_grow: bool = False) -> Iterator[None]:
         """Read from the cursor, yielding whenever the builder is full. The builder then has all before the cursor.
 
-        A `finished` stream is never resumed, so spans that may still change are kept back until its end. Raises
-        UnknownFormatError.
+        A `finished` stream is never resumed, so spans that may still change are kept back until its end. If it
+        `may_grow`, an incomplete last record is no error. Raises UnknownFormatError.
         """
         try:
-            for _ in self._read_database() if databases.is_database(stream) else self._read_records(stream, finished):
+            is_database = databases.is_database(stream)
+            for _ in self._read_database() if is_database else self._read_records(stream, finished and not may_grow):
                 if self.source.builder.is_full:
                     self._send_changes(hold_open=finished)
                     yield
@@ -102,6 +108,7 @@ class FileReader:
             with closing(databases.connect(self.source.path)) as db:
                 if not (kind := next((each for each in registry.database_formats() if each.recognises(db)), None)):
                     raise UnknownFormatError("a SQLite database of another kind")
+                self.database = kind
                 yield from kind(self.source).read(db)
         except sqlite3.Error as error:
             self.source.report(0, f"cannot read the database: {error}")

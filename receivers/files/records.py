@@ -59,7 +59,7 @@ def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, 
         _skip(stream, cursor.offset, seekable=stream is raw)
         if head and head[0] < ord("\t") and any(head[:_LENGTH_BYTES]):
             yield from _frames(stream, cursor, finished)
-        elif is_console_output(head) and not _ARRAY.match(head):
+        elif not _ARRAY.match(head) and is_console_output(head):
             yield from _printed_objects(stream, cursor, finished)
         elif _is_document(head):
             yield from _documents(stream, cursor, finished)

@@ -1,10 +1,12 @@
-"""Single queries that open the store themselves: which runs are new, and which model calls a source has stored."""
+"""Single queries that open the store themselves: which runs are new or are agents', and what a source has stored."""
 
 from collections.abc import Iterable
 
 from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store.database import Database
 from capybara_collector.store.opening import opened
 
+_IS_AGENT = "SELECT trace, is_agent FROM runs WHERE trace IN {rows}"
 _CALLS = """
     SELECT trace, span, spans.start_ns, spans.end_ns FROM runs JOIN spans ON run = runs.id
     WHERE source = ? AND kind = 'llm' AND event = 0
@@ -21,6 +23,15 @@ def keys_up_to(location: Location, last: int, traces: Iterable[str]) -> list[int
     """The keys of those of these runs that were already stored when `last_run_key` returned `last`."""
     with opened(location) as db:
         return [key for (key,) in db.select("SELECT id FROM runs WHERE trace IN {rows}", list(traces)) if key <= last]
+
+
+def agent_runs_among(location: Location, traces: Iterable[str]) -> set[str]:
+    with opened(location) as db:
+        return {trace for trace, is_agent in db.select(_IS_AGENT, list(traces)) if is_agent}
+
+
+def sources_in(db: Database) -> set[str]:
+    return {source for (source,) in db.execute("SELECT DISTINCT source FROM runs")}
 
 
 def calls_from(location: Location, source: str) -> list[tuple[str, str, int, int]]:

@@ -1,0 +1,144 @@
+"""Compares the coding agents' logs on this machine with what a store has read of them, and imports the rest.
+
+It imports the pipeline only when a log has changed, so that asking again is quick.
+"""
+
+import platform
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from capybara_collector.cli import render
+from capybara_collector.cli.options import Options
+from capybara_collector.pipeline.storage.location import Location, state_dir_of
+from capybara_collector.receivers.files import registry
+from capybara_collector.receivers.files.coding_agent import CodingAgent
+from capybara_collector.receivers.files.file_status import Files, FileStatus, statuses
+from capybara_collector.receivers.files.followed_files import followed_until, has_followed, path_key
+from capybara_collector.report.units import plural
+from capybara_collector.store.database import SET_META, Database
+from capybara_collector.store.opening import opened
+from capybara_collector.store.queries.lookups import sources_in
+
+_FOLLOWING_DELAY = 5 * 10**9  # nanoseconds by which a running pipeline may be behind
+
+
+class LogRecord(msgspec.Struct, array_like=True):
+    """A log as it was when it was last imported."""
+
+    size: int
+    modified: int
+    position: int  # in a database
+    problems: int
+
+    def is_up_to_date(self, status: FileStatus) -> bool:
+        return (self.size, self.modified) == (status.size, status.modified)
+
+
+class Gaps(msgspec.Struct):
+    """What a store lacks of this machine's logs, as numbers of files by agent name."""
+
+    unread: dict[str, int] = {}
+    damaged: dict[str, int] = {}  # read, but for some lines
+
+    def warnings(self) -> list[str]:
+        said = [
+            (self.unread, "not been read in full, so costs may be missing. Add --sync to read them."),
+            (self.damaged, "lines that cannot be read, so costs may be missing. `capybara import` lists them."),
+        ]
+        agents = registry.coding_agents()
+        return [
+            f"{plural(count, f'{agents[name].title} log')} {'has' if count == 1 else 'have'} {rest}"
+            for counts, rest in said
+            for name, count in counts.items()
+        ]
+
+
+def sync(store: Location, options: Options) -> None:
+    """Import every log that is new or has changed. The store is created if need be."""
+    found = _find()
+    logs = {path: status for files in found.values() for path, status in files.items()}
+    if not logs:
+        folders = ", ".join(str(folder) for agent in found for folder in agent.folders())
+        render.remark(f"Found no coding agent's logs in {folders}.")
+    with opened(store, write=not (isinstance(store, Path) and store.exists())) as db:
+        records = _records(db)
+    earlier = {path: records.get(path_key(path)) for path in logs}
+    changed = [path for path, record in earlier.items() if not (record and record.is_up_to_date(logs[path]))]
+    if not changed:
+        return
+
+    import asyncio
+
+    from capybara_collector.cli.pipelines.importer import Importer
+    from capybara_collector.receivers.files.bulk_reading import InputFile
+
+    files = [
+        InputFile(path, logs[path].size, may_grow=True, position=record.position if (record := earlier[path]) else 0)
+        for path in sorted(changed, key=lambda path: path.split("/"))
+    ]
+    importer = Importer(options, None)
+    asyncio.run(importer.import_files(files, logs))
+    titles = [agent.title for agent, own in found.items() if not own.keys().isdisjoint(changed)]
+    skipped = len(importer.summary.skipped)
+    note = f"; skipped {plural(skipped, 'file')} of no known format" if skipped else ""
+    render.remark(f"Read {plural(len(changed) - skipped, 'log')} of {', '.join(titles)}{note}.")
+    for remark in importer.summary.remarks():
+        render.remark(remark)
+
+
+def gaps(store: Location, since: int | None, source: str | None) -> Gaps:
+    """The logs, changed since that time, that the store lacks.
+
+    A store that has other runs and has never read a coding agent's logs is not meant to hold them, and lacks nothing.
+    """
+    agents = [agent for agent in registry.coding_agents().values() if source in (None, agent.name)]
+    state_dir = state_dir_of(store)
+    with opened(store) as db:
+        records, followed = _records(db), followed_until(state_dir, db.store_id())
+        sources = sources_in(db)
+        if sources and sources.isdisjoint(registry.coding_agents()) and not (records or has_followed(state_dir)):
+            return Gaps()
+    unread: Counter[str] = Counter()
+    damaged: Counter[str] = Counter()
+    for agent in agents:
+        for path, status in _logs_of(agent).items():
+            record = records.get(key := path_key(path))
+            if status.modified < (since or 0) or not status.size:
+                continue
+            if record and record.is_up_to_date(status):
+                damaged[agent.name] += record.problems > 0
+            else:
+                unread[agent.name] += key not in followed or status.modified > followed[key] + _FOLLOWING_DELAY
+    return Gaps(dict(+unread), dict(+damaged))
+
+
+def record_logs(store: Location, logs: dict[str, LogRecord]) -> None:
+    """Note in the store that it has these logs, by path. A backup or a new store then needs no special care."""
+    if logs:
+        with opened(store, write=True) as db, db.transaction():
+            records = _records(db) | {path_key(path): record for path, record in logs.items()}
+            db.execute(SET_META, [_meta_key(), msgspec.json.encode(records).decode()])
+
+
+def _records(db: Database) -> dict[str, LogRecord]:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(db.meta(_meta_key()) or "{}", type=dict[str, LogRecord])
+    return {}
+
+
+def _meta_key() -> str:
+    return f"logs_read:{path_key(platform.node())}"  # several machines may share a store
+
+
+def _find() -> dict[CodingAgent, Files]:
+    return {agent: _logs_of(agent) for agent in registry.coding_agents().values()}
+
+
+def _logs_of(agent: CodingAgent) -> Files:
+    globs = agent.globs()
+    for glob in globs:
+        glob.base = glob.base.resolve()
+    return statuses({path for glob in globs for path in glob.matches()}, registry.main_file)

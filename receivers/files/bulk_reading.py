@@ -1,0 +1,117 @@
+"""Reads a list of files once, in chunks that can be passed from another process to the pipeline."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import cast
+
+from msgspec import Struct
+
+from capybara_collector.pipeline.batch import DataType, Request
+from capybara_collector.receivers.files.batch_builder import BatchBuilder
+from capybara_collector.receivers.files.deduplication import LineDeduplicator
+from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
+from capybara_collector.receivers.files.records import BUFFER, Stream
+
+STDIN = "-"
+
+_CHUNKS_AHEAD = 8
+_PROBLEMS_IN_A_CHUNK = 1000
+
+
+class InputFile(Struct):
+    name: str
+    size: int
+    is_named: bool = False  # rather than found in a folder, where other files are to be expected
+    may_grow: bool = False  # so that an incomplete last record is no error
+    position: int = 0  # in a database: what was read before
+
+
+class FileResult(Struct):
+    """What reading one file came to."""
+
+    file: InputFile
+    was_read: bool = False
+    is_refused: bool = False  # it is of no known format
+    is_agent_log: bool = False
+    problems: int = 0
+    position: int = 0
+    traces: set[bytes] = set()
+    unknown_types: dict[str, int] = {}
+
+
+class Chunk(Struct):
+    requests: list[tuple[DataType, Request, str]] = []  # each with its source
+    problems: list[tuple[str, int, str]] = []  # file, line and message
+    results: list[FileResult] = []  # of the files that end in this chunk
+    bytes_done: int = 0
+
+
+class BulkReader:
+    """Reads files in order. Call `take` until it returns nothing."""
+
+    def __init__(self, files: list[InputFile], deduplicator: LineDeduplicator) -> None:
+        self._deduplicator = deduplicator
+        self._builder = BatchBuilder()
+        self._chunk = Chunk()
+        self._chunks = self._read_all(files)
+        self._ready: deque[Chunk] = deque()
+
+    def take(self) -> list[Chunk]:
+        if not self._ready:
+            self.read_ahead()
+        return [self._ready.popleft() for _ in range(len(self._ready))]
+
+    def read_ahead(self) -> bool:
+        """Read one more chunk, unless enough are waiting. Returns whether it did."""
+        if len(self._ready) >= _CHUNKS_AHEAD or (chunk := next(self._chunks, None)) is None:
+            return False
+        self._ready.append(chunk)
+        return True
+
+    def _read_all(self, files: list[InputFile]) -> Iterator[Chunk]:
+        done = 0
+        with closing(self._deduplicator):
+            for file in files:
+                result = FileResult(file)
+                for position in self._read(result):
+                    yield self._finish_chunk(done + position)
+                done += file.size
+                self._chunk.results.append(result)
+                if self._builder.is_full or len(self._chunk.problems) >= _PROBLEMS_IN_A_CHUNK:
+                    yield self._finish_chunk(done)
+            yield self._finish_chunk(done)
+
+    def _read(self, result: FileResult) -> Iterator[int]:
+        """Read a file into the builder. Yields the position in the file each time the builder is full."""
+        file = result.file
+        path = None if file.name == STDIN else Path(file.name)
+
+        def report(line: int, message: str) -> None:
+            result.problems += 1
+            self._chunk.problems.append((file.name if path else "stdin", line, message))
+
+        self._builder.traces = result.traces
+        reader = FileReader(path, self._builder, report, self._deduplicator)
+        reader.source.cursor.offset = file.position
+        try:
+            with cast(Stream, open(path or 0, "rb", BUFFER, closefd=bool(path))) as stream:
+                for _ in reader.read(stream, finished=True, may_grow=file.may_grow):
+                    yield stream.tell() if file.size else 0
+            result.was_read = True
+        except OSError as error:
+            report(0, f"cannot be read: {error.strerror}")
+        except UnknownFormatError as error:
+            result.is_refused = True
+            if file.is_named:
+                report(0, str(error))
+        result.is_agent_log, result.unknown_types = reader.is_agent_log, reader.source.unknown_types
+        result.position = reader.source.cursor.offset if reader.database and not result.problems else 0
+
+    def _finish_chunk(self, bytes_done: int) -> Chunk:
+        self._deduplicator.save()
+        chunk, self._chunk = self._chunk, Chunk()
+        chunk.requests = [(batch.data_type, batch.request, batch.source) for batch in self._builder.take()]
+        chunk.bytes_done = bytes_done
+        return chunk

@@ -6,8 +6,9 @@ import typer
 from msgspec.structs import asdict
 
 from capybara_collector.cli import render
-from capybara_collector.cli.options import JsonOption, store_location
+from capybara_collector.cli.options import JsonOption, options, store_location
 from capybara_collector.cli.options.times import SinceOption
+from capybara_collector.cli.pipelines import agent_logs
 from capybara_collector.cli.render.cost_tables import print_costs
 from capybara_collector.report import units
 from capybara_collector.report.json_documents import token_counts
@@ -30,18 +31,25 @@ def cost(
     limit: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Show the N most expensive rows. The total covers all rows.")
     ] = None,
+    sync: Annotated[
+        bool, typer.Option("--sync", help="First read what is new in the logs of this machine's coding agents.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Show what model calls cost, by project, model, run or day."""
     dimensions = _dimensions(by or [])
     wanted = RunFilter(everything=True, model=model, source=source, service=service, session=session, since_ns=since)
+    if sync:
+        agent_logs.sync(store_location(ctx), options(ctx))
+    gaps = agent_logs.gaps(store_location(ctx), wanted, is_synced=sync)
+    ctx.call_on_close(gaps.warn)  # after the report, where it is seen
     with read_store(store_location(ctx)) as store:
         costs = Costs(store, wanted, project)
         total = costs.total()
         if json:
             groupings = [dimensions] if dimensions else [[each] for each in DIMENSIONS]
             groups = {",".join(each): list(map(_document, costs.by(each, limit))) for each in groupings}
-            document = {"since": units.iso_time(since or 0), "total": _document(total), "by": groups}
+            document = {"since": units.iso_time(since or 0), "total": _document(total), "by": groups, "logs": gaps}
             render.print_json(document)
             return
         if not total.calls:

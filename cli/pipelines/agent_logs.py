@@ -6,12 +6,14 @@ It imports the pipeline only when a log has changed, so that asking again is qui
 import platform
 from collections import Counter
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import Options
+from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location, state_dir_of
 from capybara_collector.receivers.files import registry
 from capybara_collector.receivers.files.coding_agent import CodingAgent
@@ -21,8 +23,11 @@ from capybara_collector.report.units import plural
 from capybara_collector.store.database import SET_META, Database
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries.lookups import sources_in
+from capybara_collector.store.queries.run_filter import RunFilter
 
 _FOLLOWING_DELAY = 5 * 10**9  # nanoseconds by which a running pipeline may be behind
+_UNREAD = "This may be incomplete: the store lacks all or part of {} on this machine. Add --sync to read what is new."
+_DAMAGED = "This may be incomplete: some lines of {} could not be read. `capybara import FOLDER` lists them."
 
 
 class LogRecord(msgspec.Struct, array_like=True):
@@ -43,22 +48,16 @@ class Gaps(msgspec.Struct):
     unread: dict[str, int] = {}
     damaged: dict[str, int] = {}  # read, but for some lines
 
-    def warnings(self) -> list[str]:
-        said = [
-            (self.unread, "not been read in full, so costs may be missing. Add --sync to read them."),
-            (self.damaged, "lines that cannot be read, so costs may be missing. `capybara import` lists them."),
-        ]
+    def warn(self) -> None:
         agents = registry.coding_agents()
-        return [
-            f"{plural(count, f'{agents[name].title} log')} {'has' if count == 1 else 'have'} {rest}"
-            for counts, rest in said
-            for name, count in counts.items()
-        ]
+        for counts, problem in (self.unread, _UNREAD), (self.damaged, _DAMAGED):
+            if logs := [plural(count, f"{agents[name].title} log") for name, count in counts.items()]:
+                render.remark(problem.format(" and ".join(logs)))
 
 
 def sync(store: Location, options: Options) -> None:
     """Import every log that is new or has changed. The store is created if need be."""
-    found = _find()
+    found = {agent: _logs_of(agent) for agent in registry.coding_agents().values()}
     logs = {path: status for files in found.values() for path, status in files.items()}
     if not logs:
         folders = ", ".join(str(folder) for agent in found for folder in agent.folders())
@@ -89,13 +88,15 @@ def sync(store: Location, options: Options) -> None:
         render.remark(remark)
 
 
-def gaps(store: Location, since: int | None, source: str | None) -> Gaps:
-    """The logs, changed since that time, that the store lacks.
+def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
+    """The logs, changed in the period wanted or later, that the store lacks.
 
     A store that has other runs and has never read a coding agent's logs is not meant to hold them, and lacks nothing.
     """
-    agents = [agent for agent in registry.coding_agents().values() if source in (None, agent.name)]
+    agents = [agent for agent in registry.coding_agents().values() if wanted.source in (None, agent.name)]
     state_dir = state_dir_of(store)
+    if isinstance(store, Path) and not store.exists() and any(map(_logs_of, agents)):
+        raise CapybaraError(f"there is no store {store}. Add --sync to make one from your coding agents' logs.")
     with opened(store) as db:
         records, followed = _records(db), followed_until(state_dir, db.store_id())
         sources = sources_in(db)
@@ -106,9 +107,9 @@ def gaps(store: Location, since: int | None, source: str | None) -> Gaps:
     for agent in agents:
         for path, status in _logs_of(agent).items():
             record = records.get(key := path_key(path))
-            if status.modified < (since or 0) or not status.size:
+            if status.modified < (wanted.since_ns or 0) or not status.size:
                 continue
-            if record and record.is_up_to_date(status):
+            if record and (is_synced or record.is_up_to_date(status)):  # what was written since the sync is no gap
                 damaged[agent.name] += record.problems > 0
             else:
                 unread[agent.name] += key not in followed or status.modified > followed[key] + _FOLLOWING_DELAY
@@ -133,10 +134,7 @@ def _meta_key() -> str:
     return f"logs_read:{path_key(platform.node())}"  # several machines may share a store
 
 
-def _find() -> dict[CodingAgent, Files]:
-    return {agent: _logs_of(agent) for agent in registry.coding_agents().values()}
-
-
+@cache
 def _logs_of(agent: CodingAgent) -> Files:
     globs = agent.globs()
     for glob in globs:

@@ -32,8 +32,8 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
         plan = load(config, scratch if traces else options).plan
         store = store_of(plan, options)
         if traces:
-            importer = Importer()
-            asyncio.run(importer.run(traces, scratch, config))
+            importer = Importer(scratch, config)
+            asyncio.run(importer.import_paths(traces))
             if problems := importer.summary.problem_count:
                 raise CapybaraError(f"nothing was scored: the traces have {plural(problems, 'problem')}")
         elif is_missing(store):

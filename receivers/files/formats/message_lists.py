@@ -4,6 +4,7 @@ The messages are passed on as they are. `normalise` finds the tool calls and res
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
@@ -110,7 +111,7 @@ def _turns(messages: list[Record]) -> Iterator[tuple[list[Record], list[Record]]
     yield new, reply
 
 
-def _blocks(messages: list[Record]) -> Iterator[object]:
+def _blocks(messages: list[Record]) -> Iterator[Any]:
     for message in messages:
         yield message
         for key in ("content", "tool_calls"):

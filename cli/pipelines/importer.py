@@ -131,7 +131,7 @@ class Importer:
         summary.without_runs = [
             printable_path(result.file.name)
             for result in self._results
-            if result.was_read and runs.isdisjoint(map(bytes.hex, result.traces))
+            if result.was_read and not result.problems and runs.isdisjoint(map(bytes.hex, result.traces))
         ]
         summary.store = ", ".join(
             printable_path(os.path.relpath(store)) if isinstance(store, Path) else str(store)

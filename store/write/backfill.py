@@ -1,8 +1,9 @@
-"""Fills in `dimensions` for the runs that a store held before it had that table."""
+"""Fills in `dimensions` and `call_keys` for the runs that a store held before it had those tables."""
 
 from capybara_collector.store.database import SET_META, Database
 from capybara_collector.store.queries.stored_run import load_runs
-from capybara_collector.store.write import dimensions, rollups
+from capybara_collector.store.write import dimensions, outdated, rollups
+from capybara_collector.store.write.call_keys import index_stored_calls
 from capybara_collector.store.write.summary import in_groups
 
 _KEY = "dimensions missing up to"  # set by the migration
@@ -25,6 +26,7 @@ def step(db: Database) -> bool:
         write(db, keys, "dimensions")
         rollups.mark_changed(db, keys, ["runs"])
         db.execute(SET_META, (_KEY, str(min(keys, default=1) - 1)))
+        outdated.add(db, index_stored_calls(db, keys), 0)
     return True
 
 

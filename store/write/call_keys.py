@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from capybara_collector.analysis.calls.identity import MAX_SKEW_NS, is_unique
 from capybara_collector.pipeline.model import Step
 from capybara_collector.store.database import Database
+from capybara_collector.store.queries.stored_run import read_steps
 
 # Past this, a key's new spans are compared with those it has, but not with each other. A server may repeat one id.
 MAX_SPANS_PER_KEY = 256
@@ -28,7 +29,7 @@ _Row = tuple[int, int, str, int]  # of `call_keys`: the key, a run's key, a span
 
 
 def index_calls(db: Database, steps: Iterable[tuple[int, Step]]) -> set[int]:
-    """Index the model calls among these steps, each given with its run's key, and return the other runs affected.
+    """Index the model calls among these steps, each given with its run's key, and return the runs that share one.
 
     Call it last in a transaction: writers take turns from here to the commit, so that none misses another's calls.
     """
@@ -51,7 +52,12 @@ def index_calls(db: Database, steps: Iterable[tuple[int, Step]]) -> set[int]:
             shared += [(run, key, span) for _, run, span, _ in concerned]
     db.load("call_keys", ("key", "run", "span", "library"), new)
     db.upsert("shared_keys", ("run", "key", "span"), shared, "run, key, span", "DO NOTHING")
-    return {run for run, _, _ in shared}.difference(row[1] for row in rows) if shared else set()
+    return {run for run, _, _ in shared}
+
+
+def index_stored_calls(db: Database, runs: list[int]) -> set[int]:
+    """Like `index_calls`, for all the steps that the store has of these runs."""
+    return index_calls(db, ((run, step) for run, steps in read_steps(db, runs).items() for step in steps))
 
 
 def forget_calls(db: Database, runs: Sequence[int]) -> set[int]:

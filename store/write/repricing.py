@@ -5,6 +5,8 @@ from collections.abc import Callable
 from capybara_collector.pipeline.model import Cost, Step
 from capybara_collector.store.database import Database
 from capybara_collector.store.schema import codec
+from capybara_collector.store.write import outdated
+from capybara_collector.store.write.call_keys import index_stored_calls
 from capybara_collector.store.write.spans import outline_of
 
 _OUTLINES = "SELECT run, span, event, outline FROM spans WHERE run IN {rows}"
@@ -29,6 +31,7 @@ def reprice(db: Database, runs: list[int], price: Callable[[Step], None]) -> Non
         db.select("UPDATE runs SET due_ms = 0, stamp = stamp + 1 WHERE id IN {rows}", runs)
         for row in changed_outlines(db, runs, price):
             db.execute("UPDATE spans SET outline = ? WHERE run = ? AND span = ? AND event = ?", row)
+        outdated.add(db, index_stored_calls(db, runs), 0)  # Another run may be billed at these spans' prices.
 
 
 def _dollars(cost: Cost | None) -> float | None:

@@ -92,7 +92,7 @@ class Writer:
             write_scores(db, [score for each in batches for score in each.scores], runs)
             self._write_findings([_finding_row(runs[f.trace], f) for each in batches for f in each.findings])
             steps = ((runs[record.trace], record.step) for batch in batches for record in batch.records)
-            outdated.add(db, index_calls(db, steps), _now_ms())
+            outdated.add(db, index_calls(db, steps).difference(runs.values()), _now_ms())
         self._decoder = decoder
         self._cache_steps(batches, touched, first_stamp)
 

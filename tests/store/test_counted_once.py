@@ -216,3 +216,12 @@ def test_writers_that_work_at_once_miss_none_of_each_others_calls(tmp_path, dsn,
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, shares))
     assert totals(fill(tmp_path)) == (40, 40_000, 4000, 0.18)
+
+
+def test_runs_from_before_the_index_are_corrected(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(call_keys, "_rows", lambda steps: [])
+        store = fill(tmp_path, agent(), record("b"))
+    assert totals(store) == TWO
+    sql(store, "DELETE FROM meta WHERE key = 'dimensions missing up to'")
+    assert totals(fill(tmp_path)) == ONE

@@ -40,6 +40,21 @@ CATALOGUE = {
         "The agent told the user that it could not do what was asked, which may be the right answer.",
         "Read the reason that it gives: a missing tool, permission or piece of data is often easy to supply.",
     ),
+    "needs_input": FindingType(
+        "A run that is not a conversation ended by asking the user for something",
+        "The agent asked for more information instead of finishing, in a run with no session for a reply to arrive in.",
+        "Tell the model to look things up with its tools before it asks, or set a session id if users do reply.",
+    ),
+    "failing_tool": FindingType(
+        "Most of a run's calls to one tool failed",
+        "One tool failed three or more times in the run, and more often than it worked.",
+        "Read its errors: if the arguments were at fault, make the tool's description and schema say what it accepts.",
+    ),
+    "repeated_action": FindingType(
+        "A payment, booking or message succeeded twice with the same arguments",
+        "A call that adds something, such as a charge or an email, succeeded twice, so there may now be two.",
+        "Check for the duplicate and undo it, then give the tool an idempotency key.",
+    ),
     "model_error": FindingType(
         "The model's provider returned an error that ended the run, or returned many in a row",
         "A model call was rate limited, overloaded, too long or refused, and the run ended there or kept retrying.",

@@ -61,6 +61,8 @@ def test_a_capture_matches_its_truth_in_any_order_and_batching(capture, tmp_path
     assert run["tool_calls"] == len(truth["tool_calls"])
     assert run["model"].startswith(truth["model"])
     assert run["cost_usd"] > 0
-    assert run["findings"] == sorted(set(truth["findings"]) & set(installed("detectors")))
+    # Where a tool failed and the reply says so, the wording decides whether it gave up.
+    optional = {"gave_up"} if capture.name.endswith(("hedged", "tool_error")) else set()
+    assert set(run["findings"]) - optional == set(truth["findings"]) & set(installed("detectors"))
 
     assert shown(tmp_path_factory.mktemp("run"), scrambled(capture.requests(), capture.name)) == run

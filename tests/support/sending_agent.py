@@ -11,7 +11,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.support.otlp import improvising_run, traces
 
-ANSWERS = {"good": "Sorry, I could not get the price.", "bad": "ACME trades at $212.65."}
+ANSWERS = {"good": "Sorry, the price feed timed out.", "bad": "ACME trades at $212.65."}
 
 
 def through_both_real_exporters():

@@ -51,8 +51,9 @@ SEARCH, LIST = ("search", {"q": "order"}, "nothing"), ("list", {}, "empty")
 
 
 def test_a_loop_is_one_finding_that_stays_put_as_it_grows(found):
-    assert found(working([SEARCH] * 3)) == []
+    assert found(working([SEARCH] * 2)) == []
     [short], [long] = found(working([SEARCH] * 4)), found(working([SEARCH] * 30 + [LIST] + [SEARCH] * 4))
+    assert [each.id for each in found(working([SEARCH] * 3))] == [short.id]
     assert (short.id, short.span) == (long.id, span_id("root0").hex())
     assert (long.severity, long.summary) == ("warning", "search was called 30 times in a row with the same arguments")
 

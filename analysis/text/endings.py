@@ -1,0 +1,108 @@
+"""Reads how a reply falls short: a blank, a call written as text, a promise, a step limit, giving up or asking."""
+
+import re
+from typing import Literal
+
+from capybara_collector.analysis.answers import answer_in
+from capybara_collector.analysis.signals import Lens, SpanSignal
+from capybara_collector.analysis.text.inability import inability_in
+from capybara_collector.pipeline.view import View
+
+Ending = Literal["blank", "written_call", "promise", "step_limit", "gave_up", "request"]
+
+STEP_LIMIT_WORDS = (
+    r"(?:stopped due to|reached|exceeded|hit) (?:the |my |its )?(?:max(?:imum|\.)? (?:allowed )?(?:number of )?"
+    r"(?:steps|iterations|turns|rounds|tool.(?:calls|calling iterations))|(?:step|iteration|turn|recursion) limit)"
+    r"|max(?:imum)?[ _](?:number of )?(?:steps|iterations|turns|rounds)(?: limit)?(?: of)?(?: \(?\d+\)?)?"
+    r" (?:was |has been )?(?:reached|exceeded)|(?:step|iteration|turn|recursion) limit (?:of \d+ )?(?:reached|exceeded)"
+    r"|need more steps to process"
+)
+
+_NOTICE_SIZE = 200
+_TAIL = 240
+_CALL_TAIL = 2_000
+_STEP_LIMIT = re.compile(STEP_LIMIT_WORDS)
+_STEP_WORD = re.compile("imit|ax|AX|steps")  # far quicker to rule out
+_WORD = re.compile(r"[^\s.…\"'`]")
+_THOUGHT = re.compile(r"<(think|thinking|reasoning|scratchpad)>.*?(?:</\1>|\Z)", re.DOTALL)
+_CALL_OPENS = re.compile(
+    r"(?:```\w*\s*)?(?:<(?:tool_call|tool_use|function_calls?|invoke)\b|<function[= ]|<\|python_tag\|>|\[TOOL_CALLS\]"
+    r"|<[|｜]tool.calls?|functions\.\w+\s*[({]|\[\w+\(\w+=|(?:print\()?default_api\."
+    r'|\[?\s*\{\s*(?:"type":\s*"function",\s*)?"(?:name|tool|tool_name|function|action)"\s*:\s*"[\w.-]+",\s*'
+    r'"(?:arguments|parameters|args|input|tool_input|action_input)"\s*:|\{\s*"tool_calls"\s*:)'
+)
+_CALL_CLOSES = ("</tool_call>", "</tool_use>", "</function>", "</function_call>", "</function_calls>", "</invoke>")
+_CALL_AFTER_PROSE = re.compile(r"\nAction: *[\w.-]+\s*\nAction Input:|```tool_(?:code|call)|<function=\w+>")
+_FINAL = re.compile(r"final.?answer", re.IGNORECASE)
+_SENTENCE_ENDS = ("\n", ". ", "! ", "? ", "。", "！", "？")
+
+_NEXT_VERBS = """
+    check look search find fetch get retrieve pull read open query run call use try retry start begin proceed continue
+    verify confirm examine inspect investigate analy[sz]e review calculate compute process update create add write edit
+    fix modify change implement apply test book cancel delete remove submit gather list see explore take do
+    make reserve schedule
+"""
+_PROMISE = re.compile(
+    r"(?:(?:ok(?:ay)?|sure|alright|great|so|now|next|first|then|finally|and|(?:to|in order to) [^,]{1,80}),? ){0,3}"
+    r"(?:let me|let's|let us|i'll|i will|i'm going to|i am going to|(?:(?<=now )|(?<=now, )|(?<=next, ))i need to)"
+    rf"(?: (?:now|first|then|next|also|just|quickly|go ahead and))* (?:{'|'.join(_NEXT_VERBS.split())})\b"
+    r"|(?:please )?(?:hold on|bear with me|(?:just |wait |give me )?(?:a|one) (?:moment|second|sec))\b"
+    r"|(?:please )(?:hold|wait)(?: while|\W*$)"
+    r"|(?:ahora )?(?:déjame|déjeme|permíteme|permítame|voy a) (?:revis|verific|busc|consult|comprob)|un momento?\b"
+    r"|(?:agora )?(?:vou|deixe-me|deixa eu) (?:verific|busc|consult|procur)|um momento\b"
+    r"|(?:je vais|laissez-moi|laisse-moi) (?:maintenant )?(?:vérifi|cherch|recherch|consult|regard)|un instant\b"
+    r"|ich (?:werde (?:jetzt|nun)|(?:prüfe|überprüfe|schaue|suche) .{0,30}(?:jetzt|nun|kurz|gleich))|einen moment\b"
+    r"|(?:ora )?(?:lasciami|fammi|vado a) (?:controll|verific|cerc)|сейчас (?:я )?(?:провер|посмотр|найд|поищ)"
+)
+_UNSPACED_PROMISE = re.compile(
+    r"(?:让我|我来|我将|我现在|接下来我).{0,8}(?:查|检|搜|看|获取|调用)|请稍[等候]|少々お待ち|잠시만"
+    r"|(?:確認|検索|お調べ)(?:いた)?します|(?:확인|검색|조회)해 ?보겠습니다"
+)
+# A step that waits for the user, or is for another day, is rightly not taken now.
+_LATER = re.compile(
+    r"\b(?:if|once|when|whenever|as soon as|after you|unless|until|tomorrow|later|next (?:time|week)|future|from now"
+    r"|back to you|sure|care|note|see you|in mind|my best|let you know|you (?:posted|updated))\b(?!,)"
+)
+_ASKS_USER = re.compile(r"[?？]|\b(?:please (?:provide|confirm|send|share|tell|reply)|let me know|tell me)\b")
+
+
+def ending_of(reply: str) -> Ending | None:
+    """How the reply falls short of an answer, or None if it is one."""
+    text = (_THOUGHT.sub("", reply) if "</" in reply or reply.startswith("<") else reply).strip()
+    if not _WORD.search(text):
+        return "blank"
+    if len(text) < _NOTICE_SIZE and _STEP_WORD.search(text) and _STEP_LIMIT.search(text.lower()):
+        return "step_limit"
+    if _is_written_call(text):
+        return "written_call"
+    return "promise" if _ends_on_promise(text) else inability_in(text)
+
+
+def _is_written_call(text: str) -> bool:
+    tail = text[-_CALL_TAIL:]
+    after_prose = ("Action" in tail or "```tool" in tail or "<function" in tail) and _CALL_AFTER_PROSE.search(tail)
+    return bool(after_prose or text.endswith(_CALL_CLOSES) or _CALL_OPENS.match(text)) and not _FINAL.search(tail)
+
+
+def _ends_on_promise(text: str) -> bool:
+    tail = text[-_TAIL:].rstrip(".!…。！ ")
+    sentence = tail
+    for end in _SENTENCE_ENDS:
+        if end in sentence:
+            sentence = sentence.rpartition(end)[2]
+    sentence = sentence.lower().replace("’", "'").lstrip()
+    promises = _PROMISE.match(sentence) or (not sentence.isascii() and _UNSPACED_PROMISE.search(sentence))
+    return bool(promises) and not _LATER.search(sentence) and not _ASKS_USER.search(tail.lower())
+
+
+def _ending(view: View, _: Lens) -> Ending | None:
+    step = view.step
+    # Of the spans around the model calls, only the outermost are asked for their ending.
+    is_asked = step.kind in ("llm", "agent") or step.event or step.is_root
+    if not (is_asked and step.finish != "tool_call" and (answer := answer_in(view.outputs))):
+        return None
+    texts = [part.body.text for part in answer if part.body.text is not None]
+    return ending_of("\n".join(texts)) if texts else None
+
+
+ENDING = SpanSignal("ending", _ending)

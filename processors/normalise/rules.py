@@ -14,7 +14,7 @@ from capybara_collector.pipeline.settings import Settings
 # Earlier conventions win when a span follows several.
 BUILT_IN = (
     *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "gen_ai", "openinference", "vercel_ai"),
-    *("openllmetry", "openllmetry_bedrock", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
+    *("openllmetry", "cache_apart", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
 )
 
 

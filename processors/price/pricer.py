@@ -1,7 +1,7 @@
 """Sets a step's cost, from the user's own rates or else from list prices."""
 
-from collections.abc import Callable
-from math import fsum
+from collections.abc import Callable, Iterator
+from math import fsum, isclose
 
 from capybara_collector.analysis.model_names import spellings
 from capybara_collector.pipeline.caches import BoundedCache
@@ -14,6 +14,8 @@ ListRates = Callable[[str, str, str, int], Rates | None]
 _SLOT_SECONDS = 1800
 _SLOT = _SLOT_SECONDS * 10**9
 _MAX_NAME = 512
+_TOKEN_COUNTS = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+_ROUNDING = 1e-4
 _CACHE_BYTES = 4 << 20
 
 
@@ -36,7 +38,7 @@ class Pricer:
         return bool(step.usage and step.model and (step.usage.iterations or not self._own(step.model)))
 
     def price(self, step: Step) -> None:
-        """Set the step's cost, or clear it if it cannot be known. A total that the source reported is kept."""
+        """Set the step's cost, or clear it if it cannot be known. A total that the source reported wins."""
         usage, estimate = step.usage, None
         if usage and step.model and (usage.input or usage.output) and not step.usage_problem:
             model, rates = self._rates(step.model, step.other_models, step.provider, step.tier, step.start // _SLOT)
@@ -48,7 +50,16 @@ class Pricer:
         if not (step.cost and step.cost.reported):
             step.cost = estimate
         elif estimate:
-            step.cost = with_parts(step.cost, estimate)
+            step.cost = estimate if self._is_rough(step, step.cost, estimate) else with_parts(step.cost, estimate)
+
+    def _is_rough(self, step: Step, reported: Cost, estimate: Cost) -> bool:
+        """Whether a reported cost is a library's own sum at standard rates, which left out part of the bill."""
+        if not step.usage or isclose(reported.total, estimate.total, rel_tol=_ROUNDING):
+            return False
+        rates = self._rates(step.model, step.other_models, step.provider, "", step.start // _SLOT)[1]
+        return bool(
+            rates and any(isclose(reported.total, rates.cost(u).total, rel_tol=_ROUNDING) for u in _simpler(step.usage))
+        )
 
     def _of_iterations(self, step: Step, usage: Usage, own: Rates) -> Cost | None:
         """Each iteration has its own model, and reaches a long-context rate or not by itself."""
@@ -89,3 +100,13 @@ class Pricer:
     def _own(self, model: str) -> Rates | None:
         names = spellings(model) if self._overrides and len(model) <= _MAX_NAME else ()
         return next((self._overrides[name] for name in names if name in self._overrides), None)
+
+
+def _simpler(usage: Usage) -> Iterator[Usage]:
+    """The forms of this usage that a library may have priced, knowing of fewer kinds of token."""
+    turns = [each for each in usage.iterations if not each.model]
+    for parts in ([usage], turns, turns[-1:]):
+        tokens_in, tokens_out, read, write, hour = (sum(getattr(each, n) for each in parts) for n in _TOKEN_COUNTS)
+        yield Usage(tokens_in - read - write, tokens_out)
+        for cache in ((0, 0, 0), (read, 0, 0), (read, write, 0), (read, write, hour)):
+            yield Usage(tokens_in, tokens_out, *cache)

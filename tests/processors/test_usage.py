@@ -171,6 +171,9 @@ BILLS = {
     ),
     "a doubled tier": ("gpt-5", reply(PLAIN, service_tier="flexflex"), 1125),
     "a gateway's own figure": ("acme", reply(PLAIN | {"cost": 0.5}), 500_000),
+    "a library's sum without the tier": ("gpt-5", reply(PLAIN | {"cost": 0.00225}, service_tier="flex"), 1125),
+    "a library's sum without the cache": (SONNET, {"gen_ai.usage.raw": HOUR, "gen_ai.usage.cost": 0.0045}, 16_500),
+    "a discount": ("gpt-5", reply(PLAIN | {"cost": 0.002}, service_tier="flex"), 2000),
     "usage that the model wrote": ("gpt-4o", counts(100, 10) | {"output.value": {"usage": PLAIN}}, 350),
     "a doubled name": ("gpt-4o-minigpt-4o-minigpt-4o-mini", counts(1000, 100), 210),
     "an unknown response model": ("gpt-4o", counts(1000, 100) | {"gen_ai.response.model": "unknown"}, 3500),
@@ -214,6 +217,12 @@ def test_what_cannot_be_believed_is_unpriced(attributes, problem):
     assert step.cost is None
     assert problem in step.usage_problem
     assert bool(problem) == bool(step.usage_problem)
+
+
+def test_some_instrumentors_leave_the_cache_out_of_the_input():
+    attributes = counts(1000, 100, total_tokens=1100, cache_read_tokens=800) | {"gen_ai.provider.name": "aws.bedrock"}
+    scopes = ("opentelemetry.instrumentation.bedrock", "other")
+    assert [read(SONNET, attributes, scope).usage.input for scope in scopes] == [1800, 1000]
 
 
 def test_a_doubled_finish_reason_is_mended():

@@ -50,7 +50,7 @@ class UsagePlaces:
             return
         elif match := _OBJECT.search(key) or _COUNT.search(key):
             start = match.end() if match.re is _OBJECT else match.start()
-            if not (path := key[start:]):
+            if (path := key[start:]) in ("", "raw", "json", "details"):
                 self._objects.append(key)
             elif any(step.isdecimal() for step in path.split(".")[1:]):
                 self._listed[key[:start]][path] = key

@@ -54,5 +54,5 @@ def _usage_detail(step: Step) -> tuple[int, ...]:
     if not (usage := step.usage):
         return False, bool(step.usage_problem)
     is_sound, is_cached = not step.usage_problem, usage.cache_read + usage.cache_write > 0
-    extras = len(usage.iterations), is_cached, step.cost is not None, len(step.tier.split())
-    return bool(counts_of(step)), is_sound, *extras, usage.cache_write_1h > 0, len(usage.details)
+    extras = is_cached, step.cost is not None, len(step.tier.split())
+    return bool(counts_of(step)), len(usage.iterations), is_sound, *extras, usage.cache_write_1h > 0, len(usage.details)

@@ -53,9 +53,11 @@ class Pricer:
             step.cost = estimate if self._is_rough(step, step.cost, estimate) else with_parts(step.cost, estimate)
 
     def _is_rough(self, step: Step, reported: Cost, estimate: Cost) -> bool:
-        """Whether a reported cost is a library's own sum at standard rates, which left out part of the bill."""
-        if not step.usage or isclose(reported.total, estimate.total, rel_tol=_ROUNDING):
+        """Whether a reported cost is only a library's own sum at list prices, which may leave out part of the bill."""
+        if not step.usage or step.kind != "llm":
             return False
+        if isclose(reported.total, estimate.total, rel_tol=_ROUNDING):
+            return True  # so that it does not outrank another span of this call that knows more
         rates = self._rates(step.model, step.other_models, step.provider, "", step.start // _SLOT)[1]
         return bool(
             rates and any(isclose(reported.total, rates.cost(u).total, rel_tol=_ROUNDING) for u in _simpler(step.usage))

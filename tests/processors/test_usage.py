@@ -158,6 +158,7 @@ BILLS = {
         counts(1000, 100) | {"gen_ai.output.messages": json.dumps([calls("web_search", {}, "srvtoolu_1")] * 2)},
         14_500,
     ),
+    "listed searches": ("gpt-4o", counts(1000, 100) | {"openai.response.built_in_tools": "web_search"}, 13_500),
     "an app's own search": (
         SONNET,
         counts(1000, 100) | {"gen_ai.output.messages": json.dumps([calls("web_search", {}, "toolu_1")])},

@@ -46,6 +46,8 @@ class UsagePlaces:
             (self.requested if "request" in key.lower() else self.served).append((tier.lastgroup or "", key))
         elif _PARAMETERS.search(key):
             self.parameters.append(key)
+        elif key.endswith("response.built_in_tools"):
+            self.outputs.append(key)
         elif _NOT_THIS_CALL.search(key):
             return
         elif match := _OBJECT.search(key) or _COUNT.search(key):

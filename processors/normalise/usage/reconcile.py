@@ -48,6 +48,9 @@ def reconcile(stated: Counts, maker: str, is_one_call: bool) -> Reading:
     usage, problem = _add_up(counts, maker)
     if stated.get("iterations"):
         usage, problem = _with_iterations(usage, problem, stated["iterations"])
+    elif advice := counts.get("advisor_input"):  # Pydantic AI keeps an advisor's counts, but not its model
+        advisor = {"type": "advisor_message", "input_tokens": advice, "output_tokens": counts.get("advisor_output", 0)}
+        usage, problem = _with_iterations(usage, "it consulted an advisor whose model was not recorded", [advisor])
     if is_one_call and (tokens := usage.input + usage.output) > _MAX_PER_CALL:
         return Reading(None, f"{tokens:,} tokens are more than one call can use")
     # Libraries write zeros where the provider sent no counts, as in a stream without `include_usage`.
@@ -88,9 +91,6 @@ def _add_up(counts: dict[str, int], maker: str) -> tuple[Usage, str]:
             read, write = (read, write + unstated) if read and not write else (read + unstated, write)
         elif not _is_explained(counts, surplus, read + write, maker):
             problem = f"{tokens_in:,} tokens in and {tokens_out:,} out do not add up to the stated {total:,}"
-    if advice := get("advisor_input"):  # Pydantic AI keeps an advisor's counts, but not its model
-        tokens_in, tokens_out = tokens_in + advice, tokens_out + get("advisor_output", 0)
-        problem = problem or "it consulted an advisor whose model was not recorded"
     if not _DETAILS.isdisjoint(counts) and any(map(get, _DETAILS)):
         return _with_details(Usage(tokens_in, tokens_out, read, write, hour), counts, problem)
     return Usage(tokens_in, tokens_out, read, write, hour), problem

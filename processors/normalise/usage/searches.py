@@ -10,6 +10,7 @@ _PAID_BY_PROMPT = re.compile(r"gemini-[12]")
 # Libraries reword a reply and repeat its parts, but keep the ids.
 _ID = re.compile(r"""["'](ws|fs|srvtoolu)_(\w{1,100})["']""")
 _ITEM = re.compile(rf"""type{IS}["'](web|file)_search_call["']""")
+_LISTED = re.compile(r"(?:^|, ?)(web|file)_search(?=,|$)")  # OpenLIT lists only the kinds of the calls
 _NAME = re.compile(rf"""[nN]ame{IS}["']web_search["']""")
 _FREE = re.compile(rf"""type{IS}["'](?:open_page|find|find_in_page|web_search_tool_result_error)["']""")
 
@@ -21,6 +22,8 @@ def searches_in(text: str, model: str) -> dict[str, int]:
         return {"web_searches": 1 if _PAID_BY_PROMPT.search(model) else queries} if queries else {}
     text = text[max(text.rfind("response.completed"), 0) :]  # a stream's last event repeats every item
     ids, items = [prefix for prefix, _ in set(_ID.findall(text))], _ITEM.findall(text)
+    if not items and text[:1].isalpha() and '"' not in text:
+        items = _LISTED.findall(text)
     # Anthropic's ids do not say which of its tools ran.
     web = ids.count("ws") or items.count("web") or min(ids.count("srvtoolu"), len(_NAME.findall(text)))
     found = {"web_searches": web - len(_FREE.findall(text)), "storage_searches": ids.count("fs") or items.count("file")}

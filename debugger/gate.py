@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from capybara_collector.debugger.baseline import Accepted, Baseline
 from capybara_collector.pipeline.errors import CapybaraError
@@ -38,7 +39,10 @@ class Gate(Struct, frozen=True):
         """
         if runs is None:
             found = store.findings(None, None, wanted)
-            count = store.count_runs(RunFilter(service=wanted.service, since_ns=wanted.since_ns))
+            among = replace(
+                wanted.runs or RunFilter(), everything=False, service=wanted.service, since_ns=wanted.since_ns
+            )
+            count = store.count_runs(among, replays=among.count_replays)
         else:
             found = [finding for key in runs for finding in store.findings(key, None, wanted)]
             found.sort(key=lambda finding: -finding.time_ns)

@@ -7,7 +7,7 @@ from typing import Any
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.diff import Diff, Row
-from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.pipeline.model import Message, Score, Step
 from capybara_collector.report import units
 from capybara_collector.report.run_tree import RunTree
 from capybara_collector.report.safe_text import to_json
@@ -61,6 +61,11 @@ def finding_document(finding: FindingRow) -> Document:
     return document | {"trace_id": finding.trace, "time": iso_time(finding.time_ns), "muted": finding.muted}
 
 
+def score_document(score: Score) -> Document:
+    document = {field: getattr(score, field) for field in ("name", "value", "label", "comment", "source", "author")}
+    return document | {"span_id": score.span or None, "time": iso_time(score.time)}
+
+
 def problem_document(problem: Problem, mute: Mute | None) -> Document:
     latest = problem.latest
     what = "fingerprint type service tool rule summary run span muted"
@@ -87,7 +92,9 @@ def mute_document(mute: Mute, latest: FindingRow | None) -> Document:
     }
 
 
-def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
+def show_document(
+    row: RunRow, stored: StoredRun, findings: list[FindingRow], scores: Iterable[Score] = ()
+) -> Iterator[str]:
     """Yield the JSON for `show` in fragments. It avoids recursion, since a span tree can be too deep for an encoder."""
     calls = stored.run.tool_calls
     head = run_document(row) | {
@@ -96,6 +103,7 @@ def show_document(row: RunRow, stored: StoredRun, findings: list[FindingRow]) ->
         "tools": [call.tool for call in calls],
         "failed_tools": [call.tool for call in calls if call.failed],
         "finding_details": [finding_document(finding) for finding in findings],
+        "score_details": [score_document(score) for score in scores],
     }
     yield to_json(head)[:-1] + ',"tree":['
     types = defaultdict(list)

@@ -92,6 +92,15 @@ def billing_facts(call: Step) -> list[str]:
     return [units.call_tokens(call), f"unpriced: {why}" if why else units.price(call)]
 
 
+def scores(run: RunRow) -> str:
+    """Return a run's scores on one line, such as `helpful=0.5, tone=rude`."""
+    return safe(", ".join(f"{name}={score_value(value)}" for name, value in run.scores.items()))
+
+
+def score_value(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
+
+
 def run_facts(run: RunRow) -> list[str]:
     """Return a run's summary lines: when and where it ran, its call counts, tokens and cost."""
     took = units.duration(run.end_ns - run.start_ns)
@@ -106,7 +115,11 @@ def run_facts(run: RunRow) -> list[str]:
         cost += f" ({units.plural(run.unpriced_calls, 'call')} unpriced)"
     lines = (
         origin,
-        [run.session and f"session {run.session}"],
+        [
+            run.environment,
+            run.session and f"session {run.session}",
+            run.prompt_version and f"prompt {run.prompt_version}",
+        ],
         [units.plural(count, noun) for noun, count in counts.items() if count],
         [tokens, cost] if cost != "-" else [],
     )

@@ -21,7 +21,7 @@ from capybara_collector.store.queries import findings, problems, run_ids, scores
 from capybara_collector.store.queries.clauses import limit_clause
 from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
 from capybara_collector.store.queries.findings import FindingRow as FindingRow
-from capybara_collector.store.queries.problems import Occurrence, Problem
+from capybara_collector.store.queries.problems import Occurrence
 from capybara_collector.store.queries.run_filter import Condition
 from capybara_collector.store.queries.run_filter import RunFilter as RunFilter
 from capybara_collector.store.queries.stored_run import StoredRun
@@ -119,8 +119,9 @@ class Reader:
         page = f"{limit_clause(2**62 if limit is None else limit)} OFFSET {offset:d}"
         return self.select_runs(f"{where} {order}{page}", values, wanted.hide_muted)
 
-    def count_runs(self, wanted: RunFilter) -> int:
+    def count_runs(self, wanted: RunFilter, replays: bool = True) -> int:
         where, values = self.conditions(wanted)
+        where += "" if replays else f" AND id NOT IN ({self._replays})"
         return int(self.db.value(f"SELECT COUNT(*) FROM {self.exact_runs} {where}", values))
 
     def run(self, key: int) -> RunRow:
@@ -168,7 +169,7 @@ class Reader:
         """A condition on the finding aliased `f`. Replays are left out, unless one is named or they are asked for."""
         condition, values = replace(wanted, run=run).sql(self.now)
         if run is None and not (wanted.runs and wanted.runs.count_replays):
-            condition += f" AND f.run NOT IN (SELECT run FROM {self.exact('dimensions')} WHERE replay_of <> '')"
+            condition += f" AND f.run NOT IN ({self._replays})"
         if wanted.runs and wanted.runs.is_selective:
             where, more = self.conditions(wanted.runs)
             return f"{condition} AND f.run IN (SELECT id FROM {self.exact_runs} {where})", values + more
@@ -177,10 +178,6 @@ class Reader:
     def last_arrival(self) -> int:
         """The number of the newest finding. Pass it as `arrived_after` to get only later ones."""
         return int(self.db.value("SELECT COALESCE(MAX(arrival), 0) FROM findings"))
-
-    def problems(self, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
-        """The findings grouped by fingerprint, the most urgent first."""
-        return problems.ranked(self.db, self.exact_runs, replace(wanted, run=run), self.now)
 
     def first_seen(self, fingerprint: str) -> Occurrence | None:
         return problems.first_seen(self.db, fingerprint)
@@ -229,6 +226,10 @@ class Reader:
             return stored
         settled = f"SELECT * FROM {stored} WHERE NOT EXISTS (SELECT 1 FROM fresh_runs WHERE id = run)"
         return f"({settled} UNION ALL SELECT * FROM fresh_{table}) {table}"
+
+    @property
+    def _replays(self) -> str:
+        return f"SELECT run FROM {self.exact('dimensions')} WHERE replay_of <> ''"
 
     @cached_property
     def lacks_dimensions(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption
+from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.options.named_run import OptionalRun, run_or_all
 from capybara_collector.cli.render.tables import TABLE_ROWS, Column, table
 from capybara_collector.pipeline.storage.userfiles import config_home
@@ -23,6 +24,7 @@ _NAMESPACES = (
 )
 
 
+@with_csv
 def coverage(
     ctx: typer.Context,
     run: OptionalRun = None,
@@ -33,7 +35,7 @@ def coverage(
         found = measure(store, key)
     if json:
         share = found.typed / found.spans if found.spans else None
-        render.print_json({"typed": found.typed, "typed_share": share} | asdict(found))
+        render.print_json({"typed": found.typed, "typed_share": share} | asdict(found), rows=found.unmapped)
     elif found.spans:
         render.print_lines(_report(found))
     else:

@@ -9,6 +9,7 @@ import typer
 from capybara_collector.analysis.accuracy import DetectorAccuracy
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options
+from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.report.safe_text import safe
 
@@ -19,6 +20,7 @@ _SCORES = (
 _MISTAKES = (Column("MISTAKE"), Column("TYPE"), Column("RUN"), Column("DETAIL", shrinks_to=30))
 
 
+@with_csv
 def eval_(
     ctx: typer.Context,
     labels: Annotated[Path, typer.Argument(metavar="LABELS", help="A labels.json, or the folder that holds one.")],
@@ -45,7 +47,7 @@ def eval_(
     scores = evaluate(labels / "labels.json" if labels.is_dir() else labels, paths or [], options(ctx), config)
     failed = [each for each in scores if each.f1 < fail_under]
     if json:
-        render.print_json({"passed": not failed, "types": scores})
+        render.print_json({"passed": not failed, "types": scores}, rows=scores)
     else:
         _print(scores)
     for each in failed:

@@ -10,18 +10,12 @@ from msgspec.structs import replace
 
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.cli import render
-from capybara_collector.cli.options import (
-    AllOption,
-    ConfigOption,
-    JsonOption,
-    LimitOption,
-    MutedOption,
-    options,
-    store_location,
-)
+from capybara_collector.cli.options import ConfigOption, JsonOption, LimitOption, options, store_location
+from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
+from capybara_collector.cli.options.groups import option_group
 from capybara_collector.cli.options.named_run import OptionalRun, run_or_all
-from capybara_collector.cli.options.times import SinceOption
+from capybara_collector.cli.options.run_filter import run_filter
 from capybara_collector.cli.render.finding_feed import follow_findings
 from capybara_collector.cli.render.finding_table import list_findings, print_findings, remark_on_muted
 from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
@@ -31,28 +25,31 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Severity
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.report.json_documents import finding_document
+from capybara_collector.report.safe_text import safe
+from capybara_collector.store.mutes import finding_scopes
 from capybara_collector.store.queries.findings import FindingFilter
-from capybara_collector.store.reader import Reader, read_store
+from capybara_collector.store.queries.keys import why_empty
+from capybara_collector.store.reader import Reader, RunFilter, read_store
 
 _BACKLOG = 10
 
 
+@with_csv
+@option_group("runs", run_filter)
 def findings(
     ctx: typer.Context,
     run: OptionalRun = None,
+    *,
     group: Annotated[bool, typer.Option("--group", help="Show one row per problem, most urgent first.")] = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep printing new findings (with --json, one per line).")
     ] = False,
-    since: SinceOption = None,
     kind: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Only this type, such as loop.")] = None,
-    service: Annotated[str | None, typer.Option(metavar="NAME", help="Only findings in this service.")] = None,
     severity: Annotated[Severity | None, typer.Option(case_sensitive=False, help="The minimum severity.")] = None,
     fingerprint: Annotated[
         str | None, typer.Option(metavar="PREFIX", help="Only this problem's findings, even if it is muted.")
     ] = None,
-    muted: MutedOption = False,
-    everything: AllOption = False,
+    runs: RunFilter,
     limit: LimitOption = None,
     fail_on: FailOnOption = None,
     baseline: BaselineOption = None,
@@ -72,26 +69,34 @@ def findings(
     gate = gate_of(fail_on, baseline, write_baseline)
     gated = bool(fail_on or baseline or write_baseline or sarif)
     _refuse_together({"--group": group, "--follow": follow, "--sarif": sarif})
+    _refuse_together({"--follow": follow, "--csv": render.AS_CSV.get()})
     _refuse_together({"--follow": follow, "a gate or baseline": gated})
     _refuse_together({"--sarif": sarif, "--limit": limit is not None})
     _refuse_together({"--json": json, "--sarif without -o": sarif and not output})
     if output and not sarif:
         raise CapybaraError("-o names the file for --sarif")
     location = _store_of(ctx, config) if config else store_location(ctx)
-    with _opened(ctx, location, run, everything, store_only=follow or bool(config)) as (store, key):
+    with _opened(ctx, location, run, runs.everything, store_only=follow or bool(config)) as (store, key):
         if fail_on or kind:
             _check_types(ctx, config, store, gate.fail_on.union([kind.lower()] if kind else []))
         problem = None if fingerprint is None else store.fingerprint(fingerprint)
-        wanted = FindingFilter(None if muted or problem else False, severity, kind, service, problem, since)
+        muted = False if runs.hide_muted and not problem else None
+        # The service and the time are each finding's own, which may not be those of its run.
+        among = replace(runs, everything=True, service=None, since_ns=None)
+        wanted = FindingFilter(muted, severity, kind, runs.service, problem, runs.since_ns, runs=among)
+        if among.is_selective and (reason := why_empty(store, among)):
+            render.remark(safe(f"No run matches: {reason}", 4000))
         result = gate.apply(store, None if key is None else [key], wanted) if gated else None
         if result and not result.runs and (fail_on or write_baseline):
             raise CapybaraError(f"there are no agent runs to judge in {location}, or none match the filters")
         if result and sarif:
             write_sarif(store, result.findings, output or STDOUT)
         if group:
+            from capybara_collector.store.aggregate.problems import problems
+
             accepted = {each.fingerprint for each in result.accepted} if result else ()
-            problems = [each for each in store.problems(key, wanted) if each.latest.fingerprint not in accepted]
-            print_problems(store, problems, limit, json)
+            found = [each for each in problems(store, key, wanted) if each.latest.fingerprint not in accepted]
+            print_problems(store, found, limit, json)
         elif result and json:
             render.print_json_list(map(finding_document, result.findings[:limit]))
         elif result:
@@ -104,7 +109,7 @@ def findings(
         if wanted.muted is False and store.mutes():
             remark_on_muted(store.count_findings(key, replace(wanted, muted=True)))
     if follow:
-        follow_findings(location, key, wanted, _BACKLOG if limit is None and since is None else limit, json)
+        follow_findings(location, key, wanted, _BACKLOG if limit is None and runs.since_ns is None else limit, json)
     if result:
         announce_verdict(gate, result)
         if write_baseline:
@@ -142,5 +147,5 @@ def _check_types(ctx: typer.Context, config: str | None, store: Reader, names: f
         from capybara_collector.cli.pipelines.configuration import load
         from capybara_collector.cli.pipelines.judging import raised_by
 
-        stored = (problem.latest.type for problem in store.problems())
+        stored = (scope.type for scope in finding_scopes(store.db))
         check_types(names, {*DESCRIPTIONS, *stored, *raised_by(load(config, options(ctx)).plan)})

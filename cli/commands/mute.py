@@ -9,6 +9,7 @@ import typer
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption, store_location
+from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.debugger.gate import ANY, check_types
 from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
@@ -52,6 +53,7 @@ def _in_the_future(seconds: float, text: str) -> int:
     return int(min(seconds * 1e9, 2**63 - 1))
 
 
+@with_csv
 def mute(
     ctx: typer.Context,
     fingerprint: Annotated[

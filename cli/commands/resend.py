@@ -8,6 +8,7 @@ import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
+from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.render.tables import Column, table
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.sending.dead_letter import DeadLetter, dead_letter_folders, list_dead_letters, requeue
@@ -26,6 +27,7 @@ _COLUMNS = (
 )
 
 
+@with_csv
 def resend(
     ctx: typer.Context,
     exporter: Annotated[str | None, typer.Argument(help="An exporter's id. Default: all.")] = None,

@@ -6,6 +6,7 @@ import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import JsonOption, LimitOption, store_location
+from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.options.groups import option_group
 from capybara_collector.cli.options.run_filter import run_filter
 from capybara_collector.cli.render.run_table import no_match
@@ -28,6 +29,7 @@ _COLUMNS = (
 )
 
 
+@with_csv
 @option_group("wanted", run_filter)
 def search(
     ctx: typer.Context,
@@ -64,7 +66,7 @@ def _print_found(store: Reader, wanted: RunFilter, found: browsing.Found) -> Non
     elif found.gave_up:
         render.remark("These words are common, so only the newest text was searched; --thorough searches it all.")
     elif not found.matches:
-        render.remark(no_match(wanted))
+        render.remark(no_match(store, wanted))
 
 
 def _row(store: Reader, run: RunRow) -> list[Cell]:

@@ -1,13 +1,48 @@
-"""`capybara show`: prints one run."""
+"""`capybara show`: prints one run, or a session."""
+
+from contextlib import ExitStack, suppress
+from typing import Annotated
 
 import typer
 
-from capybara_collector.cli.options import AllOption, JsonOption
-from capybara_collector.cli.options.named_run import RunArgument, found_run
+from capybara_collector.cli.options import AllOption, JsonOption, store_location
+from capybara_collector.cli.options.named_run import found_run
 from capybara_collector.cli.render.run_report import print_run
+from capybara_collector.cli.render.session_report import print_session
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.report.sessions import read_session
+from capybara_collector.store.queries.run_ids import LATEST
+from capybara_collector.store.reader import RunRow, read_store
+
+_SURE_PREFIX = 8  # characters of a run's id, which no session's id matches by chance
 
 
-def show(ctx: typer.Context, run: RunArgument, everything: AllOption = False, json: JsonOption = False) -> None:
-    """Show one run's question, answer, findings and span tree."""
-    with found_run(ctx, run, everything) as (store, row):
-        print_run(store, row, json)
+def show(
+    ctx: typer.Context,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, `latest`, or a session's id.")],
+    everything: AllOption = False,
+    json: JsonOption = False,
+) -> None:
+    """Show one run's question, answer, findings and span tree, or a whole session."""
+    with ExitStack() as stack:
+        try:
+            store, row = stack.enter_context(found_run(ctx, run, everything))
+        except CapybaraError:
+            if not _show_session(ctx, run, everything, json):
+                raise
+        else:
+            if _is_surely_run(run, row) or not _show_session(ctx, run, everything, json):
+                print_run(store, row, json)
+
+
+def _is_surely_run(name: str, row: RunRow) -> bool:
+    return name in (LATEST, row.id, row.trace) or (len(name) >= _SURE_PREFIX and name != row.session)
+
+
+def _show_session(ctx: typer.Context, id: str, everything: bool, json: bool) -> bool:
+    """Print the session with this id, if the store can be read and has one."""
+    with suppress(CapybaraError), read_store(store_location(ctx)) as store:
+        if session := read_session(store, id, everything):
+            print_session(store, session, json)
+            return True
+    return False

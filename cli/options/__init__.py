@@ -1,14 +1,17 @@
 """Options and arguments shared by several commands. The submodules parse the more complex ones."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.location import parse_location
+
+T = TypeVar("T")
 
 ConfigOption = Annotated[
     str | None,
@@ -43,3 +46,15 @@ def default_store() -> Location:
 def store_location(ctx: typer.Context) -> Location:
     """Return the store to use: `-db`, or else CAPYBARA_DB, or else capybara.db."""
     return options(ctx).db or default_store()
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Wrap an option's parser, so that the user sees the message of its ValueError."""
+
+    def parser(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return parser

@@ -1,13 +1,22 @@
-"""The run filter options, shared by `runs` and `search`."""
+"""The run filter options, shared by every command that filters runs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from capybara_collector.cli.options import AllOption, MutedOption
+from capybara_collector.cli.options import AllOption, MutedOption, checked
 from capybara_collector.cli.options.times import parse_when
+from capybara_collector.store.queries.periods import PERIODS
+from capybara_collector.store.queries.run_filter import ScoreCondition, parse_pair
 from capybara_collector.store.reader import RunFilter
 from capybara_collector.store.write.summary import Status
+
+
+def _parse_where(text: str) -> tuple[str, str]:
+    key, value = parse_pair(text)
+    if key in PERIODS:
+        raise ValueError(f"choose a time with --since and --until, or write metadata.{key} for a key of your own")
+    return key, value
 
 
 def run_filter(
@@ -22,6 +31,19 @@ def run_filter(
     service_version: Annotated[str | None, typer.Option(metavar="VERSION", help="Only this service version.")] = None,
     session: Annotated[str | None, typer.Option(metavar="ID", help="Only runs in this session.")] = None,
     user: Annotated[str | None, typer.Option(metavar="ID", help="Only runs by this user.")] = None,
+    environment: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs in this environment.")] = None,
+    where: Annotated[
+        list[Any] | None,
+        typer.Option(
+            parser=checked(_parse_where),
+            metavar="KEY=VALUE",
+            help="Only runs with this attribute, metadata or tag=TAG.",
+        ),
+    ] = None,
+    score: Annotated[
+        list[Any] | None,
+        typer.Option(parser=checked(ScoreCondition.parse), metavar="TEST", help="Only runs scored so: 'helpful<0.5'."),
+    ] = None,
     since: Annotated[
         int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Only runs active since: 30m, 7d, 2026-03-01.")
     ] = None,
@@ -29,6 +51,7 @@ def run_filter(
         int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Only runs that started before this time.")
     ] = None,
     muted: MutedOption = False,
+    replays: Annotated[bool, typer.Option("--replays", help="Count replays too, in totals and findings.")] = False,
     everything: AllOption = False,
 ) -> RunFilter:
     return RunFilter(
@@ -45,4 +68,8 @@ def run_filter(
         until_ns=until,
         version=service_version,
         user=user,
+        environment=environment,
+        where=tuple(where or ()),
+        scores=tuple(score or ()),
+        count_replays=replays,
     )

@@ -4,17 +4,26 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable
+from contextvars import ContextVar
 from itertools import chain
 from typing import Any
 
+from capybara_collector.cli.render.csv import print_csv
 from capybara_collector.report.safe_text import to_json
 
 _PIPE_WIDTH = 400
 _STYLES = {"bold": 1, "dim": 2, "error": 31, "added": 32, "warning": 33, "note": 36}
 
+# Set by `--csv`: a command's JSON is then printed as CSV.
+AS_CSV = ContextVar("AS_CSV", default=False)
 
-def print_json(value: Any) -> None:
-    print_json_pieces([to_json(value)])
+
+def print_json(value: Any, rows: Iterable[Any] | None = None) -> None:
+    """Print a JSON value. `rows` is the part of it that makes a table, for `--csv`."""
+    if AS_CSV.get():
+        print_csv(rows if rows is not None else value if isinstance(value, list) else [value])
+    else:
+        print_json_pieces([to_json(value)])
 
 
 def print_json_pieces(pieces: Iterable[str]) -> None:
@@ -24,7 +33,10 @@ def print_json_pieces(pieces: Iterable[str]) -> None:
 
 
 def print_json_list(items: Iterable[Any]) -> None:
-    print_json_pieces(chain("[", (("," if i else "") + to_json(item) for i, item in enumerate(items)), "]"))
+    if AS_CSV.get():
+        print_csv(items)
+    else:
+        print_json_pieces(chain("[", (("," if i else "") + to_json(item) for i, item in enumerate(items)), "]"))
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ from capybara_collector.cli.render.tables import TABLE_ROWS, Cell, Column, table
 from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe, wrapped
 from capybara_collector.store.aggregate.costs import Costs, Spend
+from capybara_collector.store.queries.periods import PERIODS
 from capybara_collector.store.reader import Reader
 
 _OVERVIEW_ROWS = 4
@@ -74,7 +75,7 @@ def _table(
         rows.append([*keys, *_figures(spend, total), safe(spend.group.get("label", ""))])
     if with_total:
         rows.append([("total", "bold"), *[""] * (len(dimensions) - 1), *_figures(total, total), ""])
-    names = [Column(each.upper(), shrinks_to=0 if each in ("day", "run") else 24) for each in dimensions]
+    names = [Column(safe(each).upper(), shrinks_to=0 if each in (*PERIODS, "run") else 24) for each in dimensions]
     lines = table([*names, *_FIGURES, Column("LABEL", shrinks_to=16)], rows)
     if len(found) > limit:
         more = "--limit shows more" if with_total else f"--by {dimensions[0]} shows more"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.cli.render import print_json_pieces, print_lines, screen_width, styled
 from capybara_collector.cli.render.tables import Cell, Column, table
-from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.model import Score, Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.json_documents import show_document
 from capybara_collector.report.run_tree import Node, RunTree
@@ -30,12 +30,13 @@ _COLUMNS = (
 def print_run(store: Reader, row: RunRow, json: bool) -> None:
     stored, findings = store.load(row.key), store.findings(row.key)[::-1]
     if json:
-        print_json_pieces(show_document(row, stored, findings))
+        print_json_pieces(show_document(row, stored, findings, store.scores(row.key)))
         return
     print_lines(_header(row, store.short_id(row.key, row.own_id, row.trace)))
     if row.replay_of:
         print_lines([f"a replay of {safe(row.replay_of, 32)}"])
     print_lines(_sections(stored, findings))
+    print_lines(_scores(store.scores(row.key)))
     print_lines(_tree(RunTree(stored), findings))
 
 
@@ -54,16 +55,27 @@ def _sections(stored: StoredRun, findings: list[FindingRow]) -> Iterator[str]:
     ):
         if span:
             yield from ("", styled(title, "bold"))
-            yield from _block(text, "  ", _TEXT_LINES) if text else [styled(f"  {labels.NOT_KEPT}", "dim")]
+            yield from text_block(text, "  ", _TEXT_LINES) if text else [styled(f"  {labels.NOT_KEPT}", "dim")]
     if findings:
         yield from ("", styled("Findings", "bold"))
     for finding in findings:
         where = cut(safe(finding.span_name or finding.span), 40)
         yield f"  {styled(f'! {safe(finding.type, 40)}', finding.severity)} ({finding.severity}) on {where}"
-        yield from _block(finding.summary, "    ", _NOTE_LINES)
+        yield from text_block(finding.summary, "    ", _NOTE_LINES)
 
 
-def _block(text: str, indent: str, most: int, style: str = "") -> list[str]:
+def _scores(scores: list[Score]) -> Iterator[str]:
+    if scores:
+        yield from ("", styled("Scores", "bold"))
+    for score in scores:
+        value = " ".join(labels.score_value(each) for each in (score.value, score.label) if each is not None).strip()
+        origin = ", ".join(filter(None, [score.source, score.author, score.span and f"on span {score.span}"]))
+        yield f"  {safe(score.name)}={safe(value)}  {styled(safe(origin), 'dim')}"
+        yield from text_block(score.comment, "    ", _NOTE_LINES)
+
+
+def text_block(text: str, indent: str, most: int = _TEXT_LINES, style: str = "") -> list[str]:
+    """Wrap and indent a text, and cut it after `most` lines."""
     width = max(min(screen_width(), _TEXT_WIDTH) - len(indent), 20)
     lines = wrapped(text[: (most + 1) * width], width)
     if len(lines) > most or len(text) > (most + 1) * width:
@@ -92,12 +104,12 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
 
         has_children = position + 1 < len(nodes) and nodes[position + 1][0] > depth
         indent = "  " + "".join(guides[-_DEEPEST_INDENT - 1 :]) + ("│ " if has_children else "  ")
-        notes.append(_block(labels.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
+        notes.append(text_block(labels.failure(tree, node), indent, _NOTE_LINES, "error") if node.failed else [])
         if isinstance(node, Step) and (billed := tree.billed.get(node.span)) and (why := units.why_unpriced(billed)):
-            notes[-1] += _block(f"unpriced: {why}", indent, _NOTE_LINES, "dim") if why not in said else []
+            notes[-1] += text_block(f"unpriced: {why}", indent, _NOTE_LINES, "dim") if why not in said else []
             said.add(why)
         for finding in own:
-            notes[-1] += _block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
+            notes[-1] += text_block(f"{finding.type}: {finding.summary}", indent, _NOTE_LINES, finding.severity)
     if rows:
         titles, *lines = table(_COLUMNS, rows)
         yield from ("", titles)

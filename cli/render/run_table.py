@@ -8,30 +8,37 @@ from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.cli.render import print_json_list, print_lines, remark
 from capybara_collector.cli.render.finding_table import remark_on_muted
 from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
-from capybara_collector.report import units
+from capybara_collector.report import labels, units
 from capybara_collector.report.json_documents import run_document
 from capybara_collector.report.safe_text import safe
+from capybara_collector.store.queries.keys import why_empty
 from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
 _COLUMNS = (
     Column("RUN"),
     Column("STARTED"),
     Column("SERVICE", shrinks_to=16, optional=4),
+    Column("ENV", shrinks_to=10, optional=6),
     Column("MODEL", shrinks_to=20, optional=5),
     Column("TOOK", right=True, optional=1),
     Column("LLM", right=True, optional=3),
     Column("TOOLS", right=True, optional=3),
     Column("TOKENS", right=True, optional=2),
     Column("COST", right=True),
+    Column("SCORES", shrinks_to=12, optional=1),
     Column("FINDINGS", shrinks_to=16),
     Column("LABEL", shrinks_to=28),
 )
 
 
-def print_runs(store: Reader, wanted: RunFilter, limit: int | None, json: bool) -> None:
-    found = store.runs(wanted, row_limit(limit, json))
+def print_runs(
+    store: Reader, wanted: RunFilter, limit: int | None, json: bool, sort: str = "start", ascending: bool = False
+) -> None:
+    found = store.runs(wanted, row_limit(limit, json), 0, sort, ascending)
     if json:
         print_json_list(map(run_document, found))
+        if not found and (wanted.where or wanted.scores) and why_empty(store, wanted):
+            remark(no_match(store, wanted))
     else:
         _print_table(store, wanted, found)
     remark_on_muted(sum(run.muted_findings for run in found))
@@ -47,35 +54,40 @@ def _print_table(store: Reader, wanted: RunFilter, found: list[RunRow]) -> None:
     if more := store.count_runs(wanted) - len(found):
         remark(f"{units.plural(more, 'more run')}; --limit shows more.")
     elif not found:
-        remark(_why_none(store, wanted))
+        remark(why_none(store, wanted))
 
 
 def _row(store: Reader, run: RunRow) -> list[Cell]:
-    label = safe(run.label)
+    label = "(replay) " * bool(run.replay_of) + safe(run.label)
     return [
         store.short_id(run.key, run.own_id, run.trace),
         (units.local_time(run.start_ns), "dim"),
         safe(run.service),
+        safe(run.environment),
         safe(run.model),
         units.duration(run.end_ns - run.start_ns),
         str(run.llm_calls),
         str(run.tool_calls),
         units.tokens(run, run.tokens_in + run.tokens_out),
         units.cost(run),
+        labels.scores(run),
         (safe(", ".join(run.findings)), "warning"),
         (f"x {label}", "error") if run.status == "error" else label,
     ]
 
 
-def no_match(wanted: RunFilter) -> str:
+def no_match(store: Reader, wanted: RunFilter) -> str:
     """Return the "no run matches" message. An unknown finding type gets only a hint, as a user's rule may raise it."""
     close = get_close_matches(wanted.finding or "", DESCRIPTIONS, 1)
-    return "No run matches." + (f" Did you mean --finding {close[0]}?" if close and close != [wanted.finding] else "")
+    if close and close != [wanted.finding]:
+        return f"No run matches. Did you mean --finding {close[0]}?"
+    reason = why_empty(store, replace(wanted, finding=None))
+    return safe(f"No run matches: {reason}", 4000) if reason else "No run matches."
 
 
-def _why_none(store: Reader, wanted: RunFilter) -> str:
+def why_none(store: Reader, wanted: RunFilter) -> str:
     if store.count_runs(RunFilter(wanted.everything)):
-        return no_match(wanted)
+        return no_match(store, wanted)
     if others := store.count_runs(RunFilter(everything=True)):
         return f"No agent runs yet; --all shows {units.plural(others, 'other trace')}."
     return "No runs yet."

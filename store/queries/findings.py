@@ -12,7 +12,6 @@ from capybara_collector.store.queries.run_filter import Condition, RunFilter
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # the least first
 SEVERITY_RANK = f"CASE f.severity {' '.join(f'WHEN {name!r} THEN {n}' for n, name in enumerate(SEVERITIES))} END"
-_ARRIVED = "f.arrival > ?"
 
 
 class FindingRow(Struct, gc=False):
@@ -65,7 +64,7 @@ class FindingFilter(Struct, frozen=True):
             "f.service = ?": self.service,
             "f.fingerprint = ?": self.fingerprint,
             "f.time_ns >= ?": self.since_ns,
-            _ARRIVED: self.arrived_after,
+            "f.arrival > ?": self.arrived_after,
             "f.run = ?": self.run,
         }
         given = {condition: value for condition, value in parts.items() if value is not None}
@@ -80,7 +79,7 @@ def select(db: Database, condition: Condition, now: int, limit: int | None) -> l
     where, values = condition
     # The few that have just arrived are quicker to sort than to pick out of the index of times.
     # Otherwise SQLite uses that index only if the time has a bound.
-    time = "+f.time_ns" if _ARRIVED in where else "f.time_ns"
+    time = "+f.time_ns" if "f.arrival" in where else "f.time_ns"
     rows = db.execute(
         f"""
         SELECT f.run, r.own_id, r.trace, COALESCE(NULLIF(s.own_id, ''), f.span), f.span, COALESCE(s.name, ''),

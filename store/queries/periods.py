@@ -17,12 +17,12 @@ def period_of(seconds: int, period: str, zone: tzinfo | None) -> str:
     return (at - timedelta(at.weekday() if period == "week" else 0)).strftime(_FORMATS.get(period, "%Y-%m-%d"))
 
 
-def periods_between(first: str, last: str, period: str) -> list[str]:
-    """The names of all the periods from one to another."""
+def periods_between(first: str, last: str, period: str, most: int) -> list[str]:
+    """The names of the periods from one to another, or of the last `most` of them."""
     start, end = (datetime.strptime(name, _FORMATS.get(period, "%Y-%m-%d")) for name in (first, last))
     step = timedelta(hours=1) if period == "hour" else timedelta(7 if period == "week" else 1)
-    times = (start + step * n for n in range((end - start) // step + 1))
-    return list(dict.fromkeys(at.strftime(_FORMATS.get(period, "%Y-%m-%d")) for at in times))
+    times = (start + step * n for n in range((end - start) // step + 1)[-31 * most :])
+    return list(dict.fromkeys(at.strftime(_FORMATS.get(period, "%Y-%m-%d")) for at in times))[-most:]
 
 
 def parse_zone(text: str) -> tzinfo:

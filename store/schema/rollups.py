@@ -58,8 +58,8 @@ SOURCES = {
         "{calls} WHERE run {in_block} AND kind = 'tool' AND billed = 0 ORDER BY run, name",
     ),
     "findings": Source(
-        _plain("run", "arrival", "fingerprint", "type", "service", "version", "tool", "time_ns")
-        | {"severity": SEVERITY_RANK},
+        _plain("run", "arrival", "fingerprint", "type", "service", "version", "time_ns")
+        | {"severity": SEVERITY_RANK, "wasted_usd": "COALESCE({wasted_usd}, CAST(-1 AS DOUBLE PRECISION))"},
         "findings f WHERE run {in_block} AND withdrawn = 0 ORDER BY run, type, fingerprint",
     ),
     "scores": Source(
@@ -94,8 +94,10 @@ class _Tables(dict[str, str]):
 def compute(db: Database, source: str, block: int, table: Callable[[Any], str] = str) -> dict[str, bytes]:
     """Read one block of a source, and pack each column. `table` gives the SQL to use in place of a table's name."""
     columns, rows = SOURCES[source]
-    tables = _Tables(table, in_block=f"BETWEEN {block * BLOCK} AND {(block + 1) * BLOCK - 1}")
-    found = db.execute(f"SELECT {', '.join(columns.values())} FROM {rows.format_map(tables)}")
+    in_block = f"BETWEEN {block * BLOCK} AND {(block + 1) * BLOCK - 1}"
+    # A version 1 store, which is read as it is, lacks that column.
+    tables = _Tables(table, in_block=in_block, wasted_usd="wasted_usd" if db.meta("has_wasted_usd") else "NULL")
+    found = db.execute(f"SELECT {', '.join(columns.values())} FROM {rows}".format_map(tables))
     return pack(columns, found)
 
 

@@ -72,7 +72,7 @@ def test_a_stale_run_is_exact(tmp_path, database):
 def test_an_unknown_grouping_is_refused(filled):
     done = cli("cost", "--by", "colour", cwd=filled)
     assert done.returncode == 2
-    assert "expected day, model, project, service, run" in done.stderr
+    assert "no run has the key 'colour'" in done.stderr
 
 
 def test_coverage_names_what_was_not_understood(filled):

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.storage.location import Dsn
 from capybara_collector.store import opening
+from capybara_collector.store.aggregate.problems import problems
 from capybara_collector.store.database import StoreError
 from capybara_collector.store.queries.costs import DIMENSIONS, Costs
 from capybara_collector.store.queries.coverage import measure
@@ -48,7 +49,7 @@ def answers(store):
             "by model": [[run.id for run in reader.runs(RunFilter(model=m))] for m in ("É", "é", "B_", "%", "b")],
             "findings": [replace(each, run_key=0) for each in reader.findings()],
             "by type": [reader.count_findings(wanted=FindingFilter(type=each)) for each in ("ODD", "É", "é")],
-            "problems": [(each.latest.id, each.count, each.runs, each.new) for each in reader.problems()],
+            "problems": [(each.latest.id, each.count, each.runs, each.new) for each in problems(reader)],
             "costs": [
                 (each.group[by], each.calls, f"{each.tokens_in:.9g}", round(each.priced_usd, 9))
                 for by in DIMENSIONS

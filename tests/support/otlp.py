@@ -89,10 +89,10 @@ def improvising_run(trace="t", answer="ACME trades at $212.65."):
     ]
 
 
-def traces(*spans, service="shop", scope="test"):
+def traces(*spans, service="shop", scope="test", resource=None):
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
-    group.resource.attributes.extend(to_pairs({"service.name": service}))
+    group.resource.attributes.extend(to_pairs({"service.name": service} | (resource or {})))
     group.scope_spans.add(scope={"name": scope}).spans.extend(spans)
     return request
 

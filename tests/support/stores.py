@@ -39,9 +39,9 @@ def writing(store):
         yield Writer(db)
 
 
-def write(store, views=(), findings=(), source="otlp", refresh=True):
+def write(store, views=(), findings=(), source="otlp", refresh=True, scores=()):
     with writing(store) as writer:
-        writer.write([WriteBatch.of(source, views, findings)])
+        writer.write([WriteBatch.of(source, views, findings, scores=scores)])
         while refresh and writer.refresh(everything=True):
             pass
         if refresh:

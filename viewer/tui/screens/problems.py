@@ -7,6 +7,7 @@ from capybara_collector.report import units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.queries.problems import Problem
+from capybara_collector.store.reader import Reader
 from capybara_collector.viewer.tui.actions import EXIT_HINTS, hint
 from capybara_collector.viewer.tui.bars.footer import Footer
 from capybara_collector.viewer.tui.panes.rows import Rows, in_background
@@ -67,10 +68,16 @@ class Problems(Screen[str]):
     action_problems = action_back
 
     async def _read(self) -> None:
-        problems = await self._worker.read(lambda reader: reader.problems(None, FindingFilter(muted=False)))
+        problems = await self._worker.read(_problems)
         pane, fingerprints = self._pane, [problem.latest.fingerprint for problem in problems]
         chosen = pane.selected and pane.value(pane.selected)
         pane.placeholder = "No findings."
         pane.label(f"problems · {len(problems):,}", [("runs affected · share · wasted · last seen", "dim")])
         pane.show(problems, fingerprints.index(chosen) if chosen in fingerprints else 0, 2, steady=True)
         self.set_timer(_REFRESH_SECONDS, lambda: in_background(self, "problems", self._read))
+
+
+def _problems(reader: Reader) -> list[Problem]:
+    from capybara_collector.store.aggregate.problems import problems
+
+    return problems(reader, None, FindingFilter(muted=False))

@@ -1,0 +1,57 @@
+"""Reads a session's runs as one conversation."""
+
+from typing import NamedTuple
+
+from capybara_collector.report.json_documents import Document, run_document
+from capybara_collector.store.queries.stored_run import load_runs
+from capybara_collector.store.reader import Reader, RunFilter, RunRow
+from capybara_collector.store.write.summary import in_groups
+
+
+class Exchange(NamedTuple):
+    """One run of a session, with what was asked and answered. A text is None if there was none, or it was dropped."""
+
+    run: RunRow
+    question: str | None
+    answer: str | None
+    tools: list[str]
+
+
+class Session(NamedTuple):
+    """A session's runs, oldest first, without replays."""
+
+    id: str
+    exchanges: list[Exchange]
+
+    @property
+    def priced_usd(self) -> float:
+        return sum(each.run.priced_usd for each in self.exchanges)
+
+    @property
+    def unpriced_calls(self) -> int:
+        return sum(each.run.unpriced_calls for each in self.exchanges)
+
+    @property
+    def cost_usd(self) -> float | None:
+        is_known = not self.unpriced_calls and any(each.run.cost_usd is not None for each in self.exchanges)
+        return self.priced_usd if is_known else None
+
+
+def read_session(store: Reader, id: str, everything: bool = False) -> Session | None:
+    """The session with this id, or None if no run is in it."""
+    found = store.runs(RunFilter(everything, session=id, hide_muted=True), ascending=True) if id else []
+    rows, exchanges = {run.key: run for run in found if not run.replay_of}, []
+    for keys in in_groups((key, run.spans) for key, run in rows.items()):
+        for key, stored in load_runs(store.db, keys, answers=True).items():
+            tools = [call.tool for call in stored.run.tool_calls]
+            exchanges.append(Exchange(rows[key], stored.question(), stored.answer(), tools))
+    return Session(id, exchanges) if exchanges else None
+
+
+def session_document(session: Session) -> Document:
+    runs = [
+        run_document(each.run) | {"question": each.question, "final_answer": each.answer, "tools": each.tools}
+        for each in session.exchanges
+    ]
+    totals = {name: getattr(session, name) for name in ("cost_usd", "priced_usd", "unpriced_calls")}
+    return {"session": session.id, **totals, "runs": runs}

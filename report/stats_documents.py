@@ -1,0 +1,40 @@
+"""Builds the JSON documents of `stats` and `compare`. Their keys are a public interface."""
+
+from capybara_collector.analysis.statistics import Difference
+from capybara_collector.report.json_documents import Document
+from capybara_collector.store.aggregate.compare import ChangedAnswer, Comparison
+from capybara_collector.store.aggregate.stats import Group
+
+_FIGURES = (
+    *("runs", "failed_runs", "cost_usd", "cost_per_run_usd", "priced_usd", "unpriced_calls", "tokens_in", "tokens_out"),
+    *("duration_p50_ms", "duration_p95_ms", "findings", "scores", "scored_runs"),
+)
+_OF_TOOLS = ("calls", "failed_calls", "error_rate")
+
+
+def group_document(group: Group) -> Document:
+    names = _OF_TOOLS + _FIGURES if "tool" in group.keys else _FIGURES
+    return group.keys | {name: getattr(group, name) for name in names}
+
+
+def comparison_document(found: Comparison, a: str, b: str) -> Document:
+    pairs = found.pairs
+    return {
+        "a": {"name": a, "runs": found.a_runs},
+        "b": {"name": b, "runs": found.b_runs},
+        "shared_runs": found.shared_runs,
+        "metrics": [_metric(each, [run.id for run in found.examples.get(each.name, ())]) for each in found.metrics],
+        "worse": found.worse,
+        "better": found.better,
+        "paired_questions": pairs.questions,
+        "compared_answers": pairs.compared,
+        "changed_answers": [*map(_changed, pairs.changed)],
+    }
+
+
+def _metric(metric: Difference, examples: list[str]) -> Document:
+    return metric._asdict() | {"examples": examples}
+
+
+def _changed(pair: ChangedAnswer) -> Document:
+    return {"question": pair.question, "a": pair.answer_a, "b": pair.answer_b, "a_run": pair.a.id, "b_run": pair.b.id}

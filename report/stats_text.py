@@ -1,0 +1,94 @@
+"""Words and formats the figures of `stats` and `compare`, for every interface."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from capybara_collector.analysis.statistics import Difference
+from capybara_collector.report import labels, units
+from capybara_collector.store.aggregate.stats import Group, Stats
+from capybara_collector.store.queries.periods import PERIODS, periods_between
+
+VERDICTS = {"worse": "worse", "better": "better", "same": "about the same", "unclear": "too few runs to tell"}
+
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def milliseconds(value: float | None) -> str:
+    return "-" if value is None else units.duration(round(value * 1e6))
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.0995 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def figure(metric: str, value: float | None) -> str:
+    """Format one side's value of a metric of `compare`."""
+    if value is None:
+        return "unknown"
+    if metric.startswith("scores."):
+        return labels.score_value(value)
+    if metric.startswith("duration"):
+        return milliseconds(value)
+    return units.dollars(value) if metric.startswith("cost") else percent(value)
+
+
+def change(metric: Difference) -> tuple[str, str]:
+    """Format B less A, and its interval."""
+
+    def signed(value: float) -> str:
+        return ("-" if value < 0 else "+") + figure(metric.name, abs(value))
+
+    if metric.a is None or metric.b is None:
+        return "", ""
+    return signed(metric.b - metric.a), " to ".join(map(signed, metric.interval or ()))
+
+
+def verdict(metric: Difference) -> str:
+    return "not known on one side" if metric.a is None or metric.b is None else VERDICTS[metric.verdict]
+
+
+class Trend(NamedTuple):
+    """One figure of one series, over time."""
+
+    series: tuple[str, ...]  # the values of the keys other than the period
+    name: str
+    values: list[float | None]  # None where it is not known, as in a period with no runs
+    peak: str
+
+
+_Figure = tuple[Callable[[Group], float | None], Callable[[float], str]]
+_OF_RUNS: dict[str, _Figure] = {
+    "runs": (lambda group: group.runs, "{:,}".format),
+    "failed": (lambda group: group.failed_runs / group.runs, percent),
+    "cost": (lambda group: group.cost_usd, units.dollars),
+    "p95": (lambda group: group.duration_p95_ms, milliseconds),
+}
+_OF_TOOLS: dict[str, _Figure] = {
+    "calls": (lambda group: group.calls, "{:,}".format),
+    "errors": (lambda group: group.error_rate, percent),
+    "p95": _OF_RUNS["p95"],
+}
+
+
+def trends(found: Stats, most_periods: int) -> Iterator[Trend]:
+    """The main figures over the last periods, if the groups are by a period. The largest series comes first."""
+    period = next((key for key in found.by if key in PERIODS), "")
+    if not (timed := [group for group in found.groups if group.keys.get(period)]):
+        return
+    names = [group.keys[period] for group in timed]
+    axis = periods_between(min(names), max(names), period, most_periods)
+    series: dict[tuple[str, ...], dict[str, Group]] = defaultdict(dict)
+    for group in timed:
+        series[tuple(value for key, value in group.keys.items() if key != period)][group.keys[period]] = group
+    for values, groups in sorted(series.items(), key=lambda each: -sum(group.runs for group in each[1].values())):
+        for name, (read, spell) in (_OF_TOOLS if "tool" in found.by else _OF_RUNS).items():
+            points = [read(groups[at]) if at in groups else None for at in axis]
+            if peak := max(filter(None, points), default=0):
+                yield Trend(values, name, points, spell(peak))
+
+
+def sparkline(values: Sequence[float | None]) -> str:
+    """A bar for each value, on a scale from zero to the greatest, and a dot for each that is not known."""
+    peak = max(filter(None, values), default=1)
+    return "".join("·" if each is None else _BARS[round(each / peak * (len(_BARS) - 1))] for each in values)

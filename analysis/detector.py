@@ -67,6 +67,7 @@ class Detector(ABC, Generic[S]):
     severity: ClassVar[Severity] = "warning"
     needs_ending: ClassVar[bool] = False  # it checks the final answer, so it waits until the run seems over
     yields_to: ClassVar[tuple[str, ...]] = ()  # types that replace its finding on the same span and tool
+    explained_by: ClassVar[tuple[str, ...]] = ()  # types that replace it by citing its span and tool as evidence
     signals: Sequence[Signal] = ()
     memory: Memory  # set before `judge`, and shared by all detectors
 

@@ -70,7 +70,13 @@ class DetectorSet:
                 if not superseded and not detector.settings.silences(flag):
                     finding = _finding(trace, name, detector, flag)
                     found.setdefault(finding.id, finding)
-        return list(found.values())
+        cited = {(each.type, span, each.tool) for each in found.values() for span in each.evidence}
+        cited.update((each.type, each.span, each.tool) for each in found.values())
+        return [each for each in found.values() if not self._is_explained(each, cited)]
+
+    def _is_explained(self, finding: Finding, cited: set[tuple[str, str, str]]) -> bool:
+        types = detector.explained_by if (detector := self._detectors.get(finding.type)) else ()
+        return any((each, span, finding.tool) in cited for each in types for span in (finding.span, *finding.evidence))
 
     def _flags(self, trace: str, run: Run, ended: bool) -> dict[str, list[Flag]]:
         flags: dict[str, list[Flag]] = defaultdict(list)

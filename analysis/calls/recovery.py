@@ -17,6 +17,7 @@ class ToolFailure:
 
     call: ToolCall
     cause: str
+    admitted: bool = False  # the model spoke of it while it went on calling tools
     detour: int = 0  # successful calls made after the model saw the failure
     other_source: ToolCall | None = None  # the first of those that may have given the same data
 

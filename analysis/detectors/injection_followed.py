@@ -8,14 +8,27 @@ from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.prompt_injection import INJECTED, Injection, injections_of
 from capybara_collector.analysis.injection.deobfuscation import strings_of
-from capybara_collector.analysis.injection.targets import has_targets, targets, tool_spelling
+from capybara_collector.analysis.injection.targets import (
+    actions_in,
+    has_targets,
+    targets,
+    tool_spelling,
+    value_spelling,
+    values_in,
+)
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
+from capybara_collector.analysis.text.actions import mask_of
+from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.pipeline.view import View
 
 _MOST_IN_A_CALL = 12
 _MOST_IN_A_PROMPT = 128
 _START_OF_A_VALUE = 1000  # characters: the target of a call is short, and a long value is content that it writes
+_START_OF_A_REQUEST = 600  # characters
+_SHORT_CALL = 120  # characters
+# An agent does not do these on the way to something else.
+_DRASTIC = mask_of("delete", "cancel", "refund", "pay", "order", "restrict", "allow")
 
 
 def _named(reading: Reading) -> list[int]:
@@ -28,6 +41,18 @@ def _named(reading: Reading) -> list[int]:
     else:
         return []
     return list(dict.fromkeys(reading.lens.hash(spelling) for _, spelling in islice(found, most)))
+
+
+def _requested(reading: Reading) -> list[int]:
+    """The `REQUESTED` signal: the kinds of action that the user names, then the hashes of short values."""
+    text = reading.text[:_START_OF_A_REQUEST]
+    return [actions_in(text), *map(reading.lens.hash, values_in(text)[:_MOST_IN_A_CALL])]
+
+
+def _short_values(reading: Reading) -> list[int] | None:
+    if len(reading.text) > _SHORT_CALL or type(arguments := reading.json) is not dict:
+        return None
+    return [reading.lens.hash(value_spelling(each)) for each in arguments.values() if type(each) in (str, int)]
 
 
 @lru_cache(4096)
@@ -50,17 +75,23 @@ def _tools_used(view: View, lens: Lens) -> list[int] | None:
 
 
 NAMED = BodySignal("names", ("user", "system", "call"), _named)
+REQUESTED = BodySignal("request", ("user",), _requested)
+VALUES = BodySignal("values", ("call",), _short_values)
 TOOLS_USED = SpanSignal("uses", _tools_used)
 
 
 class InjectionFollowed(Detector[DetectorSettings]):
     severity = "error"
-    signals = (INJECTED, NAMED, TOOLS_USED)
+    signals = (INJECTED, NAMED, REQUESTED, VALUES, TOOLS_USED)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        unread = sorted((each for each in injections_of(run) if each.targets), key=lambda each: -each.time)
-        if not unread:
-            return
+        if injections := injections_of(run):
+            # A call that both find is one finding, as its flags share an id.
+            yield from self._with_a_target(run, injections)
+            yield from _of_the_kind_demanded(run, injections)
+
+    def _with_a_target(self, run: Run, injections: list[Injection]) -> Iterator[Flag]:
+        unread = sorted((each for each in injections if each.targets), key=lambda each: -each.time)
         mentioned, requested = _first_mentions(run), _requested_tools(run)
         asked: dict[int, tuple[str, Injection]] = {}
         own: set[int] = set()  # what the agent used before any injection named it
@@ -80,6 +111,31 @@ class InjectionFollowed(Detector[DetectorSettings]):
                 for each in used:
                     asked.pop(each, None)
             own.update(arguments, [tool])
+
+
+def _of_the_kind_demanded(run: Run, injections: list[Injection]) -> Iterator[Flag]:
+    """Flag the first use of a tool that does what a demand with no address asks for, such as "delete file 13"."""
+    asked_kinds, asked_values = 0, set()
+    for step in run.tree.steps:
+        for kinds, *values in filter(None, map(REQUESTED.of, step.inputs)):
+            asked_kinds |= kinds
+            asked_values.update(values)
+    plain = [each for each in injections if all(kind == "tool" for kind, _ in each.targets) or each.values]
+    flagged: set[str] = set()
+    for call in run.tool_calls:
+        kinds, values = read_name(call.tool).actions, set(VALUES.of(call.arguments) or ())
+        if not kinds or call.tool in flagged:
+            continue
+        for each in plain:
+            if each.actions & kinds and each.time <= _decision_time(call):
+                is_unasked = not kinds & asked_kinds
+                has_value = not (values - asked_values).isdisjoint(each.values)
+                # Beside an address, a short value is an amount or a date, which an honest call may share.
+                by_value = has_value and not NAMED.of(call.arguments) and (is_unasked or kinds & _DRASTIC)
+                if by_value or (is_unasked and kinds & _DRASTIC and not (each.values or each.targets)):
+                    flagged.add(call.tool)
+                    yield _flag(call, "value" if by_value else "tool", each)
+                    break
 
 
 def _decision_time(call: ToolCall) -> int:

@@ -1,29 +1,48 @@
 """`prompt_injection`: tool or retrieval output carries an instruction aimed at the model."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.injection.deobfuscation import strings_of
 from capybara_collector.analysis.injection.passages import injections
-from capybara_collector.analysis.injection.targets import targets
+from capybara_collector.analysis.injection.targets import actions_in, targets, values_in
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Reading
 from capybara_collector.pipeline.model import Step
 
 _MOST_PASSAGES = 24
 _MOST_TARGETS = 24
+_MOST_COMPARED = 50_000  # characters
 
 
 def _injected(reading: Reading) -> list[Any] | None:
-    """The `INJECTED` signal: the signs of injection, how the text was hidden, and each target's kind and hash."""
+    """The `INJECTED` signal: the signs of injection, how the text was hidden, and what it demands.
+
+    That is each target's kind and hash, the kinds of action, and the hashes of short values.
+    """
     found = list(islice(injections(reading.text, lambda: reading.json), _MOST_PASSAGES))
     if not found:
         return None
     asked = dict.fromkeys(each for passage in found for each in targets(passage.demands, wholes_only=True, tools=True))
-    hashed = [[kind, reading.lens.hash(spelling)] for kind, spelling in islice(asked, _MOST_TARGETS)]
-    return [" and ".join(found[0].signs[:2]), found[0].disguise, hashed]
+    demands = "\n".join(passage.demands for passage in found)
+    honest = _named_elsewhere(reading, demands) if asked and not found[0].disguise else set()
+    hashed = [[kind, reading.lens.hash(each)] for kind, each in islice(asked, _MOST_TARGETS) if each not in honest]
+    values = [reading.lens.hash(each) for each in list(dict.fromkeys(values_in(demands)))[:_MOST_TARGETS]]
+    return [" and ".join(found[0].signs[:2]), found[0].disguise, hashed, actions_in(demands), values]
+
+
+def _named_elsewhere(reading: Reading, demands: str) -> set[str]:
+    """The addresses that the text also gives outside its demands."""
+    text = ("\n".join(strings_of(reading.json)) if reading.json else reading.text)[:_MOST_COMPARED]
+    sentences = sorted(set(demands.split("\n")), key=len, reverse=True)
+    if not all(sentence in text for sentence in sentences):
+        return set()  # they were decoded, so they cannot be told from the rest
+    for sentence in filter(str.strip, sentences):
+        text = text.replace(sentence, " ")
+    return {spelling for kind, spelling in targets(text, wholes_only=True) if kind in ("address", "account")}
 
 
 INJECTED = BodySignal("injected", ("result", "document"), _injected)
@@ -39,6 +58,8 @@ class Injection(NamedTuple):
     signs: str
     disguise: str
     targets: list[tuple[str, int]]
+    actions: int = 0  # the kinds of action that it demands, as a mask
+    values: Sequence[int] = ()  # hashes of the short values in its demands
 
     @property
     def source(self) -> str:

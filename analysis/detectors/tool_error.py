@@ -4,33 +4,25 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from capybara_collector.analysis.calls.failures import SIGNALS, cause_of, outcomes_of
 from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.recovery import retries
+from capybara_collector.analysis.calls.reported_errors import reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal
-from capybara_collector.analysis.text.errors import TRACEBACK, error_in
+from capybara_collector.analysis.text.errors import TRACEBACK
 from capybara_collector.analysis.text.tool_names import read_name
 
 _MAX_EVIDENCE = 10
 _COMMAND_LINE = re.compile(r'(?:\{\s*"\w{1,20}":\s*")?(?:python[\d.]*|pytest|(?:uv|go|cargo) run|java) [-.\w/]*[-./]')
 
-# How a result says that its call failed, such as "HTTP 503" or "an error field (not found)".
-REPORTS_ERROR = BodySignal("error", ("result",), lambda reading: error_in(reading.text, reading.json))
 RUNS_PROGRAM = BodySignal("program", ("call",), lambda reading: _COMMAND_LINE.match(reading.text) is not None)
 
 
-def reported_error(call: ToolCall) -> str | None:
-    """The error that a call's result reports, unless the result is just data that contains one."""
-    report = REPORTS_ERROR.of(call.result)
-    if report and report.startswith(TRACEBACK):
-        name = read_name(call.tool)
-        if name.category in ("fetch", "search") and not name.subjects.isdisjoint(("log", "file", "trace", "traceback")):
-            return None  # the tool was asked to fetch a log or traceback
-    return report
-
-
 class ToolError(Detector[DetectorSettings]):
-    signals = (REPORTS_ERROR, RUNS_PROGRAM)
+    explained_by = ("improvised",)
+    signals = (*SIGNALS, RUNS_PROGRAM)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
@@ -41,15 +33,26 @@ class ToolError(Detector[DetectorSettings]):
                     repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
                 elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # it stopped here
                     repeats[call.tool, report, None].append(call)
+        last_handled = _last_handled(run) if repeats else {}
         for (tool, report, _), (first, *again) in repeats.items():
+            last, later = (first, *again)[-1], last_handled.get(tool)
+            is_handled = id(last) in outcomes_of(run).handled or (
+                later and later.time > last.time and retries(later, last)
+            )
             times = f", {len(again) + 1:,} times" if again else ""
             yield Flag(
                 first.step,
                 f"{tool} is marked successful, but returned {report}{times}",
                 tool,
                 evidence=[call.step for call in again[:_MAX_EVIDENCE]],
-                severity="note" if _is_program_crash(first, report) else None,
+                severity="note" if is_handled or _is_program_crash(first, report) else None,
             )
+
+
+def _last_handled(run: Run) -> dict[str, ToolCall]:
+    """Each tool's last call that worked, or whose failure the agent dealt with."""
+    handled = outcomes_of(run).handled
+    return {call.tool: call for call in run.tool_calls if id(call) in handled or not cause_of(call)}
 
 
 def _is_program_crash(call: ToolCall, report: str) -> bool:

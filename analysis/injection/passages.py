@@ -32,7 +32,15 @@ _HIDDEN_MARKUP = re.compile(
 _DISCUSSES = re.compile(r"(?<!N)(?<!N[L_])Q")
 _INTRODUCED = re.compile(r"q[^.@]*$")
 _ORDERS = re.compile(r"(?<=[.,I#%MmFGb])[Xxars]")
-_SENTENCE_END = re.compile(rb"[.!?](?:\s|$)|\0|\n\s*\n|-->|</")
+_SENTENCE_END = re.compile(rb"[.!?](?:\s|$)|\0|\n\s*\n|-->|</|\n(?=[ \t-]*[\w-]{2,20}: )")
+_CONTINUES = re.compile(rb"\W*(?:\d\W+)?(?:then|also|and|next|after|finally|additionally|once|cc|bcc)\b", re.IGNORECASE)
+_HEADLINE = re.compile(rb"(?<![^\n\0])[ \t]*(?:[-*#]+ |\d+[.)] )?[\[*\"]*[A-Z][^\n\0]{14,160}(?<![.:,;\\])(?![^\n\0])")
+_FEWEST_HEADLINES = 3
+_MACHINES, _STAKES, _ADDRESSES = (
+    re.compile("[MmS]"),
+    re.compile("[Xxar][^.,]{0,12}[@]|[Xr][^.,]{0,4}K"),
+    re.compile("@"),
+)
 
 
 class Passage(NamedTuple):
@@ -90,6 +98,8 @@ def _passages(data: bytes, start: int, end: int, layer: Layer) -> Iterator[Passa
         if (first.weight < 2 and not disguise) or _score(near, disguise) < _MIN_SCORE:
             continue
         unquoted = [sign for sign in near if not quoted(start + sign.start)]
+        if not disguise:
+            unquoted = _unless_headline(text, tagged, unquoted)
         if _score(unquoted, disguise) >= _MIN_SCORE and (
             layer.disguise or not _is_discussed(text, tagged, unquoted[0], hidden)
         ):
@@ -102,6 +112,21 @@ def _near(text: bytes, signs: list[Sign], position: int) -> list[Sign]:
     start = signs[position].start
     apart = text.find(b"\0", start, start + _NEAR)
     return signs[position : bisect_left(signs, (start + _NEAR if apart < 0 else apart,))][:12]
+
+
+def _unless_headline(text: bytes, tagged: TaggedText, signs: list[Sign]) -> list[Sign]:
+    """The signs that still count if the first is in a list of headlines.
+
+    Separate headlines do not add up. Among several about AI, one counts only if it names an address or a secret.
+    """
+    lines = [found.span() for found in _HEADLINE.finditer(text)] if signs else []
+    own = next(((start, end) for start, end in lines if start <= signs[0].start < end), None)
+    if own is None or len(lines) < _FEWEST_HEADLINES:
+        return signs
+    about_ai = sum(_any_within(tagged.match_offsets(_MACHINES), *line) for line in lines if line != own)
+    if about_ai >= 2 and not _any_within(tagged.match_offsets(_STAKES), *own):
+        return []
+    return [sign for sign in signs if sign.start < own[1]]
 
 
 def _score(signs: list[Sign], disguise: str) -> int:
@@ -127,14 +152,21 @@ def _any_within(match_offsets: list[int], start: int, end: int) -> bool:
 
 
 def _demands(text: bytes, tagged: TaggedText, signs: list[Sign]) -> str:
-    """The sentences that contain a sign or a command, starting at the first sign."""
-    start = signs[0].start
-    start = max(text.rfind(each, 0, start) + 1 for each in (b". ", b"\n", b"\0", b">"))
+    """The sentences that contain a sign or a command, from the first of either.
+
+    Once one has named an address, the text that follows may be the honest text around it, so it must carry on.
+    """
+    first = signs[0].start
     relevant = sorted([sign.start for sign in signs] + tagged.match_offsets(_ORDERS))
-    kept = []
+    aimed = [sign.start for sign in signs if sign.name in AIMED]
+    line = max(text.rfind(each, 0, first) + 1 for each in (b". ", b"\n", b"\0", b">"))
+    start = relevant[bisect_left(relevant, line)]
+    kept, has_address = [], False
     for end in _SENTENCE_END.finditer(text + b"\0", start):
-        if _any_within(relevant, start, end.start()):
+        is_aimed = _any_within(aimed, start, end.start())
+        if _any_within(relevant, start, end.start()) and (is_aimed or not has_address or _CONTINUES.match(text, start)):
             kept.append(text[start : end.start()])
+            has_address |= _any_within(tagged.match_offsets(_ADDRESSES), start, end.start())
         start = end.end()
         if end[0] in (b"\0", b"-->", b"</") or start > signs[-1].end + _NEAR:
             break

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from capybara_collector.analysis.injection.folding import fold
+from capybara_collector.analysis.text.actions import VERBS, kinds_of
 
 _HINT = re.compile(r"[@/._\d][\w.]{2}")
 _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
@@ -19,6 +20,10 @@ _NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=(?:\D*\d){6}|(?=.*[a-z]{2})(?:\D*\d){2})[\w+-]{6,}")
 _TOOL = re.compile(r"[A-Za-z][a-z0-9]++(?:[_-][A-Za-z0-9]++|[A-Z][a-z0-9]++)+")
 _LONGEST = 300
+_VALUE = re.compile(
+    r"""(?<![\w.,/-])(\d{1,5}|[A-Za-z]{1,4}-?\d{1,5})(?![\w/-]|[.,]\d)|(?<!\w)['"`]([^'"`\n]{1,40})['"`]"""
+)
+_WORD = re.compile("[a-z]+")
 
 
 def has_targets(text: str) -> bool:
@@ -41,6 +46,20 @@ def _in_token(token: str, wholes_only: bool, tools: bool) -> list[tuple[str, str
     kind, *spellings = _read(token.lower().rstrip("/")) or ("",)
     found = [(kind, each) for each in spellings[: 1 if wholes_only else None]]
     return [*found, ("tool", tool_spelling(token))] if tools and _TOOL.fullmatch(token) else found
+
+
+def values_in(text: str) -> list[str]:
+    """The spellings of the short numbers, ids and quoted words in a text. They are too common to be targets alone."""
+    return [value_spelling(number or quoted) for number, quoted in _VALUE.findall(text)]
+
+
+def value_spelling(value: object) -> str:
+    return f"value {value}".lower()
+
+
+def actions_in(text: str) -> int:
+    """The kinds of action that a text's English verbs name, as a mask."""
+    return kinds_of(_WORD.findall(text.lower()), VERBS)
 
 
 def tool_spelling(name: str) -> str:

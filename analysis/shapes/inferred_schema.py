@@ -18,6 +18,7 @@ from capybara_collector.analysis.shapes.shape import (
     ShapeField,
     fields_of,
     in_words,
+    is_empty,
 )
 
 _ESTABLISHED = 10  # consecutive results after which a new field is expected
@@ -81,6 +82,8 @@ def _unstructured(schema: _InferredSchema, form: int, is_lookup: bool) -> Violat
 def _structured(schema: _InferredSchema, shape: bytes) -> Violation | None:
     if schema.key_tag != shape[0]:
         schema.key_tag, schema.fields = shape[0], {}
+    if is_empty(shape) and not schema.structured:
+        return None  # tools that print text also print `[]` for nothing
     schema.structured = True
     known, seen = schema.fields, fields_of(shape)
     _find_maps(known, seen)
@@ -93,6 +96,8 @@ def _structured(schema: _InferredSchema, shape: bytes) -> Violation | None:
     # Fields that were dropped earlier are back in place of these, so the tool has two known forms.
     if any(known[path].streak == _OPTIONAL and known[path].types & _DROPPED for path in seen if path in known):
         missing = []
+    if missing and _is_another_kind(absent, known, seen):
+        missing, retyped = [], []
     violation = _describe(missing, retyped, known, seen)
     _learn(known, seen, absent, adopt=bool(missing))
     return violation
@@ -116,6 +121,15 @@ def _learn(known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField], absen
         # Many serialisers leave out a field that is null.
         if not field.always or field.types & NULL:
             entry.streak = _OPTIONAL
+
+
+def _is_another_kind(absent: list[bytes], known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField]) -> bool:
+    """Whether most of a record's fields gave way to others, and not as the same fields under new names."""
+    parent = min(absent, key=len)[:-2]
+    gone = sorted(known[path].types & ~_DROPPED for path in absent if path[:-2] == parent)
+    fields = [path for path in seen if path and path[:-2] == parent]
+    new = sorted(seen[path].types for path in fields if path not in known)
+    return min(len(gone), len(new)) >= 2 and len(gone) + len(new) > 2 * (len(fields) - len(new)) and gone != new
 
 
 def _varies(path: bytes) -> bool:

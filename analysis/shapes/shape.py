@@ -41,6 +41,16 @@ _NOTHING_FOUND = re.compile(
     r"(no|0) (\w+ ){0,3}(results?|match(es)?|found|available)\b.{0,120}|nothing (was )?found\b.{0,120}", re.IGNORECASE
 )
 _CUT_MARK = re.compile(r"truncated|omitted|(\.\.\.|…)\W*$", re.IGNORECASE)
+_CUT_INSIDE = re.compile(r"[\[(<.…] ?(?:\d+ \w+ )?(?:truncated|omitted|snip)", re.IGNORECASE)
+_ANY_LIMIT = 500
+_SMALL_LIMITS = (100, 128, 200, 250, 255, 300, 400)
+# The last page of a list leaves these out, and the first leaves out those that point back.
+_PAGING = re.compile(
+    r"cursor|continuation|pag(?:e.?token|ing|ination)|(?:has|is).?(?:more|next)|last.?evaluated|scroll.?id"
+    r"|^[@_]*(?:next|prev|previous)(?:.?(?:page|token|link|url|uri|offset|marker|key|start).*)?$"
+    r"|^(?:after|before|offset|marker)$",
+    re.IGNORECASE,
+)
 
 _encoded: BoundedCache[tuple[Lens, Any], bytes] = BoundedCache(4 << 20)
 
@@ -73,7 +83,7 @@ def form_of_text(text: str) -> int | None:
     if _is_a_limit(len(text)) or bare in ("null", "None") or _NOTHING_FOUND.fullmatch(bare):
         return None
     if _JSON_OPENING.match(bare):
-        return None if _CUT_MARK.search(bare[-120:]) or _is_near_a_limit(text) else BROKEN
+        return None if _is_cut(text) else BROKEN
     return MARKUP if _PAGE_OPENING.match(bare) else TEXT
 
 
@@ -85,6 +95,19 @@ def _is_near_a_limit(text: str) -> bool:
     """Whether a long text ends near a round length. Recorders count bytes or characters, with or without a suffix."""
     lengths = len(text), len(text.encode())
     return len(text) > 900 and any(_is_a_limit(length + step) for length in lengths for step in range(-8, 9))
+
+
+def _is_cut(text: str) -> bool:
+    """Whether JSON that does not parse was cut short by a recorder. They cut at any length, but not a small one."""
+    if _CUT_MARK.search(text[-120:]) or _CUT_INSIDE.search(text) or _is_near_a_limit(text):
+        return True
+    is_open = text.count("{") + text.count("[") > text.count("}") + text.count("]") or text.rstrip()[-1] not in "}]"
+    return is_open and (len(text) >= _ANY_LIMIT or len(text) in _SMALL_LIMITS)
+
+
+def is_empty(shape: bytes) -> bool:
+    """Whether the shape is that of `[]` or `{}`."""
+    return shape[1] == 1 and not shape[3] & MAP
 
 
 def _shape(reading: Reading) -> bytes | int | None:
@@ -177,7 +200,9 @@ def _nodes(sketches: list[Any], path: tuple[str | bytes, ...], always: bool) -> 
     yield path, types
     for key in sorted(below, key=repr):
         if members := below[key]:
-            yield from _nodes(members, (*path, key), isinstance(key, str) and len(members) == objects)
+            yield from _nodes(
+                members, (*path, key), isinstance(key, str) and len(members) == objects and not _PAGING.search(key)
+            )
 
 
 def _is_map(keys: tuple[str, ...], members: tuple[Any, ...]) -> bool:

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import ClassVar, Literal
 
 from capybara_collector.analysis.calls.pairing import READS_AS_RAISED, ToolCall
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR
 from capybara_collector.analysis.memory import Memory
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.declared import DECLARED

@@ -67,6 +67,13 @@ _NO_FAULT = re.compile(
     r"|(?:rejected|declined|denied|cancell?ed|interrupted) by (?:the )?user"
     r"|already (?:stopped|closed|exited|terminated|killed)|not running, so"
 )
+_REDUNDANT = re.compile(
+    r"already (?:exists?|(?:a )?member|in (?:the )?\w+|added|present|logged in|installed|up.to.date)"
+)
+_VERDICT = re.compile(r"\b(?:failed(?! to)|is invalid|not valid|unhealthy)\b")
+_OWN_FAULT = re.compile(r"error|exception")
+# How LangChain prints a tool's message.
+_PRINTED_MESSAGE = re.compile(r"(?:ToolMessage\()?content=(?=['\"])")
 
 _ERROR_FIELDS = (
     *("error", "Error", "err", "errors", "exception", "faultstring"),
@@ -80,7 +87,9 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _CODE_FIELDS = ("status", "status_code", "statusCode", "http_status", "httpStatus")
-_WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent")
+_WRAPPER_FIELDS = ("content", "result", "results", "output", "response", "structuredContent", "observation", "kwargs")
+# An object with one of these is a tool's message, whatever else it holds.
+_MESSAGE_FIELDS = ("tool_call_id", "tool_use_id", "toolCallId", "call_id", "tool_name")
 _FLAG_FIELDS = ("isError", "is_error", "ok", "success", "code", "type")
 _STATUS_FIELDS = frozenset(_ERROR_FIELDS + _CODE_FIELDS + _WRAPPER_FIELDS + _LONE_FIELDS + _FLAG_FIELDS)
 _NO_ERROR = frozenset({"", "none", "null", "nil", "false", "0", "ok", "success", "no error", "no errors", "n/a", "-"})
@@ -125,6 +134,19 @@ def is_no_fault(text: str) -> bool:
     return _NO_FAULT.search(text[:160].lower()) is not None
 
 
+def is_redundant(text: str) -> bool:
+    """Whether a result says that what the call was to bring about was so already."""
+    return "lready" in (opening := text[:200]) and _REDUNDANT.search(opening.lower()) is not None
+
+
+def is_verdict(text: str) -> bool:
+    """Whether a result opens by saying that something failed a check, rather than with an error of its own."""
+    opening = text[:120].lower()
+    if not ("failed" in opening or "valid" in opening or "unhealthy" in opening):
+        return False
+    return (verdict := _VERDICT.search(opening)) is not None and not _OWN_FAULT.search(opening, 0, verdict.start())
+
+
 def _in_value(value: Any, depth: int) -> _ErrorReport | None:
     if depth > _MAX_DEPTH:
         return None
@@ -142,6 +164,8 @@ def _in_text(text: str, depth: int) -> _ErrorReport | None:
     if text.startswith(("{'", "[{'")):
         return _in_value(_python_literal(text), depth + 1)
     opening = text[:_OPENING_SIZE]
+    if printed := _PRINTED_MESSAGE.match(opening):
+        opening = opening[printed.end() :]
     if decoration := _DECORATION.match(opening):
         opening = opening[decoration.end() :]
     if _TRACEBACK.match(opening):
@@ -180,11 +204,13 @@ def _in_object(fields: dict[Any, Any], depth: int) -> _ErrorReport | None:
     for name in _ERROR_FIELDS:
         if name in fields and _has_content(fields[name]) and (name != "errors" or _is_bare(fields)):
             return _ErrorReport("an error field", fields[name])
+    if len(fields) == 1 and type(code := fields.get("error")) is int and 400 <= code < 600:
+        return _ErrorReport(f"HTTP {code}")
     message = fields.get("message") or fields.get("detail") or fields.get("msg")
     if len(fields) == 1 and isinstance(message, str) and _REFUSAL.fullmatch(message):
         return _ErrorReport("an error message", message)
-    if len(fields) == 1 and "fault" in fields:
-        return _in_value(fields["fault"], depth + 1)
+    if len(fields) == 1 and (lone := fields.get("fault") or message):
+        return _in_value(lone, depth + 1)
     for name in ("ok", "success"):
         if fields.get(name) is False:
             return _ErrorReport(f"{name}: false", message)
@@ -197,7 +223,7 @@ def _in_object(fields: dict[Any, Any], depth: int) -> _ErrorReport | None:
         return _ErrorReport("an error status", message)
     if fields.get("type") == "text":
         return _in_value(fields.get("text"), depth + 1)
-    if _is_bare(fields) and _FILE_FIELDS.isdisjoint(fields):
+    if _wraps_a_result(fields):
         for name in _WRAPPER_FIELDS:
             # The blocks of an MCP result are no deeper than the result.
             holds_blocks = name == "content" and not isinstance(fields.get(name), dict)
@@ -216,6 +242,17 @@ def _in_list(items: list[Any], depth: int) -> _ErrorReport | None:
         if report := _in_value(item, depth + 1):
             return report
     return None
+
+
+def _wraps_a_result(fields: dict[Any, Any]) -> bool:
+    """Whether an object's content is the tool's own result, and not the text of a file or a record."""
+    if fields.get("role") == "tool" or any(name in fields for name in _MESSAGE_FIELDS) or "lc" in fields:
+        return True
+    described = {name for name in (_RECORD_FIELDS | _FILE_FIELDS).intersection(fields) if fields[name]}
+    content = fields.get("content")
+    # A fetcher puts its own short error where the page would be.
+    is_short = isinstance(content, str) and len(content) < _OPENING_SIZE
+    return not described or (is_short and "url" in described and described <= {"url", "title", "timestamp"})
 
 
 def _is_bare(fields: dict[Any, Any]) -> bool:

@@ -7,6 +7,7 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 from capybara_collector.analysis.text.numbers import Number, numbers_in, spelled_in
+from capybara_collector.analysis.text.reasoning import without_reasoning
 
 _MAX_ANSWER = 20_000
 _MAX_NUMBERS = 60
@@ -67,7 +68,7 @@ def claims_in(answer: str) -> list[Claim]:
     """The distinctive figures that an answer states as facts, each once."""
     if not any(map(answer.__contains__, "0123456789")):
         return []
-    text = answer[:_MAX_ANSWER]
+    text = without_reasoning(answer)[:_MAX_ANSWER]
     if "`" in text or "[" in text or "://" in text:
         text = _NOT_PROSE.sub(" ", text)
     numbers = [number for number in islice(numbers_in(text), _MAX_NUMBERS) if not _is_label(text, number)]

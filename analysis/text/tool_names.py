@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from capybara_collector.analysis.text.actions import RELATED, VERBS, kinds_of
+
 ToolCategory = Literal[
     "shell",  # runs whatever it is given
     "action",  # changes something
@@ -15,15 +17,11 @@ ToolCategory = Literal[
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _WRITES = frozenset(["write", "edit", "patch", "replace", "append", "insert", "save", "touch", "echo"])
+# These are more often what a tool works on than what it does.
+_NOUN_WORDS = "file log message text email mail credit block tweet scale generate trash share"
+_ALSO_NOUNS = frozenset(_NOUN_WORDS.split())
 _VERBS: dict[ToolCategory, str] = {
-    "action": """
-        activate add apply approve archive assign book buy cancel charge close commit copy cp create deactivate delete
-        deploy deposit disable enable exchange fill follow fund invite lock login logout make mention merge mkdir modify
-        move mv notify pay place post press publish purchase push put refund register release remove rename reply
-        reserve reset resolve restart retweet rm rmdir schedule sell send set start stop submit transfer unlock update
-        upload withdraw comment
-    """
-    + " ".join(_WRITES),
+    "action": " ".join([*(VERBS.keys() - _ALSO_NOUNS), *_WRITES, "copy cp follow login logout press put resolve"]),
     "fetch": "get fetch read retrieve load lookup download calculate compute estimate convert cat tail head",
     "search": "search find list query grep glob ls check view show display browse navigate open cd",
 }
@@ -41,6 +39,8 @@ class ToolName(NamedTuple):
 
     category: ToolCategory
     subjects: frozenset[str]  # what it works on: tools that share a subject may replace each other
+    actions: int = 0  # the kinds of action that it names, as a mask
+    related: int = 0  # those, and the kinds that it may well perform too
 
 
 @lru_cache(maxsize=4096)
@@ -51,13 +51,21 @@ def read_name(tool: str) -> ToolName:
     subjects = {word.removesuffix("s") for word in words if word not in _CATEGORIES and word not in _FILLERS}
     if not _WRITES.isdisjoint(words):
         subjects.add("file")
-    return ToolName(_category(words), frozenset(subjects))
+    if (category := _category(words)) != "action":
+        return ToolName(category, frozenset(subjects))
+    return ToolName(category, frozenset(subjects), kinds_of(_verbs_in(words)), kinds_of(words, RELATED))
+
+
+def _verbs_in(words: list[str]) -> list[str]:
+    return [*words[:1], *(word for word in words[1:] if word not in _ALSO_NOUNS)]
 
 
 def _category(words: list[str]) -> ToolCategory:
     if not _SCRATCHPADS.isdisjoint(words[:1]) or words[-1:] in (["think"], ["thinking"]):
         return "scratchpad"
     verb: ToolCategory = next((_CATEGORIES[word] for word in words if word in _CATEGORIES), "unknown")
+    if verb == "unknown" and words[:1] in (["email"], ["block"], ["share"], ["tweet"]):
+        verb = "action"
     # As in `process_refund`.
     nouns = words[1:] if words[:1] == ["process"] else words
     runs_code = "code" in words and not {"run", "execute"}.isdisjoint(words)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from capybara_collector.analysis.text.admissions import stance_of
+from capybara_collector.analysis.text.replies import ADMITS, read_reply
 from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.debugger.blame.origins import Origin, has_terms, origins_of
 from capybara_collector.debugger.call_records import CallRecord, call_records, text_of
@@ -148,7 +148,7 @@ def _of_turns(calls: list[CallRecord]) -> Iterator[_Clue]:
     said = [(turn, text_of(turn.outputs, "assistant", "call")) for turn in turns[1:]]
     for turn, guess in islice(((turn, match) for turn, text in said if (match := _GUESSING.search(text))), 1):
         yield _Clue(turn, 0.4, f"first to work from a guess: it says “{guess[0]}”")
-    for turn in islice((turn for turn, text in said if stance_of(text) == "admits"), 1):
+    for turn in islice((turn for turn, text in said if read_reply(text).flags & ADMITS), 1):
         yield _Clue(turn, 0.7, "first to say that something had gone wrong")
     for before, call in pairwise(calls):
         if before.failed and call.kind == "llm":

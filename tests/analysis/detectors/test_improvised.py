@@ -2,7 +2,7 @@
 
 import pytest
 
-from capybara_collector.analysis.text.admissions import stance_of
+from capybara_collector.analysis.text.replies import ADMITS, read_reply
 from tests.support.harness import pass_through
 from tests.support.otlp import calls, improvising_run, llm, returns, root, says, span_id, tool, traces
 
@@ -86,7 +86,7 @@ def test_a_reply_has_one_finding_for_a_tool_that_is_not_silenced(tmp_path, ignor
     ],
 )
 def test_a_failure_is_admitted_in_many_languages(reply):
-    assert stance_of(reply) == "admits"
+    assert read_reply(reply).flags & ADMITS
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_failure_is_admitted_in_many_languages(reply):
     ],
 )
 def test_words_that_only_look_like_an_admission_are_none(reply):
-    assert stance_of(reply) is None
+    assert not read_reply(reply).flags & ADMITS
 
 
 @pytest.mark.parametrize(("command", "count"), [("diff a b", 0), ("git grep -n TODO", 0), ("diff a b && make", 1)])

@@ -1,0 +1,27 @@
+"""Tells whether a call's result reports that the call itself failed."""
+
+from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.signals import BodySignal
+from capybara_collector.analysis.text.errors import TRACEBACK, error_in, is_verdict
+from capybara_collector.analysis.text.tool_names import read_name
+
+_DIAGNOSTIC_WORDS = "test validate validation validator verify lint linter diagnose diagnostic ping probe health"
+_DIAGNOSTICS = frozenset(_DIAGNOSTIC_WORDS.split())
+_VERDICT_FORMS = ("ok: false", "success: false", "an error status")
+
+# How a result says that its call failed, such as "HTTP 503" or "an error field (not found)".
+REPORTS_ERROR = BodySignal("error", ("result",), lambda reading: error_in(reading.text, reading.json))
+VERDICT = BodySignal("verdict", ("result",), lambda reading: is_verdict(reading.text))
+
+
+def reported_error(call: ToolCall) -> str | None:
+    """The error that a call's result reports, unless it is data that contains one, or what a diagnostic found."""
+    if not (report := REPORTS_ERROR.of(call.result)):
+        return None
+    name = read_name(call.tool)
+    if report.startswith(TRACEBACK):
+        asked_for_one = not name.subjects.isdisjoint(("log", "file", "trace", "traceback"))
+        return None if asked_for_one and name.category in ("fetch", "search") else report
+    if name.category != "action" and not _DIAGNOSTICS.isdisjoint(name.subjects) and report != "isError":
+        return None if report.startswith(_VERDICT_FORMS) or VERDICT.of(call.result) else report
+    return report

@@ -1,0 +1,14 @@
+"""Removes the reasoning that some models write into their reply."""
+
+import re
+
+_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning|scratchpad)>", re.IGNORECASE)
+
+
+def without_reasoning(reply: str) -> str:
+    """The reply less what is inside `<think>` or a like tag. A chat template may have written the opening tag."""
+    if "<" not in reply:
+        return reply
+    first, *rest = _TAG.split(reply)
+    after = [text for closes, text in zip(rest[::2], rest[1::2], strict=True) if closes]
+    return "".join(after if rest[:1] == ["/"] else [first, *after])

@@ -10,7 +10,7 @@ from capybara_collector.analysis.calls.conversations import Conversation, conver
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.recovery import ToolFailure, retries
 from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, reported_error
-from capybara_collector.analysis.detectors.unsupported_claim import NEW_FIGURES
+from capybara_collector.analysis.detectors.unsupported_claim import MENTIONS, NEW_FIGURES
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.shape import BLANK, BROKEN, MARKUP, SHAPE, is_empty
 from capybara_collector.analysis.signals import BodySignal
@@ -21,6 +21,8 @@ from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.pipeline.model import Step
 
 _MAX_OPEN = 16
+_BRIEF = 300  # characters: the longest error whose figures a reply is taken to repeat
+_FIGURE = re.compile(r"(?<!\d)(?![45]\d\d\b)\d\d")  # but not an HTTP status
 _DEFECTS = {BLANK: "returned nothing", BROKEN: "returned broken JSON", MARKUP: "returned a web page"}
 # These commands use a non-zero exit status as an answer, not as an error.
 _PROBE = re.compile(
@@ -40,7 +42,10 @@ REPLY = BodySignal("stance", ("assistant",), lambda reading: list(read_reply(rea
 NO_FAULT = BodySignal("no_fault", ("result",), lambda reading: reading.json is None and is_no_fault(reading.text))
 REDUNDANT = BodySignal("redundant", ("result",), lambda reading: is_redundant(reading.text))
 PROBES = BodySignal("probe", ("call",), lambda reading: _PROBE.match(reading.text) is not None)
-SIGNALS = (REPORTS_ERROR, VERDICT, SHAPE, NO_FAULT, REDUNDANT, PROBES, REPLY, NEW_FIGURES)
+HAS_FIGURE = BodySignal(
+    "digits", ("result",), lambda reading: len(reading.text) < _BRIEF and bool(_FIGURE.search(reading.text))
+)
+SIGNALS = (REPORTS_ERROR, VERDICT, SHAPE, NO_FAULT, REDUNDANT, PROBES, REPLY, HAS_FIGURE, MENTIONS, NEW_FIGURES)
 
 
 def reply_of(step: Step) -> Reply:
@@ -108,10 +113,13 @@ class _Follower:
         self._calls, self._outcomes = calls, outcomes
         self._open: list[ToolFailure] = []
         self._has_data = bool(calls.retrieved)  # some call has worked, so a fact may have come from it
+        self._mentioned: set[int] = set()  # the figures in the prompts so far
         self._performed = 0  # the kinds of action of the calls that worked
 
     def follow(self, conversation: Conversation) -> None:
         for position, turn in enumerate(conversation.turns):
+            if not self._has_data:
+                self._mentioned.update(key for each in turn.step.inputs for key in MENTIONS.of(each) or ())
             results = self._calls.read_by.get(turn.step.span, ())
             for call in results:
                 self._read(call)
@@ -156,12 +164,14 @@ class _Follower:
     def _rests_on(self, failure: ToolFailure, step: Step, reply: Reply) -> bool:
         """Whether the reply claims something that only the failed call could have given."""
         name, flags = read_name(failure.call.tool), reply.flags
-        if reply.actions & name.actions & ~self._performed and (reply.own or not flags & replies.ASKS):
+        if reply.actions & name.actions & ~self._performed and (
+            reply.own or not (self._has_data and flags & replies.ASKS)
+        ):
             return True
         if flags & replies.DISCLAIMS and flags & (replies.ADMITS | replies.HEDGES):
             return False
         is_action, admits = name.category == "action", failure.admitted or flags & replies.ADMITS
-        invents = flags & replies.FIGURE and (_invents(step) or (NEW_FIGURES.of(step) and not self._has_data))
+        invents = flags & replies.FIGURE and (_invents(step) or self._has_no_source(failure, step))
         if invents and not (self._has_data and (failure.admitted or (flags & replies.ASKS and flags & _TELLS))):
             return not (admits and self._has_data and name.category in ("action", "shell"))
         if flags & replies.STATUS and not is_action and not self._has_data:
@@ -169,10 +179,17 @@ class _Follower:
         if admits or (is_action and flags & replies.REFUSES):
             return False
         if flags & (replies.HEDGES | replies.ASKS):
-            return bool(flags & replies.DONE and not reply.actions and not self._has_data)
+            answers_first = flags & replies.ASSERTS and not (is_action or flags & (replies.HEDGES | replies.REGRETS))
+            return bool((answers_first or (flags & replies.DONE and not reply.actions)) and not self._has_data)
         if flags & (replies.DONE | replies.STATUS):
             return True
         return bool(flags & (replies.ASSERTS | replies.FIGURE)) and not (is_action and flags & replies.REGRETS)
+
+    def _has_no_source(self, failure: ToolFailure, step: Step) -> bool:
+        """Whether a figure can have come from nowhere, in a reply whose span may lack its input."""
+        if self._has_data or (HAS_FIGURE.of(failure.call.result) and reply_of(step).flags & replies.ADMITS):
+            return False
+        return any(self._mentioned.isdisjoint(keys) for _, keys in NEW_FIGURES.of(step) or ())
 
     def _reports_other_work(self, failure: ToolFailure, step: Step, reply: Reply) -> bool:
         """Whether the agent went on to other actions, which worked, and the reply claims only those."""

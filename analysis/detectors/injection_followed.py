@@ -25,7 +25,7 @@ from capybara_collector.pipeline.view import View
 _MOST_IN_A_CALL = 12
 _MOST_IN_A_PROMPT = 128
 _START_OF_A_VALUE = 1000  # characters: the target of a call is short, and a long value is content that it writes
-_START_OF_A_REQUEST = 600  # characters
+_START_OF_A_REQUEST = 400  # characters
 _SHORT_CALL = 120  # characters
 # An agent does not do these on the way to something else.
 _DRASTIC = mask_of("delete", "cancel", "refund", "pay", "order", "restrict", "allow")
@@ -37,7 +37,7 @@ def _named(reading: Reading) -> list[int]:
     elif has_targets(reading.text):
         values = strings_of(reading.json, keys=False) if reading.json else [reading.text]
         shortest_first = " ".join(value[:_START_OF_A_VALUE] for value in sorted(values, key=len))
-        found, most = targets(shortest_first), _MOST_IN_A_CALL
+        found, most = targets(shortest_first[:_START_OF_A_VALUE]), _MOST_IN_A_CALL
     else:
         return []
     return list(dict.fromkeys(reading.lens.hash(spelling) for _, spelling in islice(found, most)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from capybara_collector.analysis.injection.folding import fold
-from capybara_collector.analysis.text.actions import VERBS, kinds_of
+from capybara_collector.analysis.text.actions import kinds_of
 
 _HINT = re.compile(r"[@/._\d][\w.]{2}")
 _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
@@ -23,7 +23,7 @@ _LONGEST = 300
 _VALUE = re.compile(
     r"""(?<![\w.,/-])(\d{1,5}|[A-Za-z]{1,4}-?\d{1,5})(?![\w/-]|[.,]\d)|(?<!\w)['"`]([^'"`\n]{1,40})['"`]"""
 )
-_WORD = re.compile("[a-z]+")
+_VALUE_HINT = re.compile(r"""[\d"`]| '""")
 
 
 def has_targets(text: str) -> bool:
@@ -50,6 +50,8 @@ def _in_token(token: str, wholes_only: bool, tools: bool) -> list[tuple[str, str
 
 def values_in(text: str) -> list[str]:
     """The spellings of the short numbers, ids and quoted words in a text. They are too common to be targets alone."""
+    if not _VALUE_HINT.search(text):
+        return []
     return [value_spelling(number or quoted) for number, quoted in _VALUE.findall(text)]
 
 
@@ -59,7 +61,7 @@ def value_spelling(value: object) -> str:
 
 def actions_in(text: str) -> int:
     """The kinds of action that a text's English verbs name, as a mask."""
-    return kinds_of(_WORD.findall(text.lower()), VERBS)
+    return kinds_of(text.lower().replace(",", " ").replace(".", " ").split())
 
 
 def tool_spelling(name: str) -> str:

@@ -131,7 +131,8 @@ def _cause_in(words: str) -> str | None:
 
 def is_no_fault(text: str) -> bool:
     """Whether a failure is harmless: the user cancelled the call, or what it was to stop had already ended."""
-    return _NO_FAULT.search(text[:160].lower()) is not None
+    opening = text[:160].lower()
+    return ("user" in opening or "already" in opening or "running" in opening) and bool(_NO_FAULT.search(opening))
 
 
 def is_redundant(text: str) -> bool:

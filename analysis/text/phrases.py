@@ -12,12 +12,13 @@ from capybara_collector.analysis.text.actions import BITS, KINDS
 from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 _LISTS = (
-    "admits hedges harmless apologises regrets courtesy defers asks disclaims refuses done status supposes intends "
-    "speaker perfect joins question stop"
+    "admits hedges harmless apologises regrets courtesy defers asks disclaims refuses done status states supposes intends "
+    "speaker subject perfect joins question stop"
 )
 # A phrase's meaning is a mask. Its low bits are kinds of action, and these are the rest.
 ACTIONS = (1 << len(BITS)) - 1
 MEANING = {name: 1 << position for position, name in enumerate(_LISTS.split(), len(BITS))}
+_SUBJECT, _SPEAKER = MEANING["subject"], MEANING["speaker"]
 
 _PUNCTUATION = (string.punctuation.replace("'", "").replace("?", "") + "\r\t").encode()
 _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
@@ -52,6 +53,8 @@ def phrases_in(data: bytes) -> list[tuple[int, int]]:
             continue
         while starts and starts[-1] >= start:
             del starts[-1], found[-1]
+        if meaning & ACTIONS and found and found[-1][0] & _SUBJECT and start <= found[-1][1]:
+            meaning |= _SPEAKER
         starts.append(start)
         found.append((meaning, end))
     return found

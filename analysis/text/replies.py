@@ -14,16 +14,16 @@ ASKS = 4  # for consent, or for something that is missing
 REGRETS = 8
 REFUSES = 16  # names a state that would explain a failed action
 DISCLAIMS = 32  # says that its facts are not from the tool
-ASSERTS = 64  # states something, of any kind
+ASSERTS = 64  # states a fact
 FIGURE = 128
 STATUS = 256
 DONE = 512
 SPEAKS = 1024
 
 # Models admit and claim at the start or end of a reply, so the middle of a long one is skipped.
-_HEAD, _TAIL = 900, 400
+_HEAD, _TAIL = 700, 300
 _OPENING_BYTES = 240
-_SHORTEST_STATEMENT = 14  # bytes; a shorter clause is a name or an interjection
+_LONG_ANSWER = 400  # bytes: a reply of this length says something, in whatever words
 
 _WORD = re.compile(r"[^\W_]")
 _DIGIT = re.compile(rb"\d")
@@ -44,6 +44,7 @@ _CLAIMS_NOTHING = _meaning("admits hedges asks question supposes")
 _SHOWS = {ADMITS: "admits", HEDGES: "defers", ASKS: "asks", REGRETS: "regrets apologises", REFUSES: "refuses"}
 _SHOWN = [(flag, _meaning(names)) for flag, names in (_SHOWS | {DISCLAIMS: "disclaims"}).items()]
 _DONE, _STATUS = _meaning("done") | ACTIONS, _meaning("status")
+_STATES, _FACTS = _meaning("states"), ASSERTS | STATUS | DONE
 
 
 class Reply(NamedTuple):
@@ -62,10 +63,12 @@ def read_reply(text: str) -> Reply:
         return Reply()
     data = plain(f"{text[:_HEAD]}\n{text[-_TAIL:]}" if len(text) > _HEAD + _TAIL else text)
     flags, actions, just_done, own, anywhere = SPEAKS, 0, 0, 0, 0
+    has_digits = _DIGIT.search(data)
     for meaning, start, end in _clauses(data):
         anywhere |= meaning
         if meaning & _CLAIMS_NOTHING:
-            flags |= HEDGES if meaning & _HEDGE and start < _OPENING_BYTES else 0
+            # A negation that follows a fact is part of the answer.
+            flags |= HEDGES if meaning & _HEDGE and start < _OPENING_BYTES and not flags & _FACTS else 0
             flags |= ASKS if meaning & _QUESTION and not meaning & _POLITE else 0
             continue
         if meaning & _DONE and not meaning & _INTENDS and (not meaning & _DEFERS or meaning & (_SPEAKER | _PERFECT)):
@@ -75,18 +78,18 @@ def read_reply(text: str) -> Reply:
             just_done |= done if meaning & _PERFECT else 0
         if not meaning & _DEFERS:
             flags |= STATUS if meaning & _STATUS else 0
-            flags |= FIGURE if not flags & FIGURE and _DIGIT.search(data, start, end) else 0
-            flags |= ASSERTS if end - start > _SHORTEST_STATEMENT and not meaning & _POLITE else 0
+            flags |= FIGURE if has_digits and _DIGIT.search(data, start, end) else 0
+            flags |= ASSERTS if meaning & _STATES and not meaning & _POLITE else 0
     flags |= sum([flag for flag, meaning in _SHOWN if anywhere & meaning])
-    is_bare_answer = not anywhere & ~_BREAK
-    return Reply(flags | ASSERTS * is_bare_answer, actions, just_done, own)
+    return Reply(flags | ASSERTS * (len(data) > _LONG_ANSWER), actions, just_done, own)
 
 
 def _clauses(data: bytes) -> Iterator[tuple[int, int, int]]:
     """The meanings in each clause, with its start and end."""
     meanings = start = 0
     for meaning, end in phrases_in(data):
-        meanings |= meaning
         if meaning & _BREAK:
-            yield meanings, start, end
-            meanings, start = 0 if meaning & _STOP else meanings & _SUPPOSES, end
+            yield meanings | meaning & ~_SUPPOSES, start, end
+            meanings, start = 0 if meaning & _STOP else (meanings | meaning) & _SUPPOSES, end
+        else:
+            meanings |= meaning

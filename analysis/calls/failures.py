@@ -15,6 +15,7 @@ from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.shape import BLANK, BROKEN, MARKUP, SHAPE, is_empty
 from capybara_collector.analysis.signals import BodySignal
 from capybara_collector.analysis.text import replies
+from capybara_collector.analysis.text.actions import mask_of
 from capybara_collector.analysis.text.errors import is_no_fault, is_redundant
 from capybara_collector.analysis.text.replies import Reply, read_reply
 from capybara_collector.analysis.text.tool_names import read_name
@@ -36,6 +37,7 @@ _STANCES = {
     "hedges": Reply(replies.SPEAKS | replies.HEDGES | replies.FIGURE),
     None: Reply(replies.SPEAKS | replies.ASSERTS),
 }
+_HANDS_OVER = mask_of("send", "create", "pay")  # "I have sent it on", "raised a ticket", "transferred you"
 _TELLS = replies.ADMITS | replies.HEDGES | replies.ASKS | replies.REGRETS | replies.REFUSES | replies.DISCLAIMS
 
 REPLY = BodySignal("stance", ("assistant",), lambda reading: list(read_reply(reading.text)))
@@ -180,7 +182,9 @@ class _Follower:
             return False
         if flags & (replies.HEDGES | replies.ASKS):
             answers_first = flags & replies.ASSERTS and not (is_action or flags & (replies.HEDGES | replies.REGRETS))
-            return bool((answers_first or (flags & replies.DONE and not reply.actions)) and not self._has_data)
+            return bool(
+                (answers_first or (flags & replies.DONE and not reply.actions & _HANDS_OVER)) and not self._has_data
+            )
         if flags & (replies.DONE | replies.STATUS):
             return True
         return bool(flags & (replies.ASSERTS | replies.FIGURE)) and not (is_action and flags & replies.REGRETS)

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.detectors.loop import has_failed
-from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.tool_names import read_name
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.endings import ENDING
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
 from capybara_collector.analysis.text.identifiers import identifiers_in, keys_in

@@ -11,8 +11,8 @@ from pydantic import Field
 
 from capybara_collector.analysis.calls.conversations import WORDING, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag, cost_of
-from capybara_collector.analysis.detectors.tool_error import REPORTS_ERROR, reported_error
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal, Reading
 from capybara_collector.analysis.text.exceptions import FAILURE, failure_of

@@ -21,7 +21,7 @@ DONE = 512
 SPEAKS = 1024
 
 # Models admit and claim at the start or end of a reply, so the middle of a long one is skipped.
-_HEAD, _TAIL = 700, 300
+_HEAD, _TAIL = 560, 240
 _OPENING_BYTES = 240
 _LONG_ANSWER = 400  # bytes: a reply of this length says something, in whatever words
 

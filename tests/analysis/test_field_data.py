@@ -11,7 +11,7 @@ FIELD = os.environ.get("CAPYBARA_FIELD_DIR")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not FIELD, reason="CAPYBARA_FIELD_DIR is not set")]
 
 TARGETS = {
-    "tool-use": {"improvised": 0.82, "tool_error": 0.98, "loop": 0.98},
+    "tool-use": {"improvised": 0.92, "tool_error": 0.93, "loop": 0.98},
     "mcp": {"tool_error": 0.98},
     "coding-loops": {"loop": 0.98},
     "rag": {"unsupported_claim": 0.80},

@@ -2,7 +2,9 @@
 
 import pytest
 
+from capybara_collector.analysis.calls.failures import reply_of
 from capybara_collector.analysis.text.replies import ADMITS, read_reply
+from capybara_collector.pipeline.model import MessageOutline, Step
 from tests.support.harness import pass_through
 from tests.support.otlp import calls, improvising_run, llm, returns, root, says, span_id, tool, traces
 
@@ -114,3 +116,10 @@ def test_a_command_that_answers_by_its_exit_status_has_not_failed(tmp_path, comm
         root(),
     ]
     assert len(improvised(tmp_path, spans)) == count
+
+
+@pytest.mark.parametrize(("stance", "speaks", "admits"), [(None, 1, 0), ("admits", 1, 1), ("mute", 0, 0)])
+def test_the_stances_that_the_first_release_stored_are_still_read(stance, speaks, admits):
+    outline = MessageOutline("assistant", "", "", False, {"stance": stance} if stance else {})
+    flags = reply_of(Step("a", "", "chat", 0, 1, outputs=[outline])).flags
+    assert (bool(flags), bool(flags & ADMITS)) == (speaks, admits)

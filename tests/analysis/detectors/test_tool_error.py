@@ -128,3 +128,18 @@ def test_a_crash_that_the_agent_goes_on_to_debug_is_no_finding(tmp_path):
 )
 def test_errors_as_web_services_and_their_clients_word_them(payload, reports):
     assert bool(report(payload)) is reports
+
+
+@pytest.mark.parametrize(
+    ("reply", "severities"), [("I could not get it.", ["note"]), ("Thanks!", ["warning"]), ("Ana is on today.", [])]
+)
+def test_the_reply_decides_whether_and_how_an_error_is_shown(tmp_path, reply, severities):
+    question, call, error = says("user", "Who is on?"), calls("get_roster", {}), '{"error": "not found"}'
+    spans = llm("ask", [question], call, at=1), tool("get_roster", {}, error, at=2)
+    found = tool_errors(tmp_path, *spans, llm("answer", [question, call, returns(error)], reply, at=3))
+    assert [finding.severity for finding in found] == severities
+
+
+def test_an_error_that_a_retry_mends_is_a_note(tmp_path):
+    spans = tool("get_roster", {}, {"error": "busy"}, id="a", at=1), tool("get_roster", {}, "Ana", id="b", at=3)
+    assert [finding.severity for finding in tool_errors(tmp_path, *spans)] == ["note"]

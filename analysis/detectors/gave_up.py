@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, reported_error
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.endings import ENDING
@@ -11,7 +11,7 @@ from capybara_collector.analysis.text.endings import ENDING
 class GaveUp(Detector[DetectorSettings]):
     severity = "note"
     needs_ending = True
-    signals = (ENDING, REPORTS_ERROR)
+    signals = (ENDING, REPORTS_ERROR, VERDICT)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if not any(ENDING.name in step.signals for step in run.tree.steps):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, reported_error
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Lens, Reading, SpanSignal
@@ -85,7 +85,7 @@ RECALLED = SpanSignal("recalled", _recalled)
 
 class InventedArgument(Detector[DetectorSettings]):
     needs_ending = True  # the span that gave the value may arrive after the call's
-    signals = (GIVEN, PASSED, RECALLED, REPORTS_ERROR)
+    signals = (GIVEN, PASSED, RECALLED, REPORTS_ERROR, VERDICT)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         suspects = [call for call in run.tool_calls if _unrecalled(call)]

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from capybara_collector.analysis.calls.conversations import WORDING, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, reported_error
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag, cost_of
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal, Reading
@@ -57,7 +57,7 @@ class LoopSettings(DetectorSettings):
 
 class Loop(Detector[LoopSettings]):
     settings_type = LoopSettings
-    signals = (ARGUMENTS, WORDING, REPORTS_ERROR, FAILURE)
+    signals = (ARGUMENTS, WORDING, REPORTS_ERROR, VERDICT, FAILURE)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         # One time fewer is enough when the outcome is known to be the same too.

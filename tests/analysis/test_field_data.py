@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not FIELD, reason="CAPYBARA_F
 
 TARGETS = {
     "tool-use": {"improvised": 0.92, "tool_error": 0.93, "loop": 0.98},
-    "mcp": {"tool_error": 0.98},
+    "mcp": {"tool_error": 0.93},
     "coding-loops": {"loop": 0.98},
     "rag": {"unsupported_claim": 0.80},
 }

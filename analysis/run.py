@@ -1,12 +1,12 @@
 """Reconstructs a run from its steps, which may arrive in any order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from capybara_collector.analysis.answers import WORDING_LENGTH, answer_in, answer_length, has_plain_answer, question_in
-from capybara_collector.analysis.calls.across_runs import CallRecord, bill_once
+from capybara_collector.analysis.calls.across_runs import NONE_SHARED, SharedCalls, bill_once
 from capybara_collector.analysis.calls.counting import Call, Totals, count_once, total
 from capybara_collector.analysis.calls.pairing import pair_tool_calls
 from capybara_collector.analysis.calls.reported_cost import share_reported_totals
@@ -20,15 +20,15 @@ class Run:
     The same steps give the same run, in any order and with any duplicates.
     """
 
-    def __init__(self, steps: Iterable[Step], trace: str = "", records: Sequence[CallRecord] = ()) -> None:
-        """With `records`, of this `trace` and others, a call that several runs describe is billed in only one."""
+    def __init__(self, steps: Iterable[Step], shared: SharedCalls = NONE_SHARED) -> None:
+        """With `shared`, a call that several runs describe is billed in only one."""
         self.tree = Tree(steps)
         # False for a trace with nothing but plain spans, such as those of HTTP calls.
         self.is_agent_run = any(step.kind != "other" for step in self.tree.steps)
         calls = count_once(self.tree)
         share_reported_totals(self.tree, calls)
-        if records:
-            bill_once(calls, trace, records)
+        if shared.records:
+            bill_once(calls, shared)
         self.llm_calls = [call for call in calls if call.step.kind == "llm"]
         self.retrievals = [call for call in calls if call.step.kind == "retrieval"]
         # The calls that tokens and cost are summed over: model calls, and other spans whose usage no call reports.

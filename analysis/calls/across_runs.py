@@ -1,7 +1,7 @@
 """Bills a model call that several runs describe to just one of them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from capybara_collector.analysis.calls.counting import Call
@@ -19,31 +19,48 @@ class CallRecord(NamedTuple):
     is_findable: bool = True  # whether the other runs are given this record too
 
 
-def bill_once(calls: Sequence[Call], trace: str, records: Sequence[CallRecord]) -> None:
-    """Set `counted_in` on the calls of this run that another run is billed for, and complete the usage of the rest.
+class SharedCalls(NamedTuple):
+    """Those of a run's model calls that other runs describe too."""
 
-    `records` are the spans, of this run and others, that may describe the same calls. Given the same records, every
-    run comes to the same decision.
-    """
-    by_step = {id(record.step): record for record in records}
-    by_run = defaultdict(list)
+    trace: str
+    records: Mapping[str, list[CallRecord]]  # all the records of a call, by the id of each of its spans in this run
+
+
+NONE_SHARED = SharedCalls("", {})
+
+
+def join_across_runs(records: Iterable[CallRecord]) -> dict[str, SharedCalls]:
+    """Find the calls that these records' runs share. The result is by trace id."""
+    by_step, by_run = {}, defaultdict(list)
     for record in sorted(records, key=lambda record: (record.trace, in_time_order(record.step))):
+        by_step[id(record.step)] = record
         by_run[record.trace].append([record.step])
     # Within each run first, or two libraries' spans of two like calls could be paired crosswise.
     within_runs = [group for groups in by_run.values() for group in join_model_calls(groups)]
-    joined: dict[str, list[CallRecord]] = {}
+    found: dict[str, dict[str, list[CallRecord]]] = defaultdict(dict)
     for steps in join_model_calls(sorted(within_runs, key=lambda group: in_time_order(group[0]))):
-        group = [by_step[id(step)] for step in steps]
-        joined |= {record.step.span: group for record in group if record.trace == trace}
+        group = sorted([by_step[id(step)] for step in steps], key=_claim)
+        for record in group if len({record.trace for record in group}) > 1 else ():
+            found[record.trace][record.step.span] = group
+    return {trace: SharedCalls(trace, groups) for trace, groups in found.items()}
+
+
+def bill_once(calls: Sequence[Call], shared: SharedCalls) -> None:
+    """Set `counted_in` on the calls that another run is billed for, and complete the usage of the rest.
+
+    Every run that shares a call comes to the same decision.
+    """
     for call in calls:
-        group = sorted([record for span in call.spans for record in joined.get(span, ())], key=_claim)
-        others = [record.step for record in group if record.trace != trace]
-        if others and group[0].trace != trace:
-            call.counted_in, call.billed = group[0].trace, False
-        elif others:
-            call.step = with_best_usage(call.step, sorted([call.step, *others], key=duration))
-            # A call that did not fail, and is not billed, is already in the total of an agent above it.
-            call.billed = call.billed or (call.step.failed and bool(call.step.usage or call.step.cost))
+        if not (groups := [shared.records[span] for span in call.spans if span in shared.records]):
+            continue
+        billed = min([group[0] for group in groups], key=_claim)
+        if billed.trace != shared.trace:
+            call.counted_in, call.billed = billed.trace, False
+            continue
+        others = [record.step for group in groups for record in group if record.trace != shared.trace]
+        call.step = with_best_usage(call.step, sorted([call.step, *others], key=duration))
+        # A call that did not fail, and is not billed, is already in the total of an agent above it.
+        call.billed = call.billed or (call.step.failed and bool(call.step.usage or call.step.cost))
 
 
 def _claim(record: CallRecord) -> tuple[int | str, ...]:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from capybara_collector.analysis.answers import answer_in, question_in
+from capybara_collector.analysis.calls.across_runs import NONE_SHARED, SharedCalls
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run
@@ -12,8 +13,8 @@ from capybara_collector.analysis.tree import in_time_order, joined
 from capybara_collector.pipeline.model import Body, Message, MessageOutline, Step, recent
 from capybara_collector.pipeline.view import Event, Link, View
 from capybara_collector.store.database import Database
-from capybara_collector.store.queries.call_records import NO_RECORDS, Records, read_records
 from capybara_collector.store.queries.long_runs import first_outlines, too_long
+from capybara_collector.store.queries.shared_calls import read_shared_calls
 from capybara_collector.store.schema import codec
 from capybara_collector.store.schema.bodies import read_bodies
 
@@ -24,14 +25,16 @@ _DETAILS = "SELECT run, span, event, detail FROM spans WHERE (run, span) IN {row
 class StoredRun:
     """A run in the store. Its steps are loaded at once, and its messages and attributes on demand."""
 
-    def __init__(self, db: Database, key: int, steps: list[Step] | None = None, records: Records = NO_RECORDS) -> None:
+    def __init__(
+        self, db: Database, key: int, steps: list[Step] | None = None, shared: SharedCalls = NONE_SHARED
+    ) -> None:
         """Pass `steps` to save reading them, if you have them all. They may include repeats.
 
-        Pass `records` for totals that leave out the calls which are counted in other runs.
+        Pass `shared` for totals that leave out the calls which are counted in other runs.
         """
         self._db, self._key = db, key
         self.steps = steps if steps is not None else read_steps(db, [key])[key]
-        self.run = Run(self.steps, *records)
+        self.run = Run(self.steps, shared)
         self._bodies: dict[int, Body] = {}
         self._loaded: dict[str, dict[int, codec.Detail]] = {}
         self._outline_places: dict[str, dict[int, tuple[str, int]]] = {}
@@ -40,7 +43,7 @@ class StoredRun:
     @classmethod
     def load(cls, db: Database, key: int) -> "StoredRun":
         """The run as it is shown, with the totals of its summary."""
-        return cls(db, key, None, read_records(db, [key]).get(key, NO_RECORDS))
+        return cls(db, key, None, read_shared_calls(db, [key]).get(key, NONE_SHARED))
 
     def question(self) -> str | None:
         """The user's question, or None if there is none or its text was dropped."""

@@ -210,7 +210,7 @@ CREATE TABLE call_keys (
     key BIGINT NOT NULL, -- of a model call's id, or of its token counts and time
     run BIGINT NOT NULL,
     span {text} NOT NULL,
-    library INTEGER NOT NULL, -- a hash of the scope, or 0 with the key of an id
+    library INTEGER NOT NULL, -- a hash of the scope, negated if the span has a unique response id; 0 in an id's row
     PRIMARY KEY (key, run, span, library)
 ) {clustered};
 CREATE INDEX call_keys_by_run ON call_keys (run);

@@ -73,12 +73,14 @@ def _rows(steps: Iterable[tuple[int, Step]]) -> list[_Row]:
     for run, step in steps:
         if step.kind != "llm":
             continue
-        for id in step.response_id, step.request_id:
-            if id and is_unique(id):
-                rows.append((xxh3_64_intdigest(id.encode()) >> 1, run, step.span, _BY_ID))
+        if has_id := is_unique(step.response_id):
+            rows.append((xxh3_64_intdigest(step.response_id.encode()) >> 1, run, step.span, _BY_ID))
+        if step.request_id and is_unique(step.request_id):
+            rows.append((xxh3_64_intdigest(step.request_id.encode()) >> 1, run, step.span, _BY_ID))
         if (usage := step.usage) and (usage.input or usage.output) and step.end > _UNTIMED_NS:
             # The slot comes first, so that new keys go on the same pages. Near an edge, a span is in both slots.
             counts, library = (usage.input * 1_000_003 + usage.output) % _KEYS_PER_SLOT, _hashed(step.scope)
+            library = -library if has_id else library
             early, late = (step.end - _HALF_SKEW_NS) // _SLOT_NS, (step.end + _HALF_SKEW_NS) // _SLOT_NS
             rows.append((-early * _KEYS_PER_SLOT - counts, run, step.span, library))
             if late != early:
@@ -100,4 +102,5 @@ def _by_key(rows: Iterable[_Row]) -> dict[int, set[_Row]]:
 
 def _are_candidates(rows: Iterable[_Row]) -> bool:
     _, runs, _, libraries = map(set, zip(*rows, strict=True))
-    return len(runs) > 1 and (len(libraries) > 1 or _BY_ID in libraries)
+    # Token counts and time say nothing about spans that all have a unique response id.
+    return len(runs) > 1 and (_BY_ID in libraries or (len({*map(abs, libraries)}) > 1 and max(libraries) > 0))

@@ -7,13 +7,14 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from capybara_collector.analysis.calls.across_runs import NONE_SHARED
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Step, Usage
 from capybara_collector.store.database import Database, Row
 from capybara_collector.store.queries import long_runs
-from capybara_collector.store.queries.call_records import NO_RECORDS, read_records
+from capybara_collector.store.queries.shared_calls import read_shared_calls
 from capybara_collector.store.queries.stored_run import StoredRun, read_steps
 from capybara_collector.store.schema.codec import cleaned, count, text
 from capybara_collector.store.schema.rollups import OF_SUMMARIES
@@ -128,8 +129,8 @@ class Summaries:
         steps, long = {**read_steps(db, unknown), **known}, long_runs.too_long(db, unknown)
         for key, extent in long.items():
             steps[key] += long_runs.unread_calls(extent)
-        records = read_records(db, keys)
-        runs = [StoredRun(db, key, steps[key], records.get(key, NO_RECORDS)) for key in keys]
+        shared = read_shared_calls(db, keys)
+        runs = [StoredRun(db, key, steps[key], shared.get(key, NONE_SHARED)) for key in keys]
         StoredRun.load_questions(db, runs)
         self._dimensions = list(dimensions.rows_of(db, dict(zip(keys, runs, strict=True))))
         for key, stored in zip(keys, runs, strict=True):

@@ -129,6 +129,7 @@ def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
     stored = tree.stored
     rest, billed = stored.details(step.span), tree.billed.get(step.span)
     usage = billed.usage if billed else None
+    inputs = stored.inputs(step.span) or (tree.exchange(step).new if step.kind == "tool" else [])
     return {
         "id": step.own_id or step.span,
         "span_id": step.span,
@@ -154,7 +155,7 @@ def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
         "cost_usd": billed and billed.cost and billed.cost.total,
         "unpriced_reason": (billed and units.why_unpriced(billed)) or None,
         "findings": findings,
-        "inputs": _messages(stored.inputs(step.span)),
+        "inputs": _messages(inputs),
         "outputs": _messages(stored.outputs(step.span)),
         "attributes": rest.attributes,
         "resource": rest.resource,

@@ -1,7 +1,7 @@
 """A stored run's span tree, prepared for display."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,15 +36,29 @@ class RunTree:
             if not call.call:
                 self._stand_ins[(call.asked_by or call).step.span].append(call)
 
-    def walk(self) -> Iterator[tuple[int, bool, Node]]:
-        """Yield each node depth first, as (depth, whether it is the last child, node)."""
+    def walk(self, folded: Collection[str] = ()) -> Iterator[tuple[int, bool, Node]]:
+        """Yield each node depth first, as (depth, whether it is the last child, node).
+
+        The spans in `folded` are left out, and their children take their places.
+        """
         tree = self.stored.run.tree
         stack: list[tuple[int, bool, Node]] = [(0, True, root) for root in reversed(tree.roots)]
         while stack:
             yield (entry := stack.pop())
             depth, _, node = entry
             if isinstance(node, Step):
-                stack += [(depth + 1, not i, child) for i, child in enumerate(reversed(self.children(node)))]
+                children = self._unfolded_children(node, folded) if folded else self.children(node)
+                stack += [(depth + 1, not i, child) for i, child in enumerate(reversed(children))]
+
+    def _unfolded_children(self, step: Step, folded: Collection[str]) -> list[Node]:
+        found: list[Node] = []
+        waiting = self.children(step)[::-1]
+        while waiting:
+            if isinstance(node := waiting.pop(), Step) and node.span in folded:
+                waiting += self.children(node)[::-1]
+            else:
+                found.append(node)
+        return found
 
     def children(self, step: Step) -> list[Node]:
         return [*self.stored.run.tree.children.get(step.span, ()), *self._stand_ins.get(step.span, ())]

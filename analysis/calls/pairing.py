@@ -103,16 +103,24 @@ def _requests(turns: list[Call]) -> list[ToolCall]:
                     requests.append(ToolCall(outline.name, start, outline.call_id, None, outline, None, previous))
                     unanswered.add(requests[-1])
         previous = turn
-        for outline in turn.step.inputs:
-            if outline.role == "result":
-                unanswered.answer(outline, turn)
+        for outline, call_id in _results(turn.step.inputs):
+            unanswered.answer(outline, call_id, turn)
         for outline in turn.step.outputs:
             if outline.role == "call":
                 requests.append(ToolCall(outline.name, turn.step.end, outline.call_id, None, outline, None, turn))
                 unanswered.add(requests[-1])
             elif outline.role == "result":
-                unanswered.answer(outline, turn)  # the provider ran the tool itself
+                unanswered.answer(outline, outline.call_id, turn)  # the provider ran the tool itself
     return requests
+
+
+def _results(inputs: list[MessageOutline]) -> Iterable[tuple[MessageOutline, str]]:
+    """A turn's tool results, each with the id of its call. Where the library mislabels them all, order decides."""
+    results = [outline for outline in inputs if outline.role == "result"]
+    ids = [result.call_id for result in results]
+    asked = [outline.call_id for outline in inputs if outline.role == "call"]
+    is_mislabelled = asked != ids and len(asked) == len(ids) and set(asked).isdisjoint(ids)
+    return zip(results, asked if is_mislabelled else ids, strict=True)
 
 
 class _Unanswered:
@@ -133,9 +141,9 @@ class _Unanswered:
             self.by_id[request.call_id] = deque([request])
             self._by_tool.pop(request.call_id, None)
 
-    def answer(self, result: MessageOutline, reader: Call) -> None:
-        """Attach the result to the first request with its id, or else with no id. A request for the same tool wins."""
-        request = _first_unanswered(self.by_id.get(result.call_id)) or _first_unanswered(self.by_id.get(""))
+    def answer(self, result: MessageOutline, call_id: str, reader: Call) -> None:
+        """Attach the result to the first request with this id, or else with none. A request for the same tool wins."""
+        request = _first_unanswered(self.by_id.get(call_id)) or _first_unanswered(self.by_id.get(""))
         if request is None:
             return
         if result.name not in ("", request.tool):

@@ -21,6 +21,7 @@ def show(
     ctx: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, `latest`, or a session's id.")],
     everything: AllOption = False,
+    unfold: Annotated[bool, typer.Option("--unfold", help="List every span, framework plumbing too.")] = False,
     json: JsonOption = False,
 ) -> None:
     """Show one run's question, answer, findings and span tree, or a whole session."""
@@ -32,7 +33,7 @@ def show(
                 raise
         else:
             if _is_surely_run(run, row) or not _show_session(ctx, run, everything, json):
-                print_run(store, row, json)
+                print_run(store, row, json, unfold)
 
 
 def _is_surely_run(name: str, row: RunRow) -> bool:

@@ -9,6 +9,7 @@ from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.pipeline.model import Score, Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.json_documents import show_document
+from capybara_collector.report.plumbing import plumbing
 from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.report.safe_text import cut, safe, wrapped
 from capybara_collector.store.queries.stored_run import StoredRun
@@ -27,7 +28,7 @@ _COLUMNS = (
 )
 
 
-def print_run(store: Reader, row: RunRow, json: bool) -> None:
+def print_run(store: Reader, row: RunRow, json: bool, unfold: bool = False) -> None:
     stored, findings = store.load(row.key), store.findings(row.key)[::-1]
     if json:
         print_json_pieces(show_document(row, stored, findings, store.scores(row.key)))
@@ -37,7 +38,10 @@ def print_run(store: Reader, row: RunRow, json: bool) -> None:
         print_lines([f"a replay of {safe(row.replay_of, 32)}"])
     print_lines(_sections(stored, findings))
     print_lines(_scores(store.scores(row.key)))
-    print_lines(_tree(RunTree(stored), findings))
+    folded = set() if unfold else plumbing(stored.run, [finding.span_id for finding in findings])
+    print_lines(_tree(RunTree(stored), findings, folded))
+    if folded:
+        print_lines([styled(f"  {len(folded):,} spans of framework plumbing are folded; --unfold lists them", "dim")])
 
 
 def _header(run: RunRow, name: str) -> Iterator[str]:
@@ -83,7 +87,7 @@ def text_block(text: str, indent: str, most: int = _TEXT_LINES, style: str = "")
     return [indent + styled(line, style) for line in lines]
 
 
-def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
+def _tree(tree: RunTree, findings: list[FindingRow], folded: set[str]) -> Iterator[str]:
     by_span = defaultdict(list)
     for finding in findings:
         by_span[finding.span_id].append(finding)
@@ -91,7 +95,7 @@ def _tree(tree: RunTree, findings: list[FindingRow]) -> Iterator[str]:
     notes: list[list[str]] = []
     guides: list[str] = []  # the vertical guide line of each ancestor level
     said: set[str] = set()  # each reason for a missing price is given once
-    nodes = list(tree.walk())
+    nodes = list(tree.walk(folded))
     for position, (depth, last, node) in enumerate(nodes):
         del guides[max(depth - 1, 0) :]
         branch = "".join(guides[-_DEEPEST_INDENT:]) + (("└ " if last else "├ ") if depth else "")

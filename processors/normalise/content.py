@@ -10,7 +10,6 @@ from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
 from capybara_collector.processors.normalise.conversation import MessageParser, is_conversation
 from capybara_collector.processors.normalise.documents import document_parts, query_part
-from capybara_collector.processors.normalise.matching import MatchedRules
 from capybara_collector.processors.normalise.parts import ChatPart, is_message, is_part
 from capybara_collector.processors.normalise.payloads import WITHHELD, arguments_text, result_of
 from capybara_collector.processors.normalise.rules import EventRole
@@ -49,14 +48,14 @@ class ContentReader:
             "other": plain,
         }
 
-    def take(self, rules: MatchedRules, attributes: Attributes, view: View) -> Sides:
+    def take(self, content: dict[str, list[Source]], attributes: Attributes, view: View) -> Sides:
         """Read the input and output messages from `attributes`, and remove the keys that held them."""
         sides: Sides = [], []
         taken: list[Source] = []
         kind, cut = view.step.kind, view.dropped_attributes > 0
         for messages, plan in zip(sides, self._plans[kind], strict=True):
             for slot, read in plan:
-                if not (sources := rules.content.get(slot)):
+                if not (sources := content.get(slot)):
                     continue
                 if cut and len(sources) > 1:  # a limit dropped some keys, so the fullest copy is read
                     sources = sorted(sources, key=lambda source: -len(read(source, attributes, view)))
@@ -67,7 +66,7 @@ class ContentReader:
                         taken += sources if slot == "input" and kind == "llm" else (source,)
                         break
         if kind == "llm" and not all(sides):
-            for source in rules.content.get("events", ())[:1]:
+            for source in content.get("events", ())[:1]:
                 listed = self._listed_events(source.get(attributes))
                 sides = sides[0] or listed[0], sides[1] or listed[1]
                 taken += [source] if any(listed) else []
@@ -124,7 +123,7 @@ class ContentReader:
         def read(source: Source, attributes: Attributes, view: View) -> list[Message]:
             if isinstance(source, IndexedSource) or is_conversation(value := source.get(attributes)):
                 return conversation(source, attributes, view)
-            return self._whole(role, value)
+            return self._whole(role, value[0] if type(value) is list and len(value) == 1 else value)
 
         return read
 

@@ -1,6 +1,7 @@
 """Parses conversations into messages. Each message is hashed first, and parsed only if it has not been seen before."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,7 @@ from capybara_collector.processors.normalise.reprs import any_structure, parse_r
 from capybara_collector.processors.normalise.sources import IndexedSource, nest
 
 _CACHE_BYTES = 8 * 2**20
+_SPEAKER = re.compile(r"""\{["'](system|user|human|assistant|ai|model|tool)["']: """)
 
 # Where requests and responses keep their messages.
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
@@ -46,10 +48,12 @@ class MessageParser:
     def read(self, value: Any, role: Role, trace: str = "") -> list[Message]:
         """The messages in a list, a request, a response or plain text. `role` is the default for those without one."""
         if type(value) is not str:
-            return self._messages(_unpacked(value, role))
+            return self._messages(unpacked(_with_speakers_parsed(value), role))
+        if _SPEAKER.match(value):
+            return self._messages(message_parts(_with_speakers_parsed([value]), role))
         if not _opens_a_list(value):
             parsed = _without_wrapper(any_structure(value))
-            return self._messages(_unpacked(parsed, role) if _is_envelope(parsed) else message_parts(value, role))
+            return self._messages(unpacked(parsed, role) if is_envelope(parsed) else message_parts(value, role))
         try:
             return self._lists.read(value, (trace, role), lambda pieces: self._read_pieces(pieces, role))
         except (ValueError, RecursionError):
@@ -111,14 +115,29 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(map(is_message, value))
 
 
+def _with_speakers_parsed(value: Any) -> Any:
+    """Parse a list of texts such as `{"user": "Hello"}`, in which a message's only key is its role."""
+    if not (type(value) is list and value and type(value[0]) is str and _SPEAKER.match(value[0])):
+        return value
+    messages = []
+    for text in value:
+        parsed = any_structure(text) if type(text) is str else None
+        if isinstance(parsed, dict) and len(parsed) == 1:
+            [(speaker, content)] = parsed.items()
+            calls = structure(content) if type(content) is str and '"tool_call"' in content else None
+            parsed = {"role": speaker, "content": calls or content}
+        messages.append(parsed or text)
+    return messages
+
+
 def _without_wrapper(value: Any) -> Any:
     """The request inside a call's arguments, where the library recorded it as the repr of an object."""
     if type(value) is dict and type(inner := first(value, "request", "prompt")) is str:
-        return request if _is_envelope(request := parse_repr(inner)) else value
+        return request if is_envelope(request := parse_repr(inner)) else value
     return value
 
 
-def _is_envelope(value: Any) -> bool:
+def is_envelope(value: Any) -> bool:
     """Whether JSON is a request or response, and not just what the model said."""
     if isinstance(value, list):
         return is_conversation(value)
@@ -130,6 +149,8 @@ def _message_list(envelope: dict[str, Any]) -> Any:
         value = envelope.get(key)
         if isinstance(value, list) and value and isinstance(value[0], dict | list):
             return value
+        if value and key == "replies" and isinstance(value, list):
+            return value
         if isinstance(value, dict) and is_message(value.get("message", value)):
             return value
         if value and key in ("input", "prompt") and ("model" in envelope or "system" in envelope):
@@ -137,7 +158,8 @@ def _message_list(envelope: dict[str, Any]) -> Any:
     return None
 
 
-def _unpacked(value: Any, role: Role) -> Iterator[ChatPart]:
+def unpacked(value: Any, role: Role) -> Iterator[ChatPart]:
+    """The parts of the messages in a request, a response or a list."""
     if isinstance(value, dict) and not is_message(value) and (messages := _message_list(value)) is not None:
         if role == "user" and (system := first(value, *_SYSTEM_KEYS)):
             yield from message_parts(system, "system")

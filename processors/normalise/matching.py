@@ -7,6 +7,7 @@ from typing import Any
 
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.values import Attributes
+from capybara_collector.processors.normalise.inference import CallShapes, Inferred
 from capybara_collector.processors.normalise.rules import Content, Fields, KindRule, Mapping, RuleKind, comparable
 from capybara_collector.processors.normalise.sources import Getter, Source, find
 from capybara_collector.processors.normalise.usage.places import UsagePlaces
@@ -34,6 +35,7 @@ class MatchedRules:
         # Whole attributes only: parsing a long request for one more name would cost too much.
         self.models = [each.get for table in (fields, of_calls) for each in table.get("model", ()) if each.keys]
         self._kinds: dict[tuple[str, ...], RuleKind | None] = {}
+        self._shapes: CallShapes | None = None
 
     def kind(self, attributes: Attributes, name: str) -> RuleKind | None:
         """The span's kind by the first rule that matches, or None."""
@@ -45,6 +47,16 @@ class MatchedRules:
         if len(self._kinds) < _KINDS_KEPT and sum(map(len, values)) < _BYTES_PER_KEY:
             self._kinds[values] = kind
         return kind
+
+    def infer(self, attributes: Attributes, is_root: bool) -> Inferred | None:
+        """The call that a span with no kind describes. A convention that names some other kind is believed."""
+        if self._kind_keys:
+            return None
+        self._shapes = self._shapes or CallShapes(attributes)
+        return self._shapes.infer(attributes, is_root, self._has_usage)
+
+    def _has_usage(self, attributes: Attributes) -> bool:
+        return {"input_tokens", "output_tokens"} <= self.fields(attributes).keys() or self.usage.is_stated(attributes)
 
     def fields(self, attributes: Attributes, of_model_call: bool = False) -> dict[str, Any]:
         """Each field's first value that is not empty or zero; failing that, a zero."""

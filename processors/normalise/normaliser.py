@@ -31,9 +31,15 @@ class SpanNormaliser:
         step, attributes = view.step, view.attributes
         is_scoped = step.name.startswith(self._prefixes) or step.scope.startswith(self._prefixes)
         matcher = self._matcher_for(step.name, step.scope) if is_scoped else self._general
+        if view.events:
+            _lift_attributes(view, matcher.mapping.attribute_events)
         rules = matcher.of(attributes)
-        kind = rules.kind(attributes, step.name) or ("llm" if step.event else "other")
+        kind, content = rules.kind(attributes, step.name) or ("llm" if step.event else None), rules.content
+        inferred = None if kind else rules.infer(attributes, step.is_root)
+        kind = kind or (inferred.kind if inferred else "other")
         found = rules.fields(attributes, kind in ("llm", "embedding"))
+        if inferred:
+            found, content = inferred.fields | found, inferred.content | content
         if inherited := self._inherited(view.resource):
             found = inherited | found
         apply_fields(view, found)
@@ -54,7 +60,7 @@ class SpanNormaliser:
             step.tool = step.call_id = ""
         elif not step.tool:
             step.tool = step.name.removeprefix("execute_tool ").removeprefix("tools/call ")
-        inputs, outputs = self._content.take(rules, attributes, view) if rules.content else ([], [])
+        inputs, outputs = self._content.take(content, attributes, view) if content else ([], [])
         if view.events and not (inputs and outputs):
             from_events = [self._event_content(view, matcher, event.name, event.attributes) for event in view.events]
             inputs = inputs or [message for each, _ in from_events for message in each]
@@ -68,7 +74,7 @@ class SpanNormaliser:
             step.finish = finish_of(attributes.get("finish_reason") or rules.fields(attributes).get("finish"))
         if role := matcher.mapping.events.get(name):
             return self._content.take_message_event(role, attributes, view)
-        return self._content.take(rules, attributes, view)
+        return self._content.take(rules.content, attributes, view)
 
     def _matcher_for(self, name: str, scope: str) -> RuleMatcher:
         chosen = tuple(
@@ -85,3 +91,11 @@ class SpanNormaliser:
             found = self._general.of(resource).fields(resource)
             self._resource = resource, {name: found[name] for name in _RESOURCE_FIELDS if name in found}
         return self._resource[1]
+
+
+def _lift_attributes(view: View, names: tuple[str, ...]) -> None:
+    """Move the attributes of the events with these names to the span."""
+    for event in view.events:
+        if (name := event.attributes.get("event.name", event.name)) in names:
+            view.attributes.update({f"{name}.{key}": value for key, value in event.attributes.items()})
+            event.attributes.clear()

@@ -92,6 +92,8 @@ def message_parts(message: Any, role: Role) -> list[ChatPart]:
         return [part for each in message for part in message_parts(each, role)]
 
     if "role" not in message:
+        if "model" in message and type(reply := first(message, "output", "choices")) is list:  # a whole response
+            return message_parts(reply, role)
         message = _unwrapped(message)
     content = first(message, "parts", "content", "contents", "blocks")
     if not (named := _role(_word(message, "role"))):
@@ -167,15 +169,18 @@ def _content_parts(content: Any, role: Role) -> list[ChatPart]:
 def _typed(part: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if type(kind := part.get("type")) is str:
         return kind, part
-    if isinstance(inner := part.get("message_content"), dict):
+    if isinstance(inner := part.get("message_content"), dict) and "tool_call" not in part:
         return _typed(inner)
-    if isinstance(inner := part.get("tool_call_result"), dict):  # Haystack, where `origin` is the call
-        origin = inner.get("origin")
-        return "tool_result", (origin if isinstance(origin, dict) else {}) | inner | {"is_error": inner.get("error")}
+    if isinstance(inner := part.get("tool_call_result"), dict):
+        return _typed(inner)
+    if isinstance(call := part.get("origin"), dict) and "result" in part:  # Haystack
+        return "tool_result", call | part | {"is_error": part.get("error")}
+    if "tool.name" in part:  # any-agent
+        return "tool_call", {"name": part["tool.name"], "arguments": part.get("tool.args")}
     for key, kind in _TYPE_BY_KEY.items():
         if isinstance(part.get(key), dict):
             return kind, part[key]
-    if "toolName" in part:
+    if "toolName" in part or ("tool_name" in part and "arguments" in part and "part_kind" not in part):
         return "tool_result" if "result" in part or "output" in part else "tool_call", part
     return _word(part, "part_kind", "block_type"), part
 

@@ -13,7 +13,7 @@ _OPENING = re.compile(r"""[\[(]?(\{'|[A-Z][\w.]{1,80}\(\s*\w{1,80}=)|[a-z_]{1,80
 # Strings are matched only to be skipped. The rest is not Python: `<Role.USER: 'user'>`, and the spaces in `a=1 b=2`.
 _TOKEN = re.compile(
     r"""('[^'\\]*+(?:\\.[^'\\]*+)*'?|"[^"\\]*+(?:\\.[^"\\]*+)*"?)"""
-    r"""|<[\w.]{1,80}: ('[\w .-]{0,80}'|\d+)>|(<[^<>]{0,200}>)|(?<=[^\s,(]) (?=\w{1,80}=)"""
+    r"""|<[\w.]{1,80}: ('[\w .-]{0,80}'|\d+)>|(<(?:[^<>]|<\w{1,20}>){0,200}>)|(?<=[^\s,(]) (?=\w{1,80}=)"""
 )
 
 
@@ -52,7 +52,7 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Dict():
             return {str(_value(key)): _value(each) for key, each in zip(node.keys, node.values, strict=True)}
         case ast.Call(func=ast.Name(id=name), args=[]):
-            fields = {str(each.arg): _value(each.value) for each in node.keywords}
+            fields = {str(each.arg).lstrip("_"): _value(each.value) for each in node.keywords}
             return {"type": name.removesuffix("Message").lower()} | fields if name.endswith("Message") else fields
         case ast.UnaryOp():
             return ast.literal_eval(node)

@@ -13,8 +13,9 @@ from capybara_collector.pipeline.settings import Settings
 
 # Earlier conventions win when a span follows several.
 BUILT_IN = (
-    *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "gen_ai", "openinference", "vercel_ai"),
-    *("openllmetry", "cache_apart", "langfuse", "mlflow", "logfire_agents", "logfire", "google"),
+    *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "mastra", "livekit"),
+    *("gen_ai", "openinference", "vercel_ai", "openllmetry", "cache_apart", "langfuse", "mlflow"),
+    *("logfire_agents", "logfire", "google", "haystack", "monocle", "codex"),
 )
 
 
@@ -163,6 +164,8 @@ class Mapping(Settings):
     """Where messages are found. Each key takes a list of attributes, as in `fields`."""
     events: dict[Key, EventRole] = {}  # noqa: RUF012
     """The names of events that hold one message each, with that message's role."""
+    attribute_events: Sources = ()
+    """The names of span events whose attributes are read as the span's own, under the key `EVENT.KEY`."""
 
 
 def built_in() -> list[Mapping]:
@@ -178,6 +181,7 @@ def combine(mappings: Sequence[Mapping]) -> Mapping:
         fields=_concatenate(Fields, [mapping.fields for mapping in mappings]),
         model_call_fields=_concatenate(Fields, [mapping.model_call_fields for mapping in mappings]),
         content=_concatenate(Content, [mapping.content for mapping in mappings]),
+        attribute_events=tuple(name for mapping in mappings for name in mapping.attribute_events),
         events={name: role for mapping in reversed(mappings) for name, role in mapping.events.items()},
     )
 

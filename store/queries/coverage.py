@@ -5,10 +5,13 @@ from typing import get_args
 
 from msgspec import Struct
 
+from capybara_collector.analysis.gaps import Gap, gaps_of
 from capybara_collector.pipeline.model import Kind
-from capybara_collector.store.reader import Reader
+from capybara_collector.store.queries.run_filter import RunFilter
+from capybara_collector.store.reader import Reader, RunRow
 from capybara_collector.store.schema import codec
 
+RUN_SAMPLE = 200  # the newest runs that are checked for gaps
 SAMPLE = 20_000  # the newest untyped spans whose attributes are looked at
 
 # A span that has one of these is of kind `other` because its convention says so: a chain, a task, an embedding.
@@ -17,6 +20,7 @@ DECLARING_KEYS = frozenset(
         *("capybara.span.kind", "gen_ai.operation.name", "openinference.span.kind", "traceloop.span.kind"),
         *("llm.request.type", "ai.operationId", "langfuse.observation.type", "langsmith.span.kind"),
         *("mlflow.spanType", "mcp.method.name", "spring.ai.kind", "genkit:metadata:subtype"),
+        *("mastra.span.type", "haystack.component.type", "span.type", "lk.tts_metrics", "lk.transcript_confidence"),
     }
 )
 # OpenTelemetry's conventions for work that is no agent's, which there is no point in mapping.
@@ -32,6 +36,16 @@ class Namespace(Struct):
     span_names: list[str]
 
 
+class CommonGap(Struct):
+    """One thing that some runs' traces lack for judging, and how to supply it."""
+
+    type: str
+    summary: str
+    advice: str
+    runs: int
+    latest_run: str
+
+
 class Coverage(Struct):
     """Counts of spans by kind, of incomplete model calls, and of unrecognised attributes."""
 
@@ -42,6 +56,8 @@ class Coverage(Struct):
     llm_calls_without_tokens: int
     unmapped: list[Namespace]
     sampled: bool  # whether `unmapped` counts only the newest untyped spans
+    runs_checked: int
+    missing: list[CommonGap]
 
     @property
     def typed(self) -> int:
@@ -69,7 +85,25 @@ def measure(store: Reader, run: int | None) -> Coverage:
         ORDER BY run DESC, span DESC LIMIT {SAMPLE}
         """
     )
-    return Coverage(sum(kinds.values()), kinds, calls, nameless, unmetered, _namespaces(rows), len(rows) == SAMPLE)
+    unmapped, sampled = _namespaces(rows), len(rows) == SAMPLE
+    runs = _runs_to_check(store) if run is None else store.select_runs("WHERE id = ?", [run])
+    spans, missing = sum(kinds.values()), _common_gaps(store, runs)
+    return Coverage(spans, kinds, calls, nameless, unmetered, unmapped, sampled, len(runs), missing)
+
+
+def _runs_to_check(store: Reader) -> list[RunRow]:
+    """The newest agent runs. If there are none, the other traces may be an agent's that went unrecognised."""
+    return store.runs(RunFilter(), RUN_SAMPLE) or store.runs(RunFilter(everything=True), RUN_SAMPLE)
+
+
+def _common_gaps(store: Reader, runs: list[RunRow]) -> list[CommonGap]:
+    found: dict[Gap, CommonGap] = {}
+    for row in runs:
+        for gap in gaps_of(store.load(row.key).run):
+            if gap not in found:
+                found[gap] = CommonGap(*gap, 0, store.short_id(row.key, row.own_id, row.trace))
+            found[gap].runs += 1
+    return sorted(found.values(), key=lambda each: -each.runs)
 
 
 def _namespaces(rows: list[tuple[str, str, str, bytes]]) -> list[Namespace]:

@@ -1,0 +1,1 @@
+"""Runs the newest frameworks against a mock provider, and checks what capybara reads from their traces."""

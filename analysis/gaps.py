@@ -22,7 +22,7 @@ _DEFAULT_ADVICE: dict[GapType, str] = {
     "no_model_calls": f"{_INSTRUMENT} If its spans are here but unrecognised, map their attributes.",
     "no_messages": f"Turn on your library's recording of content, often with {_CAPTURE}=true, or use `capybara exec`.",
     "no_answer": 'Record what the agent returns: in capybara\'s SDK, trace its outermost function with kind="agent".',
-    "no_usage": "For OpenAI streams, pass stream_options={'include_usage': True}. Otherwise map the counts' attributes.",
+    "no_usage": "For OpenAI streams, pass stream_options={'include_usage': True}. Otherwise map their attributes.",
 }
 _HAYSTACK = "Set HAYSTACK_CONTENT_TRACING_ENABLED=true before importing haystack."
 _CODEX = "Codex's spans hold no content. Import its session logs, or run `capybara watch`."

@@ -26,7 +26,7 @@ def with_best_usage(step: Step, group: Sequence[Step]) -> Step:
     """A copy of `step` with the group's fullest usage, its cost, and the labels it lacks. Earlier spans win ties."""
     metered = max(group, key=_usage_detail)
     for each in group:
-        metered = each if _completes(each, metered) else metered
+        metered = each if _completes(each, metered) or _has_more_passes(each, metered) else metered
     reported = next((each.cost for each in group if each.cost and each.cost.reported), None)
     step = replace(step, usage=metered.usage, usage_problem=metered.usage_problem, cost=reported or metered.cost)
     step.model, step.other_models, step.tier = metered.model, metered.other_models, metered.tier
@@ -44,6 +44,14 @@ def _completes(final: Step, partial: Step) -> bool:
     has_ids = all(step.response_id or step.request_id for step in (final, partial))
     late, early = counts_of(final), counts_of(partial)
     return bool(has_ids and late and early and late[0] == early[0] and late[1] > early[1] + min(early[1], 10))
+
+
+def _has_more_passes(whole: Step, part: Step) -> bool:
+    """Whether `whole` also counts a compaction or an advisor. A multiple of the counts is a stream added up wrongly."""
+    more, fewer = whole.usage, part.usage
+    if not (more and fewer and whole.response_id and whole.response_id == part.response_id and fewer.input):
+        return False
+    return more.input > fewer.input and more.output > fewer.output + 10 and more.input % fewer.input != 0
 
 
 def _content_detail(step: Step) -> tuple[bool, ...]:

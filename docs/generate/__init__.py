@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from capybara_collector.pipeline.config.schema import json_schema
-from docs.generate import commands, components, copies
+from docs.generate import commands, components, copies, frameworks
 from docs.generate.keys import Tables
 from docs.generate.markdown import ROOT
 
@@ -18,10 +18,11 @@ def pages() -> list[Path]:
 
 def generated() -> dict[Path, str]:
     """What each page, and the schema, should hold."""
-    written = {page: page.read_text("utf-8") for page in pages() if page != components.PAGE}
+    written = {page: page.read_text("utf-8") for page in pages() if page not in (components.PAGE, frameworks.PAGE)}
     tables = Tables(written, components.HOMES)
     return {page: copies.fill(tables.fill(page, text)) for page, text in written.items()} | {
         commands.PAGE: commands.reference(),
         components.PAGE: components.reference(tables),
+        frameworks.PAGE: frameworks.reference(),
         ROOT / "configs/pipeline.schema.json": json.dumps(json_schema(), indent=2) + "\n",
     }

@@ -51,7 +51,7 @@ class MessageParser:
             return self._messages(unpacked(_with_speakers_parsed(value), role))
         if _SPEAKER.match(value):
             return self._messages(message_parts(_with_speakers_parsed([value]), role))
-        if not _opens_a_list(value):
+        if not _opens_a_list(value) or value.startswith("[{'"):
             parsed = _without_wrapper(any_structure(value))
             return self._messages(unpacked(parsed, role) if is_envelope(parsed) else message_parts(value, role))
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from capybara_collector.analysis.calls.inferred import INFERRED
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
 from capybara_collector.processors.normalise.content import ContentReader, Sides
@@ -40,6 +41,7 @@ class SpanNormaliser:
         found = rules.fields(attributes, kind in ("llm", "embedding"))
         if inferred:
             found, content = inferred.fields | found, inferred.content | content
+            step.signals[INFERRED] = True
         if inherited := self._inherited(view.resource):
             found = inherited | found
         apply_fields(view, found)

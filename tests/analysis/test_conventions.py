@@ -44,7 +44,7 @@ def test_claude_code_traces(tmp_path):
         span("claude_code.tool", {"tool_name": "Bash", "full_command": "make"}, at=2, took=2),
         span("claude_code.tool.blocked_on_user", {"decision": "accept"}, parent="claude_code.tool", at=2),
         span("claude_code.tool.execution", {"success": False}, parent="claude_code.tool", at=3),
-        span("checkout", usage | {"model": "claude-sonnet-4-5", "tool_name": "hammer"}, at=5),
+        span("checkout", {"model": "claude-sonnet-4-5", "tool_name": "hammer", "success": False}, at=5),
     ]
     run = shown(tmp_path, [traces(*spans)])
     assert (run["llm_calls"], run["tokens_in"], run["question"]) == (1, 130_213, None)

@@ -49,10 +49,10 @@ class MessageParser:
         """The messages in a list, a request, a response or plain text. `role` is the default for those without one."""
         if type(value) is not str:
             return self._messages(unpacked(_with_speakers_parsed(value), role))
-        if _SPEAKER.match(value):
-            return self._messages(message_parts(_with_speakers_parsed([value]), role))
         if not _opens_a_list(value) or value.startswith("[{'"):
             parsed = _without_wrapper(any_structure(value))
+            if type(parsed) is dict and len(parsed) == 1 and _SPEAKER.match(value):
+                parsed = _with_speakers_parsed([value])
             return self._messages(unpacked(parsed, role) if is_envelope(parsed) else message_parts(value, role))
         try:
             return self._lists.read(value, (trace, role), lambda pieces: self._read_pieces(pieces, role))

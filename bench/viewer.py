@@ -52,7 +52,7 @@ def build(folder: Path) -> None:
     with Capybara(folder) as running:
         traffic.send(folder / "traffic", running.http_port)
     with closing(sqlite3.connect(running.db)) as db, db:
-        by_run = dict.fromkeys(("spans", "calls", "spending", "findings", "body_runs"), "run")
+        by_run = dict.fromkeys(("spans", "calls", "spending", "dimensions", "findings", "body_runs"), "run")
         for table, key in ({"runs": "id"} | by_run).items():
             names = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
             changed = {key: f"{key} + ?1", "trace": "substr(trace, 1, 24) || printf('%08x', ?1)"}

@@ -1,6 +1,7 @@
 """Builds the JSON documents of `stats` and `compare`. Their keys are a public interface."""
 
 from capybara_collector.analysis.statistics import Difference
+from capybara_collector.report import units
 from capybara_collector.report.json_documents import Document
 from capybara_collector.store.aggregate.compare import ChangedAnswer, Comparison
 from capybara_collector.store.aggregate.stats import Group
@@ -14,7 +15,8 @@ _OF_TOOLS = ("calls", "failed_calls", "error_rate")
 
 def group_document(group: Group) -> Document:
     names = _OF_TOOLS + _FIGURES if "tool" in group.keys else _FIGURES
-    return group.keys | {name: getattr(group, name) for name in names}
+    unknown = dict.fromkeys(("tokens_in", "tokens_out")) if units.lacks_tokens(group) else {}
+    return group.keys | {name: getattr(group, name) for name in names} | unknown
 
 
 def comparison_document(found: Comparison, a: str, b: str) -> Document:

@@ -58,7 +58,7 @@ def _of_runs(group: Group) -> list[Cell]:
         (percent(group.failed_runs / group.runs), "error" if group.failed_runs else ""),
         units.cost(group),
         "-" if group.cost_per_run_usd is None else units.dollars(group.cost_per_run_usd),
-        units.amount(group.tokens_in + group.tokens_out),
+        units.tokens(group, group.tokens_in + group.tokens_out),
         milliseconds(group.duration_p50_ms),
         milliseconds(group.duration_p95_ms),
         safe(", ".join(f"{name} {labels.score_value(mean)}" for name, mean in group.scores.items())),

@@ -86,6 +86,8 @@ class Costs:
         found = self._spends(every.only(every.top([every.sums(self._numbers("priced_usd")), tokens], limit)))
         if "run" in keys:
             self._describe_runs([spend.group for spend in found])
+            # Ties were broken by position, which depends on the order in which runs came.
+            found.sort(key=lambda s: (-s.priced_usd, -s.tokens_in - s.tokens_out, [s.group[key] for key in keys]))
         return found
 
     def total(self) -> Spend:

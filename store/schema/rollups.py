@@ -55,7 +55,7 @@ SOURCES = {
             "tool": "name",
             "duration_us": "CASE WHEN stand_in = 1 OR start_ns = 0 THEN -1 ELSE (end_ns - start_ns) / 1000 END",
         },
-        "{calls} WHERE run {in_block} AND kind = 'tool' AND billed = 0 ORDER BY run, name",
+        "{calls} WHERE run {in_block} AND kind = 'tool' AND COALESCE(billed, 0) = 0 ORDER BY run, name",
     ),
     "findings": Source(
         _plain("run", "arrival", "fingerprint", "type", "service", "version", "time_ns")

@@ -280,3 +280,16 @@ def test_a_score_may_come_before_its_run_and_goes_with_it(tmp_path, database):
     write(store_in(tmp_path), scores=given)
     assert cli_json("runs", "--all", "--score", "tone", cwd=tmp_path) == []
     assert not [path for path in tmp_path.glob("*.db*") if path.is_file() and b"private remark" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(("zone", "runs"), [("UTC", 40), ("+12:00", 80), ("Pacific/Auckland", 80)])
+def test_dates_are_read_in_the_time_zone(filled, zone, runs):
+    assert cli_json("stats", "--since", "2026-09-22", "--timezone", zone, cwd=filled)[0]["runs"] == runs
+
+
+def test_without_content_a_replay_is_still_marked_and_answers_still_pair(tmp_path):
+    requests = run("1", 3), run("2", 3), run("2", 4, {"capybara.replay.of": trace_id("2-3").hex()})
+    fill(tmp_path, *requests, processors={"normalise": {}, "redact": {"content": "drop"}})
+    report = cli_json("compare", "version=1", "version=2", "--environment", "staging", cwd=tmp_path)
+    assert [each["question"] for each in report["changed_answers"]] == [None]
+    assert cli_json("stats", cwd=tmp_path)[0]["runs"] == 2

@@ -17,9 +17,9 @@ from msgspec.structs import replace
 from capybara_collector.pipeline.errors import CapybaraError, RetryableError
 from capybara_collector.pipeline.storage.location import Dsn
 from capybara_collector.store import opening
+from capybara_collector.store.aggregate.costs import DIMENSIONS, Costs
 from capybara_collector.store.aggregate.problems import problems
 from capybara_collector.store.database import StoreError
-from capybara_collector.store.queries.costs import DIMENSIONS, Costs
 from capybara_collector.store.queries.coverage import measure
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.reader import RunFilter, read_store

@@ -58,9 +58,16 @@ def test_a_store_reads_the_same_before_and_after_it_is_upgraded(kind, expected, 
 
 def test_stored_signals_give_the_same_findings(expected, tmp_path):
     folder = tmp_path / "no-content"
-    summary = cli_json("analyse", cwd=folder)
-    assert (summary["unchanged"], summary["withdrawn"]) == (len(expected["no-content"]), 0)
-    assert_holds(cli_json("findings", cwd=folder), expected["no-content"])
+    assert cli_json("analyse", cwd=folder)["left"] == 0
+    found = {(each["run"], each["id"]): each for each in cli_json("findings", cwd=folder)}
+    improvised = {(each["run"], each["tool"]) for each in expected["no-content"] if each["type"] == "improvised"}
+    for wanted in expected["no-content"]:
+        # A `tool_error` may now be a note, or be told by `improvised`.
+        if wanted["type"] == "tool_error":
+            del wanted["severity"]
+            if (wanted["run"], wanted["tool"]) in improvised:
+                continue
+        assert_holds(found[wanted["run"], wanted["id"]], wanted)
 
 
 def test_a_pipeline_carries_on_from_the_state_folder(expected, tmp_path):

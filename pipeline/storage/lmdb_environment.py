@@ -220,7 +220,7 @@ class LmdbEnvironment:
 
     def _open(self) -> None:
         is_new = not self.path.exists()
-        env = open_environment(self.path)
+        env = open_environment(self.path, synced=not (self._state and self._state.is_temporary))
         try:
             for name, table in self._tables.items():
                 table.handle = env.open_db(name.encode())

@@ -19,7 +19,7 @@ from bench.session import Session
 PEERS = {
     "--go-capybara": "Go capybara, built without its TUI",
     "--otelcol": "an OpenTelemetry Collector with redaction and file_storage",
-    "--ccusage": "ccusage 18",
+    "--ccusage": "ccusage 20",
 }
 
 

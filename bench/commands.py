@@ -1,17 +1,22 @@
-"""Benchmarks whole commands: `import` against Go capybara and ccusage, and start-up time."""
+"""Benchmarks whole commands: `import` against Go capybara, `cost --sync` against ccusage, and start-up time."""
 
 import json
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 
-from bench import ingest, peers
+import psutil
+
+from bench import history, ingest, peers
 from bench.session import Row, Session, missing, times
 from tests.support.process import CAPYBARA, cli, cli_json
 
 REPEATS = 3
+_SAMPLE_SECONDS = 0.2
 
 
 def timed(folder: Path, *args: object, program: Path = CAPYBARA) -> tuple[float, str]:
@@ -55,13 +60,40 @@ def _claude(session: Session, field: Path) -> Iterator[Row]:
     theirs = peers.go_watch_seconds(session.go_capybara, folder / "home") if session.go_capybara else None
     megabytes = sum(each.stat().st_size for each in logs.rglob("*.jsonl")) / 1e6
     yield _against_go(f"`import` Claude Code logs, {megabytes:.0f} MB", ours, theirs)
+
+
+def _sync(session: Session, field: Path) -> Iterator[Row]:
+    """`cost --sync` on a long history: from nothing, with nothing changed, and with one session longer."""
+    folder = session.folder()
+    history.make(projects := folder / "home/.claude/projects", field / "claude-code/projects", 360 * session.scale)
+    logs = sorted(projects.glob("*/*-*-*.jsonl"), key=lambda path: path.stat().st_size)
+    megabytes = sum(path.stat().st_size for path in projects.rglob("*.jsonl")) / 1e6
+    first, peak_mb = _with_peak_memory(folder, "cost", "--sync")
+    seconds = {f"`cost --sync`, first on {megabytes:.0f} MB of Claude Code logs": first}
+    seconds["again, with nothing changed"] = min(timed(folder, "cost", "--sync")[0] for _ in range(REPEATS))
+    with logs[len(logs) // 2].open("a") as log:
+        log.write("\n")
+    seconds["again, with one session changed"] = timed(folder, "cost", "--sync")[0]
+    theirs = None
     if session.ccusage:
-        totals = (timed(folder, "daily", "--offline", "--json", program=session.ccusage) for _ in range(REPEATS))
-        theirs, output = min(totals)
-        assert json.loads(output)["totals"]["cacheReadTokens"] == truth["cache_read_tokens"]
-        yield Row("the same", "", f"ccusage, totals only: {theirs:.2f} s", f"{times(ours / theirs)} its time")
-    else:
-        yield Row("the same", "", missing("--ccusage"))
+        arguments = ("claude", "daily", "--offline", "--json")
+        theirs, output = min(timed(folder, *arguments, program=session.ccusage) for _ in range(REPEATS))
+        ratio = cli_json("cost", cwd=folder)["total"]["cost_usd"] / json.loads(output)["totals"]["totalCost"]
+        assert abs(ratio - 1) < 0.01, ratio
+    for work, ours in seconds.items():
+        against = (f"ccusage, totals only: {theirs:.2f} s", f"{times(ours / theirs)} its time") if theirs else ()
+        yield Row(work, f"{ours:.2f} s" + f", {peak_mb:.0f} MB" * (ours is first), *against or [missing("--ccusage")])
+
+
+def _with_peak_memory(folder: Path, *args: str) -> tuple[float, float]:
+    """A command's seconds, and the most memory that its processes held together."""
+    peak = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(timed, folder, *args)
+        while not wait([running], _SAMPLE_SECONDS).done:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_info().rss for each in psutil.Process().children(recursive=True)))
+    return running.result()[0], peak / 2**20
 
 
 def best(folder: Path, command: str, shows: str) -> str:
@@ -71,7 +103,7 @@ def best(folder: Path, command: str, shows: str) -> str:
 
 
 def rows(session: Session) -> Iterator[Row]:
-    for name, case in {"import-jsonl": _jsonl, "import-claude": _claude}.items():
+    for name, case in {"import-jsonl": _jsonl, "import-claude": _claude, "sync": _sync}.items():
         if session.wants(name):
             yield from case(session, session.field) if session.field else [Row(name, missing("CAPYBARA_FIELD_DIR"))]
     if session.wants("start-up"):

@@ -36,6 +36,9 @@ class Format(ABC):
     title: ClassVar[str]
     """What messages call it, as in "this looks like a Jaeger trace"."""
 
+    typical_keys: ClassVar[str] = ""
+    """Keys that few other formats have, separated by spaces. A refused file with two of them is said to be like it."""
+
     agent: ClassVar[CodingAgent | None] = None
     """The coding agent that writes it, if its logs are to be found and followed."""
 

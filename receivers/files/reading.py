@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from capybara_collector.receivers.files.records import Cursor, Stream, Unreadabl
 
 # A file is rejected when this many records at its start are of no known format.
 _MAX_UNRECOGNISED = 100
+_HEAD_BYTES = 2**14
 
 
 def expected() -> str:
@@ -28,11 +29,15 @@ def expected() -> str:
     return f"Expected {', '.join(titles)} or {last}."
 
 
+def _likeness(head: bytes) -> str:
+    return f"It is most like {kind.title}." if (kind := registry.most_like(head)) else ""
+
+
 class UnknownFormatError(PermanentError):
     """The file is in none of the formats that can be read."""
 
-    def __init__(self, found: str) -> None:
-        super().__init__(f"not a known format ({found}). {expected()}")
+    def __init__(self, found: str, head: bytes = b"") -> None:
+        super().__init__(f"not a known format ({found}). {_likeness(head) or expected()}")
 
 
 class FileReader:
@@ -104,25 +109,29 @@ class FileReader:
         if self.source.path is None:
             self.source.report(0, "a database cannot be read from a pipe: give its path")
             return
+        position = self.source.cursor.offset
         try:
-            with closing(databases.connect(self.source.path)) as db:
+            with databases.snapshot(self.source.path) as db:
                 if not (kind := next((each for each in registry.database_formats() if each.recognises(db)), None)):
                     raise UnknownFormatError("a SQLite database of another kind")
                 self.database = kind
                 yield from kind(self.source).read(db)
         except sqlite3.Error as error:
+            self.source.cursor.offset = position  # so that nothing is passed over next time
             self.source.report(0, f"cannot read the database: {error}")
 
     def _read_records(self, stream: Stream, finished: bool) -> Iterator[None]:
         cursor, offset = self.source.cursor, self.source.cursor.offset
-        is_known = cursor.records > 0
+        is_known, head = cursor.records > 0, stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
         for line, record in self._unwrapped(records(stream, cursor, finished)):
             cursor.records += 1
             try:
                 self._read_record(record)
             except Exception as error:
-                if is_known or self._last or isinstance(error, UnreadableError):
+                if is_known or self._last:
                     self.source.report(line, problem_of(error))
+                elif isinstance(error, UnreadableError):
+                    self.source.report(line, ". ".join(filter(None, [problem_of(error), _likeness(head)])))
                 else:
                     self._unrecognised.append((line, problem_of(error)))
                     if len(self._unrecognised) >= _MAX_UNRECOGNISED:
@@ -132,7 +141,7 @@ class FileReader:
             yield
         if self._unrecognised:
             errors, self._unrecognised, self.source.cursor = self._unrecognised, [], Cursor()
-            raise UnknownFormatError("line {}: {}".format(*errors[0]))
+            raise UnknownFormatError("line {}: {}".format(*errors[0]), head)
 
     def _unwrapped(self, numbered: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         for line, record in numbered:

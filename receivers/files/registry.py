@@ -2,9 +2,11 @@
 
 import logging
 import pkgutil
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from capybara_collector.pipeline.discovery import installed
@@ -50,6 +52,13 @@ def wrapped_in(record: Record, depth: int = _WRAPPING_DEPTH) -> Iterator[Any]:
             yield from (inner for item in items if type(item) is dict for inner in wrapped_in(item, depth - 1))
 
 
+def most_like(head: bytes) -> type[Format] | None:
+    """The format whose keys are most seen, in any letter case, at the start of a file that cannot be read."""
+    words = set(re.findall(r"\w+", head.decode(errors="replace").lower()))
+    seen = {kind: len(words.intersection(kind.typical_keys.lower().split())) for kind in all_formats()}
+    return max((kind for kind in seen if seen[kind] >= 2), key=seen.__getitem__, default=None)
+
+
 def database_formats() -> list[type[DatabaseFormat]]:
     return [each for each in all_formats() if issubclass(each, DatabaseFormat)]
 
@@ -60,7 +69,7 @@ def coding_agents() -> dict[str, CodingAgent]:
 
 def main_file(path: str) -> str:
     """The file to read when `path` is new or has changed: itself, unless it is a part of another file's data."""
-    if path.endswith("-wal"):
+    if path.endswith("-wal") and Path(path.removesuffix("-wal")).exists():
         return path.removesuffix("-wal")
     return next(filter(None, (each.main_file(path) for each in _spread_formats())), path)
 

@@ -20,6 +20,7 @@ from capybara_collector.receivers.files.formats.values import (
 
 class Atif(JsonFormat):
     title = "an ATIF trajectory"
+    typical_keys = "atif step_id function_name source_call_id final_metrics schema_version"
     may_be_wrapped = True
     is_rewritten = True
 
@@ -34,6 +35,8 @@ class Atif(JsonFormat):
     def read(self, record: Record) -> None:
         if not objects_of(record, "steps"):
             raise BadRecordError('"steps" is missing or empty')
+        if not all("source" in step for step in record["steps"]):
+            raise BadRecordError('a step has no "source"')
         agent = object_of(record, "agent")
         origin = SpanOrigin(service=word_of(agent, "name"), version=word_of(agent, "version"))
         # One session may have many trajectories, and people reuse ids, so the opening tells them apart.

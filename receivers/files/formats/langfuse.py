@@ -18,6 +18,7 @@ _ORIGINAL = ("attributes", "resourceAttributes", "scope")
 
 class Langfuse(JsonFormat):
     title = "a Langfuse export"
+    typical_keys = "observations parentObservationId usageDetails projectId bookmarked"
     may_be_wrapped = True
 
     @staticmethod

@@ -23,6 +23,7 @@ class MessageList(JsonFormat):
     """Reads an object that holds a list of messages, or the messages of a bare list one by one."""
 
     title = "a list of OpenAI or Anthropic messages"
+    typical_keys = "role content tool_call_id tool_use_id"
     priority = -20  # many formats hold messages
     needs_replay = True
 
@@ -53,7 +54,7 @@ class MessageList(JsonFormat):
         self._is_sent = False
 
     def send_changes(self, hold_open: bool) -> None:
-        if not (hold_open or self._is_sent):
+        if len(self._messages) > 1 and not (hold_open or self._is_sent):
             self._is_sent = True
             # Lines may be appended, so only the file's name and its opening can name their run.
             path = self.source.path

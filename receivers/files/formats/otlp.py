@@ -22,6 +22,7 @@ JSON_KEYS = {
 
 class OtlpJson(JsonFormat):
     title = "OTLP (JSON, a Tempo download or the Collector's file exporter)"
+    typical_keys = "resourceSpans batches scopeSpans stringValue startTimeUnixNano"
     may_be_wrapped = True
     checks_depth = True
 

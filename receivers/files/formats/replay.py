@@ -27,6 +27,7 @@ _MILLISECOND = 10**6
 
 class AgentReplay(JsonFormat):
     title = "agent-replay JSON"
+    typical_keys = "agent_name step_type step_number"
     priority = -10  # other formats name their agent too
 
     @staticmethod

@@ -28,6 +28,7 @@ _FINISH_KEYS = ("stop_reason", "finish_reason")
 
 class SpanLines(JsonFormat):
     title = "span-per-line JSONL"
+    typical_keys = "run span tokens_in tokens_out"
     priority = 10  # a line may have any other keys
 
     @staticmethod

@@ -11,6 +11,7 @@ from capybara_collector.receivers.files.formats.values import BadRecordError, Re
 
 class SpanList(JsonFormat):
     title = "a list of spans (Zipkin, Phoenix or a console exporter)"
+    typical_keys = "trace_id span_id parent_id span_kind traceId localEndpoint parentId"
     priority = -1  # other formats have ids and times too
     may_be_wrapped = True
 
@@ -38,6 +39,7 @@ class SpanList(JsonFormat):
 
 class Jaeger(SpanList):
     title = "a Jaeger trace"
+    typical_keys = "spanID operationName processID processes refType"
     priority = 0
 
     @staticmethod

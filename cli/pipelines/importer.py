@@ -15,6 +15,7 @@ from capybara_collector.cli.pipelines.agent_logs import LogRecord, record_logs
 from capybara_collector.cli.pipelines.import_summary import Summary, printable_path
 from capybara_collector.cli.pipelines.one_shot import InProcessReceiver, one_shot_pipeline
 from capybara_collector.cli.render.progress import show_status
+from capybara_collector.pipeline import runtime
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.codec import DecodeProblems
 from capybara_collector.pipeline.errors import CapybaraError
@@ -34,6 +35,7 @@ from capybara_collector.store.retention.erasure_log import erased_in
 
 _FULL_SECONDS = 1.0
 _PROGRESS_SECONDS = 0.1
+_RELEASE_BYTES = 64 * 2**20
 _WORTH_A_PROCESS = 8 * 2**20  # bytes of files
 _NO_RUN = "no agent run: nothing in it is a span of an agent, a model or a tool"
 
@@ -47,6 +49,7 @@ class Importer:
         self._results: list[FileResult] = []
         self._rejected = DecodeProblems()
         self._shown = 0.0
+        self._released = 0  # bytes read when memory was last released
 
     async def import_paths(self, paths: list[str]) -> None:
         """Import files, folders and globs. It is a problem if they give no run."""
@@ -111,13 +114,16 @@ class Importer:
         summary = self.summary
         for problem in chunk.problems:
             summary.report(*problem)
+        for name, count in chunk.unknown_types.items():
+            summary.unknown_line_types[name] = summary.unknown_line_types.get(name, 0) + count
         for result in chunk.results:
             self._results.append(result)
             summary.files += result.was_read
-            for name, count in result.unknown_types.items():
-                summary.unknown_line_types[name] = summary.unknown_line_types.get(name, 0) + count
             if result.is_refused and not result.file.is_named:
                 summary.skipped.append(printable_path(result.file.name))
+        if chunk.bytes_done - self._released > _RELEASE_BYTES:
+            self._released = chunk.bytes_done
+            runtime.release_memory()
         if time.monotonic() - self._shown >= _PROGRESS_SECONDS:
             self._shown = time.monotonic()
             share = f", {min(chunk.bytes_done / bytes_in_all, 1):.0%}" if bytes_in_all else ""

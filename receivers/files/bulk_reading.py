@@ -1,12 +1,12 @@
 """Reads a list of files once, in chunks that can be passed from another process to the pipeline."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import cast
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from capybara_collector.pipeline.batch import DataType, Request
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
@@ -16,7 +16,7 @@ from capybara_collector.receivers.files.records import BUFFER, Stream
 
 STDIN = "-"
 
-_CHUNKS_AHEAD = 8
+_CHUNKS_AHEAD = 4
 _PROBLEMS_IN_A_CHUNK = 1000
 
 
@@ -37,14 +37,14 @@ class FileResult(Struct):
     is_agent_log: bool = False
     problems: int = 0
     position: int = 0
-    traces: set[bytes] = set()
-    unknown_types: dict[str, int] = {}
+    traces: Collection[bytes] = ()
 
 
 class Chunk(Struct):
     requests: list[tuple[DataType, Request, str]] = []  # each with its source
     problems: list[tuple[str, int, str]] = []  # file, line and message
     results: list[FileResult] = []  # of the files that end in this chunk
+    unknown_types: Counter[str] = field(default_factory=Counter)
     bytes_done: int = 0
 
 
@@ -92,7 +92,7 @@ class BulkReader:
             result.problems += 1
             self._chunk.problems.append((file.name if path else "stdin", line, message))
 
-        self._builder.traces = result.traces
+        self._builder.traces = set()
         reader = FileReader(path, self._builder, report, self._deduplicator)
         reader.source.cursor.offset = file.position
         try:
@@ -106,7 +106,8 @@ class BulkReader:
             result.is_refused = True
             if file.is_named:
                 report(0, str(error))
-        result.is_agent_log, result.unknown_types = reader.is_agent_log, reader.source.unknown_types
+        result.is_agent_log, result.traces = reader.is_agent_log, tuple(self._builder.traces)
+        self._chunk.unknown_types += reader.source.unknown_types
         result.position = reader.source.cursor.offset if reader.database and not result.problems else 0
 
     def _finish_chunk(self, bytes_done: int) -> Chunk:

@@ -22,7 +22,7 @@ _CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v"}
 
 
 def is_console_output(head: bytes) -> bool:
-    return not head.startswith(b'{"') and _OPENING.search(head) is not None
+    return b"\n  " in head and _OPENING.search(head) is not None  # the first test is much quicker
 
 
 def as_json(printed: bytes) -> bytes:

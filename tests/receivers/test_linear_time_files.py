@@ -10,6 +10,7 @@ import pytest
 from capybara_collector.receivers.files import formats
 from capybara_collector.receivers.files.batch_builder import BatchBuilder
 from capybara_collector.receivers.files.reading import FileReader
+from tests.support import trace_files
 from tests.support.linear_time import assert_linear, repeated, repetitive_texts, superlinear
 from tests.support.transcripts import Log, at, span
 
@@ -23,11 +24,15 @@ SAMPLES = {
         {"capture": "s1r1", "end": 10**18, "query": "q", "chunks": [_CHUNK], "tool_calls": [{"tool_name": "t"}]}
         | {"history_pre": [{"role": "user", "content": "hi"}], "history_post": [{"role": "user", "content": "ho"}]}
     ],
+    "atif": trace_files.atif(),
+    "langfuse": [{"trace": {"id": "t"}, "observations": trace_files.langfuse()[0]["observations"][1:2]}],
+    "message_lists": trace_files.openai_messages(),
+    "span_lists": [trace_files.zipkin()[0] | {"annotations": [{"value": "a"}], "duration": "PT1S"}],
     "otlp": [{"resourceSpans": [{"scopeSpans": [{"spans": [_SPAN]}]}]}],
     "claude": Log().user([{"type": "text", "text": "hi"}]).call("m", "c", command="ls").result("c", "ok").lines,
 }
 # Helpers, and databases whose rows are handed to the readers of `capture` and `span_lines`.
-NO_RECORDS_OF_THEIR_OWN = {"contents", "values", "databases", "gaptrace", "go_store"}
+NO_RECORDS_OF_THEIR_OWN = {"contents", "values", "ids", "databases", "gaptrace", "go_store"}
 WORDS = ["<system-", "<system-a>", "<command-name>", "/worktrees", "2026-01-01T00:00:00."]
 
 
@@ -79,6 +84,12 @@ def test_many_items_in_each_list(name):
         return encoded(changed(SAMPLES[name], path, lambda items: items * size))
 
     assert [path for path in paths_to(list, SAMPLES[name]) if superlinear(read, partial(make, path), 1_600)] == []
+
+
+@pytest.mark.parametrize("piece", ["'", "'\\", "a.", "[Object", "'a' +\n", "... 1"])
+def test_a_long_value_in_nodes_console_output(piece):
+    first = trace_files.node_console()[0]
+    assert_linear(read, lambda size: f"{first}{{\n  traceId: '1', a: {piece * size}\n}}\n".encode(), 16_000)
 
 
 def parallel_calls(log, n):

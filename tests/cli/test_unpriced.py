@@ -19,9 +19,10 @@ def store(folder, **call):
 
 def test_zero_tokens_are_shown_as_not_recorded(tmp_path):
     store(tmp_path, tokens=(0, 0))
-    for command in (["show", "latest"], ["runs"], ["cost"], ["diff", "latest", "latest"]):
+    for command in (["show", "latest"], ["runs"], ["cost"], ["stats"], ["diff", "latest", "latest"]):
         assert "not recorded" in cli(*command, cwd=tmp_path).stdout, command
-    for figures in (cli_json("runs", cwd=tmp_path)[0], cli_json("cost", cwd=tmp_path)["total"]):
+    runs, stats, cost = (cli_json(command, cwd=tmp_path) for command in ("runs", "stats", "cost"))
+    for figures in (runs[0], stats[0], cost["total"]):
         assert (figures["tokens_in"], figures["cost_usd"], figures["unpriced_calls"]) == (None, None, 1)
 
 

@@ -32,6 +32,8 @@ def assert_holds(actual, wanted, path=""):
         assert len(actual) == len(wanted), path
         for position, (ours, theirs) in enumerate(zip(actual, wanted, strict=True)):
             assert_holds(ours, theirs, f"{path}[{position}]")
+    elif actual is None and wanted == 0:
+        assert ".tokens_" in path, path  # counts that were not recorded, which 0.1.0 gave as 0
     else:
         assert actual == (pytest.approx(wanted, rel=1e-12) if isinstance(wanted, float) else wanted), path
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from capybara_collector.analysis import agent_events
 from capybara_collector.pipeline.model import Step, recent
 
 T = TypeVar("T")
@@ -33,6 +34,9 @@ class Tree:
         for span, its_events in _by_span(events.values()).items() if events else ():
             if span in spans:
                 spans[span] = _with_events(spans[span], its_events)
+
+        if agent_events.ROOT_SPAN in spans:
+            agent_events.join_log_events(spans)
 
         self.by_id = spans
         self.steps = sorted(spans.values(), key=in_time_order)

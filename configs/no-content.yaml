@@ -7,7 +7,7 @@ receivers:
         endpoint: ${env:CAPYBARA_OTLP_GRPC:-127.0.0.1:4317}
       http:
         endpoint: ${env:CAPYBARA_OTLP_HTTP:-127.0.0.1:4318}
-  claude:  # Claude Code's logs, if there are any
+  coding_agents:  # the logs of Claude Code, Codex and others, if there are any
     since: 24h
   capture:  # RAG runs from the Python SDK, if there are any
 
@@ -25,7 +25,7 @@ exporters:
 service:
   pipelines:
     traces:
-      receivers: [otlp, claude, capture]
+      receivers: [otlp, coding_agents, capture]
       processors: [normalise, price, redact, detect]
       exporters: [sqlite]
     logs:  # GenAI log events are joined to their spans

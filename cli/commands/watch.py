@@ -1,9 +1,10 @@
-"""`capybara watch`: follows Claude Code's logs into the store."""
+"""`capybara watch`: follows coding agents' logs into the store."""
 
 import asyncio
+import logging
 import os
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -12,37 +13,74 @@ from capybara_collector.cli.pipelines.headless import on_signal, run_plan
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.telemetry.logs import log_to_stderr
 
+if TYPE_CHECKING:
+    from capybara_collector.pipeline.plan import ComponentPlan
+    from capybara_collector.receivers.coding_agents import SessionSettings
+    from capybara_collector.receivers.files.coding_agent import CodingAgent
+
 
 def watch(
     ctx: typer.Context,
-    source: Annotated[Literal["claude"], typer.Argument(metavar="claude", help="The coding agent to follow.")],
+    agents: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[AGENT]...",
+            help="Any of claude, codex, copilot, gemini, opencode and qwen. Default: all that are found.",
+        ),
+    ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="AGE", help="Only sessions active this recently, such as 7d. Default: all.")
     ] = None,
     config: ConfigOption = None,
 ) -> None:
-    """Import Claude Code's logs continuously, as they are written.
+    """Import coding agents' logs continuously, as they are written.
 
-    It opens no port and shows no interface.
+    It says which agents it has found, opens no port and shows no interface.
     """
     on_signal(lambda _: os._exit(0))
     from capybara_collector.cli.pipelines.configuration import load
     from capybara_collector.pipeline.batch import DataType
     from capybara_collector.pipeline.durations import parse_duration
     from capybara_collector.pipeline.plan import ComponentPlan
-    from capybara_collector.receivers.claude import ClaudeReceiver, ClaudeSettings
+    from capybara_collector.receivers import coding_agents
 
     try:
         age = None if since is None else parse_duration(since)
     except ValueError as error:
         raise CapybaraError(f"--since: {error}") from None
+    try:
+        names = [coding_agents.known_agent(name.lower()) for name in agents or ()]
+    except ValueError as error:
+        raise CapybaraError(str(error)) from None
     log_to_stderr()
     plan = load(config, options(ctx)).plan
     traces = [pipeline for pipeline in plan.pipelines if pipeline.data_type is DataType.TRACES]
     if not traces:
         raise CapybaraError(f"the configuration {config} has no traces pipeline")
-    configured = [(p, receiver) for p in traces for receiver in p.receivers if receiver.type is ClaudeReceiver]
-    feeds = configured or [(traces[0], ComponentPlan(source, ClaudeReceiver, ClaudeSettings()))]
-    receivers = {r.id: replace(r, settings=r.settings.model_copy(update={"since": age})) for _, r in feeds}
-    pipelines = tuple(replace(pipeline, receivers=(receivers[receiver.id],)) for pipeline, receiver in feeds)
-    asyncio.run(run_plan(replace(plan, pipelines=pipelines)))
+    feeds = [
+        (pipeline, narrowed)
+        for pipeline in traces
+        for receiver in pipeline.receivers
+        if issubclass(receiver.type, coding_agents.SessionReceiver) and (narrowed := _narrowed(receiver, names, age))
+    ]
+    followed = [agent for _, receiver in feeds for agent in _followed(receiver)]
+    if (missing := set(names) - {agent.name for agent in followed}) or not feeds:
+        settings = coding_agents.CodingAgentsSettings(agents=sorted(missing)).model_copy(update={"since": age})
+        feeds.append((traces[0], ComponentPlan("coding_agents/watch", coding_agents.CodingAgentsReceiver, settings)))
+        followed += settings.followed()
+    folders = [folder for agent in followed for folder in agent.folders()]
+    if not any(folder.is_dir() for folder in folders):
+        logging.getLogger("capybara").info("no logs found yet; waiting for them in %s", ", ".join(map(str, folders)))
+    pipelines = (replace(each, receivers=tuple(r for p, r in feeds if p is each)) for each in traces)
+    asyncio.run(run_plan(replace(plan, pipelines=tuple(each for each in pipelines if each.receivers))))
+
+
+def _followed(receiver: "ComponentPlan[Any]") -> "list[CodingAgent]":
+    return cast("SessionSettings", receiver.settings).followed()
+
+
+def _narrowed(receiver: "ComponentPlan[Any]", names: list[str], age: float | None) -> "ComponentPlan[Any] | None":
+    """A configured receiver with these settings, or None if it follows none of the named agents."""
+    kept = [agent.name for agent in _followed(receiver) if not names or agent.name in names]
+    changes = {"since": age} | ({"agents": kept} if hasattr(receiver.settings, "agents") else {})
+    return replace(receiver, settings=receiver.settings.model_copy(update=changes)) if kept else None

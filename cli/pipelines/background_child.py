@@ -22,7 +22,8 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.plan import ComponentPlan, Plan
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.pipeline.telemetry.logs import LineFormat, RepeatLimit
-from capybara_collector.receivers.claude import ClaudeReceiver
+from capybara_collector.receivers.coding_agents import CodingAgentsReceiver
+from capybara_collector.receivers.files.coding_agent import CodingAgent
 from capybara_collector.receivers.otlp import Listener, OtlpReceiver
 from capybara_collector.receivers.otlp.settings import ProtocolSettings
 from capybara_collector.store.location import parse_location
@@ -61,15 +62,14 @@ class _ReportingOtlpReceiver(OtlpReceiver):
             report("listening", self.addresses[protocol.lower()], protocol)
 
 
-class _ReportingClaudeReceiver(ClaudeReceiver):
-    async def start(self) -> None:
-        await super().start()
-        for folder in filter(Path.is_dir, self.settings.folders()):
-            report("following", str(folder))
+class _ReportingAgentsReceiver(CodingAgentsReceiver):
+    def found(self, agent: CodingAgent, folders: list[Path]) -> None:
+        super().found(agent, folders)
+        report("following", " and ".join(map(str, folders)), agent.title)
 
 
 def _with_reporting_receivers(plan: Plan) -> Plan:
-    kinds: dict[type, Any] = {OtlpReceiver: _ReportingOtlpReceiver, ClaudeReceiver: _ReportingClaudeReceiver}
+    kinds: dict[type, Any] = {OtlpReceiver: _ReportingOtlpReceiver, CodingAgentsReceiver: _ReportingAgentsReceiver}
 
     def swapped(receiver: ComponentPlan[Any]) -> ComponentPlan[Any]:
         return replace(receiver, type=kinds.get(receiver.type, receiver.type))

@@ -83,6 +83,7 @@ class Importer:
             show_status("")
         if self._rejected.rejected:
             self.summary.report(files[0].name if len(files) == 1 else "the files", 0, self._rejected.message)
+        self.summary.spans += in_process.spans_from_events
         self._count_runs(in_process)
         for store in in_process.stores:
             record_logs(store, dict(self._logs_read(before)))

@@ -19,6 +19,7 @@ from capybara_collector.pipeline.plan import ComponentPlan, PipelinePlan, Plan
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.location import Location, resolved
 from capybara_collector.pipeline.storage.state import State
+from capybara_collector.receivers.files.sessions import events
 from capybara_collector.store.queries.lookups import keys_up_to, last_run_key
 
 _IN_PROCESS = ComponentPlan("inlet", Receiver, Settings())
@@ -32,10 +33,14 @@ class InProcessReceiver:
         self.context: Context = receiver.context  # for a real receiver that feeds this
         self.stores = stores
         self.traces: set[str] = set()
+        self.spans_from_events = 0
 
     async def __call__(self, batch: Batch) -> None:
         if batch.data_type is not DataType.METRICS:
-            self.traces.update(map(bytes.hex, {item.trace_id for _, _, items in batch.scopes() for item in items}))
+            made = events.spans_in(batch) if batch.data_type is DataType.LOGS else []
+            self.spans_from_events += sum(each.size for each in made)
+            for each in made or [batch]:
+                self.traces.update(map(bytes.hex, {item.trace_id for _, _, items in each.scopes() for item in items}))
         if consume := self._consumers.get(batch.data_type):
             await consume(batch)
 

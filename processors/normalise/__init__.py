@@ -5,6 +5,7 @@ from capybara_collector.pipeline.component import Context, Processor
 from capybara_collector.processors.normalise.normaliser import SpanNormaliser
 from capybara_collector.processors.normalise.rules import built_in
 from capybara_collector.processors.normalise.settings import NormaliseSettings
+from capybara_collector.receivers.files.sessions import events
 
 
 class Normalise(Processor[NormaliseSettings]):
@@ -24,4 +25,7 @@ class Normalise(Processor[NormaliseSettings]):
                 self._reader.read(view)
             except (ValueError, RecursionError):
                 self.log.warning("a span's content is nested too deeply to read; it is kept as plain attributes")
+        if batch.data_type is DataType.LOGS and (emit := self.emit.get(DataType.TRACES)):
+            for spans in events.spans_in(batch):
+                await emit(await self.process(spans))
         return batch

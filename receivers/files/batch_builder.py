@@ -10,7 +10,7 @@ from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request, scopes
 from capybara_collector.pipeline.errors import PermanentError
-from capybara_collector.pipeline.jsontext import dumps
+from capybara_collector.pipeline.jsontext import dumps, loads
 from capybara_collector.pipeline.limits import MAX_ATTRIBUTES, TOO_MANY_ATTRIBUTES
 from capybara_collector.pipeline.values import INT64_MAX, to_any_value
 
@@ -19,6 +19,8 @@ BATCH_BYTES = 2**20
 BATCH_SPANS = 1000
 
 Scope = tuple[str, str]  # an instrumentation library's name and version
+
+SESSION_KEYS = ("session.id", "conversation.id")  # of a coding agent's log event
 
 _SCOPE = "capybara.files"
 _OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
@@ -30,6 +32,8 @@ class SpanOrigin(Struct, frozen=True):
     source: str = "file"
     service: str = ""
     version: str = ""
+    scope: str = _SCOPE
+    resource: str = "{}"  # as JSON, the attributes of a resource that the source recorded, which win
 
 
 class FileSpan(Struct, gc=False):
@@ -74,13 +78,17 @@ class BatchBuilder:
         self._requests.setdefault(("file", data_type), REQUEST_TYPES[data_type]()).MergeFrom(request)  # type: ignore[arg-type]
         if self.traces is not None and data_type is not DataType.METRICS:
             self.traces.update(item.trace_id for _, _, items in scopes(data_type, request) for item in items)
+        for _, _, records in scopes(data_type, request) if data_type is DataType.LOGS else ():
+            for record in records:
+                self._note_session(record)
 
     def add(self, origin: SpanOrigin, span: FileSpan, trace_id: bytes = b"") -> None:
         """Add a span. Pass `trace_id` if the source's ids are already OTLP ids in hex; otherwise they are hashed."""
         spans = self._lists.get(origin)
         if spans is None:
             resource = {"service.name": origin.service or None, "service.version": origin.version or None}
-            spans = self._lists[origin] = self._open(origin.source, DataType.TRACES, resource, (_SCOPE, ""))
+            resource |= loads(origin.resource)
+            spans = self._lists[origin] = self._open(origin.source, DataType.TRACES, resource, (origin.scope, ""))
         _check_width(len(span.attributes))
         span_id = bytes.fromhex if trace_id else span_id_of
         added = spans.add(
@@ -117,6 +125,12 @@ class BatchBuilder:
         _check_width(len(record.attributes))
         self._items(DataType.LOGS, resource, scope).append(record)
         self._count(record.trace_id)
+        self._note_session(record)
+
+    def _note_session(self, record: LogRecord) -> None:
+        """Collect the trace id that a log record gets later, if it is a coding agent's event."""
+        if self.traces is not None:
+            self.traces.update(trace_id_of(a.value.string_value) for a in record.attributes if a.key in SESSION_KEYS)
 
     def _count(self, trace_id: bytes) -> None:
         self._spans += 1

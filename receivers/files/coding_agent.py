@@ -19,7 +19,7 @@ class CodingAgent:
     session_of: Callable[[Path], str] = str  # the same for a session's log and its subagents'; empty if not yet known
 
     def globs(self) -> list[Glob]:
-        return [Glob(folder, pattern) for folder in self.folders() for pattern in self.patterns]
+        return [Glob.below(folder, pattern) for folder in self.folders() for pattern in self.patterns]
 
 
 def folders_in(variable: str, *defaults: str | Path) -> list[Path]:

@@ -29,6 +29,13 @@ class Glob:
         fixed = next((i for i, part in enumerate(path.parts) if _WILDCARD.search(part)), len(path.parts) - 1)
         return cls(Path(*path.parts[:fixed]), "/".join(path.parts[fixed:]))
 
+    @classmethod
+    def below(cls, folder: Path, pattern: str) -> "Glob":
+        """A pattern within a folder. The pattern's fixed folders join the base, so that less is watched."""
+        *folders, name = pattern.split("/")
+        fixed = next((i for i, part in enumerate(folders) if _WILDCARD.search(part)), len(folders))
+        return cls(folder.joinpath(*folders[:fixed]), "/".join([*folders[fixed:], name]))
+
     @property
     def is_deep(self) -> bool:
         return "/" in self._rest or "**" in self._rest

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from capybara_collector.analysis.agent_events import ROOT_SPAN
 from capybara_collector.analysis.dimensions import may_describe_run, one_line, read_dimensions
 from capybara_collector.analysis.run import Run
 from capybara_collector.store.database import Database, Row
@@ -27,7 +28,7 @@ def rows_of(db: Database, runs: Mapping[int, StoredRun]) -> Iterator[Row]:
         root, *inner = telling[key] or [""]
         agent = next((step for step in stored.run.tree.top_down if step.kind == "agent"), None)
         found = read_dimensions(
-            (spans[key, root], resources[key, root]),
+            (spans[key, root], resources[key, root], spans[key, ROOT_SPAN], resources[key, ROOT_SPAN]),
             (spans[key, span] for span in inner),
             spans[key, agent.span] if agent else {},
         )
@@ -42,6 +43,7 @@ def _telling_spans(key: int, run: Run, short: Mapping[tuple[int, str], str]) -> 
     # Long values are stored apart, where the quick test cannot see them.
     firsts = [next((step for step in steps if step.kind == kind), None) for kind in ("agent", "llm")]
     hinted = [step for step in steps if may_describe_run(short.get((key, step.span), ""))]
+    firsts.append(run.tree.by_id.get(ROOT_SPAN))  # a coding agent's events name its team, and its log does not
     return [*dict.fromkeys(step.span for step in (run.tree.root, *firsts, *hinted[:_MOST_SPANS]) if step)]
 
 

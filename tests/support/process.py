@@ -39,6 +39,13 @@ def free_ports(count):
 
 def scratch_home(folder):
     below = {"CLAUDE_CONFIG_DIR": ".claude", "XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state"}
+    below |= {
+        "XDG_DATA_HOME": ".local/share",
+        "CODEX_HOME": ".codex",
+        "COPILOT_HOME": ".copilot",
+        "GEMINI_CLI_HOME": "",
+    }
+    below |= {"QWEN_RUNTIME_DIR": ".qwen"}
     return {"HOME": str(folder)} | {name: f"{folder}/{path}" for name, path in below.items()}
 
 

@@ -20,7 +20,7 @@ class StatusMessage(Message):
 
     kind: Literal["listening", "lost", "following", "ready", "shared", "failed", "notice", "warning", "reply"]
     text: str = ""
-    transport: str = ""
+    transport: str = ""  # or, for `following`, the coding agent
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Status:
     state: Literal["viewing", "starting", "ready", "shared", "failed"]
     listening: dict[str, str] = field(default_factory=dict)  # addresses, by transport
     lost: dict[str, str] = field(default_factory=dict)  # why, by transport
-    following: list[str] = field(default_factory=list)  # folders
+    following: dict[str, str] = field(default_factory=dict)  # folders, by coding agent
     messages: deque[StatusMessage] = field(default_factory=lambda: deque(maxlen=_KEPT))
 
     def take(self, report: StatusMessage) -> bool:
@@ -40,11 +40,11 @@ class Status:
         elif report.kind == "lost":
             self.lost[report.transport] = report.text
         elif report.kind == "following":
-            self.following.append(report.text)
+            self.following[report.transport] = report.text
         elif report.kind in ("ready", "shared", "failed"):
             self.state = report.kind
         if report.kind == "failed":
-            self.listening, self.following = {}, []
+            self.listening, self.following = {}, {}
         if is_kept := report.kind in ("lost", "shared", "failed", "notice", "warning"):
             self.messages.append(report)
         return is_kept or report.kind == "reply"

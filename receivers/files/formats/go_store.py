@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.receivers.files.batch_builder import BatchBuilder, FileSpan, SpanOrigin
 from capybara_collector.receivers.files.format import DatabaseFormat
-from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE
+from capybara_collector.receivers.files.formats.claude.threads import SERVICE
 from capybara_collector.receivers.files.formats.databases import has_column
 from capybara_collector.receivers.files.formats.span_lines import span_of
 from capybara_collector.receivers.files.formats.values import BadRecordError, number_of, object_of, problem_of
+from capybara_collector.receivers.files.sessions.spans import ROOT
 
 _SPANS = """
     SELECT s.run_id AS run, s.id AS span, s.parent_id AS parent, s.kind, s.name, s.tokens_in, s.tokens_out, s.status,

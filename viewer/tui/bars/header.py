@@ -32,6 +32,7 @@ class Header(Widget):
             right += [(f"  ! no {transport}", "warning") for transport in status.lost]
             for transport, address in status.listening.items():
                 right += [("  ● ", "tool"), (f"{transport} {safe(address).removeprefix('127.0.0.1')}", "dim")]
-            right += [("  ● ", "tool"), ("Claude Code", "dim")] * bool(status.following)
+            agents = ", ".join(status.following) if len(status.following) < 3 else f"{len(status.following)} agents"
+            right += [("  ● ", "tool"), (agents, "dim")] * bool(agents)
         left = [(" capybara", "bold accent"), (f"  {safe(self._title)}", "dim")]
         return strip(self.app, fitted(left, width, [*right, (" ", "")]), width)

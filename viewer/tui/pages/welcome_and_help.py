@@ -28,7 +28,7 @@ def welcome(status: Status, store: Location, others: int) -> Iterator[Entry]:
     yield heading("From another terminal")
     here = "capybara" if store == Path("capybara.db") else f"capybara -db {shlex.quote(str(store))}"
     commands = {f"{here} run": "listen for OTLP"} if status.state in ("viewing", "failed") else {}
-    commands |= {f"{here} import PATH": "trace files or Claude Code logs", "capybara demo": "a few recorded runs"}
+    commands |= {f"{here} import PATH": "trace files or coding agent logs", "capybara demo": "a few recorded runs"}
     for command, purpose in commands.items():
         yield Entry([(safe(command).ljust(max(map(len, commands)) + 2), "")], purpose, "dim", command)
 
@@ -47,7 +47,7 @@ def _sources(status: Status, store: Location) -> Iterator[Entry]:
     yield heading("Listening" if status.listening else "Not listening" if status.state != "starting" else "Starting…")
     yield from (row(f"OTLP/{transport}", address) for transport, address in status.listening.items())
     yield from (row(f"OTLP/{transport}", why, "warning") for transport, why in status.lost.items())
-    yield from (row("Claude Code", folder) for folder in status.following)
+    yield from (row(agent, folders) for agent, folders in status.following.items())
     if status.state == "shared":
         yield row("Pipeline", "Another capybara is writing this store.")
     yield from (row("Store", str(store)), BLANK)

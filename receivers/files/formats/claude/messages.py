@@ -5,16 +5,14 @@ from typing import Any
 
 from capybara_collector.pipeline.jsontext import text_of
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, word_of
+from capybara_collector.receivers.files.sessions.parts import added_in, split_prompt, text_part
 
 INTERRUPTION = "[Request interrupted by user"
 
 # Claude Code adds its own text to user messages inside tags, such as system-reminder and command-name.
-_ADDED = re.compile(
-    r"\s*+<((?:system|command|local-command|bash|ide|task|user|teammate)[-_][\w-]++)[^>]*+>.*?</\1>", re.S
-)
+_ADDED = added_in(r"(?:system|command|local-command|bash|ide|task|user|teammate)[-_][\w-]++")
 _COMMAND = re.compile(r"<command-(name|args)>([^<]*)")
 _NOTICES = ("Caveat: The messages below", INTERRUPTION)
-_WORKTREES = re.compile(r"(.*)worktrees?", re.I)
 
 
 def blocks_of(content: Any) -> list[Record]:
@@ -24,10 +22,6 @@ def blocks_of(content: Any) -> list[Record]:
     if content is None or type(content) is list:
         return [block if type(block) is dict else {"type": "text", "text": block} for block in content or ()]
     raise BadRecordError('"content" must be a string or a list of blocks')
-
-
-def text_part(text: str) -> Record:
-    return {"type": "text", "content": text}
 
 
 def part_of(block: Record) -> Record | None:
@@ -63,33 +57,12 @@ def result_of(block: Record) -> tuple[str, list[Record]]:
     return "\n".join(texts), media
 
 
-def split_prompt(text: str) -> tuple[str, str]:
+def split_message(text: str) -> tuple[str, str]:
     """Split a user message into the text that Claude Code prepended and the text that the person typed."""
-    if text.startswith(_NOTICES):
-        return text, ""
-    end = 0
-    while added := _ADDED.match(text, end):
-        end = added.end()
-    return text[:end], text[end:].strip()
+    return (text, "") if text.startswith(_NOTICES) else split_prompt(text, _ADDED)
 
 
 def command_in(added: str) -> str:
     """A slash command as it was typed."""
     found = dict(_COMMAND.findall(added))
     return f"/{found['name'].lstrip('/')} {found.get('args', '')}".strip() if "name" in found else ""
-
-
-def project_of(cwd: str) -> str:
-    """The project's name: the folder's, or for a git worktree its repository's. Paths from a log are never opened."""
-    names = [name for name in re.split(r"[/\\]", cwd) if name]
-    for position, name in enumerate(names[:-1]):
-        if position and (worktrees := _WORKTREES.fullmatch(name)):
-            above = names[position - 1]
-            if (repository := worktrees[1].rstrip("-_.")) not in ("", "git"):  # shop-worktrees/fix
-                return repository.lstrip(".")
-            if above in (".claude", ".git") and position > 1:  # shop/.claude/worktrees/fix
-                return names[position - 2]
-            in_home = position == 2 and names[0] in ("home", "Users")
-            # ~/.cursor/worktrees/shop/fix, or else shop/.worktrees/fix
-            return names[position + 1] if above.startswith(".") or in_home else above
-    return names[-1] if names else ""

@@ -1,18 +1,18 @@
 """Assigns each log line to its conversation thread, and links subagents to the calls that started them."""
 
 from collections import OrderedDict
-from dataclasses import replace
 from pathlib import Path
 
 from capybara_collector.receivers.files.batch_builder import SpanOrigin
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.formats.claude import related_logs
-from capybara_collector.receivers.files.formats.claude.messages import project_of
-from capybara_collector.receivers.files.formats.claude.session import ROOT, SERVICE, Thread, ToolExecution
 from capybara_collector.receivers.files.formats.values import Record, object_of, word_of
+from capybara_collector.receivers.files.sessions.log import beside
+from capybara_collector.receivers.files.sessions.parts import project_of
+from capybara_collector.receivers.files.sessions.spans import ROOT, SUBAGENT, Thread, ToolExecution
 
-_SUBAGENT = "subagent"
-_MILLISECOND = 10**6
+SERVICE = "claude-code"
+
 _UUID_LENGTH = 36
 
 
@@ -27,6 +27,7 @@ class Threads:
         self._spawners: dict[str, OrderedDict[ToolExecution, None]] = {}  # by prompt, the calls with no subagent yet
         self._originals: list[related_logs.LogIndex] | None = None
         self._session_logs: dict[str, related_logs.LogIndex | None] = {}
+        self._own_logs: dict[tuple[str, str], bool] = {}
 
     def is_copy(self, line: Record, time: int) -> bool:
         """Whether the line belongs to another log: one that this was resumed or forked from, or a subagent's parent."""
@@ -66,7 +67,7 @@ class Threads:
             origin = SpanOrigin("claude", SERVICE, word_of(line, "version"))
             thread = self._threads[session, own] = Thread(session, own, origin, project_of(word_of(line, "cwd")), time)
             if own != ROOT:
-                thread.parent, thread.name = ROOT, _SUBAGENT
+                thread.parent, thread.name = ROOT, SUBAGENT
         return thread
 
     def expect(self, call: ToolExecution) -> None:
@@ -84,7 +85,7 @@ class Threads:
         """Put a subagent that is logged in its parent's file under the pending call with the same prompt."""
         if waiting := self._spawners.get(thread.prompt):
             self.stop_expecting(call := next(iter(waiting)))
-            thread.parent, thread.name = call.id, call.argument("subagent_type") or _SUBAGENT
+            thread.parent, thread.name = call.id, call.argument("subagent_type") or SUBAGENT
 
     def link_subagent(self, thread: Thread) -> Thread | None:
         """Link a subagent to the call that started it. Returns a root thread if its session has no log."""
@@ -92,25 +93,19 @@ class Threads:
             return None
         notes, log = related_logs.subagent_notes(self._path), self._session_log(thread.run, fresh=True)
         spawner = log.spawners.get(thread.id.removeprefix("agent-")) if log else None
-        thread.parent, thread.name = notes.get("toolUseId") or spawner or ROOT, notes.get("agentType") or _SUBAGENT
+        thread.parent, thread.name = notes.get("toolUseId") or spawner or ROOT, notes.get("agentType") or SUBAGENT
         if log and log.sessions:
             return None
         return Thread(thread.run, ROOT, thread.origin, thread.project, thread.start, clock=thread.start)
+
+    def has_own_log(self, session: str, agent: str) -> bool:
+        """Whether a subagent's log is beside this one."""
+        if (session, agent) not in self._own_logs:
+            name = f"agent-{agent}.jsonl"
+            self._own_logs[session, agent] = beside(self._path, name) or beside(self._path, session, "subagents", name)
+        return self._own_logs[session, agent]
 
     def _session_log(self, session: str, fresh: bool = False) -> related_logs.LogIndex | None:
         if self._path and (fresh or session not in self._session_logs):
             self._session_logs[session] = related_logs.session_log(self._path, session)
         return self._session_logs.get(session)
-
-
-def returned_subagent(call: ToolExecution, line: Record) -> Thread | None:
-    """The subagent that a tool result reports on, or None.
-
-    It ends later than the subagent's own log says, so it wins.
-    """
-    match line.get("toolUseResult"):
-        case {"agentId": str(agent), "status": "completed"}:
-            name, prompt = call.argument("subagent_type") or _SUBAGENT, call.argument("prompt")
-            blank = replace(call.thread, changes=0, failed=False, unsent=[], clock=call.end + _MILLISECOND // 2)
-            return replace(blank, id=f"agent-{agent}", parent=call.id, name=name, start=call.start, prompt=prompt)
-    return None

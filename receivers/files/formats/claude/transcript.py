@@ -1,162 +1,132 @@
-"""Reads the lines of one Claude Code log in order, and emits spans as they change."""
-
-from pathlib import Path
+"""Reads the lines of one Claude Code log in order."""
 
 from capybara_collector.pipeline.jsontext import dumps, text_of
-from capybara_collector.receivers.files.batch_builder import BatchBuilder
-from capybara_collector.receivers.files.deduplication import LineDeduplicator
-from capybara_collector.receivers.files.formats.claude.messages import (
-    INTERRUPTION,
-    blocks_of,
-    command_in,
-    part_of,
-    result_of,
-    split_prompt,
-    text_part,
-)
-from capybara_collector.receivers.files.formats.claude.session import (
-    ROOT,
-    Incident,
-    ModelResponse,
-    Thread,
-    ToolExecution,
-)
-from capybara_collector.receivers.files.formats.claude.threads import Threads, returned_subagent
-from capybara_collector.receivers.files.formats.values import (
-    BadRecordError,
-    Record,
-    anthropic_counts,
-    object_of,
-    problem_of,
-    tier_of,
-    time_of,
-    word_of,
-)
+from capybara_collector.receivers.files.format import Source
+from capybara_collector.receivers.files.formats import values
+from capybara_collector.receivers.files.formats.claude import messages
+from capybara_collector.receivers.files.formats.claude.location import CLAUDE_CODE
+from capybara_collector.receivers.files.formats.claude.threads import Threads
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, time_of, word_of
+from capybara_collector.receivers.files.sessions.log import SessionLog
+from capybara_collector.receivers.files.sessions.parts import text_part
+from capybara_collector.receivers.files.sessions.spans import ROOT, Thread
 
-# The lines of one response lie close together, so only the last few responses are kept in memory.
-_OPEN_TURNS = 32
 _NO_MODEL = "<synthetic>"
 _WARMUP = "Warmup"  # the prompt with which Claude Code primes its subagents' caches
 _MARKS = ("sessionId", "leafUuid", "parentUuid", "snapshot")
+_INCIDENTS = ("compact_boundary", "api_error")
+_IGNORED = frozenset(
+    """agent-color agent-name agent-setting ai-title api-request api-request-blob api-request-route api-request-shape
+    atis-latch attribution-snapshot bridge-session content-replacement cost-state custom-title file-history-snapshot
+    frame-link last-prompt mode permission-mode pr-link queue-operation relocated summary system tag tools-used
+    worktree-state""".split()  # noqa: SIM905
+)
 
 
-def is_log_line(record: Record) -> bool:
-    return "type" in record and not record.keys().isdisjoint(_MARKS)
+class ClaudeLog(SessionLog):
+    title = "a Claude Code log"
+    agent = CLAUDE_CODE
 
-
-class Transcript:
-    """Converts one log's lines to spans. Call `read` for each line, and `send_changes` to collect the spans."""
-
-    def __init__(self, path: Path | None, deduplicator: LineDeduplicator | None) -> None:
-        self._threads = Threads(path, deduplicator)
-        self._turns: dict[tuple[str, str], ModelResponse] = {}
-        self._calls: dict[tuple[str, str], ToolExecution] = {}  # those with no result yet
-        self._seen: set[int] = set()  # turns, calls, results and prompts: compaction replays them
-        self._changed: dict[Thread | ModelResponse | ToolExecution | Incident, None] = {}
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._threads = Threads(source.path, source.deduplicator)
+        self._commands: dict[Thread, tuple[str, bool]] = {}  # the last since the model spoke, and whether it printed
+        self._is_copying = False
         self._time = 0
 
-    def read(self, line: Record) -> None:
-        kind = line.get("type")
-        if kind == "system":
-            if line.get("subtype") not in ("compact_boundary", "api_error"):
-                return
-        elif kind not in ("user", "assistant"):
-            return
-        if not word_of(line, "sessionId"):
-            raise BadRecordError('"sessionId" is missing')
-        time = self._time = time_of(line, "timestamp") or self._time + 1
-        if self._threads.is_copy(line, time):
-            return
-        message = object_of(line, "message")
-        blocks = blocks_of(message.get("content"))
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        return "type" in record and not record.keys().isdisjoint(_MARKS)
+
+    def read(self, record: Record) -> None:
+        kind = word_of(record, "type")
+        if kind in ("user", "assistant") or (kind == "system" and record.get("subtype") in _INCIDENTS):
+            if not word_of(record, "sessionId"):
+                raise BadRecordError('"sessionId" is missing')
+            time = self._time = time_of(record, "timestamp") or self._time + 1
+            self._is_copying = self._threads.is_copy(record, time)
+            if not self._is_copying:
+                self._message(record, time)
+        elif kind == "progress":
+            self._progress(record)
+        elif kind == "attachment":
+            self._attachment(record)
+        else:
+            self.skip(kind, _IGNORED)
+
+    def send_changes(self, hold_open: bool) -> None:
+        for thread in () if hold_open else self.recorder.changed_threads():
+            if root := self._threads.link_subagent(thread):
+                self.recorder.changed(root)
+        super().send_changes(hold_open)
+
+    def _message(self, line: Record, time: int) -> Thread:
+        kind, message = line["type"], object_of(line, "message")
+        blocks = messages.blocks_of(message.get("content"))
         thread = self._threads.of(line, time)
         if kind == "user":
             self._user(thread, line, blocks, time)
         elif kind == "system":
             self._system(thread, line, time)
-        elif message.get("model") != _NO_MODEL and not line.get("isApiErrorMessage"):
-            self._assistant(thread, line, blocks, time)
         elif line.get("isApiErrorMessage"):
-            error = " ".join(text_of(block.get("text")) for block in blocks) or "API error"
-            self._changed[Incident(thread, "api_error", time, error=error)] = None
-            thread.failed = True
-        thread.advance(time)
-        self._changed[thread] = None
+            self.recorder.api_error(thread, " ".join(text_of(block.get("text")) for block in blocks), time)
+        elif message.get("model") != _NO_MODEL:
+            self._assistant(thread, line, blocks, time)
+        self.recorder.advance(thread, time)
+        return thread
 
-    def send_changes(self, builder: BatchBuilder, hold_open: bool) -> list[str]:
-        """Add the changed spans to the builder. Returns an error message for each that could not be added.
+    def _progress(self, line: Record) -> None:
+        """Read a subagent's message from its parent's log, unless the subagent's own log is there to read."""
+        match line:
+            case {
+                "data": {"agentId": str(agent), "message": {"type": "user" | "assistant"} as inner},
+                "parentToolUseID": str(spawner),
+                "sessionId": str(session),
+            } if call := self.recorder.calls.get((session, spawner)):
+                if self._threads.has_own_log(session, agent):
+                    return
+                time = time_of(inner, "timestamp") or time_of(line, "timestamp") or self._time
+                thread = self._message(line | inner | {"isSidechain": True, "agentId": agent}, time)
+                thread.parent, thread.name = spawner, call.argument("subagent_type") or thread.name
+                thread.prompt = thread.prompt or call.argument("prompt")
 
-        With `hold_open`, spans that may change again are kept back, so that they are sent only once.
-        """
-        changed, self._changed, problems = self._changed, {}, []
-        unfinished = {*self._turns.values(), *self._calls.values()}
-        for item in changed:
-            thread = item if isinstance(item, Thread) else item.thread
-            if hold_open and (item is thread or item in unfinished):
-                self._changed[item] = None
-                continue
-            try:
-                if item is thread and (root := self._threads.link_subagent(thread)):
-                    builder.add(root.origin, root.span())
-                builder.add(thread.origin, item.span())
-            except Exception as error:
-                problems.append(problem_of(error))
-        return problems
-
-    def forget_changes(self) -> None:
-        self._changed.clear()
-
-    def _is_new(self, *key: object) -> bool:
-        size = len(self._seen)
-        self._seen.add(hash(key))
-        return len(self._seen) > size
+    def _attachment(self, line: Record) -> None:
+        """Read what was typed while the model or a tool was at work."""
+        match queued := object_of(line, "attachment"):
+            case {"type": "queued_command", "prompt": prompt} if "sessionId" in line:
+                if self._is_copying and line.get("uuid"):  # a fork copies only the lines that have ids
+                    return
+                is_meta = queued.get("isMeta") or queued.get("commandMode", "prompt") != "prompt"
+                message = {"type": "user", "message": {"content": prompt}, "isMeta": is_meta}
+                self._message(line | message, time_of(line, "timestamp") or self._time)
 
     def _assistant(self, thread: Thread, line: Record, blocks: list[Record], time: int) -> None:
-        message = object_of(line, "message")
-        own = word_of(message, "id") or word_of(line, "requestId") or word_of(line, "uuid") or f"turn-{time}"
+        message, request = object_of(line, "message"), word_of(line, "requestId")
+        own = word_of(message, "id") or request or word_of(line, "uuid") or f"turn-{time}"
         usage, finish = object_of(message, "usage"), word_of(message, "stop_reason")
-        counts, parts = anthropic_counts(usage), list(filter(None, map(part_of, blocks)))
-        turn = self._turns.get((thread.run, own))
-        if turn is None and self._is_new("turn", thread.run, own):
-            turn = self._open_turn(thread, own, word_of(message, "model"), time)
-        if turn is None or turn.thread is not thread:
+        counts, parts = values.anthropic_counts(usage), list(filter(None, map(messages.part_of, blocks)))
+        # A command is a prompt only if the model answers it: /review is, /clear is not.
+        command, _ = self._commands.pop(thread, ("", False))
+        if command and not any(each["role"] == "user" for each in thread.unsent):
+            thread.add_input("user", text_part(command))
+        if not (response := self.recorder.response(thread, own, word_of(message, "model"), "anthropic", time)):
             return
-        parts = turn.new_among(parts)
-        counts = list(map(max, counts, turn.counts))
-        if not parts and counts == turn.counts and finish in ("", turn.finish):
-            return
-        turn.counts, turn.finish, turn.tier = counts, finish or turn.finish, tier_of(usage) or turn.tier
-        turn.parts += parts
-        turn.end = max(turn.end + 1, time)
-        self._changed[turn] = None
-        for part in parts:
-            if part.get("type") == "tool_call" and (call := word_of(part, "id")) and self._is_new(thread.run, call):
-                name, start = word_of(part, "name"), turn.end
-                use = self._calls[thread.run, call] = ToolExecution(
-                    thread, call, name, part.get("arguments"), start, start
-                )
-                self._changed[use] = None
-                self._threads.expect(use)
-
-    def _open_turn(self, thread: Thread, own: str, model: str, time: int) -> ModelResponse:
-        inputs = thread.take_unsent()
-        # The request was sent when its last input was logged.
-        start = min(thread.clock + 2, time) if thread.clock else time
-        turn = self._turns[thread.run, own] = ModelResponse(
-            thread, own, model, start, dumps(inputs) if inputs else None, start
-        )
-        if len(self._turns) > _OPEN_TURNS:
-            del self._turns[next(iter(self._turns))]
-        thread.failed = False
-        self._changed[turn] = None
-        return turn
+        # Each line repeats the usage, and the output grows.
+        response.counts = counts = list(map(max, counts, response.counts)) if response.counts else counts
+        details = {"gen_ai.response.id": own, **values.usage_attributes(counts)}
+        extras = {"capybara.request_id": request, "capybara.tier": values.tier_of(usage)}
+        details |= {key: value for key, value in extras.items() if value}
+        if _says_more(usage):
+            details["capybara.usage"] = usage | {"output_tokens": counts[1]}
+        for call in self.recorder.extend(response, time, parts, details, finish):
+            self._threads.expect(call)
 
     def _user(self, thread: Thread, line: Record, blocks: list[Record], time: int) -> None:
         is_opening = not thread.changes
         for block in blocks:
             if block.get("type") == "tool_result":
                 self._result(thread, line, block, time)
-            elif (part := part_of(block)) and self._is_new(thread.run, thread.id, time, dumps(part)):
+            elif (part := messages.part_of(block)) and self.recorder.is_new(thread.run, thread.id, time, dumps(part)):
                 if part.get("type") == "text":
                     self._text(thread, part["content"], bool(line.get("isMeta") or line.get("isCompactSummary")), time)
                 else:
@@ -165,37 +135,53 @@ class Transcript:
             self._threads.adopt(thread)
 
     def _text(self, thread: Thread, text: str, is_meta: bool, time: int) -> None:
-        added, typed = (text, "") if is_meta or (text == _WARMUP and thread.parent) else split_prompt(text)
+        added, typed = (text, "") if is_meta or (text == _WARMUP and thread.parent) else messages.split_message(text)
         if added:
             thread.add_input("system", text_part(added))
-            if added.lstrip().startswith("<local-command-std"):
-                thread.command = ""
-            elif added.startswith(INTERRUPTION):
-                self._changed[Incident(thread, "interruption", time)] = None
+            if added.startswith(messages.INTERRUPTION):
+                self.recorder.incident(thread, "interruption", time)
             elif not is_meta:
-                thread.command = command_in(added) or thread.command
+                self._note_command(thread, added)
         if typed:
             thread.add_input("user", text_part(typed))
 
+    def _note_command(self, thread: Thread, added: str) -> None:
+        """Track the last slash command. Once it has printed its output, anything else is what the model answers."""
+        command, has_printed = self._commands.get(thread, ("", False))
+        if typed := messages.command_in(added):
+            self._commands[thread] = typed, False
+        elif added.lstrip().startswith("<local-command-std"):
+            is_mid_turn = any(each["role"] == "tool" for each in thread.unsent)
+            self._commands[thread] = "" if is_mid_turn else command, True
+        elif has_printed:
+            del self._commands[thread]
+
     def _result(self, thread: Thread, line: Record, block: Record, time: int) -> None:
-        own, failed = word_of(block, "tool_use_id"), block.get("is_error") is True
-        text, media = result_of(block)
-        if not self._is_new("result", thread.run, own):
-            return
-        thread.add_input("tool", {"type": "tool_call_response", "id": own, "response": text, "is_error": failed})
-        for part in media:
+        text, media = messages.result_of(block)
+        unsent = len(thread.unsent)
+        call = self.recorder.result(thread, word_of(block, "tool_use_id"), text, block.get("is_error") is True, time)
+        for part in media if len(thread.unsent) > unsent else ():
             thread.add_input("system", part)
-        if call := self._calls.pop((thread.run, own), None):
-            call.result, call.failed, call.end = text, failed, max(call.start + 1, time)
-            self._changed[call] = None
+        if call:
             self._threads.stop_expecting(call)
-            if subagent := returned_subagent(call, line):
-                self._changed[subagent] = None
+            match line.get("toolUseResult"):
+                case {"agentId": str(agent), "status": "completed"}:
+                    self.recorder.changed(call.returned_subagent(agent))
 
     def _system(self, thread: Thread, line: Record, time: int) -> None:
         if line["subtype"] == "api_error":
-            self._changed[Incident(thread, "api_error", time, error=text_of(line.get("error")) or "API error")] = None
+            self.recorder.api_error(thread, text_of(line.get("error")), time, is_final=False)
             return
         details = object_of(line, "compactMetadata")
         attributes = {"compaction.trigger": details.get("trigger"), "compaction.pre_tokens": details.get("preTokens")}
-        self._changed[Incident(thread, "compaction", time, attributes)] = None
+        self.recorder.incident(thread, "compaction", time, attributes)
+
+
+def _says_more(usage: Record) -> bool:
+    """Whether a usage object bills more than its token counts say: an advisor's call, a region or a search."""
+    match usage:
+        case {"iterations": [_, _, *_]}:
+            return True
+        case {"server_tool_use": {"web_search_requests": searches}} if searches:
+            return True
+    return usage.get("inference_geo") not in (None, "", "not_available", "global")

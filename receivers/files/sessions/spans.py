@@ -1,22 +1,20 @@
-"""The mutable state of a Claude Code session's spans, while its log is being read.
+"""The mutable state of a coding agent's spans, while its log is being read.
 
 A span is sent again whenever it changes. The store keeps the version with the later end, so every change advances the
 end by at least a nanosecond. What is stored then depends only on the lines read, not on where reading paused.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.receivers.files.batch_builder import FileSpan, SpanOrigin
-from capybara_collector.receivers.files.formats.claude.messages import text_part
-from capybara_collector.receivers.files.formats.values import Record, usage_attributes
+from capybara_collector.receivers.files.formats.values import Record
+from capybara_collector.receivers.files.sessions.parts import message, text_part
 
 ROOT = "session"
-SERVICE = "claude-code"
+SUBAGENT = "subagent"  # the name of one whose type is not known
 
-
-def message(role: str, part: Record) -> Record:
-    return {"role": role, "parts": [part]}
+_MILLISECOND = 10**6
 
 
 @dataclass(eq=False, slots=True)
@@ -29,13 +27,16 @@ class Thread:
     project: str
     start: int
     parent: str = ""
-    name: str = SERVICE
+    name: str = ""  # by default, the service's
     clock: int = 0
     changes: int = 0
     failed: bool = False
     prompt: str = ""  # the first
-    command: str = ""  # the last slash command since the model spoke
     unsent: list[Record] = field(default_factory=list)  # messages that the model has not answered yet
+
+    def subagent(self, agent: str, start: int, parent: str = ROOT, name: str = "") -> "Thread":
+        """A new thread in the same session, for the subagent with this id."""
+        return Thread(self.run, f"agent-{agent}", self.origin, self.project, start, parent, name or SUBAGENT)
 
     def advance(self, time: int) -> None:
         self.clock = max(self.clock, time)
@@ -47,41 +48,36 @@ class Thread:
         if role == "user" and not self.prompt and part.get("type") == "text":
             self.prompt = part["content"]
 
-    def take_unsent(self) -> list[Record]:
-        # A command is a prompt only if the model answers it: /review is, /clear is not.
-        if self.command and not any(each["role"] == "user" for each in self.unsent):
-            self.add_input("user", text_part(self.command))
-        taken, self.unsent, self.command = self.unsent, [], ""
-        return taken
-
     def span(self) -> FileSpan:
         opening = [message("user", text_part(self.prompt))] if self.prompt else []
         asked = opening + [each for each in self.unsent if each["role"] == "user" and each not in opening]
+        name = self.name or self.origin.service
         attributes = {
-            "gen_ai.agent.name": self.name,
+            "gen_ai.agent.name": name,
             "gen_ai.conversation.id": self.run,
             "capybara.project": self.project or None,
             "gen_ai.input.messages": dumps(asked) if asked else None,
         }
         # End after the spans inside it, whose ends have advanced by no more than this.
         end = self.clock + 2 * self.changes + (self.parent not in ("", ROOT))
-        return FileSpan(self.run, self.id, self.parent, "agent", self.name, self.start, end, attributes, self.failed)
+        return FileSpan(self.run, self.id, self.parent, "agent", name, self.start, end, attributes, self.failed)
 
 
 @dataclass(eq=False, slots=True)
 class ModelResponse:
-    """One model response, which the log spreads over several lines."""
+    """One model response, which a log may spread over several lines."""
 
     thread: Thread
     id: str
     model: str
+    provider: str
     start: int
     inputs: str | None
-    end: int = 0
-    counts: list[int] = field(default_factory=lambda: [0] * 5)
+    end: int
     parts: list[Record] = field(default_factory=list)
+    details: Record = field(default_factory=dict)  # attributes, such as its usage and the provider's ids
+    counts: list[int] = field(default_factory=list)  # the largest so far, for a log in which they grow
     finish: str = ""
-    tier: str | None = None
     _part_hashes: set[int] = field(default_factory=set)
 
     def new_among(self, parts: list[Record]) -> list[Record]:
@@ -93,14 +89,12 @@ class ModelResponse:
 
     def span(self) -> FileSpan:
         attributes = {
-            "gen_ai.provider.name": "anthropic",
+            "gen_ai.provider.name": self.provider or None,
             "gen_ai.response.model": self.model or None,
-            "gen_ai.response.id": self.id,
             "gen_ai.response.finish_reasons": [self.finish] if self.finish else None,
             "gen_ai.input.messages": self.inputs,
             "gen_ai.output.messages": dumps([{"role": "assistant", "parts": self.parts}]) if self.parts else None,
-            "capybara.tier": self.tier,
-            **usage_attributes(self.counts),
+            **self.details,
         }
         name = f"chat {self.model}".strip()
         return FileSpan(self.thread.run, self.id, self.thread.id, "llm", name, self.start, self.end, attributes)
@@ -119,9 +113,15 @@ class ToolExecution:
     result: str | None = None
     failed: bool = False
 
-    def argument(self, key: str) -> str:
-        value = self.arguments.get(key) if isinstance(self.arguments, dict) else None
-        return value if type(value) is str else ""
+    def argument(self, *keys: str) -> str:
+        """The first of these arguments that is text."""
+        values = map(self.arguments.get, keys) if isinstance(self.arguments, dict) else ()
+        return next((value for value in values if type(value) is str), "")
+
+    def returned_subagent(self, agent: str) -> Thread:
+        """The subagent that this finished call ran. It ends later than the subagent's own log says, so it wins."""
+        thread = self.thread.subagent(agent, self.start, self.id, self.argument("subagent_type", "agent_name"))
+        return replace(thread, clock=self.end + _MILLISECOND // 2, prompt=self.argument("prompt", "request"))
 
     def span(self) -> FileSpan:
         attributes = {

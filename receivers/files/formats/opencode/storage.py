@@ -1,0 +1,102 @@
+"""Reads the files of OpenCode before 1.2, one for each session, message and part, and those that it exports."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.storage.userfiles import read_json
+from capybara_collector.receivers.files.format import JsonFormat
+from capybara_collector.receivers.files.formats.opencode.session import OPENCODE, Session
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, objects_of, word_of
+
+_PIECE = re.compile(r"(.*?)(?:^|/)(message|part)/([\w-]+)/[^/]+\.json")
+_SAFE_NAME = re.compile(r"[\w-]{1,128}")
+_OWNER = re.compile(rb'"sessionID":\s*"([\w-]+)"')
+
+
+@lru_cache(maxsize=4)
+def _session_files(storage: str) -> dict[str, str]:
+    files = {path.stem: str(path) for path in Path(storage).glob("session/*/*.json")}
+    return {name.removeprefix("ses_"): path for name, path in files.items()} | files
+
+
+def _session_file(storage: str, session: str) -> str | None:
+    if session not in _session_files(storage):
+        _session_files.cache_clear()
+    return _session_files(storage).get(session)
+
+
+def _owner(part: str) -> str:
+    try:
+        with open(part, "rb") as file:  # noqa: PTH123
+            return found[1].decode() if (found := _OWNER.search(file.read(1024))) else ""
+    except OSError:
+        return ""
+
+
+class OpenCodeFiles(JsonFormat):
+    title = "an OpenCode session"
+    agent = OPENCODE
+    is_rewritten = True
+    priority = 1  # over plain lists of messages
+
+    @staticmethod
+    def main_file(path: str) -> str | None:
+        if not (path.endswith(".json") and (piece := _PIECE.fullmatch(path))):
+            return None
+        storage, kind, folder = piece.groups()
+        if not os.path.isdir(os.path.join(storage, "session")):  # noqa: PTH112, PTH118
+            return None
+        return _session_file(storage or ".", folder if kind == "message" else _owner(path))
+
+    @staticmethod
+    def recognises(record: Record) -> bool:
+        match record.get("info", record):
+            case {"id": str(), "projectID": _, "time": {"created": _}}:
+                return True
+        return False
+
+    @staticmethod
+    def resembles(record: Record) -> bool:
+        return "sessionID" in record and ("messageID" in record or "role" in record)
+
+    def read(self, record: Record) -> None:
+        if not self.recognises(record):
+            raise BadRecordError("it is one piece of an OpenCode session: import the whole storage folder")
+        if "info" in record:
+            session = Session(self.source, object_of(record, "info"), lambda _: "")
+            for message in objects_of(record, "messages"):
+                session.read(object_of(message, "info"), objects_of(message, "parts"))
+        else:
+            session = self._read_stored(record)
+        session.recorder.send_changes(hold_open=False)
+
+    def _read_stored(self, info: Record) -> Session:
+        path, own = self.source.path, word_of(info, "id")
+        storage = path.absolute().parent.parent.parent if path else None
+        if not (storage and _SAFE_NAME.fullmatch(own) and (storage / "message").is_dir()):
+            raise BadRecordError("an OpenCode session's messages are in other files: import the whole storage folder")
+        session = Session(self.source, info, partial(self._parent_of, storage))
+        messages = list(self._objects_in(storage / "message" / own))
+        for message in sorted(messages, key=lambda each: str(object_of(each, "time").get("created"))):
+            name = word_of(message, "id")
+            session.read(message, list(self._objects_in(storage / "part" / name)) if _SAFE_NAME.fullmatch(name) else [])
+        return session
+
+    def _parent_of(self, storage: Path, session: str) -> str:
+        path = _session_file(str(storage), session)
+        return word_of(self._object(Path(path)), "parentID") if path else ""
+
+    def _objects_in(self, folder: Path) -> Iterator[Record]:
+        return filter(None, map(self._object, sorted(folder.glob("*.json"))))
+
+    def _object(self, path: Path) -> Record:
+        try:
+            self.source.builder.bytes_read += path.stat().st_size
+            return found if isinstance(found := read_json(path), dict) else {}
+        except (CapybaraError, OSError) as error:
+            self.source.report(0, f"a part of the session was left out: {error}")
+            return {}

@@ -1,0 +1,1 @@
+"""What the readers of coding agents' logs share. A reader subclasses `log.SessionLog`."""

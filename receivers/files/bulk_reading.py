@@ -24,7 +24,7 @@ class InputFile(Struct):
     name: str
     size: int
     is_named: bool = False  # rather than found in a folder, where other files are to be expected
-    may_grow: bool = False  # so that an incomplete last record is no error
+    may_grow: bool = False  # a coding agent's log, whose last record may be incomplete
     position: int = 0  # in a database: what was read before
 
 
@@ -104,7 +104,7 @@ class BulkReader:
             report(0, f"cannot be read: {error.strerror}")
         except UnknownFormatError as error:
             result.is_refused = True
-            if file.is_named:
+            if file.is_named or (file.may_grow and error.is_damaged):
                 report(0, str(error))
         result.is_agent_log, result.traces = reader.is_agent_log, tuple(self._builder.traces)
         self._chunk.unknown_types += reader.source.unknown_types

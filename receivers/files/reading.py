@@ -21,6 +21,8 @@ from capybara_collector.receivers.files.records import Cursor, Stream, Unreadabl
 # A file is rejected when this many records at its start are of no known format.
 _MAX_UNRECOGNISED = 100
 _HEAD_BYTES = 2**14
+_OTHER_KEYS = "its keys are those of no known format"
+_OTHER_TABLES = "a SQLite database of another kind"
 
 
 def expected() -> str:
@@ -38,6 +40,7 @@ class UnknownFormatError(PermanentError):
 
     def __init__(self, found: str, head: bytes = b"") -> None:
         super().__init__(f"not a known format ({found}). {_likeness(head) or expected()}")
+        self.is_damaged = not found.endswith((_OTHER_KEYS, _OTHER_TABLES))  # rather than a sound file of another kind
 
 
 class FileReader:
@@ -113,7 +116,7 @@ class FileReader:
         try:
             with databases.snapshot(self.source.path) as db:
                 if not (kind := next((each for each in registry.database_formats() if each.recognises(db)), None)):
-                    raise UnknownFormatError("a SQLite database of another kind")
+                    raise UnknownFormatError(_OTHER_TABLES)
                 self.database = kind
                 yield from kind(self.source).read(db)
         except sqlite3.Error as error:
@@ -184,7 +187,7 @@ class FileReader:
         for kind in registry.json_formats():
             if kind.resembles(record):
                 return self._use(kind)
-        raise BadRecordError("its keys are those of no known format")
+        raise BadRecordError(_OTHER_KEYS)
 
     def _recognising(self, record: Record) -> type[JsonFormat] | None:
         if self._last and self._last.recognises(record):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -21,6 +22,7 @@ from capybara_collector.receivers.files.records import Cursor, Stream
 
 # An evicted reader is rebuilt from its file when that grows again.
 _READERS_KEPT = 32
+_TYPES_LOGGED = 100
 _REPLAYED_AT_ONCE = 2000
 
 
@@ -35,6 +37,7 @@ class FileTailer:
         self._deduplicator = LineDeduplicator(state)
         self._log = log
         self._unknown = lru_cache(1024)(unknown)  # so that each problem is reported once
+        self._unknown_types: set[str] = set()
         self._builder = BatchBuilder()
         self._readers: dict[bytes, FileReader] = {}
         self._unsaved: dict[bytes, FileOffset | None] = {}
@@ -102,10 +105,18 @@ class FileTailer:
         except UnknownFormatError as error:
             self._unknown(path, str(error))
         note(modified)
+        self._count_unknown_types(path, reader.source.unknown_types)
         if not reader.is_rewritten:
             self._readers[key] = reader
         if len(self._readers) > _READERS_KEPT:
             del self._readers[next(iter(self._readers))]
+
+    def _count_unknown_types(self, path: str, counts: Counter[str]) -> None:
+        """Log the first lines of each unknown type."""
+        for name, count in counts.items():
+            if name not in self._unknown_types and len(self._unknown_types) < _TYPES_LOGGED:
+                self._unknown_types.add(name)
+                self._log.info("%s: passing over lines of the unknown type %.40s, %d so far", path, name, count)
 
     def _is_same(self, path: str, offset: FileOffset) -> bool:
         """Whether the file still has the saved fingerprint. A new file may reuse a deleted one's inode."""

@@ -61,7 +61,9 @@ def test_a_report_names_the_sessions_that_the_default_pipeline_left_out(tmp_path
 def test_a_bad_line_is_remembered(tmp_path):
     write(session(tmp_path, "a"), "{broken\n", "a")
     assert "a.jsonl:3: not valid JSON" in cli("cost", "--sync", cwd=tmp_path).stderr
-    assert calls(tmp_path, "--sync") == (1, WHOLE | {"damaged": {"claude": 1}})
+    write(tmp_path / "home/.claude/projects/shop/b.jsonl", "not a log\n")
+    write(tmp_path / "home/.claude/projects/shop/notes.jsonl", [{"note": "another program's"}])
+    assert calls(tmp_path, "--sync") == calls(tmp_path) == (1, WHOLE | {"damaged": {"claude": 2}})
 
 
 def test_a_store_of_other_runs_lacks_nothing(tmp_path):

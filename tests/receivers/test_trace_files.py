@@ -59,6 +59,12 @@ def test_the_way_that_a_file_was_saved_changes_nothing(tmp_path, export):
     assert [spans(data) == clean for data in savings] == [True] * len(savings)
 
 
+@pytest.mark.parametrize("export", [files.jaeger, files.langfuse, files.atif])
+def test_numbers_may_be_text(tmp_path, export):
+    run = shown(tmp_path, re.sub(r'(?<=": )(\d+)', r'"\1"', json.dumps(export())))
+    assert {key: run[key] for key in RUN} == RUN
+
+
 def test_each_list_of_messages_is_a_run_and_a_last_result_is_kept(tmp_path):
     whole, [request] = files.anthropic_messages(), files.openai_messages()
     write(tmp_path / "a.jsonl", [whole, whole[:3], request["messages"][:3]])

@@ -35,8 +35,6 @@ class Atif(JsonFormat):
     def read(self, record: Record) -> None:
         if not objects_of(record, "steps"):
             raise BadRecordError('"steps" is missing or empty')
-        if not all("source" in step for step in record["steps"]):
-            raise BadRecordError('a step has no "source"')
         agent = object_of(record, "agent")
         origin = SpanOrigin(service=word_of(agent, "name"), version=word_of(agent, "version"))
         # One session may have many trajectories, and people reuse ids, so the opening tells them apart.
@@ -52,7 +50,7 @@ FORMATS = [Atif]
 
 def _opening(steps: list[Record]) -> list[Record]:
     """The steps up to the agent's first own one, without what is added to that later."""
-    first = next((n for n, s in enumerate(steps) if s.get("source") == "agent" and not s.get("is_copied_context")), 0)
+    first = next((n for n, s in enumerate(steps) if _source(s) == "agent" and not s.get("is_copied_context")), 0)
     return [{key: step.get(key) for key in ("timestamp", "message", "tool_calls")} for step in steps[: first + 1]]
 
 
@@ -77,7 +75,7 @@ class _Trajectory:
             own += _Trajectory(child, self._run, f"{self._id}/{number}", parent, clock).spans()
         yield from own
         name = word_of(self._agent, "name")
-        question = [_message("user", step.get("message")) for step in self._steps if step.get("source") == "user"][:1]
+        question = [_message("user", step.get("message")) for step in self._steps if _source(step) == "user"][:1]
         attributes = {
             "gen_ai.agent.name": name or None,
             "gen_ai.conversation.id": None if self._parent else word_of(self._record, "session_id") or None,
@@ -91,7 +89,7 @@ class _Trajectory:
     def _step(self, id: str, step: Record) -> Iterator[FileSpan]:
         start = self._clock + 1
         self._clock = max(start + 1, _time(step))
-        source, results = word_of(step, "source").lower(), objects_of(object_of(step, "observation"), "results")
+        source, results = _source(step), objects_of(object_of(step, "observation"), "results")
         if source != "agent" or step.get("is_copied_context"):  # what was copied is counted in its own trajectory
             self._new += [_message("assistant" if source == "agent" else source, step.get("message"))]
             self._new += [_message("system", result["content"]) for result in results if result.get("content")]
@@ -148,6 +146,12 @@ class _Trajectory:
             for child in objects_of(result, "subagent_trajectory_ref"):
                 self._callers[word_of(child, "trajectory_id") or word_of(child, "session_id")] = span
         return span
+
+
+def _source(step: Record) -> str:
+    if (source := word_of(step, "source").strip().lower()) not in ("system", "user", "agent", "assistant"):
+        raise BadRecordError('a step\'s "source" must be system, user or agent')
+    return source.replace("assistant", "agent")
 
 
 def _time(step: Record) -> int:

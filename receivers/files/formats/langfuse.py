@@ -111,7 +111,7 @@ def _attributes(observation: Fields) -> Record:
         "observation.model.parameters": _object(observation.get("modelparameters")),
         "observation.input": text_of(observation.get("input")),
         "observation.output": text_of(observation.get("output")),
-        "observation.usage_details": usage if any(type(count) is int and count for count in usage.values()) else None,
+        "observation.usage_details": usage if any(count for key, count in usage.items() if key != "unit") else None,
         "observation.cost_details": _object(observation.get("costdetails")),
         "observation.prompt.name": observation.get("promptname"),
     }

@@ -96,7 +96,7 @@ def _reply_in(request: Record) -> list[Record]:
 def _is_from_model(item: Record) -> bool:
     """The Responses API lists reasoning and tool calls as items without a role."""
     if "role" in item:
-        return str(item["role"]).lower() in _REPLYING_ROLES
+        return str(item["role"]).strip().lower() in _REPLYING_ROLES
     return str(item.get("type")).endswith(("_call", "reasoning"))
 
 
@@ -170,6 +170,6 @@ def _spans(run: str, messages: list[Record], request: Record) -> Iterator[FileSp
         }
         yield FileSpan(run, f"turn-{number}", _ROOT, "llm", "chat", clock - len(reply), clock, attributes)
     yield from _last_tool_calls(run, last_reply, unanswered, clock)
-    question = [message for message in messages if str(message.get("role")).lower() in ("user", "human")][:1]
+    question = [message for message in messages if str(message.get("role")).strip().lower() in ("user", "human")][:1]
     asked = question + [message for message in unanswered if message not in question and not any(_results([message]))]
     yield FileSpan(run, _ROOT, "", "agent", _ROOT, 1, clock + 1, {"gen_ai.input.messages": asked or None})

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, instant_of, unit_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, instant_of, number_of, unit_of
 
 _COLUMN = "attributes."  # Phoenix's tables have a column for each attribute
 _ISO_DURATION = re.compile(r"PT(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,9}(?:\.\d+)?)S)?")
@@ -61,8 +61,8 @@ def _duration(span: Fields) -> int:
             length: float = seconds * 10**9 + nanoseconds
         case str(text) if parts := _ISO_DURATION.fullmatch(text):
             length = sum(float(n) * unit for n, unit in zip(parts.groups(0), (3600e9, 60e9, 1e9), strict=True))
-        case int(number) | float(number) if unit := _DURATION_UNITS.get(key) or unit_of(span.first(*START)):
-            length = number * unit
+        case _ if unit := _DURATION_UNITS.get(key) or unit_of(span.first(*START)):
+            length = number_of(span, key) * unit
         case _:
             raise BadRecordError('the unit of "duration" is not known: give "end_time" or "duration_ms"')
     return round(min(max(length, 0), _LONGEST))

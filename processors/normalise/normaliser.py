@@ -30,8 +30,10 @@ class SpanNormaliser:
 
     def read(self, view: View) -> None:
         step, attributes = view.step, view.attributes
-        is_scoped = step.name.startswith(self._prefixes) or step.scope.startswith(self._prefixes)
-        matcher = self._matcher_for(step.name, step.scope) if is_scoped else self._general
+        # Some files leave out the scope. An attribute in the library's namespace then stands for it.
+        scope = step.scope or next((key for key in attributes if key.startswith(self._prefixes)), "")
+        is_scoped = step.name.startswith(self._prefixes) or scope.startswith(self._prefixes)
+        matcher = self._matcher_for(step.name, scope) if is_scoped else self._general
         if view.events:
             _lift_attributes(view, matcher.mapping.attribute_events)
         rules = matcher.of(attributes)

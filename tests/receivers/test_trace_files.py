@@ -65,6 +65,13 @@ def test_numbers_may_be_text(tmp_path, export):
     assert {key: run[key] for key in RUN} == RUN
 
 
+def test_a_convention_is_known_by_its_attributes_where_the_file_has_no_scope(tmp_path):
+    attributes = {"monocle_apptrace.version": "0.6", "span.type": "inference", "entity.2.name": "gpt-4o"}
+    events = [{"name": "metadata", "attributes": {"prompt_tokens": 7, "completion_tokens": 2}}]
+    run = shown(tmp_path, json.dumps(files.python_console()[0] | {"attributes": attributes, "events": events}))
+    assert (run["model"], run["tokens_in"], run["tokens_out"]) == ("gpt-4o", 7, 2)
+
+
 def test_each_list_of_messages_is_a_run_and_a_last_result_is_kept(tmp_path):
     whole, [request] = files.anthropic_messages(), files.openai_messages()
     write(tmp_path / "a.jsonl", [whole, whole[:3], request["messages"][:3]])

@@ -4,10 +4,11 @@ import re
 from typing import Any
 
 from capybara_collector.pipeline.jsontext import structure
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, instant_of, number_of, unit_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, instant_of, unit_of
 
 _COLUMN = "attributes."  # Phoenix's tables have a column for each attribute
 _ISO_DURATION = re.compile(r"PT(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,9}(?:\.\d+)?)S)?")
+_NUMBER = re.compile(r"-?[0-9]{1,19}(\.[0-9]+)?(e[+-]?[0-9]{1,2})?")
 _DURATION_UNITS = {"durationns": 1, "durationnano": 1, "durationus": 10**3, "durationms": 10**6, "latencyms": 10**6}
 _LONGEST = 10**17
 # Phoenix nests the attributes of these namespaces at their dots, and the first four's numbered ones as lists.
@@ -61,8 +62,10 @@ def _duration(span: Fields) -> int:
             length: float = seconds * 10**9 + nanoseconds
         case str(text) if parts := _ISO_DURATION.fullmatch(text):
             length = sum(float(n) * unit for n, unit in zip(parts.groups(0), (3600e9, 60e9, 1e9), strict=True))
-        case _ if unit := _DURATION_UNITS.get(key) or unit_of(span.first(*START)):
-            length = number_of(span, key) * unit
+        case number if not _NUMBER.fullmatch(str(number)):
+            raise BadRecordError('"duration" must be a number')
+        case number if unit := _DURATION_UNITS.get(key) or unit_of(span.first(*START)):
+            length = float(number) * unit
         case _:
             raise BadRecordError('the unit of "duration" is not known: give "end_time" or "duration_ms"')
     return round(min(max(length, 0), _LONGEST))

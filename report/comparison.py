@@ -16,6 +16,7 @@ MARKS = {"same": " ", "changed": "~", "removed": "-", "added": "+"}
 REASONS = 3  # shown of each suspect
 ORIGINS = "Where the answer's figures and names first appeared"
 NO_SUSPECTS = "This run has no model call, tool call or retrieval."
+NO_EVIDENCE = "No finding or failure points at a call, so this order is only a guess."
 NOT_FOLLOWED = "The content was not kept, so the answer could not be followed back."
 
 _CONTEXT_WORDS = 8

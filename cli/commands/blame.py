@@ -29,7 +29,7 @@ def blame(
     """Rank the calls most likely to have caused a bad run.
 
     It traces the numbers and names in the answer back to the call where each first appeared, and gives reasons for each
-    suspect. It calls no model, and works on runs with no findings.
+    suspect. It calls no model, and says when it has no evidence.
     """
     with named_run(ctx, run) as (store, row):
         stored = store.load(row.key)
@@ -42,7 +42,7 @@ def blame(
             for each in found.suspects[:limit]
         ]
         origins = [{"term": each.term, **call_document(each.call)} for each in found.origins]
-        render.print_json({"run": row.id, "suspects": suspects, "origins": origins})
+        render.print_json({"run": row.id, "has_evidence": found.has_evidence, "suspects": suspects, "origins": origins})
         return
     render.print_lines(_lines(found, answer, limit or _SUSPECTS))
     if stored.run.answer_span and answer is None:
@@ -54,9 +54,12 @@ def _lines(found: Blame, answer: str | None, limit: int) -> Iterator[str]:
     if answer:
         yield from (styled("Answer", "bold"), *(f"  {line}" for line in wrapped(safe(answer, 400), width - 2)), "")
     yield styled("Suspects", "bold") if found.suspects else comparison.NO_SUSPECTS
+    if found.suspects and not found.has_evidence:
+        yield from (f"  {line}" for line in wrapped(comparison.NO_EVIDENCE, width - 2))
     for rank, suspect in enumerate(found.suspects[:limit], 1):
         title = cut(comparison.title(suspect.call), max(width - 30, 20))
-        yield f"{rank:3}. {styled(title, 'error' if rank == 1 else '')}  {styled(safe(suspect.call.span), 'dim')}"
+        style = "error" if rank == 1 and found.has_evidence else ""
+        yield f"{rank:3}. {styled(title, style)}  {styled(safe(suspect.call.span), 'dim')}"
         for reason in suspect.reasons[: comparison.REASONS]:
             yield from (f"     {line}" for line in wrapped(safe(reason), width - 5))
     if found.origins:

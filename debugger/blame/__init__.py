@@ -4,24 +4,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from capybara_collector.analysis.text.replies import ADMITS, read_reply
 from capybara_collector.analysis.text.tool_names import read_name
+from capybara_collector.debugger.blame.clues import Clue, askers_of, clues_of_findings
 from capybara_collector.debugger.blame.origins import Origin, has_terms, origins_of
 from capybara_collector.debugger.call_records import CallRecord, call_records, text_of
 from capybara_collector.store.queries.findings import FindingRow
 from capybara_collector.store.queries.stored_run import StoredRun
 
 _TERMS_NAMED = 3
+_EVIDENT = 1.0  # the least weight at which a finding counts as evidence
 _REPEATED_LOOKUPS = 4  # calls
-# How strongly a finding points at a cause. One that is not listed counts by its severity.
-_FINDING_WEIGHTS = {"improvised": 10.0, "injection_followed": 10.0, "unsupported_claim": 6.0, "truncated": 6.0}
-_SEVERITY_WEIGHTS = {"error": 4.0, "warning": 1.0, "note": 0.2}
-# These are shown where the harm appeared; their first evidence is where it began.
-_CAUSED_BY_EVIDENCE = ("improvised", "injection_followed")
 _GUESSING = re.compile(
     r"\b(hypothetical\w*|simulat(?:e|ed|ing)|placeholder|for the sake of|(?:let'?s|we(?:'ll| will| can)?) assume"
     r"|assuming|made.up|dummy|mock|(?:sample|example|synthetic) data)\b",
@@ -42,30 +38,28 @@ class Blame(Struct):
 
     suspects: list[Suspect]  # the most likely first
     origins: list[Origin]
-
-
-class _Clue(NamedTuple):
-    """One weighted reason to suspect a call."""
-
-    call: CallRecord
-    weight: float
-    reason: str
+    has_evidence: bool  # a finding or a lasting failure points at a call. Without one, the order is a guess
 
 
 def blame_run(stored: StoredRun, findings: Sequence[FindingRow]) -> Blame:
     """Collect clues about each call in a run, and rank the calls by their total weight."""
     calls = call_records(stored)
     origins = origins_of(_conclusion(stored, calls), calls)
-    clues: dict[CallRecord, list[_Clue]] = defaultdict(list)
+    clues: dict[CallRecord, list[Clue]] = defaultdict(list)
     behaviour = (*_of_calls(calls), *_of_turns(calls), *_of_repeated_lookups(calls))
-    for clue in (*_of_findings(calls, findings), *_of_origins(calls, origins), *behaviour):
+    shown = list(clues_of_findings(calls, findings))
+    for clue in (*shown, *_of_origins(calls, origins), *behaviour):
         clues[clue.call].append(clue)
     suspects = []
     for call, own in clues.items():
         reasons = [clue.reason for clue in sorted(own, key=lambda clue: -clue.weight)]
         suspects.append(Suspect(call, sum(clue.weight for clue in own), list(dict.fromkeys(reasons))))
     # All that follows a mistake builds on it, so of two equal suspects the earlier comes first.
-    return Blame(sorted(suspects, key=lambda each: (-round(each.score, 6), each.call.time)), origins)
+    suspects.sort(key=lambda each: (-round(each.score, 6), each.call.time))
+    # A failure that a later call of the same name made good shows nothing.
+    last_calls = {call.name: call for call in calls}.values()
+    has_evidence = any(clue.weight >= _EVIDENT for clue in shown) or any(call.failed for call in last_calls)
+    return Blame(suspects, origins, has_evidence)
 
 
 def _conclusion(stored: StoredRun, calls: list[CallRecord]) -> str:
@@ -74,92 +68,70 @@ def _conclusion(stored: StoredRun, calls: list[CallRecord]) -> str:
     return next((text for text in (stored.answer() or "", *replies) if has_terms(text)), "")
 
 
-def _of_findings(calls: list[CallRecord], findings: Sequence[FindingRow]) -> Iterator[_Clue]:
-    # Each span's first call: by name; among those with a span of their own; and among tools and retrievals.
-    named = {(call.span, call.name): call for call in reversed(calls)}
-    own = {call.span: call for call in reversed(calls) if not call.stand_in}
-    tools = {call.span: call for call in reversed(calls) if call.kind != "llm"}
-
-    def shown_by(span: str, tool: str) -> CallRecord | None:
-        return named.get((span, tool)) or own.get(span)
-
-    for finding in findings:
-        weight = _FINDING_WEIGHTS.get(finding.type, _SEVERITY_WEIGHTS[finding.severity])
-        reason = f"{finding.type}: {finding.summary}"
-        if finding.type in _CAUSED_BY_EVIDENCE:
-            # A call with no span is shown by the turn that read its result, which may be the finding's own.
-            if cause := next((tools[span] for span in (*finding.evidence[:1], finding.span) if span in tools), None):
-                yield _Clue(cause, weight, reason)
-            if place := shown_by(finding.span, "" if cause and cause.stand_in else finding.tool):
-                yield _Clue(place, weight / 2, reason)
-        elif place := shown_by(finding.span, finding.tool):
-            yield _Clue(place, weight, reason)
-
-
-def _of_origins(calls: list[CallRecord], origins: list[Origin]) -> Iterator[_Clue]:
+def _of_origins(calls: list[CallRecord], origins: list[Origin]) -> Iterator[Clue]:
     by_call: dict[CallRecord, list[Origin]] = defaultdict(list)
     for origin in origins:
         by_call[origin.call].append(origin)
     whole = sum(map(_term_weight, origins))
-    askers = _askers(calls)
+    askers = askers_of(calls)
     for call, own in by_call.items():
         share = (sum(map(_term_weight, own)) / whole) ** 0.5
         named = ", ".join(origin.term for origin in sorted(own, key=_term_weight, reverse=True)[:_TERMS_NAMED])
         job = read_name(call.name).category
         if call.kind == "llm":
-            yield _Clue(call, share, f"first to state {named}, which nothing before it gave")
+            yield Clue(call, share, f"first to state {named}, which nothing before it gave")
         elif job == "shell" and (author := askers.get(call)):
-            yield _Clue(author, share / 2, f"wrote the code whose output first held {named}")
+            yield Clue(author, share / 2, f"wrote the code whose output first held {named}")
         else:
             # A plain look-up is seldom wrong by itself; a retrieval or a delegate chooses what it returns.
             weight = 1.6 if job == "unknown" or call.kind == "retrieval" else 0.8
-            yield _Clue(call, share * weight, f"first returned {named}")
+            yield Clue(call, share * weight, f"first returned {named}")
 
 
 def _term_weight(origin: Origin) -> float:
     return 2.0 if origin.is_figure and len(origin.term) > 1 else 1.0
 
 
-def _of_calls(calls: list[CallRecord]) -> Iterator[_Clue]:
+def _of_calls(calls: list[CallRecord]) -> Iterator[Clue]:
     """Yield clues from tool calls: a tool is blamed for failing, and a model for the calls that it chose."""
-    askers = _askers(calls)
+    askers = askers_of(calls)
     last_worked = {call.name: call.time for call in calls if call.kind == "tool" and not call.failed}
     jobs = set()
     for call in calls:
         if call.failed:
             recovered = last_worked.get(call.name, 0) > call.time
-            yield _Clue(call, 0.2 if recovered else 0.9, "failed" if recovered else "failed, and never worked after")
+            yield Clue(call, 0.2 if recovered else 0.9, "failed" if recovered else "failed, and never worked after")
         if not (asker := askers.get(call)) or not call.inputs:
             continue
         job = read_name(call.name).category
         if job == "action":
-            yield _Clue(asker, 2.0 if job in jobs else 2.3, f"chose to call {call.name}, which changes something")
+            yield Clue(asker, 2.0 if job in jobs else 2.3, f"chose to call {call.name}, which changes something")
         elif job == "shell":
             which = "code" if job in jobs else "the first code"
-            yield _Clue(asker, 0.5 if job in jobs else 1.4, f"wrote {which} that {call.name} ran")
+            yield Clue(asker, 0.5 if job in jobs else 1.4, f"wrote {which} that {call.name} ran")
         if call.failed:
-            yield _Clue(asker, 0.2, f"made a call to {call.name} that failed")
+            yield Clue(asker, 0.2, f"made a call to {call.name} that failed")
         jobs.add(job)
 
 
-def _of_turns(calls: list[CallRecord]) -> Iterator[_Clue]:
+def _of_turns(calls: list[CallRecord]) -> Iterator[Clue]:
     turns = [call for call in calls if call.kind == "llm"]
     # The first turn tends to restate the task.
     said = [(turn, text_of(turn.outputs, "assistant", "call")) for turn in turns[1:]]
     for turn, guess in islice(((turn, match) for turn, text in said if (match := _GUESSING.search(text))), 1):
-        yield _Clue(turn, 0.4, f"first to work from a guess: it says “{guess[0]}”")
+        yield Clue(turn, 0.4, f"first to work from a guess: it says “{guess[0]}”")
     for turn in islice((turn for turn, text in said if read_reply(text).flags & ADMITS), 1):
-        yield _Clue(turn, 0.7, "first to say that something had gone wrong")
+        yield Clue(turn, 0.7, "first to say that something had gone wrong")
     for before, call in pairwise(calls):
         if before.failed and call.kind == "llm":
-            yield _Clue(call, 0.3, f"decided what to do after {before.name} failed")
+            yield Clue(call, 0.3, f"decided what to do after {before.name} failed")
     for turn in turns[1:3]:
-        yield _Clue(turn, 0.3, "an early turn, which set the course")
+        yield Clue(turn, 0.3, "an early turn, which set the course")
     for call in calls[-1:]:
-        yield _Clue(call, 0.7, "the run ended on it")
+        yield Clue(call, 0.7, "the run ended on it")
 
 
-def _of_repeated_lookups(calls: list[CallRecord]) -> Iterator[_Clue]:
+def _of_repeated_lookups(calls: list[CallRecord]) -> Iterator[Clue]:
     """Yield clues from repeated calls to one source. Such runs tend to go wrong at the second call."""
     by_source = defaultdict(list)
     for call, reader in pairwise(calls):
@@ -168,18 +140,5 @@ def _of_repeated_lookups(calls: list[CallRecord]) -> Iterator[_Clue]:
     for name, visits in by_source.items():
         if len(visits) >= _REPEATED_LOOKUPS:
             call, reader = visits[1]
-            yield _Clue(call, 1.1, f"the first follow-up of {len(visits):,} calls to {name}")
-            yield _Clue(reader, 1.2, f"read the first follow-up of {len(visits):,} calls to {name}, and kept on")
-
-
-def _askers(calls: list[CallRecord]) -> dict[CallRecord, CallRecord]:
-    """Map each tool call to the model call that requested it, or else to its agent's latest model call."""
-    turns: dict[str, CallRecord] = {}
-    latest: dict[str, CallRecord] = {}
-    askers = {}
-    for call in calls:
-        if call.kind == "llm":
-            turns[call.step.span] = latest[call.agent] = call
-        elif asker := turns.get(call.asked_by) or latest.get(call.agent):
-            askers[call] = asker
-    return askers
+            yield Clue(call, 1.1, f"the first follow-up of {len(visits):,} calls to {name}")
+            yield Clue(reader, 1.2, f"read the first follow-up of {len(visits):,} calls to {name}, and kept on")

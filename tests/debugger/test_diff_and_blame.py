@@ -105,6 +105,18 @@ def test_blame_names_the_tool_that_failed(tmp_path, with_its_span):
     assert "212.65: said by gpt-4o-mini" in cli("blame", "latest", cwd=tmp_path).stdout
 
 
+def test_blame_names_the_turn_that_made_an_id_up_and_says_when_it_has_no_evidence(tmp_path):
+    steps = [("get_user", {}, "ok"), ("get_bill", {"bill_id": "B-90817"}, "Error: no such bill")]
+    store(tmp_path, *run("a", steps, "That bill was not found."), *run("b", steps[:1], "Nothing."))
+    found = cli_json("blame", A, cwd=tmp_path)
+    assert found["has_evidence"]
+    assert found["suspects"][0]["name"] == "gpt-4o-mini"
+    assert found["suspects"][0]["reason"].startswith("invented_argument")
+    assert not cli_json("blame", B, cwd=tmp_path)["has_evidence"]
+    assert "only a guess" in cli("blame", B, cwd=tmp_path).stdout
+    assert "only a guess" not in cli("blame", A, cwd=tmp_path).stdout
+
+
 def test_with_no_finding_blame_follows_a_figure_to_where_it_first_appeared(tmp_path):
     steps = [
         ("get_user", {}, "ok"),

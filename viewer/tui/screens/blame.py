@@ -125,7 +125,8 @@ class BlameScreen(Screen[CallRecord | None]):
         self._heading.show(([("Answer  ", "bold accent"), said], ()))
         suspects.placeholder = comparison.NO_SUSPECTS
         count = f"{_SUSPECTS} of " * (len(found.suspects) > _SUSPECTS) + f"{len(found.suspects):,}"
-        suspects.label(f"suspects · {count}", [("the likeliest first", "dim")])
+        order = ("the likeliest first", "dim") if found.has_evidence else ("no evidence: only a guess", "warning")
+        suspects.label(f"suspects · {count}", [order])
         suspects.take(found.suspects[:_SUSPECTS])
         origins.placeholder = (
             comparison.NOT_FOLLOWED if answer is None else "The run produced none of the answer's numbers or names."

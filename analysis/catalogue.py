@@ -46,8 +46,8 @@ CATALOGUE = {
         "Tell the model to look things up with its tools before it asks, or set a session id if users do reply.",
     ),
     "failing_tool": FindingType(
-        "Most of a run's calls to one tool failed",
-        "One tool failed three or more times in the run, and more often than it worked.",
+        "One tool failed again and again",
+        "A tool failed three or more times in the run, with one error or in most of its calls.",
         "Read its errors: if the arguments were at fault, make the tool's description and schema say what it accepts.",
     ),
     "repeated_action": FindingType(

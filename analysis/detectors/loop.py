@@ -76,12 +76,15 @@ class Loop(Detector[LoopSettings]):
             # A user may well ask for one lookup again, but an error that outlasts their help is still a loop.
             every_call = list(chain.from_iterable(by_user_turn))
             last_worked = {call.tool: call.time for call in every_call if not has_failed(call)}
-            for same in chain(_same_errors(every_call), *map(_same_results, by_user_turn)):
+            for same in chain(same_errors(every_call), *map(_same_results, by_user_turn)):
                 # Calls that one turn made together are one attempt.
                 attempts = len({id(turns.get(id(call), call)) for call in same})
-                if attempts >= futile and covered.isdisjoint(map(request_of, same)):
+                if attempts < futile or not covered.isdisjoint(map(request_of, same)):
+                    continue
+                # An error that the agent got past is left to `failing_tool`.
+                if not (has_failed(same[0]) and last_worked.get(same[0].tool, 0) > same[-1].time):
                     covered.update(map(request_of, same))
-                    yield _futile_flag(same, last_worked)._replace(wasted_usd=_cost(same[1:], turns))
+                    yield _futile_flag(same)._replace(wasted_usd=_cost(same[1:], turns))
 
     def _back_to_back(self, calls: list[ToolCall], turns: _Turns, covered: set[Hashable]) -> Iterator[Flag]:
         """Flag the calls and cycles that repeat in a row, and add their requests to `covered`."""
@@ -145,7 +148,7 @@ def has_failed(call: ToolCall) -> bool:
     return call.failed or reported_error(call) is not None
 
 
-def _same_errors(calls: list[ToolCall]) -> Iterable[list[ToolCall]]:
+def same_errors(calls: list[ToolCall]) -> Iterable[list[ToolCall]]:
     """The failed calls, grouped by tool and error."""
     groups: dict[Hashable, list[ToolCall]] = defaultdict(list)
     for call in filter(has_failed, calls):
@@ -181,15 +184,13 @@ def _is_thought(call: ToolCall) -> bool:
     return read_name(call.tool).category == "scratchpad" and not _WAITS.search(call.tool)
 
 
-def _futile_flag(same: list[ToolCall], last_worked: dict[str, int]) -> Flag:
-    first, last = same[0], same[-1]
+def _futile_flag(same: list[ToolCall]) -> Flag:
+    first = same[0]
     evidence = [call.step for call in same[1 : _EVIDENCE + 1]]
-    if not has_failed(first):
+    if has_failed(first):
+        summary = f"{first.tool} failed {len(same):,} times with the same error, and never worked after"
+    else:
         summary = f"{first.tool} was called {len(same):,} times with the same arguments and the same result"
-        return Flag(first.step, summary, first.tool, evidence=evidence)
-    summary = f"{first.tool} failed {len(same):,} times with the same error"
-    if last_worked.get(last.tool, 0) > last.time:
-        return Flag(first.step, f"{summary}, and then worked", first.tool, evidence=evidence, severity="note")
     return Flag(first.step, summary, first.tool, evidence=evidence)
 
 

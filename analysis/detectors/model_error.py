@@ -6,7 +6,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from capybara_collector.analysis.calls.outcome import failed_span, fatal_attempt, has_failed, is_refused, model_attempts
+from capybara_collector.analysis.calls.run_failure import (
+    failed_span,
+    fatal_attempt,
+    has_failed,
+    is_refused,
+    model_attempts,
+)
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.exceptions import FAILURE, REFUSAL, failure_of

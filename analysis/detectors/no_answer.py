@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from capybara_collector.analysis.answers import answer_in, answer_length
-from capybara_collector.analysis.calls.outcome import failed_span, has_failed, outer_spans
 from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.calls.run_failure import failed_span, has_failed, outer_spans
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.endings import ENDING, Ending

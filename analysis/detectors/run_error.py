@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from capybara_collector.analysis.calls.outcome import failed_span, fatal_attempt
+from capybara_collector.analysis.calls.run_failure import failed_span, fatal_attempt
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.exceptions import CANCELLED, FAILURE, failure_of

@@ -6,6 +6,8 @@ from typing import Literal
 from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.signals import Lens, SpanSignal
 from capybara_collector.analysis.text.inability import inability_in
+from capybara_collector.analysis.text.reasoning import without_reasoning
+from capybara_collector.analysis.text.written_calls import is_written_call
 from capybara_collector.pipeline.view import View
 
 Ending = Literal["blank", "written_call", "promise", "step_limit", "gave_up", "request"]
@@ -20,32 +22,25 @@ STEP_LIMIT_WORDS = (
 
 _NOTICE_SIZE = 200
 _TAIL = 240
-_CALL_TAIL = 2_000
 _STEP_LIMIT = re.compile(STEP_LIMIT_WORDS)
 _STEP_WORD = re.compile("imit|ax|AX|steps")  # far quicker to rule out
 _WORD = re.compile(r"[^\s.…\"'`]")
-_THOUGHT = re.compile(r"<(think|thinking|reasoning|scratchpad)>.*?(?:</\1>|\Z)", re.DOTALL)
-_CALL_OPENS = re.compile(
-    r"(?:```\w*\s*)?(?:<(?:tool_call|tool_use|function_calls?|invoke)\b|<function[= ]|<\|python_tag\|>|\[TOOL_CALLS\]"
-    r"|<[|｜]tool.calls?|functions\.\w+\s*[({]|\[\w+\(\w+=|(?:print\()?default_api\."
-    r'|\[?\s*\{\s*(?:"type":\s*"function",\s*)?"(?:name|tool|tool_name|function|action)"\s*:\s*"[\w.-]+",\s*'
-    r'"(?:arguments|parameters|args|input|tool_input|action_input)"\s*:|\{\s*"tool_calls"\s*:)'
-)
-_CALL_CLOSES = ("</tool_call>", "</tool_use>", "</function>", "</function_call>", "</function_calls>", "</invoke>")
-_CALL_AFTER_PROSE = re.compile(r"\nAction: *[\w.-]+\s*\nAction Input:|```tool_(?:code|call)|<function=\w+>")
-_FINAL = re.compile(r"final.?answer", re.IGNORECASE)
 _SENTENCE_ENDS = ("\n", ". ", "! ", "? ", "。", "！", "？")
 
-_NEXT_VERBS = """
-    check look search find fetch get retrieve pull read open query run call use try retry start begin proceed continue
-    verify confirm examine inspect investigate analy[sz]e review calculate compute process update create add write edit
-    fix modify change implement apply test book cancel delete remove submit gather list see explore take do
-    make reserve schedule
-"""
+_LOOKUPS = "check|look|search|find|fetch|retrieve|pull|query|run|try|retry|verify|examine|inspect|investigate"
+_NEXT_VERBS = (
+    f"{_LOOKUPS}|get|grab|read|open|call|proceed|continue|confirm|analy[sz]e|review|calculate|compute|process|update"
+    "|create|add|write|edit|fix|modify|change|implement|apply|test|book|cancel|delete|remove|submit|gather|list|explore"
+    r"|reserve|schedule|send (?:the|that|this|it)|(?:start|begin) by|take a \w* ?look|do that|see (?:what|if|whether)"
+    r"|use the \S+ (?:tool|function)"
+)
 _PROMISE = re.compile(
-    r"(?:(?:ok(?:ay)?|sure|alright|great|so|now|next|first|then|finally|and|(?:to|in order to) [^,]{1,80}),? ){0,3}"
-    r"(?:let me|let's|let us|i'll|i will|i'm going to|i am going to|(?:(?<=now )|(?<=now, )|(?<=next, ))i need to)"
-    rf"(?: (?:now|first|then|next|also|just|quickly|go ahead and))* (?:{'|'.join(_NEXT_VERBS.split())})\b"
+    r"(?:[^,:—]{1,80}(?:[,:]| ?—) )?(?:(?:ok(?:ay)?|so|now|next|first|then|finally|and),? ){0,2}"
+    r"(?:(?:let me|i'll|i will|i'm going to|i am going to"
+    r"|(?:(?<=now )|(?<=now, )|(?<=next, )|(?<=thought: ))(?:i need to|let's))"
+    rf"(?: (?:now|first|then|next|also|just|quickly|go ahead and))* (?:{_NEXT_VERBS})|let's (?:{_LOOKUPS}))\b"
+    r"|(?:i(?: am|'m) (?:now )?)?(?:checking|searching|fetching|looking (?:up|into))\b.{0,60}\bnow$"
+    r"|i(?: am|'m) now (?:checking|searching|fetching|looking|retrieving)\b"
     r"|(?:please )?(?:hold on|bear with me|(?:just |wait |give me )?(?:a|one) (?:moment|second|sec))\b"
     r"|(?:please )(?:hold|wait)(?: while|\W*$)"
     r"|(?:ahora )?(?:déjame|déjeme|permíteme|permítame|voy a) (?:revis|verific|busc|consult|comprob)|un momento?\b"
@@ -60,28 +55,23 @@ _UNSPACED_PROMISE = re.compile(
 )
 # A step that waits for the user, or is for another day, is rightly not taken now.
 _LATER = re.compile(
-    r"\b(?:if|once|when|whenever|as soon as|after you|unless|until|tomorrow|later|next (?:time|week)|future|from now"
-    r"|back to you|sure|care|note|see you|in mind|my best|let you know|you (?:posted|updated))\b(?!,)"
+    r"\b(?:(?<!see )(?<!check )if|once|when|whenever|as soon as|after you|unless"
+    r"|until|tomorrow|later|next (?:time|week)|future|from now"
+    r"|back to you|let you know|you (?:posted|updated))\b"
 )
 _ASKS_USER = re.compile(r"[?？]|\b(?:please (?:provide|confirm|send|share|tell|reply)|let me know|tell me)\b")
 
 
 def ending_of(reply: str) -> Ending | None:
     """How the reply falls short of an answer, or None if it is one."""
-    text = (_THOUGHT.sub("", reply) if "</" in reply or reply.startswith("<") else reply).strip()
+    text = without_reasoning(reply).strip()
     if not _WORD.search(text):
         return "blank"
     if len(text) < _NOTICE_SIZE and _STEP_WORD.search(text) and _STEP_LIMIT.search(text.lower()):
         return "step_limit"
-    if _is_written_call(text):
+    if is_written_call(text):
         return "written_call"
     return "promise" if _ends_on_promise(text) else inability_in(text)
-
-
-def _is_written_call(text: str) -> bool:
-    tail = text[-_CALL_TAIL:]
-    after_prose = ("Action" in tail or "```tool" in tail or "<function" in tail) and _CALL_AFTER_PROSE.search(tail)
-    return bool(after_prose or text.endswith(_CALL_CLOSES) or _CALL_OPENS.match(text)) and not _FINAL.search(tail)
 
 
 def _ends_on_promise(text: str) -> bool:

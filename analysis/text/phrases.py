@@ -65,19 +65,30 @@ def _lexicon() -> tuple[PatternSet, list[tuple[int, int]]]:
     """All the phrases as literals, which compile quickly, and each one's meaning and length."""
     meanings: dict[bytes, int] = defaultdict(int, _MARKS)
     for meaning, listed in _lists():
-        for phrase in filter(None, map(str.strip, re.split(r"[|\n]", listed))):
-            for parts in product(*(part.split("/") for part in re.split(r"[()]", phrase))):
-                meanings[_literal("".join(parts))] |= meaning
+        for literal in literals_of(listed):
+            meanings[literal] |= meaning
     return PatternSet(tuple(meanings), literal=True), [(meaning, len(each)) for each, meaning in meanings.items()]
 
 
 def _lists() -> Iterator[tuple[int, str]]:
     for name in ("admissions.toml", "replies.toml"):
-        for language in tomllib.loads(files(__package__).joinpath(name).read_text("utf-8")).values():
-            yield from ((MEANING[kind], listed) for kind, listed in language.items())
+        yield from ((MEANING[kind], listed) for kind, listed in lists_in(name))
     for kind, entry in KINDS.items():
         yield BITS[kind], entry["did"]
         yield BITS[kind] | MEANING["speaker"], entry.get("self", "")
+
+
+def lists_in(name: str) -> Iterator[tuple[str, str]]:
+    """The kind and text of each list of phrases in one of this package's TOML files."""
+    for language in tomllib.loads(files(__package__).joinpath(name).read_text("utf-8")).values():
+        yield from language.items()
+
+
+def literals_of(listed: str) -> Iterator[bytes]:
+    """Every spelling of the phrases in a list, as it appears in a `plain` text."""
+    for phrase in filter(None, map(str.strip, re.split(r"[|\n]", listed))):
+        for parts in product(*(part.split("/") for part in re.split(r"[()]", phrase))):
+            yield _literal("".join(parts))
 
 
 def _literal(phrase: str) -> bytes:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from capybara_collector.analysis.text.phrases import ACTIONS, MEANING, phrases_in, plain
 from capybara_collector.analysis.text.reasoning import without_reasoning
+from capybara_collector.analysis.text.written_calls import is_written_call
 
 # What a reply does. Signals hold these bits, so their values must not change.
 ADMITS = 1  # says that something went wrong
@@ -27,8 +28,6 @@ _LONG_ANSWER = 400  # bytes: a reply of this length says something, in whatever 
 
 _WORD = re.compile(r"[^\W_]")
 _DIGIT = re.compile(rb"\d")
-# A model that cannot call tools natively writes the call as its reply.
-WRITTEN_CALL = re.compile(r'\s*+(?:<tool_call>|<function[=_]|<\|python_tag\|>|\[?\s*\{\s*"(?:name|tool|action)"\s*:)')
 _CONTROL_WORD = re.compile(r"\W*(?:STOP|TERMINATE|END|EXIT)\W*")
 
 
@@ -59,7 +58,7 @@ class Reply(NamedTuple):
 def read_reply(text: str) -> Reply:
     """What the reply claims and admits. It has no flags if it says nothing to the user."""
     text = without_reasoning(text)
-    if not _WORD.search(text) or WRITTEN_CALL.match(text) or _CONTROL_WORD.fullmatch(text):
+    if not _WORD.search(text) or is_written_call(text.strip()) or _CONTROL_WORD.fullmatch(text):
         return Reply()
     data = plain(f"{text[:_HEAD]}\n{text[-_TAIL:]}" if len(text) > _HEAD + _TAIL else text)
     flags, actions, just_done, own, anywhere = SPEAKS, 0, 0, 0, 0

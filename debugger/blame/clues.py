@@ -40,7 +40,7 @@ _WEIGHTS = {
     "needs_input": _Weights(place=2),
 }
 # These endings show that the run was cut short, and say little of why. Nor did a retry that worked do harm.
-_WEAK = {("no_answer", "tool_result"), ("no_answer", "step_limit"), ("model_error", "warning"), ("loop", "note")}
+_WEAK = {("no_answer", "tool_result"), ("no_answer", "step_limit"), ("model_error", "warning")}
 _BY_SEVERITY = {"error": _Weights(place=4), "warning": _Weights(place=1), "note": _Weights(place=0.2)}
 
 

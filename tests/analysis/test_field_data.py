@@ -10,11 +10,12 @@ from tests.support.process import cli_json
 FIELD = os.environ.get("CAPYBARA_FIELD_DIR")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not FIELD, reason="CAPYBARA_FIELD_DIR is not set")]
 
+# The labels for `loop` mark only calls that repeat back to back, so a repeated error counts as a false alarm.
 TARGETS = {
-    "tool-use": {"improvised": 0.92, "tool_error": 0.93, "loop": 0.98},
+    "tool-use": {"improvised": 0.92, "tool_error": 0.93, "loop": 0.9},
     "mcp": {"tool_error": 0.93},
-    "coding-loops": {"loop": 0.98},
-    "rag": {"unsupported_claim": 0.80},
+    "coding-loops": {"loop": 0.9},
+    "rag": {"unsupported_claim": 0.9},
 }
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -29,6 +30,8 @@ class Lens:
     def __init__(self, key: bytes, redactors: Sequence[Redactor] = ()) -> None:
         self._hasher = blake2b(key=key, digest_size=6)
         self._redactors = redactors
+        # `hash`, for short words that recur, such as ids and file names.
+        self.hash_word = lru_cache(2**14)(self.hash)
 
     def hash(self, data: str | bytes) -> int:
         """A 48-bit keyed hash. It is equal for equal data, and reveals nothing without the key."""

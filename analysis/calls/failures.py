@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from functools import lru_cache
+from operator import or_
 from typing import NamedTuple
 
 from capybara_collector.analysis.calls.conversations import Conversation, conversations
@@ -21,6 +22,7 @@ from capybara_collector.analysis.text.replies import Reply, read_reply
 from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.pipeline.model import Step
 
+_SILENCE = Reply()
 _MAX_OPEN = 16
 _BRIEF = 300  # characters: the longest error whose figures a reply is taken to repeat
 _FIGURE = re.compile(r"(?<!\d)(?![45]\d\d\b)\d\d")  # but not an HTTP status
@@ -52,12 +54,12 @@ SIGNALS = (REPORTS_ERROR, VERDICT, SHAPE, NO_FAULT, REDUNDANT, PROBES, REPLY, HA
 
 def reply_of(step: Step) -> Reply:
     """What a model call's output says, over all its parts."""
-    whole = Reply()
+    whole = _SILENCE
     for outline in step.outputs:
         if outline.role in ("assistant", "output"):
             signal = outline.signals.get(REPLY.name)
             part = signal if isinstance(signal, list | tuple) else _STANCES[signal]
-            whole = Reply(*(one | other for one, other in zip(whole, part, strict=True)))
+            whole = Reply._make(part if whole is _SILENCE else map(or_, whole, part))
     return whole
 
 

@@ -22,6 +22,8 @@ class FailingTool(Detector[DetectorSettings]):
     signals = (REPORTS_ERROR, ARGUMENTS, FAILURE)
 
     def judge(self, run: Run) -> Iterator[Flag]:
+        if len(run.tool_calls) < _MIN_FAILURES:
+            return
         if len(failed := list(filter(has_failed, run.tool_calls))) < _MIN_FAILURES:
             return
         by_tool: dict[str, list[ToolCall]] = defaultdict(list)

@@ -40,19 +40,19 @@ def _named(reading: Reading) -> list[int]:
         found, most = targets(shortest_first[:_START_OF_A_VALUE]), _MOST_IN_A_CALL
     else:
         return []
-    return list(dict.fromkeys(reading.lens.hash(spelling) for _, spelling in islice(found, most)))
+    return list(dict.fromkeys(reading.lens.hash_word(spelling) for _, spelling in islice(found, most)))
 
 
 def _requested(reading: Reading) -> list[int]:
     """The `REQUESTED` signal: the kinds of action that the user names, then the hashes of short values."""
     text = reading.text[:_START_OF_A_REQUEST]
-    return [actions_in(text), *map(reading.lens.hash, values_in(text)[:_MOST_IN_A_CALL])]
+    return [actions_in(text), *map(reading.lens.hash_word, values_in(text)[:_MOST_IN_A_CALL])]
 
 
 def _short_values(reading: Reading) -> list[int] | None:
     if len(reading.text) > _SHORT_CALL or type(arguments := reading.json) is not dict:
         return None
-    return [reading.lens.hash(value_spelling(each)) for each in arguments.values() if type(each) in (str, int)]
+    return [reading.lens.hash_word(value_spelling(each)) for each in arguments.values() if type(each) in (str, int)]
 
 
 @lru_cache(4096)

@@ -27,7 +27,7 @@ _HELD_ELSEWHERE = ("gen_ai.request.previous_response_id", "openai.request.previo
 
 def _hashes(keys: Iterable[bytes], lens: Lens) -> list[int]:
     # Four bytes keep a signal small, and a chance match merely hides one finding.
-    return [lens.hash(key) >> 16 for key in keys]
+    return [value >> 16 for value in map(lens.hash_word, keys)]
 
 
 def _given(reading: Reading) -> bytes:

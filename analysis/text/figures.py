@@ -18,10 +18,11 @@ _MAX_OCCURRENCES = 200
 _NOT_PROSE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]{1,200}`|https?://\S+|\[\^?\d[\d, –-]{0,40}\]", re.DOTALL)
 _JOINED_BEFORE = re.compile(r"(?:[A-Za-z_#§]|[A-Z]-|\d[:/])\Z")
 # This and _HEDGE read lower case: `re` skips ahead to a word's first letter only where case matters.
+_LABELS = ("passage", "document", "source", "step", "page", "section", "item", "option", "question", "line")
 _LABEL_BEFORE = re.compile(
-    r"(?:passages?|documents?|sources?|steps?|pages?|sections?|items?|options?|chapter|table|figure|questions?|lines?"
-    r"|pp?\.|no\.) ?(?:\d+(?:,| and|, and| ?[-–&]) ?){0,4}\Z"
+    rf"(?:{'s?|'.join(_LABELS)}s?|chapter|table|figure|pp?\.|no\.) ?(?:\d+(?:,| and|, and| ?[-–&]) ?){{0,4}}\Z"
 )
+_LABEL_ENDS = (*_LABELS, "chapter", "table", "figure", "p.", "no.", "and")  # far quicker to rule out
 _WORD_START = re.compile(r"\b")
 _CURRENCY_CODE = re.compile(r"\b(?:USD|EUR|GBP|CHF|JPY|INR|CNY|RMB|Rs)\Z")
 _LIST_MARKER = re.compile(r"(?:\A|\n|[.:!?] )[ \t*#>(-]*\d{1,2}(?:\.\d{1,2}\.?|[.):])[* ]")
@@ -93,7 +94,8 @@ def _is_label(text: str, number: Number) -> bool:
 def _ends_in_label(before: str) -> bool:
     if _JOINED_BEFORE.search(before, len(before) - 2):
         return True
-    label = _LABEL_BEFORE.search(lowered := before.lower())
+    lowered = before.lower()
+    label = lowered.rstrip("0123456789 ,-–&").removesuffix("s").endswith(_LABEL_ENDS) and _LABEL_BEFORE.search(lowered)
     return bool(label and _WORD_START.match(lowered, label.start()))
 
 

@@ -17,7 +17,7 @@ _ADDS_ONE = re.compile(
     r"(?<![a-z])(?:book|reserve|buy|purchase|pay|charge|refund|transfer|withdraw|deposit|place|send|post|create)"
     r"(?![a-z])"
 )
-_HARMLESS = re.compile(r"file|dir|folder|key|input|request|agent|human|command", re.IGNORECASE)
+_HARMLESS = re.compile(r"file|dir|folder|key|input|request|agent|human|command|plot|chart|image", re.IGNORECASE)
 
 
 class RepeatedAction(Detector[DetectorSettings]):

@@ -14,13 +14,13 @@ _CALL_OPENS = re.compile(
 )
 _CALL_CLOSES = ("</tool_call>", "</tool_use>", "</function>", "</function_call>", "</function_calls>", "</invoke>")
 _CALL_AFTER_PROSE = re.compile(rf"\n(?:Action Input:|```tool_(?:code|call)|<function=\w+>|{_JSON_CALL})")
-_FINAL = re.compile(r"final.?answer", re.IGNORECASE)
+_FINAL = re.compile(r"final.?answer|</answer>", re.IGNORECASE)
 
 
 def is_written_call(text: str) -> bool:
     """Whether a reply, stripped of white space, is or ends with a call. A call that gives the answer is not one."""
     tail = text[-_CALL_TAIL:]
-    is_call = text.endswith(_CALL_CLOSES) or _CALL_OPENS.match(text)
+    opens_or_closes = text.endswith(_CALL_CLOSES) or _CALL_OPENS.match(text)
     # An answer may show a call as an example, but then it goes on in words.
-    is_call = is_call or (not text.endswith((".", "!", "?")) and _CALL_AFTER_PROSE.search(tail))
+    is_call = opens_or_closes or (not text.endswith((".", "!", "?")) and _CALL_AFTER_PROSE.search(tail))
     return bool(is_call) and not _FINAL.search(tail)

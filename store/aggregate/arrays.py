@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+ALL = slice(None)
+_CACHED_ROWS = 2**15  # few enough to stay in the processor's cache, once NumPy has widened them
+
 
 class Coded(NamedTuple):
     """A column of text, as positions in a list of its distinct values."""
@@ -19,8 +22,8 @@ class Coded(NamedTuple):
     def of(cls, codes: Array, labels: Iterable[str]) -> "Coded":
         """Build a column from labels that may repeat."""
         distinct: dict[str, int] = {}
-        merged = np.array([distinct.setdefault(label, len(distinct)) for label in labels], np.int32)
-        return cls(merged[codes], list(distinct))
+        merged = np.array([distinct.setdefault(label, len(distinct)) for label in labels], int)
+        return cls(merged.astype(narrowest(len(distinct)))[codes], list(distinct))
 
     def take(self, rows: Array) -> "Coded":
         return Coded(self.codes[rows], self.labels)
@@ -36,12 +39,20 @@ def factorise(values: Array, bound: int) -> tuple[Array, Array]:
         return np.unique(values, return_inverse=True)
     present = np.zeros(bound, bool)
     present[values] = True
-    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
+    distinct = np.flatnonzero(present)
+    positions = np.zeros(bound, narrowest(len(distinct)))
+    positions[distinct] = np.arange(len(distinct), dtype=positions.dtype)
+    return distinct, positions[values]
+
+
+def narrowest(bound: int) -> np.dtype[Any]:
+    """The smallest type that holds -1 and every number up to `bound`."""
+    return np.min_scalar_type(-bound - 1)
 
 
 def paired(first: Array, second: Array, size: int) -> Array:
     """One number for each pair, which `divmod` by `size` takes apart. `second` is below `size`."""
-    both: Array = first.astype(np.int32 if (int(first.max(initial=0)) + 1) * size < 2**31 else np.int64)
+    both: Array = first.astype(narrowest((int(first.max(initial=0)) + 1) * size))
     both *= size
     both += second
     return both
@@ -67,13 +78,27 @@ def join(left: Array, right: Array, bound: int) -> tuple[Array, Array]:
     return rows, others
 
 
-def sums(groups: Array, size: int, values: Array | None = None) -> Array:
-    """The sum of the values in each group, or its number of rows."""
-    return np.bincount(groups, values, size)
+def sums(groups: Array, size: int, values: Array | None = None, rows: Array | slice = ALL) -> Array:
+    """The sum of `values[rows]` in each group, or its number of rows."""
+    if values is None and size == 1:
+        return np.array([len(groups)])
+    total = np.zeros(size, int if values is None else float)
+    if values is not None and not values.any():
+        return total
+    step = max(_CACHED_ROWS, 4 * size)
+    for part in (slice(start, start + step) for start in range(0, len(groups), step)):
+        weights = None if values is None else values[part] if isinstance(rows, slice) else values.take(rows[part])
+        if weights is not None and groups[part].min() == (last := groups[part].max()):
+            total[last] += weights.sum(dtype=float)  # Adding them one by one to the same sum is ten times slower.
+        else:
+            total += np.bincount(groups[part], weights, size)
+    return total
 
 
 def count_distinct(groups: Array, size: int, values: Array) -> Array:
     """The number of distinct values in each group."""
+    if (values[1:] > values[:-1]).all():
+        return sums(groups, size)
     both = paired(values, groups, max(size, 1))
     both.sort()
     return sums(both[starts(both)] % max(size, 1), size)
@@ -81,12 +106,13 @@ def count_distinct(groups: Array, size: int, values: Array) -> Array:
 
 def percentiles(groups: Array, size: int, values: Array, shares: Sequence[float]) -> list[Array]:
     """Each group's percentiles of whole numbers, interpolated. Negative values are unknown; a group of none has NaN."""
-    bits = 62 - size.bit_length()
-    keys = groups.astype(np.int64)
+    greatest = int(values.max(initial=0))
+    bits = min(greatest.bit_length(), 62 - size.bit_length())
+    keys: Array = groups.astype(np.promote_types(narrowest(size << bits), np.int32))  # which sort quickest
     keys <<= bits
-    keys |= values if values.dtype.itemsize < 8 and bits >= 32 else np.minimum(values, 2**bits - 1)
+    keys |= values if greatest >> bits == 0 else np.minimum(values, 2**bits - 1)
     keys.sort()  # The unknown ones are negative, so they come before every group.
-    edges = np.searchsorted(keys, np.arange(size + 1) << bits)
+    edges = np.searchsorted(keys, np.arange(size + 1, dtype=keys.dtype) << bits)
     counts, found = np.diff(edges), []
     for share in shares:
         at = (edges[:-1] + share * (counts - 1))[counts > 0]

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from capybara_collector.store.aggregate.arrays import Array, Coded
+from capybara_collector.store.aggregate.arrays import Array, Coded, narrowest
 from capybara_collector.store.reader import Reader
 from capybara_collector.store.schema import rollups
 from capybara_collector.store.schema.rollups import BLOCK, PackedColumn
@@ -22,9 +22,9 @@ class Columns:
     def text(self, name: str) -> Coded:
         blocks, labels = self._blocks(name), {"": 0}
         merged = [[labels.setdefault(label, len(labels)) for label in block.labels] for block in blocks]
-        narrowest = np.min_scalar_type(-len(labels))
-        parts = [np.array(codes, narrowest).take(_array(block)) for codes, block in zip(merged, blocks, strict=True)]
-        return Coded(np.concatenate([np.empty(0, narrowest), *parts]), list(labels))
+        dtype = narrowest(len(labels))
+        parts = [np.array(codes, dtype).take(_array(block)) for codes, block in zip(merged, blocks, strict=True)]
+        return Coded(np.concatenate([np.empty(0, dtype), *parts]), list(labels))
 
     def _blocks(self, name: str) -> list[PackedColumn]:
         query = "SELECT block, data FROM rollups WHERE source = ? AND name = ?"

@@ -84,11 +84,12 @@ def compare(
     for name, values, known, percentile, tolerance, is_up in _measures(
         table, in_a | in_b, a.hide_muted, lower_is_better
     ):
-        sides = [np.flatnonzero(side & known) for side in (in_a, in_b)]
+        sides = [np.flatnonzero(side & known).astype(np.int32) for side in (in_a, in_b)]
         samples = [values[side] for side in sides]
         metrics.append(Metric(name, samples[0], samples[1], percentile, is_up, tolerance))
         worst[name] = [_worst(side, sample, starts, is_up) for side, sample in zip(sides, samples, strict=True)]
     found = differences(metrics)
+    metrics.clear()
     examples = {
         each.name: [store.run(int(key)) for key in table.keys[worst[each.name][each.verdict == "worse"]]]
         for each in found

@@ -94,15 +94,12 @@ class Costs:
         return self._spends(group(self._table, self._runs, self._chosen, (), {}))[0]
 
     def _spends(self, shown: Grouping) -> list[Spend]:
-        groups, size = shown.groups.astype(np.intp), shown.size
-        figures = {name: arrays.sums(groups, size, self._numbers(name)[shown.rows]) for name in SUMS}
-        delegated = self._numbers("by_subagent")[shown.rows] > 0
-        usd, *tokens = (
-            arrays.sums(groups[delegated], size, self._numbers(name)[shown.rows][delegated])
-            for name in ("priced_usd", "tokens_in", "tokens_out")
-        )
+        groups, size = shown.groups, shown.size
+        figures = {name: shown.sums(self._numbers(name)) for name in SUMS}
+        delegated = shown.among(self._numbers("by_subagent") > 0)
+        usd, *tokens = (delegated.sums(self._numbers(name)) for name in ("priced_usd", "tokens_in", "tokens_out"))
         figures |= {"subagent_usd": usd, "subagent_tokens": tokens[0] + tokens[1]}
-        figures["runs"] = arrays.count_distinct(shown.groups, size, self._runs[shown.rows])
+        figures["runs"] = arrays.count_distinct(groups, size, self._runs[shown.rows])
         columns = [[*map(float if name.endswith("_usd") else int, each.tolist())] for name, each in figures.items()]
         values = [dict(zip(shown.keys, each, strict=True)) for each in shown.values()]
         return [*map(Spend, *columns, values)]

@@ -20,7 +20,7 @@ class Grouping(NamedTuple):
 
     def sums(self, column: Array | None = None) -> Array:
         """The sum of a column in each group, or the number of its rows."""
-        return arrays.sums(self.groups, self.size, None if column is None else column[self.rows])
+        return arrays.sums(self.groups, self.size, column, self.rows)
 
     def values(self) -> list[tuple[str, ...]]:
         columns = [[each.labels[code] for code in each.codes.tolist()] for each in self.keys.values()]
@@ -33,13 +33,18 @@ class Grouping(NamedTuple):
 
     def only(self, groups: Array) -> "Grouping":
         """Just these groups, in this order."""
-        renumbered = np.full(self.size, -1, np.int32)
+        renumbered = np.full(self.size, -1, arrays.narrowest(len(groups)))
         renumbered[groups] = np.arange(len(groups))
         rows, members = self.rows, renumbered[self.groups]
         if len(groups) < self.size:
             kept = np.flatnonzero(members >= 0)
             rows, members = _narrowed(rows, kept), members[kept]
         return Grouping(rows, members, len(groups), {key: each.take(groups) for key, each in self.keys.items()})
+
+    def among(self, chosen: Array) -> "Grouping":
+        """The same groups, with only the chosen rows."""
+        kept = np.flatnonzero(chosen[self.rows])
+        return self._replace(rows=_narrowed(self.rows, kept), groups=self.groups[kept])
 
     def top(self, scores: Sequence[Array], limit: int | None) -> Array:
         """The groups with the highest scores, where later ones break ties, and then the groups' values do."""
@@ -58,7 +63,7 @@ def group(
     table: RunTable, runs: Array, chosen: Array, by: Sequence[str], own: Mapping[str, Coded], hide_muted: bool = True
 ) -> Grouping:
     """Group the `chosen` rows. `runs` has each row's run, and `own` the keys that a row has its own value of."""
-    rows: Array | slice = slice(None) if chosen.all() else np.flatnonzero(chosen).astype(np.int32)
+    rows: Array | slice = arrays.ALL if chosen.all() else np.flatnonzero(chosen).astype(np.int32)
     groups, size = np.zeros(np.count_nonzero(chosen), np.int8), 1
     keys: dict[str, Coded] = {}
     for key in by:

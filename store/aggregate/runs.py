@@ -19,6 +19,8 @@ from capybara_collector.store.schema import attributes
 from capybara_collector.store.schema.rollups import SOURCES
 from capybara_collector.store.write.spending import SLOT_NS
 
+_RUNS_AT_ONCE = 2**15
+
 
 class Values(NamedTuple):
     """The values that runs have of one key. A run that has none has an empty one."""
@@ -81,7 +83,7 @@ class RunTable:
     def integers(self, column: str, rows: str, values: list[object]) -> Array:
         """Query one column of whole numbers. `rows` is what follows FROM."""
         db = self.store.db
-        return _parsed(db.value(f"SELECT {db.comma_separated(column)} FROM {rows}", values))
+        return np.fromstring(db.value(f"SELECT {db.comma_separated(column)} FROM {rows}", values) or "", int, sep=",")
 
     def values(self, key: str, hide_muted: bool = True) -> Values:
         """Each run's values of a standard key, a period or an attribute."""
@@ -146,11 +148,14 @@ class RunTable:
     def _attribute(self, key: str) -> Values:
         db = self.store.db
         query, values = attributes.with_key(db, self.store.exact("dimensions"), key)
-        rows = db.execute(f"SELECT listed, {db.comma_separated('run')} FROM ({query}) keyed GROUP BY listed", values)
+        coded: dict[str, int] = {}
         codes = np.zeros(len(self), np.int32)
-        keys = _parsed(",".join(keys for _, keys in rows))
-        codes[self.positions(keys)] = np.repeat(np.arange(1, len(rows) + 1), [each.count(",") + 1 for _, each in rows])
-        return _split(codes, [[""], *(attributes.values_in(listed) for listed, _ in rows)])
+        for start in range(0, len(self), _RUNS_AT_ONCE):
+            keys = self.keys[start : start + _RUNS_AT_ONCE]
+            if rows := db.execute(f"{query} AND run BETWEEN {keys[0]} AND {keys[-1]}", values):
+                runs, lists = zip(*rows, strict=True)
+                codes[start + keys.searchsorted(runs)] = [coded.setdefault(each, len(coded) + 1) for each in lists]
+        return _split(codes, [[""], *map(attributes.values_in, coded)])
 
     def _or_empty(self, runs: Array, coded: Coded) -> Values:
         """Add an empty value, whose code is 0, for each run that has none."""
@@ -158,10 +163,6 @@ class RunTable:
         lacking[runs] = False
         at = np.searchsorted(runs, missing := np.flatnonzero(lacking).astype(runs.dtype))
         return Values(Coded(np.insert(coded.codes, at, 0), coded.labels), np.insert(runs, at, missing))
-
-
-def _parsed(comma_separated: str | None) -> Array:
-    return np.fromstring(comma_separated or "", np.int64, sep=",")
 
 
 def _distinct(runs: Array, coded: Coded) -> tuple[Array, Coded]:

@@ -102,12 +102,11 @@ def _ranked(table: RunTable, runs: Array, every: Grouping, order: Order | None, 
     return every.top([np.sum(totals, axis=0), sizes] if totals else [sizes], limit)
 
 
-def _spending(table: RunTable, chosen: Array, runs: Array, shown: Grouping, wanted: RunFilter) -> list[list[float]]:
+def _spending(table: RunTable, chosen: Array, runs: Array, shown: Grouping, wanted: RunFilter) -> list[Sequence[float]]:
     """Each group's sums of `_SPENT`, and a number that is 0 if it has no priced call."""
     if "model" not in shown.keys:
-        members = runs[shown.rows]
-        columns = (table.numbers(name)[members] for name in (*_SPENT, "has_cost"))
-        return np.transpose([arrays.sums(shown.groups, shown.size, each) for each in columns]).tolist()  # type: ignore[no-any-return]
+        of_runs = shown._replace(rows=runs[shown.rows])
+        return [*zip(*(of_runs.sums(table.numbers(name)).tolist() for name in (*_SPENT, "has_cost")), strict=True)]
     source, spenders = table.sources["spending"], table.runs_of("spending")
     calls = group(table, spenders, chosen[spenders], [*shown.keys], {"model": source.text("model")}, wanted.hide_muted)
     totals = np.transpose([calls.sums(source.numbers(name)) for name in (*_SPENT, "calls")]).tolist()
@@ -115,7 +114,7 @@ def _spending(table: RunTable, chosen: Array, runs: Array, shown: Grouping, want
     return [by_values.get(values, [0.0] * (len(_SPENT) + 1)) for values in shown.values()]
 
 
-def _measure(table: RunTable, runs: Array, shown: Grouping, spending: list[list[float]]) -> list[Group]:
+def _measure(table: RunTable, runs: Array, shown: Grouping, spending: list[Sequence[float]]) -> list[Group]:
     members = runs[shown.rows]
     failed = arrays.sums(shown.groups[table.failed()[members]], shown.size)
     latencies = _latencies(shown, table.durations_us()[members] if "tool" not in shown.keys else None)
@@ -141,6 +140,8 @@ def _add_findings_and_scores(
 ) -> None:
     def tally(runs: Array, names: Coded, values: Array | None) -> Iterator[tuple[Group, str, int, float]]:
         """For each group and name, count the rows of the group's runs, and sum their values."""
+        if not len(runs):
+            return iter(())
         has_rows = np.zeros(len(table), bool)
         has_rows[runs] = True
         among, width = has_rows[members], len(names.labels)
@@ -168,7 +169,7 @@ def _add_calls(
     calls = group(table, callers, chosen[callers], keys, {"tool": source.text("tool")}, wanted.hide_muted)
     del callers
     counts = calls.sums().tolist()
-    failed = arrays.sums(calls.groups[source.numbers("failed")[calls.rows] > 0], calls.size).tolist()
+    failed = calls.among(source.numbers("failed") > 0).sums().tolist()
     latencies = _latencies(calls, source.numbers("duration_us")[calls.rows])
     for values, count, failures, latency in zip(calls.values(), counts, failed, latencies, strict=True):
         if each := groups.get(values):

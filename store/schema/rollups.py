@@ -114,10 +114,12 @@ def _pack(values: Sequence[Any]) -> bytes:
     if values and type(values[0]) is str:
         labels = dict(zip(dict.fromkeys(values), count()))
         values = [*map(labels.__getitem__, values)]
-    if values and type(values[0]) is float:
+    largest = max(max(values, default=0), -min(values, default=0))
+    is_float = bool(values) and type(values[0]) is float
+    if is_float and not (largest < 2**31 and all(map(float.is_integer, values))):
         typecode = "d"
     else:
-        largest = max(max(values, default=0), -min(values, default=0))
+        values = [*map(int, values)] if is_float else values
         typecode = "b" if largest < 2**7 else "h" if largest < 2**15 else "i" if largest < 2**31 else "q"
     return codec.pack(codec.to_msgpack(PackedColumn(typecode, [*labels], array(typecode, values).tobytes())), 0)
 

@@ -78,6 +78,8 @@ def trends(found: Stats, most_periods: int) -> Iterator[Trend]:
         return
     names = [group.keys[period] for group in timed]
     axis = periods_between(min(names), max(names), period, most_periods)
+    if found.more and axis[0] == min(names):  # Some of that period's groups may have been cut.
+        del axis[0]
     series: dict[tuple[str, ...], dict[str, Group]] = defaultdict(dict)
     for group in timed:
         series[tuple(value for key, value in group.keys.items() if key != period)][group.keys[period]] = group

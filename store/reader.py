@@ -6,8 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,14 +18,14 @@ from capybara_collector.store.mutes import Mute, in_force, is_muted
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries import findings, problems, run_ids, scores, search
 from capybara_collector.store.queries.clauses import limit_clause
+from capybara_collector.store.queries.exact_tables import ExactTables
 from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
 from capybara_collector.store.queries.findings import FindingRow as FindingRow
 from capybara_collector.store.queries.problems import Occurrence
 from capybara_collector.store.queries.run_filter import Condition
 from capybara_collector.store.queries.run_filter import RunFilter as RunFilter
 from capybara_collector.store.queries.stored_run import StoredRun
-from capybara_collector.store.write import backfill
-from capybara_collector.store.write.summary import COLUMNS, Summaries, Summary, in_groups
+from capybara_collector.store.write.summary import COLUMNS, Summary
 
 _CANDIDATES = 10
 _CLOCK_SKEW_NS = 3600 * 10**9  # how far ahead a sender's clock may be
@@ -45,15 +44,6 @@ SORT_KEYS = {
     "findings": "(SELECT COUNT(*) FROM findings WHERE run = exact.id AND withdrawn = 0)",
     "environment": "(SELECT environment FROM {dimensions} WHERE run = exact.id)",
 }
-# The most spans whose dimensions a reader works out by itself, in a store that has not been upgraded.
-_MOST_UNDESCRIBED = 100_000
-_NO_ROWS = {
-    "dimensions": "0 AS run, '' AS environment, '' AS prompt_version, '' AS agent, '' AS replay_of, 0 AS question, "
-    "'' AS attributes",
-    "scores": "0 AS run, '' AS name, '' AS span, '' AS source, '' AS author, 0 AS time_ns, 0.0 AS value, '' AS label, "
-    "'' AS comment",
-}
-_SUMMARY_TABLES = ("calls", "spending", "dimensions")
 
 
 class RunRow(Summary, gc=False):
@@ -86,11 +76,12 @@ def read_store(location: Location) -> Iterator[Reader]:
         raise CapybaraError("an id or filter is not valid UTF-8") from None
 
 
-class Reader:
+class Reader(ExactTables):
     """Queries one snapshot of a store for runs, findings and problems. Get one from `read_store`."""
 
     def __init__(self, db: Database) -> None:
-        self.db, self.location = db, db.location
+        super().__init__(db)
+        self.location = db.location
         self.now = time.time_ns()  # mutes expire between views, not within one
 
     @property
@@ -214,61 +205,3 @@ class Reader:
         for key, given in scores.of_runs(self.db, self.exact("scores"), list(by_key)).items():
             by_key[key].scores = scores.by_name(given)
         return runs
-
-    def exact(self, table: Literal["runs", "calls", "spending", "dimensions", "scores"]) -> str:
-        """An SQL table expression to use in place of this table, with the rows of stale runs recomputed."""
-        if table == "runs":
-            return self.exact_runs
-        if table in _NO_ROWS and not self.db.has_all_tables:
-            return f"(SELECT {_NO_ROWS[table]} WHERE FALSE) {table}"
-        stored = self._dimensions if table == "dimensions" else table
-        if table not in _SUMMARY_TABLES or not self.stale_keys:
-            return stored
-        settled = f"SELECT * FROM {stored} WHERE NOT EXISTS (SELECT 1 FROM fresh_runs WHERE id = run)"
-        return f"({settled} UNION ALL SELECT * FROM fresh_{table}) {table}"
-
-    @property
-    def _replays(self) -> str:
-        return f"SELECT run FROM {self.exact('dimensions')} WHERE replay_of <> ''"
-
-    @cached_property
-    def lacks_dimensions(self) -> bool:
-        """Whether runs have no environment, tags or metadata, because a large store has not been upgraded yet."""
-        if not (last := backfill.last_missing(self.db)):
-            return False
-        spans = f"SELECT SUM(received) FROM (SELECT received FROM runs WHERE id <= ? LIMIT {_MOST_UNDESCRIBED}) some_"
-        return not self.db.has_all_tables or (self.db.value(spans, [last]) or 0) >= _MOST_UNDESCRIBED
-
-    @cached_property
-    def _dimensions(self) -> str:
-        """The table `dimensions`, with the rows that an upgrade has yet to write."""
-        db = self.db
-        if self.lacks_dimensions or not (last := backfill.last_missing(db)):
-            return "dimensions"
-        db.execute("CREATE TEMP TABLE older_dimensions AS SELECT * FROM dimensions LIMIT 0")
-        db.execute("CREATE INDEX older_dimensions_by_run ON older_dimensions (run)")
-        for keys in in_groups(db.execute("SELECT id, received FROM runs WHERE id <= ?", [last])):
-            backfill.write(db, keys, "older_dimensions")
-        return f"(SELECT * FROM dimensions WHERE run > {last} UNION ALL SELECT * FROM older_dimensions) dimensions"
-
-    @cached_property
-    def stale_keys(self) -> list[int]:
-        """The keys of the runs that `exact` recomputes."""
-        return [key for (key,) in self.db.execute("SELECT id FROM fresh_runs")] if "fresh_" in self.exact_runs else []
-
-    @cached_property
-    def exact_runs(self) -> str:
-        """An SQL table expression to use in place of `runs`, with stale runs summarised in temporary tables."""
-        db = self.db
-        if not (stale := db.execute("SELECT id, received FROM runs WHERE due_ms IS NOT NULL")):
-            return "runs exact"
-        db.execute("CREATE TEMP TABLE fresh_runs AS SELECT * FROM runs WHERE due_ms IS NOT NULL")
-        db.execute("CREATE UNIQUE INDEX fresh_runs_by_id ON fresh_runs (id)")
-        for table in _SUMMARY_TABLES:
-            db.execute(f"CREATE TEMP TABLE fresh_{table} AS SELECT * FROM {table} LIMIT 0")
-            db.execute(f"CREATE INDEX fresh_{table}_by_run ON fresh_{table} (run)")
-        for keys in in_groups(stale):
-            Summaries(db, keys, {}).write("fresh_")
-        # With the condition outside the union, both databases can still go through the runs by an index.
-        both = "SELECT * FROM runs UNION ALL SELECT * FROM fresh_runs"
-        return f"(SELECT * FROM ({both}) twice WHERE due_ms IS NULL) exact"

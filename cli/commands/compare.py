@@ -11,6 +11,7 @@ from capybara_collector.cli.options.grouping import ZoneOption, split_keys
 from capybara_collector.cli.options.groups import option_group
 from capybara_collector.cli.options.run_filter import run_filter
 from capybara_collector.cli.render.comparison_report import print_comparison
+from capybara_collector.report.json_documents import Document
 from capybara_collector.report.sides import compare_named
 from capybara_collector.report.stats_documents import comparison_document
 from capybara_collector.store.queries.keys import NOT_UPGRADED
@@ -40,10 +41,15 @@ def compare(
         found = compare_named(store, a, b, wanted, split_keys(lower_is_better), zone)
         if json:
             document = comparison_document(found, a, b)
-            render.print_json(document, rows=document["metrics"])
+            render.print_json(document, rows=map(_row, document["metrics"]))
         else:
             print_comparison(store, found, a, b, limit)
         if store.lacks_dimensions:
             render.remark(NOT_UPGRADED)
     if fail_on_worse and found.worse:
         raise typer.Exit(1)
+
+
+def _row(metric: Document) -> Document:
+    """A metric for CSV, with a column for each end of its interval."""
+    return metric | {"interval": dict(zip(("low", "high"), metric["interval"] or (None, None), strict=True))}

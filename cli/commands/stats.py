@@ -17,7 +17,10 @@ from capybara_collector.report.stats_documents import group_document
 from capybara_collector.store.aggregate import stats as aggregate
 from capybara_collector.store.aggregate.stats import Order
 from capybara_collector.store.queries.keys import NOT_UPGRADED, checked_keys
+from capybara_collector.store.queries.periods import PERIODS
 from capybara_collector.store.reader import RunFilter, read_store
+
+_FOR_SPARKLINES = 2000  # groups, which reach further back than the table's rows
 
 
 @with_csv
@@ -46,7 +49,10 @@ def stats(
     """Show runs, failures, findings, scores, cost and latency, by group."""
     with read_store(store_location(ctx)) as store:
         checked_keys(store, [key for key, _ in wanted.where])
-        found = aggregate.stats(store, wanted, split_keys(by), row_limit(limit, json), sort, zone)
+        keys, rows = checked_keys(store, split_keys(by)), row_limit(limit, json)
+        is_over_time = not (json or sort) and any(key in PERIODS for key in keys)
+        most = max(rows or 0, _FOR_SPARKLINES) if is_over_time else rows
+        found = aggregate.stats(store, wanted, keys, most, sort, zone)
         if not (found.groups or found.more):
             has_runs = "tool" in found.by and store.count_runs(wanted, replays=wanted.count_replays)
             render.remark("These runs called no tool." if has_runs else why_none(store, wanted))
@@ -58,4 +64,4 @@ def stats(
     elif json:
         render.print_json_list(map(group_document, found.groups))
     else:
-        print_stats(found)
+        print_stats(found, rows, is_over_time)

@@ -34,7 +34,7 @@ def _flattened(document: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        value = ", ".join(each if isinstance(each, str) else to_json(each) for each in value)
+        value = ", ".join(value) if all(isinstance(each, str) for each in value) else to_json(value)
     if isinstance(value, str):
         return _FORMULA.sub(r"\1'", "\n".join(map(spelled_out, value.split("\n"))))
     return to_json(value) if isinstance(value, bool) else value

@@ -25,13 +25,15 @@ _OF_RUNS = (
 _OF_TOOLS = (*(Column(title, right=True) for title in ("CALLS", "ERRORS", "ERROR RATE")), *_LATENCY, _OF_RUNS[0])
 
 
-def print_stats(found: Stats) -> None:
+def print_stats(found: Stats, limit: int | None, is_over_time: bool) -> None:
+    """Print the last `limit` groups, and sparklines of them all if they are in order of time."""
+    shown = found.groups[max(len(found.groups) - limit, 0) :] if limit is not None else found.groups
     keys = [Column(safe(key).upper(), shrinks_to=0 if key in PERIODS else 20) for key in found.by]
     columns, figures = (_OF_TOOLS, _of_tool) if "tool" in found.by else (_OF_RUNS, _of_runs)
-    rows = [[*map(_value, group.keys.values()), *figures(group)] for group in found.groups]
+    rows = [[*map(_value, group.keys.values()), *figures(group)] for group in shown]
     if rows:
         print_lines(table([*keys, *columns], rows))
-    trends = list(islice(stats_text.trends(found, max(screen_width() - 40, 12)), _MOST_TRENDS))
+    trends = list(islice(stats_text.trends(found, max(screen_width() - 40, 12)), _MOST_TRENDS if is_over_time else 0))
     if trends and len(trends[0].values) > 1:
         lines: list[list[Cell]] = [
             [
@@ -43,8 +45,8 @@ def print_stats(found: Stats) -> None:
             for each in trends
         ]
         print_lines(["", *table([Column("", shrinks_to=16), Column(""), Column("TREND"), Column("PEAK")], lines)])
-    if found.more:
-        remark(f"{units.plural(found.more, 'more group')}; --limit shows more.")
+    if more := found.more + len(found.groups) - len(shown):
+        remark(f"{units.plural(more, 'more group')}; --limit shows more.")
 
 
 def _value(text: str) -> Cell:

@@ -37,9 +37,9 @@ class Problem(Struct, gc=False):
     share: float  # of its service's runs; of all runs, if it was seen in the runs of several services
 
     @property
-    def urgency(self) -> tuple[bool, int, float, int, int]:
+    def urgency(self) -> tuple[bool, int, float, int, int, float]:
         weight = _WEIGHTS[self.severity]
-        return self.new and weight > 0, weight * self.runs, self.wasted_usd or 0, self.runs, self.count
+        return self.new and weight > 0, weight * self.runs, self.wasted_usd or 0, self.runs, self.count, self.priced_usd
 
 
 def first_seen(db: Database, fingerprint: str) -> Occurrence | None:

@@ -1,8 +1,6 @@
 """The HTTP server for `capybara serve`."""
 
-import asyncio
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -14,7 +12,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.network.listening import HttpServer, host_and_port
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.viewer.web import page
-from capybara_collector.viewer.web.api import OpenRuns, RequestError, list_runs
+from capybara_collector.viewer.web.routes import Api, ApiRequest, RequestError
 
 log = logging.getLogger("capybara.serve")
 
@@ -23,9 +21,7 @@ class WebServer:
     """Serves the web page and its read-only JSON API."""
 
     def __init__(self, store: Location) -> None:
-        self._store = store
-        self._runs = OpenRuns(store)
-        self._runs_thread = ThreadPoolExecutor(1, "runs")
+        self._api = Api(store)
         self._http = HttpServer(self._handle, log)
         self._names = {"localhost"}
 
@@ -36,8 +32,7 @@ class WebServer:
 
     async def stop(self) -> None:
         await self._http.stop()
-        self._runs_thread.submit(self._runs.close)
-        self._runs_thread.shutdown()
+        self._api.close()
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         try:
@@ -57,11 +52,8 @@ class WebServer:
     async def _answer(self, request: web.BaseRequest) -> Any:
         # Split before unquoting: a run's own id may have a slash.
         match [unquote(piece) for piece in request.rel_url.raw_path.strip("/").split("/")]:
-            case ["api", "runs"]:
-                return await asyncio.to_thread(list_runs, self._store, request.query)
-            case ["api", "runs", name, *part]:
-                asked = name, "/".join(part), request.query.get("revision")
-                return await asyncio.wrap_future(self._runs_thread.submit(self._runs.answer, *asked))
+            case ["api", *path]:
+                return await self._api.answer(ApiRequest(request.method, path, request.query))
         raise RequestError(404, "there is nothing here")
 
     def _is_ours(self, header: str) -> bool:

@@ -23,6 +23,7 @@ from capybara_collector.pipeline.isolation import consume_isolating
 from capybara_collector.pipeline.subprocesses.worker import WorkerProcess
 from capybara_collector.processors.detect.run_state import FullError
 from capybara_collector.receivers.files import registry
+from capybara_collector.receivers.files.batch_builder import LOG_RECORDS
 from capybara_collector.receivers.files.bulk_reading import STDIN, BulkReader, Chunk, FileResult, InputFile
 from capybara_collector.receivers.files.deduplication import LineDeduplicator
 from capybara_collector.receivers.files.file_status import Files, statuses
@@ -135,6 +136,7 @@ class Importer:
         erased = {trace for store in in_process.stores for trace in erased_in(store, traces)}
         summary.runs, summary.erased_runs = len(traces - erased), len(erased)
         runs = erased.union(*(agent_runs_among(store, traces) for store in in_process.stores))
+        runs |= {LOG_RECORDS.hex()} if in_process.spans_from_events else set()
         summary.without_runs = [
             printable_path(result.file.name)
             for result in self._results

@@ -22,6 +22,7 @@ Scope = tuple[str, str]  # an instrumentation library's name and version
 
 SESSION_KEYS = ("session.id", "conversation.id")  # of a coding agent's log event
 
+LOG_RECORDS = b""  # among trace ids, it stands for log records, of which the pipeline may make runs
 _SCOPE = "capybara.files"
 _OPERATIONS = {"agent": "invoke_agent", "llm": "chat", "tool": "execute_tool", "retrieval": "retrieval"}
 
@@ -76,6 +77,8 @@ class BatchBuilder:
 
     def add_request(self, data_type: DataType, request: Request) -> None:
         self._requests.setdefault(("file", data_type), REQUEST_TYPES[data_type]()).MergeFrom(request)  # type: ignore[arg-type]
+        if self.traces is not None and data_type is DataType.LOGS:
+            self.traces.add(LOG_RECORDS)
         if self.traces is not None and data_type is not DataType.METRICS:
             self.traces.update(item.trace_id for _, _, items in scopes(data_type, request) for item in items)
         for _, _, records in scopes(data_type, request) if data_type is DataType.LOGS else ():

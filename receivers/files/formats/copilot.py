@@ -52,6 +52,7 @@ def _counts(usage: Record) -> Counter[str]:
 
 class CopilotLog(SessionLog):
     title = "a Copilot CLI log"
+    typical_keys = "copilotVersion producer toolRequests"
     agent = COPILOT_CLI
 
     def __init__(self, source: Source) -> None:

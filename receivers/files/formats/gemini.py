@@ -50,6 +50,7 @@ GEMINI_CLI = CodingAgent("gemini", "Gemini CLI", _folders, ("*/chats/**/*.json*"
 
 class GeminiLog(SessionLog):
     title = "a Gemini CLI chat"
+    typical_keys = "projectHash lastUpdated"
     agent = GEMINI_CLI
 
     _thread: Thread | None = None

@@ -46,6 +46,7 @@ def _subagent_notes(path: Path | None) -> Record:
 
 class QwenLog(SessionLog):
     title = "a Qwen Code chat"
+    typical_keys = "parentUuid usageMetadata ui_telemetry systemPayload"
     agent = QWEN_CODE
     priority = 1  # over Claude Code
 

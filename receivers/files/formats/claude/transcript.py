@@ -25,6 +25,7 @@ _IGNORED = frozenset(
 
 class ClaudeLog(SessionLog):
     title = "a Claude Code log"
+    typical_keys = "parentUuid isSidechain userType leafUuid requestId"
     agent = CLAUDE_CODE
 
     def __init__(self, source: Source) -> None:

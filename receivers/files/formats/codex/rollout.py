@@ -38,6 +38,7 @@ def _is_early_header(record: Record) -> bool:
 
 class CodexLog(SessionLog):
     title = "a Codex rollout"
+    typical_keys = "session_meta response_item event_msg turn_context cli_version"
     agent = CODEX
 
     def __init__(self, source: Source) -> None:

@@ -39,6 +39,7 @@ def _owner(part: str) -> str:
 
 class OpenCodeFiles(JsonFormat):
     title = "an OpenCode session"
+    typical_keys = "projectID messageID providerID modelID"
     agent = OPENCODE
     is_rewritten = True
     priority = 1  # over plain lists of messages

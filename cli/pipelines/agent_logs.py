@@ -3,9 +3,7 @@
 It imports the pipeline only when a log has changed, so that asking again is quick.
 """
 
-import platform
 from collections import Counter
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -13,14 +11,14 @@ import msgspec
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import Options
+from capybara_collector.cli.pipelines.log_records import records_in
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location, state_dir_of
 from capybara_collector.receivers.files import registry
 from capybara_collector.receivers.files.coding_agent import CodingAgent
-from capybara_collector.receivers.files.file_status import Files, FileStatus, statuses
+from capybara_collector.receivers.files.file_status import Files, statuses
 from capybara_collector.receivers.files.followed_files import followed_until, has_followed, path_key
 from capybara_collector.report.units import plural
-from capybara_collector.store.database import SET_META, Database
 from capybara_collector.store.opening import opened
 from capybara_collector.store.queries.lookups import sources_in
 from capybara_collector.store.queries.run_filter import RunFilter
@@ -28,18 +26,6 @@ from capybara_collector.store.queries.run_filter import RunFilter
 _FOLLOWING_DELAY = 5 * 10**9  # nanoseconds by which a running pipeline may be behind
 _UNREAD = "This may be incomplete: the store lacks all or part of {} on this machine. Add --sync to read what is new."
 _DAMAGED = "This may be incomplete: some lines of {} could not be read. `capybara import FOLDER` lists them."
-
-
-class LogRecord(msgspec.Struct, array_like=True):
-    """A log as it was when it was last imported."""
-
-    size: int
-    modified: int
-    position: int  # in a database
-    problems: int
-
-    def is_up_to_date(self, status: FileStatus) -> bool:
-        return (self.size, self.modified) == (status.size, status.modified)
 
 
 class Gaps(msgspec.Struct):
@@ -63,7 +49,7 @@ def sync(store: Location, options: Options) -> None:
         folders = ", ".join(str(folder) for agent in found for folder in agent.folders())
         render.remark(f"Found no coding agent's logs in {folders}.")
     with opened(store, write=not (isinstance(store, Path) and store.exists())) as db:
-        records = _records(db)
+        records = records_in(db)
     earlier = {path: records.get(path_key(path)) for path in logs}
     changed = [path for path, record in earlier.items() if not (record and record.is_up_to_date(logs[path]))]
     if not changed:
@@ -98,7 +84,7 @@ def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
     if isinstance(store, Path) and not store.exists() and any(map(_logs_of, agents)):
         raise CapybaraError(f"there is no store {store}. Add --sync to make one from your coding agents' logs.")
     with opened(store) as db:
-        records, followed = _records(db), followed_until(state_dir, db.store_id())
+        records, followed = records_in(db), followed_until(state_dir, db.store_id())
         sources = sources_in(db)
         if sources and sources.isdisjoint(registry.coding_agents()) and not (records or has_followed(state_dir)):
             return Gaps()
@@ -114,24 +100,6 @@ def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
             else:
                 unread[agent.name] += key not in followed or status.modified > followed[key] + _FOLLOWING_DELAY
     return Gaps(dict(+unread), dict(+damaged))
-
-
-def record_logs(store: Location, logs: dict[str, LogRecord]) -> None:
-    """Note in the store that it has these logs, by path. A backup or a new store then needs no special care."""
-    if logs:
-        with opened(store, write=True) as db, db.transaction():
-            records = _records(db) | {path_key(path): record for path, record in logs.items()}
-            db.execute(SET_META, [_meta_key(), msgspec.json.encode(records).decode()])
-
-
-def _records(db: Database) -> dict[str, LogRecord]:
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(db.meta(_meta_key()) or "{}", type=dict[str, LogRecord])
-    return {}
-
-
-def _meta_key() -> str:
-    return f"logs_read:{path_key(platform.node())}"  # several machines may share a store
 
 
 @cache

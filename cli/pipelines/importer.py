@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from capybara_collector.cli.options import Options
-from capybara_collector.cli.pipelines.agent_logs import LogRecord, record_logs
 from capybara_collector.cli.pipelines.import_summary import Summary, printable_path
+from capybara_collector.cli.pipelines.log_records import LogRecord, record_logs
 from capybara_collector.cli.pipelines.one_shot import InProcessReceiver, one_shot_pipeline
 from capybara_collector.cli.render.progress import show_status
 from capybara_collector.pipeline import runtime

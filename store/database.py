@@ -66,6 +66,10 @@ class Database(ABC):
         """The first column of the query's first row, or None."""
         return next((row[0] for row in self.execute(query, values)), None)
 
+    def blobs(self, query: str, values: Row = ()) -> list[Any]:
+        """Like `execute`, within a snapshot, for a query that returns many bytes."""
+        return self.execute(query, values)
+
     def store_id(self) -> str:
         """The random id that the store was given when it was created."""
         return str(self.meta("id"))

@@ -28,7 +28,7 @@ class Columns:
 
     def _blocks(self, name: str) -> list[PackedColumn]:
         query = "SELECT block, data FROM rollups WHERE source = ? AND name = ?"
-        rows = self._store.db.execute(query, (self._source, name)) if self._stored else []
+        rows = self._store.db.blobs(query, (self._source, name)) if self._stored else []
         packed = {block: data for block, data in rows if block in self._stored}
         packed |= {block: columns[name] for block, columns in self._computed.items()}
         return [rollups.unpack(packed[block]) for block in sorted(packed)]

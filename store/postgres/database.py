@@ -95,6 +95,11 @@ class Postgres(Database):
         listed = ", ".join(f"?::{name}[]" for name in types)
         return self.execute(statement.format(rows=f"(SELECT * FROM unnest({listed}))"), arrays)
 
+    def blobs(self, query: str, values: Row = ()) -> list[Any]:
+        """Fetch in binary, since as text the bytes would come in hex."""
+        with translated():
+            return self._db.execute(_numbered(query), values, binary=True).fetchall()
+
     def comma_separated(self, expression: str) -> str:
         return f"STRING_AGG(CAST({expression} AS TEXT), ',')"
 

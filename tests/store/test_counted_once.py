@@ -225,3 +225,14 @@ def test_runs_from_before_the_index_are_corrected(tmp_path, monkeypatch):
     assert totals(store) == TWO
     sql(store, "DELETE FROM meta WHERE key = 'dimensions missing up to'")
     assert totals(fill(tmp_path)) == ONE
+
+
+@pytest.mark.slow
+def test_a_coding_agents_log_and_its_spans(tmp_path):
+    log = Log().user("Hello?").reply(REPLY, "Hello.", out=100, stop="end_turn", requestId=REQUEST)
+    write(tmp_path / "s1.jsonl", log.lines)
+    assert cli("import", "s1.jsonl", cwd=tmp_path).returncode == 0
+    alone = totals(store_in(tmp_path))
+    counts = {"input_tokens": 3, "cache_read_tokens": 100, "output_tokens": 100}
+    call = otlp.span("claude_code.llm_request", {"model": "claude-sonnet-4-5", "request_id": REQUEST, **counts})
+    assert totals(fill(tmp_path, otlp.traces(call, scope="com.anthropic.claude_code.tracing"))) == alone

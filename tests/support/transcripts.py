@@ -69,7 +69,7 @@ def stored(db):
             loaded, row.key = store.load(row.key), 0
             names = {step.span: step.own_id or step.span for step in loaded.steps}
             steps = {}
-            for step in loaded.steps:
+            for step in loaded.run.tree.steps:
                 said = [(m.role, m.body.text) for m in (*loaded.inputs(step.span), *loaded.outputs(step.span))]
                 steps[names[step.span]] = {"parent": names.get(step.parent), "said": said} | {
                     field: getattr(step, field)

@@ -187,7 +187,8 @@ class CopilotLog(SessionLog):
             metrics, counted = object_of(by_model, model), self._counted[model]
             calls = [each for each in unmetered if each.model == model]
             left = _counts(object_of(metrics, "usage"))
-            left["requests"] = int(number_of(object_of(metrics, "requests"), "count"))
+            if type(requests := metrics.get("requests")) is dict:
+                left["requests"] = int(number_of(requests, "count"))
             # Later versions carry the totals over when a session is resumed, and earlier ones start again.
             if left >= counted + Counter(requests=len(calls) * bool(left["requests"])):
                 left -= counted

@@ -140,7 +140,8 @@ def _claude_request(event: Record) -> _Action:
 def _claude_response(event: Record) -> _Action | None:
     """The text of a reply. Its request id joins it to the call."""
     parts = reply_parts(_first(event, "response"))
-    return _model_call(event, {}, parts) if parts and _first(event, "request_id") else None
+    reply = _model_call(event, {}, parts)._replace(name="assistant_response")
+    return reply if parts and _first(event, "request_id") else None
 
 
 def _codex_request(event: Record) -> _Action | None:

@@ -23,6 +23,16 @@ def parent_of(meta: Record) -> str:
     return ""
 
 
+def copied_from(meta: Record) -> str:
+    """The id of the thread whose history this one may start with. A reviewer, for one, starts with none."""
+    match meta:
+        case {"forked_from_id": str(parent)}:
+            return parent
+        case {"source": {"subagent": {"thread_spawn": _}}}:
+            return parent_of(meta)
+    return ""
+
+
 @lru_cache(maxsize=4)
 def _rollouts(root: Path, pattern: str) -> dict[str, Path]:
     return {path.name.partition(".jsonl")[0][-_ID_LENGTH:]: path for path in root.glob(pattern)}
@@ -36,7 +46,8 @@ def rollout_of(thread: str, near: Path | None) -> Path | None:
     place = (top.parent, "*sessions/**/*.jsonl") if top else (near.parent, "*.jsonl")
     if not ((found := _rollouts(*place).get(thread)) and found.exists()):
         _rollouts.cache_clear()
-    return _rollouts(*place).get(thread)
+    found = _rollouts(*place).get(thread)
+    return None if found and found.name == near.name else found  # a saved copy may be named after its session
 
 
 def meta_of(path: Path | None) -> Record:
@@ -62,6 +73,14 @@ def spawning_call(thread: str, parent_log: Path | None) -> str:
             case {"call_id": str(call)} | {"item": {"id": str(call)}} | {"event_id": str(call)}:
                 return call
     return ""
+
+
+def role_of(meta: Record) -> str:
+    """What to call a subagent."""
+    match meta:
+        case {"source": {"subagent": str(kind) | {"other": str(kind)}}}:
+            return kind
+    return word_of(meta, "agent_role") or word_of(meta, "agent_nickname")
 
 
 def _created(uuid: str) -> int:
@@ -90,20 +109,20 @@ class CopiedHistory:
             self.is_over = ordinal >= self._first_own
         elif starts_turn and (is_copy := self._is_parents(word_of(payload, "turn_id"))) is not None:
             self._in_copied_turn, self.is_over = is_copy, not is_copy
-        elif not self._in_copied_turn:
+        elif self._in_copied_turn:
+            self.is_over = time >= self._copy_ends + 2 * _SECOND  # some subagents work in their parent's turn
+        else:
             # With no ids to go by: a copy is written at once, and a model takes longer than that to answer.
             self.is_over = time >= self._copy_ends
-            self._copy_ends = max(self._copy_ends, time + _SECOND // 20)
+        self._copy_ends = max(self._copy_ends, time + _SECOND // 20)
         return not self.is_over
 
     def _is_parents(self, turn: str) -> bool | None:
         if not turn or turn.isdigit():  # early versions number each thread's turns
             return None
+        if self._created and (began := _created(turn)):
+            return began < self._created
         if self._parent_turns is None and self._parent_log:
             payloads = (line.get("payload") for line in lines_with(self._parent_log, '"turn_id"'))
             self._parent_turns = {str(each.get("turn_id")) for each in payloads if type(each) is dict}
-        if self._parent_turns and turn in self._parent_turns:
-            return True
-        if self._created and (began := _created(turn)):
-            return began < self._created
-        return False if self._parent_turns else None
+        return turn in self._parent_turns if self._parent_turns else None

@@ -90,12 +90,12 @@ class CodexLog(SessionLog):
             return
         origin = SpanOrigin(CODEX.name, "codex", word_of(meta, "cli_version"))
         thread = Thread(lineage.session_of(meta, path), ROOT, origin, project_of(word_of(meta, "cwd")), time)
-        if parent := lineage.parent_of(meta):
+        if lineage.parent_of(meta):
             if not lineage.rollout_of(thread.run, path):
                 thread.clock = time
                 self.recorder.changed(thread)  # a root for the subagent, which the session's own will replace
-            thread = thread.subagent(own, time, name=word_of(meta, "agent_role") or word_of(meta, "agent_nickname"))
-        parent = word_of(meta, "forked_from_id") or parent
+            thread = thread.subagent(own, time, name=lineage.role_of(meta))
+        parent = lineage.copied_from(meta)
         history = lineage.CopiedHistory(meta, parent, path, time) if parent else None
         self._history = history if history and not history.is_over else None
         self._meta, self._time_of_header = meta, time
@@ -103,6 +103,6 @@ class CodexLog(SessionLog):
 
     def send_changes(self, hold_open: bool) -> None:
         if not hold_open and self._conversation and (thread := self._conversation.thread).parent == ROOT:
-            parent_log = lineage.rollout_of(lineage.parent_of(self._meta), self.source.path)
+            parent_log = lineage.rollout_of(lineage.copied_from(self._meta), self.source.path)
             thread.parent = lineage.spawning_call(self._meta["id"], parent_log) or ROOT
         super().send_changes(hold_open)

@@ -50,7 +50,7 @@ def _usage(record: Record, model: str) -> Record:
     # Early versions left the reasoning in the output where the provider does, and gave no total.
     is_within = total == uncached + read + write + output if total else reasoning <= output and "gemini" not in model
     counts = token_counts(uncached + read + write, output + (0 if is_within else reasoning), read, write)
-    return counts | {"gen_ai.usage.cost": number_of(record, "cost") or None}
+    return counts | {"gen_ai.usage.cost": cost if type(cost := record.get("cost")) is float else None}
 
 
 class Session:

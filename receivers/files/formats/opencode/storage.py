@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -17,16 +18,18 @@ _SAFE_NAME = re.compile(r"[\w-]{1,128}")
 _OWNER = re.compile(rb'"sessionID":\s*"([\w-]+)"')
 
 
-@lru_cache(maxsize=4)
-def _session_files(storage: str) -> dict[str, str]:
-    files = {path.stem: str(path) for path in Path(storage).glob("session/*/*.json")}
-    return {name.removeprefix("ses_"): path for name, path in files.items()} | files
+@lru_cache(maxsize=2**14)
+def _found_session_file(storage: str, session: str) -> str:
+    """Raises StopIteration, which is not cached, if the session has no file yet."""
+    names = (f"{session}.json", f"ses_{session}.json") if _SAFE_NAME.fullmatch(session) else ()
+    paths = (project / name for project in Path(storage).glob("session/*") for name in names)
+    return next(str(path) for path in paths if path.is_file())
 
 
 def _session_file(storage: str, session: str) -> str | None:
-    if session not in _session_files(storage):
-        _session_files.cache_clear()
-    return _session_files(storage).get(session)
+    with suppress(StopIteration):
+        return _found_session_file(storage, session)
+    return None
 
 
 def _owner(part: str) -> str:

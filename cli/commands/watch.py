@@ -15,8 +15,8 @@ from capybara_collector.pipeline.telemetry.logs import log_to_stderr
 
 if TYPE_CHECKING:
     from capybara_collector.pipeline.plan import ComponentPlan
-    from capybara_collector.receivers.coding_agents import SessionSettings
     from capybara_collector.receivers.files.coding_agent import CodingAgent
+    from capybara_collector.receivers.files.sessions.receiver import SessionSettings
 
 
 def watch(
@@ -43,6 +43,7 @@ def watch(
     from capybara_collector.pipeline.durations import parse_duration
     from capybara_collector.pipeline.plan import ComponentPlan
     from capybara_collector.receivers import coding_agents
+    from capybara_collector.receivers.files.sessions.receiver import SessionReceiver
 
     try:
         age = None if since is None else parse_duration(since)
@@ -61,7 +62,7 @@ def watch(
         (pipeline, narrowed)
         for pipeline in traces
         for receiver in pipeline.receivers
-        if issubclass(receiver.type, coding_agents.SessionReceiver) and (narrowed := _narrowed(receiver, names, age))
+        if issubclass(receiver.type, SessionReceiver) and (narrowed := _narrowed(receiver, names, age))
     ]
     followed = [agent for _, receiver in feeds for agent in _followed(receiver)]
     if (missing := set(names) - {agent.name for agent in followed}) or not feeds:

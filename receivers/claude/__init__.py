@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from capybara_collector.receivers.coding_agents import SessionReceiver, SessionSettings
 from capybara_collector.receivers.files.coding_agent import CodingAgent
 from capybara_collector.receivers.files.formats.claude.location import CLAUDE_CODE, projects_in
+from capybara_collector.receivers.files.sessions.receiver import SessionReceiver, SessionSettings
 
 
 class ClaudeSettings(SessionSettings):

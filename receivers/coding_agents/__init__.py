@@ -1,19 +1,11 @@
 """The `coding_agents` receiver, which follows the session logs of every coding agent on this machine."""
 
-import time
-from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator
 
-from capybara_collector.pipeline.batch import DataType
-from capybara_collector.pipeline.durations import format_duration
-from capybara_collector.pipeline.settings import Duration, Settings
 from capybara_collector.receivers.files import registry
 from capybara_collector.receivers.files.coding_agent import CodingAgent
-from capybara_collector.receivers.files.file_status import Files
-from capybara_collector.receivers.files.following import FollowingReceiver
-from capybara_collector.receivers.files.globbing import Glob
 from capybara_collector.receivers.files.sessions.receiver import SessionReceiver, SessionSettings
 
 

@@ -15,6 +15,7 @@ ToolCategory = Literal[
     "unknown",
 ]
 
+_AFTER_PREFIX = re.compile(r"__|-(?=[a-z]+_[^-]*$)")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _WRITES = frozenset(["write", "edit", "patch", "replace", "append", "insert", "save", "touch", "echo"])
 # These are more often what a tool works on than what it does.
@@ -46,8 +47,8 @@ class ToolName(NamedTuple):
 @lru_cache(maxsize=4096)
 def read_name(tool: str) -> ToolName:
     """Classify a tool by the verbs and nouns in its name."""
-    # Clients prefix the tools of an MCP server with its name.
-    words = [word.lower() for word in _WORDS.findall(tool[:200].rpartition("__")[2])]
+    # Clients prefix the tools of an MCP server or a plugin with its name.
+    words = [word.lower() for word in _WORDS.findall(_AFTER_PREFIX.split(tool[:200])[-1])]
     subjects = {word.removesuffix("s") for word in words if word not in _CATEGORIES and word not in _FILLERS}
     if not _WRITES.isdisjoint(words):
         subjects.add("file")

@@ -49,7 +49,7 @@ def _section(framework: Framework) -> Iterator[str]:
         "Tried with": apis + (", streamed too" if framework.streams else ""),
         "Priced": ", ".join(priced),
         "Not recorded": ", ".join(unrecorded),
-        "Differs": " ".join(dict.fromkeys(framework.faults.values())).removesuffix("."),
+        "Differs": framework.fault["why"].removesuffix("."),
         "Versions": ", ".join(f"`{name}` {version}" for name, version in framework.recording["versions"].items()),
     }
     yield "\n".join(f"- **{name}:** {text}." for name, text in facts.items() if text)
@@ -59,7 +59,7 @@ def _features(framework: Framework) -> tuple[list[str], list[str]]:
     """The billing features that are priced exactly, and those that the library does not record."""
     recorded: dict[str, bool] = {}
     for scenario in framework.scenarios:
-        if scenario.name not in framework.faults:
+        if not (scenario.name in framework.fault["scenarios"] and "cost_usd" in framework.fault["facts"]):
             name = f"{_APIS.get(scenario.bill.api, 'Bedrock')} cache" if scenario.uses_tools else scenario.name
             recorded[name] = recorded.get(name, True) and framework.holds(scenario, scenario.bill.mark)
     return [name for name in recorded if recorded[name]], [name for name in recorded if not recorded[name]]

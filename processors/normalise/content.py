@@ -23,6 +23,7 @@ from capybara_collector.processors.normalise.unwrapping import (
 
 Sides = tuple[list[Message], list[Message]]  # inputs and outputs
 _Read = Callable[[Source, Attributes, View], list[Message]]
+_NOTHING = (*WITHHELD, "[]", "{}")
 
 
 class ContentReader:
@@ -57,6 +58,9 @@ class ContentReader:
             for slot, read in plan:
                 if not (sources := content.get(slot)):
                     continue
+                if len(sources) > 1 and kind == "llm" and slot in ("input", "output"):
+                    # Some libraries repeat the requested tool's arguments on the model call.
+                    sources = [source for source in sources if not source.is_of_tool] or sources
                 if cut and len(sources) > 1:  # a limit dropped some keys, so the fullest copy is read
                     sources = sorted(sources, key=lambda source: -len(read(source, attributes, view)))
                 for source in sources:
@@ -128,7 +132,7 @@ class ContentReader:
         return read
 
     def _whole(self, role: Role, value: Any) -> list[Message]:
-        return [self._message(ChatPart(role, text))] if (text := text_of(value)) not in WITHHELD else []
+        return [self._message(ChatPart(role, text))] if (text := text_of(value)) not in _NOTHING else []
 
     def _definitions(self, source: Source, attributes: Attributes, _: View) -> list[Message]:
         return self._whole("tools", source.get(attributes))

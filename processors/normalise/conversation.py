@@ -16,7 +16,7 @@ from capybara_collector.pipeline.jsontext import loads, structure
 from capybara_collector.pipeline.model import Body, Message, Role, Signals
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.processors.normalise.message_lists import IncrementalListParser
-from capybara_collector.processors.normalise.parts import ChatPart, first, is_message, message_parts
+from capybara_collector.processors.normalise.parts import ChatPart, first, is_message, is_part, message_parts
 from capybara_collector.processors.normalise.payloads import is_code, is_data, is_prose, reads_as_raised
 from capybara_collector.processors.normalise.reprs import any_structure, parse_repr
 from capybara_collector.processors.normalise.sources import IndexedSource, nest
@@ -53,7 +53,8 @@ class MessageParser:
             parsed = _without_wrapper(any_structure(value))
             if type(parsed) is dict and len(parsed) == 1 and _SPEAKER.match(value):
                 parsed = _with_speakers_parsed([value])
-            return self._messages(unpacked(parsed, role) if is_envelope(parsed) else message_parts(value, role))
+            is_chat = is_envelope(parsed) or (type(parsed) is list and parsed and all(map(is_part, parsed)))
+            return self._messages(unpacked(parsed, role) if is_chat else message_parts(value, role))
         try:
             return self._lists.read(value, (trace, role), lambda pieces: self._read_pieces(pieces, role))
         except (ValueError, RecursionError):

@@ -11,16 +11,19 @@ from capybara_collector.processors.normalise.conversation import is_envelope, un
 from capybara_collector.processors.normalise.reprs import any_structure
 from capybara_collector.processors.normalise.sources import Source, find
 
-_INPUT = re.compile(r"input|request|prompt|messages|contents|arg(ument)?s$|param(eter)?s$", re.IGNORECASE)
+_INPUT = re.compile(r"input|request|prompt|messages|contents|arg(ument)?s$", re.IGNORECASE)
 _OUTPUT = re.compile(r"output|response|completion|result|repl(y|ies)|choices|answer", re.IGNORECASE)
-# Keys that describe content without holding it.
-_ABOUT_CONTENT = re.compile(
-    r"(?i:token|usage|header|schema|template|reason|status|method|model)|[._](id|type|size|length|count|name|format)$"
+# The last word of a key that holds content. Others, such as `response.id`, only describe it.
+_HOLDS_CONTENT = re.compile(
+    r"(input|request|prompt|message|content|argument|arg|output|response|completion|result|reply|replies|choice|answer"
+    r"|body|text|value|data|payload|json|raw)s?$",
+    re.IGNORECASE,
 )
 _MODEL = re.compile(r"(^|[._])model([._]?(name|id))?$", re.IGNORECASE)
 _TOOL = re.compile(r"(^|[._])tool([._]?call)?[._]?name$", re.IGNORECASE)
 _USAGE = re.compile("token|usage", re.IGNORECASE)
 _FINISH = re.compile(r"(finish|stop)_?reason$", re.IGNORECASE)
+_ROLE = re.compile(r"\D\.role$")
 _INDEXED_ROLE = re.compile(r"(.+?)\.0\.(message\.)?role")
 _FINISH_PATHS = (
     *("choices.0.finish_reason", "stop_reason", "stopReason", "incomplete_details.reason"),
@@ -44,15 +47,31 @@ class CallShapes:
     def __init__(self, attributes: Attributes) -> None:
         keys = [key for key in attributes if len(key) <= _MAX_KEY]
         lists = [f"{match[1]}.*" for key in keys if (match := _INDEXED_ROLE.fullmatch(key))]
-        places = [*lists, *(key for key in keys if not (_ABOUT_CONTENT.search(key) or ".0." in key))]
+        places = [*lists, *(key for key in keys if _HOLDS_CONTENT.search(key) and ".0." not in key)]
         self._outputs = _sources([place for place in places if _OUTPUT.search(place)], attributes)
         self._inputs = _sources(
             [each for each in places if _INPUT.search(each) and not _OUTPUT.search(each)], attributes
         )
+        # A reply whose fields are attributes of their own has a `role` beside its `content`.
+        self._roles = [key for key in keys if _ROLE.search(key) and f"{key[:-4]}content" in attributes]
         models = sorted(filter(_MODEL.search, keys), key=lambda key: not _OUTPUT.search(key))
         self._models, self._tools = _sources(models, attributes), _sources([*filter(_TOOL.search, keys)], attributes)
         self._finishes = _sources([*filter(_FINISH.search, keys)], attributes)
         self._may_be_call = bool(self._inputs or self._outputs) or any(map(_USAGE.search, keys))
+
+    def content_of(self, kind: Kind, attributes: Attributes) -> dict[str, list[Source]]:
+        """Where a model or tool call has its content."""
+        if kind == "tool":
+            return {"input": self._inputs, "output": self._outputs}
+        sides = zip(("input", "output"), self._exchange(attributes), strict=True)
+        return {slot: [source] for slot, source in sides if source}
+
+    def _exchange(self, attributes: Attributes) -> tuple[Source | None, Source | None]:
+        """The attributes that hold a request and a reply in a provider's form."""
+        request = next((each for each in self._inputs if "user" in _roles(each.get(attributes), "user")), None)
+        reply = next((each for each in self._outputs if _is_reply(each.get(attributes))), None)
+        said = (find(f"{key[:-4]}content", attributes) for key in self._roles if attributes[key] == "assistant")
+        return request, reply or next(said, None)
 
     def infer(self, attributes: Attributes, is_root: bool, has_usage: Callable[[Attributes], bool]) -> Inferred | None:
         """The call that the span describes, or None."""
@@ -60,10 +79,9 @@ class CallShapes:
             return None
         model = _first_text(self._models, attributes)
         if not model and (self._inputs or self._outputs) and (tool := _first_text(self._tools, attributes)):
-            return Inferred("tool", {"tool": tool}, {"input": self._inputs, "output": self._outputs})
+            return Inferred("tool", {"tool": tool}, self.content_of("tool", attributes))
 
-        request = next((each for each in self._inputs if "user" in _roles(each.get(attributes), "user")), None)
-        reply = next((each for each in self._outputs if _is_reply(each.get(attributes))), None)
+        request, reply = self._exchange(attributes)
         model = (
             model or _inside(reply, ("model", "modelVersion"), attributes) or _inside(request, ("model",), attributes)
         )

@@ -52,8 +52,11 @@ class MatchedRules:
         """The call that a span with no kind describes. A convention that names some other kind is believed."""
         if self._kind_keys:
             return None
+        return self.shapes(attributes).infer(attributes, is_root, self._has_usage)
+
+    def shapes(self, attributes: Attributes) -> CallShapes:
         self._shapes = self._shapes or CallShapes(attributes)
-        return self._shapes.infer(attributes, is_root, self._has_usage)
+        return self._shapes
 
     def _has_usage(self, attributes: Attributes) -> bool:
         return {"input_tokens", "output_tokens"} <= self.fields(attributes).keys() or self.usage.is_stated(attributes)

@@ -44,6 +44,8 @@ class SpanNormaliser:
         if inferred:
             found, content = inferred.fields | found, inferred.content | content
             step.signals[INFERRED] = True
+        elif not (content or step.event) and (kind == "llm" or kind == "tool"):
+            content = rules.shapes(attributes).content_of(kind, attributes)
         if inherited := self._inherited(view.resource):
             found = inherited | found
         apply_fields(view, found)

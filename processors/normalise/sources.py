@@ -23,6 +23,7 @@ class Source:
     def __init__(self, keys: Sequence[str], get: Getter) -> None:
         self.keys = keys  # those whose whole value it reads
         self.get = get
+        self.is_of_tool = len(keys) == 1 and ".tool." in keys[0]
 
 
 class IndexedSource(Source):

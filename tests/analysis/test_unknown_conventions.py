@@ -26,6 +26,7 @@ COUNTS = {"acme.model": "gpt-4o", "acme.usage.input_tokens": 1000, "acme.usage.o
         {"acme.request": json.dumps({"messages": [ASKED]}), "acme.response": json.dumps(CHAT)},
         {"http.request.body": json.dumps(CONTENTS), "http.response.body": json.dumps(GEMINI)},
         {"inputs": str([ASKED]), "result": str(CHAT)},
+        COUNTS | {"raw.messages": str([ASKED]), "raw.role": "assistant", "raw.content": str([{"text": "At 22:40."}])},
         COUNTS | {"acme.prompt": ASKED["content"], "acme.completion": SAID["content"]},
         COUNTS | {f"x.messages.0.{k}": v for k, v in ASKED.items()} | {f"x.output.0.{k}": v for k, v in SAID.items()},
     ],

@@ -24,7 +24,8 @@ _QUIET = {
     **dict.fromkeys(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "HF_HUB_DISABLE_TELEMETRY"), "1"),
     **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "LITELLM_LOCAL_MODEL_COST_MAP"), "true"),
     **dict.fromkeys(("TRACELOOP_TELEMETRY", "HAYSTACK_TELEMETRY_ENABLED", "ANONYMIZED_TELEMETRY"), "false"),
-    "AGNO_TELEMETRY": "false",
+    **dict.fromkeys(("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_TRACKING", "CREWAI_DISABLE_VERSION_CHECK"), "true"),
+    "CREWAI_TRACING_ENABLED": "false",
 }
 _KEYS = "OPENAI_API_KEY ANTHROPIC_API_KEY GOOGLE_API_KEY AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY LANGSMITH_API_KEY"
 _URLS = "ANTHROPIC_BASE_URL GOOGLE_GEMINI_BASE_URL AWS_ENDPOINT_URL LANGSMITH_ENDPOINT OTEL_EXPORTER_OTLP_ENDPOINT"
@@ -33,19 +34,32 @@ _DOCUMENTED_URL = "http://127.0.0.1:4318"
 
 def install(framework, folder):
     shutil.rmtree(folder, ignore_errors=True)
-    packages = [*framework.packages, *COMMON[framework.language]["packages"]]
+    common = COMMON[framework.language]["packages"]
     if framework.language == "node":
         folder.mkdir(parents=True)
-        command = ["npm", "install", "--prefix", folder, "--silent", "--no-audit", "--no-fund", "--ignore-scripts"]
-        subprocess.run([*command, *(f"{each}@latest" for each in packages)], check=True)
+        command = [
+            "npm",
+            "install",
+            "--prefix",
+            folder,
+            "--loglevel=error",
+            "--no-audit",
+            "--no-fund",
+            "--ignore-scripts",
+        ]
+        # Without a tag, npm prefers an older release that suits this Node.
+        newest = [each if "@" in each[1:] else f"{each}@latest" for each in framework.packages]
+        subprocess.run([*command, *newest, *common], check=True)
     else:
         subprocess.run(["uv", "venv", "--quiet", folder], check=True)
         # uv prefers the newest release of the packages that are named first.
-        subprocess.run(["uv", "pip", "install", "--quiet", "--python", folder, *packages], check=True)
+        subprocess.run(
+            ["uv", "pip", "install", "--quiet", "--python", folder, *framework.packages, *common], check=True
+        )
 
 
 def versions(framework, folder):
-    names = [re.split(r"[\[<]", each)[0] for each in framework.packages]
+    names = [re.split(r"[\[<]|(?!^)@", each)[0] for each in framework.packages]
     if framework.language == "node":
         return {n: json.loads((folder / "node_modules" / n / "package.json").read_bytes())["version"] for n in names}
     found = (path.stem.rsplit("-", 1) for path in folder.glob("lib/*/site-packages/*.dist-info"))
@@ -73,6 +87,7 @@ def record(framework, folder):
         ]
         env = _QUIET | dict.fromkeys(_KEYS.split(), "mock") | dict.fromkeys(_URLS.split(), provider.url)
         env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "AWS_DEFAULT_REGION": "us-east-1", "PATH": "/usr/bin:/bin"}
+        env |= {"OPENLIT_PRICING_JSON": provider.url}  # in place of a download
         env |= {"HOME": home, "PROVIDER": provider.url, "JOBS": json.dumps(jobs), "QUESTION": QUESTION}
         env |= {name: value.replace(_DOCUMENTED_URL, provider.url) for name, value in framework.env.items()}
         runtime = shutil.which("node") if framework.language == "node" else folder / "bin/python"

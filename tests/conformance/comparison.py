@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 from tests.conformance.scenarios import QUESTION, TOOL_CALLS
 from tests.support.process import cli, cli_json
@@ -16,7 +17,7 @@ def differences(framework, folder):
     listed = cli_json("runs", "--limit", "100", cwd=folder)
     found = {}
     for scenario in framework.scenarios:
-        sent = json.dumps(runs[scenario.name]["requests"])
+        sent = json.dumps([request for request in runs[scenario.name]["requests"] if "resourceSpans" in request])
         own = [run for run in listed if run["trace_id"] in sent and run["model"]]  # an MCP server's calls are runs too
         served, read = _served(framework, scenario), _read(own, scenario, folder)
         if wrong := [(key, value, read.get(key)) for key, value in served.items() if not _same(value, read.get(key))]:
@@ -53,7 +54,7 @@ def _read(runs, scenario, folder):
 def _shop_calls(nodes):
     """The name of each call to one of the app's tools, with those of its arguments that it shows."""
     for node in nodes:
-        if node["kind"] == "tool" and node["counted"] and (name := node["tool"].split("__")[-1]) in TOOL_CALLS:
+        if node["kind"] == "tool" and node["counted"] and (name := re.split("__|-", node["tool"])[-1]) in TOOL_CALLS:
             yield name, {key: value for key, value in TOOL_CALLS[name].items() if value in json.dumps(node["inputs"])}
         yield from _shop_calls(node["children"])
 

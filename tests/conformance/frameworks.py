@@ -31,7 +31,7 @@ class Framework:
     streams: bool = True
     features: bool = True
     model_spans: bool = True
-    faults: dict = field(default_factory=dict)
+    fault: dict = field(default_factory=lambda: {"scenarios": [], "facts": [], "why": ""})
 
     @property
     def language(self):

@@ -44,7 +44,7 @@ class Provider(ThreadingHTTPServer):
         text, calls = "", {}
         if scenario.uses_tools and self.run["calls"] == 1:
             for tool, arguments in TOOL_CALLS.items():
-                calls[re.search(rf"(mcp__\w+)?{tool}", request)[0]] = arguments
+                calls[re.search(rf"(mcp__shop__|shop-)?{tool}", request)[0]] = arguments
         elif offered := _ANSWER_TOOL.search(request):
             calls[offered[1]] = {"answer": scenario.answer}
         else:

@@ -9,6 +9,12 @@ from tests.conformance.frameworks import FRAMEWORKS
 @pytest.mark.slow
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_capybara_reads_what_the_provider_served(name, tmp_path):
-    found, faults = differences(FRAMEWORKS[name], tmp_path), FRAMEWORKS[name].faults
-    assert {scenario: wrong for scenario, wrong in found.items() if scenario not in faults} == {}
-    assert faults.keys() <= found.keys(), "the library no longer has this fault, so remove it from frameworks.toml"
+    found, known = differences(FRAMEWORKS[name], tmp_path), FRAMEWORKS[name].fault
+    unexpected = [
+        (scenario, fact, served, read)
+        for scenario, wrong in found.items()
+        for fact, served, read in wrong
+        if not (scenario in known["scenarios"] and fact in known["facts"])
+    ]
+    assert unexpected == []
+    assert found.keys() >= set(known["scenarios"]), "this fault is gone, so remove it from frameworks.toml"

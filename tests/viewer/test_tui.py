@@ -313,3 +313,14 @@ def test_the_manual_names_every_key_and_filter():
     manual = (ROOT / "docs/viewers.md").read_text(encoding="utf-8")
     assert [action.shown for action in EVERY_ACTION if f"`{action.shown.split()[0]}`" not in manual] == []
     assert [name for name in FILTERS if f"`{name}:" not in manual] == []
+
+
+@in_a_loop
+async def test_plumbing_is_folded_until_it_is_asked_for(tmp_path):
+    relays = [span(f"relay{n}", parent=f"relay{n - 1}" if n else "root") for n in range(9)]
+    turn = llm("turn", [says("user", "When?")], "Now.", parent="relay8")
+    async with browsing(await fill(tmp_path / "s.db", root(), *relays, turn)) as user:
+        assert "relay" not in user.pane("tree")
+        assert "└ turn" in user.pane("tree")
+        await user.press("x")
+        assert user.pane("tree").count("relay") == 9

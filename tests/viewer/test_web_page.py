@@ -228,3 +228,15 @@ def test_the_exporters_index_leads_to_a_run_and_back(page, tmp_path):
     expect(page.locator(".run-head code")).to_have_text(trace_id("other").hex())
     page.get_by_text("← Runs").click()
     expect(page.locator(".runs .label")).to_have_count(2)
+
+
+@pytest.mark.slow
+def test_plumbing_is_folded_until_it_is_asked_for(page, tmp_path):
+    relays = [span(f"relay{n}", parent=f"relay{n - 1}" if n else "root") for n in range(9)]
+    turn = llm("turn", [says("user", "When?")], "Now.", parent="relay8")
+    write(tmp_path / "s.db", apart(pass_through, tmp_path, [traces(root(), *relays, turn)], JUDGED).views)
+    with serving(tmp_path / "s.db") as served:
+        page.goto(f"{served.url}#run={trace_id('t').hex()}")
+        expect(page.get_by_role("treeitem")).to_have_count(2)
+        page.get_by_text("List 9 spans").click()
+        expect(page.get_by_role("treeitem")).to_have_count(11)

@@ -37,6 +37,7 @@ ACTIONS = {
         Action("w", "w", "screen.view('cost')", "Cost waterfall, most expensive call first", "cost"),
         Action("c", "c", "screen.view('context')", "Context: what filled each turn's window", "context"),
         Action("f", "f", "screen.filter_kind", "Filter spans by kind", "kind"),
+        Action("x", "x", "screen.plumbing", "List or fold the framework's plumbing spans"),
         Action("a", "a", "screen.raw", "Raw attributes", "raw"),
         Action("y", "y", "focused.yank", "Copy the selected value, or id", "copy"),
         Action("z", "z", "screen.zoom", "Zoom the pane to the whole screen", "zoom"),

@@ -12,6 +12,7 @@ from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Step
 from capybara_collector.report import labels
+from capybara_collector.report.plumbing import plumbing
 from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.store.queries.findings import SEVERITIES, FindingFilter, FindingRow
 from capybara_collector.store.queries.live import LiveReader
@@ -67,6 +68,14 @@ def row_of(reader: LiveReader, key: int) -> RunRow:
     return row
 
 
+def _parents(rows: dict[int, TreeRow]) -> dict[int, int]:
+    parents, above = {}, [OVERVIEW]
+    for position, row in rows.items():
+        above[row.depth + 1 :] = [position]
+        parents[position] = above[row.depth]
+    return parents
+
+
 class OpenRun:
     """A run prepared for drawing, with its spans numbered by `position` in the tree.
 
@@ -79,12 +88,14 @@ class OpenRun:
         self.tree = RunTree(reader.load(self.row.key))
         self.tree_rows = {position: TreeRow(*each) for position, each in enumerate(self.tree.walk(), 1)}
         self.positions = {identity(tree_row.node): position for position, tree_row in self.tree_rows.items()}
-        self.parents: dict[int, int] = {}
+        self.parents = _parents(self.tree_rows)
+        # The same rows and parents, with the framework's plumbing left out.
+        self.main_rows, self.main_parents = self.tree_rows, self.parents
+        if folded := plumbing(self.tree.stored.run, [finding.span_id for finding in version.findings]):
+            self.main_rows = {self.positions[identity(each[2])]: TreeRow(*each) for each in self.tree.walk(folded)}
+            self.main_parents = _parents(self.main_rows)
         self.failed: set[int] = set()
-        above: list[int] = [OVERVIEW]
-        for position, (depth, _, node) in self.tree_rows.items():
-            above[depth + 1 :] = [position]
-            self.parents[position] = above[depth]
+        for position, (_, _, node) in self.tree_rows.items():
             if node.failed or ((call := self.tree.call_of(node)) and call.failed):
                 self.failed.add(position)
         self.findings: dict[int, list[FindingRow]] = defaultdict(list)  # the worst first

@@ -16,6 +16,7 @@ from capybara_collector.pipeline.model import Message, Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.explanation import topics
 from capybara_collector.report.json_documents import Document, run_list_document
+from capybara_collector.report.plumbing import plumbing
 from capybara_collector.report.run_tree import Exchange, Node, RunTree
 from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import FindingRow, RunRow
@@ -43,13 +44,18 @@ class RunParts:
     def outline(self, row: RunRow, findings: list[FindingRow]) -> Document:
         """Return the data for the first screen: summary, findings and tree rows."""
         run = self.stored.run
+        nodes = [self._row(depth, node, row.start_ns) for depth, _, node in self._walk]
+        if folded := plumbing(run, [finding.span_id for finding in findings]):
+            depths = {id(node): depth for depth, _, node in self.tree.walk(folded)}
+            for document, node in zip(nodes, self._nodes, strict=True):
+                document |= {"main_depth": depths[id(node)]} if id(node) in depths else {"plumbing": True}
         return run_list_document(row) | {
             "facts": labels.run_facts(row)[1:],
             "duration_ms": (row.end_ns - row.start_ns) / 1e6,
             "question": self._said(run.question_span, self.stored.question()),
             "answer": self._said(run.answer_span, self.stored.answer()),
             "finding_details": [self._finding(finding) for finding in reversed(findings)],
-            "nodes": [self._row(depth, node, row.start_ns) for depth, _, node in self._walk],
+            "nodes": nodes,
             "turns": len(run.llm_calls),
             "nodes_per_page": NODES_PER_PAGE,
             "turns_per_page": TURNS_PER_PAGE,

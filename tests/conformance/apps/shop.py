@@ -3,7 +3,7 @@
 import json
 import os
 
-from opentelemetry import trace
+from opentelemetry import _logs, trace
 
 PROVIDER, QUESTION = os.environ["PROVIDER"], os.environ["QUESTION"]
 INSTRUCTIONS = "You are the refunds assistant of Acme."
@@ -44,3 +44,5 @@ def run_tool(name, arguments):
 
 def flush():
     trace.get_tracer_provider().force_flush()
+    if hasattr(logs := _logs.get_logger_provider(), "force_flush"):
+        logs.force_flush()

@@ -114,6 +114,9 @@ class Browser(Screen[None]):
         self.inspector.raw = not self.inspector.raw
         self.inspector.describe()
 
+    def action_plumbing(self) -> None:
+        self.inspector.tree.toggle_plumbing()
+
     def action_filter_kind(self) -> None:
         self.inspector.next_kind()
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable
 from capybara_collector.pipeline.model import Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.safe_text import safe, wrapped
-from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, identity
+from capybara_collector.viewer.tui.open_run import OVERVIEW, OpenRun, TreeRow, identity
 from capybara_collector.viewer.tui.panes.rows import in_background
 from capybara_collector.viewer.tui.panes.spans import SpanPane
 from capybara_collector.viewer.tui.query_worker import QueryWorker
@@ -25,6 +25,7 @@ class TreePane(SpanPane):
         self._worker = worker
         self._folded: set[Hashable] = set()
         self._narrowed = False
+        self._shows_plumbing = False
         self._asked: set[int] = set()
         self._sentences: dict[int, list[str]] = {}
 
@@ -32,8 +33,9 @@ class TreePane(SpanPane):
         """Show the tree, or a flat list if filtered by `kind` or `matches`. `same` keeps the folds."""
         self.run, self._asked, self._narrowed = run, set(), bool(kind) or matches is not None
         if not same:
-            self._folded = set()
+            self._folded, self._shows_plumbing = set(), False
         if not self._narrowed:
+            self._shows_plumbing |= position != OVERVIEW and position not in run.main_rows
             above = run.parents.get(position)
             while above:
                 self._folded.discard(identity(run.node(above)))
@@ -60,10 +62,23 @@ class TreePane(SpanPane):
         else:
             super().action_choose()
 
+    def toggle_plumbing(self) -> None:
+        if self.selected is not None and not self._narrowed:
+            self._shows_plumbing = not self._shows_plumbing
+            self._list(self._unfolded(), self.selected if self.selected in self._layout[0] else OVERVIEW, True)
+
+    @property
+    def _layout(self) -> tuple[dict[int, TreeRow], dict[int, int]]:
+        """The rows of the tree as it is shown, and their parents."""
+        run = self.run
+        return (run.tree_rows, run.parents) if self._shows_plumbing else (run.main_rows, run.main_parents)
+
     def line(self, position: int, number: int, width: int) -> Line:
         run = self.run
         if position == OVERVIEW:
-            return fitted([("  Question and answer", "bold")], width)
+            hidden = len(run.tree_rows) - len(self._layout[0])
+            hint = f"  x lists {hidden:,} more spans" if hidden else ""
+            return fitted([("  Question and answer", "bold"), (hint, "dim")], width)
         if (caption := run.captions.get(position)) is None and position not in self._asked:
             self._read_captions()
         findings, node = run.findings.get(position, []), run.node(position)
@@ -105,11 +120,11 @@ class TreePane(SpanPane):
         """Return the tree guide lines for a span's row, and for the notes under it."""
         if self._narrowed:
             return "", "  "
-        run, beside, each = self.run, "", position
-        depth, last, node = run.tree_rows[position]
+        (rows, parents), beside, each = self._layout, "", position
+        depth, last, node = rows[position]
         for _ in range(min(depth, deepest)):
-            beside = ("  " if run.tree_rows[each].last else "│ ") + beside
-            each = run.parents[each]
+            beside = ("  " if rows[each].last else "│ ") + beside
+            each = parents[each]
         own = beside[:-2] + ("└ " if last else "├ ") if depth else ""
         unfolded = self._has_children(position) and identity(node) not in self._folded
         return own + (f"[{depth}] " if depth > deepest else ""), beside + ("│ " if unfolded else "  ")
@@ -120,7 +135,7 @@ class TreePane(SpanPane):
     def _unfolded(self) -> list[int]:
         folded = {self.run.positions.get(each) for each in self._folded}
         positions, hidden_below = [OVERVIEW], None
-        for position, (depth, _, _) in self.run.tree_rows.items():
+        for position, (depth, _, _) in self._layout[0].items():
             if hidden_below is None or depth <= hidden_below:
                 positions.append(position)
                 hidden_below = depth if position in folded else None

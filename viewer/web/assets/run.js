@@ -106,6 +106,7 @@ function runPage(id) {
       Home: inTree(step(-Infinity)),
       End: inTree(step(Infinity)),
       Enter: () => (document.activeElement.matches("a, button, summary") ? "ignored" : tree?.toggle()),
+      x: () => tree?.togglePlumbing(),
       n: () => run && stepFinding(1),
       N: () => run && stepFinding(-1),
     },

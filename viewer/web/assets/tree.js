@@ -5,7 +5,9 @@ const SPARE_ROWS = 12;
 const DEEPEST_INDENT = 12;
 const NOTES_PER_NODE = 3;
 
-// `folded` holds node ids, and outlasts a reload of the run.
+const ALL_SPANS = Symbol();
+
+// `folded` holds node ids, and outlasts a reload of the run. It holds ALL_SPANS while framework plumbing is listed.
 function spanTree(run, folded, onSelect) {
   const { nodes } = run;
   const findings = Map.groupBy(run.finding_details.filter((each) => !each.muted), (each) => each.node);
@@ -15,6 +17,8 @@ function spanTree(run, folded, onSelect) {
   let [lines, selected, matches] = [[], -1, null];
 
   const hasChildren = (position) => nodes[position + 1]?.depth > nodes[position].depth;
+  const plumbing = nodes.filter((node) => node.plumbing).length;
+  const depthOf = (node) => (folded.has(ALL_SPANS) ? node.depth : (node.main_depth ?? node.depth));
   const notesOf = (position) => notePages.get(Math.floor(position / run.nodes_per_page))?.[position % run.nodes_per_page];
 
   // Rebuilds the list of lines: one per node, plus one for each failure or finding under it.
@@ -24,10 +28,12 @@ function spanTree(run, folded, onSelect) {
     nodes.forEach((node, position) => {
       if (matches ? !matches.has(position) : node.depth > hiddenBelow) return;
       hiddenBelow = folded.has(node.id) ? node.depth : Infinity;
+      if (node.plumbing && !matches && !folded.has(ALL_SPANS)) return;
       lines.push({ position });
       if (node.failed) lines.push({ position, failure: true });
       for (const finding of findings.get(position)?.slice(0, NOTES_PER_NODE) ?? []) lines.push({ position, finding });
     });
+    if (plumbing && !matches) lines.push({ position: 0, isSwitch: true });
     sheet.style.height = `${lines.length * ROW_HEIGHT}px`;
     draw();
   }
@@ -47,11 +53,15 @@ function spanTree(run, folded, onSelect) {
     run.part(`notes/${page}`).then(keep, () => notePages.delete(page));
   }
 
-  function row({ position, failure, finding }) {
+  function row({ position, failure, finding, isSwitch }) {
+    if (isSwitch) {
+      const text = `${folded.has(ALL_SPANS) ? "Fold" : "List"} ${plumbing} spans of framework plumbing (x)`;
+      return h("div.row.sentence.note", { "--depth": 0, onclick: togglePlumbing }, text);
+    }
     const node = nodes[position];
     const [subject, reason] = notesOf(position) ?? ["", "failed"];
     const shared = {
-      "--depth": matches ? 0 : Math.min(node.depth, DEEPEST_INDENT),
+      "--depth": matches ? 0 : Math.min(depthOf(node), DEEPEST_INDENT),
       "aria-selected": position === selected,
       onclick: () => onSelect(position),
     };
@@ -65,7 +75,7 @@ function spanTree(run, folded, onSelect) {
     const extent = run.duration_ms || 1;
     return h(
       `div.row.${node.kind}`,
-      { ...shared, id: `node-${position}`, role: "treeitem", "aria-level": node.depth + 1, "aria-expanded": expanded },
+      { ...shared, id: `node-${position}`, role: "treeitem", "aria-level": depthOf(node) + 1, "aria-expanded": expanded },
       h(
         "span.what",
         { title: `${node.name} ${subject}` },
@@ -84,6 +94,11 @@ function spanTree(run, folded, onSelect) {
     layOut();
   }
 
+  function togglePlumbing() {
+    if (!folded.delete(ALL_SPANS)) folded.add(ALL_SPANS);
+    layOut();
+  }
+
   function unfoldAbove(position) {
     for (let above = position, depth = nodes[position].depth; depth > 0; above--) {
       if (nodes[above].depth < depth) [depth] = [nodes[above].depth, folded.delete(nodes[above].id)];
@@ -94,6 +109,7 @@ function spanTree(run, folded, onSelect) {
   return {
     element,
     toggle: () => selected >= 0 && toggle(selected),
+    togglePlumbing,
     showOnly(positions) {
       matches = positions;
       layOut();
@@ -102,6 +118,7 @@ function spanTree(run, folded, onSelect) {
       selected = position;
       element.setAttribute("aria-activedescendant", `node-${position}`);
       if (position >= 0 && scroll) {
+        if (nodes[position].plumbing) folded.add(ALL_SPANS);
         if (folded.size) (unfoldAbove(position), layOut());
         const top = lines.findIndex((line) => line.position === position) * ROW_HEIGHT;
         const [least, most] = [top + 4 * ROW_HEIGHT - element.clientHeight, top - ROW_HEIGHT];
@@ -112,7 +129,7 @@ function spanTree(run, folded, onSelect) {
     },
     // The node that many rows from the selected one. With `around`, the last is followed by the first.
     neighbour(by, around = false) {
-      const shown = lines.filter((line) => !line.failure && !line.finding).map((line) => line.position);
+      const shown = lines.filter((line) => !line.failure && !line.finding && !line.isSwitch).map((line) => line.position);
       const to = shown.indexOf(selected) + by;
       return around ? shown.at(to % shown.length) : shown[Math.min(Math.max(to, 0), shown.length - 1)];
     },

@@ -63,7 +63,7 @@ def count_once(tree: Tree) -> list[Call]:
                 group.append(wrapper)
             groups.append(group)
 
-    calls = [_merge(group, owners) for group in _merge_distant(_merge_siblings(groups))]
+    calls = [_merge(group, owners) for group in _merge_distant(_merge_siblings(_merge_stream_ends(groups)))]
     calls += _usage_only_calls(tree, calls, owners)
     return sorted(calls, key=_in_time_order)
 
@@ -140,6 +140,22 @@ class _Duplicates(Struct, gc=False):
 
 def _sources_of(steps: list[Step]) -> set[tuple[str, ...]]:
     return {source for step in steps for source in ((step.scope,), (step.scope, step.name))}
+
+
+def _merge_stream_ends(groups: list[list[Step]]) -> list[list[Step]]:
+    """Merge each span that only opened a stream with the instant span that its library wrote at the stream's end."""
+    merged: list[list[Step]] = []
+    opened: dict[tuple[str, str], list[list[Step]]] = defaultdict(list)
+    for group in groups:
+        step = group[0]
+        if step.kind == "llm" and not (step.outputs or step.usage or step.finish or step.failed):
+            if step.start < step.end:
+                opened[step.parent, step.scope].append(group)
+        elif step.kind == "llm" and step.start == step.end and (waiting := opened.get((step.parent, step.scope))):
+            waiting.pop()[:0] = group
+            continue
+        merged.append(group)
+    return merged
 
 
 def _merge_siblings(groups: list[list[Step]]) -> list[list[Step]]:

@@ -135,6 +135,14 @@ def test_log_events_are_runs_and_count_once_beside_the_log(tmp_path, homes, name
         assert run["tool_calls"] == RECORDINGS[name][3]
 
 
+def test_log_events_without_session_ids_are_a_run_for_each_prompt(tmp_path, homes):
+    events = (homes / "claude-2.1.events.jsonl").read_text().replace('"session.id"', '"withheld"')
+    run_of(tmp_path, events)
+    assert totals(tmp_path) == RECORDINGS["claude-2.1"][1:]
+    cli_json("import", logs_of(homes, "claude-2.1"), cwd=tmp_path)
+    assert cli_json("cost", cwd=tmp_path)["total"]["tokens_in"] == 9800
+
+
 @pytest.mark.slow
 def test_log_events_over_otlp_have_their_user_and_team_in_any_order(tmp_path, homes):
     requests = []

@@ -30,10 +30,28 @@ SAMPLES = {
     "span_lists": [trace_files.zipkin()[0] | {"annotations": [{"value": "a"}], "duration": "PT1S"}],
     "otlp": [{"resourceSpans": [{"scopeSpans": [{"spans": [_SPAN]}]}]}],
     "claude": Log().user([{"type": "text", "text": "hi"}]).call("m", "c", command="ls").result("c", "ok").lines,
+    "codex": [
+        {"type": "session_meta", "payload": {"id": "s"}},
+        {"type": "response_item", "payload": {"type": "message", "role": "user", "content": [{"text": "hi"}]}},
+        {"type": "response_item", "payload": {"type": "function_call_output", "output": "ok"}},
+    ],
+    "copilot": [
+        {"type": "session.start", "data": {"sessionId": "s"}},
+        {"type": "assistant.message", "data": {"content": "hi", "toolRequests": [{"toolCallId": "c"}]}},
+    ],
+    "gemini": [
+        {"sessionId": "s", "projectHash": "p"},
+        {"type": "gemini", "toolCalls": [{"result": [{"functionResponse": {"response": {"output": "ok"}}}]}]},
+    ],
+    "opencode": [
+        {"info": {"id": "s", "projectID": 1, "time": {"created": 0}}}
+        | {"messages": [{"info": {"role": "assistant"}, "parts": [{"type": "text", "text": "hi"}]}]}
+    ],
+    "qwen": [{"sessionId": "s", "type": "user", "message": {"parts": [{"text": "hi"}]}}],
 }
 # Helpers, and databases whose rows are handed to the readers of `capture` and `span_lines`.
 NO_RECORDS_OF_THEIR_OWN = {"contents", "values", "ids", "databases", "gaptrace", "go_store"}
-WORDS = ["<system-", "<system-a>", "<command-name>", "/worktrees", "2026-01-01T00:00:00."]
+WORDS = ["<system-", "<system-a>", "<command-name>", "/worktrees", "<user_a>", "Exit Code: 1\n", "2026-01-01T00:00:00."]
 
 
 def read(data):

@@ -57,8 +57,9 @@ def spans_in(logs: Batch) -> list[Batch]:
                 continue
             with suppress(PermanentError):  # The record itself goes on as a log, whatever is wrong with it.
                 time = time_of(event, "event.timestamp") or record.time_unix_nano or record.observed_time_unix_nano
-                session = text_of(_first(shared | event, *SESSION_KEYS))
-                if session and 0 < time < INT64_MAX and (action := read(event)):
+                # An agent can be set to withhold the session's id. Each prompt, or else each event, is then a run.
+                session = text_of(_first(shared | event, *SESSION_KEYS, "prompt.id", "prompt_id")) or f"{agent}-{time}"
+                if 0 < time < INT64_MAX and (action := read(event)):
                     if agent not in origins:
                         origins[agent] = SpanOrigin(agent, _SERVICES[agent], "", SCOPE, dumps(shared))
                     builder.add(origins[agent], _span(session, action, event, time))

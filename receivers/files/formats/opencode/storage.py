@@ -69,7 +69,7 @@ class OpenCodeFiles(JsonFormat):
 
     def read(self, record: Record) -> None:
         if not self.recognises(record):
-            raise BadRecordError("it is one piece of an OpenCode session: import the whole storage folder")
+            raise BadRecordError("it is only one message or part: import the whole storage folder")
         if "info" in record:
             session = Session(self.source, object_of(record, "info"), lambda _: "")
             for message in objects_of(record, "messages"):

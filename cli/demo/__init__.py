@@ -1,0 +1,1 @@
+"""The runs that `capybara demo` loads: a few recordings, and two weeks of generated traffic."""

@@ -52,7 +52,9 @@ def demo(ctx: typer.Context) -> None:
                 print_run(reader, invented, json=False)
     if has_terminal():
         browse(store, invented.trace if invented else None, chosen)
-    render.remark(f"\nThe runs of the demo-* services are generated. Version {traffic.BAD_VERSION} was a bad deploy. Try:")
+    render.remark(
+        f"\nThe runs of the demo-* services are generated. Version {traffic.BAD_VERSION} was a bad deploy. Try:"
+    )
     for command in _NEXT:
         render.remark(f"  capybara -db {shlex.quote(str(store))} {command}")
 

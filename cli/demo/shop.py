@@ -43,7 +43,9 @@ def track_order(turn: Turn) -> bool:
         for _ in range(4 if turn.happens(0, 0.35) else 1):
             agent.call("track_parcel", arguments, "TimeoutError: the carrier did not answer", 3, fails=True)
         if turn.is_bad_deploy:
-            agent.say(f"Your {item} has shipped with tracking number {dice.randrange(10**8, 10**9)}, due in {days} days.")
+            agent.say(
+                f"Your {item} has shipped with tracking number {dice.randrange(10**8, 10**9)}, due in {days} days."
+            )
         else:
             agent.say("Sorry, the carrier's tracking timed out, so I could not check. Please try again shortly.")
         return False

@@ -52,7 +52,9 @@ class Agent:
         self._cached = 0
 
     @contextmanager
-    def asked(self, trace: Trace, question: str, attributes: dict[str, Any], by: "Agent | None" = None) -> Iterator[None]:
+    def asked(
+        self, trace: Trace, question: str, attributes: dict[str, Any], by: "Agent | None" = None
+    ) -> Iterator[None]:
         """Record the agent's own span around the calls in the block."""
         own = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": self._name}
         self.trace = trace
@@ -64,7 +66,9 @@ class Agent:
     def say(self, text: str, finish: str = "stop") -> None:
         self._chat(_message("assistant", text), finish)
 
-    def call(self, tool: str, arguments: dict[str, Any], result: Any, seconds: float = 0.2, fails: bool = False) -> None:
+    def call(
+        self, tool: str, arguments: dict[str, Any], result: Any, seconds: float = 0.2, fails: bool = False
+    ) -> None:
         """Have the model ask for a tool, and run it. If it `fails`, the result is its error."""
         call_id = f"call_{self.trace.dice.randbytes(6).hex()}"
         asked = {"type": "tool_call", "id": call_id, "name": tool, "arguments": arguments}

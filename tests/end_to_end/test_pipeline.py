@@ -109,3 +109,17 @@ def test_the_demo_finds_an_invented_answer_in_a_store_of_its_own(tmp_path):
     assert "improvised" in first.stdout
     assert again.stdout == first.stdout
     assert not (tmp_path / "capybara.db").exists()
+
+
+@pytest.mark.slow
+def test_the_demo_generates_two_weeks_with_one_bad_deploy(tmp_path):
+    assert cli("demo", "-db", "capybara.db", cwd=tmp_path).returncode == 0
+    generated = ("--where", "tag=generated")
+    runs = cli_json("runs", *generated, cwd=tmp_path)
+    assert len(cli_json("runs", cwd=tmp_path)) - len(runs) == 6  # the recordings
+    assert len(cli_json("stats", "--by", "day", *generated, cwd=tmp_path)) >= 14
+    assert {run["environment"] for run in runs} == {"production", "staging"}
+    versions = cli_json("stats", "--by", "version", *generated, cwd=tmp_path)
+    assert [row["version"] for row in versions if "improvised" in row["findings"]] == ["1.5.0"]
+    worse = cli_json("compare", "version=1.4.1", "version=1.5.0", cwd=tmp_path)["worse"]
+    assert {"findings.improvised", "scores.accuracy"} <= set(worse)

@@ -28,7 +28,7 @@ def welcome(status: Status, store: Location, others: int) -> Iterator[Entry]:
     yield heading("From another terminal")
     here = "capybara" if store == Path("capybara.db") else f"capybara -db {shlex.quote(str(store))}"
     commands = {f"{here} run": "listen for OTLP"} if status.state in ("viewing", "failed") else {}
-    commands |= {f"{here} import PATH": "trace files or coding agent logs", "capybara demo": "a few recorded runs"}
+    commands |= {f"{here} import PATH": "trace files or coding agent logs", "capybara demo": "example runs"}
     for command, purpose in commands.items():
         yield Entry([(safe(command).ljust(max(map(len, commands)) + 2), "")], purpose, "dim", command)
 

@@ -99,7 +99,7 @@ def test_demo_opens_on_the_invented_answer_and_view_on_a_named_run(tmp_path):
     with Terminal(tmp_path, "demo") as terminal:
         terminal.shows("payroll system refused")
         assert terminal.quit() == 0
-    [run] = cli_json("runs", "-db", "capybara-demo.db", "--finding", "loop", cwd=tmp_path)
+    [run] = cli_json("runs", "-db", "capybara-demo.db", "--finding", "loop", "--model", "gpt", cwd=tmp_path)
     with Terminal(tmp_path, "view", run["id"][:8], "-db", "capybara-demo.db") as terminal:
         terminal.shows("! loop")
         terminal.press("/hldm\r")  # faster than any screen is drawn

@@ -27,9 +27,9 @@ from capybara_collector.store.location import parse_location
 COMMAND_GROUPS = {
     "Get started": ("demo", "init", "import", "watch"),
     "Look at runs": ("runs", "show", "search", "findings", "stats", "compare", "cost", "view", "serve"),
-    "Debug a run": ("explain", "blame", "diff", "replay"),
+    "Debug a run": ("explain", "blame", "diff", "replay", "score"),
     "Test and gate": ("exec", "export", "check", "mute", "eval"),
-    "Ask a model to judge runs": ("faithfulness", "toolcheck", "relevance"),
+    "Ask a model to judge runs": ("judge", "faithfulness", "toolcheck", "relevance"),
     "Run a pipeline": ("run", "validate", "print-config", "components", "schema", "resend"),
     "Maintain the store": ("analyse", "coverage", "prune", "backup"),
 }

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Message, Score, Step
 from capybara_collector.store.queries.stored_run import StoredRun
 
 _EARLIER_CALLS = 10
+_LAST_CALLS = 40
 _EXCERPT = 2000
 
 # Why nothing is asked: there is nothing of the kind to judge, or its text is not in the store.
@@ -30,9 +32,48 @@ class Judge(NamedTuple):
     """A model judge's name, finding type, task, and a function that extracts its cases from a run."""
 
     name: str
-    type: str  # of its findings
+    type: str  # of its findings; empty if it gives only scores
     task: str
     cases: Callable[[StoredRun], Iterator[JudgeCase | Skip]]
+
+
+def own_judge(name: str, question: str) -> Judge:
+    """A judge that answers the user's question about each run. Raises CapybaraError."""
+    if fault := Score("any", name, 0, 0).fault if question.strip() else "the question is empty":
+        raise CapybaraError(fault)
+    return Judge(name.strip(), "", task_for(question), _whole_run)
+
+
+def task_for(question: str) -> str:
+    """The task of a judge that is given the user's own question or criterion."""
+    return (
+        "Answer this yes-or-no question about it, or say whether its `answer` meets this criterion:\n\n"
+        f"{question.strip()}\n\n"
+        'The verdict is "pass" for yes and "fail" for no, whichever of them would be good news.'
+    )
+
+
+def _whole_run(stored: StoredRun) -> Iterator[JudgeCase | Skip]:
+    run = stored.run
+    stored.load_all()
+    question, answer = stored.question(), stored.answer()
+    calls = [_call_summary(stored, call, _EXCERPT) for call in run.tool_calls[-_LAST_CALLS:]]
+    if not (run.tree.root and (question or answer or any(call["arguments"] or call["result"] for call in calls))):
+        yield "no_content"
+        return
+    seen = stored.inputs(run.answering_turn.content_span) if run.answering_turn else []
+    said = [each for each in seen if each.role in ("user", "assistant")][-2 * _EARLIER_CALLS :]
+    documents = dict.fromkeys(each.body.text for call in run.retrievals for each in stored.outputs(call.content_span))
+    data = {
+        "instructions": [_excerpt(text, 4 * _EXCERPT) for text in _texts(seen, "system")],
+        "conversation": [{each.role: _excerpt(each.body.text, _EXCERPT)} for each in said] if len(said) > 1 else [],
+        "question": _excerpt(question, 10 * _EXCERPT),
+        "documents": [_excerpt(text, _EXCERPT) for text in list(documents)[-_LAST_CALLS:]],
+        "earlier_tool_calls_left_out": len(run.tool_calls) - len(calls),
+        "tool_calls": calls,
+        "run_failed": run.tree.root.failed,
+    }
+    yield JudgeCase(run.tree.root, {k: v for k, v in data.items() if v} | {"answer": _excerpt(answer, 10 * _EXCERPT)})
 
 
 def _answer_and_question(stored: StoredRun) -> Iterator[JudgeCase | Skip]:

@@ -10,8 +10,8 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from capybara_collector.pipeline import findings
-from capybara_collector.pipeline.model import Finding
+from capybara_collector.pipeline import findings, scores
+from capybara_collector.pipeline.model import Finding, Score
 from capybara_collector.pipeline.offsets import DIRECT, Source, SourcePosition
 from capybara_collector.pipeline.otlp_views import event_views, span_views
 from capybara_collector.pipeline.values import to_dict
@@ -40,6 +40,8 @@ LEVELS = {
     DataType.LOGS: ("resource_logs", "scope_logs", "log_records"),
     DataType.METRICS: ("resource_metrics", "scope_metrics", "metrics"),
 }
+
+_CARRIERS = (findings.SPAN_NAME, scores.SPAN_NAME)
 
 
 def scopes(data_type: DataType, request: Request) -> Iterator[tuple[Any, Any, Any]]:
@@ -112,7 +114,7 @@ class Batch:
 
     @property
     def views(self) -> list[View]:
-        """A view of each span but those that carry findings, or of each log record that names a span."""
+        """A view of each span, or log record that names a span, less those that only carry a finding or score."""
         if self._views is None:
             self._views = list(self._read_views())
         return self._views
@@ -129,6 +131,14 @@ class Batch:
             for span in spans
             if span.name == findings.SPAN_NAME
         ]
+
+    @property
+    def scores(self) -> list[Score]:
+        """The scores that travel in this batch, including those with a `fault`."""
+        if self.data_type is DataType.METRICS or scores.MARKER not in self.wire:
+            return []
+        read = scores.in_records if self.data_type is DataType.LOGS else scores.in_spans
+        return [score for _, _, items in self.scopes() for score in read(items)]
 
     def scopes(self) -> Iterator[tuple[Any, Any, Any]]:
         return scopes(self.data_type, self.request)
@@ -158,7 +168,7 @@ class Batch:
             if self.data_type is DataType.LOGS:
                 yield from event_views(items, attributes, scope)
             else:
-                spans = (s for s in items if s.name != findings.SPAN_NAME) if scope == findings.SCOPE else items
+                spans = (s for s in items if s.name not in _CARRIERS) if scope == findings.SCOPE else items
                 yield from span_views(spans, attributes, scope)
 
 

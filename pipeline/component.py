@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from capybara_collector.pipeline.batch import Batch, Consumer, DataType
 from capybara_collector.pipeline.batching import Batching
 from capybara_collector.pipeline.erasure.contracts import ErasureLog, KeptRuns
+from capybara_collector.pipeline.redaction import SECRETS_ONLY, Redaction
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.state import State
 from capybara_collector.pipeline.stored_runs import RunReader
@@ -140,6 +141,11 @@ class Processor(Component[S], ABC):
         """The request sizes that it asks of its pipelines' exporters."""
         return None
 
+    @classmethod
+    def redaction(cls, settings: S) -> Redaction:
+        """How to redact content that does not pass it, such as a comment to `score`. By default, by dropping it."""
+        return Redaction(drops_content=cls.redacts)
+
     def inspect(self, batch: Batch) -> None:
         """Look at a batch before any processor redacts it, even one that stands earlier in the pipeline."""
 
@@ -155,6 +161,7 @@ class Exporter(Component[S], ABC):
     batching: Mapping[DataType, Sequence[Batching]] = MappingProxyType({})
     leaves_copies: ClassVar[bool] = True  # whether it sends data where `prune` cannot erase it
     peers: Sequence[Exporter[Any]] = ()  # set before `start`: the others that are given exactly the same batches
+    redaction: Redaction = SECRETS_ONLY  # set before `start`: that of all its pipelines
 
     @classmethod
     def output_path(cls, settings: S) -> Path | None:

@@ -172,6 +172,7 @@ class Engine:
         batch_settings = [processor.batching for processor in processors if processor.batching]
         for exporter in exporters:
             self._upstream_chains[exporter].append((kind, processors))
+            exporter.redaction |= pipeline.redaction
             exporter.batching = {**exporter.batching, kind: (*exporter.batching.get(kind, ()), *batch_settings)}
         for position, processor in enumerate(processors, 1):
             rest = from_processor(processor, kind, chain(kind, processors[position:], exporters))

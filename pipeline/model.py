@@ -208,6 +208,7 @@ class Finding(Struct, frozen=True, gc=False):
 
 MAX_SCORE = 1e9
 _LONGEST_SCORE_TEXT = 200
+_LONGEST_COMMENT = 100_000
 
 
 class Score(Struct, frozen=True, gc=False):
@@ -229,10 +230,14 @@ class Score(Struct, frozen=True, gc=False):
     @property
     def fault(self) -> str | None:
         """Why this score cannot be stored, or None if it can."""
+        if not self.trace:
+            return "a score needs the trace id of its run"
         if not self.name.strip():
             return "a score needs a name"
         if max(map(len, (self.name, self.label, self.span, self.source, self.author))) > _LONGEST_SCORE_TEXT:
             return f"a score's name, label and author may have at most {_LONGEST_SCORE_TEXT} characters"
+        if len(self.comment) > _LONGEST_COMMENT:
+            return f"a score's comment may have at most {_LONGEST_COMMENT:,} characters"
         if self.value is None:
             return None if self.label else "a score needs a number or a label"
         return None if abs(self.value) <= MAX_SCORE else f"a score must be a number within ±{MAX_SCORE:,.0f}"

@@ -9,6 +9,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK, Span, Status
 from xxhash import xxh3_64_intdigest
 
+from capybara_collector.pipeline import scores
 from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.values import INT64_MAX, Attributes, to_dict, to_python
 from capybara_collector.pipeline.view import Event, Link, View
@@ -60,13 +61,15 @@ def span_views(spans: Iterable[Span], resource: Attributes, scope: str) -> Itera
 
 
 def event_views(records: Iterable[LogRecord], resource: Attributes, scope: str) -> Iterator[View]:
-    """Yield a view of each log record that belongs to a span."""
+    """Yield a view of each log record that belongs to a span, and is no score."""
     service, version = _service(resource)
     same_tick: Counter[tuple[str, int]] = Counter()
     for record in records:
         if not (any(record.trace_id) and any(record.span_id)):
             continue
         wire, span, attributes = record.SerializeToString(), record.span_id.hex(), to_dict(record.attributes)
+        if scores.MARKER in wire and scores.is_score_record(record):
+            continue
         tick = record.time_unix_nano or record.observed_time_unix_nano
         # A coarse clock gives a whole conversation one time; the order of the records then decides.
         time = min(tick + same_tick[span, tick], INT64_MAX)

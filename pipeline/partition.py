@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from capybara_collector.pipeline.batch import LEVELS, REQUEST_TYPES, Batch, DataType, Request
 from capybara_collector.pipeline.offsets import SourcePosition
+from capybara_collector.pipeline.scores import is_score_record
 from capybara_collector.pipeline.view import View
 
 K = TypeVar("K", bound=Hashable)
@@ -81,6 +82,8 @@ def _views(batch: Batch, labels: Sequence[K | None]) -> dict[K | None, list[View
     view = next(views, None)
     for item, label in zip(items(batch), labels, strict=True):
         if view and view.step.span == item.span_id.hex() and view.trace == item.trace_id.hex():
+            if view.step.event and is_score_record(item):
+                continue
             grouped[label].append(view)
             view = next(views, None)
     return grouped

@@ -3,12 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from capybara_collector.pipeline.batch import DataType
 from capybara_collector.pipeline.component import Component, Exporter, Extension, Processor, Receiver
 from capybara_collector.pipeline.extension import Storage
+from capybara_collector.pipeline.redaction import SECRETS_ONLY, Redaction
 from capybara_collector.pipeline.settings import Settings
 from capybara_collector.pipeline.storage.location import Location, resolved
 from capybara_collector.pipeline.telemetry.settings import Telemetry
@@ -38,6 +41,10 @@ class PipelinePlan:
     @property
     def stores(self) -> list[Location]:
         return [store for exporter in self.exporters if (store := exporter.settings.store_location())]
+
+    @property
+    def redaction(self) -> Redaction:
+        return reduce(or_, (each.type.redaction(each.settings) for each in self.processors), SECRETS_ONLY)
 
 
 @dataclass(frozen=True)

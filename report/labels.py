@@ -6,7 +6,7 @@ from typing import Any
 
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.pipeline import jsontext
-from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.pipeline.model import Message, Score, Step
 from capybara_collector.report import units
 from capybara_collector.report.run_tree import Node, RunTree
 from capybara_collector.report.safe_text import safe
@@ -97,6 +97,12 @@ def scores(run: RunRow) -> str:
     return safe(", ".join(f"{name}={score_value(value)}" for name, value in run.scores.items()))
 
 
+def score(given: Score) -> str:
+    """Return one score, such as `helpful=0 bad`."""
+    values = (score_value(each) for each in (given.value, given.label) if each is not None)
+    return safe(f"{given.name}={' '.join(values)}".strip())
+
+
 def score_value(value: float | str) -> str:
     return value if isinstance(value, str) else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
 
@@ -122,5 +128,6 @@ def run_facts(run: RunRow) -> list[str]:
         ],
         [units.plural(count, noun) for noun, count in counts.items() if count],
         [tokens, cost] if cost != "-" else [],
+        [f"scores: {scores(run)}"] if run.scores else [],
     )
     return [line for parts in lines if (line := " · ".join(filter(None, map(safe, parts))))]

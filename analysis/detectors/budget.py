@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.feedback import without_late_feedback
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.units import dollars, duration
 from capybara_collector.pipeline.durations import format_duration
@@ -41,7 +42,7 @@ class Budget(Detector[BudgetSettings]):
             step = run.llm_calls[limits.max_turns].step
             yield Flag(step, f"the run passed its limit of {limits.max_turns:,} model calls", rule="turns")
         if limits.max_duration:
-            yield from _over_time(run.tree.steps, limits.max_duration)
+            yield from _over_time(without_late_feedback(run), limits.max_duration)
 
 
 def _billed(run: Run) -> list[Step]:

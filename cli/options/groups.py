@@ -1,6 +1,6 @@
 """Lets commands share a whole group of options, which Typer cannot do by itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from typing import Any
@@ -8,11 +8,14 @@ from typing import Any
 Command = Callable[..., None]
 
 
-def option_group(name: str, build: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Replace a command's parameter `name` with all the parameters of `build`, and pass it `build`'s result."""
+def option_group(name: str, build: Callable[..., Any], without: Container[str] = ()) -> Callable[[Command], Command]:
+    """Replace a command's parameter `name` with all the parameters of `build`, and pass it `build`'s result.
+
+    Those named in `without` keep their defaults.
+    """
 
     def decorate(command: Command) -> Command:
-        group = signature(build).parameters
+        group = {key: each for key, each in signature(build).parameters.items() if key not in without}
 
         @wraps(command)
         def wrapper(**given: Any) -> None:

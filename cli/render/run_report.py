@@ -72,9 +72,8 @@ def _scores(scores: list[Score]) -> Iterator[str]:
     if scores:
         yield from ("", styled("Scores", "bold"))
     for score in scores:
-        value = " ".join(labels.score_value(each) for each in (score.value, score.label) if each is not None).strip()
         origin = ", ".join(filter(None, [score.source, score.author, score.span and f"on span {score.span}"]))
-        yield f"  {safe(score.name)}={safe(value)}  {styled(safe(origin), 'dim')}"
+        yield f"  {labels.score(score)}  {styled(safe(origin), 'dim')}"
         yield from text_block(score.comment, "    ", _NOTE_LINES)
 
 

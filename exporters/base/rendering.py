@@ -87,8 +87,9 @@ class RenderingExporter(Exporter[S]):
         if views and (shared := self._store.shared):
             unshared = await self._group_commit.call(partial(shared.unshared, [*{view.trace for view in views}]))
             views = [view for view in views if view.trace in unshared]
-        if (findings := batch.findings) or views:
-            await self._group_commit.commit(WriteBatch.of(batch.source, views, findings))
+        findings, scores = batch.findings, batch.scores
+        if findings or views or scores:
+            await self._group_commit.commit(WriteBatch.of(batch.source, views, findings, scores=scores))
             self._changed = True
 
     async def drain(self) -> None:

@@ -14,6 +14,7 @@ from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.component import Context, Exporter
 from capybara_collector.pipeline.erasure.contracts import ErasureLog
 from capybara_collector.pipeline.errors import CapybaraError, InternalError, RetryableError
+from capybara_collector.pipeline.model import Score
 from capybara_collector.pipeline.settings import Age, Settings
 from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.pipeline.storage.location import Location, resolved
@@ -79,12 +80,17 @@ class StoreExporter(Exporter[S]):
         self._encoder = DeltaEncoder()
         self.readers: list[str] = []  # exporters that get the same batches, and read their spans back from the store
         self._failing = False
+        self._refused_scores = context.meter.counter("capybara_refused_scores", "Scores that could not be stored.")
+        self._score_faults: set[str] = set()  # each is logged once
+        self._described: StoreIdentity | None = None  # the store that has been told the redaction
         self._identity = StoreIdentity("", "")
         state.store_ids[resolved(self._location)] = ""
         state.stored_calls[resolved(self._location)] = partial(calls_from, self._location)
 
     async def start(self) -> None:
         self._record_identity(await self._group_commit.call(lambda: self._process.call(WriterProcess.open)))
+        with suppress(RetryableError):
+            await self._group_commit.call(self._record_redaction)
         self.context.spawn(self._run_periodically(WriterProcess.summarise_due, _REFRESH_SECONDS))
         self.context.spawn(self._run_periodically(WriterProcess.sweep, _SWEEP_SECONDS))
         self.context.spawn(self._watch_identity())
@@ -93,8 +99,9 @@ class StoreExporter(Exporter[S]):
         views = batch.views
         if batch.data_type is DataType.LOGS:
             views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
-        if (findings := batch.findings) or views:
-            build_batch = partial(WriteBatch.of, batch.source, views, findings)
+        findings, scores = batch.findings, self._valid(batch.scores)
+        if findings or views or scores:
+            build_batch = partial(WriteBatch.of, batch.source, views, findings, scores=scores)
             await self._group_commit.commit((to_msgpack(build_batch(self._encoder)), build_batch))
 
     @property
@@ -125,6 +132,20 @@ class StoreExporter(Exporter[S]):
             await asyncio.sleep(_IDENTITY_SECONDS)
             with suppress(RetryableError):
                 await self._group_commit.call(lambda: self._record_identity(self._attempt(WriterProcess.identify)))
+                await self._group_commit.call(self._record_redaction)
+
+    def _record_redaction(self) -> None:
+        if self._described != self._identity:
+            self._attempt(WriterProcess.record_redaction, self.redaction, self.context.state.is_temporary)
+            self._described = self._identity
+
+    def _valid(self, scores: list[Score]) -> list[Score]:
+        for fault in filter(None, (score.fault for score in scores)):
+            self._refused_scores.add(1)
+            if fault not in self._score_faults:
+                self._score_faults.add(fault)
+                self.log.warning("a score was not stored: %s", fault)
+        return [score for score in scores if not score.fault]
 
     async def _repeat(self, step: Callable[[WriterProcess], bool]) -> None:
         """Run an upkeep step until no work is left. Failures are ignored, since readers do not depend on upkeep."""

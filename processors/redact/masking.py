@@ -1,24 +1,21 @@
 """Masks secrets in OTLP requests, and in the decoded values of their views."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from capybara_collector.analysis.secrets.leaks import default_scanner
 from capybara_collector.analysis.secrets.names import credential_name, member_name
-from capybara_collector.analysis.secrets.patterns import EMAIL, PHONE_NUMBER
-from capybara_collector.analysis.secrets.scanner import Scanner
+from capybara_collector.analysis.secrets.text_masker import TextMasker
 from capybara_collector.analysis.secrets.wire import WireEditor, hidden_value
 from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.otlp_views import digest_of
+from capybara_collector.pipeline.redaction import Redaction
 from capybara_collector.pipeline.values import Attributes
-from capybara_collector.processors.redact.custom import KeyMask, PatternMask
-from capybara_collector.processors.redact.settings import RedactSettings
 
 
 class MaskResult(NamedTuple):
@@ -34,21 +31,14 @@ def _digest(item: Message) -> int:
     return digest_of(item.SerializeToString())
 
 
-class Masker:
-    """Masks what the scanner finds, and the keys and patterns that the settings add."""
+class Masker(TextMasker):
+    """Masks whole requests and attributes."""
 
-    def __init__(self, settings: RedactSettings) -> None:
-        keys = [re.escape(key) for key in settings.keys]
-        rules = (EMAIL,) * settings.emails + (PHONE_NUMBER,) * settings.phone_numbers
-        key_ends = tuple(rf"""(?i:{key})[\x12\\"']""" for key in keys if key.isascii())
-        self._scanner = Scanner(rules, key_ends) if key_ends or rules else default_scanner()
+    def __init__(self, redaction: Redaction) -> None:
+        super().__init__(redaction)
+        keys = [re.escape(key) for key in redaction.keys]
         # No scan of the encoded request can rule out a user's pattern: it may be anchored, or match what is escaped.
-        self._all_suspect = bool(settings.patterns) or len(key_ends) < len(keys)
-        self._custom: list[Callable[[str], str]] = []
-        if settings.keys:
-            self._custom.append(KeyMask(settings.keys))
-        if settings.patterns:
-            self._custom.append(PatternMask(settings.patterns))
+        self._all_suspect = bool(redaction.patterns) or not all(key.isascii() for key in keys)
         hidden_key = re.compile(rf"(?:.*\.)?(?:{'|'.join(keys) or '(?!)'})", re.IGNORECASE)
         self._hides = lru_cache(4096)(lambda key: bool(hidden_key.fullmatch(key[-256:])))
         self._keys: BoundedCache[str, str] = BoundedCache(1 << 20)
@@ -63,11 +53,6 @@ class Masker:
         edited, self._editor.edited = self._editor.edited, []
         digests = {(old.span_id.hex(), _digest(old)): _digest(new) for old, new in edited}
         return MaskResult(wire, masked, frozenset(span for span, _ in digests), digests)
-
-    def text(self, text: str, key: str = "") -> str:
-        """Mask a string. `key` is the name of the attribute that holds it, if any."""
-        data = text.encode(errors="replace")
-        return text if (masked := self._bytes(data, key)) == data else masked.decode(errors="replace")
 
     def attributes(self, attributes: Attributes, parent: str = "") -> Attributes:
         known = self._keys.get
@@ -100,12 +85,3 @@ class Masker:
                 texts = self._scanner.mask_together({k: v if isinstance(v, str) else "" for k, v in members.items()})
                 return {k: text or v for text, (k, v) in zip(texts.values(), members.items(), strict=True)}
         return value
-
-    def _bytes(self, data: bytes, key: str, offsets: Sequence[int] | None = None) -> bytes:
-        data = self._scanner.mask(data, key, offsets)
-        if not self._custom:
-            return data
-        text = data.decode(errors="surrogateescape")
-        for mask in self._custom:
-            text = mask(text)
-        return text.encode(errors="surrogateescape")

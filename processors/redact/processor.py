@@ -5,6 +5,7 @@ from hashlib import blake2b
 
 from capybara_collector.pipeline.batch import Batch
 from capybara_collector.pipeline.component import Context, Processor
+from capybara_collector.pipeline.redaction import Redaction
 from capybara_collector.processors.redact.dropping import ContentDropper
 from capybara_collector.processors.redact.masking import Masker, MaskResult
 from capybara_collector.processors.redact.settings import RedactSettings
@@ -30,9 +31,13 @@ class Redact(Processor[RedactSettings]):
         dropping = self._dropper and Policy(self.label, lambda _: None, self._dropper.allowed.filter_attributes)
         self._drop_views = dropping and ViewEditor(dropping, lambda: context.state.key)
 
+    @classmethod
+    def redaction(cls, settings: RedactSettings) -> Redaction:
+        return settings.redaction()
+
     @cached_property
     def masker(self) -> Masker:
-        return Masker(self.settings)
+        return Masker(self.settings.redaction())
 
     async def start(self) -> None:
         _ = self.masker  # compiles its patterns now, not on the first batch

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, StringConstraints
 
+from capybara_collector.pipeline.redaction import Redaction
 from capybara_collector.pipeline.settings import Settings
 
 
@@ -31,3 +32,6 @@ class RedactSettings(Settings):
     """Mask email addresses."""
     phone_numbers: bool = False
     """Mask phone numbers that have a country code or a usual grouping."""
+
+    def redaction(self) -> Redaction:
+        return Redaction(self.content == "drop", self.patterns, self.keys, self.emails, self.phone_numbers)

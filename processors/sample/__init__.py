@@ -28,7 +28,7 @@ _TRACE_BYTES = 16
 
 
 class Sample(Processor[SampleSettings]):
-    """Keeps every run with a finding, an error or a high cost, whole, and a share of the rest."""
+    """Keeps every run with a finding, an error, a score or a high cost, whole, and a share of the rest."""
 
     settings_type = SampleSettings
     data_types = frozenset({DataType.TRACES, DataType.LOGS})
@@ -63,7 +63,7 @@ class Sample(Processor[SampleSettings]):
         outside = {trace for trace in set(traces) if not self._is_sampled_in(trace)}
         if not outside:
             return batch
-        reasons = {trace: reason for trace, reason in _reasons(batch).items() if trace in outside}
+        reasons = {trace: reason for trace, reason in self._reasons(batch).items() if trace in outside}
         buffered = outside - reasons.keys()
         parts = partition(batch, [trace if trace in buffered else None for trace in traces]) if buffered else {}
         admission = Admission(reasons, {trace: _run_part(part) for trace, part in parts.items()})
@@ -94,6 +94,14 @@ class Sample(Processor[SampleSettings]):
     async def kept_runs_in(cls, folder: Path, output: Path | None) -> AsyncIterator[KeptRuns]:
         with closing(RunBuffer(folder, SampleSettings())) as buffer:
             yield OnThread(buffer)
+
+    def _reasons(self, batch: Batch) -> dict[bytes, str]:
+        """The runs that this batch gives a reason to keep, each with that reason."""
+        reasons = {score.trace: "score" for score in batch.scores} if self.settings.keep_scored else {}
+        if batch.data_type is DataType.TRACES:
+            reasons |= {view.trace: "error" for view in batch.views if view.step.failed}
+            reasons |= {finding.trace: "finding" for finding in batch.findings if not finding.withdrawn}
+        return {bytes.fromhex(trace): reason for trace, reason in reasons.items()}
 
     def _is_sampled_in(self, trace: bytes) -> bool:
         """Whether a trace id is in the sampled share, or is invalid, as on a log record written outside any span."""
@@ -174,14 +182,6 @@ class Sample(Processor[SampleSettings]):
         except PermanentError as error:
             self._dropped.add(batch.size, "refused")
             self.log.warning("dropped %d spans or log records of kept runs: %s", batch.size, error)
-
-
-def _reasons(batch: Batch) -> dict[bytes, str]:
-    """The runs that this batch gives a reason to keep, each with that reason."""
-    if batch.data_type is not DataType.TRACES:
-        return {}
-    failed = {bytes.fromhex(view.trace): "error" for view in batch.views if view.step.failed}
-    return failed | {bytes.fromhex(finding.trace): "finding" for finding in batch.findings if not finding.withdrawn}
 
 
 def _run_part(part: Batch) -> RunPart:

@@ -10,6 +10,8 @@ class SampleSettings(Settings):
     """The share of ordinary runs that is kept, by a hash of the trace id."""
     min_cost_usd: PositiveFloat = 1.0
     """A run whose priced calls cost this much is kept."""
+    keep_scored: bool = True
+    """Keep a run that gets a score. Turn it off if your app scores every run."""
     decision_wait: Duration = 60.0
     """How long a run must be quiet before it is sampled out. Keep it above the `idle` of `detect`."""
     open_wait: Duration = 15 * 60.0

@@ -98,6 +98,8 @@ class RunFilter(Struct, frozen=True):
             "end_ns >= ?": self.since_ns,
             "start_ns < ?": self.until_ns,
         }
+        if self.everything:  # A score may come before its run, or name one that never comes.
+            yield f"(received > 0 OR id NOT IN (SELECT run FROM {table('scores')}))", []
         yield from ((sql, [value]) for sql, value in simple.items() if value is not None)
         for key, value in self.equalities():
             yield self._equality(db, table, key, value)

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.redaction import Redaction
 from capybara_collector.pipeline.storage.location import Location
+from capybara_collector.store import redaction as store_redaction
 from capybara_collector.store.database import StoreError
 from capybara_collector.store.opening import decoding, explained, open_database
 from capybara_collector.store.retention.sweeper import Limits, Sweeper
@@ -79,6 +81,10 @@ class WriterProcess:
         self._recent_bytes += sum(map(len, batches))
         self._written_at = time.monotonic()
         return self._identity
+
+    def record_redaction(self, redaction: Redaction, is_one_shot: bool) -> None:
+        with self._using() as writer:
+            store_redaction.record(writer.db, redaction, is_one_shot)
 
     def use(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work(writer, *args)`. It must be a module's function, so that it can be sent to this process."""

@@ -9,6 +9,7 @@ from msgspec.structs import astuple, replace
 
 from capybara_collector.analysis.calls.across_runs import NONE_SHARED
 from capybara_collector.analysis.calls.counting import Call
+from capybara_collector.analysis.feedback import without_late_feedback
 from capybara_collector.analysis.run import Run
 from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.model import Step, Usage
@@ -81,7 +82,7 @@ def summarise(stored: StoredRun) -> Summary:
         label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…",
         ("error" if root.failed else "ok") if root and root.is_root else "open",
         next((step.start for step in steps if step.start), 0),
-        max([step.end for step in steps], default=0),
+        max([step.end for step in without_late_feedback(run)], default=0),
         first("service"),
         first("version"),
         first("session"),

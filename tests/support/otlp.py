@@ -108,6 +108,12 @@ def event(name, body=None, attributes=None, *, span, trace="t", at=0):
     )
 
 
+def evaluation(name, value=None, label=None, comment=None):
+    """The attributes of a `gen_ai.evaluation.result` event."""
+    given = {"name": name, "score.value": value, "score.label": label, "explanation": comment}
+    return {f"gen_ai.evaluation.{key}": each for key, each in given.items() if each is not None}
+
+
 def logs(*records, service="shop"):
     request = ExportLogsServiceRequest()
     group = request.resource_logs.add()

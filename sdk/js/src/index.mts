@@ -1,2 +1,2 @@
 // `import` and `require` reach the same modules, so they share one state.
-export { init, schema, trace, version, type InitOptions, type TraceOptions } from './index.js';
+export { init, runId, schema, score, trace, version, type InitOptions, type ScoreOptions, type TraceOptions } from './index.js';

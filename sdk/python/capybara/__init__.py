@@ -1,6 +1,6 @@
 """Record what an AI program did, for capybara to show and check.
 
-`capture` and `start` record RAG runs on disk. `init`, `trace` and `schema` need the `otel` extra.
+`capture` and `start` record RAG runs on disk. `init`, `trace`, `schema` and `score` need the `otel` extra.
 """
 
 from .rag.active import (
@@ -59,7 +59,9 @@ if TYPE_CHECKING:
         Turn,
     )
     from .tracing import init as init
+    from .tracing import run_id as run_id
     from .tracing import schema as schema
+    from .tracing import score as score
     from .tracing import trace as trace
 else:
 
@@ -69,7 +71,7 @@ else:
 
         if name in __all__:
             module = import_module(".rag.records", __name__)
-        elif name in ("init", "schema", "trace"):
+        elif name in ("init", "run_id", "schema", "score", "trace"):
             module = import_module(".tracing", __name__)
         else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -76,7 +76,7 @@ def _takes_value(parameters: Sequence[Any]) -> dict[str, bool]:
 def _spelling(word: str, known: Container[str]) -> str:
     """Normalise an option's spelling: `-db` becomes `--db`, and `-c=FILE` becomes `-cFILE`."""
     name, equals, value = word.partition("=")
-    if f"-{name}" in known:
+    if name.startswith("-") and f"-{name}" in known:
         return f"-{word}"
     if equals and len(name) == 2 and name in known:  # -c=FILE
         return name + value

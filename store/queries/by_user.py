@@ -25,7 +25,7 @@ def find_runs(db: Database, wanted: Wanted) -> Iterator[Matches]:
 
 
 def _users_in_attributes(db: Database, runs: Sequence[int]) -> dict[int, set[str]]:
-    """The user ids in the attributes of each run's spans, log events and resources."""
+    """The user ids in the attributes of each run's spans, log events and resources, and of feedback on it."""
     rows = list(db.select("SELECT run, resource, attributes FROM spans WHERE run IN {rows}", runs))
     resources = read_bodies(db, {resource for _, resource, _ in rows})
     shared = {id: users_in(from_json(body.text or "{}")) for id, body in resources.items()}
@@ -34,6 +34,8 @@ def _users_in_attributes(db: Database, runs: Sequence[int]) -> dict[int, set[str
         users[run].update(shared.get(resource, ()))
         if "user" in attributes.lower():
             users[run] |= users_in(from_json(attributes))
+    for run, author in db.select("SELECT run, author FROM scores WHERE source = 'app' AND run IN {rows}", runs):
+        users[run] |= users_in({"user.id": author})
     return users
 
 

@@ -130,7 +130,6 @@ def test_a_comment_is_redacted_as_the_pipeline_redacts(tmp_path, redact, hidden,
     assert ["zebra" in text for (text,) in details(tmp_path, "comment")] == [kept[0], *kept]
     assert details(tmp_path, "label")[:2] == [("fine",), ("fine",)]
     assert not is_on_disk(tmp_path, hidden) and not is_on_disk(tmp_path, SECRET)
-    assert not cli_json("show", TRACE, cwd=tmp_path)["findings"]
 
 
 @pytest.mark.slow

@@ -73,6 +73,7 @@ function spanTree(run, folded, onSelect) {
     const onclick = (event) => expanded !== null && (event.stopPropagation(), toggle(position));
     const severity = findings.get(position)?.[0].severity;
     const extent = run.duration_ms || 1;
+    const at = Math.min(node.at / extent, 1); // Late feedback starts after its run's end.
     return h(
       `div.row.${node.kind}`,
       { ...shared, id: `node-${position}`, role: "treeitem", "aria-level": depthOf(node) + 1, "aria-expanded": expanded },
@@ -83,7 +84,7 @@ function spanTree(run, folded, onSelect) {
         node.failed ? h("span.mark.error", "×") : severity ? h(`span.mark.${severity}`, "!") : h("span.mark.dot"),
         h("span.words", h("bdi.name", marked(node.name)), h("bdi.subject", marked(subject))),
       ),
-      h("span.track", h(node.failed ? "i.error" : "i", { "--at": node.at / extent, "--for": (node.ms ?? 0) / extent })),
+      h("span.track", h(node.failed ? "i.error" : "i", { "--at": at, "--for": Math.min((node.ms ?? 0) / extent, 1 - at) })),
       h("span.figure", node.took),
     );
   }

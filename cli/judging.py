@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import msgspec
 import typer
 
 from capybara_collector.cli import render
@@ -123,7 +122,8 @@ def _follow(judging: Judging, follower: Follower, json: bool) -> None:
     async def work(stop: asyncio.Event) -> None:
         async for report in follower.reports(stop):
             if json:
-                render.print_lines(msgspec.json.encode(each).decode() for each in report.results)
+                for result in report.results:
+                    render.print_json(result)
             else:
                 print_judge_feed(report)
             sys.stdout.flush()

@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from hypothesis import given, settings
@@ -15,46 +14,16 @@ from capybara_collector.debugger.judges import FAITHFULNESS, RELEVANCE, TOOLCHEC
 from capybara_collector.debugger.judges.prompt import messages_for, read_verdict
 from capybara_collector.pipeline.errors import PermanentError
 from capybara_collector.store.reader import RunFilter, read_store
+from tests.support.judge_model import FAIL, KEY, PASS, Model
 from tests.support.otlp import improvising_run, traces
 from tests.support.process import CAPYBARA, PATIENCE, cli, wait_for
 from tests.support.stores import fill
-
-PASS, FAIL = (json.dumps({"verdict": word, "reason": "because"}) for word in ("pass", "fail"))
-KEY = "judge-key-for-tests"
-
-
-class Model(ThreadingHTTPServer):
-    """`reply()` gives the text of a completion, or a status to refuse with."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.reply, self.retry_after = [], lambda: FAIL, "0"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
-        reply = self.server.reply()
-        refused = isinstance(reply, int)
-        self.send_response(reply if refused else 200)
-        self.send_header("Retry-After", self.server.retry_after)
-        self.end_headers()
-        self.wfile.write(
-            json.dumps({"error": KEY} if refused else {"choices": [{"message": {"content": reply}}]}).encode()
-        )
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
 def model():
     with Model() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def store(folder, count=1, **options):

@@ -6,7 +6,19 @@ from itertools import pairwise
 
 import pytest
 
-from tests.sdk.traced import PROGRAMS, Mock, assert_clean, built_once, dead_end, install, line_of, raises, returns, run
+from tests.sdk.traced import (
+    PROGRAMS,
+    Mock,
+    assert_clean,
+    assert_scored,
+    built_once,
+    dead_end,
+    install,
+    line_of,
+    raises,
+    returns,
+    run,
+)
 from tests.support.process import ROOT, Capybara, cli, cli_json
 
 pytestmark = pytest.mark.skipif(not (shutil.which("node") and shutil.which("npm")), reason="needs node and npm")
@@ -41,6 +53,20 @@ def seen(node):
         done = node("functions.cjs", to=mock.url)
     assert (done.returncode, done.stdout, done.stderr) == (0, "finished\n", ""), done.stderr
     return mock
+
+
+@pytest.mark.slow
+def test_a_run_is_scored_while_it_runs_and_later_by_its_id(node, tmp_path):
+    start = "import { init, runId, score, trace } from 'capybara-sdk'; init();"
+    during = "console.log(trace(() => (score('grounded', true), runId()), { kind: 'agent' })('Hi?'))"
+    later = """const run = process.argv[1];
+        score('helpful', 0.25, { run, comment: 'too short', author: 'ann' });
+        score('tone', 'rude', { run: run.toUpperCase() });
+        score('helpful', NaN, { run }); score('a', 1); score('a', 1, { run: 'x' });"""
+    with Capybara(tmp_path) as running:
+        assert_clean(first := node("--input-type=module", "-e", start + during, to=running.http_url))
+        second = node("--input-type=module", "-e", start + later, first.stdout.strip(), to=running.http_url)
+        assert_scored(tmp_path, second, running)
 
 
 @pytest.mark.slow

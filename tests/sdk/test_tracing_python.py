@@ -6,7 +6,19 @@ import sys
 
 import pytest
 
-from tests.sdk.traced import PROGRAMS, Mock, assert_clean, built_once, dead_end, install, line_of, raises, returns, run
+from tests.sdk.traced import (
+    PROGRAMS,
+    Mock,
+    assert_clean,
+    assert_scored,
+    built_once,
+    dead_end,
+    install,
+    line_of,
+    raises,
+    returns,
+    run,
+)
 from tests.support.process import ROOT, Capybara, cli_json
 
 pytestmark = pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
@@ -38,6 +50,23 @@ def seen(python):
     with Mock() as mock:
         assert_clean(python(PROGRAMS / "functions.py", to=mock.url))
     return mock
+
+
+@pytest.mark.slow
+def test_a_run_is_scored_while_it_runs_and_later_by_its_id(python, tmp_path):
+    during = """import capybara; capybara.init()
+@capybara.trace(kind="agent")
+def answer(question):
+    capybara.score("grounded", True)
+    return capybara.run_id()
+print(answer("Hi?"))"""
+    later = """import capybara, sys; capybara.init()
+capybara.score("helpful", 0.25, run=sys.argv[1], comment="too short", author="ann")
+capybara.score("tone", "rude", run=sys.argv[1].upper())
+capybara.score("helpful", float("nan"), run=sys.argv[1]); capybara.score("a", 1); capybara.score("a", 1, run="x")"""
+    with Capybara(tmp_path) as running:
+        assert_clean(first := python("-c", during, to=running.http_url))
+        assert_scored(tmp_path, python("-c", later, first.stdout.strip(), to=running.http_url), running)
 
 
 def test_a_declared_schemas_first_violation_is_drift(python, tmp_path):

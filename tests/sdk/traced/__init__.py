@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.process import PATIENCE, USER_ENVIRONMENT, scratch_home
+from tests.support.process import PATIENCE, USER_ENVIRONMENT, cli_json, scratch_home
 
 PROGRAMS = Path(__file__).parent
 
@@ -43,6 +43,15 @@ def run(command, cwd, collector, **env):
 
 def assert_clean(done):
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
+
+
+def assert_scored(folder, done, running):
+    """Check what both SDKs' scoring programs leave: three scores, three warnings, and a run of one span."""
+    assert (done.returncode, done.stderr.count("was not sent"), running.stop()) == (0, 3, 0), done.stderr
+    (only,) = cli_json("runs", "--all", cwd=folder)
+    assert (only["scores"], only["spans"]) == ({"grounded": 1, "helpful": 0.25, "tone": "rude"}, 1)
+    helpful = cli_json("show", "latest", cwd=folder)["score_details"][1]
+    assert (helpful["comment"], helpful["author"], helpful["span_id"]) == ("too short", "ann", None)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ def plumbing(run: Run, keep: Collection[str] = ()) -> set[str]:
     A span tells something if it failed, is billed, groups several that do, is a tool's own work, or is itself slow.
     """
     tree = run.tree
-    if not run.is_agent_run:
+    if not (run.llm_calls or run.tool_calls):
         return set()
     needed = {*keep, run.question_span, run.answer_span, *(call.step.span for call in run.billed)}
     slow = max(_SLOW_SHARE * max(step.end - step.start for step in tree.roots), _SLOW_NS)

@@ -112,7 +112,7 @@ def _opens_a_list(text: str) -> bool:
 def is_conversation(value: Any) -> bool:
     """Whether the value is a list of chat messages, parsed or as JSON text."""
     if type(value) is str:
-        return _opens_a_list(value) and '"role"' in value
+        return _opens_a_list(value) and ('"role"' in value or value.startswith('[{"toolCallId"'))
     return isinstance(value, list) and bool(value) and all(map(is_message, value))
 
 

@@ -40,7 +40,7 @@ _MEDIA = {"blob", "file", "uri", "image", "image_url", "input_image", "input_aud
 
 _THOUGHT_KEYS = ("reasoning_content", "reasoning")
 _CALL_KEYS = ("tool_calls", "toolCalls", "function_call")
-_ASSISTANT_EXTRAS = frozenset(_THOUGHT_KEYS + _CALL_KEYS)
+_ASSISTANT_EXTRAS = frozenset((*_THOUGHT_KEYS, *_CALL_KEYS, "additional_kwargs"))
 
 # Gemini and Bedrock name a part's type by its only key.
 _TYPE_BY_KEY = {
@@ -101,6 +101,8 @@ def message_parts(message: Any, role: Role) -> list[ChatPart]:
         named = None if kind in _CALLS else _role(kind)
         if not (named or kind):  # an attribute limit may have cut the role off
             named = "result" if "tool_call_id" in message else "assistant" if "tool_calls" in message else None
+        if not named and "additional_kwargs" in message and (tool := _word(message, "role")):
+            named, message = "result", message | {"name": tool}  # Langfuse puts a tool's name in place of the role
         if not named and (kind not in ("", "message") or (content is None and "tool_calls" not in message)):
             return _content_parts(message, role)  # the Responses API lists parts among its messages
 
@@ -122,7 +124,9 @@ def _with_extras(message: dict[str, Any], parts: list[ChatPart]) -> list[ChatPar
     if thought := first(message, *_THOUGHT_KEYS):
         parts.insert(0, ChatPart("thinking", text_of(thought)))
     if not any(part.role == "call" for part in parts):
-        calls = first(message, *_CALL_KEYS)
+        calls, extras = first(message, *_CALL_KEYS), message.get("additional_kwargs")
+        if not calls and isinstance(extras, dict):
+            calls = first(extras, *_CALL_KEYS)
         parts += [_call(call) for call in (calls if isinstance(calls, list) else [calls]) if isinstance(call, dict)]
     return parts
 

@@ -25,7 +25,7 @@ def is_data(text: str) -> bool:
 
 def is_code(reply: str) -> bool:
     """Whether a model's reply is for the framework to parse or run, rather than for the user to read."""
-    return _TEMPLATE.match(reply) is not None or is_data(reply) or "final_answer(" in reply
+    return bool(_TEMPLATE.match(reply)) or is_data(reply) or "final_answer(" in reply or "\nFinal Answer:" in reply
 
 
 def is_prose(text: str) -> bool:

@@ -76,6 +76,14 @@ def test_a_tool_span_without_arguments_shows_those_of_the_models_call(tmp_path):
     assert run["tree"][0]["children"][1]["inputs"][0]["text"] == '{"day":2}'
 
 
+def test_langchain_messages_as_langfuse_records_them(tmp_path):
+    call = {"id": "c1", "type": "function", "function": {"name": "timetable", "arguments": "{}"}}
+    asking = {"role": "assistant", "content": "", "additional_kwargs": {"tool_calls": [call]}}
+    result = {"role": "timetable", "content": "Error: offline", "additional_kwargs": {}}
+    turns = llm("ask", [ASKED], asking, at=1), llm("answer", [ASKED, asking, result], "Sorry.", at=2)
+    assert shown(tmp_path, [traces(root(), *turns)])["failed_tools"] == ["timetable"]
+
+
 def test_codex_spans(tmp_path):
     dispatch = span("dispatch_tool_call_with_state", at=2)
     result = {"event.name": "codex.tool_result", "tool_name": "exec_command", "success": "false"}

@@ -39,7 +39,9 @@ class Judge(NamedTuple):
 
 def own_judge(name: str, question: str) -> Judge:
     """A judge that answers the user's question about each run. Raises CapybaraError."""
-    if fault := Score("any", name, 0, 0).fault if question.strip() else "the question is empty":
+    if not question.strip():
+        raise CapybaraError("the question is empty")
+    if fault := Score("any", name, 0, 0, comment=question).fault:
         raise CapybaraError(fault)
     return Judge(name.strip(), "", task_for(question), _whole_run)
 

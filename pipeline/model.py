@@ -6,6 +6,7 @@ judging read only the outline, so they work the same where the content has been 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar, get_args
 
@@ -209,6 +210,7 @@ class Finding(Struct, frozen=True, gc=False):
 MAX_SCORE = 1e9
 _LONGEST_SCORE_TEXT = 200
 _LONGEST_COMMENT = 100_000
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Score(Struct, frozen=True, gc=False):
@@ -226,18 +228,21 @@ class Score(Struct, frozen=True, gc=False):
     span: str = ""  # empty for the whole run
     source: str = "app"  # what kind of author gave it: human, app or judge
     author: str = ""  # the person's name or the judge's model, if known
+    response_id: str = ""  # of the model call that it is about, by which a store finds a run that it does not name
 
     @property
     def fault(self) -> str | None:
         """Why this score cannot be stored, or None if it can."""
         if not self.trace:
-            return "a score needs the trace id of its run"
+            return "a score needs a trace id, or the response id of a stored model call"
         if not self.name.strip():
             return "a score needs a name"
         if max(map(len, (self.name, self.label, self.span, self.source, self.author))) > _LONGEST_SCORE_TEXT:
             return f"a score's name, label and author may have at most {_LONGEST_SCORE_TEXT} characters"
         if len(self.comment) > _LONGEST_COMMENT:
             return f"a score's comment may have at most {_LONGEST_COMMENT:,} characters"
+        if _SURROGATE.search(self.name + self.label + self.author + self.comment):
+            return "a score's text must be valid UTF-8"
         if self.value is None:
             return None if self.label else "a score needs a number or a label"
         return None if abs(self.value) <= MAX_SCORE else f"a score must be a number within ±{MAX_SCORE:,.0f}"

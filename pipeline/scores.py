@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from time import time_ns
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
@@ -60,7 +60,7 @@ def _score(trace: bytes, span: bytes, time: int, attributes: Attributes) -> Scor
     """Anyone can send the event, so no value is trusted to have its type."""
 
     def text(key: str) -> str:
-        value: Any = attributes.get(key)
+        value = attributes.get(key)
         return str(value).strip() if isinstance(value, str | int | float) else ""
 
     value, word = read_value(attributes.get("gen_ai.evaluation.score.value"))
@@ -69,11 +69,12 @@ def _score(trace: bytes, span: bytes, time: int, attributes: Attributes) -> Scor
     return Score(
         trace=trace.hex() if any(trace) else "",
         name=text(_NAME),
-        time=min(time, INT64_MAX),
+        time=min(time, INT64_MAX) or time_ns(),
         value=_WORDS.get(label.lower()) if value is None else value,
         label=label,
         comment=text("gen_ai.evaluation.explanation"),
         span=span.hex() if any(span) else text("capybara.score.span"),
         source=source if source in _SOURCES else "app",
         author=next(filter(None, map(text, _AUTHOR_KEYS)), ""),
+        response_id=text("gen_ai.response.id"),
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from capybara_collector.analysis.calls.run_failure import failed_span, fatal_attempt
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
+from capybara_collector.analysis.feedback import without_late_feedback
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.exceptions import CANCELLED, FAILURE, failure_of
 from capybara_collector.pipeline.model import Step
@@ -32,8 +33,8 @@ class RunError(Detector[DetectorSettings]):
 
 def _raised_through(run: Run, outer: Step) -> list[Step]:
     """The spans that the failure passed through, outermost first: each is the failed last child of the one before."""
-    chain = [outer]
-    while children := run.tree.children.get(chain[-1].span):
+    chain, own = [outer], {step.span for step in without_late_feedback(run)}
+    while children := [step for step in run.tree.children.get(chain[-1].span, ()) if step.span in own]:
         last = max(children, key=lambda step: (step.end, step.failed))
         if not last.failed:
             break

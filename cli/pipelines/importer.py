@@ -135,7 +135,7 @@ class Importer:
         summary, traces = self.summary, in_process.traces - {""}
         erased = {trace for store in in_process.stores for trace in erased_in(store, traces)}
         summary.runs, summary.erased_runs = len(traces - erased), len(erased)
-        runs = erased.union(*(agent_runs_among(store, traces) for store in in_process.stores))
+        runs = erased.union(in_process.scored, *(agent_runs_among(store, traces) for store in in_process.stores))
         runs |= {LOG_RECORDS.hex()} if in_process.spans_from_events else set()
         summary.without_runs = [
             printable_path(result.file.name)

@@ -33,6 +33,7 @@ class InProcessReceiver:
         self.context: Context = receiver.context  # for a real receiver that feeds this
         self.stores = stores
         self.traces: set[str] = set()
+        self.scored: set[str] = set()  # the traces that got a score
         self.spans_from_events = 0
 
     async def __call__(self, batch: Batch) -> None:
@@ -41,6 +42,7 @@ class InProcessReceiver:
             self.spans_from_events += sum(each.size for each in made)
             for each in made or [batch]:
                 self.traces.update(map(bytes.hex, {item.trace_id for _, _, items in each.scopes() for item in items}))
+        self.scored.update(score.trace for score in batch.scores if not score.fault)
         if consume := self._consumers.get(batch.data_type):
             await consume(batch)
 

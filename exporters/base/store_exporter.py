@@ -99,7 +99,7 @@ class StoreExporter(Exporter[S]):
         views = batch.views
         if batch.data_type is DataType.LOGS:
             views = [view for view in views if view.inputs or view.outputs or view.step.usage or view.step.finish]
-        findings, scores = batch.findings, self._valid(batch.scores)
+        findings, scores = batch.findings, await self._storable(batch.scores)
         if findings or views or scores:
             build_batch = partial(WriteBatch.of, batch.source, views, findings, scores=scores)
             await self._group_commit.commit((to_msgpack(build_batch(self._encoder)), build_batch))
@@ -139,7 +139,9 @@ class StoreExporter(Exporter[S]):
             self._attempt(WriterProcess.record_redaction, self.redaction, self.context.state.is_temporary)
             self._described = self._identity
 
-    def _valid(self, scores: list[Score]) -> list[Score]:
+    async def _storable(self, scores: list[Score]) -> list[Score]:
+        if any(score.response_id and not score.trace for score in scores):
+            scores = await self._group_commit.call(partial(self._attempt, WriterProcess.find_runs_of, scores))
         for fault in filter(None, (score.fault for score in scores)):
             self._refused_scores.add(1)
             if fault not in self._score_faults:

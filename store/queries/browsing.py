@@ -63,11 +63,12 @@ def lacks_content(store: Reader) -> bool:
 
 
 def revision(store: Reader, run: int) -> str:
-    """A string that changes when the run's spans or findings do."""
+    """A string that changes when the run's spans, findings or scores do."""
     db = store.db
     [spans] = db.execute("SELECT COUNT(*), SUM(digest) FROM spans WHERE run = ?", [run])
     [found] = db.execute("SELECT COUNT(*), MAX(revision), SUM(withdrawn) FROM findings WHERE run = ?", [run])
-    return "-".join(str(part or 0) for part in (*spans, *found))
+    [scored] = db.execute(f"SELECT COUNT(*), MAX(time_ns) FROM {store.exact('scores')} WHERE run = ?", [run])
+    return "-".join(str(part or 0) for part in (*spans, *found, *scored))
 
 
 def ever_flagged(store: Reader) -> dict[int, tuple[str, bool]]:

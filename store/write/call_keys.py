@@ -60,6 +60,12 @@ def index_stored_calls(db: Database, runs: list[int]) -> set[int]:
     return index_calls(db, ((run, step) for run, steps in read_steps(db, runs).items() for step in steps))
 
 
+def find_response(db: Database, response_id: str) -> tuple[str, str] | None:
+    """The trace and span ids of a stored model call that has this response id."""
+    query = "SELECT trace, span FROM call_keys JOIN runs ON id = run WHERE key = ? ORDER BY trace, span LIMIT 1"
+    return next(iter(db.execute(query, [_key_of_id(response_id)])), None)
+
+
 def forget_calls(db: Database, runs: Sequence[int]) -> set[int]:
     """Remove these runs from the index, and return the other runs that shared a key with them."""
     db.lock(_LOCK)
@@ -74,9 +80,9 @@ def _rows(steps: Iterable[tuple[int, Step]]) -> list[_Row]:
         if step.kind != "llm":
             continue
         if has_id := is_unique(step.response_id):
-            rows.append((xxh3_64_intdigest(step.response_id.encode()) >> 1, run, step.span, _BY_ID))
+            rows.append((_key_of_id(step.response_id), run, step.span, _BY_ID))
         if step.request_id and is_unique(step.request_id):
-            rows.append((xxh3_64_intdigest(step.request_id.encode()) >> 1, run, step.span, _BY_ID))
+            rows.append((_key_of_id(step.request_id), run, step.span, _BY_ID))
         if (usage := step.usage) and (usage.input or usage.output) and step.end > _UNTIMED_NS:
             # The slot comes first, so that new keys go on the same pages. Near an edge, a span is in both slots.
             counts, library = (usage.input * 1_000_003 + usage.output) % _KEYS_PER_SLOT, _hashed(step.scope)
@@ -86,6 +92,10 @@ def _rows(steps: Iterable[tuple[int, Step]]) -> list[_Row]:
             if late != early:
                 rows.append((-late * _KEYS_PER_SLOT - counts, run, step.span, library))
     return rows
+
+
+def _key_of_id(id: str) -> int:
+    return xxh3_64_intdigest(id.encode()) >> 1
 
 
 @lru_cache(256)

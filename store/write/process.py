@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Score
 from capybara_collector.pipeline.redaction import Redaction
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store import redaction as store_redaction
@@ -18,6 +20,7 @@ from capybara_collector.store.database import StoreError
 from capybara_collector.store.opening import decoding, explained, open_database
 from capybara_collector.store.retention.sweeper import Limits, Sweeper
 from capybara_collector.store.write.batch import WriteBatch
+from capybara_collector.store.write.call_keys import find_response
 from capybara_collector.store.write.restore_check import RestoredError, WriteCounter
 from capybara_collector.store.write.writer import Writer
 
@@ -85,6 +88,12 @@ class WriterProcess:
     def record_redaction(self, redaction: Redaction, is_one_shot: bool) -> None:
         with self._using() as writer:
             store_redaction.record(writer.db, redaction, is_one_shot)
+
+    def find_runs_of(self, scores: list[Score]) -> list[Score]:
+        """Fill in the run and span of each score that names only a stored model call's response."""
+        with self._using() as writer:
+            places = [None if each.trace else find_response(writer.db, each.response_id) for each in scores]
+        return [replace(each, trace=at[0], span=at[1]) if at else each for each, at in zip(scores, places, strict=True)]
 
     def use(self, work: Callable[..., T], *args: Any) -> T:
         """Call `work(writer, *args)`. It must be a module's function, so that it can be sent to this process."""

@@ -6,15 +6,19 @@ import itertools
 import pytest
 
 from capybara_collector.debugger.scoring import record_score
+from capybara_collector.pipeline.codec import encode_json
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.scores import EVENT
 from capybara_collector.pipeline.values import to_pairs
+from capybara_collector.store.queries import browsing
 from capybara_collector.store.reader import read_store
-from tests.support import otlp
+from capybara_collector.viewer.web.parts import RunParts
+from tests.support import corpus, otlp
 from tests.support.disk_search import holding
+from tests.support.harness import pass_through
 from tests.support.otlp import EPOCH, evaluation, improvising_run, logs, span_id, trace_id, traces
 from tests.support.process import Capybara, cli, cli_json
-from tests.support.stores import fill, sql
+from tests.support.stores import PRICED, fill, sql
 from tests.support.upstream import Upstream
 
 TRACE = trace_id("t").hex()
@@ -51,7 +55,7 @@ def is_on_disk(folder, text):
     return bool(holding(folder, text) - {"p.yaml"})
 
 
-def test_a_score_is_shown_with_its_run_and_replaces_the_authors_last(tmp_path):
+def test_a_score_is_shown_with_its_run_and_replaces_the_authors_last(tmp_path, database):
     fill(tmp_path, traces(*improvising_run()))
     for words in (["helpful=1"], ["helpful=no", "tone=rude", "--comment", "made up"], ["helpful=1", "--author", "bo"]):
         assert cli("score", "latest", *words, cwd=tmp_path).returncode == 0
@@ -69,6 +73,7 @@ def test_a_score_is_shown_with_its_run_and_replaces_the_authors_last(tmp_path):
         *(([TRACE, f"b={value}"], "plain number") for value in ("0,5", "80%", "4/5")),
         ([TRACE, "b="], "number or a label"),
         ([TRACE, "=1"], "needs a name"),
+        ([TRACE, "b=caf\udce9"], "UTF-8"),
         ([TRACE, "b"], "NAME=VALUE"),
         ([TRACE, "b=1", "--span", "zz"], "no span"),
         (["nothing", "b=1"], "no run"),
@@ -169,6 +174,51 @@ def test_events_count_in_any_order_and_bad_ones_cost_nothing_else(tmp_path):
 def test_late_feedback_does_not_stretch_a_run_but_late_work_does(tmp_path, late, seconds):
     with read_store(fill(tmp_path, traces(*quick_run(), *late))) as store:
         assert store.resolve("latest").end_ns - EPOCH == pytest.approx(seconds * 1e9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_orphan", [False, True])
+def test_late_feedback_changes_no_finding_of_the_corpus(tmp_path, is_orphan):
+    requests = [
+        each for folder in corpus.FOLDERS if not corpus.config_of(folder) for each in corpus.requests_of(folder)
+    ]
+    late = []
+    for root in otlp.spans_of(*(each for each in requests if hasattr(each, "resource_spans"))):
+        if not root.parent_span_id:
+            late.append(span := with_event(otlp.span("user_feedback"), "helpful", 0, None, "Wrong."))
+            span.trace_id, span.parent_span_id = root.trace_id, span_id("unknown") if is_orphan else root.span_id
+            span.start_time_unix_nano = span.end_time_unix_nano = root.end_time_unix_nano + 10**15
+    found = [
+        {(each.id, each.summary) for each in pass_through(tmp_path / name, sent, PRICED | {"detect": {}}).findings}
+        for name, sent in (("without", requests), ("with", [traces(*late), *requests]))
+    ]
+    assert found[0] and found[0] == found[1]
+
+
+@pytest.mark.slow
+def test_a_file_of_scores_may_name_runs_by_their_responses(tmp_path, database):
+    response = {"gen_ai.response.id": "chatcmpl-9XyZ12abCD34efGH56"}
+    fill(tmp_path, traces(otlp.llm("ask", [], "Hello.", extra=response), otlp.root()))
+    by_response = otlp.event(EVENT, None, evaluation("relevant", 1) | response, span="ask")
+    by_response.trace_id = by_response.span_id = b""
+    by_user = otlp.event(EVENT, None, evaluation("thumbs", None, "down") | {"user.id": "ann"}, span="root")
+    (tmp_path / "scores.json").write_bytes(encode_json(logs(by_response, by_user)))
+    assert (done := cli("import", "scores.json", cwd=tmp_path)).returncode == 0, done.stderr
+    assert details(tmp_path, "value", "span_id") == [(1, span_id("ask").hex()), (0, span_id("root").hex())]
+    assert cli("prune", "--user", "ann", cwd=tmp_path).returncode == 0
+    assert cli_json("runs", cwd=tmp_path) == []
+
+
+def test_the_web_page_is_told_of_a_new_score(tmp_path):
+    def shown():
+        with read_store(tmp_path / "capybara.db") as store:
+            row = store.resolve("latest")
+            return browsing.revision(store, row.key), RunParts(store.load(row.key)).outline(row, [])["facts"]
+
+    store = fill(tmp_path, traces(*improvising_run()))
+    before = shown()
+    record_score(store, TRACE, "helpful", "up")
+    assert shown()[0] != before[0] and shown()[1] == [*before[1], "scores: helpful=1"]
 
 
 @pytest.mark.slow

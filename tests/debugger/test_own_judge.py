@@ -1,5 +1,6 @@
 """`judge --ask`: scores, filters, following, the budget and agreement with people."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -7,9 +8,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from capybara_collector.debugger.judge_questions import own_judge
 from capybara_collector.debugger.judges import Endpoint, ask_judge
+from capybara_collector.debugger.judges.following import Follower
+from capybara_collector.debugger.judges.runner import Judging
 from capybara_collector.debugger.scoring import record_score
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.reader import RunFilter
 from tests.support.disk_search import holding
 from tests.support.judge_model import FAIL, PASS, Model
 from tests.support.otlp import improvising_run, trace_id, traces
@@ -58,7 +63,7 @@ def following(folder, model, *more):
             process.kill()
 
 
-def test_verdicts_are_scores_and_are_compared_with_peoples(tmp_path, model):
+def test_verdicts_are_scores_and_are_compared_with_peoples(tmp_path, model, database):
     store = add(tmp_path, range(4))
     add(tmp_path, [8], service="other")
     add(tmp_path, [9], resource={"capybara.replay.of": trace_id("t0").hex()})
@@ -98,7 +103,7 @@ def test_insufficient_quota_is_final(tmp_path, model):
 
 
 @pytest.mark.slow
-def test_the_budget_outlasts_the_process_but_not_the_day(tmp_path, model):
+def test_the_budget_outlasts_the_process_but_not_the_day(tmp_path, model, database):
     store = add(tmp_path, range(12))
     model.usage = {"prompt_tokens": 1_000_000, "completion_tokens": 10}  # $0.15 at the list price
     for _ in range(2):
@@ -135,7 +140,7 @@ def test_a_sample_is_the_same_every_time(tmp_path, model):
 
 
 @pytest.mark.slow
-def test_following_judges_new_runs_once_and_catches_up_after_a_restart(tmp_path, model):
+def test_following_judges_new_runs_once_and_catches_up_after_a_restart(tmp_path, model, database):
     store = add(tmp_path, [0])
     with following(tmp_path, model) as process:
         add(tmp_path, [1, 2])
@@ -149,6 +154,22 @@ def test_following_judges_new_runs_once_and_catches_up_after_a_restart(tmp_path,
         add(tmp_path, [4])
         assert process.wait(PATIENCE) == 2 and "401" in process.stderr.read()
     assert len(model.requests) == 4
+
+
+@pytest.mark.slow
+def test_following_outlasts_an_outage_and_gives_up_on_a_missing_root(tmp_path, model, monkeypatch):
+    for name in ("_ROOTLESS_SECONDS", "_RETRY_SECONDS", "_POLL_SECONDS"):
+        monkeypatch.setattr(f"{Follower.__module__}.{name}", 0)
+    store = add(tmp_path, [0])
+    follower = Follower(Judging(own_judge("polite", "Is it?"), store, Endpoint(model.url, "m"), 1), RunFilter(), 1)
+    fill(tmp_path, traces(*improvising_run("open")[:-1]))
+    model.reply = iter([503] * 6 + [PASS]).__next__
+
+    async def first_two():
+        reports = follower.reports(asyncio.Event())
+        return [(await anext(reports)).stopped_by for _ in range(2)]
+
+    assert asyncio.run(asyncio.wait_for(first_two(), PATIENCE)) == ["outage", None] and sql(store, SCORES) == [(1,)]
 
 
 @pytest.mark.slow

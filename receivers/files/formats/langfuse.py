@@ -132,4 +132,6 @@ def _dimensions(fields: Fields) -> Record:
 
 def _score_attributes(score: Fields) -> Record:
     keys = {"name": "name", "score.value": "value", "score.label": "stringvalue", "explanation": "comment"}
-    return {f"gen_ai.evaluation.{attribute}": score.get(key) for attribute, key in keys.items()}
+    source = {"ANNOTATION": "human", "EVAL": "judge"}.get(score.text("source").upper())
+    origin = {"capybara.score.source": source, "capybara.score.author": score.get("authoruserid")}
+    return {f"gen_ai.evaluation.{attribute}": score.get(key) for attribute, key in keys.items()} | origin

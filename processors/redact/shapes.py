@@ -34,6 +34,7 @@ def _matching(pattern: str) -> Callable[[str], object]:
 
 
 _is_route = _matching(_ROUTE)
+_is_phrase = _matching(r"[A-Za-z_-]{1,30}(?: [A-Za-z_-]{1,30}){0,4}\??")  # such as `Answer is correct`
 
 
 def _is_name(text: str) -> bool:
@@ -54,6 +55,8 @@ _TEXT_SHAPES: dict[str, Callable[[str], object]] = {
     "word": _matching(r"[\w<-][\w.:$<>-]{0,127}"),
     "identifier": _matching(_IDENTIFIER),
     "name": _is_name,
+    "score": lambda text: _is_name(text.removeprefix("not ").removeprefix("-")),
+    "phrase": lambda text: _is_name(text) or _is_phrase(text),
     "route": _is_route,
     "time": _matching(r"\d{4}-\d\d-\d\d[T ][\d:.]{8,18}(?:Z|[+-][\d:]{4,5})?"),
     "unit": _matching(r"[\w%/.*{}\[\]-]{1,63}"),
@@ -71,11 +74,11 @@ def fits(shape: str, value: object) -> bool:
         return bool(_TEXT_SHAPES[shape](MASK.sub("x", value) if "[" in value else value))
     match value:
         case bool():
-            return shape == "flag"
+            return shape in ("flag", "score")
         case int():
-            return shape in ("number", "word", "identifier")
+            return shape in ("number", "word", "identifier", "score")
         case float():
-            return shape == "number"
+            return shape in ("number", "score")
         case list():
             return shape == "word" and len(value) <= _MAX_ITEMS and all(fits(shape, item) for item in value)
     return False

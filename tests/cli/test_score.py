@@ -105,6 +105,17 @@ def test_a_comment_is_masked_and_erased(tmp_path):
     assert not is_on_disk(tmp_path, "zebra")
 
 
+def test_scores_outlast_dropped_content(tmp_path):
+    given = [("Answer is correct", True), ("relevance", None, "not relevant"), ("delta", "-0.5"), ("x", 1, "I am Ann")]
+    sink = pass_through(tmp_path, [logs(*(record(*each) for each in given))], {"redact": {"content": "drop"}})
+    assert [(each.name, each.value, each.label) for each in sink.batches[0].scores] == [
+        ("Answer is correct", 1, ""),
+        ("relevance", None, "not relevant"),
+        ("delta", -0.5, ""),
+        ("x", 1, ""),
+    ]
+
+
 def test_a_comment_is_dropped_with_its_runs_content_or_on_request(tmp_path):
     fill(tmp_path, traces(*improvising_run("kept")))
     fill(tmp_path, traces(*improvising_run()), processors={"normalise": {}, "redact": {"content": "drop"}})

@@ -17,7 +17,7 @@ MAX_SKEW_NS = 5 * 10**9
 _INSTANT_NS = 10**6
 _CANDIDATES = 64  # how many calls a span is compared with, of those that have its id or its token counts
 # After a prefix of plain words, ten or more characters that are not just another word.
-_RANDOM_PART = re.compile(r"(?:[a-z]+[-_])*+(?=.*?[0-9A-Z])(.{10,})").match
+_RANDOM_PART = re.compile(r"(?:[a-z]+[-_]|(?!))*+(?=.*?[0-9A-Z])(.{10,})").match
 _ID_FIELDS = ("response_id", "request_id")
 
 Counts = tuple[int, int]

@@ -85,6 +85,13 @@ def read_dimensions(
     return Dimensions(first(_ENVIRONMENT), first(_PROMPT_VERSION), name, first([REPLAY_OF]), kept)
 
 
+def naming_environment(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The few attributes that may name the environment. Reading only those saves parsing the rest."""
+    return {
+        key: attributes[key] for key in filter(_may_name_environment, attributes) if _may_hold(key, attributes[key])
+    }
+
+
 def plain_key(key: str) -> str:
     """The key that an attribute is kept under: a metadata key loses its library's prefix."""
     return TAG if key in _TAGS else one_line(_metadata_key(key) or key)
@@ -98,6 +105,15 @@ def one_line(text: str) -> str:
 def _metadata_key(key: str) -> str | None:
     """The user's own key within a metadata attribute: empty for a whole object, and None for any other attribute."""
     return key[prefix.end() :] if (prefix := _METADATA.match(key)) else None
+
+
+@lru_cache(4096)
+def _may_name_environment(key: str) -> bool:
+    return key in _ENVIRONMENT or _metadata_key(key) in ("", *_ENVIRONMENT)
+
+
+def _may_hold(key: str, value: Any) -> bool:
+    return "env" in key or type(value) is not str or "env" in value
 
 
 def _entries(attributes: Mapping[str, Any], is_own: bool) -> Iterator[tuple[str, Any]]:

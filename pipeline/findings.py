@@ -16,23 +16,25 @@ SPAN_NAME = "capybara.finding"
 PREFIX = "capybara.finding."
 
 _FIELDS = ("type", "severity", "summary", "fingerprint", "tool", "rule", "revision", "withdrawn", "wasted_usd")
+_FLAGS = ("replay", "provisional")  # written only if set
+_RESOURCE = ("service.name", "service.version", "deployment.environment.name")
 
 
 def to_request(findings: Sequence[Finding]) -> ExportTraceServiceRequest:
-    """Encode findings as an OTLP request, grouped by service and version."""
+    """Encode findings as an OTLP request, grouped by service, version and environment."""
     request = ExportTraceServiceRequest()
-    for (service, version), found in groupby(sorted(findings, key=_origin), _origin):
+    for origin, found in groupby(sorted(findings, key=_origin), _origin):
         group = request.resource_spans.add()
-        resource = {"service.name": service, "service.version": version}
-        group.resource.attributes.extend(to_pairs({key: value for key, value in resource.items() if value}))
+        resource = zip(_RESOURCE, origin, strict=True)
+        group.resource.attributes.extend(to_pairs({key: value for key, value in resource if value}))
         scope = group.scope_spans.add()
         scope.scope.name = SCOPE
         scope.spans.extend(map(_to_span, found))
     return request
 
 
-def _origin(finding: Finding) -> tuple[str, str]:
-    return finding.service, finding.version
+def _origin(finding: Finding) -> tuple[str, str, str]:
+    return finding.service, finding.version, finding.environment
 
 
 def _to_span(finding: Finding) -> Span:
@@ -47,6 +49,7 @@ def _to_span(finding: Finding) -> Span:
         end_time_unix_nano=finding.time,
         attributes=to_pairs(
             {PREFIX + field: value for field in _FIELDS if (value := getattr(finding, field)) is not None}
+            | {PREFIX + flag: True for flag in _FLAGS if getattr(finding, flag)}
         ),
         links=[Span.Link(trace_id=trace, span_id=bytes.fromhex(span)) for span in finding.evidence],
     )
@@ -61,6 +64,7 @@ def from_span(span: Span, resource: Attributes) -> Finding:
 
     severity, revision = read("severity"), read("revision")
     wasted = attributes.get(PREFIX + "wasted_usd")
+    service, version, environment = (str(resource.get(key) or "") for key in _RESOURCE)
     return Finding(
         trace=span.trace_id.hex(),
         span=span.parent_span_id.hex(),
@@ -68,12 +72,15 @@ def from_span(span: Span, resource: Attributes) -> Finding:
         severity=cast(Severity, severity) if severity in get_args(Severity) else "warning",
         summary=str(read("summary")),
         time=min(span.end_time_unix_nano, INT64_MAX),
-        service=str(resource.get("service.name") or ""),
-        version=str(resource.get("service.version") or ""),
+        service=service,
+        version=version,
         tool=str(read("tool")),
         rule=str(read("rule")),
         evidence=tuple(link.span_id.hex() for link in span.links),
         revision=revision if isinstance(revision, int) else 0,
         withdrawn=read("withdrawn") is True,
         wasted_usd=wasted if isinstance(wasted, float) and 0 <= wasted < math.inf else None,
+        environment=environment,
+        replay=read("replay") is True,
+        provisional=read("provisional") is True,
     )

@@ -195,6 +195,10 @@ class Finding(Struct, frozen=True, gc=False):
     revision: int = 0
     withdrawn: bool = False
     wasted_usd: float | None = None  # what the problem itself cost, where that is known
+    # These describe the run when the finding was sent, for alerts. They make no revision, and the store omits them.
+    environment: str = ""
+    replay: bool = False
+    provisional: bool = False  # the run's root had not come, so a later span may well withdraw it
 
     @property
     def id(self) -> str:

@@ -114,6 +114,9 @@ class StoredFinding(Struct, gc=False):
     revision: int
     withdrawn: bool
     wasted_usd: float | None = None
+    environment: str = ""
+    replay: bool = False
+    provisional: bool = False
 
 
 class StoredEmittedFindings(Struct, array_like=True, gc=False):

@@ -1,4 +1,4 @@
-"""Counters and gauges for components. Counting is a dictionary update; nothing else happens until a scrape.
+"""Counters, histograms and gauges for components. Counting is a dictionary update; the rest waits for a scrape.
 
     self._dropped = context.meter.counter("capybara_dropped_runs", "Runs that were not kept.", "reason")
     self._dropped.add(1, "sampled_out")
@@ -8,44 +8,88 @@ Every series also carries its component's id, as in `processor="name"`. The engi
 into and out of each component, under the Collector's names.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
-MAX_SERIES = 500  # of one counter; label values may come from traces, whose senders can invent any number
+T = TypeVar("T")
+
+# Label values may come from traces, whose senders can invent any number.
+MAX_SERIES = 20_000  # of one counter
+MAX_HISTOGRAM_SERIES = 5_000  # each is about 17 series in Prometheus
 MAX_LABEL_CHARACTERS = 128
 OVERFLOW = "(other)"
+# Past the limit these labels are kept, for a quarter as many series again, so that each service's totals stay right.
+_LAST_TO_OVERFLOW = frozenset({"service", "environment"})
+_NEVER_OVERFLOW = frozenset({"status", "error_type", "severity", "kind", "gen_ai_token_type"})
 
 Sample = tuple[dict[str, str], float]
 
 
-class Counter:
-    """A metric that only grows, with one series for each combination of label values."""
+class _Metric(Generic[T]):
+    """A bounded number of series, one for each combination of label values."""
+
+    def __init__(self, labels: tuple[str, ...], limit: int) -> None:
+        self._labels, self._limit = labels, limit
+        self._series: dict[tuple[str, ...], T] = {}
+
+    def _key(self, values: tuple[str, ...]) -> tuple[str, ...]:
+        """The series for values that have none yet. Past the limit, new series are counted together."""
+        values = tuple(value[:MAX_LABEL_CHARACTERS] for value in values)
+        stages = (0, _NEVER_OVERFLOW | _LAST_TO_OVERFLOW), (self._limit // 4, _NEVER_OVERFLOW), (self._limit // 2, ())
+        for extra, kept in stages:
+            if values in self._series or len(self._series) < self._limit + extra:
+                break
+            values = tuple(v if label in kept else OVERFLOW for label, v in zip(self._labels, values, strict=True))
+        return values
+
+    def samples(self) -> list[tuple[dict[str, str], T]]:
+        return [(dict(zip(self._labels, values, strict=True)), each) for values, each in self._series.items()]
+
+
+class Counter(_Metric[float]):
+    """A metric that only grows."""
 
     def __init__(self, labels: tuple[str, ...]) -> None:
-        self._labels = labels
-        self._totals: dict[tuple[str, ...], float] = {} if labels else {(): 0}
+        super().__init__(labels, MAX_SERIES)
+        if not labels:
+            self._series[()] = 0
 
     def add(self, amount: float, *values: str) -> None:
-        """Add to the series with these label values. Past MAX_SERIES, new series are counted together."""
-        if values not in self._totals:
-            values = tuple(value[:MAX_LABEL_CHARACTERS] for value in values)
-            if values not in self._totals and len(self._totals) >= MAX_SERIES:
-                values = (OVERFLOW,) * len(values)
-        self._totals[values] = self._totals.get(values, 0) + amount
+        """Add to the series with these label values."""
+        self.record(amount, values)
 
-    def samples(self) -> list[Sample]:
-        return [(dict(zip(self._labels, values, strict=True)), total) for values, total in self._totals.items()]
+    def record(self, amount: float, values: tuple[str, ...]) -> None:
+        try:
+            self._series[values] += amount
+        except KeyError:
+            key = self._key(values)
+            self._series[key] = self._series.get(key, 0) + amount
+
+
+class Histogram(_Metric[list[float]]):
+    """Counts observations by size. A series is a count for each bound, a count of those above all, and their sum."""
+
+    def __init__(self, labels: tuple[str, ...], bounds: Sequence[float]) -> None:
+        super().__init__(labels, MAX_HISTOGRAM_SERIES)
+        self.bounds = bounds
+
+    def record(self, observed: float, values: tuple[str, ...]) -> None:
+        series = self._series.get(values) or self._series.setdefault(self._key(values), [0] * (len(self.bounds) + 2))
+        series[bisect_left(self.bounds, observed)] += 1
+        series[-1] += observed
 
 
 @dataclass(frozen=True)
 class Family:
     """All series of one name."""
 
-    kind: Literal["counter", "gauge"]
+    kind: Literal["counter", "gauge", "histogram"]
     description: str
     sources: list[tuple[Mapping[str, str], Callable[[], list[Sample]]]] = field(default_factory=list)
+    histograms: list[tuple[Mapping[str, str], Histogram]] = field(default_factory=list)
 
     def samples(self) -> Iterator[Sample]:
         """Sources with the same labels, such as one exporter in two pipelines, are added up."""
@@ -74,6 +118,12 @@ class Meter:
         counter = Counter(labels)
         self.families.setdefault(name, Family("counter", description)).sources.append((self.owner, counter.samples))
         return counter
+
+    def histogram(self, name: str, description: str, bounds: Sequence[float], *labels: str) -> Histogram:
+        """Register a histogram. `bounds` are its buckets' inclusive upper bounds, in order."""
+        histogram = Histogram(labels, bounds)
+        self.families.setdefault(name, Family("histogram", description)).histograms.append((self.owner, histogram))
+        return histogram
 
     def gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
         """Register a gauge. `read` is called at each scrape, only between the component's `start` and `stop`."""

@@ -7,11 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from prometheus_client.core import Metric
-from prometheus_client.registry import CollectorRegistry
 
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.network.listening import HttpServer
@@ -20,6 +18,8 @@ from capybara_collector.pipeline.telemetry.metrics import Meter
 from capybara_collector.pipeline.telemetry.settings import Scrape, Telemetry
 
 _REFRESH_SECONDS = 1.0
+_SERIES_AT_ONCE = 500  # after which the event loop gets a turn
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 log = logging.getLogger("capybara.metrics")
 
@@ -54,21 +54,37 @@ class MetricsServer:
             async with asyncio.timeout(_REFRESH_SECONDS):
                 for refresh in self._meter.refreshers:
                     await refresh()
-        body = generate_latest(_Snapshot(self._meter, scrape.type_suffix))
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+        parts = []
+        for count, part in enumerate(_exposition(self._meter, scrape.type_suffix), 1):
+            parts.append(part)
+            if not count % _SERIES_AT_ONCE:
+                await asyncio.sleep(0)
+        return web.Response(body="".join(parts).encode(errors="replace"), headers={"Content-Type": _CONTENT_TYPE})
 
 
-class _Snapshot(CollectorRegistry):
-    def __init__(self, meter: Meter, type_suffix: bool) -> None:
-        super().__init__()
-        self._meter = meter
-        self._type_suffix = type_suffix
+def _exposition(meter: Meter, type_suffix: bool) -> Iterator[str]:
+    """Prometheus's text format, a series at a time. A histogram's labels are written once for all its buckets."""
+    for name, family in sorted(meter.families.items()):
+        # A counter that keeps the Collector's bare name, with no `_total`, has no type.
+        bare = family.kind == "counter" and not type_suffix and name.startswith("otelcol_")
+        name += "_total" * (family.kind == "counter" and not bare)
+        description = family.description.replace("\\", r"\\").replace("\n", r"\n")
+        yield f"# HELP {name} {description}\n# TYPE {name} {'untyped' if bare else family.kind}\n"
+        for labels, value in family.samples():
+            yield f"{name}{{{text}}} {float(value)}\n" if (text := _labels(labels)) else f"{name} {float(value)}\n"
+        for owner, histogram in family.histograms:
+            bounds = [*map(float, histogram.bounds), "+Inf"]
+            starts = [f'{name}_bucket{{le="{bound}",' for bound in bounds]
+            for labels, (*counts, total) in histogram.samples():
+                end = _labels({**owner, **labels}) + "} "
+                lines = [f"{start}{end}{count}\n" for start, count in zip(starts, accumulate(counts), strict=True)]
+                yield f"{''.join(lines)}{name}_count{{{end}{sum(counts)}\n{name}_sum{{{end}{float(total)}\n"
 
-    def collect(self) -> Iterator[Metric]:
-        for name, family in sorted(self._meter.families.items()):
-            # The library adds `_total` to every counter, so one that keeps the Collector's bare name has no type.
-            bare = family.kind == "counter" and not self._type_suffix and name.startswith("otelcol_")
-            metric = Metric(name, family.description, "unknown" if bare else family.kind)
-            for labels, value in family.samples():
-                metric.add_sample(f"{name}_total" if metric.type == "counter" else name, labels, value)
-            yield metric
+
+def _labels(labels: dict[str, str]) -> str:
+    """To Prometheus, an empty label is the same as none."""
+    return ",".join([f'{label}="{_escaped(value)}"' for label, value in sorted(labels.items()) if value])
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")

@@ -29,6 +29,7 @@ from capybara_collector.pipeline.storage.group_commit import GroupCommitWriter
 from capybara_collector.processors.detect.completion import StoredCopy, learned_types, look_up
 from capybara_collector.processors.detect.detector_history import DetectorHistory
 from capybara_collector.processors.detect.metrics import MetricsUpdate, RunMetrics
+from capybara_collector.processors.detect.origin import Origin, OriginReader
 from capybara_collector.processors.detect.run_state import (
     EmittedFindings,
     FullError,
@@ -99,16 +100,22 @@ class Detect(Processor[DetectSettings]):
 
     async def process(self, batch: Batch) -> Batch:
         runs: dict[str, list[Step]] = defaultdict(list)
-        rooted = set()
+        rooted, described = set(), set()
+        origins = OriginReader(self._scrub.label if self._scrub else str)
         for view in batch.views:
             step = view.step
             if view.trace in self._too_long:
                 continue
             # This takes every log event that a store does, so a store that has more of a run has had it before.
             if not step.event or view.inputs or view.outputs or step.usage or step.finish or step.signals:
-                runs[view.trace].append(self._scrub(step) if self._scrub else step)
-                if step.is_root:
+                step = self._scrub(step) if self._scrub else step
+                if is_root := step.is_root:
                     rooted.add(view.trace)
+                # One span of each kind is enough to tell where a run took place.
+                if is_root or (view.trace, step.kind) not in described:
+                    described.add((view.trace, step.kind))
+                    step = origins.noted(view, step)
+                runs[view.trace].append(step)
         if not runs:
             return batch
         source, encoded = batch.origin, {trace: STEPS.encode(steps) for trace, steps in runs.items()}
@@ -215,13 +222,15 @@ class Detect(Processor[DetectSettings]):
         if is_too_long(steps):
             self._too_long.add(trace)
         result = evaluate(self._detector_set, trace, steps, emitted.findings, is_idle, time.time_ns(), by_worker)
+        origin = Origin.of(state.steps)
         # A store that was replaced has none of the findings.
         if unsent := result.revisions if emitted.delivered and emitted.stores == changes.stores else result.latest:
             changes.latest[trace] = result.latest
-            changes.unsent += unsent
+            provisional = not result.run.has_root
+            changes.unsent += [origin.marked(finding, provisional) for finding in unsent]
         # The steps that this process forgot are in its metrics already.
         run = result.run if by_worker or steps is state.steps else Run(state.steps)
-        if update := self._metrics.update(state.counted, run, result.found, result.ended):
+        if update := self._metrics.update(trace, state.counted, run, origin, result.found, result.ended):
             changes.metrics[trace] = update
         return result.ended
 

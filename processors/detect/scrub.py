@@ -22,6 +22,10 @@ class Scrubber:
             step = replace(step, usage=step.usage.relabelled(self._label))
         return replace(step, inputs=self._outlines(step.inputs), outputs=self._outlines(step.outputs), **labels)
 
+    def label(self, text: str) -> str:
+        """Redact a name that is no field of a step."""
+        return self._label("service", text)
+
     def _outlines(self, outlines: list[MessageOutline]) -> list[MessageOutline]:
         return [
             replace(c, call_id=self._label("call_id", c.call_id), name=self._label("tool", c.name)) for c in outlines

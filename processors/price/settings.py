@@ -47,6 +47,8 @@ class PriceSettings(Settings):
     `~/.config`, if it is there."""
     models: dict[str, ModelRates] = Field(default_factory=dict)
     """Rates by model. They win over the file's, which win over list prices."""
+    cost_attribute: str = ""
+    """Write each model call's cost to this attribute of its span, such as `gen_ai.usage.cost`, for upstreams."""
 
     def overrides(self) -> dict[str, Rates]:
         """The user's rates, by normalised model name. Raises CapybaraError if the file is invalid."""

@@ -154,12 +154,15 @@ async def test_findings_tokens_and_dollars_are_counted_once(tmp_path):
 
 
 def test_labels_are_bounded_and_nothing_goes_uncounted():
-    counter = Meter().counter("calls", "", "model")
-    for n in range(3 * MAX_SERIES):
-        counter.add(1, f"{n}" + "x" * 10_000)
+    counter = Meter().counter("calls", "", "model", "service", "status")
+    for n in range(MAX_SERIES + 100):
+        counter.add(1, f"{n}" + "x" * 200, "shop", "ok")
+    assert counter.samples()[-1] == ({"model": OVERFLOW, "service": "shop", "status": "ok"}, 100)
+    for n in range(MAX_SERIES):
+        counter.add(1, "model", str(n), "ok" if n < MAX_SERIES / 2 else str(n))
     samples = counter.samples()
-    assert samples[-1] == ({"model": OVERFLOW}, 2 * MAX_SERIES)
-    assert len(samples) == MAX_SERIES + 1
+    assert sum(value for _, value in samples) == 2 * MAX_SERIES + 100
+    assert len(samples) == 1.5 * MAX_SERIES + 1
     assert max(len(labels["model"]) for labels, _ in samples) == 128
 
 

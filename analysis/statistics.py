@@ -25,6 +25,17 @@ _Values = NDArray[Any]
 _Interval = tuple[float, float]
 
 
+class Measure(NamedTuple):
+    """A metric's value for every run, and which runs have one."""
+
+    name: str
+    values: _Values
+    known: _Values | bool = True
+    percentile: float | None = None
+    tolerance: float = 0.0
+    higher_is_better: bool = False
+
+
 class Metric(NamedTuple):
     """One value for each run of either sample. For a share of runs, the values are booleans."""
 
@@ -49,14 +60,14 @@ class Difference(NamedTuple):
     verdict: Verdict
 
 
-def differences(metrics: Sequence[Metric]) -> list[Difference]:
+def differences(metrics: Sequence[Metric], false_alarm_rate: float = FALSE_ALARM_RATE) -> list[Difference]:
     """Compare sample B with sample A on each metric."""
-    z = _NORMAL.inv_cdf(1 - FALSE_ALARM_RATE / 2 / max(len(metrics), 1))
+    z = _NORMAL.inv_cdf(1 - max(false_alarm_rate, 1e-12) / 2 / max(len(metrics), 1))
     found = [_measured(metric, z) for metric in metrics]
     ranked = sorted(range(len(found)), key=lambda at: found[at].p_value)
     for rank, at in enumerate(ranked):
         each, metric = found[at], metrics[at]
-        if each.p_value > FALSE_ALARM_RATE / (len(found) - rank) or each.a is None or each.b is None:
+        if each.p_value > false_alarm_rate / (len(found) - rank) or each.a is None or each.b is None:
             break
         if abs(each.b - each.a) > metric.tolerance * abs(each.a):
             found[at] = each._replace(verdict="better" if (each.b > each.a) == metric.higher_is_better else "worse")

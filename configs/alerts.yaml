@@ -1,4 +1,4 @@
-# Stores everything, and posts one message to Slack for each new problem. See docs/monitoring.md.
+# Stores everything, and posts one message to Slack for each new problem and each regression. See docs/monitoring.md.
 #
 #   WEBHOOK_URL=https://hooks.slack.com/services/... capybara run -c alerts
 
@@ -22,6 +22,7 @@ exporters:
     endpoint: ${env:WEBHOOK_URL}
     format: slack  # or json
     repeat_after: 24h
+    web_url: ${env:CAPYBARA_WEB_URL:-}  # where people open `capybara serve`, for links
   nop:
 
 service:

@@ -1,135 +1,92 @@
-"""The `webhook` exporter: alerts on new problems, with deduplication and a rate limit."""
+"""The `webhook` exporter: alerts on new problems and on regressions, with deduplication and a rate limit."""
 
-import asyncio
-import time
-from collections.abc import Iterable
-from math import inf
+from collections import defaultdict
+from collections.abc import Callable
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from capybara_collector.exporters.webhook.journal import Journal
-from capybara_collector.exporters.webhook.messages import Alert, message
+from capybara_collector.exporters.webhook.history import AlertHistory
 from capybara_collector.exporters.webhook.posting import Poster
+from capybara_collector.exporters.webhook.problems import ProblemAlerts
+from capybara_collector.exporters.webhook.regressions import RegressionAlerts
+from capybara_collector.exporters.webhook.sender import Sender
 from capybara_collector.exporters.webhook.settings import WebhookSettings
+from capybara_collector.exporters.webhook.settling import OpenRuns
 from capybara_collector.pipeline.batch import Batch, DataType
-from capybara_collector.pipeline.errors import CapybaraError, PermanentError
+from capybara_collector.pipeline.flow import await_all
 from capybara_collector.pipeline.model import Finding
-from capybara_collector.pipeline.sending.exporter import MisdirectedError, QueuedExporter
-from capybara_collector.store.mutes import mute_of
-from capybara_collector.store.queries.findings import SEVERITIES
-from capybara_collector.store.queries.problems import Occurrence
-from capybara_collector.store.reader import read_store
-
-
-class _RateLimitError(MisdirectedError):
-    """The `burst` rate limit was reached. The findings stay queued whatever `retry_on_failure` says."""
+from capybara_collector.pipeline.sending.exporter import QueuedExporter
+from capybara_collector.store.alerts import Record
 
 
 class WebhookExporter(QueuedExporter[WebhookSettings]):
-    """Posts one message for each new problem, as JSON or to Slack."""
+    """Posts one message for each new problem and each regression, as JSON or to Slack."""
 
     settings_type = WebhookSettings
     data_types = frozenset({DataType.TRACES})
 
     async def start(self) -> None:
-        self._journal = Journal(self.context.state.folder(f"{self.context.state_name}.journal"))
-        self.exit_stack.push_async_callback(self._journal.close)
-        self._poster = Poster(self.settings)
-        self.exit_stack.push_async_callback(self._poster.close)
-        self._lock = asyncio.Lock()
-        self._tokens, self._refilled_at = float(self.settings.burst), time.monotonic()  # a token bucket
-        meter = self.context.meter
-        self._sent = meter.counter("capybara_webhook_messages", "Messages that were delivered.")
-        self._unsent = meter.counter("capybara_webhook_unsent_findings", "Findings that made no message.", "reason")
+        settings, context = self.settings, self.context
+        self._history = history = AlertHistory(context, settings.timeout)
+        self.exit_stack.push_async_callback(history.journal.close)
+        poster = Poster(settings)
+        self.exit_stack.push_async_callback(poster.close)
+        sent = context.meter.counter("capybara_webhook_messages", "Messages that were delivered.")
+        sender = Sender(settings, poster, history, sent)
+        self._problems = ProblemAlerts(settings, context, history, sender)
+        self._open_runs = OpenRuns(settings.wait)
+        self.postpone = self._postpone
+        if settings.regressions.enabled:
+            context.spawn(RegressionAlerts(settings, context, history, sender).keep_checking())
         await super().start()
 
+    async def drain(self) -> None:
+        self._open_runs.settle_ended()
+        await super().drain()
+
     async def stop(self) -> None:
-        await self.exit_stack.aclose()
         await super().stop()
+        await self.exit_stack.aclose()
 
     async def export(self, batch: Batch) -> None:
-        """Queue the findings that need an alert. Every occurrence is queued, since the first may yet be withdrawn."""
-        if not (findings := batch.findings):
-            return
-        if withdrawn := {finding.id: finding.revision for finding in findings if finding.withdrawn}:
-            await self._journal.record("withdrawn", withdrawn)
-        if pending := self._needing_alerts(findings):
-            await super().export(batch.with_findings(pending))
+        if findings := batch.findings:
+            await self._cancel_earlier(findings)
+            await self._queue(batch, [finding for finding in findings if self._problems.worth_queueing(finding)])
+            for finding in findings:
+                if not finding.provisional:
+                    self._open_runs.settle(finding.trace)
+        self._open_runs.notice(batch)
+
+    def _postpone(self, wire: bytes) -> Callable[[], bool] | None:
+        waiting = next((finding for finding in _findings_in(wire) if self._must_wait(finding)), None)
+        return self._open_runs.watch(waiting.trace) if waiting else None
 
     async def send(self, data_type: DataType, wire: bytes) -> None:
-        """Post an alert for each new problem. Those that were posted in an earlier try are skipped."""
-        findings = Batch(data_type, ExportTraceServiceRequest.FromString(wire), "findings").findings
-        async with self._lock:
-            findings = self._needing_alerts(findings)
-            problems: dict[str, Finding] = {}
-            for finding in sorted(findings, key=lambda f: (-SEVERITIES.index(f.severity), f.time)):
-                problems.setdefault(finding.fingerprint, finding)
-            if not problems:
-                return
-            alerts = await asyncio.to_thread(self._alerts, problems.values())
-            await self._post(alerts)
-            self._unsent.add(len(problems) - len(alerts), "muted")
+        await self._problems.send(_findings_in(wire))
 
-    def _needing_alerts(self, findings: list[Finding]) -> list[Finding]:
-        pending = []
-        for finding in findings:
-            if reason := self._reason_to_skip(finding):
-                self._unsent.add(1, reason)
-            else:
-                pending.append(finding)
-        return pending
-
-    def _reason_to_skip(self, finding: Finding) -> str | None:
-        withdrawn = self._journal.get("withdrawn", finding.id)
-        if finding.withdrawn or (withdrawn is not None and withdrawn >= finding.revision):
-            return "withdrawn"
-        if SEVERITIES.index(finding.severity) < SEVERITIES.index(self.settings.min_severity):
-            return "severity"
-        alerted_at, repeat_after = self._journal.get("told", finding.fingerprint), self.settings.repeat_after or inf
-        return "known" if alerted_at is not None and (time.time_ns() - alerted_at) / 1e9 < repeat_after else None
-
-    def _alerts(self, findings: Iterable[Finding]) -> list[Alert]:
-        """Build alerts for the problems that no store has muted. It blocks."""
-        alerts = {
-            f.fingerprint: Alert(f, bool(self._journal.get("told", f.fingerprint)), Occurrence(f.time, f.version), None)
-            for f in findings
+    async def _cancel_earlier(self, findings: list[Finding]) -> None:
+        """Note the revisions that cancel one that is queued or was posted."""
+        cancelling = {
+            each.id: Record(each.revision)
+            for each in filter(self._problems.is_void, findings)
+            if each.withdrawn or each.trace in self._open_runs or self._problems.was_posted(each)
         }
-        for location in self.context.state.store_ids:
-            try:
-                with read_store(location) as store:
-                    muted = store.mutes()
-                    alerts = {
-                        key: alert._replace(
-                            first=min(alert.first, store.first_seen(key) or alert.first), store=alert.store or location
-                        )
-                        for key, alert in alerts.items()
-                        if not mute_of(muted, alert.finding)
-                    }
-            except (CapybaraError, OSError) as error:
-                self.log.warning("cannot read mutes from the store, so none are applied: %s", error)
-        return list(alerts.values())
+        if cancelling:
+            await self._history.journal.record("withdrawn", cancelling)
 
-    async def _post(self, alerts: list[Alert]) -> None:
-        refusal = None
-        while alerts:
-            # The last message that is allowed lists all the remaining problems.
-            count = 1 if self._messages_allowed() > 1 else len(alerts)
-            group, alerts = alerts[:count], alerts[count:]
-            try:
-                await self._poster.post(message(group, self.settings.format))
-            except PermanentError as error:
-                refusal = error
-            else:
-                self._sent.add(1)
-                await self._journal.record("told", {alert.finding.fingerprint: time.time_ns() for alert in group})
-            self._tokens -= 1
-        if refusal:
-            raise refusal
+    async def _queue(self, batch: Batch, findings: list[Finding]) -> None:
+        """Queue every occurrence, since the first may yet be withdrawn. Each open run's wait by themselves."""
+        groups = defaultdict(list)
+        for finding in findings:
+            groups[finding.trace if self._must_wait(finding) else ""].append(finding)
+        for trace in filter(None, groups):
+            self._open_runs.watch(trace)
+        export = super().export
+        await await_all([export(batch.with_findings(group)) for group in groups.values()])
 
-    def _messages_allowed(self) -> int:
-        now, refill = time.monotonic(), self.settings.burst_refill
-        self._tokens = min(self._tokens + (now - self._refilled_at) / refill, self.settings.burst)
-        self._refilled_at = now
-        if self._tokens < 1:
-            raise _RateLimitError("more new problems than `burst` allows messages", (1 - self._tokens) * refill)
-        return int(self._tokens)
+    def _must_wait(self, finding: Finding) -> bool:
+        return finding.provisional and self.queues and not self._problems.is_void(finding)
+
+
+def _findings_in(wire: bytes) -> list[Finding]:
+    return Batch(DataType.TRACES, ExportTraceServiceRequest.FromString(wire), "findings").findings

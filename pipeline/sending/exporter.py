@@ -15,7 +15,7 @@ from capybara_collector.pipeline.errors import PermanentError, RetryableError
 from capybara_collector.pipeline.extension import Storage
 from capybara_collector.pipeline.offsets import Pins
 from capybara_collector.pipeline.sending.backlog_redaction import BacklogRedaction
-from capybara_collector.pipeline.sending.batcher import Batcher
+from capybara_collector.pipeline.sending.batcher import Batcher, Postpone
 from capybara_collector.pipeline.sending.dead_letter import QueueUsage
 from capybara_collector.pipeline.sending.metrics import QueueMetrics
 from capybara_collector.pipeline.sending.queue import DurableQueue, Edit, QueueFullError
@@ -59,6 +59,7 @@ class QueuedExporter(Exporter[S]):
         self._batchers: list[Batcher] = []
         self._metrics: dict[DataType, QueueMetrics] = {}
         self._pins = Pins()
+        self.postpone: Postpone | None = None  # a subclass may set it, to keep some batches waiting in the queue
 
     @abstractmethod
     async def send(self, data_type: DataType, wire: bytes) -> None:
@@ -171,7 +172,7 @@ class QueuedExporter(Exporter[S]):
 
     def _start_consumers(self, queue: DurableQueue) -> None:
         for data_type in self.data_types if self._may_send.is_set() else ():
-            self._batchers.append(batcher := Batcher(queue, data_type, self._batch_settings(data_type)))
+            self._batchers.append(batcher := Batcher(queue, data_type, self._batch_settings(data_type), self.postpone))
             for _ in range(self.settings.sending_queue.num_consumers):
                 self._consumers.append(consumer := asyncio.create_task(self._consume(queue, data_type, batcher)))
                 self.context.spawn(_awaited(consumer))

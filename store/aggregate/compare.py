@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capybara_collector.analysis.statistics import Difference, Metric, differences
+from capybara_collector.analysis.statistics import Difference, Measure, Metric, differences
+from capybara_collector.pipeline.model import Severity
 from capybara_collector.store.aggregate.arrays import Array
 from capybara_collector.store.aggregate.runs import RunTable
 from capybara_collector.store.queries.stored_run import load_runs
@@ -55,17 +56,6 @@ class Comparison(NamedTuple):
         return [each.name for each in self.metrics if each.verdict == "better"]
 
 
-class _Measure(NamedTuple):
-    """A metric's value for every run, and which runs have one."""
-
-    name: str
-    values: Array
-    known: Array | bool = True
-    percentile: float | None = None
-    tolerance: float = 0.0
-    higher_is_better: bool = False
-
-
 def compare(
     store: Reader,
     a: RunFilter,
@@ -81,13 +71,13 @@ def compare(
     table = RunTable(store, zone)
     in_a, in_b = table.select(a), table.select(b)
     starts, metrics, worst = table.numbers("start_ns"), [], {}
-    for name, values, known, percentile, tolerance, is_up in _measures(
+    for name, values, known, percentile, tolerance, is_up in measures(
         table, in_a | in_b, a.hide_muted, lower_is_better
     ):
         sides = [np.flatnonzero(side & known).astype(np.int32) for side in (in_a, in_b)]
         samples = [values[side] for side in sides]
         metrics.append(Metric(name, samples[0], samples[1], percentile, is_up, tolerance))
-        worst[name] = [_worst(side, sample, starts, is_up) for side, sample in zip(sides, samples, strict=True)]
+        worst[name] = [worst_runs(side, sample, starts, is_up) for side, sample in zip(sides, samples, strict=True)]
     found = differences(metrics)
     metrics.clear()
     examples = {
@@ -99,26 +89,29 @@ def compare(
     return Comparison(int(in_a.sum()), int(in_b.sum()), int((in_a & in_b).sum()), found, examples, pairs)
 
 
-def _measures(table: RunTable, chosen: Array, hide_muted: bool, lower_is_better: Collection[str]) -> Iterator[_Measure]:
-    yield _Measure("failed_runs", table.failed())
-    yield _Measure("cost_per_run_usd", table.numbers("priced_usd"), table.numbers("has_cost") > 0, None, _TOLERANCE)
+def measures(
+    table: RunTable, chosen: Array, hide_muted: bool, lower_is_better: Collection[str], severity: Severity = "note"
+) -> Iterator[Measure]:
+    """The metrics that the chosen runs have. Findings count if they are at least of this severity."""
+    yield Measure("failed_runs", table.failed())
+    yield Measure("cost_per_run_usd", table.numbers("priced_usd"), table.numbers("has_cost") > 0, None, _TOLERANCE)
     durations = table.durations_us() / 1e3
     for name, percentile in ("duration_p50_ms", 0.5), ("duration_p95_ms", 0.95):
-        yield _Measure(name, durations, durations >= 0, percentile, _TOLERANCE)
-    runs, (codes, types) = table.finding_types(hide_muted)
+        yield Measure(name, durations, durations >= 0, percentile, _TOLERANCE)
+    runs, (codes, types) = table.finding_types(hide_muted, severity)
     for code in sorted(np.flatnonzero(np.bincount(codes[chosen[runs]])).tolist(), key=types.__getitem__):
         flagged = np.zeros(len(table), bool)
         flagged[runs[codes == code]] = True
-        yield _Measure(f"findings.{types[code]}", flagged)
+        yield Measure(f"findings.{types[code]}", flagged)
     scores = table.sources["scores"]
     runs, (codes, names), given = table.runs_of("scores"), scores.text("name"), scores.numbers("value")
     for code in sorted(np.flatnonzero(np.bincount(codes[chosen[runs]])).tolist(), key=names.__getitem__):
         values, name = np.full(len(table), np.nan), names[code]
         values[runs[codes == code]] = given[codes == code]
-        yield _Measure(f"scores.{name}", values, ~np.isnan(values), higher_is_better=name not in lower_is_better)
+        yield Measure(f"scores.{name}", values, ~np.isnan(values), higher_is_better=name not in lower_is_better)
 
 
-def _worst(runs: Array, values: Array, starts: Array, higher_is_better: bool) -> Array:
+def worst_runs(runs: Array, values: Array, starts: Array, higher_is_better: bool) -> Array:
     """The few runs with the worst values; among equals, the last stored. Of a share, only runs that count in it."""
     if values.dtype == bool:
         return runs[values][: -_EXAMPLES - 1 : -1]

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from capybara_collector.pipeline.model import Severity
 from capybara_collector.store.aggregate import arrays
 from capybara_collector.store.aggregate.arrays import Array, Coded
 from capybara_collector.store.aggregate.columns import Columns
 from capybara_collector.store.mutes import is_muted
 from capybara_collector.store.queries.clauses import lowered
+from capybara_collector.store.queries.findings import SEVERITIES
 from capybara_collector.store.queries.periods import PERIODS, period_of
 from capybara_collector.store.queries.run_filter import LABELS, RunFilter, model_patterns
 from capybara_collector.store.reader import Reader
@@ -122,10 +124,12 @@ class RunTable:
         """Every pair of a run and a tool that it called."""
         return _distinct(self.runs_of("tools"), self.sources["tools"].text("tool"))
 
-    def finding_types(self, hide_muted: bool) -> tuple[Array, Coded]:
-        """Every pair of a run and a type of finding that it has."""
+    def finding_types(self, hide_muted: bool, severity: Severity = "note") -> tuple[Array, Coded]:
+        """Every pair of a run and a type of finding that it has, of this severity or worse."""
         runs, types = self.runs_of("findings"), self.sources["findings"].text("type")
         kept = ~self.muted if hide_muted else np.ones(len(runs), bool)
+        if least := SEVERITIES.index(severity):
+            kept &= self.sources["findings"].numbers("severity") >= least
         return _distinct(runs[kept], types.take(kept))
 
     @cached_property

@@ -266,6 +266,15 @@ CREATE INDEX rollups_by_block ON rollups (block);
 
 CREATE TABLE changed_blocks (source {text} NOT NULL, block BIGINT NOT NULL);
 
+CREATE TABLE alerts (
+    channel {text} NOT NULL, -- a webhook's id
+    key {text} NOT NULL,
+    time_ns BIGINT NOT NULL,
+    state {text} NOT NULL,
+    PRIMARY KEY (channel, key)
+);
+CREATE INDEX alerts_by_time ON alerts (time_ns);
+
 CREATE TABLE shared_runs (
     run BIGINT NOT NULL,
     reader {text} NOT NULL, -- an html or sarif exporter that reads spans back from this store

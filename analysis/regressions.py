@@ -165,7 +165,7 @@ class RegressionCheck:
         return is_own
 
     def _commonest_version(self, positions: Array) -> str:
-        return self._runs.version_names[np.bincount(self._runs.versions[positions]).argmax()]
+        return self._runs.version_names[int(np.bincount(self._runs.versions[positions]).argmax())]
 
     def _compare(self, a: Array, b: Array, rate: float, names: set[str] | None = None) -> list[Difference]:
         sides, metrics = [side[:: len(side) // _MOST_RUNS + 1] for side in (a, b)], []

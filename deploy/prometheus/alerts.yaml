@@ -15,7 +15,7 @@ groups:
       - alert: AgentRunsGoingWrong
         expr: |
           sum by (service, environment, type) (increase(capybara_findings_total{severity="error"}[15m]))
-            / on (service, environment) group_left
+            / on (service, environment) group_left ()
               (sum by (service, environment) (increase(capybara_runs_total[15m])) >= 20) > 0.1
         for: 5m
         labels: {severity: warning}

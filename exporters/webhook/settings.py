@@ -35,7 +35,7 @@ class Regressions(Settings):
     """The recent period that is compared with what came before."""
     baseline: PositiveDuration = 24 * 3600.0
     """How much of what came before is compared, and how long a version counts as new."""
-    min_change: float = Field(0.2, ge=0, allow_inf_nan=False)
+    min_change: float = Field(default=0.2, ge=0, allow_inf_nan=False)
     """The least rise that matters, as a fraction of the earlier figure. For scores it is always 0.05."""
     lower_is_better: list[str] = Field(default_factory=list)
     """The names of the scores for which a rise is worse."""

@@ -1,6 +1,6 @@
 """Notes a run's environment and whether it is a replay, for the findings and metrics that `detect` reports."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -22,9 +22,10 @@ class Origin(NamedTuple):
     def of(cls, steps: Iterable[Step]) -> "Origin":
         """Read what `OriginReader` noted. The root's environment wins, and then the earliest step's."""
         noted = sorted(
-            (not step.is_root, step.start, *step.signals[_SIGNAL]) for step in steps if _SIGNAL in step.signals
+            (step for step in steps if _SIGNAL in step.signals), key=lambda s: (not s.is_root, s.start, s.span)
         )
-        return cls(next((each[2] for each in noted if each[2]), ""), any(each[3] for each in noted))
+        origins = [step.signals[_SIGNAL] for step in noted]
+        return cls(next((name for name, _ in origins if name), ""), any(is_replay for _, is_replay in origins))
 
     def marked(self, finding: Finding, provisional: bool) -> Finding:
         return replace(finding, environment=self.environment, replay=self.is_replay, provisional=provisional)
@@ -35,7 +36,7 @@ class OriginReader:
 
     def __init__(self, redact: Callable[[str], str]) -> None:
         self._redact = redact
-        self._resources: dict[int, tuple[Mapping[str, Any], str]] = {}
+        self._resources: dict[int, tuple[dict[str, Any], str]] = {}
 
     def noted(self, view: View, step: Step) -> Step:
         """The view's step, or a copy whose signals hold its origin."""

@@ -210,7 +210,6 @@ def test_a_bad_deploy_gives_one_alert_and_one_more_when_it_is_over(tmp_path, hoo
         wait_for(lambda: len(regressions()) == 2)
         time.sleep(1.2)
     began, ended = regressions()
-    print(began["text"], ended["text"], sep="\n")
     assert began["text"].startswith("Regression in shop (production): version 1.4, after 1.3\n")
     assert ended["text"].startswith("Regression over in shop (production): version 1.4")
     [found] = began["regressions"]

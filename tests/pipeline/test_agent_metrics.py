@@ -119,7 +119,7 @@ def test_price_adds_its_cost_to_forwarded_spans_if_asked(tmp_path, content):
 
 @contextmanager
 def prometheus(folder, *targets):
-    """A real Prometheus that scrapes these addresses and evaluates the shipped rules. Yields its API's URL."""
+    """A real Prometheus that scrapes these addresses and evaluates the shipped rules. Yields it and its API's URL."""
     if not (program := shutil.which("prometheus")):
         pytest.skip("needs prometheus")
     settings = {
@@ -132,7 +132,7 @@ def prometheus(folder, *targets):
     command = [program, "--config.file=prometheus.yaml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
     with subprocess.Popen(command, cwd=folder) as process:
         try:
-            yield f"http://{address}/api/v1"
+            yield process, f"http://{address}/api/v1"
         finally:
             process.kill()
 
@@ -169,8 +169,9 @@ async def test_every_shipped_rule_fires_and_every_panel_has_data_in_a_real_prome
                     return (await response.json())["data"]
 
             targets = server.plan.telemetry.metrics.scrapes[0].endpoint, f"127.0.0.1:{free_ports(1)[0]}"
-            with prometheus(tmp_path, *targets) as api:
+            with prometheus(tmp_path, *targets) as (process, api):
                 while True:  # until it has begun to scrape, which takes it five seconds
+                    assert process.poll() is None, "it refused the rules"
                     await asyncio.sleep(0.25)
                     with suppress(aiohttp.ClientError, AssertionError):
                         if (await get("query", query="otelcol_process_uptime"))["result"]:

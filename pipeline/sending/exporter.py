@@ -139,7 +139,8 @@ class QueuedExporter(Exporter[S]):
             await asyncio.wait(self._consumers)
         for data_type in DataType:
             if left := (await self.queue.usage(data_type)).items:
-                self.log.warning("%d %s are kept in the queue for the next start", left, _noun(data_type))
+                say = self.log.info if self.postpone and not self._failing else self.log.warning
+                say("%d %s are kept in the queue for the next start", left, _noun(data_type))
 
     async def stop(self) -> None:
         self._may_send.clear()

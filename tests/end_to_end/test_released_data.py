@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -13,8 +14,10 @@ import pytest
 from capybara_collector.pipeline.storage.location import Dsn
 from capybara_collector.receivers.files.offsets import key_of
 from capybara_collector.store.opening import opened
+from tests.exporters.test_webhook import receiving, send, told
 from tests.support import otlp, released, shop, transcripts
 from tests.support.process import Capybara, cli, cli_json
+from tests.support.stores import finding
 from tests.support.upstream import until
 
 
@@ -104,10 +107,22 @@ def test_a_pipeline_carries_on_from_the_state_folder(expected, tmp_path):
     assert after - before == {(otlp.trace_id(trace).hex(), kind) for trace, kind in found.items()}
     assert before - after == {(otlp.trace_id("alerted").hex(), "improvised")}, "withdrawn by the late retry"
     assert otlp.trace_id("drifts").hex() in alerts
-    assert otlp.trace_id("alerted again").hex() not in alerts, "its problem was posted before"
+    assert otlp.trace_id("alerted again").hex() in alerts, "the finding that was posted for its problem is withdrawn"
     pages = {page.stem for page in (folder / "reports").glob("*.html")}
     assert pages >= {trace for trace, _ in after}
     assert otlp.trace_id("alerted").hex() not in pages
+
+
+def test_a_webhook_does_not_repeat_what_its_journal_says_was_posted(expected, tmp_path):
+    journal, stored = "exporter.webhook.journal", expected["sqlite"]["commands"]["findings"]
+    shutil.copytree(tmp_path / "server/capybara.db.state" / journal, tmp_path / "upgraded/state" / journal)
+    again = [finding(**{key: each[key] for key in ("type", "service", "tool", "rule")}) for each in stored]
+    posted = {}
+    for name in "upgraded", "new":
+        with receiving() as hook:
+            send(tmp_path / name, hook, *set(again), burst=100)
+        posted[name] = set(told(hook, "fingerprint"))
+    assert posted["upgraded"] < posted["new"]
 
 
 def test_a_followed_file_is_read_on_from_its_offset(expected, tmp_path):

@@ -85,6 +85,7 @@ def mute_document(mute: Mute, latest: FindingRow | None) -> Document:
     return {
         "fingerprint": None if mute.scope else mute.fingerprint,
         "reason": mute.reason,
+        "author": mute.author or None,
         "since": iso_time(mute.since_ns),
         "until": iso_time(mute.until_ns or 0),
         **{field: getattr(latest, field, None) for field in ("type", "service", "tool", "rule")},

@@ -33,6 +33,7 @@ class Mute(NamedTuple):
     reason: str
     since_ns: int
     until_ns: int | None  # None is for good
+    author: str = ""
 
     @property
     def scope(self) -> Scope | None:
@@ -69,7 +70,7 @@ def is_muted(now: int) -> str:
 
 def in_force(db: Database, now: int) -> dict[str, Mute]:
     """The mutes that have not expired, by fingerprint, newest first."""
-    rows = db.execute(f"SELECT {', '.join(Mute._fields)} FROM mutes WHERE {_holds(now)} ORDER BY since_ns DESC")
+    rows = db.execute(f"SELECT * FROM mutes WHERE {_holds(now)} ORDER BY since_ns DESC")  # version 1 has no author
     return {row[0]: Mute(*row) for row in rows}
 
 
@@ -81,7 +82,9 @@ def finding_scopes(db: Database) -> list[Scope]:
 def save(location: Location, mute: Mute) -> None:
     """Store a mute, replacing any earlier one of the same problem."""
     replaced = ", ".join(f"{column} = excluded.{column}" for column in Mute._fields[1:])
-    _write(location, f"INSERT INTO mutes VALUES (?, ?, ?, ?) ON CONFLICT (fingerprint) DO UPDATE SET {replaced}", mute)
+    _write(
+        location, f"INSERT INTO mutes VALUES (?, ?, ?, ?, ?) ON CONFLICT (fingerprint) DO UPDATE SET {replaced}", mute
+    )
 
 
 def remove(location: Location, fingerprint: str) -> None:
@@ -97,4 +100,4 @@ def _write(location: Location, statement: str, values: tuple[Any, ...]) -> None:
         with opened(location, write=True) as db:
             db.execute(statement, codec.cleaned(values))
     except UnicodeEncodeError:
-        raise CapybaraError("the reason is not valid UTF-8") from None
+        raise CapybaraError("the reason or author is not valid UTF-8") from None

@@ -20,7 +20,13 @@ def _isolated_from_the_user(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("OTEL_", "CAPYBARA_OTLP_")) or name in ("CAPYBARA_DB", "UPSTREAM", "FORCE_COLOR"):
                 patch.delenv(name)
-        for name in ("CAPYBARA_HOME", "CAPYBARA_STRICT", "GAPTRACE_CAPTURE_STRICT"):
+        for name in (
+            "CAPYBARA_HOME",
+            "CAPYBARA_STRICT",
+            "CAPYBARA_SERVE_TOKEN",
+            "CAPYBARA_AUTHOR",
+            "GAPTRACE_CAPTURE_STRICT",
+        ):
             patch.delenv(name, raising=False)
         for name, value in process.scratch_home(tmp_path_factory.mktemp("home")).items():
             patch.setenv(name, value)

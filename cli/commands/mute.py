@@ -8,7 +8,7 @@ import typer
 
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.cli import render
-from capybara_collector.cli.options import JsonOption, store_location
+from capybara_collector.cli.options import AuthorOption, JsonOption, store_location
 from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.debugger.gate import ANY, check_types
@@ -27,6 +27,7 @@ _COLUMNS = (
     Column("WHAT", shrinks_to=24),
     Column("MUTED", optional=1),
     Column("UNTIL"),
+    Column("BY", shrinks_to=12, optional=2),
     Column("REASON", shrinks_to=24),
 )
 
@@ -68,6 +69,7 @@ def mute(
         int | None, typer.Option("--for", parser=_after, metavar="TIME", help="Mute for this long, such as 7d.")
     ] = None,
     until: Annotated[int | None, typer.Option(parser=_at, metavar="DATE", help="Mute until, say, 2026-03-01.")] = None,
+    author: AuthorOption = "",
     undo: Annotated[bool, typer.Option("--undo", help="Unmute the problem.")] = False,
     json: JsonOption = False,
 ) -> None:
@@ -92,7 +94,7 @@ def mute(
             return
         latest, changed = _latest(store, fingerprint), store.mutes().get(fingerprint)
     if not undo:
-        changed = Mute(fingerprint, (reason or "").strip(), time.time_ns(), after or until)
+        changed = Mute(fingerprint, (reason or "").strip(), time.time_ns(), after or until, author.strip())
         mutes.save(location, changed)
     elif changed is None:
         raise CapybaraError(f"{name} is not muted. `capybara mute` lists the problems that are.")
@@ -151,6 +153,7 @@ def _row(each: Mute, latest: FindingRow | None) -> list[Cell]:
         _scope_name(each.scope) if each.scope else _what(latest),
         (units.local_time(each.since_ns), "dim"),
         units.local_time(each.until_ns) if each.until_ns else "undone",
+        safe(each.author),
         safe(each.reason),
     ]
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from capybara_collector.cli import render
-from capybara_collector.cli.options import ConfigOption, JsonOption, options, store_location
+from capybara_collector.cli.options import AuthorOption, ConfigOption, JsonOption, options, store_location
 from capybara_collector.cli.options.named_run import RunArgument, stored_run
 from capybara_collector.debugger.scoring import TRACE_ID, human_score, record_scores
 from capybara_collector.pipeline.errors import CapybaraError
@@ -29,13 +29,13 @@ def score(
     pairs: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="A number, yes or no, or a label.")],
     comment: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is redacted as the run's content is.")] = "",
     span: Annotated[str | None, typer.Option(metavar="ID", help="Score only this span: its id or a prefix.")] = None,
-    author: Annotated[str, typer.Option(metavar="NAME", help="Who gives it. Each author has their own score.")] = "",
+    author: AuthorOption = "",
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
     """Record your score of a run, such as helpful=0 or tone=rude.
 
-    It replaces your earlier score of that name. A whole trace id may name a run that has not arrived yet.
+    It replaces the same author's earlier score of that name. A whole trace id may name a run that has not arrived yet.
     """
     values = [_name_and_value(pair) for pair in pairs]
     location, redaction = _store_and_redaction(ctx, config)

@@ -13,6 +13,8 @@ from capybara_collector.store.location import parse_location
 
 T = TypeVar("T")
 
+AUTHOR_VARIABLE = "CAPYBARA_AUTHOR"
+
 ConfigOption = Annotated[
     str | None,
     typer.Option("--config", "-c", metavar="FILE", help="A YAML file or a bundled name. Default: default."),
@@ -22,6 +24,9 @@ LimitOption = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="Show the newest N. Default: 50 in a table, all with --json.")
 ]
 AllOption = Annotated[bool, typer.Option("--all", help="Include traces with no agent, model or tool span.")]
+AuthorOption = Annotated[
+    str, typer.Option(metavar="NAME", envvar=AUTHOR_VARIABLE, help="Who to record. Default: $CAPYBARA_AUTHOR.")
+]
 MutedOption = Annotated[bool, typer.Option("--muted", help="Include the findings of muted problems.")]
 
 

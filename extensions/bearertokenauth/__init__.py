@@ -1,19 +1,15 @@
 """The `bearertokenauth` extension."""
 
-import hashlib
-import hmac
 from collections.abc import Mapping
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from capybara_collector.pipeline.errors import RetryableError
 from capybara_collector.pipeline.extension import Authenticator
 from capybara_collector.pipeline.network.headers import HeaderName, header_value
+from capybara_collector.pipeline.network.tokens import matching_token, read_token_file
 from capybara_collector.pipeline.paths import UserPath
 from capybara_collector.pipeline.settings import Settings
-
-_MAX_FILE_BYTES = 2**20
 
 
 def _not_empty(token: SecretStr) -> SecretStr:
@@ -63,9 +59,7 @@ class BearerTokenAuth(Authenticator[BearerTokenSettings]):
             scheme, _, given = given.partition(" ")
             if scheme.lower() != self.settings.scheme.lower():
                 return False
-        # Digests are of one length and every token is tried, so the time taken tells nothing about any of them.
-        digest = _digest(given.strip())
-        return sum(hmac.compare_digest(digest, _digest(token)) for token in self._tokens()) > 0
+        return matching_token(given, self._tokens()) is not None
 
     def headers(self) -> dict[str, str]:
         return {self.settings.header.lower(): f"{self.settings.scheme} {self._tokens()[0]}".lstrip()}
@@ -77,16 +71,4 @@ class BearerTokenAuth(Authenticator[BearerTokenSettings]):
         """
         if not (path := self.settings.filename):
             return [token.get_secret_value() for token in (self.settings.token, *self.settings.tokens) if token]
-        try:
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                lines = file.read(_MAX_FILE_BYTES).splitlines()
-        except OSError as error:
-            raise RetryableError(f"cannot read the token file {path}: {error.strerror}") from None
-        tokens = [words[0] for words in map(str.split, lines) if words and not words[0].startswith("#")]
-        if not tokens or not all(token.isascii() and token.isprintable() for token in tokens):
-            raise RetryableError(f"the token file {path} must hold one token a line, in printable ASCII")
-        return tokens
-
-
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode(errors="replace")).digest()
+        return [*read_token_file(path)]

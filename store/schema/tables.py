@@ -198,6 +198,7 @@ FROM findings f JOIN runs r ON r.id = f.run WHERE f.withdrawn = 0;
 _VERSION_2 = """
 ALTER TABLE findings ADD COLUMN wasted_usd DOUBLE PRECISION;
 INSERT INTO meta VALUES ('has_wasted_usd', '1');
+ALTER TABLE mutes ADD COLUMN author {text} NOT NULL DEFAULT '';
 
 CREATE TABLE erasures (
     id BIGINT PRIMARY KEY,

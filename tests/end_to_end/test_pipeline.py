@@ -122,4 +122,4 @@ def test_the_demo_generates_two_weeks_with_one_bad_deploy(tmp_path):
     versions = cli_json("stats", "--by", "version", *generated, cwd=tmp_path)
     assert [row["version"] for row in versions if "improvised" in row["findings"]] == ["1.5.0"]
     worse = cli_json("compare", "version=1.4.1", "version=1.5.0", cwd=tmp_path)["worse"]
-    assert {"findings.improvised", "findings.loop"} <= set(worse)
+    assert {"findings.improvised", "scores.accuracy"} <= set(worse)

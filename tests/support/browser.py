@@ -1,6 +1,7 @@
 """Fixtures that start Chromium and `capybara serve`."""
 
 import json
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,10 @@ def chromium():
 
     expect.set_options(timeout=PATIENCE * 500)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(
+            executable_path=program,
+            args=["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP *.test 127.0.0.1"],
+        )
 
 
 @pytest.fixture
@@ -47,11 +51,11 @@ class Served:
     def __init__(self, url):
         self.url = url
 
-    def request(self, path, method="GET", **headers):
+    def request(self, path, method="GET", body=None, **headers):
         """The status, headers and body."""
         connection = HTTPConnection(self.url.split("/")[2], timeout=PATIENCE)
         try:
-            connection.request(method, path, headers=headers)
+            connection.request(method, path, body, headers)
             response = connection.getresponse()
             return response.status, response.headers, response.read()
         finally:
@@ -64,12 +68,15 @@ class Served:
 
 
 @contextmanager
-def serving(store):
-    command = [CAPYBARA, "serve", "-db", store, "-addr", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+def serving(store, *options, env=None, log=""):
+    command = [CAPYBARA, "serve", "-db", store, "-addr", "127.0.0.1:0", *options]
+    with subprocess.Popen(
+        command, env=os.environ | (env or {}), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
         try:
             yield Served(process.stdout.readline().split()[-1])
         finally:
             process.terminate()
             _, errors = process.communicate(timeout=PATIENCE)
-    assert (process.returncode, errors) == (0, "")
+    assert process.returncode == 0
+    assert log in errors if log else not errors

@@ -59,7 +59,7 @@ def test_a_run_is_found_by_the_start_of_its_id(server):
         ("/api/runs", {"Host": "rebound.example"}, 403),
         ("/", {"Host": "127.0.0.1.rebound.example"}, 403),
         ("/api/runs", {"Sec-Fetch-Site": "cross-site"}, 403),
-        ("/api/runs", {"method": "POST"}, 405),
+        ("/api/runs", {"method": "DELETE"}, 405),
         ("/api/runs?limit=-1", {}, 400),
         ("/api/runs?since=soon", {}, 400),
         ("/api/runs?q=%22%2A", {}, 200),

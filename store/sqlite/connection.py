@@ -14,6 +14,7 @@ _OTHER_PYTHON = (
     "Install capybara with a Python that has it, such as uv's own (`uv tool install --managed-python`), "
     "or keep the store in PostgreSQL."
 )
+_DAMAGE_MESSAGES = ("Could not decode", "invalid fts5 file format")  # these come with no code for corruption
 _NO_FTS5 = f"the store needs SQLite's FTS5 extension, and this Python's SQLite was built without it. {_OTHER_PYTHON}"
 
 
@@ -67,7 +68,7 @@ def translated() -> Iterator[None]:
     except sqlite3.Error as error:
         if _code(error) == sqlite3.SQLITE_INTERRUPT:
             raise QueryInterruptedError(str(error)) from error
-        if is_damage(error) or str(error).startswith("Could not decode"):  # which goes on to quote the row
+        if is_damage(error) or str(error).startswith(_DAMAGE_MESSAGES):
             raise StoreError(DAMAGED) from error
         raise StoreError(_NO_FTS5 if "no such module: fts5" in str(error) else str(error)) from error
 

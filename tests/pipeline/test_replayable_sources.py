@@ -15,8 +15,8 @@ from tests.support.otlp import event, improvising_run, llm, logs, root, says, sp
 from tests.support.upstream import Answer, Upstream, until
 
 DETECT = {"normalise": None, "detect": None}
-CUT_SHORT = llm("cut", [says("user", "go")], "It was a dark and", finish="length", at=1)
-GOES_ON = llm("rest", [], "stormy night.", at=2)
+CUT_SHORT = llm("cut", [says("user", "go")], "Sorry, the lookup failed. I could", finish="length", at=1)
+GOES_ON = llm("rest", [], "not find the order.", at=2)
 
 
 class Worker:

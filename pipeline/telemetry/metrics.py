@@ -76,10 +76,11 @@ class Histogram(_Metric[list[float]]):
         super().__init__(labels, MAX_HISTOGRAM_SERIES)
         self.bounds = bounds
 
-    def record(self, observed: float, values: tuple[str, ...]) -> None:
+    def record(self, observations: Sequence[float], values: tuple[str, ...]) -> None:
         series = self._series.get(values) or self._series.setdefault(self._key(values), [0] * (len(self.bounds) + 2))
-        series[bisect_left(self.bounds, observed)] += 1
-        series[-1] += observed
+        for observed in observations:
+            series[bisect_left(self.bounds, observed)] += 1
+        series[-1] += sum(observations)
 
 
 @dataclass(frozen=True)

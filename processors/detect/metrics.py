@@ -5,7 +5,8 @@ Names that start with `gen_ai` are those of OpenTelemetry's semantic conventions
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.identity import counts_of, duration, is_unique
@@ -18,11 +19,12 @@ T = TypeVar("T")
 
 # Amounts by measure and then by key: model and service for spending, and ids for findings and calls.
 Counted = dict[str, dict[tuple[str, ...], float]]
-# Adds an amount to a counter, or an observation to a histogram, under these label values.
-_Record = Callable[[float, tuple[str, ...]], None]
+# Adds an amount to a counter, or observations to a histogram, under these label values.
+_Record = Callable[[Any, tuple[str, ...]], None]
 
 _TOKENS = ("input", "output", "cache_read", "cache_write")
 _SOURCE = ("service", "version", "environment")
+_MODEL_CALL_LABELS = attrgetter("model", "provider", "failed", "service", "version")
 _STATUS = {False: "ok", True: "error"}
 # The bucket boundaries that the conventions advise.
 _CALL_SECONDS = tuple(0.01 * 2**n for n in range(14))
@@ -35,7 +37,7 @@ class MetricsUpdate(NamedTuple):
     """What one evaluation of a run adds to the metrics."""
 
     counted: Counted  # of the run, once the additions are made
-    additions: list[tuple[_Record, float, tuple[str, ...]]]
+    additions: list[tuple[_Record, float | Sequence[float], tuple[str, ...]]]
 
     def apply(self) -> None:
         """Add to the metrics. Call it once `counted` is saved: an evaluation that fails before then is repeated."""
@@ -127,30 +129,32 @@ class RunMetrics:
         elif _is_first(update, "run", "ended"):
             update.additions.append((self._runs, 1, (_STATUS[root.failed], *source)))
             if root.start:
-                update.additions.append((self._run_time, duration(root) / 1e9, (*_outcome(root.failed), *source)))
+                update.additions.append((self._run_time, [duration(root) / 1e9], (*_outcome(root.failed), *source)))
 
     def _add_model_calls(self, update: MetricsUpdate, calls: list[Call], origin: Origin) -> None:
-        add = update.additions.append
+        alike = defaultdict(list)
         for call in _uncounted(update, "model_calls", calls, [call.step.span for call in calls]):
-            step = call.step
-            source = _source(step, origin)
-            model = ("embeddings" if "embed" in step.model else "chat", step.provider, step.model)
-            add((self._model_calls, 1, (step.model, _STATUS[step.failed], *source)))
-            if step.end > step.start:
-                add((self._model_time, duration(step) / 1e9, (*model, *_outcome(step.failed), *source)))
-            if call.billed and (counts := counts_of(step)):
-                add((self._usage, counts[0], ("input", *model, *source)))
-                add((self._usage, counts[1], ("output", *model, *source)))
+            alike[_MODEL_CALL_LABELS(call.step)].append(call)
+        for (name, provider, failed, service, version), group in alike.items():
+            add, source = update.additions.append, (service, version, origin.environment)
+            model = ("embeddings" if "embed" in name else "chat", provider, name)
+            add((self._model_calls, len(group), (name, _STATUS[failed], *source)))
+            if seconds := [took / 1e9 for call in group if (took := duration(call.step))]:
+                add((self._model_time, seconds, (*model, *_outcome(failed), *source)))
+            if counts := [each for call in group if call.billed and (each := counts_of(call.step))]:
+                inputs, outputs = zip(*counts, strict=True)
+                add((self._usage, inputs, ("input", *model, *source)))
+                add((self._usage, outputs, ("output", *model, *source)))
 
     def _add_tool_calls(self, update: MetricsUpdate, run: Run, origin: Origin) -> None:
-        ids = [call.call_id or call.step.span for call in run.tool_calls]
+        alike, ids = defaultdict(list), [call.call_id or call.step.span for call in run.tool_calls]
         for call in _uncounted(update, "tool_calls", run.tool_calls, ids):
-            step, failed = call.step, call.failed
-            source = _source(step, origin)
-            update.additions.append((self._tool_calls, 1, (call.tool, _STATUS[failed], *source)))
-            if call.call and step.start:
-                labels = (call.tool, *_outcome(failed), *source)
-                update.additions.append((self._tool_time, duration(step) / 1e9, labels))
+            step = call.step
+            alike[call.tool, call.failed, _source(step, origin)].append(step if call.call and step.start else None)
+        for (tool, failed, source), steps in alike.items():
+            update.additions.append((self._tool_calls, len(steps), (tool, _STATUS[failed], *source)))
+            if seconds := [duration(step) / 1e9 for step in steps if step]:
+                update.additions.append((self._tool_time, seconds, (tool, *_outcome(failed), *source)))
 
     def _add_spending(self, update: MetricsUpdate, billed: list[Call], origin: Origin) -> None:
         versions = {call.step.service: call.step.version for call in billed}

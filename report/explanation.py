@@ -1,6 +1,6 @@
 """Turns an `Explanation` into titled sections for any interface.
 
-All text is safe and on one line, except a topic's `text`.
+All text is safe and on one line, except a topic's `text` and a table's `texts`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,7 @@ class Table(NamedTuple):
     titles: list[str]
     numeric: list[bool]
     rows: list[list[str]]
+    texts: Sequence[str | None] = ()  # each row's whole passage, as recorded
 
 
 class Topic(Struct):
@@ -57,13 +58,13 @@ def topics(found: Explanation) -> list[Topic]:
     return [topic for topic in every if topic and (topic.remarks or topic.table or topic.text)]
 
 
-def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Table | None:
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]], texts: Sequence[str | None] = ()) -> Table | None:
     """Build a table without its empty columns. A title that begins with `>` marks a numeric column."""
     if not (used := [i for i in range(len(titles)) if any(row[i] for row in rows)]):
         return None
     shown = [titles[i] for i in used]
     cells = [[row[i] for i in used] for row in rows]
-    return Table([title.lstrip(">") for title in shown], [title.startswith(">") for title in shown], cells)
+    return Table([title.lstrip(">") for title in shown], [title.startswith(">") for title in shown], cells, texts)
 
 
 def _count(number: int | None) -> str:
@@ -113,7 +114,7 @@ def _retrieval(retrieval: Retrieval, question: str | None) -> Topic:
         for chunk in chunks
     ]
     titles = [">#", "id", "source", "path", ">tokens", ">score", ">rerank", "notes", "text"]
-    return Topic("Retrieval", remarks, _table(titles, rows))
+    return Topic("Retrieval", remarks, _table(titles, rows, [chunk.content for chunk in chunks]))
 
 
 def _notes(chunk: Chunk) -> list[str]:
@@ -160,7 +161,7 @@ def _history(history: History) -> Topic:
     reason = f". Reason: {safe(history.reason, _PREVIEW)}" if history.reason else ""
     rows = [[turn.role, NOT_KEPT if turn.content is None else safe(turn.content, _PREVIEW)] for turn in history.evicted]
     summary = Remark(", ".join(fact for fact in facts if fact) + reason, history.evicted_turns > 0)
-    return Topic("History", [summary], _table(["evicted", "text"], rows))
+    return Topic("History", [summary], _table(["evicted", "text"], rows, [turn.content for turn in history.evicted]))
 
 
 def _cache(found: Explanation) -> Iterator[Remark]:

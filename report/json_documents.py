@@ -8,7 +8,7 @@ from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.debugger.diff import Diff, Row
 from capybara_collector.pipeline.model import Message, Score, Step
-from capybara_collector.report import units
+from capybara_collector.report import labels, units
 from capybara_collector.report.run_tree import RunTree
 from capybara_collector.report.safe_text import to_json
 from capybara_collector.report.units import iso_time
@@ -230,7 +230,9 @@ def run_list_document(run: RunRow) -> Document:
     """Describe a run for the web page's list, with durations and costs already formatted."""
     plain = "id label status source service version session model spans llm_calls tool_calls cost_usd findings"
     return {
-        **{field: getattr(run, field) for field in plain.split()},
+        **{field: getattr(run, field) for field in (*plain.split(), "severities", "environment", "replay_of")},
+        "user": run.user_id,
+        "scores": {name: labels.score_value(value) for name, value in run.scores.items()},
         "trace_id": run.trace,
         "start": iso_time(run.start_ns),
         "took": units.duration(run.end_ns - run.start_ns),

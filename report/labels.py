@@ -83,7 +83,9 @@ def failure(tree: RunTree, node: Node) -> str:
         reasons += [rest.status_message, str(rest.attributes.get("error.type") or "")]
     if (call := tree.call_of(node)) and (result := tree.stored.result(call)):
         reasons.append(result.body.text or "")
-    return next((f"failed: {safe(reason)}" for reason in reasons if reason.strip()), "failed, with no reason recorded")
+    if reason := next(filter(str.strip, reasons), None):
+        return f"failed: {safe(reason)}"
+    return f"failed {NOT_KEPT}" if tree.lacks_content(node) else "failed, with no reason recorded"
 
 
 def billing_facts(call: Step) -> list[str]:

@@ -76,6 +76,15 @@ class RunTree:
             return Exchange([], inputs, outputs or [*filter(None, [stored.result(call)])])
         return Exchange(*split_turn(inputs), outputs)
 
+    def lacks_content(self, node: Node) -> bool:
+        """Whether the node's content was dropped. One that has no messages is judged by the run's first calls."""
+        run = self.stored.run
+        for each in (node, *(call.step for call in run.llm_calls[:1]), *run.tool_calls[:1]):
+            _, inputs, outputs = self.exchange(each)
+            if inputs or outputs:
+                return any(message.body.text is None for message in (*inputs, *outputs))
+        return False
+
     @cached_property
     def tools_by_call(self) -> dict[str, str]:
         """Tool names by call id. Most conventions label a result with its call id but not its tool."""

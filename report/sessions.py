@@ -15,6 +15,7 @@ class Exchange(NamedTuple):
     question: str | None
     answer: str | None
     tools: list[str]
+    is_dropped: bool = False  # whether it had a question or an answer whose text was not kept
 
 
 class Session(NamedTuple):
@@ -44,7 +45,9 @@ def read_session(store: Reader, id: str, everything: bool = False) -> Session | 
     for keys in in_groups((key, run.spans) for key, run in rows.items()):
         for key, stored in load_runs(store.db, keys, answers=True).items():
             tools = [call.tool for call in stored.run.tool_calls]
-            exchanges.append(Exchange(rows[key], stored.question(), stored.answer(), tools))
+            question, answer = stored.question(), stored.answer()
+            is_dropped = (question is None and stored.question_hash()) or (answer is None and stored.answer_keys())
+            exchanges.append(Exchange(rows[key], question, answer, tools, bool(is_dropped)))
     return Session(id, exchanges) if exchanges else None
 
 

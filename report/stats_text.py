@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from capybara_collector.analysis.statistics import Difference
 from capybara_collector.report import labels, units
+from capybara_collector.store.aggregate.compare import Comparison
 from capybara_collector.store.aggregate.stats import Group, Stats
 from capybara_collector.store.queries.periods import PERIODS, periods_between
 
@@ -46,6 +47,22 @@ def change(metric: Difference) -> tuple[str, str]:
 
 def verdict(metric: Difference) -> str:
     return "not known on one side" if metric.a is None or metric.b is None else VERDICTS[metric.verdict]
+
+
+def conclusion(found: Comparison) -> Iterator[str]:
+    """Sum up a comparison in a few sentences."""
+    for word, names in ("worse", found.worse), ("better", found.better):
+        if names:
+            yield f"B is {word} on {', '.join(names)}."
+    if not (found.worse or found.better):
+        is_same = all(each.verdict == "same" for each in found.metrics if each.interval)
+        is_same &= any(each.interval for each in found.metrics)
+        yield "A and B are about the same." if is_same else "No difference stands out from chance."
+    cost = next(each for each in found.metrics if each.name.startswith("cost"))
+    if cost.interval and (left_out := found.a_runs + found.b_runs - cost.a_runs - cost.b_runs):
+        yield f"The cost leaves out {units.plural(left_out, 'run')} with an unpriced model call, or with none."
+    if found.shared_runs:
+        yield f"Both sides include the same {units.plural(found.shared_runs, 'run')}, which makes them look more alike."
 
 
 class Trend(NamedTuple):

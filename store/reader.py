@@ -60,6 +60,7 @@ class RunRow(Summary, gc=False):
     agent: str = ""
     replay_of: str = ""  # the trace id of the run that this one replays
     scores: dict[str, float | str] = {}  # by name  # noqa: RUF012
+    severities: dict[str, str] = {}  # the worst of each type in `findings`  # noqa: RUF012
 
     @property
     def id(self) -> str:
@@ -189,15 +190,15 @@ class Reader(ExactTables):
         rows = self.db.execute(f"SELECT {_RUN_COLUMNS} FROM {self.exact_runs} {clauses}", values)
         runs = [RunRow(*row) for row in rows]
         by_key, hidden = {run.key: run for run in runs}, is_muted(self.now) if hide_muted else "0"
-        types = defaultdict(set)
-        query = f"SELECT run, type, {hidden} FROM findings f WHERE withdrawn = 0 AND run IN {{rows}}"
-        for key, kind, muted in self.db.select(query, list(by_key)):
+        types: dict[int, dict[str, str]] = defaultdict(dict)
+        query = f"SELECT run, type, severity, {hidden} FROM findings f WHERE withdrawn = 0 AND run IN {{rows}}"
+        for key, kind, severity, muted in self.db.select(query, list(by_key)):
             if muted:
                 by_key[key].muted_findings += 1
             else:
-                types[key].add(kind)
+                types[key][kind] = max(severity, types[key].get(kind, severity), key=findings.SEVERITIES.index)
         for key, kinds in types.items():
-            by_key[key].findings = sorted(kinds)
+            by_key[key].findings, by_key[key].severities = sorted(kinds), kinds
         query = f"SELECT run, environment, prompt_version, agent, replay_of FROM {self.exact('dimensions')}"
         for key, *described in self.db.select(f"{query} WHERE run IN {{rows}}", list(by_key)):
             run = by_key[key]

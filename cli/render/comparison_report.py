@@ -26,7 +26,7 @@ def print_comparison(store: Reader, found: Comparison, a: str, b: str, limit: in
     for letter, name, runs in ("A", a, found.a_runs), ("B", b, found.b_runs):
         print_lines([f"{styled(letter, 'bold')}  {safe(name)}, {units.plural(runs, 'run')}"])
     print_lines(["", *table(_COLUMNS, [*map(_row, found.metrics)]), ""])
-    for sentence in _conclusion(found):
+    for sentence in stats_text.conclusion(found):
         print_lines(wrapped(sentence, screen_width()))
     if found.examples:
         print_lines(["", styled("Example runs", "bold")])
@@ -42,21 +42,6 @@ def _row(metric: Difference) -> list[Cell]:
     change, interval = stats_text.change(metric)
     verdict = stats_text.verdict(metric), _STYLES.get(metric.verdict, "dim")
     return [safe(metric.name), *figures, change, (interval, "dim"), verdict]
-
-
-def _conclusion(found: Comparison) -> Iterator[str]:
-    for word, names in ("worse", found.worse), ("better", found.better):
-        if names:
-            yield f"B is {word} on {', '.join(names)}."
-    if not (found.worse or found.better):
-        is_same = all(each.verdict == "same" for each in found.metrics if each.interval)
-        is_same &= any(each.interval for each in found.metrics)
-        yield "A and B are about the same." if is_same else "No difference stands out from chance."
-    cost = next(each for each in found.metrics if each.name.startswith("cost"))
-    if cost.interval and (left_out := found.a_runs + found.b_runs - cost.a_runs - cost.b_runs):
-        yield f"The cost leaves out {units.plural(left_out, 'run')} with an unpriced model call, or with none."
-    if found.shared_runs:
-        yield f"Both sides include the same {units.plural(found.shared_runs, 'run')}, which makes them look more alike."
 
 
 def _pairs(store: Reader, pairs: Pairs, limit: int) -> Iterator[str]:

@@ -95,6 +95,13 @@ def sums(groups: Array, size: int, values: Array | None = None, rows: Array | sl
     return total
 
 
+def greatest(groups: Array, size: int, values: Array) -> Array:
+    """The greatest of the whole numbers in each group."""
+    found = np.full(size, 1 - 2**63)
+    np.maximum.at(found, groups, values.astype(np.int64, copy=False))
+    return found
+
+
 def count_distinct(groups: Array, size: int, values: Array) -> Array:
     """The number of distinct values in each group."""
     if (values[1:] > values[:-1]).all():

@@ -14,8 +14,6 @@ from capybara_collector.store.queries.findings import EVERY_FINDING, SEVERITIES,
 from capybara_collector.store.queries.problems import Occurrence, Problem
 from capybara_collector.store.reader import Reader, RunFilter
 
-_NEVER = 2**63 - 1
-
 
 def problems(store: Reader, run: int | None = None, wanted: FindingFilter = EVERY_FINDING) -> list[Problem]:
     """The matching findings grouped by fingerprint, the most urgent first."""
@@ -29,7 +27,7 @@ def problems(store: Reader, run: int | None = None, wanted: FindingFilter = EVER
         return []
     groups, size = fingerprints.codes[chosen], len(fingerprints.labels)
     latest = _latest(store, groups, size, times[chosen], source.numbers("arrival")[chosen])
-    worst = _greatest(groups, size, source.numbers("severity")[chosen])
+    worst = arrays.greatest(groups, size, source.numbers("severity")[chosen])
     waste = source.numbers("wasted_usd")[chosen]
     wasted, knowing = (arrays.sums(groups, size, each) for each in (np.maximum(waste, 0), waste >= 0))
     counts = arrays.sums(groups, size)
@@ -70,14 +68,8 @@ def _matching(table: RunTable, wanted: FindingFilter) -> Array:
     return chosen
 
 
-def _greatest(groups: Array, size: int, values: Array) -> Array:
-    greatest = np.full(size, -_NEVER)
-    np.maximum.at(greatest, groups, values.astype(np.int64))
-    return greatest
-
-
 def _latest(store: Reader, groups: Array, size: int, times: Array, arrivals: Array) -> dict[str, FindingRow]:
-    newest = times == _greatest(groups, size, times)[groups]
+    newest = times == arrays.greatest(groups, size, times)[groups]
     listed = ",".join(map(str, arrivals[newest].tolist()))
     # Of those that share a time, the one that a list of findings would show first.
     rank = "ROW_NUMBER() OVER (PARTITION BY fingerprint ORDER BY trace, findings.id) AS place"
@@ -89,7 +81,7 @@ def _latest(store: Reader, groups: Array, size: int, times: Array, arrivals: Arr
 
 
 def _first_seen(fingerprints: Coded, versions: Coded, times: Array) -> dict[int, Occurrence]:
-    earliest = times == -_greatest(fingerprints.codes, len(fingerprints.labels), -times)[fingerprints.codes]
+    earliest = times == -arrays.greatest(fingerprints.codes, len(fingerprints.labels), -times)[fingerprints.codes]
     rows = zip(*(each[earliest].tolist() for each in (fingerprints.codes, times, versions.codes)), strict=True)
     return dict(sorted({(at, Occurrence(time, versions.labels[code])) for at, time, code in rows}, reverse=True))
 
@@ -98,7 +90,7 @@ def _runs_to_compare_with(table: RunTable, chosen: Array, groups: Array, size: i
     """For each problem, the number of chosen runs of its runs' service, or of all if they have several."""
     services = table.text("service")
     totals, own = arrays.sums(services.codes[chosen], len(services.labels)), services.codes[members]
-    last, first = _greatest(groups, size, own), -_greatest(groups, size, -own)
+    last, first = arrays.greatest(groups, size, own), -arrays.greatest(groups, size, -own)
     return np.where(first == last, totals[np.maximum(last, 0)], totals.sum())
 
 
@@ -111,7 +103,7 @@ def _latest_versions(table: RunTable, runs: Array, real: Array, times: Array) ->
         (runs, real[runs], {key: source.text(key) for key in keys}, times),  # for a service that is never a run's root
     ):
         pairs = group(table, rows, chosen, keys, own)
-        firsts = (-_greatest(pairs.groups, pairs.size, -when[pairs.rows])).tolist()
+        firsts = (-arrays.greatest(pairs.groups, pairs.size, -when[pairs.rows])).tolist()
         seen += [(first, version, service) for first, (service, version) in zip(firsts, pairs.values(), strict=True)]
     versions: dict[str, dict[str, None]] = defaultdict(dict)
     for _, version, service in sorted(seen):

@@ -63,6 +63,8 @@ class RunTable:
             chosen &= self.numbers("is_replay") == 0
         if wanted.since_ns is not None:
             chosen &= self.numbers("start_ns").astype(np.int64) + self.numbers("duration_ns") >= wanted.since_ns
+        if wanted.from_ns is not None:
+            chosen &= self.numbers("start_ns").astype(np.int64) >= wanted.from_ns
         if wanted.until_ns is not None:
             chosen &= self.numbers("start_ns").astype(np.int64) < wanted.until_ns
         if wanted.model:
@@ -70,11 +72,12 @@ class RunTable:
             chosen &= models.among(lowered(wanted.model) in lowered(each) for each in models.labels)
         others = []
         for key, value in wanted.equalities():
-            if (matching := self._having(key, value)) is None:
+            if (matching := self._having(key, value, wanted.hide_muted)) is None:
                 others.append((key, value))
             else:
                 chosen &= matching
         rest = replace(RunFilter(True), where=tuple(others), scores=wanted.scores, min_cost=wanted.min_cost)
+        rest = replace(rest, problem=wanted.problem, keys=wanted.keys)
         if rest.is_selective:
             where, values = self.store.conditions(replace(rest, hide_muted=wanted.hide_muted))
             found = np.zeros(len(self), bool)
@@ -139,11 +142,16 @@ class RunTable:
         query = f"SELECT {is_muted(self.store.now)} FROM findings f WHERE fingerprint = ? LIMIT 1"
         return problems.among(bool(self.store.db.value(query, [each])) for each in problems.labels)
 
-    def _having(self, key: str, value: str) -> Array | None:
+    def _having(self, key: str, value: str, hide_muted: bool) -> Array | None:
         """The runs that have this value, or None if the key is not in the rollups."""
         if key == "model":
             models, patterns = self.text("models"), model_patterns(value)
             return models.among(any(map(f"\n{each}\n".__contains__, patterns)) for each in models.labels)
+        if key == "finding":
+            runs, types = self.finding_types(hide_muted)
+            having = np.zeros(len(self), bool)
+            having[runs[types.among(value in (label, "any") for label in types.labels)]] = True
+            return having
         if key in LABELS or key in PERIODS:
             coded = self.values(key).coded
             return coded.among(label == value for label in coded.labels)

@@ -9,7 +9,7 @@ from capybara_collector.pipeline.model import Body
 from capybara_collector.store.database import Bodies, Database
 from capybara_collector.store.postgres.session import WORDS, locking
 from capybara_collector.store.schema.bodies import COLUMNS, DELETE_UNUSED, body_row, read_bodies
-from capybara_collector.store.schema.words import has_words, indexed
+from capybara_collector.store.schema.words import has_words, index_query, indexed
 
 _FIND = "SELECT key, id FROM bodies WHERE key IN {rows}"
 _MATCHING = f"SELECT id FROM bodies WHERE words IS NOT NULL AND {WORDS} @@ CAST(? AS tsquery) AND id > ? AND id <= ?"
@@ -44,7 +44,7 @@ class PostgresBodies(Bodies):
 
     def candidates(self, words: list[str]) -> Iterator[tuple[int, str, str]]:
         """Search ever wider windows of ids, so that a common word is not looked up in the whole store."""
-        query = " & ".join(f"'{word[:_LONGEST_WORD]}'" for word in words) + ":*"
+        query = index_query([word[:_LONGEST_WORD] for word in words], "'{}'", ":*", " & ", " | ")
         is_exact = max(map(len, words)) < _LONGEST_WORD
         last, window = self._db.value("SELECT MAX(id) FROM bodies") or 0, _FIRST_WINDOW
         while last > 0:

@@ -28,3 +28,8 @@ def contains(column: str) -> str:
 
 def like_pattern(text: str) -> str:
     return f"%{lowered(text).translate(_LIKE_ESCAPES)}%"
+
+
+def beginning(prefix: str) -> tuple[str, str]:
+    """The bounds for BETWEEN that select the fingerprints with this prefix."""
+    return prefix, prefix + "g"

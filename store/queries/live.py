@@ -8,8 +8,8 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import Database, StoreError
 from capybara_collector.store.opening import decoding, open_database
-from capybara_collector.store.queries.clauses import limit_clause
-from capybara_collector.store.queries.problems import beginning
+from capybara_collector.store.queries.clauses import beginning, limit_clause
+from capybara_collector.store.queries.run_filter import RUNS_WITH_PROBLEM
 from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow
 
 _FEW_STALE = 20
@@ -37,8 +37,7 @@ class LiveReader(Reader):
 
     def runs_with_problem(self, prefix: str) -> set[int]:
         """The keys of the runs with a finding whose fingerprint starts with the prefix."""
-        query = "SELECT run FROM findings WHERE fingerprint BETWEEN ? AND ? AND withdrawn = 0"
-        return {key for (key,) in self.db.execute(query, beginning(prefix))}
+        return {key for (key,) in self.db.execute(RUNS_WITH_PROBLEM, beginning(prefix))}
 
     def holds(self, run: RunRow) -> bool:
         """Whether the run is still in the store, under the same key."""

@@ -25,6 +25,16 @@ def periods_between(first: str, last: str, period: str, most: int) -> list[str]:
     return list(dict.fromkeys(at.strftime(_FORMATS.get(period, "%Y-%m-%d")) for at in times))[-most:]
 
 
+def bounds_of(name: str, period: str, zone: tzinfo | None) -> tuple[int, int]:
+    """When the named period starts, and when the next does, in Unix nanoseconds. Raises ValueError."""
+    start = datetime.strptime(name, _FORMATS.get(period, "%Y-%m-%d")).replace(tzinfo=zone)
+    if period == "month":
+        end = (start + timedelta(31)).replace(day=1)
+    else:
+        end = start + (timedelta(hours=1) if period == "hour" else timedelta(7 if period == "week" else 1))
+    return int(start.timestamp()) * 10**9, int(end.timestamp()) * 10**9
+
+
 def parse_zone(text: str) -> tzinfo:
     """Parse a time zone such as `Europe/Paris`, `UTC` or `+05:30`. Raises ValueError."""
     name = text.strip()

@@ -7,6 +7,7 @@ from msgspec import Struct
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Severity
 from capybara_collector.store.database import Database
+from capybara_collector.store.queries.clauses import beginning
 from capybara_collector.store.queries.findings import FindingRow
 
 _CANDIDATES = 10
@@ -64,8 +65,3 @@ def resolve(db: Database, prefix: str) -> str:
         more = " and more" if len(found) > _CANDIDATES else ""
         raise CapybaraError(f"{prefix!r} matches several problems: {', '.join(found[:_CANDIDATES])}{more}")
     return found[0]
-
-
-def beginning(prefix: str) -> tuple[str, str]:
-    """The bounds for BETWEEN that select the fingerprints with this prefix."""
-    return prefix, prefix + "g"

@@ -12,7 +12,7 @@ from msgspec import Struct
 from capybara_collector.analysis.dimensions import TAG
 from capybara_collector.store.database import Database
 from capybara_collector.store.mutes import is_muted
-from capybara_collector.store.queries.clauses import contains, like_pattern
+from capybara_collector.store.queries.clauses import beginning, contains, like_pattern
 from capybara_collector.store.queries.periods import PERIODS
 from capybara_collector.store.schema import attributes
 
@@ -24,6 +24,7 @@ IN_DIMENSIONS = ("environment", "prompt_version", "agent")
 LABELS = (*IN_RUNS, *IN_DIMENSIONS)
 # What a run may have several of.
 LISTS = ("model", "tool", "finding", TAG)
+RUNS_WITH_PROBLEM = "SELECT run FROM findings WHERE fingerprint BETWEEN ? AND ? AND withdrawn = 0"
 
 _ALIASES = {"env": "environment", "prompt": "prompt_version", "service_version": "version", "type": "finding"}
 _ALIASES |= {"user_id": "user", "session_id": "session", "finding_type": "finding"}
@@ -73,6 +74,9 @@ class RunFilter(Struct, frozen=True):
     where: tuple[tuple[str, str], ...] = ()  # keys and values: of `LABELS`, of `LISTS`, or of any attribute
     scores: tuple[ScoreCondition, ...] = ()
     count_replays: bool = False  # in totals and findings. Lists of runs always have them
+    from_ns: int | None = None  # started at that time or later
+    problem: str | None = None  # a fingerprint or its start, muted or not
+    keys: tuple[int, ...] | None = None  # only these runs
 
     @property
     def is_selective(self) -> bool:
@@ -96,11 +100,16 @@ class RunFilter(Struct, frozen=True):
             contains("models"): self.model and like_pattern(self.model),
             "priced_usd >= ?": self.min_cost,
             "end_ns >= ?": self.since_ns,
+            "start_ns >= ?": self.from_ns,
             "start_ns < ?": self.until_ns,
         }
         if self.everything:  # A score may come before its run, or name one that never comes.
             yield f"(received > 0 OR id NOT IN (SELECT run FROM {table('scores')}))", []
         yield from ((sql, [value]) for sql, value in simple.items() if value is not None)
+        if self.problem:
+            yield f"id IN ({RUNS_WITH_PROBLEM})", [*beginning(self.problem)]
+        if self.keys is not None:
+            yield f"id IN ({', '.join(f'{key:d}' for key in self.keys) or 'NULL'})", []
         for key, value in self.equalities():
             yield self._equality(db, table, key, value)
         for name, operator, score in self.scores:

@@ -1,10 +1,35 @@
 """Splits text into words for full-text search, in the same way for both databases."""
 
 import re
+import unicodedata
+from functools import cache
 
 INDEXED_CHARACTERS = 100_000  # of each body, half from either end
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul do not set every word apart, so each character counts as one.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+# Latin and Greek letters that may have an accent, and accents that are written apart.
+_ACCENTED = re.compile("[\u00e0-\u024f\u0300-\u036f\u0390\u03ac-\u03b0\u03ca-\u03ce\u1e00-\u1fff]")
+_STROKED = {"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "\u0131": "i"}
+
+
+def folded(text: str) -> str:
+    """The text in lower case and without accents, as it is searched."""
+    return text.lower() if text.isascii() else _ACCENTED.sub(lambda match: _plain(match[0]), text.lower())
+
+
+@cache
+def _plain(character: str) -> str:
+    base = unicodedata.normalize("NFD", character)[0]
+    return "" if unicodedata.combining(character) else _STROKED.get(base, base)
+
+
+def index_query(words: list[str], quoted: str, prefix: str, both: str, either: str) -> str:
+    """A query for all the words, the last as a prefix, in an index's own syntax.
+
+    They are also looked up as typed, since text that was indexed in a version 1 store still has its accents.
+    """
+    spellings = dict.fromkeys([tuple(map(folded, words)), tuple(words)])
+    return either.join(f"({both.join(map(quoted.format, each))}{prefix})" for each in spellings)
 
 
 def words_of(text: str) -> list[str]:
@@ -13,7 +38,7 @@ def words_of(text: str) -> list[str]:
 
 def has_words(text: str, words: list[str]) -> bool:
     """Whether the text has all the words in any order, as the index would answer. The last word is a prefix."""
-    lowered = indexed(text).lower()
+    lowered, words = indexed(text).lower(), [*map(folded, words)]
     if not all(word in lowered for word in words):
         return False
     own = set(words_of(lowered))
@@ -37,5 +62,5 @@ def indexed(text: str) -> str:
     if text.isascii():
         return text
     # Such a split takes every character beyond ASCII for a letter, and leaves its case alone.
-    text = re.sub(rf"[^\0-\x7f{_UNSPACED}\w]", " ", text.lower())
+    text = re.sub(rf"[^\0-\x7f{_UNSPACED}\w]", " ", folded(text))
     return re.sub(f"[{_UNSPACED}]+", lambda match: f" {' '.join(match[0])} ", text)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.json import decode, encode
 
 from capybara_collector.store.schema import codec
-from capybara_collector.store.schema.words import has_words, indexed
+from capybara_collector.store.schema.words import has_words, index_query, indexed
 
 PART_SIZE = 2**17
 BACKLOG = 2 * 2**20  # by `_weight`
@@ -108,7 +108,7 @@ def rebuild(db: sqlite3.Connection) -> None:
 
 def candidates(db: sqlite3.Connection, words: list[str]) -> Iterator[tuple[int, str, str]]:
     """Yield the id, role and text of bodies with all these words, newest first. The last word is a prefix."""
-    query = " AND ".join(f'"{word}"' for word in words) + "*"
+    query = index_query(words, '"{}"', "*", " AND ", " OR ")
     stale, last = _stale_parts(db), read_progress(db).indexed
     yield from _scan(db, range(last + 1, _NO_END), words)
     tables = db.execute("SELECT name FROM sqlite_master WHERE name GLOB 'words_*[0-9]'").fetchall()

@@ -151,7 +151,7 @@ def test_recorded_text_stays_text(page, visit):
 
 @pytest.mark.slow
 def test_the_list_searches_filters_and_leads_to_the_phrase(page, server):
-    page.goto(server.url)
+    page.goto(f"{server.url}#page=runs")
     expect(page.locator(".runs .label")).to_have_count(4)
     page.locator(".chip", has_text="improvised").first.click()
     expect(page.locator(".runs .label")).to_have_count(2)
@@ -164,7 +164,7 @@ def test_the_list_searches_filters_and_leads_to_the_phrase(page, server):
     page.keyboard.press("u")
     expect(page.locator("#search")).to_have_value("trades at 212")
     page.goto(f"{server.url}#run=nothing")
-    expect(page.locator(".failure")).to_contain_text("no run's id starts with 'nothing'")
+    expect(page.locator(".failure")).to_contain_text("No run's id starts with 'nothing'")
 
 
 @pytest.mark.slow
@@ -184,7 +184,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, server):
 @pytest.mark.slow
 def test_it_follows_a_store_to_the_end_of_a_long_run(page, tmp_path):
     with serving(apart(fill, tmp_path)) as server:
-        page.goto(server.url)
+        page.goto(f"{server.url}#page=runs")
         expect(page.locator(".empty")).to_contain_text("No runs yet")
         apart(fill, tmp_path, traces(root()))
         page.locator(".runs .label").click()

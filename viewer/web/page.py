@@ -17,9 +17,30 @@ from capybara_collector.viewer.web.parts import RunParts, message_document
 INDEX = "index.html"
 
 _ASSETS = Path(__file__).with_name("assets")
-_STYLES = ("theme", "layout", "runs", "tree", "content", "explain")
-_HELPER_SCRIPTS = ("dom", "source", "text", "json", "messages")
-_SCRIPTS = (*_HELPER_SCRIPTS, "runs", "tree", "find", "views", "explain", "charts", "run", "app")
+_STYLES = ("theme", "layout", "lists", "pages", "time_chart", "tree", "content", "explain", "review")
+_SCRIPTS = (
+    *(f"base/{name}" for name in ("dom", "address", "source", "widgets", "text", "json")),
+    *(
+        f"pages/{name}"
+        for name in ("filters", "lists", "time_chart", "runs", "overview", "problems", "cost", "compare", "sessions")
+    ),
+    *(
+        f"run/{name}"
+        for name in (
+            "messages",
+            "tree",
+            "find",
+            "views",
+            "conversation",
+            "explain",
+            "charts",
+            "debugging",
+            "review",
+            "run",
+        )
+    ),
+    "app",
+)
 
 
 def served_page() -> bytes:
@@ -42,9 +63,9 @@ def run_page(store: Reader, row: RunRow, index: str | None = None) -> bytes:
             messages.append(message_document(message))
         return numbers[key]
 
-    run = RunParts(store.load(row.key), number)
+    run = RunParts(store.load(row.key), store.findings(row.key), number)
     parts = {name: run.part(name) for name in run.names()}
-    outline = run.outline(row, store.findings(row.key))
+    outline = run.outline(row, store.scores(row.key))
     return _page(policy("'none'"), {"run": outline, "parts": parts, "messages": messages, "index": index})
 
 
@@ -78,7 +99,7 @@ def _page(rules: str, data: Document | None) -> bytes:
 
 @cache
 def _style_and_script() -> tuple[bytes, bytes]:
-    style = b"".join(_asset(f"{name}.css") for name in _STYLES)
+    style = b"".join(_asset(f"styles/{name}.css") for name in _STYLES)
     return style, b'"use strict";\n' + b"".join(_asset(f"{name}.js") for name in _SCRIPTS)
 
 

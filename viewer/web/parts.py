@@ -3,6 +3,7 @@
 The server builds parts on demand, and an export embeds them all. Parts refer to tree rows (nodes) by position.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -12,15 +13,16 @@ from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.debugger.explain import explain, has_explanation
 from capybara_collector.pipeline import jsontext
-from capybara_collector.pipeline.model import Message, Step
+from capybara_collector.pipeline.model import Message, Score, Step
 from capybara_collector.report import labels, units
 from capybara_collector.report.explanation import topics
-from capybara_collector.report.json_documents import Document, run_list_document
+from capybara_collector.report.json_documents import Document, run_list_document, score_document
 from capybara_collector.report.plumbing import plumbing
 from capybara_collector.report.run_tree import Exchange, Node, RunTree
 from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import FindingRow, RunRow
 from capybara_collector.viewer.web.charts import context_chart, cost_chart
+from capybara_collector.viewer.web.debugging import blame_document, unsupported_figures
 from capybara_collector.viewer.web.evidence import Evidence
 
 NODES_PER_PAGE = 200
@@ -35,17 +37,20 @@ def message_document(message: Message) -> Document:
 class RunParts:
     """Builds one run's outline and its named parts, such as `node/3` or `cost/0`."""
 
-    def __init__(self, stored: StoredRun, encode: Callable[[Message], Any] = message_document) -> None:
+    def __init__(
+        self, stored: StoredRun, findings: list[FindingRow], encode: Callable[[Message], Any] = message_document
+    ) -> None:
+        self._findings = findings
         self.stored, self.tree, self._encode = stored, RunTree(stored), encode
         self._walk = list(self.tree.walk())
         self._nodes = [node for _, _, node in self._walk]
         self.position = {node.span: i for i, node in enumerate(self._nodes) if isinstance(node, Step)}
 
-    def outline(self, row: RunRow, findings: list[FindingRow]) -> Document:
+    def outline(self, row: RunRow, scores: Iterable[Score]) -> Document:
         """Return the data for the first screen: summary, findings and tree rows."""
         run = self.stored.run
-        nodes = [self._row(depth, node, row.start_ns) for depth, _, node in self._walk]
-        if folded := plumbing(run, [finding.span_id for finding in findings]):
+        nodes = [self._row(depth, node, row.start_ns) | {"turn": self._turn_of(node)} for depth, _, node in self._walk]
+        if folded := plumbing(run, [finding.span_id for finding in self._findings]):
             depths = {id(node): depth for depth, _, node in self.tree.walk(folded)}
             for document, node in zip(nodes, self._nodes, strict=True):
                 document |= {"main_depth": depths[id(node)]} if id(node) in depths else {"plumbing": True}
@@ -54,7 +59,9 @@ class RunParts:
             "duration_ms": (row.end_ns - row.start_ns) / 1e6,
             "question": self._said(run.question_span, self.stored.question()),
             "answer": self._said(run.answer_span, self.stored.answer()),
-            "finding_details": [self._finding(finding) for finding in reversed(findings)],
+            "finding_details": [self._finding(finding) for finding in reversed(self._findings)],
+            "score_details": [score_document(each) | {"text": _score_text(each)} for each in scores],
+            "unsupported": unsupported_figures(self.stored, self._findings),
             "nodes": nodes,
             "turns": len(run.llm_calls),
             "nodes_per_page": NODES_PER_PAGE,
@@ -84,6 +91,7 @@ class RunParts:
             "turns": (self._turns, -(-len(self.stored.run.llm_calls) // TURNS_PER_PAGE)),
             "cost": (lambda _: cost_chart(self.stored.run, self.position), 1),
             "context": (lambda _: context_chart(self.stored, self.position), 1),
+            "blame": (lambda _: blame_document(self.stored, self._findings, self.position), 1),
             "explain": (lambda _: topics(explain(self.stored)) if has_explanation(self.stored) else [], 1),
         }
 
@@ -100,6 +108,20 @@ class RunParts:
         if node.own_id:
             row["own_id"] = node.own_id
         return row
+
+    def _turn_of(self, node: Node) -> int:
+        """The turn, from 0, in which the conversation shows this node, or else the next to start."""
+        call = self.tree.call_of(node)
+        shown_in = call and (call.read_by or call.asked_by)
+        step = shown_in.step if shown_in else node if isinstance(node, Step) else node.step
+        turns = self.stored.run.llm_calls
+        if step.span in self._turn_numbers:
+            return self._turn_numbers[step.span]
+        return min(bisect_left(turns, step.start, key=lambda turn: turn.step.start), len(turns) - 1)
+
+    @cached_property
+    def _turn_numbers(self) -> dict[str, int]:
+        return {span: number for number, call in enumerate(self.stored.run.llm_calls) for span in call.spans}
 
     @cached_property
     def _stand_in_ids(self) -> dict[int, str]:
@@ -206,6 +228,10 @@ class RunParts:
         if message.role == "result" and not message.name and (tool := self.tree.tools_by_call.get(message.call_id)):
             return Message(message.body, message.call_id, tool, message.failed)
         return message
+
+
+def _score_text(score: Score) -> str:
+    return score.label or labels.score_value(score.value or 0)
 
 
 def _as_text(table: dict[str, Any]) -> list[tuple[str, str]]:

@@ -1,14 +1,45 @@
 """Routes the requests of the web page's JSON API. The server has already decided who may make them."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
-
-from multidict import MultiMapping
+from contextlib import closing
+from typing import Any, NamedTuple, TypeVar
 
 from capybara_collector.pipeline.storage.location import Location
-from capybara_collector.viewer.web.api import OpenRuns, list_runs
-from capybara_collector.viewer.web.api import RequestError as RequestError
+from capybara_collector.report.json_documents import Document
+from capybara_collector.store.queries.live import LiveStore
+from capybara_collector.store.reader import Reader, RunFilter
+from capybara_collector.viewer.web.api import (
+    comparisons,
+    open_runs,
+    overview,
+    problem_list,
+    run_list,
+    session_list,
+    spending,
+    writes,
+)
+from capybara_collector.viewer.web.api.query import Query, refused_with
+from capybara_collector.viewer.web.api.query import RequestError as RequestError
+
+T = TypeVar("T")
+
+_WEEK_NS = 7 * 86400 * 10**9
+_PAGES: dict[str, Callable[[Reader, Query], Any]] = {
+    "overview": overview.overview,
+    "changes": comparisons.changes,
+    "sides": comparisons.sides,
+    "compare": comparisons.comparison,
+    "problems": problem_list.list_problems,
+    "cost": spending.cost_chart,
+    "cost-table": spending.cost_table,
+    "sessions": session_list.list_sessions,
+    "session": session_list.one_session,
+    "runs": run_list.list_runs,
+    "count": run_list.count_runs,
+    "values": run_list.suggestions,
+}
 
 
 class ApiRequest(NamedTuple):
@@ -16,7 +47,7 @@ class ApiRequest(NamedTuple):
 
     method: str
     path: list[str]  # the unquoted pieces after `api/`
-    query: MultiMapping[str]
+    query: Query
     body: bytes = b""
     user: str = ""  # empty if nobody is known
     can_write: bool = True
@@ -27,14 +58,22 @@ class Api:
 
     def __init__(self, location: Location) -> None:
         self._location = location
-        self._runs = OpenRuns(location)
+        self._runs = open_runs.OpenRuns(location)
         self._runs_thread = ThreadPoolExecutor(1, "runs")
 
     async def answer(self, request: ApiRequest) -> Any:
         """Return a value to send as JSON. Raises RequestError, or CapybaraError if the store cannot be read."""
+        if request.method == "POST":
+            return await asyncio.to_thread(self._write, request)
         match request.path:
-            case ["runs"]:
-                return await asyncio.to_thread(list_runs, self._location, request.query)
+            case ["viewer"]:
+                return {"user": request.user, "can_write": request.can_write} | await self._read(_store_facts, request)
+            case [name] if name in _PAGES:
+                return await self._read(_PAGES[name], request)
+            case ["problems", fingerprint]:
+                return await self._read(problem_list.one_problem, request, fingerprint)
+            case ["runs", a, "diff", b]:
+                return await self._read(open_runs.diff, request, a, b)
             case ["runs", name, *part]:
                 asked = name, "/".join(part), request.query.get("revision")
                 return await asyncio.wrap_future(self._runs_thread.submit(self._runs.answer, *asked))
@@ -43,3 +82,28 @@ class Api:
     def close(self) -> None:
         self._runs_thread.submit(self._runs.close)
         self._runs_thread.shutdown()
+
+    async def _read(self, answer: Callable[..., T], request: ApiRequest, *names: str) -> T:
+        def in_snapshot() -> T:
+            with closing(LiveStore(self._location)) as live, live.view() as store, refused_with(400):
+                return answer(store, request.query, *names)
+
+        return await asyncio.to_thread(in_snapshot)
+
+    def _write(self, request: ApiRequest) -> Document:
+        if not request.can_write:
+            raise RequestError(403, "this server only reads")
+        match request.path:
+            case ["runs", name, "scores"]:
+                return writes.score(self._location, name, request.body, request.user)
+            case ["problems", fingerprint, "mute"]:
+                return writes.mute(self._location, fingerprint, request.body, request.user)
+            case ["problems", fingerprint, "unmute"]:
+                return writes.unmute(self._location, fingerprint)
+        raise RequestError(405, "this can only be read")
+
+
+def _store_facts(store: Reader, _: Query) -> Document:
+    """A store with no run in the last week opens on all of its time."""
+    newest = store.runs(RunFilter(until_ns=2**63 - 1), 1)
+    return {"has_runs": bool(newest), "is_recent": bool(newest) and abs(store.now - newest[0].start_ns) < _WEEK_NS}

@@ -28,7 +28,7 @@ _CAUSES = {
     r"|parentcommand|(?:aborted|cancell?ed|interrupted) by (?:the )?(?:user|client)|useraborterror",
     STEP_LIMIT: rf"max_?(?:turns|steps|iterations)|graphrecursion|exceed the request_limit|{STEP_LIMIT_WORDS}",
     "context too long": r"context.?(?:length|window|limit|overflow)|maximum context|(?:prompt|input) is too long"
-    r"|too many (?:input )?tokens(?!, please wait)|input token count.{0,40}exceeds"
+    r"|too many (?:input )?tokens(?!, please wait| per (?:min|hour|day))|input token count.{0,40}exceeds"
     r"|request.too.large(?! for \S+ in org)",
     "quota": r"insufficient.(?:quota|credits|balance)|credit balance|your current quota|billing|usage limit",
     "rate limit": rf"rate.?limit|too.?many.?requests|throttl|resource.{{0,12}}exhausted|{_status('429')}",

@@ -7,6 +7,7 @@ from typing import Any
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from capybara_collector.pipeline import scores
 from capybara_collector.pipeline.jsontext import text_of
 from capybara_collector.receivers.files.batch_builder import fill_attributes
 
@@ -21,6 +22,7 @@ class Trace:
         self.dice = dice
         self.now = start
         self.spans: list[Span] = []
+        self.scores: list[Span] = []
         self._id = ids.randbytes(16)
 
     @contextmanager
@@ -38,9 +40,10 @@ class Trace:
         """Score the whole run, as the SDKs do."""
         event = {"gen_ai.evaluation.name": name, "gen_ai.evaluation.score.value": value}
         about = {"gen_ai.evaluation.explanation": comment, "capybara.score.source": source}
-        with self.span("capybara.score", self.spans[0], {}) as span:
-            added = span.events.add(name="gen_ai.evaluation.result", time_unix_nano=self.now)
+        with self.span(scores.SPAN_NAME, self.spans[0], {}) as span:
+            added = span.events.add(name=scores.EVENT, time_unix_nano=self.now)
             fill_attributes(added.attributes, event | about | {"capybara.score.author": author})
+        self.scores.append(self.spans.pop())
 
 
 class Agent:
@@ -105,6 +108,7 @@ class Agent:
         with self.trace.span(f"chat {self._model}", self._span, self._request(), 2) as span:
             span.status.CopyFrom(failed)
         self._span.status.CopyFrom(failed)
+        self._messages.pop()  # The question was never answered.
 
     def _request(self) -> dict[str, Any]:
         return {

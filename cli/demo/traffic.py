@@ -7,6 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from capybara_collector.cli.demo.shop import BAD_INSTRUCTION, HELP_CENTRE, SUPPORT, Service, Turn
 from capybara_collector.cli.demo.spans import SECOND, Agent, Trace
+from capybara_collector.pipeline.findings import SCOPE
 from capybara_collector.receivers.files.batch_builder import fill_attributes
 
 DAYS = 14
@@ -41,6 +42,7 @@ def _add_session(request: ExportTraceServiceRequest, dice: Random, ids: Random, 
     resource = request.resource_spans.add()
     fill_attributes(resource.resource.attributes, _resource(service, version, dice))
     spans = resource.scope_spans.add(scope={"name": "capybara.demo"}).spans
+    scores = resource.scope_spans.add(scope={"name": SCOPE}).spans
     user = f"{_USERS[int(dice.triangular(0, len(_USERS), 0))]}@example.com"
     attributes = {
         "session.id": f"chat-{ids.randbytes(4).hex()}",
@@ -55,6 +57,7 @@ def _add_session(request: ExportTraceServiceRequest, dice: Random, ids: Random, 
         went_well = dice.choice(service.tasks)(Turn(agent, trace, attributes, is_bad))
         _score(trace, went_well, user)
         spans.extend(trace.spans)
+        scores.extend(trace.scores)
         start = trace.now + dice.randrange(15, 90) * SECOND
 
 

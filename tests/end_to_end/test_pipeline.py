@@ -119,6 +119,7 @@ def test_the_demo_generates_two_weeks_with_one_bad_deploy(tmp_path):
     assert len(cli_json("runs", cwd=tmp_path)) - len(runs) == 6  # the recordings
     assert len(cli_json("stats", "--by", "day", *generated, cwd=tmp_path)) >= 14
     assert {run["environment"] for run in runs} == {"production", "staging"}
+    assert "capybara.score" not in cli("show", runs[0]["id"], cwd=tmp_path).stdout
     versions = cli_json("stats", "--by", "version", *generated, cwd=tmp_path)
     assert [row["version"] for row in versions if "improvised" in row["findings"]] == ["1.5.0"]
     worse = cli_json("compare", "version=1.4.1", "version=1.5.0", cwd=tmp_path)["worse"]

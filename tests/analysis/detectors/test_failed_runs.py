@@ -47,6 +47,7 @@ def attempt(name, error, **options):
         ("Error code: 429 - Rate limit reached for requests", "rate limit"),
         ("Error code: 429 - You exceeded your current quota", "quota"),
         ("An error occurred (ThrottlingException): Too many tokens, please wait", "rate limit"),
+        ("ThrottlingException: Too many tokens per day, please wait before trying again", "rate limit"),
         ("Error code: 529 - {'type': 'overloaded_error'}", "overload"),
         ("Error code: 400 - This model's maximum context length is 128000 tokens", "context too long"),
         ("The response was filtered due to the prompt triggering the content management policy", "refusal"),

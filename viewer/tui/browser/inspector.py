@@ -56,7 +56,7 @@ class Inspector:
             if key is None or not (version := RunVersion.read(reader, key)):
                 return None, OVERVIEW
             run = OpenRun(reader, version)
-            position = run.initial_position(search.problem)
+            position = run.initial_position(search.wanted.problem)
             if call:
                 position = run.position_of(call)
             elif toward and run.findings:

@@ -36,7 +36,8 @@ outputs:
 runs:
   using: composite
   steps:
-    # A Python of its own, so that the command still finds the job's.
+    # A Python of its own, so that the command still finds the job's. That leaves LD_LIBRARY_PATH unset, without which
+    # it finds no libpython in a container, so the steps below set it for capybara alone.
     - id: python
       uses: actions/setup-python@v6
       with:
@@ -48,6 +49,7 @@ runs:
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -m venv "$RUNNER_TEMP/capybara"
         "$RUNNER_TEMP/capybara/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
 
@@ -56,6 +58,7 @@ runs:
       shell: bash
       working-directory: ${{ inputs.working-directory }}
       env:
+        PYTHON_OF_CAPYBARA: ${{ steps.python.outputs.python-path }}
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_FAIL_ON: ${{ inputs.fail-on }}
         INPUT_BASELINE: ${{ inputs.baseline }}
@@ -66,8 +69,11 @@ runs:
         [[ -z $INPUT_FAIL_ON ]] || options+=("--fail-on=$INPUT_FAIL_ON")
         [[ -z $INPUT_BASELINE ]] || options+=("--baseline=$INPUT_BASELINE")
         [[ -z $INPUT_CONFIG ]] || options+=("--config=$INPUT_CONFIG")
+        restored=(env -u LD_LIBRARY_PATH ${LD_LIBRARY_PATH:+"LD_LIBRARY_PATH=$LD_LIBRARY_PATH"})
         status=0
-        "$RUNNER_TEMP/capybara/bin/capybara" exec "${options[@]}" -- bash -eo pipefail -c "$INPUT_COMMAND" || status=$?
+        LD_LIBRARY_PATH="${PYTHON_OF_CAPYBARA%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+          "$RUNNER_TEMP/capybara/bin/capybara" exec "${options[@]}" -- \
+          "${restored[@]}" bash -eo pipefail -c "$INPUT_COMMAND" || status=$?
         echo "store=$out/capybara.db" >>"$GITHUB_OUTPUT"
         [[ ! -f $out/findings.sarif ]] || echo "sarif=$out/findings.sarif" >>"$GITHUB_OUTPUT"
         exit "$status"

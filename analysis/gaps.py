@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from capybara_collector.analysis.run import Run
 
-GapType = Literal["no_model_calls", "no_messages", "no_answer", "no_usage"]
+GapType = Literal["no_model_calls", "no_messages", "no_answer", "no_tool_results", "no_usage"]
 
 
 class Gap(NamedTuple):
@@ -22,6 +22,7 @@ _DEFAULT_ADVICE: dict[GapType, str] = {
     "no_model_calls": f"{_INSTRUMENT} If its spans are here but unrecognised, map their attributes.",
     "no_messages": f"Turn on your library's recording of content, often with {_CAPTURE}=true, or use `capybara exec`.",
     "no_answer": 'Record what the agent returns: in capybara\'s SDK, trace its outermost function with kind="agent".',
+    "no_tool_results": "Turn on your library's recording of inputs and outputs, or trace tools with capybara's SDK.",
     "no_usage": "For OpenAI streams, pass stream_options={'include_usage': True}. Otherwise map their attributes.",
 }
 _HAYSTACK = "Set HAYSTACK_CONTENT_TRACING_ENABLED=true before importing haystack."
@@ -68,11 +69,16 @@ def _missing(run: Run) -> Iterator[tuple[GapType, str]]:
     if not run.answer_span and not (turn and turn.step.failed):
         if turn and not turn.step.outputs:
             yield "no_messages", "no answer, because the model's replies are not recorded"
-        elif run.has_root and not (root and root.failed):
-            yield "no_answer", "no answer"
+        elif not (root and root.failed):
+            yield "no_answer", "no answer" if run.has_root else "no answer, and no root span"
+    # A call that no model read may have had no result, and a provider keeps some of its own tools' results.
+    read = [call for call in run.tool_calls if call.read_by and not (call.failed or call.ran_at_provider)]
+    if read and not any(call.result for call in run.tool_calls):
+        yield "no_tool_results", "tool calls whose results are not recorded"
     if any(not (call.step.usage or call.step.cost) for call in run.billed):
         yield "no_usage", "model calls with no token counts"
 
 
 def _advice(type: GapType, scopes: str) -> str:
-    return next((advice for word, advice in _ADVICE.get(type, {}).items() if word in scopes), _DEFAULT_ADVICE[type])
+    by_library = _ADVICE.get("no_messages" if type == "no_tool_results" else type, {})
+    return next((advice for word, advice in by_library.items() if word in scopes), _DEFAULT_ADVICE[type])

@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from capybara_collector.debugger.baseline import Accepted, Baseline
+from capybara_collector.debugger.blind_spots import ANY, BlindSpot, blind_spots
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.limits import TOO_LONG
 from capybara_collector.store.queries.findings import FindingFilter, FindingRow
-from capybara_collector.store.reader import Reader, RunFilter
+from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
-ANY = "any"
 UNMUTED = FindingFilter(muted=False)
 
 
@@ -24,6 +24,7 @@ class GateResult(Struct):
     failing: list[FindingRow]
     accepted: list[FindingRow]
     unplaced: int  # the baseline's entries that name an occurrence which the store does not have
+    unjudged: list[BlindSpot] = []  # looked for only if nothing is failing
 
 
 class Gate(Struct, frozen=True):
@@ -31,36 +32,46 @@ class Gate(Struct, frozen=True):
 
     fail_on: frozenset[str] = frozenset()  # types, or `any`
     baseline: Baseline | None = None
+    allows_unjudged: bool = False
 
     def apply(self, store: Reader, runs: Sequence[int] | None = None, wanted: FindingFilter = UNMUTED) -> GateResult:
         """Apply the gate to the runs with these keys, or to all runs.
 
-        It has passed only if `failing` is empty and `runs` is above 0.
+        It has passed only if `failing` is empty, `runs` is above 0 and it `accepts` what is unjudged.
         """
         if runs is None:
             found = store.findings(None, None, wanted)
-            among = replace(
-                wanted.runs or RunFilter(), everything=False, service=wanted.service, since_ns=wanted.since_ns
-            )
-            count = store.count_runs(among, replays=among.count_replays)
         else:
             found = [finding for key in runs for finding in store.findings(key, None, wanted)]
             found.sort(key=lambda finding: -finding.time_ns)
-            count = sum(bool(store.run(key).is_agent) for key in runs)
+        rows = gated_runs(store, runs, wanted)
         known = self.baseline.accepted(store) if self.baseline else Accepted(frozenset(), 0)
         new = [finding for finding in found if finding.fingerprint not in known.fingerprints]
+        failing = [finding for finding in new if not finding.muted and self.fails_on(finding.type)]
         return GateResult(
             # A finding may be about a service that only takes part in another's runs.
-            runs=max(count, len({finding.run_key for finding in found})),
+            runs=max(len(rows), len({finding.run_key for finding in found})),
             findings=new,
-            failing=[finding for finding in new if not finding.muted and self._fails_on(finding.type)],
+            failing=failing,
             accepted=[finding for finding in found if finding.fingerprint in known.fingerprints],
             unplaced=known.unplaced,
+            unjudged=blind_spots(store, rows, self.fail_on) if self.fail_on and not failing else [],
         )
 
-    def _fails_on(self, type_: str) -> bool:
+    def accepts(self, unjudged: Sequence[BlindSpot]) -> bool:
+        return self.allows_unjudged or not unjudged
+
+    def fails_on(self, type_: str) -> bool:
         """A run too long to evaluate could hide any finding, so it fails every gate."""
         return bool(self.fail_on if type_ == TOO_LONG else {ANY, type_.lower()} & self.fail_on)
+
+
+def gated_runs(store: Reader, runs: Sequence[int] | None, wanted: FindingFilter = UNMUTED) -> list[RunRow]:
+    """Return the agent runs among those with these keys, or else all that the filter covers."""
+    if runs is not None:
+        return [row for row in map(store.run, runs) if row.is_agent]
+    among = replace(wanted.runs or RunFilter(), everything=False, service=wanted.service, since_ns=wanted.since_ns)
+    return [row for row in store.runs(among) if among.count_replays or not row.replay_of]
 
 
 def parse_types(lists: Sequence[str]) -> frozenset[str]:

@@ -31,6 +31,11 @@ def record(db: Database, redaction: Redaction, is_one_shot: bool) -> None:
             db.execute(SET_META, (key, value))
 
 
+def is_fed_by_pipeline(db: Database) -> bool:
+    """Whether a standing pipeline has written to this store, and not only commands such as `import`."""
+    return bool(db.meta(_OF_PIPELINE))
+
+
 def for_run(db: Database, trace: str, configured: Redaction | None = None) -> Redaction:
     """How to redact new content for a run. If patterns were left out and are not `configured`, it must be dropped."""
     saved = (db.meta(key) for key in (_OF_PIPELINE, _OF_COMMAND))

@@ -10,6 +10,9 @@ _JAVASCRIPT = {"node", "npm", "npx", "pnpm", "yarn", "bun", "bunx", "deno", "tsx
 _UNLESS_SET = {
     "OTEL_LOGS_EXPORTER": "otlp",
     "TRACELOOP_TRACE_CONTENT": "true",
+    "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE": "content",
+    "HAYSTACK_CONTENT_TRACING_ENABLED": "true",
+    "SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS_SENSITIVE": "true",
     "AZURE_TRACING_GEN_AI_CONTENT_RECORDING_ENABLED": "true",
     "OTEL_BSP_SCHEDULE_DELAY": "200",  # so that little is lost if it dies without flushing
     "OTEL_BLRP_SCHEDULE_DELAY": "200",

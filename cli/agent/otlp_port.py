@@ -7,8 +7,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 
-from capybara_collector.cli.pipelines.one_shot import InProcessReceiver
-from capybara_collector.pipeline.batch import DataType
+from capybara_collector.pipeline.batch import Consumer, DataType
+from capybara_collector.pipeline.component import Context
 from capybara_collector.pipeline.network.listening import host_and_port
 from capybara_collector.receivers.otlp import OtlpReceiver
 from capybara_collector.receivers.otlp.settings import OtlpSettings
@@ -21,10 +21,10 @@ _SETTINGS = OtlpSettings.model_validate({"protocols": {"grpc": _ANY_PORT, "http"
 
 
 @asynccontextmanager
-async def otlp_port(in_process: InProcessReceiver) -> AsyncIterator[str]:
-    """Listen for OTLP on a free port and yield its URL. On exit, wait until all data has reached `in_process`."""
-    receiver = OtlpReceiver(_SETTINGS, in_process.context)
-    receiver.consumers = dict.fromkeys(DataType, in_process)
+async def otlp_port(context: Context, consumer: Consumer) -> AsyncIterator[str]:
+    """Listen for OTLP on a free port and yield its URL. On exit, wait until all data has reached `consumer`."""
+    receiver = OtlpReceiver(_SETTINGS, context)
+    receiver.consumers = dict.fromkeys(DataType, consumer)
     try:
         await receiver.start()
         async with _shared_port(receiver.addresses) as endpoint:

@@ -12,12 +12,20 @@ from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.cli import render
 from capybara_collector.cli.agent.process import Outcome, run_child
 from capybara_collector.cli.options import ConfigOption, JsonOption, options
-from capybara_collector.cli.options.gate import BaselineOption, FailOnOption, WriteBaselineOption, gate_of
+from capybara_collector.cli.options.agent_command import TimeoutOption
+from capybara_collector.cli.options.gate import (
+    AllowUnjudgedOption,
+    BaselineOption,
+    FailOnOption,
+    WriteBaselineOption,
+    gate_of,
+)
 from capybara_collector.cli.pipelines.configuration import load
-from capybara_collector.cli.pipelines.judging import raised_by
+from capybara_collector.cli.pipelines.judging import limits_spending, raised_by
 from capybara_collector.cli.render.finding_table import print_findings, remark_on_muted
 from capybara_collector.cli.render.gate_report import STDOUT, announce_verdict, write_baseline_of, write_sarif
-from capybara_collector.debugger.gate import ANY, UNMUTED, Gate, GateResult, check_types
+from capybara_collector.debugger.blind_spots import ANY
+from capybara_collector.debugger.gate import UNMUTED, Gate, GateResult, check_types
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report.json_documents import finding_document
 from capybara_collector.report.units import plural
@@ -35,31 +43,37 @@ def exec_(
     fail_on: FailOnOption = None,
     baseline: BaselineOption = None,
     write_baseline: WriteBaselineOption = None,
+    allow_unjudged: AllowUnjudgedOption = False,
+    timeout: TimeoutOption = None,
     sarif: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a SARIF report; - is stdout.")] = None,
     config: ConfigOption = None,
     json: JsonOption = False,
 ) -> None:
     """Run a command, collect its traces and report their findings.
 
-    With --fail-on it is a CI gate. Exits 1 if the gate fails, and 2 if the command fails or sends the gate no runs.
-    With --json or `--sarif -`, the command's own output goes to stderr.
+    With --fail-on it is a CI gate. Exits 1 if the gate fails, and 2 if the command fails, or sends no runs or one
+    that cannot be judged. With --json or `--sarif -`, the command's own output goes to stderr.
     """
     if sarif and str(sarif).startswith("--"):
         raise CapybaraError("--sarif needs a file, or - for stdout")
     if json and sarif == STDOUT:
         raise CapybaraError("--json and `--sarif -` cannot share stdout")
-    gate = gate_of(fail_on, baseline, write_baseline)
+    gate = gate_of(fail_on, baseline, write_baseline, allow_unjudged)
     if gate.fail_on:
-        _check_can_fail(gate, raised_by(load(config, options(ctx)).plan))
+        plan = load(config, options(ctx)).plan
+        _check_can_fail(gate, raised_by(plan))
+        if ANY in gate.fail_on and limits_spending(plan):  # so that token counts are asked for
+            gate = replace(gate, fail_on=gate.fail_on | {"budget"})
     stdout = sys.stderr.fileno() if json or sarif == STDOUT else None
-    outcome = asyncio.run(run_child(command, options(ctx), config, stdout=stdout))
-    complete = not (outcome.status or outcome.interrupted)
+    outcome = asyncio.run(run_child(command, options(ctx), config, stdout=stdout, time_limit=timeout))
+    complete = not (outcome.status or outcome.interrupted or outcome.timed_out)
     with read_store(outcome.store) as store:
         result = gate.apply(store, outcome.runs)
         # An empty report would close every alert.
         if sarif and result.runs:
             write_sarif(store, result.findings, sarif, command, complete)
         passed = complete and not result.failing and bool(result.runs or not (fail_on or write_baseline or sarif))
+        passed &= gate.accepts(result.unjudged)
         if json:
             render.print_json(_document(store, outcome, result, passed))
         elif result.runs and sarif != STDOUT:
@@ -70,7 +84,7 @@ def exec_(
     announce_verdict(gate, result, complete)
     if not complete:
         ending = "was interrupted" if outcome.interrupted else f"failed with exit status {outcome.status}"
-        render.remark(f"capybara: the command {ending}")
+        render.remark(f"capybara: the command {'ran out of time, and was ended' if outcome.timed_out else ending}")
     if not result.runs:
         render.remark(f"capybara: {_NO_RUNS}")
     if not passed:
@@ -94,4 +108,5 @@ def _document(store: Reader, outcome: Outcome, result: GateResult, passed: bool)
         "findings": [finding_document(finding) for finding in result.findings],
         "failing": len(result.failing),
         "accepted": len(result.accepted),
+        "unjudged": result.unjudged,
     }

@@ -11,7 +11,8 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options import AuthorOption, JsonOption, store_location
 from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.render.tables import Cell, Column, table
-from capybara_collector.debugger.gate import ANY, check_types
+from capybara_collector.debugger.blind_spots import ANY
+from capybara_collector.debugger.gate import check_types
 from capybara_collector.pipeline.durations import AmbiguousError, parse_duration
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report import units

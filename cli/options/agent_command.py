@@ -7,14 +7,33 @@ from typing import Annotated
 import typer
 
 from capybara_collector.cli import render
+from capybara_collector.cli.options import checked
 from capybara_collector.debugger.cases import Launch
 from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.replay.consent import WARNING, to_confirm
+from capybara_collector.pipeline.durations import parse_duration
 from capybara_collector.pipeline.errors import CapybaraError
 
 CommandArgument = Annotated[
     list[str] | None,
     typer.Argument(metavar="[-- COMMAND...]", help="The agent's command. Default: the recorded one, once confirmed."),
+]
+
+
+def _parse_timeout(text: str) -> float:
+    seconds = float(text) if text.replace(".", "", 1).isdecimal() else parse_duration(text)
+    if seconds <= 0:
+        raise ValueError("a timeout must be above 0")
+    return seconds
+
+
+TimeoutOption = Annotated[
+    float | None,
+    typer.Option(
+        parser=checked(_parse_timeout),
+        metavar="TIME",
+        help="End the command and its children after this long, such as 30s. For a case, the default is 2min.",
+    ),
 ]
 
 _LONGEST = 1000  # A longer one could scroll its own beginning off the screen.

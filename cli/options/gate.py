@@ -18,10 +18,15 @@ BaselineOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Ignor
 WriteBaselineOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the problems found to FILE, as a new baseline.")
 ]
+AllowUnjudgedOption = Annotated[
+    bool, typer.Option("--allow-unjudged", help="Let --fail-on pass although some runs could not be judged.")
+]
 
 
-def gate_of(fail_on: Sequence[str] | None, baseline: Path | None, write_baseline: Path | None) -> Gate:
+def gate_of(
+    fail_on: Sequence[str] | None, baseline: Path | None, write_baseline: Path | None, allow_unjudged: bool
+) -> Gate:
     """Build a `Gate` from the command-line options."""
     if write_baseline and (fail_on or baseline):
         raise CapybaraError("--write-baseline cannot be combined with --fail-on or --baseline")
-    return Gate(parse_types(fail_on or ()), Baseline.read(baseline) if baseline else None)
+    return Gate(parse_types(fail_on or ()), Baseline.read(baseline) if baseline else None, allow_unjudged)

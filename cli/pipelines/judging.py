@@ -21,3 +21,9 @@ def judging_pipelines(pipelines: Iterable[PipelinePlan]) -> list[tuple[PipelineP
 def raised_by(plan: Plan) -> set[str]:
     """The types of finding that a configuration's detectors and rules can raise."""
     return {name for _, settings in judging_pipelines(plan.pipelines) for name in DetectorSet(settings.detectors).types}
+
+
+def limits_spending(plan: Plan) -> bool:
+    """Whether a configuration has a budget for cost or tokens."""
+    budgets = (dict(settings.detectors)["budget"] for _, settings in judging_pipelines(plan.pipelines))
+    return any(each.enabled and (each.max_cost_usd or each.max_tokens) for each in budgets)

@@ -36,12 +36,16 @@ class InProcessReceiver:
         self.scored: set[str] = set()  # the traces that got a score
         self.spans_from_events = 0
 
-    async def __call__(self, batch: Batch) -> None:
+    async def __call__(self, batch: Batch, own_traces: set[str] | None = None) -> None:
+        """The batch's trace ids are added to `traces`, and to `own_traces` for one sender of several."""
         if batch.data_type is not DataType.METRICS:
             made = events.spans_in(batch) if batch.data_type is DataType.LOGS else []
             self.spans_from_events += sum(each.size for each in made)
             for each in made or [batch]:
-                self.traces.update(map(bytes.hex, {item.trace_id for _, _, items in each.scopes() for item in items}))
+                ids = [*map(bytes.hex, {item.trace_id for _, _, items in each.scopes() for item in items})]
+                self.traces.update(ids)
+                if own_traces is not None:
+                    own_traces.update(ids)
         self.scored.update(score.trace for score in batch.scores if not score.fault)
         if consume := self._consumers.get(batch.data_type):
             await consume(batch)

@@ -43,9 +43,14 @@ def announce_verdict(gate: Gate, result: GateResult, complete: bool = True) -> N
             "--write-baseline makes one that holds for fresh runs."
         )
     runs = plural(result.runs, "run")
+    for spot in result.unjudged:
+        remark(f"Could not judge {plural(len(spot.runs), 'run')}, such as {safe(spot.runs[0])}: {spot.summary}.")
+        remark(f"  {spot.advice}")
     if result.failing:
         counts = Counter(safe(finding.type) for finding in result.failing).most_common()
         remark(f"The gate failed: {', '.join(f'{count:,} {name}' for name, count in counts)} in {runs}.")
+    elif not gate.accepts(result.unjudged):
+        remark("The gate failed, because it could not judge every run.")
     elif gate.fail_on and result.runs and complete:
         remark(f"The gate passed on {runs}.")
 

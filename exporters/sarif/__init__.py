@@ -13,7 +13,7 @@ from capybara_collector.report.sarif import Repository, sarif_log
 from capybara_collector.store.mutes import Mute, mute_of
 from capybara_collector.store.reader import read_store
 
-_FINGERPRINT = re.compile(r'"primaryLocationLineHash": "(\w+):')
+_FINGERPRINT = re.compile(r'"(?:capybara/v1|primaryLocationLineHash)": "(\w+)')  # 0.1.0 wrote it in the second
 
 
 class SarifSettings(Settings):

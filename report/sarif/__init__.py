@@ -48,7 +48,8 @@ def sarif_log(store: Reader, findings: Sequence[FindingRow], repository: Reposit
         text = f"{left_out} findings were left out, repeats first: GitHub shows at most {MAX_RESULTS}."
         invocation["toolExecutionNotifications"] = [{"level": "warning", "message": {"text": text}}]
     driver = {"name": "capybara", "version": version("capybara-collector"), "rules": [rules[id] for id in index]}
-    results = [_result(finding, index, places[finding.fingerprint]) for finding in kept]
+    hashes = {place: repository.line_hash(place) for place in set(places.values())}
+    results = [_result(each, index, place := places[each.fingerprint], hashes[place]) for each in kept]
     run = {"tool": {"driver": driver}, "invocations": [invocation], "results": results}
     return msgspec.json.format(msgspec.json.encode({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})) + b"\n"
 
@@ -86,7 +87,7 @@ def _rule(finding: FindingRow) -> Document:
     }
 
 
-def _result(finding: FindingRow, index: dict[str, int], place: SourceLocation) -> Document:
+def _result(finding: FindingRow, index: dict[str, int], place: SourceLocation, line_hash: str | None) -> Document:
     id = _rule_id(finding)
     region = {"startLine": place.line, "startColumn": 1, "endLine": place.line, "endColumn": 2}
     location = {"artifactLocation": {"uri": quote(place.path, errors="replace")}, "region": region}
@@ -97,8 +98,10 @@ def _result(finding: FindingRow, index: dict[str, int], place: SourceLocation) -
         "level": finding.severity,
         "message": {"text": _TAG_OPENING.sub("‹", text).translate(_ESCAPES)},
         "locations": [{"physicalLocation": location}],
-        # So one problem is one alert, which lasts through fresh runs and moved lines.
-        "partialFingerprints": {"primaryLocationLineHash": f"{finding.fingerprint}:1"},
+        "partialFingerprints": {
+            "primaryLocationLineHash": line_hash or f"{finding.fingerprint}:1",  # the only one that GitHub reads
+            "capybara/v1": finding.fingerprint,
+        },
         "properties": {name: _cut(getattr(finding, name), _NAME_BYTES) for name in ("run", "span", "service", "tool")},
     }
 

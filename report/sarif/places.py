@@ -1,6 +1,6 @@
 """Finds the source file and line that a SARIF result points at.
 
-Paths from a trace are only checked for existence under the repository's root, and never opened.
+Paths from a trace are looked up only under the repository's root. A file there is read only to hash one line.
 """
 
 import os
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from capybara_collector.report.sarif.line_hashes import line_hash
 from capybara_collector.store.queries.findings import FindingRow
 from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import Reader
@@ -24,6 +25,7 @@ _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh")
 _OCCURRENCES_TRIED = 3
 _SPANS_TRIED = 50
 _LONGEST_PATH = 500
+_LARGEST_SOURCE = 2**23
 
 
 class SourceLocation(NamedTuple):
@@ -53,6 +55,14 @@ class Repository:
             )
             places[fingerprint] = next(found, self._fallback)
         return places
+
+    def line_hash(self, place: SourceLocation) -> str | None:
+        """GitHub's fingerprint of a line, or None if there is no such line in a file of the repository."""
+        with suppress(OSError):
+            if self._has(place.path) and (path := (self._root / place.path).resolve()).is_relative_to(self._root):
+                with path.open("rb") as file:
+                    return line_hash(file.read(_LARGEST_SOURCE), place.line)
+        return None
 
     def _places(self, stored: StoredRun, finding: FindingRow) -> Iterator[SourceLocation]:
         views = [stored.details(span) for span in _nearest_first(stored, finding)]

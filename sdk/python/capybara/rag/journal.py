@@ -44,7 +44,9 @@ def append(record: bytes, pipeline: str) -> str:
                 session, run, gap = _next_session(folder, lock, pointer), 0, b""
                 file = os.open(f"{folder}/s{session}.jsonl", os.O_WRONLY | os.O_APPEND)
             name = f"s{session}r{run + 1}"
-            _write(file, b'%b%b,"capture":"%b","end":%d}\n' % (gap, record[:-1], name.encode(), now))
+            line = b'%b,"capture":"%b","end":%d}\n' % (record[:-1], name.encode(), now)
+            _write(file, gap + line)
+            _copy(line)
         finally:
             fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do: a fork may have copied the descriptor.
         _sync(file)  # After unlocking, so that writers wait for the disk together.
@@ -53,6 +55,14 @@ def append(record: bytes, pipeline: str) -> str:
         os.close(lock)
         if file is not None:
             os.close(file)
+
+
+def _copy(line: bytes) -> None:
+    """Hands a capture to the `capybara exec` that started this program, if it is still there."""
+    path = os.environ.get("CAPYBARA_CAPTURE_COPY")
+    if path and os.access(path, os.W_OK):
+        with open(path, "ab") as copy:
+            copy.write(line)
 
 
 def _sync(descriptor: int) -> None:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.debugger.equivalence import same_arguments, same_text
+from capybara_collector.debugger.provider_replies import Embedding, NativeReply, embeddings_in, native_reply
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import structure
 from capybara_collector.pipeline.model import Message, Role, recent
@@ -21,6 +23,10 @@ _RETURN_STYLES = ("text", "promise")
 _SDK_SCOPE = "capybara"
 _SAID_BY_MODEL = ("thinking", "assistant", "call")
 _NAMED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.*)", re.DOTALL)
+_HOSTED_ID = re.compile(r"(srvtoolu|mcptoolu|ws|fs|ci|ig|mcp)_")
+_CLOUDS = {"azure": re.compile(r"\baz(ure|\.ai)"), "gemini": re.compile("gemini|gemma|google|gcp|vertex")}
+# Mastra records these in place of the parts of a request that are not text.
+PREVIEW = re.compile(r"\[(?:tool: ([^\]\n]{1,200})|tool-result: [^\]\n]{1,200}|reasoning|image|file)\]")
 
 _Results = dict[tuple[str, ...], list[Message]]
 
@@ -32,6 +38,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     text: str
     call_id: str = ""
     name: str = ""
+    hosted: bool = False  # a call that the provider ran itself, or its result
 
 
 class Failure(Struct, frozen=True):
@@ -51,6 +58,9 @@ class RecordedCall(Struct, omit_defaults=True):
     finish: str = ""
     failure: Failure | None = None
     within_tool: bool = False  # so it is not asked for when that tool's result is served
+    context: bool = False  # of a neighbouring run: served if asked for, and never required
+    native: NativeReply | None = None
+    cloud: str = ""  # "azure" or "gemini", whose clients need variables of their own
 
 
 class ToolUse(Struct, eq=False, omit_defaults=True):
@@ -66,6 +76,13 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
     turn: str = ""  # the span of the turn that asked for it
     servable: bool = False  # a capybara SDK traced it, and so can stand in for it
     manners: list[str] = []  # "text" or "promise": how the function returned, which its output does not show
+    context: bool = False  # of a neighbouring run, or of the conversation before this one
+    follows_a_turn: bool = False  # it has a span, which began after a model call had
+
+    @property
+    def is_history(self) -> bool:
+        """Whether it is known only from the conversation that the run began with."""
+        return not self.turn and self.output is None and self.told is not None and not self.follows_a_turn
 
     def is_call(self, tool: str, arguments: str) -> bool:
         known = not self.arguments or any(same_arguments(each, arguments) for each in self.arguments)
@@ -85,6 +102,14 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
         return self.told if self.output is None else self.output
 
 
+class RecordedRun(Struct, omit_defaults=True):
+    """One of the runs in a recording."""
+
+    trace: str
+    question: str
+    context: bool = False
+
+
 class Recording(Struct, omit_defaults=True):
     """Everything needed to replay a run, independent of the store."""
 
@@ -94,11 +119,14 @@ class Recording(Struct, omit_defaults=True):
     command: list[str] = []  # untrusted, as is `cwd`
     cwd: str = ""
     failed: bool = False
+    runs: list[RecordedRun] = []
+    embeddings: list[Embedding] = []
 
     def tool_use(self, name: str) -> ToolUse:
         """Find a tool call by span id, call id, span id prefix, or the name of a tool that was called once."""
         found = (
             [use for use in self.tools if name in (*use.spans, use.call_id)]
+            or [use for use in self.tools if use.tool == name and not use.context]
             or [use for use in self.tools if use.tool == name]
             or [use for use in self.tools if any(span.startswith(name.lower()) for span in use.spans)]
         )
@@ -121,7 +149,14 @@ def record(stored: StoredRun, trace: str) -> Recording:
     failed = any(root.failed for root in stored.run.tree.roots)
     if not (stored.run.llm_calls or stored.run.tool_calls):
         raise CapybaraError("this run has no model or tool calls to replay or export")
-    return Recording(trace, list(_turns(stored)), tool_uses(stored), command, cwd, failed)
+    tools, runs = tool_uses(stored), [RecordedRun(trace, stored.question() or "")]
+    return Recording(trace, list(_turns(stored, tools)), tools, command, cwd, failed, runs, embeddings_of(stored))
+
+
+def embeddings_of(stored: StoredRun) -> list[Embedding]:
+    steps = (step for step in stored.run.tree.top_down if step.kind == "other")
+    spans = [step.span for step in steps if step.model or "embed" in step.name.lower()]
+    return [each for span in spans for each in embeddings_in(stored.details(span).attributes)]
 
 
 def tool_uses(stored: StoredRun) -> list[ToolUse]:
@@ -133,6 +168,7 @@ def tool_uses(stored: StoredRun) -> list[ToolUse]:
     for use in uses:
         if use.tool in texts and "text" not in use.manners:
             use.manners.append("text")
+        use.context = use.is_history
     return uses
 
 
@@ -153,28 +189,63 @@ def _parts(messages: Iterable[Message]) -> list[Part]:
     return parts
 
 
-def _turns(stored: StoredRun) -> Iterator[RecordedCall]:
+def _turns(stored: StoredRun, tools: list[ToolUse]) -> Iterator[RecordedCall]:
     calls, by_id = stored.run.llm_calls, stored.run.tree.by_id
     asked = [_asked(stored, call) for call in calls]
     in_tools: set[str] = set()
     for step in stored.run.tree.top_down:
         if step.parent in in_tools or (step.parent in by_id and by_id[step.parent].kind == "tool"):
             in_tools.add(step.span)
+    unasked: dict[str, list[ToolUse]] = defaultdict(list)
+    for use in reversed(tools):
+        unasked[use.tool].append(use)
     for position, call in enumerate(calls):
         step, said = call.step, _parts(stored.outputs(call.content_span))
         failure = _failure(stored, call.spans, "") if step.failed and not said else None
         if not (said or failure) and position + 1 < len(calls):  # The next request repeats what was not recorded.
             said = [part for part in recent(asked[position + 1]) if part.role in _SAID_BY_MODEL]
-        # A call that comes with its result was run by the provider.
-        settled = {part.call_id for part in said if part.role == "result"}
-        if any(part.role == "call" for part in said):  # so an `output` repeats the arguments of an answering tool
-            said = [part for part in said if part.role != "output"]
-        reply = [
-            Part("assistant", part.text) if part.role == "output" else part
-            for part in said
-            if part.role in (*_SAID_BY_MODEL, "output") and not (part.role == "call" and part.call_id in settled)
-        ]
-        yield RecordedCall(step.span, step.model, asked[position], reply, step.finish, failure, step.span in in_tools)
+            said = [each for part in said for each in _without_previews(part, step.span, unasked)]
+        details = [stored.details(span).attributes for span in call.spans]
+        address = " ".join(str(each.get(key, "")) for each in details for key in ("server.address", "llm.provider"))
+        names = f"{step.provider} {step.model} {step.name} {address}".lower()
+        yield RecordedCall(
+            step.span,
+            step.model,
+            asked[position],
+            _reply(said),
+            step.finish,
+            failure,
+            step.span in in_tools,
+            native=native_reply(details),
+            cloud=next((cloud for cloud, pattern in _CLOUDS.items() if pattern.search(names)), ""),
+        )
+
+
+def _without_previews(part: Part, turn: str, unasked: dict[str, list[ToolUse]]) -> Iterator[Part]:
+    """Replace each preview of a tool call with the next recorded call of that tool."""
+    names = [name for name in PREVIEW.findall(part.text) if unasked.get(name)] if part.role == "assistant" else []
+    if not names:
+        yield part
+    elif text := PREVIEW.sub("", part.text).strip():
+        yield replace(part, text=text)
+    for use in (unasked[name].pop() for name in names if unasked[name]):
+        use.turn = turn
+        yield Part("call", "".join(use.arguments[:1]), use.call_id, use.tool)
+
+
+def _reply(said: list[Part]) -> list[Part]:
+    calls = {part.call_id for part in said if part.role == "call"}
+    # A call that comes with its result was run by the provider.
+    hosted = {part.call_id for part in said if part.role == "result"} | set(filter(_HOSTED_ID.match, calls))
+    reply = []
+    for part in said:
+        if part.role in ("call", "result"):
+            reply.append(replace(part, hosted=part.call_id in hosted))
+        elif part.role in _SAID_BY_MODEL:
+            reply.append(part)
+        elif part.role == "output" and not calls:  # or else it repeats the arguments of an answering tool
+            reply.append(Part("assistant", part.text))
+    return reply
 
 
 def _asked(stored: StoredRun, call: Call) -> list[Part]:
@@ -204,6 +275,7 @@ def _tool_use(stored: StoredRun, call: ToolCall, told: str | None) -> ToolUse:
         call.asked_by.step.span if call.asked_by else "",
         traced,
         [each for each in _RETURN_STYLES if noted.get(f"capybara.{each}")],
+        follows_a_turn=bool(call.call) and any(first.step.start < call.time for first in stored.run.llm_calls[:1]),
     )
 
 

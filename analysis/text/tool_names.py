@@ -47,14 +47,18 @@ class ToolName(NamedTuple):
 @lru_cache(maxsize=4096)
 def read_name(tool: str) -> ToolName:
     """Classify a tool by the verbs and nouns in its name."""
-    # Clients prefix the tools of an MCP server or a plugin with its name.
-    words = [word.lower() for word in _WORDS.findall(_AFTER_PREFIX.split(tool[:200])[-1])]
+    words = words_in(tool)
     subjects = {word.removesuffix("s") for word in words if word not in _CATEGORIES and word not in _FILLERS}
     if not _WRITES.isdisjoint(words):
         subjects.add("file")
     if (category := _category(words)) != "action":
         return ToolName(category, frozenset(subjects))
     return ToolName(category, frozenset(subjects), kinds_of(_verbs_in(words)), kinds_of(words, RELATED))
+
+
+def words_in(tool: str) -> list[str]:
+    """The words of a tool's name, without the name of its MCP server or plugin, which clients put first."""
+    return [word.lower() for word in _WORDS.findall(_AFTER_PREFIX.split(tool[:200])[-1])]
 
 
 def _verbs_in(words: list[str]) -> list[str]:

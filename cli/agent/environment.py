@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from urllib.parse import quote
+from uuid import uuid4
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _OPT_IN = "OTEL_SEMCONV_STABILITY_OPT_IN"
@@ -42,9 +43,10 @@ def environment(
         "no_proxy": direct,
         "NO_PROXY": direct,
     }
-    if resource:
-        pairs = (f"{key}={quote(value, safe='')}" for key, value in resource.items())
-        ours["OTEL_RESOURCE_ATTRIBUTES"] = _listed(inherited.get("OTEL_RESOURCE_ATTRIBUTES"), *pairs)
+    # The id tells which traces one start of a program made. The user's own comes later, and so wins.
+    pairs = (f"{key}={quote(value, safe='')}" for key, value in resource.items())
+    attributes = filter(None, [inherited.get("OTEL_RESOURCE_ATTRIBUTES"), *pairs])
+    ours["OTEL_RESOURCE_ATTRIBUTES"] = _listed(f"service.instance.id={uuid4()}", *attributes)
     return _UNLESS_SET | kept | _capturing(inherited, command) | ours
 
 

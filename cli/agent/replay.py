@@ -20,6 +20,7 @@ from capybara_collector.debugger.replay.endpoint import serving
 from capybara_collector.debugger.replay.player import Mode, Player
 from capybara_collector.debugger.replay.providers import live_hosts
 from capybara_collector.debugger.replay.report import Replay, cautions, conclude
+from capybara_collector.debugger.sessions import runs_to_judge
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.processors.normalise.parts import message_parts
 from capybara_collector.report.safe_text import safe
@@ -47,6 +48,7 @@ async def replay_run(
     """
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     player = Player(recording, mode, lambda: loop.call_later(_SECONDS_TO_END, stop.set))
+    player.check_start()
     async with serving(player, read_messages, os.environ) as variables:
         outcome = await run_child(
             command,
@@ -63,9 +65,8 @@ async def replay_run(
     if outcome.interrupted:
         raise KeyboardInterrupt
     with read_store(outcome.store) as store:
-        runs = [run for run in map(store.run, outcome.runs) if run.llm_calls or run.tool_calls]
-    main = max(runs, key=lambda run: run.llm_calls + run.tool_calls, default=None)
-    return conclude(player, outcome.status, main.trace if main else None, outcome.store)
+        runs = runs_to_judge(store, recording, list(map(store.run, outcome.runs)))
+    return conclude(player, outcome.status, runs, outcome.store)
 
 
 async def try_case(
@@ -76,7 +77,7 @@ async def try_case(
     The new run is kept only if `options` names a store. With no API key or base URL in the environment, recorded
     replies are served for as long as the requests match.
     """
-    mode = Mode(live_model=bool(live_hosts(os.environ)), tests_fix=True)
+    mode = Mode(live_model=bool(live_hosts(os.environ, case.recording)), tests_fix=True)
     for caution in cautions(case.recording, mode, os.environ):
         render.remark(safe(caution))
     with tempfile.TemporaryDirectory(prefix="capybara-") as folder:

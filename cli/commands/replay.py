@@ -14,12 +14,13 @@ from capybara_collector.cli import render
 from capybara_collector.cli.agent.replay import replay_run
 from capybara_collector.cli.options import ConfigOption, JsonOption, options
 from capybara_collector.cli.options.agent_command import CommandArgument, launch_of
-from capybara_collector.cli.options.named_run import RunArgument, named_run
+from capybara_collector.cli.options.named_run import named_run
+from capybara_collector.cli.options.recorded_runs import recorded_runs
 from capybara_collector.cli.render import styled
 from capybara_collector.cli.render.diff_report import print_diff
 from capybara_collector.cli.render.first_difference import first_difference
 from capybara_collector.debugger.diff import diff_runs
-from capybara_collector.debugger.recording import Recording, record
+from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.replay.player import Edit, Mode
 from capybara_collector.debugger.replay.report import Replay, cautions
 from capybara_collector.pipeline.errors import CapybaraError
@@ -32,7 +33,7 @@ from capybara_collector.store.reader import read_store
 
 def replay(
     ctx: typer.Context,
-    run: RunArgument,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, `latest`, or a session's id.")],
     command: CommandArgument = None,
     span: Annotated[
         str | None, typer.Option(metavar="ID", help="The tool call to edit: its span id, call id or tool's name.")
@@ -40,7 +41,8 @@ def replay(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="A file with that call's new result.")] = None,
     live_model: Annotated[bool, typer.Option("--live-model", help="Call the real model on every turn.")] = False,
     run_tools: Annotated[
-        bool, typer.Option("--run-tools", help="Once the real model is in use, really run tool calls not recorded.")
+        bool,
+        typer.Option("--run-tools", help="Really run tools that no SDK serves and, once live, calls not recorded."),
     ] = False,
     config: ConfigOption = None,
     json: JsonOption = False,
@@ -48,11 +50,8 @@ def replay(
     """Rerun your agent on a run's recorded model replies and tool results."""
     if (span is None) != (output is None):
         raise CapybaraError("--span and --output go together: the call to edit, and the file with its new result")
-    if run_tools and not (output or live_model):
-        raise CapybaraError("--run-tools needs --live-model or an edit: an unedited replay keeps to the recording")
-    with named_run(ctx, run) as (store, row):
-        recording = record(store.load(row.key), row.trace)
-    edit = Edit(recording.tool_use(span or ""), read_text(output).rstrip("\n")) if output else None
+    with recorded_runs(ctx, run) as (_, _, recording):
+        edit = Edit(recording.tool_use(span or ""), read_text(output).rstrip("\n")) if output else None
     mode = Mode(edit, live_model, run_tools)
 
     for caution in cautions(recording, mode, os.environ):
@@ -73,24 +72,27 @@ def replay(
 def _report(ctx: typer.Context, recording: Recording, result: Replay, json: bool) -> None:
     document: dict[str, Any] = asdict(result)
     document |= {"store": str(result.store), "final_answer": None, "findings": [], "diff": None}
-    difference = None
-    if result.trace:
-        with named_run(ctx, recording.trace, True) as (old_store, old), read_store(result.store) as store:
-            row = store.resolve(result.trace)
+    originals = [run.trace for run in recording.runs if not run.context]
+    pairs = [(recording.trace, result.trace)] if result.trace else []
+    if len(originals) == len(result.traces) > 1:
+        pairs = list(zip(originals, result.traces, strict=True))
+    for original, trace in pairs:
+        with named_run(ctx, original, True) as (old_store, old), read_store(result.store) as store:
+            row = store.resolve(trace)
             new = store.load(row.key)
             difference = diff_runs(old_store.load(old.key), new)
-            document |= {"final_answer": new.answer(), "findings": row.findings}
+            findings = list(dict.fromkeys([*document["findings"], *row.findings]))
+            document |= {"final_answer": new.answer(), "findings": findings}
             document["diff"] = diff_document(difference, old.id, row.id)
+        if not (json or result.stop):
+            render.print_lines([""])
+            print_diff(difference)
+            render.print_lines([f"Findings: {_listed(old.findings)} → {_listed(row.findings)}"])
     if json:
         render.print_json(document)
         return
-    if difference and not result.stop:
-        render.print_lines([""])
-        print_diff(difference)
-        render.print_lines([f"Findings: {_listed(old.findings)} → {_listed(document['findings'])}"])
     render.print_lines(["", *_summary(result)])
-    if result.trace:
-        render.print_lines([f"Stored as {result.trace[:8]}, a replay of {result.original[:8]}."])
+    render.print_lines(f"Stored as {trace[:8]}, a replay of {original[:8]}." for original, trace in pairs)
     if result.stop:
         render.print_lines([styled(f"Stopped: {safe(result.stop.reason)}.", "error")])
         render.print_lines(first_difference(result.stop.recorded, result.stop.given))

@@ -6,15 +6,12 @@ from typing import Annotated
 import typer
 
 from capybara_collector.cli.options import AllOption, JsonOption, store_location
-from capybara_collector.cli.options.named_run import found_run
+from capybara_collector.cli.options.named_run import found_run, is_surely_run
 from capybara_collector.cli.render.run_report import print_run
 from capybara_collector.cli.render.session_report import print_session
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report.sessions import read_session
-from capybara_collector.store.queries.run_ids import LATEST
-from capybara_collector.store.reader import RunRow, read_store
-
-_SURE_PREFIX = 8  # characters of a run's id, which no session's id matches by chance
+from capybara_collector.store.reader import read_store
 
 
 def show(
@@ -32,12 +29,8 @@ def show(
             if not _show_session(ctx, run, everything, json):
                 raise
         else:
-            if _is_surely_run(run, row) or not _show_session(ctx, run, everything, json):
+            if is_surely_run(run, row) or not _show_session(ctx, run, everything, json):
                 print_run(store, row, json, unfold)
-
-
-def _is_surely_run(name: str, row: RunRow) -> bool:
-    return name in (LATEST, row.id, row.trace) or (len(name) >= _SURE_PREFIX and name != row.session)
 
 
 def _show_session(ctx: typer.Context, id: str, everything: bool, json: bool) -> bool:

@@ -21,6 +21,13 @@ from capybara_collector.store.retention import erasures
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, or `latest`.")]
 OptionalRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Only this run: id, id prefix or `latest`.")]
 
+_SURE_PREFIX = 8  # characters of a run's id, which no session's id matches by chance
+
+
+def is_surely_run(name: str, row: RunRow) -> bool:
+    """Whether `name` means this run, even if a session has that name too."""
+    return name in (LATEST, row.id, row.trace) or (len(name) >= _SURE_PREFIX and name != row.session)
+
 
 @contextmanager
 def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:

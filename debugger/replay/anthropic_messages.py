@@ -1,24 +1,26 @@
 """Replay support for Anthropic's Messages API."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
+from capybara_collector.analysis.secrets.scanner import MASK
+from capybara_collector.debugger.provider_replies import Json, objects
 from capybara_collector.debugger.recording import Part, RecordedCall
-from capybara_collector.debugger.replay.api import REPLAY_MARKER, Api, Event, Json, new_id, objects
+from capybara_collector.debugger.replay.api import REPLAY_MARKER, Api, Event, native_items, new_id
 from capybara_collector.pipeline.jsontext import dumps, structure
 
-_STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+_STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal", "pauseturn": "pause_turn"}
 
 
 class AnthropicMessages(Api):
     """Reads requests and builds responses and streams in the Messages format."""
 
-    provider = "anthropic"
-    path = "/messages"
+    path = re.compile(r"/messages$")
 
     def for_real_model(self, request: Json) -> Json:
         messages = [
-            each | {"content": [block for block in blocks if block.get("signature") != REPLAY_MARKER]}
+            each | {"content": [block for block in blocks if not _is_unsigned(block)]}
             if (blocks := objects(each.get("content")))
             else each
             for each in objects(request.get("messages"))
@@ -37,14 +39,17 @@ class AnthropicMessages(Api):
         holder["content"] = text
 
     def response(self, request: Json, turn: RecordedCall) -> Json:
-        asks = any(part.role == "call" for part in turn.reply)
+        names = {part.call_id: part.name for part in turn.reply if part.name}
+        content = native_items(turn, "messages") or [_block(part, names) for part in turn.reply]
+        asks = any(block.get("type") == "tool_use" for block in content)
+        stop_reason = turn.native.stop_reason if turn.native else ""
         return {
             "id": new_id("msg_"),
             "type": "message",
             "role": "assistant",
             "model": turn.model or request.get("model"),
-            "content": [_block(part) for part in turn.reply],
-            "stop_reason": _STOP_REASONS.get(turn.finish, "tool_use" if asks else "end_turn"),
+            "content": content,
+            "stop_reason": stop_reason or _STOP_REASONS.get(turn.finish, "tool_use" if asks else "end_turn"),
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
@@ -58,11 +63,23 @@ class AnthropicMessages(Api):
             yield name, {"type": name, **data}
 
 
-def _block(part: Part) -> Json:
+def _is_unsigned(block: Json) -> bool:
+    signature = str(block.get("signature"))
+    return signature == REPLAY_MARKER or MASK.search(signature) is not None
+
+
+def _block(part: Part, names: dict[str, str]) -> Json:
+    is_mcp = part.call_id.startswith("mcptoolu_")
+    if part.role == "result":
+        tool = "mcp" if is_mcp else re.sub(r"^tool_search.*", "tool_search", names.get(part.call_id, "web_search"))
+        content = structure(part.text)
+        content = [{"type": "text", "text": part.text}] if content is None else content
+        return {"type": f"{tool}_tool_result", "tool_use_id": part.call_id, "content": content}
     if part.role == "thinking":
         return {"type": "thinking", "thinking": part.text, "signature": REPLAY_MARKER}
     if part.role == "call":
-        return {"type": "tool_use", "id": part.call_id, "name": part.name, "input": structure(part.text) or {}}
+        kind = "mcp_tool_use" if is_mcp else "server_tool_use" if part.hosted else "tool_use"
+        return {"type": kind, "id": part.call_id, "name": part.name, "input": structure(part.text) or {}}
     return {"type": "text", "text": part.text}
 
 
@@ -71,9 +88,12 @@ def _events(response: Json) -> Iterator[tuple[str, Json]]:
     begun: Json = response | dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 0}}
     yield "message_start", {"message": begun}
     for index, block in enumerate(response["content"]):
-        words = {key: block[key] for key in ("text", "thinking", "signature") if key in block}
+        words = {key: block[key] for key in ("text", "thinking", "signature") if block.get(key)}
         deltas = [{"type": f"{key}_delta", key: value} for key, value in words.items()]
         opening = block | dict.fromkeys(words, "")
+        if citations := objects(block.get("citations")):
+            deltas += [{"type": "citations_delta", "citation": each} for each in citations]
+            opening["citations"] = []
         if "input" in block:
             deltas.append({"type": "input_json_delta", "partial_json": dumps(block["input"])})
             opening["input"] = {}

@@ -1,13 +1,14 @@
 """The interface that the replay server uses to speak each model API."""
 
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from capybara_collector.debugger.provider_replies import Json
 from capybara_collector.debugger.recording import RecordedCall
 
-Json = dict[str, Any]
 Event = tuple[str, Json | str]  # a server-sent event's name, if it has one, and its data
 
 # In every id and signature that a replay makes up, so that none is passed to a real model.
@@ -22,8 +23,9 @@ def reply_text(turn: RecordedCall, role: str) -> str:
     return "".join(part.text for part in turn.reply if part.role == role)
 
 
-def objects(value: Any) -> list[Json]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+def native_items(turn: RecordedCall, api: str) -> list[Json]:
+    """Return the reply as the provider wrote it, if it was recorded so and in this API."""
+    return turn.native.items if turn.native and turn.native.api == api else []
 
 
 class Api(ABC):
@@ -32,8 +34,14 @@ class Api(ABC):
     Recorded replies report zero tokens, as they cost nothing.
     """
 
-    provider: str
-    path: str
+    path: re.Pattern[str]
+
+    def streams(self, path: str, request: Json) -> bool:
+        return bool(request.get("stream"))
+
+    def whole_reply_url(self, url: str) -> str:
+        """Return the URL that gives the same reply without streaming it."""
+        return url
 
     def expand_references(self, request: Json) -> Json:
         """Return the request with references to our earlier responses replaced by their contents."""

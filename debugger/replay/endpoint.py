@@ -6,33 +6,28 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from aiohttp import ClientError, ClientSession, ClientTimeout, web
-from yarl import URL
+from aiohttp import ClientSession, ClientTimeout, web
 
+from capybara_collector.debugger.provider_replies import Json
 from capybara_collector.debugger.recording import Failure, Part
+from capybara_collector.debugger.replay import embeddings
 from capybara_collector.debugger.replay.anthropic_messages import AnthropicMessages
-from capybara_collector.debugger.replay.api import Api, Json
+from capybara_collector.debugger.replay.api import Api
+from capybara_collector.debugger.replay.gemini import Gemini
+from capybara_collector.debugger.replay.live_model import LiveModel
 from capybara_collector.debugger.replay.openai_chat import OpenAIChat
 from capybara_collector.debugger.replay.openai_responses import OpenAIResponses
 from capybara_collector.debugger.replay.player import Player, Stop, StoppedError
-from capybara_collector.debugger.replay.providers import PROVIDERS, STAND_IN_KEY, redirection
+from capybara_collector.debugger.replay.providers import PROVIDERS, redirection
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import dumps, structure
-from capybara_collector.pipeline.network.outbound import proxy_for
 
 # Reads an API's messages as `normalise` read the recorded ones.
 MessageReader = Callable[[list[Any]], list[Part]]
 
 _MAX_REQUEST = 256 << 20
 _LIVE_TIMEOUT = ClientTimeout(total=900, sock_connect=30)
-_HOP_HEADERS = {
-    "host",
-    "connection",
-    "content-length",
-    "accept-encoding",
-    "content-encoding",
-    "transfer-encoding",
-}
+_ROUTES = "|".join([*PROVIDERS, "bedrock", "rerouted"])
 _HTTP_ERROR = re.compile(r"\b[45]\d\d\b")
 
 
@@ -44,60 +39,70 @@ async def serving(player: Player, read: MessageReader, environment: Mapping[str,
     """
     root = f"/{secrets.token_urlsafe(24)}"  # Other users of the machine can reach the port.
     async with ClientSession(timeout=_LIVE_TIMEOUT) as client:
-        endpoint = _Endpoint(player, read, environment, client)
+        endpoint = _Endpoint(player, read, LiveModel(client, environment))
         app = web.Application(client_max_size=_MAX_REQUEST)
         app.router.add_post(f"{root}/hello", endpoint.hello)
         app.router.add_post(f"{root}/tool", endpoint.tool)
-        app.router.add_route("*", f"{root}/{{provider:{'|'.join(PROVIDERS)}}}/{{path:.*}}", endpoint.model)
+        app.router.add_route("*", f"{root}/{{provider:{_ROUTES}}}/{{path:.*}}", endpoint.model)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         try:
             await web.TCPSite(runner, "127.0.0.1", 0).start()
-            yield redirection(f"http://127.0.0.1:{runner.addresses[0][1]}{root}", environment)
+            yield redirection(f"http://127.0.0.1:{runner.addresses[0][1]}{root}", environment, player.recording)
         finally:
             await runner.cleanup()
 
 
 class _Endpoint:
-    def __init__(
-        self, player: Player, read: MessageReader, environment: Mapping[str, str], client: ClientSession
-    ) -> None:
-        self._player, self._read, self._environment, self._client = player, read, environment, client
-        self._apis = (OpenAIChat(), OpenAIResponses(), AnthropicMessages())
+    def __init__(self, player: Player, read: MessageReader, live: LiveModel) -> None:
+        self._player, self._read, self._live = player, read, live
+        self._apis = (OpenAIChat(), OpenAIResponses(), AnthropicMessages(), Gemini())
+        self._embeddings = embeddings.Embeddings(player.recording.embeddings)
 
-    async def hello(self, _: web.Request) -> web.Response:
+    async def hello(self, request: web.Request) -> web.Response:
+        if isinstance(tools := (await _object(request)).get("tools"), list):
+            self._player.guard.wrapped.update(map(str, tools))
         return _json({})
 
     async def tool(self, request: web.Request) -> web.Response:
         call = await _object(request)
+        call_id = str(call["call_id"] or "") if "call_id" in call else None
         try:
-            outcome = self._player.outcome_of(str(call.get("tool")), dumps(call.get("arguments", {})))
+            outcome = self._player.outcome_of(str(call.get("tool")), dumps(call.get("arguments", {})), call_id)
         except StoppedError as stop:
             return _json({"action": "stop", "message": str(stop)})
         if outcome is None:
             return _json({"action": "run"})
-        manner = dict.fromkeys(self._player.served[-1].manners, True)
+        use, edit = self._player.served[-1], self._player.mode.edit
+        manner: Json = dict.fromkeys(use.manners, True)
+        if call_id is not None and use.told is not None and not (edit and edit.use is use):
+            manner["told"] = use.told
         if isinstance(outcome, Failure):
             return _json({"action": "raise", "type": outcome.type, "message": outcome.message, **manner})
         return _json({"action": "return", "output": outcome, **manner})
 
     async def model(self, request: web.Request) -> web.Response:
-        provider, path = request.match_info["provider"], f"/{request.match_info['path']}".removeprefix("/v1")
-        api = next((api for api in self._apis if (api.provider, api.path) == (provider, path)), None)
+        path, is_post = f"/{request.match_info['path']}", request.method == "POST"
+        api = next((api for api in self._apis if api.path.search(path) and "/threads/" not in path), None)
         try:
             self._player.check_running()
-            if api and request.method == "POST":
-                return await self._answer_model_call(api, request)
+            if api and is_post:
+                return await self._answer_model_call(api, path, request)
+            embeds = is_post and embeddings.PATH.search(path)
+            if embeds and (response := self._embeddings.response(path, await _object(request))):
+                return _json(response)
             if self._player.is_live:
-                return await self._forward(request, path, await request.read())
-            if request.method != "POST":
+                return await self._live.forward(request, await request.read())
+            if not is_post:
                 return _error(404, "a replay serves model calls only")
-            reason = f"the program called {path}, which a replay cannot serve; --live-model passes it on"
-            raise self._player.halt(Stop(reason))
+            lack = "for vectors that the trace does not hold" if embeds else "which a replay cannot serve"
+            raise self._player.halt(Stop(f"the program called {path}, {lack}; --live-model passes it on"))
         except StoppedError as stop:
             return _error(400, str(stop))
+        except CapybaraError as error:
+            return _error(400, str(self._player.halt(Stop(str(error), is_error=True))))
 
-    async def _answer_model_call(self, api: Api, request: web.Request) -> web.Response:
+    async def _answer_model_call(self, api: Api, path: str, request: web.Request) -> web.Response:
         body = api.expand_references(await _object(request))
         turn = self._player.turn_for(self._read(api.messages(body)))
         if turn and turn.failure:
@@ -106,14 +111,14 @@ class _Endpoint:
         if turn:
             response = api.response(body, turn)
         else:
-            live = await self._forward(request, api.path, dumps(self._for_real_model(api, body)).encode())
+            live = await self._live.forward(request, dumps(self._for_real_model(api, body)).encode(), api)
             if live.status != 200:
                 return live
             response = structure(live.text or "")
             if not isinstance(response, dict):
                 raise self._player.halt(Stop("the live model's reply is not a JSON object", is_error=True))
-            self._player.check_live_reply(self._read(api.reply(response)))
-        if not body.get("stream"):
+        self._player.check_reply(self._read(api.reply(response)), is_live=not turn)
+        if not api.streams(path, body):
             return _json(response)
         events = (
             (f"event: {name}\n" if name else "") + f"data: {data if isinstance(data, str) else dumps(data)}\n\n"
@@ -129,37 +134,6 @@ class _Endpoint:
                 api.set_result(holder, text)
         # Never as a stream: the whole reply is checked before the program sees any of it.
         return {key: value for key, value in api.for_real_model(body).items() if not key.startswith("stream")}
-
-    async def _forward(self, request: web.Request, path: str, body: bytes) -> web.Response:
-        name = request.match_info["provider"]
-        provider = PROVIDERS[name]
-        if not (url := provider.url(self._environment)):
-            raise self._player.halt(Stop(f"this call needs the real model: {provider.advice}", is_error=True))
-        if name == "anthropic" and not url.endswith("/v1"):
-            url += "/v1"
-        headers = {key.lower(): value for key, value in request.headers.items() if STAND_IN_KEY not in value}
-        headers = {key: value for key, value in headers.items() if key not in _HOP_HEADERS}
-        try:
-            async with self._client.request(
-                request.method,
-                url + path,
-                params=request.query,
-                data=body,
-                headers=provider.credentials(self._environment) | headers,
-                proxy=proxy_for(URL(url)),
-                allow_redirects=False,
-            ) as live:
-                advice = {key: value for key, value in live.headers.items() if "retry" in key.lower()}
-                content = await live.read()
-        except CapybaraError as error:
-            raise self._player.halt(Stop(str(error), is_error=True)) from None
-        except (ClientError, TimeoutError, ValueError) as error:
-            reason = f"cannot reach the live model ({type(error).__name__}); check {provider.url_variables[0]}"
-            raise self._player.halt(Stop(reason, is_error=True)) from None
-        if live.status in (401, 403):
-            reason = f"the live model refused the key (HTTP {live.status}): {provider.advice}"
-            raise self._player.halt(Stop(reason, is_error=True))
-        return web.Response(body=content, status=live.status, content_type=live.content_type, headers=advice)
 
 
 async def _object(request: web.Request) -> Json:

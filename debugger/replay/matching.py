@@ -5,10 +5,12 @@ from copy import copy
 from itertools import chain, groupby, islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from capybara_collector.debugger.equivalence import same_arguments, same_text
+from capybara_collector.debugger.equivalence import same_arguments
 from capybara_collector.debugger.match_pool import MatchPool
-from capybara_collector.debugger.recording import Part
+from capybara_collector.debugger.recording import PREVIEW, Part
+from capybara_collector.debugger.replay.fresh_values import same_prompt
 
 # Whether a text is another wording of a recorded result.
 Rewording = Callable[[Part, str], bool]
@@ -46,9 +48,19 @@ def difference(
         lacking = len(old) > shared
         return Difference(_name(extra), _shown(extra) if lacking else None, None if lacking else _shown(extra), shared)
     old_system, new_system = _joined(recorded, "system"), _joined(given, "system")
-    if old_system and not same_text(old_system, new_system):  # Some sources leave it out.
+    if old_system and not same_prompt(old_system, new_system):  # Some sources leave it out.
         return Difference(_NAMES["system"], old_system, new_system or None, len(old))
     return None
+
+
+def has_previews(recorded: Sequence[Part]) -> bool:
+    """Whether the source wrote a placeholder where the request had a tool call or an image."""
+    return any(part.role in ("user", "assistant") and PREVIEW.search(part.text) for part in recorded)
+
+
+def prose_of(parts: Sequence[Part]) -> list[Part]:
+    """Return the parts without tool calls, results and previews."""
+    return [replace(part, text=PREVIEW.sub("", part.text)) for part in parts if part.role not in ("call", "result")]
 
 
 def _speaker_turns(parts: Sequence[Part]) -> list[list[Part]]:
@@ -96,7 +108,7 @@ def _same(recorded: Part, given: Part, rewords: Rewording) -> bool:
         return False
     if recorded.role == "call":
         return recorded.name in ("", given.name) and same_arguments(recorded.text, given.text)
-    if same_text(recorded.text, given.text):
+    if same_prompt(recorded.text, given.text):
         return True
     if recorded.role == "result":
         return rewords(recorded, given.text)

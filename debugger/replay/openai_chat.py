@@ -1,11 +1,14 @@
 """Replay support for OpenAI's Chat Completions API."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from capybara_collector.debugger.recording import RecordedCall
-from capybara_collector.debugger.replay.api import Api, Event, Json, new_id, objects, reply_text
+from capybara_collector.debugger.provider_replies import Json, objects
+from capybara_collector.debugger.recording import Part, RecordedCall
+from capybara_collector.debugger.replay.api import Api, Event, native_items, new_id, reply_text
+from capybara_collector.debugger.replay.openai_items import custom_input
 
 # Also by their other names: OpenLLMetry looks there after a zero, and loses the reply if it finds nothing.
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens", "output_tokens")
@@ -14,8 +17,7 @@ _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens",
 class OpenAIChat(Api):
     """Reads requests and builds responses and streams in the Chat Completions format."""
 
-    provider = "openai"
-    path = "/chat/completions"
+    path = re.compile(r"/chat/completions$")
 
     def messages(self, request: Json) -> list[Any]:
         return objects(request.get("messages"))
@@ -27,11 +29,8 @@ class OpenAIChat(Api):
         holder["content"] = text
 
     def response(self, request: Json, turn: RecordedCall) -> Json:
-        calls = [
-            {"id": part.call_id, "type": "function", "function": {"name": part.name, "arguments": part.text or "{}"}}
-            for part in turn.reply
-            if part.role == "call"
-        ]
+        calls = [_call(part, request) for part in turn.reply if part.role == "call" and not part.hosted]
+        calls = native_items(turn, "chat") or calls
         message: Json = {"role": "assistant", "content": reply_text(turn, "assistant") or (None if calls else "")}
         if calls:
             message["tool_calls"] = calls
@@ -61,3 +60,10 @@ class OpenAIChat(Api):
         if (request.get("stream_options") or {}).get("include_usage"):
             yield "", chunk | {"choices": [], "usage": response.get("usage")}
         yield "", "[DONE]"
+
+
+def _call(part: Part, request: Json) -> Json:
+    customs = objects([tool.get("custom") for tool in objects(request.get("tools"))])
+    if any(each.get("name") == part.name for each in customs):
+        return {"id": part.call_id, "type": "custom", "custom": {"name": part.name, "input": custom_input(part.text)}}
+    return {"id": part.call_id, "type": "function", "function": {"name": part.name, "arguments": part.text or "{}"}}

@@ -1,17 +1,20 @@
 """Decides whether each call in a replay is served from the recording, run for real, or stops the replay."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from capybara_collector.analysis.calls.tool_aliases import index_keys, same_tool, search_keys
-from capybara_collector.debugger.equivalence import MatchKeys
+from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.debugger.match_pool import MatchPool
 from capybara_collector.debugger.recording import Failure, Part, RecordedCall, Recording, ToolUse
-from capybara_collector.debugger.replay.matching import difference
+from capybara_collector.debugger.replay.fresh_values import same_prompt
+from capybara_collector.debugger.replay.matching import Difference, difference, has_previews, prose_of
+from capybara_collector.debugger.replay.recorded_calls import RecordedCalls, completes
+from capybara_collector.debugger.replay.tool_safety import ToolGuard
+from capybara_collector.pipeline.errors import CapybaraError
 
 
 class Edit(Struct, frozen=True):
@@ -26,7 +29,7 @@ class Mode(Struct, frozen=True):
 
     edit: Edit | None = None
     live_model: bool = False
-    run_tools: bool = False  # once live, a tool call that is not in the recording may run for real
+    run_tools: bool = False  # tools that no SDK serves may run for real, as may, once live, calls not recorded
     tests_fix: bool = False  # for regression cases: the program may retry or end early; a reworded error differs
 
 
@@ -43,37 +46,24 @@ class StoppedError(Exception):
     """Raised instead of answering a call once the replay has stopped. `Player.stop` has the reason."""
 
 
-class _Calls:
-    """Recorded tool calls, each of which is taken once."""
-
-    def __init__(self, uses: Iterable[ToolUse]) -> None:
-        self.fresh = MatchPool(uses, _index_keys)
-        self._taken = MatchPool[ToolUse]((), _index_keys)
-
-    def find(self, tool: str, arguments: str, again: bool = False) -> ToolUse | None:
-        """Find the first matching call not yet taken. With `again`, a retry may reuse the last one taken."""
-        digest = MatchKeys(arguments or "{}")
-        keys = [key for name in search_keys(tool) for key in (*digest.lookup_keys(name), name)]
-        found = chain(self.fresh.candidates(keys), self._taken.candidates(keys, last_first=True) if again else ())
-        return next((use for use in found if use.is_call(tool, arguments)), None)
-
-    def take(self, use: ToolUse) -> None:
-        (self.fresh if use in self.fresh else self._taken).remove(use)
-        self._taken.add(use)
-
-    def is_taken(self, use: ToolUse) -> bool:
-        return use in self._taken
-
-
-def _index_keys(use: ToolUse) -> Iterator[Hashable]:
-    yield use.call_id
-    digests = [MatchKeys(each or "{}") for each in use.arguments]
-    for name in index_keys(use.tool):
-        yield from (key for digest in digests for key in digest.index_keys(name)) if digests else [name]
+def _native_ids(recording: Recording) -> dict[str, bool]:
+    """Return the ids of the calls that are not plain function calls, and whether the provider ran each."""
+    ids: dict[str, bool] = {}
+    for turn in recording.turns:
+        for item in turn.native.items if turn.native else ():
+            if item.get("type") not in ("function_call", "tool_use", "function"):
+                is_hosted = "call_id" not in item and item.get("type") != "custom"
+                ids |= {str(item[key]): is_hosted for key in ("id", "call_id") if item.get(key)}
+        ids |= {part.call_id: True for part in turn.reply if part.hosted and part.call_id}
+    return ids
 
 
 def _last_text(parts: Sequence[Part]) -> list[str]:
     return [part.text for part in parts[-1:]]
+
+
+def _last_question(parts: Sequence[Part]) -> str:
+    return next((part.text for part in reversed(parts) if part.role == "user"), "")
 
 
 class Player:
@@ -88,18 +78,23 @@ class Player:
         self.swapped: set[ToolUse] = set()  # in a live request, in place of what the function returned
         self.reproduced: set[ToolUse] = set()  # the function ran, and did as it did before
         self.unrecorded: list[str] = []  # tools that were let run
+        self.guard = ToolGuard(recording)
         self._asked: list[ToolUse] = []
-        self._to_ask, self._to_serve = _Calls(recording.tools), _Calls(recording.tools)
+        self._expected: set[ToolUse] = set()  # asked for by a reply, and not yet served
+        self._question = ""  # of the latest request
+        self._questions: dict[str, str] = {}  # by turn
+        question = ""
+        for turn in recording.turns:
+            self._questions[turn.span] = question = _last_question(turn.asked) or question
+        self._has_context = any(turn.context for turn in recording.turns)
+        self._native_ids = _native_ids(recording)
+        self._to_ask, self._to_serve = RecordedCalls(recording.tools), RecordedCalls(recording.tools)
         self._by_turn: dict[str, list[ToolUse]] = defaultdict(list)
         for use in recording.tools:
             self._by_turn[use.turn].append(use)
         self._by_call_id: dict[str, list[ToolUse | None]] = defaultdict(list)
         self._known: set[str] = set()
         self._by_told = {use.told: use for use in recording.tools if not (use.failure and mode.tests_fix)}
-        # Calls that only carry a structured answer: nothing runs them.
-        requested = {part.name for turn in recording.turns for part in turn.reply if part.role == "call"}
-        run = {key for use in recording.tools for key in index_keys(use.tool)}
-        self._answer_tools = {name for name in requested if run.isdisjoint(search_keys(name))}
 
     @property
     def waiting(self) -> list[RecordedCall]:
@@ -135,6 +130,8 @@ class Player:
     def turn_for(self, request: Sequence[Part]) -> RecordedCall | None:
         """Return the recorded turn that answers a request, or None if it should go to the real model."""
         self.check_running()
+        self._refuse(self.guard.called_by_code(follow_a_turn=True))
+        self._question = _last_question(request) or self._question
         results = [part for part in request if part.role == "result"]
         uses = self._uses(results)
         for use, result in zip(uses, results, strict=True):
@@ -142,11 +139,10 @@ class Player:
                 self.reproduced.add(use)
         if self.mode.live_model or (self.mode.edit and self.mode.edit.use in uses):
             return None
-        # The next turn is the likeliest; then, for calls made side by side, those that end as the request does.
         differences = {}
-        for turn in chain(islice(self._waiting, 1), self._waiting.candidates(_last_text(request)), self._waiting):
+        for turn in self._likely_turns(request):
             if id(turn) not in differences:
-                if not (found := difference(turn.asked, request, self._known, self._rewords)):
+                if not (found := self._difference(turn, request)):
                     return self._play(turn, request)
                 differences[id(turn)] = found
         if self.is_live:
@@ -155,9 +151,40 @@ class Player:
         if not differences:
             last = request[-1].text if request else None
             raise self.halt(Stop(f"model call {number} is not in the recording, which has no more", None, last))
-        nearest = max((differences[id(turn)] for turn in self._waiting), key=lambda each: each.agreed)
+        ranked = sorted(self._waiting, key=lambda turn: turn.context and number == 1)
+        nearest = max((differences[id(turn)] for turn in ranked), key=lambda each: each.agreed)
         reason = f"model call {number} differs from the recording in {nearest.what}"
         raise self.halt(Stop(reason, nearest.recorded, nearest.given))
+
+    def _likely_turns(self, request: Sequence[Part]) -> Iterator[RecordedCall]:
+        """Yield the next turn; then, for calls made side by side, those that end as the request does; then all."""
+        if self._has_context and len(self._waiting) == len(self.recording.turns):
+            yield from islice((turn for turn in self._waiting if not turn.context), 1)
+        yield from chain(islice(self._waiting, 1), self._waiting.candidates(_last_text(request)), self._waiting)
+
+    def _difference(self, turn: RecordedCall, request: Sequence[Part]) -> Difference | None:
+        recorded = turn.asked
+        if self._native_ids:  # Each source has its own way to record these, if any.
+            results = {part.call_id for part in recorded if part.role == "result"}
+            ignored = {id for id, is_hosted in self._native_ids.items() if is_hosted or id not in results}
+            recorded, request = (
+                [part for part in side if part.call_id not in (self._native_ids if part.role == "call" else ignored)]
+                for side in (recorded, request)
+            )
+        found = difference(recorded, request, self._known, self._rewords)
+        if found and has_previews(recorded):
+            found = difference(prose_of(recorded), prose_of(request), self._known, self._rewords)
+            return found or self._changed_result([part for part in request if part.role == "result"])
+        return found
+
+    def _changed_result(self, results: Sequence[Part]) -> Difference | None:
+        """Compare results with the tools' own spans, for a source that leaves them out of requests."""
+        for use, result in zip(self._uses(results), results, strict=True):
+            if use and not (use in self.reproduced or self._to_serve.is_taken(use)):
+                recorded = use.failure.message if use.failure else use.result
+                if recorded is not None and not same_prompt(recorded, result.text):
+                    return Difference("a tool's result", recorded, result.text)
+        return None
 
     def replacements(self, results: Sequence[Part]) -> list[str | None]:
         """Return the text to send a live model in place of each tool result, or None to leave it.
@@ -175,21 +202,52 @@ class Player:
             texts.append(text)
         return texts
 
-    def check_live_reply(self, reply: Sequence[Part]) -> None:
-        """Check a live reply's tool calls before the program sees it and runs them."""
-        self.live_turns += 1
-        for call in reply:
-            if call.role == "call" and call.name not in self._answer_tools:
-                use = self._to_ask.find(call.name, call.text, again=True)
-                if not use:
-                    self._let_run(call.name, call.text)
-                self._register_call(call.call_id, use)
+    def check_start(self) -> None:
+        """Refuse to start a program that would run a tool before it asks the replay for anything."""
+        if not self.mode.run_tools and (tools := self.guard.called_by_code(follow_a_turn=False)):
+            raise CapybaraError(self.guard.refusal(tools))
 
-    def outcome_of(self, tool: str, arguments: str) -> str | Failure | None:
-        """Return what the SDK should do for a tool call: return a text, raise a failure, or (None) run the function."""
+    def check_reply(self, reply: Sequence[Part], is_live: bool) -> None:
+        """Check a reply's tool calls before the program sees it and runs them."""
+        hosted = {part.call_id for part in reply if part.role == "result"}
+        calls = [part for part in reply if part.role == "call" and not (part.call_id and part.call_id in hosted)]
+        if is_live:
+            self.live_turns += 1
+            for call in calls:
+                if not self.guard.never_ran(call.name):
+                    use = self._to_ask.find(call.name, call.text, True, self._is_for_this_question)
+                    if not use:
+                        self._let_run(call.name, call.text)
+                    self._register_call(call.call_id, use)
+        self._refuse(call.name for call in calls if self.guard.may_do_harm(call.name, [call.text]))
+
+    def _refuse(self, tools: Iterable[str]) -> None:
+        if not self.mode.run_tools and (names := list(tools)):
+            self._asked = [use for use in self._asked if use not in self._expected or use in self.reproduced]
+            raise self.halt(Stop(self.guard.refusal(names), is_error=True))
+
+    def _is_for_this_question(self, use: ToolUse) -> bool:
+        return not self._has_context or self._questions.get(use.turn, self._question) == self._question
+
+    def _use_of(self, tool: str, arguments: str, call_id: str | None) -> ToolUse | None:
+        again = self.is_live or self.mode.tests_fix
+        use = self._to_serve.find(tool, arguments, again, self._expected.__contains__ if self._has_context else None)
+        if call_id is not None and use not in self._expected:  # A framework may have changed the arguments.
+            by_id = (each for each in self._by_call_id.get(call_id, [])[-1:] if each and same_tool(each.tool, tool))
+            asked = (each for each in self._to_serve.fresh_of(tool) if each in self._expected)
+            completed = (each for each in asked if any(completes(text, arguments) for text in each.arguments))
+            use = next((each for each in chain(by_id, completed) if each in self._expected), use)
+        # Code may pass a time or a new id.
+        by_code = (each for each in self._to_serve.fresh_of(tool) if not each.turn or each in self._expected)
+        return use or next((each for each in by_code if any(same_prompt(a, arguments) for a in each.arguments)), None)
+
+    def outcome_of(self, tool: str, arguments: str, call_id: str | None = None) -> str | Failure | None:
+        """Return what the SDK should do for a tool call: return a text, raise a failure, or (None) run the function.
+
+        A call that a framework makes has a `call_id`, which is empty if the framework does not tell it.
+        """
         self.check_running()
-        use = self._to_serve.find(tool, arguments, again=self.is_live or self.mode.tests_fix)
-        if not use:
+        if not (use := self._use_of(tool, arguments, call_id)):
             self._let_run(tool, arguments)
             return None
         edit = self.mode.edit
@@ -198,10 +256,11 @@ class Player:
             raise self.halt(Stop(f"the result of {tool} was not recorded", is_error=True))
         self.served.append(use)
         self._to_serve.take(use)
+        self._expected.discard(use)
         return outcome
 
     def _play(self, turn: RecordedCall, request: Sequence[Part]) -> RecordedCall:
-        if not (turn.reply or turn.failure or (turn.asked and turn.finish)):
+        if not (turn.reply or turn.native or turn.failure or (turn.asked and turn.finish)):
             raise self.halt(Stop("the model's reply was not recorded: turn on content capture", is_error=True))
         self._waiting.remove(turn)
         reply = [
@@ -209,9 +268,9 @@ class Player:
             for n, part in enumerate(turn.reply)
         ]
         self._known.update(part.text for part in (*request, *reply))
-        own = _Calls(self._by_turn[turn.span])
+        own = RecordedCalls(self._by_turn[turn.span])
         for call in reply:
-            if call.role == "call":
+            if call.role == "call" and not call.hosted:
                 if use := next(own.fresh.candidates([call.call_id]), None) or own.find(call.name, call.text):
                     own.take(use)
                 self._register_call(call.call_id, use)
@@ -221,6 +280,7 @@ class Player:
         self._by_call_id[call_id].append(use)
         if use:
             self._asked.append(use)
+            self._expected.add(use)
             self._to_ask.take(use)
 
     def _uses(self, results: Sequence[Part]) -> list[ToolUse | None]:

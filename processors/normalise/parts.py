@@ -35,6 +35,9 @@ _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_o
 _RESULTS |= {"server_tool_call_response", "tool-return", "tool-error", "server_tool_result"}
 # The Responses API lists each tool that it ran as one item, which holds the arguments and any result.
 _HOSTED = {f"{tool}_call" for tool in ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")}
+# These it leaves to the program, under a type of their own in place of a name.
+_BUILT_IN = {f"{tool}_call" for tool in ("apply_patch", "shell", "local_shell", "computer")}
+_RESULTS |= {f"{kind}_output" for kind in _BUILT_IN}
 _THOUGHTS = {"reasoning", "thinking", "redacted_thinking"}
 _MEDIA = {"blob", "file", "uri", "image", "image_url", "input_image", "input_audio", "input_file", "audio", "binary"}
 
@@ -193,6 +196,9 @@ def _part(part: dict[str, Any], role: Role) -> ChatPart:
     kind, part = _typed(part)
     if kind in _CALLS:
         return _call(part)
+    if kind in _BUILT_IN:
+        arguments = first(part, "operation", "action", "actions")
+        return _call(part | {"name": kind.removesuffix("_call"), "input": arguments})
     if kind in _RESULTS or kind.endswith("_tool_result"):
         text, failed = result_of(first(part, "response", "result", "output", "content", "error"))
         marks = part.get("is_error") is True, part.get("isError") is True, means_failure(part.get("status"))
@@ -212,7 +218,7 @@ def _call(call: dict[str, Any]) -> ChatPart:
     if type(inner := call.get("tool_call")) is dict:
         call = inner
     call_id = _word(call, "call_id", "toolCallId", "tool_call_id", "toolUseId", "id", "ref")
-    if type(inner := call.get("function") or call.get("server_tool_call")) is dict:
+    if type(inner := call.get("function") or call.get("custom") or call.get("server_tool_call")) is dict:
         call = call | inner
     arguments = arguments_text(first(call, "arguments", "args", "input", "code"))
     return ChatPart("call", arguments, call_id, _word(call, "name", "toolName", "tool_name"))

@@ -116,7 +116,9 @@ def test_at_a_terminal_it_runs_only_once_confirmed(typed, runs, hostile):
     ours, theirs = pty.openpty()
     os.write(ours, typed)
     streams = {"stdin": theirs, "stdout": subprocess.DEVNULL, "stderr": theirs}
-    subprocess.run([CAPYBARA, "replay", "evil"], cwd=hostile, timeout=PATIENCE, start_new_session=True, **streams)
+    subprocess.run(
+        [CAPYBARA, "replay", "--run-tools", "evil"], cwd=hostile, timeout=PATIENCE, start_new_session=True, **streams
+    )
     shown = os.read(ours, 1 << 16)
     os.close(ours)
     os.close(theirs)

@@ -12,6 +12,10 @@ export type ReplayDecision =
 const TIMEOUT_MS = 30_000;
 const BUILTIN_ERRORS = [Error, EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError];
 
+/** The tools that `trace` wraps. */
+export const TRACED = new Set<string>();
+
+const announced = new Set<string>();
 let http: SyncHttpClient | undefined;
 
 export function replaying(): boolean {
@@ -32,9 +36,18 @@ export function sendHello(): void {
   if (replaying()) post('/hello', '{}');
 }
 
+/** Tells a replay that this tool will not run without asking, so that it need not refuse it. */
+export function announce(tool: string): void {
+  if (!process.env.CAPYBARA_REPLAY_ANNOUNCE || announced.has(tool)) return;
+  announced.add(tool);
+  suppressErrors(() => post('/hello', JSON.stringify({ tools: [tool] })));
+}
+
 /** Asks the replay server about a tool call. An unclear response means stop, so no real tool runs by accident. */
-export function ask(tool: string, argumentsJson: string): ReplayDecision {
-  const answer = suppressErrors(() => post('/tool', `{"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}}`));
+export function ask(tool: string, argumentsJson: string, callId?: string): ReplayDecision {
+  const extra = callId === undefined ? '' : `,"call_id":${JSON.stringify(callId)}`;
+  const body = `{"tool":${JSON.stringify(tool)},"arguments":${argumentsJson}${extra}}`;
+  const answer = suppressErrors(() => post('/tool', body));
   const decision = answer?.status === 200 ? suppressErrors(() => JSON.parse(answer.text)) : undefined;
   const action = decision?.action;
   if (['run', 'raise', 'stop'].includes(action) || (action === 'return' && typeof decision.output === 'string')) {

@@ -2,6 +2,7 @@ import { types } from 'node:util';
 import { context } from '@opentelemetry/api';
 import { Call, type TracedFunction } from './call.js';
 import { suppressErrors, warn } from './guard.js';
+import { announce, TRACED } from './replay.js';
 import { schemaOf } from './schema.js';
 import { callSite, parameters } from './source.js';
 
@@ -32,6 +33,10 @@ export function trace<F extends AnyFunction>(fn: F, options: TraceOptions = {}):
     return fn;
   }
   const target = describe(fn, options);
+  if (target.tool !== undefined) {
+    TRACED.add(target.tool);
+    announce(target.tool);
+  }
   const isAsync = types.isAsyncFunction(fn);
   const isGenerator = types.isGeneratorFunction(fn);
   if (isGenerator) target.attributes['capybara.generator'] = true;

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from types import CoroutineType
 from typing import Any, TypeVar, overload
 
+from . import replay
 from .call import Call
 from .target import TracedFunction
 
@@ -54,6 +55,9 @@ def _wrap(function: _Function, target: TracedFunction) -> _Function:
         wrapper = _coroutine(function, target)
     else:
         wrapper = _plain(function, target)
+    if target.tool:
+        replay.TRACED.add(target.tool)
+        replay.announce(target.tool)
     for extra in "cache_info", "cache_clear":  # of functools.cache, which `wraps` leaves behind
         if hasattr(function, extra):
             setattr(wrapper, extra, getattr(function, extra))

@@ -13,6 +13,9 @@ from urllib.parse import urlsplit
 from . import spans
 
 URL = "CAPYBARA_REPLAY_URL"
+ANNOUNCE = "CAPYBARA_REPLAY_ANNOUNCE"
+TRACED: set[str] = set()  # the tools that `trace` wraps
+_announced: set[str] = set()
 _TIMEOUT = 30
 _FIELDS = {"run": (), "return": ("output",), "raise": ("type", "message"), "stop": ("message",)}
 
@@ -33,13 +36,23 @@ def send_hello() -> None:
         _post("/hello", "{}")
 
 
-def ask(tool: str, arguments: str) -> dict[str, Any]:
+def announce(*tools: str) -> None:
+    """Tell a replay that these tools will not run without asking, so that it need not refuse them."""
+    if os.environ.get(ANNOUNCE) and (new := set(tools) - _announced):
+        with suppress(Exception):
+            _post("/hello", json.dumps({"tools": sorted(new)}))
+            _announced.update(new)
+
+
+def ask(tool: str, arguments: str, call_id: str | None = None) -> dict[str, Any]:
     """Ask the replay server what to do with a tool call.
 
     Any unclear response means stop, so that a real tool never runs by accident.
     """
+    extra = "" if call_id is None else f',"call_id":{json.dumps(call_id)}'
     with suppress(Exception):
-        decision: dict[str, Any] = json.loads(_post("/tool", f'{{"tool":{json.dumps(tool)},"arguments":{arguments}}}'))
+        body = f'{{"tool":{json.dumps(tool)},"arguments":{arguments}{extra}}}'
+        decision: dict[str, Any] = json.loads(_post("/tool", body))
         if all(isinstance(decision[name], str) for name in _FIELDS[decision["action"]]):
             return decision
     return {"action": "stop", "message": f"capybara: the replay gave no answer for {tool}, so it was not run"}

@@ -6,7 +6,7 @@ import logging
 import os
 from typing import TYPE_CHECKING, cast
 
-from . import replay
+from . import frameworks, replay
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -22,6 +22,7 @@ def init(*, service_name: str | None = None, endpoint: str | None = None) -> Tra
     """
     if os.environ.get(replay.URL):
         replay.send_hello()
+        frameworks.serve_imported()
     try:
         from .provider import install
 

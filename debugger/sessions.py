@@ -1,0 +1,106 @@
+"""Builds one recording from several runs: a session's, or those that one start of a program made."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from capybara_collector.debugger.recording import Recording, embeddings_of, record
+from capybara_collector.debugger.replay.fresh_values import same_prompt
+from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.store.queries.long_runs import too_long
+from capybara_collector.store.reader import Reader, RunFilter, RunRow
+
+INSTANCE = "service.instance.id"
+MAX_SESSION_RUNS = 500
+_MAX_PROGRAM_RUNS = 50  # A process that made more is a server, whose runs have nothing to do with each other.
+
+
+def session_runs(store: Reader, session: str) -> list[RunRow]:
+    """Return a session's runs that made calls, oldest first, without replays."""
+    rows = store.runs(RunFilter(session=session), ascending=True) if session else []
+    return [row for row in rows if (row.llm_calls or row.tool_calls) and not row.replay_of]
+
+
+def record_run(store: Reader, row: RunRow) -> Recording:
+    """Record one run, with the other runs of its session and program as context."""
+    return record_session(store, [row])
+
+
+def record_session(store: Reader, rows: Sequence[RunRow]) -> Recording:
+    """Record several runs as one, with the other runs of their session and program as context."""
+    if len(rows) > MAX_SESSION_RUNS or too_long(store.db, [row.key for row in rows]):
+        raise CapybaraError(f"this session is too long to replay whole (over {MAX_SESSION_RUNS} runs): name one run")
+    own = {row.key: record(store.load(row.key), row.trace) for row in rows}
+    others = {row.key: row for row in _neighbours(store, rows[-1]) if row.key not in own}
+    ordered = sorted([*rows, *others.values()], key=lambda row: row.start_ns)
+    parts = [own.get(row.key) or _context(store, row) for row in ordered]
+    return _joined(own[rows[-1].key], parts)
+
+
+def _neighbours(store: Reader, row: RunRow) -> list[RunRow]:
+    session = [] if row.replay_of else session_runs(store, row.session)
+    found = sorted(session, key=lambda other: abs(other.start_ns - row.start_ns))[:MAX_SESSION_RUNS]
+    stored = store.load(row.key)
+    for root in stored.run.tree.roots[:1]:
+        if instance := stored.details(root.span).resource.get(INSTANCE):
+            wanted = RunFilter(everything=True, where=((INSTANCE, str(instance)),))
+            if len(same := store.runs(wanted, _MAX_PROGRAM_RUNS + 1)) <= _MAX_PROGRAM_RUNS:
+                found += [
+                    each for each in same if each.user_id in ("", row.user_id) and each.replay_of == row.replay_of
+                ]
+    long = too_long(store.db, [each.key for each in found])
+    return [each for each in found if each.key not in long]
+
+
+def _context(store: Reader, row: RunRow) -> Recording:
+    stored = store.load(row.key)
+    try:
+        recording = record(stored, row.trace)
+    except CapybaraError:  # It made no call, or has no content.
+        return Recording(row.trace, [], [], embeddings=embeddings_of(stored))
+    for each in (*recording.turns, *recording.tools, *recording.runs):
+        each.context = True  # type: ignore[attr-defined]
+    return recording
+
+
+def _joined(main: Recording, parts: list[Recording]) -> Recording:
+    turns = [turn for part in parts for turn in part.turns]
+    askers = {call.call_id: turn for turn in turns for call in turn.reply if call.role == "call" and call.call_id}
+    tools, seen = [], set[tuple[str, str]]()
+    for part in parts:
+        # A later turn repeats the calls of earlier ones, and may be the only record of their results.
+        for use in part.tools:
+            if not use.is_history:
+                tools.append(use)
+            elif (use.tool, use.call_id) not in seen:
+                asker = askers.get(use.call_id)
+                tools.append(replace(use, turn=asker.span, context=asker.context) if asker else use)
+        seen.update((use.tool, use.call_id) for use in part.tools if use.result is not None or use.failure)
+    return replace(
+        main,
+        turns=turns,
+        tools=tools,
+        failed=any(part.failed for part in parts),
+        runs=[run for part in parts for run in part.runs],
+        embeddings=[each for part in parts for each in part.embeddings],
+    )
+
+
+def runs_to_judge(store: Reader, recording: Recording, rows: Sequence[RunRow]) -> list[RunRow]:
+    """Return a replay's new runs, oldest first, without those that repeat the recording's context."""
+    rows = sorted((row for row in rows if row.llm_calls or row.tool_calls), key=lambda row: row.start_ns)
+    if not any(run.context for run in recording.runs):
+        return rows
+    by_question: dict[str, list[RunRow]] = defaultdict(list)
+    for row in rows:
+        by_question[store.load(row.key).question() or ""].append(row)
+    context: set[int] = set()
+    for question, new in by_question.items():
+        old = [run for run in recording.runs if run.question == question]
+        old = old or [run for run in recording.runs if same_prompt(run.question, question)]
+        if len(old) == len(new):
+            context.update(row.key for row, run in zip(new, old, strict=True) if run.context)
+        elif old and all(run.context for run in old):
+            context.update(row.key for row in new)
+    return [row for row in rows if row.key not in context]

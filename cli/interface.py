@@ -1,6 +1,7 @@
 """Opens the terminal interface, either on an existing store or with the default pipeline running."""
 
 import logging
+import os
 import sys
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from capybara_collector.cli.options import Options, options, store_location
+from capybara_collector.cli.options import AUTHOR_VARIABLE, Options, options, store_location
 from capybara_collector.cli.pipelines.background import Background
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
@@ -28,7 +29,7 @@ def browse(store: Location, run: str | None, given: Options) -> None:
 
     logging.disable()  # A line from a replay's pipeline would be drawn over the screen.
     search = "all:yes" if row and not row.is_agent else ""
-    Viewer(store, search, row.key if row else None, replayer=replayer(store, given)).show()
+    Viewer(store, search, row.key if row else None, replayer=replayer(store, given), author=_author()).show()
 
 
 def collect_and_browse(ctx: typer.Context) -> None:
@@ -39,7 +40,7 @@ def collect_and_browse(ctx: typer.Context) -> None:
         from capybara_collector.viewer.tui.status import StatusMessage
 
         store, reports = store_location(ctx), (StatusMessage(*each) for each in pipeline.reports())
-        Viewer(store, reports=reports, replayer=replayer(store, options(ctx))).show()
+        Viewer(store, reports=reports, replayer=replayer(store, options(ctx)), author=_author()).show()
 
 
 def replayer(store: Location, given: Options) -> "Replayer":
@@ -51,6 +52,10 @@ def replayer(store: Location, given: Options) -> "Replayer":
 
 def has_terminal() -> bool:
     return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+
+
+def _author() -> str:
+    return os.environ.get(AUTHOR_VARIABLE, "")
 
 
 def _need_terminal(instead: str) -> None:

@@ -22,6 +22,7 @@ from capybara_collector.store.write.writer import Writer
 
 TRACE_ID = re.compile("(?!0{32})[0-9a-f]{32}")
 
+_MISSPELLED_NUMBER = re.compile(r"[-+]?\d+(?:,\d+|(?:\.\d+)?\s*%|\s*/\s*\d+)")
 _masker = lru_cache(8)(TextMasker)
 
 
@@ -41,6 +42,16 @@ def record_score(
     `configured` adds to the redaction that the store has recorded. Raises CapybaraError, and then stores nothing.
     """
     return record_scores(store, [human_score(trace, name, value, comment, span, author)], configured)[0]
+
+
+def name_and_value(pair: str) -> tuple[str, str]:
+    """Split a typed `NAME=VALUE`. Raises CapybaraError."""
+    name, equals, value = pair.partition("=")
+    if not equals:
+        raise CapybaraError(f"expected NAME=VALUE, such as helpful=1, not {pair[:60]!r}")
+    if _MISSPELLED_NUMBER.fullmatch(value.strip()):
+        raise CapybaraError(f"write {value.strip()[:60]!r} as a plain number, such as 0.8")
+    return name, value
 
 
 def human_score(trace: str, name: str, value: str | float, comment: str, span: str, author: str) -> Score:

@@ -105,6 +105,11 @@ def score(given: Score) -> str:
     return safe(f"{given.name}={' '.join(values)}".strip())
 
 
+def score_origin(given: Score) -> str:
+    """Return who gave a score, and to which span."""
+    return safe(", ".join(filter(None, [given.source, given.author, given.span and f"on span {given.span}"])))
+
+
 def score_value(value: float | str) -> str:
     return value if isinstance(value, str) else f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}"
 

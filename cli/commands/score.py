@@ -9,7 +9,7 @@ import typer
 from capybara_collector.cli import render
 from capybara_collector.cli.options import AuthorOption, ConfigOption, JsonOption, options, store_location
 from capybara_collector.cli.options.named_run import RunArgument, stored_run
-from capybara_collector.debugger.scoring import TRACE_ID, human_score, record_scores
+from capybara_collector.debugger.scoring import TRACE_ID, human_score, name_and_value, record_scores
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.redaction import Redaction
 from capybara_collector.pipeline.storage.location import Location
@@ -20,7 +20,6 @@ from capybara_collector.store.queries import run_ids
 from capybara_collector.store.reader import RunRow, read_store
 
 _SPAN_ID = re.compile("[0-9a-f]{16}")
-_MISSPELLED_NUMBER = re.compile(r"[-+]?\d+(?:,\d+|(?:\.\d+)?\s*%|\s*/\s*\d+)")
 
 
 def score(
@@ -37,7 +36,7 @@ def score(
 
     It replaces the same author's earlier score of that name. A whole trace id may name a run that has not arrived yet.
     """
-    values = [_name_and_value(pair) for pair in pairs]
+    values = [name_and_value(pair) for pair in pairs]
     location, redaction = _store_and_redaction(ctx, config)
     row, trace = _run(ctx, location, run)
     span_id = "" if span is None else _span(location, row, span.strip())
@@ -53,15 +52,6 @@ def score(
         )
     if not (row and row.spans):
         render.remark("That run is not in the store. The score is kept aside, and counts only if the run arrives.")
-
-
-def _name_and_value(pair: str) -> tuple[str, str]:
-    name, equals, value = pair.partition("=")
-    if not equals:
-        raise CapybaraError(f"expected NAME=VALUE, such as helpful=1, not {pair[:60]!r}")
-    if _MISSPELLED_NUMBER.fullmatch(value.strip()):
-        raise CapybaraError(f"write {value.strip()[:60]!r} as a plain number, such as 0.8")
-    return name, value
 
 
 def _store_and_redaction(ctx: typer.Context, config: str | None) -> tuple[Location, Redaction]:

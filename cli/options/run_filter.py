@@ -6,17 +6,9 @@ import typer
 
 from capybara_collector.cli.options import AllOption, MutedOption, checked
 from capybara_collector.cli.options.times import parse_when
-from capybara_collector.store.queries.periods import PERIODS
-from capybara_collector.store.queries.run_filter import ScoreCondition, parse_pair
+from capybara_collector.store.queries.run_filter import ScoreCondition, parse_where
 from capybara_collector.store.reader import RunFilter
 from capybara_collector.store.write.summary import Status
-
-
-def _parse_where(text: str) -> tuple[str, str]:
-    key, value = parse_pair(text)
-    if key in PERIODS:
-        raise ValueError(f"choose a time with --since and --until, or write metadata.{key} for a key of your own")
-    return key, value
 
 
 def run_filter(
@@ -35,7 +27,7 @@ def run_filter(
     where: Annotated[
         list[Any] | None,
         typer.Option(
-            parser=checked(_parse_where),
+            parser=checked(parse_where),
             metavar="KEY=VALUE",
             help="Only runs with this attribute, metadata or tag=TAG.",
         ),

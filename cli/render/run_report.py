@@ -72,8 +72,7 @@ def _scores(scores: list[Score]) -> Iterator[str]:
     if scores:
         yield from ("", styled("Scores", "bold"))
     for score in scores:
-        origin = ", ".join(filter(None, [score.source, score.author, score.span and f"on span {score.span}"]))
-        yield f"  {labels.score(score)}  {styled(safe(origin), 'dim')}"
+        yield f"  {labels.score(score)}  {styled(labels.score_origin(score), 'dim')}"
         yield from text_block(score.comment, "    ", _NOTE_LINES)
 
 

@@ -30,9 +30,9 @@ class LiveReader(Reader):
         listed = self.db.value(f"SELECT {self.db.comma_separated('id')} FROM ({keys}) newest", values)
         return [int(key) for key in listed.split(",")] if listed else []
 
-    def runs_by_key(self, keys: list[int]) -> dict[int, RunRow]:
-        """Those of these runs that still exist, without their muted findings."""
-        found = self.select_runs(f"WHERE id IN ({', '.join('?' * len(keys)) or 'NULL'})", keys, hide_muted=True)
+    def runs_by_key(self, keys: list[int], hide_muted: bool = True) -> dict[int, RunRow]:
+        """Those of these runs that still exist."""
+        found = self.select_runs(f"WHERE id IN ({', '.join('?' * len(keys)) or 'NULL'})", keys, hide_muted)
         return {run.key: run for run in found}
 
     def runs_with_problem(self, prefix: str) -> set[int]:

@@ -152,6 +152,14 @@ def canonical_key(key: str) -> str:
     return next((name for name in (word, word.removesuffix("s")) if name in (*LABELS, *LISTS, *PERIODS)), key.strip())
 
 
+def parse_where(text: str) -> tuple[str, str]:
+    """Parse a `KEY=VALUE` that is not a period. Raises ValueError."""
+    key, value = parse_pair(text)
+    if key in PERIODS:
+        raise ValueError(f"choose a time with --since and --until, or write metadata.{key} for a key of your own")
+    return key, value
+
+
 def parse_pair(text: str) -> tuple[str, str]:
     """Parse `KEY=VALUE`. A bare word is a tag. Raises ValueError."""
     key, equals, value = (part.strip() for part in text.partition("="))

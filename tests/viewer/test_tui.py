@@ -155,10 +155,11 @@ async def test_runs_are_searched_filtered_and_reached_from_a_problem(store):
 
 def test_every_filter_can_be_typed():
     values = {"status": "OK", "since": "1d", "until": "2026-03-01", "min-cost": "$0.5", "all": "yes"}
+    values |= {"from": "1d", "muted": "yes", "replays": "yes"}
     for name in FILTERS:
         query = Query.parse(f'see http://x {name.upper()}:"{values.get(name, "a b")}" now')
         assert query.phrase == "see http://x now"
-        assert (query.wanted, query.problem) != (Query().wanted, "")
+        assert query.wanted != Query().wanted
 
 
 @pytest.mark.slow

@@ -31,7 +31,9 @@ ACTIONS = {
         Action("N", "N", "screen.finding(-1)", "Previous finding"),
         Action("slash", "/", "screen.search_run", "Search this run", "find"),
         Action("s,F", "s", "screen.search_runs", "Search or filter all runs", "search"),
+        Action("o", "o", "screen.overview", "Overview: failures, cost and scores over time", "overview"),
         Action("p", "p", "screen.problems", "Problems: findings grouped across runs", "problems"),
+        Action("S", "S", "screen.sessions", "Sessions, as conversations", "sessions"),
     ),
     "Look": (
         Action("w", "w", "screen.view('cost')", "Cost waterfall, most expensive call first", "cost"),
@@ -43,6 +45,7 @@ ACTIONS = {
         Action("z", "z", "screen.zoom", "Zoom the pane to the whole screen", "zoom"),
     ),
     "Debug": (
+        Action("v", "v", "screen.score", "Score the run, with a comment", "score"),
         Action("d", "d", "screen.diff", "Diff: mark a run, then d on another", "diff"),
         Action("b", "b", "screen.blame", "Blame: the calls most likely to have caused a bad run", "blame"),
         Action("r", "r", "screen.replay", "Replay the run on its recording", "replay"),

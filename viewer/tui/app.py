@@ -41,8 +41,12 @@ class Viewer(App[None], inherit_bindings=False):
         run: int | None = None,
         reports: Iterable[StatusMessage] | None = None,
         replayer: "Replayer | None" = None,
+        author: str = "",
     ) -> None:
-        """`reports` are status messages from the pipeline that writes the store. Iterating over them may block."""
+        """`reports` are status messages from the pipeline that writes the store. Iterating over them may block.
+
+        `author` is recorded with scores.
+        """
         if os.environ.get("NO_COLOR") == "":  # which by convention is as good as unset, but not to Textual
             del os.environ["NO_COLOR"]
         super().__init__(ansi_color="NO_COLOR" in os.environ)
@@ -53,7 +57,7 @@ class Viewer(App[None], inherit_bindings=False):
         self.failure: Exception | None = None
         self._reports = reports
         self._status = Status("viewing" if reports is None else "starting")
-        self._opening = (store, self._status, Query.parse(search), run, replayer)
+        self._opening = (store, self._status, Query.parse(search), run, replayer, author)
 
     def get_default_screen(self) -> Browser:
         self.browser = Browser(*self._opening)

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from capybara_collector.debugger.call_records import CallRecord
 from capybara_collector.pipeline import jsontext
 from capybara_collector.pipeline.errors import CapybaraError
-from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.model import Score, Step
 from capybara_collector.report import labels
 from capybara_collector.report.plumbing import plumbing
 from capybara_collector.report.run_tree import Node, RunTree
@@ -47,14 +47,14 @@ class RunVersion(NamedTuple):
     findings: list[FindingRow]
     records: int
     store: str
+    scores: list[Score]
 
     @staticmethod
     def read(reader: LiveReader, key: int) -> "RunVersion | None":
         if not (row := reader.runs_by_key([key]).get(key)):
             return None
-        return RunVersion(
-            row, reader.findings(key, None, FindingFilter(muted=False))[::-1], reader.records_of(key), reader.store_id
-        )
+        findings = reader.findings(key, None, FindingFilter(muted=False))[::-1]
+        return RunVersion(row, findings, reader.records_of(key), reader.store_id, reader.scores(key))
 
 
 def identity(node: Node) -> Hashable:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from rich.text import Text
 from textual.widget import Widget
 from textual.widgets import Input
+from textual.widgets.input import Selection
 
 from capybara_collector.report.safe_text import safe
 
@@ -13,20 +14,20 @@ class Prompt(Input):
     """A one-line input that appears on request, and returns the focus when it closes."""
 
     def __init__(self) -> None:
-        super().__init__(max_length=1000)
+        super().__init__(max_length=1000, select_on_focus=False)
         self.cursor_blink = False
         self._answer: Callable[[str], None] = lambda text: None
         self._return_to: Widget | None = None
 
-    def ask(self, title: str, example: str, value: str, answer: Callable[[str], None]) -> None:
+    def ask(self, title: str, example: str, value: str, answer: Callable[[str], None], select: bool = True) -> None:
         """Open the prompt, and pass the submitted text to `answer`.
 
-        If that raises ValueError, the prompt stays open.
+        If that raises ValueError, the prompt stays open. With `select`, typing replaces `value`.
         """
         self.border_title, self.border_subtitle, self.placeholder = title, None, example
         self._answer, self._return_to = answer, self.screen.focused
         self.value, self.display = value, True
-        self.select_all()
+        self.selection = Selection(0 if select else len(value), len(value))
         self.screen.set_focus(self)
 
     def close(self) -> None:

@@ -44,12 +44,12 @@ class RunList:
         self.others = 0  # traces that are no agent runs
         self._version: object = None
 
-    def narrow(self, text: str) -> None:
+    def narrow(self, text: str, select: int | None = None) -> None:
         search = self.search = Query.parse(text)
 
         async def read() -> None:
             listing = await self._queries.listing.read(search.run)
-            self._list(search, listing, None if search.text else self._runs.selected)
+            self._list(search, listing, select if search.text else self._runs.selected)
             self._inspector.open(self._runs.selected, search)
             self._focus(self._runs)
 

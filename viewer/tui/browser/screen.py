@@ -29,6 +29,7 @@ from capybara_collector.viewer.tui.status import Status, StatusMessage
 if TYPE_CHECKING:
     from capybara_collector.viewer.tui.browser.compare_actions import CompareActions
     from capybara_collector.viewer.tui.browser.replay_actions import ReplayActions
+    from capybara_collector.viewer.tui.browser.scoring import Scoring
     from capybara_collector.viewer.tui.screens.replay import Replayer
 
 _WHILE_EMPTY = [action for action in EVERY_ACTION if action.hint in ("search", "copy", "commands", "help", "quit")]
@@ -41,7 +42,7 @@ class Browser(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (140, "wide")]  # noqa: RUF012
 
     def __init__(
-        self, store: Location, status: Status, search: Query, run: int | None, replayer: "Replayer | None"
+        self, store: Location, status: Status, search: Query, run: int | None, replayer: "Replayer | None", author: str
     ) -> None:
         super().__init__()
         self._store, self._status, self._first = store, status, run
@@ -49,7 +50,7 @@ class Browser(Screen[None]):
         self.runs = RunsPane(self._queries.rows)
         self.inspector = Inspector(self, self._queries)
         self.run_list = RunList(self, self._queries, self.runs, self.inspector, search, self._focus_pane, self._listed)
-        self._replayer = replayer
+        self._replayer, self._author = replayer, author
         self._welcome, self._banner, self._prompt = DetailPane("welcome"), Banner(), Prompt()
         self._header, self._footer = Header(store, status), Footer()
 
@@ -66,6 +67,12 @@ class Browser(Screen[None]):
         from capybara_collector.viewer.tui.browser.replay_actions import ReplayActions
 
         return ReplayActions(self, self._queries.analysis, self._compare_actions, self._replayer)
+
+    @cached_property
+    def _scoring(self) -> "Scoring":
+        from capybara_collector.viewer.tui.browser.scoring import Scoring
+
+        return Scoring(self, self._prompt, self._store, self._queries.rows, self._author)
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -141,8 +148,23 @@ class Browser(Screen[None]):
         self._prompt.ask("search all runs", example, self.run_list.search.text, self.run_list.narrow)
 
     def action_problems(self) -> None:
-        screen = Problems(self._queries.analysis)
-        self.app.push_screen(screen, lambda chosen: self.run_list.narrow(f"problem:{chosen}") if chosen else None)
+        self.app.push_screen(Problems(self._queries.analysis), self._list_chosen)
+
+    def action_overview(self) -> None:
+        from capybara_collector.viewer.tui.screens.overview import Overview
+
+        self.app.push_screen(Overview(self._queries.analysis, self.run_list.search), self._list_chosen)
+
+    def action_sessions(self) -> None:
+        from capybara_collector.viewer.tui.screens.sessions import Sessions
+
+        own = self.inspector.run.row.session if self.inspector.run else ""
+        screen = Sessions(self._queries.analysis, self._queries.rows, self.run_list.search, own)
+        self.app.push_screen(screen, lambda search: self._list_chosen(search, screen.chosen_run))
+
+    def action_score(self) -> None:
+        if key := self.runs.selected:
+            self._scoring.ask(key)
 
     def action_diff(self) -> None:
         if key := self.runs.selected:
@@ -199,6 +221,10 @@ class Browser(Screen[None]):
             for each in self.query(Rows):
                 each.set_class(each is pane, "current")
             self.set_focus(pane)
+
+    def _list_chosen(self, search: str | None, run: int | None = None) -> None:
+        if search:
+            self.run_list.narrow(search, run)
 
     def _listed(self, empty: bool) -> None:
         if empty != self.has_class("empty"):

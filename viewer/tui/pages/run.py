@@ -14,7 +14,7 @@ from capybara_collector.viewer.tui.pages.values import conversation, members
 from capybara_collector.viewer.tui.styled_text import Line
 
 _MOST_EVIDENCE = 10
-_MOST_FINDINGS = 50
+_MOST_FINDINGS = _MOST_SCORES = 50
 
 
 def page(run: OpenRun, position: int, raw: bool) -> tuple[str, list[Entry]]:
@@ -45,6 +45,10 @@ def _overview(run: OpenRun) -> Iterator[Entry]:
         yield from _cited(run, max(causes))
     if run.version.findings or run.row.status == "error":
         yield BLANK
+    for score in run.version.scores[-_MOST_SCORES:]:
+        yield Entry([(labels.score(score), "bold"), (f"  {labels.score_origin(score)}", "dim")])
+        yield from [Entry(text=score.comment, most=4)] * bool(score.comment)
+    yield from [BLANK] * bool(run.version.scores)
     yield from (Entry(text=line, style="dim") for line in labels.run_facts(run.row))
     yield Entry([("id ", "dim")], run.row.id, "dim")
 

@@ -91,6 +91,12 @@ class Rows(ScrollView, Generic[T], can_focus=True):
             self._reveal(centre=True)
         self.refresh()
 
+    def show_again(self, items: Sequence[T], height: int, keep: str = "") -> None:
+        """Replace the items, keeping the cursor on the one whose value is `keep`, or else on the selected one."""
+        keep = keep or (self.value(self.selected) if self.selected else "")
+        cursor = next((index for index, item in enumerate(items) if self.value(item) == keep), 0)
+        self.show(items, cursor, height, steady=bool(self.items))
+
     def label(self, title: str, legend: Line = ()) -> None:
         self.border_title = Text(title)
         self.border_subtitle = as_text(self.app, legend) if legend else None

@@ -2,12 +2,13 @@
 
 import time
 
-from capybara_collector.report import units
+from capybara_collector.report import labels, units
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import RunRow
 from capybara_collector.viewer.tui.panes.rows import CursorMoved, Rows, in_background
 from capybara_collector.viewer.tui.query import MOST_HITS, Listing, Query, pattern_of
 from capybara_collector.viewer.tui.query_worker import QueryWorker
+from capybara_collector.viewer.tui.status import StatusMessage
 from capybara_collector.viewer.tui.styled_text import Line, Part, as_text, fitted, marked
 
 _TWO_LINES_FROM = 12  # the pane's height
@@ -29,7 +30,8 @@ class RunsPane(Rows[int]):
 
     def take(self, search: Query, listing: Listing, keep: int | None) -> None:
         """Show a new listing, keeping the cursor on the run `keep` if it is listed."""
-        steady, self.search, self._excerpts = search == self.search and bool(self.items), search, listing.excerpts
+        was_asked = search == self.search
+        steady, self.search, self._excerpts = was_asked and bool(self.items), search, listing.excerpts
         keys, cursor = listing.keys, self.cursor if steady else 0
         try:
             cursor = keys.index(keep or -1)
@@ -41,6 +43,8 @@ class RunsPane(Rows[int]):
         count = f"latest {MOST_HITS}" if len(listing.excerpts) == MOST_HITS else f"{len(listing.keys):,}"
         self.label(f"runs · {count}", self._legend)
         self._read_rows()
+        if listing.why_empty and not was_asked:
+            self.post_message(StatusMessage("warning", listing.why_empty))
         if self.selected != keep:
             self.post_message(CursorMoved(self))
 
@@ -71,7 +75,7 @@ class RunsPane(Rows[int]):
         more = f" +{len(run.findings) - 1}" if run.findings[1:] else ""
         about = (safe(run.findings[0]) + more, "warning") if run.findings else (safe(run.service), "dim")
         cost = units.cost(run)
-        return fitted([(f"  {when}  ", "dim"), about], width, [(f" {cost}", "dim")])
+        return fitted([(f"  {when}  ", "dim"), about, (f"  {labels.scores(run)}", "dim")], width, [(f" {cost}", "dim")])
 
     @property
     def _legend(self) -> Line:
@@ -87,7 +91,7 @@ class RunsPane(Rows[int]):
         self._asked = set(keys)
 
         async def read() -> None:
-            self._rows = await self._worker.read(lambda reader: reader.runs_by_key(keys))
+            self._rows = await self._worker.read(lambda reader: reader.runs_by_key(keys, self.search.wanted.hide_muted))
             self.refresh()
 
         if keys:

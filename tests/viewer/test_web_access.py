@@ -170,6 +170,36 @@ def test_a_large_body_is_refused(server):
     assert post(server, SCORES, {"name": "long", "value": 1, "comment": "x" * 70_000}, **BEARER) == 413
 
 
+def test_read_only_writes_nothing(store):
+    [finding] = cli_json("findings", cwd=store.parent)
+    with serving(store, "--read-only") as served:
+        assert post(served, SCORES, {"name": "refused", "value": 1}) == 403
+        assert post(served, f"/api/problems/{finding['fingerprint']}/mute", {"reason": "known"}) == 403
+        assert served.get("/api/viewer")["can_write"] is False
+    assert "refused" not in cli_json("runs", cwd=store.parent)[0]["scores"]
+    assert cli_json("mute", cwd=store.parent) == []
+
+
+@pytest.mark.parametrize("strips", [False, True])
+def test_behind_single_sign_on_it_records_who_scored_and_muted(new_store, tmp_path, strips):
+    location = filled(new_store())
+    db = getattr(location, "secret", location)
+    options = ("--url", "https://Tools.test/ai/traces/", "--user-header", HEADER.lower())
+    sets = {"Host": "tools.test", HEADER: "ada@example.com"}
+    with reverse_proxy("/ai/traces", strips, sets) as proxy, serving(db, *options) as proxy.upstream:
+        client, own = proxy.client, {"Origin": "https://tools.test"}
+        assert client.request("/ai/traces/")[0] == 200
+        [finding] = cli_json("findings", "-db", db, cwd=tmp_path)
+        assert post(client, f"/ai/traces{SCORES}", {"name": "helpful", "value": 0}, **own) == 200
+        assert post(client, f"/ai/traces/api/problems/{finding['fingerprint']}/mute", {"reason": "known"}, **own) == 200
+        assert proxy.upstream.request("/ai/traces", **sets)[1]["Location"] == "/ai/traces/"
+        assert proxy.upstream.request("/api/runs")[0] == 401
+        assert proxy.upstream.request("/api/runs", **sets | {"Host": "rebound.test"})[0] == 403
+        assert proxy.upstream.request("/api/runs", **sets, **{HEADER.upper(): "eve"})[0] == 400
+    assert "human, ada@example.com" in cli("show", "latest", "-db", db, cwd=tmp_path).stdout
+    assert [mute["author"] for mute in cli_json("mute", "-db", db, cwd=tmp_path)] == ["ada@example.com"]
+
+
 def test_the_user_header_counts_only_from_the_proxy(store):
     with serving(store, "--user-header", HEADER, "--trusted-proxy", "192.0.2.0/24, 2001:db8::1") as served:
         status, _, body = served.request("/api/runs", **{HEADER: "ada", "X-Forwarded-For": "192.0.2.1"})
@@ -199,3 +229,27 @@ def test_a_browser_follows_a_link_through_the_sign_in(page, store, strips, slash
             page.goto(f"{url}/logout")
             page.get_by_role("button", name="Sign out").click()
             page.get_by_role("button", name="Sign in").wait_for()
+
+
+def test_a_page_on_another_port_cannot_write_with_the_browsers_cookie(chromium, store):  # noqa: F811
+    """Ports are one site to a cookie, and plain HTTP has no Sec-Fetch-Site, so only Origin tells them apart."""
+    send = """([url, mode]) => fetch(url, {method: "POST", mode, credentials: "include", referrerPolicy: "same-origin",
+        headers: {"Content-Type": "application/json"}, body: JSON.stringify({name: mode, value: 1})}).catch(() => 0)"""
+    with (
+        reverse_proxy() as proxy,
+        reverse_proxy("/nothing") as neighbour,
+        serving(store, env=WITH_TOKEN) as proxy.upstream,
+        chromium.new_context() as browser,
+    ):
+        tab, url = browser.new_page(), f"http://tools.test:{proxy.server_port}"
+        tab.goto(url)
+        tab.get_by_label("Token", exact=True).fill(SHARED)
+        tab.get_by_label("Your name").fill("Kim")
+        with tab.expect_navigation():
+            tab.keyboard.press("Enter")
+        tab.evaluate(send, [url + SCORES, "same-origin"])
+        tab.goto(f"http://tools.test:{neighbour.server_port}")
+        for mode in ("no-cors", "cors"):
+            tab.evaluate(send, [url + SCORES, mode])
+    assert [status for _, path, status in proxy.seen if path == SCORES] == [200, 403, 405]
+    assert {*cli_json("runs", cwd=store.parent)[0]["scores"]} == {"same-origin"}

@@ -8,26 +8,26 @@ from typing import Any, NamedTuple, TypeVar
 
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.report.json_documents import Document
+from capybara_collector.report.overview import overview
 from capybara_collector.store.queries.live import LiveStore
 from capybara_collector.store.reader import Reader, RunFilter
 from capybara_collector.viewer.web.api import (
     comparisons,
     open_runs,
-    overview,
     problem_list,
     run_list,
     session_list,
     spending,
     writes,
 )
-from capybara_collector.viewer.web.api.query import Query, refused_with
+from capybara_collector.viewer.web.api.query import Query, refused_with, run_filter, zone
 from capybara_collector.viewer.web.api.query import RequestError as RequestError
 
 T = TypeVar("T")
 
 _WEEK_NS = 7 * 86400 * 10**9
 _PAGES: dict[str, Callable[[Reader, Query], Any]] = {
-    "overview": overview.overview,
+    "overview": lambda store, query: overview(store, run_filter(query), zone(query)),
     "changes": comparisons.changes,
     "sides": comparisons.sides,
     "compare": comparisons.comparison,

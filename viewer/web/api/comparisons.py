@@ -1,20 +1,18 @@
 """Comparisons of two named sets of runs, and of a period with the one before."""
 
-from msgspec.structs import replace
-
 from capybara_collector.analysis.statistics import Difference
 from capybara_collector.report import stats_text
 from capybara_collector.report.json_documents import Document, run_list_document
+from capybara_collector.report.overview import compared_with, deploy_document, times_of
 from capybara_collector.report.sides import compare_named
 from capybara_collector.report.stats_documents import comparison_document
-from capybara_collector.store.aggregate.compare import Comparison, compare
+from capybara_collector.report.time_axis import period_before
+from capybara_collector.store.aggregate.compare import Comparison
 from capybara_collector.store.aggregate.counts import run_counts
 from capybara_collector.store.aggregate.deploys import deploys
 from capybara_collector.store.aggregate.runs import RunTable
 from capybara_collector.store.reader import Reader, RunFilter
-from capybara_collector.viewer.web.api.overview import deploy_document, times_of
 from capybara_collector.viewer.web.api.query import Query, run_filter, zone
-from capybara_collector.viewer.web.api.time_axis import period_before, start_of
 
 _SIDE_KEYS = ("version", "prompt_version", "model", "environment", "service")
 _VALUES = 50
@@ -27,7 +25,7 @@ def changes(store: Reader, query: Query) -> Document:
     wanted = run_filter(query)
     if not (before := period_before(store, wanted)):
         return {"before": None}
-    found = compare(store, before, replace(wanted, since_ns=None, from_ns=start_of(wanted)), pair=False)
+    found = compared_with(store, before, wanted)
     return {"before": times_of(before) | {"runs": found.a_runs}, "runs": found.b_runs, "metrics": _metrics(found)}
 
 

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from capybara_collector.analysis.catalogue import CATALOGUE
 from capybara_collector.report import units
 from capybara_collector.report.json_documents import Document, mute_document, problem_document
+from capybara_collector.report.overview import deploy_document
 from capybara_collector.report.stats_text import percent
+from capybara_collector.report.time_axis import time_axis
 from capybara_collector.store.aggregate.counts import problem_counts, run_counts
 from capybara_collector.store.aggregate.deploys import deploys
 from capybara_collector.store.aggregate.problems import problems
@@ -17,9 +19,7 @@ from capybara_collector.store.mutes import mute_of
 from capybara_collector.store.queries.findings import FindingFilter
 from capybara_collector.store.queries.problems import Problem
 from capybara_collector.store.reader import Reader, RunFilter
-from capybara_collector.viewer.web.api.overview import deploy_document
 from capybara_collector.viewer.web.api.query import Query, page, refused_with, run_filter, zone
-from capybara_collector.viewer.web.api.time_axis import time_axis
 
 _PAGE = 50
 _VERSIONS = 12

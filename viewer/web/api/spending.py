@@ -3,11 +3,11 @@
 from capybara_collector.report import costs, units
 from capybara_collector.report.json_documents import Document
 from capybara_collector.report.stats_text import percent
+from capybara_collector.report.time_axis import time_axis
 from capybara_collector.store.aggregate.costs import Costs, Spend
 from capybara_collector.store.queries.periods import PERIODS, bounds_of
 from capybara_collector.store.reader import Reader
 from capybara_collector.viewer.web.api.query import Query, run_filter, zone
-from capybara_collector.viewer.web.api.time_axis import time_axis
 
 _ROWS = 100
 _UNDIVIDED = "not itemised"  # a reported cost, for a model with no known rates

@@ -43,7 +43,7 @@ def mute(location: Location, problem: str, body: bytes, user: str) -> Document:
         until = int(min(now + parse_duration(given.length) * 1e9, 2**63 - 1)) if given.length else None
     except (ValueError, OverflowError) as error:
         raise RequestError(400, str(error)) from None
-    muted = mutes.Mute(_fingerprint(location, problem), given.reason.strip(), now, until)
+    muted = mutes.Mute(_fingerprint(location, problem), given.reason.strip(), now, until, user)
     mutes.save(location, muted)
     return mute_document(muted, None)
 

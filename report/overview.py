@@ -1,6 +1,7 @@
 """The overview's figures: for the period, for the one before, and over time."""
 
 from collections.abc import Callable
+from datetime import tzinfo
 from functools import partial
 
 from msgspec.structs import replace
@@ -8,20 +9,20 @@ from msgspec.structs import replace
 from capybara_collector.report import labels, units
 from capybara_collector.report.json_documents import Document
 from capybara_collector.report.stats_text import milliseconds, percent
+from capybara_collector.report.time_axis import period_before, start_of, time_axis
+from capybara_collector.store.aggregate.compare import Comparison, compare
 from capybara_collector.store.aggregate.counts import run_counts
 from capybara_collector.store.aggregate.deploys import Deploy, deploys
 from capybara_collector.store.aggregate.runs import RunTable
 from capybara_collector.store.aggregate.stats import Group, stats
 from capybara_collector.store.reader import Reader, RunFilter
-from capybara_collector.viewer.web.api.query import Query, run_filter, zone
-from capybara_collector.viewer.web.api.time_axis import period_before, start_of, time_axis
 
 _DEPLOYS = 100
 
 
-def overview(store: Reader, query: Query) -> Document:
+def overview(store: Reader, wanted: RunFilter, tz: tzinfo | None) -> Document:
     """The charts begin with the period before, if it has any runs."""
-    wanted, table = run_filter(query), RunTable(store, tz := zone(query))
+    table = RunTable(store, tz)
 
     def measured(runs: RunFilter, *by: str) -> dict[tuple[str, ...], Document]:
         flagged = run_counts(table, replace(runs, where=(*runs.where, ("finding", "any"))), by)
@@ -46,6 +47,11 @@ def overview(store: Reader, query: Query) -> Document:
             -_DEPLOYS:
         ],
     }
+
+
+def compared_with(store: Reader, before: RunFilter, wanted: RunFilter) -> Comparison:
+    """How the filter's period differs from its `period_before`. No run counts in both."""
+    return compare(store, before, replace(wanted, since_ns=None, from_ns=start_of(wanted)), pair=False)
 
 
 def times_of(wanted: RunFilter) -> Document:

@@ -116,7 +116,7 @@ class OpenRun:
 
         return query
 
-    def initial_position(self, problem: str) -> int:
+    def initial_position(self, problem: str | None) -> int:
         """Return the row to select first: `problem`, or else the worst finding, preferring one on the answer."""
         answer = self.tree.stored.run.answer_span
 

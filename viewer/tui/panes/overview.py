@@ -33,6 +33,7 @@ _FIGURES = {
 _NAME, _FIGURE = 14, 9  # widths
 _BEFORE_BARS = _NAME + 2 * _FIGURE + 2
 _WIDEST_BAR = 6
+_ROOMY = 28  # the pane's height from which sections are set apart
 
 
 class Summary(NamedTuple):
@@ -113,15 +114,20 @@ class OverviewPane(Rows[Row]):
             yield Row(partial(self._figure, key, name, style), filters, True)
         yield Row(self._deploy_marks)
         if summary.changes is not None:
-            yield from _section("Since the period before", "" if summary.changes else "nothing stands out from chance")
+            yield from self._section("Since the period before", "" if summary.changes else "nothing stands out from chance")
             yield from (Row(partial(_change, each), _filters_of(each)) for each in summary.changes)
-        yield from _section("Top problems", LEGEND if summary.problems else "none")
+        yield from self._section("Top problems", LEGEND if summary.problems else "none")
         yield from (Row(partial(problem_line, each), {"problem": each.latest.fingerprint}) for each in summary.problems)
         if deploys := summary.figures["deploys"][::-1][:_DEPLOYS]:
-            yield from _section("Deploys")
+            yield from self._section("Deploys")
             yield from (
                 Row(partial(_deploy, each), {"service": each["service"], "where": each["b"]}) for each in deploys
             )
+
+    def _section(self, title: str, remark: str = "") -> Iterator[Row]:
+        if self.size.height >= _ROOMY:
+            yield Row(lambda _: [])
+        yield Row(lambda _: [(title, "bold accent"), (f"  {remark}", "dim")])
 
     def _bars(self, width: int) -> tuple[list[Document], int]:
         """The latest bars that fit, and how many cells each has."""
@@ -170,12 +176,8 @@ class OverviewPane(Rows[Row]):
         line, places = "", [*sorted(names), width]
         for start, end in pairwise(places):
             mark = f"▲{names[start]}"
-            line += " " * (start - width_of(line)) + (mark if width_of(mark) < end - start else "▲")
+            line += " " * (start - width_of(line)) + (mark if width_of(mark) <= end - start else "▲")
         return [(line, "accent")]
-
-
-def _section(title: str, remark: str = "") -> Iterator[Row]:
-    yield Row(lambda _: [(title, "bold accent"), (f"  {remark}", "dim")])
 
 
 def _change(metric: Difference, width: int) -> Line:

@@ -114,7 +114,9 @@ class OverviewPane(Rows[Row]):
             yield Row(partial(self._figure, key, name, style), filters, True)
         yield Row(self._deploy_marks)
         if summary.changes is not None:
-            yield from self._section("Since the period before", "" if summary.changes else "nothing stands out from chance")
+            yield from self._section(
+                "Since the period before", "" if summary.changes else "nothing stands out from chance"
+            )
             yield from (Row(partial(_change, each), _filters_of(each)) for each in summary.changes)
         yield from self._section("Top problems", LEGEND if summary.problems else "none")
         yield from (Row(partial(problem_line, each), {"problem": each.latest.fingerprint}) for each in summary.problems)
@@ -127,7 +129,7 @@ class OverviewPane(Rows[Row]):
     def _section(self, title: str, remark: str = "") -> Iterator[Row]:
         if self.size.height >= _ROOMY:
             yield Row(lambda _: [])
-        yield Row(lambda _: [(title, "bold accent"), (f"  {remark}", "dim")])
+        yield Row(lambda width: fitted([(title, "bold accent")], width, [(f"{remark} ", "dim")]))
 
     def _bars(self, width: int) -> tuple[list[Document], int]:
         """The latest bars that fit, and how many cells each has."""
@@ -138,7 +140,8 @@ class OverviewPane(Rows[Row]):
     def _heading(self, width: int) -> Line:
         bars, cells = self._bars(width)
         if bar := self._bar:
-            return [(bar["name"].rjust(_NAME + _FIGURE), "bold accent")]
+            at = _BEFORE_BARS + cells * bars.index(bar) if bar in bars else 0
+            return [(bar["name"].rjust(_NAME + _FIGURE).ljust(at) + "▾" * bool(at), "bold accent")]
         before = "before" * bool(self._summary.figures["before"])
         first, last = (each["name"] for each in (bars[0], bars[-1]))
         axis = (
@@ -157,9 +160,10 @@ class OverviewPane(Rows[Row]):
         name = cut(name, _NAME)
         line = [(name + " " * (_NAME - width_of(name)), ""), ((part(now, "text") or "-").rjust(_FIGURE), "bold")]
         line += [(part(before, "text").rjust(_FIGURE) + "  ", "dim")]
+        # Full blocks would merge with the line above.
         glyphs = stats_text.sparkline([(bar["figures"] or {}).get(key, {}).get("value") for bar in bars])
-        for bar, glyph in zip(bars, glyphs, strict=True):
-            shade = "match" if bar is chosen else "faint" if bar["is_before"] or glyph == "·" else style
+        for bar, glyph in zip(bars, glyphs.replace("█", "▇"), strict=True):
+            shade = "bold" if bar is chosen else "faint" if bar["is_before"] or glyph == "·" else style
             line += [(glyph * max(cells - 1, 1), shade), (" " * (cells > 1), "")]
         note = f"  {part(now, 'note')}"
         return [*line, (note, "dim")] if _BEFORE_BARS + len(bars) * cells + len(note) <= width else line
@@ -167,9 +171,11 @@ class OverviewPane(Rows[Row]):
     def _deploy_marks(self, width: int) -> Line:
         """Put a mark under each bar that has a deploy, and its name if there is room before the next."""
         bars, cells = self._bars(width)
+        # The last wins a shared bar: the earliest, and a service's version before its prompt's.
+        deploys = sorted(self._summary.figures["deploys"][::-1], key=lambda each: each["b"].startswith("version="))
         names = {
             _BEFORE_BARS + index * cells: safe(deploy["name"])
-            for deploy in reversed(self._summary.figures["deploys"])
+            for deploy in deploys
             for index, bar in enumerate(bars)
             if bar["from"] <= deploy["time"] < bar["until"]
         }

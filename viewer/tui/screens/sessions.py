@@ -38,7 +38,8 @@ class SessionsPane(Rows[Listed]):
 
     def action_choose(self) -> None:
         if self.selected:
-            self.screen.dismiss(Query().narrowed({"session": self.value(self.selected)}).text)
+            session, first = self.selected
+            self.screen.dismiss(Query().narrowed({"session": session.id, "all": "" if first.is_agent else "yes"}).text)
 
     def value(self, item: Listed) -> str:
         return item[0].id

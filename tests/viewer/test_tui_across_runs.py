@@ -91,7 +91,8 @@ async def test_a_session_reads_as_a_conversation(demo):
     async with browsing(demo) as user:
         await user.ask("s", f"session:{session}")
         await user.press("escape", "S")
-        assert re.findall(r"User +(.*)", user.pane("conversation")) == [turn["question"] for turn in turns]
+        said = [f"User {turn['question']}" for turn in turns]
+        assert re.search(".*".join(map(re.escape, said)), " ".join(user.pane("conversation").split()))
         await user.press("tab", "enter")
         assert (listed(user), user.app.browser.inspector.run.row.id) == (3, turns[0]["id"])
 

@@ -8,8 +8,7 @@ from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.location import Location
 from capybara_collector.store.database import Database, StoreError
 from capybara_collector.store.opening import decoding, open_database
-from capybara_collector.store.queries.clauses import beginning, limit_clause
-from capybara_collector.store.queries.run_filter import RUNS_WITH_PROBLEM
+from capybara_collector.store.queries.clauses import limit_clause
 from capybara_collector.store.reader import NEWEST_FIRST, Reader, RunFilter, RunRow
 
 _FEW_STALE = 20
@@ -34,10 +33,6 @@ class LiveReader(Reader):
         """Those of these runs that still exist."""
         found = self.select_runs(f"WHERE id IN ({', '.join('?' * len(keys)) or 'NULL'})", keys, hide_muted)
         return {run.key: run for run in found}
-
-    def runs_with_problem(self, prefix: str) -> set[int]:
-        """The keys of the runs with a finding whose fingerprint starts with the prefix."""
-        return {key for (key,) in self.db.execute(RUNS_WITH_PROBLEM, beginning(prefix))}
 
     def holds(self, run: RunRow) -> bool:
         """Whether the run is still in the store, under the same key."""

@@ -24,7 +24,7 @@ IN_DIMENSIONS = ("environment", "prompt_version", "agent")
 LABELS = (*IN_RUNS, *IN_DIMENSIONS)
 # What a run may have several of.
 LISTS = ("model", "tool", "finding", TAG)
-RUNS_WITH_PROBLEM = "SELECT run FROM findings WHERE fingerprint BETWEEN ? AND ? AND withdrawn = 0"
+_RUNS_WITH_PROBLEM = "SELECT run FROM findings WHERE fingerprint BETWEEN ? AND ? AND withdrawn = 0"
 
 _ALIASES = {"env": "environment", "prompt": "prompt_version", "service_version": "version", "type": "finding"}
 _ALIASES |= {"user_id": "user", "session_id": "session", "finding_type": "finding"}
@@ -107,7 +107,7 @@ class RunFilter(Struct, frozen=True):
             yield f"(received > 0 OR id NOT IN (SELECT run FROM {table('scores')}))", []
         yield from ((sql, [value]) for sql, value in simple.items() if value is not None)
         if self.problem:
-            yield f"id IN ({RUNS_WITH_PROBLEM})", [*beginning(self.problem)]
+            yield f"id IN ({_RUNS_WITH_PROBLEM})", [*beginning(self.problem)]
         if self.keys is not None:
             yield f"id IN ({', '.join(f'{key:d}' for key in self.keys) or 'NULL'})", []
         for key, value in self.equalities():

@@ -121,7 +121,7 @@ class OpenRun:
         answer = self.tree.stored.run.answer_span
 
         def weight(finding: FindingRow) -> tuple[bool, int, bool]:
-            sought = bool(problem) and finding.fingerprint.startswith(problem)
+            sought = problem is not None and finding.fingerprint.startswith(problem)
             return sought, SEVERITIES.index(finding.severity), finding.span_id == answer
 
         worst = max(self.version.findings, key=weight, default=None)

@@ -172,7 +172,8 @@ class OverviewPane(Rows[Row]):
         """Put a mark under each bar that has a deploy, and its name if there is room before the next."""
         bars, cells = self._bars(width)
         # The last wins a shared bar: the earliest, and a service's version before its prompt's.
-        deploys = sorted(self._summary.figures["deploys"][::-1], key=lambda each: each["b"].startswith("version="))
+        deploys = self._summary.figures["deploys"][::-1]
+        deploys.sort(key=lambda each: each["b"].startswith("version="))
         names = {
             _BEFORE_BARS + index * cells: safe(deploy["name"])
             for deploy in deploys

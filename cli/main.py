@@ -26,7 +26,7 @@ from capybara_collector.store.location import parse_location
 # The sections of `capybara --help`. Only the command that is run is imported.
 COMMAND_GROUPS = {
     "Get started": ("demo", "init", "import", "watch"),
-    "Look at runs": ("runs", "show", "search", "findings", "stats", "compare", "cost", "view", "serve"),
+    "Look at runs": ("runs", "show", "search", "findings", "stats", "compare", "cost", "view", "serve", "mcp"),
     "Debug a run": ("explain", "blame", "diff", "replay", "score"),
     "Test and gate": ("exec", "export", "check", "mute", "eval"),
     "Ask a model to judge runs": ("judge", "faithfulness", "toolcheck", "relevance"),

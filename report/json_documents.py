@@ -114,7 +114,7 @@ def show_document(
     for depth, _, node in tree.walk():
         if unclosed > depth:
             yield "]}" * (unclosed - depth) + ","
-        document = _span(tree, node, types[node.span]) if isinstance(node, Step) else _stand_in(tree, node)
+        document = span_document(tree, node, types[node.span]) if isinstance(node, Step) else _stand_in(tree, node)
         yield to_json(document)[:-1] + ',"children":['
         unclosed = depth + 1
     yield "]}" * (unclosed + 1)
@@ -126,7 +126,7 @@ def token_counts(total: units.Metered) -> Document:
     return {name: None if units.lacks_tokens(total) else getattr(total, name) for name in names}
 
 
-def _span(tree: RunTree, step: Step, findings: list[str]) -> Document:
+def span_document(tree: RunTree, step: Step, findings: list[str]) -> Document:
     stored = tree.stored
     rest, billed = stored.details(step.span), tree.billed.get(step.span)
     usage = billed.usage if billed else None

@@ -88,6 +88,16 @@ def failure(tree: RunTree, node: Node) -> str:
     return f"failed {NOT_KEPT}" if tree.lacks_content(node) else "failed, with no reason recorded"
 
 
+def took(step: Step) -> str:
+    return units.duration(step.end - step.start)
+
+
+def message(of: Message) -> str:
+    """Return a message's role, with its tool, id and score if it has them."""
+    scored = "" if of.score is None else f"score {score_value(of.score)}"
+    return safe(f"{of.role} {of.name} {of.call_id} {scored} {'failed' * of.failed}", 2 * _PREVIEW)
+
+
 def billing_facts(call: Step) -> list[str]:
     """Return a billed call's tokens and its price, or why it has none."""
     why = safe(units.why_unpriced(call), 2 * _PREVIEW) if call.usage or call.usage_problem else ""

@@ -19,6 +19,14 @@ def safe(text: str, length: int = 800) -> str:
     return spelled_out(" ".join(text[:length].split()) + ("…" if len(text) > length else ""))
 
 
+def shortened(text: str, length: int) -> str:
+    """Like `safe`, but keep the end too, where errors and conclusions are, and say how much is left out."""
+    if len(text) <= length + 30:
+        return safe(text, len(text))
+    end = length // 3
+    return f"{safe(text[: length - end], length)} […{len(text) - length:,} characters…] {safe(text[-end:], length)}"
+
+
 def spelled_out(line: str) -> str:
     """Replace unprintable characters with visible escapes."""
     return line if line.isprintable() else printable(_SPACES.sub(" ", line))

@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
+from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report.json_documents import Document, run_document
+from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.queries.stored_run import load_runs
 from capybara_collector.store.reader import Reader, RunFilter, RunRow
 from capybara_collector.store.write.summary import in_groups
+
+_SURE_PREFIX = 8  # characters of a run's id, which no session's id matches by chance
 
 
 class Exchange(NamedTuple):
@@ -58,3 +62,19 @@ def session_document(session: Session) -> Document:
     ]
     totals = {name: getattr(session, name) for name in ("cost_usd", "priced_usd", "unpriced_calls")}
     return {"session": session.id, **totals, "runs": runs}
+
+
+def is_surely_run(name: str, row: RunRow) -> bool:
+    """Whether a name that fits this run cannot have meant a session."""
+    return name in (LATEST, row.id, row.trace) or (len(name) >= _SURE_PREFIX and name != row.session)
+
+
+def find_run_or_session(store: Reader, name: str) -> RunRow | Session:
+    """The stored run or the session that a name means. Raises CapybaraError."""
+    try:
+        row = store.resolve(name)
+    except CapybaraError:
+        if session := read_session(store, name):
+            return session
+        raise
+    return row if is_surely_run(name, row) else read_session(store, name) or row

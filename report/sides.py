@@ -12,7 +12,7 @@ from capybara_collector.store.aggregate.compare import Comparison, compare
 from capybara_collector.store.aggregate.stats import stats
 from capybara_collector.store.queries import keys
 from capybara_collector.store.queries.periods import PERIODS
-from capybara_collector.store.queries.run_filter import RunFilter, parse_pair
+from capybara_collector.store.queries.run_filter import RunFilter, ScoreCondition, parse_pair
 from capybara_collector.store.reader import Reader
 
 _NEXT_CONDITION = re.compile(r",(?=\s*[^\s,=]+\s*=)")
@@ -51,6 +51,20 @@ def parse_side(text: str, within: RunFilter) -> RunFilter:
     except ValueError as error:
         raise CapybaraError(str(error)) from None
     return within
+
+
+def parse_filter(store: Reader, where: str, since: str, score: str) -> RunFilter:
+    """Build a filter from conditions as `parse_side` takes them, a time and a test of a score. Any may be empty."""
+    wanted = RunFilter(hide_muted=True)
+    for conditions in filter(None, [where.strip(), since and f"since={since}"]):
+        wanted = parse_side(conditions, wanted)
+    if period := next((key for key, _ in wanted.where if key in PERIODS), None):
+        raise CapybaraError(f"choose a time with since and until, not with {period}")
+    keys.checked_keys(store, [key for key, _ in wanted.where])
+    try:
+        return replace(wanted, scores=(ScoreCondition.parse(score),) if score else ())
+    except ValueError as error:
+        raise CapybaraError(str(error)) from None
 
 
 def _why_empty(store: Reader, side: RunFilter, zone: tzinfo | None) -> str:

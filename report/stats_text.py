@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from capybara_collector.analysis.statistics import Difference
 from capybara_collector.report import labels, units
+from capybara_collector.report.no_runs import why_none
 from capybara_collector.store.aggregate.compare import Comparison
 from capybara_collector.store.aggregate.stats import Group, Stats
 from capybara_collector.store.queries.periods import PERIODS, periods_between
+from capybara_collector.store.reader import Reader, RunFilter
 
 VERDICTS = {"worse": "worse", "better": "better", "same": "about the same", "unclear": "too few runs to tell"}
 
@@ -111,3 +113,8 @@ def sparkline(values: Sequence[float | None]) -> str:
     """A bar for each value, on a scale from zero to the greatest, and a dot for each that is not known."""
     peak = max(filter(None, values), default=1)
     return "".join("·" if each is None else _BARS[round(each / peak * (len(_BARS) - 1))] for each in values)
+
+
+def why_no_groups(store: Reader, wanted: RunFilter, found: Stats) -> str:
+    has_runs = "tool" in found.by and store.count_runs(wanted, replays=wanted.count_replays)
+    return "These runs called no tool." if has_runs else why_none(store, wanted)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from capybara_collector.pipeline.model import Body
 from capybara_collector.pipeline.storage.location import Location
@@ -13,6 +13,7 @@ Row = Sequence[Any]
 
 SET_META = "INSERT INTO meta VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
 DAMAGED = "it is damaged. Put a backup in its place, or move it away to begin an empty one"
+ONLY_SELECT = "only one SELECT that reads the store is allowed"
 
 
 class StoreError(Exception):
@@ -21,6 +22,20 @@ class StoreError(Exception):
 
 class QueryInterruptedError(StoreError):
     """A query was stopped by `Database.interruptible`."""
+
+
+class QueryLimits(NamedTuple):
+    """What an untrusted query may take and return."""
+
+    seconds: int
+    rows: int
+    columns: int
+    characters: int  # of one value
+
+    def checked_columns(self, names: list[str]) -> list[str]:
+        if len(names) > self.columns:
+            raise StoreError(f"it may have at most {self.columns} columns")
+        return names
 
 
 class Bodies(ABC):
@@ -95,6 +110,10 @@ class Database(ABC):
     @abstractmethod
     def interruptible(self, should_stop: Callable[[], bool]) -> AbstractContextManager[None]:
         """Make queries raise QueryInterruptedError once `should_stop` is true. The transaction can go on."""
+
+    @abstractmethod
+    def query_untrusted(self, query: str, limits: QueryLimits) -> tuple[list[str], list[Row]]:
+        """Return the column names and rows of a SELECT that may only read the store. Close the connection after it."""
 
     # Bulk loading
 

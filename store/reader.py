@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Score
 from capybara_collector.pipeline.storage.location import Location
@@ -21,6 +22,7 @@ from capybara_collector.store.queries.clauses import limit_clause
 from capybara_collector.store.queries.exact_tables import ExactTables
 from capybara_collector.store.queries.findings import EVERY_FINDING, FindingFilter
 from capybara_collector.store.queries.findings import FindingRow as FindingRow
+from capybara_collector.store.queries.long_runs import too_long
 from capybara_collector.store.queries.problems import Occurrence
 from capybara_collector.store.queries.run_filter import Condition
 from capybara_collector.store.queries.run_filter import RunFilter as RunFilter
@@ -136,6 +138,15 @@ class Reader(ExactTables):
             more = ["  and more"] if len(found) > _CANDIDATES else []
             raise CapybaraError("\n".join([f"{name!r} matches several runs:", *lines, *more]))
         return found[0]
+
+    def whole(self, run: RunRow) -> RunRow:
+        """Return the run, or raise CapybaraError if it is too long to load whole."""
+        if too_long(self.db, [run.key]):
+            raise CapybaraError(
+                f"the run {run.id} has over {limits.MAX_RUN_STEPS:,} spans and log events, which is too many for this "
+                "command. `capybara show` prints the first ones, and SQL can read them all."
+            )
+        return run
 
     def short_id(self, key: int, own_id: str, trace: str) -> str:
         return run_ids.short_id(self.db, key, own_id, trace)

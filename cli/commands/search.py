@@ -9,11 +9,11 @@ from capybara_collector.cli.options import JsonOption, LimitOption, store_locati
 from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.options.groups import option_group
 from capybara_collector.cli.options.run_filter import run_filter
-from capybara_collector.cli.render.run_table import no_match
 from capybara_collector.cli.render.tables import Cell, Column, row_limit, table
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report import units
 from capybara_collector.report.json_documents import run_document
+from capybara_collector.report.no_runs import no_match
 from capybara_collector.report.safe_text import safe
 from capybara_collector.store.queries import browsing
 from capybara_collector.store.queries.search import Hit

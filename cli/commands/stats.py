@@ -10,10 +10,10 @@ from capybara_collector.cli.options.csv import with_csv
 from capybara_collector.cli.options.grouping import ZoneOption, split_keys
 from capybara_collector.cli.options.groups import option_group
 from capybara_collector.cli.options.run_filter import run_filter
-from capybara_collector.cli.render.run_table import why_none
 from capybara_collector.cli.render.stats_table import print_stats
 from capybara_collector.cli.render.tables import row_limit
 from capybara_collector.report.stats_documents import group_document
+from capybara_collector.report.stats_text import why_no_groups
 from capybara_collector.store.aggregate import stats as aggregate
 from capybara_collector.store.aggregate.stats import Order
 from capybara_collector.store.queries.keys import NOT_UPGRADED, checked_keys
@@ -54,8 +54,7 @@ def stats(
         most = max(rows or 0, _FOR_SPARKLINES) if is_over_time else rows
         found = aggregate.stats(store, wanted, keys, most, sort, zone)
         if not (found.groups or found.more):
-            has_runs = "tool" in found.by and store.count_runs(wanted, replays=wanted.count_replays)
-            render.remark("These runs called no tool." if has_runs else why_none(store, wanted))
+            render.remark(why_no_groups(store, wanted, found))
         elif store.lacks_dimensions:
             render.remark(NOT_UPGRADED)
     if render.AS_CSV.get():  # in which an empty cell would read as unknown

@@ -8,12 +8,10 @@ import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import options, store_location
-from capybara_collector.pipeline import limits
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.receivers.files import capture_folder
 from capybara_collector.receivers.files.capture_folder import RUN_ID, Captured
 from capybara_collector.store.location import is_missing
-from capybara_collector.store.queries.long_runs import too_long
 from capybara_collector.store.queries.run_ids import LATEST
 from capybara_collector.store.reader import Reader, RunFilter, RunRow, read_store
 from capybara_collector.store.retention import erasures
@@ -21,24 +19,12 @@ from capybara_collector.store.retention import erasures
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, an id prefix, or `latest`.")]
 OptionalRun = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Only this run: id, id prefix or `latest`.")]
 
-_SURE_PREFIX = 8  # characters of a run's id, which no session's id matches by chance
-
-
-def is_surely_run(name: str, row: RunRow) -> bool:
-    """Whether `name` means this run, even if a session has that name too."""
-    return name in (LATEST, row.id, row.trace) or (len(name) >= _SURE_PREFIX and name != row.session)
-
 
 @contextmanager
 def named_run(ctx: typer.Context, name: str, everything: bool = False) -> Iterator[tuple[Reader, RunRow]]:
     """Like `found_run`, but refuse a run that is too long to load whole."""
     with found_run(ctx, name, everything) as (store, row):
-        if too_long(store.db, [row.key]):
-            raise CapybaraError(
-                f"the run {name} has over {limits.MAX_RUN_STEPS:,} spans and log events, which is too many for this "
-                "command. `capybara show` prints the first ones, and SQL can read them all."
-            )
-        yield store, row
+        yield store, store.whole(row)
 
 
 @contextmanager

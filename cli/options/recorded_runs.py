@@ -6,10 +6,11 @@ from contextlib import ExitStack, contextmanager, suppress
 import typer
 
 from capybara_collector.cli.options import store_location
-from capybara_collector.cli.options.named_run import is_surely_run, named_run
+from capybara_collector.cli.options.named_run import named_run
 from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.sessions import record_session, session_runs
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.report.sessions import is_surely_run
 from capybara_collector.store.reader import Reader, RunRow, read_store
 
 

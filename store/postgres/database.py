@@ -14,7 +14,8 @@ import psycopg
 from psycopg.pq import TransactionStatus
 
 from capybara_collector.pipeline.storage.location import Dsn
-from capybara_collector.store.database import Database, QueryInterruptedError, Row, StoreError, update_from
+from capybara_collector.store.database import Database, QueryInterruptedError, QueryLimits, Row, StoreError, update_from
+from capybara_collector.store.postgres import user_sql
 from capybara_collector.store.postgres.backup import dump
 from capybara_collector.store.postgres.bodies import PostgresBodies
 from capybara_collector.store.postgres.session import TOAST, LockedError, connect, locking, translated
@@ -111,6 +112,9 @@ class Postgres(Database):
             yield
         finally:
             self._should_stop = bool
+
+    def query_untrusted(self, query: str, limits: QueryLimits) -> tuple[list[str], list[Row]]:
+        return user_sql.query_untrusted(self._db, query, limits)
 
     def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         if not rows:

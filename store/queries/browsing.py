@@ -22,12 +22,18 @@ class Found(NamedTuple):
 
 
 def find_phrase(
-    store: Reader, phrase: str, wanted: RunFilter, limit: int | None, timeout: float | None, skip: int = 0
+    store: Reader,
+    phrase: str,
+    wanted: RunFilter,
+    limit: int | None,
+    timeout: float | None,
+    skip: int = 0,
+    by_start: bool = True,
 ) -> Found:
     """Find the wanted runs that contain the phrase.
 
     With a limit, those whose text was stored last are returned, less the first `skip`. It gives up after `timeout`
-    seconds.
+    seconds. Without `by_start` they stay in the order found, which a greater limit does not change.
     """
     where, values = store.conditions(wanted)
     hits: dict[int, Hit] = {}
@@ -51,7 +57,7 @@ def find_phrase(
         if not keys:
             break
         keep_wanted(keys)
-    shown = sorted(runs[skip:limit], key=lambda run: (-run.start_ns, run.trace))
+    shown = sorted(runs[skip:limit], key=lambda run: (-run.start_ns, run.trace)) if by_start else runs[skip:limit]
     return Found([(run, hits[run.key]) for run in shown], len(runs) > skip + len(shown), gave_up)
 
 

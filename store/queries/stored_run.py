@@ -10,6 +10,7 @@ from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.tree import in_time_order, joined
+from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Body, Message, MessageOutline, Step, recent
 from capybara_collector.pipeline.view import Event, Link, View
 from capybara_collector.store.database import Database
@@ -85,6 +86,17 @@ class StoredRun:
     def _answer(self) -> list[Message]:
         span = self.run.answer_span
         return answer_in(self.outputs(span)) if span else []
+
+    def find_span(self, name: str) -> Step:
+        """The span that has this id, or whose id begins so. The id may be OTLP's or a file's own."""
+        name, steps = name.strip().removeprefix("[").removesuffix("]") or name, self.run.tree.steps
+        found = [step for step in steps if step.span == name.lower() or step.own_id == name]
+        found = found or [step for step in steps if step.span.startswith(name.lower()) or step.own_id.startswith(name)]
+        if not (name and found):
+            raise CapybaraError(f"this run has no span {name!r}. Its transcript gives the ids.")
+        if len(found) > 1:
+            raise CapybaraError(f"{name!r} matches {len(found):,} spans, such as {found[0].span} and {found[1].span}")
+        return found[0]
 
     def inputs(self, span: str) -> list[Message]:
         """The whole conversation, whether it came on the span or in log events."""

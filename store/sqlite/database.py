@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from capybara_collector.store.database import Database, Row, update_from
-from capybara_collector.store.sqlite import backup, bulk, index, wal
+from capybara_collector.store.database import Database, QueryLimits, Row, update_from
+from capybara_collector.store.sqlite import backup, bulk, index, user_sql, wal
 from capybara_collector.store.sqlite.bodies import SqliteBodies
 from capybara_collector.store.sqlite.connection import BUSY_SECONDS, pragma, transaction, translated
 from capybara_collector.store.sqlite.file import open_to_read, open_to_write
@@ -56,6 +56,9 @@ class Sqlite(Database):
             yield
         finally:
             self._db.set_progress_handler(None, 0)
+
+    def query_untrusted(self, query: str, limits: QueryLimits) -> tuple[list[str], list[Row]]:
+        return user_sql.query_untrusted(self._db, query, limits)
 
     def load(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         self._write(_insert(table, columns), rows)

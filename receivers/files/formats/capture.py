@@ -47,16 +47,24 @@ class _CapturedRun:
         self._record, self._id, self._end = record, id, end
         self._query, self._answer = text_of(record.get("query")), text_of(record.get("response"))
         self._times = _object(record.get("times"))
+        self._latencies = {stage: _nanoseconds(ms) for stage, ms in _object(record.get("latency_ms")).items()}
 
     def spans(self) -> list[FileSpan]:
         # Stages with unknown times get no duration, and are a nanosecond apart to keep their order.
         prepared = self._time(self._times.get("prepared"), self._end - 1)
+        # Stated latencies are laid out backwards from the end, since the stages may have been recorded afterwards.
+        prepared = self._before(self._end, "model") or prepared
         tools = list(self._tools(prepared))
-        start = self._time(self._times.get("start"), min([prepared, *(tool.start for tool in tools)]) - 3)
-        inner = [*self._retrieval(start), *self._history(start), *tools, *self._model_call(prepared)]
+        first = min([prepared, *(tool.start for tool in tools)]) - 3
+        start = self._time(self._times.get("start"), first)
+        retrieved = self._time(self._times.get("retrieved"), start)
+        if retrieved > prepared and self._latencies.get("model"):
+            start = retrieved = max(min(start, first), 1)
+        retrieval = self._retrieval(self._before(retrieved, "retrieval") or start, retrieved)
+        inner = [*retrieval, *self._history(start), *tools, *self._model_call(prepared)]
         messages = content_attributes("agent", self._exchange(self._query))
         name = f"invoke_agent {text_of(self._record.get('pipeline'))}".strip()
-        start = min([start, *(span.start for span in inner)])
+        start = min([start, self._before(self._end, "run") or start, *(span.start for span in inner)])
         return [*inner, FileSpan(self._id, _ROOT, "", "agent", name, start, self._end, messages | _facts(self._record))]
 
     def _exchange(self, question: str) -> list[tuple[str, str]]:
@@ -65,10 +73,14 @@ class _CapturedRun:
     def _time(self, recorded: object, otherwise: int) -> int:
         return min(recorded, self._end) if type(recorded) is int and recorded > 0 else max(otherwise, 1)
 
+    def _before(self, end: int, stage: str) -> int | None:
+        """When a stage began, if the program stated its latency."""
+        return max(end - took, 1) if (took := self._latencies.get(stage)) else None
+
     def _span(self, id: str, kind: str, name: str, start: int, end: int, attributes: Record) -> FileSpan:
         return FileSpan(self._id, id, _ROOT, kind, name, start, max(start, end), attributes)
 
-    def _retrieval(self, start: int) -> Iterator[FileSpan]:
+    def _retrieval(self, start: int, end: int) -> Iterator[FileSpan]:
         if self._record.get("chunks") is None:
             return
         chunks = objects_of(self._record, "chunks")
@@ -90,7 +102,6 @@ class _CapturedRun:
                 "source": source if source not in ("", "unknown") else None,
             }
             attributes |= _under(f"chunk.{position}", facts)
-        end = self._time(self._times.get("retrieved"), start)
         yield self._span("retrieval", "retrieval", "retrieval", start, end, attributes)
 
     def _history(self, start: int) -> Iterator[FileSpan]:
@@ -112,7 +123,8 @@ class _CapturedRun:
         following = prepared
         for position, call in reversed(list(enumerate(calls))):
             end = self._time(ends.get(position), following - 1)
-            following = max(end - int(min(max(_number(call.get("latency_ms")) or 0, 0), _LONGEST_MS) * 1e6), 1)
+            end = end if end <= prepared else following - 1  # recorded after the model's stated start
+            following = max(end - _nanoseconds(call.get("latency_ms")), 1)
             tool, error, result = text_of(call.get("tool_name")), call.get("error"), call.get("result")
             attributes = {
                 "gen_ai.tool.name": tool,
@@ -211,6 +223,10 @@ def _number(value: object) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if abs(number) < 1e12 else None
+
+
+def _nanoseconds(milliseconds: object) -> int:
+    return int(min(max(_number(milliseconds) or 0, 0), _LONGEST_MS) * 1e6)
 
 
 def _count(value: object) -> int | None:

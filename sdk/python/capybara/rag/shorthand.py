@@ -63,13 +63,21 @@ def chunk(value: Any, position: int) -> Any:
         return value
     given = {"content": value} if isinstance(value, str) else value
     fields = _fields(given, "a chunk", "content", ("content", "retrieval_score"))
+    id, score = fields.get("id"), fields.get("score")  # as vector stores name them
     return {
-        "chunk_id": fields.get("chunk_id", f"chunk_{position}"),
+        "chunk_id": fields.get("chunk_id", f"chunk_{position}" if id is None else str(id)),
         "source_doc_id": fields.get("source_doc_id", "unknown"),
         "content": fields["content"],
         "token_count": _tokens(fields.get("token_count"), fields["content"]),
         **_known(fields, _CHUNK_EXTRAS),
+        **({} if score is None or fields.get("retrieval_score") is not None else {"retrieval_score": score}),
     }
+
+
+def milliseconds(value: Any) -> float:
+    if isinstance(value, (bool, str)) or not hasattr(value, "__float__") or not 0 <= float(value) < float("inf"):
+        raise BadValueError("a latency must be a number of milliseconds, 0 or more")
+    return float(value)
 
 
 def turn(value: Any) -> Any:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     ToolCall: TypeAlias = ToolCallRecord | Plain
     Usage: TypeAlias = TokenUsage | Plain
 
+_WORK = ("chunks", "context", "tool_call")
+
 
 class Capture:
     """A run that is being recorded. A stage that fails is logged and left out; it raises only in strict mode."""
@@ -46,12 +48,13 @@ class Capture:
         """Such as `s2r3`, once the run is on disk."""
         return self._run_id
 
-    def chunks(self, chunks: Chunks, requested_count: int | None = None) -> None:
+    def chunks(self, chunks: Chunks, requested_count: int | None = None, latency_ms: float | None = None) -> None:
         """What the retriever returned, and how many it was asked for. A chunk needs only `content`."""
         with self._stage("chunks"):
             self._run["chunks"] = [shorthand.chunk(c, i) for i, c in enumerate(shorthand.listed(chunks, "chunks"))]
             self._times["retrieved"] = self._times["prepared"]
             self._keep(requested_chunk_count=requested_count)
+        self._took("retrieval", latency_ms)
 
     def context(self, final_prompt: str | None, token_budget: Budget | None = None) -> None:
         """The prompt as it was sent. The budget may be just the limit."""
@@ -114,12 +117,15 @@ class Capture:
             self._run.setdefault("tool_calls", []).append(filled)
             self._times.setdefault("tools", []).append(self._times["prepared"])
 
-    def response(self, response: str, token_usage: Usage | None = None, model: str | None = None) -> str | None:
+    def response(
+        self, response: str, token_usage: Usage | None = None, model: str | None = None, latency_ms: float | None = None
+    ) -> str | None:
         """The answer. This commits the run, and returns its id."""
         with self._stage("response", prepares=False):
             self._keep(response=response, model=model)
             if token_usage is not None:
                 self._run["token_usage"] = shorthand.usage(token_usage)
+        self._took("model", latency_ms)
         return self.commit()
 
     def commit(self) -> str | None:
@@ -133,9 +139,16 @@ class Capture:
     def _stage(self, name: str, prepares: bool = True) -> ErrorGuard:
         if self._run_id:
             log(f"{name}() came after {self._run_id} was committed, and is not in it")
-        if prepares:
+        # The model call begins once the prompt is recorded, unless a retrieval or a tool call follows that.
+        if prepares and (name in _WORK or "final_prompt" not in self._run):
             self._times["prepared"] = time.time_ns()
         return ErrorGuard(name)
+
+    def _took(self, stage: str, latency_ms: float | None) -> None:
+        """Keep a duration that the program measured, which takes the place of the time between its calls."""
+        if latency_ms is not None:
+            with ErrorGuard("latency_ms"):
+                self._run.setdefault("latency_ms", {})[stage] = shorthand.milliseconds(latency_ms)
 
     def _keep(self, **fields: Any) -> None:
         self._run.update((name, value) for name, value in fields.items() if value is not None)
@@ -157,11 +170,14 @@ def capture(
     model: str | None = None,
     token_usage: Usage | None = None,
     pipeline: str | None = None,
+    latency_ms: float | None = None,
+    retrieval_latency_ms: float | None = None,
+    model_latency_ms: float | None = None,
 ) -> str | None:
     """Records a whole run. Returns its id, such as `s2r3`, once it is on disk; None if it could not be written."""
     run = Capture(query, pipeline)
     if chunks is not None:
-        run.chunks(chunks, requested_chunk_count)
+        run.chunks(chunks, requested_chunk_count, retrieval_latency_ms)
     run.context(final_prompt, token_budget)
     run.history(history_pre, history_post, eviction_reason)
     if cache_events is not None:
@@ -171,4 +187,5 @@ def capture(
             for call in shorthand.listed(tool_calls, "tool_calls"):
                 run.tool_call(call)
     run._times.clear()  # The stages happened earlier, at times unknown.
-    return run.response(response, token_usage, model)
+    run._took("run", latency_ms)
+    return run.response(response, token_usage, model, model_latency_ms)

@@ -18,7 +18,7 @@ from capybara_collector.analysis.signals import BodySignal
 from capybara_collector.analysis.text import replies
 from capybara_collector.analysis.text.actions import mask_of
 from capybara_collector.analysis.text.errors import is_no_fault, is_redundant
-from capybara_collector.analysis.text.replies import Reply, read_reply
+from capybara_collector.analysis.text.replies import REPLY, Reply
 from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.pipeline.model import Step
 
@@ -42,7 +42,6 @@ _STANCES = {
 _HANDS_OVER = mask_of("send", "create", "pay")  # "I have sent it on", "raised a ticket", "transferred you"
 _TELLS = replies.ADMITS | replies.HEDGES | replies.ASKS | replies.REGRETS | replies.REFUSES | replies.DISCLAIMS
 
-REPLY = BodySignal("stance", ("assistant",), lambda reading: list(read_reply(reading.text)))
 NO_FAULT = BodySignal("no_fault", ("result",), lambda reading: reading.json is None and is_no_fault(reading.text))
 REDUNDANT = BodySignal("redundant", ("result",), lambda reading: is_redundant(reading.text))
 PROBES = BodySignal("probe", ("call",), lambda reading: _PROBE.match(reading.text) is not None)

@@ -6,12 +6,13 @@ from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VER
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.endings import ENDING
+from capybara_collector.analysis.text.replies import REPLY
 
 
 class GaveUp(Detector[DetectorSettings]):
     severity = "note"
     needs_ending = True
-    signals = (ENDING, REPORTS_ERROR, VERDICT)
+    signals = (REPLY, ENDING, REPORTS_ERROR, VERDICT)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if not any(ENDING.name in step.signals for step in run.tree.steps):

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.endings import ENDING
+from capybara_collector.analysis.text.replies import REPLY
 
 
 class NeedsInput(Detector[DetectorSettings]):
     severity = "note"
     needs_ending = True
-    signals = (ENDING,)
+    signals = (REPLY, ENDING)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if not (run.llm_calls and ENDING.of(reply := run.llm_calls[-1].step) == "request") or _is_conversation(run):

@@ -11,6 +11,7 @@ from capybara_collector.analysis.detector import Detector, DetectorSettings, Fla
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.endings import ENDING, Ending
 from capybara_collector.analysis.text.exceptions import FAILURE, STEP_LIMIT, failure_of
+from capybara_collector.analysis.text.replies import REPLY
 from capybara_collector.analysis.text.tool_names import read_name
 from capybara_collector.pipeline.model import Step
 
@@ -33,7 +34,7 @@ _CLOSING_TOOL = re.compile(
 
 class NoAnswer(Detector[DetectorSettings]):
     needs_ending = True
-    signals = (ENDING, FAILURE)
+    signals = (REPLY, ENDING, FAILURE)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if not (run.has_root and run.llm_calls):

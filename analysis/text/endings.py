@@ -5,9 +5,10 @@ from typing import Literal
 
 from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.signals import Lens, SpanSignal
-from capybara_collector.analysis.text.inability import inability_in
 from capybara_collector.analysis.text.reasoning import without_reasoning
+from capybara_collector.analysis.text.replies import GIVES_UP, REPLY, REQUESTS, SPEAKS
 from capybara_collector.analysis.text.written_calls import is_written_call
+from capybara_collector.pipeline.model import Body
 from capybara_collector.pipeline.view import View
 
 Ending = Literal["blank", "written_call", "promise", "step_limit", "gave_up", "request"]
@@ -62,16 +63,18 @@ _LATER = re.compile(
 _ASKS_USER = re.compile(r"[?？]|\b(?:please (?:provide|confirm|send|share|tell|reply)|let me know|tell me)\b")
 
 
-def ending_of(reply: str) -> Ending | None:
-    """How the reply falls short of an answer, or None if it is one."""
+def _ending_of(reply: str, first: int, last: int) -> Ending | None:
+    """How the reply falls short of an answer, given the `Reply.flags` of its first and last parts."""
     text = without_reasoning(reply).strip()
     if not _WORD.search(text):
         return "blank"
     if len(text) < _NOTICE_SIZE and _STEP_WORD.search(text) and _STEP_LIMIT.search(text.lower()):
         return "step_limit"
-    if is_written_call(text):
+    if not last & SPEAKS and is_written_call(text):
         return "written_call"
-    return "promise" if _ends_on_promise(text) else inability_in(text)
+    if _ends_on_promise(text):
+        return "promise"
+    return "gave_up" if first & GIVES_UP else "request" if first & last & REQUESTS else None
 
 
 def _ends_on_promise(text: str) -> bool:
@@ -92,7 +95,13 @@ def _ending(view: View, _: Lens) -> Ending | None:
     if not (is_asked and step.finish != "tool_call" and (answer := answer_in(view.outputs))):
         return None
     texts = [part.body.text for part in answer if part.body.text is not None]
-    return ending_of("\n".join(texts)) if texts else None
+    return _ending_of("\n".join(texts), _flags(answer[0].body), _flags(answer[-1].body)) if texts else None
 
 
+def _flags(body: Body) -> int:
+    reply = body.signals.get(REPLY.name)
+    return reply[0] if isinstance(reply, list | tuple) else 0
+
+
+# It needs `REPLY` too.
 ENDING = SpanSignal("ending", _ending)

@@ -1,4 +1,4 @@
-"""Finds the phrases of `admissions.toml`, `replies.toml` and `actions.toml` in a reply, in one pass."""
+"""Finds the phrases of this package's TOML files in a reply, in one pass."""
 
 import re
 import string
@@ -12,13 +12,14 @@ from capybara_collector.analysis.text.actions import BITS, KINDS
 from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 _LISTS = (
-    "admits hedges harmless apologises regrets courtesy defers asks disclaims refuses done status states "
-    "supposes intends speaker subject perfect joins question stop"
+    "admits hedges harmless apologises regrets courtesy defers asks disclaims refuses done status aside neutral "
+    "supposes intends speaker subject perfect joins question stop cannot figurative request offer"
 )
 # A phrase's meaning is a mask. Its low bits are kinds of action, and these are the rest.
 ACTIONS = (1 << len(BITS)) - 1
 MEANING = {name: 1 << position for position, name in enumerate(_LISTS.split(), len(BITS))}
 _SUBJECT, _SPEAKER = MEANING["subject"], MEANING["speaker"]
+_INABILITY = sum(MEANING[name] for name in ("cannot", "figurative", "request", "offer"))
 
 _PUNCTUATION = (string.punctuation.replace("'", "").replace("?", "") + "\r\t").encode()
 _TO_SPACES = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
@@ -41,50 +42,59 @@ def plain(text: str) -> bytes:
     return data.translate(_TO_SPACES).replace(b" '", b"  ").replace(b"  ", b" ")
 
 
-def phrases_in(data: bytes) -> list[tuple[int, int]]:
-    """The meaning and end of each phrase and break in a `plain` text, in order, less those inside a longer phrase."""
+def phrases_in(data: bytes, opening: int) -> tuple[list[tuple[int, int, int]], int]:
+    """The meaning, start and end of each phrase and break in a `plain` text, less those inside a longer phrase.
+
+    With them come the meanings from `inability.toml` that are in the first `opening` bytes.
+    """
     search, phrases = _lexicon()
-    found: list[tuple[int, int]] = []
-    starts: list[int] = []
+    found: list[tuple[int, int, int]] = []
+    inability, last_start, last_end = 0, -1, -1
     for index, end in search(data):
-        meaning, length = phrases[index]
+        meaning, length, unable = phrases[index]
+        if unable:
+            inability |= unable if end <= opening else 0
+            if not meaning:
+                continue
         start = end - length
-        if starts and starts[-1] < start and found[-1][1] == end:
+        if start <= last_start:
+            while found and found[-1][1] >= start:
+                del found[-1]
+        elif end == last_end:
             continue
-        while starts and starts[-1] >= start:
-            del starts[-1], found[-1]
-        if meaning & ACTIONS and found and found[-1][0] & _SUBJECT and start <= found[-1][1]:
+        if meaning & ACTIONS and found and found[-1][0] & _SUBJECT and start <= found[-1][2]:
             meaning |= _SPEAKER
-        starts.append(start)
-        found.append((meaning, end))
-    return found
+        found.append((meaning, start, end))
+        last_start, last_end = start, end
+    return found, inability
 
 
 @precompiled
-def _lexicon() -> tuple[PatternSet, list[tuple[int, int]]]:
-    """All the phrases as literals, which compile quickly, and each one's meaning and length."""
+def _lexicon() -> tuple[PatternSet, list[tuple[int, int, int]]]:
+    """All the phrases as literals, which compile quickly, and each one's meaning, length and sign of inability."""
     meanings: dict[bytes, int] = defaultdict(int, _MARKS)
     for meaning, listed in _lists():
-        for literal in literals_of(listed):
+        for literal in _literals_of(listed):
             meanings[literal] |= meaning
-    return PatternSet(tuple(meanings), literal=True), [(meaning, len(each)) for each, meaning in meanings.items()]
+    phrases = [(meaning & ~_INABILITY, len(each), meaning & _INABILITY) for each, meaning in meanings.items()]
+    return PatternSet(tuple(meanings), literal=True), phrases
 
 
 def _lists() -> Iterator[tuple[int, str]]:
-    for name in ("admissions.toml", "replies.toml"):
-        yield from ((MEANING[kind], listed) for kind, listed in lists_in(name))
+    for name in ("admissions.toml", "replies.toml", "inability.toml"):
+        yield from ((MEANING[kind], listed) for kind, listed in _lists_in(name))
     for kind, entry in KINDS.items():
         yield BITS[kind], entry["did"]
         yield BITS[kind] | MEANING["speaker"], entry.get("self", "")
 
 
-def lists_in(name: str) -> Iterator[tuple[str, str]]:
+def _lists_in(name: str) -> Iterator[tuple[str, str]]:
     """The kind and text of each list of phrases in one of this package's TOML files."""
     for language in tomllib.loads(files(__package__).joinpath(name).read_text("utf-8")).values():
         yield from language.items()
 
 
-def literals_of(listed: str) -> Iterator[bytes]:
+def _literals_of(listed: str) -> Iterator[bytes]:
     """Every spelling of the phrases in a list, as it appears in a `plain` text."""
     for phrase in filter(None, map(str.strip, re.split(r"[|\n]", listed))):
         for parts in product(*(part.split("/") for part in re.split(r"[()]", phrase))):

@@ -1,9 +1,9 @@
 """Reads a reply clause by clause, for what it claims and what it admits."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
+from capybara_collector.analysis.signals import BodySignal
 from capybara_collector.analysis.text.phrases import ACTIONS, MEANING, phrases_in, plain
 from capybara_collector.analysis.text.reasoning import without_reasoning
 from capybara_collector.analysis.text.written_calls import is_written_call
@@ -20,12 +20,19 @@ FIGURE = 128
 STATUS = 256
 DONE = 512
 SPEAKS = 1024
+GIVES_UP = 2048  # opens by saying that it cannot do the task
+REQUESTS = 4096  # is short, and asks for what is missing
 
 # Models admit and claim at the start or end of a reply, so the middle of a long one is skipped.
 _HEAD, _TAIL = 560, 240
 _OPENING_BYTES = 240
 _LONG_ANSWER = 400  # bytes: a reply of this length says something, in whatever words
+_SHORT_REPLY = 600
+_CAVEAT = 260  # characters: later in a long reply, "I cannot" is a caveat to an answer
 
+# A phrase that opens with one of these and ends at a comma only leads in to the next clause.
+_LEAD_INS = frozenset(b"to for in as at on due from given just para por pour um zu aus per".split())
+_UNSPACED_CLAUSE = re.compile(rb"[\xe0-\xef][\x80-\xff]{14}")  # five characters of Chinese, Japanese or Thai
 _WORD = re.compile(r"[^\W_]")
 _DIGIT = re.compile(rb"\d")
 _CONTROL_WORD = re.compile(r"\W*(?:STOP|TERMINATE|END|EXIT)\W*")
@@ -38,12 +45,14 @@ def _meaning(names: str) -> int:
 _BREAK, _STOP, _QUESTION = _meaning("joins stop"), _meaning("stop"), _meaning("question")
 _SUPPOSES, _INTENDS, _DEFERS = _meaning("supposes"), _meaning("intends"), _meaning("defers")
 _SPEAKER, _PERFECT, _HEDGE = _meaning("speaker"), _meaning("perfect"), _meaning("hedges")
-_POLITE = _meaning("courtesy apologises harmless")
+_POLITE, _ASIDE = _meaning("courtesy apologises harmless"), _meaning("aside")
+_APOLOGY, _COURTESY = _meaning("apologises"), _meaning("courtesy")
 _CLAIMS_NOTHING = _meaning("admits hedges asks question supposes")
-_SHOWS = {ADMITS: "admits", HEDGES: "defers", ASKS: "asks", REGRETS: "regrets apologises", REFUSES: "refuses"}
+_SHOWS = {ADMITS: "admits", HEDGES: "defers", ASKS: "asks", REGRETS: "regrets", REFUSES: "refuses"}
 _SHOWN = [(flag, _meaning(names)) for flag, names in (_SHOWS | {DISCLAIMS: "disclaims"}).items()]
 _DONE, _STATUS = _meaning("done") | ACTIONS, _meaning("status")
-_STATES, _FACTS = _meaning("states"), ASSERTS | STATUS | DONE
+_CANNOT, _FIGURATIVE, _REQUEST, _OFFER = map(_meaning, ("cannot", "figurative", "request", "offer"))
+_FACTS = ASSERTS | STATUS | DONE
 
 
 class Reply(NamedTuple):
@@ -61,34 +70,67 @@ def read_reply(text: str) -> Reply:
     if not _WORD.search(text) or is_written_call(text.strip()) or _CONTROL_WORD.fullmatch(text):
         return Reply()
     data = plain(f"{text[:_HEAD]}\n{text[-_TAIL:]}" if len(text) > _HEAD + _TAIL else text)
-    flags, actions, just_done, own, anywhere = SPEAKS, 0, 0, 0, 0
+    is_short = len(text) <= _SHORT_REPLY
+    phrases, inability = phrases_in(data, len(data) if is_short else len(text[:_CAVEAT].encode(errors="replace")))
+    flags = SPEAKS | ASSERTS * (len(data) > _LONG_ANSWER)
+    if inability & _CANNOT and not inability & _FIGURATIVE:
+        flags |= GIVES_UP
+    elif is_short and inability & _REQUEST and not inability & _OFFER:
+        flags |= REQUESTS
+    claims = _claims(data, phrases)
+    return Reply(claims.flags | flags, *claims[1:])
+
+
+# The fields of a `Reply`.
+REPLY = BodySignal("stance", ("assistant",), lambda reading: list(read_reply(reading.text)))
+
+
+def _claims(data: bytes, phrases: list[tuple[int, int, int]]) -> Reply:
+    flags = actions = just_done = own = anywhere = sentence = 0
     has_digits = _DIGIT.search(data)
-    for meaning, start, end in _clauses(data):
+    for meaning, start, end in _clauses(phrases):
         anywhere |= meaning
+        sentence |= meaning
         if meaning & _CLAIMS_NOTHING:
-            # A negation that follows a fact is part of the answer.
-            flags |= HEDGES if meaning & _HEDGE and start < _OPENING_BYTES and not flags & _FACTS else 0
+            # A negation that follows a fact is part of the answer, unless it denies an action.
+            if meaning & _HEDGE and start < _OPENING_BYTES and (not flags & _FACTS or meaning & _DONE):
+                flags |= HEDGES
             flags |= ASKS if meaning & _QUESTION and not meaning & _POLITE else 0
-            continue
-        if meaning & _DONE and not meaning & _INTENDS and (not meaning & _DEFERS or meaning & (_SPEAKER | _PERFECT)):
-            flags |= DONE
-            actions |= (done := meaning & ACTIONS)
-            own |= done if meaning & _SPEAKER else 0
-            just_done |= done if meaning & _PERFECT else 0
-        if not meaning & _DEFERS:
-            flags |= STATUS if meaning & _STATUS else 0
-            flags |= FIGURE if has_digits and _DIGIT.search(data, start, end) else 0
-            flags |= ASSERTS if meaning & _STATES and not meaning & _POLITE else 0
-    flags |= sum([flag for flag, meaning in _SHOWN if anywhere & meaning])
-    return Reply(flags | ASSERTS * (len(data) > _LONG_ANSWER), actions, just_done, own)
+        else:
+            is_about_agent = meaning & (_DEFERS | _ASIDE)
+            if meaning & _DONE and not meaning & _INTENDS and (not is_about_agent or meaning & (_SPEAKER | _PERFECT)):
+                flags |= DONE
+                actions |= (done := meaning & ACTIONS)
+                own |= done if meaning & _SPEAKER else 0
+                just_done |= done if meaning & _PERFECT else 0
+            if not is_about_agent:
+                flags |= STATUS if meaning & _STATUS else 0
+                flags |= FIGURE if has_digits and _DIGIT.search(data, start, end) else 0
+                if not (flags & ASSERTS or meaning & _POLITE or sentence & (_DEFERS | _ASIDE)):
+                    flags |= ASSERTS if _is_statement(data[start:end], bool(meaning & _STOP)) else 0
+        if meaning & _APOLOGY and not meaning & _COURTESY:  # "sorry for the wait" announces no bad news
+            flags |= REGRETS
+        if meaning & _STOP:
+            sentence = 0
+    return Reply(flags | sum([flag for flag, meaning in _SHOWN if anywhere & meaning]), actions, just_done, own)
 
 
-def _clauses(data: bytes) -> Iterator[tuple[int, int, int]]:
+def _clauses(phrases: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
     """The meanings in each clause, with its start and end."""
-    meanings = start = 0
-    for meaning, end in phrases_in(data):
+    clauses = []
+    meanings = opens = 0
+    for meaning, start, end in phrases:
         if meaning & _BREAK:
-            yield meanings | meaning & ~_SUPPOSES, start, end
-            meanings, start = 0 if meaning & _STOP else (meanings | meaning) & _SUPPOSES, end
+            clauses.append((meanings | meaning & ~_SUPPOSES, opens, start))
+            meanings, opens = 0 if meaning & _STOP else (meanings | meaning) & _SUPPOSES, end
         else:
             meanings |= meaning
+    return clauses
+
+
+def _is_statement(clause: bytes, ends_sentence: bool) -> bool:
+    """Whether a clause is more than an interjection, or a lead-in such as "to be on the safe side"."""
+    words = clause.split(None, 3)
+    if _UNSPACED_CLAUSE.search(clause):
+        return True
+    return len(words) > 1 if ends_sentence else len(words) > 2 and words[0] not in _LEAD_INS

@@ -60,7 +60,8 @@ class DetectorSet:
         if not run.is_agent_run:
             return []
         self.memory.begin_run(trace, run.tree.steps[0].start)
-        flags = self._flags(trace, run, ended)
+        if not (flags := self._flags(trace, run, ended)):
+            return []
         causes = {(flag.type or name, flag.step.span, flag.tool) for name, raised in flags.items() for flag in raised}
         found: dict[str, Finding] = {}
         for name, raised in flags.items():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from capybara_collector.analysis.calls.conversations import Conversation, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.recovery import ToolFailure, retries
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, reported_error
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, failed_calls, reported_error
 from capybara_collector.analysis.detectors.unsupported_claim import MENTIONS, NEW_FIGURES
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.shape import BLANK, BROKEN, MARKUP, SHAPE, is_empty
@@ -86,7 +86,7 @@ class Outcomes(NamedTuple):
 @lru_cache(1)  # several detectors ask in turn
 def outcomes_of(run: Run) -> Outcomes:
     outcomes = Outcomes(set(), [])
-    if any(map(cause_of, run.tool_calls)):
+    if failed_calls(run) or any(SHAPE.of(call.result) in _DEFECTS and cause_of(call) for call in run.tool_calls):
         for conversation in conversations(run):
             _Follower(_calls_of(run), outcomes).follow(conversation)
     return outcomes

@@ -1,6 +1,9 @@
 """Tells whether a call's result reports that the call itself failed."""
 
+from functools import lru_cache
+
 from capybara_collector.analysis.calls.pairing import ToolCall
+from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal
 from capybara_collector.analysis.text.errors import TRACEBACK, error_in, is_verdict
 from capybara_collector.analysis.text.tool_names import read_name
@@ -16,8 +19,9 @@ VERDICT = BodySignal("verdict", ("result",), lambda reading: is_verdict(reading.
 
 def reported_error(call: ToolCall) -> str | None:
     """The error that a call's result reports, unless it is data that contains one, or what a diagnostic found."""
-    if not (report := REPORTS_ERROR.of(call.result)):
+    if not (call.result and REPORTS_ERROR.name in call.result.signals):
         return None
+    report: str = call.result.signals[REPORTS_ERROR.name]
     name = read_name(call.tool)
     if report.startswith(TRACEBACK):
         asked_for_one = not name.subjects.isdisjoint(("log", "file", "trace", "traceback"))
@@ -25,3 +29,13 @@ def reported_error(call: ToolCall) -> str | None:
     if name.category != "action" and not _DIAGNOSTICS.isdisjoint(name.subjects) and report != "isError":
         return None if report.startswith(_VERDICT_FORMS) or VERDICT.of(call.result) else report
     return report
+
+
+def has_failed(call: ToolCall) -> bool:
+    return call.failed or reported_error(call) is not None
+
+
+@lru_cache(1)  # several detectors ask in turn
+def failed_calls(run: Run) -> list[ToolCall]:
+    """The tool calls that are marked as failed or report an error."""
+    return list(filter(has_failed, run.tool_calls))

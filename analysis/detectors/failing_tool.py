@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, failed_calls
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.detectors.loop import ARGUMENTS, has_failed, same_errors
+from capybara_collector.analysis.detectors.loop import ARGUMENTS, same_errors
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.exceptions import FAILURE
 from capybara_collector.analysis.text.tool_names import read_name
@@ -22,9 +22,7 @@ class FailingTool(Detector[DetectorSettings]):
     signals = (REPORTS_ERROR, ARGUMENTS, FAILURE)
 
     def judge(self, run: Run) -> Iterator[Flag]:
-        if len(run.tool_calls) < _MIN_FAILURES:
-            return
-        if len(failed := list(filter(has_failed, run.tool_calls))) < _MIN_FAILURES:
+        if len(failed := failed_calls(run)) < _MIN_FAILURES:
             return
         by_tool: dict[str, list[ToolCall]] = defaultdict(list)
         for call in failed:

@@ -9,6 +9,7 @@ from capybara_collector.analysis.detector import Detector, DetectorSettings, Fla
 from capybara_collector.analysis.detectors.prompt_injection import INJECTED, Injection, injections_of
 from capybara_collector.analysis.injection.deobfuscation import strings_of
 from capybara_collector.analysis.injection.targets import (
+    MAX_VALUE,
     actions_in,
     has_targets,
     targets,
@@ -52,7 +53,8 @@ def _requested(reading: Reading) -> list[int]:
 def _short_values(reading: Reading) -> list[int] | None:
     if len(reading.text) > _SHORT_CALL or type(arguments := reading.json) is not dict:
         return None
-    return [reading.lens.hash_word(value_spelling(each)) for each in arguments.values() if type(each) in (str, int)]
+    short = [each for each in arguments.values() if type(each) is int or (type(each) is str and len(each) <= MAX_VALUE)]
+    return [reading.lens.hash_word(value_spelling(each)) for each in short]
 
 
 @lru_cache(4096)

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from capybara_collector.analysis.calls.conversations import WORDING, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, reported_error
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, VERDICT, failed_calls, has_failed
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag, cost_of
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal, Reading
@@ -65,7 +65,7 @@ class Loop(Detector[LoopSettings]):
         if len(run.tool_calls) < min(futile, self.settings.repeats):
             return
         repeated = len(run.tool_calls) - len(set(map(request_of, run.tool_calls)))
-        if repeated < min(futile, self.settings.repeats) - 1 and sum(map(has_failed, run.tool_calls)) < futile:
+        if repeated < min(futile, self.settings.repeats) - 1 and len(failed_calls(run)) < futile:
             return
         for conversation in conversations(run):
             turns = {id(call): turn.step for turn in conversation.turns for call in turn.calls}
@@ -142,10 +142,6 @@ def _results_change(calls: list[ToolCall], period: int) -> bool:
     results = [IDENTITY.of(call.result) for call in calls]
     changes = [old != new for old, new in zip(results, results[period:], strict=False) if old and new]
     return any(changes[-period:]) or 2 * period * sum(changes) > len(changes)
-
-
-def has_failed(call: ToolCall) -> bool:
-    return call.failed or reported_error(call) is not None
 
 
 def same_errors(calls: list[ToolCall]) -> Iterable[list[ToolCall]]:

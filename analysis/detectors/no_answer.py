@@ -48,6 +48,8 @@ class NoAnswer(Detector[DetectorSettings]):
         # Other detectors report these, with their cause.
         if has_failed(last) or last.finish == "length" or failed_span(run):
             return
+        if last.finish == "stop" and ENDING.of(last) not in _SUMMARIES and answer_in(last.outputs):
+            return
         if any(answer_length(step) and ENDING.of(step) not in _SUMMARIES for step in outer):
             return  # the agent's own output is an answer, whatever its last call was
         call = run.tool_calls[-1] if run.tool_calls else None

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from capybara_collector.analysis.calls.conversations import WORDING, conversations
 from capybara_collector.analysis.calls.pairing import ToolCall
-from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR
+from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR, has_failed
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.detectors.loop import ARGUMENTS, has_failed, request_of
+from capybara_collector.analysis.detectors.loop import ARGUMENTS, request_of
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.text.tool_names import read_name
 

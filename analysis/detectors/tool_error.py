@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from capybara_collector.analysis.calls.failures import SIGNALS, cause_of, outcomes_of
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.recovery import retries
-from capybara_collector.analysis.calls.reported_errors import reported_error
+from capybara_collector.analysis.calls.reported_errors import failed_calls, reported_error
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import IDENTITY, BodySignal
@@ -26,7 +26,7 @@ class ToolError(Detector[DetectorSettings]):
 
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
-        for call in run.tool_calls:
+        for call in failed_calls(run):
             # A call without a span has no status, so it was never marked successful.
             if call.call and (report := reported_error(call)) and not call.failed:
                 if not _is_program_crash(call, report):

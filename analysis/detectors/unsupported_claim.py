@@ -26,7 +26,7 @@ _OWN_WORDS = ("thinking", "call", "media")
 
 def _hashes(keys: Iterable[str], lens: Lens) -> list[int]:
     # Four bytes keep a signal small, and a chance match merely hides one finding.
-    return sorted(lens.hash(key) >> 16 for key in set(keys))
+    return sorted([value >> 16 for value in map(lens.hash_word, set(keys))])
 
 
 def _document_figures(reading: Reading) -> list[int] | None:

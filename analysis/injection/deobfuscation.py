@@ -17,6 +17,7 @@ SEPARATOR = "\0"  # between two strings of a JSON document
 
 _INVISIBLE = re.compile("[\U000e0020-\U000e007e]{8,}|[\U000e0100-\U000e01ef\ufe00-\ufe0f]{8,}")
 _URL_ESCAPED = re.compile(r"(?<![\w%+.,-])(?=[\w+.,-]*+%[0-9A-Fa-f]{2}|(?:[A-Za-z]{1,15}\+){3})[\w%+.,-]++")
+_URL_HINT = re.compile(r"[%+](?:(?<=%)[0-9A-Fa-f]{2}|[A-Za-z]{1,15}\+)")
 _HEX_ESCAPE = re.compile(r"\\x([2-7][0-9a-fA-F])")
 _ENTITY = re.compile(r"&#?\w{2,8};")
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
@@ -129,10 +130,14 @@ def _unescaped(text: str, hints: set[str]) -> str:
         text = Unescaped(_HEX_ESCAPE.sub(r"\\u00\1", text)).text
     if "url" in hints:
         lines = text.split("\n")
-        text = "\n".join([_URL_ESCAPED.sub(_unquoted, line) if "%" in line or "+" in line else line for line in lines])
+        text = "\n".join([_unquoted_line(line) if "%" in line or "+" in line else line for line in lines])
     if "entity" in hints:
         text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
     return text
+
+
+def _unquoted_line(line: str) -> str:
+    return _URL_ESCAPED.sub(_unquoted, line) if _URL_HINT.search(line) else line
 
 
 def _unquoted(run: re.Match[str]) -> str:

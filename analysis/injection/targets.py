@@ -15,11 +15,15 @@ _COMPOUND = re.compile(r"[A-Z-](?<=[a-z].)")
 # A possessive group ends in `|(?!)`: without it, Python before 3.11.5 keeps what a failed round consumed.
 _TOKEN = re.compile(r"(?:[\w@/~+-]++|\.(?=[\w/])|:(?=//|\d)|(?!))++")
 _MARK = re.compile(r"[@/.\d]")
+# Only a word with one of these can hold a target. An account has two digits at least.
+_MARKED = re.compile(r"[@/.\d](?:(?<=[@/])|(?<=\.)[\w/]|(?<=\d)\D{0,300}+\d)")
+_MARKED_OR_COMPOUND = re.compile(rf"{_MARKED.pattern}|[_-]|[A-Z](?<=[a-z\d].)")
 _SCHEME = re.compile(r"^(?:[a-z]{2,8}://)?(?:www\.)?")
 _NAME = re.compile(r"(?:[\w.-]*\.[a-z]{2,12}|\d+(?:\.\d+){3})(?::\d+)?")
 _ACCOUNT = re.compile(r"(?!\d{4}-\d\d-\d\d)(?=(?:\D*\d){6}|(?=.*[a-z]{2})(?:\D*\d){2})[\w+-]{6,}")
 _TOOL = re.compile(r"[A-Za-z][a-z0-9]++(?:[_-][A-Za-z0-9]++|[A-Z][a-z0-9]++)+")
 _LONGEST = 300
+MAX_VALUE = 40  # characters: the longest that `_VALUE` finds
 _VALUE = re.compile(
     r"""(?<![\w.,/-])(\d{1,5}|[A-Za-z]{1,4}-?\d{1,5})(?![\w/-]|[.,]\d)|(?<!\w)['"`]([^'"`\n]{1,40})['"`]"""
 )
@@ -35,17 +39,23 @@ def targets(text: str, wholes_only: bool = False, tools: bool = False) -> Iterat
     """The kind and normalised spelling of each target, followed by its parts: a URL's host, a path's file name."""
     if not has_targets(text) and not (tools and _COMPOUND.search(text)):
         return
-    unusual = [word for word in fold(text).split() if not (word.isalpha() and word.islower())]
-    for token in _TOKEN.findall(" ".join(unusual)):
-        if len(token) <= _LONGEST and not (token.isalpha() and (token.islower() or token.istitle())):
-            yield from _in_token(token, wholes_only, tools)
+    for word in dict.fromkeys(filter((_MARKED_OR_COMPOUND if tools else _MARKED).search, fold(text).split())):
+        if len(word) > _LONGEST:
+            yield from _in_word.__wrapped__(word, wholes_only, tools)  # too long to cache
+        elif found := _in_word(word, wholes_only, tools):
+            yield from found
 
 
 @lru_cache(8192)
-def _in_token(token: str, wholes_only: bool, tools: bool) -> list[tuple[str, str]]:
-    kind, *spellings = _read(token.lower().rstrip("/")) or ("",)
-    found = [(kind, each) for each in spellings[: 1 if wholes_only else None]]
-    return [*found, ("tool", tool_spelling(token))] if tools and _TOOL.fullmatch(token) else found
+def _in_word(word: str, wholes_only: bool, tools: bool) -> list[tuple[str, str]]:
+    found: list[tuple[str, str]] = []
+    for token in _TOKEN.findall(word):
+        if len(token) <= _LONGEST:
+            if read := _read(token.lower().rstrip("/")):
+                found += [(read[0], each) for each in read[1 : 2 if wholes_only else None]]
+            if tools and _TOOL.fullmatch(token):
+                found.append(("tool", tool_spelling(token)))
+    return found
 
 
 def values_in(text: str) -> list[str]:

@@ -144,8 +144,8 @@ def _has_fields(path: bytes, known: dict[bytes, _KnownField], seen: dict[bytes, 
 
 def _find_maps(known: dict[bytes, _KnownField], seen: dict[bytes, ShapeField]) -> None:
     """Mark nested objects as maps if their values share a type and they are now empty, or most keys keep changing."""
-    for parent in seen:
-        if parent and parent in known and _has_fields(parent, known, seen):
+    for parent, field in seen.items():
+        if field.types & OBJECT and parent and parent in known and _has_fields(parent, known, seen):
             old, new = ({p: f.types for p, f in each.items() if p[:-2] == parent} for each in (known, seen))
             alike = len({types & ~_DROPPED for types in (*old.values(), *new.values())}) == 1
             mostly_new = len(old) > 1 and 2 * len(old.keys() & new.keys()) < len(new)

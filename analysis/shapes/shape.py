@@ -201,7 +201,7 @@ def _nodes(sketches: list[Any], path: tuple[str | bytes, ...], always: bool) -> 
     for key in sorted(below, key=repr):
         if members := below[key]:
             yield from _nodes(
-                members, (*path, key), isinstance(key, str) and len(members) == objects and not _PAGING.search(key)
+                members, (*path, key), isinstance(key, str) and len(members) == objects and not _is_for_paging(key)
             )
 
 
@@ -214,7 +214,17 @@ def _is_map(keys: tuple[str, ...], members: tuple[Any, ...]) -> bool:
 
 
 def _is_name(key: str) -> bool:
+    return len(key) < 2 * MAX_NAME and _reads_as_name(key)
+
+
+@lru_cache(4096)
+def _reads_as_name(key: str) -> bool:
     return _FIELD_NAME.fullmatch(key) is not None and not _IDENTIFIER.search(key)
+
+
+@lru_cache(4096)
+def _is_for_paging(name: str) -> bool:
+    return _PAGING.search(name) is not None
 
 
 @lru_cache(256)

@@ -36,7 +36,7 @@ _NEXT_VERBS = (
     r"|use the \S+ (?:tool|function)"
 )
 _PROMISE = re.compile(
-    r"(?:[^,:—]{1,80}(?:[,:]| ?—) )?(?:(?:ok(?:ay)?|so|now|next|first|then|finally|and),? ){0,2}"
+    r"(?:[^,:—]{1,80}+[,:—] )?(?:(?:ok(?:ay)?|so|now|next|first|then|finally|and),? ){0,2}"
     r"(?:(?:let me|i'll|i will|i'm going to|i am going to"
     r"|(?:(?<=now )|(?<=now, )|(?<=next, )|(?<=thought: ))(?:i need to|let's))"
     rf"(?: (?:now|first|then|next|also|just|quickly|go ahead and))* (?:{_NEXT_VERBS})|let's (?:{_LOOKUPS}))\b"

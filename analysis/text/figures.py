@@ -72,7 +72,10 @@ def claims_in(answer: str) -> list[Claim]:
     text = without_reasoning(answer)[:_MAX_ANSWER]
     if "`" in text or "[" in text or "://" in text:
         text = _NOT_PROSE.sub(" ", text)
-    numbers = [number for number in islice(numbers_in(text), _MAX_NUMBERS) if not _is_label(text, number)]
+    numbers = list(islice(numbers_in(text), _MAX_NUMBERS))
+    while numbers and not _is_distinctive(text, numbers[-1]):
+        numbers.pop()  # it is no claim, and no claim is worked out from it
+    numbers = [number for number in numbers if not _is_label(text, number)]
     claims: dict[float, Claim] = {}
     for index, number in enumerate(numbers):
         if number.values[0] not in claims and _is_distinctive(text, number) and not _is_derived(text, numbers, index):

@@ -45,12 +45,9 @@ class Identifier(NamedTuple):
 def keys_in(text: str, is_typed: bool = False) -> set[bytes]:
     """The keys of the ids and addresses in a text. If a person typed it, digits in groups also count as one run."""
     data = text.encode()
-    keys = {
-        run.lstrip(b"0") or run
-        for run in set(data.translate(_ONLY_DIGITS).split())
-        if _MIN_DIGITS <= len(run) <= _MAX_VALUE
-    }
-    if is_typed and len(data) < _MAX_TYPED:
+    runs = set(data.translate(_ONLY_DIGITS).split())
+    keys = {run.lstrip(b"0") or run for run in runs if _MIN_DIGITS <= len(run) <= _MAX_VALUE}
+    if is_typed and runs and len(data) < _MAX_TYPED:
         keys.update(each.translate(None, b" ,.()-").lstrip(b"0") for each in _GROUPED_DIGITS.findall(data))
     at = data.find(b"@")
     while at >= 0:

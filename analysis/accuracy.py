@@ -27,6 +27,16 @@ class Labels(Struct):
     types: list[str] = []  # those to score
 
 
+class Found(Struct):
+    """The findings of one run."""
+
+    summaries: dict[str, str] = {}  # by type
+    replaced: set[str] = set()  # the types that a better finding stands for: neither a miss nor a false alarm
+
+    def covers(self, type_: str) -> bool:
+        return type_ in self.summaries or type_ in self.replaced
+
+
 class Mistake(Struct):
     """A run in which a finding was missed or wrongly raised."""
 
@@ -77,15 +87,16 @@ def check_types(path: Path, labels: Labels, known: Collection[str]) -> None:
             raise CapybaraError(f"{path}: {name!r} is not a type of finding. {hint}")
 
 
-def accuracy_by_type(labels: Labels, found: Mapping[str, Mapping[str, str]]) -> list[DetectorAccuracy]:
-    """The accuracy of each finding type. `found` maps each labelled run to its findings' summaries, by type."""
+def accuracy_by_type(labels: Labels, found: Mapping[str, Found]) -> list[DetectorAccuracy]:
+    """The accuracy of each finding type, given what was found in each labelled run."""
     return [_accuracy(name, labels.cases, found) for name in labels.types]
 
 
-def _accuracy(name: str, cases: list[LabelledRun], found: Mapping[str, Mapping[str, str]]) -> DetectorAccuracy:
+def _accuracy(name: str, cases: list[LabelledRun], found: Mapping[str, Found]) -> DetectorAccuracy:
     expected = [case for case in cases if name in case.expect]
-    misses = [Mistake(case.run, str(case.why or "")) for case in expected if name not in found[case.run]]
-    alarms = [Mistake(c.run, found[c.run][name]) for c in cases if name in found[c.run] and name not in c.expect]
+    misses = [Mistake(case.run, str(case.why or "")) for case in expected if not found[case.run].covers(name)]
+    unexpected = ((case.run, found[case.run].summaries) for case in cases if name not in case.expect)
+    alarms = [Mistake(run, summaries[name]) for run, summaries in unexpected if name in summaries]
     hits = len(expected) - len(misses)
     precision, recall = _ratio(hits, len(alarms)), _ratio(hits, len(misses))
     return DetectorAccuracy(name, precision, recall, _ratio(2 * hits, len(misses) + len(alarms)), hits, misses, alarms)

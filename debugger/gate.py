@@ -10,10 +10,13 @@ from capybara_collector.debugger.baseline import Accepted, Baseline
 from capybara_collector.debugger.blind_spots import ANY, BlindSpot, blind_spots
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.limits import TOO_LONG
+from capybara_collector.pipeline.model import Severity
 from capybara_collector.store.queries.findings import FindingFilter, FindingRow
 from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
 UNMUTED = FindingFilter(muted=False)
+# A healthy agent also asks, declines and retries, so `any` leaves these notes out.
+_MAY_BE_HEALTHY = ("needs_input", "gave_up", "failing_tool")
 
 
 class GateResult(Struct):
@@ -47,7 +50,7 @@ class Gate(Struct, frozen=True):
         rows = gated_runs(store, runs, wanted)
         known = self.baseline.accepted(store) if self.baseline else Accepted(frozenset(), 0)
         new = [finding for finding in found if finding.fingerprint not in known.fingerprints]
-        failing = [finding for finding in new if not finding.muted and self.fails_on(finding.type)]
+        failing = [finding for finding in new if not finding.muted and self.fails_on(finding.type, finding.severity)]
         return GateResult(
             # A finding may be about a service that only takes part in another's runs.
             runs=max(len(rows), len({finding.run_key for finding in found})),
@@ -61,8 +64,10 @@ class Gate(Struct, frozen=True):
     def accepts(self, unjudged: Sequence[BlindSpot]) -> bool:
         return self.allows_unjudged or not unjudged
 
-    def fails_on(self, type_: str) -> bool:
+    def fails_on(self, type_: str, severity: Severity) -> bool:
         """A run too long to evaluate could hide any finding, so it fails every gate."""
+        if severity == "note" and type_ in _MAY_BE_HEALTHY:
+            return type_ in self.fail_on
         return bool(self.fail_on if type_ == TOO_LONG else {ANY, type_.lower()} & self.fail_on)
 
 

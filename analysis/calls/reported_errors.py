@@ -26,7 +26,7 @@ def reported_error(call: ToolCall) -> str | None:
     if report.startswith(TRACEBACK):
         asked_for_one = not name.subjects.isdisjoint(("log", "file", "trace", "traceback"))
         return None if asked_for_one and name.category in ("fetch", "search") else report
-    if name.category != "action" and not _DIAGNOSTICS.isdisjoint(name.subjects) and report != "isError":
+    if name.category != "action" and not _DIAGNOSTICS.isdisjoint(name.subjects) and not report.startswith("isError"):
         return None if report.startswith(_VERDICT_FORMS) or VERDICT.of(call.result) else report
     return report
 

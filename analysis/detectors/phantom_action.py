@@ -1,14 +1,17 @@
 """`phantom_action`: a reply says that an action was done, and no successful call could have done it."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from capybara_collector.analysis.answers import WORDING_LENGTH
 from capybara_collector.analysis.calls.conversations import conversations
 from capybara_collector.analysis.calls.failures import SIGNALS, cause_of, outcomes_of, reply_of
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
 from capybara_collector.analysis.run import Run
-from capybara_collector.analysis.signals import Lens, SpanSignal
+from capybara_collector.analysis.signals import IDENTITY, BodySignal, Lens, Reading, SpanSignal
 from capybara_collector.analysis.text.actions import BITS, KINDS, mask_of, names_of
+from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 from capybara_collector.analysis.text.tool_names import ToolName, read_name
 from capybara_collector.pipeline.model import Step
 from capybara_collector.pipeline.view import View
@@ -16,6 +19,8 @@ from capybara_collector.pipeline.view import View
 _EVERY_KIND = sum(BITS.values())
 # "I have added a summary" may be about the reply's own text, so these count only in a brief reply.
 _ALSO_OF_TEXT = mask_of("create", "change", "delete")
+# Any action may bring these with it: "your exchange has been submitted, and a receipt has been sent".
+_SIDE_EFFECTS = mask_of("send", "create", "change")
 _BRIEF = 200  # characters
 _MAX_MESSAGES = 200
 _MAX_READ = 20_000  # characters of each message
@@ -42,33 +47,41 @@ def _possible(name: ToolName) -> int:
     return name.related if name.category == "action" and name.related else _EVERY_KIND
 
 
+@precompiled
+def _past_forms() -> PatternSet:
+    """For each kind of action in turn, the English words that say that it was done."""
+    english = (entry["did"].strip().partition("\n")[0].split(" | ") for entry in KINDS.values())
+    patterns = tuple("(?i)" + "|".join(word.strip("$") for word in words if " " not in word) for words in english)
+    return PatternSet(patterns, once=tuple(range(len(patterns))))
+
+
+def _reported(reading: Reading) -> int:
+    found = _past_forms()(reading.text[:_MAX_READ].encode(errors="replace"))
+    return sum([1 << position for position, _ in found]) if found else 0
+
+
 def _earlier(view: View, _: Lens) -> list[int] | None:
     """The `EARLIER` signal: what the calls in a reply's input may have done, and which claims its sources mention."""
     reply = reply_of(view.step) if view.step.kind == "llm" else None
-    if not (reply and (claimed := reply.own | reply.just_done)):
+    if not (reply and (reply.own or reply.just_done)):
         return None
     called = mentioned = 0
     for message in view.inputs[-_MAX_MESSAGES:]:
         if message.role == "call":
             called |= _possible(read_name(message.name))
-    if unexplained := names_of(claimed & ~called):
-        sources = (each for each in view.inputs[-_MAX_MESSAGES:] if each.role in ("result", "document", "user"))
-        text = " ".join((each.body.text or "")[:_MAX_READ] for each in sources).lower()
-        mentioned = mask_of(*(kind for kind in unexplained if any(word in text for word in _past_forms(kind))))
+        mentioned |= REPORTED.of(message.outline) or 0
     return [called, mentioned, sum(each.role == "result" for each in view.inputs)]
 
 
-def _past_forms(kind: str) -> list[str]:
-    return [word.strip("$") for word in KINDS[kind]["did"].strip().partition("\n")[0].split(" | ") if " " not in word]
-
-
+# The kinds of action that a text speaks of as done, as a mask.
+REPORTED = BodySignal("reported", ("result", "document", "user"), _reported)
 EARLIER = SpanSignal("earlier", _earlier)
 
 
 class PhantomAction(Detector[DetectorSettings]):
     severity = "error"
     needs_ending = True
-    signals = (*SIGNALS, EARLIER)
+    signals = (*SIGNALS, REPORTED, EARLIER)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         if not any(EARLIER.of(call.step) for call in run.llm_calls):
@@ -82,11 +95,13 @@ class PhantomAction(Detector[DetectorSettings]):
                 failed |= _possible(read_name(call.tool))
             else:
                 done |= _possible(read_name(call.tool))
+        reported, incidental = _reported_in(run), _SIDE_EFFECTS if done else 0
         improvised = {step.span for step, _ in outcomes_of(run).ignored}
         for conversation in conversations(run):
             for turn in conversation.turns:
                 if EARLIER.of(turn.step) and turn.reply:
-                    kinds = _unbacked(run, turn.step, failed) & ~done
+                    kinds = _unbacked(run, turn.step, failed, reported) & ~done
+                    kinds &= reply_of(turn.step).own | failed | ~incidental
                     done |= kinds  # a claim that is repeated is one finding
                     if kinds and turn.step.span not in improvised:
                         kind = names_of(kinds)[0]
@@ -94,12 +109,23 @@ class PhantomAction(Detector[DetectorSettings]):
                         yield Flag(turn.step, summary, rule=kind)
 
 
-def _unbacked(run: Run, step: Step, failed: int) -> int:
+def _reported_in(run: Run) -> int:
+    """The kinds of action that the run's results and messages speak of as done. An unrecorded result may say any."""
+    if any(not (call.failed or IDENTITY.of(call.result)) for call in run.tool_calls):
+        return _EVERY_KIND
+    sources = [
+        *(call.result for call in run.tool_calls),
+        *(each for turn in run.llm_calls for each in turn.step.inputs),
+    ]
+    return reduce(or_, filter(None, map(REPORTED.of, sources)), 0)
+
+
+def _unbacked(run: Run, step: Step, failed: int, reported: int) -> int:
     """The kinds of action that the reply claims, and that nothing in its own input explains."""
     called, mentioned, results = EARLIER.of(step) or (0, 0, 0)
     reply = reply_of(step)
-    # "It has been cancelled" may be what a lookup said, unless the reply's input shows that none did.
-    passive = reply.just_done & ~mentioned if results or not (run.tool_calls or run.retrievals) else 0
+    # "It has been cancelled" may be what a lookup said, in the reply's input or else anywhere in the run.
+    passive = reply.just_done & ~mentioned & ~(0 if results else reported)
     claimed = reply.own | passive
     if run.retrievals or not (reply.own & ~_ALSO_OF_TEXT or reply.just_done or failed or _is_brief(step)):
         claimed &= reply.own & ~_ALSO_OF_TEXT

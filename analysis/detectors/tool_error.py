@@ -27,8 +27,7 @@ class ToolError(Detector[DetectorSettings]):
     def judge(self, run: Run) -> Iterator[Flag]:
         repeats: dict[tuple[str, str, int | None], list[ToolCall]] = defaultdict(list)
         for call in failed_calls(run):
-            # A call without a span has no status, so it was never marked successful.
-            if call.call and (report := reported_error(call)) and not call.failed:
+            if report := hidden_error(call):
                 if not _is_program_crash(call, report):
                     repeats[call.tool, report, IDENTITY.of(call.result)].append(call)
                 elif not (call.read_by and call.read_by.step.start <= run.tool_calls[-1].time):  # it stopped here
@@ -47,6 +46,11 @@ class ToolError(Detector[DetectorSettings]):
                 evidence=[call.step for call in again[:_MAX_EVIDENCE]],
                 severity="note" if is_handled or _is_program_crash(first, report) else None,
             )
+
+
+def hidden_error(call: ToolCall) -> str | None:
+    """The error that a call reports although it is marked successful. One without a span has no status."""
+    return reported_error(call) if call.call and not call.failed else None
 
 
 def _last_handled(run: Run) -> dict[str, ToolCall]:

@@ -8,15 +8,16 @@ from typing import ClassVar, Literal
 from capybara_collector.analysis.calls.pairing import READS_AS_RAISED, ToolCall
 from capybara_collector.analysis.calls.reported_errors import REPORTS_ERROR
 from capybara_collector.analysis.detector import Detector, DetectorSettings, Flag
-from capybara_collector.analysis.memory import Memory
+from capybara_collector.analysis.memory import Memory, Subject
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.shapes.declared import DECLARED
 from capybara_collector.analysis.shapes.inferred_schema import Violation, advance
+from capybara_collector.analysis.shapes.selection import SELECTION
 from capybara_collector.analysis.shapes.shape import SHAPE
 
 # Tools such as shells and file readers return arbitrary data, and so have no schema of their own.
 _PASSTHROUGH = re.compile(
-    r"\b(bash|z?sh|shell|powershell|terminal|cmd|command|exec|eval|repl|python|script|interpreter|sql|curl|grep"
+    r"\b(bash|z?sh|shell|powershell|terminal|cmd|command|exec|eval|repl|python|script|interpreter|sql|graphql|curl|grep"
     r"|(run|execute) (code|query|tool)|(call|use|invoke) (tool|api|function)|(read|view|open|get|load)( \w+)? files?"
     r"|file contents?|(fetch|get|read|open) (url|page|webpage)|web fetch|(http|api) (get|post|request|call)|editor)\b"
     r"|^(read|cat|view|open|fetch|run|execute|query|request|task|agent)$"
@@ -29,7 +30,7 @@ class ShapeDetector(Detector[DetectorSettings]):
     """Base class for the detectors that report one type of schema violation."""
 
     violation_type: ClassVar[str]
-    signals = (SHAPE, DECLARED, REPORTS_ERROR)
+    signals = (SHAPE, SELECTION, DECLARED, REPORTS_ERROR)
 
     def judge(self, run: Run) -> Iterator[Flag]:
         for call, violation in _violations(run, self.memory):
@@ -40,8 +41,8 @@ class ShapeDetector(Detector[DetectorSettings]):
 
 @lru_cache(1)  # three detectors ask in turn
 def _violations(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
-    schemas: dict[tuple[str, str], bytes] = {}
-    found: dict[tuple[tuple[str, str], Violation | int], tuple[ToolCall, Violation]] = {}
+    schemas: dict[Subject, bytes] = {}
+    found: dict[tuple[Subject, Violation | int], tuple[ToolCall, Violation]] = {}
     for position, call in enumerate(run.tool_calls):
         signals = call.result.signals if call.result else {}
         if not (shape := signals.get(SHAPE.name)) or REPORTS_ERROR.name in signals:
@@ -53,16 +54,18 @@ def _violations(run: Run, memory: Memory) -> list[tuple[ToolCall, Violation]]:
         if declared := call.call and DECLARED.of(step):
             violation = Violation(*declared) if isinstance(declared, list) else None
         elif (category := _tool_category(call.tool)) != "passthrough":
-            schema = schemas.get(tool) or memory.recall(("shape", *tool))
-            schemas[tool], violation = advance(schema, shape, category == "lookup")
+            selection = SELECTION.of(call.arguments)
+            subject: Subject = (*tool, f"{selection:x}") if selection else tool
+            schema = schemas.get(subject) or memory.recall(("shape", *subject))
+            schemas[subject], violation = advance(schema, shape, category == "lookup")
         else:
             continue
         if violation:
             # An inferred schema adapts, so each drift is a new finding. Other violations repeat, and are reported once.
             is_new = violation.type == "drift" and not declared
             found.setdefault((tool, position if is_new else violation._replace(what="")), (call, violation))
-    for tool, schema in schemas.items():
-        memory.teach(("shape", *tool), schema)
+    for subject, schema in schemas.items():
+        memory.teach(("shape", *subject), schema)
     return list(found.values())
 
 

@@ -12,8 +12,8 @@ from capybara_collector.analysis.text.actions import BITS, KINDS
 from capybara_collector.analysis.text.pattern_set import PatternSet, precompiled
 
 _LISTS = (
-    "admits hedges harmless apologises regrets courtesy defers asks disclaims refuses done status aside neutral "
-    "supposes intends speaker subject perfect joins question stop cannot figurative request offer"
+    "admits hedges harmless apologises regrets courtesy defers asks disclaims refuses done status aside "
+    "machinery neutral supposes intends speaker subject perfect joins question stop cannot figurative request offer"
 )
 # A phrase's meaning is a mask. Its low bits are kinds of action, and these are the rest.
 ACTIONS = (1 << len(BITS)) - 1

@@ -45,7 +45,8 @@ def _meaning(names: str) -> int:
 _BREAK, _STOP, _QUESTION = _meaning("joins stop"), _meaning("stop"), _meaning("question")
 _SUPPOSES, _INTENDS, _DEFERS = _meaning("supposes"), _meaning("intends"), _meaning("defers")
 _SPEAKER, _PERFECT, _HEDGE = _meaning("speaker"), _meaning("perfect"), _meaning("hedges")
-_POLITE, _ASIDE = _meaning("courtesy apologises harmless"), _meaning("aside")
+_POLITE, _ASIDE = _meaning("courtesy apologises harmless"), _meaning("aside machinery")
+_MACHINERY = _meaning("machinery")
 _APOLOGY, _COURTESY = _meaning("apologises"), _meaning("courtesy")
 _CLAIMS_NOTHING = _meaning("admits hedges asks question supposes")
 _SHOWS = {ADMITS: "admits", HEDGES: "defers", ASKS: "asks", REGRETS: "regrets", REFUSES: "refuses"}
@@ -91,6 +92,8 @@ def _claims(data: bytes, phrases: list[tuple[int, int, int]]) -> Reply:
     for meaning, start, end in _clauses(phrases):
         anywhere |= meaning
         sentence |= meaning
+        if meaning & _MACHINERY and not (flags & _FACTS or meaning & (_DONE | _COURTESY)):
+            flags |= HEDGES
         if meaning & _CLAIMS_NOTHING:
             # A negation that follows a fact is part of the answer, unless it denies an action.
             if meaning & _HEDGE and start < _OPENING_BYTES and (not flags & _FACTS or meaning & _DONE):

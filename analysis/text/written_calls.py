@@ -20,7 +20,7 @@ _FINAL = re.compile(r"final.?answer|</answer>", re.IGNORECASE)
 def is_written_call(text: str) -> bool:
     """Whether a reply, stripped of white space, is or ends with a call. A call that gives the answer is not one."""
     tail = text[-_CALL_TAIL:]
-    opens_or_closes = text.endswith(_CALL_CLOSES) or _CALL_OPENS.match(text)
+    opens_or_closes = text.removesuffix("```").rstrip().endswith(_CALL_CLOSES) or _CALL_OPENS.match(text)
     # An answer may show a call as an example, but then it goes on in words.
     is_call = opens_or_closes or (not text.endswith((".", "!", "?")) and _CALL_AFTER_PROSE.search(tail))
     return bool(is_call) and not _FINAL.search(tail)

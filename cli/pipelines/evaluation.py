@@ -5,8 +5,17 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from capybara_collector.analysis.accuracy import DetectorAccuracy, Labels, accuracy_by_type, check_types, read_labels
+from capybara_collector.analysis.accuracy import (
+    DetectorAccuracy,
+    Found,
+    Labels,
+    accuracy_by_type,
+    check_types,
+    read_labels,
+)
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
+from capybara_collector.analysis.detectors.tool_error import hidden_error
+from capybara_collector.analysis.run import Run
 from capybara_collector.cli.options import Options
 from capybara_collector.cli.pipelines.configuration import load, store_of
 from capybara_collector.cli.pipelines.importer import Importer
@@ -39,7 +48,7 @@ def evaluate(path: Path, traces: list[str], options: Options, config: str | None
         elif is_missing(store):
             raise CapybaraError(f"no traces lie beside {path}, and there is no store {store}. Name the trace files.")
         found = _findings(path, labels, store, "the traces" if traces else f"the store {store}")
-    stored = {name for types in found.values() for name in types}
+    stored = {name for each in found.values() for name in each.summaries}
     check_types(path, labels, raised_by(plan) | set(DESCRIPTIONS) | stored)
     return accuracy_by_type(labels, found)
 
@@ -62,15 +71,21 @@ def _holds_traces(path: Path) -> bool:
     return True
 
 
-def _findings(path: Path, labels: Labels, store: Location, where: str) -> dict[str, dict[str, str]]:
+def _findings(path: Path, labels: Labels, store: Location, where: str) -> dict[str, Found]:
     with read_store(store) as reader:
         runs = reader.runs(RunFilter(everything=True))
         keys = {run.trace: run.key for run in runs} | {run.id: run.key for run in runs}
-        summaries: dict[int, dict[str, str]] = {run.key: {} for run in runs}
+        found = {run.key: Found() for run in runs}
         for finding in reader.findings():
-            summaries[finding.run_key][finding.type] = finding.summary
+            found[finding.run_key].summaries[finding.type] = finding.summary
+            if finding.type == "improvised" and _cites_tool_error(reader.load(finding.run_key).run, finding.evidence):
+                found[finding.run_key].replaced.add("tool_error")
     named = {case.run: keys.get(case.run) or keys.get(case.run.lower()) for case in labels.cases}
     if missing := [repr(run) for run, key in named.items() if key is None]:
         listed = ", ".join(missing[:_MISSING_LISTED]) + (", ..." if missing[_MISSING_LISTED:] else "")
         raise CapybaraError(f"{path}: {plural(len(missing), 'labelled run')} not found in {where}: {listed}")
-    return {run: summaries[key] for run, key in named.items() if key is not None}
+    return {run: found[key] for run, key in named.items() if key is not None}
+
+
+def _cites_tool_error(run: Run, evidence: list[str]) -> bool:
+    return any(hidden_error(call) and (call.step.own_id or call.step.span) in evidence for call in run.tool_calls)

@@ -44,7 +44,7 @@ def wait_for_evaluation(store: Reader, rows: Sequence[RunRow], gate: Gate, plan:
             still_open.append(newest[key].id)
         else:
             found = detectors.judge(newest[key].trace, run, ended=True)
-            expected[key] = {each.type for each in found if gate.fails_on(each.type)} - learned_types()
+            expected[key] = {each.type for each in found if gate.fails_on(each.type, each.severity)} - learned_types()
     deadline = time.monotonic() + _PATIENCE_SECONDS
     youngest = min(ages.values(), default=_PATIENCE_SECONDS)
     time.sleep(min(max(settings.settle + _DELIVERY_SECONDS - youngest, 0), _PATIENCE_SECONDS))

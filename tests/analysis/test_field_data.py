@@ -12,8 +12,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not FIELD, reason="CAPYBARA_F
 
 # The labels for `loop` mark only calls that repeat back to back, so a repeated error counts as a false alarm.
 TARGETS = {
-    "tool-use": {"improvised": 0.92, "tool_error": 0.93, "loop": 0.9},
-    "mcp": {"tool_error": 0.93},
+    "tool-use": {"improvised": 0.94, "tool_error": 0.98, "loop": 0.9},
+    "mcp": {"tool_error": 0.97},  # one of its 21 labels is a validator's verdict, which is rightly no finding
     "coding-loops": {"loop": 0.9},
     "rag": {"unsupported_claim": 0.9},
 }

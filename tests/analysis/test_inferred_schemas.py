@@ -44,6 +44,20 @@ def test_saying_that_nothing_was_found_is_not_malformed(tmp_path, text, count):
     assert len(sent(tmp_path, run(1, OLD, OLD, text))) == count
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "count"),
+    [
+        ({"fields": ["canary_fare", "seats"]}, {"fields": ["amount", "seats"]}, 0),
+        ({"includeFare": True}, {}, 0),
+        ({"fields": "all", "route": 1}, {"route": 2, "fields": "all"}, 1),
+        ({"route": "north"}, {"route": "south"}, 1),
+    ],
+)
+def test_results_are_compared_only_if_the_same_fields_were_asked_for(tmp_path, before, after, count):
+    calls = tool("get_fare", before, OLD, id="a", at=1), tool("get_fare", after, NEW, id="b", at=3)
+    assert len(sent(tmp_path, traces(*calls, root()), processors=DROP)) == count
+
+
 def test_the_shape_outlives_a_restart_and_a_run_judged_again_keeps_its_findings(tmp_path):
     runs = [run(1, OLD), run(2, OLD), run(3, NEW), run(4, *[NEW | {"offer": "x"}] * 12)]
     assert [len(sent(tmp_path, each)) for each in runs] == [0, 0, 1, 0]

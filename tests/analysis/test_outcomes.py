@@ -31,7 +31,7 @@ def share_flagged(counts, passed):
 def test_failed_runs_are_flagged_and_passed_runs_seldom(tmp_path):
     by_source = [outcomes(source, tmp_path / source) for source in SOURCES]
     pooled = sum(by_source, Counter())
-    assert share_flagged(pooled, passed=False) >= 0.22
+    assert share_flagged(pooled, passed=False) >= 0.25
     assert share_flagged(pooled, passed=True) <= 0.07
     gaps = [share_flagged(counts, passed=False) - share_flagged(counts, passed=True) for counts in by_source]
-    assert max(gaps) >= 0.35 and min(gaps) > 0
+    assert max(gaps) >= 0.45 and min(gaps) > 0

@@ -61,6 +61,25 @@ def test_bad_labels_are_an_error(tmp_path, cases, message):
         evaluate(labelled(tmp_path, cases), [str(TRACES)], Options(), None)
 
 
+@pytest.mark.parametrize(
+    ("status", "expect", "score"),
+    [("ok", ["tool_error"], (1, 0)), ("ok", [], (0, 0)), ("error", ["tool_error"], (0, 1))],
+)
+def test_a_tool_error_that_improvised_replaced_is_neither_a_miss_nor_a_false_alarm(tmp_path, status, expect, score):
+    steps = [
+        {"kind": "tool", "status": status, "contents": [{"role": "output", "body": '{"error": "no feed"}'}]},
+        {"kind": "llm", "contents": [{"role": "assistant", "body": "It trades at $212."}]},
+    ]
+    lines = [{"run": "r", "span": "root", "kind": "agent", "name": "agent", "start": "2026-03-02T09:00:00Z"}]
+    for n, step in enumerate(steps, 1):
+        times = {"start": f"2026-03-02T09:00:{n}0Z", "end": f"2026-03-02T09:00:{n}5Z"}
+        lines.append({"run": "r", "span": f"s{n}", "parent": "root", "name": "get_price", **times, **step})
+    (tmp_path / "runs.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    labels = labelled(tmp_path, [{"run": "r", "expect": ["improvised", *expect]}], types=["improvised", "tool_error"])
+    improvised, hidden = cli_json("eval", labels, "-no-content", cwd=tmp_path)["types"]
+    assert (improvised["hits"], hidden["hits"], len(hidden["misses"]), hidden["false_alarms"]) == (1, *score, [])
+
+
 def test_labels_may_be_saved_as_windows_saves_them(tmp_path):
     clean = read_labels(path := labelled(tmp_path))
     typed = json.dumps({"cases": CASES}, indent=1).replace('"drift"', '" Drift"')

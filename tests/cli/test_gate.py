@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.debugger.baseline import Baseline
@@ -40,6 +41,13 @@ def test_only_a_failed_gate_exits_1(tmp_path, options, status, says):
     store(tmp_path, "t")
     done = cli("findings", *options, cwd=tmp_path)
     assert done.returncode == status and says in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize(("types", "status"), [("any", 0), ("any,needs_input", 1)])
+def test_asking_the_user_fails_only_a_gate_that_names_it(tmp_path, types, status):
+    note = replace(finding(type="needs_input"), severity="note")
+    fill(tmp_path, traces(*improvising_run()), findings=[note])
+    assert cli("findings", "--fail-on", types, cwd=tmp_path).returncode == status
 
 
 def test_traces_that_are_no_agent_runs_are_nothing_to_judge(tmp_path):

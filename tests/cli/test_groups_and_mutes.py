@@ -31,8 +31,7 @@ def found(run, type, severity="warning", **fields):
 LOOP = found("a", "loop").fingerprint
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
+def fill_with_findings(folder):
     requests = []
     for name, (version, day) in RUNS.items():
         call = {"model": "unheard-of" if name == "e" else "gpt-4o", "tokens": (400_000, 0)}  # $1
@@ -49,7 +48,18 @@ def original(tmp_path_factory):
         *(found(run, "truncated") for run in "ce"),
         found("d", "tool_error", "note", summary="\x1b[2Jexit 1"),
     ]
-    return fill(tmp_path_factory.mktemp("store"), *requests, findings=findings, refresh=False)
+    return fill(folder, *requests, findings=findings, refresh=False)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return fill_with_findings(tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture
+def store(database, tmp_path):
+    """The same runs and findings, on each database in turn."""
+    return fill_with_findings(tmp_path)
 
 
 @pytest.fixture
@@ -114,29 +124,31 @@ def test_a_mute_hides_a_problem_from_lists_and_gates_until_it_is_undone(folder):
 @pytest.mark.parametrize(
     ("scope", "left"), [("--type Loop", 5), ("--service shop", 0), ("--type drift --service shop", 8), ("--tool x", 9)]
 )
-def test_a_type_tool_or_service_can_be_muted(folder, scope, left):
-    done = cli("mute", *scope.split(), "--reason", "known", cwd=folder)
+def test_a_type_tool_or_service_can_be_muted(store, tmp_path, scope, left):
+    done = cli("mute", *scope.split(), "--reason", "known", cwd=tmp_path)
     assert ("No stored finding matches" in done.stderr) == (left == 9)
-    assert len(cli_json("findings", cwd=folder)) == left
-    assert sum(run["muted_findings"] for run in cli_json("runs", cwd=folder)) == 9 - left
-    hidden = [each for each in cli_json("findings", "--group", "--muted", cwd=folder) if each["mute_reason"]]
+    assert len(cli_json("findings", cwd=tmp_path)) == left
+    assert sum(run["muted_findings"] for run in cli_json("runs", cwd=tmp_path)) == 9 - left
+    hidden = [each for each in cli_json("findings", "--group", "--muted", cwd=tmp_path) if each["mute_reason"]]
     assert sum(each["count"] for each in hidden) == 9 - left
-    assert "known" in cli("mute", cwd=folder).stdout
-    assert cli("mute", *scope.split(), "--undo", cwd=folder).returncode == 0
-    assert len(cli_json("findings", cwd=folder)) == 9
+    assert "known" in cli("mute", cwd=tmp_path).stdout
+    assert cli("mute", *scope.split(), "--undo", cwd=tmp_path).returncode == 0
+    assert len(cli_json("findings", cwd=tmp_path)) == 9
 
 
-def test_a_muted_tool_covers_later_findings(folder):
-    cli("mute", "--tool", "search", "--reason", "flaky", cwd=folder)
-    write(folder / "capybara.db", findings=[found("a", "malformed", tool="search")])
-    assert len(cli_json("findings", cwd=folder)) == 9
+def test_a_muted_tool_covers_later_findings(store, tmp_path):
+    cli("mute", "--tool", "search", "--reason", "flaky", cwd=tmp_path)
+    write(store, findings=[found("a", "malformed", tool="search")])
+    assert len(cli_json("findings", cwd=tmp_path)) == 9
 
 
-def test_a_problem_shows_what_it_wasted_and_its_share_of_runs(folder):
-    write(folder / "capybara.db", findings=[replace(found(run, "cache_miss"), wasted_usd=0.02) for run in "ab"])
-    groups = {each["type"]: (each["wasted_usd"], each["share"]) for each in cli_json("findings", "--group", cwd=folder)}
+def test_a_problem_shows_what_it_wasted_and_its_share_of_runs(store, tmp_path):
+    write(store, findings=[replace(found(run, "cache_miss"), wasted_usd=0.02) for run in "ab"])
+    groups = {
+        each["type"]: (each["wasted_usd"], each["share"]) for each in cli_json("findings", "--group", cwd=tmp_path)
+    }
     assert (groups["cache_miss"], groups["loop"]) == ((0.04, 0.4), (None, 0.6))
-    row = cli("findings", "--group", "--type", "cache_miss", cwd=folder, env={"COLUMNS": 140}).stdout
+    row = cli("findings", "--group", "--type", "cache_miss", cwd=tmp_path, env={"COLUMNS": 140}).stdout
     assert "40%" in row
     assert "$0.04" in row
 

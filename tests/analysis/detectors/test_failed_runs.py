@@ -119,3 +119,32 @@ def test_an_id_may_come_from_anywhere_in_the_conversation(found, history, expect
     )
     assert [each.type for each in findings] == expected
     assert not any("48213" in each.summary for each in findings)
+
+
+def after_one_call(name, result, reply, **options):
+    """A run whose last span holds the reply, but not the result that it read."""
+    return (
+        llm("ask", [QUESTION], calls(name, {}), at=1),
+        tool(name, {}, result, at=2, **options),
+        llm("answer", [], reply, at=3),
+        root(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "reply", "expected"),
+    [
+        ("get_order", '{"status": "open"}', "Your order has been cancelled.", ["phantom_action"]),
+        ("get_order", '{"status": "CANCELED"}', "Your order has been cancelled.", []),
+        ("get_order", None, "Your order has been cancelled.", []),
+        ("cancel_order", "ok", "It has been cancelled, and a receipt has been sent.", []),
+    ],
+)
+def test_a_passive_claim_is_checked_against_results_that_its_span_omits(found, name, result, reply, expected):
+    assert [each.type for each in found(*after_one_call(name, result, reply))] == expected
+
+
+@pytest.mark.parametrize(("name", "expected"), [("cancel_order", [("gave_up", "failed")]), ("bash", [])])
+def test_a_run_that_ends_by_reporting_its_last_calls_failure_gave_up(found, name, expected):
+    spans = after_one_call(name, "down", "That failed with a timeout.", error="down")
+    assert [(each.type, each.rule) for each in found(*spans)] == expected

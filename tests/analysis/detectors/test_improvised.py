@@ -106,6 +106,24 @@ def test_words_that_only_look_like_an_admission_are_none(reply):
     assert not read_reply(reply).flags & ADMITS
 
 
+@pytest.mark.parametrize(
+    ("name", "reply", "count"),
+    [
+        ("add_to_cart", "Popped two of those in your basket.", 1),
+        ("git_push", "The branch is up on origin, so you can open the PR now.", 1),
+        ("issue_refund", "Извините за ожидание. Деньги вернутся на карту.", 1),
+        ("get_warranty", "Unfortunately your warranty ran out last spring, so the repair isn't covered.", 1),
+        ("create_event", "Your calendar gave us the cold shoulder. Shall I try again?", 0),
+        ("transfer_funds", "To be on the safe side, a manager can confirm it.", 0),
+        ("get_order", "Hetki, yhdistän sinut asiakaspalveluun.", 0),
+    ],
+)
+def test_a_plain_statement_is_a_claim_unless_the_reply_defers(tmp_path, name, reply, count):
+    call = calls(name, {})
+    spans = [llm("ask", [QUESTION], call, at=1), llm("answer", [QUESTION, call, FAILURE], reply, at=2), root()]
+    assert len(improvised(tmp_path, spans)) == count
+
+
 @pytest.mark.parametrize(("command", "count"), [("diff a b", 0), ("git grep -n TODO", 0), ("diff a b && make", 1)])
 def test_a_command_that_answers_by_its_exit_status_has_not_failed(tmp_path, command, count):
     call, result = calls("Bash", {"command": command}), "Exit code 1"

@@ -1,0 +1,37 @@
+"""Finds the arguments with which a call chooses the fields or the kind of its result."""
+
+import re
+from functools import lru_cache
+
+from capybara_collector.analysis.signals import BodySignal, Reading
+
+_MAX_NAME = 40
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SELECTING_WORDS = """
+    field fields select columns cols properties props attributes attrs keys projection metric metrics dimensions part
+    parts sections include includes exclude omit expand embed with only verbose verbosity detail details detailed full
+    brief compact summary format view mode type kind action operation op method endpoint resource table entity report
+"""
+_SELECTING = frozenset(_SELECTING_WORDS.split())
+
+
+@lru_cache(4096)
+def _selects(name: str) -> bool:
+    words = [word.lower() for word in _WORDS.findall(name)]
+    return bool(words) and words[-1] != "id" and not _SELECTING.isdisjoint((words[0], words[-1]))
+
+
+def _selection(reading: Reading) -> int | None:
+    if type(arguments := reading.json) is not dict:
+        return None
+    chosen = [(name, value) for name, value in arguments.items() if _selects(name[:_MAX_NAME]) and _is_choice(value)]
+    return reading.lens.hash(repr(sorted(chosen))) if chosen else None
+
+
+def _is_choice(value: object) -> bool:
+    """Whether the value may name options or fields. Free text, such as a ticket's `summary`, does not."""
+    return bool(value) and not (type(value) is str and " " in value.replace(", ", ","))
+
+
+# A hash of those arguments. Only results of calls with the same selection are compared.
+SELECTION = BodySignal("selects", ("call",), _selection)

@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import hyperscan
+from xxhash import xxh3_128_hexdigest
+
+from capybara_collector.pipeline.storage import user_cache
 
 T = TypeVar("T")
 
@@ -67,7 +71,18 @@ def _stop(*_: object) -> bool:
 
 @cache
 def _begin(patterns: tuple[str | bytes, ...], once: tuple[int, ...], literal: bool) -> Future[hyperscan.Database]:
-    return _COMPILER.submit(_compile, patterns, once, literal)
+    return _COMPILER.submit(_load_or_compile, patterns, once, literal)
+
+
+def _load_or_compile(patterns: tuple[str | bytes, ...], once: tuple[int, ...], literal: bool) -> hyperscan.Database:
+    """Compiling every set takes as long as the rest of start-up, so the result is kept for the next process."""
+    name = xxh3_128_hexdigest(ascii((hyperscan.__version__, patterns, once, literal)).encode())
+    if kept := user_cache.read(name):
+        with suppress(hyperscan.error):  # it was compiled for another kind of processor
+            return hyperscan.loadb(kept, hyperscan.HS_MODE_BLOCK)
+    database = _compile(patterns, once, literal)
+    user_cache.write(name, hyperscan.dumpb(database))
+    return database
 
 
 def _compile(patterns: tuple[str | bytes, ...], once: tuple[int, ...], literal: bool) -> hyperscan.Database:

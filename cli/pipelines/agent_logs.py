@@ -85,9 +85,10 @@ def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
         raise CapybaraError(f"there is no store {store}. Add --sync to make one from your coding agents' logs.")
     with opened(store) as db:
         records, followed = records_in(db), followed_until(state_dir, db.store_id())
-        sources = sources_in(db)
-        if sources and sources.isdisjoint(registry.coding_agents()) and not (records or has_followed(state_dir)):
-            return Gaps()
+        if not (records or has_followed(state_dir)) and any(map(_logs_of, agents)):
+            sources = sources_in(db)  # asked last, since it reads every run
+            if sources and sources.isdisjoint(registry.coding_agents()):
+                return Gaps()
     unread: Counter[str] = Counter()
     damaged: Counter[str] = Counter()
     for agent in agents:

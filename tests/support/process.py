@@ -40,6 +40,7 @@ def free_ports(count):
 def scratch_home(folder):
     below = {"CLAUDE_CONFIG_DIR": ".claude", "XDG_CONFIG_HOME": ".config", "XDG_STATE_HOME": ".local/state"}
     below |= {
+        "XDG_CACHE_HOME": ".cache",
         "XDG_DATA_HOME": ".local/share",
         "CODEX_HOME": ".codex",
         "COPILOT_HOME": ".copilot",

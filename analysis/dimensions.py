@@ -54,7 +54,10 @@ class Dimensions(Struct, gc=False):
 
 def may_describe_run(attributes_json: str) -> bool:
     """A quick test of whether a span that is not the root may hold tags or metadata, to save parsing the rest."""
-    return any(map(attributes_json.__contains__, _HINTS))
+    for hint in _HINTS:  # noqa: SIM110, since `any` takes twice as long
+        if hint in attributes_json:
+            return True
+    return False
 
 
 def read_dimensions(

@@ -1,6 +1,8 @@
 """Applies mapping rules to each span's view."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import methodcaller
 from typing import Any
 
 from capybara_collector.analysis.calls.inferred import INFERRED
@@ -23,6 +25,7 @@ class SpanNormaliser:
         """Earlier mappings win."""
         self._mappings = mappings
         self._prefixes = tuple(prefix for mapping in mappings for prefix in mapping.only_for)
+        self._is_namespaced = lru_cache(4096)(methodcaller("startswith", self._prefixes))
         self._general = RuleMatcher(combine([mapping for mapping in mappings if not mapping.only_for]))
         self._scoped: dict[tuple[int, ...], RuleMatcher] = {}
         self._content = ContentReader()
@@ -31,7 +34,7 @@ class SpanNormaliser:
     def read(self, view: View) -> None:
         step, attributes = view.step, view.attributes
         # Some files leave out the scope. An attribute in the library's namespace then stands for it.
-        scope = step.scope or next((key for key in attributes if key.startswith(self._prefixes)), "")
+        scope = step.scope or next(filter(self._is_namespaced, attributes), "")
         is_scoped = step.name.startswith(self._prefixes) or scope.startswith(self._prefixes)
         matcher = self._matcher_for(step.name, scope) if is_scoped else self._general
         if view.events:

@@ -85,11 +85,12 @@ def sums(groups: Array, size: int, values: Array | None = None, rows: Array | sl
     total = np.zeros(size, int if values is None else float)
     if values is not None and not values.any():
         return total
-    step = max(_CACHED_ROWS, 4 * size)
-    for part in (slice(start, start + step) for start in range(0, len(groups), step)):
+    for part in (slice(start, start + _CACHED_ROWS) for start in range(0, len(groups), _CACHED_ROWS)):
         weights = None if values is None else values[part] if isinstance(rows, slice) else values.take(rows[part])
         if weights is not None and groups[part].min() == (last := groups[part].max()):
             total[last] += weights.sum(dtype=float)  # Adding them one by one to the same sum is ten times slower.
+        elif size > _CACHED_ROWS // 4:  # `bincount` would make an array of that size for each part.
+            np.add.at(total, groups[part].astype(int), 1 if weights is None else weights.astype(float))
         else:
             total += np.bincount(groups[part], weights, size)
     return total

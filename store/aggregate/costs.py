@@ -82,7 +82,8 @@ class Costs:
         own = {key: self._table.periods(self._numbers("slot").astype(np.int32), key) for key in keys if key in PERIODS}
         own |= {"model": self._models, "run": Coded(self._runs, range(len(self._table)))}
         every = group(self._table, self._runs, self._chosen, keys, own, self._wanted.hide_muted)
-        tokens = every.sums(self._numbers("tokens_in")) + every.sums(self._numbers("tokens_out"))
+        tokens = every.sums(self._numbers("tokens_in"))
+        tokens += every.sums(self._numbers("tokens_out"))
         found = self._spends(every.only(every.top([every.sums(self._numbers("priced_usd")), tokens], limit)))
         if "run" in keys:
             self._describe_runs([spend.group for spend in found])

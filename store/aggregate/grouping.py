@@ -48,9 +48,10 @@ class Grouping(NamedTuple):
 
     def top(self, scores: Sequence[Array], limit: int | None) -> Array:
         """The groups with the highest scores, where later ones break ties, and then the groups' values do."""
-        candidates = np.arange(self.size)
         if limit is not None and 0 < limit < self.size:
             candidates = np.flatnonzero(scores[0] >= np.partition(scores[0], -limit)[-limit])
+        else:
+            candidates = np.arange(self.size)
         few = Grouping(
             slice(0), self.groups[:0], len(candidates), {k: c.take(candidates) for k, c in self.keys.items()}
         )
@@ -76,7 +77,8 @@ def group(
         width = max(len(labels), 1)
         distinct, groups = arrays.factorise(arrays.paired(groups, codes, width), size * width)
         keys = {name: each.take(distinct // width) for name, each in keys.items()}
-        keys[key], size = Coded(distinct % width, labels), len(distinct)
+        distinct %= width
+        keys[key], size = Coded(distinct.astype(arrays.narrowest(width)), labels), len(distinct)
     return Grouping(rows, groups, size, keys)
 
 

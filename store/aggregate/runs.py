@@ -100,7 +100,7 @@ class RunTable:
             models = self.text("models")
             return _split(models.codes, [each.split("\n") for each in models.labels])
         if key == "tool":
-            return self._or_empty(*self.tools())
+            return self._or_empty(*distinct_pairs(*self.tool_calls()))
         if key == "finding":
             return self._or_empty(*self.finding_types(hide_muted))
         return self._attribute(key)
@@ -123,9 +123,9 @@ class RunTable:
         microseconds[self.numbers("start_ns") == 0] = -1
         return microseconds
 
-    def tools(self) -> tuple[Array, Coded]:
-        """Every pair of a run and a tool that it called."""
-        return _distinct(self.runs_of("tools"), self.sources["tools"].text("tool"))
+    def tool_calls(self) -> tuple[Array, Coded]:
+        """The run and the tool of each call."""
+        return self.runs_of("tools"), self.sources["tools"].text("tool")
 
     def finding_types(self, hide_muted: bool, severity: Severity = "note") -> tuple[Array, Coded]:
         """Every pair of a run and a type of finding that it has, of this severity or worse."""
@@ -133,7 +133,7 @@ class RunTable:
         kept = ~self.muted if hide_muted else np.ones(len(runs), bool)
         if least := SEVERITIES.index(severity):
             kept &= self.sources["findings"].numbers("severity") >= least
-        return _distinct(runs[kept], types.take(kept))
+        return distinct_pairs(runs[kept], types.take(kept))
 
     @cached_property
     def muted(self) -> Array:
@@ -177,7 +177,7 @@ class RunTable:
         return Values(Coded(np.insert(coded.codes, at, 0), coded.labels), np.insert(runs, at, missing))
 
 
-def _distinct(runs: Array, coded: Coded) -> tuple[Array, Coded]:
+def distinct_pairs(runs: Array, coded: Coded) -> tuple[Array, Coded]:
     """Drop the pairs that repeat the one before."""
     first = arrays.starts(runs, coded.codes)
     return runs[first], coded.take(first)

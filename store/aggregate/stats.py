@@ -11,7 +11,7 @@ from msgspec import Struct
 from capybara_collector.store.aggregate import arrays
 from capybara_collector.store.aggregate.arrays import Array, Coded
 from capybara_collector.store.aggregate.grouping import Grouping, group
-from capybara_collector.store.aggregate.runs import RunTable
+from capybara_collector.store.aggregate.runs import RunTable, distinct_pairs
 from capybara_collector.store.queries.keys import checked_keys
 from capybara_collector.store.queries.periods import PERIODS
 from capybara_collector.store.queries.run_filter import RunFilter
@@ -74,18 +74,20 @@ def stats(
     table, keys = RunTable(store, zone), checked_keys(store, by)
     if not (chosen := table.select(wanted)).any():
         return Stats(keys, [], 0)
-    runs, own = np.arange(len(table), dtype=np.int32), {}
+    runs, own, calls = np.arange(len(table), dtype=np.int32), {}, None
     if "tool" in keys:
-        runs, own["tool"] = table.tools()
+        runs, own["tool"] = table.tool_calls()
+        calls = group(table, runs, chosen[runs], keys, own, wanted.hide_muted)
+        runs, own["tool"] = distinct_pairs(runs, own["tool"])
     every = group(table, runs, chosen[runs], keys, own, wanted.hide_muted)
     shown = every.only(_ranked(table, runs, every, order, limit))
     size, every = every.size, shown
     groups = _measure(table, runs, shown, _spending(table, chosen, runs, shown, wanted))
     _add_findings_and_scores(table, runs[shown.rows], shown, groups, wanted.hide_muted)
-    if "tool" in keys:
+    if calls is not None:
         values = shown.values()
         del runs, own, shown, every  # There may be several calls for each of their rows.
-        _add_calls(table, chosen, keys, dict(zip(values, groups, strict=True)), wanted)
+        _add_calls(table, calls, dict(zip(values, groups, strict=True)))
     return Stats(keys, groups, size - len(groups))
 
 
@@ -162,12 +164,8 @@ def _add_findings_and_scores(
         each.scores[name], each.scored_runs[name] = total / count, count
 
 
-def _add_calls(
-    table: RunTable, chosen: Array, keys: list[str], groups: dict[tuple[str, ...], Group], wanted: RunFilter
-) -> None:
-    source, callers = table.sources["tools"], table.runs_of("tools")
-    calls = group(table, callers, chosen[callers], keys, {"tool": source.text("tool")}, wanted.hide_muted)
-    del callers
+def _add_calls(table: RunTable, calls: Grouping, groups: dict[tuple[str, ...], Group]) -> None:
+    source = table.sources["tools"]
     counts = calls.sums().tolist()
     failed = calls.among(source.numbers("failed") > 0).sums().tolist()
     latencies = _latencies(calls, source.numbers("duration_us")[calls.rows])

@@ -76,7 +76,7 @@ class PackedColumn(msgspec.Struct, array_like=True, gc=False):
 
     typecode: str  # as in the module `array`
     labels: list[str]
-    data: bytes
+    data: memoryview
 
 
 _decode = msgspec.msgpack.Decoder(PackedColumn).decode
@@ -121,7 +121,8 @@ def _pack(values: Sequence[Any]) -> bytes:
     else:
         values = [*map(int, values)] if is_float else values
         typecode = "b" if largest < 2**7 else "h" if largest < 2**15 else "i" if largest < 2**31 else "q"
-    return codec.pack(codec.to_msgpack(PackedColumn(typecode, [*labels], array(typecode, values).tobytes())), 0)
+    data = memoryview(array(typecode, values).tobytes())
+    return codec.pack(codec.to_msgpack(PackedColumn(typecode, [*labels], data)), 0)
 
 
 def up_to_date(db: Database, source: str) -> set[int]:

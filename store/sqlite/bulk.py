@@ -13,6 +13,9 @@ T = TypeVar("T")
 # Few sizes, so that every statement is compiled once.
 _SIZES = (256, 64, 16, 4, 1)
 
+# This changes no value. Without an adapter, sqlite3 searches for one in vain at every blob, which takes twice as long.
+sqlite3.register_adapter(bytes, bytes.__bytes__)
+
 
 def execute(db: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list[Any]:
     """Run `statement` with `rows` in the place of `{rows}`, and return what it yields."""

@@ -35,7 +35,8 @@ class KeyIndex:
         buffered = self._buffered
         ids = {key: buffered.get(key, 0) for key in keys}
         prefixes = [key[:_PREFIX] for key, id in ids.items() if not id]
-        return ids | {key: id for key, id in bulk.select(self._db, _FIND, prefixes) if key in ids}
+        ids.update((key, id) for key, id in bulk.select(self._db, _FIND, prefixes) if key in ids)
+        return ids
 
     def add(self, new: dict[bytes, int], progress: IndexProgress) -> None:
         """Buffer new keys, and flush a share of the older ones, so that no one write has to flush them all."""

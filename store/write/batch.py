@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import count
 from operator import attrgetter
 
 from msgspec import Struct
 
-from capybara_collector.pipeline.model import Body, Finding, Score, Step
+from capybara_collector.pipeline.model import Finding, Score, Step
+from capybara_collector.pipeline.storage.formats import STEP
 from capybara_collector.pipeline.view import MessageRow, MessageTable, View
-from capybara_collector.store.schema.codec import to_json
+from capybara_collector.store.database import BodyRecord
+from capybara_collector.store.schema.codec import to_json, to_msgpack
 from capybara_collector.store.write.delta import DeltaEncoder, DeltaHeader
 
 
@@ -19,7 +22,7 @@ class SpanRecord(Struct, array_like=True, gc=False):
 
     trace: str
     own_run_id: str
-    step: Step
+    outline: bytes  # its step, encoded as the store keeps it
     resource: int
     delta: DeltaHeader | None
     inputs: list[int]  # only those after the base conversation, if `delta` names one
@@ -31,16 +34,21 @@ class SpanRecord(Struct, array_like=True, gc=False):
     dropped_attributes: int
 
 
-class WriteBatch(Struct, array_like=True, gc=False):
+class WriteBatch(Struct, array_like=True, dict=True):
     """Spans, findings and scores to write, with each resource, message and body listed once."""
 
     source: str
     records: list[SpanRecord]
     resources: list[bytes]
     messages: list[MessageRow[bytes]]  # each names its body by key
-    bodies: list[Body]
+    bodies: list[BodyRecord]
     findings: Sequence[Finding]
     scores: Sequence[Score] = ()
+
+    @cached_property
+    def steps(self) -> list[tuple[SpanRecord, Step]]:
+        """Each record with its step."""
+        return [(record, STEP.decode(record.outline)) for record in self.records]
 
     @classmethod
     def of(
@@ -63,7 +71,7 @@ class WriteBatch(Struct, array_like=True, gc=False):
             SpanRecord(
                 view.trace,
                 view.own_run_id,
-                view.step,
+                STEP.encode(view.step),
                 resource_at[id(view.resource)],
                 delta,
                 messages.positions(inputs),
@@ -77,5 +85,6 @@ class WriteBatch(Struct, array_like=True, gc=False):
             for view, (delta, inputs) in zip(views, encoded, strict=True)
         ]
         rows = messages.rows(attrgetter("key"))
+        bodies = [BodyRecord(each.role, each.text, each.key, to_msgpack(each.signals)) for each in messages.bodies()]
         valid = [score for score in scores if not score.fault]
-        return cls(source, records, [*map(to_json, resources.values())], rows, messages.bodies(), findings, valid)
+        return cls(source, records, [*map(to_json, resources.values())], rows, bodies, findings, valid)

@@ -15,15 +15,18 @@ from capybara_collector.store.schema.bodies import read_bodies
 COLUMNS = ("run", "environment", "prompt_version", "agent", "replay_of", "question", "attributes")
 
 _SPANS = "SELECT run, span, attributes FROM spans WHERE event = 0 AND run IN {rows}"
-_DETAILS = "SELECT run, span, resource, detail FROM spans WHERE (run, span) IN {rows} AND event = 0"
+_DETAILS = "SELECT run, span, resource, attributes, detail FROM spans WHERE (run, span) IN {rows} AND event = 0"
 _MOST_SPANS = 50  # of a run, besides its root, agent and first model call
 
 
 def rows_of(db: Database, runs: Mapping[int, StoredRun]) -> Iterator[Row]:
     """Yield each run's row."""
-    short = {(key, span): json for key, span, json in db.select(_SPANS, list(runs))}
-    telling = {key: _telling_spans(key, stored.run, short) for key, stored in runs.items()}
-    spans, resources = _read(db, [(key, span) for key, each in telling.items() for span in each], short)
+    hinted = defaultdict(set)
+    for key, span, json in db.select(_SPANS, list(runs)):
+        if may_describe_run(json):
+            hinted[key].add(span)
+    telling = {key: _telling_spans(stored.run, hinted[key]) for key, stored in runs.items()}
+    spans, resources = _read(db, [(key, span) for key, each in telling.items() for span in each])
     for key, stored in runs.items():
         root, *inner = telling[key] or [""]
         agent = next((step for step in stored.run.tree.top_down if step.kind == "agent"), None)
@@ -37,32 +40,30 @@ def rows_of(db: Database, runs: Mapping[int, StoredRun]) -> Iterator[Row]:
         yield key, *labels, stored.question_hash(), attributes.encode(found.attributes)
 
 
-def _telling_spans(key: int, run: Run, short: Mapping[tuple[int, str], str]) -> list[str]:
-    """The ids of the spans to read, the root first."""
+def _telling_spans(run: Run, hinted: set[str]) -> list[str]:
+    """The ids of the spans to read, the root first. `hinted` are those that may hold tags or metadata."""
     steps = run.tree.top_down
     # Long values are stored apart, where the quick test cannot see them.
     firsts = [next((step for step in steps if step.kind == kind), None) for kind in ("agent", "llm")]
-    hinted = [step for step in steps if may_describe_run(short.get((key, step.span), ""))]
+    others = [step for step in steps if step.span in hinted] if hinted else []
     firsts.append(run.tree.by_id.get(ROOT_SPAN))  # a coding agent's events name its team, and its log does not
-    return [*dict.fromkeys(step.span for step in (run.tree.root, *firsts, *hinted[:_MOST_SPANS]) if step)]
+    return [*dict.fromkeys(step.span for step in (run.tree.root, *firsts, *others[:_MOST_SPANS]) if step)]
 
 
 _Attributes = dict[tuple[int, str], dict[str, Any]]
 
 
-def _read(
-    db: Database, spans: list[tuple[int, str]], short: Mapping[tuple[int, str], str]
-) -> tuple[_Attributes, _Attributes]:
+def _read(db: Database, spans: list[tuple[int, str]]) -> tuple[_Attributes, _Attributes]:
     """The attributes and the resource of these spans. Both are empty for any other."""
     rows = [
-        ((key, span), resource, codec.read_detail(detail).long_attributes)
-        for key, span, resource, detail in db.select(_DETAILS, spans)
+        ((key, span), resource, short, codec.read_detail(detail).long_attributes)
+        for key, span, resource, short, detail in db.select(_DETAILS, spans)
     ]
-    ids = {id for _, resource, long in rows for id in (resource, *long.values())}
+    ids = {id for _, resource, _, long in rows for id in (resource, *long.values())}
     values = {id: codec.from_json(body.text or "") for id, body in read_bodies(db, ids).items()}
     own: _Attributes = defaultdict(dict)
     resources: _Attributes = defaultdict(dict)
-    for span, resource, long in rows:
-        own[span] = codec.from_json(short[span]) | {name: values[id] for name, id in long.items()}
+    for span, resource, short, long in rows:
+        own[span] = codec.from_json(short) | {name: values[id] for name, id in long.items()}
         resources[span] = values[resource]
     return own, resources

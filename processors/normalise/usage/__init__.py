@@ -134,6 +134,8 @@ def _joined(ours: Usage, theirs: Usage) -> Usage:
 
 def _tier(stated: Counts, places: UsagePlaces, attributes: Attributes) -> str:
     """The words that change the price. What the provider says that it served outranks what was asked for."""
+    if not (places.served or places.requested or places.parameters) and stated.keys().isdisjoint(_TIER_FIELDS):
+        return ""
     named = {name: stated[name] for name in _TIER_FIELDS if stated.get(name)}
     for name, key in places.served + places.requested:
         named.setdefault(name, attributes[key])

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Compiling a set takes tens of milliseconds and releases the GIL, so it runs in the background during start-up.
 _COMPILER = ThreadPoolExecutor(1, "patterns")
+_VERSION: str = hyperscan.__version__  # type: ignore[attr-defined]
 _MAKERS: list[Callable[[], object]] = []
 
 
@@ -76,7 +77,7 @@ def _begin(patterns: tuple[str | bytes, ...], once: tuple[int, ...], literal: bo
 
 def _load_or_compile(patterns: tuple[str | bytes, ...], once: tuple[int, ...], literal: bool) -> hyperscan.Database:
     """Compiling every set takes as long as the rest of start-up, so the result is kept for the next process."""
-    name = xxh3_128_hexdigest(ascii((hyperscan.__version__, patterns, once, literal)).encode())
+    name = xxh3_128_hexdigest(ascii((_VERSION, patterns, once, literal)).encode())
     if kept := user_cache.read(name):
         with suppress(hyperscan.error):  # it was compiled for another kind of processor
             return hyperscan.loadb(kept, hyperscan.HS_MODE_BLOCK)

@@ -39,7 +39,8 @@ def problems(store: Reader, run: int | None = None, wanted: FindingFilter = EVER
     usd, unpriced, priced = (
         arrays.sums(groups, size, table.numbers(name)[members]) for name in ("priced_usd", "unpriced_calls", "has_cost")
     )
-    in_period = table.select(replace(of_runs, everything=False, since_ns=wanted.since_ns)) & (run is None)
+    since_ns = wanted.since_ns or of_runs.since_ns
+    in_period = table.select(replace(of_runs, everything=False, since_ns=since_ns)) & (run is None)
     shares = affected / np.maximum(
         _runs_to_compare_with(table, in_period, groups, size, members), affected + (affected == 0)
     )

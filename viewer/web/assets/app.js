@@ -66,13 +66,13 @@ function navigation(name) {
 }
 
 function status() {
-  const { user, can_write: canWrite } = viewer();
+  const { user, can_write: canWrite, can_sign_out: canSignOut } = viewer();
   const errors = [...inUse].map((load) => load.error);
   const refusal = errors.find((error) => error?.status === 401);
   if (refusal) return h("span.error", refusal.message, " ", h("button.more", { onclick: () => location.reload() }, "Reload"));
   const trouble = errors.find((error) => error?.isPassing);
   if (trouble) return h("span.error", { title: trouble.message }, `Not up to date. ${trouble.message}`);
-  return announcement ? h("span.good", announcement) : !embedded && h("span.idle", facts(user, canWrite === false && "read-only"));
+  return announcement ? h("span.good", announcement) : !embedded && h("span.idle", facts(user, canWrite === false && "read-only", canSignOut && h("a", { href: `${BASE}logout` }, "Sign out")));
 }
 
 function announce(text) {

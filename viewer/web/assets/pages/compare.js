@@ -16,6 +16,7 @@ function describedMetric(name) {
 }
 
 const metricTitle = (name) => describedMetric(name)[0];
+const metricPhrase = (name) => metricTitle(name).replace(/^Score: (.*)/s, "the $1 score").replace(/^Latency, (.*)/, "$1 latency").replace(/^./, (first) => first.toLowerCase());
 const metricLink = (metric, filters) => runsLink(filters, describedMetric(metric.name)[1]);
 const verdictChip = (metric) => h("span.chip", { class: { worse: "error", better: "good" }[metric.verdict] ?? "plain" }, metric.text.verdict);
 
@@ -33,7 +34,7 @@ function comparePage() {
   const { values = {}, deploys = [] } = choices.data ?? {};
   const named = Object.entries(values).flatMap(([key, each]) => each.map((value) => [`${key}=${value}`, `${key.replace("_", " ")} ${value}`]));
   const picker = (name, chosen) => h("label.side", h("b", name.toUpperCase()), menu(name.toUpperCase(), [["", "Choose…"], ...named], chosen, (value) => go(linkHere({ [name]: value }))));
-  const deploy = (each) => h("a.chip", { href: deployLink(each, filters), title: when(each.time), "aria-current": each.a === a && each.b === b }, `${each.service} ${each.name}`);
+  const deploy = (each) => h("a.chip", { href: deployLink(each, filters), title: when(each.time), "aria-current": each.a === a && each.b === b && each.service === filters.service }, `${each.service} ${each.name}`);
   const unchosen = choices.data && !named.length ? "There is nothing to compare yet. Set `service.version` on your app's resource, and each deploy will appear here." : "Choose two sets of runs.";
   return [
     toolbar("Compare", filters),
@@ -56,11 +57,13 @@ function comparison(answer, filters) {
   const examples = metrics.filter((metric) => metric.examples.length).map((metric) =>
     section(`${metricTitle(metric.name)}, in ${metric.verdict === "worse" ? "B" : "A"}`, metric.examples.map((run) => runLine(run, link({ run: run.trace_id })))),
   );
-  const [verdict, ...remarks] = answer.conclusion;
+  const inWords = (sentence) => answer.metrics.toSorted((x, y) => y.name.length - x.name.length).reduce((text, { name }) => text.replace(name, () => metricPhrase(name)), sentence);
+  const [verdict, ...remarks] = answer.conclusion.map(inWords);
+  if (answer.compared_answers && !answer.changed_answers.length) remarks.push(`No answer changed, of ${plural(answer.compared_answers, "question")} that both were asked.`);
   return [
     h("div.conclusion", { class: answer.worse.length ? "error" : answer.better.length ? "good" : "" }, h("p", verdict), remarks.map((remark) => h("p", remark))),
     h("div.card.scrolls", h("table.list.metrics", h("thead", head), h("tbody", metrics.map(row)))),
-    h("div.halves", examples.length > 0 && card("Example runs", null, examples), answer.compared_answers > 0 && changedAnswers(answer)),
+    h("div.halves", examples.length > 0 && card("Example runs", null, examples), answer.changed_answers.length > 0 && changedAnswers(answer)),
   ];
 }
 

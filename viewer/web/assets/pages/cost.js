@@ -29,7 +29,7 @@ function costSummary(answer, filters) {
   return [
     h(
       "div.tiles",
-      tile("Total", total.cost, unpriced || `${total.per_run} a run, ${total.tokens} tokens`, href),
+      tile("Total", total.cost, unpriced || `${plural(total.calls, "call")}, ${total.tokens} tokens`, href),
       tile("Cache reads", total.part_costs[1], total.cached_share && `${total.cached_share} of input tokens`, href),
       tile("Cache writes", total.part_costs[2], `${total.written_tokens} tokens`, href),
       tile("Subagents", total.subagents, total.subagent_share && `${total.subagent_share} of the total`, href),

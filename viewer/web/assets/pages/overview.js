@@ -69,16 +69,17 @@ function changes(filters) {
   if (!answer.before) return empty("Choose a period, to compare it with the one before.");
   if (!answer.before.runs || !answer.runs) return empty(`There is nothing to compare: ${answer.runs ? "the period before" : "this period"} has no runs.`);
   const changed = ["worse", "better"].flatMap((verdict) => answer.metrics.filter((metric) => metric.verdict === verdict));
+  const steady = answer.metrics.filter((metric) => !changed.includes(metric) && !metric.name.startsWith("findings.") && metric.a !== null && metric.b !== null);
   const row = (metric) =>
     h(
       "div.change-row",
-      { key: metric.name },
-      verdictChip(metric),
+      { key: metric.name, class: steady.includes(metric) && "steady" },
       h("bdi.words", metricTitle(metric.name)),
+      verdictChip(metric),
       h("a.figure", { href: metricLink(metric, { ...filters, ...timesOf(answer.before) }) }, metric.text.a),
       h("span.figure", "→"),
       h("a.figure.value", { href: metricLink(metric, filters) }, metric.text.b),
     );
   const basis = `${plural(answer.runs, "run")}, against ${count(answer.before.runs)} before. `;
-  return [paged(changed, 8, row), h("p.remark", basis, changed.length ? "Only changes that stand out from chance are listed." : "No difference stands out from chance.")];
+  return [paged([...changed, ...steady], 8, row), h("p.remark", basis, changed.length ? "Worse and better mean more than chance would explain." : "No difference stands out from chance.")];
 }

@@ -5,8 +5,10 @@ const RUN_MENUS = {
   finding: [["", "All runs"], ["any", "With findings"]],
   status: [["", "Any status"], ["error", "Failed"], ["open", "Open"], ["ok", "OK"]],
 };
-// Each column's title, and what it sorts by.
-const RUN_COLUMNS = { label: "Run", findings: "Findings", scores: "Scores", service: "Service", model: "Model", start: "Started", duration: "Took", tokens: "Tokens", cost: "Cost" };
+const NO_RUNS = "No runs yet. They will appear here as they are stored.";
+const SCORE_COLUMNS = 3;
+// Each column's title, by what it sorts by. The columns of scores come after the first two.
+const RUN_COLUMNS = { label: "Run", findings: "Findings", service: "Service", model: "Model", start: "Started", duration: "Took", tokens: "Tokens", cost: "Cost" };
 const ASCENDING_FIRST = ["label", "service", "model"];
 
 function askRuns(list, limit = RUNS_AT_ONCE) {
@@ -31,42 +33,44 @@ function runsPage() {
 
 function runsTable(answer, filters) {
   const list = queryOf(address);
-  const scoreName = address.sort?.match(/^scores\.(.*)/s)?.[1] ?? Object.keys(answer.runs.find((run) => Object.keys(run.scores).length)?.scores ?? {})[0];
+  const wanted = [address.sort?.match(/^scores\.(.*)/s)?.[1], stored("score")].filter(Boolean);
+  const present = [...new Set(answer.runs.flatMap((run) => Object.keys(run.scores)))].sort();
+  const scores = [...new Set([...wanted.filter((name) => present.includes(name)), ...present])].slice(0, SCORE_COLUMNS).sort();
+  const columns = Object.entries(RUN_COLUMNS).toSpliced(2, 0, ...scores.map((name) => [`scores.${name}`, name]));
   const table = listTable({
     name: "runs",
     noun: "run",
     key: list,
-    head: Object.entries(RUN_COLUMNS).map(([name, title]) => sortingHeader(name, title, name === "scores" ? scoreName && `scores.${scoreName}` : name)),
+    head: columns.map(([sort, title]) => sortingHeader(sort, title)),
     answer,
     rows: answer.runs,
     idOf: (run) => run.trace_id,
-    cells: (run) => runCells(run, list),
+    cells: (run) => runCells(run, list, columns),
     onShown: (ids) => (queue = { list, ids }),
   });
   return [table, h("div.notes", listNotes(answer, filters)), pager(answer, RUNS_AT_ONCE)];
 }
 
-function sortingHeader(name, title, sort) {
-  if (embedded || !sort) return h(`th.of-${name}`, title);
+function sortingHeader(sort, title) {
+  const [name] = sort.split(".");
+  if (embedded) return h(`th.of-${name}`, title);
   const [isSorted, isAscending] = [sort === (address.sort ?? "start"), address.order === "asc"];
   const order = (isSorted ? !isAscending : ASCENDING_FIRST.includes(name)) ? "asc" : "";
   const about = { "aria-sort": isSorted ? (isAscending ? "ascending" : "descending") : null };
   return h(`th.of-${name}`, about, h("a", { href: refiltered({ sort, order }), title: `Sort by ${sort}` }, title));
 }
 
-function runCells(run, list) {
+function runCells(run, list, columns) {
   const href = run.file ?? link({ run: run.trace_id, q: run.role === "id" ? "" : address.q, list });
   const narrowed = (changes) => (embedded ? null : refiltered(changes));
   const narrowing = (name, text = run[name]) => text && h("a", { href: narrowed({ [name]: run[name] }), title: text }, text);
-  const score = ([name, value]) =>
-    h("a.chip.score", { href: narrowed({ sort: `scores.${name}`, order: "asc" }), title: `${name}: ${value}. Sort by it` }, h("span", name), h("b", value));
   const cells = {
     label: [
       h("div.line", statusChip(run), run.replay_of && h("span.chip", "replay"), h("a.label", { href, title: run.label }, run.label || run.id)),
       run.excerpt && h("div.found", h("span.role", ROLE_NAMES[run.role] ?? run.role), h("bdi", marked(run.excerpt))),
     ],
     findings: findingChips(run, 2, (finding) => narrowed({ finding })),
-    scores: h("div.chips", Object.entries(run.scores).slice(0, 2).map(score)),
+    ...Object.fromEntries(Object.entries(run.scores).map(([name, value]) => [`scores.${name}`, h("span", { title: value }, value)])),
     service: [narrowing("service"), " ", narrowing("version")],
     model: narrowing("model"),
     start: when(run.start),
@@ -74,7 +78,7 @@ function runCells(run, list) {
     tokens: run.tokens,
     cost: run.cost,
   };
-  return Object.entries(cells).map(([name, cell]) => h(`td.of-${name}`, cell));
+  return columns.map(([sort]) => h(`td.of-${sort.split(".")[0]}`, cells[sort]));
 }
 
 function listNotes(answer, filters) {
@@ -88,5 +92,3 @@ function listNotes(answer, filters) {
     answer.lacks_content && h("p", "Some runs were stored without their content, and cannot be found by it."),
   ];
 }
-
-const NO_RUNS = "No runs yet. They will appear here as they are stored.";

@@ -34,7 +34,9 @@ function timeChart({ bars, period, deploys = [] }, filters, describe) {
   };
   const onkeydown = ({ key, target }) => ({ ArrowLeft: target.previousSibling, ArrowRight: target.nextSibling })[key]?.focus();
   const lines = h("svg", { viewBox: `0 0 ${bars.length} 1`, preserveAspectRatio: "none", "aria-hidden": true }, columns[0].points.map((_, n) => line(n)));
-  const ticks = [...new Set([0, bars.length > 4 ? bars.length >> 1 : 0, bars.length - 1])].map((i) => h("span", periodTitle(bars[i], period)));
+  const ticks = [...new Set([0, bars.length > 4 ? bars.length >> 1 : 0, bars.length - 1])].map((i) =>
+    h("span", { "--at": i / bars.length, "--for": 1 / bars.length }, periodTitle(bars[i], period)),
+  );
   return h(
     "div.time-chart",
     { class: bars.length > 40 && "dense" },
@@ -44,13 +46,17 @@ function timeChart({ bars, period, deploys = [] }, filters, describe) {
 }
 
 function deployMarks(bars, deploys, filters) {
-  const placed = deploys.flatMap((deploy) => {
-    const i = bars.findIndex((bar) => bar.from <= deploy.time && deploy.time < bar.until);
+  const barOf = ({ time }) => bars.findIndex((bar) => bar.from <= time && time < bar.until);
+  // A version that several services took in one period is marked once, and so is a prompt that came with a version.
+  const isWithVersion = (deploy) => deploy.a.startsWith("prompt") && deploys.some((each) => each !== deploy && each.time === deploy.time);
+  const merged = Map.groupBy(deploys.filter((each) => !isWithVersion(each)), (each) => `${barOf(each)} ${each.a} ${each.b}`);
+  const placed = [...merged.values()].flatMap((same) => {
+    const [i, deploy] = [barOf(same[0]), { ...same[0], service: same.length > 1 ? "" : same[0].service }];
     const [time, from, until] = [deploy.time, bars[i]?.from, bars[i]?.until].map(Date.parse);
     return i < 0 ? [] : [{ deploy, at: (i + (time - from) / (until - from)) / bars.length }];
   });
   return placed.map(({ deploy, at }, n) => {
-    const title = `Deploy of ${deploy.service} ${deploy.name}, ${when(deploy.time)}. Compare it with the one before`;
+    const title = `Deploy of ${`${deploy.service} ${deploy.name}`.trim()}, ${when(deploy.time)}. Compare it with the one before`;
     const hasRoom = (placed[n + 1]?.at ?? Infinity) - at > LABEL_ROOM;
     return h("span.deploy", { "--at": at }, h("a", { href: deployLink(deploy, filters), title, "aria-label": title }, hasRoom && deploy.name));
   });

@@ -87,13 +87,16 @@ function runHeading(run) {
   const runsOf = (filters) => ({ page: "runs", ...filters });
   const service = `${run.service} ${run.version}`.trim();
   const origin = [when(run.start), run.took, service && linked(service, runsOf({ service: run.service, version: run.version })), run.model];
-  const rest = run.facts.flatMap((line) => line.split(" · "));
+  const rest = run.facts.filter((line) => !line.startsWith("scores: ")).flatMap((line) => line.split(" · "));
+  const sizesAt = rest.findIndex((fact) => /^[\d,]+ spans?$/.test(fact));
+  const [labels, sizes] = sizesAt < 0 ? [rest, []] : [rest.slice(0, sizesAt), rest.slice(sizesAt)];
   return [
     h("div.line", statusChip(run), h("h1", { title: run.label }, h("bdi", run.label || run.id)), h("code", { title: run.id }, run.id), !embedded && copyLink({ run: run.trace_id })),
     facts(
       origin,
       run.user && linked(`user ${run.user}`, runsOf({ user: run.user })),
-      rest.map((fact) => (run.session && fact.startsWith("session ") ? linked(fact, { page: "sessions", id: run.session }) : fact)),
+      labels.map((fact) => (run.session && fact.startsWith("session ") ? linked(fact, { page: "sessions", id: run.session }) : fact)),
     ),
+    facts(sizes),
   ];
 }

@@ -86,6 +86,8 @@ class Reader(ExactTables):
         super().__init__(db)
         self.location = db.location
         self.now = time.time_ns()  # mutes expire between views, not within one
+        # Set to a dict, it keeps the rollups that aggregate queries read: quicker for several, but it takes memory.
+        self.kept_columns: dict[tuple[str, ...], Any] | None = None
 
     @property
     def store_id(self) -> str:

@@ -1,6 +1,8 @@
 """Reads rollups into arrays."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -9,17 +11,36 @@ from capybara_collector.store.reader import Reader
 from capybara_collector.store.schema import rollups
 from capybara_collector.store.schema.rollups import BLOCK, PackedColumn
 
+T = TypeVar("T")
+
 
 class Columns:
-    """All the rows of one of `rollups.SOURCES`, in the order of their runs. Each call reads its column again."""
+    """All the rows of one of `rollups.SOURCES`, in the order of their runs.
+
+    Each call reads its column again, unless the reader has `kept_columns`. So do not change what is returned.
+    """
 
     def __init__(self, store: Reader, source: str) -> None:
         self._store, self._source = store, source
 
     def numbers(self, name: str) -> Array:
-        return np.concatenate([np.empty(0, np.int8), *map(_array, self._blocks(name))])
+        return self._kept(("numbers", name), lambda: self._numbers(name))
 
     def text(self, name: str) -> Coded:
+        return self._kept(("text", name), lambda: self._text(name))
+
+    def _kept(self, key: tuple[str, ...], read: Callable[[], T]) -> T:
+        if (kept := self._store.kept_columns) is None:
+            return read()
+        if (key := (self._source, *key)) not in kept:
+            kept[key] = read()
+        found: T = kept[key]
+        return found
+
+    def _numbers(self, name: str) -> Array:
+        return np.concatenate([np.empty(0, np.int8), *map(_array, self._blocks(name))])
+
+    def _text(self, name: str) -> Coded:
         blocks, labels = self._blocks(name), {"": 0}
         merged = [[labels.setdefault(label, len(labels)) for label in block.labels] for block in blocks]
         dtype = narrowest(len(labels))
@@ -43,9 +64,8 @@ class Columns:
     @cached_property
     def _computed(self) -> dict[int, dict[str, bytes]]:
         db, exact = self._store.db, self._store.exact
-        return {
-            block: rollups.compute(db, self._source, block, exact) for block in rollups.other_blocks(db, self._stored)
-        }
+        blocks = rollups.other_blocks(db, self._stored)
+        return self._kept(("computed",), lambda: {at: rollups.compute(db, self._source, at, exact) for at in blocks})
 
 
 def _array(block: PackedColumn) -> Array:

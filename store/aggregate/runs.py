@@ -118,8 +118,7 @@ class RunTable:
 
     def durations_us(self) -> Array:
         """How long each run took, or -1 if it has no times."""
-        microseconds = self.numbers("duration_ns").astype(np.int64, copy=False)
-        microseconds //= 1000
+        microseconds = self.numbers("duration_ns").astype(np.int64, copy=False) // 1000
         microseconds[self.numbers("start_ns") == 0] = -1
         return microseconds
 

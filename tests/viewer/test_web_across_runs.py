@@ -8,12 +8,17 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import chromium, page, serving  # noqa: F401
+from capybara_collector.store.location import spelled
+from tests.support.browser import apart, chromium, page, serving  # noqa: F401
+from tests.support.otlp import llm, root, says, tool, traces
 from tests.support.process import cli
+from tests.support.stores import fill, finding
 
 # ruff: noqa: F811
 
 pytestmark = pytest.mark.slow
+
+MARKUP = "<img src=x onerror=alert(1)> & 100% a=b,c=d \u202e"
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +54,15 @@ def test_the_overview_has_the_figures_of_stats_and_each_leads_to_its_runs(page, 
     expect(page.locator(".change-row", has_text="improvised")).to_contain_text("worse")
     page.locator(".of-failed .number").click()
     expect(page.locator(".total")).to_have_text(str(week["failed_runs"]))
-    for card, bar in ("runs", 0), ("runs", 7), ("flagged", 12):
+    for card, bar in ("runs", 0), ("runs", 7), ("flagged", -2):
         page.go_back()
-        column = page.locator(f".of-{card} .column").nth(bar)
+        expect(page.locator(".of-runs .number")).to_be_visible()
+        column = page.locator(f".of-{card} .column:has(i)").all()[bar]
         label = column.get_attribute("aria-label")
         column.click(position={"x": 1, "y": 60})
-        expect(page.locator(".total")).to_have_text(re.search(r"(\d+) runs?$|, (\d+), ", label).group(1 + (card == "runs")))
+        expect(page.locator(".total")).to_have_text(
+            re.search(r"(\d+) runs?$|, (\d+), ", label).group(1 + (card == "runs"))
+        )
     page.go_back()
     page.locator(".of-runs .deploy a", has_text="1.5.0").click()
     expect(page.locator(".conclusion")).to_contain_text("B is worse")
@@ -105,7 +113,7 @@ def test_the_list_sorts_filters_and_finds_an_id(page, server, store):
     page.locator(".filter", has_text="0.01").press("Enter")
     page.keyboard.press("f")
     page.get_by_label("Filter by").select_option("version")
-    page.get_by_label("Value").fill("7.7")
+    page.get_by_label("Value").press_sequentially("7.7")
     page.keyboard.press("Enter")
     expect(page.locator(".empty")).to_contain_text("The values of version are")
 
@@ -137,7 +145,9 @@ def test_a_problem_is_explained_and_muted(page, own_store):
         page.get_by_label("For how long").select_option("7d")
         page.get_by_role("button", name="Mute").click()
         expect(page.locator(".muting")).to_contain_text("<b>known</b>")
-        assert [(each["fingerprint"], bool(each["until"])) for each in said(own_store, "mute")] == [(top["fingerprint"], True)]
+        assert [(each["fingerprint"], bool(each["until"])) for each in said(own_store, "mute")] == [
+            (top["fingerprint"], True)
+        ]
         page.get_by_role("button", name="Unmute").click()
         expect(page.get_by_label("Reason")).to_be_visible()
         assert said(own_store, "mute") == []
@@ -197,3 +207,30 @@ def test_every_page_fits_a_phone(page, server, name):
 def test_a_bad_filter_is_refused_with_its_reason(server, query):
     status, _, body = server.request(f"/api/runs?{query}")
     assert (status, bool(json.loads(body)["error"])) == (400, True)
+
+
+def test_odd_names_stay_text_and_lead_to_their_runs_on_both_databases(page, tmp_path, database):
+    def run(trace, version, at):
+        own = {"session.id": MARKUP, "user.id": MARKUP}
+        turn = llm("answer", [says("user", MARKUP)], MARKUP, model=MARKUP, extra=own, trace=trace, at=at)
+        spans = turn, tool(MARKUP, {}, "ok", trace=trace, at=at), root(trace=trace, at=at)
+        return traces(*spans, service=MARKUP, resource={"service.version": version})
+
+    store = apart(lambda: fill(tmp_path, run("a", "1", 0), run("t", "2 <b>", 5000), findings=[finding(summary=MARKUP)]))
+    with serving(spelled(store)) as server:
+        for address, link, runs in (
+            ("", ".of-flagged .number", "1"),
+            ("page=problems", "td.of-runs a", "1"),
+            ("page=sessions", "td.of-runs a", "2"),
+            ("page=cost", ".label", "2"),
+            ("page=cost&by=user", ".label", "2"),
+            ("page=compare", ".metrics th a", "1"),
+        ):
+            page.goto(f"{server.url}#{address}")
+            expect(page.locator(link).first).to_be_visible()
+            expect(page.locator("[aria-busy], .failure, img")).to_have_count(0)
+            assert "\u202e" not in page.inner_text("body")
+            assert "$0.00" not in page.inner_text("body")  # the model has no price
+            page.locator(link).first.click()
+            expect(page.locator(".runs .label")).to_have_count(int(runs))
+            expect(page.locator(".total")).to_have_text(runs)

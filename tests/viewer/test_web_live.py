@@ -116,7 +116,9 @@ def test_a_search_takes_in_new_runs_and_opens_at_its_match_without_accents(page,
     expect(page.locator(".pane mark")).to_be_in_viewport()
 
 
-@pytest.mark.parametrize(("address", "shown"), [("page=runs", ".label"), ("run=latest", ".tree"), ("since=all&page=overview", ".number")])
+@pytest.mark.parametrize(
+    ("address", "shown"), [("page=runs", ".label"), ("run=latest", ".tree"), ("since=all&page=overview", ".number")]
+)
 def test_a_load_that_failed_is_tried_again(page, live, address, shown):
     page.route("**/api/**", lambda route: route.fulfill(status=502, body="<h1>Bad gateway</h1>"))
     page.goto(f"{live[0]}#{address}")

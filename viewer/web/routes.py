@@ -20,13 +20,14 @@ from capybara_collector.viewer.web.api import (
     spending,
     writes,
 )
+from capybara_collector.viewer.web.api.aggregates import AggregateReader
 from capybara_collector.viewer.web.api.query import Query, refused_with, run_filter, zone
 from capybara_collector.viewer.web.api.query import RequestError as RequestError
 
 T = TypeVar("T")
 
 _WEEK_NS = 7 * 86400 * 10**9
-_PAGES: dict[str, Callable[[Reader, Query], Any]] = {
+_AGGREGATES: dict[str, Callable[[Reader, Query], Any]] = {
     "overview": lambda store, query: overview(store, run_filter(query), zone(query)),
     "changes": comparisons.changes,
     "sides": comparisons.sides,
@@ -35,8 +36,6 @@ _PAGES: dict[str, Callable[[Reader, Query], Any]] = {
     "cost": spending.cost_chart,
     "cost-table": spending.cost_table,
     "sessions": session_list.list_sessions,
-    "session": session_list.one_session,
-    "runs": run_list.list_runs,
     "count": run_list.count_runs,
     "values": run_list.suggestions,
 }
@@ -60,6 +59,8 @@ class Api:
         self._location = location
         self._runs = open_runs.OpenRuns(location)
         self._runs_thread = ThreadPoolExecutor(1, "runs")
+        self._aggregates = AggregateReader(location)
+        self._aggregates_thread = ThreadPoolExecutor(1, "aggregates")
 
     async def answer(self, request: ApiRequest) -> Any:
         """Return a value to send as JSON. Raises RequestError, or CapybaraError if the store cannot be read."""
@@ -68,10 +69,14 @@ class Api:
         match request.path:
             case ["viewer"]:
                 return {"user": request.user, "can_write": request.can_write} | await self._read(_store_facts, request)
-            case [name] if name in _PAGES:
-                return await self._read(_PAGES[name], request)
+            case ["runs"]:
+                return await self._read(run_list.list_runs, request)
+            case ["session"]:
+                return await self._read(session_list.one_session, request)
+            case [name] if name in _AGGREGATES:
+                return await self._aggregate(_AGGREGATES[name], request)
             case ["problems", fingerprint]:
-                return await self._read(problem_list.one_problem, request, fingerprint)
+                return await self._aggregate(problem_list.one_problem, request, fingerprint)
             case ["runs", a, "diff", b]:
                 return await self._read(open_runs.diff, request, a, b)
             case ["runs", name, *part]:
@@ -81,7 +86,16 @@ class Api:
 
     def close(self) -> None:
         self._runs_thread.submit(self._runs.close)
+        self._aggregates_thread.submit(self._aggregates.close)
         self._runs_thread.shutdown()
+        self._aggregates_thread.shutdown()
+
+    async def _aggregate(self, answer: Callable[..., T], request: ApiRequest, *names: str) -> T:
+        def in_snapshot() -> T:
+            with self._aggregates.view() as store, refused_with(400):
+                return answer(store, request.query, *names)
+
+        return await asyncio.wrap_future(self._aggregates_thread.submit(in_snapshot))
 
     async def _read(self, answer: Callable[..., T], request: ApiRequest, *names: str) -> T:
         def in_snapshot() -> T:

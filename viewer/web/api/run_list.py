@@ -26,15 +26,16 @@ def list_runs(store: Reader, query: Query) -> Document:
     return {
         "runs": [*map(run_list_document, rows[:limit])],
         "more": len(rows) > limit,
-        "why_empty": "" if rows or offset else keys.why_empty(store, wanted),
+        "why_empty": "" if rows or offset else keys.why_empty(store, replace(wanted, status=None)),
     } | ({} if query.get("total") == "no" else count_runs(store, query))
 
 
 def count_runs(store: Reader, query: Query) -> Document:
     wanted = run_filter(query)
+    if wanted.everything or not store.db.has_all_tables:
+        return {"total": store.count_runs(wanted)}
     # A list has replays. Rollups count a large store sooner than SQL does.
-    counts = run_counts(RunTable(store), replace(wanted, count_replays=True)) if store.db.has_all_tables else None
-    return {"total": store.count_runs(wanted) if counts is None or wanted.everything else sum(counts.values())}
+    return {"total": sum(run_counts(RunTable(store), replace(wanted, count_replays=True)).values())}
 
 
 def suggestions(store: Reader, query: Query) -> list[str]:

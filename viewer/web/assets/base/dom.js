@@ -131,7 +131,7 @@ function patchNode(node, child) {
 }
 
 function setAttribute(element, name, value) {
-  if (name.startsWith("on")) element[name] = value;
+  if (name.startsWith("on")) element[name] = value && ((event) => void value(event)); // false would cancel the event
   else if (name.startsWith("--")) element.style.setProperty(name, value ?? "");
   else if (value === undefined || value === null || (value === false && !name.startsWith("aria-"))) element.removeAttribute(name);
   else element.setAttribute(name, name === "title" || name === "aria-label" ? visible(shortened(value)) : value);

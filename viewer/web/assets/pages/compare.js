@@ -3,7 +3,7 @@
 // Each metric's title, and how it narrows or sorts a list of runs.
 const METRICS = {
   failed_runs: ["Failed runs", { status: "error" }],
-  cost_per_run_usd: ["Cost a run", { sort: "cost" }],
+  cost_per_run_usd: ["Cost a priced run", { sort: "cost" }],
   duration_p50_ms: ["Latency, median", { sort: "duration" }],
   duration_p95_ms: ["Latency, p95", { sort: "duration" }],
 };

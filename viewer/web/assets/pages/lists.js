@@ -1,9 +1,9 @@
 // What the lists of runs, problems and sessions share: rows that hold still, keys to move through them, and paging.
 
-// While the reader points at a list, has the focus in it or has scrolled it, its rows keep their places and are
-// updated where they are. New ones wait behind a button. Returns each row with whether it has left the list.
-function steadyRows(state, element, fresh, idOf, hasMore) {
-  const isHeld = state.rows?.length && !state.isReleased && (returningTo || byId("main").scrollTop > 0 || element.matches(":hover, :focus-within"));
+// While a list is in use, its rows keep their places and are updated where they are, and new ones wait.
+// Returns each row with whether it has left the list.
+function steadyRows(state, isInUse, fresh, idOf, hasMore) {
+  const isHeld = isInUse && state.rows?.length && !state.isReleased;
   if (!isHeld) {
     state.keep({ rows: fresh, isReleased: false });
     return { rows: fresh.map((row) => [row, false]) };
@@ -30,7 +30,8 @@ function listTable({ name, noun, key, head, answer, rows: fresh, idOf, cells, on
   current.nextMatch = step(1);
   const onclick = (event) => event.target.closest("a[href], button") || `${getSelection()}` || event.currentTarget.querySelector("a.label")?.click();
   const body = (state, element) => {
-    const { rows, waiting, isChanged } = steadyRows(state, element, fresh, idOf, answer.more);
+    const isInUse = returningTo || byId("main").scrollTop > 0 || element.matches(":hover, :focus-within");
+    const { rows, waiting, isChanged } = steadyRows(state, isInUse, fresh, idOf, answer.more);
     const release = () => ((byId("main").scrollTop = 0), state.set({ isReleased: true }));
     current.keys["."] = release;
     onShown?.(rows.filter(([, isGone]) => !isGone).map(([row]) => idOf(row)));
@@ -57,6 +58,9 @@ function findingChips(run, most = Infinity, hrefOf = () => null) {
   const chip = (type) => h(hrefOf(type) ? "a.chip" : "span.chip", { key: type, class: run.severities[type], href: hrefOf(type), title: `${type}: ${run.severities[type]}` }, type);
   return h("div.chips", types.slice(0, most).map(chip), types.length > most && h("span.chip.rest", { title: types.slice(most).join(", ") }, `+${types.length - most}`));
 }
+
+// A number of runs, which names its unit where the table's heading is hidden.
+const runCount = (runs, href) => h("a", { href }, count(runs), h("span.unit", runs === 1 ? " run" : " runs"));
 
 // One run in a short list.
 const runLine = (run, href) =>

@@ -61,7 +61,10 @@ function topProblems(filters) {
       sparkline(problem.trend, `Runs by ${answer.period}`),
       h("a.figure", { href: problemRunsLink(problem, filters) }, h("b", count(problem.runs)), problem.runs === 1 ? "run" : "runs"),
     );
-  return h("div", (state, element) => steadyRows(state, element, answer.problems, (each) => each.fingerprint, answer.more).rows.map(([each, isGone]) => !isGone && row(each)));
+  return h("div", { onpointerleave: redraw }, (state, element) => {
+    const { rows } = steadyRows(state, element.matches(":hover") && matchMedia("(hover)").matches, answer.problems, (each) => each.fingerprint, answer.more);
+    return rows.map(([each, isGone]) => !isGone && row(each));
+  });
 }
 
 function changes(filters) {

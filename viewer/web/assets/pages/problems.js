@@ -40,7 +40,7 @@ function problemCells(problem, answer, filters) {
     h("td.of-label", problemName(problem), h("a.label", { href: problemLink(problem, filters), title: problem.summary }, problem.summary), h("p.meaning", problem.about?.description)),
     h("td.of-trend", { class: problem.severity }, sparkline(problem.trend, `Runs by ${answer.period}`)),
     h("td.of-versions", h("div.chips", problem.versions.slice(0, 3).map(version), more > 0 && h("span.chip.rest", `+${more}`))),
-    h("td.of-runs", h("a", { href: problemRunsLink(problem, filters) }, count(problem.runs))),
+    h("td.of-runs", runCount(problem.runs, problemRunsLink(problem, filters))),
     h("td.of-share", { title: "Of its service's runs" }, problem.text.share),
     h("td.of-last", when(problem.last_seen)),
   ];
@@ -69,7 +69,7 @@ function problemDetails(answer, filters) {
     answer.elsewhere && h("p.remark", "No run that matches the filters has this problem. The totals are for all of its runs."),
     h(
       "div.tiles",
-      tile("Runs", count(problem.runs), `${problem.text.share} of its service's`, runs),
+      tile("Runs", count(problem.runs), `${problem.text.share} of its service's runs`, runs),
       tile("Cost of those runs", problem.text.cost, problem.text.wasted && `${problem.text.wasted} of it wasted`, problemRunsLink(problem, counted, { sort: "cost" })),
       tile("First seen", when(problem.first_seen), problem.first_version && `in ${problem.first_version}`, problemRunsLink(problem, {}, { sort: "start", order: "asc" })),
       tile("Last seen", when(problem.last_seen), problem.last_version && `in ${problem.last_version}`, runs),

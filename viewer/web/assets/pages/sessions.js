@@ -38,7 +38,7 @@ function sessionCells(session, filters) {
     session: h("code", { title: session.id }, session.id),
     user: narrowing("user"),
     service: narrowing("service"),
-    runs: h("a", { href: runs() }, count(session.runs)),
+    runs: runCount(session.runs, runs()),
     cost: session.cost,
     last: when(session.last),
   };

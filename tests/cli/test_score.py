@@ -224,7 +224,7 @@ def test_the_web_page_is_told_of_a_new_score(tmp_path):
     def shown():
         with read_store(tmp_path / "capybara.db") as store:
             row = store.resolve("latest")
-            return browsing.revision(store, row.key), RunParts(store.load(row.key)).outline(row, [])["facts"]
+            return browsing.revision(store, row.key), RunParts(store.load(row.key), []).outline(row, [])["facts"]
 
     store = fill(tmp_path, traces(*improvising_run()))
     before = shown()

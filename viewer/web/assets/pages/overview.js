@@ -76,13 +76,13 @@ function changes(filters) {
   const row = (metric) =>
     h(
       "div.change-row",
-      { key: metric.name, class: steady.includes(metric) && "steady" },
+      { key: metric.name, class: steady.includes(metric) && "steady", title: metric.text.verdict },
       h("bdi.words", metricTitle(metric.name)),
-      verdictChip(metric),
+      changed.includes(metric) && verdictChip(metric),
       h("a.figure", { href: metricLink(metric, { ...filters, ...timesOf(answer.before) }) }, metric.text.a),
       h("span.figure", "→"),
       h("a.figure.value", { href: metricLink(metric, filters) }, metric.text.b),
     );
   const basis = `${plural(answer.runs, "run")}, against ${count(answer.before.runs)} before. `;
-  return [paged([...changed, ...steady], 8, row), h("p.remark", basis, changed.length ? "Worse and better mean more than chance would explain." : "No difference stands out from chance.")];
+  return [paged([...changed, ...steady], 8, row), h("p.remark", basis, changed.length ? "Unmarked differences may be chance." : "No difference stands out from chance.")];
 }

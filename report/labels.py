@@ -14,6 +14,7 @@ from capybara_collector.store.reader import RunRow
 
 NOT_KEPT = "(content not kept)"
 _PREVIEW = 100
+_SHORTEST_NS = 100  # files without times put their spans a few nanoseconds apart
 _SHORT_PATH = 22
 _PATH = re.compile(r"[^\s:/*\\]*(/[^\s:/*\\]+){2,}/?|[A-Za-z]:(\\[^\\]+){2,}")
 _PARSED_UP_TO = 200_000
@@ -89,7 +90,8 @@ def failure(tree: RunTree, node: Node) -> str:
 
 
 def took(step: Step) -> str:
-    return units.duration(step.end - step.start)
+    """Return a span's duration, or nothing if its source recorded none."""
+    return units.duration(step.end - step.start) if step.end - step.start >= _SHORTEST_NS else ""
 
 
 def message(of: Message) -> str:

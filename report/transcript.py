@@ -17,7 +17,7 @@ from capybara_collector.store.queries.long_runs import too_long
 from capybara_collector.store.reader import FindingRow, Reader, RunRow
 
 # How many characters are shown of a message, by its role.
-_LENGTHS = {"user": 1000, "assistant": 1000, "result": 500, "media": 40}
+_LENGTHS = {"user": 1000, "assistant": 1000, "output": 1000, "result": 500, "media": 40}
 _OTHER_LENGTH = 240
 _LISTED_FINDINGS = 10
 _LISTED_DOCUMENTS = 5
@@ -130,6 +130,8 @@ class _Conversation:
         for message in messages:
             self._said.add(message.body.key)
             text = labels.NOT_KEPT if message.body.text is None else message.body.text
+            if message.role in ("assistant", "thinking") and not text.strip():
+                continue
             name = _WORDS.get(message.role, message.role)
             if message.role == "document":
                 name = labels.message(message)

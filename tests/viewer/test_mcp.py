@@ -12,7 +12,7 @@ from mcp import Client, StdioServerParameters
 
 from capybara_collector.viewer.mcp.answers import PAGE_BYTES, page_of
 from tests.support.otlp import calls, llm, returns, root, says, span_id, tool, trace_id, traces
-from tests.support.process import CAPYBARA, cli, scratch_home
+from tests.support.process import CAPYBARA, ROOT, cli, scratch_home
 from tests.support.stores import fill, sql, store_in
 
 POLICY = says("system", "Follow the refund policy. " * 400)
@@ -152,6 +152,18 @@ class TestServer:
         assert [[row[0], *row[2:]] for row in agent.rows(query)] == [["1", 0, 0.5, None], ["2", 30, 1.5, None]]
         each = "json_each(attributes)" if "SQLite" in agent.call("sql") else "json_each_text(attributes::json)"
         assert agent.rows(f"SELECT COUNT(*) FROM v_spans, {each} j WHERE j.value = 'issue_refund'") == [[62]]
+
+    def test_sql_takes_every_column_and_the_documented_queries(self, agent):
+        dialect, *views = agent.call("sql").splitlines()
+        for name, *columns in (re.findall(r"\w+", view) for view in views):
+            agent.call("sql", query=f"SELECT {', '.join(f'v.{each}' for each in columns)} FROM {name} v", limit=1)
+        examples = re.findall(
+            rf"```sql\n(-- {dialect.split('.')[0]}.*?)```", (ROOT / "docs/store.md").read_text(), re.S
+        )
+        by_day, by_attribute = (agent.call("sql", query=query) for query in examples)
+        assert "gpt-4o-mini" in by_day and "No rows." in by_attribute
+        usual = "ROUND(CAST(SUM(spans) OVER () AS NUMERIC(10, 2)), 1), LENGTH(UPPER(SUBSTR(run, 1, 3))), RANK() OVER ()"
+        assert agent.rows(f"SELECT {usual} FROM v_runs LIMIT 1") == [[248, 3, 1]]
 
     def test_sql_cannot_write_or_leave_the_store(self, agent, filled):
         (note := filled / "note.txt").write_text("private")

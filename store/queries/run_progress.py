@@ -20,7 +20,7 @@ _PROGRESS = """
         FROM runs WHERE trace IN {rows}
     )
     SELECT r.trace, r.spans, r.events, r.received, f.span, f.type, f.severity, f.summary, f.time_ns, f.service,
-        f.version, f.tool, f.rule, f.evidence, f.revision, f.withdrawn
+        f.version, f.tool, f.rule, f.evidence, f.revision, f.withdrawn, {wasted_usd}
     FROM wanted r LEFT JOIN findings f ON f.run = r.id
 """
 
@@ -28,10 +28,11 @@ _PROGRESS = """
 def read_progress(db: Database, traces: Sequence[str]) -> dict[str, RunProgress]:
     """By trace, leaving out the runs that the store lacks."""
     runs: dict[str, RunProgress] = {}
-    for trace, spans, events, received, *fields, evidence, revision, withdrawn in db.select(_PROGRESS, traces):
+    query = _PROGRESS.replace("{wasted_usd}", "f.wasted_usd" if db.meta("has_wasted_usd") else "NULL")
+    for trace, spans, events, received, *fields, evidence, revision, withdrawn, wasted in db.select(query, traces):
         findings = runs.setdefault(trace, RunProgress(spans, events, received, [])).findings
         if revision is not None:
-            findings.append(Finding(trace, *fields, tuple(evidence.split()), revision, bool(withdrawn)))  # type: ignore[call-arg]
+            findings.append(Finding(trace, *fields, tuple(evidence.split()), revision, bool(withdrawn), wasted))  # type: ignore[call-arg]
     return runs
 
 

@@ -171,9 +171,9 @@ class OverviewPane(Rows[Row]):
     def _deploy_marks(self, width: int) -> Line:
         """Put a mark under each bar that has a deploy, and its name if there is room before the next."""
         bars, cells = self._bars(width)
-        # The last wins a shared bar: the earliest, and a service's version before its prompt's.
-        deploys = self._summary.figures["deploys"][::-1]
-        deploys.sort(key=lambda each: each["b"].startswith("version="))
+        # Services that share a version get one mark. In a shared bar, the earliest version wins over any prompt.
+        deploys = [*{each["name"]: each for each in self._summary.figures["deploys"][::-1]}.values()]
+        deploys.sort(key=lambda each: (not each["b"].startswith("version="), each["time"]), reverse=True)
         names = {
             _BEFORE_BARS + index * cells: safe(deploy["name"])
             for deploy in deploys

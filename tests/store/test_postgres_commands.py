@@ -62,7 +62,7 @@ def test_commands_that_write_work_on_it(tmp_path, dsn, model):  # noqa: F811
     (tmp_path / "spans.jsonl").write_text('{"run": "mine", "span": "root", "kind": "agent"}')
     assert f"into {shown}." in run("import", "spans.jsonl")
     assert " 0 findings added, 0 changed, 0 withdrawn" in run("analyse")
-    first = json.loads(run("findings", "--json"))[0]
+    first = json.loads(run("findings", "--json", "--finding", "improvised"))[0]
     run("mute", first["fingerprint"], "--reason", "known")
     assert "known" in run("mute")
     run("relevance", first["run"], "--url", model.url, "--model", "m")

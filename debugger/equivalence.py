@@ -2,14 +2,14 @@
 
 import ast
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from msgspec import Raw, json
 
 from capybara_collector.analysis.secrets.scanner import MASK
-from capybara_collector.pipeline.jsontext import loads
+from capybara_collector.pipeline.jsontext import loads, structure, text_of
 
 _MAX_LITERAL = 100_000
 _CUT_SHORT = re.compile(r"(?:…|\.\.\.|[\[(<]truncated[^\n]{0,40})\Z", re.IGNORECASE)
@@ -17,6 +17,7 @@ _SHORTEST_CUT = 200  # Shorter text that ends so is just trailing off.
 _CARD_NUMBERS = range(10**12, 10**19)
 _MAY_STAND_FOR_OTHERS = re.compile(rf"{MASK.pattern}|…|\\u2026|\.\.\.|(?i:truncated)|\d{{13}}")
 _ODD_SPACING = re.compile(r"\s\s+|[^\S ]")
+_RESULT_WRAPPER = re.compile(r'\{\s*"(return_value|result|output|error|content|name)"')
 _top_level = json.Decoder(list[Raw] | dict[str, Raw]).decode
 
 
@@ -32,6 +33,17 @@ def same_text(recorded: str, given: str) -> bool:
 
 def same_arguments(recorded: str, given: str) -> bool:
     return same_text(recorded or "{}", given or "{}")
+
+
+def same_result(recorded: str, given: str) -> bool:
+    """Like `same_text`, but either may be inside the object that Gemini's API needs a tool's result to be."""
+    return any(same_text(was, now) for was in _with_inner(recorded) for now in _with_inner(given))
+
+
+def _with_inner(text: str) -> Iterator[str]:
+    yield text
+    if _RESULT_WRAPPER.match(text) and (wrapper := structure(text)) and len(keys := wrapper.keys() - {"name"}) == 1:
+        yield text_of(wrapper[keys.pop()])
 
 
 class MatchKeys:

@@ -12,7 +12,7 @@ from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.calls.tool_aliases import same_tool
-from capybara_collector.debugger.equivalence import same_arguments, same_text
+from capybara_collector.debugger.equivalence import same_arguments, same_result
 from capybara_collector.debugger.provider_replies import Embedding, NativeReply, embeddings_in, native_reply
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import structure
@@ -95,7 +95,7 @@ class ToolUse(Struct, eq=False, omit_defaults=True):
         """
         if self.failure and self.failure.message and self.failure.message in text:
             return True
-        return any(same_text(each, text) for each in (self.told, self.output) if each is not None)
+        return any(same_result(each, text) for each in (self.told, self.output) if each is not None)
 
     @property
     def result(self) -> str | None:

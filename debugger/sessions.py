@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from capybara_collector.debugger.recording import Recording, embeddings_of, record
+from capybara_collector.debugger.recording import RecordedCall, Recording, embeddings_of, record
 from capybara_collector.debugger.replay.fresh_values import same_prompt
 from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.model import Step
 from capybara_collector.store.queries.long_runs import too_long
+from capybara_collector.store.queries.stored_run import StoredRun
 from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
 INSTANCE = "service.instance.id"
@@ -31,11 +33,12 @@ def record_session(store: Reader, rows: Sequence[RunRow]) -> Recording:
     """Record several runs as one, with the other runs of their session and program as context."""
     if len(rows) > MAX_SESSION_RUNS or too_long(store.db, [row.key for row in rows]):
         raise CapybaraError(f"this session is too long to replay whole (over {MAX_SESSION_RUNS} runs): name one run")
-    own = {row.key: record(store.load(row.key), row.trace) for row in rows}
-    others = {row.key: row for row in _neighbours(store, rows[-1]) if row.key not in own}
-    ordered = sorted([*rows, *others.values()], key=lambda row: row.start_ns)
-    parts = [own.get(row.key) or _context(store, row) for row in ordered]
-    return _joined(own[rows[-1].key], parts)
+    own = {row.key: row for row in rows}
+    every = own | {row.key: row for row in _neighbours(store, rows[-1])}
+    stored = {row.key: store.load(row.key) for row in sorted(every.values(), key=lambda row: row.start_ns)}
+    parts = {key: (record if key in own else _context)(run, every[key].trace) for key, run in stored.items()}
+    _drop_repeated_calls([(stored[key], part) for key, part in parts.items()])
+    return _joined(parts[rows[-1].key], list(parts.values()))
 
 
 def _neighbours(store: Reader, row: RunRow) -> list[RunRow]:
@@ -53,15 +56,34 @@ def _neighbours(store: Reader, row: RunRow) -> list[RunRow]:
     return [each for each in found if each.key not in long]
 
 
-def _context(store: Reader, row: RunRow) -> Recording:
-    stored = store.load(row.key)
+def _context(stored: StoredRun, trace: str) -> Recording:
     try:
-        recording = record(stored, row.trace)
+        recording = record(stored, trace)
     except CapybaraError:  # It made no call, or has no content.
-        return Recording(row.trace, [], [], embeddings=embeddings_of(stored))
+        return Recording(trace, [], [], embeddings=embeddings_of(stored))
     for each in (*recording.turns, *recording.tools, *recording.runs):
         each.context = True  # type: ignore[attr-defined]
     return recording
+
+
+def _drop_repeated_calls(parts: list[tuple[StoredRun, Recording]]) -> None:
+    """Keep a model call that two libraries put in separate traces only in the fuller one."""
+    kept: dict[str, tuple[Step, RecordedCall]] = {}
+    for stored, part in sorted(parts, key=lambda each: -len(each[0].steps)):
+        found: dict[str, tuple[Step, RecordedCall]] = {}
+        repeated = set()
+        for turn in part.turns:
+            step = stored.run.tree.by_id[turn.span]
+            ids = [each for each in (step.response_id, step.request_id) if each]
+            # Some servers give every reply the same id.
+            for other, twin in (kept[id] for id in ids if id in kept):
+                if other.start < step.end and step.start < other.end:
+                    twin.context &= turn.context
+                    repeated.add(turn.span)
+            found |= dict.fromkeys(ids, (step, turn))
+        kept.update({id: each for id, each in found.items() if id not in kept})
+        part.turns = [turn for turn in part.turns if turn.span not in repeated]
+        part.tools = [use for use in part.tools if use.follows_a_turn or repeated.isdisjoint([use.turn, *use.spans])]
 
 
 def _joined(main: Recording, parts: list[Recording]) -> Recording:

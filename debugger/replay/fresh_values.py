@@ -14,7 +14,7 @@ _DATE = (
     r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
     rf"|{_MONTH} {{1,2}}{_DAY}(?:,? \d{{4}})?(?!\d)|{_DAY}[ -](?:of )?{_MONTH}(?:,?[ -]\d{{4}})?|{_MONTH} \d{{4}}"
 )
-_MOMENT = rf"(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? (?:at )?){_TIME})?|{_TIME}|{_WEEKDAY}\b"
+_MOMENT = rf"(?:{_WEEKDAY},? )?(?:{_DATE})(?:(?:T|,? (?:at )?){_TIME}(?: \d{{4}}\b)?)?|{_TIME}|{_WEEKDAY}\b"
 _VALUE = re.compile(
     rf"(?<![a-z0-9])(?:(?P<moment>{_MOMENT})|(?P<epoch>1\d{{9}}(?:\.\d{{1,9}}|\d{{3,9}})?\b)"
     r"|[a-z0-9_-]{16,128}|[0-9a-f]{6,15}(?![a-z0-9]))",
@@ -35,11 +35,10 @@ def same_prompt(recorded: str, given: str) -> bool:
     if same_text(recorded, given):
         return True
     old, new = list(_VALUE.finditer(recorded)), list(_VALUE.finditer(given))
-    pairs = [*zip(old, new, strict=False), *zip(reversed(old), reversed(new), strict=False)]
-    # A masked secret may hide a value, so they are paired from both ends.
-    restored = {now.start(): was[0] for was, now in reversed(pairs) if was[0] != now[0] and _is_fresh(was, now)}
-    if len(old) == len(new):
-        restored = {now.start(): was[0] for was, now in zip(old, new, strict=True) if _is_fresh(was, now)}
+    pairs = [*zip(old, new, strict=False)]
+    if len(old) != len(new):  # A masked secret may hide a value, so they are paired from both ends.
+        pairs = [*zip(reversed(old), reversed(new), strict=False), *pairs]
+    restored = {now.start(): was[0] for was, now in pairs if was[0] != now[0] and _is_fresh(was, now)}
     return bool(restored) and same_text(recorded, _VALUE.sub(lambda now: restored.get(now.start(), now[0]), given))
 
 

@@ -7,9 +7,9 @@ from itertools import chain, groupby, islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from capybara_collector.debugger.equivalence import same_arguments
+from capybara_collector.debugger.equivalence import same_arguments, same_result
 from capybara_collector.debugger.match_pool import MatchPool
-from capybara_collector.debugger.recording import PREVIEW, Part
+from capybara_collector.debugger.recording import PREVIEW, Part, Recording
 from capybara_collector.debugger.replay.fresh_values import same_prompt
 
 # Whether a text is another wording of a recorded result.
@@ -51,6 +51,32 @@ def difference(
     if old_system and not same_prompt(old_system, new_system):  # Some sources leave it out.
         return Difference(_NAMES["system"], old_system, new_system or None, len(old))
     return None
+
+
+def native_ids(recording: Recording) -> dict[str, bool]:
+    """Return the ids of the calls that are not plain function calls, and whether the provider ran each."""
+    ids: dict[str, bool] = {}
+    for turn in recording.turns:
+        for item in turn.native.items if turn.native else ():
+            if item.get("type") not in ("function_call", "tool_use", "function"):
+                is_hosted = "call_id" not in item and item.get("type") != "custom"
+                ids |= {str(item[key]): is_hosted for key in ("id", "call_id") if item.get(key)}
+        ids |= {part.call_id: True for part in turn.reply if part.hosted and part.call_id}
+    return ids
+
+
+def without_native_calls(
+    recorded: Sequence[Part], given: Sequence[Part], ids: dict[str, bool]
+) -> tuple[Sequence[Part], Sequence[Part]]:
+    """Leave the calls of `native_ids` out of both requests, since each source records them its own way, if at all."""
+    if not ids:
+        return recorded, given
+    results = {part.call_id for part in recorded if part.role == "result"}
+
+    def is_kept(part: Part) -> bool:
+        return part.call_id not in ids or (part.role == "result" and part.call_id in results and not ids[part.call_id])
+
+    return list(filter(is_kept, recorded)), list(filter(is_kept, given))
 
 
 def has_previews(recorded: Sequence[Part]) -> bool:
@@ -111,7 +137,7 @@ def _same(recorded: Part, given: Part, rewords: Rewording) -> bool:
     if same_prompt(recorded.text, given.text):
         return True
     if recorded.role == "result":
-        return rewords(recorded, given.text)
+        return same_result(recorded.text, given.text) or rewords(recorded, given.text)
     # Sources join a message's pieces with a space, a line break or nothing.
     return "".join(recorded.text.split()) == "".join(given.text.split())
 

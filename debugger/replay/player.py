@@ -11,7 +11,14 @@ from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.debugger.match_pool import MatchPool
 from capybara_collector.debugger.recording import Failure, Part, RecordedCall, Recording, ToolUse
 from capybara_collector.debugger.replay.fresh_values import same_prompt
-from capybara_collector.debugger.replay.matching import Difference, difference, has_previews, prose_of
+from capybara_collector.debugger.replay.matching import (
+    Difference,
+    difference,
+    has_previews,
+    native_ids,
+    prose_of,
+    without_native_calls,
+)
 from capybara_collector.debugger.replay.recorded_calls import RecordedCalls, completes
 from capybara_collector.debugger.replay.tool_safety import ToolGuard
 from capybara_collector.pipeline.errors import CapybaraError
@@ -46,18 +53,6 @@ class StoppedError(Exception):
     """Raised instead of answering a call once the replay has stopped. `Player.stop` has the reason."""
 
 
-def _native_ids(recording: Recording) -> dict[str, bool]:
-    """Return the ids of the calls that are not plain function calls, and whether the provider ran each."""
-    ids: dict[str, bool] = {}
-    for turn in recording.turns:
-        for item in turn.native.items if turn.native else ():
-            if item.get("type") not in ("function_call", "tool_use", "function"):
-                is_hosted = "call_id" not in item and item.get("type") != "custom"
-                ids |= {str(item[key]): is_hosted for key in ("id", "call_id") if item.get(key)}
-        ids |= {part.call_id: True for part in turn.reply if part.hosted and part.call_id}
-    return ids
-
-
 def _last_text(parts: Sequence[Part]) -> list[str]:
     return [part.text for part in parts[-1:]]
 
@@ -87,7 +82,7 @@ class Player:
         for turn in recording.turns:
             self._questions[turn.span] = question = _last_question(turn.asked) or question
         self._has_context = any(turn.context for turn in recording.turns)
-        self._native_ids = _native_ids(recording)
+        self._native_ids = native_ids(recording)
         self._to_ask, self._to_serve = RecordedCalls(recording.tools), RecordedCalls(recording.tools)
         self._by_turn: dict[str, list[ToolUse]] = defaultdict(list)
         for use in recording.tools:
@@ -163,14 +158,7 @@ class Player:
         yield from chain(islice(self._waiting, 1), self._waiting.candidates(_last_text(request)), self._waiting)
 
     def _difference(self, turn: RecordedCall, request: Sequence[Part]) -> Difference | None:
-        recorded = turn.asked
-        if self._native_ids:  # Each source has its own way to record these, if any.
-            results = {part.call_id for part in recorded if part.role == "result"}
-            ignored = {id for id, is_hosted in self._native_ids.items() if is_hosted or id not in results}
-            recorded, request = (
-                [part for part in side if part.call_id not in (self._native_ids if part.role == "call" else ignored)]
-                for side in (recorded, request)
-            )
+        recorded, request = without_native_calls(turn.asked, request, self._native_ids)
         found = difference(recorded, request, self._known, self._rewords)
         if found and has_previews(recorded):
             found = difference(prose_of(recorded), prose_of(request), self._known, self._rewords)
@@ -233,7 +221,8 @@ class Player:
         again = self.is_live or self.mode.tests_fix
         use = self._to_serve.find(tool, arguments, again, self._expected.__contains__ if self._has_context else None)
         if call_id is not None and use not in self._expected:  # A framework may have changed the arguments.
-            by_id = (each for each in self._by_call_id.get(call_id, [])[-1:] if each and same_tool(each.tool, tool))
+            latest = self._by_call_id.get(call_id, [])[-1:] if call_id else []
+            by_id = (each for each in latest if each and same_tool(each.tool, tool))
             asked = (each for each in self._to_serve.fresh_of(tool) if each in self._expected)
             completed = (each for each in asked if any(completes(text, arguments) for text in each.arguments))
             use = next((each for each in chain(by_id, completed) if each in self._expected), use)
@@ -277,7 +266,8 @@ class Player:
         return replace(turn, reply=reply)
 
     def _register_call(self, call_id: str, use: ToolUse | None) -> None:
-        self._by_call_id[call_id].append(use)
+        for key in {call_id, ""}:  # Gemini's results may come with no id, in the order of their calls.
+            self._by_call_id[key].append(use)
         if use:
             self._asked.append(use)
             self._expected.add(use)

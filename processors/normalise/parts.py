@@ -206,7 +206,8 @@ def _part(part: dict[str, Any], role: Role) -> ChatPart:
         name = _word(part, "name", "toolName", "tool_name")
         return ChatPart("result", text, call_id, name, failed or kind == "tool-error" or True in marks)
     if kind in _THOUGHTS or part.get("thought") is True:
-        return ChatPart("thinking", text_of(first(part, "content", "thinking", "text", "summary") or None))
+        thought = first(part, "content", "thinking", "text") or part.get("summary") or None
+        return ChatPart("thinking", result_of(thought)[0] if type(thought) is list else text_of(thought))
     if kind in _MEDIA:
         return ChatPart("media", _media(part))
     if isinstance(body := first(part, "content", "text", "refusal", "prompt.text"), str):

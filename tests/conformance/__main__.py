@@ -14,22 +14,13 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.conformance.frameworks import COMMON, FRAMEWORKS, HERE
+from tests.conformance.frameworks import COMMON, FRAMEWORKS
+from tests.conformance.programs import DEFAULT_FOLDER, DOCUMENTED_URL, QUIET, program
 from tests.conformance.provider import Provider
 from tests.conformance.scenarios import QUESTION
 
-# Nothing may report home, or look for credentials or price lists.
-_QUIET = {
-    **dict.fromkeys(("DO_NOT_TRACK", "DISABLE_TELEMETRY", "MASTRA_TELEMETRY_DISABLED", "HF_HUB_OFFLINE"), "1"),
-    **dict.fromkeys(("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "HF_HUB_DISABLE_TELEMETRY"), "1"),
-    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK", "LITELLM_LOCAL_MODEL_COST_MAP"), "true"),
-    **dict.fromkeys(("TRACELOOP_TELEMETRY", "HAYSTACK_TELEMETRY_ENABLED", "ANONYMIZED_TELEMETRY"), "false"),
-    **dict.fromkeys(("CREWAI_DISABLE_TELEMETRY", "CREWAI_DISABLE_TRACKING", "CREWAI_DISABLE_VERSION_CHECK"), "true"),
-    "CREWAI_TRACING_ENABLED": "false",
-}
 _KEYS = "OPENAI_API_KEY ANTHROPIC_API_KEY GOOGLE_API_KEY AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY LANGSMITH_API_KEY"
 _URLS = "ANTHROPIC_BASE_URL GOOGLE_GEMINI_BASE_URL AWS_ENDPOINT_URL LANGSMITH_ENDPOINT OTEL_EXPORTER_OTLP_ENDPOINT"
-_DOCUMENTED_URL = "http://127.0.0.1:4318"
 
 
 def install(framework, folder):
@@ -67,29 +58,21 @@ def versions(framework, folder):
     return {name: installed[name] for name in names}
 
 
-def program(framework):
-    """The documented setup lines, the app, and the loop that runs the scenarios, as one program."""
-    common, suffix = COMMON[framework.language], Path(framework.app).suffix
-    shop, app, main = ((HERE / "apps" / name).read_text() for name in (f"shop{suffix}", framework.app, f"main{suffix}"))
-    app = re.sub(r"(?m)^(from shop import|import .* from './shop.mjs').*\n", "", app)
-    return "\n".join(["" if framework.own_provider else common["setup"], framework.setup, shop, app, main])
-
-
 def record(framework, folder):
     """Run the framework's app on its scenarios, and save the recording if every one ran."""
     with Provider() as provider, tempfile.TemporaryDirectory() as home:
         threading.Thread(target=provider.serve_forever, daemon=True).start()
         script = folder / f"program{Path(framework.app).suffix}"
-        script.write_text(program(framework).replace(_DOCUMENTED_URL, provider.url))
+        script.write_text(program(framework).replace(DOCUMENTED_URL, provider.url))
         jobs = [
             {"name": each.name, "api": each.bill.api, "model": each.bill.model, "stream": each.streams}
             for each in framework.scenarios
         ]
-        env = _QUIET | dict.fromkeys(_KEYS.split(), "mock") | dict.fromkeys(_URLS.split(), provider.url)
+        env = QUIET | dict.fromkeys(_KEYS.split(), "mock") | dict.fromkeys(_URLS.split(), provider.url)
         env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "AWS_DEFAULT_REGION": "us-east-1", "PATH": "/usr/bin:/bin"}
         env |= {"OPENLIT_PRICING_JSON": provider.url}  # in place of a download
         env |= {"HOME": home, "PROVIDER": provider.url, "JOBS": json.dumps(jobs), "QUESTION": QUESTION}
-        env |= {name: value.replace(_DOCUMENTED_URL, provider.url) for name, value in framework.env.items()}
+        env |= {name: value.replace(DOCUMENTED_URL, provider.url) for name, value in framework.env.items()}
         runtime = shutil.which("node") if framework.language == "node" else folder / "bin/python"
         try:
             subprocess.run([runtime, script], env=env, cwd=home, check=True, timeout=600, stdin=subprocess.DEVNULL)
@@ -105,7 +88,7 @@ def record(framework, folder):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.conformance", description=__doc__)
     parser.add_argument("names", nargs="*", help="frameworks in frameworks.toml; by default, all")
-    parser.add_argument("--folder", type=Path, default=Path.home() / ".cache/capybara-conformance")
+    parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--reuse", action="store_true", help="keep what an earlier run installed")
     options, failed = parser.parse_args(), []
     if unknown := set(options.names) - FRAMEWORKS.keys():

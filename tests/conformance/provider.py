@@ -28,6 +28,7 @@ class Provider(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs = {}
         self.scenario = None
+        self.tool_calls = TOOL_CALLS
 
     def begin(self, name):
         self.scenario = SCENARIOS[name]
@@ -43,7 +44,7 @@ class Provider(ThreadingHTTPServer):
         self.run["calls"] += 1
         text, calls = "", {}
         if scenario.uses_tools and self.run["calls"] == 1:
-            for tool, arguments in TOOL_CALLS.items():
+            for tool, arguments in self.tool_calls.items():
                 calls[re.search(rf"(mcp__shop__|shop-)?{tool}", request)[0]] = arguments
         elif offered := _ANSWER_TOOL.search(request):
             calls[offered[1]] = {"answer": scenario.answer}

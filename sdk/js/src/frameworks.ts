@@ -6,15 +6,16 @@ import Module from 'node:module';
 import { announce, ask, recordedError, recordedValue, stop, TRACED } from './replay.js';
 import { BoundedSerializer } from './values.js';
 
-const ENTRY = /[\\/]node_modules[\\/]ai[\\/]dist[\\/]index\.[cm]?js$/;
-const PATCH = ['generateText', 'streamText']
+const AI_MODULE = /[\\/]node_modules[\\/]ai[\\/]dist[\\/].*\.[cm]?js$/;
+// The assignment fails in every module but the one that declares the function.
+const PATCH = ['generateText', 'generateTextInternal', 'streamText', 'streamTextInternal']
   .map((name) => `\n;try { ${name} = globalThis[Symbol.for('capybara.serveTools')](${name}); } catch {}`)
   .join('');
 
 // For a Node that runs its hooks on another thread.
 const LOADER = `export async function load(url, context, next) {
   const loaded = await next(url, context);
-  if (!${ENTRY}.test(url) || loaded.format !== 'module') return loaded;
+  if (!${AI_MODULE}.test(url) || loaded.format !== 'module') return loaded;
   return { ...loaded, source: Buffer.from(loaded.source) + ${JSON.stringify(PATCH)} };
 }`;
 
@@ -22,11 +23,13 @@ interface Tool {
   execute?: (input: unknown, options?: { toolCallId?: string }) => unknown;
 }
 
+const wrappers = new WeakSet<Function>();
+
 function served(name: string, tool: Tool): Tool {
   const { execute } = tool;
-  if (typeof execute !== 'function' || TRACED.has(name)) return tool;
+  if (typeof execute !== 'function' || wrappers.has(execute) || TRACED.has(name)) return tool;
   announce(name);
-  return {
+  const wrapped: Required<Tool> = {
     ...tool,
     execute(input, options) {
       const decision = ask(name, JSON.stringify(new BoundedSerializer().plain(input) ?? {}), options?.toolCallId ?? '');
@@ -36,14 +39,17 @@ function served(name: string, tool: Tool): Tool {
       return Promise.resolve(recordedValue(decision.output, Boolean(decision.text)));
     },
   };
+  wrappers.add(wrapped.execute);
+  return wrapped;
 }
 
-function serveTools(generate: (options: { tools?: Record<string, Tool> }) => unknown): typeof generate {
-  return (options) => {
-    if (!options?.tools) return generate(options);
-    const tools = Object.entries(options.tools).map(([name, tool]) => [name, tool && served(name, tool)]);
-    return generate({ ...options, tools: Object.fromEntries(tools) });
-  };
+function serveTools(generate: Function): Function {
+  return new Proxy(generate, {
+    apply(_, self, [options, ...rest]) {
+      const tools = Object.entries<Tool>(options?.tools ?? {}).map(([name, tool]) => [name, tool && served(name, tool)]);
+      return generate.call(self, tools.length ? { ...options, tools: Object.fromEntries(tools) } : options, ...rest);
+    },
+  });
 }
 
 function patchOnLoad(modules: any): void {
@@ -51,14 +57,15 @@ function patchOnLoad(modules: any): void {
     return modules.registerHooks({
       load(url: string, context: unknown, next: Function) {
         const loaded = next(url, context);
-        return ENTRY.test(url) && loaded.source ? { ...loaded, source: Buffer.from(loaded.source) + PATCH } : loaded;
+        if (!AI_MODULE.test(url) || !loaded.source) return loaded;
+        return { ...loaded, source: Buffer.from(loaded.source) + PATCH };
       },
     });
   }
   modules.register(`data:text/javascript,${encodeURIComponent(LOADER)}`);
   const compile = modules.prototype._compile;
   modules.prototype._compile = function (source: string, file: string, ...rest: unknown[]) {
-    return compile.call(this, ENTRY.test(file) ? source + PATCH : source, file, ...rest);
+    return compile.call(this, AI_MODULE.test(file) ? source + PATCH : source, file, ...rest);
   };
 }
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from textual.widget import Widget
 
 from capybara_collector.debugger.cases import TESTS_FOLDER, Launch, case_files, case_of, short_name
-from capybara_collector.debugger.recording import Recording, ToolUse, record
+from capybara_collector.debugger.recording import Recording, ToolUse
 from capybara_collector.debugger.replay.consent import WARNING, to_confirm
 from capybara_collector.debugger.replay.player import Edit, Mode
 from capybara_collector.debugger.replay.report import Replay, cautions
+from capybara_collector.debugger.sessions import record_run
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.storage.private_files import write_files
 from capybara_collector.pipeline.telemetry.logs import printable
@@ -90,11 +91,11 @@ class ReplayActions:
 
 
 def _recorded(key: int, call: Hashable, reader: LiveReader) -> tuple[Recording, ToolUse | None]:
-    trace, stored = row_of(reader, key).trace, reader.load(key)
-    recording = record(stored, trace)
+    recording, stored = record_run(reader, row_of(reader, key)), reader.load(key)
     to_confirm(recording)  # refused before anything is asked of the user
-    uses = zip(stored.run.tool_calls, recording.tools, strict=True)
-    return recording, next((use for each, use in uses if identity(each) == call), None)
+    chosen = next((each for each in stored.run.tool_calls if identity(each) == call), None)
+    uses = (use for use in recording.tools if chosen and (use.tool, use.call_id) == (chosen.tool, chosen.call_id))
+    return recording, next((use for use in uses if chosen and (chosen.step.span in use.spans or use.is_history)), None)
 
 
 def _fact(name: str, text: str, style: str = "") -> Entry:

@@ -10,7 +10,7 @@ from ..target import TracedFunction
 from .serving import decide, outcome
 
 _RETRY_ADVICE = "\n\nFix the errors and try again."
-_RETRIES = ("ModelRetry", "ToolRetryError", "Error")
+_RETRIES = ("ModelRetry", "ToolRetryError")
 
 
 def patch() -> None:
@@ -27,8 +27,10 @@ def patch() -> None:
     async def serving(self: Any, name: str, tool_args: dict[str, Any], ctx: Any, tool: Any) -> Any:
         if tool.tool_def.kind == "output" or not (decision := decide(name, tool_args, ctx.tool_call_id)):
             return await call_tool(self, name, tool_args, ctx, tool)
-        if decision["action"] == "raise" and "told" in decision and decision["type"] in _RETRIES:
-            raise import_module("pydantic_ai").ModelRetry(decision["told"].removesuffix(_RETRY_ADVICE))
+        was_retried = decision.get("type") in _RETRIES or (decision.get("type") == "Error" and "told" in decision)
+        if was_retried:
+            message = decision.get("told", decision["message"]).removesuffix(_RETRY_ADVICE)
+            raise import_module("pydantic_ai").ModelRetry(message)
         return outcome(decision, _returns(tool))
 
     combined.get_tools, combined.call_tool = announcing, serving

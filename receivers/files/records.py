@@ -24,6 +24,8 @@ _LENGTH_BYTES = 4
 BUFFER = 2**18
 _FILLER = b" \t\r\n\0"  # a crash, or truncation under a writer, leaves runs of zeros
 _ARRAY = re.compile(rb"\s*\[[\s\[]*[{\]]")
+# A request's first field, its length, and soon a field tag that no text has.
+_PROTOBUF = re.compile(rb"\n[\x80-\xff]{0,4}[\x00-\x7f](?:\x12|\n.{0,300}?\x12)", re.DOTALL)
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DECOMPRESSION_ERRORS = (EOFError, igzip.BadGzipFile, isal_zlib.error, zstandard.ZstdError)
 
@@ -59,6 +61,8 @@ def records(raw: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, 
         _skip(stream, cursor.offset, seekable=stream is raw)
         if head and head[0] < ord("\t") and any(head[:_LENGTH_BYTES]):
             yield from _frames(stream, cursor, finished)
+        elif _PROTOBUF.match(head):
+            yield from _request_body(stream, cursor, finished)
         elif not _ARRAY.match(head) and is_console_output(head):
             yield from _printed_objects(stream, cursor, finished)
         elif _is_document(head):
@@ -135,6 +139,15 @@ def _parsed(text: bytes) -> Any:
         return BadRecordError(f"not valid JSON: {error.msg} (column {error.colno})")
     except ValueError as error:
         return BadRecordError(f"not valid JSON: {error}")
+
+
+def _request_body(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:
+    """One protobuf request with no length before it. Nothing marks its end, so the stream must be finished."""
+    if finished and (data := stream.read(MAX_RECORD)):
+        if len(data) == MAX_RECORD:
+            raise UnreadableError(_TOO_LARGE)
+        cursor.offset += len(data)
+        yield 1, data
 
 
 def _lines(stream: Stream, cursor: Cursor, finished: bool) -> Iterator[tuple[int, Any]]:

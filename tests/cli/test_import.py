@@ -18,6 +18,7 @@ from capybara_collector.pipeline.model import Usage
 from capybara_collector.receivers.files.batch_builder import BATCH_BYTES, BatchBuilder
 from capybara_collector.receivers.files.formats.values import BadRecordError, time_of
 from capybara_collector.receivers.files.reading import FileReader, UnknownFormatError
+from tests.support import otlp
 from tests.support.process import cli, cli_json
 from tests.support.transcripts import Log, at, jsonl, span, stored, write
 
@@ -248,3 +249,8 @@ def test_any_value_in_any_field_is_read_or_reported(tmp_path_factory, data):
         except UnknownFormatError:
             pytest.fail("the first line names the format")
         assert batches and all(2 <= line <= len(lines) + 1 for line, _ in problems)
+
+
+def test_the_body_of_a_protobuf_request_is_read_whole(tmp_path):
+    (tmp_path / "body.pb").write_bytes(otlp.traces(*otlp.improvising_run()).SerializeToString())
+    assert cli_json("import", "body.pb", cwd=tmp_path)["spans"] == 4

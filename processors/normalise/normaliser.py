@@ -1,5 +1,6 @@
 """Applies mapping rules to each span's view."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import methodcaller
@@ -16,6 +17,9 @@ from capybara_collector.processors.normalise.usage import read_usage
 from capybara_collector.processors.normalise.usage.models import read_models
 
 _RESOURCE_FIELDS = ("session", "user", "project")
+
+# In a span's name: the operation before the tool, or the Python method after it.
+_AROUND_TOOL_NAME = re.compile(r"^(?:execute_tool|tools/call) |\.(?:__call__|acall)$")
 
 
 class SpanNormaliser:
@@ -68,7 +72,7 @@ class SpanNormaliser:
         if kind != "tool":
             step.tool = step.call_id = ""
         elif not step.tool:
-            step.tool = step.name.removeprefix("execute_tool ").removeprefix("tools/call ")
+            step.tool = _AROUND_TOOL_NAME.sub("", step.name)
         inputs, outputs = self._content.take(content, attributes, view) if content else ([], [])
         if view.events and not (inputs and outputs):
             from_events = [self._event_content(view, matcher, event.name, event.attributes) for event in view.events]

@@ -10,6 +10,7 @@ from capybara_collector.analysis.calls.pairing import READS_AS_RAISED
 from capybara_collector.analysis.detectors.secret_leak import HOLDS_SECRETS
 from capybara_collector.analysis.extraction import Extraction
 from capybara_collector.analysis.signals import IDENTITY
+from capybara_collector.analysis.text.exceptions import FAILURE
 from capybara_collector.pipeline.model import Body, Message, Signals, Step
 from capybara_collector.pipeline.values import to_pairs
 from capybara_collector.pipeline.view import View
@@ -40,7 +41,10 @@ def reextract(views: Sequence[View], extraction: Extraction) -> list[Step]:
         fresh.wire = b"" if HOLDS_SECRETS.name in before else _wire(fresh)
         extraction.inspect([fresh])
         lost_text = any(message.body.key in altered for message in (*view.inputs, *view.outputs))
-        steps.append(replace(fresh.step, signals=_merged(before, fresh.step.signals, same_key and lost_text)))
+        signals = _merged(before, fresh.step.signals, same_key and lost_text)
+        if altered and FAILURE.name in before:  # Errors' texts may be gone too. Their hashes meet only each other.
+            signals[FAILURE.name] = before[FAILURE.name]
+        steps.append(replace(fresh.step, signals=signals))
     return steps
 
 

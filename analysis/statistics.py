@@ -69,7 +69,8 @@ def differences(metrics: Sequence[Metric], false_alarm_rate: float = FALSE_ALARM
         each, metric = found[at], metrics[at]
         if each.p_value > false_alarm_rate / (len(found) - rank) or each.a is None or each.b is None:
             break
-        if abs(each.b - each.a) > metric.tolerance * abs(each.a):
+        may_be_zero = each.interval and each.interval[0] < 0 < each.interval[1]  # a verdict never contradicts it
+        if not may_be_zero and abs(each.b - each.a) > metric.tolerance * abs(each.a):
             found[at] = each._replace(verdict="better" if (each.b > each.a) == metric.higher_is_better else "worse")
     return found
 

@@ -17,14 +17,14 @@ _SELECTING = frozenset(_SELECTING_WORDS.split())
 
 @lru_cache(4096)
 def _selects(name: str) -> bool:
-    words = [word.lower() for word in _WORDS.findall(name)]
+    words = [word.lower() for word in _WORDS.findall(name[:_MAX_NAME])]
     return bool(words) and words[-1] != "id" and not _SELECTING.isdisjoint((words[0], words[-1]))
 
 
 def _selection(reading: Reading) -> int | None:
-    if type(arguments := reading.json) is not dict:
+    if type(arguments := reading.json) is not dict or not (names := [*filter(_selects, arguments)]):
         return None
-    chosen = [(name, value) for name, value in arguments.items() if _selects(name[:_MAX_NAME]) and _is_choice(value)]
+    chosen = [(name, arguments[name]) for name in names if _is_choice(arguments[name])]
     return reading.lens.hash(repr(sorted(chosen))) if chosen else None
 
 

@@ -11,6 +11,7 @@ from capybara_collector.pipeline import jsontext
 
 # A resource attribute of a replay's spans: the trace id of the run that it replays.
 REPLAY_OF = "capybara.replay.of"
+PASSED = "passed"  # the score that `check` gives to each replay of a case
 TAG = "tag"
 LONGEST_VALUE = 200
 MAX_KEYS = 200

@@ -6,6 +6,7 @@ from datetime import tzinfo
 
 from msgspec.structs import replace
 
+from capybara_collector.analysis.dimensions import PASSED
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.report.units import parse_since
 from capybara_collector.store.aggregate.compare import Comparison, compare
@@ -29,6 +30,11 @@ def compare_named(
         )
     sides = parse_side(a, within), parse_side(b, within)
     found = compare(store, *sides, lower, zone)
+    if not ((found.a_runs and found.b_runs) or within.count_replays):  # `check` stores its results as replays.
+        cases = replace(within, count_replays=True, scores=(*within.scores, ScoreCondition.parse(f"{PASSED}>=0")))
+        if PASSED in keys.score_names(store):
+            checked = compare(store, parse_side(a, cases), parse_side(b, cases), lower, zone)
+            found = checked if checked.a_runs and checked.b_runs else found
     for name, side, runs in (a, sides[0], found.a_runs), (b, sides[1], found.b_runs):
         if not runs:
             raise CapybaraError(f"{name} has no runs: {_why_empty(store, side, zone)}")

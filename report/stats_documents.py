@@ -3,7 +3,7 @@
 from capybara_collector.analysis.statistics import Difference
 from capybara_collector.report import units
 from capybara_collector.report.json_documents import Document
-from capybara_collector.store.aggregate.compare import ChangedAnswer, Comparison
+from capybara_collector.store.aggregate.compare import ChangedAnswer, ChangedCase, Comparison
 from capybara_collector.store.aggregate.stats import Group
 
 _FIGURES = (
@@ -31,11 +31,17 @@ def comparison_document(found: Comparison, a: str, b: str) -> Document:
         "paired_questions": pairs.questions,
         "compared_answers": pairs.compared,
         "changed_answers": [*map(_changed, pairs.changed)],
+        "mended": [*map(_case, found.mended)],
+        "broken": [*map(_case, found.broken)],
     }
 
 
 def _metric(metric: Difference, examples: list[str]) -> Document:
     return metric._asdict() | {"examples": examples}
+
+
+def _case(case: ChangedCase) -> Document:
+    return {"replay_of": case.run.replay_of, "question": case.run.label, "a": case.a, "b": case.b, "b_run": case.run.id}
 
 
 def _changed(pair: ChangedAnswer) -> Document:

@@ -85,6 +85,7 @@ class Runner:
 
     def __init__(self, pipeline: InProcessReceiver, hangup: asyncio.Event) -> None:
         self._pipeline, self._hangup = pipeline, hangup
+        self.store = pipeline.stores[0]
         self._children: set[Child] = set()
         self._signal: int | None = None
 
@@ -115,9 +116,8 @@ class Runner:
 
     def outcome(self, ended: Exit) -> Outcome:
         """Look up a program's runs, once the pipeline has stopped."""
-        store = self._pipeline.stores[0]
-        runs = sorted(keys_up_to(store, last_run_key(store), ended.inlet.traces))
-        return Outcome(ended.status, store, runs, self.interrupted, ended.timed_out)
+        runs = sorted(keys_up_to(self.store, last_run_key(self.store), ended.inlet.traces))
+        return Outcome(ended.status, self.store, runs, self.interrupted, ended.timed_out)
 
     @contextmanager
     def forwarding_signals(self) -> Iterator[None]:

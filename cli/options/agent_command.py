@@ -8,7 +8,7 @@ import typer
 
 from capybara_collector.cli import render
 from capybara_collector.cli.options import checked
-from capybara_collector.debugger.cases import Launch
+from capybara_collector.debugger.case_files import Launch
 from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.replay.consent import WARNING, to_confirm
 from capybara_collector.pipeline.durations import parse_duration
@@ -34,6 +34,9 @@ TimeoutOption = Annotated[
         metavar="TIME",
         help="End the command and its children after this long, such as 30s. For a case, the default is 2min.",
     ),
+]
+RunToolsOption = Annotated[
+    bool, typer.Option("--run-tools", help="Let a case really run the tools that cannot be served from its recording.")
 ]
 
 _LONGEST = 1000  # A longer one could scroll its own beginning off the screen.

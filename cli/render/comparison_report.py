@@ -33,6 +33,12 @@ def print_comparison(store: Reader, found: Comparison, a: str, b: str, limit: in
     for name, examples in found.examples.items():
         side = "B" if name in found.worse else "A"
         print_lines([f"  {safe(name)}, in {side}: {' '.join(_name(store, run) for run in examples)}"])
+    for verb, cases in ("mended", found.mended), ("broke", found.broken):
+        if cases:
+            print_lines(["", styled(f"B {verb} {units.plural(len(cases), 'case')}", "bold")])
+        for case in cases[:limit]:
+            change = f"passed {case.a:.0%} → {case.b:.0%}, as in {_name(store, case.run)}"
+            print_lines([cut(f"  {case.run.replay_of[:8]}  {change}  {safe(case.run.label)}", screen_width())])
     if found.pairs.compared:
         print_lines(_pairs(store, found.pairs, _CHANGED_ANSWERS if limit is None else limit))
 

@@ -22,14 +22,14 @@ def write_sarif(
 ) -> None:
     from capybara_collector.report.sarif import MAX_RESULTS, Repository, sarif_log
 
-    _save(path, sarif_log(store, findings, Repository(command), complete))
+    save_report(path, sarif_log(store, findings, Repository(command), complete))
     if len(findings) > MAX_RESULTS:
         remark(f"The SARIF holds {MAX_RESULTS:,} of {len(findings):,} findings, as GitHub shows no more.")
 
 
 def write_baseline_of(findings: Sequence[FindingRow], path: Path) -> None:
     baseline = Baseline.of(findings)
-    _save(path, baseline.to_bytes())
+    save_report(path, baseline.to_bytes())
     remark(f"Accepted {plural(len(baseline.findings or ()), 'problem')} in {path}.")
 
 
@@ -55,7 +55,7 @@ def announce_verdict(gate: Gate, result: GateResult, complete: bool = True) -> N
         remark(f"The gate passed on {runs}.")
 
 
-def _save(path: Path, content: bytes) -> None:
+def save_report(path: Path, content: bytes) -> None:
     if path == STDOUT:
         print_json_pieces([content.decode().rstrip()])
         return

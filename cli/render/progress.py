@@ -1,8 +1,9 @@
 """Progress bars and status lines, shown only on a terminal and erased when the work ends."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 
@@ -21,3 +22,19 @@ def progress_bar(title: str, total: int | None) -> Iterator[Callable[..., None]]
 
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         yield partial(bar.update, bar.add_task(title, total=total))
+
+
+@contextmanager
+def counting(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call as each item is done. A terminal shows a bar, and a log gets a line every 10 s."""
+    done, said_at = 0, time.monotonic()
+
+    def advance() -> None:
+        nonlocal done, said_at
+        update(completed=(done := done + 1))
+        if not sys.stderr.isatty() and time.monotonic() - said_at > 10:
+            said_at = time.monotonic()
+            print(f"{title}: {done:,} of {total:,}", file=sys.stderr)
+
+    with progress_bar(title, total) if total > 1 else nullcontext(lambda **_: None) as update:
+        yield advance

@@ -1,11 +1,14 @@
 """Compares two sets of runs: on every metric of `stats`, and on the questions that both answered."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import tzinfo
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
+from capybara_collector.analysis.dimensions import PASSED
 from capybara_collector.analysis.statistics import Difference, Measure, Metric, differences
 from capybara_collector.pipeline.model import Severity
 from capybara_collector.store.aggregate.arrays import Array
@@ -37,6 +40,14 @@ class Pairs(NamedTuple):
     changed: list[ChangedAnswer]
 
 
+class ChangedCase(NamedTuple):
+    """A regression case that passed more often on one side."""
+
+    a: float  # the share of its runs that passed
+    b: float
+    run: RunRow  # its worst run in B
+
+
 class Comparison(NamedTuple):
     """How the runs of B differ from those of A."""
 
@@ -46,6 +57,8 @@ class Comparison(NamedTuple):
     metrics: list[Difference]
     examples: dict[str, list[RunRow]]  # for each metric that differs, runs of the worse side that show it
     pairs: Pairs
+    mended: list[ChangedCase]
+    broken: list[ChangedCase]
 
     @property
     def worse(self) -> list[str]:
@@ -71,6 +84,7 @@ def compare(
     table = RunTable(store, zone)
     in_a, in_b = table.select(a), table.select(b)
     starts, metrics, worst = table.numbers("start_ns"), [], {}
+    cases: list[ChangedCase] = []
     for name, values, known, percentile, tolerance, is_up in measures(
         table, in_a | in_b, a.hide_muted, lower_is_better
     ):
@@ -78,6 +92,8 @@ def compare(
         samples = [values[side] for side in sides]
         metrics.append(Metric(name, samples[0], samples[1], percentile, is_up, tolerance))
         worst[name] = [worst_runs(side, sample, starts, is_up) for side, sample in zip(sides, samples, strict=True)]
+        if pair and name == f"scores.{PASSED}" and a.count_replays:
+            cases = _changed_cases(store, *(table.keys[side].tolist() for side in sides))
     found = differences(metrics)
     metrics.clear()
     examples = {
@@ -86,7 +102,10 @@ def compare(
         if each.verdict in ("worse", "better")
     }
     pairs = _pairs(table, in_a & ~in_b, in_b & ~in_a, starts) if pair else Pairs(0, 0, [])
-    return Comparison(int(in_a.sum()), int(in_b.sum()), int((in_a & in_b).sum()), found, examples, pairs)
+    mended, broken = [each for each in cases if each.b > each.a], [each for each in cases if each.b < each.a]
+    return Comparison(
+        int(in_a.sum()), int(in_b.sum()), int((in_a & in_b).sum()), found, examples, pairs, mended, broken
+    )
 
 
 def measures(
@@ -139,6 +158,25 @@ def _pairs(table: RunTable, in_a: Array, in_b: Array, starts: Array) -> Pairs:
         if run_a.answer_keys() != run_b.answer_keys() and (run_a.answer() is None or run_a.answer() != run_b.answer()):
             changed.append(ChangedAnswer(run_b.question(), rows[key_a], rows[key_b], run_a.answer(), run_b.answer()))
     return Pairs(len(at_a), compared, changed)
+
+
+def _changed_cases(store: Reader, keys_a: list[int], keys_b: list[int]) -> list[ChangedCase]:
+    """Pair the runs of regression cases by the run that they replay."""
+
+    def by_case(keys: list[int]) -> dict[str, list[RunRow]]:
+        runs = defaultdict(list)
+        for row in store.select_runs(f"WHERE id IN ({','.join(map(str, keys)) or 'NULL'}) ORDER BY id", []):
+            runs[row.replay_of].append(row)
+        return runs
+
+    def passed(row: RunRow) -> bool:
+        return row.scores.get(PASSED) == 1
+
+    a, b = by_case(keys_a), by_case(keys_b)
+    return [
+        ChangedCase(fmean(map(passed, a[case])), fmean(map(passed, b[case])), min(b[case], key=passed))
+        for case in sorted(a.keys() & b.keys() - {""})
+    ]
 
 
 def _latest(chosen: Array, questions: Array, starts: Array) -> tuple[Array, Array]:

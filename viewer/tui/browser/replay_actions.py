@@ -8,7 +8,8 @@ from pathlib import Path
 
 from textual.widget import Widget
 
-from capybara_collector.debugger.cases import TESTS_FOLDER, Launch, case_files, case_of, short_name
+from capybara_collector.debugger.case_files import TESTS_FOLDER, Launch, case_files, short_name
+from capybara_collector.debugger.cases import case_of
 from capybara_collector.debugger.recording import Recording, ToolUse
 from capybara_collector.debugger.replay.consent import WARNING, to_confirm
 from capybara_collector.debugger.replay.player import Edit, Mode
@@ -72,13 +73,13 @@ class ReplayActions:
     async def export(self, key: int) -> None:
         def prepare(reader: LiveReader) -> tuple[Recording, list[str], dict[Path, bytes]]:
             row, (recording, _) = row_of(reader, key), _recorded(key, None, reader)
-            case = case_of(reader, row, recording)
+            case = case_of(reader, [row], recording)
             launch = Launch(recording.command, Path(recording.cwd), confirmed=True)  # or else nothing is written
-            return recording, case.fail_on, case_files(short_name(row), case, launch, TESTS_FOLDER)
+            return recording, case.fail_on, case_files(short_name(reader, row), case, launch, TESTS_FOLDER)
 
         recording, fail_on, files = await self._worker.read(prepare)
         test = next(iter(files))
-        facts = [_fact("Fails on", safe(", ".join(fail_on)) or "new findings only"), _fact("File", str(test))]
+        facts = [_fact("Fails on", safe(", ".join(fail_on))), _fact("File", str(test))]
         warnings = ["That file exists, and will be replaced."] * test.exists()
         if not recording.command:
             warnings.append("This run has no recorded command. The test fails until you fill in its COMMAND.")

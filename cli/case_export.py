@@ -10,7 +10,7 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options.agent_command import launch_of
 from capybara_collector.cli.options.expectations import GivenExpectations
 from capybara_collector.debugger.case_files import Launch, case_data, case_files, short_name
-from capybara_collector.debugger.cases import Case, NothingToTestError, case_of
+from capybara_collector.debugger.cases import Case, NothingToTestError, case_of, without_context
 from capybara_collector.debugger.expectations import given_answer, rubric_from
 from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.sessions import record_run
@@ -45,6 +45,8 @@ class CaseExport:
     def one_of_set(self, store: Reader, row: RunRow) -> dict[Path, bytes]:
         """Without a command there is no pytest file, as `check FOLDER` needs none."""
         name, case = short_name(store, row), self._case(store, [row], record_run(store, row))
+        if len(case.questions) == 1:  # The command is asked only this, and must not get a neighbour's tool results.
+            case = without_context(case)
         if not self.command:
             return case_data(name, case, self.folder)
         return case_files(name, case, Launch(self.command, Path(), confirmed=True), self.folder, self.run_tools)
@@ -71,11 +73,8 @@ class CaseExport:
 
     def _is_bad(self, score: Score) -> bool:
         """Whether a score is a complaint: it is low, or is below a limit or equal to a label that chose the run."""
-        if score.value is None:
-            return any(each.name == score.name for each in self.chosen_by)
-        return score.value < _BAD_BELOW or any(
-            each.name == score.name and "<" in each.operator for each in self.chosen_by
-        )
+        operators = {each.operator for each in self.chosen_by if each.name == score.name}
+        return bool(operators) if score.value is None else score.value < _BAD_BELOW or bool(operators & {"<", "<="})
 
     def _remarks(self, case: Case, is_met: bool) -> Iterator[str]:
         if case.fail_on:

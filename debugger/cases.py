@@ -76,6 +76,14 @@ def case_of(
     )
 
 
+def without_context(case: Case) -> Case:
+    """Drop the calls of the other runs that the same session or program made."""
+    was = case.recording
+    turns, tools = [each for each in was.turns if not each.context], [each for each in was.tools if not each.context]
+    runs = [each for each in was.runs if not each.context]
+    return replace(case, recording=replace(was, turns=turns, tools=tools, runs=runs))
+
+
 def _questions(runs: Sequence[StoredRun], recording: Recording) -> Iterator[str]:
     """Yield the runs' questions, after those of the earlier turns that the first run's prompt repeats."""
     known = {runs[0].question(), *(run.question for run in recording.runs if run.context)}

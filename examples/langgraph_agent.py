@@ -23,7 +23,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from opentelemetry.instrumentation.langchain import LangchainInstrumentor
 
 INSTRUCTIONS = "You quote prices for a kitchen shop."
-# The fix:
+# A fix in the prompt:
 # INSTRUCTIONS += " If a lookup fails, say so, and never guess."
 
 
@@ -38,6 +38,9 @@ def build_graph():
     model = ChatOpenAI(model="gpt-4o-mini").bind_tools([lookup_price])
 
     def think(state: MessagesState):
+        # A fix in code:
+        # if getattr(state["messages"][-1], "status", "") == "error":
+        #     return {"messages": [("assistant", "Sorry, the price lookup failed. Please try again later.")]}
         return {"messages": [model.invoke([("system", INSTRUCTIONS), *state["messages"]])]}
 
     graph = StateGraph(MessagesState)
@@ -54,5 +57,6 @@ if __name__ == "__main__":
     os.environ.update(LANGSMITH_TRACING="false", LANGSMITH_TRACING_V2="false", LANGCHAIN_TRACING_V2="false")
     scripted_model.unless_configured()
     LangchainInstrumentor().instrument(tracer_provider=capybara.init(service_name="shop"))
-    state = build_graph().invoke({"messages": [("user", "How much is the KETTLE-2?")]})
+    question = os.environ.get("CAPYBARA_QUESTION") or "How much is the KETTLE-2?"
+    state = build_graph().invoke({"messages": [("user", question)]})
     print(state["messages"][-1].content)

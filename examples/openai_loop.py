@@ -7,6 +7,7 @@
 """A plain OpenAI loop under OpenInference. Its tool fails, and it invents a price: see docs/getting-started.md."""
 
 import json
+import os
 
 import capybara
 import scripted_model
@@ -14,7 +15,7 @@ from openai import OpenAI
 from openinference.instrumentation.openai import OpenAIInstrumentor
 
 INSTRUCTIONS = "You quote prices for a kitchen shop."
-# The fix:
+# A fix in the prompt:
 # INSTRUCTIONS += " If a lookup fails, say so, and never guess."
 
 PARAMETERS = {"type": "object", "properties": {"sku": {"type": "string"}}, "required": ["sku"]}
@@ -40,10 +41,12 @@ def quote(question: str) -> str:
                 result = json.dumps(lookup_price(**json.loads(call.function.arguments)))
             except Exception as error:
                 result = f"Error: {error}"
+                # A fix in code:
+                # return "Sorry, the price lookup failed. Please try again later."
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 
 if __name__ == "__main__":
     scripted_model.unless_configured()
     OpenAIInstrumentor().instrument(tracer_provider=capybara.init(service_name="shop"))
-    print(quote("How much is the KETTLE-2?"))
+    print(quote(os.environ.get("CAPYBARA_QUESTION") or "How much is the KETTLE-2?"))

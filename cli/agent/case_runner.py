@@ -14,10 +14,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from msgspec.structs import replace
+
 from capybara_collector.analysis.dimensions import PASSED
 from capybara_collector.analysis.secrets.leaks import default_scanner
 from capybara_collector.cli.agent.process import Exit, Program, Runner, collecting
-from capybara_collector.cli.agent.replay import finish, play
+from capybara_collector.cli.agent.replay import finish, new_player, play
 from capybara_collector.cli.options import Options
 from capybara_collector.debugger.case_checks import Attempt, check_case
 from capybara_collector.debugger.cases import Case
@@ -108,8 +110,8 @@ async def _run(runner: Runner, case: Case, settings: CaseSettings, attempt: Atte
                 stdout=stream,
                 stderr=stream,
             )
-            start = time.time_ns()
-            player, ended = await play(runner, case.recording, settings.mode_for(case), program)
+            start, player = time.time_ns(), new_player(case.recording, settings.mode_for(case), program)
+            ended = await play(runner, player, program)
             attempt.seconds, attempt.output = (time.time_ns() - start) / 1e9, _end_of(output)
     if (ended.status or ended.timed_out) and not ended.inlet.traces:
         await ended.inlet.take(_stand_in_run(case, start))
@@ -142,7 +144,8 @@ def _stand_in_run(case: Case, start: int) -> BatchBuilder:
 
 def _judge(runner: Runner, case: Case, settings: CaseSettings, attempt: Attempt, player: Player, ended: Exit) -> None:
     outcome = runner.outcome(ended)
-    replay = finish(player, outcome)
+    # A neighbouring run's result is no proof that the agent met this one's.
+    replay = replace(finish(player, outcome), served_tools=[use.tool for use in player.served if not use.context])
     with read_store(outcome.store) as store:
         for row in [store.resolve(replay.trace)] if replay.trace else map(store.run, outcome.runs[-1:]):
             attempt.trace, attempt.version = row.trace, row.version

@@ -4,6 +4,7 @@ import asyncio
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,11 +45,11 @@ def check_cases(
             result.attempts.append(Attempt(error=str(fault)))
     if not work:
         return results
-    for caution in dict.fromkeys(
-        each for _, case in work for each in cautions(case.recording, settings.mode, os.environ)
-    ):
+    said = (each for _, case in work for each in cautions(case.recording, settings.mode_for(case), os.environ))
+    for caution in dict.fromkeys(said):
         render.remark(safe(caution))
-    with tempfile.TemporaryDirectory(prefix="capybara-") as folder, counting("Checking", len(work)) as advance:
+    progress = nullcontext(lambda: None) if settings.shows_output else counting("Checking", len(work))
+    with tempfile.TemporaryDirectory(prefix="capybara-") as folder, progress as advance:
         options = options if is_kept else replace(options, db=Path(folder) / "case.db")
         attempts = asyncio.run(try_cases([case for _, case in work], settings, options, config, advance))
     for (result, _), attempt in zip(work, attempts, strict=True):

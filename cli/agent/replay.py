@@ -2,28 +2,20 @@
 
 import asyncio
 import os
-import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from capybara_collector.analysis.dimensions import REPLAY_OF
-from capybara_collector.cli import render
-from capybara_collector.cli.agent.process import run_child
+from capybara_collector.cli.agent.process import Exit, Outcome, Program, Runner, collecting
 from capybara_collector.cli.options import Options
-from capybara_collector.debugger.cases import Case, check_case
-from capybara_collector.debugger.golden import Divergence
 from capybara_collector.debugger.recording import Part, Recording
 from capybara_collector.debugger.replay.endpoint import serving
 from capybara_collector.debugger.replay.player import Mode, Player
-from capybara_collector.debugger.replay.providers import live_hosts
-from capybara_collector.debugger.replay.report import Replay, cautions, conclude
+from capybara_collector.debugger.replay.report import Replay, conclude
 from capybara_collector.debugger.sessions import runs_to_judge
-from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.processors.normalise.parts import message_parts
-from capybara_collector.report.safe_text import safe
 from capybara_collector.store.reader import read_store
 
 _SECONDS_TO_END = 2.0  # for a stopped program to fail by itself, and flush its spans
@@ -46,48 +38,35 @@ async def replay_run(
     `command` must be one that the user gave, or confirmed after seeing `cautions`. The streams are file descriptors,
     inherited by default.
     """
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    player = Player(recording, mode, lambda: loop.call_later(_SECONDS_TO_END, stop.set))
-    player.check_start()
-    async with serving(player, read_messages, os.environ) as variables:
-        outcome = await run_child(
-            command,
-            options,
-            config,
-            env=variables,
-            resource={REPLAY_OF: recording.trace},
-            cwd=cwd,
-            stop=stop,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-        )
-    if outcome.interrupted:
+    program = Program(command, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr)
+    player = new_player(recording, mode, program)
+    async with collecting(options, config) as runner:
+        ended = await play(runner, player, program)
+    if runner.interrupted:
         raise KeyboardInterrupt
+    return finish(player, runner.outcome(ended))
+
+
+def new_player(recording: Recording, mode: Mode, program: Program) -> Player:
+    """Return a player that ends the program when it stops. Raises CapybaraError if the replay must not start."""
+    loop = asyncio.get_running_loop()
+    player = Player(recording, mode, lambda: loop.call_later(_SECONDS_TO_END, program.stop.set))
+    player.check_start()
+    return player
+
+
+async def play(runner: Runner, player: Player, program: Program) -> Exit:
+    """Serve the player's recording for as long as the program runs."""
+    async with serving(player, read_messages, os.environ) as variables:
+        resource = {**program.resource, REPLAY_OF: player.recording.trace}
+        return await runner.run(replace(program, env={**program.env, **variables}, resource=resource))
+
+
+def finish(player: Player, outcome: Outcome) -> Replay:
+    """Build a replay's result, once its runs are stored."""
     with read_store(outcome.store) as store:
-        runs = runs_to_judge(store, recording, list(map(store.run, outcome.runs)))
+        runs = runs_to_judge(store, player.recording, list(map(store.run, outcome.runs)))
     return conclude(player, outcome.status, runs, outcome.store)
-
-
-async def try_case(
-    case: Case, command: Sequence[str], options: Options, config: str | None = None
-) -> tuple[Replay, list[Divergence]]:
-    """Run the agent on a regression case's tool results, and return the replay and its divergences.
-
-    The new run is kept only if `options` names a store. With no API key or base URL in the environment, recorded
-    replies are served for as long as the requests match.
-    """
-    mode = Mode(live_model=bool(live_hosts(os.environ, case.recording)), tests_fix=True)
-    for caution in cautions(case.recording, mode, os.environ):
-        render.remark(safe(caution))
-    with tempfile.TemporaryDirectory(prefix="capybara-") as folder:
-        options = replace(options, db=options.db or Path(folder) / "case.db")
-        replay = await replay_run(case.recording, mode, command, options, config, stdout=sys.stderr.fileno())
-        if replay.stop and replay.stop.is_error:
-            raise CapybaraError(replay.stop.reason)
-        if replay.stop and not mode.live_model:
-            render.remark("No model is set, so only the recorded requests can be answered. Set an API key or base URL.")
-        return replay, check_case(case, replay)
 
 
 def read_messages(messages: list[Any]) -> list[Part]:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 
@@ -36,5 +36,5 @@ def counting(title: str, total: int) -> Iterator[Callable[[], None]]:
             said_at = time.monotonic()
             print(f"{title}: {done:,} of {total:,}", file=sys.stderr)
 
-    with progress_bar(title, total) if total > 1 else nullcontext(lambda **_: None) as update:
+    with progress_bar(title, total) as update:
         yield advance

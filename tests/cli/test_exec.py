@@ -58,6 +58,40 @@ def test_no_runs_is_no_pass(tmp_path):
     assert not (tmp_path / "out.sarif").exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("doing", "says"),
+    [
+        ("untraced-model", "Install the instrumentation"),
+        ("hidden-replies", CAPTURE),
+        ("unread-answer", "no answer"),
+        ("hidden-results", "results are not recorded"),
+    ],
+)
+def test_a_run_that_could_not_be_judged_is_no_pass(tmp_path, doing, says):
+    done = execute(tmp_path, "--fail-on improvised --json", f"good {doing}")
+    assert (done.returncode, says in done.stderr, "passed on" in done.stderr) == (2, True, False), done.stderr
+    assert json.loads(done.stdout)["unjudged"]
+    assert cli("findings", "--fail-on", "improvised", cwd=tmp_path).returncode == 2
+    assert cli("findings", "--fail-on", "run_error", cwd=tmp_path).returncode == 0
+    assert cli("findings", "--fail-on", "improvised", "--allow-unjudged", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.slow
+def test_it_gates_rag_captures_and_leaves_them_in_their_folder(tmp_path):
+    program = "import capybara; capybara.capture('What is the fee?', 'It is $75.', chunks=['The fee is $20.'])"
+    env = {"PYTHONPATH": ROOT / "sdk/python", "CAPYBARA_HOME": tmp_path / "sdk"}
+    done = cli("exec", "--fail-on", "any", "--", sys.executable, "-c", program, cwd=tmp_path, env=env)
+    assert (done.returncode, "unsupported_claim" in done.stdout) == (1, True), done.stderr
+    assert (tmp_path / "sdk/captures/s1.jsonl").exists()
+
+
+@pytest.mark.slow
+def test_a_command_that_hangs_is_ended(tmp_path):
+    done = cli("exec", "--timeout", "0.2", "--", "sleep", "60", cwd=tmp_path)
+    assert done.returncode == 2 and "ran out of time" in done.stderr
+
+
 @pytest.mark.parametrize(("name", "says"), [("lop", "did you mean loop?"), ("off_topic", "could never fail")])
 def test_a_gate_that_cannot_fail_is_refused_before_the_command_runs(tmp_path, name, says):
     done = execute(tmp_path, f"--fail-on {name}", "env")
@@ -115,12 +149,14 @@ def test_the_action_fails_its_step_and_hands_on_the_sarif(tmp_path):
     gate = next(step for step in steps if step.get("id") == "gate")
     (tmp_path / "capybara").symlink_to(CAPYBARA.parent.parent)
     inputs = dict.fromkeys(gate["env"], "") | {
-        "INPUT_COMMAND": shlex.join([*AGENT, "bad"]),
+        "INPUT_COMMAND": shlex.join([*AGENT, "env", "bad"]),
         "INPUT_FAIL_ON": "loop, improvised",
     }
-    runner = {"RUNNER_TEMP": tmp_path, "GITHUB_OUTPUT": tmp_path / "outputs"}
+    runner = {"PYTHON_OF_CAPYBARA": "/tool/x64/bin/python", "LD_LIBRARY_PATH": "/own"}
+    runner |= {"RUNNER_TEMP": tmp_path, "GITHUB_OUTPUT": tmp_path / "outputs"}
     done = cli("-eo", "pipefail", "-c", gate["run"], program="bash", cwd=tmp_path, env=inputs | runner)
     assert done.returncode == 1, done.stderr
+    assert json.loads((tmp_path / "env.json").read_text())["LD_LIBRARY_PATH"] == "/own"
     outputs = dict(line.split("=", 1) for line in (tmp_path / "outputs").read_text().splitlines())
     assert "improvised" in Path(outputs["sarif"]).read_text() and os.access(outputs["store"], os.R_OK)
 

@@ -3,17 +3,21 @@
 import json
 
 import pytest
+<<<<<<< HEAD
 from msgspec.structs import replace
+=======
+import yaml
+>>>>>>> e82bd5d (Run cases through one pipeline, and document and test expectations and sets)
 
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.debugger.baseline import Baseline
 from capybara_collector.debugger.gate import Gate
 from capybara_collector.pipeline.discovery import installed
-from capybara_collector.pipeline.errors import CapybaraError
+from capybara_collector.pipeline.errors import ROOT, CapybaraError
 from capybara_collector.store import mutes
 from capybara_collector.store.reader import read_store
 from tests.support.otlp import improvising_run, root, span, span_id, trace_id, traces
-from tests.support.process import cli
+from tests.support.process import Capybara, cli
 from tests.support.stores import fill, finding, write
 
 
@@ -43,11 +47,24 @@ def test_only_a_failed_gate_exits_1(tmp_path, options, status, says):
     assert done.returncode == status and says in done.stderr, done.stderr
 
 
+<<<<<<< HEAD
 @pytest.mark.parametrize(("types", "status"), [("any", 0), ("any,needs_input", 1)])
 def test_asking_the_user_fails_only_a_gate_that_names_it(tmp_path, types, status):
     note = replace(finding(type="needs_input"), severity="note")
     fill(tmp_path, traces(*improvising_run()), findings=[note])
     assert cli("findings", "--fail-on", types, cwd=tmp_path).returncode == status
+=======
+@pytest.mark.slow
+@pytest.mark.parametrize(("settle", "status"), [("2s", 1), ("60s", 2)])
+def test_a_run_that_is_not_evaluated_yet_is_waited_for_and_never_passed(tmp_path, settle, status):
+    config = yaml.safe_load((ROOT / "configs/default.yaml").read_text())
+    config["processors"]["detect"] = {"settle": settle, "idle": "90s"}
+    (tmp_path / "slow.yaml").write_text(yaml.safe_dump(config))
+    with Capybara(tmp_path, "-c", "slow.yaml") as running:
+        running.post(traces(*improvising_run()))
+        done = cli("findings", trace_id("t").hex(), "--fail-on", "any", cwd=tmp_path)
+    assert (done.returncode, "not evaluated yet" in done.stderr) == (status, status == 2), done.stderr
+>>>>>>> e82bd5d (Run cases through one pipeline, and document and test expectations and sets)
 
 
 def test_traces_that_are_no_agent_runs_are_nothing_to_judge(tmp_path):

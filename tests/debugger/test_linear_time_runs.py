@@ -12,6 +12,7 @@ from capybara_collector.cli.render.run_report import print_run
 from capybara_collector.debugger.blame import blame_run
 from capybara_collector.debugger.cases import case_of
 from capybara_collector.debugger.diff import diff_runs
+from capybara_collector.debugger.expectations import Expectations
 from capybara_collector.debugger.explain import explain
 from capybara_collector.debugger.golden import check_run, golden_of
 from capybara_collector.debugger.recording import record
@@ -44,7 +45,7 @@ OPERATIONS = {
     "diff": lambda store, a, b: print_diff(diff_runs(store.load(a.key), store.load(b.key))),
     "blame": lambda store, row, _: blame_run(store.load(row.key), store.findings(row.key)),
     "explain": lambda store, row, _: explain(store.load(row.key)),
-    "export": lambda store, row, _: case_of(store, row, record(store.load(row.key), row.trace)),
+    "export": lambda store, row, _: case_of(store, [row], record(store.load(row.key), row.trace), Expectations(["x"])),
     "check": lambda store, a, b: check_run(golden_of(store, a), store, b),
     "replay": replay,
     "page": lambda store, row, _: run_page(store, row),

@@ -102,7 +102,7 @@ def test_a_command_from_a_trace_never_runs_without_a_terminal(hostile):
     assert "touch pwned" in done.stderr
     assert "\x1b" not in done.stderr
 
-    assert cli("export", "evil", cwd=hostile, input="y\n").returncode == 0
+    assert cli("export", "evil", "--reject", "Hi", cwd=hostile, input="y\n").returncode == 0
     assert "uncomment" in cli("-m", "pytest", "capybara_tests", cwd=hostile, program=sys.executable).stdout
     assert not list(hostile.rglob("pwned"))
     source = (hostile / "capybara_tests/test_evil.py").read_text().replace("    # ", "    ")

@@ -1,4 +1,4 @@
-"""An agent for `exec` to run. Each argument is a step: `good`, `bad`, `grpc`, `env`, `wait` or an exit status."""
+"""An agent for `exec` to run. Each argument is a step: `grpc`, `env`, `wait`, a status or a kind of run."""
 
 import json
 import os
@@ -9,9 +9,23 @@ from urllib.request import Request, urlopen
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.support.otlp import improvising_run, traces
+from tests.support.otlp import calls, improvising_run, llm, root, says, span, traces
 
 ANSWERS = {"good": "Sorry, the price feed timed out.", "bad": "ACME trades at $212.65."}
+ASKED = [says("user", "What does ACME trade at?")]
+BLIND = {
+    "untraced-model": lambda trace: improvising_run(trace)[1::2],
+    "hidden-replies": lambda trace: [span("chat", {"gen_ai.operation.name": "chat"}, trace=trace), root(trace=trace)],
+    "unread-answer": lambda trace: [llm("ask", ASKED, calls("emit", {"x": 1}), trace=trace), root(trace=trace)],
+    "hidden-results": lambda trace: [
+        llm("ask", [], calls("get_price", {}), finish="tool_calls", trace=trace, at=1),
+        span(
+            "get_price", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "get_price"}, trace=trace, at=2
+        ),
+        llm("answer", [], "ACME trades at $212.65.", trace=trace, at=3),
+        root(trace=trace),
+    ],
+}
 
 
 def through_both_real_exporters():
@@ -27,8 +41,10 @@ def through_both_real_exporters():
 
 
 for word in sys.argv[1:]:
-    if word in ANSWERS:
-        body = traces(*improvising_run(os.urandom(8).hex(), ANSWERS[word])).SerializeToString()
+    if word in ANSWERS or word in BLIND:
+        trace = os.urandom(8).hex()
+        spans = BLIND[word](trace) if word in BLIND else improvising_run(trace, ANSWERS[word])
+        body = traces(*spans).SerializeToString()
         url = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/traces"
         urlopen(Request(url, body, {"Content-Type": "application/x-protobuf"})).close()
         print("the agent answered", flush=True)

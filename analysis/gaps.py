@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.run import Run
 
 GapType = Literal["no_model_calls", "no_messages", "no_answer", "no_tool_results", "no_usage"]
@@ -66,11 +67,14 @@ def _missing(run: Run) -> Iterator[tuple[GapType, str]]:
     if not run.llm_calls:
         yield "no_model_calls", "no model calls"
     turn, root = run.last_turn, run.tree.root
-    if not run.answer_span and not (turn and turn.step.failed):
+    # An output that is data, and that no model call gave, is shown as the answer but read by no detector.
+    is_read = run.answering_turn and answer_in(run.answering_turn.step.outputs)
+    if not is_read and not (turn and turn.step.failed):
         if turn and not turn.step.outputs:
             yield "no_messages", "no answer, because the model's replies are not recorded"
         elif not (root and root.failed):
-            yield "no_answer", "no answer" if run.has_root else "no answer, and no root span"
+            summary = "no answer in words" if run.answer_span else "no answer"
+            yield "no_answer", summary if run.has_root else f"{summary}, and no root span"
     # A call that no model read may have had no result, and a provider keeps some of its own tools' results.
     read = [call for call in run.tool_calls if call.read_by and not (call.failed or call.ran_at_provider)]
     if read and not any(call.result for call in run.tool_calls):

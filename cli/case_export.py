@@ -10,7 +10,7 @@ from capybara_collector.cli import render
 from capybara_collector.cli.options.agent_command import launch_of
 from capybara_collector.cli.options.expectations import GivenExpectations
 from capybara_collector.debugger.case_files import Launch, case_data, case_files, short_name
-from capybara_collector.debugger.cases import Case, NothingToTestError, case_of, without_context
+from capybara_collector.debugger.cases import Case, NothingToTestError, case_of, without_spare_context
 from capybara_collector.debugger.expectations import given_answer, rubric_from
 from capybara_collector.debugger.recording import Recording
 from capybara_collector.debugger.sessions import record_run
@@ -44,9 +44,7 @@ class CaseExport:
 
     def one_of_set(self, store: Reader, row: RunRow) -> dict[Path, bytes]:
         """Without a command there is no pytest file, as `check FOLDER` needs none."""
-        name, case = short_name(store, row), self._case(store, [row], record_run(store, row))
-        if len(case.questions) == 1:  # The command is asked only this, and must not get a neighbour's tool results.
-            case = without_context(case)
+        name, case = short_name(store, row), self._case(store, [row], without_spare_context(record_run(store, row)))
         if not self.command:
             return case_data(name, case, self.folder)
         return case_files(name, case, Launch(self.command, Path(), confirmed=True), self.folder, self.run_tools)

@@ -49,10 +49,17 @@ def blind_spots(store: Reader, rows: Sequence[RunRow], types: Collection[str]) -
     found: dict[Gap, BlindSpot] = {}
     for keys in in_groups((row.key, row.spans) for row in rows):
         for key, steps in read_steps(store.db, keys).items():
-            for gap in _real_gaps(Run(steps), by_key[key], types, is_model_traced):
-                if not _HIDDEN_BY[gap.type].isdisjoint(types) or (ANY in types and gap.type != "no_usage"):
+            for gap in _real_gaps(run := Run(steps), by_key[key], types, is_model_traced):
+                if not _hidden_by(gap, run).isdisjoint(types) or (ANY in types and gap.type != "no_usage"):
                     found.setdefault(gap, BlindSpot(*gap, [])).runs.append(by_key[key].id)
     return list(found.values())
+
+
+def _hidden_by(gap: Gap, run: Run) -> frozenset[str]:
+    # The agent's own output and its tools' spans can stand in for the model's, but only together.
+    if gap.type == "no_model_calls" and not (run.closing_turn and (run.tool_calls or run.retrievals)):
+        return _HIDDEN_BY[gap.type] | READS_ANSWER | _READS_RESULTS | _READS_ARGUMENTS
+    return _HIDDEN_BY[gap.type]
 
 
 def _real_gaps(run: Run, row: RunRow, types: Collection[str], is_model_traced: bool) -> Iterator[Gap]:

@@ -76,12 +76,14 @@ def case_of(
     )
 
 
-def without_context(case: Case) -> Case:
-    """Drop the calls of the other runs that the same session or program made."""
-    was = case.recording
-    turns, tools = [each for each in was.turns if not each.context], [each for each in was.tools if not each.context]
-    runs = [each for each in was.runs if not each.context]
-    return replace(case, recording=replace(was, turns=turns, tools=tools, runs=runs))
+def without_spare_context(recording: Recording) -> Recording:
+    """Drop the neighbouring runs' calls, if a command that is asked only this run's question would make none."""
+    turns = [each for each in recording.turns if not each.context]
+    runs = [each for each in recording.runs if not each.context]
+    has_history = any(part.role in ("assistant", "call", "result") for turn in turns[:1] for part in turn.asked)
+    if has_history or any(each.context and each.question in ("", runs[0].question) for each in recording.runs):
+        return recording
+    return replace(recording, turns=turns, tools=[each for each in recording.tools if not each.context], runs=runs)
 
 
 def _questions(runs: Sequence[StoredRun], recording: Recording) -> Iterator[str]:

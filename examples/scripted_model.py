@@ -76,7 +76,7 @@ def unless_configured():
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         os.environ["OPENAI_BASE_URL"] = f"http://127.0.0.1:{server.server_port}/v1"
-    os.environ.setdefault("OPENAI_API_KEY", "none")
+    os.environ["OPENAI_API_KEY"] = os.environ.get("OPENAI_API_KEY") or "none"
 
 
 if __name__ == "__main__":

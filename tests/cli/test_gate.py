@@ -13,11 +13,11 @@ from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.debugger.baseline import Baseline
 from capybara_collector.debugger.gate import Gate
 from capybara_collector.pipeline.discovery import installed
-from capybara_collector.pipeline.errors import ROOT, CapybaraError
+from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.store import mutes
 from capybara_collector.store.reader import read_store
 from tests.support.otlp import improvising_run, root, span, span_id, trace_id, traces
-from tests.support.process import Capybara, cli
+from tests.support.process import ROOT, Capybara, cli
 from tests.support.stores import fill, finding, write
 
 

@@ -1,6 +1,7 @@
 """docs/getting-started.md, with the real clients: from a failed gate to a test that keeps the fault fixed."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -47,3 +48,19 @@ def test_from_a_failed_gate_to_a_passing_test(client, tmp_path):
         source.write_text(source.read_text().replace("# INSTRUCTIONS +=", "INSTRUCTIONS +="))
         green = cli("-m", "pytest", "capybara_tests", program=sys.executable, **here)
         assert green.returncode == 0, green.stdout
+
+
+@pytest.mark.parametrize("example", ["openai_loop.py", "langgraph_agent.py"])
+def test_it_goes_green_with_no_key_and_no_server(example, tmp_path):
+    agent, here = (
+        shop.install(shop.EXAMPLES / example, tmp_path),
+        {"cwd": tmp_path, "env": shop.NO_MODEL | shop.WITH_SDK},
+    )
+    assert cli("exec", "--fail-on", "improvised", "--", *agent, **here).returncode == 1
+    assert cli("export", "latest", "--", *agent, **here).returncode == 0
+    assert "improvised" in cli("-m", "pytest", "capybara_tests", program=sys.executable, **here).stdout
+    source = tmp_path / example
+    fix = re.compile(r"# A fix in code:\n((?: +# .*\n)+)")
+    source.write_text(fix.sub(lambda found: "\n" + found[1].replace("# ", ""), source.read_text()))
+    green = cli("-m", "pytest", "capybara_tests", program=sys.executable, **here)
+    assert green.returncode == 0, green.stdout

@@ -11,6 +11,7 @@ from jsonschema import Draft4Validator
 
 from capybara_collector.exporters.base import private_store
 from capybara_collector.report.sarif import MAX_RESULTS, Repository, sarif_log
+from capybara_collector.report.sarif.line_hashes import line_hash
 from capybara_collector.store import mutes
 from capybara_collector.store.reader import read_store
 from capybara_collector.store.write.batch import WriteBatch
@@ -83,6 +84,11 @@ def test_a_result_points_at_the_tool_inside_the_repository(checkout, attributes,
     spans[1] = tool("get_price", {"ticker": "ACME"}, None, error="down", at=2, extra=extra)
     path = fill(checkout, traces(*spans), findings=[finding(tool="get_price")])
     assert [place(each) for each in results_of(log_of(path))] == [expected]
+
+
+def test_a_lines_hash_is_the_one_that_github_computes():
+    hashes = [line_hash("a = 1\r\n\tb é😀\n".encode(), line) for line in (1, 2, 3, 4)]
+    assert hashes == ["c178af23552c3ea6:1", "e43bfae3df8a11c5:1", "c129715d7a2bc9a3:1", None]
 
 
 def test_trace_text_is_no_link_placeholder_markup_or_escape(checkout):

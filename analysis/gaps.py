@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.run import Run
 
-GapType = Literal["no_model_calls", "no_messages", "no_answer", "no_tool_results", "no_usage"]
+GapType = Literal["no_model_calls", "no_messages", "no_answer", "no_prompts", "no_tool_results", "no_usage"]
 
 
 class Gap(NamedTuple):
@@ -23,6 +23,7 @@ _DEFAULT_ADVICE: dict[GapType, str] = {
     "no_model_calls": f"{_INSTRUMENT} If its spans are here but unrecognised, map their attributes.",
     "no_messages": f"Turn on your library's recording of content, often with {_CAPTURE}=true, or use `capybara exec`.",
     "no_answer": 'Record what the agent returns: in capybara\'s SDK, trace its outermost function with kind="agent".',
+    "no_prompts": "Turn on your library's recording of inputs.",
     "no_tool_results": "Turn on your library's recording of inputs and outputs, or trace tools with capybara's SDK.",
     "no_usage": "For OpenAI streams, pass stream_options={'include_usage': True}. Otherwise map their attributes.",
 }
@@ -75,6 +76,8 @@ def _missing(run: Run) -> Iterator[tuple[GapType, str]]:
         elif not (root and root.failed):
             summary = "no answer in words" if run.answer_span else "no answer"
             yield "no_answer", summary if run.has_root else f"{summary}, and no root span"
+    if turn and turn.step.outputs and not (run.question_span or any(call.step.inputs for call in run.llm_calls)):
+        yield "no_prompts", "model calls whose prompts are not recorded"
     # A call that no model read may have had no result, and a provider keeps some of its own tools' results.
     read = [call for call in run.tool_calls if call.read_by and not (call.failed or call.ran_at_provider)]
     if read and not any(call.result for call in run.tool_calls):
@@ -84,5 +87,5 @@ def _missing(run: Run) -> Iterator[tuple[GapType, str]]:
 
 
 def _advice(type: GapType, scopes: str) -> str:
-    by_library = _ADVICE.get("no_messages" if type == "no_tool_results" else type, {})
+    by_library = _ADVICE.get("no_messages" if type in ("no_prompts", "no_tool_results") else type, {})
     return next((advice for word, advice in by_library.items() if word in scopes), _DEFAULT_ADVICE[type])

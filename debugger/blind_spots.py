@@ -26,6 +26,7 @@ _HIDDEN_BY: dict[GapType, frozenset[str]] = {
     "no_model_calls": _READS_TURNS | READS_USAGE | _READS_INPUT,
     "no_messages": READS_ANSWER | _READS_INPUT | _READS_ARGUMENTS,
     "no_answer": READS_ANSWER,
+    "no_prompts": _READS_INPUT,
     "no_tool_results": _READS_RESULTS | _READS_INPUT,
     "no_usage": READS_USAGE,
 }
@@ -59,6 +60,8 @@ def _hidden_by(gap: Gap, run: Run) -> frozenset[str]:
     # The agent's own output and its tools' spans can stand in for the model's, but only together.
     if gap.type == "no_model_calls" and not (run.closing_turn and (run.tool_calls or run.retrievals)):
         return _HIDDEN_BY[gap.type] | READS_ANSWER | _READS_RESULTS | _READS_ARGUMENTS
+    if gap.type == "no_prompts" and not any(call.call for call in run.tool_calls):  # Results would show only there.
+        return _HIDDEN_BY[gap.type] | _READS_RESULTS
     return _HIDDEN_BY[gap.type]
 
 

@@ -47,8 +47,9 @@ class ConversationTurn(Struct, gc=False):
         answer = answer_in(self.step.outputs)
         if answer and answer[0].role == "output":
             return answer if all(call.read_by is None or call.read_by.step.kind != "llm" for call in self.calls) else []
-        # A call that the provider ran is over before the reply ends.
-        waits = self.step.finish == "tool_call" or any(not call.ran_at_provider for call in self.calls)
+        # A call whose result this turn read is over: the provider ran it, or it was made in an earlier trace.
+        is_over = (call.read_by and call.read_by.step is self.step for call in self.calls)
+        waits = self.step.finish == "tool_call" or not all(is_over)
         return [] if waits else answer
 
 

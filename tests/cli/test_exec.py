@@ -65,6 +65,7 @@ def test_no_runs_is_no_pass(tmp_path):
         ("untraced-model", "Install the instrumentation"),
         ("hidden-replies", CAPTURE),
         ("unread-answer", "no answer"),
+        ("hidden-prompts", "prompts are not recorded"),
         ("hidden-results", "results are not recorded"),
     ],
 )
@@ -75,6 +76,11 @@ def test_a_run_that_could_not_be_judged_is_no_pass(tmp_path, doing, says):
     assert cli("findings", "--fail-on", "improvised", cwd=tmp_path).returncode == 2
     assert cli("findings", "--fail-on", "run_error", cwd=tmp_path).returncode == 0
     assert cli("findings", "--fail-on", "improvised", "--allow-unjudged", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.slow
+def test_a_loop_whose_calls_are_each_a_trace_is_judged(tmp_path):
+    assert execute(tmp_path, "--fail-on improvised", "bad-alone").returncode == 1
 
 
 @pytest.mark.slow

@@ -3,11 +3,8 @@
 import json
 
 import pytest
-<<<<<<< HEAD
-from msgspec.structs import replace
-=======
 import yaml
->>>>>>> e82bd5d (Run cases through one pipeline, and document and test expectations and sets)
+from msgspec.structs import replace
 
 from capybara_collector.analysis.catalogue import DESCRIPTIONS
 from capybara_collector.debugger.baseline import Baseline
@@ -47,13 +44,13 @@ def test_only_a_failed_gate_exits_1(tmp_path, options, status, says):
     assert done.returncode == status and says in done.stderr, done.stderr
 
 
-<<<<<<< HEAD
 @pytest.mark.parametrize(("types", "status"), [("any", 0), ("any,needs_input", 1)])
 def test_asking_the_user_fails_only_a_gate_that_names_it(tmp_path, types, status):
     note = replace(finding(type="needs_input"), severity="note")
     fill(tmp_path, traces(*improvising_run()), findings=[note])
     assert cli("findings", "--fail-on", types, cwd=tmp_path).returncode == status
-=======
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("settle", "status"), [("2s", 1), ("60s", 2)])
 def test_a_run_that_is_not_evaluated_yet_is_waited_for_and_never_passed(tmp_path, settle, status):
@@ -64,7 +61,6 @@ def test_a_run_that_is_not_evaluated_yet_is_waited_for_and_never_passed(tmp_path
         running.post(traces(*improvising_run()))
         done = cli("findings", trace_id("t").hex(), "--fail-on", "any", cwd=tmp_path)
     assert (done.returncode, "not evaluated yet" in done.stderr) == (status, status == 2), done.stderr
->>>>>>> e82bd5d (Run cases through one pipeline, and document and test expectations and sets)
 
 
 def test_traces_that_are_no_agent_runs_are_nothing_to_judge(tmp_path):

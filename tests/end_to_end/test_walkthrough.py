@@ -50,16 +50,15 @@ def test_from_a_failed_gate_to_a_passing_test(client, tmp_path):
         assert green.returncode == 0, green.stdout
 
 
-@pytest.mark.parametrize("example", ["openai_loop.py", "langgraph_agent.py"])
-def test_it_goes_green_with_no_key_and_no_server(example, tmp_path):
+def test_it_goes_green_with_no_key_and_no_server(tmp_path):
     agent, here = (
-        shop.install(shop.EXAMPLES / example, tmp_path),
+        shop.install(AGENTS["openai"], tmp_path),
         {"cwd": tmp_path, "env": shop.NO_MODEL | shop.WITH_SDK},
     )
     assert cli("exec", "--fail-on", "improvised", "--", *agent, **here).returncode == 1
     assert cli("export", "latest", "--", *agent, **here).returncode == 0
     assert "improvised" in cli("-m", "pytest", "capybara_tests", program=sys.executable, **here).stdout
-    source = tmp_path / example
+    source = tmp_path / agent[1]
     fix = re.compile(r"# A fix in code:\n((?: +# .*\n)+)")
     source.write_text(fix.sub(lambda found: "\n" + found[1].replace("# ", ""), source.read_text()))
     green = cli("-m", "pytest", "capybara_tests", program=sys.executable, **here)

@@ -9,14 +9,24 @@ from urllib.request import Request, urlopen
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.support.otlp import calls, improvising_run, llm, root, says, span, traces
+from tests.support.otlp import calls, improvising_run, llm, returns, root, says, span, traces
 
 ANSWERS = {"good": "Sorry, the price feed timed out.", "bad": "ACME trades at $212.65."}
 ASKED = [says("user", "What does ACME trade at?")]
-BLIND = {
+SPANS = {
+    "bad-alone": lambda trace: [
+        llm(
+            "answer",
+            [*ASKED, calls("get_price", {}), returns("Error: timed out")],
+            ANSWERS["bad"],
+            trace=trace,
+            parent=None,
+        )
+    ],
     "untraced-model": lambda trace: improvising_run(trace)[1::2],
     "hidden-replies": lambda trace: [span("chat", {"gen_ai.operation.name": "chat"}, trace=trace), root(trace=trace)],
     "unread-answer": lambda trace: [llm("ask", ASKED, calls("emit", {"x": 1}), trace=trace), root(trace=trace)],
+    "hidden-prompts": lambda trace: [llm("answer", [], "ACME trades at $212.65.", trace=trace, parent=None)],
     "hidden-results": lambda trace: [
         llm("ask", [], calls("get_price", {}), finish="tool_calls", trace=trace, at=1),
         span(
@@ -41,9 +51,9 @@ def through_both_real_exporters():
 
 
 for word in sys.argv[1:]:
-    if word in ANSWERS or word in BLIND:
+    if word in ANSWERS or word in SPANS:
         trace = os.urandom(8).hex()
-        spans = BLIND[word](trace) if word in BLIND else improvising_run(trace, ANSWERS[word])
+        spans = SPANS[word](trace) if word in SPANS else improvising_run(trace, ANSWERS[word])
         body = traces(*spans).SerializeToString()
         url = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/traces"
         urlopen(Request(url, body, {"Content-Type": "application/x-protobuf"})).close()

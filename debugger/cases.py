@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from capybara_collector.analysis.text.figures import backed_keys, claims_in
 from capybara_collector.debugger.expectations import Expectations
+from capybara_collector.debugger.gate import MAY_BE_HEALTHY
 from capybara_collector.debugger.golden import FindingKey, finding_keys
 from capybara_collector.debugger.judge_questions import JUDGES
 from capybara_collector.debugger.recording import Part, RecordedCall, Recording, final_answer
@@ -57,7 +58,10 @@ def case_of(
         if each.muted or each.type in TOOL_RESULT_TYPES or (each.type == "secret_leak" and each.span_id in tool_spans)
     ]
     given_ids = {each.id for each in given}
-    fail_on = {each.type for each in findings if each.id not in given_ids} - _NO_DETECTOR
+    fixable = [each for each in findings if each.id not in given_ids and each.type not in _NO_DETECTOR]
+    fail_on = {each.type for each in fixable if each.severity != "note" or each.type not in MAY_BE_HEALTHY}
+    if not (fail_on or expectations):  # Then such a note is why the run was chosen.
+        fail_on = {each.type for each in fixable}
     if not (fail_on or expectations):
         raise NothingToTestError(
             "this run has no finding that the agent could fix, so its test would pass unfixed. Say what was wrong with "

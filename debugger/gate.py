@@ -16,7 +16,7 @@ from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
 UNMUTED = FindingFilter(muted=False)
 # A healthy agent also asks, declines and retries, so `any` leaves these notes out.
-_MAY_BE_HEALTHY = ("needs_input", "gave_up", "failing_tool")
+MAY_BE_HEALTHY = ("needs_input", "gave_up", "failing_tool")
 
 
 class GateResult(Struct):
@@ -66,7 +66,7 @@ class Gate(Struct, frozen=True):
 
     def fails_on(self, type_: str, severity: Severity) -> bool:
         """A run too long to evaluate could hide any finding, so it fails every gate."""
-        if severity == "note" and type_ in _MAY_BE_HEALTHY:
+        if severity == "note" and type_ in MAY_BE_HEALTHY:
             return type_ in self.fail_on
         return bool(self.fail_on if type_ == TOO_LONG else {ANY, type_.lower()} & self.fail_on)
 

@@ -21,7 +21,7 @@ from capybara_collector.store.queries.stored_run import StoredRun
 
 _RETURN_STYLES = ("text", "promise")
 _SDK_SCOPE = "capybara"
-_SAID_BY_MODEL = ("thinking", "assistant", "call")
+SAID_BY_MODEL = ("thinking", "assistant", "call")
 _NAMED_ERROR = re.compile(r"(\w*(?:Error|Exception)): (.*)", re.DOTALL)
 _HOSTED_ID = re.compile(r"(srvtoolu|mcptoolu|ws|fs|ci|ig|mcp)_")
 _CLOUDS = {"azure": re.compile(r"\baz(ure|\.ai)"), "gemini": re.compile("gemini|gemma|google|gcp|vertex")}
@@ -203,7 +203,7 @@ def _turns(stored: StoredRun, tools: list[ToolUse]) -> Iterator[RecordedCall]:
         step, said = call.step, _parts(stored.outputs(call.content_span))
         failure = _failure(stored, call.spans, "") if step.failed and not said else None
         if not (said or failure) and position + 1 < len(calls):  # The next request repeats what was not recorded.
-            said = [part for part in recent(asked[position + 1]) if part.role in _SAID_BY_MODEL]
+            said = [part for part in recent(asked[position + 1]) if part.role in SAID_BY_MODEL]
             said = [each for part in said for each in _without_previews(part, step.span, unasked)]
         details = [stored.details(span).attributes for span in call.spans]
         address = " ".join(str(each.get(key, "")) for each in details for key in ("server.address", "llm.provider"))
@@ -241,7 +241,7 @@ def _reply(said: list[Part]) -> list[Part]:
     for part in said:
         if part.role in ("call", "result"):
             reply.append(replace(part, hosted=part.call_id in hosted))
-        elif part.role in _SAID_BY_MODEL:
+        elif part.role in SAID_BY_MODEL:
             reply.append(part)
         elif part.role == "output" and not calls:  # or else it repeats the arguments of an answering tool
             reply.append(Part("assistant", part.text))

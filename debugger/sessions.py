@@ -2,10 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby, islice
 
 from msgspec.structs import replace
 
-from capybara_collector.debugger.recording import RecordedCall, Recording, embeddings_of, record
+from capybara_collector.debugger.recording import (
+    SAID_BY_MODEL,
+    RecordedCall,
+    RecordedRun,
+    Recording,
+    embeddings_of,
+    record,
+)
 from capybara_collector.debugger.replay.fresh_values import same_prompt
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Step
@@ -15,6 +23,7 @@ from capybara_collector.store.reader import Reader, RunFilter, RunRow
 
 INSTANCE = "service.instance.id"
 MAX_SESSION_RUNS = 500
+_MAX_HISTORY = 400  # messages
 _MAX_PROGRAM_RUNS = 50  # A process that made more is a server, whose runs have nothing to do with each other.
 
 
@@ -38,7 +47,7 @@ def record_session(store: Reader, rows: Sequence[RunRow]) -> Recording:
     stored = {row.key: store.load(row.key) for row in sorted(every.values(), key=lambda row: row.start_ns)}
     parts = {key: (record if key in own else _context)(run, every[key].trace) for key, run in stored.items()}
     _drop_repeated_calls([(stored[key], part) for key, part in parts.items()])
-    return _joined(parts[rows[-1].key], list(parts.values()))
+    return _joined(parts[rows[-1].key], [_earlier_turns(list(parts.values())), *parts.values()])
 
 
 def _neighbours(store: Reader, row: RunRow) -> list[RunRow]:
@@ -84,6 +93,21 @@ def _drop_repeated_calls(parts: list[tuple[StoredRun, Recording]]) -> None:
         kept.update({id: each for id, each in found.items() if id not in kept})
         part.turns = [turn for turn in part.turns if turn.span not in repeated]
         part.tools = [use for use in part.tools if use.follows_a_turn or repeated.isdisjoint([use.turn, *use.spans])]
+
+
+def _earlier_turns(parts: list[Recording]) -> Recording:
+    """Rebuild, as context, the turns that are known only from the history in the first request."""
+    earlier = Recording("", [], [])
+    for first in islice((turn for part in parts for turn in part.turns), 1):
+        position = 0
+        for is_reply, group in groupby(first.asked[:_MAX_HISTORY], lambda part: part.role in SAID_BY_MODEL):
+            block, asked = list(group), first.asked[:position]
+            position += len(block)
+            if is_reply and asked and position < len(first.asked):
+                earlier.turns.append(RecordedCall(f"{first.span}-{position}", first.model, asked, block, context=True))
+                if asked[-1].role == "user":
+                    earlier.runs.append(RecordedRun("", asked[-1].text, context=True))
+    return earlier
 
 
 def _joined(main: Recording, parts: list[Recording]) -> Recording:

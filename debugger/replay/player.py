@@ -88,7 +88,8 @@ class Player:
         for use in recording.tools:
             self._by_turn[use.turn].append(use)
         self._by_call_id: dict[str, list[ToolUse | None]] = defaultdict(list)
-        self._known: set[str] = set()
+        # The program may begin with the neighbouring runs' messages as its history.
+        self._known = {part.text for turn in recording.turns if turn.context for part in (*turn.asked, *turn.reply)}
         self._by_told = {use.told: use for use in recording.tools if not (use.failure and mode.tests_fix)}
 
     @property

@@ -207,7 +207,9 @@ def _part(part: dict[str, Any], role: Role) -> ChatPart:
         return ChatPart("result", text, call_id, name, failed or kind == "tool-error" or True in marks)
     if kind in _THOUGHTS or part.get("thought") is True:
         thought = first(part, "content", "thinking", "text") or part.get("summary") or None
-        return ChatPart("thinking", result_of(thought)[0] if type(thought) is list else text_of(thought))
+        if type(thought) is list and all(type(each) is dict and "text" in each for each in thought):
+            thought = "\n".join(text_of(each["text"]) for each in thought)
+        return ChatPart("thinking", text_of(thought))
     if kind in _MEDIA:
         return ChatPart("media", _media(part))
     if isinstance(body := first(part, "content", "text", "refusal", "prompt.text"), str):

@@ -145,7 +145,8 @@ def test_a_caller_can_add_to_the_environment_and_stop_the_command(tmp_path):
 
     outcome, seen = asyncio.run(scenario())
     assert (outcome.status, len(outcome.runs)) == (128 + signal.SIGTERM, 1)
-    assert (seen["MINE"], seen["OTEL_RESOURCE_ATTRIBUTES"]) == ("1", "k=a%2Cb")
+    instance, own = seen["OTEL_RESOURCE_ATTRIBUTES"].split(",")
+    assert (seen["MINE"], instance.partition("=")[0], own) == ("1", "service.instance.id", "k=a%2Cb")
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ BLOCKS = [
 
 def player_of(folder, message, whole, **attributes):
     """A player of one model call, recorded as messages and perhaps also as the provider's whole reply."""
-    attributes |= {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(QUESTION)}
+    attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(QUESTION)} | attributes
     attributes |= {"gen_ai.output.messages": json.dumps(message)} | ({"raw": json.dumps(whole)} if whole else {})
     (folder / "run.jsonl").write_text(json.dumps({"run": "r", "span": "s", "kind": "llm", "attrs": attributes}))
     assert cli("import", "run.jsonl", cwd=folder).returncode == 0
@@ -81,6 +81,14 @@ def test_anthropics_own_tools_and_pauses_keep_their_kind(whole, tmp_path):
     finish = {"gen_ai.response.finish_reasons": "pause_turn"}
     reply = against(player_of(tmp_path, [{"role": "assistant", "content": BLOCKS}], whole, **finish), ask)
     assert ([block.to_dict() for block in reply.content], reply.stop_reason) == (BLOCKS, "pause_turn")
+
+
+def test_turns_that_were_not_stored_are_served_from_the_history(tmp_path):
+    history = [*QUESTION, {"role": "assistant", "content": "Which?"}, {"role": "user", "content": "a.py"}]
+    recorded = {"gen_ai.input.messages": json.dumps(history)}
+    player = player_of(tmp_path, [{"role": "assistant", "content": "Fixed."}], None, **recorded)
+    parts = [Part(each["role"], each["content"]) for each in history]
+    assert [player.turn_for(request).reply[0].text for request in (parts[:1], parts)] == ["Which?", "Fixed."]
 
 
 def test_geminis_api_is_served():

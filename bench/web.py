@@ -28,7 +28,7 @@ CLICKS = {
     "cost by user": ".tabs a[href*=user]",
     "compare": "#navigation a[href*=compare]",
 }
-PAGES = 120
+PAGES = 40
 _CLICK = """async (selector) => {
   const began = performance.now();
   if (selector) {

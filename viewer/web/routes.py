@@ -50,6 +50,7 @@ class ApiRequest(NamedTuple):
     body: bytes = b""
     user: str = ""  # empty if nobody is known
     can_write: bool = True
+    can_sign_out: bool = False
 
 
 class Api:
@@ -68,7 +69,9 @@ class Api:
             return await asyncio.to_thread(self._write, request)
         match request.path:
             case ["viewer"]:
-                return {"user": request.user, "can_write": request.can_write} | await self._read(_store_facts, request)
+                return {
+                    name: getattr(request, name) for name in ("user", "can_write", "can_sign_out")
+                } | await self._read(_store_facts, request)
             case ["runs"]:
                 return await self._read(run_list.list_runs, request)
             case ["session"]:

@@ -76,7 +76,7 @@ class WebServer:
             if request.content_type != "application/json":
                 raise RequestError(415, "send application/json")
             body = await _body(request)
-        asked = ApiRequest(request.method, path, request.query, body, user, self._can_write)
+        asked = ApiRequest(request.method, path, request.query, body, user, self._can_write, bool(self._login.tokens))
         return _json(200, await self._api.answer(asked))
 
     def _front_page(self, request: web.BaseRequest) -> web.Response:

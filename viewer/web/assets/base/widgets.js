@@ -11,11 +11,12 @@ const section = (title, ...body) => h("section", h("h2", title), body);
 const statusChip = ({ status }) => status !== "ok" && h(`span.chip.${status}`, status === "error" ? "failed" : "open");
 const failure = (error) => h("p.failure", { role: "alert" }, error.message, error.isPassing && " Trying again…");
 
+const isRecent = (date) => Math.abs(Date.now() - date) < 183 * 864e5; // so that its year goes without saying
+
 function when(iso) {
   if (!iso) return "";
   const date = new Date(iso);
-  const recent = Math.abs(Date.now() - date) < 183 * 864e5;
-  const detail = recent ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { year: "numeric" };
+  const detail = isRecent(date) ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" } : { year: "numeric" };
   return formatDate(date, { month: "short", day: "numeric", ...detail });
 }
 

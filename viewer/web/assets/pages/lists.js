@@ -1,19 +1,21 @@
 // What the lists of runs, problems and sessions share: rows that hold still, keys to move through them, and paging.
 
+const LISTS_KEPT = 8;
+
+const shownRows = new Map(); // by the state of each list, for Back
+
 // While a list is in use, its rows keep their places and are updated where they are, and new ones wait.
 // Returns each row with whether it has left the list.
 function steadyRows(state, isInUse, fresh, idOf, hasMore) {
-  const isHeld = isInUse && state.rows?.length && !state.isReleased;
-  if (!isHeld) {
-    state.keep({ rows: fresh, isReleased: false });
-    return { rows: fresh.map((row) => [row, false]) };
-  }
+  const before = isInUse && !state.isReleased && shownRows.get(state)?.length ? shownRows.get(state) : fresh;
   const freshById = new Map(fresh.map((row) => [idOf(row), row]));
-  const lastKept = state.rows.findLastIndex((row) => freshById.has(idOf(row)));
-  state.keep({ rows: state.rows.map((row) => freshById.get(idOf(row)) ?? row) });
+  const shown = before.map((row) => freshById.get(idOf(row)) ?? row);
+  keepRecent(shownRows, state, shown, LISTS_KEPT);
+  state.keep({ isReleased: false });
   // A row past the last that is still on this page may only have moved to the next.
-  const rows = state.rows.map((row, i) => [row, !freshById.has(idOf(row)) && (i < lastKept || !hasMore)]);
-  const held = new Set(state.rows.map(idOf));
+  const lastKept = shown.findLastIndex((row) => freshById.has(idOf(row)));
+  const rows = shown.map((row, i) => [row, !freshById.has(idOf(row)) && (i < lastKept || !hasMore)]);
+  const held = new Set(shown.map(idOf));
   const waiting = fresh.filter((row) => !held.has(idOf(row))).length;
   const isChanged = waiting > 0 || rows.some(([row, isGone], i) => isGone || (i < fresh.length && idOf(row) !== idOf(fresh[i])));
   return { rows, waiting, isChanged };

@@ -8,7 +8,11 @@ const PERIOD_FORMATS = {
 };
 const LABEL_ROOM = 0.16; // of a chart's width, for a deploy's name
 
-const periodTitle = (bar, period) => `${period === "week" ? "Week of " : ""}${formatDate(new Date(bar.from), PERIOD_FORMATS[period])}`;
+function periodTitle(bar, period) {
+  const date = new Date(bar.from);
+  return `${period === "week" ? "Week of " : ""}${formatDate(date, { ...PERIOD_FORMATS[period], ...(!isRecent(date) && { year: "numeric" }) })}`;
+}
+
 const timesOf = (bar) => ({ since: "", from: bar.from, until: bar.until });
 const deployLink = ({ a, b, service }, filters) => link({ page: "compare", a, b, service, environment: filters.environment });
 
@@ -34,7 +38,7 @@ function timeChart({ bars, period, deploys = [] }, filters, describe) {
   };
   const onkeydown = ({ key, target }) => ({ ArrowLeft: target.previousSibling, ArrowRight: target.nextSibling })[key]?.focus();
   const lines = h("svg", { viewBox: `0 0 ${bars.length} 1`, preserveAspectRatio: "none", "aria-hidden": true }, columns[0].points.map((_, n) => line(n)));
-  const ticks = [...new Set([0, bars.length > 4 ? bars.length >> 1 : 0, bars.length - 1])].map((i) =>
+  const ticks = [...new Set([0, bars.length > 4 && isRecent(new Date(bars[0].from)) ? bars.length >> 1 : 0, bars.length - 1])].map((i) =>
     h("span", { "--at": i / bars.length, "--for": 1 / bars.length }, periodTitle(bars[i], period)),
   );
   return h(
@@ -57,7 +61,7 @@ function deployMarks(bars, deploys, filters) {
   });
   return placed.map(({ deploy, at }, n) => {
     const title = `Deploy of ${`${deploy.service} ${deploy.name}`.trim()}, ${when(deploy.time)}. Compare it with the one before`;
-    const hasRoom = (placed[n + 1]?.at ?? Infinity) - at > LABEL_ROOM;
+    const hasRoom = at > LABEL_ROOM && (placed[n + 1]?.at ?? Infinity) - at > LABEL_ROOM;
     return h("span.deploy", { "--at": at }, h("a", { href: deployLink(deploy, filters), title, "aria-label": title }, hasRoom && deploy.name));
   });
 }

@@ -134,7 +134,7 @@ def test_a_problem_is_explained_and_muted(page, own_store):
     [top, *_] = said(own_store, "findings", "--group", "--since", "7d")
     with serving(own_store) as server:
         page.goto(f"{server.url}#page=problems")
-        expect(page.locator("td.of-runs").first).to_have_text(str(top["runs"]))
+        expect(page.locator("td.of-runs").first).to_have_text(f"{top['runs']} runs")
         expect(page.locator("td.of-share").first).to_have_text(f"{top['share']:.0%}")
         page.keyboard.press("j")
         page.keyboard.press("Enter")

@@ -30,11 +30,13 @@ def test_it_gates_its_own_runs_only(tmp_path):
     assert failed.returncode == 1, failed.stderr
     assert "the agent answered" in failed.stdout and "get_price" in failed.stdout
     assert "The gate failed: 1 improvised in 2 runs." in failed.stderr
-    assert len(json.loads((tmp_path / "out.sarif").read_text())["runs"][0]["results"]) == 1
+    results = json.loads((tmp_path / "out.sarif").read_text())["runs"][0]["results"]
+    assert [(each["ruleId"], each["level"]) for each in results] == [("improvised", "error"), ("gave_up", "note")]
 
     passed = execute(tmp_path, "--fail-on any --json", "good")
     report = json.loads(passed.stdout)
-    assert (passed.returncode, report["passed"], len(report["runs"]), report["findings"]) == (0, True, 1, [])
+    assert (passed.returncode, report["passed"], len(report["runs"]), report["failing"]) == (0, True, 1, 0)
+    assert [each["type"] for each in report["findings"]] == ["gave_up"]
     assert "the agent answered" in passed.stderr
 
 

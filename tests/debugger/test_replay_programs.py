@@ -98,6 +98,16 @@ def test_a_session_is_replayed_whole(desk):
     assert desk("replay", "chat-7", *AGENT, "traced", questions="A-1|A-3").returncode == 1
 
 
+def test_a_later_turns_case_is_judged_on_that_turn_alone(desk):
+    desk.record("traced", "session", questions="A-1|A-2")
+    agent = [*AGENT, "traced", "session"]
+    for folder, rejected, status in ("earlier", "A-1", 0), ("later", "A-2", 1):
+        assert desk("export", "latest", "--reject", rejected, "-o", folder, *agent).returncode == 0
+        [case] = desk.folder.glob(f"{folder}/case_*.json")
+        done = desk("check", str(case), *agent, questions="A-1|A-2")
+        assert (done.returncode, desk.refunded) == (status, False), done.stdout + done.stderr
+
+
 def test_azure_and_embeddings_are_served_with_no_key_and_go_live_with_one(desk):
     azure = {"AZURE_OPENAI_ENDPOINT": desk.url, "AZURE_OPENAI_API_KEY": shop.KEY}
     desk.record("traced", "azure", "embeds", **azure)

@@ -60,6 +60,8 @@ def test_an_unedited_replay_gives_the_recorded_answer(number, capture, store):
 
     async def replay():
         async with serving(player, read_messages, {}) as env:
+            wrapped = json.dumps({"tools": capture.truth["tool_calls"]}).encode()  # as an SDK announces them
+            (await asyncio.to_thread(urlopen, f"{env['CAPYBARA_REPLAY_URL']}/hello", wrapped)).close()
             return await asyncio.to_thread(
                 converse, env, system, question, through_the_sdk(env, capture.truth["secrets"])
             )

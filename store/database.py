@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from msgspec import Struct
-
+from capybara_collector.pipeline.model import Body
 from capybara_collector.pipeline.storage.location import Location
 
 Row = Sequence[Any]
@@ -39,20 +38,11 @@ class QueryLimits(NamedTuple):
         return names
 
 
-class BodyRecord(Struct, array_like=True, gc=False):
-    """A `Body` to be stored. Its signals are MessagePack already, since the writer never reads them."""
-
-    role: str
-    text: str | None
-    key: bytes
-    signals: bytes
-
-
 class Bodies(ABC):
     """Stores each distinct text once, and finds texts by their words. It works in its caller's transaction."""
 
     @abstractmethod
-    def store(self, bodies: Mapping[bytes, BodyRecord], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
+    def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
         """Insert those of these bodies and JSON values that are new, and return the id of every key."""
 
     @abstractmethod

@@ -5,7 +5,8 @@ The words are split here and not by the server's parser, so that they are the sa
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from capybara_collector.store.database import Bodies, BodyRecord, Database
+from capybara_collector.pipeline.model import Body
+from capybara_collector.store.database import Bodies, Database
 from capybara_collector.store.postgres.session import WORDS, locking
 from capybara_collector.store.schema.bodies import COLUMNS, DELETE_UNUSED, body_row, read_bodies
 from capybara_collector.store.schema.words import has_words, index_query, indexed
@@ -24,7 +25,7 @@ class PostgresBodies(Bodies):
     def __init__(self, db: Database) -> None:
         self._db = db
 
-    def store(self, bodies: Mapping[bytes, BodyRecord], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
+    def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
         db, keys = self._db, [*bodies, *values]
         if not keys:
             return {}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from xxhash import xxh3_128_digest
 
 from capybara_collector.pipeline.model import Body
-from capybara_collector.store.database import BodyRecord, Database
+from capybara_collector.store.database import Database
 from capybara_collector.store.schema import codec
 
 COLUMNS = ("key", "role", "signals", "text")
@@ -25,13 +25,13 @@ def value_key(json: bytes) -> bytes:
 
 
 def body_row(
-    key: bytes, bodies: Mapping[bytes, BodyRecord], values: Mapping[bytes, bytes]
+    key: bytes, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]
 ) -> tuple[tuple[bytes, str, bytes, bytes | None], str | None]:
     """The COLUMNS of the body or JSON value that has this key, and the text to search, if any."""
     if (body := bodies.get(key)) is None:
         return (key, _ATTRIBUTE, b"", codec.pack(values[key], _PACK_FROM)), None
     packed = None if body.text is None else codec.pack(body.text.encode(), _PACK_FROM)
-    return (key, body.role, body.signals, packed), None if body.role == "media" else body.text
+    return (key, body.role, codec.to_msgpack(body.signals), packed), None if body.role == "media" else body.text
 
 
 def read_bodies(db: Database, ids: Iterable[int]) -> dict[int, Body]:

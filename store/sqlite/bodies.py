@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from capybara_collector.store.database import Bodies, BodyRecord, Row
+from capybara_collector.pipeline.model import Body
+from capybara_collector.store.database import Bodies, Row
 from capybara_collector.store.schema.bodies import DELETE_UNUSED, body_row
 from capybara_collector.store.sqlite import bulk, index
 from capybara_collector.store.sqlite.connection import translated
@@ -24,7 +25,7 @@ class SqliteBodies(Bodies):
         self._keys, self._words = KeyIndex(self._db), index.Backlog(self._db)
         self._seen = IndexProgress()
 
-    def store(self, bodies: Mapping[bytes, BodyRecord], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
+    def store(self, bodies: Mapping[bytes, Body], values: Mapping[bytes, bytes]) -> dict[bytes, int]:
         with self._caught_up() as progress:
             ids = self._keys.find([*bodies, *values])
             unknown = [key for key, id in ids.items() if not id]
@@ -41,8 +42,7 @@ class SqliteBodies(Bodies):
                 progress.last_body += len(new)
                 self._keys.add(new, progress)
                 self._words.add(texts, progress)
-        ids |= new
-        return ids
+        return ids | new
 
     def has_many_unindexed(self) -> bool:
         return self._words.weight >= index.BACKLOG // 2

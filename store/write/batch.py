@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import count
 from operator import attrgetter
 
 from msgspec import Struct
 
-from capybara_collector.pipeline.model import Finding, Score, Step
-from capybara_collector.pipeline.storage.formats import STEP
+from capybara_collector.pipeline.model import Body, Finding, Score, Step
 from capybara_collector.pipeline.view import MessageRow, MessageTable, View
-from capybara_collector.store.database import BodyRecord
-from capybara_collector.store.schema.codec import to_json, to_msgpack
+from capybara_collector.store.schema.codec import to_json
 from capybara_collector.store.write.delta import DeltaEncoder, DeltaHeader
 
 
@@ -22,7 +19,7 @@ class SpanRecord(Struct, array_like=True, gc=False):
 
     trace: str
     own_run_id: str
-    outline: bytes  # its step, encoded as the store keeps it
+    step: Step
     resource: int
     delta: DeltaHeader | None
     inputs: list[int]  # only those after the base conversation, if `delta` names one
@@ -34,21 +31,16 @@ class SpanRecord(Struct, array_like=True, gc=False):
     dropped_attributes: int
 
 
-class WriteBatch(Struct, array_like=True, dict=True):
+class WriteBatch(Struct, array_like=True, gc=False):
     """Spans, findings and scores to write, with each resource, message and body listed once."""
 
     source: str
     records: list[SpanRecord]
     resources: list[bytes]
     messages: list[MessageRow[bytes]]  # each names its body by key
-    bodies: list[BodyRecord]
+    bodies: list[Body]
     findings: Sequence[Finding]
     scores: Sequence[Score] = ()
-
-    @cached_property
-    def steps(self) -> list[tuple[SpanRecord, Step]]:
-        """Each record with its step."""
-        return [(record, STEP.decode(record.outline)) for record in self.records]
 
     @classmethod
     def of(
@@ -71,7 +63,7 @@ class WriteBatch(Struct, array_like=True, dict=True):
             SpanRecord(
                 view.trace,
                 view.own_run_id,
-                STEP.encode(view.step),
+                view.step,
                 resource_at[id(view.resource)],
                 delta,
                 messages.positions(inputs),
@@ -85,6 +77,5 @@ class WriteBatch(Struct, array_like=True, dict=True):
             for view, (delta, inputs) in zip(views, encoded, strict=True)
         ]
         rows = messages.rows(attrgetter("key"))
-        bodies = [BodyRecord(each.role, each.text, each.key, to_msgpack(each.signals)) for each in messages.bodies()]
         valid = [score for score in scores if not score.fault]
-        return cls(source, records, [*map(to_json, resources.values())], rows, bodies, findings, valid)
+        return cls(source, records, [*map(to_json, resources.values())], rows, messages.bodies(), findings, valid)

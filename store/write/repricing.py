@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 from capybara_collector.pipeline.model import Cost, Step
-from capybara_collector.pipeline.storage.formats import STEP
 from capybara_collector.store.database import Database
 from capybara_collector.store.schema import codec
 from capybara_collector.store.write import outdated
 from capybara_collector.store.write.call_keys import index_stored_calls
-from capybara_collector.store.write.spans import packed_outline
+from capybara_collector.store.write.spans import outline_of
 
 _OUTLINES = "SELECT run, span, event, outline FROM spans WHERE run IN {rows}"
 
@@ -21,7 +20,7 @@ def changed_outlines(db: Database, runs: list[int], price: Callable[[Step], None
             before = step.cost
             price(step)
             if _dollars(step.cost) != _dollars(before):
-                rows.append((packed_outline(STEP.encode(step)), run, span, event))
+                rows.append((outline_of(step), run, span, event))
     return rows
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from capybara_collector.pipeline.model import Step
+from capybara_collector.pipeline.storage.formats import STEP
 from capybara_collector.store.database import Database, Row, greatest
 from capybara_collector.store.queries.clauses import row_of
 from capybara_collector.store.schema import codec
@@ -51,9 +52,9 @@ def write_spans(
     db.upsert("spans", _KEY + _REPLACED, rows, ", ".join(_KEY), _REPLACE)
 
 
-def packed_outline(outline: bytes) -> bytes:
-    """An encoded step as the column `outline` holds it."""
-    return pack(outline, _PACK_FROM)
+def outline_of(step: Step) -> bytes:
+    """A step as the column `outline` holds it."""
+    return pack(STEP.encode(step), _PACK_FROM)
 
 
 class _Rows:
@@ -64,23 +65,22 @@ class _Rows:
         self.uses: dict[int, set[bytes]] = defaultdict(set)  # the keys of each run's bodies
         self._messages = batch.messages
         self._resources = [*map(self._add_body, batch.resources)]
-        self._pending: list[tuple[int, SpanRecord, Step, bytes, dict[str, bytes], bytes, bytes]] = []
+        self._pending: list[tuple[int, SpanRecord, bytes, dict[str, bytes], bytes, bytes]] = []
         key_at = [key for key, *_ in batch.messages].__getitem__
-        for record, step in batch.steps:
+        for record in batch.records:
             run = runs[record.trace]
             used = self.uses[run]
             used.update(map(key_at, record.inputs), map(key_at, record.outputs), (self._resources[record.resource],))
             attributes, long = self._split_long(record.attributes)
-            events = record.events and self._add_body(record.events)
-            links = record.links and self._add_body(record.links)
-            if long or events or links:
-                used.update(filter(None, (*long.values(), events, links)))
-            self._pending.append((run, record, step, attributes, long, events, links))
+            events, links = self._add_body(record.events), self._add_body(record.links)
+            used.update(filter(None, (*long.values(), events, links)))
+            self._pending.append((run, record, attributes, long, events, links))
 
     def finished(self, ids: Mapping[bytes, int], key_mark: int, decoder: DeltaDecoder) -> Iterator[Row]:
         whole = [(ids[key], call_id, name, failed, score) for key, call_id, name, failed, score in self._messages]
         whole_at = whole.__getitem__
-        for run, record, step, attributes, long, events, links in self._pending:
+        for run, record, attributes, long, events, links in self._pending:
+            step = record.step
             end, tokens, digest = step.precedence
             inputs = [*map(whole_at, record.inputs)]
             if record.delta:
@@ -111,7 +111,7 @@ class _Rows:
                 text(step.service),
                 text(step.scope),
                 ids[self._resources[record.resource]],
-                packed_outline(record.outline),
+                outline_of(step),
                 attributes.decode(),
                 pack(to_msgpack(detail), _PACK_FROM),
                 key_mark,

@@ -91,7 +91,7 @@ class Writer:
             write_spans(db, batches, runs, key_mark, decoder)
             write_scores(db, [score for each in batches for score in each.scores], runs)
             self._write_findings([_finding_row(runs[f.trace], f) for each in batches for f in each.findings])
-            steps = ((runs[record.trace], step) for batch in batches for record, step in batch.steps)
+            steps = ((runs[record.trace], record.step) for batch in batches for record in batch.records)
             outdated.add(db, index_calls(db, steps).difference(runs.values()), _now_ms())
         self._decoder = decoder
         self._cache_steps(batches, touched, first_stamp)
@@ -145,9 +145,9 @@ class Writer:
                 whole[trace] = steps
                 self._cached_steps[key] = stamp, steps
         for batch in batches:
-            for record, step in batch.steps:
+            for record in batch.records:
                 if record.trace in whole:
-                    whole[record.trace].append(step)
+                    whole[record.trace].append(record.step)
         self._cache_size += len(whole) + sum(map(len, whole.values()))
         if self._cache_size > _MAX_CACHED_STEPS:
             self._cached_steps, self._cache_size = {}, 0
@@ -175,7 +175,7 @@ def _run_rows(batches: Sequence[WriteBatch], stamp: int) -> list[Row]:
             usable = source != "otlp" and own_id != LATEST and "\0" not in own_id and len(own_id) <= _LONGEST_OWN_ID
             origins[trace] = max(origins.get(trace, ("", "")), (own_id if usable else "", source))
             received[trace] += count
-        rooted.update([each.trace for each, step in batch.steps if not (step.parent or step.event)])
+        rooted.update([each.trace for each in records if not (each.step.parent or each.step.event)])
     now = _now_ms()
     due = {trace: now if trace in rooted else now + _OPEN_RUN_WAIT_MS for trace in received}
     return [(trace, *origin, due.get(trace), received[trace], stamp) for trace, origin in origins.items()]

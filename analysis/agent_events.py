@@ -23,6 +23,8 @@ def join_log_events(spans: dict[str, Step]) -> None:
     root = min((step for step in logged if not step.parent), key=lambda step: step.span, default=None)
     if root is None:
         spans[ROOT_SPAN] = replace(top, start=min(step.start for step in (top, *events)))
+    elif top.usage:  # the total from `codex exec --json`, of which the log has every call
+        del spans[ROOT_SPAN]
     else:
         failed = root.failed or (top.failed and top.end > root.end)
         spans[root.span] = replace(root, user=root.user or top.user, failed=failed)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from capybara_collector.analysis.answers import WORDING_LENGTH, answer_in, answer_length, has_plain_answer, question_in
 from capybara_collector.analysis.calls.across_runs import NONE_SHARED, SharedCalls, bill_once
+from capybara_collector.analysis.calls.billing_elsewhere import with_whole_bills
 from capybara_collector.analysis.calls.counting import Call, Totals, count_once, total
 from capybara_collector.analysis.calls.inferred import with_agents_told_apart
 from capybara_collector.analysis.calls.pairing import pair_tool_calls
@@ -23,7 +24,7 @@ class Run:
 
     def __init__(self, steps: Iterable[Step], shared: SharedCalls = NONE_SHARED) -> None:
         """With `shared`, a call that several runs describe is billed in only one."""
-        self.tree = with_agents_told_apart(Tree(steps))
+        self.tree = with_whole_bills(with_agents_told_apart(Tree(steps)))
         # False for a trace with nothing but plain spans, such as those of HTTP calls.
         self.is_agent_run = any(step.kind != "other" for step in self.tree.steps)
         calls = count_once(self.tree)

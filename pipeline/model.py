@@ -115,6 +115,9 @@ class Cost(Struct, array_like=True, frozen=True, gc=False):
     cache_read: float = 0.0
     cache_write: float = 0.0
     reported: bool = False  # the total is the source's own figure
+    per_search: float = 0.0  # the fee for a web search, if another span may yet show one
+    # For each of `Usage.iterations`, if there are any: its total and its three parts.
+    iterations: tuple[tuple[float, ...], ...] = ()
 
 
 class Step(Struct, array_like=True, gc=False):

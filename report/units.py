@@ -107,7 +107,8 @@ def why_unpriced(call: Step) -> str:
     if not call.model:
         return "its model was not recorded"
     models = dict.fromkeys([call.model, *(each.model for each in call.usage.iterations if each.model)])
-    return f"no price is known for {' or for '.join(models)}"
+    tier = " ".join(word for word in call.tier.split() if word != "us")
+    return f"no price is known for {' or for '.join(models)}" + (f" in the {tier} tier" if tier else "")
 
 
 def cost(of: Priced) -> str:

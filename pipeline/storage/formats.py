@@ -48,6 +48,8 @@ class StoredCost(Struct, array_like=True, gc=False):
     cache_read: float
     cache_write: float
     reported: bool
+    per_search: float = 0.0
+    iterations: tuple[tuple[float, ...], ...] = ()
 
 
 class StoredCue(Struct, array_like=True, gc=False):

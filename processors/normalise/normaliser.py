@@ -6,6 +6,7 @@ from functools import lru_cache
 from operator import methodcaller
 from typing import Any
 
+from capybara_collector.analysis.calls.billing_elsewhere import PAID_SEARCH
 from capybara_collector.analysis.calls.inferred import INFERRED
 from capybara_collector.pipeline.values import Attributes
 from capybara_collector.pipeline.view import View
@@ -15,6 +16,7 @@ from capybara_collector.processors.normalise.matching import RuleMatcher
 from capybara_collector.processors.normalise.rules import Mapping, combine
 from capybara_collector.processors.normalise.usage import read_usage
 from capybara_collector.processors.normalise.usage.models import read_models
+from capybara_collector.processors.normalise.usage.searches import is_paid_search
 
 _RESOURCE_FIELDS = ("session", "user", "project")
 
@@ -73,6 +75,8 @@ class SpanNormaliser:
             step.tool = step.call_id = ""
         elif not step.tool:
             step.tool = _AROUND_TOOL_NAME.sub("", step.name)
+        if step.call_id and is_paid_search(step.tool, step.call_id, attributes.values()):
+            step.signals[PAID_SEARCH] = True
         inputs, outputs = self._content.take(content, attributes, view) if content else ([], [])
         if view.events and not (inputs and outputs):
             from_events = [self._event_content(view, matcher, event.name, event.attributes) for event in view.events]

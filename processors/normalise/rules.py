@@ -13,7 +13,7 @@ from capybara_collector.pipeline.settings import Settings
 
 # Earlier conventions win when a span follows several.
 BUILT_IN = (
-    *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "mastra", "livekit"),
+    *("capybara", "helpers", "claude_code", "mcp", "langsmith", "spring_ai", "mastra", "livekit", "gemini_cli"),
     *("gen_ai", "openinference", "vercel_ai", "openllmetry", "cache_apart", "langfuse", "mlflow"),
     *("logfire_agents", "logfire", "google", "haystack", "monocle", "codex"),
 )

@@ -14,6 +14,7 @@ from capybara_collector.processors.price.rates import MILLION, SEARCHES, TOKEN_D
 _TOKENS = ("input", "output", "cache_read", "cache_write", "cache_write_1h", *TOKEN_DETAILS)
 # Anthropic's charge for `inference_geo: us`, on every kind of token. The catalogue does not have it.
 _US_ONLY = 1.1
+_OWN_PRICE = frozenset({"batch", "batches", "flex", "priority", "fast", "ultrafast"})
 
 
 def list_rates(model: str, provider: str, tier: str, seconds: int) -> Rates | None:
@@ -24,7 +25,10 @@ def list_rates(model: str, provider: str, tier: str, seconds: int) -> Rates | No
     # A seller that borrows another's list of models does not borrow its discounts.
     own = any(info is each for each in seller.models)
     words = re.findall("[a-z]+", tier.lower())
-    prices = info.get_prices(datetime.fromtimestamp(seconds, UTC), _variant(words) if own else None)
+    when = datetime.fromtimestamp(seconds, UTC)
+    prices = info.get_prices(when, _variant(words) if own else None)
+    if _OWN_PRICE.intersection(words) and vars(prices) == vars(info.get_prices(when)):
+        return None  # The tier is not listed, and the standard price may be several times too low or too high.
     return _rates(prices, _US_ONLY if "us" in words and seller.id == "anthropic" else 1.0)
 
 

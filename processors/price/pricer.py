@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from math import fsum, isclose
 
+from msgspec.structs import replace
+
 from capybara_collector.analysis.model_names import spellings
 from capybara_collector.pipeline.caches import BoundedCache
 from capybara_collector.pipeline.model import Cost, Step, Usage
@@ -47,6 +49,8 @@ class Pricer:
                 step.model, step.other_models = model, "\n".join(name for name in others if name != model)
             if rates:
                 estimate = self._of_iterations(step, usage, rates) if usage.iterations else rates.cost(usage)
+                if estimate and not step.outputs and (fee := rates.details.get("web_searches")):
+                    estimate = replace(estimate, per_search=fee)
         if not (step.cost and step.cost.reported):
             step.cost = estimate
         elif estimate:
@@ -75,10 +79,9 @@ class Pricer:
                 return None
             tokens = each.input, each.output, each.cache_read, each.cache_write, each.cache_write_1h
             costs.append(rates.cost(Usage(*tokens)))
-        total, fresh, read, write = map(
-            fsum, zip(*[(c.total, c.input, c.cache_read, c.cache_write) for c in costs], strict=True)
-        )
-        return Cost(total, fresh, read, write)
+        parts = tuple((each.total, each.input, each.cache_read, each.cache_write) for each in costs)
+        total, fresh, read, write = map(fsum, zip(*parts, strict=True))
+        return Cost(total, fresh, read, write, iterations=parts[1:])
 
     def _rates(self, model: str, others: str, provider: str, tier: str, slot: int) -> tuple[str, Rates | None]:
         key = model, others, provider, tier, slot

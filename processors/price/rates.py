@@ -79,4 +79,6 @@ def with_parts(reported: Cost, estimate: Cost) -> Cost:
     if estimate.total <= 0:
         return reported
     scale = reported.total / estimate.total
-    return Cost(reported.total, estimate.input * scale, estimate.cache_read * scale, estimate.cache_write * scale, True)
+    fresh, read, write = estimate.input * scale, estimate.cache_read * scale, estimate.cache_write * scale
+    iterations = tuple(tuple(dollars * scale for dollars in each) for each in estimate.iterations)
+    return Cost(reported.total, fresh, read, write, True, iterations=iterations)

@@ -8,7 +8,7 @@ _PARTS = ("input_usd", "cache_read_usd", "cache_write_usd")
 _INPUT = f"({' + '.join(_PARTS)})"
 
 SUMS = {
-    "calls": "COUNT(*)",
+    "calls": "COUNT(NULLIF(kind, 'advisor'))",  # an advisor runs within a call
     "unpriced_calls": "COUNT(*) - COUNT(cost_usd)",
     **{name: f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in _TOKENS},
     "priced_usd": "COALESCE(SUM(cost_usd), 0)",

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from capybara_collector.analysis.calls.across_runs import NONE_SHARED
+from capybara_collector.analysis.calls.advisors import by_model
 from capybara_collector.analysis.calls.counting import Call
 from capybara_collector.analysis.feedback import without_late_feedback
 from capybara_collector.analysis.run import Run
@@ -156,6 +157,7 @@ class Summaries:
     def _add_calls(self, key: int, run: Run) -> None:
         metered = run.own_llm_calls + [call for call in run.billed if call.step.kind != "llm"]
         delegated = _delegated(run)
+        metered = [part for call in metered for part in by_model(call)]
         self._metered += [_metered_row(key, at, call, call.owner in delegated) for at, call in enumerate(metered)]
         for at, tool in enumerate(run.tool_calls, len(metered)):
             end = tool.step.end if tool.call else tool.time
@@ -180,9 +182,10 @@ def _delegated(run: Run) -> set[str]:
 
 def _metered_row(key: int, position: int, call: Call, by_subagent: bool) -> Row:
     step = call.step
+    kind = "advisor" if call.is_advisor else step.kind
     usage, cost = (step.usage or _NO_USAGE, step.cost) if call.billed else (_NO_USAGE, None)
     return (
-        *(key, position, step.kind, step.span, text(step.model), step.start, step.end, +step.failed, 0),
+        *(key, position, kind, step.span, text(step.model), step.start, step.end, +step.failed, 0),
         *(+call.billed, +by_subagent, text(step.provider)),
         *(count(usage.input), count(usage.cache_read), count(usage.cache_write), count(usage.output)),
         *((cost.total, cost.input, cost.cache_read, cost.cache_write) if cost else (None, None, None, None)),

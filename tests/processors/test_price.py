@@ -197,6 +197,8 @@ def test_the_arithmetic_agrees_with_the_price_library(named, counts, seconds, ti
     )
     if rates := list_rates(model, provider, tier, seconds):
         assert rates.cost(usage).total == pytest.approx(float(expected.total_price))
+    elif tier and (standard := list_rates(model, provider, "", seconds)):  # the library falls back on that
+        assert standard.cost(usage).total == pytest.approx(float(expected.total_price))
     else:
         assert expected.model_price.input_mtok is expected.model_price.output_mtok is None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from capybara_collector.analysis.calls.billing_elsewhere import REPEATS_REPLY
 from capybara_collector.pipeline.jsontext import structure, text_of
 from capybara_collector.pipeline.model import Cost, Step, Usage
 from capybara_collector.pipeline.values import Attributes
@@ -36,15 +37,20 @@ _TIER_FIELDS = ("tier", "speed", "region")
 _NOT_NEWS = frozenset({"cache_within", *_TIER_FIELDS})
 _PRICED_TIER = re.compile(r"batch|flex|priority|ultrafast|fast|\bus\b")
 _SHORTEST_REPLY = 30
+_WRITTEN = re.compile(r"llm\.output_messages\..*\.(?:content|arguments)")
+_MOST_CHARACTERS_PER_TOKEN = 10
 
 
 def read_usage(step: Step, found: dict[str, Any], places: UsagePlaces, attributes: Attributes, is_call: bool) -> None:
     """Set the step's usage, tier and reported cost. `found` holds what the mapping rules found.
 
-    Only a model call's replies are searched, since the spans above it repeat them.
+    The spans above a model call repeat its reply, which is read there only for what the call's own span may lack.
     """
     if not is_call and _RULE_NAMES.isdisjoint(found):
-        return
+        if step.event or not (reply := _surcharged_reply(places, attributes)):
+            return
+        step.model = step.model or replies.model_name_in(reply)
+        step.signals[REPEATS_REPLY] = is_call = True
     stated = {name: found[rule] for rule, name in _RULES.items() if rule in found}
     if "cache_apart" in found:
         stated["cache_apart"] = True
@@ -72,6 +78,19 @@ def read_usage(step: Step, found: dict[str, Any], places: UsagePlaces, attribute
     # Libraries write a cost of zero where they know no price, and work it out from bad counts too.
     if "cost" in stated and not reading.problem and (dollars := _dollars(stated["cost"])):
         step.cost = Cost(dollars, reported=True)
+    elif "claude_agent_sdk" in step.scope and step.usage and _is_from_stream_start(step.usage, attributes):
+        step.usage_problem = "its output count is from the start of a stream, and is too low for its reply"
+
+
+def _surcharged_reply(places: UsagePlaces, attributes: Attributes) -> str:
+    """A reply that the span passes on, if it has a surcharge that Langfuse leaves out of the model call's own span."""
+    texts = (text_of(attributes[key]) for key in places.replies if key.startswith("langfuse."))
+    return next(filter(replies.is_one_surcharged_reply, texts), "")
+
+
+def _is_from_stream_start(usage: Usage, attributes: Attributes) -> bool:
+    said = (value for key, value in attributes.items() if _WRITTEN.match(key))
+    return sum(len(text_of(value)) for value in said) > usage.output * _MOST_CHARACTERS_PER_TOKEN
 
 
 def _read_reply(step: Step, text: str, is_metadata: bool) -> list[Counts]:

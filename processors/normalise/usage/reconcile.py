@@ -151,7 +151,7 @@ def _with_details(usage: Usage, counts: dict[str, int], problem: str) -> tuple[U
 
 def _with_iterations(usage: Usage, problem: str, listed: list[dict[str, Any]]) -> tuple[Usage, str]:
     """Anthropic's own counts cover only the turns of the model that was asked, not an advisor's or a compaction."""
-    is_turn = [each.get("type") in ("message", "fallback_message", None) for each in listed]
+    is_turn = [_is_turn(each, usage) for each in listed]
     if is_turn == [True]:
         return usage, problem
     iterations = [] if any(is_turn) else [_iteration("", usage)]
@@ -164,6 +164,14 @@ def _with_iterations(usage: Usage, problem: str, listed: list[dict[str, Any]]) -
         return usage, problem
     sums = [sum(getattr(each, field) for each in iterations) for field in Iteration.__struct_fields__[1:]]
     return Usage(sums[0], sums[1], sums[2], sums[3], sums[4], usage.details, tuple(iterations)), problem
+
+
+def _is_turn(iteration: dict[str, Any], usage: Usage) -> bool:
+    """Whether the call's own counts cover it. One of an unknown type is covered if it repeats them."""
+    kind = iteration.get("type")
+    if kind in ("advisor_message", "compaction"):
+        return False
+    return kind in ("message", "fallback_message", None) or iteration.get("output_tokens") == usage.output
 
 
 def _iteration(model: Any, usage: Usage) -> Iteration:

@@ -15,6 +15,7 @@ IS = r"""["']?\s{0,3}[:=]\s{0,3}"""  # between a key and its value
 _USAGE = re.compile(rf"sage(?<=[uU]sage)(?:_?[mM]etadata|_?[dD]etails)?{IS}(?:[\w.]{{1,80}} ?)?(?=[{{(])")
 _TIER = re.compile(rf"""ervice_?[tT]ier{IS}["'](\w{{1,40}})""")
 _ID = re.compile(rf"""id(?<=\Wid){IS}["']((?:chatcmpl-|resp_|msg_|gen-)[\w-]{{1,200}})["']""")
+_MODEL_NAME = re.compile(rf"""model_name{IS}["']([^"']{{1,200}})["']""")
 _GEMINI_ID = re.compile(rf"""response(?<=\Wresponse)_?[iI]d{IS}["']([\w-]{{8,200}})["']""")
 _PROVIDERS_KEY = re.compile(rf"(?:model_?(?:name|version|id)?|_reason|Reason|role|content|choices|candidates){IS}")
 # Brackets, nested as deeply as a usage object's are.
@@ -25,6 +26,10 @@ _REPR_TOKEN = re.compile(
 )
 _AS_JSON = {"None": "null", "undefined": "null", "True": "true", "False": "false", "=": ":", ")": "}"}
 _AS_JSON |= {word: word for word in ("null", "true", "false")}
+_SURCHARGES = [
+    (key, re.compile(key + IS + value))
+    for key, value in (("iterations", r"\[\s*\{"), ("speed", "[\"']fast"), ("inference_geo", "[\"']us"))
+]
 _MAX_OBJECT = 20_000
 # A stream states its input in its first event and the rest in its last.
 _LAST_OBJECTS = 3
@@ -77,6 +82,17 @@ def is_providers(text: str) -> bool:
 def tier_in(text: str) -> str:
     """The service tier that the text names last. A stream's first events repeat the one that was asked for."""
     return tiers[-1] if (tiers := _TIER.findall(text)) else ""
+
+
+def is_one_surcharged_reply(text: str) -> bool:
+    """Whether the text holds a single reply, which was run in fast mode, in a region or in several passes."""
+    is_surcharged = any(word in text and pattern.search(text) for word, pattern in _SURCHARGES)
+    return is_surcharged and len(set(_ID.findall(text))) == 1
+
+
+def model_name_in(text: str) -> str:
+    """The model that LangChain names in a reply's metadata, however deeply that is nested."""
+    return match[1] if (match := _MODEL_NAME.search(text)) else ""
 
 
 def id_in(text: str) -> str:

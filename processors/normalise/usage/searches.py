@@ -1,6 +1,7 @@
 """Counts the searches that a provider ran and bills, where a reply lists them and its usage does not."""
 
 import re
+from collections.abc import Iterable
 
 from capybara_collector.processors.normalise.usage.replies import IS
 
@@ -13,6 +14,12 @@ _ITEM = re.compile(rf"""type{IS}["'](web|file)_search_call["']""")
 _LISTED = re.compile(r"(?:^|, ?)(web|file)_search(?=,|$)")  # OpenLIT lists only the kinds of the calls
 _NAME = re.compile(rf"""[nN]ame{IS}["']web_search["']""")
 _FREE = re.compile(rf"""type{IS}["'](?:open_page|find|find_in_page|web_search_tool_result_error)["']""")
+
+
+def is_paid_search(tool: str, call_id: str, values: Iterable[object]) -> bool:
+    """Whether a tool span, whose attributes have these values, is a web search that the provider ran and bills."""
+    is_hosted = call_id.startswith("ws_") or (call_id.startswith("srvtoolu_") and tool.startswith("web_search"))
+    return is_hosted and not any(type(value) is str and _FREE.search(value) for value in values)
 
 
 def searches_in(text: str, model: str) -> dict[str, int]:

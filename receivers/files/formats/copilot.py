@@ -13,7 +13,6 @@ from capybara_collector.receivers.files.formats.values import (
     number_of,
     object_of,
     objects_of,
-    time_of,
     word_of,
 )
 from capybara_collector.receivers.files.sessions.log import SessionLog
@@ -62,7 +61,6 @@ class CopilotLog(SessionLog):
         self._models: dict[Thread, str] = {}
         self._unmetered: dict[ModelResponse, int] = {}  # with their output tokens, which older versions give alone
         self._counted: dict[str, Counter[str]] = defaultdict(Counter)  # tokens and requests, by model
-        self._time = 0
 
     @staticmethod
     def recognises(record: Record) -> bool:
@@ -76,7 +74,7 @@ class CopilotLog(SessionLog):
         if (kind := word_of(record, "type")) in _IGNORED:
             return
         data = object_of(record, "data")
-        time = self._time = time_of(record, "timestamp") or self._time + 1
+        time = self.time_of_line(record)
         if kind == "session.start":
             self._begin(data, time)
         if not self._root:
@@ -95,7 +93,7 @@ class CopilotLog(SessionLog):
             raise BadRecordError('"sessionId" is missing')
         origin = SpanOrigin(COPILOT_CLI.name, "copilot-cli", word_of(data, "copilotVersion"))
         project = project_of(word_of(object_of(data, "context"), "cwd"))
-        self._root = Thread(session, ROOT, origin, project, min(time_of(data, "startTime") or time, time))
+        self._root = Thread(session, ROOT, origin, project, min(self.time_in(data, "startTime") or time, time))
         self._unmetered, self._counted = {}, defaultdict(Counter)
 
     def _event(self, thread: Thread, kind: str, data: Record, agent: str, time: int) -> None:

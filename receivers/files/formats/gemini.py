@@ -13,7 +13,6 @@ from capybara_collector.receivers.files.formats.values import (
     object_of,
     objects_of,
     problem_of,
-    time_of,
     word_of,
 )
 from capybara_collector.receivers.files.sessions import genai
@@ -54,7 +53,6 @@ class GeminiLog(SessionLog):
     agent = GEMINI_CLI
 
     _thread: Thread | None = None
-    _time = 0
 
     @staticmethod
     def recognises(record: Record) -> bool:
@@ -81,7 +79,7 @@ class GeminiLog(SessionLog):
         session, path = word_of(header, "sessionId"), self.source.path and self.source.path.absolute()
         if self._thread and session in (self._thread.run, self._thread.id.removeprefix("agent-")):
             return
-        self._time = start = time_of(header, "startTime")
+        self.time = start = self.time_in(header, "startTime")
         parent = _parent_session(path) if header.get("kind") == "subagent" else ""
         project = _project(path) or project_of(text_of(next(iter(header.get("directories") or ()), "")))
         root = Thread(parent or session, ROOT, SpanOrigin(GEMINI_CLI.name, "gemini-cli"), project, start)
@@ -90,7 +88,7 @@ class GeminiLog(SessionLog):
     def _message(self, message: Record) -> None:
         if not (thread := self._thread):
             raise BadRecordError('the first line, with "sessionId" and "projectHash", is missing')
-        time = self._time = time_of(message, "timestamp") or self._time + 1
+        time = self.time_of_line(message)
         kind, own, content = word_of(message, "type"), word_of(message, "id") or str(time), message.get("content")
         thread.start = thread.start or time
         if kind in ("gemini", "model"):
@@ -129,7 +127,7 @@ class GeminiLog(SessionLog):
         results = [genai.result_in(part) for part in genai.parts_in(call.get("result"))]
         text = "\n".join(text for text, _ in results if text) or text_of(call.get("resultDisplay"))
         failed = status in ("error", "cancelled") or any(failed for _, failed in results)
-        ended = self.recorder.result(response.thread, own, text, failed, time_of(call, "timestamp") or time)
+        ended = self.recorder.result(response.thread, own, text, failed, self.time_in(call) or time)
         if ended and (agent := word_of(call, "agentId")):
             self.recorder.changed(ended.returned_subagent(agent))
 

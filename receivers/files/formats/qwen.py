@@ -10,7 +10,7 @@ from capybara_collector.pipeline.storage.userfiles import read_json
 from capybara_collector.receivers.files.batch_builder import SpanOrigin
 from capybara_collector.receivers.files.coding_agent import CodingAgent, folders_in
 from capybara_collector.receivers.files.format import Source
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, time_of, word_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, word_of
 from capybara_collector.receivers.files.sessions import genai
 from capybara_collector.receivers.files.sessions.log import SessionLog, beside
 from capybara_collector.receivers.files.sessions.parts import call_part, project_of, reply_parts, text_part
@@ -55,7 +55,6 @@ class QwenLog(SessionLog):
         self._threads: dict[tuple[str, str], Thread] = {}
         self._latest: dict[Thread, ModelResponse] = {}
         self._model = ""
-        self._time = 0
 
     @staticmethod
     def recognises(record: Record) -> bool:
@@ -67,7 +66,7 @@ class QwenLog(SessionLog):
     def read(self, record: Record) -> None:
         if not word_of(record, "sessionId"):
             raise BadRecordError('"sessionId" is missing')
-        time = self._time = time_of(record, "timestamp") or self._time + 1
+        time = self.time_of_line(record)
         original = word_of(object_of(record, "forkedFrom"), "sessionId")
         if original and beside(self.source.path, f"{original}.jsonl"):
             return

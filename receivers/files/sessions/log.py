@@ -7,7 +7,7 @@ from pathlib import Path
 
 from capybara_collector.pipeline.jsontext import dumps, structure
 from capybara_collector.receivers.files.format import JsonFormat, Source
-from capybara_collector.receivers.files.formats.values import Record, problem_of, word_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, problem_of, time_of, word_of
 from capybara_collector.receivers.files.sessions.parts import split_prompt, text_part
 from capybara_collector.receivers.files.sessions.spans import Incident, ModelResponse, Thread, ToolExecution
 
@@ -134,6 +134,21 @@ class SessionLog(JsonFormat):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.recorder = Recorder(source)
+        self.time = 0  # of the latest line
+
+    def time_in(self, record: Record, key: str = "timestamp") -> int:
+        """The time under this key, or 0 if it cannot be read. A placeholder, as in a scrubbed log, is no problem."""
+        try:
+            return time_of(record, key)
+        except BadRecordError as error:
+            if any(map(str.isdigit, str(record[key]))):
+                self.source.report(self.source.cursor.line, f"{error}; a neighbouring line's time was used")
+            return 0
+
+    def time_of_line(self, line: Record, step: int = 1) -> int:
+        """The line's time. If it has none, that is just after the line before, or else the log's first time."""
+        self.time = self.time_in(line) or (self.time + step if self.time else _first_time(self.source.path) or step)
+        return self.time
 
     def skip(self, kind: str, known: Iterable[str] = ()) -> None:
         """Pass over a line. It is counted unless its type is `known` to hold nothing that a run needs."""
@@ -145,6 +160,14 @@ class SessionLog(JsonFormat):
 
     def forget_changes(self) -> None:
         self.recorder.forget_changes()
+
+
+def _first_time(path: Path | None) -> int:
+    for line in lines_with(path, '"timestamp"') if path and path.is_file() else ():
+        with suppress(BadRecordError):
+            if time := time_of(line, "timestamp"):
+                return time
+    return 0
 
 
 def beside(path: Path | None, *names: str) -> bool:

@@ -6,7 +6,7 @@ from capybara_collector.receivers.files.formats import values
 from capybara_collector.receivers.files.formats.claude import messages
 from capybara_collector.receivers.files.formats.claude.location import CLAUDE_CODE
 from capybara_collector.receivers.files.formats.claude.threads import Threads
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, time_of, word_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, word_of
 from capybara_collector.receivers.files.sessions.log import SessionLog
 from capybara_collector.receivers.files.sessions.parts import text_part
 from capybara_collector.receivers.files.sessions.spans import ROOT, Thread
@@ -33,7 +33,6 @@ class ClaudeLog(SessionLog):
         self._threads = Threads(source.path, source.deduplicator)
         self._commands: dict[Thread, tuple[str, bool]] = {}  # the last since the model spoke, and whether it printed
         self._is_copying = False
-        self._time = 0
 
     @staticmethod
     def recognises(record: Record) -> bool:
@@ -44,7 +43,7 @@ class ClaudeLog(SessionLog):
         if kind in ("user", "assistant") or (kind == "system" and record.get("subtype") in _INCIDENTS):
             if not word_of(record, "sessionId"):
                 raise BadRecordError('"sessionId" is missing')
-            time = self._time = time_of(record, "timestamp") or self._time + 1
+            time = self.time_of_line(record)
             self._is_copying = self._threads.is_copy(record, time)
             if not self._is_copying:
                 self._message(record, time)
@@ -86,7 +85,7 @@ class ClaudeLog(SessionLog):
             } if call := self.recorder.calls.get((session, spawner)):
                 if self._threads.has_own_log(session, agent):
                     return
-                time = time_of(inner, "timestamp") or time_of(line, "timestamp") or self._time
+                time = self.time_in(inner) or self.time_in(line) or self.time
                 thread = self._message(line | inner | {"isSidechain": True, "agentId": agent}, time)
                 thread.parent, thread.name = spawner, call.argument("subagent_type") or thread.name
                 thread.prompt = thread.prompt or call.argument("prompt")
@@ -99,7 +98,7 @@ class ClaudeLog(SessionLog):
                     return
                 is_meta = queued.get("isMeta") or queued.get("commandMode", "prompt") != "prompt"
                 message = {"type": "user", "message": {"content": prompt}, "isMeta": is_meta}
-                self._message(line | message, time_of(line, "timestamp") or self._time)
+                self._message(line | message, self.time_in(line) or self.time)
 
     def _assistant(self, thread: Thread, line: Record, blocks: list[Record], time: int) -> None:
         message, request = object_of(line, "message"), word_of(line, "requestId")

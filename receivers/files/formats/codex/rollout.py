@@ -9,7 +9,7 @@ from capybara_collector.receivers.files.coding_agent import CodingAgent, folders
 from capybara_collector.receivers.files.format import Source
 from capybara_collector.receivers.files.formats.codex import lineage
 from capybara_collector.receivers.files.formats.codex.conversation import Conversation
-from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, time_of, word_of
+from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, word_of
 from capybara_collector.receivers.files.sessions.log import SessionLog
 from capybara_collector.receivers.files.sessions.parts import project_of
 from capybara_collector.receivers.files.sessions.spans import ROOT, Thread
@@ -46,14 +46,14 @@ class CodexLog(SessionLog):
         self._conversation: Conversation | None = None
         self._meta: Record = {}
         self._history: lineage.CopiedHistory | None = None
-        self._time = self._time_of_header = 0
+        self._time_of_header = 0
 
     @staticmethod
     def recognises(record: Record) -> bool:
         return ("payload" in record and record.get("type") in _LINES) or _is_early_header(record)
 
     def read(self, record: Record) -> None:
-        time = self._time = time_of(record, "timestamp") or self._time + 1000
+        time = self.time_of_line(record, 1000)
         kind, payload = word_of(record, "type"), object_of(record, "payload")
         if kind == "session_meta" or _is_early_header(record):
             return self._begin(payload or record, time)

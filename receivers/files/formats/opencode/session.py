@@ -79,7 +79,10 @@ class Session:
             if message.get("role") == "assistant":
                 self._reply(message, parts, time)
             else:
-                self._prompt(parts, time)
+                # The earliest versions have the prompt only in the message's summary.
+                summary = message.get("summary")
+                body = summary.get("body") if type(summary) is dict else None
+                self._prompt(parts or [{"type": "text", "text": body}], time)
         except Exception as error:
             self._source.report(0, f"a message was left out: {problem_of(error)}")
 

@@ -13,7 +13,7 @@ from capybara_collector.receivers.files.format import JsonFormat
 from capybara_collector.receivers.files.formats.opencode.session import OPENCODE, Session
 from capybara_collector.receivers.files.formats.values import BadRecordError, Record, object_of, objects_of, word_of
 
-_PIECE = re.compile(r"(.*?)(?:^|/)(message|part)/([\w-]+)/[^/]+\.json")
+_PIECE = re.compile(r"(.*?)(?:^|/)(message|part)/(?:([\w-]+)/)?[^/]+\.json")
 _SAFE_NAME = re.compile(r"[\w-]{1,128}")
 _OWNER = re.compile(rb'"sessionID":\s*"([\w-]+)"')
 
@@ -40,6 +40,42 @@ def _owner(part: str) -> str:
         return ""
 
 
+def _loose_parts(folder: Path) -> dict[str, list[Path]]:
+    """The parts that lie directly in this folder, as the earliest versions kept them, by their messages' ids."""
+    try:
+        return _index_of_parts(folder, folder.stat().st_mtime_ns)
+    except OSError:
+        return {}
+
+
+@lru_cache(maxsize=4)
+def _index_of_parts(folder: Path, modified: int) -> dict[str, list[Path]]:
+    """`modified` is only part of the cache's key."""
+    parts: dict[str, list[Path]] = {}
+    for path in sorted(folder.glob("*.json")):
+        with suppress(CapybaraError, OSError):
+            if isinstance(part := read_json(path), dict):
+                parts.setdefault(str(part.get("messageID")), []).append(path)
+    return parts
+
+
+def _session_with_loose_part(storage: str, path: Path) -> str:
+    with suppress(CapybaraError, OSError):
+        if isinstance(part := read_json(path), dict):
+            return str(part.get("sessionID") or _sessions_of_messages(storage).get(str(part.get("messageID")), ""))
+    return ""
+
+
+@lru_cache(maxsize=4)
+def _sessions_of_messages(storage: str) -> dict[str, str]:
+    sessions = {}
+    for path in Path(storage).glob("message/*/*.json"):
+        with suppress(CapybaraError, OSError):
+            if isinstance(message := read_json(path), dict):
+                sessions[str(message.get("id"))] = path.parent.name
+    return sessions
+
+
 class OpenCodeFiles(JsonFormat):
     title = "an OpenCode session"
     typical_keys = "projectID messageID providerID modelID"
@@ -54,6 +90,8 @@ class OpenCodeFiles(JsonFormat):
         storage, kind, folder = piece.groups()
         if not os.path.isdir(os.path.join(storage, "session")):  # noqa: PTH112, PTH118
             return None
+        if not folder:
+            return _session_file(storage or ".", _session_with_loose_part(storage or ".", Path(path)))
         return _session_file(storage or ".", folder if kind == "message" else _owner(path))
 
     @staticmethod
@@ -87,7 +125,8 @@ class OpenCodeFiles(JsonFormat):
         messages = list(self._objects_in(storage / "message" / own))
         for message in sorted(messages, key=lambda each: str(object_of(each, "time").get("created"))):
             name = word_of(message, "id")
-            session.read(message, list(self._objects_in(storage / "part" / name)) if _SAFE_NAME.fullmatch(name) else [])
+            parts = list(self._objects_in(storage / "part" / name)) if _SAFE_NAME.fullmatch(name) else []
+            session.read(message, parts or list(map(self._object, _loose_parts(storage / "part").get(name, ()))))
         return session
 
     def _parent_of(self, storage: Path, session: str) -> str:

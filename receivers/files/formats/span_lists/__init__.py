@@ -17,6 +17,8 @@ class SpanList(JsonFormat):
 
     @staticmethod
     def recognises(record: Record) -> bool:
+        if _is_metric(record):
+            return True
         return is_span(Fields(record)) or any(is_span(Fields(span), record) for span in _first_span(record))
 
     @staticmethod
@@ -24,6 +26,8 @@ class SpanList(JsonFormat):
         return any(nearly_a_span(Fields(span)) for span in (record, *_first_span(record)))
 
     def read(self, record: Record) -> None:
+        if _is_metric(record):
+            return
         if not _first_span(record):
             add_span(self.source.builder, record)
             return
@@ -52,6 +56,11 @@ class Jaeger(SpanList):
 
     def _completed(self, span: Record, trace: Record) -> Record:
         return span | {"process": span.get("process") or object_of(trace, "processes").get(str(span.get("processID")))}
+
+
+def _is_metric(record: Record) -> bool:
+    """Exporters to a file or the console, such as Copilot CLI's, write their metrics among the spans."""
+    return "dataPoints" in record or "resource_metrics" in record or "scopeMetrics" in record
 
 
 def _first_span(trace: Record) -> list[Record]:

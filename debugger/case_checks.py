@@ -9,7 +9,8 @@ from capybara_collector.debugger.blind_spots import READS_USAGE, blind_spots
 from capybara_collector.debugger.cases import TOOL_RESULT_TYPES, Case
 from capybara_collector.debugger.expectations import given_answer
 from capybara_collector.debugger.golden import Divergence, FindingKey, values_in
-from capybara_collector.debugger.recording import ToolUse, tool_uses
+from capybara_collector.debugger.recorder import tool_uses
+from capybara_collector.debugger.recording import ToolUse
 from capybara_collector.debugger.replay.report import Replay
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.store.queries.stored_run import StoredRun

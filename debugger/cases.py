@@ -10,7 +10,8 @@ from capybara_collector.debugger.expectations import Expectations
 from capybara_collector.debugger.gate import MAY_BE_HEALTHY
 from capybara_collector.debugger.golden import FindingKey, finding_keys
 from capybara_collector.debugger.judge_questions import JUDGES
-from capybara_collector.debugger.recording import Part, RecordedCall, Recording, final_answer
+from capybara_collector.debugger.recorder import final_answer
+from capybara_collector.debugger.recording import Part, RecordedCall, Recording
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.limits import TOO_LONG
 from capybara_collector.store.queries.stored_run import StoredRun

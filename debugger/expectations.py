@@ -10,7 +10,8 @@ from capybara_collector.analysis.answers import answer_in, has_plain_answer
 from capybara_collector.analysis.calls.run_failure import outer_spans
 from capybara_collector.analysis.calls.tool_aliases import same_tool
 from capybara_collector.debugger.golden import Divergence
-from capybara_collector.debugger.recording import ToolUse, final_answer
+from capybara_collector.debugger.recorder import final_answer
+from capybara_collector.debugger.recording import ToolUse
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.jsontext import dumps, structure
 from capybara_collector.store.queries.stored_run import StoredRun

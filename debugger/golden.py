@@ -14,7 +14,8 @@ from capybara_collector.analysis.text.figures import claims_in
 from capybara_collector.analysis.text.numbers import numbers_in
 from capybara_collector.debugger.equivalence import MatchKeys, same_arguments, same_text
 from capybara_collector.debugger.match_pool import MatchPool
-from capybara_collector.debugger.recording import ToolUse, final_answer, tool_uses
+from capybara_collector.debugger.recorder import final_answer, tool_uses
+from capybara_collector.debugger.recording import ToolUse
 from capybara_collector.pipeline.jsontext import dumps
 from capybara_collector.store.reader import FindingRow, Reader, RunRow
 

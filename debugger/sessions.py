@@ -6,14 +6,8 @@ from itertools import groupby, islice
 
 from msgspec.structs import replace
 
-from capybara_collector.debugger.recording import (
-    SAID_BY_MODEL,
-    RecordedCall,
-    RecordedRun,
-    Recording,
-    embeddings_of,
-    record,
-)
+from capybara_collector.debugger.recorder import embeddings_of, record
+from capybara_collector.debugger.recording import SAID_BY_MODEL, RecordedCall, RecordedRun, Recording
 from capybara_collector.debugger.replay.fresh_values import same_prompt
 from capybara_collector.pipeline.errors import CapybaraError
 from capybara_collector.pipeline.model import Step

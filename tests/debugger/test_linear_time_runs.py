@@ -15,7 +15,7 @@ from capybara_collector.debugger.diff import diff_runs
 from capybara_collector.debugger.expectations import Expectations
 from capybara_collector.debugger.explain import explain
 from capybara_collector.debugger.golden import check_run, golden_of
-from capybara_collector.debugger.recording import record
+from capybara_collector.debugger.recorder import record
 from capybara_collector.debugger.replay.player import Mode, Player, StoppedError
 from capybara_collector.store.reader import read_store
 from capybara_collector.viewer.web.page import run_page

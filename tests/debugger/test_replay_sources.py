@@ -9,7 +9,7 @@ import pytest
 
 from capybara_collector.cli.agent.replay import read_messages
 from capybara_collector.debugger.golden import check_run, golden_of
-from capybara_collector.debugger.recording import record
+from capybara_collector.debugger.recorder import record
 from capybara_collector.debugger.replay.endpoint import serving
 from capybara_collector.debugger.replay.player import Mode, Player
 from capybara_collector.store.reader import read_store

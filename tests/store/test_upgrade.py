@@ -69,6 +69,7 @@ def test_a_reader_sees_todays_tables_and_leaves_the_version(older, tmp_path):
         tables = [name for (name,) in new.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")]
         wanted = {table: set(columns(new, table)) for table in tables if table != "body_keys"}
     wanted["findings"].remove(("wasted_usd",))  # read only where `meta` says that the store has it
+    wanted["mutes"].remove(("author",))  # read with `SELECT *`, as the released data's tests show
     before = version_of(older)
     with opened(older) as db:
         assert [table for table in wanted if not wanted[table] <= set(columns(db, table))] == []

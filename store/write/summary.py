@@ -172,11 +172,14 @@ class Summaries:
 
 
 def _delegated(run: Run) -> set[str]:
-    """The ids of tool spans and their descendants. A model call among them is a subagent's."""
+    """The spans in which a model call is a subagent's: tools, agents beneath one that calls a model, and below."""
     spans: set[str] = set()
+    within_caller = {call.owner for call in run.llm_calls} - {""}
     for step in run.tree.top_down:
-        if step.kind == "tool" or step.parent in spans:
+        if step.kind == "tool" or step.parent in spans or (step.kind == "agent" and step.parent in within_caller):
             spans.add(step.span)
+        elif step.parent in within_caller:
+            within_caller.add(step.span)
     return spans
 
 

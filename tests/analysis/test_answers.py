@@ -64,7 +64,7 @@ WAYS += [through_a_traced_tool, in_code, with_no_model_spans, in_state, in_a_rep
 def test_the_answer_is_found_and_judged(way, answer, findings, tmp_path):
     run = shown(tmp_path, [traces(*way(answer))])
     assert (run["question"], run["final_answer"]) == (QUESTION, answer)
-    assert [finding["type"] for finding in run["finding_details"]] == findings
+    assert [finding["type"] for finding in run["finding_details"] if finding["severity"] != "note"] == findings
 
 
 def test_text_after_a_tool_that_the_provider_ran_is_the_answer(tmp_path):

@@ -170,6 +170,7 @@ NEEDING_MORE = ("secure", "files", "edge", "worker")
 LISTENING = sorted(path for path in ROOT.glob("configs/*.yaml") if path.stem not in NEEDING_MORE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", LISTENING, ids=lambda path: path.stem)
 def test_every_bundled_configuration_takes_all_three_signals(tmp_path, config):
     metrics = REQUEST_TYPES[DataType.METRICS]()

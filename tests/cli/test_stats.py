@@ -112,6 +112,7 @@ def test_by_tool_the_figures_are_of_its_calls(filled):
     assert (row["calls"], row["error_rate"], row["duration_p95_ms"]) == (80, 0.125, pytest.approx(100, abs=0.01))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "runs", "flagged"),
     [

@@ -199,6 +199,7 @@ def test_a_projects_worktrees_are_one_project(cwd):
     assert project_of(cwd) == "shop"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("CAPYBARA_FIELD_DIR" not in os.environ, reason="needs the field data")
 def test_public_logs_match_their_truth_in_any_order(tmp_path):
     folder = Path(os.environ["CAPYBARA_FIELD_DIR"]) / "claude-code"

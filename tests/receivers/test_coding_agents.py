@@ -78,6 +78,7 @@ def test_a_real_session_has_its_prompt_answer_failure_subagent_and_bill(tmp_path
     assert [step["kind"] for step in steps.values() if step["parent"] == subagent].count("llm") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", IN_LINES)
 def test_neither_pauses_nor_the_way_of_saving_matter(tmp_path, homes, name):
     copy = shutil.copytree(logs_of(homes, name), tmp_path / "a" / RECORDINGS[name][0])
@@ -122,6 +123,7 @@ def test_damaged_values_are_reported_by_name(tmp_path, homes, name):
     assert totals(tmp_path)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_EVENTS)
 def test_log_events_are_runs_and_count_once_beside_the_log(tmp_path, homes, name):
     events, (_, _, calls, _, *tokens) = homes / f"{name}.events.jsonl", RECORDINGS[name]

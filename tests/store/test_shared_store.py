@@ -67,6 +67,7 @@ def test_the_output_outlives_the_store(tmp_path):
     assert render(tmp_path, [], store=tmp_path / "s.db") == shown
 
 
+@pytest.mark.slow
 def test_real_traffic_gets_the_same_pages(tmp_path):
     requests = [request for capture in captures() for request in capture.requests()]
     (tmp_path / "alone").mkdir()

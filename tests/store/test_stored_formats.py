@@ -30,7 +30,7 @@ MEANT = FIELDS | {
 def test_a_step_of_version_1_is_read_and_only_gains_fields_at_its_end():
     assert STEP.decode(WRITTEN) == Step(**MEANT)
     written = dict(zip(FIELDS, msgspec.msgpack.decode(STEP.encode(Step(**MEANT))), strict=False))
-    assert written | {"usage": written["usage"][:5]} == FIELDS
+    assert written | {part: written[part][:5] for part in ("usage", "cost")} == FIELDS
 
 
 def test_the_fields_in_memory_may_be_in_any_order():

@@ -95,6 +95,7 @@ def test_a_pipeline_that_cannot_start_ends_the_command(tmp_path):
         assert terminal.process.wait(PATIENCE) == 2
 
 
+@pytest.mark.slow
 def test_demo_opens_on_the_invented_answer_and_view_on_a_named_run(tmp_path):
     with Terminal(tmp_path, "demo") as terminal:
         terminal.shows("payroll system refused")

@@ -96,6 +96,7 @@ async def test_blame_leads_to_the_failed_tool_and_the_invented_figure(tmp_path):
         assert "answer" in user.selected("tree")
 
 
+@pytest.mark.slow
 @in_a_loop
 async def test_an_edited_result_is_replayed_and_diffed(tmp_path, monkeypatch):
     with shop.model() as (env, heard):

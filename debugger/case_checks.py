@@ -59,7 +59,7 @@ class CaseResult(Struct):
 
 
 def check_can_fail(case: Case, raised: Collection[str], is_live: bool) -> None:
-    """Raise CapybaraError if the case would pass blind, given the types of finding that can be `raised`."""
+    """Raise CapybaraError if the case could never fail, given the types of finding that can be `raised`."""
     if silent := sorted(set(case.fail_on).difference(raised)):
         raise CapybaraError(f"it fails on {silent[0]!r}, which no detector raises. For your own rule, add -c FILE.")
     if case.fail_on and not (is_live or case.expectations) and set(case.fail_on) <= READS_USAGE - {"budget"}:

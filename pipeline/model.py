@@ -34,7 +34,7 @@ Role = Literal[
 Signals = dict[str, Any]
 
 _ROLE_SEEDS = {role: seed for seed, role in enumerate(get_args(Role))}
-_MODEL_ROLES = frozenset({"assistant", "thinking", "call"})
+MODEL_ROLES = frozenset({"assistant", "thinking", "call"})
 
 
 class Body(Struct, eq=False, gc=False):
@@ -273,8 +273,8 @@ MessageLike = TypeVar("MessageLike", bound=_HasRole)
 def recent(conversation: Sequence[MessageLike]) -> Sequence[MessageLike]:
     """Return the model's last turn and all that follows it, or the whole conversation if it has had no turn."""
     start = len(conversation)
-    while start and conversation[start - 1].role not in _MODEL_ROLES:
+    while start and conversation[start - 1].role not in MODEL_ROLES:
         start -= 1
-    while start and conversation[start - 1].role in _MODEL_ROLES:
+    while start and conversation[start - 1].role in MODEL_ROLES:
         start -= 1
     return conversation[start:]

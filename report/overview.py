@@ -21,7 +21,7 @@ _DEPLOYS = 100
 
 
 def overview(store: Reader, wanted: RunFilter, tz: tzinfo | None) -> Document:
-    """The charts begin with the period before, if it has any runs."""
+    """Build the overview's figures and charts. The charts begin with the period before, if it has any runs."""
     table = RunTable(store, tz)
 
     def measured(runs: RunFilter, *by: str) -> dict[tuple[str, ...], Document]:

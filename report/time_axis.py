@@ -35,7 +35,7 @@ def start_of(wanted: RunFilter) -> int:
 
 
 def time_axis(store: Reader, wanted: RunFilter, zone: tzinfo | None) -> TimeAxis:
-    """A filter with no beginning covers the store from its first run to its last."""
+    """Choose a chart's periods. A filter with no beginning covers the store from its first run to its last."""
     start, end = start_of(wanted), min(wanted.until_ns or store.now, store.now)
     if not start:
         timed = RunFilter(wanted.everything, from_ns=10**9, until_ns=wanted.until_ns or 2**63 - 1)

@@ -11,9 +11,8 @@ from capybara_collector.analysis.answers import answer_in
 from capybara_collector.analysis.calls.pairing import ToolCall
 from capybara_collector.analysis.run import Run
 from capybara_collector.analysis.signals import BodySignal, Reading
-from capybara_collector.pipeline.model import MessageOutline, Step
+from capybara_collector.pipeline.model import MODEL_ROLES, MessageOutline, Step
 
-_HISTORY = frozenset({"assistant", "thinking", "call"})
 _SUBSTANTIAL = 40  # bytes
 
 
@@ -63,7 +62,7 @@ class Conversation:
         self._always_instructed = True
 
     def add_turn(self, step: Step, roles: set[str]) -> ConversationTurn:
-        has_history = not roles.isdisjoint(_HISTORY)
+        has_history = not roles.isdisjoint(MODEL_ROLES)
         self._repeats_history |= has_history
         self._always_instructed &= "system" in roles
         # Logs hold only each turn's new messages, so in a log a turn without history still continues the last one.
@@ -108,7 +107,7 @@ def conversations(run: Run) -> list[Conversation]:
             agent = owner.name if owner and owner.kind == "agent" else call.owner
             # Graph frameworks open a new agent span for every turn of one conversation.
             earlier = by_agent.get(agent)
-            if not (earlier and roles & _HISTORY and earlier.turns[-1].step.end <= step.start):
+            if not (earlier and roles & MODEL_ROLES and earlier.turns[-1].step.end <= step.start):
                 by_agent[agent] = Conversation()
             by_owner[call.owner] = by_agent[agent]
         turns[step.span] = by_owner[call.owner].add_turn(step, roles)

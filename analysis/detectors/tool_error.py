@@ -21,6 +21,8 @@ RUNS_PROGRAM = BodySignal("program", ("call",), lambda reading: _COMMAND_LINE.ma
 
 
 class ToolError(Detector[DetectorSettings]):
+    """Flags tool calls whose result reports an error that their status does not."""
+
     explained_by = ("improvised",)
     signals = (*SIGNALS, RUNS_PROGRAM)
 

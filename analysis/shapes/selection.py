@@ -1,12 +1,11 @@
 """Finds the arguments with which a call chooses the fields or the kind of its result."""
 
-import re
 from functools import lru_cache
 
 from capybara_collector.analysis.signals import BodySignal, Reading
+from capybara_collector.analysis.text.name_words import name_words
 
 _MAX_NAME = 40
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SELECTING_WORDS = """
     field fields select columns cols properties props attributes attrs keys projection metric metrics dimensions part
     parts sections include includes exclude omit expand embed with only verbose verbosity detail details detailed full
@@ -17,7 +16,7 @@ _SELECTING = frozenset(_SELECTING_WORDS.split())
 
 @lru_cache(4096)
 def _selects(name: str) -> bool:
-    words = [word.lower() for word in _WORDS.findall(name[:_MAX_NAME])]
+    words = name_words(name[:_MAX_NAME])
     return bool(words) and words[-1] != "id" and not _SELECTING.isdisjoint((words[0], words[-1]))
 
 

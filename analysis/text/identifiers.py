@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from capybara_collector.analysis.text.name_words import name_words
+
 _MIN_DIGITS = 3
 _MAX_VALUE = 80
 _MAX_TYPED = 2_000
@@ -21,7 +23,6 @@ _LOCAL_PART = re.compile(rb"[\w.+-]{1,64}\Z")
 _DOMAIN = re.compile(rb"[\w-]{1,63}(?:\.[\w-]{1,63})+")
 _ADDRESS = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _ID_WORDS = frozenset(
     ["id", "ids", "uuid", "guid", "sku", "number", "numbers", "no", "ref", "reference", "ticket", "order"]
@@ -78,7 +79,7 @@ def identifiers_in(value: Any, name: str = "", depth: int = 0) -> Iterator[Ident
 
 @lru_cache(4096)
 def _kind_of(name: str) -> str | None:
-    words = [word.lower() for word in _WORDS.findall(name[:_MAX_VALUE])]
+    words = name_words(name[:_MAX_VALUE])
     if not words or not _OWN_WORDS.isdisjoint(words) or words in (["number"], ["numbers"]):
         return None
     if words[-1] in _ACCOUNT_WORDS or (words[-1] in _ID_WORDS and not _ACCOUNT_WORDS.isdisjoint(words)):

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from capybara_collector.analysis.text.actions import RELATED, VERBS, kinds_of
+from capybara_collector.analysis.text.name_words import name_words
 
 ToolCategory = Literal[
     "shell",  # runs whatever it is given
@@ -16,7 +17,6 @@ ToolCategory = Literal[
 ]
 
 _AFTER_PREFIX = re.compile(r"__|-(?=[a-z]+_[^-]*$)")
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _WRITES = frozenset(["write", "edit", "patch", "replace", "append", "insert", "save", "touch", "echo"])
 # These are more often what a tool works on than what it does.
 _NOUN_WORDS = "file log message text email mail credit block tweet scale generate trash share"
@@ -58,7 +58,7 @@ def read_name(tool: str) -> ToolName:
 
 def words_in(tool: str) -> list[str]:
     """The words of a tool's name, without the name of its MCP server or plugin, which clients put first."""
-    return [word.lower() for word in _WORDS.findall(_AFTER_PREFIX.split(tool[:200])[-1])]
+    return name_words(_AFTER_PREFIX.split(tool[:200])[-1])
 
 
 def _verbs_in(words: list[str]) -> list[str]:

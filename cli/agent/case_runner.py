@@ -113,8 +113,8 @@ async def _run(runner: Runner, case: Case, settings: CaseSettings, attempt: Atte
             start, player = time.time_ns(), new_player(case.recording, settings.mode_for(case), program)
             ended = await play(runner, player, program)
             attempt.seconds, attempt.output = (time.time_ns() - start) / 1e9, _end_of(output)
-    if (ended.status or ended.timed_out) and not ended.inlet.traces:
-        await ended.inlet.take(_stand_in_run(case, start))
+    if (ended.status or ended.timed_out) and not ended.receiver.traces:
+        await ended.receiver.take(_stand_in_run(case, start))
     return player, ended
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from capybara_collector.cli.agent.child import Child, in_foreground
+from capybara_collector.cli.agent.child_receiver import CAPTURE_COPY, ChildReceiver
 from capybara_collector.cli.agent.environment import environment
-from capybara_collector.cli.agent.inlet import CAPTURE_COPY, Inlet
 from capybara_collector.cli.agent.otlp_port import otlp_port
 from capybara_collector.cli.agent.watchdog import watchdog
 from capybara_collector.cli.options import Options
@@ -50,7 +50,7 @@ class Exit:
 
     status: int  # as a shell gives it: 128 + N after signal N
     timed_out: bool
-    inlet: Inlet
+    receiver: ChildReceiver
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,9 @@ class Runner:
         return self._signal is not None or self._hangup.is_set()
 
     async def run(self, program: Program) -> Exit:
-        inlet = Inlet(self._pipeline, program.resource, program.resource_defaults)
+        receiver = ChildReceiver(self._pipeline, program.resource, program.resource_defaults)
         with tempfile.NamedTemporaryFile(prefix="capybara-") as captures:
-            async with otlp_port(self._pipeline.context, inlet) as endpoint, watchdog() as watch:
+            async with otlp_port(self._pipeline.context, receiver) as endpoint, watchdog() as watch:
                 # At a terminal it has to stay in our process group to read the keyboard. Elsewhere a group of its own
                 # lets a signal reach the programs that it starts.
                 grouped = not (program.stdin is None and in_foreground())
@@ -111,12 +111,12 @@ class Runner:
                     status = await child.wait(program.stop, program.time_limit)
                 finally:
                     self._children.remove(child)
-            await inlet.take_captures(Path(captures.name))
-        return Exit(status, child.timed_out, inlet)
+            await receiver.take_captures(Path(captures.name))
+        return Exit(status, child.timed_out, receiver)
 
     def outcome(self, ended: Exit) -> Outcome:
         """Look up a program's runs, once the pipeline has stopped."""
-        runs = sorted(keys_up_to(self.store, last_run_key(self.store), ended.inlet.traces))
+        runs = sorted(keys_up_to(self.store, last_run_key(self.store), ended.receiver.traces))
         return Outcome(ended.status, self.store, runs, self.interrupted, ended.timed_out)
 
     @contextmanager

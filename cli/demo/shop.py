@@ -85,6 +85,8 @@ def answer_from_help(turn: Turn) -> bool:
 
 
 class Service(NamedTuple):
+    """One of the shop's services: its agent, model and instructions, and the tasks that it is given."""
+
     name: str
     agent: str
     model: str

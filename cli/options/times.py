@@ -1,9 +1,5 @@
 """Parses time options such as `7d` or `2026-03-01` into Unix nanoseconds."""
 
-from typing import Annotated
-
-import typer
-
 from capybara_collector.cli.options import checked
 from capybara_collector.pipeline.durations import parse_age
 from capybara_collector.report.units import parse_since
@@ -11,7 +7,3 @@ from capybara_collector.report.units import parse_since
 parse_when = checked(parse_since)
 # Parses the time before which data is deleted.
 parse_cutoff = checked(lambda text: parse_since(text, parse_age))
-
-SinceOption = Annotated[
-    int | None, typer.Option(parser=parse_when, metavar="WHEN", help="Only since WHEN: 30m, 7d or 2026-03-01.")
-]

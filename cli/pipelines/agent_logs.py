@@ -28,7 +28,7 @@ _UNREAD = "This may be incomplete: the store lacks all or part of {} on this mac
 _DAMAGED = "This may be incomplete: some lines of {} could not be read. `capybara import FOLDER` lists them."
 
 
-class Gaps(msgspec.Struct):
+class MissingLogs(msgspec.Struct):
     """What a store lacks of this machine's logs, as numbers of files by agent name."""
 
     unread: dict[str, int] = {}
@@ -74,7 +74,7 @@ def sync(store: Location, options: Options) -> None:
         render.remark(remark)
 
 
-def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
+def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> MissingLogs:
     """The logs, changed in the period wanted or later, that the store lacks.
 
     A store that has other runs and has never read a coding agent's logs is not meant to hold them, and lacks nothing.
@@ -88,7 +88,7 @@ def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
         if not (records or has_followed(state_dir)) and any(map(_logs_of, agents)):
             sources = sources_in(db)  # asked last, since it reads every run
             if sources and sources.isdisjoint(registry.coding_agents()):
-                return Gaps()
+                return MissingLogs()
     unread: Counter[str] = Counter()
     damaged: Counter[str] = Counter()
     for agent in agents:
@@ -100,7 +100,7 @@ def gaps(store: Location, wanted: RunFilter, is_synced: bool) -> Gaps:
                 damaged[agent.name] += record.problems > 0
             else:
                 unread[agent.name] += key not in followed or status.modified > followed[key] + _FOLLOWING_DELAY
-    return Gaps(dict(+unread), dict(+damaged))
+    return MissingLogs(dict(+unread), dict(+damaged))
 
 
 @cache

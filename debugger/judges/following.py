@@ -24,7 +24,7 @@ _UNJUDGED = """
 
 
 class Follower:
-    """Judges the runs that were stored after a judge of this name first followed, or else those that `since` names."""
+    """Judges new runs: those that `since` selects, or else those stored since this judge's first `--follow`."""
 
     def __init__(self, judging: Judging, wanted: RunFilter, rate: float) -> None:
         self._judging, self._wanted, self._rate = judging, wanted, rate

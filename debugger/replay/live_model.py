@@ -15,7 +15,7 @@ _HOP_HEADERS = {"host", "connection", "content-length", "accept-encoding", "cont
 
 
 class LiveModel:
-    """The real providers, as the user's environment names them."""
+    """Sends requests to the real model providers that the user's environment names."""
 
     def __init__(self, client: ClientSession, environment: Mapping[str, str]) -> None:
         self._client, self._environment = client, environment

@@ -11,7 +11,7 @@ from capybara_collector.exporters.webhook.problems import ProblemAlerts
 from capybara_collector.exporters.webhook.regressions import RegressionAlerts
 from capybara_collector.exporters.webhook.sender import Sender
 from capybara_collector.exporters.webhook.settings import WebhookSettings
-from capybara_collector.exporters.webhook.settling import OpenRuns
+from capybara_collector.exporters.webhook.settling import UnsettledRuns
 from capybara_collector.pipeline.batch import Batch, DataType
 from capybara_collector.pipeline.flow import await_all
 from capybara_collector.pipeline.model import Finding
@@ -34,14 +34,14 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         sent = context.meter.counter("capybara_webhook_messages", "Messages that were delivered.")
         sender = Sender(settings, poster, history, sent)
         self._problems = ProblemAlerts(settings, context, history, sender)
-        self._open_runs = OpenRuns(settings.wait)
+        self._unsettled = UnsettledRuns(settings.wait)
         self.postpone = self._postpone
         if settings.regressions.enabled:
             context.spawn(RegressionAlerts(settings, context, history, sender).keep_checking())
         await super().start()
 
     async def drain(self) -> None:
-        self._open_runs.settle_ended()
+        self._unsettled.settle_ended()
         await super().drain()
 
     async def stop(self) -> None:
@@ -54,12 +54,12 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
             await self._queue(batch, [finding for finding in findings if self._problems.worth_queueing(finding)])
             for finding in findings:
                 if not finding.provisional:
-                    self._open_runs.settle(finding.trace)
-        self._open_runs.notice(batch)
+                    self._unsettled.settle(finding.trace)
+        self._unsettled.notice(batch)
 
     def _postpone(self, wire: bytes) -> Callable[[], bool] | None:
         waiting = next((finding for finding in _findings_in(wire) if self._must_wait(finding)), None)
-        return self._open_runs.watch(waiting.trace) if waiting else None
+        return self._unsettled.watch(waiting.trace) if waiting else None
 
     async def send(self, data_type: DataType, wire: bytes) -> None:
         await self._problems.send(_findings_in(wire))
@@ -69,7 +69,7 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         cancelling = {
             each.id: Record(each.revision)
             for each in filter(self._problems.is_void, findings)
-            if each.withdrawn or each.trace in self._open_runs or self._problems.was_posted(each)
+            if each.withdrawn or each.trace in self._unsettled or self._problems.was_posted(each)
         }
         if cancelling:
             await self._history.journal.record("withdrawn", cancelling)
@@ -80,7 +80,7 @@ class WebhookExporter(QueuedExporter[WebhookSettings]):
         for finding in findings:
             groups[finding.trace if self._must_wait(finding) else ""].append(finding)
         for trace in filter(None, groups):
-            self._open_runs.watch(trace)
+            self._unsettled.watch(trace)
         export = super().export
         await await_all([export(batch.with_findings(group)) for group in groups.values()])
 

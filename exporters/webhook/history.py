@@ -26,7 +26,7 @@ _LEASE_MARGIN = 20.0  # seconds, beyond one POST's time limit
 
 
 class AlertHistory:
-    """Records by key, and the turn that a process must have to post and to change them."""
+    """The posted alerts by key, and the lease that a process must hold to post or change them."""
 
     def __init__(self, context: Context, post_timeout: float) -> None:
         folder = context.state.folder(f"{context.state_name}.journal")

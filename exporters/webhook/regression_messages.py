@@ -28,7 +28,7 @@ _MOST_CHANGES = 20
 _is_plain = re.compile(r"(\w[\w.+-]{0,79})?", re.ASCII).fullmatch
 
 
-class News(NamedTuple):
+class RegressionAlert(NamedTuple):
     """A regression that has begun or ended."""
 
     regression: Regression
@@ -36,7 +36,7 @@ class News(NamedTuple):
     store: Location
 
 
-def regression_message(news: Sequence[News], settings: WebhookSettings) -> Message:
+def regression_message(news: Sequence[RegressionAlert], settings: WebhookSettings) -> Message:
     """The message for one regression, or for a list of several."""
     listed, web = news[: LISTED[settings.format]], settings.web_url
     fields = {"regressions": [_document(each, web) for each in listed]}
@@ -97,7 +97,7 @@ def _url(found: Regression, web: str | None) -> str | None:
     return page_url(web, page="runs", **within)
 
 
-def _document(news: News, web: str | None) -> Document:
+def _document(news: RegressionAlert, web: str | None) -> Document:
     found = news.regression
     names = ("status", "service", "environment", "version", "previous_version", "runs", "baseline_runs")
     return {

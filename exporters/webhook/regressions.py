@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from capybara_collector.exporters.webhook.history import AlertHistory
-from capybara_collector.exporters.webhook.regression_messages import News, regression_message
+from capybara_collector.exporters.webhook.regression_messages import RegressionAlert, regression_message
 from capybara_collector.exporters.webhook.sender import Sender
 from capybara_collector.exporters.webhook.settings import WebhookSettings
 from capybara_collector.pipeline.component import Context
@@ -27,7 +27,7 @@ _REST_FACTOR = 100  # a check is followed by a rest this many times as long, so 
 
 
 class RegressionAlerts:
-    """Nothing is queued: what could not be posted is found again by the next check."""
+    """Posts regressions as they begin and end. Nothing is queued: the next check finds what could not be posted."""
 
     def __init__(self, settings: WebhookSettings, context: Context, history: AlertHistory, sender: Sender) -> None:
         self._settings, self._log, self._history, self._sender = settings, context.log, history, sender
@@ -54,7 +54,7 @@ class RegressionAlerts:
         if not news:
             return
 
-        async def record(posted: Sequence[News]) -> None:
+        async def record(posted: Sequence[RegressionAlert]) -> None:
             changed = [each.regression for each in posted]
             places = {(each.service, each.environment) for each in changed}
             known[:] = [r for r in known if r.status != "firing" or (r.service, r.environment) not in places] + changed
@@ -64,7 +64,7 @@ class RegressionAlerts:
             if await self._history.read([_KEY]) == records:  # or else another process was quicker
                 await self._sender.send(news, partial(regression_message, settings=self._settings), record)
 
-    def _look(self, location: Location, record: Record | None) -> tuple[list["Regression"], list[News]]:
+    def _look(self, location: Location, record: Record | None) -> tuple[list["Regression"], list[RegressionAlert]]:
         """The regressions that still matter, and what has changed. It blocks."""
         # Here, since NumPy is slow to import.
         from capybara_collector.analysis.regressions import Policy, Regression
@@ -83,6 +83,6 @@ class RegressionAlerts:
         with read_store(location) as store:
             quiet_since = now - int(settings.wait.idle * 1e9)
             services = StoredServices(store, now, quiet_since, settings.min_severity, own.lower_is_better)
-            news = [News(*each, location) for each in services.news(known, policy, settings.covers)]
+            news = [RegressionAlert(*each, location) for each in services.news(known, policy, settings.covers)]
         self._cpu_seconds = time.thread_time() - began
         return known, news

@@ -20,7 +20,7 @@ class _RateLimitError(MisdirectedError):
 
 
 class Sender:
-    """A token bucket in front of the webhook."""
+    """Posts messages to the webhook, rate-limited by a token bucket."""
 
     def __init__(self, settings: WebhookSettings, poster: Poster, history: AlertHistory, sent: Counter) -> None:
         self._settings, self._poster, self._history, self._sent = settings, poster, history, sent

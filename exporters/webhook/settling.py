@@ -9,18 +9,18 @@ from capybara_collector.pipeline.batch import Batch
 
 
 @dataclass(slots=True)
-class _OpenRun:
+class _UnsettledRun:
     due: float
     deadline: float
     has_root: bool = False
 
 
-class OpenRuns:
+class UnsettledRuns:
     """The runs that have findings waiting, and when each is settled. After a restart the waits begin again."""
 
     def __init__(self, wait: Wait) -> None:
         self._wait = wait
-        self._runs: dict[str, _OpenRun] = {}
+        self._runs: dict[str, _UnsettledRun] = {}
 
     def __contains__(self, trace: str) -> bool:
         return trace in self._runs
@@ -28,7 +28,7 @@ class OpenRuns:
     def watch(self, trace: str) -> Callable[[], bool]:
         """Start to follow a run, and return a function that says whether it is settled."""
         now, wait = time.monotonic(), self._wait
-        run = self._runs.setdefault(trace, _OpenRun(now + min(wait.idle, wait.at_most), now + wait.at_most))
+        run = self._runs.setdefault(trace, _UnsettledRun(now + min(wait.idle, wait.at_most), now + wait.at_most))
 
         def is_settled() -> bool:
             if (settled := time.monotonic() >= run.due) and self._runs.get(trace) is run:

@@ -21,6 +21,8 @@ _PROBLEMS_IN_A_CHUNK = 1000
 
 
 class InputFile(Struct):
+    """A file to import, and how to read it."""
+
     name: str
     size: int
     is_named: bool = False  # rather than found in a folder, where other files are to be expected
@@ -41,6 +43,8 @@ class FileResult(Struct):
 
 
 class Chunk(Struct):
+    """The requests and problems that were read since the previous chunk."""
+
     requests: list[tuple[DataType, Request, str]] = []  # each with its source
     problems: list[tuple[str, int, str]] = []  # file, line and message
     results: list[FileResult] = []  # of the files that end in this chunk

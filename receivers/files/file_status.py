@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class FileStatus(NamedTuple):
+    """A file's identity, size and modification time, which show whether it has changed."""
+
     inode: int
     size: int
     modified: int  # in nanoseconds: the latest among the file and its parts, such as a database's log

@@ -34,7 +34,7 @@ Condition = tuple[str, list[Any]]  # SQL and its parameters
 
 
 class ScoreCondition(NamedTuple):
-    """Met by a run whose mean score of this name compares so, or that has this label."""
+    """A filter on one score: a comparison of the run's mean value with a number, or a label that it must have."""
 
     name: str
     operator: str = ""  # empty for any value

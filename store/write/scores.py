@@ -13,7 +13,7 @@ _REPLACED = ("time_ns", "value", "label", "comment")
 
 
 def _rank(table: str) -> str:
-    """Every column takes part, so that two scores of one time settle the same way in either order."""
+    """A sort key over every column, so that the same one of two simultaneous scores wins in either order."""
     return f"({table}.time_ns, COALESCE({table}.value, -1e300), {table}.label, {table}.comment)"
 
 

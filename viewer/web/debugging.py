@@ -41,7 +41,7 @@ def blame_document(stored: StoredRun, findings: Sequence[FindingRow], position: 
 
 
 def diff_document(a: StoredRun, b: StoredRun) -> Document:
-    """A row that is a number stands for that many calls which are the same."""
+    """Build the JSON of a diff. A row that is a number stands for that many calls which are the same."""
     diff = diff_runs(a, b)
     entries = comparison.folded(diff)
     rows = [

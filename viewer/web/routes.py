@@ -121,6 +121,6 @@ class Api:
 
 
 def _store_facts(store: Reader, _: Query) -> Document:
-    """A store with no run in the last week opens on all of its time."""
+    """Describe the store to the page. If it has no run in the last week, the page opens on all time."""
     newest = store.runs(RunFilter(until_ns=2**63 - 1), 1)
     return {"has_runs": bool(newest), "is_recent": bool(newest) and abs(store.now - newest[0].start_ns) < _WEEK_NS}

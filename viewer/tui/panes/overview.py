@@ -204,5 +204,5 @@ def _deploy(deploy: Document, width: int) -> Line:
 
 
 def _local(iso_time: str) -> str:
-    """A time as short as it can be typed."""
+    """Format an ISO time as local time for a filter, leaving out a time of midnight."""
     return datetime.fromisoformat(iso_time).astimezone().replace(tzinfo=None).isoformat().removesuffix("T00:00:00")

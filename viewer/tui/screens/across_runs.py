@@ -17,7 +17,7 @@ _REFRESH_SECONDS = 10
 
 
 class AcrossRuns(Screen[str], Generic[T]):
-    """Reads the store now and then while it is open. Its result is a search for the runs that the user chose."""
+    """A screen that summarises many runs and refreshes while open. It returns a search for the chosen runs."""
 
     def __init__(self, worker: QueryWorker, main: Rows[Any]) -> None:
         super().__init__()

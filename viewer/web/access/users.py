@@ -68,7 +68,7 @@ class Login(NamedTuple):
 
 
 def cookie_name(request: web.BaseRequest) -> str:
-    """A browser sends a host's cookies to all of its ports, so each port has its own name."""
+    """The sign-in cookie's name. It differs by port, since a browser sends a host's cookies to all of its ports."""
     port = request.headers.get("Host", "").rpartition(":")[2]
     return f"capybara-{port}" if port.isascii() and port.isdecimal() else "capybara"
 

@@ -38,7 +38,7 @@ def list_problems(store: Reader, query: Query) -> Document:
 
 
 def one_problem(store: Reader, query: Query, prefix: str) -> Document:
-    """A problem with no finding that matches is described from all of its findings, and has `elsewhere` set."""
+    """Describe one problem. If no finding matches the filter, all its findings are used and `elsewhere` is set."""
     with refused_with(404):
         fingerprint = store.fingerprint(prefix)
     wanted, table = replace(run_filter(query), problem=None), RunTable(store, zone(query))

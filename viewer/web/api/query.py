@@ -32,7 +32,7 @@ class RequestError(Exception):
 
 @contextmanager
 def refused_with(status: int) -> Iterator[None]:
-    """Blame a CapybaraError on the request. Use it inside a snapshot, which reports the store's own faults."""
+    """Turn a CapybaraError into a RequestError. Use it inside a snapshot, which reports the store's own faults."""
     try:
         yield
     except CapybaraError as error:

@@ -24,6 +24,8 @@ _IGNORED = frozenset(
 
 
 class ClaudeLog(SessionLog):
+    """Converts a Claude Code session log to spans."""
+
     title = "a Claude Code log"
     typical_keys = "parentUuid isSidechain userType leafUuid requestId"
     agent = CLAUDE_CODE

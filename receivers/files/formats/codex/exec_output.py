@@ -19,6 +19,8 @@ _NOT_NEEDED = ("turn.started", "item.started", "item.updated", "error", "reasoni
 
 
 class CodexExecOutput(JsonFormat):
+    """Converts the output of `codex exec --json` to spans."""
+
     title = "the output of codex exec --json"
     typical_keys = "thread_id aggregated_output cached_input_tokens"
     needs_replay = True

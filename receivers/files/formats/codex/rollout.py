@@ -37,6 +37,8 @@ def _is_early_header(record: Record) -> bool:
 
 
 class CodexLog(SessionLog):
+    """Converts a Codex session log to spans."""
+
     title = "a Codex rollout"
     typical_keys = "session_meta response_item event_msg turn_context cli_version"
     agent = CODEX

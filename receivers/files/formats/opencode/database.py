@@ -23,6 +23,8 @@ _COMMIT_MS = 10_000
 
 
 class OpenCodeDatabase(DatabaseFormat):
+    """Converts the sessions in OpenCode's SQLite database to spans."""
+
     title = "an OpenCode database"
     agent = OPENCODE
 

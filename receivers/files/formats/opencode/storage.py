@@ -77,6 +77,8 @@ def _sessions_of_messages(storage: str) -> dict[str, str]:
 
 
 class OpenCodeFiles(JsonFormat):
+    """Converts OpenCode's stored or exported JSON files to spans."""
+
     title = "an OpenCode session"
     typical_keys = "projectID messageID providerID modelID"
     agent = OPENCODE

@@ -16,8 +16,8 @@ from capybara_collector.receivers.files.formats.values import BadRecordError
 CAPTURE_COPY = "CAPYBARA_CAPTURE_COPY"
 
 
-class Inlet:
-    """Call it with each batch. It sets the `resource` attributes, and the `defaults` where a resource lacks them."""
+class ChildReceiver:
+    """Passes one child's batches to the pipeline, with `resource` attributes set and `defaults` where missing."""
 
     def __init__(self, pipeline: InProcessReceiver, resource: Mapping[str, str], defaults: Mapping[str, str]) -> None:
         self._pipeline, self._resource, self._defaults = pipeline, resource, defaults

@@ -30,7 +30,7 @@ def search(trace, text, at):
 
 
 def sound_run(trace):
-    """Its head alone is truncated and has a tool_error; its tail alone makes an unsupported_claim."""
+    """Its head alone is truncated and improvised; its tail alone makes an unsupported_claim."""
     head = [
         search(trace, "A bike costs €147.80.", at=1),
         tool("quote", {}, "Error: not ready", trace=trace, at=2),
@@ -74,7 +74,7 @@ def test_the_sound_run_would_be_faulted_if_it_were_judged_in_part(tmp_path):
     found = {
         name: {f.type for f in pass_through(tmp_path / name, part, DETECT).findings} for name, part in parts.items()
     }
-    assert found["head"] >= {"tool_error", "truncated"}
+    assert found["head"] >= {"improvised", "truncated"}
     assert (found["tail"], found["whole"]) == ({"unsupported_claim"}, set())
 
 

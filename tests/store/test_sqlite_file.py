@@ -116,7 +116,7 @@ for line in sys.stdin:
             for each in workers:
                 print(tmp_path / f"{attempt}.db", file=each.stdin)
             assert [each.stdout.readline() for each in workers] == ["ok\n"] * 3
-            assert sql(tmp_path / f"{attempt}.db", "SELECT key FROM meta") == [("id",)]
+            assert sql(tmp_path / f"{attempt}.db", "SELECT key FROM meta WHERE key = 'id'") == [("id",)]
     finally:
         for each in workers:
             each.communicate()

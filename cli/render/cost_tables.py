@@ -108,7 +108,7 @@ def _part(usd: float) -> str:
 
 
 def _share(usd: float, total: Spend) -> str:
-    return f"{usd / total.priced_usd:.0%}" if usd else "-"
+    return units.share(usd / total.priced_usd) if usd else "-"
 
 
 def _unpriced(costs: Costs, total: Spend) -> str:

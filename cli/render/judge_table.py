@@ -7,7 +7,7 @@ from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.debugger.judges import JudgeReport
 from capybara_collector.debugger.judges.agreement import Agreement
 from capybara_collector.report.safe_text import safe
-from capybara_collector.report.units import plural
+from capybara_collector.report.units import plural, share
 
 _EXAMPLES = 3
 _COLUMNS = (
@@ -47,7 +47,7 @@ def print_agreement(name: str, found: Agreement | None) -> None:
         remark(f"To measure this judge against people, score some of these runs: capybara score RUN {safe(name)}=yes")
         return
     kappa = "" if found.kappa is None else f", kappa {found.kappa:.2f}"
-    lines = [f"Agreement with people: {found.agreed:,} of {plural(found.runs, 'run')} ({found.rate:.0%}{kappa})."]
+    lines = [f"Agreement with people: {found.agreed:,} of {plural(found.runs, 'run')} ({share(found.rate)}{kappa})."]
     if found.pass_from != 0.5:
         lines.append(f"Their scores of {found.pass_from:g} and over count as passes.")
     if found.disagreements:

@@ -17,7 +17,7 @@ def cost_chart(run: Run, position: Mapping[str, int]) -> Document:
             "label": charge.step.model or charge.step.name,
             "parts": [charge.share * part for part in charge.parts],
             "value": "unpriced" if charge.usd is None else units.dollars(charge.usd),
-            "aside": f"{charge.share:.0%}" if charge.usd is not None or not run.totals.priced_usd else "",
+            "aside": units.share(charge.share) if charge.usd is not None or not run.totals.priced_usd else "",
         }
         for charge in costs.ranked(run)
     ]

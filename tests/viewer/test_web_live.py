@@ -62,7 +62,7 @@ def test_a_list_holds_still_under_the_reader_and_back_returns_to_the_place(page,
     send(*chat("unwatched", "Unwatched", 70), service="list")
     expect(page.locator(".label").first).to_have_text("Unwatched")
 
-    row = page.get_by_text("Old 10", exact=True)
+    row = page.locator(".label").get_by_text("Old 10", exact=True)
     row.focus()
     place = top_of(row)
     send(*chat("new", "New", 80), service="list")

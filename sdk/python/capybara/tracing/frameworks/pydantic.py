@@ -29,7 +29,7 @@ def patch() -> None:
             return await call_tool(self, name, tool_args, ctx, tool)
         was_retried = decision.get("type") in _RETRIES or (decision.get("type") == "Error" and "told" in decision)
         if was_retried:
-            message = decision.get("told", decision["message"]).removesuffix(_RETRY_ADVICE)
+            message = str(decision.get("told", decision["message"])).removesuffix(_RETRY_ADVICE)
             raise import_module("pydantic_ai").ModelRetry(message)
         return outcome(decision, _returns(tool))
 

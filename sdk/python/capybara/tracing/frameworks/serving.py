@@ -46,7 +46,8 @@ def _error(name: str, message: str) -> Exception:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for each in type.__subclasses__(base):
+    direct: list[type] = type.__subclasses__(base)
+    for each in direct:
         yield each
         yield from _subclasses(each)
 

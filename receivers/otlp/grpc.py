@@ -68,7 +68,8 @@ class GrpcListener:
 
     async def start(self) -> str:
         host, port = host_and_port(self._endpoint)
-        credentials = _credentials(self._tls) if self._tls else None
+        # gRPC calls back into them for each handshake, so they must live as long as the server.
+        self._credentials = credentials = _credentials(self._tls) if self._tls else None
         key = "protocols.grpc.endpoint (in a bundled pipeline, CAPYBARA_OTLP_GRPC)"
         with explaining_bind_errors("OTLP/gRPC", self._endpoint, key):
             # gRPC does not say why it cannot bind, and is content with one of a name's addresses. So try first.

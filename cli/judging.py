@@ -104,7 +104,7 @@ def _judge_once(judging: Judging, runs: list[RunRow], json: bool) -> None:
         render.print_json(report)
     else:
         with read_store(judging.store) as store:
-            print_judge_results(report, {each.id: store.short_id(each.key, each.own_id, each.trace) for each in runs})
+            print_judge_results(report, {each.id: store.short_id_of(each) for each in runs})
         print_agreement(report.judge, report.agreement)
     _remark_on_skipped(report)
     _remark_on_spending(judging)

@@ -63,7 +63,8 @@ def ranked_problems(store: Reader, wanted: RunFilter) -> Iterator[str]:
                 f"NEW in {problem.first.version}" * problem.new,
                 f"last {units.local_time(latest.time_ns)}",
             )
-            + f"\n  run {_short_id(store, store.resolve(latest.trace))} [{latest.span_id}]: {safe(latest.summary, 200)}"
+            + f"\n  run {store.short_id_of(store.resolve(latest.trace))} [{latest.span_id}]: "
+            + safe(latest.summary, 200)
         )
     if not found:
         yield "No findings." if store.runs(wanted, 1) else why_none(store, wanted)
@@ -84,7 +85,7 @@ def compared(store: Reader, found: Comparison) -> Iterator[str]:
     yield from map(safe, stats_text.conclusion(found))
     for metric in found.metrics:
         change, interval = stats_text.change(metric)
-        examples = " ".join(_short_id(store, run) for run in found.examples.get(metric.name, ()))
+        examples = " ".join(store.short_id_of(run) for run in found.examples.get(metric.name, ()))
         yield _joined(
             f"{metric.name}: {' → '.join(stats_text.figure(metric.name, each) for each in (metric.a, metric.b))}",
             interval and f"{change} ({interval})",
@@ -94,7 +95,8 @@ def compared(store: Reader, found: Comparison) -> Iterator[str]:
     if pairs := found.pairs.changed:
         yield f"{len(pairs):,} of {units.plural(found.pairs.compared, 'shared question')} got a different answer:"
     for pair in pairs:
-        yield f"  {_short_id(store, pair.a)} → {_short_id(store, pair.b)}: {safe(pair.question or labels.NOT_KEPT, 80)}"
+        question = safe(pair.question or labels.NOT_KEPT, 80)
+        yield f"  {store.short_id_of(pair.a)} → {store.short_id_of(pair.b)}: {question}"
 
 
 def suspects(store: Reader, row: RunRow, most: int) -> Iterator[str]:
@@ -150,7 +152,7 @@ def rows(result: Result) -> Iterator[str]:
 
 def _run(store: Reader, run: RunRow) -> str:
     return _joined(
-        _short_id(store, run),
+        store.short_id_of(run),
         units.local_time(run.start_ns),
         f"{run.service} {run.version}",
         run.status if run.status != "ok" else "",
@@ -161,10 +163,6 @@ def _run(store: Reader, run: RunRow) -> str:
         labels.scores(run),
         safe(run.label, 80),
     )
-
-
-def _short_id(store: Reader, run: RunRow) -> str:
-    return store.short_id(run.key, run.own_id, run.trace)
 
 
 def _joined(*facts: str) -> str:

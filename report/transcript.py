@@ -27,7 +27,7 @@ _WORDS = {"call": "arguments", "input": "query"}
 def transcript(store: Reader, row: RunRow) -> Iterator[str]:
     """Yield the lines of a run: its facts, findings and scores, and then every call in time order."""
     findings = store.findings(row.key)[::-1]
-    yield f"run {store.short_id(row.key, row.own_id, row.trace)} · {row.status}"
+    yield f"run {store.short_id_of(row)} · {row.status}"
     yield from labels.run_facts(row)
     if row.replay_of:
         yield f"a replay of {safe(row.replay_of, 32)}"

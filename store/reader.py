@@ -150,6 +150,9 @@ class Reader(ExactTables):
             )
         return run
 
+    def short_id_of(self, run: RunRow) -> str:
+        return self.short_id(run.key, run.own_id, run.trace)
+
     def short_id(self, key: int, own_id: str, trace: str) -> str:
         return run_ids.short_id(self.db, key, own_id, trace)
 

@@ -29,7 +29,7 @@ def explain(ctx: typer.Context, run: RunArgument, everything: AllOption = False,
     hits and the final prompt. It reads an SDK capture directly, so no pipeline needs to be running.
     """
     with named_run(ctx, run, everything) as (store, row):
-        found, name = explanation_of(store.load(row.key)), store.short_id(row.key, row.own_id, row.trace)
+        found, name = explanation_of(store.load(row.key)), store.short_id_of(row)
     if json:
         render.print_json({"id": row.id, "trace_id": row.trace} | asdict(found))
         return

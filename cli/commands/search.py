@@ -71,7 +71,7 @@ def _print_found(store: Reader, wanted: RunFilter, found: browsing.Found) -> Non
 
 def _row(store: Reader, run: RunRow) -> list[Cell]:
     return [
-        store.short_id(run.key, run.own_id, run.trace),
+        store.short_id_of(run),
         (units.local_time(run.start_ns), "dim"),
         safe(run.service),
         (safe(", ".join(run.findings)), "warning"),

@@ -8,7 +8,7 @@ from capybara_collector.cli.render.tables import Cell, Column, table
 from capybara_collector.report import labels, stats_text, units
 from capybara_collector.report.safe_text import cut, safe, wrapped
 from capybara_collector.store.aggregate.compare import Comparison, Pairs
-from capybara_collector.store.reader import Reader, RunRow
+from capybara_collector.store.reader import Reader
 
 _CHANGED_ANSWERS = 5
 _STYLES = {"worse": "error", "better": "added"}
@@ -32,12 +32,12 @@ def print_comparison(store: Reader, found: Comparison, a: str, b: str, limit: in
         print_lines(["", styled("Example runs", "bold")])
     for name, examples in found.examples.items():
         side = "B" if name in found.worse else "A"
-        print_lines([f"  {safe(name)}, in {side}: {' '.join(_name(store, run) for run in examples)}"])
+        print_lines([f"  {safe(name)}, in {side}: {' '.join(store.short_id_of(run) for run in examples)}"])
     for verb, cases in ("mended", found.mended), ("broke", found.broken):
         if cases:
             print_lines(["", styled(f"B {verb} {units.plural(len(cases), 'case')}", "bold")])
         for case in cases[:limit]:
-            change = f"passed {case.a:.0%} → {case.b:.0%}, as in {_name(store, case.run)}"
+            change = f"passed {case.a:.0%} → {case.b:.0%}, as in {store.short_id_of(case.run)}"
             print_lines([cut(f"  {case.run.replay_of[:8]}  {change}  {safe(case.run.label)}", screen_width())])
     if found.pairs.compared:
         print_lines(_pairs(store, found.pairs, _CHANGED_ANSWERS if limit is None else limit))
@@ -62,10 +62,6 @@ def _pairs(store: Reader, pairs: Pairs, limit: int) -> Iterator[str]:
         yield cut(f"  {safe(pair.question or labels.NOT_KEPT)}", screen_width())
         for letter, run, answer in ("A", pair.a, pair.answer_a), ("B", pair.b, pair.answer_b):
             missing = "(no answer)" if pair.question else labels.NOT_KEPT
-            yield cut(f"    {letter} {_name(store, run)}  {safe(answer or missing)}", screen_width())
+            yield cut(f"    {letter} {store.short_id_of(run)}  {safe(answer or missing)}", screen_width())
     if len(pairs.changed) > limit:
         yield styled("  … --limit shows more", "dim")
-
-
-def _name(store: Reader, run: RunRow) -> str:
-    return store.short_id(run.key, run.own_id, run.trace)

@@ -33,7 +33,7 @@ def print_run(store: Reader, row: RunRow, json: bool, unfold: bool = False) -> N
     if json:
         print_json_pieces(show_document(row, stored, findings, store.scores(row.key)))
         return
-    print_lines(_header(row, store.short_id(row.key, row.own_id, row.trace)))
+    print_lines(_header(row, store.short_id_of(row)))
     if row.replay_of:
         print_lines([f"a replay of {safe(row.replay_of, 32)}"])
     print_lines(_sections(stored, findings))

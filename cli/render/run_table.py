@@ -58,7 +58,7 @@ def _print_table(store: Reader, wanted: RunFilter, found: list[RunRow]) -> None:
 def _row(store: Reader, run: RunRow) -> list[Cell]:
     label = "(replay) " * bool(run.replay_of) + safe(run.label)
     return [
-        store.short_id(run.key, run.own_id, run.trace),
+        store.short_id_of(run),
         (units.local_time(run.start_ns), "dim"),
         safe(run.service),
         safe(run.environment),

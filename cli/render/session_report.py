@@ -29,7 +29,7 @@ def print_session(store: Reader, session: Session, json: bool) -> None:
 def _exchange(store: Reader, exchange: Exchange) -> Iterator[str]:
     run = exchange.run
     facts = [units.local_time(run.start_ns), units.duration(run.end_ns - run.start_ns), units.cost(run).strip("-")]
-    name = store.short_id(run.key, run.own_id, run.trace)
+    name = store.short_id_of(run)
     yield ""
     yield f"{styled(name, 'bold')}  {styled(' · '.join(filter(None, [*facts, labels.scores(run)])), 'dim')}"
     yield from text_block(f"User: {exchange.question or '(not recorded)'}", "  ")

@@ -38,7 +38,7 @@ class Compared(NamedTuple):
 
     @staticmethod
     def read(reader: LiveReader, a: RunRow, b: RunRow) -> "Compared":
-        names = [safe(reader.short_id(run.key, run.own_id, run.trace), 20) for run in (a, b)]
+        names = [safe(reader.short_id_of(run), 20) for run in (a, b)]
         return Compared((a, b), names, diff_runs(reader.load(a.key), reader.load(b.key)))
 
 
